@@ -1,0 +1,28 @@
+"""Serve the double until it is signalled: `python -m awsdouble --help`."""
+
+import argparse
+from pathlib import Path
+
+from awsdouble.server import serve
+
+
+def address(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    return host, int(port)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="awsdouble", description="A strict stand-in for AWS.")
+    add = parser.add_argument
+    add("--listen", required=True, type=address, metavar="HOST:PORT", help="the HTTPS listener")
+    add("--cert", required=True, type=Path, help="PEM certificate for awsdouble.names.HOSTS")
+    add("--key", required=True, type=Path, help="its PEM private key")
+    add("--state", required=True, type=Path, help="directory that outlives a restart")
+    add("--control", required=True, type=Path, help="Unix socket for awsdouble.control")
+    add("--registry", type=address, metavar="HOST:PORT", help="plain HTTP registry behind ECR")
+    args = parser.parse_args()
+    serve(args.listen, args.cert, args.key, args.state, args.control, args.registry)
+
+
+if __name__ == "__main__":
+    main()

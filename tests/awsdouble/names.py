@@ -1,0 +1,41 @@
+"""The account, regions and host names that the double answers for."""
+
+ACCOUNT = "111122223333"
+EKS_IMAGES_ACCOUNT = "602401143452"
+REGIONS = ("us-west-2", "us-east-1")
+DEFAULT_REGION = REGIONS[0]
+
+GLOBAL_STS_HOST = "sts.amazonaws.com"
+WEBHOOK_HOST = "authenticator.lab.test"
+
+
+def registry_host(region: str = DEFAULT_REGION, account: str = ACCOUNT) -> str:
+    return f"{account}.dkr.ecr.{region}.amazonaws.com"
+
+
+def layer_host(region: str) -> str:
+    return f"prod-{region}-starport-layer-bucket.s3.{region}.amazonaws.com"
+
+
+def webhook_url(cluster: str, region: str = DEFAULT_REGION, host: str = WEBHOOK_HOST) -> str:
+    """Where a cluster's API server posts its TokenReviews. `host` may be any name or address."""
+    return f"https://{host}/authenticate/{region}/{cluster}"
+
+
+def _services() -> dict[str, tuple[str, str]]:
+    services = {GLOBAL_STS_HOST: ("sts", "us-east-1")}
+    for region in REGIONS:
+        for service in ("ssm", "rolesanywhere", "sts", "eks"):
+            services[f"{service}.{region}.amazonaws.com"] = (service, region)
+        services[f"api.ecr.{region}.amazonaws.com"] = ("ecr", region)
+        services[layer_host(region)] = ("layers", region)
+        for account in (ACCOUNT, EKS_IMAGES_ACCOUNT):
+            services[registry_host(region, account)] = ("registry", region)
+    return services
+
+
+SERVICES = _services()
+"""The service and region behind each AWS host name."""
+
+HOSTS = (*SERVICES, WEBHOOK_HOST)
+"""Every name that must resolve to the double and appear in its TLS certificate."""
