@@ -1,0 +1,51 @@
+"""The lab's names and addresses. None of them is visible outside its namespaces."""
+
+from ipaddress import IPv4Network
+
+from awsdouble import names as aws
+
+CLUSTER = "lab"
+REGION = aws.DEFAULT_REGION
+
+AWS = "203.0.113.10"
+WEB = "203.0.113.20"
+REGISTRY = "203.0.113.30"
+API = "203.0.113.40"
+DNS = "203.0.113.53"
+METADATA = "169.254.169.254"
+
+# A fault sends a machine to one of these instead of the real server.
+UNTRUSTED = "203.0.113.96"
+REFUSING = "203.0.113.97"
+SILENT = "203.0.113.98"
+UNREACHABLE = "203.0.113.99"
+
+SERVERS = (AWS, WEB, REGISTRY, API, DNS, METADATA, UNTRUSTED, REFUSING, SILENT, UNREACHABLE)
+
+WAN = IPv4Network("198.51.100.0/24")
+WAN_GATEWAY = str(WAN[254])
+NODES = IPv4Network("10.64.0.0/10")
+PODS = IPv4Network("10.128.0.0/10")
+SERVICES = IPv4Network("172.20.0.0/16")
+
+API_HOST = f"5d41c0a7e3b94f628a1b7c9d0e2f3a46.gr7.{REGION}.eks.amazonaws.com"
+ASSETS_HOST = "hybrid-assets.eks.amazonaws.com"
+GITHUB_HOST = "github.com"
+GITHUB_ASSETS_HOST = "release-assets.githubusercontent.com"
+DOCKER_HOST = "download.docker.com"
+APT_HOST = "apt.lab.test"
+REGISTRY_HOST = "registry.lab.test"
+WEB_HOSTS = (ASSETS_HOST, GITHUB_HOST, GITHUB_ASSETS_HOST, DOCKER_HOST, APT_HOST)
+
+HOSTS = {
+    **dict.fromkeys(aws.HOSTS, AWS),
+    **dict.fromkeys(WEB_HOSTS, WEB),
+    REGISTRY_HOST: REGISTRY,
+    API_HOST: API,
+}
+
+API_ENDPOINT = f"https://{API_HOST}"
+MANIFEST_URL = f"https://{ASSETS_HOST}/manifest.yaml"
+BUSYBOX_IMAGE = f"{REGISTRY_HOST}/busybox"
+PRIVATE_IMAGE = f"{aws.registry_host()}/busybox"
+PAUSE_IMAGE = f"{aws.registry_host(account=aws.EKS_IMAGES_ACCOUNT)}/eks/pause:3.5"

@@ -1,0 +1,64 @@
+"""Everything that comes from Debian's archive."""
+
+from pathlib import Path
+
+from lab.host import ARCH, FOREIGN_ARCH, run
+
+INSTALLED = "ca-certificates,curl,dbus,iproute2,netcat-openbsd,procps,systemd,systemd-sysv"
+INSTALLABLE = "apparmor containerd iptables kmod nftables runc ufw"
+
+
+def mirror() -> list[str]:
+    """The host's Debian mirror if it has one. With none named, mmdebstrap uses its default."""
+    found = run(
+        "apt-get", "indextargets", "--format=$(REPO_URI)", "Origin: Debian", "Label: Debian"
+    )
+    return [uri for uri in found.split() if uri.startswith("http")][:1]
+
+
+def mmdebstrap(suite: str, target: Path, *options: str) -> None:
+    run(
+        *("unshare", "--mount", "mmdebstrap", "--mode=root", "--format=directory"),
+        "--keyring=/usr/share/keyrings/debian-archive-keyring.gpg",
+        '--aptopt=Acquire::Retries "3"',
+        *options,
+        suite,
+        target,
+        *mirror(),
+    )
+
+
+def extract(suite: str, target: Path, packages: str, arch: str = ARCH) -> None:
+    """Unpack packages and their dependencies, running none of their scripts."""
+    options = ("--variant=extract", "--skip=check/qemu", f"--architectures={arch}")
+    mmdebstrap(suite, target, *options, f"--include={packages}")
+
+
+def build_base(out: Path) -> None:
+    """A machine's root filesystem in `root`, and the packages that it may add in `debs`."""
+    (out / "debs/partial").mkdir(parents=True)
+    mmdebstrap(
+        "bookworm",
+        out / "root",
+        "--variant=apt",
+        f"--include={INSTALLED}",
+        "--dpkgopt=path-exclude=/usr/share/doc/*",
+        "--dpkgopt=path-exclude=/usr/share/locale/*",
+        "--dpkgopt=path-exclude=/usr/share/man/man*/*",
+        "--customize-hook=APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get install --yes --download-only"
+        f" -o Dir::Cache::archives={out}/debs {INSTALLABLE}",
+        '--customize-hook=chroot "$1" useradd --create-home --shell /bin/bash user',
+    )
+
+
+def build_tools(out: Path) -> None:
+    # Installing docker-registry on the host would start it as a service.
+    extract("bookworm", out / "registry", "docker-registry")
+    extract("bookworm", out / "iptables", "iptables")
+    for arch in (ARCH, FOREIGN_ARCH):
+        extract("bookworm", out / f"busybox-{arch}", "busybox-static", arch)
+
+
+def build_containerd(out: Path) -> None:
+    """Sid's containerd, which is recent enough for the cluster and runs on bookworm."""
+    extract("sid", out, "containerd")

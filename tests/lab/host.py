@@ -1,0 +1,76 @@
+"""Where things are on the host, and how its programs are run."""
+
+import fcntl
+import os
+import platform
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+TESTS = Path(__file__).resolve().parent.parent
+CACHE = Path("/var/cache/nodegraft-lab")
+ARCH, FOREIGN_ARCH = ("arm64", "amd64") if platform.machine() == "aarch64" else ("amd64", "arm64")
+
+CLUSTER_VERSION = "1.34.3"
+KUBERNETES_VERSIONS = ("1.33.4", CLUSTER_VERSION)
+
+ENVIRONMENT = {
+    "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+    "LANG": "C.UTF-8",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
+"""For everything that runs in the lab: none of the host's proxies, CAs or credentials."""
+
+PYTHON_ENVIRONMENT = ENVIRONMENT | {"PYTHONPATH": str(TESTS), "PYTHONDONTWRITEBYTECODE": "1"}
+
+
+class LabError(Exception):
+    """The lab could not do what was asked."""
+
+
+def kubernetes(version: str = CLUSTER_VERSION) -> Path:
+    """The prefix where tests/bin/setup installed a Kubernetes release."""
+    return CACHE / "env" / f"kubernetes-{version}"
+
+
+def run(*command: str | Path, stdin: str = "", cwd: Path | None = None) -> str:
+    result = subprocess.run(command, input=stdin, cwd=cwd, capture_output=True, text=True)
+    if result.returncode != 0:
+        words = " ".join(map(str, command))
+        raise LabError(f"`{words}` exited with {result.returncode}:\n{result.stderr[-4000:]}")
+    return result.stdout
+
+
+def write(path: Path, content: str | bytes, mode: int = 0o644) -> Path:
+    """Replace a file in one step, making its directory if need be."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.new")
+    draft.write_bytes(content.encode() if isinstance(content, str) else content)
+    draft.chmod(mode)
+    return draft.replace(path)
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Exclude other processes and other threads."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(path, os.O_RDONLY | os.O_CREAT, 0o644)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def wait_for[T](what: str, probe: Callable[[], T | None], timeout: float = 60) -> T:
+    """Return the first true value that `probe` gives."""
+    deadline = time.monotonic() + timeout
+    pause = 0.01
+    while not (value := probe()):
+        if time.monotonic() > deadline:
+            raise LabError(f"waited {timeout:g} s for {what}")
+        time.sleep(pause)
+        pause = min(pause * 1.3, 0.25)
+    return value
