@@ -13,6 +13,7 @@ REGISTRY = "203.0.113.30"
 API = "203.0.113.40"
 DNS = "203.0.113.53"
 METADATA = "169.254.169.254"
+ECR_STORAGE = "127.0.0.1:5000"
 
 # A fault sends a machine to one of these instead of the real server.
 UNTRUSTED = "203.0.113.96"
@@ -35,12 +36,14 @@ GITHUB_ASSETS_HOST = "release-assets.githubusercontent.com"
 DOCKER_HOST = "download.docker.com"
 APT_HOST = "apt.lab.test"
 REGISTRY_HOST = "registry.lab.test"
+KUBERNETES_REGISTRY_HOST = "registry.k8s.io"
 WEB_HOSTS = (ASSETS_HOST, GITHUB_HOST, GITHUB_ASSETS_HOST, DOCKER_HOST, APT_HOST)
 
 HOSTS = {
     **dict.fromkeys(aws.HOSTS, AWS),
     **dict.fromkeys(WEB_HOSTS, WEB),
     REGISTRY_HOST: REGISTRY,
+    KUBERNETES_REGISTRY_HOST: REGISTRY,
     API_HOST: API,
 }
 

@@ -54,14 +54,18 @@ def write(path: Path, content: str | bytes, mode: int = 0o644) -> Path:
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Exclude other processes and other threads."""
+    """Exclude other processes and other threads. The file exists only while it is held."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(path, os.O_RDONLY | os.O_CREAT, 0o644)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
+    while True:
+        with path.open("ab") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if os.fstat(lock.fileno()).st_nlink == 0:
+                continue
+            try:
+                yield
+            finally:
+                path.unlink()
+            return
 
 
 def wait_for[T](what: str, probe: Callable[[], T | None], timeout: float = 60) -> T:

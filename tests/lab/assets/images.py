@@ -14,6 +14,9 @@ from lab.host import ARCH, FOREIGN_ARCH, run, write
 DOCKER = "application/vnd.docker"
 Descriptor = dict[str, object]
 
+UPSTREAM_PAUSE_TAGS = ("3.6", "3.8", "3.10", "3.10.1")
+"""What containerd 1.6 to 2.2 pull from registry.k8s.io when they are told nothing else."""
+
 
 def digest(content: bytes) -> str:
     return "sha256:" + hashlib.sha256(content).hexdigest()
@@ -87,7 +90,8 @@ def build_images(out: Path, tools: Path, kubernetes: Path) -> None:
     Repository(out / "public", "busybox").publish("latest", busybox, Cmd=["sh"])
     Repository(out / "public", "kube-proxy").publish("latest", proxy, Entrypoint=["kube-proxy"])
     Repository(out / "ecr", "busybox").publish("latest", busybox, Cmd=["sh"], WorkingDir="/tmp")
-    Repository(out / "ecr", "eks/pause").publish(
-        "3.5", busybox, Entrypoint=["sleep", "infinity"], User="65535:65535"
-    )
+    pause = {"Entrypoint": ["sleep", "infinity"], "User": "65535:65535"}
+    Repository(out / "ecr", "eks/pause").publish("3.5", busybox, **pause)
+    for tag in UPSTREAM_PAUSE_TAGS:
+        Repository(out / "public", "pause").publish(tag, busybox, **pause, WorkingDir="/")
     shutil.rmtree(trees)

@@ -1,0 +1,96 @@
+"""The command line behind tests/bin/lab."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Mapping
+from typing import NoReturn, get_args
+
+from lab.host import ENVIRONMENT, PYTHON_ENVIRONMENT, LabError
+from lab.instance import Lab, Service
+from lab.network import Nat
+from lab.nodeconfig import Provider
+
+
+def seconds(text: str) -> int:
+    if int(text) <= 0:
+        raise ValueError(text)
+    return int(text)
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
+        prog="lab",
+        description="A cluster, AWS and bare machines, in namespaces on this host.",
+        epilog="LAB=name picks an instance. NODEGRAFT_BIN=path replaces the build.",
+    )
+    add = top.add_subparsers(dest="verb", required=True, metavar="COMMAND").add_parser
+    add("up", help="start the cluster and the servers")
+    add("down", help="remove everything")
+    machine = add("machine", help="boot a fresh machine")
+    machine.add_argument("name")
+    machine.add_argument("--site", help="its LAN")
+    machine.add_argument("--nat", choices=get_args(Nat), help="what that site's router does")
+    config = add("config", help="write /root/node.yaml on a machine")
+    config.add_argument("name")
+    config.add_argument("--provider", required=True, choices=get_args(Provider))
+    config.add_argument("--session", type=seconds, metavar="SECONDS", help="life of credentials")
+    execute = add("exec", help="run a command on a machine", usage="lab exec NAME -- COMMAND...")
+    execute.add_argument("name")
+    add("kubectl", help="run kubectl as the administrator")
+    add("reboot", help="cut a machine's power and boot it").add_argument("name")
+    add("stop", help="begin an outage").add_argument("service", choices=get_args(Service))
+    add("start", help="end an outage").add_argument("service", choices=get_args(Service))
+    return top
+
+
+def parse(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
+    """The lab's own arguments, and those that it passes on untouched."""
+    own = {"kubectl": 1, "exec": 2}.get(words[0] if words else "", len(words))
+    arguments, rest = parser().parse_args(words[:own]), words[own:]
+    if arguments.verb == "exec":
+        rest = rest[1:] if rest[:1] == ["--"] else rest
+        if not rest:
+            parser().error("exec needs a command: lab exec NAME -- COMMAND...")
+    return arguments, rest
+
+
+def become(command: list[str], environment: Mapping[str, str]) -> NoReturn:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    os.execvpe(command[0], command, environment)
+
+
+def main() -> None:
+    arguments, rest = parse(sys.argv[1:])
+    lab = Lab(os.environ.get("LAB") or "default")
+    terminal = {name: os.environ[name] for name in ("TERM",) if name in os.environ}
+    match arguments.verb:
+        case "up":
+            lab.up()
+        case "down":
+            lab.down()
+        case "machine":
+            lab.new_machine(arguments.name, site=arguments.site, nat=arguments.nat)
+        case "config":
+            lab.config(lab.machine(arguments.name), arguments.provider, session=arguments.session)
+        case "exec":
+            become(lab.machine(arguments.name).command(*rest, env=terminal), PYTHON_ENVIRONMENT)
+        case "kubectl":
+            lab.require_up()
+            become(lab.cluster.kubectl_command(*rest), ENVIRONMENT | terminal)
+        case "reboot":
+            lab.machine(arguments.name).reboot()
+        case "stop":
+            lab.stop(arguments.service)
+        case "start":
+            lab.start(arguments.service)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except LabError as error:
+        sys.exit(f"lab: {error}")
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

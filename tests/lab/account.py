@@ -1,0 +1,73 @@
+"""The AWS double, holding the account that an operator would have prepared for hybrid nodes."""
+
+import json
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from awsdouble.control import Control
+from lab import addresses as at
+from lab.host import CLUSTER_VERSION, PYTHON_ENVIRONMENT, write
+from lab.pki import KeyPair
+from lab.process import Daemon, Namespace
+
+NODE_ROLE = "hybrid-node"
+
+
+@dataclass(frozen=True)
+class Arns:
+    role: str
+    trust_anchor: str
+    profile: str
+
+
+@dataclass(frozen=True)
+class Account:
+    directory: Path
+    cloud: Namespace
+
+    @property
+    def daemon(self) -> Daemon:
+        return Daemon(self.directory / "awsdouble.pid")
+
+    @property
+    def control(self) -> Control:
+        return Control(self.directory / "control")
+
+    @property
+    def arns(self) -> Arns:
+        return Arns(**json.loads((self.directory / "arns.json").read_text()))
+
+    def start(self, identity: KeyPair) -> None:
+        command = self.cloud.command(
+            *(sys.executable, "-m", "awsdouble", f"--listen={at.AWS}:443"),
+            f"--cert={identity.certificate}",
+            f"--key={identity.key}",
+            f"--state={self.directory}/state",
+            f"--control={self.control.path}",
+            f"--registry={at.ECR_STORAGE}",
+        )
+        self.daemon.start(*command, environment=PYTHON_ENVIRONMENT)
+        self.daemon.wait_until("the AWS double", self._answers)
+
+    def _answers(self) -> bool:
+        try:
+            return self.control.wait_until_ready(timeout=0) > 0
+        except (FileNotFoundError, ConnectionError):
+            return False
+
+    def populate(self, cluster_ca: Path) -> None:
+        control = self.control
+        role = control.put_role(NODE_ROLE)
+        control.put_cluster(
+            at.CLUSTER,
+            endpoint=at.API_ENDPOINT,
+            ca_pem=cluster_ca.read_text(),
+            version=CLUSTER_VERSION.rpartition(".")[0],
+            service_cidr=str(at.SERVICES),
+            remote_node_cidrs=[str(at.NODES)],
+            remote_pod_cidrs=[str(at.PODS)],
+        )
+        control.add_access_entry(at.CLUSTER, role)
+        arns = Arns(role, control.create_trust_anchor(), control.create_profile([role]))
+        write(self.directory / "arns.json", json.dumps(vars(arns)))

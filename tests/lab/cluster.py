@@ -1,0 +1,213 @@
+"""The Kubernetes control plane, and the administrator's view of it."""
+
+import base64
+import json
+import secrets
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from string import Template
+from typing import Any
+
+from awsdouble.names import webhook_url
+from lab import addresses as at
+from lab.host import ENVIRONMENT, LabError, kubernetes, wait_for, write
+from lab.pki import KeyPair
+from lab.process import Daemon, Namespace
+
+ETCD_URL = "http://127.0.0.1:2379"
+
+
+def kubeconfig(server: str, ca: Path, user: KeyPair | None = None) -> str:
+    login = {"client-certificate": user.certificate, "client-key": user.key} if user else {}
+    config = {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "lab", "cluster": {"server": server, "certificate-authority": ca}}],
+        "users": [{"name": "lab", "user": login}],
+        "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
+        "current-context": "lab",
+    }
+    return json.dumps(config, default=str)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    directory: Path
+    cloud: Namespace
+
+    @property
+    def ca(self) -> KeyPair:
+        return KeyPair(self.directory / "ca")
+
+    @property
+    def admin(self) -> KeyPair:
+        return KeyPair(self.directory / "admin")
+
+    @property
+    def kubeconfig(self) -> Path:
+        return self.directory / "admin.kubeconfig"
+
+    @property
+    def api_server(self) -> Daemon:
+        return Daemon(self.directory / "kube-apiserver.pid")
+
+    def _start(self, program: str, *flags: str) -> None:
+        command = self.cloud.command(kubernetes() / "bin" / program, *flags)
+        Daemon(self.directory / f"{program}.pid").start(*command)
+
+    def create(self, internet_ca: Path) -> None:
+        self.ca.create("CN=kubernetes")
+        self.admin.create("CN=admin,O=system:masters", self.ca)
+        hosts = (at.API_HOST, at.API, str(at.SERVICES[1]), "kubernetes", "kubernetes.default.svc")
+        KeyPair(self.directory / "serving").create("CN=kube-apiserver", self.ca, hosts)
+        KeyPair(self.directory / "accounts").create("CN=service-accounts")
+        write(self.kubeconfig, kubeconfig(f"https://{at.API}", self.ca.certificate, self.admin))
+        webhook = kubeconfig(webhook_url(at.CLUSTER, host=at.AWS), internet_ca)
+        write(self.directory / "webhook.kubeconfig", webhook)
+
+    def start(self) -> None:
+        """Start whatever is not running, and wait until the API server is ready."""
+        files = self.directory
+        self._start(
+            "etcd",
+            f"--data-dir={files}/etcd",
+            f"--listen-client-urls={ETCD_URL}",
+            f"--advertise-client-urls={ETCD_URL}",
+            "--listen-peer-urls=http://127.0.0.1:2380",
+            "--heartbeat-interval=20",
+            "--election-timeout=100",
+            "--unsafe-no-fsync",
+        )
+        self._start(
+            "kube-apiserver",
+            f"--etcd-servers={ETCD_URL}",
+            f"--bind-address={at.API}",
+            f"--advertise-address={at.API}",
+            "--secure-port=443",
+            f"--tls-cert-file={files}/serving.crt",
+            f"--tls-private-key-file={files}/serving.key",
+            f"--client-ca-file={self.ca.certificate}",
+            "--authorization-mode=Node,RBAC",
+            "--enable-admission-plugins=NodeRestriction",
+            "--enable-bootstrap-token-auth",
+            f"--authentication-token-webhook-config-file={files}/webhook.kubeconfig",
+            "--authentication-token-webhook-version=v1",
+            # Short, so that a node whose credentials have lapsed is found out soon.
+            "--authentication-token-webhook-cache-ttl=2s",
+            f"--kubelet-certificate-authority={self.ca.certificate}",
+            f"--kubelet-client-certificate={self.admin.certificate}",
+            f"--kubelet-client-key={self.admin.key}",
+            "--kubelet-preferred-address-types=InternalIP",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            f"--service-account-key-file={files}/accounts.crt",
+            f"--service-account-signing-key-file={files}/accounts.key",
+            f"--service-cluster-ip-range={at.SERVICES}",
+            "--allow-privileged",
+        )
+        self.api_server.wait_until("the API server", self._ready)
+        common = (f"--kubeconfig={self.kubeconfig}", "--leader-elect=false", "--secure-port=0")
+        self._start("kube-scheduler", *common)
+        self._start(
+            "kube-controller-manager",
+            *common,
+            "--controllers=*,bootstrapsigner,tokencleaner",
+            f"--cluster-signing-cert-file={self.ca.certificate}",
+            f"--cluster-signing-key-file={self.ca.key}",
+            f"--root-ca-file={self.ca.certificate}",
+            f"--service-account-private-key-file={files}/accounts.key",
+            f"--flex-volume-plugin-dir={files}/volume-plugins",
+            "--kube-api-qps=200",
+            "--kube-api-burst=400",
+        )
+
+    def _ready(self) -> bool:
+        probe = self.cloud.command(
+            *("curl", "--disable", "--fail", "--silent", "--max-time", "5"),
+            *("--cacert", self.ca.certificate, f"https://{at.API}/readyz"),
+        )
+        return subprocess.run(probe, env=ENVIRONMENT, capture_output=True).returncode == 0
+
+    def populate(self) -> None:
+        """Add kube-proxy and the bootstrap roles, and wait until the controllers are at work."""
+        objects = Template(Path(__file__).with_suffix(".yaml").read_text()).substitute(
+            registry=at.REGISTRY_HOST,
+            api_host=at.API_HOST,
+            ca=base64.b64encode(self.ca.certificate.read_bytes()).decode(),
+        )
+        self.kubectl("apply", "--server-side", "--validate=false", "-f", "-", stdin=objects)
+        Daemon(self.directory / "kube-controller-manager.pid").wait_until(
+            "the controllers", lambda: self.find("configmap", "kube-root-ca.crt")
+        )
+
+    def kubectl_command(self, *arguments: str) -> list[str]:
+        variables = (f"KUBECONFIG={self.kubeconfig}", f"KUBECACHEDIR={self.directory}/cache")
+        return self.cloud.command("env", *variables, kubernetes() / "bin/kubectl", *arguments)
+
+    def kubectl(
+        self, *arguments: str, stdin: str = "", check: bool = True
+    ) -> subprocess.CompletedProcess[str]:
+        command = self.kubectl_command(*arguments)
+        result = subprocess.run(
+            command, input=stdin, env=ENVIRONMENT, capture_output=True, text=True, timeout=600
+        )
+        if check and result.returncode != 0:
+            raise LabError(f"`kubectl {' '.join(arguments)}` failed:\n{result.stderr}")
+        return result
+
+    def find(self, *what: str) -> Any:
+        """`kubectl get`, parsed. None if there is no such thing."""
+        output = self.kubectl("get", *what, "--ignore-not-found", "--output=json").stdout
+        return json.loads(output) if output else None
+
+    def wait_until_ready(self, kind: str, name: str, timeout: float = 120) -> None:
+        """Wait for a node, or a pod in the default namespace, to exist and be Ready."""
+        wait_for(f"{kind} {name} to exist", lambda: self.find(kind, name), timeout)
+        waited = self.kubectl(
+            "wait", kind, name, "--for=condition=Ready", f"--timeout={timeout}s", check=False
+        )
+        if waited.returncode != 0:
+            raise LabError(waited.stderr + self.kubectl("describe", kind, name).stdout)
+
+    def run_pod(self, node: str, script: str = "", *, image: str = at.BUSYBOX_IMAGE) -> str:
+        """Run a script on a node in a pod that then idles. Returns its name once it is Ready."""
+        name = f"pod-{secrets.token_hex(4)}"
+        spec = {
+            "nodeSelector": {"kubernetes.io/hostname": node},
+            "tolerations": [{"operator": "Exists"}],
+            "terminationGracePeriodSeconds": 0,
+        }
+        self.kubectl(
+            *("run", name, f"--image={image}", f"--overrides={json.dumps({'spec': spec})}"),
+            *("--command", "--", "sh", "-ec", f"{script}\nexec sleep infinity"),
+        )
+        self.wait_until_ready("pod", name)
+        return name
+
+    def create_bootstrap_token(self) -> str:
+        """Returns once `cluster-info` carries its signature."""
+        identifier, secret = secrets.token_hex(3), secrets.token_hex(8)
+        fields = {
+            "token-id": identifier,
+            "token-secret": secret,
+            "usage-bootstrap-authentication": "true",
+            "usage-bootstrap-signing": "true",
+            "auth-extra-groups": "system:bootstrappers:lab",
+        }
+        manifest = {
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "type": "bootstrap.kubernetes.io/token",
+            "metadata": {"name": f"bootstrap-token-{identifier}", "namespace": "kube-system"},
+            "stringData": fields,
+        }
+        self.kubectl("create", "--validate=false", "-f", "-", stdin=json.dumps(manifest))
+        information = ("--namespace=kube-public", "configmap", "cluster-info")
+        signature = f"jws-kubeconfig-{identifier}"
+        wait_for("a signed cluster-info", lambda: signature in self.find(*information)["data"])
+        return f"{identifier}.{secret}"
+
+    def delete_nodes_at(self, address: str) -> None:
+        for node in (self.find("nodes") or {}).get("items", []):
+            if any(each["address"] == address for each in node["status"].get("addresses", [])):
+                self.kubectl("delete", "node", node["metadata"]["name"], "--ignore-not-found")

@@ -1,0 +1,113 @@
+"""A machine's disk: an overlay on the cached root filesystem, with a /var of its own."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from lab import addresses as at
+from lab.assets import Assets
+from lab.host import write
+from lab.process import Daemon, Namespace
+
+MASKED = (
+    # These would act on the host's kernel or devices.
+    "fstrim.timer",
+    "e2scrub_all.timer",
+    "e2scrub_reap.service",
+    "proc-sys-fs-binfmt_misc.automount",
+    "proc-sys-fs-binfmt_misc.mount",
+    "dev-hugepages.mount",
+    "sys-fs-fuse-connections.mount",
+    "sys-kernel-config.mount",
+    "sys-kernel-debug.mount",
+    "sys-kernel-tracing.mount",
+    "systemd-binfmt.service",
+    "systemd-modules-load.service",
+    "systemd-pstore.service",
+    "systemd-sysctl.service",
+    "systemd-udevd.service",
+    # These would disturb a test, or have no terminal to use.
+    "apt-daily.timer",
+    "apt-daily-upgrade.timer",
+    "dpkg-db-backup.timer",
+    "console-getty.service",
+    "getty.target",
+)
+
+SYSCTL_UNIT = """\
+[Unit]
+Description=Apply sysctl.d to the settings that a lab machine may change
+DefaultDependencies=no
+Before=sysinit.target
+
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStart=-/usr/sbin/sysctl --quiet --system
+"""
+
+CONTAINERD_SETTINGS = """\
+# A lab machine lacks CAP_SYS_RESOURCE, so it cannot lower a container's OOM score.
+version = 2
+
+[plugins."io.containerd.grpc.v1.cri"]
+restrict_oom_score_adj = true
+"""
+
+APT_KEY = "usr/share/keyrings/lab-archive-keyring.asc"
+
+# /var is in memory for two reasons. containerd cannot stack overlays on an overlay, and
+# kubelet would report DiskPressure whenever the host's disk was nine tenths full.
+MOUNT = """
+cd "$1"
+mount -t overlay -o "lowerdir=$2,upperdir=$1/changes,workdir=$1/work" overlay root
+mount -t tmpfs -o size=16g,mode=755 var root/var
+cp -a "$2/var/." root/var
+rm -f root/var/lib/dbus/machine-id
+"""
+
+
+@dataclass(frozen=True)
+class Disk:
+    directory: Path
+
+    @property
+    def mounts(self) -> Namespace:
+        return Namespace(Daemon(self.directory / "disk.pid"), "mount")
+
+    @property
+    def root(self) -> Path:
+        """Empty, except inside `mounts`."""
+        return self.directory / "root"
+
+    def create(self, assets: Assets, name: str, address: str, ca: Path, product: Path) -> None:
+        base, changes = assets.root_filesystem, self.directory / "changes"
+        bundle = "etc/ssl/certs/ca-certificates.crt"
+        source = f"deb [signed-by=/{APT_KEY}] http://{at.APT_HOST}/debian bookworm main\n"
+        files = {
+            "etc/hostname": f"{name}\n",
+            "etc/hosts": f"127.0.0.1 localhost\n::1 localhost\n{address} {name}\n",
+            "etc/resolv.conf": f"nameserver {at.DNS}\n",
+            "etc/machine-id": "",
+            "etc/apt/sources.list": source,
+            APT_KEY: (assets.sites[at.APT_HOST] / "key.asc").read_text(),
+            bundle: (base / bundle).read_text() + ca.read_text(),
+            "usr/local/share/ca-certificates/lab.crt": ca.read_text(),
+            "etc/containerd/config.d/10-lab.toml": CONTAINERD_SETTINGS,
+            "etc/systemd/system/lab-sysctl.service": SYSCTL_UNIT,
+        }
+        for path, content in files.items():
+            write(changes / path, content)
+        units = changes / "etc/systemd/system"
+        for unit in MASKED:
+            (units / unit).symlink_to("/dev/null")
+        (units / "sysinit.target.wants").mkdir()
+        (units / "sysinit.target.wants/lab-sysctl.service").symlink_to("../lab-sysctl.service")
+        shutil.copyfile(product, write(changes / "usr/local/bin/nodegraft", b"", 0o755))
+        for directory, _, _ in changes.walk():
+            directory.chmod(0o755)
+
+        self.root.mkdir()
+        (self.directory / "work").mkdir()
+        self.mounts.create()
+        self.mounts.run("sh", "-ec", MOUNT, "sh", self.directory, base)

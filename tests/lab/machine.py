@@ -1,0 +1,191 @@
+"""One Debian machine: its power, and the commands run on it."""
+
+import json
+import shlex
+import subprocess
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from lab import cgroups
+from lab.disk import Disk
+from lab.host import ENVIRONMENT, PYTHON_ENVIRONMENT, LabError, write
+from lab.network import Link
+from lab.process import Daemon, Namespace
+from lab.traffic import Traffic
+
+USER = "user"
+"""An account with no privileges."""
+
+SYSTEMD = ("/lib/systemd/systemd",)
+IDLE = ("/usr/bin/env", "--ignore-signal=CHLD", "/bin/sleep", "infinity")
+WRITE = 'mkdir -p "${1%/*}/" && install -m "$2" /dev/stdin "$1.lab" && mv -T "$1.lab" "$1"'
+
+
+def container_program(name: str) -> list[str]:
+    return [sys.executable, "-SP", "-m", f"lab.container.{name}"]
+
+
+def power_off(directory: Path) -> None:
+    """End every process of the machine kept in `directory`, with no warning."""
+    record = directory / "cgroups.json"
+    groups = [Path(each) for each in json.loads(record.read_text())] if record.exists() else []
+    cgroups.thaw(groups)
+    Daemon(directory / "init.pid").kill()
+    if groups:
+        cgroups.remove(groups)
+        record.unlink()
+
+
+@dataclass(frozen=True)
+class Machine:
+    name: str
+    lab_name: str
+    directory: Path
+    link: Link
+    traffic: Traffic
+    """What the servers saw of this machine, and the faults that they show it."""
+
+    @property
+    def address(self) -> str:
+        return self.link.address
+
+    @property
+    def source_address(self) -> str:
+        """The address that servers see: the router's, behind a NAT."""
+        return self.link.source_address
+
+    @property
+    def disk(self) -> Disk:
+        return Disk(self.directory)
+
+    @property
+    def _init(self) -> Daemon:
+        return Daemon(self.directory / "init.pid")
+
+    @property
+    def _network(self) -> Namespace:
+        return Namespace(Daemon(self.directory / "network.pid"))
+
+    def power_off(self) -> None:
+        # The cable goes first: a machine that loses power closes no connection.
+        self.link.disconnect()
+        power_off(self.directory)
+        self._network.holder.kill()
+
+    def _power_on(self, init: tuple[str, ...]) -> None:
+        self.power_off()
+        self._network.create()
+        self.link.connect(self._network)
+        groups = cgroups.plan(f"nodegraft-lab.{self.lab_name}.{self.name}")
+        write(self.directory / "cgroups.json", json.dumps(list(groups.values()), default=str))
+        cgroups.create(groups)
+        description = {
+            "name": self.name,
+            "root": self.disk.root,
+            "console": self._init.log,
+            "cgroups": groups,
+            "namespaces": [self._network.path, self.disk.mounts.path],
+            "init": init,
+        }
+        started = subprocess.run(
+            container_program("boot"),
+            input=json.dumps(description, default=str),
+            env=PYTHON_ENVIRONMENT,
+            capture_output=True,
+            text=True,
+        )
+        if not started.stdout:
+            raise LabError(f"{self.name} did not start:\n{started.stderr}")
+        self._init.adopt(int(started.stdout))
+
+    def start_without_systemd(self) -> None:
+        """Let commands run on the disk with no service manager, as an image build does."""
+        self._power_on(IDLE)
+
+    def boot(self) -> None:
+        """Cut the power if it is on, start systemd, and wait for it to finish starting."""
+        self._power_on(SYSTEMD)
+        bus = Path(f"/proc/{self._init.pid}/root/run/dbus/system_bus_socket")
+        self._init.wait_until(f"{self.name} to boot", bus.exists)
+        # A service that waits for something, in an outage say, does not make the boot a failure.
+        self.run("timeout", "30", "systemctl", "is-system-running", "--wait", check=False)
+        self.run("systemctl", "is-active", "basic.target")
+
+    reboot = boot
+
+    def command(
+        self, *command: str, user: str = "root", env: Mapping[str, str] | None = None
+    ) -> list[str]:
+        """The host's command line that runs `command` here. It needs `PYTHON_ENVIRONMENT`."""
+        pid = self._init.pid
+        home = "/root" if user == "root" else f"/home/{user}"
+        variables = {"PATH": ENVIRONMENT["PATH"], "LANG": "C.UTF-8", "HOME": home, "USER": user}
+        assignments = [f"{key}={value}" for key, value in {**variables, **(env or {})}.items()]
+        become = [f"--reuid={user}", f"--regid={user}", "--init-groups", "--pdeathsig=keep"]
+        return [
+            *container_program("enter"),
+            str(pid),
+            *map(str, cgroups.memberships(pid).values()),
+            "--",
+            *([] if user == "root" else ["/usr/bin/setpriv", *become]),
+            *("/usr/bin/env", f"--chdir={home}", *assignments, *command),
+        ]
+
+    def run(
+        self,
+        *command: str,
+        stdin: str = "",
+        check: bool = True,
+        user: str = "root",
+        env: Mapping[str, str] | None = None,
+        timeout: float = 300,
+    ) -> subprocess.CompletedProcess[str]:
+        """Run a command to its end. With `check`, a failure raises LabError with its output."""
+        with self.spawn(*command, user=user, env=env) as process:
+            try:
+                stdout, stderr = process.communicate(stdin, timeout)
+            except subprocess.TimeoutExpired as late:
+                output = (late.stderr or b"").decode(errors="replace")
+                problem = f"`{' '.join(command)}` on {self.name} took over {timeout:g} s"
+                raise LabError(f"{problem}:\n{output}") from None
+            finally:
+                process.kill()
+        if check and process.returncode != 0:
+            problem = f"`{' '.join(command)}` on {self.name} exited with {process.returncode}"
+            raise LabError(f"{problem}:\n{stdout[-4000:]}{stderr[-8000:]}")
+        return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
+
+    def spawn(
+        self, *command: str, user: str = "root", env: Mapping[str, str] | None = None
+    ) -> subprocess.Popen[str]:
+        """Start a command with three pipes. `terminate` and `kill` reach it."""
+        return subprocess.Popen(
+            self.command(*command, user=user, env=env),
+            env=PYTHON_ENVIRONMENT,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            errors="surrogateescape",
+        )
+
+    def sh(self, script: str, *, timeout: float = 300) -> str:
+        """Run a bash script that stops at its first failure, and return its trimmed output."""
+        return self.run("bash", "-eo", "pipefail", "-c", script, timeout=timeout).stdout.strip()
+
+    def read(self, path: str) -> str:
+        return self.run("cat", path).stdout
+
+    def write(self, path: str, content: str | bytes, mode: int = 0o644) -> None:
+        """Replace a file in one step, making its directory if need be. `path` is absolute."""
+        text = content if isinstance(content, str) else content.decode(errors="surrogateescape")
+        self.run("sh", "-c", WRITE, "sh", path, f"{mode:o}", stdin=text)
+
+    def exists(self, path: str) -> bool:
+        return self.sh(f"if [ -e {shlex.quote(path)} ]; then echo yes; fi") == "yes"
+
+    def journal(self, *units: str) -> str:
+        """The messages of every boot, from these units or from all."""
+        selection = [f"--unit={unit}" for unit in units]
+        return self.run("journalctl", "--no-pager", "--output=short-precise", *selection).stdout

@@ -1,0 +1,30 @@
+"""`python -m lab.servers NAME`: serve that lab, from inside its cloud namespace."""
+
+import sys
+import threading
+
+from lab import addresses as at
+from lab.instance import Lab
+from lab.servers.approver import approve_forever
+from lab.servers.dns import DnsServer
+from lab.servers.http import HttpServer
+from lab.servers.metadata import MetadataHandler
+from lab.servers.web import WebHandler
+
+
+def main() -> None:
+    lab = Lab(sys.argv[1])
+    servers = (
+        DnsServer(lab),
+        HttpServer(lab, (at.WEB, 80), WebHandler),
+        HttpServer(lab, (at.WEB, 443), WebHandler, lab.key_pair("internet")),
+        HttpServer(lab, (at.UNTRUSTED, 443), WebHandler, lab.key_pair("untrusted")),
+        HttpServer(lab, (at.METADATA, 80), MetadataHandler),
+    )
+    for server in servers:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+    approve_forever(lab.cluster)
+
+
+if __name__ == "__main__":
+    main()

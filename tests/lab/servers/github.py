@@ -1,0 +1,22 @@
+"""containerd's and runc's releases on GitHub. Every version number gives the same build."""
+
+import re
+from pathlib import Path
+
+from lab.host import ARCH
+
+CONTAINERD = re.compile(
+    r"/containerd/containerd/releases/download/v(?P<version>[^/]+)"
+    rf"/(?P<archive>containerd-static-(?P=version)-linux-{ARCH}\.tar\.gz)(?P<sum>\.sha256sum)?"
+)
+RUNC = re.compile(rf"/opencontainers/runc/releases/download/v[^/]+/(runc\.(?:{ARCH}|sha256sum))")
+
+
+def release_file(root: Path, path: str) -> Path | bytes | None:
+    if found := RUNC.fullmatch(path):
+        return root / found[1]
+    if found := CONTAINERD.fullmatch(path):
+        if found["sum"]:
+            return f"{(root / 'containerd.sha256').read_text()}  {found['archive']}\n".encode()
+        return root / "containerd.tar.gz"
+    return None
