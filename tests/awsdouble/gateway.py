@@ -1,0 +1,105 @@
+"""Takes each request to its service, through any fault, and logs the outcome."""
+
+import traceback
+
+from awsdouble import webhook
+from awsdouble.control import Call
+from awsdouble.ecr import Ecr
+from awsdouble.eks import Eks
+from awsdouble.faults import Faults
+from awsdouble.names import SERVICES
+from awsdouble.registry import LayerBucket, Registry
+from awsdouble.rolesanywhere import RolesAnywhere
+from awsdouble.service import Service
+from awsdouble.ssm import Ssm
+from awsdouble.state import State
+from awsdouble.sts import Sts
+from awsdouble.wire import Problem, Refusal, Reply, Request
+
+INJECTED = {
+    "fail": (Problem.INTERNAL, "An internal error occurred"),
+    "throttle": (Problem.THROTTLED, "Rate exceeded"),
+}
+
+
+class Gateway:
+    def __init__(self, state: State, faults: Faults, registry: tuple[str, int] | None) -> None:
+        self.state = state
+        self._faults = faults
+        self._services: dict[str, Service] = {
+            "ecr": Ecr(state),
+            "eks": Eks(state),
+            "layers": LayerBucket(state, registry),
+            "registry": Registry(state, registry),
+            "rolesanywhere": RolesAnywhere(state),
+            "ssm": Ssm(state),
+            "sts": Sts(state),
+            "webhook": webhook.Webhook(state),
+        }
+
+    def handle(self, request: Request) -> Reply | None:
+        """The reply, or None if the connection is to be cut without one."""
+        service = self._route(request)
+        if service is None:
+            return Reply(421, f"Nothing is served for {request.header('Host')}\n".encode())
+        operation = service.operation(request)
+        fault = self._faults.take(operation, request.client)
+        if fault is None:
+            return self._apply(service, operation, request)
+
+        reply = None
+        if fault.mode in INJECTED:
+            reply = self._refuse(service, operation, request, Refusal(*INJECTED[fault.mode]))
+        elif fault.mode == "drop":
+            self._log(request, operation, 0)
+        elif fault.mode != "hold":
+            reply = self._apply(service, operation, request)
+        self._faults.count_hit(fault)
+        if fault.mode in ("hold", "apply-then-hold"):
+            fault.removed.wait()
+        if fault.mode == "hold":
+            return self._apply(service, operation, request)
+        return None if fault.mode == "apply-then-drop" else reply
+
+    def _route(self, request: Request) -> Service | None:
+        host = request.header("Host").partition(":")[0].lower()
+        if host in SERVICES:
+            name, request.region = SERVICES[host]
+        elif route := webhook.ROUTE.fullmatch(request.path):
+            name, request.region = "webhook", route["region"]
+        else:
+            return None
+        return self._services[name]
+
+    def _apply(self, service: Service, operation: str, request: Request) -> Reply:
+        try:
+            reply = service.serve(request, operation)
+        except Refusal as refusal:
+            return self._refuse(service, operation, request, refusal)
+        except Exception as error:
+            traceback.print_exc()
+            return self._refuse(service, operation, request, Refusal("DoubleBug", repr(error), 500))
+        self._log(request, operation, reply.status)
+        return reply
+
+    def _refuse(self, service: Service, operation: str, request: Request, why: Refusal) -> Reply:
+        status, code = why.spell(service.spelling)
+        self._log(request, operation, status, code, why.message)
+        return service.error(request, status, code, why.message)
+
+    def _log(
+        self, request: Request, operation: str, status: int, error: str = "", message: str = ""
+    ) -> None:
+        call = Call(
+            time=request.arrived,
+            client=request.client,
+            region=request.region,
+            operation=operation,
+            principal=request.principal,
+            status=status,
+            error=error,
+            message=message,
+            user_agent=request.header("User-Agent"),
+        )
+        with self.state.lock:
+            self.state.calls.put(request.id, call)
