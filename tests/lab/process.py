@@ -1,7 +1,6 @@
 """Processes that outlive the command that started them, and the namespaces that they hold."""
 
 import os
-import select
 import signal
 import subprocess
 from collections.abc import Callable, Mapping
@@ -73,15 +72,10 @@ class Daemon:
         wait_for(what, lambda: self.pid and probe(), timeout)
 
     def kill(self) -> None:
-        with suppress(ProcessLookupError):
-            if pid := self.find():
-                handle = os.pidfd_open(pid)
-                try:
-                    signal.pidfd_send_signal(handle, signal.SIGKILL)
-                    if not select.select([handle], [], [], 60)[0]:
-                        raise LabError(f"process {pid} ({self.record}) does not end")
-                finally:
-                    os.close(handle)
+        if pid := self.find():
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+            wait_for(f"process {pid} ({self.record}) to end", lambda: not self.find())
         self.record.unlink(missing_ok=True)
 
 

@@ -16,11 +16,19 @@ def mirror() -> list[str]:
     return [uri for uri in found.split() if uri.startswith("http")][:1]
 
 
+def mirror_settings() -> list[str]:
+    """How the host's apt reaches that mirror, and whether it takes it for a frozen snapshot."""
+    settings = ("http::Proxy", "https::Proxy", "Check-Valid-Until", "Check-Date")
+    dump = run("apt-config", "dump", "--no-empty", *(f"Acquire::{each}" for each in settings))
+    return [f"--aptopt={line}" for line in dump.splitlines()]
+
+
 def mmdebstrap(suite: str, target: Path, *options: str) -> None:
     run(
         *("unshare", "--mount", "mmdebstrap", "--mode=root", "--format=directory"),
         "--keyring=/usr/share/keyrings/debian-archive-keyring.gpg",
         '--aptopt=Acquire::Retries "3"',
+        *mirror_settings(),
         *options,
         suite,
         target,
@@ -48,6 +56,7 @@ def build_base(out: Path) -> None:
         "--customize-hook=APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get install --yes --download-only"
         f" -o Dir::Cache::archives={out}/debs {INSTALLABLE}",
         '--customize-hook=chroot "$1" useradd --create-home --shell /bin/bash user',
+        '--customize-hook=rm "$1/etc/apt/apt.conf.d/99mmdebstrap"',
     )
 
 

@@ -102,7 +102,7 @@ def main() -> None:
         os._exit(0)
 
     os.setsid()
-    os.unshare(os.CLONE_NEWNS | os.CLONE_NEWUTS | os.CLONE_NEWIPC | os.CLONE_NEWCGROUP)
+    os.unshare(os.CLONE_NEWNS | os.CLONE_NEWUTS | os.CLONE_NEWIPC | kernel.CLONE_NEWCGROUP)
     pid_on_host = os.readlink("/proc/self")
     socket.sethostname(machine["name"])
     mount("", "/", flags=RECURSIVE | kernel.PRIVATE)

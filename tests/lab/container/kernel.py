@@ -24,6 +24,7 @@ REFUSED_CALLS = (b"swapon", b"swapoff")
 
 PR_SET_PDEATHSIG, PR_CAPBSET_DROP = 1, 24
 MNT_DETACH = 2
+CLONE_NEWCGROUP = 1 << 25
 SECCOMP_ALLOW, SECCOMP_ERRNO, SECCOMP_NO_NEW_PRIVILEGES = 0x7FFF0000, 0x50000, 3
 
 # Loaded now, while the host's files are still in reach.
