@@ -169,6 +169,11 @@ class Cluster:
         if waited.returncode != 0:
             raise LabError(waited.stderr + self.kubectl("describe", kind, name).stdout)
 
+    def wait_until_serving(self, node: str) -> None:
+        """Wait for the kubelet's certificate, which `kubectl logs` and `exec` need."""
+        probe = ("get", f"--raw=/api/v1/nodes/{node}/proxy/healthz")
+        wait_for(f"{node} to serve", lambda: self.kubectl(*probe, check=False).returncode == 0)
+
     def run_pod(self, node: str, script: str = "", *, image: str = at.BUSYBOX_IMAGE) -> str:
         """Run a script on a node in a pod that then idles. Returns its name once it is Ready."""
         name = f"pod-{secrets.token_hex(4)}"

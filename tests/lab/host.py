@@ -11,6 +11,7 @@ from pathlib import Path
 
 TESTS = Path(__file__).resolve().parent.parent
 CACHE = Path("/var/cache/nodegraft-lab")
+TOOLS = CACHE / "env/python/bin"
 ARCH, FOREIGN_ARCH = ("arm64", "amd64") if platform.machine() == "aarch64" else ("amd64", "arm64")
 
 CLUSTER_VERSION = "1.34.3"

@@ -1,0 +1,65 @@
+"""The fixtures of every scenario: a lab, and fresh machines in it."""
+
+import os
+import re
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import pytest
+
+from lab.fleet import Fleet
+from lab.host import LabError
+from lab.instance import LABS, Lab
+from lab.machine import Machine
+
+JOURNAL_LINES = 150
+FLEET = pytest.StashKey[Fleet]()
+
+
+def remove_labs_of_killed_runs() -> None:
+    for directory in LABS.glob("pytest-*"):
+        owner = re.fullmatch(r"pytest-(\d+)(-\w+)?", directory.name)
+        if owner and not Path("/proc", owner[1]).exists():
+            Lab(directory.name).down()
+
+
+@pytest.fixture(scope="session")
+def lab() -> Iterator[Lab]:
+    """A lab for each worker. With LAB set, all use that one, and it stays up afterwards."""
+    if name := os.environ.get("LAB"):
+        shared = Lab(name)
+        shared.up()
+        yield shared
+        return
+    remove_labs_of_killed_runs()
+    own = Lab(f"pytest-{os.getpid()}")
+    own.up()
+    yield own
+    own.down()
+
+
+@pytest.fixture
+def new_machine(lab: Lab, request: pytest.FixtureRequest) -> Iterator[Fleet]:
+    with ExitStack() as cleanup:
+        request.node.stash[FLEET] = fleet = Fleet(lab, cleanup)
+        yield fleet
+
+
+@pytest.fixture
+def machine(new_machine: Fleet) -> Machine:
+    return new_machine()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item,
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """Show the end of each machine's journal with a failure, since the machine will be gone."""
+    report = yield
+    if report.failed and report.when == "call" and FLEET in item.stash:
+        for each in item.stash[FLEET].made:
+            with suppress(LabError):
+                tail = each.journal().splitlines()[-JOURNAL_LINES:]
+                report.sections.append((f"journal of {each.name}", "\n".join(tail)))
+    return report
