@@ -157,7 +157,7 @@ class Input:
         return value
 
     def number(self, name: str, low: float, high: float, default: float) -> float:
-        value = self.members.get(name)
+        value: object = self.members.get(name)
         if value is None:
             return default
         if isinstance(value, bool) or not isinstance(value, int | float):
