@@ -53,7 +53,7 @@ def read_claim(
     signed_headers = fields["SignedHeaders"].split(";")
     if "host" not in signed_headers:
         raise _malformed("'Host' must be a 'SignedHeader' in the AWS Authorization.")
-    _check_time(fields["Date"], request.now, minutes=15 if service == "sts" else 5)
+    _check_time(fields["Date"], request.now, minutes=15 if service in ("ecr", "sts") else 5)
     _check_scope(scope, fields["Date"], request.region, service)
     digest = hashlib.sha256(_canonical_request(request, signed_headers).encode()).hexdigest()
     return Claim(

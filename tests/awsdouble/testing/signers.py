@@ -5,6 +5,7 @@ For SSM's RSA scheme and for Roles Anywhere, botocore still builds the string to
 
 import base64
 import json
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -39,17 +40,13 @@ class Draft:
     body: bytes = b""
 
     def sign(self, keys: Credentials, service: str, region: str = DEFAULT_REGION) -> "Draft":
-        request = self._request()
-        auth.SigV4Auth(_keys(keys), service, region).add_auth(request)
-        self.headers = dict(request.headers)
+        self.headers = dict(self._signed(auth.SigV4Auth(_keys(keys), service, region)).headers)
         return self
 
     def presign(
         self, keys: Credentials, region: str = DEFAULT_REGION, expires: int = 60
     ) -> "Draft":
-        request = self._request()
-        auth.SigV4QueryAuth(_keys(keys), "sts", region, expires).add_auth(request)
-        self.url = request.url
+        self.url = self._signed(auth.SigV4QueryAuth(_keys(keys), "sts", region, expires)).url
         return self
 
     def sign_with(
@@ -74,6 +71,13 @@ class Draft:
 
     def send(self, double: Loopback, client: str = LOOPBACK) -> Answer:
         return double.send(self.method, self.url, self.headers, self.body or None, client=client)
+
+    def _signed(self, signer: Any) -> Any:
+        request = self._request()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r"datetime\.datetime\.utcnow", DeprecationWarning)
+            signer.add_auth(request)
+        return request
 
     def _request(self) -> Any:
         return awsrequest.AWSRequest(self.method, self.url, self.headers, self.body)
