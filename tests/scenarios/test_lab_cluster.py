@@ -42,7 +42,8 @@ INSTALL_DEBIAN_CONTAINERD = (
 )
 CONTAINERD_SETTINGS = """
 sandbox_image = "{pause}"
-containerd.runtimes.runc = {{ runtime_type = "io.containerd.runc.v2", options.SystemdCgroup = true }}
+containerd.runtimes.runc.runtime_type = "io.containerd.runc.v2"
+containerd.runtimes.runc.options.SystemdCgroup = true
 """
 
 
@@ -50,15 +51,8 @@ def eks_token(lab: Lab, node: str) -> str:
     """Signed by the AWS CLI, which needs no network for it."""
     variables = ENVIRONMENT | lab.aws.role_credentials(NODE_ROLE, node).environment()
     variables |= {"AWS_CONFIG_FILE": "/dev/null", "HOME": str(lab.directory)}
-    command = [
-        TOOLS / "aws",
-        "eks",
-        "get-token",
-        "--cluster-name",
-        at.CLUSTER,
-        "--region",
-        at.REGION,
-    ]
+    command = [f"{TOOLS}/aws", f"--region={at.REGION}", "eks", "get-token"]
+    command += ["--cluster-name", at.CLUSTER]
     return str(json.loads(subprocess.check_output(command, env=variables))["status"]["token"])
 
 
@@ -112,7 +106,7 @@ def check_node_runs_pods(lab: Lab, machine: Machine) -> None:
     assert lab.kubectl("logs", pod).stdout == f"hello from {pod}\n"
     assert lab.kubectl("exec", "-i", pod, "--", "rev", stdin="abc\n").stdout == "cba\n"
     assert lab.kubectl("exec", pod, "--", "stat", "-fc%t", "/").stdout == "794c7630\n", "overlayfs"
-    service = ("exec", pod, "--", "nc", "-zw1", str(at.SERVICES[1]), "443")
+    service = ("exec", pod, "--", "nc", "-w1", str(at.SERVICES[1]), "443")
     wait_for("kube-proxy", lambda: lab.kubectl(*service, check=False).returncode == 0)
     conditions = lab.cluster.find("node", machine.name)["status"]["conditions"]
     assert [each["type"] for each in conditions if each["status"] == "True"] == ["Ready"]

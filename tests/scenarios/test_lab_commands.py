@@ -23,7 +23,7 @@ class Shell:
 
     def attempt(self, *words: str, stdin: str = "") -> subprocess.CompletedProcess[str]:
         variables = os.environ | {"LAB": self.lab.name, "NODEGRAFT_BIN": "/bin/true"}
-        command = [TESTS / "bin/lab", *words]
+        command = [f"{TESTS}/bin/lab", *words]
         return subprocess.run(command, input=stdin, env=variables, capture_output=True, text=True)
 
     def __call__(self, *words: str) -> str:

@@ -28,11 +28,11 @@ def build_assets() -> Assets:
         hybrid = pool.submit(
             cached, releases.build_hybrid_assets, *map(kubernetes, KUBERNETES_VERSIONS)
         )
-        runtime = (cached(debian.build_containerd), kubernetes())
+        runtime = cached(debian.build_runtime)
         return Assets(
             sites={
-                addresses.GITHUB_ASSETS_HOST: cached(releases.build_github_assets, *runtime),
-                addresses.DOCKER_HOST: cached(repositories.build_docker_repository, *runtime),
+                addresses.GITHUB_ASSETS_HOST: cached(releases.build_github_assets, runtime),
+                addresses.DOCKER_HOST: cached(repositories.build_docker_repository, runtime),
                 addresses.ASSETS_HOST: hybrid.result(),
                 addresses.APT_HOST: cached(repositories.build_debian_repository, base.result()),
             },

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from lab.assets.cache import copy
 from lab.host import ARCH, FOREIGN_ARCH, run
 
 INSTALLED = "ca-certificates,curl,dbus,iproute2,netcat-openbsd,procps,systemd,systemd-sysv"
@@ -68,6 +69,13 @@ def build_tools(out: Path) -> None:
         extract("bookworm", out / f"busybox-{arch}", "busybox-static", arch)
 
 
-def build_containerd(out: Path) -> None:
-    """Sid's containerd, which is recent enough for the cluster and runs on bookworm."""
-    extract("sid", out, "containerd")
+def build_runtime(out: Path) -> None:
+    """Sid's containerd, which is recent enough for the cluster and runs on bookworm, and runc."""
+    extract("sid", out / "sid", "containerd")
+    # Newer builds of runc need a newer libc or libseccomp than a machine has.
+    extract("bookworm", out / "bookworm", "runc")
+    for program in ("containerd", "containerd-shim-runc-v2", "ctr"):
+        copy(out / "sid/usr/bin" / program, out / "bin" / program)
+    copy(out / "sid/usr/lib/systemd/system/containerd.service", out / "containerd.service")
+    copy(out / "bookworm/usr/sbin/runc", out / "runc")
+    run("rm", "-rf", "--one-file-system", out / "sid", out / "bookworm")

@@ -80,11 +80,11 @@ def build_hybrid_assets(out: Path, *prefixes: Path) -> None:
     write(out / "manifest.yaml", yaml.safe_dump(manifest(versions), sort_keys=False))
 
 
-def build_github_assets(out: Path, containerd: Path, kubernetes: Path) -> None:
+def build_github_assets(out: Path, runtime: Path) -> None:
     archive = out / "containerd.tar.gz"
-    pack(archive, containerd / "usr", "bin/containerd", "bin/containerd-shim-runc-v2", "bin/ctr")
+    pack(archive, runtime, "bin")
     write(out / "containerd.sha256", sha256(archive))
-    runc = copy(kubernetes / "bin/runc", out / f"runc.{ARCH}")
+    runc = copy(runtime / "runc", out / f"runc.{ARCH}")
     sums = f"{sha256(archive)}  runc.tar.xz\n{sha256(runc)}  {runc.name}\n"
     with new_signer("runc") as signer:
         write(out / "runc.sha256sum", signer.clearsign(sums))

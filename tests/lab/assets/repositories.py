@@ -68,13 +68,11 @@ def build_debian_repository(out: Path, base: Path) -> None:
     write(out / "key.asc", index(root, "pool", "main", "Lab"))
 
 
-def build_docker_repository(out: Path, containerd: Path, kubernetes: Path) -> None:
+def build_docker_repository(out: Path, runtime: Path) -> None:
     tree = out / "package"
-    for program in ("containerd", "containerd-shim-runc-v2", "ctr"):
-        copy(containerd / "usr/bin" / program, tree / "usr/bin" / program)
-    copy(kubernetes / "bin/runc", tree / "usr/bin/runc")
-    unit = "lib/systemd/system/containerd.service"
-    copy(containerd / "usr" / unit, tree / unit)
+    for program in (*runtime.glob("bin/*"), runtime / "runc"):
+        copy(program, tree / "usr/bin" / program.name)
+    copy(runtime / "containerd.service", tree / "lib/systemd/system/containerd.service")
     # Docker's package ships with CRI switched off.
     write(tree / "etc/containerd/config.toml", 'disabled_plugins = ["cri"]\n')
 
