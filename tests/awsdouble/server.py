@@ -51,11 +51,10 @@ class HttpHandler(BaseHTTPRequestHandler):
     server: HttpsServer
 
     def respond(self) -> None:
-        length = self.headers.get("Content-Length", "0")
-        if "Transfer-Encoding" in self.headers or not length.isdecimal():
-            return self.send_error(411)
-        if int(length) > MAX_BODY_BYTES:
-            return self.send_error(413)
+        try:
+            body = self.read_body()
+        except ValueError as error:
+            return self.send_error(400, explain=str(error))
         gateway, client = self.server.gateway, self.client_address[0]
         with gateway.state.lock:
             skew = gateway.state.skew(client)
@@ -65,7 +64,7 @@ class HttpHandler(BaseHTTPRequestHandler):
             path=path,
             query=query,
             headers=self.headers,
-            body=self.rfile.read(int(length)),
+            body=body,
             client=client,
             region="",
             arrived=time.time(),
@@ -78,6 +77,22 @@ class HttpHandler(BaseHTTPRequestHandler):
         return self.send(request, reply)
 
     do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = respond
+
+    def read_body(self) -> bytes:
+        if self.headers.get("Transfer-Encoding", "").lower() != "chunked":
+            return self.read_exactly(int(self.headers.get("Content-Length", "0")), MAX_BODY_BYTES)
+        body = b""
+        while size := int(self.rfile.readline(256).partition(b";")[0], 16):
+            body += self.read_exactly(size, MAX_BODY_BYTES - len(body))
+            self.rfile.readline(256)
+        while self.rfile.readline(256).strip():
+            pass
+        return body
+
+    def read_exactly(self, size: int, limit: int) -> bytes:
+        if not 0 <= size <= limit or len(data := self.rfile.read(size)) != size:
+            raise ValueError(f"The body is cut short, or longer than {MAX_BODY_BYTES} bytes")
+        return data
 
     def send(self, request: Request, reply: Reply) -> None:
         headers = {

@@ -9,7 +9,7 @@ import pytest
 
 from awsdouble.names import EKS_IMAGES_ACCOUNT, layer_host, registry_host
 from awsdouble.testing.loopback import LOOPBACK, Loopback, in_background, running
-from awsdouble.testing.signers import json_rpc
+from awsdouble.testing.signers import ecr_login
 
 REPOSITORY = f"https://{registry_host(account=EKS_IMAGES_ACCOUNT)}/v2/eks/pause"
 MANIFEST = f"{REPOSITORY}/manifests/3.5"
@@ -30,9 +30,8 @@ def double(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Loopback]:
 
 
 def log_in(double: Loopback, role: str = "node", region: str = "us-west-2") -> dict[str, str]:
-    target = "AmazonEC2ContainerRegistry_V20150921.GetAuthorizationToken"
-    draft = json_rpc(f"api.ecr.{region}.amazonaws.com", target, {})
-    answer = draft.sign(double.control.role_credentials(role, "rack-1"), "ecr", region).send(double)
+    keys = double.control.role_credentials(role, "rack-1")
+    answer = ecr_login(region).sign(keys, "ecr", region).send(double)
     return {"Authorization": f"Basic {answer.json()['authorizationData'][0]['authorizationToken']}"}
 
 

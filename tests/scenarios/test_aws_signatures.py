@@ -10,29 +10,33 @@ import pytest
 from awsdouble.control import Credentials
 from awsdouble.names import GLOBAL_STS_HOST
 from awsdouble.testing.loopback import Loopback, running
-from awsdouble.testing.signers import Draft, identity, review, ssm, token_of
+from awsdouble.testing.signers import Draft, ecr_login, identity, review, ssm, token_of
 
 DRAFTS: dict[str, Callable[[], Draft]] = {
     "sts": identity,
     "ssm": lambda: ssm("DescribeInstanceInformation", {}),
+    "ecr": ecr_login,
     "eks": lambda: Draft("GET", "https://eks.us-west-2.amazonaws.com/clusters/edge", {}),
 }
 BAD_SIGNATURE = {
     "sts": (403, "SignatureDoesNotMatch"),
     "ssm": (400, "InvalidSignatureException"),
+    "ecr": (400, "InvalidSignatureException"),
     "eks": (403, "InvalidSignatureException"),
 }
 UNKNOWN_KEY = {
     "sts": (403, "InvalidClientTokenId"),
     "ssm": (400, "UnrecognizedClientException"),
+    "ecr": (400, "UnrecognizedClientException"),
     "eks": (403, "UnrecognizedClientException"),
 }
 EXPIRED_KEY = {
     "sts": (403, "ExpiredToken"),
     "ssm": (400, "ExpiredTokenException"),
+    "ecr": (400, "ExpiredTokenException"),
     "eks": (403, "ExpiredTokenException"),
 }
-each_protocol = pytest.mark.parametrize("service", DRAFTS)
+each_service = pytest.mark.parametrize("service", DRAFTS)
 
 
 @pytest.fixture(scope="module")
@@ -50,30 +54,30 @@ def keys(double: Loopback) -> Credentials:
     return double.control.role_credentials("node", "rack-1")
 
 
-@each_protocol
+@each_service
 def test_a_key_needs_its_own_token(double: Loopback, keys: Credentials, service: str) -> None:
     assert DRAFTS[service]().sign(keys, service).send(double).status == 200
     another = double.control.role_credentials("node", "rack-1").session_token
     for wrong in (
         replace(keys, session_token=None),
         replace(keys, session_token=another),
-        replace(keys, access_key_id="ASIAAAAAAAAAAAAAAAAA"),
+        replace(keys, access_key_id=keys.access_key_id[::-1]),
     ):
         assert DRAFTS[service]().sign(wrong, service).send(double).refusal == UNKNOWN_KEY[service]
 
 
-@each_protocol
+@each_service
 def test_an_expired_key_is_refused(double: Loopback, service: str) -> None:
     keys = double.control.role_credentials("node", "rack-1", seconds=-1)
     assert DRAFTS[service]().sign(keys, service).send(double).refusal == EXPIRED_KEY[service]
 
 
-@each_protocol
+@each_service
 def test_an_unsigned_request_is_refused(double: Loopback, service: str) -> None:
     assert str(DRAFTS[service]().send(double).refusal[1]).startswith("MissingAuthenticationToken")
 
 
-@each_protocol
+@each_service
 def test_the_scope_names_the_endpoint(double: Loopback, keys: Credentials, service: str) -> None:
     for scope in ((service, "us-east-1"), ("s3", "us-west-2")):
         assert DRAFTS[service]().sign(keys, *scope).send(double).refusal == BAD_SIGNATURE[service]
@@ -95,7 +99,7 @@ def test_global_sts_is_in_us_east_1(double: Loopback, keys: Credentials) -> None
     assert identity(GLOBAL_STS_HOST).sign(keys, "sts").send(double).refusal == BAD_SIGNATURE["sts"]
 
 
-@pytest.mark.parametrize(("service", "minutes"), [("sts", 15), ("ssm", 5), ("eks", 5)])
+@pytest.mark.parametrize(("service", "minutes"), [("sts", 15), ("ecr", 15), ("ssm", 5), ("eks", 5)])
 @pytest.mark.parametrize(("sign", "words"), [(1, b"expired"), (-1, b"not yet current")])
 def test_skew_is_tolerated_up_to_a_limit(
     double: Loopback, keys: Credentials, service: str, minutes: int, sign: int, words: bytes

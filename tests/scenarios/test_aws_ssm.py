@@ -3,6 +3,7 @@
 import time
 import uuid
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -114,6 +115,14 @@ def test_only_pss_with_a_32_byte_salt_signs(
         partial(agent.key.sign, scheme=scheme), agent.id, "ssm"
     )
     assert signed.send(double).refusal == DENIED
+
+
+def test_a_request_may_be_chunked_like_the_official_agents(double: Loopback, agent: Agent) -> None:
+    signed = agent.token_request().sign_with(agent.key.sign, agent.id, "ssm")
+    with closing(double.connect("ssm.us-west-2.amazonaws.com")) as connection:
+        for _ in range(2):
+            connection.request("POST", "/", [signed.body[:5], signed.body[5:]], signed.headers)
+            assert b"AccessKeyId" in connection.getresponse().read()
 
 
 def test_a_session_ends_when_the_token_says(double: Loopback) -> None:

@@ -96,6 +96,11 @@ def ssm(operation: str, body: Mapping[str, object], region: str = DEFAULT_REGION
     return json_rpc(f"ssm.{region}.amazonaws.com", f"AmazonSSM.{operation}", body)
 
 
+def ecr_login(region: str = DEFAULT_REGION) -> Draft:
+    target = "AmazonEC2ContainerRegistry_V20150921.GetAuthorizationToken"
+    return json_rpc(f"api.ecr.{region}.amazonaws.com", target, {})
+
+
 def identity(host: str = f"sts.{DEFAULT_REGION}.amazonaws.com") -> Draft:
     return Draft("GET", f"https://{host}/?{IDENTITY_QUERY}", {})
 
