@@ -1,0 +1,27 @@
+//! Everything that nodegraft reads from or does to the machine, and its way onto the network.
+
+pub mod archive;
+pub mod cache;
+pub mod detect;
+pub mod download;
+pub mod files;
+pub mod firewall;
+pub mod images;
+pub mod kernel;
+pub mod lock;
+pub mod net;
+pub mod packages;
+mod process;
+pub mod source;
+pub mod store;
+pub mod units;
+
+/// Runs file work that may take a while without holding up other tasks.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(result) => result,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // The runtime is shutting down, and drops this future next.
+        Err(_) => std::future::pending().await,
+    }
+}

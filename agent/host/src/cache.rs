@@ -1,0 +1,59 @@
+//! A directory of files named by their SHA-256. Downloads and the copies of replaced files each
+//! have one.
+
+use std::path::{Path, PathBuf};
+
+use model::{Digest, Result};
+
+use crate::files::{self, Staged};
+
+#[derive(Debug, Clone)]
+pub struct Cache {
+    directory: PathBuf,
+}
+
+impl Cache {
+    pub fn new(directory: impl Into<PathBuf>) -> Self {
+        Self { directory: directory.into() }
+    }
+
+    pub fn path(&self, digest: &Digest) -> PathBuf {
+        self.directory.join("sha256").join(digest.as_str())
+    }
+
+    /// Reads the whole file, so a damaged one does not count.
+    pub fn holds(&self, digest: &Digest) -> bool {
+        files::digest(&self.path(digest)).is_ok_and(|actual| actual == *digest)
+    }
+
+    pub fn keep(&self, source: &Path, digest: &Digest) -> Result<()> {
+        // Two files with the same content may be kept at the same moment.
+        static TURN: std::sync::Mutex<()> = std::sync::Mutex::new(());
+        let _turn = TURN.lock();
+        if self.holds(digest) {
+            return Ok(());
+        }
+        Staged::copy(&self.path(digest), 0o600, None, source)?.commit()
+    }
+
+    /// Keeps bytes under a name too, for things whose digest is not known beforehand.
+    pub fn keep_named(&self, name: &str, bytes: &[u8]) -> Result<PathBuf> {
+        let digest = Digest::of(bytes);
+        files::write(&self.path(&digest), 0o600, bytes)?;
+        files::write(&self.pointer(name), 0o600, digest.as_str().as_bytes())?;
+        Ok(self.path(&digest))
+    }
+
+    pub fn find_named(&self, name: &str) -> Option<PathBuf> {
+        let digest = Digest::parse(&std::fs::read_to_string(self.pointer(name)).ok()?)?;
+        self.holds(&digest).then(|| self.path(&digest))
+    }
+
+    fn pointer(&self, name: &str) -> PathBuf {
+        self.directory.join("names").join(Digest::of(name).as_str())
+    }
+
+    pub(crate) fn partial(&self, name: &str) -> PathBuf {
+        self.directory.join("partial").join(name)
+    }
+}

@@ -1,0 +1,237 @@
+//! Finds out what kind of machine this is. It changes nothing.
+
+use std::fs;
+use std::net::IpAddr;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use model::checks::ROOM_NEEDED;
+use model::facts::{Cgroup, Containerd, Facts, KERNEL_MODULES, Space, Swap};
+use model::os::{Arch, Distro, Os};
+use model::{Problem, Result, Version, fstab, paths};
+use nix::net::if_::InterfaceFlags;
+use os_release::OsRelease;
+use sysinfo::{CpuRefreshKind, DiskRefreshKind, Disks, MemoryRefreshKind, RefreshKind, System};
+
+use crate::files::{self, Explain};
+use crate::process::{self, Command};
+use crate::{blocking, firewall, kernel};
+
+pub async fn facts() -> Result<Facts> {
+    let os = os()?;
+    let arch = Arch::identify(&System::cpu_arch())?;
+    let agent = blocking(|| {
+        let path = own_program();
+        files::digest(&path).or_explain("read", &path)
+    });
+    let systemd_running = Path::new("/run/systemd/system").is_dir();
+    let firewall = async { if systemd_running { firewall::running().await } else { None } };
+    let (agent, containerd, firewall) = tokio::join!(agent, containerd(), firewall);
+    let system = System::new_with_specifics(
+        RefreshKind::nothing()
+            .with_cpu(CpuRefreshKind::nothing())
+            .with_memory(MemoryRefreshKind::nothing().with_ram()),
+    );
+    let unified = Path::new("/sys/fs/cgroup/cgroup.controllers").exists();
+    let kernel = System::kernel_version().unwrap_or_default();
+    let missing = KERNEL_MODULES.into_iter().filter(|name| !kernel::has_module(name));
+    let addresses = addresses();
+    let routed = default_interface();
+    let default_address =
+        addresses.iter().find(|(name, ip)| ip.is_ipv4() && Some(name) == routed.as_ref());
+    Ok(Facts {
+        arch,
+        kernel,
+        hostname: System::host_name().unwrap_or_default(),
+        machine_id: machine_id(),
+        cpus: system.cpus().len() as u64,
+        memory_bytes: system.total_memory(),
+        disk_bytes: root_disk_size(),
+        space: ROOM_NEEDED.iter().filter_map(|(path, _)| space(path)).collect(),
+        cgroup: if unified { Cgroup::V2 } else { Cgroup::V1 },
+        systemd_running,
+        swap: swap()?,
+        firewall,
+        fips: text("/proc/sys/crypto/fips_enabled") == "1",
+        apparmor: text("/sys/module/apparmor/parameters/enabled") == "Y",
+        resolver_stub: resolver_stub(&os),
+        missing_modules: missing.map(str::to_owned).collect(),
+        default_address: default_address.map(|(_, address)| *address),
+        addresses: addresses.into_iter().map(|(_, address)| address).collect(),
+        containerd,
+        containerd_config: fs::read_to_string(paths::CONTAINERD_CONFIG).ok(),
+        containerd_fragments: containerd_fragments()?,
+        docker_repository: docker_repository(),
+        agent: agent?,
+        os,
+    })
+}
+
+pub fn require_root(command: &str) -> Result<()> {
+    let user = nix::unistd::geteuid();
+    if user.is_root() {
+        return Ok(());
+    }
+    Err(Problem::new(
+        format!("`nodegraft {command}` must run as root"),
+        format!("it runs as user {user}, who cannot read or change the node's files"),
+        "Run it again with sudo.",
+    ))
+}
+
+/// The running program, even after its file has been replaced.
+pub fn own_program() -> PathBuf {
+    let link = Path::new("/proc/self/exe");
+    if link.exists() {
+        return link.to_owned();
+    }
+    // A chroot may have no /proc.
+    let called = std::env::args().next().unwrap_or_default();
+    process::find(&called).filter(|_| !called.contains('/')).unwrap_or_else(|| called.into())
+}
+
+pub fn machine_id() -> String {
+    Some(text("/etc/machine-id")).filter(|id| id != "uninitialized").unwrap_or_default()
+}
+
+pub async fn kubelet_version() -> Option<Version> {
+    Version::find(&Command::new(paths::KUBELET, ["--version"]).answer().await?)
+}
+
+/// Whether anyone has configured a pod network.
+pub fn has_cni_config() -> bool {
+    let known = |path: &PathBuf| {
+        path.extension().is_some_and(|ext| ext == "conf" || ext == "conflist" || ext == "json")
+    };
+    files::list(Path::new(paths::CNI_CONFIG_DIR)).iter().any(known)
+}
+
+/// How the machine describes itself to SSM.
+pub struct Description {
+    pub os_name: String,
+    pub os_version: String,
+    pub hostname: String,
+    pub address: Option<IpAddr>,
+}
+
+pub fn description() -> Description {
+    let release = os_release().unwrap_or_default();
+    let routed = default_interface();
+    let address = addresses().into_iter().find(|(name, _)| Some(name) == routed.as_ref());
+    Description {
+        os_name: release.name,
+        os_version: release.version_id,
+        hostname: System::host_name().unwrap_or_default(),
+        address: address.map(|(_, address)| address),
+    }
+}
+
+fn text(path: impl AsRef<Path>) -> String {
+    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).trim().to_owned()
+}
+
+fn os_release() -> Option<OsRelease> {
+    ["/etc/os-release", "/usr/lib/os-release"]
+        .iter()
+        .find_map(|path| OsRelease::new_from(path).ok())
+}
+
+fn os() -> Result<Os> {
+    let release = os_release().unwrap_or_default();
+    let bare = |value: &'_ str| value.trim_matches(['"', '\'']).to_owned();
+    Os::identify(&bare(&release.id), &bare(&release.version_id), &bare(&release.pretty_name))
+}
+
+fn root_disk_size() -> Option<u64> {
+    // Only the root is measured: asking a dead network mount for its size would hang.
+    let mut disks = Disks::new_with_refreshed_list_specifics(DiskRefreshKind::nothing());
+    let root = disks.iter_mut().find(|disk| disk.mount_point() == Path::new("/"))?;
+    root.refresh_specifics(DiskRefreshKind::nothing().with_storage());
+    Some(root.total_space())
+}
+
+fn space(path: &str) -> Option<Space> {
+    let (nearest, meta) =
+        Path::new(path).ancestors().find_map(|dir| Some((dir, dir.metadata().ok()?)))?;
+    let stats = nix::sys::statvfs::statvfs(nearest).ok()?;
+    let free_bytes = stats.blocks_available().saturating_mul(stats.fragment_size());
+    Some(Space { path: path.to_owned(), device: meta.dev(), free_bytes })
+}
+
+fn swap() -> Result<Swap> {
+    let table = files::read(Path::new(paths::FSTAB))?.unwrap_or_default();
+    Ok(Swap {
+        active: kernel::swap_areas().into_iter().map(|area| area.path).collect(),
+        in_fstab: fstab::has_swap(&table) || fstab::has_disabled_swap(&table),
+        masked: fs::read_link(paths::SWAP_TARGET).is_ok_and(|to| to == Path::new("/dev/null")),
+    })
+}
+
+fn resolver_stub(os: &Os) -> bool {
+    let is_stub = |line: &str| line.split_whitespace().eq(["nameserver", "127.0.0.53"]);
+    Path::new(paths::RESOLVED_UPSTREAMS).exists()
+        && (os.distro == Distro::Ubuntu || text("/etc/resolv.conf").lines().any(is_stub))
+}
+
+fn addresses() -> Vec<(String, IpAddr)> {
+    let interfaces = nix::ifaddrs::getifaddrs().into_iter().flatten();
+    let usable = interfaces.filter(|interface| interface.flags.contains(InterfaceFlags::IFF_UP));
+    usable
+        .filter_map(|interface| {
+            let socket = interface.address?;
+            let v4 = socket.as_sockaddr_in().map(|v4| v4.ip()).filter(|ip| !ip.is_link_local());
+            let v6 =
+                socket.as_sockaddr_in6().map(|v6| v6.ip()).filter(|ip| !ip.is_unicast_link_local());
+            let address =
+                v4.map(IpAddr::V4).or(v6.map(IpAddr::V6)).filter(|ip| !ip.is_loopback())?;
+            Some((interface.interface_name, address))
+        })
+        .collect()
+}
+
+fn default_interface() -> Option<String> {
+    let table = text("/proc/net/route");
+    let defaults =
+        table.lines().filter_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+            [name, "00000000", _, _, _, _, metric, "00000000", ..] => {
+                Some((metric.parse::<u32>().ok()?, name))
+            }
+            _ => None,
+        });
+    defaults.min().map(|(_, name)| name.to_owned())
+}
+
+async fn containerd() -> Option<Containerd> {
+    process::find("containerd")?;
+    let version = Version::find(&Command::new("containerd", ["--version"]).answer().await?)?;
+    let has_unit = ["/etc", "/usr/local/lib", "/usr/lib", "/lib"]
+        .iter()
+        .any(|root| Path::new(root).join("systemd/system").join(paths::CONTAINERD_UNIT).is_file());
+    Some(Containerd { version, has_runc: process::find("runc").is_some(), has_unit })
+}
+
+fn containerd_fragments() -> Result<Vec<(String, String)>> {
+    let fragments = files::list(Path::new(paths::CONTAINERD_FRAGMENTS)).into_iter();
+    fragments
+        .filter(|path| path.extension().is_some_and(|extension| extension == "toml"))
+        .map(|path| {
+            Ok((path.display().to_string(), fs::read_to_string(&path).or_explain("read", &path)?))
+        })
+        .collect()
+}
+
+fn docker_repository() -> bool {
+    let folders = ["/etc/apt/sources.list.d", "/etc/yum.repos.d"];
+    let mut lists = folders
+        .iter()
+        .flat_map(|folder| files::list(Path::new(folder)))
+        .chain(["/etc/apt/sources.list".into()]);
+    lists.any(|path| {
+        let read =
+            path.extension().is_some_and(|ext| ext == "list" || ext == "sources" || ext == "repo");
+        let ours = path.file_stem().is_some_and(|stem| stem == "nodegraft-docker");
+        let names_docker =
+            |line: &str| !line.trim().starts_with('#') && line.contains("download.docker.com");
+        read && !ours && text(&path).lines().any(names_docker)
+    })
+}

@@ -1,0 +1,114 @@
+//! The two calls of the Container Runtime Interface that nodegraft makes.
+
+use std::time::{Duration, Instant};
+
+use hyper_util::rt::TokioIo;
+use model::{Problem, Result, paths};
+use tokio::net::UnixStream;
+use tonic::transport::Endpoint;
+use tonic::{Code, Status};
+
+use super::Login;
+
+/// Field numbers are those of Kubernetes' `runtime.v1` API.
+#[derive(Clone, PartialEq, prost::Message)]
+struct ImageSpec {
+    #[prost(string, tag = "1")]
+    image: String,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct AuthConfig {
+    #[prost(string, tag = "1")]
+    username: String,
+    #[prost(string, tag = "2")]
+    password: String,
+}
+
+/// `ImageStatusRequest` when it has no `auth`, and `PullImageRequest`.
+#[derive(Clone, PartialEq, prost::Message)]
+struct ImageRequest {
+    #[prost(message, optional, tag = "1")]
+    image: Option<ImageSpec>,
+    #[prost(message, optional, tag = "2")]
+    auth: Option<AuthConfig>,
+}
+
+/// Field 1 is the image's record in `ImageStatusResponse`, and its name in `PullImageResponse`.
+#[derive(Clone, PartialEq, prost::Message)]
+struct ImageResponse {
+    #[prost(bytes = "vec", optional, tag = "1")]
+    image: Option<Vec<u8>>,
+}
+
+const STATUS: &str = "/runtime.v1.ImageService/ImageStatus";
+const PULL: &str = "/runtime.v1.ImageService/PullImage";
+
+async fn call(method: &'static str, name: &str, login: Option<&Login>) -> Result<bool, Status> {
+    let dial = tower::service_fn(|_| async {
+        UnixStream::connect(paths::CONTAINERD_SOCKET).await.map(TokioIo::new)
+    });
+    let limit = Duration::from_secs(if method == PULL { 300 } else { 5 });
+    let channel =
+        Endpoint::from_static("http://containerd").timeout(limit).connect_with_connector_lazy(dial);
+    let mut client = tonic::client::Grpc::new(channel);
+    client.ready().await.map_err(|error| Status::unavailable(error.to_string()))?;
+    let request = ImageRequest {
+        image: Some(ImageSpec { image: name.to_owned() }),
+        auth: login.map(|login| AuthConfig {
+            username: login.username.clone(),
+            password: login.password.expose().to_owned(),
+        }),
+    };
+    let codec = tonic_prost::ProstCodec::<ImageRequest, ImageResponse>::default();
+    let path = http::uri::PathAndQuery::from_static(method);
+    Ok(client.unary(tonic::Request::new(request), path, codec).await?.into_inner().image.is_some())
+}
+
+pub async fn has(name: &str) -> bool {
+    call(STATUS, name, None).await.unwrap_or(false)
+}
+
+pub async fn pull(name: &str, login: Option<&Login>) -> Result<()> {
+    call(PULL, name, login).await.map(drop).map_err(|status| {
+        let fix = "Check the image's name, and that this machine can reach its registry.";
+        Problem::new(format!("containerd cannot pull {name}"), status.message(), fix)
+    })
+}
+
+/// containerd tells systemd that it is ready even when its CRI plugin did not load.
+pub async fn wait_until_serving() -> Result<()> {
+    settle("pause", |_| true).await
+}
+
+/// CRI hears of an imported image a moment after the import.
+pub async fn wait_for(name: &str) -> Result<()> {
+    settle(name, |present| present).await
+}
+
+/// CRI announces neither its readiness nor new images, so this asks at growing intervals.
+async fn settle(name: &str, done: impl Fn(bool) -> bool) -> Result<()> {
+    let began = Instant::now();
+    loop {
+        let cause = match call(STATUS, name, None).await {
+            Ok(present) if done(present) => return Ok(()),
+            Err(status) if status.code() == Code::Unimplemented => {
+                break Err(not_serving("its CRI plugin is disabled or did not load"));
+            }
+            Ok(_) => format!("it does not list {name}"),
+            Err(status) => status.message().to_owned(),
+        };
+        if began.elapsed() > Duration::from_secs(60) {
+            break Err(not_serving(&cause));
+        }
+        tokio::time::sleep(Duration::from_millis(5) + began.elapsed() / 10).await;
+    }
+}
+
+fn not_serving(cause: &str) -> Problem {
+    Problem::new(
+        "containerd cannot run pods",
+        cause,
+        "Correct spec.containerd.config; `journalctl -u containerd` names the setting.",
+    )
+}

@@ -1,0 +1,38 @@
+//! Puts an image into containerd and keeps it from being collected.
+
+mod cri;
+mod registry;
+
+use std::path::Path;
+
+use model::{Result, Secret, paths};
+
+pub use self::cri::{has, wait_until_serving};
+pub use self::registry::fetch;
+use crate::process::Command;
+
+#[derive(Debug, Clone)]
+pub struct Login {
+    pub username: String,
+    pub password: Secret,
+}
+
+fn ctr(arguments: &[&str]) -> Command {
+    let common = ["--address", paths::CONTAINERD_SOCKET, "--namespace", "k8s.io", "images"];
+    Command::new("ctr", common.iter().chain(arguments))
+}
+
+/// Loads an archive made by [`fetch`].
+pub async fn import(name: &str, archive: &Path) -> Result<()> {
+    let (what, fix) =
+        (format!("cannot load the image {name}"), "Check `journalctl -u containerd`.");
+    // CRI unpacks it at first use, with whichever snapshotter is configured.
+    ctr(&["import", "--no-unpack", &archive.to_string_lossy()]).run(&what, fix).await?;
+    ctr(&["label", name, "io.cri-containerd.pinned=pinned"]).run(what, fix).await?;
+    cri::wait_for(name).await
+}
+
+/// Has containerd pull the image, through the mirrors that it knows. It pins its own pause image.
+pub async fn pull(name: &str, login: Option<&Login>) -> Result<()> {
+    cri::pull(name, login).await
+}

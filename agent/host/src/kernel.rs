@@ -1,0 +1,104 @@
+//! Modules, sysctls and swap.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use model::{Problem, Result};
+use sysinfo::System;
+
+use crate::files::Explain;
+use crate::process::Command;
+
+/// A module that is built in may leave no trace in `/sys/module`, so its feature counts too.
+pub fn has_module(name: &str) -> bool {
+    let feature = match name {
+        "overlay" => fs::read_to_string("/proc/filesystems")
+            .is_ok_and(|list| list.split_whitespace().any(|system| system == "overlay")),
+        "br_netfilter" => Path::new("/proc/sys/net/bridge/bridge-nf-call-iptables").exists(),
+        _ => false,
+    };
+    feature || Path::new("/sys/module").join(name).exists()
+}
+
+pub async fn load_module(name: &str) -> Result<()> {
+    let fix = "Install the modules of the running kernel, or reboot into the newest installed one.";
+    Command::new("modprobe", ["--", name])
+        .run(format!("cannot load the kernel module {name}"), fix)
+        .await
+}
+
+fn sysctl_path(key: &str) -> PathBuf {
+    Path::new("/proc/sys").join(key.replace('.', "/"))
+}
+
+pub fn sysctl(key: &str) -> Option<String> {
+    Some(fs::read_to_string(sysctl_path(key)).ok()?.trim().to_owned())
+}
+
+pub fn set_sysctl(key: &str, value: &str) -> Result<()> {
+    let path = sysctl_path(key);
+    fs::write(&path, format!("{value}\n")).or_explain("write", &path)
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct SwapArea {
+    pub path: String,
+    pub used_bytes: u64,
+}
+
+pub fn swap_areas() -> Vec<SwapArea> {
+    parse_swaps(&fs::read_to_string("/proc/swaps").unwrap_or_default())
+}
+
+fn parse_swaps(table: &str) -> Vec<SwapArea> {
+    let area = |line: &str| {
+        let mut fields = line.split_whitespace();
+        let path =
+            fields.next()?.replace("\\040", " ").replace("\\011", "\t").replace("\\134", "\\");
+        Some(SwapArea { path, used_bytes: fields.nth(2)?.parse::<u64>().ok()? * 1024 })
+    };
+    table.lines().skip(1).filter_map(area).collect()
+}
+
+/// Refuses when what is swapped out would not fit in memory: the kernel would kill processes.
+pub fn check_swap_fits() -> Result<()> {
+    let mut system = System::new();
+    system.refresh_memory();
+    let used: u64 = swap_areas().iter().map(|area| area.used_bytes).sum();
+    if used <= system.available_memory() / 10 * 9 {
+        return Ok(());
+    }
+    Err(Problem::new(
+        "cannot switch swap off safely",
+        format!(
+            "{} MiB are swapped out, and {} MiB of memory are free",
+            used >> 20,
+            system.available_memory() >> 20
+        ),
+        format!("Stop some programs first. {KEEP_SWAP}"),
+    ))
+}
+
+const KEEP_SWAP: &str = "To keep swap, set spec.kubelet.config.failSwapOn to false.";
+
+pub async fn swap_off() -> Result<()> {
+    for SwapArea { path, .. } in swap_areas() {
+        let swapoff = Command::new("swapoff", ["--", &path]).uninterruptible();
+        let fix = format!("Switch it off by hand. {KEEP_SWAP}");
+        swapoff.run(format!("cannot switch off the swap area {path}"), fix).await?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_files_partitions_and_zram() {
+        let table = "Filename\t\tType\t\tSize\t\tUsed\t\tPriority\n\
+            /my\\040swap   file\t\t2097148\t\t16\t\t-2\n/dev/zram0   partition\t999420\t\t0\t\t100\n";
+        let area = |path: &str, used_bytes| SwapArea { path: path.into(), used_bytes };
+        assert_eq!(parse_swaps(table), [area("/my swap", 16384), area("/dev/zram0", 0)]);
+    }
+}

@@ -1,0 +1,57 @@
+//! Resolves names from `/etc/hosts` and `/etc/resolv.conf`. A static binary cannot load the C
+//! library's resolver modules.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use hickory_resolver::config::LookupIpStrategy;
+use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+
+pub struct Resolver;
+
+#[derive(Debug)]
+pub struct Unresolved {
+    pub name: String,
+    pub cause: String,
+}
+
+impl fmt::Display for Unresolved {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.name, self.cause)
+    }
+}
+
+impl std::error::Error for Unresolved {}
+
+impl Resolve for Resolver {
+    fn resolve(&self, name: Name) -> Resolving {
+        Box::pin(async move {
+            let name = name.as_str().to_owned();
+            let mut addresses = match look_up(&name).await {
+                Ok(addresses) => addresses,
+                Err(cause) => return Err(Unresolved { name, cause }.into()),
+            };
+            // Many machines have an IPv6 address and no IPv6 route.
+            addresses.sort_by_key(SocketAddr::is_ipv6);
+            Ok(Box::new(addresses.into_iter()) as Addrs)
+        })
+    }
+}
+
+/// Reads the settings anew each time, since DHCP may change them under a running service.
+async fn look_up(name: &str) -> Result<Vec<SocketAddr>, String> {
+    let unusable = |error| format!("/etc/resolv.conf names no usable DNS server ({error})");
+    let mut builder = hickory_resolver::Resolver::builder_tokio().map_err(unusable)?;
+    let options = builder.options_mut();
+    options.ip_strategy = LookupIpStrategy::Ipv4AndIpv6;
+    options.timeout = options.timeout.min(Duration::from_secs(4));
+    options.attempts = 1;
+    match builder.build().map_err(unusable)?.lookup_ip(name).await {
+        Ok(found) => Ok(found.iter().map(|address| SocketAddr::new(address, 0)).collect()),
+        Err(error) if error.is_nx_domain() || error.is_no_records_found() => {
+            Err("the DNS server knows no such name".into())
+        }
+        Err(error) => Err(format!("no DNS server gave an answer ({error})")),
+    }
+}

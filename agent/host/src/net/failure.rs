@@ -1,0 +1,93 @@
+//! Says at which layer a request failed, because each layer has its own fix.
+
+use std::error::Error;
+use std::io::{self, ErrorKind};
+
+use model::Problem;
+use reqwest::Url;
+use rustls::CertificateError;
+
+use super::dns::Unresolved;
+
+/// Never quotes the URL's path or query, which may hold a signature.
+pub fn explain(error: &reqwest::Error, requested: &Url) -> Problem {
+    let url = error.url().unwrap_or(requested);
+    let host = url.host_str().unwrap_or_default();
+    let port = url.port_or_known_default().unwrap_or_default();
+    let causes = causes(error);
+    let detail = causes.last().map_or_else(|| "the request failed".to_owned(), ToString::to_string);
+
+    if let Some(Unresolved { name, cause }) = causes.iter().find_map(|cause| cause.downcast_ref()) {
+        return Problem::new(
+            format!("DNS lookup of {name} failed"),
+            cause,
+            format!(
+                "Check the name and /etc/resolv.conf; `getent hosts {name}` must give an address."
+            ),
+        );
+    }
+    if let Some(tls) = causes.iter().find_map(|cause| cause.downcast_ref::<rustls::Error>()) {
+        let (cause, fix) = tls_failure(tls);
+        return Problem::new(format!("TLS handshake with {host} failed"), cause, fix);
+    }
+    if error.is_redirect() {
+        return Problem::new(
+            format!("cannot follow {host}"),
+            detail,
+            "Check the server and any proxy.",
+        );
+    }
+    let kind = causes.iter().rev().find_map(|cause| cause.downcast_ref()).map(io::Error::kind);
+    let unreachable = |cause: &str| {
+        Problem::new(
+            format!("cannot connect to {host} on port {port}"),
+            cause,
+            format!("Check the routes, and that firewalls and any proxy allow TCP {port} to it."),
+        )
+    };
+    match kind {
+        Some(ErrorKind::NetworkUnreachable | ErrorKind::HostUnreachable) => {
+            unreachable("there is no route to it (unreachable)")
+        }
+        Some(ErrorKind::ConnectionRefused) => unreachable("the connection was refused").transient(),
+        _ if error.is_connect() && error.is_timeout() => {
+            unreachable("the connection timed out; a firewall or a missing route drops the packets")
+        }
+        _ if error.is_connect() => unreachable(&detail).transient(),
+        _ => Problem::new(
+            format!("the connection to {host} broke off"),
+            if error.is_timeout() { "it stalled".into() } else { detail },
+            "Check the link and its MTU, then run the command again.",
+        )
+        .transient(),
+    }
+}
+
+/// The chain of causes below `error`. An I/O error hides the one that it wraps, so that is added.
+fn causes(error: &reqwest::Error) -> Vec<&(dyn Error + 'static)> {
+    std::iter::successors(error.source(), |&cause| {
+        let wrapped = cause.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
+        wrapped.map(|inner| inner as &(dyn Error + 'static)).or_else(|| cause.source())
+    })
+    .collect()
+}
+
+fn tls_failure(error: &rustls::Error) -> (String, &'static str) {
+    use CertificateError::{
+        BadSignature, Expired, ExpiredContext, NotValidYet, NotValidYetContext, UnknownIssuer,
+    };
+    match error {
+        rustls::Error::InvalidCertificate(UnknownIssuer | BadSignature) => (
+            "its certificate is not signed by a trusted authority".into(),
+            "If a proxy inspects TLS, add its CA to the machine's trust store. For an API server, \
+             check spec.cluster.certificateAuthority.",
+        ),
+        rustls::Error::InvalidCertificate(
+            Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. },
+        ) => (
+            format!("by this machine's clock its certificate is out of date ({error})"),
+            "Check the clock with `date`, and switch NTP on: `timedatectl set-ntp true`.",
+        ),
+        _ => (error.to_string(), "Check that no proxy or captive portal answers in its place."),
+    }
+}

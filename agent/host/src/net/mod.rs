@@ -1,0 +1,163 @@
+//! The one HTTP client. Every request goes through it, so names resolve the same way everywhere and
+//! DNS, routing and TLS failures are told apart in one place.
+
+mod dns;
+mod failure;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use model::{Problem, Result};
+use reqwest::redirect::Policy;
+use reqwest::{Client, ClientBuilder, Request, RequestBuilder, Response, StatusCode};
+use rustls::RootCertStore;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+
+pub use self::failure::explain;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const STALL_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+pub struct Http(Client);
+
+impl Http {
+    /// Trusts the machine's certificate authorities, or Mozilla's where it has none.
+    pub fn public() -> Result<Self> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        if roots.is_empty() {
+            roots.add_parsable_certificates(
+                webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().cloned(),
+            );
+        }
+        let redirects = Policy::custom(|attempt| {
+            let was_secure = attempt.previous().iter().any(|url| url.scheme() == "https");
+            match attempt.previous().len() {
+                _ if was_secure && attempt.url().scheme() != "https" => {
+                    attempt.error("it redirects to plain HTTP")
+                }
+                ..10 => attempt.follow(),
+                _ => attempt.error("it redirects in a loop"),
+            }
+        });
+        Self::build(roots, |builder| builder.redirect(redirects).read_timeout(STALL_TIMEOUT))
+    }
+
+    /// Trusts only the cluster's authority. Reads have no time limit, as a watch may be quiet.
+    pub fn for_cluster(ca: &str) -> Result<Self> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(ca.as_bytes()).flatten());
+        if roots.is_empty() {
+            return Err(Problem::new(
+                "cannot use the cluster's certificate authority",
+                "it holds no valid certificate",
+                "Remove spec.cluster.certificateAuthority, or copy it from `aws eks describe-cluster`.",
+            ));
+        }
+        Self::build(roots, |builder| builder.redirect(Policy::none()))
+    }
+
+    /// For plain HTTP to this machine or its own link, which no proxy can reach.
+    pub fn local() -> Result<Self> {
+        Self::build(RootCertStore::empty(), |builder| {
+            builder.no_proxy().redirect(Policy::none()).timeout(Duration::from_secs(15))
+        })
+    }
+
+    fn build(
+        roots: RootCertStore,
+        adjust: impl FnOnce(ClientBuilder) -> ClientBuilder,
+    ) -> Result<Self> {
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let tls = rustls::ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .expect("the provider supports the default versions")
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        let builder = Client::builder()
+            .tls_backend_preconfigured(tls)
+            .dns_resolver(Arc::new(dns::Resolver))
+            .connect_timeout(CONNECT_TIMEOUT)
+            .user_agent(concat!("nodegraft/", env!("CARGO_PKG_VERSION")));
+        adjust(builder).build().map(Self).map_err(|error| {
+            Problem::new("cannot set up HTTP", error.to_string(), "Check HTTPS_PROXY and NO_PROXY.")
+        })
+    }
+
+    pub fn get(&self, url: &str) -> RequestBuilder {
+        self.0.get(url)
+    }
+
+    pub fn put(&self, url: &str) -> RequestBuilder {
+        self.0.put(url)
+    }
+
+    /// Gives the response whatever its status.
+    pub async fn execute(&self, request: Request) -> Result<Response> {
+        let url = request.url().clone();
+        self.0.execute(request).await.map_err(|error| explain(&error, &url))
+    }
+
+    pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
+        let request = request.build().map_err(|error| {
+            Problem::new("cannot make a request", error.to_string(), "Check the URL.")
+        })?;
+        self.execute(request).await
+    }
+
+    /// Fetches something small into memory, and tries again after a passing failure.
+    pub async fn fetch(&self, request: impl Fn() -> RequestBuilder, limit: usize) -> Result<Bytes> {
+        retrying(|| async { body(successful(self.send(request()).await?)?, limit).await }).await
+    }
+}
+
+pub fn successful(response: Response) -> Result<Response> {
+    let (status, url) = (response.status(), response.url());
+    if status.is_success() {
+        return Ok(response);
+    }
+    // The query is left out: after a redirect it may hold a signature.
+    let what = format!("cannot fetch {}{}", url.origin().ascii_serialization(), url.path());
+    let cause = format!("the server answered HTTP {status}");
+    Err(if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
+        Problem::new(what, cause, "Try again in a few minutes.").transient()
+    } else {
+        Problem::new(what, cause, "Check that the file exists and that no proxy blocks it.")
+    })
+}
+
+pub async fn body(mut response: Response, limit: usize) -> Result<Bytes> {
+    let url = response.url().clone();
+    let mut bytes = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(|error| explain(&error, &url))? {
+        if bytes.len() + chunk.len() > limit {
+            return Err(Problem::new(
+                format!("cannot read the answer of {}", url.host_str().unwrap_or_default()),
+                format!("it is larger than {limit} bytes"),
+                "Check that no proxy or captive portal answers in its place.",
+            ));
+        }
+        bytes.extend_from_slice(&chunk);
+    }
+    Ok(bytes.into())
+}
+
+/// Makes up to four attempts while the failure is one that may pass.
+pub async fn retrying<T, F>(mut attempt: impl FnMut() -> F) -> Result<T>
+where
+    F: Future<Output = Result<T>>,
+{
+    for pause in [100, 400, 1600] {
+        match attempt().await {
+            Err(problem) if problem.transient => {
+                tracing::debug!("trying again: {}", problem.one_line());
+                tokio::time::sleep(Duration::from_millis(pause)).await;
+            }
+            result => return result,
+        }
+    }
+    attempt().await
+}

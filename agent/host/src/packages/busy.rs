@@ -1,0 +1,50 @@
+//! Waits for another program to finish with the package manager. Its lock is never taken or removed.
+
+use std::fs::{self, File};
+use std::time::{Duration, Instant};
+
+use model::{Problem, Result};
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc;
+
+pub async fn wait(locks: &[&str], patience: Duration) -> Result<()> {
+    let began = Instant::now();
+    let mut announced = None;
+    while let Some((lock, holder)) = locks.iter().find_map(|lock| Some((lock, holder(lock)?))) {
+        if began.elapsed() >= patience {
+            return Err(Problem::new(
+                "the package manager is busy",
+                format!("{holder} still holds the lock {lock} after {} s", patience.as_secs()),
+                "Let it finish, then run the command again. Do not delete the lock.",
+            ));
+        }
+        if announced.as_ref() != Some(&holder) {
+            tracing::info!(
+                "waiting up to {} s for {holder}, which holds the lock {lock}",
+                patience.as_secs()
+            );
+            announced = Some(holder);
+        }
+        // The only event for a lock's release is getting it, which would get in apt's way.
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+    Ok(())
+}
+
+fn holder(path: &str) -> Option<String> {
+    let mut lock = libc::flock {
+        l_type: libc::F_WRLCK as libc::c_short,
+        l_whence: libc::SEEK_SET as libc::c_short,
+        l_start: 0,
+        l_len: 0,
+        l_pid: 0,
+    };
+    fcntl(File::open(path).ok()?, FcntlArg::F_GETLK(&mut lock)).ok()?;
+    if lock.l_type == libc::F_UNLCK as libc::c_short {
+        return None;
+    }
+    Some(match fs::read_to_string(format!("/proc/{}/comm", lock.l_pid)) {
+        Ok(name) => format!("{} (process {})", name.trim(), lock.l_pid),
+        Err(_) => "another process".into(),
+    })
+}

@@ -1,0 +1,105 @@
+//! The machine's package manager. It is only ever asked to add packages.
+
+mod apt;
+mod busy;
+mod dnf;
+
+use std::time::Duration;
+
+use model::os::PackageManager;
+use model::resource::Package;
+use model::{Problem, Result, Version};
+use tokio::sync::OnceCell;
+
+use crate::process;
+
+pub struct Packages {
+    manager: PackageManager,
+    /// How long to wait for another program that is using the package manager.
+    patience: Duration,
+    /// apt's lists are refreshed once. The inner value is its complaint, if any.
+    refreshed: OnceCell<Result<Option<String>>>,
+}
+
+impl Packages {
+    pub fn new(manager: PackageManager, patience: Duration) -> Self {
+        Self { manager, patience, refreshed: OnceCell::new() }
+    }
+
+    pub async fn missing(&self, packages: &[Package]) -> Vec<String> {
+        let mut missing = Vec::new();
+        for package in packages {
+            let present = match (package.unless_program, self.manager) {
+                (Some(program), _) => process::find(program).is_some(),
+                (None, PackageManager::Apt) => apt::is_installed(&package.name).await,
+                (None, PackageManager::Dnf) => dnf::is_installed(&package.name).await,
+            };
+            missing.extend((!present).then(|| package.name.clone()));
+        }
+        missing
+    }
+
+    /// The version that the repositories offer, if they can be reached.
+    pub async fn offer(&self, name: &str) -> Result<Option<Version>> {
+        Ok(match self.manager {
+            PackageManager::Apt if self.refresh().await?.is_some() => None,
+            PackageManager::Apt => apt::candidate(name, &[]).await,
+            PackageManager::Dnf => dnf::candidate(name, None).await,
+        })
+    }
+
+    /// Like [`Self::offer`], with lists that are thrown away, so that the machine stays as it is.
+    pub async fn peek_offer(&self, name: &str) -> Option<Version> {
+        let scratch = tempfile::tempdir().ok()?;
+        match self.manager {
+            PackageManager::Apt => {
+                let options = apt::scratch_options(scratch.path()).ok()?;
+                apt::update(&options).await.ok()?.is_none().then_some(())?;
+                apt::candidate(name, &options).await
+            }
+            PackageManager::Dnf => dnf::candidate(name, Some(scratch.path())).await,
+        }
+    }
+
+    async fn refresh(&self) -> Result<Option<String>> {
+        let refresh = || async {
+            busy::wait(&[apt::LISTS_LOCK], self.patience).await?;
+            apt::update(&[]).await
+        };
+        self.refreshed.get_or_init(refresh).await.clone()
+    }
+
+    pub async fn wait_until_free(&self) -> Result<()> {
+        let locks: &[&str] = match self.manager {
+            PackageManager::Apt => &apt::INSTALL_LOCKS,
+            PackageManager::Dnf => &dnf::LOCKS,
+        };
+        busy::wait(locks, self.patience).await
+    }
+
+    /// `new_sources` says that a repository was added since this run began.
+    pub async fn install(&self, names: &[String], new_sources: bool) -> Result<()> {
+        let (output, lists) = match self.manager {
+            PackageManager::Apt => {
+                let lists = if new_sources {
+                    busy::wait(&[apt::LISTS_LOCK], self.patience).await?;
+                    apt::update(&[]).await?
+                } else {
+                    self.refresh().await?
+                };
+                (apt::install(names, self.patience).await?, lists)
+            }
+            PackageManager::Dnf => (dnf::install(names).await?, None),
+        };
+        if output.succeeded {
+            return Ok(());
+        }
+        let earlier =
+            lists.map(|complaint| format!("\nBefore that, {complaint}")).unwrap_or_default();
+        Err(Problem::new(
+            format!("cannot install the packages {}", names.join(", ")),
+            output.complaint() + &earlier,
+            "Correct what the package manager reports, or install them by hand. Then run the command again.",
+        ))
+    }
+}

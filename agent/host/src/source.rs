@@ -1,0 +1,74 @@
+//! Reads the configuration's bytes from where `-c` points.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use flate2::read::MultiGzDecoder;
+use model::config::MAX_BYTES;
+use model::{Problem, Result};
+
+use crate::files::Explain;
+use crate::net::{self, Http};
+
+/// The only place that names EC2's metadata address.
+const METADATA: &str = "http://169.254.169.254/latest";
+
+/// Gives at most one byte more than a configuration may have, so that the reader can refuse it.
+pub async fn read(source: &str) -> Result<Vec<u8>> {
+    match source.split_once("://") {
+        None if source == "-" => {
+            bounded(io::stdin()).or_explain("read", Path::new("standard input"))
+        }
+        None => file(source),
+        Some(("file", path)) => file(path),
+        Some(("imds", "user-data")) => user_data().await,
+        Some((scheme, _)) => Err(Problem::new(
+            "cannot read the configuration",
+            format!("this {scheme}:// source is not one that nodegraft knows"),
+            "Give a path, file://PATH, - for standard input, or imds://user-data.",
+        )),
+    }
+}
+
+fn bounded(reader: impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    reader.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn file(path: &str) -> Result<Vec<u8>> {
+    File::open(path).and_then(bounded).or_explain("read the configuration", Path::new(path))
+}
+
+async fn user_data() -> Result<Vec<u8>> {
+    let http = Http::local()?;
+    let fetch = async {
+        let ask = || {
+            http.put(&format!("{METADATA}/api/token"))
+                .header("X-aws-ec2-metadata-token-ttl-seconds", "60")
+        };
+        // Other clouds copy the service without its tokens.
+        let reply = net::retrying(|| http.send(ask().header("Content-Length", "0"))).await?;
+        let token =
+            if reply.status().is_success() { Some(net::body(reply, 4096).await?) } else { None };
+        let request = || {
+            let plain = http.get(&format!("{METADATA}/user-data"));
+            token.iter().fold(plain, |request, token| {
+                request.header("X-aws-ec2-metadata-token", &token[..])
+            })
+        };
+        http.fetch(request, MAX_BYTES).await
+    };
+    let bytes = fetch.await.map_err(|problem| Problem {
+        fix: "imds://user-data needs an EC2 instance with user data. Elsewhere, give a file."
+            .into(),
+        ..problem.during("cannot read the configuration from EC2 metadata")
+    })?;
+    if !bytes.starts_with(&[0x1f, 0x8b]) {
+        return Ok(bytes.into());
+    }
+    bounded(MultiGzDecoder::new(&bytes[..])).map_err(|error| {
+        Problem::new("cannot unpack the user data", error.to_string(), "Upload it again.")
+    })
+}

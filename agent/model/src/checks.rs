@@ -1,0 +1,158 @@
+//! Reasons to stop before the machine is changed.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use crate::cluster::{Cluster, Connection};
+use crate::config::{Config, Kubelet};
+use crate::facts::{Cgroup, Facts, Space};
+use crate::{Minor, Problem, Result, Version, paths};
+
+const MIB: u64 = 1024 * 1024;
+
+/// Where a first install writes, and about how many MiB.
+pub const ROOM_NEEDED: [(&str, u64); 4] = [
+    (paths::STATE_DIR, 280),
+    ("/usr/bin", 100),
+    (paths::LOCAL_BIN_DIR, 170),
+    (paths::CNI_BIN_DIR, 110),
+];
+
+/// Checks that a first install fits, counting places that share a file system together.
+pub fn room(space: &[Space]) -> Result<()> {
+    let mut devices: BTreeMap<u64, (u64, u64, Vec<&str>)> = BTreeMap::new();
+    for (path, mebibytes) in ROOM_NEEDED {
+        if let Some(place) = space.iter().find(|place| place.path == path) {
+            let device = devices.entry(place.device).or_insert((place.free_bytes / MIB, 0, vec![]));
+            device.1 += mebibytes;
+            device.2.push(path);
+        }
+    }
+    match devices.into_values().find(|(free, needed, _)| free < needed) {
+        None => Ok(()),
+        Some((free, needed, places)) => Err(Problem::new(
+            "not enough disk space to install",
+            format!(
+                "the file system of {} has {free} MiB free and needs {needed} MiB",
+                places.join(", ")
+            ),
+            format!("Free at least {} MiB there, then run the command again.", needed - free),
+        )),
+    }
+}
+
+pub fn can_join(facts: &Facts) -> Result<()> {
+    if !facts.systemd_running {
+        return Err(Problem::new(
+            "cannot join without systemd",
+            "systemd is not this machine's running init system",
+            "Boot the machine and run `nodegraft init` there. In an image build, use `nodegraft install`.",
+        ));
+    }
+    if facts.machine_id.is_empty() {
+        return Err(Problem::new(
+            "cannot bind an identity to this machine",
+            "/etc/machine-id is missing or empty",
+            "Run `systemd-machine-id-setup`, then run the command again.",
+        ));
+    }
+    Ok(())
+}
+
+/// A kubelet that finds itself in another cluster deletes the pods of the old one, with their data.
+pub fn same_cluster(joined: Option<&Cluster>, config: &Config) -> Result<()> {
+    let wanted = &config.cluster;
+    match joined.filter(|old| (&old.name, &old.region) != (&wanted.name, &wanted.region)) {
+        None => Ok(()),
+        Some(old) => Err(Problem::new(
+            format!("cannot move this node to the cluster {} in {}", wanted.name, wanted.region),
+            format!(
+                "it belongs to {} in {}, and kubelet would delete that cluster's pods and their local data",
+                old.name, old.region
+            ),
+            "Put spec.cluster back. To move the machine, drain it and join it from a fresh system.",
+        )),
+    }
+}
+
+/// kubelet may trail the control plane by three minor versions, and never lead it.
+pub fn within_skew(kubelet: Version, cluster: Minor) -> bool {
+    kubelet.0 == cluster.0 && (cluster.1.saturating_sub(3)..=cluster.1).contains(&kubelet.1)
+}
+
+pub(crate) fn version_skew(kubelet: Version, cluster: Minor) -> Result<()> {
+    if within_skew(kubelet, cluster) {
+        return Ok(());
+    }
+    Err(Problem::new(
+        format!("kubelet {kubelet} cannot join a cluster at version {cluster}"),
+        "kubelet may be up to three minor versions older than the cluster, and never newer",
+        format!("Run `nodegraft install {cluster}`, then run this command again."),
+    ))
+}
+
+pub(crate) fn cgroups(facts: &Facts, version: Version, kubelet: &Kubelet) -> Result<()> {
+    let allowed = kubelet.setting("fail-cgroupv1", "failCgroupV1").as_deref() == Some("false");
+    if facts.cgroup == Cgroup::V2 || version.minor() < Minor(1, 35) || allowed {
+        return Ok(());
+    }
+    Err(Problem::new(
+        format!("kubelet {version} does not start on this machine"),
+        "the machine runs cgroup v1, which kubelet refuses from 1.35 on",
+        "Boot with the kernel argument systemd.unified_cgroup_hierarchy=1, or set \
+         spec.kubelet.config.failCgroupV1 to false.",
+    ))
+}
+
+/// Finds the node's address within the cluster's remote node networks. EKS signs no serving
+/// certificate for any other, so logs and exec would fail. `None` leaves the choice to kubelet.
+pub(crate) fn node_address(
+    facts: &Facts,
+    kubelet: &Kubelet,
+    connection: &Connection,
+) -> Result<Option<IpAddr>> {
+    let networks = &connection.node_networks;
+    let inside = |address: &IpAddr| networks.iter().any(|network| network.contains(address));
+    let list = |addresses: &[IpAddr]| {
+        addresses.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(", ")
+    };
+    let refuse = |cause: String, fix: &str| {
+        let networks: Vec<_> = networks.iter().map(ToString::to_string).collect();
+        let what = format!(
+            "cannot pick a node address in the cluster's remote node networks ({})",
+            networks.join(", ")
+        );
+        Err(Problem::new(what, cause, fix))
+    };
+    if networks.is_empty() {
+        return Ok(None);
+    }
+    let named: Vec<IpAddr> = (kubelet.flag("node-ip").unwrap_or_default().split(','))
+        .filter_map(|address| address.trim().parse().ok())
+        .filter(|address: &IpAddr| !address.is_unspecified())
+        .collect();
+    if !named.is_empty() {
+        if named.iter().any(inside) {
+            return Ok(None);
+        }
+        return refuse(
+            format!("--node-ip in spec.kubelet.flags is {}", list(&named)),
+            "Name an address in those networks, or add its network to the cluster's remoteNodeNetworks.",
+        );
+    }
+    if facts.default_address.as_ref().is_some_and(inside) {
+        return Ok(None);
+    }
+    let fitting: Vec<IpAddr> = facts.addresses.iter().copied().filter(inside).collect();
+    match fitting[..] {
+        [only] => Ok(Some(only)),
+        [] => refuse(
+            format!("this machine has only {}", list(&facts.addresses)),
+            "Add the machine's network to the cluster's remoteNodeNetworks (aws eks update-cluster-config).",
+        ),
+        _ => refuse(
+            format!("several addresses fit: {}", list(&fitting)),
+            "Name one with --node-ip=ADDRESS in spec.kubelet.flags.",
+        ),
+    }
+}

@@ -1,0 +1,190 @@
+//! Finds the `NodeConfig` in a file or in multipart user data, and folds the command line into it.
+
+use std::collections::BTreeMap;
+
+use super::reader::{Field, Notes};
+use super::tree::{self, Node, Pair, Value};
+use super::{Config, Flaw, Mistake, spec};
+use crate::Secret;
+
+pub const MAX_BYTES: usize = 1 << 20;
+const MEDIA_TYPE: &str = "application/node.eks.aws";
+
+/// The flags that add to `spec.node`.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Overrides {
+    pub region: Option<String>,
+    pub zone: Option<String>,
+    /// Each `key=value`.
+    pub labels: Vec<String>,
+    pub taints: Vec<String>,
+}
+
+#[derive(Debug, Default)]
+pub struct Reading {
+    /// Present when there is no mistake.
+    pub config: Option<Config>,
+    /// The credential settings, if they are sound, whatever else is wrong.
+    pub provider: Option<super::Provider>,
+    pub mistakes: Vec<Mistake>,
+    pub warnings: Vec<Mistake>,
+    /// Where each field stands, or would stand.
+    pub lines: BTreeMap<String, usize>,
+}
+
+pub fn read(bytes: &[u8], overrides: &Overrides) -> Reading {
+    let notes = Notes::default();
+    let (mut config, mut provider) = (None, None);
+    match decode(bytes).and_then(|text| Ok((text, document(text, &notes)?))) {
+        Err(mistake) => notes.mistakes.borrow_mut().push(mistake),
+        Ok((text, mut root)) => {
+            // The user's own text keeps its comments, so it is saved wherever it says everything.
+            let whole = *overrides == Overrides::default() && !is_multipart(text);
+            merge(&mut root, overrides.to_tree(&notes), &mut Vec::new());
+            let saved = Secret::new(if whole { text.to_owned() } else { root.to_yaml() });
+            (config, provider) = spec::read(&Field::root(&root, &notes), saved);
+        }
+    }
+    let mut mistakes = notes.mistakes.take();
+    mistakes.sort_by_key(|mistake| mistake.line);
+    Reading {
+        config: config.filter(|_| mistakes.is_empty()),
+        provider,
+        mistakes,
+        warnings: notes.warnings.take(),
+        lines: notes.lines.take(),
+    }
+}
+
+fn decode(bytes: &[u8]) -> Result<&str, Mistake> {
+    let line_at = |at: usize| 1 + bytes[..at].iter().filter(|&&b| b == b'\n').count();
+    if bytes.len() > MAX_BYTES {
+        return Err(
+            Flaw::new("it is larger than 1 MiB", "Check that this is the right file.").at(1, "")
+        );
+    }
+    // The parser would take a NUL for the end of the file.
+    let nul = bytes.iter().position(|&b| b == 0);
+    let text = str::from_utf8(bytes).map_err(|error| error.valid_up_to());
+    let text = text.and_then(|text| nul.map_or(Ok(text), Err)).map_err(|at| {
+        Flaw::new("it is not UTF-8 text", "Save the file as UTF-8.").at(line_at(at), "")
+    })?;
+    Ok(text.trim_start_matches('\u{feff}'))
+}
+
+fn is_multipart(text: &str) -> bool {
+    let first = text.trim_start().lines().next().unwrap_or_default().to_ascii_lowercase();
+    first.starts_with("mime-version:") || first.starts_with("content-type:")
+}
+
+fn document(text: &str, notes: &Notes) -> Result<Node, Mistake> {
+    if !is_multipart(text) {
+        return node_config(text, 0, notes);
+    }
+    let broken = |error: mailparse::MailParseError| {
+        let cause = format!("not valid MIME multipart ({error})");
+        Flaw::new(cause, "Check its headers and boundaries.").at(1, "")
+    };
+    let mail = mailparse::parse_mail(text.trim_start().as_bytes()).map_err(broken)?;
+    let mut merged: Option<Node> = None;
+    for part in mail.parts().filter(|part| part.ctype.mimetype == MEDIA_TYPE) {
+        let body = part.get_body_raw().map_err(broken)?;
+        let body = decode(&body)?;
+        let offset = text.find(body).map_or(0, |at| text[..at].matches('\n').count());
+        let next = node_config(body, offset, notes)?;
+        match &mut merged {
+            Some(base) => merge(base, next, &mut Vec::new()),
+            None => merged = Some(next),
+        }
+    }
+    merged.ok_or_else(|| {
+        Flaw::new(format!("no part has the type {MEDIA_TYPE}"), "Add one with the NodeConfig.")
+            .at(1, "")
+    })
+}
+
+/// The first document that is a `NodeConfig`, or failing that the first of all.
+fn node_config(text: &str, offset: usize, notes: &Notes) -> Result<Node, Mistake> {
+    let documents = tree::parse(text, offset)?.into_iter().filter(|node| !node.is_null());
+    let (ours, others): (Vec<_>, Vec<_>) =
+        documents.partition(|node| node.get("kind").and_then(Node::text) == Some("NodeConfig"));
+    for ignored in ours.iter().skip(1) {
+        let flaw = Flaw::new("only the first NodeConfig counts", "Merge this one into it.");
+        notes.warnings.borrow_mut().push(flaw.at(ignored.line, ""));
+    }
+    ours.into_iter().chain(others).next().ok_or_else(|| {
+        Flaw::new("it is empty", "Write a NodeConfig with spec.cluster and spec.hybrid.")
+            .at(offset + 1, "")
+    })
+}
+
+/// Later values win, maps merge, and kubelet's flags and the taints add up. A value of the wrong
+/// shape is left for the reader to report.
+fn merge(base: &mut Node, later: Node, path: &mut Vec<String>) {
+    let adds_up = matches!(path.join(".").as_str(), "spec.kubelet.flags" | "spec.node.taints");
+    // Below these the keys are the user's own, and their case matters.
+    let exact = path.len() > 2 && matches!(path[2].as_str(), "config" | "labels");
+    if base.is_null() {
+        *base = later;
+        return;
+    }
+    match (&mut base.value, later.value) {
+        (Value::List(items), Value::List(more)) if adds_up => items.extend(more),
+        (Value::Map(pairs), Value::Map(more)) => {
+            for pair in more {
+                let same =
+                    |key: &str| key == pair.key || (!exact && key.eq_ignore_ascii_case(&pair.key));
+                match pairs.iter_mut().find(|existing| same(&existing.key)) {
+                    Some(existing) => {
+                        if pair.node.text().is_some() {
+                            existing.line = pair.line;
+                        }
+                        path.push(pair.key.to_ascii_lowercase());
+                        merge(&mut existing.node, pair.node, path);
+                        path.pop();
+                    }
+                    None => pairs.push(pair),
+                }
+            }
+        }
+        (_, Value::Map(_) | Value::List(_)) if later.line == 0 => {}
+        (_, value) => {
+            let later = Node { line: later.line, value };
+            if !later.is_null() {
+                *base = later;
+            }
+        }
+    }
+}
+
+impl Overrides {
+    fn to_tree(&self, notes: &Notes) -> Node {
+        let pair = |key: &str, node| Pair { key: key.to_owned(), line: 0, node };
+        let map = |pairs| Node::added(Value::Map(pairs));
+        let mut labels = BTreeMap::new();
+        for label in &self.labels {
+            if let Some((key, value)) = label.split_once('=') {
+                labels.insert(key, value);
+            } else {
+                let flaw = Flaw::new(format!("{label:?} has no \"=\""), "Write it as key=value.");
+                notes.mistakes.borrow_mut().push(flaw.at(0, "--label"));
+            }
+        }
+        let mut node = Vec::new();
+        for (key, value) in [("region", &self.region), ("zone", &self.zone)] {
+            node.extend(value.as_deref().map(|value| pair(key, Node::added_text(value))));
+        }
+        if !labels.is_empty() {
+            let labels = labels.into_iter().map(|(key, value)| pair(key, Node::added_text(value)));
+            node.push(pair("labels", map(labels.collect())));
+        }
+        if !self.taints.is_empty() {
+            let taints = self.taints.iter().map(|taint| Node::added_text(taint));
+            node.push(pair("taints", Node::added(Value::List(taints.collect()))));
+        }
+        if node.is_empty() {
+            return map(Vec::new());
+        }
+        map(vec![pair("spec", map(vec![pair("node", map(node))]))])
+    }
+}

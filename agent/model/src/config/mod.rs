@@ -1,0 +1,147 @@
+//! The node's configuration: nodeadm's `NodeConfig` and our additions.
+
+mod document;
+mod flags;
+mod hybrid;
+mod node;
+mod reader;
+mod spec;
+mod tree;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+pub use self::document::{MAX_BYTES, Overrides, Reading, read};
+pub use self::flags::Flag;
+pub use self::hybrid::activation_code;
+pub use self::node::Taint;
+pub use self::spec::certificate_authority;
+use crate::Secret;
+use crate::runtime::Source;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Config {
+    pub cluster: ClusterSettings,
+    pub provider: Provider,
+    pub credentials_file: bool,
+    pub kubelet: Kubelet,
+    pub containerd: Containerd,
+    /// With the region, the zone and the labels among kubelet's flags folded in.
+    pub labels: BTreeMap<String, String>,
+    pub taints: Vec<Taint>,
+    /// The document as `init` saves it, with the command line's settings folded in.
+    pub text: Secret,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ClusterSettings {
+    pub name: String,
+    pub region: String,
+    pub endpoint: Option<String>,
+    /// In PEM.
+    pub ca: Option<String>,
+    pub service_cidr: Option<IpNet>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Provider {
+    Ssm(Activation),
+    RolesAnywhere { settings: RolesAnywhere, aws_config_path: String },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Activation {
+    pub id: String,
+    pub code: ActivationCode,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum ActivationCode {
+    Given(Secret),
+    /// Read only to register, so the file may go afterwards.
+    File(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RolesAnywhere {
+    pub node_name: String,
+    /// The trust anchor's, which may differ from the cluster's.
+    pub region: String,
+    pub trust_anchor_arn: String,
+    pub profile_arn: String,
+    pub role_arn: String,
+    pub certificate_path: String,
+    pub private_key_path: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Kubelet {
+    pub config: serde_json::Map<String, serde_json::Value>,
+    pub flags: Vec<Flag>,
+}
+
+impl Kubelet {
+    /// The last value that the user gave a flag.
+    pub fn flag(&self, name: &str) -> Option<&str> {
+        let flag = self.flags.iter().rfind(|flag| flag.name == name)?;
+        Some(flag.value.as_deref().unwrap_or("true"))
+    }
+
+    /// A setting that exists both as a flag and as a configuration key. The flag wins.
+    pub fn setting(&self, flag: &str, key: &str) -> Option<String> {
+        let configured = || {
+            let value = self.config.get(key)?;
+            Some(value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+        };
+        self.flag(flag).map(str::to_owned).or_else(configured)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Containerd {
+    pub source: Option<Source>,
+    pub config: toml::Table,
+}
+
+/// Something wrong in a document, or worth a warning. It never quotes a secret.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Mistake {
+    /// 0 for a value from the command line.
+    pub line: usize,
+    pub field: String,
+    pub cause: String,
+    pub fix: String,
+}
+
+impl fmt::Display for Mistake {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.line {
+            0 => f.write_str("command line: ")?,
+            line => write!(f, "line {line}: ")?,
+        }
+        if !self.field.is_empty() {
+            write!(f, "{}: ", self.field)?;
+        }
+        write!(f, "{}. {}", self.cause, self.fix)
+    }
+}
+
+/// What is wrong with a value, before it is known where the value stands.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Flaw {
+    pub cause: String,
+    pub fix: String,
+}
+
+impl Flaw {
+    pub(crate) fn new(cause: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { cause: cause.into(), fix: fix.into() }
+    }
+
+    fn at(self, line: usize, field: impl Into<String>) -> Mistake {
+        Mistake { line, field: field.into(), cause: self.cause, fix: self.fix }
+    }
+}

@@ -1,0 +1,141 @@
+//! The fields of a `NodeConfig`, and the rules of its cluster, kubelet and containerd blocks.
+
+use base64::Engine;
+
+use super::reader::Field;
+use super::{ClusterSettings, Config, Containerd, Flaw, Kubelet, Provider, flags, hybrid, node};
+use crate::runtime::Source;
+use crate::{Secret, partition, render};
+
+pub fn read(root: &Field<'_>, text: Secret) -> (Option<Config>, Option<Provider>) {
+    let top = root.section(&["apiVersion", "kind", "metadata", "spec"]);
+    top.get("apiVersion").optional(one_of(&["node.eks.aws/v1alpha1"]));
+    top.get("kind").optional(one_of(&["NodeConfig"]));
+    let spec = top.get("spec").section(&[
+        "cluster",
+        "hybrid",
+        "kubelet",
+        "containerd",
+        "node",
+        "instance",
+    ]);
+    // An EC2 setting, which nodeadm accepts and ignores on hybrid nodes.
+    let storage = spec.get("instance").section(&["localStorage"]).get("localStorage");
+    storage.section(&["strategy"]).get("strategy").text();
+
+    let cluster = cluster(&spec.get("cluster"));
+    let (provider, credentials_file) = hybrid::read(&spec.get("hybrid"));
+    let kubelet = kubelet(&spec.get("kubelet"));
+    let containerd = containerd(&spec.get("containerd"));
+    let (labels, taints) = node::read(&spec.get("node"), &kubelet);
+    let config = cluster.zip(provider.clone()).map(|(cluster, provider)| Config {
+        cluster,
+        provider,
+        credentials_file,
+        kubelet,
+        containerd,
+        labels,
+        taints,
+        text,
+    });
+    (config, provider)
+}
+
+pub fn one_of<'a>(allowed: &'a [&str]) -> impl Fn(&str) -> Result<String, Flaw> + 'a {
+    move |text| match allowed.contains(&text) {
+        true => Ok(text.to_owned()),
+        false => Err(Flaw::new(
+            format!("{text:?} is not known"),
+            format!("Use {}.", allowed.join(" or ")),
+        )),
+    }
+}
+
+fn cluster(field: &Field<'_>) -> Option<ClusterSettings> {
+    let section = field.section(&[
+        "name",
+        "region",
+        "apiServerEndpoint",
+        "certificateAuthority",
+        "cidr",
+        "enableOutpost",
+        "id",
+    ]);
+    let name = section.get("name").required("Set it to the EKS cluster's name.", cluster_name);
+    let region =
+        section.get("region").required(REGION_FIX, |text| match partition::is_region(text) {
+            true => Ok(text.to_owned()),
+            false => Err(Flaw::new(format!("{text:?} is not an AWS region"), REGION_FIX)),
+        });
+    let endpoint = section.get("apiServerEndpoint").optional(endpoint);
+    let ca = section.get("certificateAuthority").optional(certificate_authority);
+    let service_cidr = section.get("cidr").optional(|text| {
+        let fix = "Give the cluster's service range, such as 10.100.0.0/16.";
+        text.parse().map_err(|_| Flaw::new(format!("{text:?} is not a CIDR"), fix))
+    });
+    section.get("id").text();
+    let outpost = section.get("enableOutpost");
+    if outpost.boolean() {
+        outpost.warn(Flaw::new("has no effect on a hybrid node", "Remove it."));
+    }
+    Some(ClusterSettings { name: name?, region: region?, endpoint, ca, service_cidr })
+}
+
+const REGION_FIX: &str = "Set it to the cluster's AWS region, such as us-west-2.";
+
+fn cluster_name(text: &str) -> Result<String, Flaw> {
+    let valid = text.len() <= 100
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_');
+    valid.then(|| text.to_owned()).ok_or_else(|| {
+        Flaw::new(
+            format!("{text:?} is not an EKS cluster name"),
+            "Use up to 100 letters, digits, hyphens and underscores: the name, not the ARN.",
+        )
+    })
+}
+
+fn endpoint(text: &str) -> Result<String, Flaw> {
+    let url = url::Url::parse(text).ok().filter(|url| {
+        url.scheme() == "https" && url.authority().find('@').is_none() && url.query().is_none()
+    });
+    url.map(|url| url.as_str().trim_end_matches('/').to_owned()).ok_or_else(|| {
+        Flaw::new(
+            "is not a plain https:// URL",
+            "Copy the endpoint from `aws eks describe-cluster`.",
+        )
+    })
+}
+
+/// Decodes the base64 around a cluster's CA certificates.
+pub fn certificate_authority(text: &str) -> Result<String, Flaw> {
+    let packed: String = text.split_whitespace().collect();
+    let bytes = base64::engine::general_purpose::STANDARD.decode(packed).ok();
+    let pem = bytes.and_then(|bytes| String::from_utf8(bytes).ok());
+    pem.filter(|pem| pem.contains("-----BEGIN CERTIFICATE-----")).ok_or_else(|| {
+        Flaw::new(
+            "is not a PEM certificate in base64",
+            "Copy certificateAuthority.data from `aws eks describe-cluster`.",
+        )
+    })
+}
+
+fn kubelet(field: &Field<'_>) -> Kubelet {
+    let section = field.section(&["config", "flags"]);
+    let entries = section.get("config").entries().into_iter();
+    let config = entries.filter_map(|(key, value)| Some((key.to_owned(), value.node()?.to_json())));
+    Kubelet { config: config.collect(), flags: flags::read(&section.get("flags")) }
+}
+
+fn containerd(field: &Field<'_>) -> Containerd {
+    let section = field.section(&["config", "source"]);
+    let source = section.get("source").optional(one_of(&Source::NAMES));
+    let field = section.get("config");
+    let config = field.text().and_then(|text| {
+        render::containerd::parse(text).map_err(|(line, flaw)| field.report_within(line, flaw)).ok()
+    });
+    Containerd {
+        source: source.as_deref().and_then(Source::parse),
+        config: config.unwrap_or_default(),
+    }
+}

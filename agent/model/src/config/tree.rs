@@ -1,0 +1,263 @@
+//! YAML as a tree that keeps each value's line and each scalar's own text.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use saphyr_parser::{Event, Parser, ScalarStyle, StrInput};
+
+use super::{Flaw, Mistake};
+
+const MAX_DEPTH: usize = 32;
+/// Counted in bytes after aliases are expanded, so a small file cannot grow into a huge tree.
+const MAX_WEIGHT: usize = 8 << 20;
+
+#[derive(Clone)]
+pub struct Node {
+    pub line: usize,
+    pub value: Value,
+}
+
+#[derive(Clone)]
+pub enum Value {
+    /// `plain` is true for text without quotes, which may stand for a number, a boolean or null.
+    Scalar {
+        text: String,
+        plain: bool,
+    },
+    List(Vec<Node>),
+    Map(Vec<Pair>),
+}
+
+#[derive(Clone)]
+pub struct Pair {
+    pub key: String,
+    pub line: usize,
+    pub node: Node,
+}
+
+impl Node {
+    /// A value from the command line.
+    pub fn added(value: Value) -> Self {
+        Self { line: 0, value }
+    }
+
+    pub fn added_text(text: &str) -> Self {
+        Self::added(Value::Scalar { text: text.to_owned(), plain: false })
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(&self.value, Value::Scalar { text, plain: true }
+            if matches!(text.as_str(), "" | "~" | "null" | "Null" | "NULL"))
+    }
+
+    pub fn text(&self) -> Option<&str> {
+        match &self.value {
+            Value::Scalar { text, .. } => Some(text),
+            _ => None,
+        }
+    }
+
+    /// Booleans as YAML 1.1 has them, because nodeadm reads that version.
+    pub fn boolean(&self) -> Option<bool> {
+        let Value::Scalar { text, plain: true } = &self.value else { return None };
+        match text.to_ascii_lowercase().as_str() {
+            "true" | "yes" | "on" | "y" => Some(true),
+            "false" | "no" | "off" | "n" => Some(false),
+            _ => None,
+        }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Node> {
+        let Value::Map(pairs) = &self.value else { return None };
+        pairs.iter().find(|pair| pair.key.eq_ignore_ascii_case(key)).map(|pair| &pair.node)
+    }
+
+    pub fn to_json(&self) -> serde_json::Value {
+        match &self.value {
+            _ if self.is_null() => serde_json::Value::Null,
+            Value::Scalar { text, plain: true } => (self.boolean().map(Into::into))
+                .or_else(|| text.parse().ok().map(serde_json::Value::Number))
+                .unwrap_or_else(|| text.as_str().into()),
+            Value::Scalar { text, .. } => text.as_str().into(),
+            Value::List(items) => items.iter().map(Self::to_json).collect(),
+            Value::Map(pairs) => pairs.iter().map(|p| (p.key.clone(), p.node.to_json())).collect(),
+        }
+    }
+
+    /// Writes block YAML that reads back to the same tree.
+    pub fn to_yaml(&self) -> String {
+        let mut out = String::new();
+        self.write(&mut out, 0);
+        out.trim_start().to_owned() + "\n"
+    }
+
+    fn write(&self, out: &mut String, depth: usize) {
+        let indent = "  ".repeat(depth);
+        match &self.value {
+            Value::Scalar { .. } if self.is_null() && self.text() != Some("null") => {}
+            Value::Scalar { text, plain: true } if !text.contains('\n') => {
+                let _ = write!(out, " {text}");
+            }
+            Value::Scalar { text, .. } if fits_a_block(text) => {
+                out.push_str(" |");
+                text.lines().for_each(|line| out.extend(["\n", &indent, line]));
+            }
+            Value::Scalar { text, .. } => out.extend([" ", &quoted(text)]),
+            Value::List(items) if items.is_empty() => out.push_str(" []"),
+            Value::Map(pairs) if pairs.is_empty() => out.push_str(" {}"),
+            Value::List(items) => items.iter().for_each(|item| {
+                out.extend(["\n", &indent, "-"]);
+                item.write(out, depth + 1);
+            }),
+            Value::Map(pairs) => pairs.iter().for_each(|Pair { key, node, .. }| {
+                let simple = key.starts_with(|c: char| c.is_ascii_alphabetic())
+                    && key.chars().all(|c| c.is_ascii_alphanumeric() || "./_-".contains(c));
+                out.extend(["\n", &indent, &if simple { key.clone() } else { quoted(key) }, ":"]);
+                node.write(out, depth + 1);
+            }),
+        }
+    }
+
+    /// Height and weight, for the limits on aliases.
+    fn size(&self) -> (usize, usize) {
+        let grow = |(height, weight): (usize, usize), (key, child): (usize, &Node)| {
+            let size = child.size();
+            (height.max(size.0 + 1), weight + key + size.1)
+        };
+        let own = (0, size_of::<Pair>());
+        match &self.value {
+            Value::Scalar { text, .. } => (0, own.1 + text.len()),
+            Value::List(items) => items.iter().map(|item| (0, item)).fold(own, grow),
+            Value::Map(pairs) => pairs.iter().map(|p| (p.key.len(), &p.node)).fold(own, grow),
+        }
+    }
+}
+
+/// JSON's quoting is also YAML's.
+fn quoted(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}
+
+fn fits_a_block(text: &str) -> bool {
+    text.ends_with('\n')
+        && !text.ends_with("\n\n")
+        && !text.starts_with(char::is_whitespace)
+        && text.chars().all(|c| c == '\n' || c == ' ' || c.is_ascii_graphic())
+}
+
+/// Parses every document. `offset` is the number of lines that precede `text` in its file.
+pub fn parse(text: &str, offset: usize) -> Result<Vec<Node>, Mistake> {
+    let mut builder =
+        Builder { parser: Parser::new_from_str(text), offset, anchors: BTreeMap::new(), weight: 0 };
+    let mut documents = Vec::new();
+    loop {
+        match builder.next()? {
+            (Event::StreamEnd, _) => return Ok(documents),
+            (Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd, _) => {}
+            (event, line) => documents.push(builder.node(event, line, 0)?),
+        }
+    }
+}
+
+struct Builder<'a> {
+    parser: Parser<'a, StrInput<'a>>,
+    offset: usize,
+    anchors: BTreeMap<usize, Node>,
+    weight: usize,
+}
+
+fn unreadable(line: usize, cause: impl Into<String>) -> Mistake {
+    Flaw::new(cause, "Correct the YAML there: indent with spaces, and quote text that has : or #.")
+        .at(line, "")
+}
+
+impl<'a> Builder<'a> {
+    fn next(&mut self) -> Result<(Event<'a>, usize), Mistake> {
+        match self.parser.next() {
+            Some(Ok((event, span))) => Ok((event, span.start.line() + self.offset)),
+            Some(Err(error)) => Err(unreadable(
+                error.marker().line() + self.offset,
+                format!("not valid YAML ({})", error.info()),
+            )),
+            None => Ok((Event::StreamEnd, 0)),
+        }
+    }
+
+    fn charge(&mut self, node: &Node, depth: usize) -> Result<(), Mistake> {
+        let (height, weight) = node.size();
+        self.weight += weight;
+        if self.weight > MAX_WEIGHT || depth + height > MAX_DEPTH {
+            let flaw = Flaw::new("the aliases expand too far", "Write the values out.");
+            return Err(flaw.at(node.line, ""));
+        }
+        Ok(())
+    }
+
+    fn node(&mut self, event: Event<'a>, line: usize, depth: usize) -> Result<Node, Mistake> {
+        if depth > MAX_DEPTH {
+            let cause = format!("values are nested more than {MAX_DEPTH} deep");
+            return Err(Flaw::new(cause, "Flatten them.").at(line, ""));
+        }
+        let (value, anchor) = match event {
+            Event::Scalar(text, style, anchor, tag) => {
+                let plain =
+                    style == ScalarStyle::Plain && tag.is_none_or(|tag| tag.suffix != "str");
+                (Value::Scalar { text: text.into_owned(), plain }, anchor)
+            }
+            Event::SequenceStart(anchor, _) => (self.list(depth)?, anchor),
+            Event::MappingStart(anchor, _) => (self.map(depth)?, anchor),
+            Event::Alias(anchor) => {
+                let node = self.anchors.get(&anchor).cloned();
+                let node = node.ok_or_else(|| unreadable(line, "an alias refers to itself"))?;
+                self.charge(&node, depth)?;
+                (node.value, 0)
+            }
+            _ => return Err(unreadable(line.max(1), "the document ends too early")),
+        };
+        let node = Node { line, value };
+        if anchor != 0 {
+            self.charge(&node, depth)?;
+            self.anchors.insert(anchor, node.clone());
+        }
+        Ok(node)
+    }
+
+    fn list(&mut self, depth: usize) -> Result<Value, Mistake> {
+        let mut items = Vec::new();
+        loop {
+            match self.next()? {
+                (Event::SequenceEnd, _) => return Ok(Value::List(items)),
+                (event, line) => items.push(self.node(event, line, depth + 1)?),
+            }
+        }
+    }
+
+    fn map(&mut self, depth: usize) -> Result<Value, Mistake> {
+        let (mut pairs, mut inherited) = (Vec::<Pair>::new(), Vec::new());
+        loop {
+            let (event, line) = self.next()?;
+            if event == Event::MappingEnd {
+                break;
+            }
+            let Value::Scalar { text: key, plain } = self.node(event, line, depth + 1)?.value
+            else {
+                return Err(unreadable(line, "a key is not text"));
+            };
+            let (event, value_line) = self.next()?;
+            let node = self.node(event, value_line, depth + 1)?;
+            match node.value {
+                Value::List(parents) if plain && key == "<<" => inherited.extend(parents),
+                Value::Map(_) if plain && key == "<<" => inherited.push(node),
+                _ => pairs.push(Pair { key, line, node }),
+            }
+        }
+        for parent in inherited {
+            let Value::Map(theirs) = parent.value else {
+                return Err(unreadable(parent.line, "<< merges something that is not a map"));
+            };
+            let own: std::collections::BTreeSet<_> = pairs.iter().map(|p| p.key.clone()).collect();
+            pairs.extend(theirs.into_iter().filter(|pair| !own.contains(&pair.key)));
+        }
+        Ok(Value::Map(pairs))
+    }
+}

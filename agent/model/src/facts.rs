@@ -1,0 +1,93 @@
+//! What detection finds on a machine before anything is planned.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::os::{Arch, Os};
+use crate::{Digest, Version};
+
+#[derive(Debug, Clone)]
+pub struct Facts {
+    pub os: Os,
+    pub arch: Arch,
+    pub kernel: String,
+    pub hostname: String,
+    /// Empty in an image that has not booted yet.
+    pub machine_id: String,
+    pub cpus: u64,
+    pub memory_bytes: u64,
+    /// The size of the root file system, where the mount table shows one.
+    pub disk_bytes: Option<u64>,
+    pub space: Vec<Space>,
+    pub cgroup: Cgroup,
+    pub systemd_running: bool,
+    pub swap: Swap,
+    pub firewall: Option<Firewall>,
+    pub fips: bool,
+    pub apparmor: bool,
+    /// systemd-resolved answers on loopback, which pods cannot reach.
+    pub resolver_stub: bool,
+    /// Which of [`KERNEL_MODULES`] are neither loaded nor built in.
+    pub missing_modules: Vec<String>,
+    pub addresses: Vec<IpAddr>,
+    /// The address of the interface that has the default route, which kubelet picks unless told.
+    pub default_address: Option<IpAddr>,
+    pub containerd: Option<Containerd>,
+    /// The text of containerd's main configuration file.
+    pub containerd_config: Option<String>,
+    /// Path and text of the host's own containerd settings, in name order.
+    pub containerd_fragments: Vec<(String, String)>,
+    /// The package manager knows Docker's repository from a file that is not ours.
+    pub docker_repository: bool,
+    /// The digest of the running nodegraft.
+    pub agent: Digest,
+}
+
+pub const KERNEL_MODULES: [&str; 2] = ["overlay", "br_netfilter"];
+
+/// The room on the file system that holds, or will hold, `path`.
+#[derive(Debug, Clone)]
+pub struct Space {
+    pub path: String,
+    pub device: u64,
+    pub free_bytes: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cgroup {
+    V1,
+    V2,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Swap {
+    pub active: Vec<String>,
+    /// fstab has a swap line, in force or disabled by us.
+    pub in_fstab: bool,
+    /// `swap.target` is masked.
+    pub masked: bool,
+}
+
+/// A firewall that is running. One that is installed but stopped counts as none.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Firewall {
+    Ufw,
+    Firewalld,
+}
+
+impl Firewall {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ufw => "ufw",
+            Self::Firewalld => "firewalld",
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Containerd {
+    pub version: Version,
+    pub has_runc: bool,
+    pub has_unit: bool,
+}

@@ -1,0 +1,123 @@
+//! The record of what nodegraft owns on a machine. It never stands in for looking.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Digest;
+use crate::cluster::Cluster;
+use crate::release::Release;
+use crate::resource::Id;
+use crate::runtime::Runtime;
+
+/// How far a verb takes the machine. A later goal includes the earlier ones.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Goal {
+    Installed,
+    Joined,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    /// A pass toward the goal has begun and has not succeeded yet.
+    #[default]
+    Converging,
+    Reached,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ledger {
+    /// Counts saves, so that the newer of the two copies can be told.
+    pub generation: u64,
+    pub goal: Option<Goal>,
+    pub phase: Phase,
+    pub release: Option<Release>,
+    pub runtime: Option<Runtime>,
+    pub cluster: Option<Cluster>,
+    pub entries: BTreeMap<Id, Entry>,
+    /// Units whose files have changed since they last started.
+    pub restarts_owed: BTreeSet<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    pub recipe: String,
+    pub origin: Origin,
+    /// What we last put there. For an archive, the digest of the archive.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digest: Option<Digest>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mode: Option<u32>,
+    /// The URL that the digest was verified for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+    /// The archive that the file came out of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part_of: Option<Id>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restarts: Option<String>,
+}
+
+/// What was there before our first change, and so what removal goes back to.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "was", rename_all = "lowercase")]
+pub enum Origin {
+    /// Nothing: we created it.
+    Absent,
+    /// The very thing that we wanted. It stays its owner's.
+    Same,
+    /// Another file, of which a copy is kept under its digest.
+    File {
+        digest: Digest,
+        mode: u32,
+        uid: u32,
+        gid: u32,
+    },
+    Link {
+        target: String,
+    },
+    Value {
+        value: String,
+    },
+}
+
+impl Entry {
+    pub fn new(recipe: &str, origin: Origin) -> Self {
+        Self {
+            recipe: recipe.to_owned(),
+            origin,
+            digest: None,
+            mode: None,
+            source: None,
+            part_of: None,
+            restarts: None,
+        }
+    }
+}
+
+impl Ledger {
+    pub const FORMAT: u32 = 1;
+
+    /// Records a change that is about to be made. The first origin stands, because from then on
+    /// what we find is our own work.
+    pub fn claim(&mut self, id: Id, mut entry: Entry) {
+        if entry.origin != Origin::Same {
+            self.restarts_owed.extend(entry.restarts.clone());
+        }
+        if let Some(earlier) = self.entries.get(&id).filter(|e| e.origin != Origin::Same) {
+            entry.origin = earlier.origin.clone();
+        }
+        self.entries.insert(id, entry);
+    }
+
+    /// The digest that was verified for `url` when `id` was installed from it.
+    pub fn verified_digest(&self, id: &Id, url: &str) -> Option<&Digest> {
+        self.entries.get(id).filter(|entry| entry.source.as_deref() == Some(url))?.digest.as_ref()
+    }
+
+    pub fn members<'a>(&'a self, archive: &'a Id) -> impl Iterator<Item = (&'a Id, &'a Entry)> {
+        self.entries.iter().filter(move |(_, entry)| entry.part_of.as_ref() == Some(archive))
+    }
+}

@@ -1,0 +1,30 @@
+//! Places on the node that more than one part of nodegraft knows.
+
+pub const AGENT: &str = "/usr/bin/nodegraft";
+pub const CONFIG: &str = "/etc/nodegraft/config.yaml";
+pub const STATE_DIR: &str = "/var/lib/nodegraft";
+pub const IDENTITY_DIR: &str = "/var/lib/nodegraft/identity";
+pub const PROFILE: &str = "/var/lib/nodegraft/identity/profile.json";
+pub const CONVERGE_LOCK: &str = "/run/nodegraft/converge.lock";
+
+pub const KUBELET: &str = "/usr/bin/kubelet";
+pub const CLUSTER_CA: &str = "/etc/kubernetes/pki/ca.crt";
+pub const CNI_BIN_DIR: &str = "/opt/cni/bin";
+pub const CNI_CONFIG_DIR: &str = "/etc/cni/net.d";
+pub const LOCAL_BIN_DIR: &str = "/usr/local/bin";
+pub const IMAGE_PROVIDER_DIR: &str = "/etc/eks/image-credential-provider";
+/// kubelet runs nodegraft under this name to log in to ECR.
+pub const IMAGE_PROVIDER_NAME: &str = "ecr-credential-provider";
+pub const CREDENTIALS_FILE: &str = "/eks-hybrid/.aws/credentials";
+
+pub const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
+pub const CONTAINERD_FRAGMENTS: &str = "/etc/containerd/config.d";
+pub const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
+
+pub const FSTAB: &str = "/etc/fstab";
+pub const SWAP_TARGET: &str = "/etc/systemd/system/swap.target";
+pub const RESOLVED_UPSTREAMS: &str = "/run/systemd/resolve/resolv.conf";
+
+pub const AGENT_UNIT: &str = "nodegraft.service";
+pub const CONTAINERD_UNIT: &str = "containerd.service";
+pub const KUBELET_UNIT: &str = "kubelet.service";

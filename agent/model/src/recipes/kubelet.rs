@@ -1,0 +1,98 @@
+//! kubelet and its files, at nodeadm's paths.
+
+use super::{Built, Inputs, unit_file};
+use crate::config::{Config, Flag};
+use crate::paths::{self, KUBELET_UNIT};
+use crate::render::{self, HEADER, systemd::arguments_line};
+use crate::resource::{Id, Resource, Spec};
+use crate::{Minor, checks};
+
+const CONFIG: &str = "/etc/kubernetes/kubelet/config.json";
+const DROP_IN_DIR: &str = "/etc/kubernetes/kubelet/config.json.d";
+const KUBECONFIG: &str = "/var/lib/kubelet/kubeconfig";
+const ENVIRONMENT: &str = "/etc/eks/kubelet/environment";
+const REGISTRATION: &str = "/etc/eks/kubelet/registration";
+
+pub fn software(inputs: &Inputs) -> Built {
+    let download = inputs.release()?.kubelet.clone();
+    Ok(vec![
+        Resource::from(Spec::Program { path: paths::KUBELET.into(), download })
+            .restarts(KUBELET_UNIT),
+        unit_file(KUBELET_UNIT, include_str!("../../../../systemd/kubelet.service")),
+    ])
+}
+
+pub fn service(inputs: &Inputs) -> Built {
+    let (config, profile, facts) = (inputs.config()?, inputs.profile()?, &inputs.facts);
+    let (cluster, release) = (inputs.cluster()?, inputs.release()?);
+    checks::version_skew(release.version, cluster.version)?;
+    checks::cgroups(facts, release.version, &config.kubelet)?;
+    let address = checks::node_address(facts, &config.kubelet, &cluster.connection)?;
+
+    let image_credentials = format!("{}/config.json", paths::IMAGE_PROVIDER_DIR);
+    let eks_labels = format!(
+        "eks.amazonaws.com/compute-type=hybrid,eks.amazonaws.com/hybrid-credential-provider={}",
+        profile.login.name()
+    );
+    let mut flags = vec![
+        Flag::new("cloud-provider", ""),
+        Flag::new("hostname-override", &profile.node_name),
+        Flag::new("image-credential-provider-bin-dir", paths::IMAGE_PROVIDER_DIR),
+        Flag::new("image-credential-provider-config", &image_credentials),
+        Flag::new("node-labels", eks_labels),
+    ];
+    flags.extend(address.map(|address| Flag::new("node-ip", address.to_string())));
+
+    let mut settings = render::kubelet::configuration(facts, cluster, &profile.node_name);
+    let mut environment = HEADER.to_owned();
+    let mut files = Vec::new();
+    if release.version.minor() < Minor(1, 29) {
+        render::kubelet::merge(&mut settings, &config.kubelet.config);
+        let pause = release.pause_image(&cluster.region, facts.fips);
+        flags.push(Flag::new("pod-infra-container-image", pause));
+    } else if !config.kubelet.config.is_empty() {
+        let mut drop_in = config.kubelet.config.clone();
+        drop_in.insert("apiVersion".into(), render::kubelet::CONFIG_API.into());
+        drop_in.insert("kind".into(), "KubeletConfiguration".into());
+        files
+            .push(Resource::file(format!("{DROP_IN_DIR}/00-nodeadm.conf"), render::json(&drop_in)));
+        flags.push(Flag::new("config-dir", DROP_IN_DIR));
+        environment.push_str("KUBELET_CONFIG_DROPIN_DIR_ALPHA=on\n");
+    }
+    let theirs = config.kubelet.flags.iter().filter(|flag| !is_registration(flag));
+    environment +=
+        &arguments_line("NODEADM_KUBELET_ARGS", flags.iter().chain(theirs).map(Flag::to_string));
+
+    files.extend([
+        Resource::file(paths::CLUSTER_CA, &cluster.connection.ca),
+        Resource::file(CONFIG, render::json(&settings)),
+        Resource::file(KUBECONFIG, render::kubelet::kubeconfig(cluster)),
+        Resource::file(image_credentials, render::json(&render::kubelet::image_credentials())),
+        Resource::file(ENVIRONMENT, environment),
+    ]);
+    let mut resources: Vec<_> = files.into_iter().map(|file| file.restarts(KUBELET_UNIT)).collect();
+    resources.push(registration(config).before(Id::unit(KUBELET_UNIT)));
+    let [autostart, running] = super::service(KUBELET_UNIT, true);
+    resources.extend([autostart, running.needs(Id::unit(paths::CONTAINERD_UNIT))]);
+    Ok(resources)
+}
+
+/// The configuration has already folded these flags into its labels and taints.
+fn is_registration(flag: &Flag) -> bool {
+    matches!(flag.name.as_str(), "node-labels" | "register-with-taints")
+}
+
+/// Labels and taints count only when kubelet creates the Node, so a change here restarts nothing.
+fn registration(config: &Config) -> Resource {
+    let labels: Vec<_> =
+        config.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    let taints: Vec<_> = config.taints.iter().map(ToString::to_string).collect();
+    let flags = [("node-labels", labels), ("register-with-taints", taints)]
+        .into_iter()
+        .filter(|(_, items)| !items.is_empty())
+        .map(|(name, items)| Flag::new(name, items.join(",")).to_string());
+    Resource::file(
+        REGISTRATION,
+        HEADER.to_owned() + &arguments_line("NODEGRAFT_REGISTRATION_ARGS", flags),
+    )
+}

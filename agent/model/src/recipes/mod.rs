@@ -1,0 +1,158 @@
+//! Turns configuration and facts into resources. Each recipe is one file, and this is the only
+//! list of them.
+
+mod agent;
+mod cni;
+mod containerd;
+mod firewall;
+mod kernel;
+mod kubectl;
+mod kubelet;
+mod labels;
+mod swap;
+
+use crate::cluster::Cluster;
+use crate::config::Config;
+use crate::facts::Facts;
+use crate::ledger::Goal;
+use crate::profile::Profile;
+use crate::release::Release;
+use crate::resource::{Id, Package, Resource, Spec};
+use crate::runtime::Runtime;
+use crate::{Problem, Result};
+
+type Build = fn(&Inputs) -> Built;
+type Built = Result<Vec<Resource>, Stop>;
+
+/// Name, the first goal that includes it, and the recipe. The ledger stores the names.
+const RECIPES: [(&str, Goal, Build); 15] = [
+    ("agent", Goal::Installed, agent::software),
+    ("host-packages", Goal::Installed, kernel::packages),
+    ("containerd", Goal::Installed, containerd::software),
+    ("kubelet", Goal::Installed, kubelet::software),
+    ("kubectl", Goal::Installed, kubectl::software),
+    ("cni-plugins", Goal::Installed, cni::software),
+    ("modules", Goal::Joined, kernel::modules),
+    ("sysctls", Goal::Joined, kernel::sysctls),
+    ("swap", Goal::Joined, swap::off),
+    ("firewall", Goal::Joined, firewall::ports),
+    ("agent-service", Goal::Joined, agent::service),
+    ("containerd-service", Goal::Joined, containerd::service),
+    ("pause-image", Goal::Joined, containerd::pause_image),
+    ("kubelet-service", Goal::Joined, kubelet::service),
+    ("labels", Goal::Joined, labels::on_node),
+];
+
+/// All that recipes may look at. Each `None` is the output of a step that has not finished.
+#[derive(Debug, Clone)]
+pub struct Inputs {
+    pub goal: Goal,
+    pub facts: Facts,
+    pub config: Option<Config>,
+    pub profile: Option<Profile>,
+    pub cluster: Option<Cluster>,
+    pub release: Option<Release>,
+    pub runtime: Option<Runtime>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Desired {
+    pub resources: Vec<Resource>,
+    /// The recipes that had all their inputs.
+    pub complete: Vec<&'static str>,
+    /// The others, each with what it waits for.
+    pub pending: Vec<(&'static str, &'static str)>,
+}
+
+enum Stop {
+    Waiting(&'static str),
+    Refused(Problem),
+}
+
+impl From<Problem> for Stop {
+    fn from(problem: Problem) -> Self {
+        Self::Refused(problem)
+    }
+}
+
+impl Inputs {
+    fn config(&self) -> Result<&Config, Stop> {
+        self.config.as_ref().ok_or(Stop::Waiting("a configuration"))
+    }
+
+    fn profile(&self) -> Result<&Profile, Stop> {
+        self.profile.as_ref().ok_or(Stop::Waiting("the node's identity"))
+    }
+
+    fn cluster(&self) -> Result<&Cluster, Stop> {
+        self.cluster.as_ref().ok_or(Stop::Waiting("the cluster's details"))
+    }
+
+    fn release(&self) -> Result<&Release, Stop> {
+        self.release.as_ref().ok_or(Stop::Waiting("the cluster's version"))
+    }
+
+    fn runtime(&self) -> Result<&Runtime, Stop> {
+        self.runtime.as_ref().ok_or(Stop::Waiting("the choice of containerd"))
+    }
+}
+
+pub fn desire(inputs: &Inputs) -> Result<Desired> {
+    let mut desired = Desired::default();
+    for (recipe, _, build) in RECIPES.into_iter().filter(|(_, goal, _)| *goal <= inputs.goal) {
+        match build(inputs) {
+            Ok(resources) => {
+                desired.complete.push(recipe);
+                for resource in resources {
+                    desired.add(Resource { recipe, ..resource })?;
+                }
+            }
+            Err(Stop::Waiting(input)) => desired.pending.push((recipe, input)),
+            Err(Stop::Refused(problem)) => return Err(problem),
+        }
+    }
+    Ok(desired)
+}
+
+impl Desired {
+    fn add(&mut self, new: Resource) -> Result<()> {
+        let id = new.id();
+        let Some(old) = self.resources.iter_mut().find(|old| old.id() == id) else {
+            self.resources.push(new);
+            return Ok(());
+        };
+        let (Spec::Packages(packages), Spec::Packages(more)) = (&mut old.spec, new.spec) else {
+            return Err(Problem::new(
+                format!("cannot plan {id}"),
+                "the configuration names a path that nodegraft needs for something else",
+                "Choose another path.",
+            ));
+        };
+        packages.extend(more);
+        old.needs.extend(new.needs);
+        old.before.extend(new.before);
+        Ok(())
+    }
+}
+
+fn package(name: impl Into<String>, unless_program: Option<&'static str>) -> Resource {
+    Spec::Packages(vec![Package { name: name.into(), unless_program }]).into()
+}
+
+fn unit_path(unit: &str) -> String {
+    format!("/etc/systemd/system/{unit}")
+}
+
+fn unit_file(unit: &'static str, text: &str) -> Resource {
+    Resource::file(unit_path(unit), text).restarts(unit)
+}
+
+/// A unit that runs now and at each boot. Its file is ours, or else comes with a package.
+fn service(unit: &str, own_file: bool) -> [Resource; 2] {
+    let file = own_file.then(|| unit_path(unit));
+    let autostart = Resource::from(Spec::Autostart(unit.to_owned()))
+        .needs(file.clone().map_or_else(Id::packages, Id::file));
+    let running =
+        Resource::from(Spec::Running { unit: unit.to_owned(), file }).needs(autostart.id());
+    [autostart, running]
+}

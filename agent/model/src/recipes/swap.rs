@@ -1,0 +1,20 @@
+//! Switches swap off, now and for later boots, unless kubelet is told to tolerate it.
+
+use super::{Built, Inputs};
+use crate::paths;
+use crate::resource::{Id, Resource, Spec};
+
+pub fn off(inputs: &Inputs) -> Built {
+    let tolerated = inputs.config()?.kubelet.setting("fail-swap-on", "failSwapOn");
+    let swap = &inputs.facts.swap;
+    let has_swap = !swap.active.is_empty() || swap.in_fstab || swap.masked;
+    if tolerated.as_deref() == Some("false") || !has_swap {
+        return Ok(Vec::new());
+    }
+    let off = Resource::from(Spec::SwapOff).before(Id::unit(paths::KUBELET_UNIT));
+    let lines = Resource::from(Spec::SwapLinesOff { path: paths::FSTAB.into() });
+    // Swap units, zram and discovered partitions are not in fstab, but all hang from this target.
+    let mask =
+        Resource::from(Spec::Link { path: paths::SWAP_TARGET.into(), target: "/dev/null".into() });
+    Ok(vec![lines.needs(off.id()), mask.needs(off.id()), off])
+}

@@ -1,0 +1,12 @@
+//! The one owner of each generated file's text.
+
+pub mod containerd;
+pub mod kubelet;
+pub mod systemd;
+
+/// The first line of generated files whose format has comments.
+pub const HEADER: &str = "# Written by nodegraft, which overwrites edits to this file.\n";
+
+pub fn json(value: &impl serde::Serialize) -> String {
+    serde_json::to_string_pretty(value).expect("our own values have text keys") + "\n"
+}

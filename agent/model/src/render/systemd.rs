@@ -1,0 +1,19 @@
+//! Quoting for systemd.
+
+/// One line of an `EnvironmentFile` whose variable a unit expands as `$NAME`.
+///
+/// systemd unquotes twice: once when it reads the file, and once when it splits the value into
+/// arguments. Each argument comes out of both unchanged. None may hold a line break.
+pub fn arguments_line(name: &str, arguments: impl IntoIterator<Item = String>) -> String {
+    let word = |argument: String| {
+        if argument.contains([' ', '"', '\'', '\\']) { quoted(&argument, "\"\\") } else { argument }
+    };
+    let words: Vec<String> = arguments.into_iter().map(word).collect();
+    format!("{name}={}\n", quoted(&words.join(" "), "\"\\$`"))
+}
+
+fn quoted(text: &str, special: &str) -> String {
+    let escaped =
+        text.chars().flat_map(|c| special.contains(c).then_some('\\').into_iter().chain([c]));
+    format!("\"{}\"", escaped.collect::<String>())
+}

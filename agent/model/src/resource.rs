@@ -1,0 +1,250 @@
+//! The things that a node is made of.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::facts::Firewall;
+use crate::release::Download;
+use crate::{Digest, Secret};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    /// Anything at one path: text, a program or a link.
+    File,
+    Directory,
+    Archive,
+    Packages,
+    Package,
+    Module,
+    Sysctl,
+    Swap,
+    SwapLines,
+    FirewallPort,
+    Image,
+    /// A unit's start at boot.
+    Autostart,
+    Unit,
+    Label,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Names one resource. The ledger stores it as `kind:name`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Id {
+    pub kind: Kind,
+    pub name: String,
+}
+
+impl Id {
+    pub fn new(kind: Kind, name: impl Into<String>) -> Self {
+        Self { kind, name: name.into() }
+    }
+
+    pub fn file(path: impl Into<String>) -> Self {
+        Self::new(Kind::File, path)
+    }
+
+    pub fn unit(name: &str) -> Self {
+        Self::new(Kind::Unit, name)
+    }
+
+    /// All packages are one resource, so that the package manager runs once.
+    pub fn packages() -> Self {
+        Self::new(Kind::Packages, "system")
+    }
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind, self.name)
+    }
+}
+
+impl From<Id> for String {
+    fn from(id: Id) -> Self {
+        format!("{}:{}", id.kind, id.name)
+    }
+}
+
+impl TryFrom<String> for Id {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let (kind, name) = text.split_once(':').ok_or("a resource without a kind")?;
+        let kind = serde_json::from_value(kind.into()).map_err(|error| error.to_string())?;
+        Ok(Self::new(kind, name))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Package {
+    pub name: String,
+    /// The package is not needed where this program exists, whatever brought it.
+    pub unless_program: Option<&'static str>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Spec {
+    /// The text is a [`Secret`] because some files hold one.
+    File {
+        path: String,
+        text: Secret,
+        mode: u32,
+    },
+    Link {
+        path: String,
+        target: String,
+    },
+    /// A copy of the running nodegraft.
+    Agent {
+        path: String,
+        digest: Digest,
+    },
+    Program {
+        path: String,
+        download: Download,
+    },
+    /// The files directly in `folder` of a `.tar.gz`, put into `directory`.
+    Archive {
+        directory: String,
+        download: Download,
+        folder: &'static str,
+        skip: &'static [&'static str],
+    },
+    Packages(Vec<Package>),
+    Module(String),
+    Sysctl {
+        key: String,
+        value: String,
+    },
+    SwapOff,
+    SwapLinesOff {
+        path: String,
+    },
+    /// One TCP port, or a range written `low-high`.
+    OpenPort {
+        firewall: Firewall,
+        ports: String,
+    },
+    Image(String),
+    Autostart(String),
+    /// `file` is the unit file that systemd must have loaded, where it is ours.
+    Running {
+        unit: String,
+        file: Option<String>,
+    },
+    Label {
+        key: String,
+        value: String,
+    },
+}
+
+impl Spec {
+    pub fn id(&self) -> Id {
+        match self {
+            Self::File { path, .. }
+            | Self::Link { path, .. }
+            | Self::Agent { path, .. }
+            | Self::Program { path, .. } => Id::file(path),
+            Self::Archive { download, .. } => Id::new(Kind::Archive, &download.name),
+            Self::Packages(_) => Id::packages(),
+            Self::Module(name) => Id::new(Kind::Module, name),
+            Self::Sysctl { key, .. } => Id::new(Kind::Sysctl, key),
+            Self::SwapOff => Id::new(Kind::Swap, "all"),
+            Self::SwapLinesOff { path } => Id::new(Kind::SwapLines, path),
+            Self::OpenPort { firewall, ports } => {
+                Id::new(Kind::FirewallPort, format!("{}/{ports}/tcp", firewall.name()))
+            }
+            Self::Image(name) => Id::new(Kind::Image, name),
+            Self::Autostart(unit) => Id::new(Kind::Autostart, unit),
+            Self::Running { unit, .. } => Id::unit(unit),
+            Self::Label { key, .. } => Id::new(Kind::Label, key),
+        }
+    }
+
+    pub fn download(&self) -> Option<&Download> {
+        match self {
+            Self::Program { download, .. } | Self::Archive { download, .. } => Some(download),
+            _ => None,
+        }
+    }
+}
+
+/// A [`Spec`] with its place in the order of work.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Resource {
+    pub spec: Spec,
+    pub recipe: &'static str,
+    /// What must be in place first.
+    pub needs: Vec<Id>,
+    /// What must wait for this.
+    pub before: Vec<Id>,
+    /// The unit that reads this at its start, and so restarts when it changes.
+    pub restarts: Option<&'static str>,
+}
+
+impl From<Spec> for Resource {
+    fn from(spec: Spec) -> Self {
+        Self { spec, recipe: "", needs: Vec::new(), before: Vec::new(), restarts: None }
+    }
+}
+
+impl Resource {
+    pub fn file(path: impl Into<String>, text: impl Into<String>) -> Self {
+        Spec::File { path: path.into(), text: Secret::new(text), mode: 0o644 }.into()
+    }
+
+    pub fn private_file(path: impl Into<String>, text: Secret) -> Self {
+        Spec::File { path: path.into(), text, mode: 0o600 }.into()
+    }
+
+    pub fn id(&self) -> Id {
+        self.spec.id()
+    }
+
+    #[must_use]
+    pub fn needs(mut self, id: Id) -> Self {
+        self.needs.push(id);
+        self
+    }
+
+    #[must_use]
+    pub fn before(mut self, id: Id) -> Self {
+        self.before.push(id);
+        self
+    }
+
+    #[must_use]
+    pub fn restarts(self, unit: &'static str) -> Self {
+        Self { restarts: Some(unit), ..self }
+    }
+}
+
+/// What is there now.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Observed {
+    Absent,
+    /// For resources that are either there or not.
+    Present,
+    File {
+        digest: Digest,
+        mode: u32,
+    },
+    Link(String),
+    /// A directory or a device where a file belongs.
+    Obstacle,
+    /// What stands at each path that the ledger lists for an archive.
+    Members(BTreeMap<String, Observed>),
+    Value(String),
+    /// What is out of place: packages that are missing, or swap areas in use.
+    Outstanding(Vec<String>),
+}

@@ -1,0 +1,206 @@
+//! Chooses where containerd comes from.
+
+use serde::{Deserialize, Serialize};
+
+use crate::facts::Facts;
+use crate::os::{Arch, Distro, Os, PackageManager};
+use crate::release::Download;
+use crate::{Minor, Problem, Result, Version};
+
+/// containerd's long-term line, with the runc that it is tested with.
+const UPSTREAM: Provision =
+    Provision::Upstream { containerd: Version(2, 3, 4), runc: Version(1, 4, 3) };
+
+/// The user's word on where containerd comes from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    Distro,
+    Docker,
+    Upstream,
+    None,
+}
+
+impl Source {
+    pub const NAMES: [&str; 4] = ["distro", "docker", "upstream", "none"];
+    const ALL: [Self; 4] = [Self::Distro, Self::Docker, Self::Upstream, Self::None];
+
+    pub fn parse(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|source| source.name() == name)
+    }
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
+}
+
+/// The choice, pinned at first install so that our own containerd is never taken for the host's.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Runtime {
+    pub provision: Provision,
+    /// The data directories of a containerd that was there first. Moving them would hide its
+    /// images and containers.
+    pub root: Option<String>,
+    pub state: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "source", rename_all = "lowercase")]
+pub enum Provision {
+    /// The host's own, which we configure but never install or remove.
+    None,
+    Distro {
+        version: Option<Version>,
+    },
+    /// `key` signs Docker's apt repository.
+    Docker {
+        key: Option<String>,
+    },
+    Upstream {
+        containerd: Version,
+        runc: Version,
+    },
+}
+
+/// What had to be asked over the network before choosing.
+#[derive(Debug, Clone, Default)]
+pub struct Offers {
+    /// The version of the distribution's package, if its repository answered and has one.
+    pub distro: Option<Version>,
+    pub docker_key: Option<String>,
+}
+
+impl Runtime {
+    pub fn source(&self) -> Source {
+        match self.provision {
+            Provision::None => Source::None,
+            Provision::Distro { .. } => Source::Distro,
+            Provision::Docker { .. } => Source::Docker,
+            Provision::Upstream { .. } => Source::Upstream,
+        }
+    }
+
+    /// The version that runs once the plan is applied, where it can be known beforehand.
+    pub fn version(&self, facts: &Facts) -> Option<Version> {
+        let installed = facts.containerd.as_ref().map(|containerd| containerd.version);
+        match self.provision {
+            Provision::Upstream { containerd, .. } => Some(containerd),
+            Provision::Distro { version } => installed.max(version),
+            Provision::None | Provision::Docker { .. } => installed,
+        }
+    }
+}
+
+/// Whether containerd's makers recommend this version for this Kubernetes.
+pub fn suits(containerd: Version, kubernetes: Minor) -> bool {
+    // The oldest good patch of each line. Every line after the last one listed is good too.
+    let oldest: &[Version] = match kubernetes.1 {
+        ..=31 => &[Version(1, 6, 34), Version(1, 7, 20)],
+        32 => &[Version(1, 6, 36), Version(1, 7, 24), Version(2, 0, 1)],
+        33 => &[Version(1, 6, 36), Version(1, 7, 24), Version(2, 0, 4)],
+        34 => &[Version(1, 6, 39), Version(1, 7, 28), Version(2, 0, 6), Version(2, 1, 3)],
+        35 => &[Version(1, 7, 28), Version(2, 1, 5)],
+        36.. => &[Version(2, 2, 0)],
+    };
+    oldest.iter().any(|&first| first.minor() == containerd.minor() && containerd >= first)
+        || oldest.last().is_some_and(|&last| containerd >= last)
+}
+
+/// Whether the choice can depend on what the distribution's repository offers.
+pub fn asks_distro(source: Option<Source>, os: &Os) -> bool {
+    matches!(source, None | Some(Source::Distro)) && !os.is_enterprise_linux()
+}
+
+/// The address of the key of Docker's apt repository, if the choice needs that key.
+pub fn docker_key_url(source: Option<Source>, facts: &Facts) -> Option<String> {
+    let needed = source == Some(Source::Docker)
+        && facts.os.package_manager() == PackageManager::Apt
+        && !facts.docker_repository;
+    needed.then(|| format!("{}/gpg", docker_repository(&facts.os)))
+}
+
+pub(crate) fn docker_repository(os: &Os) -> String {
+    let folder = match os.distro {
+        Distro::Ubuntu => "ubuntu",
+        Distro::Debian => "debian",
+        Distro::Rhel => "rhel",
+        Distro::RhelLike | Distro::AmazonLinux => "centos",
+    };
+    format!("https://download.docker.com/linux/{folder}")
+}
+
+/// Refuses a source that this system does not have.
+pub fn check_source(source: Option<Source>, os: &Os) -> Result<()> {
+    let (name, cause, other) = match source {
+        Some(Source::Distro) if os.is_enterprise_linux() => {
+            ("distro", format!("{} has no containerd package", os.name), "docker")
+        }
+        Some(Source::Docker) if os.distro == Distro::AmazonLinux => {
+            ("docker", format!("Docker publishes no packages for {}", os.name), "distro")
+        }
+        _ => return Ok(()),
+    };
+    Err(Problem::new(
+        format!("cannot install containerd from the source \"{name}\""),
+        cause,
+        format!("Name the source \"upstream\" or \"{other}\", or leave the source out."),
+    ))
+}
+
+pub fn choose(
+    source: Option<Source>,
+    facts: &Facts,
+    kubernetes: Minor,
+    offers: &Offers,
+) -> Runtime {
+    let good = |version| suits(version, kubernetes);
+    let present = facts.containerd.as_ref().filter(|found| found.has_runc && found.has_unit);
+    let provision = match source {
+        Some(Source::None) => Provision::None,
+        Some(Source::Distro) => Provision::Distro { version: offers.distro },
+        Some(Source::Docker) => Provision::Docker { key: offers.docker_key.clone() },
+        Some(Source::Upstream) => UPSTREAM,
+        None if present.is_some_and(|found| good(found.version)) => Provision::None,
+        // With another containerd in place, the package would clash with it or be shadowed by it.
+        None if facts.containerd.is_none() && offers.distro.is_some_and(good) => {
+            Provision::Distro { version: offers.distro }
+        }
+        None => UPSTREAM,
+    };
+    let before =
+        facts.containerd_config.as_deref().and_then(|text| text.parse::<toml::Table>().ok());
+    let kept =
+        |key| Some(before.as_ref()?.get(key)?.as_str()?.to_owned()).filter(|p| !p.is_empty());
+    Runtime { provision, root: kept("root"), state: kept("state") }
+}
+
+/// Downloads that are all but sure to be needed, and can start before the cluster has answered.
+pub fn likely_downloads(source: Option<Source>, facts: &Facts) -> Vec<Download> {
+    let has_fresh_package = matches!(facts.os.distro, Distro::Ubuntu | Distro::AmazonLinux);
+    let likely = source == Some(Source::Upstream)
+        || (source.is_none() && facts.containerd.is_none() && !has_fresh_package);
+    match UPSTREAM {
+        Provision::Upstream { containerd, runc } if likely => {
+            vec![containerd_download(containerd, facts.arch), runc_download(runc, facts.arch)]
+        }
+        _ => Vec::new(),
+    }
+}
+
+pub(crate) fn containerd_download(version: Version, arch: Arch) -> Download {
+    let url = format!(
+        "https://github.com/containerd/containerd/releases/download/v{version}/\
+         containerd-static-{version}-linux-{arch}.tar.gz"
+    );
+    let checksum_url = format!("{url}.sha256sum");
+    Download { name: "containerd".into(), url, gzip_url: None, checksum_url }
+}
+
+pub(crate) fn runc_download(version: Version, arch: Arch) -> Download {
+    let folder = format!("https://github.com/opencontainers/runc/releases/download/v{version}");
+    Download {
+        name: "runc".into(),
+        url: format!("{folder}/runc.{arch}"),
+        gzip_url: None,
+        checksum_url: format!("{folder}/runc.sha256sum"),
+    }
+}
