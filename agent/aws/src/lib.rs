@@ -1,1 +1,18 @@
+//! The AWS calls of a hybrid node. Region and credentials are always passed in: nothing here reads
+//! the environment or a shared profile, or asks EC2 metadata.
 
+mod credentials;
+pub mod ecr;
+pub mod eks;
+mod error;
+pub mod roles_anywhere;
+mod sdk;
+mod signing;
+pub mod ssm;
+pub mod sts;
+mod transport;
+pub mod x509;
+
+pub use credentials::Credentials;
+pub use error::{Error, Refusal};
+pub use transport::jittered;

@@ -17,9 +17,13 @@ use crate::files::{self, Explain};
 use crate::process::{self, Command};
 use crate::{blocking, firewall, kernel};
 
+/// Refuses a system that nodegraft does not support.
+pub fn platform() -> Result<(Os, Arch)> {
+    Ok((os()?, Arch::identify(&System::cpu_arch())?))
+}
+
 pub async fn facts() -> Result<Facts> {
-    let os = os()?;
-    let arch = Arch::identify(&System::cpu_arch())?;
+    let (os, arch) = platform()?;
     let agent = blocking(|| {
         let path = own_program();
         files::digest(&path).or_explain("read", &path)

@@ -45,7 +45,7 @@ async fn user_data() -> Result<Vec<u8>> {
     let http = Http::local()?;
     let fetch = async {
         let ask = || {
-            http.put(&format!("{METADATA}/api/token"))
+            http.request(reqwest::Method::PUT, &format!("{METADATA}/api/token"))
                 .header("X-aws-ec2-metadata-token-ttl-seconds", "60")
         };
         // Other clouds copy the service without its tokens.

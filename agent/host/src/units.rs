@@ -12,7 +12,7 @@ pub struct Unit(BTreeMap<String, String>);
 
 impl Unit {
     pub async fn look_up(name: &str) -> Result<Self> {
-        let properties = "--property=LoadState,ActiveState,UnitFileState,FragmentPath,\
+        let properties = "--property=LoadState,ActiveState,SubState,UnitFileState,FragmentPath,\
             NeedDaemonReload,MainPID,InvocationID";
         let output = Command::new("systemctl", ["show", properties, "--", name]).output().await?;
         if !output.succeeded {
@@ -66,18 +66,31 @@ pub async fn restart(name: &str, file: Option<&str>) -> Result<()> {
     Err(failed(name, "did not start", cause))
 }
 
-/// Resolves when the unit's present run is over, with what it said last.
+/// Resolves when the unit stops or crashes, with what it said last. A restart is neither.
 pub async fn exit_of(name: &str) -> Problem {
-    let run = match Unit::look_up(name).await {
-        Ok(run) => run,
-        Err(problem) => return problem,
-    };
-    // Kernels as old as RHEL 8's have no event for the end of a process that is not our child.
-    while Path::new("/proc").join(run.get("MainPID")).join("stat").exists() {
-        tokio::time::sleep(Duration::from_millis(250)).await;
+    loop {
+        let run = match Unit::look_up(name).await {
+            Ok(run) => run,
+            Err(problem) => return problem,
+        };
+        if run.get("SubState").starts_with("auto-restart")
+            || matches!(run.get("ActiveState"), "failed" | "inactive")
+        {
+            let cause = last_words(run.get("InvocationID")).await;
+            return failed(
+                name,
+                "has exited",
+                cause.unwrap_or_else(|| "it logged no reason".into()),
+            );
+        }
+        // Kernels as old as RHEL 8's have no event for the end of a process that is not our child.
+        loop {
+            tokio::time::sleep(Duration::from_millis(250)).await;
+            if !Path::new("/proc").join(run.get("MainPID")).join("comm").exists() {
+                break;
+            }
+        }
     }
-    let cause = last_words(run.get("InvocationID")).await;
-    failed(name, "has exited", cause.unwrap_or_else(|| "it logged no reason".into()))
 }
 
 fn failed(name: &str, how: &str, cause: String) -> Problem {

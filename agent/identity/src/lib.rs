@@ -1,1 +1,228 @@
+//! The node's identity. Each provider yields a node name and AWS credentials; from those come the
+//! Kubernetes token, registry logins and the credentials file.
 
+mod choice;
+mod credentials_file;
+mod establish;
+mod lease;
+mod roles_anywhere;
+mod ssm;
+
+use std::path::Path;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use aws::Credentials;
+use host::images::Login as RegistryLogin;
+use host::lock::Lock;
+use host::net::Http;
+use host::store;
+use jiff::Timestamp;
+use model::profile::{Login, Profile};
+use model::{Digest, Problem, Result, Secret, paths};
+use tokio::sync::Mutex;
+
+pub use self::choice::Intent;
+pub use self::establish::{establish, foresee};
+pub use self::lease::Lease;
+pub use self::roles_anywhere::{Finding, inspect_certificate};
+
+/// How long a caller that still has valid credentials waits for newer ones.
+const GRACE: Duration = Duration::from_secs(3);
+
+pub struct Identity {
+    profile: Profile,
+    http: OnceLock<Http>,
+    /// An identity on trial keeps its credentials here and writes nothing, so that settings which
+    /// turn out wrong never disturb a working node.
+    trial: Option<Mutex<Option<Lease>>>,
+}
+
+pub struct Token {
+    pub bearer: Secret,
+    pub expires: Timestamp,
+}
+
+impl Identity {
+    /// The identity that this machine joined with.
+    pub fn saved() -> Result<Self> {
+        let profile = saved_profile()?.ok_or_else(|| {
+            Problem::new(
+                "this machine has no node identity",
+                format!("{} does not exist", paths::PROFILE),
+                "Join a cluster first: `nodegraft init -c SOURCE`.",
+            )
+        })?;
+        choice::same_machine(&profile.node_name, &profile.machine_id, &host::detect::machine_id())?;
+        Ok(Self { profile, http: OnceLock::new(), trial: None })
+    }
+
+    fn on_trial(profile: Profile, http: &Http) -> Self {
+        Self { profile, http: http.clone().into(), trial: Some(Mutex::default()) }
+    }
+
+    pub fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
+    /// Made at first use, because most calls of `token` need no network.
+    fn http(&self) -> Result<&Http> {
+        if let Some(http) = self.http.get() {
+            return Ok(http);
+        }
+        let http = Http::public()?;
+        Ok(self.http.get_or_init(|| http))
+    }
+
+    /// Changes when credentials would be obtained in another way, as with a renewed certificate.
+    fn source(&self) -> Digest {
+        match &self.profile.login {
+            Login::Ssm => Digest::of(&self.profile.node_name),
+            Login::RolesAnywhere(settings) => roles_anywhere::source(settings),
+        }
+    }
+
+    /// Asks the provider. The caller holds the lock. The flag says that SSM wants a new key.
+    async fn issue(&self) -> Result<(Lease, bool)> {
+        let (source, issued) = (self.source(), Timestamp::now());
+        let (credentials, rotate) = match &self.profile.login {
+            Login::Ssm => ssm::credentials(self.http()?, &self.profile.node_name).await?,
+            Login::RolesAnywhere(settings) => {
+                (roles_anywhere::credentials(self.http()?, settings).await?, false)
+            }
+        };
+        Ok((
+            Lease { node_name: self.profile.node_name.clone(), source, issued, credentials },
+            rotate,
+        ))
+    }
+
+    fn cached(&self) -> Option<Lease> {
+        Lease::load().filter(|lease| lease.node_name == self.profile.node_name)
+    }
+
+    fn cached_until(&self, limit: fn(&Lease) -> Timestamp) -> Option<Lease> {
+        self.cached().filter(|lease| {
+            lease.holds(Timestamp::now(), limit(lease)) && lease.source == self.source()
+        })
+    }
+
+    /// Saving may fail on a full disk, and the credentials are good all the same.
+    fn keep(&self, lease: &Lease) {
+        let published =
+            credentials_file::update(self.profile.credentials_file.then_some(&lease.credentials));
+        for problem in [lease.save(), published].into_iter().filter_map(Result::err) {
+            tracing::warn!("{}", problem.one_line());
+        }
+    }
+
+    /// Credentials for use now. They come from the cache while the service keeps it fresh.
+    pub async fn lease(&self) -> Result<Lease> {
+        if let Some(trial) = &self.trial {
+            return self.trial_lease(&mut *trial.lock().await).await;
+        }
+        if let Some(lease) = self.cached_until(Lease::stale_at) {
+            return Ok(lease);
+        }
+        let refresh = async {
+            let _lock = lock().await?;
+            if let Some(lease) = self.cached_until(Lease::stale_at) {
+                return Ok(lease);
+            }
+            let (lease, _) = self.issue().await?;
+            self.keep(&lease);
+            Ok(lease)
+        };
+        let left = |lease: &Lease| {
+            Duration::try_from(lease.credentials.expires.duration_since(Timestamp::now())).ok()
+        };
+        match self.cached().filter(|lease| left(lease).is_some_and(|left| left > GRACE)) {
+            None => refresh.await,
+            Some(old) => match tokio::time::timeout(GRACE, refresh).await {
+                Ok(Ok(lease)) => Ok(lease),
+                _ => Ok(old),
+            },
+        }
+    }
+
+    async fn trial_lease(&self, held: &mut Option<Lease>) -> Result<Lease> {
+        if let Some(lease) =
+            held.clone().filter(|lease| lease.holds(Timestamp::now(), lease.renew_at()))
+        {
+            return Ok(lease);
+        }
+        // The service may be rotating the SSM key.
+        let _lock = if self.profile.login == Login::Ssm { Some(lock().await?) } else { None };
+        Ok(held.insert(self.issue().await?.0).clone())
+    }
+
+    pub async fn credentials(&self) -> Result<Credentials> {
+        Ok(self.lease().await?.credentials)
+    }
+
+    /// Fills the cache from a trial that has passed, so that kubelet's first token needs no call.
+    pub async fn share_credentials(&self) -> Result<()> {
+        let lease = self.lease().await?;
+        let _lock = lock().await?;
+        let lease = match self.cached_until(Lease::stale_at) {
+            Some(cached) => cached,
+            None => lease.save().map(|()| lease)?,
+        };
+        credentials_file::update(self.profile.credentials_file.then_some(&lease.credentials))
+    }
+
+    /// The service's duty: new credentials at half life, and a new SSM key when SSM asks for one.
+    /// Gives the lease in force and whether it is new.
+    pub async fn renew(&self) -> Result<(Lease, bool)> {
+        let _lock = lock().await?;
+        if let Some(lease) = self.cached_until(Lease::renew_at) {
+            credentials_file::update(self.profile.credentials_file.then_some(&lease.credentials))?;
+            return Ok((lease, false));
+        }
+        let (lease, rotate) = self.issue().await?;
+        self.keep(&lease);
+        if rotate && let Err(problem) = ssm::rotate(self.http()?, &self.profile.node_name).await {
+            tracing::warn!("{}", problem.during("cannot rotate the SSM key yet").one_line());
+        }
+        Ok((lease, true))
+    }
+
+    /// Tells SSM that the machine is alive. Roles Anywhere has no such call.
+    pub async fn heartbeat(&self, report_status: bool) -> Result<()> {
+        if self.profile.login != Login::Ssm {
+            return Ok(());
+        }
+        ssm::heartbeat(
+            self.http()?,
+            &self.profile.node_name,
+            &self.credentials().await?,
+            report_status,
+        )
+        .await
+    }
+
+    pub async fn token(&self) -> Result<Token> {
+        let (lease, now) = (self.lease().await?, Timestamp::now());
+        let bearer = aws::sts::eks_token(
+            &self.profile.cluster,
+            &self.profile.region,
+            &lease.credentials,
+            now,
+        )?;
+        Ok(Token { bearer, expires: lease.token_expiry(now) })
+    }
+
+    pub async fn registry_login(&self, region: &str) -> Result<(RegistryLogin, Timestamp)> {
+        Ok(aws::ecr::login(self.http()?, region, &self.credentials().await?).await?)
+    }
+}
+
+fn saved_profile() -> Result<Option<Profile>> {
+    store::load(Path::new(paths::PROFILE), Profile::FORMAT)
+}
+
+/// Covers the cache and the SSM key. It is apart from the converge lock, so a token never waits for
+/// a pass.
+async fn lock() -> Result<Lock> {
+    Lock::acquire(Path::new("/run/nodegraft/credentials.lock"), "nodegraft", |_| {}).await
+}

@@ -18,21 +18,14 @@ pub enum Goal {
     Joined,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Phase {
-    /// A pass toward the goal has begun and has not succeeded yet.
-    #[default]
-    Converging,
-    Reached,
-}
-
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ledger {
     /// Counts saves, so that the newer of the two copies can be told.
     pub generation: u64,
+    /// Saved before a pass begins.
     pub goal: Option<Goal>,
-    pub phase: Phase,
+    /// The furthest goal for which a pass has succeeded.
+    pub reached: Option<Goal>,
     pub release: Option<Release>,
     pub runtime: Option<Runtime>,
     pub cluster: Option<Cluster>,

@@ -3,8 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use crate::facts::Facts;
+use crate::ledger::Ledger;
 use crate::os::{Arch, Distro, Os, PackageManager};
 use crate::release::Download;
+use crate::resource::{Id, Kind};
 use crate::{Minor, Problem, Result, Version};
 
 /// containerd's long-term line, with the runc that it is tested with.
@@ -12,7 +14,8 @@ const UPSTREAM: Provision =
     Provision::Upstream { containerd: Version(2, 3, 4), runc: Version(1, 4, 3) };
 
 /// The user's word on where containerd comes from.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Source {
     Distro,
     Docker,
@@ -37,6 +40,8 @@ impl Source {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Runtime {
     pub provision: Provision,
+    /// The source that the user had named, if any.
+    pub asked: Option<Source>,
     /// The data directories of a containerd that was there first. Moving them would hide its
     /// images and containers.
     pub root: Option<String>,
@@ -105,9 +110,23 @@ pub fn suits(containerd: Version, kubernetes: Minor) -> bool {
         || oldest.last().is_some_and(|&last| containerd >= last)
 }
 
-/// Whether the choice can depend on what the distribution's repository offers.
-pub fn asks_distro(source: Option<Source>, os: &Os) -> bool {
-    matches!(source, None | Some(Source::Distro)) && !os.is_enterprise_linux()
+/// The earlier choice, if it still binds. One that never led to a containerd may be made again.
+pub fn pinned<'a>(
+    ledger: &'a Ledger,
+    source: Option<Source>,
+    facts: &Facts,
+) -> Option<&'a Runtime> {
+    let unpacked = ledger.entries.contains_key(&Id::new(Kind::Archive, "containerd"));
+    ledger.runtime.as_ref().filter(|runtime| match runtime.provision {
+        Provision::None if facts.containerd.is_none() => false,
+        _ => unpacked || ledger.reached.is_some() || runtime.asked == source,
+    })
+}
+
+/// Whether the choice depends on what the distribution's repository offers.
+pub fn asks_distro(source: Option<Source>, facts: &Facts) -> bool {
+    let open = source.is_none() && facts.containerd.is_none();
+    (open || source == Some(Source::Distro)) && !facts.os.is_enterprise_linux()
 }
 
 /// The address of the key of Docker's apt repository, if the choice needs that key.
@@ -170,7 +189,7 @@ pub fn choose(
         facts.containerd_config.as_deref().and_then(|text| text.parse::<toml::Table>().ok());
     let kept =
         |key| Some(before.as_ref()?.get(key)?.as_str()?.to_owned()).filter(|p| !p.is_empty());
-    Runtime { provision, root: kept("root"), state: kept("state") }
+    Runtime { provision, asked: source, root: kept("root"), state: kept("state") }
 }
 
 /// Downloads that are all but sure to be needed, and can start before the cluster has answered.

@@ -1,1 +1,65 @@
-fn main() {}
+//! The `nodegraft` program: it reads the command line, and wires the other crates together.
+
+mod cli;
+mod commands;
+mod console;
+mod failure;
+mod output;
+mod summary;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::cli::{Cli, Command, ConfigCommand};
+use crate::failure::Failure;
+
+fn main() -> ExitCode {
+    let called_as = std::env::args_os().next().unwrap_or_default();
+    let cli = match Path::new(&called_as).ends_with(model::paths::IMAGE_PROVIDER_NAME) {
+        true => Cli { verbose: false, command: Command::ImageCredentials },
+        false => Cli::parse(),
+    };
+    console::start(cli.verbose);
+    let outcome = run(cli.command);
+    console::finish();
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => {
+            console::fail(&failure);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> Result<(), Failure> {
+    // Only downloads gain from more threads. `token` has to start fast, and the service stay small.
+    let mut builder = match command {
+        Command::Init(_) | Command::Install(_) => tokio::runtime::Builder::new_multi_thread(),
+        _ => tokio::runtime::Builder::new_current_thread(),
+    };
+    let runtime = builder.enable_all().build().map_err(|error| {
+        model::Problem::new(
+            "cannot start",
+            error.to_string(),
+            "Check the limits on threads and open files.",
+        )
+    })?;
+    let outcome = runtime.block_on(async {
+        match command {
+            Command::Init(arguments) => commands::init::run(arguments).await,
+            Command::Install(arguments) => commands::install::run(arguments).await,
+            Command::Config(ConfigCommand::Check { source }) => {
+                commands::config::check(&source).await
+            }
+            Command::Token => commands::credentials::token().await,
+            Command::Credentials => commands::credentials::process().await,
+            Command::ImageCredentials => commands::credentials::image().await,
+            Command::Daemon => commands::daemon::run().await,
+        }
+    });
+    // Downloads that are no longer needed, and waits for a lock, must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}

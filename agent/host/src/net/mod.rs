@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use model::{Problem, Result};
 use reqwest::redirect::Policy;
-use reqwest::{Client, ClientBuilder, Request, RequestBuilder, Response, StatusCode};
+use reqwest::{Client, ClientBuilder, Method, Request, RequestBuilder, Response, StatusCode};
 use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -20,7 +20,7 @@ pub use self::failure::explain;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 
-#[derive(Clone)]
+#[derive(Debug, Clone)]
 pub struct Http(Client);
 
 impl Http {
@@ -91,8 +91,8 @@ impl Http {
         self.0.get(url)
     }
 
-    pub fn put(&self, url: &str) -> RequestBuilder {
-        self.0.put(url)
+    pub fn request(&self, method: Method, url: &str) -> RequestBuilder {
+        self.0.request(method, url)
     }
 
     /// Gives the response whatever its status.

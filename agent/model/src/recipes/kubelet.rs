@@ -72,7 +72,7 @@ pub fn service(inputs: &Inputs) -> Built {
     ]);
     let mut resources: Vec<_> = files.into_iter().map(|file| file.restarts(KUBELET_UNIT)).collect();
     resources.push(registration(config).before(Id::unit(KUBELET_UNIT)));
-    let [autostart, running] = super::service(KUBELET_UNIT, true);
+    let [running, autostart] = super::service(KUBELET_UNIT, true);
     resources.extend([autostart, running.needs(Id::unit(paths::CONTAINERD_UNIT))]);
     Ok(resources)
 }

@@ -147,12 +147,8 @@ fn unit_file(unit: &'static str, text: &str) -> Resource {
     Resource::file(unit_path(unit), text).restarts(unit)
 }
 
-/// A unit that runs now and at each boot. Its file is ours, or else comes with a package.
+/// A unit that runs now and, once it has started, at each boot. Its file is ours or a package's.
 fn service(unit: &str, own_file: bool) -> [Resource; 2] {
-    let file = own_file.then(|| unit_path(unit));
-    let autostart = Resource::from(Spec::Autostart(unit.to_owned()))
-        .needs(file.clone().map_or_else(Id::packages, Id::file));
-    let running =
-        Resource::from(Spec::Running { unit: unit.to_owned(), file }).needs(autostart.id());
-    [autostart, running]
+    let running = Spec::Running { unit: unit.to_owned(), file: own_file.then(|| unit_path(unit)) };
+    [running.into(), Resource::from(Spec::Autostart(unit.to_owned())).needs(Id::unit(unit))]
 }

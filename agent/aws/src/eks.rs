@@ -1,0 +1,94 @@
+//! The two EKS calls that a node role may make.
+
+use host::net::Http;
+use model::partition;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::signing::{self, Scope, encode};
+use crate::{Credentials, Error, transport};
+
+/// A cluster that is still being created lacks most of these.
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Description {
+    pub status: Option<String>,
+    pub endpoint: Option<String>,
+    pub certificate_authority: Option<CertificateAuthority>,
+    pub kubernetes_network_config: Option<NetworkConfig>,
+    pub remote_network_config: Option<RemoteNetworkConfig>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct CertificateAuthority {
+    pub data: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NetworkConfig {
+    pub service_ipv4_cidr: Option<String>,
+    pub service_ipv6_cidr: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RemoteNetworkConfig {
+    pub remote_node_networks: Option<Vec<RemoteNetwork>>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct RemoteNetwork {
+    pub cidrs: Option<Vec<String>>,
+}
+
+pub struct Eks<'a> {
+    pub http: &'a Http,
+    pub region: &'a str,
+    pub credentials: &'a Credentials,
+}
+
+impl Eks<'_> {
+    async fn get<T: DeserializeOwned>(&self, action: &'static str, path: &str) -> Result<T, Error> {
+        let host = partition::service_host("eks", self.region);
+        transport::call(self.http, action, || {
+            let request = transport::request(http::Method::GET, &host, path, &[], Vec::new())?;
+            signing::with_role(
+                request,
+                Scope { service: "eks", region: self.region },
+                self.credentials,
+            )
+        })
+        .await
+    }
+
+    pub async fn describe_cluster(&self, name: &str) -> Result<Description, Error> {
+        #[derive(Deserialize)]
+        struct Reply {
+            cluster: Description,
+        }
+        let reply: Reply =
+            self.get("eks:DescribeCluster", &format!("/clusters/{}", encode(name))).await?;
+        Ok(reply.cluster)
+    }
+
+    /// The ARNs of the principals that have an access entry.
+    pub async fn access_entries(&self, cluster: &str) -> Result<Vec<String>, Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Page {
+            access_entries: Option<Vec<String>>,
+            next_token: Option<String>,
+        }
+        let (mut principals, mut from) = (Vec::new(), String::new());
+        loop {
+            let path = format!("/clusters/{}/access-entries?maxResults=100{from}", encode(cluster));
+            let page: Page = self.get("eks:ListAccessEntries", &path).await?;
+            principals.extend(page.access_entries.unwrap_or_default());
+            match page.next_token.filter(|token| !token.is_empty()) {
+                Some(token) => from = format!("&nextToken={}", encode(&token)),
+                None => return Ok(principals),
+            }
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Why a call failed. Callers explain the refusals that they expect, and the rest are explained here.
+
+use std::time::SystemTime;
+
+use model::Problem;
+
+/// AWS refuses a signature whose time is further off than this.
+const MAX_SKEW_SECONDS: i64 = 300;
+
+#[derive(Debug)]
+pub enum Error {
+    /// AWS was not heard, or not understood.
+    Failed(Problem),
+    Refused(Refusal),
+}
+
+#[derive(Debug)]
+pub struct Refusal {
+    /// Such as `eks:DescribeCluster`.
+    pub action: &'static str,
+    pub status: u16,
+    pub code: String,
+    pub message: String,
+}
+
+impl Refusal {
+    pub(crate) fn new(action: &'static str, status: u16, code: &str, message: &str) -> Self {
+        // Codes come as `namespace#Code` or `Code:link`.
+        let code = code.rsplit('#').next().and_then(|code| code.split(':').next());
+        // After its first line a signature error quotes the request, session token included.
+        let message = message.lines().next().unwrap_or_default().chars().take(400).collect();
+        Self { action, status, code: code.unwrap_or_default().to_owned(), message }
+    }
+
+    pub(crate) fn is_throttling(&self) -> bool {
+        self.status == 429 || self.code.starts_with("Throttl") || self.code.starts_with("TooMany")
+    }
+
+    pub fn is_transient(&self) -> bool {
+        self.status >= 500 || self.is_throttling()
+    }
+
+    /// AWS's own words.
+    pub fn said(&self) -> String {
+        let code =
+            if self.code.is_empty() { format!("HTTP {}", self.status) } else { self.code.clone() };
+        match self.message.trim_end_matches('.') {
+            "" => code,
+            message => format!("{code}: {message}"),
+        }
+    }
+}
+
+impl From<Problem> for Error {
+    fn from(problem: Problem) -> Self {
+        Self::Failed(problem)
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        let refusal = match error {
+            Error::Failed(problem) => return problem,
+            Error::Refused(refusal) => refusal,
+        };
+        let fix = match refusal.code.as_str() {
+            _ if refusal.is_transient() => "Try again in a few minutes.".into(),
+            "AccessDenied" | "AccessDeniedException" => {
+                format!("Allow {} in the policy of the node's IAM role.", refusal.action)
+            }
+            _ => "Check the node's IAM role and the region, then try again.".to_owned(),
+        };
+        let problem = Self::new(format!("AWS refused {}", refusal.action), refusal.said(), fix);
+        Self { transient: refusal.is_transient(), ..problem }
+    }
+}
+
+/// Compares this machine's clock with a reply's `Date` header.
+pub(crate) fn check_clock(date: Option<&str>, now: SystemTime) -> Result<(), Problem> {
+    let Some(theirs) = date.and_then(|date| httpdate::parse_http_date(date).ok()) else {
+        return Ok(());
+    };
+    let (off, way) = match now.duration_since(theirs) {
+        Ok(ahead) => (ahead.as_secs_f64().round() as i64, "ahead of"),
+        Err(behind) => (behind.duration().as_secs_f64().round() as i64, "behind"),
+    };
+    if off < MAX_SKEW_SECONDS {
+        return Ok(());
+    }
+    Err(Problem::new(
+        "this machine's clock is wrong",
+        format!(
+            "it is {} minutes ({off} s) {way} AWS's, and AWS allows a skew of 5 minutes",
+            (off + 30) / 60
+        ),
+        "Set the time and keep it right with NTP (`timedatectl set-ntp true`), then try again.",
+    ))
+}

@@ -1,0 +1,178 @@
+//! Proves the identity, finds the cluster, and checks that its API server accepts the node. All of
+//! it happens before the machine is changed.
+
+use std::sync::Arc;
+
+use aws::eks::{Description, Eks};
+use aws::sts::Caller;
+use aws::{Credentials, Error};
+use cluster::{Api, Node, Standing, Tokens};
+use futures::FutureExt;
+use host::net::Http;
+use identity::Identity;
+use model::cluster::{Cluster, Connection};
+use model::config::{self, ClusterSettings};
+use model::profile::Login;
+use model::{Problem, Result};
+
+pub struct Membership {
+    pub identity: Arc<Identity>,
+    pub api: Api,
+    pub cluster: Cluster,
+    /// The Node as it was before the pass.
+    pub node: Option<Node>,
+}
+
+pub async fn admit(
+    http: &Http,
+    identity: Identity,
+    settings: &ClusterSettings,
+) -> Result<Membership> {
+    let credentials = identity.credentials().await?;
+    let region = &settings.region;
+    let (caller, connection) = tokio::join!(
+        aws::sts::caller(http, region, &credentials),
+        connect(http, settings, &credentials)
+    );
+    let (caller, connection) = (caller?, connection?);
+    tracing::info!("AWS knows this machine as {}", caller.arn);
+
+    let identity = Arc::new(identity);
+    let tokens: Tokens = {
+        let identity = identity.clone();
+        Arc::new(move || {
+            let identity = identity.clone();
+            async move { Ok(identity.token().await?.bearer) }.boxed()
+        })
+    };
+    let api = Api::new(&connection, &identity.profile().node_name, tokens)?;
+    let (standing, version, node) = tokio::join!(api.standing(), api.version(), api.node());
+    let standing = standing?;
+    if standing != Standing::Accepted {
+        let entries =
+            Eks { http, region, credentials: &credentials }.access_entries(&settings.name).await;
+        return Err(turned_away(
+            &standing,
+            entries.ok(),
+            &caller,
+            settings,
+            &identity.profile().login,
+        ));
+    }
+    let cluster = Cluster {
+        name: settings.name.clone(),
+        region: region.clone(),
+        version: version?,
+        connection,
+    };
+    tracing::info!(
+        "the cluster {} (Kubernetes {}) accepts this node",
+        cluster.name,
+        cluster.version
+    );
+    Ok(Membership { identity, api, cluster, node: node? })
+}
+
+/// EKS is asked only for what the configuration leaves out, so a role may go without that right.
+async fn connect(
+    http: &Http,
+    settings: &ClusterSettings,
+    credentials: &Credentials,
+) -> Result<Connection> {
+    let ClusterSettings { name, region, endpoint, ca, service_cidr } = settings.clone();
+    if let (Some(endpoint), Some(ca), Some(service_cidr)) = (endpoint, ca, service_cidr) {
+        return Ok(Connection { endpoint, ca, service_cidr, node_networks: Vec::new() });
+    }
+    match (Eks { http, region: &region, credentials }).describe_cluster(&name).await {
+        Ok(description) => connection(description, settings),
+        Err(Error::Refused(refusal)) if refusal.status == 404 => Err(Problem::new(
+            format!("cannot find the cluster {name}"),
+            format!(
+                "the node's account has no EKS cluster of that name in {region} ({})",
+                refusal.said()
+            ),
+            format!(
+                "Check spec.cluster.name and .region against `aws eks list-clusters --region {region}`."
+            ),
+        )),
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn connection(description: Description, settings: &ClusterSettings) -> Result<Connection> {
+    let refuse = |cause: String, fix| {
+        Problem::new(format!("cannot join the cluster {}", settings.name), cause, fix)
+    };
+    let status = description.status.unwrap_or_default();
+    // A cluster that is being updated serves all the while.
+    if !matches!(status.as_str(), "ACTIVE" | "UPDATING") {
+        return Err(refuse(
+            format!("its status is {status}"),
+            "Wait until it is ACTIVE, then try again.",
+        ));
+    }
+    let remote = description.remote_network_config.and_then(|config| config.remote_node_networks);
+    let cidrs = remote.into_iter().flatten().flat_map(|network| network.cidrs.unwrap_or_default());
+    let node_networks: Vec<_> = cidrs.filter_map(|cidr| cidr.parse().ok()).collect();
+    if node_networks.is_empty() {
+        return Err(refuse(
+            "it has no remote node networks, so it takes no hybrid nodes".into(),
+            "Add them with `aws eks update-cluster-config --remote-network-config`.",
+        ));
+    }
+    let lacks =
+        |key| refuse(format!("EKS does not report its {key}"), "Set that key under spec.cluster.");
+    let ca = description
+        .certificate_authority
+        .and_then(|ca| config::certificate_authority(&ca.data?).ok());
+    let range = description
+        .kubernetes_network_config
+        .and_then(|net| net.service_ipv4_cidr.or(net.service_ipv6_cidr));
+    Ok(Connection {
+        endpoint: settings
+            .endpoint
+            .clone()
+            .or(description.endpoint)
+            .ok_or_else(|| lacks("apiServerEndpoint"))?,
+        ca: settings.ca.clone().or(ca).ok_or_else(|| lacks("certificateAuthority"))?,
+        service_cidr: settings
+            .service_cidr
+            .or_else(|| range?.parse().ok())
+            .ok_or_else(|| lacks("cidr"))?,
+        node_networks,
+    })
+}
+
+fn turned_away(
+    standing: &Standing,
+    entries: Option<Vec<String>>,
+    caller: &Caller,
+    settings: &ClusterSettings,
+    login: &Login,
+) -> Problem {
+    let (role, ClusterSettings { name, region, .. }) = (caller.role_arn(), settings);
+    let create = format!(
+        "`aws eks create-access-entry --region {region} --cluster-name {name} --type HYBRID_LINUX --principal-arn {role}`"
+    );
+    let listed = entries.map(|entries| entries.iter().any(|principal| caller.has_role(principal)));
+    let (cause, mut fix) = match (standing, listed) {
+        (Standing::Mistaken { username }, _) => (
+            format!("the access entry of {role} makes it the user {username:?}, and not this node"),
+            format!("Delete that entry, run {create}, then try again."),
+        ),
+        (_, Some(true)) => (
+            format!("it refuses the token (Unauthorized), although {role} has an access entry"),
+            "A new entry takes a few seconds to work. Otherwise check that apiServerEndpoint is this cluster's.".into(),
+        ),
+        (_, Some(false)) => (format!("the role {role} has no access entry in it"), format!("Run {create}, then try again.")),
+        (_, None) => (
+            format!("it refuses the token (Unauthorized), most likely because {role} has no access entry"),
+            format!("Run {create}, then try again."),
+        ),
+    };
+    if *login == Login::Ssm {
+        fix +=
+            " The SSM registration is kept; to use another activation's role, add --new-identity.";
+    }
+    Problem::new(format!("the cluster {name} does not accept this node"), cause, fix)
+}

@@ -1,0 +1,74 @@
+//! Keeps the ledger on disk, in two copies.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use host::store::{self, Stored};
+use host::{blocking, files};
+use model::Result;
+use model::ledger::Ledger;
+
+pub struct Book {
+    directory: PathBuf,
+    ledger: Mutex<Ledger>,
+    /// The generation that both copies hold.
+    saved: tokio::sync::Mutex<Option<u64>>,
+}
+
+fn copies(directory: &Path) -> [PathBuf; 2] {
+    ["ledger.json", "ledger.copy.json"].map(|name| directory.join(name))
+}
+
+impl Book {
+    /// Takes the newer of the copies that can be read. With none, nothing counts as ours, and so
+    /// nothing is removed. Opening writes nothing.
+    pub fn open(directory: &Path) -> Result<Self> {
+        let mut found: Vec<Ledger> = Vec::new();
+        for path in copies(directory) {
+            match store::inspect(&path, Ledger::FORMAT)? {
+                Stored::Found(ledger) => found.push(ledger),
+                Stored::Damaged(_) => {
+                    tracing::warn!("ignoring {}, which is damaged", path.display())
+                }
+                Stored::Missing => {}
+            }
+        }
+        let saved = matches!(&found[..], [one, other] if one == other).then(|| found[0].generation);
+        let ledger = found.into_iter().max_by_key(|ledger| ledger.generation).unwrap_or_default();
+        Ok(Self { directory: directory.to_owned(), ledger: ledger.into(), saved: saved.into() })
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Ledger> {
+        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn read<T>(&self, look: impl FnOnce(&Ledger) -> T) -> T {
+        look(&self.lock())
+    }
+
+    /// Returns once the change is on disk. Changes made at the same time share one write, and one
+    /// that changes nothing writes nothing.
+    pub async fn update(&self, change: impl FnOnce(&mut Ledger)) -> Result<()> {
+        let needed = {
+            let mut ledger = self.lock();
+            let before = ledger.clone();
+            change(&mut ledger);
+            ledger.generation += u64::from(*ledger != before);
+            ledger.generation
+        };
+        let mut saved = self.saved.lock().await;
+        if *saved >= Some(needed) {
+            return Ok(());
+        }
+        let (ledger, directory) = (self.read(Ledger::clone), self.directory.clone());
+        let write = move || {
+            files::make_directory(&directory, 0o700)?;
+            copies(&directory)
+                .iter()
+                .try_for_each(|path| store::save(path, Ledger::FORMAT, &ledger))?;
+            Result::<u64>::Ok(ledger.generation)
+        };
+        *saved = Some(blocking(write).await?);
+        Ok(())
+    }
+}

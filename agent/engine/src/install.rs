@@ -1,0 +1,64 @@
+//! `install`: the software alone, with no identity and no need for a running systemd.
+
+use model::ledger::Goal;
+use model::recipes::Inputs;
+use model::release::Release;
+use model::runtime::Source;
+use model::{Problem, Result, Version, VersionRequest};
+
+use crate::session::{Options, Session};
+use crate::software::{self, RuntimeChoice};
+
+pub struct Installed {
+    pub kubernetes: Version,
+    pub containerd: Source,
+    pub changes: usize,
+}
+
+/// `region` picks the manifest, which differs in China.
+pub async fn install(
+    request: VersionRequest,
+    source: Option<Source>,
+    region: &str,
+    options: &Options,
+) -> Result<Installed> {
+    let mut session =
+        Session::open(Goal::Installed, Some("nodegraft install"), source, options).await?;
+    let (machine, facts) = (&session.machine, &session.inputs.facts);
+    let pinned = pinned(&session, request)?;
+    let release = async {
+        if let Some(release) = pinned {
+            return Ok(release);
+        }
+        let release = software::manifest(machine, region).await?.release(request, facts.arch)?;
+        session.prefetch(&Inputs { release: Some(release.clone()), ..session.inputs.clone() })?;
+        Ok(release)
+    };
+    let choice =
+        async { Result::<_>::Ok(RuntimeChoice::prepare(machine, facts, source, false).await) };
+    let (release, choice) = tokio::try_join!(release, choice)?;
+    let runtime = choice?.settle(facts, request.minor());
+    let (kubernetes, containerd) = (release.version, runtime.source());
+    (session.inputs.release, session.inputs.runtime) = (Some(release), Some(runtime));
+
+    let (_, changes) = session.plan().await?;
+    session.clear(&changes).await?;
+    session.converge(&changes).await?;
+    Ok(Installed { kubernetes, containerd, changes: changes.len() })
+}
+
+fn pinned(session: &Session, request: VersionRequest) -> Result<Option<Release>> {
+    let joined = session.machine.book.read(|ledger| ledger.reached == Some(Goal::Joined));
+    match session.inputs.release.clone() {
+        Some(release) if request.accepts(release.version) => Ok(Some(release)),
+        Some(release) if joined => Err(Problem::new(
+            format!("cannot install Kubernetes {request}"),
+            format!(
+                "this node has joined at {}, and `install` does not move a running node",
+                release.version
+            ),
+            format!("Ask for {}, or join a fresh machine at the new version.", release.version),
+        )),
+        _ => Ok(None),
+    }
+}

@@ -1,0 +1,164 @@
+//! `init`: everything, up to a running kubelet.
+
+use std::path::Path;
+
+use cluster::{Api, Node};
+use host::{detect, files};
+use identity::Intent;
+use model::config::{self, Config, Overrides, Taint};
+use model::facts::Facts;
+use model::ledger::Goal;
+use model::plan::Change;
+use model::recipes::Inputs;
+use model::release::{Manifest, Release};
+use model::resource::Id;
+use model::{Minor, Result, Version, VersionRequest, checks, paths};
+
+use crate::admission::{self, Membership};
+use crate::session::{Options, Session};
+use crate::software::{self, RuntimeChoice};
+
+/// A machine whose pass has succeeded. The converge lock is free again.
+pub struct Joined {
+    pub node_name: String,
+    pub api: Api,
+    pub facts: Facts,
+    pub config: Config,
+    pub kubelet: Option<Version>,
+    pub changes: usize,
+    /// kubelet was started under a Node that already existed, whose status is therefore old.
+    pub(crate) status_is_old: bool,
+}
+
+pub struct Preview {
+    /// The machine has no name yet, and gets one by using an activation.
+    pub registers: bool,
+    pub changes: Vec<Change>,
+    /// The recipes that cannot be planned before that, each with what it waits for.
+    pub pending: Vec<(&'static str, &'static str)>,
+}
+
+pub async fn join(config: Config, intent: Intent, options: &Options) -> Result<Joined> {
+    let session = learn(&config, intent, false, options).await?;
+    let (_, changes) = session.plan().await?;
+    session.clear(&changes).await?;
+    let membership = session.machine.membership()?;
+    let (node_name, earlier_taints) =
+        (membership.identity.profile().node_name.clone(), saved_taints());
+    membership.identity.share_credentials().await?;
+    session.converge(&changes).await?;
+    if let Some(node) = &membership.node {
+        report_taints(&node_name, node, &config.taints, &earlier_taints);
+    }
+    let kubelet_started = changes.iter().any(|change| change.id == Id::unit(paths::KUBELET_UNIT));
+    Ok(Joined {
+        node_name,
+        api: membership.api.clone(),
+        facts: session.inputs.facts.clone(),
+        config,
+        kubelet: session.inputs.release.as_ref().map(|release| release.version),
+        changes: changes.len(),
+        status_is_old: kubelet_started && membership.node.is_some(),
+    })
+}
+
+/// What [`join`] would do. It asks AWS and the cluster, but registers nothing and writes nothing.
+pub async fn preview(config: Config, intent: Intent, options: &Options) -> Result<Preview> {
+    let session = learn(&config, intent, true, options).await?;
+    let (desired, changes) = session.plan().await?;
+    Ok(Preview {
+        registers: session.machine.membership.is_none(),
+        changes,
+        pending: desired.pending,
+    })
+}
+
+/// Runs the steps that the recipes wait for, side by side. A fault in the identity or the cluster
+/// is reported ahead of the others, and no other fault cuts a registration short.
+async fn learn(
+    config: &Config,
+    intent: Intent,
+    dry_run: bool,
+    options: &Options,
+) -> Result<Session> {
+    let (driver, source) = ((!dry_run).then_some("nodegraft init"), config.containerd.source);
+    let mut session = Session::open(Goal::Joined, driver, source, options).await?;
+    session.machine.book.read(|ledger| checks::same_cluster(ledger.cluster.as_ref(), config))?;
+    session.inputs.config = Some(config.clone());
+    let (machine, facts) = (&session.machine, &session.inputs.facts);
+
+    let admission = async {
+        let (http, machine_id) = (&machine.http, &facts.machine_id);
+        let identity = match dry_run {
+            true => identity::foresee(http, config, machine_id, intent)?,
+            false => Some(identity::establish(http, config, machine_id, intent).await?),
+        };
+        let Some(identity) = identity else { return Ok(None) };
+        admission::admit(http, identity, &config.cluster).await.map(Some)
+    };
+    let manifest = async {
+        let unpinned = session.inputs.release.is_none();
+        Ok(if unpinned {
+            Some(software::manifest(machine, &config.cluster.region).await)
+        } else {
+            None
+        })
+    };
+    let cluster_and_release = async {
+        let (membership, manifest): (Option<Membership>, _) =
+            tokio::try_join!(admission, manifest)?;
+        let mut inputs: Inputs = session.inputs.clone();
+        inputs.profile = membership.as_ref().map(|member| member.identity.profile().clone());
+        inputs.cluster = membership.as_ref().map(|member| member.cluster.clone());
+        if let (Some(cluster), Some(manifest)) = (&inputs.cluster, manifest.transpose()?) {
+            inputs.release = Some(first_release(&manifest, cluster.version, facts).await?);
+            if !dry_run {
+                session.prefetch(&inputs)?;
+            }
+        }
+        Ok((membership, inputs))
+    };
+    let choice =
+        async { Result::<_>::Ok(RuntimeChoice::prepare(machine, facts, source, dry_run).await) };
+    let ((membership, mut inputs), choice) = tokio::try_join!(cluster_and_release, choice)?;
+    let choice = choice?;
+    inputs.runtime =
+        inputs.release.as_ref().map(|release| choice.settle(facts, release.version.minor()));
+    (session.inputs, session.machine.membership) = (inputs, membership);
+    Ok(session)
+}
+
+/// The cluster's newest patch. A kubelet that is already there and fits keeps its version.
+async fn first_release(manifest: &Manifest, cluster: Minor, facts: &Facts) -> Result<Release> {
+    let present =
+        detect::kubelet_version().await.filter(|&version| checks::within_skew(version, cluster));
+    match present
+        .and_then(|version| manifest.release(VersionRequest::Exact(version), facts.arch).ok())
+    {
+        Some(release) => Ok(release),
+        None => manifest.release(VersionRequest::Latest(cluster), facts.arch),
+    }
+}
+
+fn saved_taints() -> Vec<Taint> {
+    let text = files::read(Path::new(paths::CONFIG)).ok().flatten().unwrap_or_default();
+    config::read(&text, &Overrides::default())
+        .config
+        .map(|config| config.taints)
+        .unwrap_or_default()
+}
+
+/// A node may set its taints only when it registers.
+fn report_taints(name: &str, node: &Node, wanted: &[Taint], earlier: &[Taint]) {
+    let missing = wanted.iter().filter(|taint| !node.taints.contains(taint)).map(Taint::to_string);
+    let dropped = earlier
+        .iter()
+        .filter(|old| node.taints.contains(old) && !wanted.iter().any(|new| new.same_slot(old)));
+    let edits: Vec<String> = missing.chain(dropped.map(|taint| format!("{taint}-"))).collect();
+    if !edits.is_empty() {
+        let command = format!("kubectl taint node {name} --overwrite {}", edits.join(" "));
+        tracing::warn!(
+            "a registered node cannot change its own taints; an administrator can: {command}"
+        );
+    }
+}

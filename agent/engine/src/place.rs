@@ -1,0 +1,159 @@
+//! Puts files in place and takes them away, without ever losing what someone else wrote.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use host::files::{self, Explain, Staged};
+use host::{archive, blocking};
+use model::ledger::{Entry, Origin};
+use model::resource::{Id, Kind, Observed, Resource, Spec};
+use model::{Digest, Problem, Result};
+
+use crate::machine::Machine;
+use crate::observe;
+
+/// A staged file, and what will be observed once it is committed.
+struct Placement {
+    staged: Staged,
+    result: Observed,
+}
+
+impl Placement {
+    fn file(staged: Staged, digest: Digest, mode: u32) -> Self {
+        Self { staged, result: Observed::File { digest, mode } }
+    }
+}
+
+/// Applies a file, a link, a program or an archive.
+pub async fn put(machine: &Machine, resource: &Resource, entry: Entry) -> Result<()> {
+    let (id, spec) = (resource.id(), resource.spec.clone());
+    let fetched = match spec.download() {
+        Some(download) => Some(machine.fetch(&id, download).await?),
+        None => None,
+    };
+    let source = spec.download().map(|download| download.url.clone());
+    let directory = match &spec {
+        Spec::Archive { directory, .. } => PathBuf::from(directory),
+        _ => Path::new(&id.name).parent().map(Path::to_owned).unwrap_or_default(),
+    };
+    let directories = files::missing_directories(&directory).into_iter();
+    let mut claims: Vec<(Id, Entry)> = directories
+        .map(|path| {
+            (
+                Id::new(Kind::Directory, path.to_string_lossy()),
+                Entry::new(resource.recipe, Origin::Absent),
+            )
+        })
+        .collect();
+    let cached = fetched.clone().map(|digest| (machine.cache.path(&digest), digest));
+    let part_of = (id.kind == Kind::Archive).then(|| id.clone());
+
+    let mut changed = Vec::new();
+    for Placement { staged, result } in blocking(move || stage(spec, cached)).await? {
+        let seen = observe::path(staged.path()).await?;
+        let origin = if seen == result {
+            Origin::Same
+        } else {
+            preserve(machine, staged.path(), seen).await?
+        };
+        let mut entry = Entry { origin, part_of: part_of.clone(), ..entry.clone() };
+        entry.source = source.clone().filter(|_| part_of.is_none());
+        if let Observed::File { digest, mode } = result {
+            (entry.digest, entry.mode) = (Some(digest), Some(mode));
+        }
+        let same = entry.origin == Origin::Same;
+        claims.push((Id::file(staged.path().to_string_lossy()), entry));
+        changed.extend((!same).then_some(staged));
+    }
+    machine
+        .book
+        .update(|ledger| {
+            if part_of.is_some() {
+                // Files that this version of the archive lacks stay ours, and are no longer checked.
+                let earlier = ledger.entries.values_mut().filter(|entry| entry.part_of == part_of);
+                earlier.for_each(|entry| entry.part_of = None);
+                ledger.claim(id, Entry { digest: fetched, source, restarts: None, ..entry });
+            }
+            claims.into_iter().for_each(|(id, entry)| ledger.claim(id, entry));
+        })
+        .await?;
+    blocking(move || changed.into_iter().try_for_each(Staged::commit)).await
+}
+
+fn stage(spec: Spec, cached: Option<(PathBuf, Digest)>) -> Result<Vec<Placement>> {
+    let program = |path: &str, source: &Path, digest| {
+        Ok(vec![Placement::file(
+            Staged::copy(Path::new(path), 0o755, None, source)?,
+            digest,
+            0o755,
+        )])
+    };
+    match (spec, cached) {
+        (Spec::File { path, text, mode }, _) => {
+            let staged = Staged::bytes(Path::new(&path), mode, text.expose().as_bytes())?;
+            Ok(vec![Placement::file(staged, Digest::of(text.expose()), mode)])
+        }
+        (Spec::Link { path, target }, _) => Ok(vec![Placement {
+            staged: Staged::link(Path::new(&path), &target)?,
+            result: Observed::Link(target),
+        }]),
+        (Spec::Agent { path, digest }, _) => program(&path, &host::detect::own_program(), digest),
+        (Spec::Program { path, .. }, Some((source, digest))) => program(&path, &source, digest),
+        (Spec::Archive { directory, folder, skip, .. }, Some((source, _))) => {
+            let members = archive::stage(&source, folder, skip, Path::new(&directory))?.into_iter();
+            Ok(members
+                .map(|member| Placement::file(member.staged, member.digest, member.mode))
+                .collect())
+        }
+        _ => Ok(Vec::new()),
+    }
+}
+
+/// Keeps a copy of what stands at `path`, unless it is what we last wrote there.
+pub async fn preserve(machine: &Machine, path: &Path, seen: Observed) -> Result<Origin> {
+    let (digest, mode) = match seen {
+        Observed::Absent => return Ok(Origin::Absent),
+        Observed::Link(target) => return Ok(Origin::Link { target }),
+        Observed::File { digest, mode } => (digest, mode),
+        _ => {
+            return Err(Problem::new(
+                format!("cannot replace {}", path.display()),
+                "a directory or a special file stands there",
+                "Move it away, then run the command again.",
+            ));
+        }
+    };
+    let ours = machine.book.read(|ledger| {
+        let entry = ledger.entries.get(&Id::file(path.to_string_lossy()));
+        entry.is_some_and(|entry| {
+            entry.origin != Origin::Same && entry.digest.as_ref() == Some(&digest)
+        })
+    });
+    if !ours {
+        let (originals, source, kept) =
+            (machine.originals.clone(), path.to_owned(), digest.clone());
+        blocking(move || originals.keep(&source, &kept)).await?;
+        tracing::info!(
+            "kept a copy of {} as {}",
+            path.display(),
+            machine.originals.path(&digest).display()
+        );
+    }
+    let meta = path.metadata().or_explain("read", path)?;
+    Ok(Origin::File { digest, mode, uid: meta.uid(), gid: meta.gid() })
+}
+
+/// Puts back what was at `path` before our first change.
+pub async fn restore(machine: &Machine, path: &Path, origin: &Origin) -> Result<()> {
+    if *origin == Origin::Same {
+        return Ok(());
+    }
+    preserve(machine, path, observe::path(path).await?).await?;
+    match origin {
+        Origin::File { digest, mode, uid, gid } => {
+            Staged::copy(path, *mode, Some((*uid, *gid)), &machine.originals.path(digest))?.commit()
+        }
+        Origin::Link { target } => Staged::link(path, target)?.commit(),
+        _ => files::remove(path),
+    }
+}

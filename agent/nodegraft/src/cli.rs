@@ -1,0 +1,127 @@
+//! The command line.
+
+use std::time::Duration;
+
+use clap::builder::PossibleValuesParser;
+use clap::{Args, Parser, Subcommand};
+use model::runtime::Source;
+
+use crate::output::Format;
+
+/// Turns a Linux machine into a Kubernetes node.
+#[derive(Parser)]
+#[command(name = "nodegraft", version, max_term_width = 100)]
+pub struct Cli {
+    /// Also log each program that is run, and each retry
+    #[arg(short, long, global = true)]
+    pub verbose: bool,
+
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Install what is missing, join the cluster and wait until the node is Ready
+    Init(Init),
+    /// Install the software only, as in an image build
+    Install(Install),
+    /// Work with a configuration
+    #[command(subcommand)]
+    Config(ConfigCommand),
+    /// Print the node's Kubernetes credential, as an ExecCredential
+    Token,
+    /// Print the node's AWS credentials, in the format of credential_process
+    Credentials,
+    /// Answer kubelet's request for an ECR login
+    #[command(hide = true)]
+    ImageCredentials,
+    /// Keep the node's credentials fresh (nodegraft.service runs this)
+    Daemon,
+}
+
+#[derive(Subcommand)]
+pub enum ConfigCommand {
+    /// Report every mistake in a configuration, with its line and field
+    Check {
+        #[command(flatten)]
+        source: ConfigSource,
+    },
+}
+
+#[derive(Args)]
+pub struct ConfigSource {
+    /// A path, file://PATH, - for standard input, or imds://user-data
+    /// [default: the configuration that the last init saved]
+    #[arg(short, long, value_name = "SOURCE")]
+    pub config_source: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Init {
+    #[command(flatten)]
+    pub source: ConfigSource,
+
+    /// Print what would change, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+
+    /// Return once kubelet has been started
+    #[arg(long)]
+    pub no_wait: bool,
+
+    /// How long to wait for Ready, and for a package manager that is busy
+    #[arg(long, value_name = "DURATION", default_value = "3m", value_parser = humantime::parse_duration)]
+    pub wait_timeout: Duration,
+
+    /// How to print the result
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+    pub output_format: Format,
+
+    /// Where the machine stands, for the label topology.kubernetes.io/region (not the AWS region)
+    #[arg(long)]
+    pub region: Option<String>,
+
+    /// The value of the label topology.kubernetes.io/zone
+    #[arg(long)]
+    pub zone: Option<String>,
+
+    /// A label for the node; may be repeated
+    #[arg(long = "label", value_name = "KEY=VALUE")]
+    pub labels: Vec<String>,
+
+    /// A taint that the node registers with; may be repeated
+    #[arg(long = "taint", value_name = "KEY=VALUE:EFFECT")]
+    pub taints: Vec<String>,
+
+    /// Go on with the saved identity although the machine ID has changed
+    #[arg(long, conflicts_with = "new_identity")]
+    pub keep_identity: bool,
+
+    /// Join as a new node, as a cloned machine must
+    #[arg(long)]
+    pub new_identity: bool,
+}
+
+#[derive(Args)]
+pub struct Install {
+    /// The Kubernetes version: 1.34 for its newest patch, or 1.34.3
+    #[arg(id = "kubernetes", value_name = "VERSION")]
+    pub version: String,
+
+    /// How the node will get credentials; the software is the same for both
+    #[arg(short = 'p', long, value_name = "PROVIDER", value_parser = ["ssm", "iam-ra"])]
+    pub credential_provider: Option<String>,
+
+    /// Where containerd comes from [default: one that is there, else distro, else upstream]
+    #[arg(short = 's', long, value_name = "SOURCE", value_parser = PossibleValuesParser::new(Source::NAMES))]
+    pub containerd_source: Option<String>,
+
+    /// The AWS region, which picks the manifest of releases
+    #[arg(short, long, default_value = "us-west-2")]
+    pub region: String,
+
+    /// How long the whole install may take
+    #[arg(short, long, value_name = "DURATION", default_value = "20m", value_parser = humantime::parse_duration)]
+    pub timeout: Duration,
+}

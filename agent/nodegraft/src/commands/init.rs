@@ -1,0 +1,47 @@
+use std::time::Instant;
+
+use cluster::Readiness;
+use identity::Intent;
+use model::config::Overrides;
+
+use crate::cli::Init;
+use crate::failure::Failure;
+use crate::summary::{Plan, Summary};
+use crate::{console, output};
+
+pub async fn run(arguments: Init) -> Result<(), Failure> {
+    let began = Instant::now();
+    host::detect::require_root("init")?;
+    let Init { region, zone, labels, taints, output_format, wait_timeout, .. } = arguments;
+    let config =
+        super::config::load(&arguments.source, &Overrides { region, zone, labels, taints }).await?;
+    let intent = match (arguments.keep_identity, arguments.new_identity) {
+        (true, _) => Intent::Keep,
+        (_, true) => Intent::New,
+        _ => Intent::Unstated,
+    };
+    let options =
+        engine::Options { patience: wait_timeout, progress: console::download_progress() };
+    if arguments.dry_run {
+        let plan = Plan::from(engine::preview(config, intent, &options).await?);
+        return Ok(output::report(&plan, output_format)?);
+    }
+
+    let joined = engine::join(config, intent, &options).await?;
+    if joined.changes == 0 {
+        tracing::info!("nothing to change");
+    }
+    let node = if arguments.no_wait {
+        joined.api.node().await.unwrap_or_default()
+    } else {
+        tracing::info!("waiting for the node {} to be Ready", joined.node_name);
+        Some(joined.wait(wait_timeout).await?)
+    };
+    if node.as_ref().is_some_and(|node| node.readiness == Readiness::LacksNetwork) {
+        tracing::info!(
+            "the node has joined, and becomes Ready once a CNI such as Cilium is installed"
+        );
+    }
+    console::finish();
+    Ok(output::report(&Summary::new(&joined, node.as_ref(), began.elapsed()), output_format)?)
+}

@@ -1,0 +1,34 @@
+use model::runtime::Source;
+use model::{Problem, partition};
+
+use crate::cli::Install;
+use crate::failure::Failure;
+use crate::{console, output};
+
+pub async fn run(arguments: Install) -> Result<(), Failure> {
+    host::detect::require_root("install")?;
+    let Install { region, timeout, .. } = arguments;
+    let request = arguments.version.parse()?;
+    if !partition::is_region(&region) {
+        let what = format!("cannot install for the region {region:?}");
+        return Err(
+            Problem::new(what, "it is not an AWS region", "Give one like us-west-2.").into()
+        );
+    }
+    let source = arguments.containerd_source.as_deref().and_then(Source::parse);
+    // A busy package manager is given up on first, so that the error can name its holder.
+    let options = engine::Options { patience: timeout / 2, progress: console::download_progress() };
+    let install =
+        tokio::time::timeout(timeout, engine::install(request, source, &region, &options));
+    let installed = install.await.map_err(|_| {
+        Problem::new(
+            "the install has timed out",
+            format!("it did not finish in {}", humantime::format_duration(timeout)),
+            "Run it again with a longer --timeout. Downloads go on from where they stopped.",
+        )
+    })??;
+    console::finish();
+    let state = if installed.changes == 0 { "was already installed" } else { "is installed" };
+    let (version, source) = (installed.kubernetes, installed.containerd.name());
+    Ok(output::line(&format!("Kubernetes {version} {state} (containerd source: {source})."))?)
+}

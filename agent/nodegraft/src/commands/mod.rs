@@ -1,0 +1,5 @@
+pub mod config;
+pub mod credentials;
+pub mod daemon;
+pub mod init;
+pub mod install;

@@ -1,0 +1,81 @@
+//! Progress and logs: to the journal under systemd, and otherwise to standard error.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::time::Instant;
+
+use host::download::Progress;
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use log::{Level, LevelFilter, Log, Metadata, Record};
+use systemd_journal_logger::{JournalLog, connected_to_journal};
+
+use crate::failure::Failure;
+
+/// The bars are drawn only on a terminal.
+static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+struct Console {
+    began: Instant,
+    journal: Option<JournalLog>,
+}
+
+pub fn start(verbose: bool) {
+    let journal = connected_to_journal().then(JournalLog::new).and_then(Result::ok);
+    let journal = journal.map(|journal| journal.with_syslog_identifier("nodegraft".into()));
+    let _ = log::set_logger(Box::leak(Box::new(Console { began: Instant::now(), journal })));
+    log::set_max_level(if verbose { LevelFilter::Debug } else { LevelFilter::Info });
+}
+
+pub fn finish() {
+    let _ = BARS.clear();
+    BARS.set_draw_target(indicatif::ProgressDrawTarget::hidden());
+}
+
+pub fn fail(failure: &Failure) {
+    log::error!("{failure}");
+}
+
+impl Log for Console {
+    /// Only our own messages pass: libraries log whole requests, credentials included.
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        metadata.target().starts_with("nodegraft")
+    }
+
+    fn log(&self, record: &Record<'_>) {
+        if !self.enabled(record.metadata()) {
+            return;
+        }
+        if self.journal.as_ref().is_some_and(|journal| journal.journal_send(record).is_ok()) {
+            return;
+        }
+        let line = match record.level() {
+            Level::Error => format!("error: {}\n", record.args()),
+            Level::Warn => format!("warning: {}\n", record.args()),
+            _ => format!("[{:5.1}s] {}\n", self.began.elapsed().as_secs_f64(), record.args()),
+        };
+        // A closed terminal must not stop a join halfway.
+        let _ = BARS.suspend(|| std::io::stderr().write_all(line.as_bytes()));
+    }
+
+    fn flush(&self) {}
+}
+
+/// Logs the start of each download, and shows a bar for it.
+pub fn download_progress() -> Progress {
+    let bars = Mutex::new(BTreeMap::<String, ProgressBar>::new());
+    Arc::new(move |name, done, total| {
+        let mut bars = bars.lock().unwrap_or_else(PoisonError::into_inner);
+        let bar = bars.entry(name.to_owned()).or_insert_with(|| {
+            let size = total.map(|bytes| format!(" ({:.1} MB)", bytes as f64 / 1e6));
+            tracing::info!("downloading {name}{}", size.unwrap_or_default());
+            let style = ProgressStyle::with_template("{msg:>20} {bar:30} {decimal_bytes_per_sec}");
+            let bar = ProgressBar::new(total.unwrap_or(u64::MAX)).with_message(name.to_owned());
+            BARS.add(bar.with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())))
+        });
+        bar.set_position(done);
+        if total == Some(done) {
+            bar.finish_and_clear();
+        }
+    })
+}

@@ -1,0 +1,56 @@
+//! Results, on standard output.
+
+use std::io::{ErrorKind, Write};
+use std::path::Path;
+
+use model::Result;
+use serde::Serialize;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Format {
+    Table,
+    Json,
+    Yaml,
+}
+
+/// A result that can also be shown to people.
+pub trait Report: Serialize {
+    fn rows(&self) -> Vec<Vec<String>>;
+}
+
+pub fn report(result: &impl Report, format: Format) -> Result<()> {
+    match format {
+        Format::Table => line(&table(&result.rows())),
+        Format::Json => json(result),
+        Format::Yaml => {
+            line(serde_yaml::to_string(result).expect("reports are plain data").trim_end())
+        }
+    }
+}
+
+pub fn json(value: &impl Serialize) -> Result<()> {
+    line(&serde_json::to_string_pretty(value).expect("reports are plain data"))
+}
+
+pub fn line(text: &str) -> Result<()> {
+    match writeln!(std::io::stdout(), "{text}") {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(host::files::problem("write to", Path::new("standard output"), &error))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn table(rows: &[Vec<String>]) -> String {
+    let width = |column: usize| {
+        rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max()
+    };
+    let line = |row: &Vec<String>| {
+        let cells = row
+            .iter()
+            .enumerate()
+            .map(|(column, cell)| format!("{cell:0$}", width(column).unwrap_or(0)));
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}

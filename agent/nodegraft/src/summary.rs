@@ -1,0 +1,161 @@
+//! What `init` prints: the node, or the plan of a dry run.
+
+use std::time::Duration;
+
+use cluster::{Node, Readiness};
+use engine::{Joined, Preview};
+use serde::Serialize;
+
+use crate::output::Report;
+
+/// A field that only the Node can tell is null until kubelet has registered.
+#[derive(Serialize)]
+pub struct Summary {
+    name: String,
+    status: &'static str,
+    os: String,
+    kernel: String,
+    architecture: String,
+    kubelet: Option<String>,
+    container_runtime: Option<String>,
+    cpu: Option<String>,
+    cpu_allocatable: Option<String>,
+    memory: Option<String>,
+    memory_allocatable: Option<String>,
+    region: Option<String>,
+    zone: Option<String>,
+    /// Seconds from the start of the command.
+    ready_after: Option<f64>,
+}
+
+impl Summary {
+    pub fn new(joined: &Joined, node: Option<&Node>, elapsed: Duration) -> Self {
+        let ready = node.is_some_and(|node| node.readiness == Readiness::Ready);
+        let labels = node.map_or(&joined.config.labels, |node| &node.labels);
+        let capacity = |name: &str| node?.capacity.get(name).cloned();
+        let allocatable = |name: &str| node?.allocatable.get(name).cloned();
+        let installed = joined.kubelet.map(|version| format!("v{version}"));
+        Self {
+            name: joined.node_name.clone(),
+            status: match node {
+                None => "Joining",
+                Some(_) if ready => "Ready",
+                Some(_) => "NotReady",
+            },
+            os: joined.facts.os.name.clone(),
+            kernel: joined.facts.kernel.clone(),
+            architecture: joined.facts.arch.to_string(),
+            kubelet: node.map(|node| node.info.kubelet_version.clone()).or(installed),
+            container_runtime: node.map(|node| node.info.container_runtime_version.clone()),
+            cpu: capacity("cpu"),
+            cpu_allocatable: allocatable("cpu"),
+            memory: capacity("memory"),
+            memory_allocatable: allocatable("memory"),
+            region: labels.get("topology.kubernetes.io/region").cloned(),
+            zone: labels.get("topology.kubernetes.io/zone").cloned(),
+            ready_after: ready.then(|| (elapsed.as_secs_f64() * 100.0).round() / 100.0),
+        }
+    }
+}
+
+/// kubelet reports memory in `Ki`, which people do not read well.
+fn readable(amount: &str) -> String {
+    let kibibytes = amount.strip_suffix("Ki").and_then(|number| number.parse::<f64>().ok());
+    kibibytes.map_or_else(
+        || amount.to_owned(),
+        |number| format!("{:.1} GiB", number / f64::from(1 << 20)),
+    )
+}
+
+impl Report for Summary {
+    fn rows(&self) -> Vec<Vec<String>> {
+        let share = |all: &Option<String>, free: &Option<String>| {
+            Some(format!("{} ({} allocatable)", readable(all.as_ref()?), readable(free.as_ref()?)))
+        };
+        let rows = [
+            ("Name", Some(self.name.clone())),
+            ("Status", Some(self.status.to_owned())),
+            ("OS", Some(self.os.clone())),
+            ("Kernel", Some(self.kernel.clone())),
+            ("Architecture", Some(self.architecture.clone())),
+            ("Kubelet", self.kubelet.clone()),
+            ("Container runtime", self.container_runtime.clone()),
+            ("CPU", share(&self.cpu, &self.cpu_allocatable)),
+            ("Memory", share(&self.memory, &self.memory_allocatable)),
+            ("Region", self.region.clone()),
+            ("Zone", self.zone.clone()),
+            ("Ready after", self.ready_after.map(|seconds| format!("{seconds:.1} s"))),
+        ];
+        rows.into_iter()
+            .map(|(name, value)| vec![name.to_owned(), value.unwrap_or_else(|| "-".into())])
+            .collect()
+    }
+}
+
+#[derive(Serialize)]
+pub struct Plan {
+    changes: Vec<Step>,
+}
+
+#[derive(Serialize)]
+struct Step {
+    action: String,
+    kind: String,
+    name: String,
+    reason: String,
+    /// The unit that restarts because of this change, if it is running.
+    restarts: Option<String>,
+}
+
+impl From<Preview> for Plan {
+    fn from(preview: Preview) -> Self {
+        let step = |action: &str, kind: &str, name: &str, reason: String| Step {
+            action: action.into(),
+            kind: kind.into(),
+            name: name.into(),
+            reason,
+            restarts: None,
+        };
+        let register =
+            step("register", "identity", "ssm", "uses one slot of the activation".into());
+        let known = preview.changes.into_iter().map(|change| Step {
+            restarts: change.restarts,
+            ..step(
+                &change.action.to_string(),
+                &change.id.kind.to_string(),
+                &change.id.name,
+                change.reason,
+            )
+        });
+        let pending = preview
+            .pending
+            .iter()
+            .map(|(recipe, input)| step("pending", "recipe", recipe, format!("waits for {input}")));
+        Self {
+            changes: preview
+                .registers
+                .then_some(register)
+                .into_iter()
+                .chain(known)
+                .chain(pending)
+                .collect(),
+        }
+    }
+}
+
+impl Report for Plan {
+    fn rows(&self) -> Vec<Vec<String>> {
+        if self.changes.is_empty() {
+            return vec![vec!["Nothing would change.".into()]];
+        }
+        let steps = self
+            .changes
+            .iter()
+            .map(|step| [&step.action, &step.kind, &step.name, &step.reason].map(String::clone));
+        [["ACTION", "KIND", "NAME", "REASON"].map(String::from)]
+            .into_iter()
+            .chain(steps)
+            .map(Vec::from)
+            .collect()
+    }
+}
