@@ -11,7 +11,7 @@ use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use k8s_openapi::api::core::v1 as core;
-use kube::api::{Patch, PatchParams, PostParams, WatchEvent, WatchParams};
+use kube::api::{ListParams, Patch, PatchParams, PostParams, WatchEvent, WatchParams};
 use model::cluster::Connection;
 use model::{Minor, Problem, Result, Secret, Version};
 use serde_json::json;
@@ -67,8 +67,13 @@ impl Api {
                 "Check that the node's role has an access entry of type HYBRID_LINUX.",
             ),
             error => {
-                Problem::new(what, error.to_string(), "Check the cluster's health, then try again.")
-                    .transient()
+                let cause = match error {
+                    kube::Error::Api(status) => {
+                        format!("{} (HTTP {})", status.message, status.code)
+                    }
+                    other => other.to_string(),
+                };
+                Problem::new(what, cause, "Check the cluster's health, then try again.").transient()
             }
         }
     }
@@ -140,12 +145,19 @@ impl Api {
     /// Follows the Node until `done` accepts it. It watches again after any break, so the caller
     /// sets the time limit; `done` also hears of each break.
     pub async fn watch(&self, mut done: impl FnMut(Result<&Node, Problem>) -> bool) -> Node {
-        let options = WatchParams::default().fields(&format!("metadata.name={}", self.node_name));
+        let own = format!("metadata.name={}", self.node_name);
         let nodes = self.nodes();
         loop {
             let follow = async {
-                // With no resource version the watch begins with the Node as it is now.
-                let mut events = nodes.watch(&options, "").await?.boxed();
+                let now = nodes.list(&ListParams::default().fields(&own)).await?;
+                if let Some(node) =
+                    now.items.into_iter().map(Node::from).find(|node| done(Ok(node)))
+                {
+                    return Ok(Some(node));
+                }
+                let since = now.metadata.resource_version.unwrap_or_default();
+                let mut events =
+                    nodes.watch(&WatchParams::default().fields(&own), &since).await?.boxed();
                 while let Some(event) = events.try_next().await? {
                     match event {
                         WatchEvent::Added(node) | WatchEvent::Modified(node) => {
