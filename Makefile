@@ -39,9 +39,10 @@ lint: setup
 	$(TOOL) ruff check tests
 	$(TOOL) mypy --config-file tests/pyproject.toml tests
 
-# The program that the lab puts on its machines.
+# The program that the lab puts on its machines. Naming a test gives the dependencies the features
+# that they have under `cargo test`, so they are compiled once for both.
 binary: setup
-	$(CARGO) build --locked --workspace
+	$(CARGO) build --locked --workspace --bins --test cli
 	install -D target/$(HOST)/debug/nodegraft target/lab/nodegraft
 
 setup:

@@ -72,3 +72,52 @@ pub fn same_machine(node: &str, owner: &str, machine_id: &str) -> Result<()> {
          `nodegraft init --keep-identity`.",
     ))
 }
+
+#[cfg(test)]
+mod tests {
+    use model::profile::Login;
+
+    use super::*;
+
+    fn joined_as(name: &str) -> Profile {
+        Profile {
+            format: Profile::FORMAT,
+            node_name: name.into(),
+            cluster: "prod".into(),
+            region: "us-west-2".into(),
+            machine_id: "here".into(),
+            credentials_file: false,
+            login: Login::Ssm,
+        }
+    }
+
+    fn registered(name: &'static str, replaces: Option<&'static str>) -> Wanted<'static> {
+        Wanted::Ssm(Some(Registered { name, machine_id: "here", replaces }))
+    }
+
+    #[test]
+    fn a_clone_must_say_which_machine_it_is() {
+        let on_clone = |intent| choose(intent, &registered("mi-1", None), None, "clone");
+        assert!(on_clone(Intent::Unstated).is_err());
+        assert_eq!(on_clone(Intent::Keep), Ok(Some("mi-1")));
+        assert_eq!(on_clone(Intent::New), Ok(None));
+    }
+
+    #[test]
+    fn a_joined_node_changes_its_name_only_when_told_to() {
+        let joined = joined_as("old");
+        for wanted in [Wanted::Named("new"), Wanted::Ssm(None), registered("mi-1", None)] {
+            assert!(choose(Intent::Keep, &wanted, Some(&joined), "here").is_err());
+            assert!(choose(Intent::New, &wanted, Some(&joined), "here").is_ok());
+        }
+    }
+
+    #[test]
+    fn a_replacement_that_was_cut_short_goes_on_without_another_slot() {
+        let wanted = registered("mi-2", Some("mi-1"));
+        assert_eq!(
+            choose(Intent::Unstated, &wanted, Some(&joined_as("mi-1")), "here"),
+            Ok(Some("mi-2"))
+        );
+    }
+}

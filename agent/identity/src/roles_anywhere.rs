@@ -82,6 +82,11 @@ pub async fn credentials(http: &Http, settings: &RolesAnywhere) -> Result<Creden
             _ => return error.into(),
         };
         let message = refusal.message.to_lowercase();
+        let accept_names = format!(
+            "Run `aws rolesanywhere update-profile --region {} --profile-id {} --accept-role-session-name`.",
+            settings.region,
+            settings.profile_arn.rsplit('/').next().unwrap_or_default()
+        );
         let fix = if refusal.status == 404 {
             "Check trustAnchorArn and profileArn, and that both are enabled."
         } else if message.contains("revoked") {
@@ -89,7 +94,7 @@ pub async fn credentials(http: &Http, settings: &RolesAnywhere) -> Result<Creden
         } else if message.contains("untrusted") {
             "Use a certificate from the trust anchor's CA, with its intermediates after it in the same file."
         } else if message.contains("rolesessionname") {
-            "Run `aws rolesanywhere update-profile --profile-id ID --accept-role-session-name`."
+            &accept_names
         } else if let Some(mismatch) = name_mismatch(settings, &signer) {
             return Problem { cause: format!("{} ({})", mismatch.cause, refusal.said()), ..mismatch };
         } else {

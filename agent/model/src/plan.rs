@@ -139,10 +139,11 @@ fn difference(spec: &Spec, seen: &Observed, ledger: &Ledger) -> Option<(Action, 
             (!missing.is_empty()).then(|| (Action::Install, missing.join(", ")))
         }
         Spec::SwapOff => match seen {
-            Observed::Outstanding(areas) if !areas.is_empty() => {
+            Observed::Outstanding(areas) if areas.is_empty() => None,
+            Observed::Outstanding(areas) => {
                 Some((Action::Disable, format!("in use: {}", areas.join(", "))))
             }
-            _ => None,
+            _ => Some((Action::Disable, "may be in use".into())),
         },
         Spec::Sysctl { value, .. } | Spec::Label { value, .. } => match seen {
             Observed::Value(actual) if actual == value => None,

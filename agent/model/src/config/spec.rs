@@ -46,7 +46,10 @@ pub fn one_of<'a>(allowed: &'a [&str]) -> impl Fn(&str) -> Result<String, Flaw> 
         true => Ok(text.to_owned()),
         false => Err(Flaw::new(
             format!("{text:?} is not known"),
-            format!("Use {}.", allowed.join(" or ")),
+            match allowed {
+                [only] => format!("Use {only}."),
+                _ => format!("Use one of {}.", allowed.join(", ")),
+            },
         )),
     }
 }

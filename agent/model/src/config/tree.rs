@@ -147,8 +147,13 @@ fn fits_a_block(text: &str) -> bool {
 
 /// Parses every document. `offset` is the number of lines that precede `text` in its file.
 pub fn parse(text: &str, offset: usize) -> Result<Vec<Node>, Mistake> {
-    let mut builder =
-        Builder { parser: Parser::new_from_str(text), offset, anchors: BTreeMap::new(), weight: 0 };
+    let mut builder = Builder {
+        parser: Parser::new_from_str(text),
+        text,
+        offset,
+        anchors: BTreeMap::new(),
+        weight: 0,
+    };
     let mut documents = Vec::new();
     loop {
         match builder.next()? {
@@ -161,6 +166,7 @@ pub fn parse(text: &str, offset: usize) -> Result<Vec<Node>, Mistake> {
 
 struct Builder<'a> {
     parser: Parser<'a, StrInput<'a>>,
+    text: &'a str,
     offset: usize,
     anchors: BTreeMap<usize, Node>,
     weight: usize,
@@ -174,11 +180,23 @@ fn unreadable(line: usize, cause: impl Into<String>) -> Mistake {
 impl<'a> Builder<'a> {
     fn next(&mut self) -> Result<(Event<'a>, usize), Mistake> {
         match self.parser.next() {
-            Some(Ok((event, span))) => Ok((event, span.start.line() + self.offset)),
-            Some(Err(error)) => Err(unreadable(
-                error.marker().line() + self.offset,
-                format!("not valid YAML ({})", error.info()),
-            )),
+            Some(Ok((event, span))) => {
+                // The text of a `|` block begins on the line after its mark.
+                let block = matches!(event, Event::Scalar(_, ScalarStyle::Literal, ..));
+                Ok((event, span.start.line() + usize::from(block) + self.offset))
+            }
+            Some(Err(error)) => {
+                // For a tab the parser points at the value before it.
+                let from = error.marker().line();
+                let mut later = self.text.lines().skip(from.saturating_sub(1));
+                let tab = later
+                    .position(|line| line.contains('\t'))
+                    .filter(|_| error.info().contains("tab"));
+                Err(unreadable(
+                    from + tab.unwrap_or(0) + self.offset,
+                    format!("not valid YAML ({})", error.info()),
+                ))
+            }
             None => Ok((Event::StreamEnd, 0)),
         }
     }
