@@ -169,6 +169,15 @@ class Admin:
             and call.time >= since
         ]
 
+    def issued_secrets(self, client: str) -> dict[str, list[str]]:
+        keys = {key.id: key for key in self._state.access_keys.values() if key.client == client}
+        logins = self._state.logins.items()
+        return {
+            "secret key": [key.secret for key in keys.values()],
+            "session token": [key.token for key in keys.values() if key.token],
+            "ECR password": [password for password, login in logins if login.access_key_id in keys],
+        }
+
     def add_fault(
         self, operation: str, mode: control.FaultMode, client: str | None, times: int | None
     ) -> int:

@@ -299,6 +299,10 @@ class Control:
         answer = self._call("calls", operation=operation, client=client, since=since)
         return [Call(**each) for each in answer]
 
+    def issued_secrets(self, client: str) -> dict[str, list[str]]:
+        """Every `secret key`, `session token` and `ECR password` that an address was given."""
+        return dict(self._call("issued_secrets", client=client))
+
     def add_fault(
         self, operation: str, mode: FaultMode, *, client: str | None = None, times: int | None = 1
     ) -> int:
