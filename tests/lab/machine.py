@@ -31,8 +31,7 @@ def power_off(directory: Path) -> None:
     """End every process of the machine kept in `directory`, with no warning."""
     record = directory / "cgroups.json"
     groups = [Path(each) for each in json.loads(record.read_text())] if record.exists() else []
-    cgroups.thaw(groups)
-    Daemon(directory / "init.pid").kill()
+    Daemon(directory / "init.pid").kill(meanwhile=lambda: cgroups.thaw(groups))
     if groups:
         cgroups.remove(groups)
         record.unlink()

@@ -71,11 +71,15 @@ class Daemon:
         """Wait for a sign of life, but fail at once, with the log, if the process ends."""
         wait_for(what, lambda: self.pid and probe(), timeout)
 
-    def kill(self) -> None:
+    def kill(self, meanwhile: Callable[[], None] = lambda: None) -> None:
+        def ended() -> bool:
+            meanwhile()
+            return not self.find()
+
         if pid := self.find():
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
-            wait_for(f"process {pid} ({self.record}) to end", lambda: not self.find())
+            wait_for(f"process {pid} ({self.record}) to end", ended)
         self.record.unlink(missing_ok=True)
 
 

@@ -10,6 +10,7 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1 as core;
 use kube::api::{ListParams, Patch, PatchParams, PostParams, WatchEvent, WatchParams};
 use model::cluster::Connection;
@@ -132,6 +133,24 @@ impl Api {
     pub async fn node(&self) -> Result<Option<Node>> {
         let nodes = self.nodes();
         Ok(self.call(&[404], || nodes.get(&self.node_name)).await?.ok().map(Node::from))
+    }
+
+    /// Whether a kubelet renews the node's Lease, as a live one does every ten seconds.
+    pub async fn lease_is_renewed(&self) -> Result<bool> {
+        let leases = kube::Api::<Lease>::namespaced(self.client.clone(), "kube-node-lease");
+        let version = async || {
+            let lease = self.call(&[404], || leases.get(&self.node_name)).await?;
+            Result::<_>::Ok(lease.ok().and_then(|lease| lease.metadata.resource_version))
+        };
+        // A node may read its Lease, but not watch it.
+        let first = version().await?;
+        for _ in 0..12 {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            if version().await?.is_some_and(|now| Some(now) != first) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Sets or, with `None`, removes a label. A Node that does not exist yet is left to kubelet,

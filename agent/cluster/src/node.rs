@@ -11,6 +11,8 @@ pub struct Node {
     pub labels: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
     pub readiness: Readiness,
+    /// The cluster has not yet given up on hearing from its kubelet.
+    pub reporting: bool,
     pub info: core::NodeSystemInfo,
     pub capacity: BTreeMap<String, String>,
     pub allocatable: BTreeMap<String, String>,
@@ -53,6 +55,7 @@ impl From<core::Node> for Node {
                     effect: taint.effect,
                 })
                 .collect(),
+            reporting: ready.is_some_and(|ready| ready.status != "Unknown"),
             readiness: match ready {
                 Some(ready) => {
                     Readiness::of(&ready.status, ready.message.as_deref().unwrap_or_default())

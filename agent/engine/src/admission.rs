@@ -23,6 +23,27 @@ pub struct Membership {
     pub node: Option<Node>,
 }
 
+impl Membership {
+    /// Two kubelets under one name would both run its pods. A Node stays Ready for a while after its
+    /// machine is gone, so only a renewal of its Lease shows that the other one is alive.
+    pub async fn check_name_is_free(&self, machine_id: &str) -> Result<()> {
+        let theirs = |node: &Node| node.reporting && node.info.machine_id != machine_id;
+        let name = &self.identity.profile().node_name;
+        if !self.node.as_ref().is_some_and(theirs) {
+            return Ok(());
+        }
+        tracing::info!("another machine has reported as {name}; checking that it is gone");
+        if !self.api.lease_is_renewed().await? {
+            return Ok(());
+        }
+        Err(Problem::new(
+            format!("another machine is running as the node {name}"),
+            "its kubelet is still reporting, and two machines must not share a name",
+            "Give this machine its own certificate and nodeName, or stop the other one.",
+        ))
+    }
+}
+
 pub async fn admit(
     http: &Http,
     identity: Identity,

@@ -20,6 +20,10 @@ pub async fn change(machine: &Machine, change: &Change) -> Result<()> {
         Some(resource) => bring_about(machine, change, resource).await?,
         None => remove(machine, &change.id).await?,
     }
+    // A restart reloads systemd by itself. Masks and drop-ins that cause none must be noticed too.
+    if change.id.name.starts_with("/etc/systemd/system/") && change.restarts.is_none() {
+        units::reload().await?;
+    }
     tracing::info!("{change}");
     Ok(())
 }

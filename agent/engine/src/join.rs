@@ -12,7 +12,7 @@ use model::plan::Change;
 use model::recipes::Inputs;
 use model::release::{Manifest, Release};
 use model::resource::Id;
-use model::{Minor, Result, Version, VersionRequest, checks, paths};
+use model::{Minor, Result, Version, VersionRequest, checks, paths, runtime};
 
 use crate::admission::{self, Membership};
 use crate::session::{Options, Session};
@@ -83,18 +83,32 @@ async fn learn(
 ) -> Result<Session> {
     let (driver, source) = ((!dry_run).then_some("nodegraft init"), config.containerd.source);
     let mut session = Session::open(Goal::Joined, driver, source, options).await?;
-    session.machine.book.read(|ledger| checks::same_cluster(ledger.cluster.as_ref(), config))?;
+
     session.inputs.config = Some(config.clone());
+    if runtime::replaces_settings(&session.inputs.facts) {
+        tracing::warn!(
+            "joining replaces {}; move any settings that you need, such as mirrors or runtimes, to {}/*.toml",
+            paths::CONTAINERD_CONFIG,
+            paths::CONTAINERD_FRAGMENTS
+        );
+    }
     let (machine, facts) = (&session.machine, &session.inputs.facts);
 
     let admission = async {
-        let (http, machine_id) = (&machine.http, &facts.machine_id);
+        let http = &machine.http;
         let identity = match dry_run {
-            true => identity::foresee(http, config, machine_id, intent)?,
-            false => Some(identity::establish(http, config, machine_id, intent).await?),
+            true => identity::foresee(http, config, facts, intent)?,
+            false => Some(identity::establish(http, config, facts, intent).await?),
         };
-        let Some(identity) = identity else { return Ok(None) };
-        admission::admit(http, identity, &config.cluster).await.map(Some)
+        let Some(identity) = identity else { return Result::<_>::Ok(None) };
+        let membership = admission::admit(http, identity, &config.cluster).await?;
+        if let Some(joined) = machine.book.read(|ledger| ledger.cluster.clone()) {
+            checks::same_api_server(&joined, &membership.cluster)?;
+        }
+        if intent != Intent::Keep {
+            membership.check_name_is_free(&facts.machine_id).await?;
+        }
+        Ok(Some(membership))
     };
     let manifest = async {
         let unpinned = session.inputs.release.is_none();

@@ -4,10 +4,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use host::files::{self, Explain, Staged};
-use host::{archive, blocking};
+use host::{archive, blocking, images};
 use model::ledger::{Entry, Origin};
 use model::resource::{Id, Kind, Observed, Resource, Spec};
-use model::{Digest, Problem, Result};
+use model::{Digest, Problem, Result, paths};
 
 use crate::machine::Machine;
 use crate::observe;
@@ -50,6 +50,9 @@ pub async fn put(machine: &Machine, resource: &Resource, entry: Entry) -> Result
 
     let mut changed = Vec::new();
     for Placement { staged, result } in blocking(move || stage(spec, cached)).await? {
+        if staged.path() == Path::new(paths::CONTAINERD_CONFIG) {
+            images::check_configuration(staged.waiting()).await?;
+        }
         let seen = observe::path(staged.path()).await?;
         let origin = if seen == result {
             Origin::Same

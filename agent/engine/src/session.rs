@@ -51,7 +51,7 @@ impl Session {
         let facts = detect::facts().await?;
         tracing::info!("found {}", describe(&facts));
         if goal == Goal::Joined {
-            checks::can_join(&facts)?;
+            checks::can_join(&facts, source)?;
         }
         let machine = Machine::open(&facts, options)?;
         if !machine.book.read(|ledger| ledger.entries.contains_key(&Id::file(paths::KUBELET))) {

@@ -66,6 +66,8 @@ pub async fn facts() -> Result<Facts> {
         containerd_config: fs::read_to_string(paths::CONTAINERD_CONFIG).ok(),
         containerd_fragments: containerd_fragments()?,
         docker_repository: docker_repository(),
+        has_pods: fs::read_dir("/var/lib/kubelet/pods").is_ok_and(|mut pods| pods.next().is_some()),
+        provider_id: provider_id(),
         agent: agent?,
         os,
     })
@@ -144,6 +146,11 @@ fn os() -> Result<Os> {
     let release = os_release().unwrap_or_default();
     let bare = |value: &'_ str| value.trim_matches(['"', '\'']).to_owned();
     Os::identify(&bare(&release.id), &bare(&release.version_id), &bare(&release.pretty_name))
+}
+
+fn provider_id() -> Option<String> {
+    let config: serde_json::Value = serde_json::from_str(&text(paths::KUBELET_CONFIG)).ok()?;
+    config["providerID"].as_str().map(str::to_owned)
 }
 
 fn root_disk_size() -> Option<u64> {

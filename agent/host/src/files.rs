@@ -164,6 +164,11 @@ impl Staged {
         &self.path
     }
 
+    /// Where the new content can be read before it is committed.
+    pub fn waiting(&self) -> &Path {
+        self.waiting.as_deref().unwrap_or(&self.path)
+    }
+
     pub fn commit(mut self) -> Result<()> {
         if let Some(waiting) = &self.waiting {
             fs::rename(waiting, &self.path).or_explain("write", &self.path)?;

@@ -50,12 +50,17 @@ pub async fn enable(name: &str) -> Result<()> {
         .await
 }
 
+pub async fn reload() -> Result<()> {
+    Command::new("systemctl", ["daemon-reload"])
+        .run("cannot reload systemd", "Check `systemctl status`.")
+        .await
+}
+
 /// Starts the unit afresh. systemd is reloaded only if it has not seen the unit's file yet, because
 /// a reload can take devices away from running containers.
 pub async fn restart(name: &str, file: Option<&str>) -> Result<()> {
     if Unit::look_up(name).await?.is_stale(file) {
-        let reload = Command::new("systemctl", ["daemon-reload"]);
-        reload.run("cannot reload systemd", "Check `systemctl status`.").await?;
+        reload().await?;
     }
     let output = Command::new("systemctl", ["restart", "--", name]).output().await?;
     if output.succeeded {

@@ -1,6 +1,6 @@
 //! Decides whether `init` goes on with the identity that the machine has.
 
-use model::profile::Profile;
+use model::profile::{Login, Profile};
 use model::{Problem, Result};
 
 /// What the user has said about an identity that is already there.
@@ -16,8 +16,8 @@ pub enum Intent {
 pub struct Registered<'a> {
     pub name: &'a str,
     pub machine_id: &'a str,
-    /// The node that the machine was when it registered.
-    pub replaces: Option<&'a str>,
+    /// It was made with the activation that is configured now.
+    pub same_activation: bool,
 }
 
 pub enum Wanted<'a> {
@@ -29,36 +29,45 @@ pub enum Wanted<'a> {
 pub fn choose<'a>(
     intent: Intent,
     wanted: &Wanted<'a>,
-    joined: Option<&Profile>,
+    joined: Option<&'a Profile>,
     machine_id: &str,
 ) -> Result<Option<&'a str>> {
-    let (name, registered) = match wanted {
-        Wanted::Named(name) => (Some(*name), None),
-        Wanted::Ssm(_) if intent == Intent::New => (None, None),
-        Wanted::Ssm(registered) => (registered.as_ref().map(|r| r.name), registered.as_ref()),
-    };
+    let old = joined.map(|profile| profile.node_name.as_str());
     if intent == Intent::New {
-        return Ok(name);
+        // A registration that never got as far as joining is still new, and costs no further slot.
+        let unused = |r: &&Registered<'a>| {
+            r.machine_id == machine_id && r.same_activation && Some(r.name) != old
+        };
+        return Ok(match wanted {
+            Wanted::Named(name) => Some(name),
+            Wanted::Ssm(latest) => latest.as_ref().filter(unused).map(|latest| latest.name),
+        });
     }
-    let owner = registered.map(|r| (r.name, r.machine_id));
-    let owner =
-        owner.or(joined.map(|profile| (profile.node_name.as_str(), profile.machine_id.as_str())));
-    if let Some((node, owner)) = owner.filter(|_| intent != Intent::Keep) {
-        same_machine(node, owner, machine_id)?;
+    let (name, owner) = match (wanted, joined) {
+        (Wanted::Named(name), _) => {
+            (Some(*name), joined.map(|profile| profile.machine_id.as_str()))
+        }
+        (Wanted::Ssm(_), Some(profile)) => {
+            (old.filter(|_| profile.login == Login::Ssm), Some(profile.machine_id.as_str()))
+        }
+        (Wanted::Ssm(latest), None) => {
+            (latest.as_ref().map(|r| r.name), latest.as_ref().map(|r| r.machine_id))
+        }
+    };
+    if let Some(owner) = owner.filter(|_| intent != Intent::Keep) {
+        same_machine(old.or(name).unwrap_or_default(), owner, machine_id)?;
     }
-    let Some(old) = joined.map(|profile| profile.node_name.as_str()) else { return Ok(name) };
-    // A registration made to replace this node shows that the user has asked for the change before.
-    if name == Some(old) || registered.is_some_and(|r| r.replaces == Some(old)) {
-        return Ok(name);
+    match old.filter(|&old| name != Some(old)) {
+        None => Ok(name),
+        Some(old) => Err(Problem::new(
+            format!("cannot change the identity of the node {old}"),
+            format!(
+                "the configuration would make it {}, and kubelet would delete the old node's pods",
+                name.unwrap_or("a new SSM instance")
+            ),
+            "Put spec.hybrid back. Or drain the node, then run `nodegraft init --new-identity`.",
+        )),
     }
-    Err(Problem::new(
-        format!("cannot change the identity of the node {old}"),
-        format!(
-            "the configuration would make it {}, and kubelet would delete the old node's pods",
-            name.unwrap_or("a new SSM instance")
-        ),
-        "Put spec.hybrid back. Or drain the node, then run `nodegraft init --new-identity`.",
-    ))
 }
 
 pub fn same_machine(node: &str, owner: &str, machine_id: &str) -> Result<()> {
@@ -75,8 +84,6 @@ pub fn same_machine(node: &str, owner: &str, machine_id: &str) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use model::profile::Login;
-
     use super::*;
 
     fn joined_as(name: &str) -> Profile {
@@ -91,13 +98,28 @@ mod tests {
         }
     }
 
-    fn registered(name: &'static str, replaces: Option<&'static str>) -> Wanted<'static> {
-        Wanted::Ssm(Some(Registered { name, machine_id: "here", replaces }))
+    fn roles_anywhere() -> Login {
+        let settings = [
+            "node_name",
+            "region",
+            "trust_anchor_arn",
+            "profile_arn",
+            "role_arn",
+            "certificate_path",
+            "private_key_path",
+        ];
+        Login::RolesAnywhere(
+            serde_json::from_value(settings.into_iter().map(|key| (key, "")).collect()).unwrap(),
+        )
+    }
+
+    fn registered(name: &'static str) -> Wanted<'static> {
+        Wanted::Ssm(Some(Registered { name, machine_id: "here", same_activation: true }))
     }
 
     #[test]
     fn a_clone_must_say_which_machine_it_is() {
-        let on_clone = |intent| choose(intent, &registered("mi-1", None), None, "clone");
+        let on_clone = |intent| choose(intent, &registered("mi-1"), None, "clone");
         assert!(on_clone(Intent::Unstated).is_err());
         assert_eq!(on_clone(Intent::Keep), Ok(Some("mi-1")));
         assert_eq!(on_clone(Intent::New), Ok(None));
@@ -105,19 +127,18 @@ mod tests {
 
     #[test]
     fn a_joined_node_changes_its_name_only_when_told_to() {
-        let joined = joined_as("old");
-        for wanted in [Wanted::Named("new"), Wanted::Ssm(None), registered("mi-1", None)] {
+        let joined = Profile { login: roles_anywhere(), ..joined_as("old") };
+        for wanted in [Wanted::Named("new"), Wanted::Ssm(None), registered("mi-1")] {
             assert!(choose(Intent::Keep, &wanted, Some(&joined), "here").is_err());
             assert!(choose(Intent::New, &wanted, Some(&joined), "here").is_ok());
         }
     }
 
     #[test]
-    fn a_replacement_that_was_cut_short_goes_on_without_another_slot() {
-        let wanted = registered("mi-2", Some("mi-1"));
-        assert_eq!(
-            choose(Intent::Unstated, &wanted, Some(&joined_as("mi-1")), "here"),
-            Ok(Some("mi-2"))
-        );
+    fn a_replacement_that_failed_is_taken_up_again_only_on_request() {
+        let (joined, spare) = (joined_as("mi-1"), registered("mi-2"));
+        assert_eq!(choose(Intent::New, &spare, Some(&joined), "here"), Ok(Some("mi-2")));
+        assert_eq!(choose(Intent::Unstated, &spare, Some(&joined), "here"), Ok(Some("mi-1")));
+        assert_eq!(choose(Intent::New, &registered("mi-1"), Some(&joined), "here"), Ok(None));
     }
 }

@@ -5,13 +5,15 @@ use std::path::Path;
 
 use aws::Credentials;
 use host::files;
-use model::{Result, paths};
+use model::{Digest, Result, paths};
 
 const MARK: &str = "# nodegraft renews this profile.";
 
-/// Writes the default profile, or with `None` takes ours out. Other profiles stay.
+/// Writes the default profile, or with `None` puts back the one that was there before ours. Other
+/// profiles stay.
 pub fn update(credentials: Option<&Credentials>) -> Result<()> {
     let path = Path::new(paths::CREDENTIALS_FILE);
+    let copy = path.with_extension("before-nodegraft");
     let bytes = files::read(path)?.unwrap_or_default();
     let before = String::from_utf8_lossy(&bytes);
     let ours = before.contains(MARK);
@@ -19,31 +21,36 @@ pub fn update(credentials: Option<&Credentials>) -> Result<()> {
         return Ok(());
     }
     if !ours && !bytes.is_empty() {
-        files::write(&path.with_extension("before-nodegraft"), 0o600, &bytes)?;
+        if let Some(older) = files::read(&copy)?.filter(|older| *older != bytes) {
+            let name = format!("before-nodegraft.{:.12}", Digest::of(&older).as_str());
+            files::write(&path.with_extension(name), 0o600, &older)?;
+        }
+        files::write(&copy, 0o600, &bytes)?;
     }
-    match render(&before, credentials) {
+    let default = match credentials {
+        Some(credentials) => format!(
+            "[default]\n{MARK}\naws_access_key_id = {}\naws_secret_access_key = {}\naws_session_token = {}\n",
+            credentials.access_key_id,
+            credentials.secret_access_key.expose(),
+            credentials.session_token.expose()
+        ),
+        None => profiles(&String::from_utf8_lossy(&files::read(&copy)?.unwrap_or_default()), true),
+    };
+    match profiles(&before, false) + &default {
         after if after == before => Ok(()),
         after if after.is_empty() => files::remove(path),
         after => files::write(path, 0o600, after.as_bytes()),
     }
 }
 
-fn render(before: &str, credentials: Option<&Credentials>) -> String {
+/// The lines of the default profile, or all the others.
+fn profiles(text: &str, default: bool) -> String {
     let mut in_default = false;
-    let others = before.lines().filter(|line| {
+    let lines = text.lines().filter(|line| {
         if line.trim_start().starts_with('[') {
             in_default = line.trim() == "[default]";
         }
-        !in_default
+        in_default == default
     });
-    let mut text: String = others.flat_map(|line| [line, "\n"]).collect();
-    if let Some(credentials) = credentials {
-        text += &format!(
-            "[default]\n{MARK}\naws_access_key_id = {}\naws_secret_access_key = {}\naws_session_token = {}\n",
-            credentials.access_key_id,
-            credentials.secret_access_key.expose(),
-            credentials.session_token.expose()
-        );
-    }
-    text
+    lines.flat_map(|line| [line, "\n"]).collect()
 }

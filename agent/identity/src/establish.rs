@@ -1,9 +1,10 @@
 //! The step of `init` that gives the machine a name.
 
 use host::net::Http;
-use model::Result;
 use model::config::{Config, Provider};
+use model::facts::Facts;
 use model::profile::{Login, Profile};
+use model::{Result, checks};
 
 use crate::choice::{self, Intent, Registered, Wanted};
 use crate::ssm::{self, Registration};
@@ -13,19 +14,25 @@ use crate::{Identity, saved_profile};
 pub fn foresee(
     http: &Http,
     config: &Config,
-    machine_id: &str,
+    facts: &Facts,
     intent: Intent,
 ) -> Result<Option<Identity>> {
+    let machine_id = &facts.machine_id;
     let (latest, joined) = (Registration::latest()?, saved_profile()?);
     let wanted = match &config.provider {
         Provider::RolesAnywhere { settings, .. } => Wanted::Named(&settings.node_name),
-        Provider::Ssm(_) => Wanted::Ssm(latest.as_ref().map(|latest| Registered {
+        Provider::Ssm(activation) => Wanted::Ssm(latest.as_ref().map(|latest| Registered {
             name: &latest.instance_id,
             machine_id: &latest.machine_id,
-            replaces: latest.replaces.as_deref(),
+            same_activation: latest.activation_id == activation.id,
         })),
     };
     let name = choice::choose(intent, &wanted, joined.as_ref(), machine_id)?;
+    match &joined {
+        Some(joined) => checks::same_cluster(joined, config)?,
+        None if intent == Intent::New => {}
+        None => checks::nobody_elses_node(facts, config, name)?,
+    }
     Ok(name.map(|name| Identity::on_trial(profile(config, name, machine_id), http)))
 }
 
@@ -34,10 +41,10 @@ pub fn foresee(
 pub async fn establish(
     http: &Http,
     config: &Config,
-    machine_id: &str,
+    facts: &Facts,
     intent: Intent,
 ) -> Result<Identity> {
-    let known = foresee(http, config, machine_id, intent)?;
+    let (known, machine_id) = (foresee(http, config, facts, intent)?, &facts.machine_id);
     let name = match (&config.provider, known) {
         (Provider::RolesAnywhere { settings, .. }, _) => settings.node_name.clone(),
         (Provider::Ssm(activation), Some(known)) => {
@@ -45,8 +52,7 @@ pub async fn establish(
             return Ok(known);
         }
         (Provider::Ssm(activation), None) => {
-            let replaces = saved_profile()?.map(|profile| profile.node_name);
-            ssm::register(http, &config.cluster.region, activation, machine_id, replaces).await?
+            ssm::register(http, &config.cluster.region, activation, machine_id).await?
         }
     };
     Ok(Identity::on_trial(profile(config, &name, machine_id), http))

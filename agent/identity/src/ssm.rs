@@ -18,11 +18,10 @@ const FORMAT: u32 = 1;
 pub struct Registration {
     pub instance_id: String,
     pub machine_id: String,
-    pub replaces: Option<String>,
+    pub activation_id: String,
     /// Counts this machine's registrations.
     sequence: u32,
     region: String,
-    activation_id: String,
     fingerprint: String,
     key: Key,
     /// Saved before it is uploaded. While it is here, SSM holds one of the two keys.
@@ -70,7 +69,6 @@ pub async fn register(
     region: &str,
     activation: &Activation,
     machine_id: &str,
-    replaces: Option<String>,
 ) -> Result<String> {
     let code = code(activation)?;
     files::make_directory(Path::new(paths::IDENTITY_DIR), 0o700)?;
@@ -82,7 +80,6 @@ pub async fn register(
     let registration = Registration {
         instance_id: reply.map_err(|error| explain_registration(error, activation, region))?,
         machine_id: machine_id.to_owned(),
-        replaces,
         sequence,
         region: region.to_owned(),
         activation_id: activation.id.clone(),
@@ -188,7 +185,7 @@ fn explain_token(error: Error, instance_id: &str) -> Problem {
         format!("SSM gives no credentials to {instance_id}"),
         format!("{cause} ({})", refusal.said()),
         "Check the instance and its role in Systems Manager. To register anew, under a new node name, \
-         run `nodegraft init --new-identity` with a valid activation.",
+         run `nodegraft init --new-identity` with a new activation.",
     )
 }
 

@@ -6,6 +6,9 @@ use std::net::IpAddr;
 use crate::cluster::{Cluster, Connection};
 use crate::config::{Config, Kubelet};
 use crate::facts::{Cgroup, Facts, Space};
+use crate::profile::Profile;
+use crate::render::kubelet::provider_id;
+use crate::runtime::Source;
 use crate::{Minor, Problem, Result, Version, paths};
 
 const MIB: u64 = 1024 * 1024;
@@ -41,7 +44,16 @@ pub fn room(space: &[Space]) -> Result<()> {
     }
 }
 
-pub fn can_join(facts: &Facts) -> Result<()> {
+pub fn can_join(facts: &Facts, source: Option<Source>) -> Result<()> {
+    if source == Some(Source::None)
+        && !facts.containerd.as_ref().is_some_and(|found| found.has_unit)
+    {
+        return Err(Problem::new(
+            "this machine has no containerd to run pods with",
+            "the containerd source is \"none\", and no containerd with a systemd unit was found",
+            "Install containerd and runc, or set spec.containerd.source to upstream, distro or docker.",
+        ));
+    }
     if !facts.systemd_running {
         return Err(Problem::new(
             "cannot join without systemd",
@@ -59,20 +71,56 @@ pub fn can_join(facts: &Facts) -> Result<()> {
     Ok(())
 }
 
+const MOVE_FIX: &str =
+    "Put the settings back. To move the machine, drain it and join it from a fresh system.";
+
 /// A kubelet that finds itself in another cluster deletes the pods of the old one, with their data.
-pub fn same_cluster(joined: Option<&Cluster>, config: &Config) -> Result<()> {
+pub fn same_cluster(joined: &Profile, config: &Config) -> Result<()> {
     let wanted = &config.cluster;
-    match joined.filter(|old| (&old.name, &old.region) != (&wanted.name, &wanted.region)) {
-        None => Ok(()),
-        Some(old) => Err(Problem::new(
-            format!("cannot move this node to the cluster {} in {}", wanted.name, wanted.region),
-            format!(
-                "it belongs to {} in {}, and kubelet would delete that cluster's pods and their local data",
-                old.name, old.region
-            ),
-            "Put spec.cluster back. To move the machine, drain it and join it from a fresh system.",
-        )),
+    if (&joined.cluster, &joined.region) == (&wanted.name, &wanted.region) {
+        return Ok(());
     }
+    Err(Problem::new(
+        format!("cannot move this node to the cluster {} in {}", wanted.name, wanted.region),
+        format!(
+            "it belongs to {} in {}, and kubelet would delete that cluster's pods and their local data",
+            joined.cluster, joined.region
+        ),
+        MOVE_FIX,
+    ))
+}
+
+/// Two clusters may share a name. One cluster may change its endpoint or its CA, but not both at once.
+pub fn same_api_server(joined: &Cluster, found: &Cluster) -> Result<()> {
+    let (old, new) = (&joined.connection, &found.connection);
+    if old.endpoint == new.endpoint || old.ca == new.ca {
+        return Ok(());
+    }
+    Err(Problem::new(
+        format!(
+            "the cluster {} at {} is not the one that this node joined",
+            found.name, new.endpoint
+        ),
+        format!(
+            "the node belongs to {}, and kubelet would delete that cluster's pods",
+            old.endpoint
+        ),
+        MOVE_FIX,
+    ))
+}
+
+/// Pods on a machine that nodegraft has no record of must not be lost by surprise. They are safe if
+/// the machine would stay the very same node.
+pub fn nobody_elses_node(facts: &Facts, config: &Config, name: Option<&str>) -> Result<()> {
+    let ours = name.map(|name| provider_id(&config.cluster.region, &config.cluster.name, name));
+    if !facts.has_pods || (ours.is_some() && ours == facts.provider_id) {
+        return Ok(());
+    }
+    Err(Problem::new(
+        "this machine is already a Kubernetes node",
+        "/var/lib/kubelet/pods holds pods, and under a new identity kubelet would delete them with their local data",
+        "Drain the node, then run `nodegraft init --new-identity`.",
+    ))
 }
 
 /// kubelet may trail the control plane by three minor versions, and never lead it.
@@ -87,7 +135,9 @@ pub(crate) fn version_skew(kubelet: Version, cluster: Minor) -> Result<()> {
     Err(Problem::new(
         format!("kubelet {kubelet} cannot join a cluster at version {cluster}"),
         "kubelet may be up to three minor versions older than the cluster, and never newer",
-        format!("Run `nodegraft install {cluster}`, then run this command again."),
+        format!(
+            "Before the first join, run `nodegraft install {cluster}`. A joined node has to be replaced."
+        ),
     ))
 }
 

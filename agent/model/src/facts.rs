@@ -40,6 +40,10 @@ pub struct Facts {
     pub containerd_fragments: Vec<(String, String)>,
     /// The package manager knows Docker's repository from a file that is not ours.
     pub docker_repository: bool,
+    /// kubelet has pods' directories here, whoever set it up.
+    pub has_pods: bool,
+    /// The provider ID in kubelet's configuration, if there is one at nodeadm's path.
+    pub provider_id: Option<String>,
     /// The digest of the running nodegraft.
     pub agent: Digest,
 }

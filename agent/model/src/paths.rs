@@ -8,6 +8,7 @@ pub const PROFILE: &str = "/var/lib/nodegraft/identity/profile.json";
 pub const CONVERGE_LOCK: &str = "/run/nodegraft/converge.lock";
 
 pub const KUBELET: &str = "/usr/bin/kubelet";
+pub const KUBELET_CONFIG: &str = "/etc/kubernetes/kubelet/config.json";
 pub const CLUSTER_CA: &str = "/etc/kubernetes/pki/ca.crt";
 pub const CNI_BIN_DIR: &str = "/opt/cni/bin";
 pub const CNI_CONFIG_DIR: &str = "/etc/cni/net.d";

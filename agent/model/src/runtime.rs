@@ -7,7 +7,7 @@ use crate::ledger::Ledger;
 use crate::os::{Arch, Distro, Os, PackageManager};
 use crate::release::Download;
 use crate::resource::{Id, Kind};
-use crate::{Minor, Problem, Result, Version};
+use crate::{Minor, Problem, Result, Version, render};
 
 /// containerd's long-term line, with the runc that it is tested with.
 const UPSTREAM: Provision =
@@ -42,10 +42,11 @@ pub struct Runtime {
     pub provision: Provision,
     /// The source that the user had named, if any.
     pub asked: Option<Source>,
-    /// The data directories of a containerd that was there first. Moving them would hide its
+    /// Where and how a containerd that was there first keeps its data. A change would hide its
     /// images and containers.
     pub root: Option<String>,
     pub state: Option<String>,
+    pub snapshotter: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -185,11 +186,22 @@ pub fn choose(
         }
         None => UPSTREAM,
     };
-    let before =
-        facts.containerd_config.as_deref().and_then(|text| text.parse::<toml::Table>().ok());
-    let kept =
-        |key| Some(before.as_ref()?.get(key)?.as_str()?.to_owned()).filter(|p| !p.is_empty());
-    Runtime { provision, asked: source, root: kept("root"), state: kept("state") }
+    let before = earlier_settings(facts).unwrap_or_default();
+    let [root, state, snapshotter] = render::containerd::storage(&before);
+    Runtime { provision, asked: source, root, state, snapshotter }
+}
+
+fn earlier_settings(facts: &Facts) -> Option<toml::Table> {
+    facts.containerd_config.as_deref()?.parse().ok()
+}
+
+/// Whether joining replaces a containerd configuration that says more than its package's stub.
+pub fn replaces_settings(facts: &Facts) -> bool {
+    let ours =
+        facts.containerd_config.as_ref().is_some_and(|text| text.starts_with(render::HEADER));
+    let own =
+        |key: &String| !["version", "disabled_plugins", "root", "state"].contains(&key.as_str());
+    !ours && earlier_settings(facts).is_some_and(|settings| settings.keys().any(own))
 }
 
 /// Downloads that are all but sure to be needed, and can start before the cluster has answered.

@@ -95,9 +95,11 @@ fn mirrors_switch_the_hosts_directory_off() {
 
 #[test]
 fn an_earlier_containerd_keeps_its_data_directory() {
-    let facts = Facts { containerd_config: Some("root = \"/data/containerd\"".into()), ..debian() };
+    let facts = Facts { containerd_config: Some("root = '/data/containerd'\n[plugins.'io.containerd.cri.v1.images']\nsnapshotter = 'zfs'".into()), ..debian() };
+    let config = containerd_config(facts, "oom_score = 0");
+    assert_eq!(config["root"].as_str(), Some("/data/containerd"));
     assert_eq!(
-        containerd_config(facts, "oom_score = 0")["root"].as_str(),
-        Some("/data/containerd")
+        config["plugins"]["io.containerd.grpc.v1.cri"]["containerd"]["snapshotter"].as_str(),
+        Some("zfs")
     );
 }

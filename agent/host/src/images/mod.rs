@@ -1,4 +1,4 @@
-//! Puts an image into containerd and keeps it from being collected.
+//! What nodegraft asks of containerd: to check its settings, and to hold on to an image.
 
 mod cri;
 mod registry;
@@ -35,4 +35,14 @@ pub async fn import(name: &str, archive: &Path) -> Result<()> {
 /// Has containerd pull the image, through the mirrors that it knows. It pins its own pause image.
 pub async fn pull(name: &str, login: Option<&Login>) -> Result<()> {
     cri::pull(name, login).await
+}
+
+/// Has containerd read a configuration, so that a broken one never replaces one that works.
+pub async fn check_configuration(path: &Path) -> Result<()> {
+    Command::new("containerd", ["--config", &path.to_string_lossy(), "config", "dump"])
+        .run(
+            "containerd refuses its new settings",
+            "Correct spec.containerd.config. The old settings stay in force.",
+        )
+        .await
 }

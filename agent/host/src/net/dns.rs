@@ -5,7 +5,9 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use hickory_resolver::config::LookupIpStrategy;
+use hickory_resolver::config::{LookupIpStrategy, ResolverConfig};
+use hickory_resolver::net::runtime::TokioRuntimeProvider;
+use hickory_resolver::system_conf::read_system_conf;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 
 pub struct Resolver;
@@ -39,19 +41,35 @@ impl Resolve for Resolver {
     }
 }
 
-/// Reads the settings anew each time, since DHCP may change them under a running service.
+/// Asks the servers one after the other, as the C library does: a public one that is listed second
+/// must not answer for a private name. The settings are read anew each time, since DHCP may change
+/// them under a running service.
 async fn look_up(name: &str) -> Result<Vec<SocketAddr>, String> {
     let unusable = |error| format!("/etc/resolv.conf names no usable DNS server ({error})");
-    let mut builder = hickory_resolver::Resolver::builder_tokio().map_err(unusable)?;
-    let options = builder.options_mut();
+    let (config, mut options) = read_system_conf().map_err(unusable)?;
     options.ip_strategy = LookupIpStrategy::Ipv4AndIpv6;
-    options.timeout = options.timeout.min(Duration::from_secs(4));
-    options.attempts = 1;
-    match builder.build().map_err(unusable)?.lookup_ip(name).await {
-        Ok(found) => Ok(found.iter().map(|address| SocketAddr::new(address, 0)).collect()),
-        Err(error) if error.is_nx_domain() || error.is_no_records_found() => {
-            Err("the DNS server knows no such name".into())
+    options.timeout = options.timeout.clamp(Duration::from_secs(1), Duration::from_secs(3));
+    options.attempts = 0;
+    let mut silence = String::new();
+    let servers = config.name_servers();
+    for server in servers.iter().cycle().take(servers.len().max(2)) {
+        let one = ResolverConfig::from_parts(
+            config.domain().cloned(),
+            config.search().to_vec(),
+            vec![server.clone()],
+        );
+        let builder =
+            hickory_resolver::Resolver::builder_with_config(one, TokioRuntimeProvider::default());
+        match builder.with_options(options.clone()).build().map_err(unusable)?.lookup_ip(name).await
+        {
+            Ok(found) => {
+                return Ok(found.iter().map(|address| SocketAddr::new(address, 0)).collect());
+            }
+            Err(error) if error.is_nx_domain() || error.is_no_records_found() => {
+                return Err("the DNS server knows no such name".into());
+            }
+            Err(error) => silence = error.to_string(),
         }
-        Err(error) => Err(format!("no DNS server gave an answer ({error})")),
     }
+    Err(format!("no DNS server gave an answer ({silence})"))
 }

@@ -22,7 +22,9 @@ pub fn software(inputs: &Inputs) -> Built {
 pub fn service(inputs: &Inputs) -> Built {
     let (config, profile) = (inputs.config()?, inputs.profile()?);
     let mut resources = vec![
-        Resource::private_file(paths::CONFIG, config.text.clone()),
+        // Settings that containerd refuses must not become the saved configuration.
+        Resource::private_file(paths::CONFIG, config.text.clone())
+            .needs(Id::file(paths::CONTAINERD_CONFIG)),
         Resource::private_file(paths::PROFILE, Secret::new(render::json(profile)))
             .restarts(AGENT_UNIT)
             .before(Id::unit(KUBELET_UNIT)),

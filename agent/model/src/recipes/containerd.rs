@@ -5,7 +5,7 @@ use crate::facts::Facts;
 use crate::os::PackageManager;
 use crate::paths::{self, CONTAINERD_UNIT, KUBELET_UNIT};
 use crate::render::{self, HEADER, containerd::Rendered};
-use crate::resource::{Id, Resource, Spec};
+use crate::resource::{Id, Kind, Resource, Spec};
 use crate::runtime::{self, Provision, Source};
 use crate::{Problem, Result};
 
@@ -94,14 +94,6 @@ fn configuration(inputs: &Inputs) -> Result<Rendered, Stop> {
 
 pub fn service(inputs: &Inputs) -> Built {
     let source = inputs.runtime()?.source();
-    let complete = inputs.facts.containerd.as_ref().is_some_and(|found| found.has_unit);
-    if source == Source::None && !complete {
-        return Err(Stop::Refused(Problem::new(
-            "this machine has no containerd to run pods with",
-            "the containerd source is \"none\", and no containerd with a systemd unit was found",
-            "Install containerd and runc, or set spec.containerd.source to upstream, distro or docker.",
-        )));
-    }
     let text = configuration(inputs)?.text;
     // Registry logins can be part of the settings.
     let secret = ["password", "auth", "token"].iter().any(|word| text.contains(word));
@@ -109,10 +101,11 @@ pub fn service(inputs: &Inputs) -> Built {
         true => Resource::private_file(paths::CONTAINERD_CONFIG, crate::Secret::new(text)),
         false => Resource::file(paths::CONTAINERD_CONFIG, text),
     };
-    if matches!(source, Source::Distro | Source::Docker) {
-        // The package brings a file of its own.
-        file = file.needs(Id::packages());
-    }
+    // containerd checks the file before it is put in place, and a package brings a file of its own.
+    file = file.needs(match source {
+        Source::Distro | Source::Docker => Id::packages(),
+        Source::Upstream | Source::None => Id::new(Kind::Archive, "containerd"),
+    });
     let mut resources = vec![file.restarts(CONTAINERD_UNIT)];
     resources.extend(super::service(CONTAINERD_UNIT, source == Source::Upstream));
     Ok(resources)

@@ -7,7 +7,6 @@ use crate::render::{self, HEADER, systemd::arguments_line};
 use crate::resource::{Id, Resource, Spec};
 use crate::{Minor, checks};
 
-const CONFIG: &str = "/etc/kubernetes/kubelet/config.json";
 const DROP_IN_DIR: &str = "/etc/kubernetes/kubelet/config.json.d";
 const KUBECONFIG: &str = "/var/lib/kubelet/kubeconfig";
 const ENVIRONMENT: &str = "/etc/eks/kubelet/environment";
@@ -65,7 +64,7 @@ pub fn service(inputs: &Inputs) -> Built {
 
     files.extend([
         Resource::file(paths::CLUSTER_CA, &cluster.connection.ca),
-        Resource::file(CONFIG, render::json(&settings)),
+        Resource::file(paths::KUBELET_CONFIG, render::json(&settings)),
         Resource::file(KUBECONFIG, render::kubelet::kubeconfig(cluster)),
         Resource::file(image_credentials, render::json(&render::kubelet::image_credentials())),
         Resource::file(ENVIRONMENT, environment),

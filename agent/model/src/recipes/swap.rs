@@ -2,6 +2,7 @@
 
 use super::{Built, Inputs};
 use crate::paths;
+use crate::render::HEADER;
 use crate::resource::{Id, Resource, Spec};
 
 pub fn off(inputs: &Inputs) -> Built {
@@ -16,5 +17,12 @@ pub fn off(inputs: &Inputs) -> Built {
     // Swap units, zram and discovered partitions are not in fstab, but all hang from this target.
     let mask =
         Resource::from(Spec::Link { path: paths::SWAP_TARGET.into(), target: "/dev/null".into() });
-    Ok(vec![lines.needs(off.id()), mask.needs(off.id()), off])
+    // Some services and cloud agents switch swap on by themselves.
+    let at_start = Resource::file(
+        "/etc/systemd/system/kubelet.service.d/10-nodegraft-swap.conf",
+        format!("{HEADER}[Service]\nExecStartPre=-/sbin/swapoff --all\n"),
+    );
+    let mut resources = [lines, mask, at_start].map(|lasting| lasting.needs(off.id())).to_vec();
+    resources.push(off);
+    Ok(resources)
 }

@@ -34,6 +34,16 @@ pub fn parse(text: &str) -> Result<Table, (usize, Flaw)> {
     Ok(table)
 }
 
+/// The root directory, state directory and snapshotter that `settings` name.
+pub fn storage(settings: &Table) -> [Option<String>; 3] {
+    let text = |path: &[&str]| {
+        get(settings, path)?.as_str().filter(|text| !text.is_empty()).map(str::to_owned)
+    };
+    let snapshotter = text(&["plugins", IMAGES, "snapshotter"])
+        .or_else(|| text(&["plugins", CRI, "containerd", "snapshotter"]));
+    [text(&["root"]), text(&["state"]), snapshotter]
+}
+
 pub struct Rendered {
     pub text: String,
     /// The pause image in force, which a layer may have changed.
@@ -58,6 +68,13 @@ pub fn render(
         ));
     }
     let mut config = base(runtime, pause_image);
+    if let Some(snapshotter) = &runtime.snapshotter {
+        put(
+            &mut config,
+            &["plugins", CRI, "containerd", "snapshotter"],
+            snapshotter.as_str().into(),
+        );
+    }
     if version_3 {
         layers.iter_mut().chain([&mut config]).for_each(to_version_3);
     }

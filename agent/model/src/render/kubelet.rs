@@ -8,6 +8,10 @@ use crate::paths;
 
 pub const CONFIG_API: &str = "kubelet.config.k8s.io/v1beta1";
 
+pub fn provider_id(region: &str, cluster: &str, node_name: &str) -> String {
+    format!("eks-hybrid:///{region}/{cluster}/{node_name}")
+}
+
 pub fn configuration(facts: &Facts, cluster: &Cluster, node_name: &str) -> Value {
     let mut config = json!({
         "apiVersion": CONFIG_API,
@@ -44,7 +48,7 @@ pub fn configuration(facts: &Facts, cluster: &Cluster, node_name: &str) -> Value
         },
         "logging": {"verbosity": 2},
         "protectKernelDefaults": true,
-        "providerID": format!("eks-hybrid:///{}/{}/{node_name}", cluster.region, cluster.name),
+        "providerID": provider_id(&cluster.region, &cluster.name, node_name),
         "serializeImagePulls": false,
         "serverTLSBootstrap": true,
         "tlsCipherSuites": [

@@ -47,6 +47,8 @@ pub fn facts(os: Os, arch: Arch) -> Facts {
         containerd_config: None,
         containerd_fragments: Vec::new(),
         docker_repository: false,
+        has_pods: false,
+        provider_id: None,
         agent: Digest::of("nodegraft"),
         os,
         arch,

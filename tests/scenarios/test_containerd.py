@@ -1,0 +1,96 @@
+"""containerd comes from each of its sources, or is the one that was there."""
+
+import tomllib
+
+import pytest
+from driver import fingerprint, init, refusal
+from joined import join, slots_used, spec
+
+from lab import addresses as at
+from lab.host import ARCH
+from lab.instance import Lab
+from lab.machine import Machine
+
+APT_INSTALL = "apt-get -y -o Dpkg::Options::=--force-confold install"
+DEBIANS_CONTAINERD = f"apt-get update; {APT_INSTALL} containerd"
+DOCKERS_CONTAINERD = f"""
+repository=https://{at.DOCKER_HOST}/linux/debian
+curl -fsS -o /usr/share/keyrings/docker.asc $repository/gpg
+echo "deb [arch={ARCH} signed-by=/usr/share/keyrings/docker.asc] $repository bookworm stable" \
+    >/etc/apt/sources.list.d/docker.list
+apt-get update; {APT_INSTALL} containerd.io
+"""
+
+
+def running_program(machine: Machine) -> str:
+    return machine.sh("readlink /proc/$(systemctl show --value --property=MainPID containerd)/exe")
+
+
+def package_of(machine: Machine, path: str) -> str:
+    return machine.run("dpkg-query", "--search", path, check=False).stdout.partition(":")[0]
+
+
+@pytest.mark.parametrize(
+    ("source", "program", "package"),
+    [
+        # Bookworm's own is too old for the lab's Kubernetes.
+        pytest.param(None, "/usr/local/bin/containerd", "", id="default"),
+        pytest.param("upstream", "/usr/local/bin/containerd", "", id="upstream"),
+        pytest.param("distro", "/usr/bin/containerd", "containerd", id="distro"),
+        pytest.param("docker", "/usr/bin/containerd", "containerd.io", id="docker"),
+    ],
+)
+def test_a_pod_runs_on_containerd_from_each_source(
+    lab: Lab, machine: Machine, source: str | None, program: str, package: str
+) -> None:
+    joined = join(lab, machine, **({"containerd": {"source": source}} if source else {}))
+
+    assert running_program(machine) == program
+    assert package_of(machine, program) == package
+    assert bool(machine.traffic.requests(f"{at.GITHUB_HOST}/*")) == (not package)
+    assert machine.sh("systemctl is-enabled containerd") == "enabled"
+    lab.cluster.run_pod(joined.name, image=at.PRIVATE_IMAGE)
+    assert init(machine, "--dry-run") == {"changes": []}
+
+
+def test_the_source_none_needs_a_containerd_and_then_uses_it(lab: Lab, machine: Machine) -> None:
+    config = lab.config(machine, "ssm", extra=spec(containerd={"source": "none"}))
+    before = fingerprint(machine)
+    message = refusal(machine, "init", "-c", config.path)
+    assert "no containerd" in message
+    assert "spec.containerd.source" in message
+    assert fingerprint(machine) == before
+    slots_of_the_refusal = slots_used(lab, config)
+
+    machine.sh(DEBIANS_CONTAINERD)
+    summary = init(machine)
+    assert running_program(machine) == "/usr/bin/containerd"
+    assert not machine.traffic.requests(f"{at.GITHUB_HOST}/*")
+    lab.cluster.run_pod(summary["name"])
+    assert (slots_of_the_refusal, slots_used(lab, config)) == (0, 1)
+
+
+def test_a_good_containerd_is_kept_with_its_data(lab: Lab, machine: Machine) -> None:
+    machine.write("/etc/containerd/config.toml", 'version = 2\nroot = "/var/elsewhere"\n')
+    machine.sh(DOCKERS_CONTAINERD + "ctr namespaces create earlier")
+    program = fingerprint(machine)["/usr/bin/containerd"]
+
+    joined = join(lab, machine)
+
+    assert running_program(machine) == "/usr/bin/containerd"
+    assert fingerprint(machine)["/usr/bin/containerd"] == program
+    assert not machine.traffic.requests(f"{at.GITHUB_HOST}/*")
+    assert tomllib.loads(machine.sh("containerd config dump"))["root"] == "/var/elsewhere"
+    assert "earlier" in machine.sh("ctr namespaces list --quiet").split()
+    joined.run_pod()
+    assert init(machine, "--dry-run") == {"changes": []}
+
+
+def test_a_containerd_that_is_too_old_gives_way_to_upstreams(lab: Lab, machine: Machine) -> None:
+    machine.sh(DEBIANS_CONTAINERD)
+    joined = join(lab, machine)
+
+    assert running_program(machine) == "/usr/local/bin/containerd"
+    assert package_of(machine, "/usr/bin/containerd") == "containerd"
+    joined.run_pod()
+    assert init(machine, "--dry-run") == {"changes": []}
