@@ -105,7 +105,7 @@ async fn learn(
         if let Some(joined) = machine.book.read(|ledger| ledger.cluster.clone()) {
             checks::same_api_server(&joined, &membership.cluster)?;
         }
-        if intent != Intent::Keep {
+        if intent != Intent::Keep && !membership.identity.has_joined() {
             membership.check_name_is_free(&facts.machine_id).await?;
         }
         Ok(Some(membership))

@@ -61,6 +61,11 @@ impl Identity {
         Self { profile, http: http.clone().into(), trial: Some(Mutex::default()) }
     }
 
+    /// Whether this machine has already joined under this name.
+    pub fn has_joined(&self) -> bool {
+        Self::saved().is_ok_and(|saved| saved.profile.node_name == self.profile.node_name)
+    }
+
     pub fn profile(&self) -> &Profile {
         &self.profile
     }

@@ -71,8 +71,7 @@ pub fn can_join(facts: &Facts, source: Option<Source>) -> Result<()> {
     Ok(())
 }
 
-const MOVE_FIX: &str =
-    "Put the settings back. To move the machine, drain it and join it from a fresh system.";
+const MOVE_FIX: &str = "To move the machine, drain it and join it from a fresh system.";
 
 /// A kubelet that finds itself in another cluster deletes the pods of the old one, with their data.
 pub fn same_cluster(joined: &Profile, config: &Config) -> Result<()> {
@@ -86,7 +85,7 @@ pub fn same_cluster(joined: &Profile, config: &Config) -> Result<()> {
             "it belongs to {} in {}, and kubelet would delete that cluster's pods and their local data",
             joined.cluster, joined.region
         ),
-        MOVE_FIX,
+        format!("Put spec.cluster back. {MOVE_FIX}"),
     ))
 }
 
@@ -105,7 +104,7 @@ pub fn same_api_server(joined: &Cluster, found: &Cluster) -> Result<()> {
             "the node belongs to {}, and kubelet would delete that cluster's pods",
             old.endpoint
         ),
-        MOVE_FIX,
+        format!("Put spec.cluster and spec.hybrid back. {MOVE_FIX}"),
     ))
 }
 
