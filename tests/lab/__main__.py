@@ -26,7 +26,7 @@ def parser() -> argparse.ArgumentParser:
         epilog="LAB=name picks an instance. NODEGRAFT_BIN=path replaces the build.",
     )
     add = top.add_subparsers(dest="verb", required=True, metavar="COMMAND").add_parser
-    add("up", help="start the cluster and the servers")
+    add("up", help="start the cluster, the servers and a hub")
     add("down", help="remove everything")
     machine = add("machine", help="boot a fresh machine")
     machine.add_argument("name")
@@ -36,6 +36,7 @@ def parser() -> argparse.ArgumentParser:
     config.add_argument("name")
     config.add_argument("--provider", required=True, choices=get_args(Provider))
     config.add_argument("--session", type=seconds, metavar="SECONDS", help="life of credentials")
+    config.add_argument("--overlay", action="store_true", help="join through the hub, with no CNI")
     execute = add("exec", help="run a command on a machine", usage="lab exec NAME -- COMMAND...")
     execute.add_argument("name")
     add("kubectl", help="run kubectl as the administrator")
@@ -73,7 +74,8 @@ def main() -> None:
         case "machine":
             lab.new_machine(arguments.name, site=arguments.site, nat=arguments.nat)
         case "config":
-            lab.config(lab.machine(arguments.name), arguments.provider, session=arguments.session)
+            machine, session = lab.machine(arguments.name), arguments.session
+            lab.config(machine, arguments.provider, session=session, overlay=arguments.overlay)
         case "exec":
             become(lab.machine(arguments.name).command(*rest, env=terminal), PYTHON_ENVIRONMENT)
         case "kubectl":

@@ -1,6 +1,6 @@
 """The lab's names and addresses. None of them is visible outside its namespaces."""
 
-from ipaddress import IPv4Network
+from ipaddress import IPv4Network, IPv6Network
 
 from awsdouble import names as aws
 
@@ -28,6 +28,18 @@ WAN_GATEWAY = str(WAN[254])
 NODES = IPv4Network("10.64.0.0/10")
 PODS = IPv4Network("10.128.0.0/10")
 SERVICES = IPv4Network("172.20.0.0/16")
+IPV6 = IPv6Network("2001:db8::/32")
+
+# These lie inside NODES and PODS, above anything that a site or a machine is given.
+OVERLAY_NODES = IPv4Network("10.127.0.0/16")
+OVERLAY_PODS = IPv4Network("10.160.0.0/12")
+
+VPC = IPv4Network("192.0.2.0/24")
+"""The control plane's own network, where the hubs are."""
+CONTROL_PLANE = str(VPC[1])
+"""The address from which the API server calls a node of the overlay."""
+HUB_NAMES = ("hub", "hub-2")
+HUB_HOSTS = {f"{name}.lab.test": str(VPC[10 + index]) for index, name in enumerate(HUB_NAMES)}
 
 API_HOST = f"5d41c0a7e3b94f628a1b7c9d0e2f3a46.gr7.{REGION}.eks.amazonaws.com"
 ASSETS_HOST = "hybrid-assets.eks.amazonaws.com"
@@ -45,6 +57,7 @@ HOSTS = {
     REGISTRY_HOST: REGISTRY,
     KUBERNETES_REGISTRY_HOST: REGISTRY,
     API_HOST: API,
+    **HUB_HOSTS,
 }
 
 API_ENDPOINT = f"https://{API_HOST}"

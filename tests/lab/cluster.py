@@ -128,6 +128,16 @@ class Cluster:
         )
         return subprocess.run(probe, env=ENVIRONMENT, capture_output=True).returncode == 0
 
+    def login(self, user: str, group: str) -> str:
+        """A kubeconfig that needs no other file, for use on a machine."""
+        pair = KeyPair(self.directory / "users" / user)
+        pair.create(f"CN={user},O={group}", self.ca)
+        config = json.loads(kubeconfig(at.API_ENDPOINT, self.ca.certificate, pair))
+        cluster, login = config["clusters"][0]["cluster"], config["users"][0]["user"]
+        for block, key in [(cluster, "certificate-authority"), *((login, each) for each in login)]:
+            block[f"{key}-data"] = base64.b64encode(Path(block.pop(key)).read_bytes()).decode()
+        return json.dumps(config)
+
     def populate(self) -> None:
         """Add kube-proxy and the bootstrap roles, and wait until the controllers are at work."""
         objects = Template(Path(__file__).with_suffix(".yaml").read_text()).substitute(
@@ -212,7 +222,14 @@ class Cluster:
         wait_for("a signed cluster-info", lambda: signature in self.find(*information)["data"])
         return f"{identifier}.{secret}"
 
-    def delete_nodes_at(self, address: str) -> None:
-        for node in (self.find("nodes") or {}).get("items", []):
-            if any(each["address"] == address for each in node["status"].get("addresses", [])):
-                self.kubectl("delete", "node", node["metadata"]["name"], "--ignore-not-found")
+    def delete_nodes_of(self, address: str, machine_id: str) -> list[str]:
+        """Delete the Nodes that one machine registered, and return their names."""
+        names = [
+            node["metadata"]["name"]
+            for node in (self.find("nodes") or {}).get("items", [])
+            if any(each["address"] == address for each in node["status"].get("addresses", []))
+            or (machine_id and node["status"]["nodeInfo"]["machineID"] == machine_id)
+        ]
+        if names:
+            self.kubectl("delete", "node", *names, "--ignore-not-found")
+        return names

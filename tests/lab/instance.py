@@ -16,8 +16,9 @@ from lab.account import Account
 from lab.assets import Assets, build_assets
 from lab.cluster import Cluster
 from lab.host import CACHE, PYTHON_ENVIRONMENT, LabError, locked, run, write
+from lab.hub import Hub, HubSettings
 from lab.machine import Machine, power_off
-from lab.network import Link, Nat, Site
+from lab.network import Link, Nat, Site, Vpc
 from lab.nodeconfig import NodeConfig, Provider
 from lab.pki import KeyPair
 from lab.process import Daemon, Namespace
@@ -25,7 +26,7 @@ from lab.product import product_binary
 from lab.registry import start_registries
 from lab.traffic import Mailbox, Traffic
 
-Service = Literal["aws", "api"]
+Service = Literal["aws", "api", "hub"]
 
 LABS = CACHE / "labs"
 
@@ -77,14 +78,14 @@ class Lab:
         if not self.is_up():
             raise LabError(f"the lab {self.name!r} is not up: run `lab up` first")
 
-    def up(self) -> None:
+    def up(self, hub: HubSettings | None = None) -> None:
         """Start the lab, unless it is up. What is left of an earlier one is removed first."""
         with self._lock():
             if self.is_up():
                 return
             self._remove()
             try:
-                self._create()
+                self._create(hub or HubSettings())
             except BaseException:
                 self._remove()
                 raise
@@ -95,14 +96,14 @@ class Lab:
 
     def _remove(self) -> None:
         (self.directory / "ready").unlink(missing_ok=True)
-        for machine in self.directory.glob("machines/*"):
+        for machine in (*self.directory.glob("machines/*"), *self.directory.glob("hubs/*")):
             power_off(machine)
             erase(machine)
         for part in (*self.directory.glob("sites/*"), *self.directory.glob("*/"), self.directory):
             erase(part)
 
-    def _create(self) -> None:
-        assets = self.assets
+    def _create(self, settings: HubSettings) -> None:
+        assets, product = self.assets, product_binary()
         self.directory.mkdir(mode=0o700)
         hosts = [*at.HOSTS, at.AWS]
         for name in ("internet", "untrusted"):
@@ -113,6 +114,7 @@ class Lab:
         self.cluster.create(self.key_pair("internet-ca").certificate)
         with ThreadPoolExecutor() as pool:
             control_plane = pool.submit(self.cluster.start)
+            hub = pool.submit(self._boot_hub, at.HUB_NAMES[0], product, settings)
             servers = Daemon(self.directory / "servers.pid")
             command = self.cloud.command(sys.executable, "-m", "lab.servers", self.name)
             servers.start(*command, environment=PYTHON_ENVIRONMENT)
@@ -122,20 +124,79 @@ class Lab:
             self.account.populate(self.cluster.ca.certificate)
             self.cloud.wait_for_listener(servers, f"{at.METADATA}:80")
             control_plane.result()
-        self.cluster.populate()
+            installed = pool.submit(self._install_hub, hub.result())
+            self.cluster.populate()
+            installed.result()
         write(self.directory / "ready", "")
 
     def stop(self, service: Service) -> None:
         """Begin an outage. Connections break and new ones are refused; no state is lost."""
         self.require_up()
-        {"aws": self.account.daemon, "api": self.cluster.api_server}[service].kill()
+        if service == "hub":
+            for hub in self.hubs:
+                hub.stop()
+        else:
+            {"aws": self.account.daemon, "api": self.cluster.api_server}[service].kill()
 
     def start(self, service: Service) -> None:
         self.require_up()
         if service == "aws":
             self.account.start(self.key_pair("internet"))
-        else:
+        elif service == "api":
             self.cluster.start()
+        else:
+            for hub in self.hubs:
+                hub.start()
+
+    def _assemble(self, directory: Path, link: Link) -> Machine:
+        traffic = Traffic(self.mailbox(link.source_address), link)
+        return Machine(directory.name, self.name, directory, link, traffic)
+
+    def _install_disk(self, machine: Machine, product: Path) -> None:
+        ca = self.key_pair("internet-ca").certificate
+        machine.disk.create(self.assets, machine.name, machine.address, ca, product)
+
+    def _hub(self, name: str) -> Hub:
+        link = Link(Vpc(self.directory / "vpc", self.cloud), at.HUB_NAMES.index(name))
+        return Hub(self._assemble(self.directory / "hubs" / name, link), self.cluster)
+
+    def _boot_hub(self, name: str, product: Path, settings: HubSettings) -> Hub:
+        hub = self._hub(name)
+        self._install_disk(hub.machine, product)
+        hub.machine.boot()
+        hub.configure(settings)
+        return hub
+
+    def _install_hub(self, hub: Hub) -> None:
+        if hub.apply_manifest():
+            hub.install_service()
+            hub.take_routes()
+        else:
+            self.remove_hub(hub)
+
+    @property
+    def hubs(self) -> list[Hub]:
+        """Every replica, running or stopped."""
+        hubs = [hub for hub in map(self._hub, at.HUB_NAMES) if hub.machine.directory.exists()]
+        if not hubs:
+            raise LabError("this lab has no hub, since its nodegraft printed no `hub manifest`")
+        return hubs
+
+    @property
+    def hub(self) -> Hub:
+        return self.hubs[0]
+
+    def add_hub(self) -> Hub:
+        """Start a second replica with the settings of the first, which keeps the routes."""
+        if len(self.hubs) == len(at.HUB_NAMES):
+            raise LabError("this lab already has its second hub")
+        hub = self._boot_hub(at.HUB_NAMES[1], product_binary(), self.hub.settings)
+        hub.install_service()
+        return hub
+
+    def remove_hub(self, hub: Hub) -> None:
+        hub.machine.power_off()
+        erase(hub.machine.directory)
 
     def _next(self, kind: str, limit: int) -> int:
         counter = self.directory / f"{kind}.count"
@@ -160,17 +221,28 @@ class Lab:
         elif nat and nat != (existing := self._site(name).nat):
             raise LabError(f"site {name} already has --nat {existing}: choose another --site")
 
+    def site(self, name: str, nat: Nat | None = None) -> Site:
+        """A site, made now if it is new."""
+        with self._lock():
+            self._ensure_site(name, nat)
+        return self._site(name)
+
+    def spare_public_address(self) -> str:
+        """One that no router has had, or will be given."""
+        with self._lock():
+            return str(at.WAN[self._next("sites", network.MAX_SITES) + 1])
+
     def machine(self, name: str) -> Machine:
-        """A machine that exists already."""
+        """A machine that exists already. A hub's can be had by its name too."""
         self.require_up()
-        directory = self.directory / "machines" / checked_name("machine", name)
+        if (self.directory / "hubs" / checked_name("machine", name)).exists():
+            return self._hub(name).machine
+        directory = self.directory / "machines" / name
         try:
             saved = json.loads((directory / "machine.json").read_text())
         except FileNotFoundError:
             raise LabError(f"the lab {self.name!r} has no machine named {name}") from None
-        link = Link(self._site(saved["site"]), saved["index"])
-        traffic = Traffic(self.mailbox(link.source_address), link)
-        return Machine(name, self.name, directory, link, traffic)
+        return self._assemble(directory, Link(self._site(saved["site"]), saved["index"]))
 
     def new_machine(
         self, name: str, *, site: str | None = None, nat: Nat | None = None, systemd: bool = True
@@ -181,6 +253,8 @@ class Lab:
         site of its own. With `systemd=False` it runs commands, but boots only on `boot()`.
         """
         self.require_up()
+        if name in at.HUB_NAMES:
+            raise LabError(f"the name {name} is kept for a hub")
         product = product_binary()
         directory = self.directory / "machines" / checked_name("machine", name)
         site = site or ("default" if nat in (None, "none") else f"{name[:33]}-{nat}")
@@ -191,8 +265,7 @@ class Lab:
             self.remove_machine(name)
         write(directory / "machine.json", json.dumps({"site": site, "index": index}))
         machine = self.machine(name)
-        ca = self.key_pair("internet-ca").certificate
-        machine.disk.create(self.assets, name, machine.address, ca, product)
+        self._install_disk(machine, product)
         if systemd:
             machine.boot()
         else:
@@ -203,9 +276,9 @@ class Lab:
         """Destroy a machine, and delete any Node that it registered."""
         machine = self.machine(name)
         machine.power_off()
-        erase(machine.directory)
         if self.cluster.api_server.find():
-            self.cluster.delete_nodes_at(machine.address)
+            self.cluster.delete_nodes_of(machine.address, machine.identifier)
+        erase(machine.directory)
 
     def config(
         self,
@@ -214,6 +287,7 @@ class Lab:
         *,
         session: float | None = None,
         cni: bool = True,
+        overlay: bool = False,
         extra: str = "",
         role: str | None = None,
         activation: Activation | None = None,
@@ -222,6 +296,7 @@ class Lab:
         """Write /root/node.yaml, with `extra` appended to it.
 
         `role` (an ARN), `activation` and `certificate` replace the good ones of the lab.
+        With `overlay` the file names every hub, and the lab supplies no CNI.
         """
         if provider == "token":
             if session is not None:
@@ -240,8 +315,10 @@ class Lab:
                 self.account.arns.trust_anchor, machine.name, session_seconds=session
             )
             config = nodeconfig.for_roles_anywhere(machine, self.account, certificate, role)
+        if overlay:
+            extra = nodeconfig.overlay_block([hub.endpoint for hub in self.hubs]) + extra
         config = replace(config, text=config.text + extra)
         machine.write(config.path, config.text, 0o600)
-        if cni:
+        if cni and not overlay:
             nodeconfig.install_cni(machine)
         return config

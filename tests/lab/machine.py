@@ -60,23 +60,34 @@ class Machine:
         return Disk(self.directory)
 
     @property
+    def identifier(self) -> str:
+        """Its /etc/machine-id, which is empty until the first boot."""
+        record = self.directory / "changes/etc/machine-id"
+        return record.read_text().strip() if record.exists() else ""
+
+    @property
+    def root(self) -> Path:
+        """Where the host sees its files, while it runs."""
+        return Path(f"/proc/{self._init.pid}/root")
+
+    @property
     def _init(self) -> Daemon:
         return Daemon(self.directory / "init.pid")
 
     @property
-    def _network(self) -> Namespace:
+    def network(self) -> Namespace:
         return Namespace(Daemon(self.directory / "network.pid"))
 
     def power_off(self) -> None:
         # The cable goes first: a machine that loses power closes no connection.
         self.link.disconnect()
         power_off(self.directory)
-        self._network.holder.kill()
+        self.network.holder.kill()
 
     def _power_on(self, init: tuple[str, ...]) -> None:
         self.power_off()
-        self._network.create()
-        self.link.connect(self._network)
+        self.network.create()
+        self.link.connect(self.network)
         groups = cgroups.plan(f"nodegraft-lab.{self.lab_name}.{self.name}")
         write(self.directory / "cgroups.json", json.dumps(list(groups.values()), default=str))
         cgroups.create(groups)
@@ -85,7 +96,7 @@ class Machine:
             "root": self.disk.root,
             "console": self._init.log,
             "cgroups": groups,
-            "namespaces": [self._network.path, self.disk.mounts.path],
+            "namespaces": [self.network.path, self.disk.mounts.path],
             "init": init,
         }
         started = subprocess.run(
@@ -106,7 +117,7 @@ class Machine:
     def boot(self) -> None:
         """Cut the power if it is on, start systemd, and wait for it to finish starting."""
         self._power_on(SYSTEMD)
-        bus = Path(f"/proc/{self._init.pid}/root/run/dbus/system_bus_socket")
+        bus = self.root / "run/dbus/system_bus_socket"
         self._init.wait_until(f"{self.name} to boot", bus.exists)
         # A service that waits for something, in an outage say, does not make the boot a failure.
         self.run("timeout", "30", "systemctl", "is-system-running", "--wait", check=False)

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass
-from ipaddress import IPv4Network
+from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
 from typing import Literal
 
@@ -18,6 +18,11 @@ MAX_MACHINES = 4000
 CLOUD_RULES = f"""
 table ip lab {{
     set metadata_clients {{ type ipv4_addr; }}
+    chain overlay_only_through_a_hub {{
+        type filter hook prerouting priority raw;
+        iifname wan ip saddr {{ {at.OVERLAY_NODES}, {at.OVERLAY_PODS} }} drop
+        iifname wan ip daddr {{ {at.OVERLAY_NODES}, {at.OVERLAY_PODS} }} drop
+    }}
     chain input {{
         type filter hook input priority filter;
         ip daddr {at.SILENT} drop
@@ -72,6 +77,8 @@ def create_cloud(cloud: Namespace) -> None:
         *(f"address add {address}/32 dev lo" for address in at.SERVERS),
         "link add wan address 02:00:00:00:00:01 up type bridge",
         f"address add {at.WAN_GATEWAY}/{at.WAN.prefixlen} dev wan",
+        "link add lan address 02:00:00:00:00:03 up type bridge",
+        f"address add {at.CONTROL_PLANE}/{at.VPC.prefixlen} dev lan",
     )
     cloud.nft(CLOUD_RULES)
 
@@ -93,7 +100,19 @@ class Site:
 
     @property
     def public_address(self) -> str:
-        return str(at.WAN[self.index + 1])
+        moved = self.directory / "public-address"
+        return moved.read_text() if moved.exists() else str(at.WAN[self.index + 1])
+
+    @property
+    def lan6(self) -> IPv6Network | None:
+        """Set by `routers.give_ipv6`."""
+        record = self.directory / "ipv6"
+        return IPv6Network(record.read_text()) if record.exists() else None
+
+    def route_pods(self, pods: IPv4Network, machine: str) -> None:
+        self.router.ip(f"route replace {pods} via {machine}")
+        if self.nat == "none":
+            self.cloud.ip(f"route replace {pods} via {self.public_address}")
 
     def create(self) -> None:
         router, port = self.router, f"site{self.index}"
@@ -121,6 +140,25 @@ class Site:
 
 
 @dataclass(frozen=True)
+class Vpc(Site):
+    """The hubs' network, whose router is the control plane itself. It has no pods."""
+
+    index: int = 0
+    nat: Nat = "none"
+
+    @property
+    def router(self) -> Namespace:
+        return self.cloud
+
+    @property
+    def lan(self) -> IPv4Network:
+        return at.VPC
+
+    def route_pods(self, pods: IPv4Network, machine: str) -> None:
+        pass
+
+
+@dataclass(frozen=True)
 class Link:
     """A machine's place on its LAN. `index` is never used twice in a lab."""
 
@@ -130,6 +168,11 @@ class Link:
     @property
     def address(self) -> str:
         return str(self.site.lan[10 + self.index])
+
+    @property
+    def address6(self) -> str | None:
+        lan = self.site.lan6
+        return str(lan[10 + self.index]) if lan else None
 
     @property
     def source_address(self) -> str:
@@ -149,17 +192,20 @@ class Link:
         hardware = "02:00:00:01:" + self.index.to_bytes(2).hex(":")
         site.router.ip(
             f"link add {self.port} master lan up type veth"
-            f" peer name eth0 address {hardware} netns {machine.holder.pid}",
-            f"route replace {self.pod_network} via {self.address}",
+            f" peer name eth0 address {hardware} netns {machine.holder.pid}"
         )
         machine.ip(
             "link set lo up",
             "link set eth0 up",
-            f"address add {self.address}/{SITE_PREFIX} dev eth0",
+            f"address add {self.address}/{site.lan.prefixlen} dev eth0",
             f"route add default via {site.lan[1]}",
         )
-        if site.nat == "none":
-            site.cloud.ip(f"route replace {self.pod_network} via {site.public_address}")
+        if site.lan6:
+            machine.ip(
+                f"address add {self.address6}/{site.lan6.prefixlen} dev eth0 nodad",
+                f"route add default via {site.lan6[1]}",
+            )
+        site.route_pods(self.pod_network, self.address)
 
     def disconnect(self) -> None:
         links = json.loads(self.site.router.run("ip", "-json", "link"))

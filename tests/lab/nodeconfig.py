@@ -69,6 +69,10 @@ def for_token(machine: Machine, token: str, ca_hash: str) -> NodeConfig:
     return NodeConfig(text, token=token)
 
 
+def overlay_block(hubs: list[str]) -> str:
+    return f"  overlay:\n    hub: {json.dumps(hubs if len(hubs) > 1 else hubs[0])}\n"
+
+
 def install_cni(machine: Machine) -> None:
     """A bridge with the machine's own pod range, which the lab's routers know."""
     bridge = {

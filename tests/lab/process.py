@@ -2,8 +2,10 @@
 
 import os
 import signal
+import socket
 import subprocess
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +26,18 @@ def identity(pid: int) -> str | None:
     if state in "ZX" and int(threads) <= 1:
         return None
     return f"{pid} {started} {Path('/proc/sys/kernel/random/boot_id').read_text()}"
+
+
+def socket_in(namespace: str | Path, family: int, kind: int, protocol: int = 0) -> socket.socket:
+    """A socket of the network namespace at that path. Only a passing thread ever enters it."""
+
+    def make() -> socket.socket:
+        with open(namespace, "rb") as handle:
+            os.setns(handle, os.CLONE_NEWNET)
+        return socket.socket(family, kind, protocol)
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(make).result()
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,11 @@ from pathlib import Path
 from lab.assets.cache import copy
 from lab.host import ARCH, FOREIGN_ARCH, run
 
-INSTALLED = "ca-certificates,curl,dbus,iproute2,netcat-openbsd,procps,systemd,systemd-sysv"
-INSTALLABLE = "apparmor containerd iptables kmod nftables runc ufw"
+INSTALLED = (
+    "ca-certificates,curl,dbus,iperf3,iproute2,iputils-ping,netcat-openbsd,procps,systemd,"
+    "systemd-sysv"
+)
+INSTALLABLE = "apparmor containerd iptables kmod nftables runc tcpdump ufw"
 
 
 def mirror() -> list[str]:

@@ -1,0 +1,117 @@
+"""A replica of the overlay's hub, installed on a machine in the VPC as an operator would."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import yaml
+
+from lab import addresses as at
+from lab.cluster import Cluster
+from lab.host import TESTS, LabError, write
+from lab.machine import Machine
+
+UNIT = "nodegraft-hub.service"
+CONFIG_PATH = "/etc/nodegraft/hub.yaml"
+KUBECONFIG_PATH = "/etc/nodegraft/hub.kubeconfig"
+GROUP = "nodegraft:hubs"
+"""Has no rights but those that `hub manifest` grants."""
+USAGE_ERROR = 2
+
+
+@dataclass(frozen=True)
+class HubSettings:
+    """The ranges must lie inside the lab's overlay ranges, which are what it routes."""
+
+    nodes: str = str(at.OVERLAY_NODES)
+    pods: str = str(at.OVERLAY_PODS)
+    node_prefix: int = 24
+    quarantine: str = "24h"
+
+
+@dataclass(frozen=True)
+class Hub:
+    machine: Machine
+    cluster: Cluster
+
+    @property
+    def host(self) -> str:
+        return f"{self.machine.name}.lab.test"
+
+    @property
+    def endpoint(self) -> str:
+        return f"{self.host}:443"
+
+    @property
+    def settings(self) -> HubSettings:
+        return HubSettings(**json.loads((self.machine.directory / "settings.json").read_text()))
+
+    def configure(self, settings: HubSettings) -> None:
+        """Takes effect at the next start."""
+        spec = {
+            "cluster": {"kubeconfig": KUBECONFIG_PATH},
+            "advertise": self.endpoint,
+            "podNetwork": "builtin",
+            "subnets": [
+                {"id": "nodes", "cidr": settings.nodes, "use": "node"},
+                {
+                    "id": "pods",
+                    "cidr": settings.pods,
+                    "use": "pod",
+                    "nodePrefix": settings.node_prefix,
+                },
+            ],
+            "gateway": {"networks": [str(at.VPC)]},
+            "quarantine": settings.quarantine,
+        }
+        config = {"apiVersion": "nodegraft.io/v1alpha1", "kind": "HubConfig", "spec": spec}
+        self.machine.write(CONFIG_PATH, yaml.safe_dump(config, sort_keys=False))
+        write(self.machine.directory / "settings.json", json.dumps(asdict(settings)))
+
+    def apply_manifest(self) -> bool:
+        """False if the program has none, as is so of one that stands in for nodegraft."""
+        printed = self.machine.run("nodegraft", "hub", "manifest", check=False)
+        if printed.returncode not in (0, USAGE_ERROR):
+            raise LabError(f"`nodegraft hub manifest` failed:\n{printed.stderr}")
+        if not printed.stdout:
+            return False
+        apply = ("apply", "--server-side", "--validate=false", "-f", "-")
+        self.cluster.kubectl(*apply, stdin=printed.stdout)
+        self.cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
+        return True
+
+    def install_service(self) -> None:
+        machine = self.machine
+        machine.write(KUBECONFIG_PATH, self.cluster.login(machine.name, GROUP), 0o600)
+        machine.write(f"/etc/systemd/system/{UNIT}", (TESTS.parent / "systemd" / UNIT).read_text())
+        machine.sh(f"ln -s /usr/local/bin/nodegraft /usr/bin/; systemctl enable {UNIT}")
+        self.start()
+
+    def start(self) -> None:
+        """Returns once it has read the cluster, or at once if the API server is stopped."""
+        patience = () if self.cluster.api_server.find() else ("--no-block",)
+        self.machine.run("systemctl", "reset-failed", UNIT, check=False)
+        if self.machine.run("systemctl", "start", *patience, UNIT, check=False).returncode:
+            raise LabError(f"{self.machine.name} did not start:\n{self.journal()[-4000:]}")
+
+    def stop(self) -> None:
+        self.machine.run("systemctl", "stop", UNIT)
+
+    def take_routes(self) -> None:
+        """Make this replica the control plane's way to the overlay."""
+        way = f"via {self.machine.address} src {at.CONTROL_PLANE}"
+        ranges = (at.OVERLAY_NODES, at.OVERLAY_PODS)
+        self.cluster.cloud.ip(*(f"route replace {each} {way}" for each in ranges))
+
+    def run(self, *arguments: str) -> str:
+        """The output of `nodegraft hub ARGUMENTS`, which must succeed."""
+        return self.machine.run("nodegraft", "hub", *arguments).stdout
+
+    def status(self) -> Any:
+        return json.loads(self.run("status", "-o", "json"))
+
+    def peers(self) -> dict[str, Any]:
+        return {each["name"]: each for each in json.loads(self.run("peers", "-o", "json"))["peers"]}
+
+    def journal(self) -> str:
+        return self.machine.journal(UNIT)

@@ -1,0 +1,107 @@
+"""What a test can do to a site's router."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from ipaddress import IPv6Network
+
+from lab import addresses as at
+from lab.host import LabError, write
+from lab.network import Site
+from lab.process import Namespace
+
+NARROW_TABLE = 100
+
+IPV6_FIREWALL = """
+table ip6 firewall {
+    chain forward {
+        type filter hook forward priority filter;
+        iifname wan ct state != { established, related } drop
+        %s
+    }
+}
+"""
+
+
+@contextmanager
+def dropping(namespace: Namespace, table: str, hook: str, *matches: str) -> Iterator[None]:
+    rules = "".join(f"{each} drop\n" for each in matches)
+    chain = f"chain {hook} {{ type filter hook {hook} priority filter;\n{rules}}}"
+    namespace.nft(f"table inet {table} {{\n{chain}\n}}\n")
+    try:
+        yield
+    finally:
+        namespace.nft(f"delete table inet {table}\n")
+
+
+@contextmanager
+def udp_cut(one: Site, other: Site) -> Iterator[None]:
+    """Drop all UDP between two sites, open flows included. Both still reach everything else."""
+    with ExitStack() as cuts:
+        for near, far in ((one, other), (other, one)):
+            targets = [f"ip daddr {{ {far.public_address}, {far.lan} }}"]
+            targets += [f"ip6 daddr {far.lan6}"] if far.lan6 else []
+            matches = [f"{target} meta l4proto udp" for target in targets]
+            cuts.enter_context(dropping(near.router, f"cut{far.index}", "forward", *matches))
+        yield
+
+
+def change_public_address(site: Site, address: str) -> None:
+    """As a provider does: every mapping is lost, and no machine is told."""
+    if site.nat == "none":
+        raise LabError("only a router that translates can change its public address")
+    site.router.ip(
+        f"address delete {site.public_address}/{at.WAN.prefixlen} dev wan",
+        f"address add {address}/{at.WAN.prefixlen} dev wan",
+        f"route replace default via {at.WAN_GATEWAY}",
+    )
+    write(site.directory / "public-address", address)
+
+
+@contextmanager
+def narrow_link(site: Site, mtu: int = 1400, *, silent: bool = False) -> Iterator[None]:
+    """Limit the IPv4 packets that enter or leave a site, whose own LAN stays as wide as it was.
+
+    The router answers a larger packet with ICMP, as both ends of such a link do. If it is `silent`
+    it does so for TCP alone, and large UDP packets vanish.
+    """
+    # The WAN is one bridge, where a smaller MTU on a port would drop frames with no ICMP at all.
+    routes = (f"default via {at.WAN_GATEWAY}", f"{at.WAN} dev wan", f"{site.lan} dev lan")
+    with ExitStack() as undo:
+        site.router.ip(
+            *(f"route add {route} table {NARROW_TABLE} mtu lock {mtu}" for route in routes),
+            f"route add throw {at.PODS} table {NARROW_TABLE}",
+            f"rule add lookup {NARROW_TABLE}",
+        )
+        undo.callback(
+            site.router.ip,
+            f"rule delete lookup {NARROW_TABLE}",
+            f"route flush table {NARROW_TABLE}",
+        )
+        if silent:
+            # The quoted packet's protocol is byte 17 of the message.
+            about_udp = "icmp type destination-unreachable icmp code frag-needed @th,136,8 17"
+            undo.enter_context(dropping(site.router, "silence", "output", about_udp))
+        yield
+
+
+def give_ipv6(site: Site) -> None:
+    """Route a prefix to a site, for machines that boot from now on. Servers and hubs have none.
+
+    A router that translates IPv4 lets in only answers over IPv6 too, but does not translate it.
+    """
+    if site.lan6:
+        return
+    wan = IPv6Network((at.IPV6[0], 64))
+    lan = IPv6Network((at.IPV6[(site.index + 1) << 64], 64))
+    gateway, router = wan[0xFFFF], wan[site.index + 1]
+    for namespace in (site.cloud, site.router):
+        namespace.run("sysctl", "--write", "net.ipv6.conf.all.forwarding=1")
+    site.cloud.ip(f"address replace {gateway}/64 dev wan nodad", f"route add {lan} via {router}")
+    site.router.ip(
+        f"address add {router}/64 dev wan nodad",
+        f"address add {lan[1]}/64 dev lan nodad",
+        f"route add default via {gateway}",
+    )
+    if site.nat != "none":
+        site.router.nft(IPV6_FIREWALL % ("meta l4proto udp drop" if site.nat == "no-udp" else ""))
+    write(site.directory / "ipv6", str(lan))
