@@ -1,0 +1,1 @@
+"""Measurements on lab machines, beside other programs that do the same job."""
