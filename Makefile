@@ -8,8 +8,9 @@ SCRIPTS := .ci/run tests/bin/demo tests/bin/lab tests/bin/setup tests/bin/tool
 ONLY ?=
 # How many labs run scenarios side by side.
 JOBS ?= 2
+# A file's tests share machines, so each file stays in one lab.
 PYTEST := NODEGRAFT_BIN=$(CURDIR)/target/lab/nodegraft $(TOOL) pytest tests/scenarios -n $(JOBS) \
-	$(if $(ONLY),-k '$(ONLY)')
+	--dist loadfile $(if $(ONLY),-k '$(ONLY)')
 # pytest exits with 5 when ONLY matches none of its tests.
 UNLESS_NONE := $(if $(ONLY),|| [ $$? = 5 ])
 

@@ -2,11 +2,13 @@
 
 import os
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
+from guest import Guest, invite
+from meshed import Mesh
 
 from lab.fleet import Fleet
 from lab.host import LabError
@@ -51,6 +53,19 @@ def machine(new_machine: Fleet) -> Machine:
     return new_machine()
 
 
+@pytest.fixture(scope="module")
+def mesh(lab: Lab) -> Iterator[Mesh]:
+    """Nodes on the overlay, which the tests of one module share."""
+    with ExitStack() as cleanup:
+        yield Mesh(Fleet(lab, cleanup))
+
+
+@pytest.fixture
+def new_guest(lab: Lab) -> Iterator[Callable[[], Guest]]:
+    with ExitStack() as cleanup:
+        yield lambda: invite(lab, cleanup)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(
     item: pytest.Item,
@@ -62,4 +77,7 @@ def pytest_runtest_makereport(
             with suppress(LabError):
                 tail = each.journal().splitlines()[-JOURNAL_LINES:]
                 report.sections.append((f"journal of {each.name}", "\n".join(tail)))
+    if report.failed and (mesh := getattr(item, "funcargs", {}).get("mesh")):
+        for title, text in mesh.report().items():
+            report.sections.append((title, "\n".join(text.splitlines()[-JOURNAL_LINES:])))
     return report

@@ -61,6 +61,8 @@ def test_mistakes_are_named(cli: Shell) -> None:
     mistakes = {
         ("exec", "two", "--", "true"): "no machine named two",
         ("machine", "Two"): "name is up to",
+        ("machine", "hub"): "kept for a hub",
+        ("config", "one", "--provider", "ssm", "--overlay"): "has no hub",
         ("machine", "two", "--site", "default", "--nat", "hard"): "already has --nat none",
     }
     for words, message in mistakes.items():

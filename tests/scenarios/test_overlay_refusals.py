@@ -1,0 +1,75 @@
+"""`init` names what keeps a machine off the overlay."""
+
+import re
+from collections.abc import Iterator
+from ipaddress import IPv4Network
+
+import pytest
+from driver import refusal
+from refusing import diagnosis_of, edit_config, harmless_refusal, lasting_machine
+
+from lab import addresses as at
+from lab.instance import Lab
+from lab.machine import Machine
+from lab.nodeconfig import CONFIG_PATH
+from lab.traffic import NameFault
+
+SYMPTOMS: dict[NameFault, str] = {
+    "nxdomain": r"\bDNS\b",
+    "no-route": r"no route",
+    "refuse": r"refused",
+    "drop": r"timed out",
+}
+
+
+@pytest.fixture(scope="module")
+def reused(lab: Lab) -> Iterator[Machine]:
+    with lasting_machine(lab) as machine:
+        try:
+            yield machine
+        finally:
+            lab.hub.forget(machine.name)
+
+
+@pytest.fixture
+def bare(lab: Lab, reused: Machine) -> Machine:
+    lab.config(reused, "iam-ra", overlay=True)
+    return reused
+
+
+@pytest.mark.parametrize("how", SYMPTOMS)
+def test_a_hub_that_cannot_be_reached(lab: Lab, bare: Machine, how: NameFault) -> None:
+    with bare.traffic.break_name(lab.hub.host, how):
+        diagnosis = diagnosis_of(harmless_refusal(bare))
+    assert lab.hub.host in diagnosis
+    named = [fault for fault, symptom in SYMPTOMS.items() if re.search(symptom, diagnosis)]
+    assert named == [how], diagnosis
+
+
+def test_a_server_that_is_no_hub(lab: Lab, bare: Machine) -> None:
+    edit_config(bare, lab.hub.host, at.ASSETS_HOST)
+    diagnosis = diagnosis_of(refusal(bare, "init", "-c", CONFIG_PATH))
+    assert at.ASSETS_HOST in diagnosis
+    assert re.search(r"\bTLS\b|certificate|not a hub", diagnosis)
+    assert lab.cluster.find("node", bare.name) is None
+
+
+@pytest.mark.parametrize("ours", [at.OVERLAY_NODES, at.OVERLAY_PODS], ids=["nodes", "pods"])
+def test_a_local_network_that_overlaps_the_overlay(
+    lab: Lab, bare: Machine, ours: IPv4Network
+) -> None:
+    local = IPv4Network((ours[-256], 24))
+    bare.network.ip("link add office up type bridge", f"address add {local[1]}/24 dev office")
+    try:
+        diagnosis = diagnosis_of(refusal(bare, "init", "-c", CONFIG_PATH))
+    finally:
+        bare.network.ip("link delete office")
+    for fact in (str(ours), str(local), "office"):
+        assert fact in diagnosis
+    assert str(ours) not in bare.sh("ip route show table all")
+    assert lab.cluster.find("node", bare.name) is None
+
+
+@pytest.mark.parametrize("command", [("status",), ("ping", "hub")], ids=["status", "ping"])
+def test_the_commands_say_that_there_is_no_overlay(machine: Machine, command: tuple[str]) -> None:
+    assert "overlay" in diagnosis_of(refusal(machine, "overlay", *command))
