@@ -1,5 +1,6 @@
 //! What a node asks of the Kubernetes API, within the rights of a node identity.
 
+mod certificates;
 mod node;
 mod transport;
 
@@ -17,6 +18,7 @@ use model::cluster::Connection;
 use model::{Minor, Problem, Result, Secret, Version};
 use serde_json::json;
 
+pub use self::certificates::Answer;
 pub use self::node::{Node, Readiness};
 
 /// Gives a bearer token for each request.

@@ -52,6 +52,10 @@ async fn bring_about(machine: &Machine, change: &Change, resource: &Resource) ->
         Spec::Packages(packages) => {
             install(machine, packages, &entry, !change.after.is_empty()).await
         }
+        Spec::Account(name) => {
+            claim(Origin::Absent).await?;
+            host::accounts::create(name).await
+        }
         Spec::Module(name) => kernel::load_module(name).await,
         Spec::Sysctl { key, value } => {
             claim(earlier_value().await?).await?;

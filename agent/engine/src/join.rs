@@ -84,6 +84,7 @@ async fn learn(
     let (driver, source) = ((!dry_run).then_some("nodegraft init"), config.containerd.source);
     let mut session = Session::open(Goal::Joined, driver, source, options).await?;
 
+    checks::keeps_overlay(Path::new(paths::OVERLAY_ENROLMENT).exists(), config)?;
     session.inputs.config = Some(config.clone());
     if runtime::replaces_settings(&session.inputs.facts) {
         tracing::warn!(
@@ -130,7 +131,10 @@ async fn learn(
                 session.prefetch(&inputs)?;
             }
         }
-        Ok((membership, inputs))
+        if let Some(membership) = membership.as_ref().filter(|_| !config.hubs.is_empty()) {
+            inputs.overlay = crate::enrolment::attach(&config.hubs, membership, dry_run).await?;
+        }
+        Result::<_>::Ok((membership, inputs))
     };
     let choice =
         async { Result::<_>::Ok(RuntimeChoice::prepare(machine, facts, source, dry_run).await) };

@@ -3,6 +3,7 @@
 mod admission;
 mod apply;
 mod book;
+mod enrolment;
 mod install;
 mod join;
 mod machine;

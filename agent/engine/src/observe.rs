@@ -40,6 +40,7 @@ pub async fn one(machine: &Machine, spec: &Spec) -> Result<Observed> {
             Observed::Members(names.into_iter().zip(seen).collect())
         }
         Spec::Packages(packages) => Observed::Outstanding(machine.packages.missing(packages).await),
+        Spec::Account(name) => whether(host::accounts::exists(name)),
         Spec::Module(name) => whether(kernel::has_module(name)),
         Spec::Sysctl { key, .. } => value(kernel::sysctl(key)),
         Spec::SwapOff => {

@@ -69,6 +69,7 @@ impl Session {
             profile: None,
             cluster: None,
             runtime: None,
+            overlay: None,
         };
         Ok(Self { inputs, machine, _lock: lock })
     }

@@ -9,13 +9,12 @@ use model::checks::ROOM_NEEDED;
 use model::facts::{Cgroup, Containerd, Facts, KERNEL_MODULES, Space, Swap};
 use model::os::{Arch, Distro, Os};
 use model::{Problem, Result, Version, fstab, paths};
-use nix::net::if_::InterfaceFlags;
 use os_release::OsRelease;
 use sysinfo::{CpuRefreshKind, DiskRefreshKind, Disks, MemoryRefreshKind, RefreshKind, System};
 
 use crate::files::{self, Explain};
 use crate::process::{self, Command};
-use crate::{blocking, firewall, kernel};
+use crate::{blocking, firewall, interfaces, kernel};
 
 /// Refuses a system that nodegraft does not support.
 pub fn platform() -> Result<(Os, Arch)> {
@@ -39,10 +38,6 @@ pub async fn facts() -> Result<Facts> {
     let unified = Path::new("/sys/fs/cgroup/cgroup.controllers").exists();
     let kernel = System::kernel_version().unwrap_or_default();
     let missing = KERNEL_MODULES.into_iter().filter(|name| !kernel::has_module(name));
-    let addresses = addresses();
-    let routed = default_interface();
-    let default_address =
-        addresses.iter().find(|(name, ip)| ip.is_ipv4() && Some(name) == routed.as_ref());
     Ok(Facts {
         arch,
         kernel,
@@ -60,8 +55,9 @@ pub async fn facts() -> Result<Facts> {
         apparmor: text("/sys/module/apparmor/parameters/enabled") == "Y",
         resolver_stub: resolver_stub(&os),
         missing_modules: missing.map(str::to_owned).collect(),
-        default_address: default_address.map(|(_, address)| *address),
-        addresses: addresses.into_iter().map(|(_, address)| address).collect(),
+        default_address: interfaces::default_address(),
+        addresses: interfaces::networks().iter().map(|(_, net)| net.addr()).collect(),
+        networkd: Path::new("/run/systemd/netif/state").exists(),
         containerd,
         containerd_config: fs::read_to_string(paths::CONTAINERD_CONFIG).ok(),
         containerd_fragments: containerd_fragments()?,
@@ -122,13 +118,11 @@ pub struct Description {
 
 pub fn description() -> Description {
     let release = os_release().unwrap_or_default();
-    let routed = default_interface();
-    let address = addresses().into_iter().find(|(name, _)| Some(name) == routed.as_ref());
     Description {
         os_name: release.name,
         os_version: release.version_id,
         hostname: System::host_name().unwrap_or_default(),
-        address: address.map(|(_, address)| address),
+        address: interfaces::default_address(),
     }
 }
 
@@ -182,34 +176,6 @@ fn resolver_stub(os: &Os) -> bool {
     let is_stub = |line: &str| line.split_whitespace().eq(["nameserver", "127.0.0.53"]);
     Path::new(paths::RESOLVED_UPSTREAMS).exists()
         && (os.distro == Distro::Ubuntu || text("/etc/resolv.conf").lines().any(is_stub))
-}
-
-fn addresses() -> Vec<(String, IpAddr)> {
-    let interfaces = nix::ifaddrs::getifaddrs().into_iter().flatten();
-    let usable = interfaces.filter(|interface| interface.flags.contains(InterfaceFlags::IFF_UP));
-    usable
-        .filter_map(|interface| {
-            let socket = interface.address?;
-            let v4 = socket.as_sockaddr_in().map(|v4| v4.ip()).filter(|ip| !ip.is_link_local());
-            let v6 =
-                socket.as_sockaddr_in6().map(|v6| v6.ip()).filter(|ip| !ip.is_unicast_link_local());
-            let address =
-                v4.map(IpAddr::V4).or(v6.map(IpAddr::V6)).filter(|ip| !ip.is_loopback())?;
-            Some((interface.interface_name, address))
-        })
-        .collect()
-}
-
-fn default_interface() -> Option<String> {
-    let table = text("/proc/net/route");
-    let defaults =
-        table.lines().filter_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
-            [name, "00000000", _, _, _, _, metric, "00000000", ..] => {
-                Some((metric.parse::<u32>().ok()?, name))
-            }
-            _ => None,
-        });
-    defaults.min().map(|(_, name)| name.to_owned())
 }
 
 async fn containerd() -> Option<Containerd> {

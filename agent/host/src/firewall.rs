@@ -24,13 +24,13 @@ pub async fn running() -> Option<Firewall> {
 }
 
 fn ufw_rule(ports: &str) -> String {
-    format!("{}/tcp", ports.replace('-', ":"))
+    ports.replace('-', ":")
 }
 
 /// firewalld keeps running and saved rules apart. Both are set, since a reload would drop the rules
 /// that others have added at run time.
 fn firewalld_commands(verb: &str, ports: &str) -> [Command; 2] {
-    let rule = format!("--{verb}-port={ports}/tcp");
+    let rule = format!("--{verb}-port={ports}");
     [Command::new("firewall-cmd", [&rule]), Command::new("firewall-cmd", ["--permanent", &rule])]
 }
 
@@ -61,7 +61,7 @@ pub async fn open(firewall: Firewall, ports: &str) -> Result<()> {
         Firewall::Firewalld => firewalld_commands("add", ports).into(),
     };
     for command in commands {
-        let what = format!("cannot open TCP {ports} in {}", firewall.name());
+        let what = format!("cannot open {ports} in {}", firewall.name());
         command.run(what, "Open it by hand, then run the command again.").await?;
     }
     Ok(())

@@ -1,5 +1,6 @@
 //! Everything that nodegraft reads from or does to the machine, and its way onto the network.
 
+pub mod accounts;
 pub mod archive;
 pub mod cache;
 pub mod detect;
@@ -7,6 +8,7 @@ pub mod download;
 pub mod files;
 pub mod firewall;
 pub mod images;
+pub mod interfaces;
 pub mod kernel;
 pub mod lock;
 pub mod net;
@@ -14,6 +16,7 @@ pub mod packages;
 mod process;
 pub mod source;
 pub mod store;
+pub mod tunnel;
 pub mod units;
 
 /// Runs file work that may take a while without holding up other tasks.

@@ -205,3 +205,27 @@ pub(crate) fn node_address(
         ),
     }
 }
+
+pub(crate) fn overlay_address(address: IpAddr, connection: &Connection) -> Result<IpAddr> {
+    let networks = &connection.node_networks;
+    if networks.is_empty() || networks.iter().any(|network| network.contains(&address)) {
+        return Ok(address);
+    }
+    Err(Problem::new(
+        format!("the overlay address {address} is outside the cluster's remote node networks"),
+        "EKS would sign no serving certificate for it, so logs and exec would fail",
+        "Add the hub's node subnet to the cluster's remoteNodeNetworks (aws eks update-cluster-config).",
+    ))
+}
+
+/// Without the overlay the node and its pods would lose their addresses.
+pub fn keeps_overlay(enrolled: bool, config: &Config) -> Result<()> {
+    if !enrolled || !config.hubs.is_empty() {
+        return Ok(());
+    }
+    Err(Problem::new(
+        "cannot take this node off the overlay",
+        "the configuration has no spec.overlay, but the node and its pods have overlay addresses",
+        format!("Put spec.overlay back. {MOVE_FIX}"),
+    ))
+}

@@ -30,6 +30,8 @@ pub struct Facts {
     pub resolver_stub: bool,
     /// Which of [`KERNEL_MODULES`] are neither loaded nor built in.
     pub missing_modules: Vec<String>,
+    /// systemd-networkd is running.
+    pub networkd: bool,
     pub addresses: Vec<IpAddr>,
     /// The address of the interface that has the default route, which kubelet picks unless told.
     pub default_address: Option<IpAddr>,

@@ -29,3 +29,16 @@ pub const RESOLVED_UPSTREAMS: &str = "/run/systemd/resolve/resolv.conf";
 pub const AGENT_UNIT: &str = "nodegraft.service";
 pub const CONTAINERD_UNIT: &str = "containerd.service";
 pub const KUBELET_UNIT: &str = "kubelet.service";
+pub const OVERLAY_UNIT: &str = "nodegraft-overlay.service";
+pub const OVERLAY_SOCKET_UNIT: &str = "nodegraft-overlay.socket";
+
+pub const OVERLAY_ACCOUNT: &str = "nodegraft-overlay";
+pub const OVERLAY_ENROLMENT: &str = "/var/lib/nodegraft/overlay.json";
+pub const OVERLAY_MAP: &str = "/var/lib/nodegraft-overlay/map.json";
+pub const OVERLAY_SOCKET: &str = "/run/nodegraft-overlay.sock";
+pub const INTERFACE: &str = "graft0";
+pub const POD_BRIDGE: &str = "graft-pods";
+
+pub const HUB_CONFIG: &str = "/etc/nodegraft/hub.yaml";
+pub const HUB_SOCKET: &str = "/run/nodegraft-hub/control.sock";
+pub const HUB_INTERFACE: &str = "graft-hub";

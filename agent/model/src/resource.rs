@@ -18,6 +18,7 @@ pub enum Kind {
     Archive,
     Packages,
     Package,
+    Account,
     Module,
     Sysctl,
     Swap,
@@ -121,6 +122,7 @@ pub enum Spec {
         skip: &'static [&'static str],
     },
     Packages(Vec<Package>),
+    Account(String),
     Module(String),
     Sysctl {
         key: String,
@@ -130,7 +132,7 @@ pub enum Spec {
     SwapLinesOff {
         path: String,
     },
-    /// One TCP port, or a range written `low-high`.
+    /// Written like `53/udp` or `30000-32767/tcp`.
     OpenPort {
         firewall: Firewall,
         ports: String,
@@ -157,12 +159,13 @@ impl Spec {
             | Self::Program { path, .. } => Id::file(path),
             Self::Archive { download, .. } => Id::new(Kind::Archive, &download.name),
             Self::Packages(_) => Id::packages(),
+            Self::Account(name) => Id::new(Kind::Account, name),
             Self::Module(name) => Id::new(Kind::Module, name),
             Self::Sysctl { key, .. } => Id::new(Kind::Sysctl, key),
             Self::SwapOff => Id::new(Kind::Swap, "all"),
             Self::SwapLinesOff { path } => Id::new(Kind::SwapLines, path),
             Self::OpenPort { firewall, ports } => {
-                Id::new(Kind::FirewallPort, format!("{}/{ports}/tcp", firewall.name()))
+                Id::new(Kind::FirewallPort, format!("{}/{ports}", firewall.name()))
             }
             Self::Image(name) => Id::new(Kind::Image, name),
             Self::Autostart(unit) => Id::new(Kind::Autostart, unit),

@@ -29,6 +29,17 @@ pub enum Command {
     /// Work with a configuration
     #[command(subcommand)]
     Config(ConfigCommand),
+    /// Look at the overlay from this node
+    #[command(subcommand)]
+    Overlay(OverlayCommand),
+    /// Run or manage the overlay's hub
+    Hub {
+        /// The HubConfig: a path, file://PATH, or - for standard input
+        #[arg(short, long, value_name = "SOURCE", global = true, default_value = model::paths::HUB_CONFIG)]
+        config_source: String,
+        #[command(subcommand)]
+        command: HubCommand,
+    },
     /// Print the node's Kubernetes credential, as an ExecCredential
     Token,
     /// Print the node's AWS credentials, in the format of credential_process
@@ -124,4 +135,48 @@ pub struct Install {
     /// How long the whole install may take
     #[arg(short, long, value_name = "DURATION", default_value = "20m", value_parser = humantime::parse_duration)]
     pub timeout: Duration,
+}
+
+#[derive(Args)]
+pub struct Printed {
+    /// How to print the result
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+    pub output_format: Format,
+}
+
+#[derive(Subcommand)]
+pub enum OverlayCommand {
+    /// List the peers, with the path to each and the reason for it
+    Status(Printed),
+    /// Probe one peer now
+    Ping {
+        /// Its name or overlay address
+        peer: String,
+        #[command(flatten)]
+        to: Printed,
+    },
+    /// Find out what this machine's network allows
+    Netcheck(Printed),
+    /// Make the interface, routes and rules (nodegraft-overlay.service runs this)
+    #[command(hide = true)]
+    Prepare,
+    /// Carry the overlay's traffic (nodegraft-overlay.service runs this)
+    #[command(hide = true)]
+    Run,
+}
+
+#[derive(Subcommand)]
+pub enum HubCommand {
+    /// Enrol nodes, relay for them, and forward between them and this network
+    Run,
+    /// Print the custom resources and RBAC rules that a hub needs
+    Manifest,
+    /// Show who is connected to the hub on this machine
+    Status(Printed),
+    /// List the enrolled nodes and hubs
+    Peers(Printed),
+    /// Cut a node off, and keep its name from enrolling again
+    Revoke { name: String },
+    /// Let a revoked name enrol again
+    Allow { name: String },
 }

@@ -34,9 +34,11 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> Result<(), Failure> {
-    // Only downloads gain from more threads. `token` has to start fast, and the service stay small.
+    // Downloads and the hub gain from more threads. `token` must start fast, and services stay small.
     let mut builder = match command {
-        Command::Init(_) | Command::Install(_) => tokio::runtime::Builder::new_multi_thread(),
+        Command::Init(_) | Command::Install(_) | Command::Hub { .. } => {
+            tokio::runtime::Builder::new_multi_thread()
+        }
         _ => tokio::runtime::Builder::new_current_thread(),
     };
     let runtime = builder.enable_all().build().map_err(|error| {
@@ -52,6 +54,10 @@ fn run(command: Command) -> Result<(), Failure> {
             Command::Install(arguments) => commands::install::run(arguments).await,
             Command::Config(ConfigCommand::Check { source }) => {
                 commands::config::check(&source).await
+            }
+            Command::Overlay(command) => commands::overlay::run(command).await,
+            Command::Hub { config_source, command } => {
+                commands::hub::run(&config_source, command).await
             }
             Command::Token => commands::credentials::token().await,
             Command::Credentials => commands::credentials::process().await,

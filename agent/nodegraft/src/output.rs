@@ -15,12 +15,29 @@ pub enum Format {
 
 /// A result that can also be shown to people.
 pub trait Report: Serialize {
-    fn rows(&self) -> Vec<Vec<String>>;
+    /// Sentences, which come before the table.
+    fn lines(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn rows(&self) -> Vec<Vec<String>> {
+        Vec::new()
+    }
+}
+
+pub fn row<const N: usize>(cells: [&dyn ToString; N]) -> Vec<String> {
+    cells.map(ToString::to_string).into()
+}
+
+pub fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or_else(|| "-".into(), |value| value.to_string())
 }
 
 pub fn report(result: &impl Report, format: Format) -> Result<()> {
     match format {
-        Format::Table => line(&table(&result.rows())),
+        Format::Table => {
+            line([result.lines(), vec![table(&result.rows())]].concat().join("\n").trim_end())
+        }
         Format::Json => json(result),
         Format::Yaml => {
             line(serde_yaml::to_string(result).expect("reports are plain data").trim_end())

@@ -44,7 +44,7 @@ impl Resolve for Resolver {
 /// Asks the servers one after the other, as the C library does: a public one that is listed second
 /// must not answer for a private name. The settings are read anew each time, since DHCP may change
 /// them under a running service.
-async fn look_up(name: &str) -> Result<Vec<SocketAddr>, String> {
+pub async fn look_up(name: &str) -> Result<Vec<SocketAddr>, String> {
     let unusable = |error| format!("/etc/resolv.conf names no usable DNS server ({error})");
     let (config, mut options) = read_system_conf().map_err(unusable)?;
     options.ip_strategy = LookupIpStrategy::Ipv4AndIpv6;

@@ -18,13 +18,7 @@ pub fn explain(error: &reqwest::Error, requested: &Url) -> Problem {
     let detail = causes.last().map_or_else(|| "the request failed".to_owned(), ToString::to_string);
 
     if let Some(Unresolved { name, cause }) = causes.iter().find_map(|cause| cause.downcast_ref()) {
-        return Problem::new(
-            format!("DNS lookup of {name} failed"),
-            cause,
-            format!(
-                "Check the name and /etc/resolv.conf; `getent hosts {name}` must give an address."
-            ),
-        );
+        return unresolved(name, cause);
     }
     if let Some(tls) = causes.iter().find_map(|cause| cause.downcast_ref::<rustls::Error>()) {
         let (cause, fix) = tls_failure(tls);
@@ -38,7 +32,32 @@ pub fn explain(error: &reqwest::Error, requested: &Url) -> Problem {
         );
     }
     let kind = causes.iter().rev().find_map(|cause| cause.downcast_ref()).map(io::Error::kind);
-    let unreachable = |cause: &str| {
+    if error.is_connect() {
+        return unconnected(
+            host,
+            port,
+            if error.is_timeout() { Some(ErrorKind::TimedOut) } else { kind },
+            &detail,
+        );
+    }
+    Problem::new(
+        format!("the connection to {host} broke off"),
+        if error.is_timeout() { "it stalled".into() } else { detail },
+        "Check the link and its MTU, then run the command again.",
+    )
+    .transient()
+}
+
+pub fn unresolved(name: &str, cause: &str) -> Problem {
+    Problem::new(
+        format!("DNS lookup of {name} failed"),
+        cause,
+        format!("Check the name and /etc/resolv.conf; `getent hosts {name}` must give an address."),
+    )
+}
+
+pub fn unconnected(host: &str, port: u16, kind: Option<ErrorKind>, detail: &str) -> Problem {
+    let because = |cause: &str| {
         Problem::new(
             format!("cannot connect to {host} on port {port}"),
             cause,
@@ -47,19 +66,13 @@ pub fn explain(error: &reqwest::Error, requested: &Url) -> Problem {
     };
     match kind {
         Some(ErrorKind::NetworkUnreachable | ErrorKind::HostUnreachable) => {
-            unreachable("there is no route to it (unreachable)")
+            because("there is no route to it (unreachable)")
         }
-        Some(ErrorKind::ConnectionRefused) => unreachable("the connection was refused").transient(),
-        _ if error.is_connect() && error.is_timeout() => {
-            unreachable("the connection timed out; a firewall or a missing route drops the packets")
+        Some(ErrorKind::ConnectionRefused) => because("the connection was refused").transient(),
+        Some(ErrorKind::TimedOut) => {
+            because("the connection timed out; a firewall or a missing route drops the packets")
         }
-        _ if error.is_connect() => unreachable(&detail).transient(),
-        _ => Problem::new(
-            format!("the connection to {host} broke off"),
-            if error.is_timeout() { "it stalled".into() } else { detail },
-            "Check the link and its MTU, then run the command again.",
-        )
-        .transient(),
+        _ => because(detail).transient(),
     }
 }
 

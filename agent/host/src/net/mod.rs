@@ -1,6 +1,7 @@
 //! The one HTTP client. Every request goes through it, so names resolve the same way everywhere and
 //! DNS, routing and TLS failures are told apart in one place.
 
+mod dial;
 mod dns;
 mod failure;
 
@@ -15,6 +16,7 @@ use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
+pub use self::dial::dial;
 pub use self::failure::explain;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -77,6 +79,18 @@ impl Http {
             .expect("the provider supports the default versions")
             .with_root_certificates(roots)
             .with_no_client_auth();
+        Self::assemble(tls, adjust)
+    }
+
+    /// For an API server whose trust and client certificate come from a kubeconfig.
+    pub fn with_tls(tls: rustls::ClientConfig) -> Result<Self> {
+        Self::assemble(tls, |builder| builder.redirect(Policy::none()))
+    }
+
+    fn assemble(
+        tls: rustls::ClientConfig,
+        adjust: impl FnOnce(ClientBuilder) -> ClientBuilder,
+    ) -> Result<Self> {
         let builder = Client::builder()
             .tls_backend_preconfigured(tls)
             .dns_resolver(Arc::new(dns::Resolver))

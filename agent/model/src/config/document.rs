@@ -56,7 +56,7 @@ pub fn read(bytes: &[u8], overrides: &Overrides) -> Reading {
     }
 }
 
-fn decode(bytes: &[u8]) -> Result<&str, Mistake> {
+pub fn decode(bytes: &[u8]) -> Result<&str, Mistake> {
     let line_at = |at: usize| 1 + bytes[..at].iter().filter(|&&b| b == b'\n').count();
     if bytes.len() > MAX_BYTES {
         return Err(
@@ -79,7 +79,7 @@ fn is_multipart(text: &str) -> bool {
 
 fn document(text: &str, notes: &Notes) -> Result<Node, Mistake> {
     if !is_multipart(text) {
-        return node_config(text, 0, notes);
+        return first_of_kind("NodeConfig", text, 0, notes);
     }
     let broken = |error: mailparse::MailParseError| {
         let cause = format!("not valid MIME multipart ({error})");
@@ -91,7 +91,7 @@ fn document(text: &str, notes: &Notes) -> Result<Node, Mistake> {
         let body = part.get_body_raw().map_err(broken)?;
         let body = decode(&body)?;
         let offset = text.find(body).map_or(0, |at| text[..at].matches('\n').count());
-        let next = node_config(body, offset, notes)?;
+        let next = first_of_kind("NodeConfig", body, offset, notes)?;
         match &mut merged {
             Some(base) => merge(base, next, &mut Vec::new()),
             None => merged = Some(next),
@@ -103,18 +103,22 @@ fn document(text: &str, notes: &Notes) -> Result<Node, Mistake> {
     })
 }
 
-/// The first document that is a `NodeConfig`, or failing that the first of all.
-fn node_config(text: &str, offset: usize, notes: &Notes) -> Result<Node, Mistake> {
+/// The first document of this kind, or failing that the first of all.
+pub fn first_of_kind(
+    kind: &str,
+    text: &str,
+    offset: usize,
+    notes: &Notes,
+) -> Result<Node, Mistake> {
     let documents = tree::parse(text, offset)?.into_iter().filter(|node| !node.is_null());
     let (ours, others): (Vec<_>, Vec<_>) =
-        documents.partition(|node| node.get("kind").and_then(Node::text) == Some("NodeConfig"));
+        documents.partition(|node| node.get("kind").and_then(Node::text) == Some(kind));
     for ignored in ours.iter().skip(1) {
-        let flaw = Flaw::new("only the first NodeConfig counts", "Merge this one into it.");
+        let flaw = Flaw::new(format!("only the first {kind} counts"), "Merge this one into it.");
         notes.warnings.borrow_mut().push(flaw.at(ignored.line, ""));
     }
     ours.into_iter().chain(others).next().ok_or_else(|| {
-        Flaw::new("it is empty", "Write a NodeConfig with spec.cluster and spec.hybrid.")
-            .at(offset + 1, "")
+        Flaw::new("it is empty", format!("Write a {kind} there.")).at(offset + 1, "")
     })
 }
 

@@ -133,7 +133,7 @@ fn arn_region<'a>(arn: &'a str, service: &str, kind: &str) -> Option<&'a str> {
 }
 
 /// Services read these files later, from another working directory.
-fn absolute_path(text: &str) -> Result<String, Flaw> {
+pub fn absolute_path(text: &str) -> Result<String, Flaw> {
     let valid = text.starts_with('/') && !text.ends_with('/') && !text.contains(char::is_control);
     valid.then(|| text.to_owned()).ok_or_else(|| {
         Flaw::new("is not the absolute path of a file", "Give the whole path, starting with /.")

@@ -2,6 +2,7 @@
 
 mod document;
 mod flags;
+mod hub;
 mod hybrid;
 mod node;
 mod reader;
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::document::{MAX_BYTES, Overrides, Reading, read};
 pub use self::flags::Flag;
+pub use self::hub::{HubConfig, Subnet, is_hub_config, read_hub};
 pub use self::hybrid::activation_code;
 pub use self::node::Taint;
 pub use self::spec::certificate_authority;
@@ -32,6 +34,8 @@ pub struct Config {
     /// With the region, the zone and the labels among kubelet's flags folded in.
     pub labels: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
+    /// Each `host:port`. With none, the node is on a routed network.
+    pub hubs: Vec<String>,
     /// The document as `init` saves it, with the command line's settings folded in.
     pub text: Secret,
 }

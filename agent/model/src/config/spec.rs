@@ -17,6 +17,7 @@ pub fn read(root: &Field<'_>, text: Secret) -> (Option<Config>, Option<Provider>
         "kubelet",
         "containerd",
         "node",
+        "overlay",
         "instance",
     ]);
     // An EC2 setting, which nodeadm accepts and ignores on hybrid nodes.
@@ -28,6 +29,14 @@ pub fn read(root: &Field<'_>, text: Secret) -> (Option<Config>, Option<Provider>
     let kubelet = kubelet(&spec.get("kubelet"));
     let containerd = containerd(&spec.get("containerd"));
     let (labels, taints) = node::read(&spec.get("node"), &kubelet);
+    let hubs = super::hub::hubs(&spec.get("overlay"));
+    if !hubs.is_empty() && kubelet.flag("node-ip").is_some() {
+        let flaw = Flaw::new(
+            "cannot go with kubelet's --node-ip, as the overlay address is the node IP",
+            "Remove the flag.",
+        );
+        spec.get("overlay").report(flaw);
+    }
     let config = cluster.zip(provider.clone()).map(|(cluster, provider)| Config {
         cluster,
         provider,
@@ -36,6 +45,7 @@ pub fn read(root: &Field<'_>, text: Secret) -> (Option<Config>, Option<Provider>
         containerd,
         labels,
         taints,
+        hubs,
         text,
     });
     (config, provider)

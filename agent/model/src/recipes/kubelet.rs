@@ -26,7 +26,12 @@ pub fn service(inputs: &Inputs) -> Built {
     let (cluster, release) = (inputs.cluster()?, inputs.release()?);
     checks::version_skew(release.version, cluster.version)?;
     checks::cgroups(facts, release.version, &config.kubelet)?;
-    let address = checks::node_address(facts, &config.kubelet, &cluster.connection)?;
+    let address = match inputs.overlay()? {
+        Some(overlay) => {
+            Some(checks::overlay_address(overlay.address.into(), &cluster.connection)?)
+        }
+        None => checks::node_address(facts, &config.kubelet, &cluster.connection)?,
+    };
 
     let image_credentials = format!("{}/config.json", paths::IMAGE_PROVIDER_DIR);
     let eks_labels = format!(

@@ -9,6 +9,7 @@ mod kernel;
 mod kubectl;
 mod kubelet;
 mod labels;
+mod overlay;
 mod swap;
 
 use crate::cluster::Cluster;
@@ -25,7 +26,7 @@ type Build = fn(&Inputs) -> Built;
 type Built = Result<Vec<Resource>, Stop>;
 
 /// Name, the first goal that includes it, and the recipe. The ledger stores the names.
-const RECIPES: [(&str, Goal, Build); 15] = [
+const RECIPES: [(&str, Goal, Build); 17] = [
     ("agent", Goal::Installed, agent::software),
     ("host-packages", Goal::Installed, kernel::packages),
     ("containerd", Goal::Installed, containerd::software),
@@ -37,6 +38,8 @@ const RECIPES: [(&str, Goal, Build); 15] = [
     ("swap", Goal::Joined, swap::off),
     ("firewall", Goal::Joined, firewall::ports),
     ("agent-service", Goal::Joined, agent::service),
+    ("overlay", Goal::Joined, overlay::tunnel),
+    ("pod-network", Goal::Joined, overlay::pod_network),
     ("containerd-service", Goal::Joined, containerd::service),
     ("pause-image", Goal::Joined, containerd::pause_image),
     ("kubelet-service", Goal::Joined, kubelet::service),
@@ -53,6 +56,17 @@ pub struct Inputs {
     pub cluster: Option<Cluster>,
     pub release: Option<Release>,
     pub runtime: Option<Runtime>,
+    pub overlay: Option<Attachment>,
+}
+
+/// The node's place in the overlay.
+#[derive(Debug, Clone)]
+pub struct Attachment {
+    pub address: std::net::Ipv4Addr,
+    pub pod_range: Option<ipnet::Ipv4Net>,
+    pub mtu: u16,
+    /// The input of the overlay's service.
+    pub enrolment: crate::Secret,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -90,6 +104,14 @@ impl Inputs {
 
     fn release(&self) -> Result<&Release, Stop> {
         self.release.as_ref().ok_or(Stop::Waiting("the cluster's version"))
+    }
+
+    /// `None` on a routed network.
+    fn overlay(&self) -> Result<Option<&Attachment>, Stop> {
+        match self.config()?.hubs.is_empty() {
+            true => Ok(None),
+            false => self.overlay.as_ref().map(Some).ok_or(Stop::Waiting("enrolment at the hub")),
+        }
     }
 
     fn runtime(&self) -> Result<&Runtime, Stop> {

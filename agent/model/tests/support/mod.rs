@@ -48,6 +48,7 @@ pub fn facts(os: Os, arch: Arch) -> Facts {
         containerd_fragments: Vec::new(),
         docker_repository: false,
         has_pods: false,
+        networkd: false,
         provider_id: None,
         agent: Digest::of("nodegraft"),
         os,
@@ -118,6 +119,7 @@ pub fn inputs_at(version: Minor, facts: Facts, config: Config, offers: &Offers) 
         release: Some(manifest().release(VersionRequest::Latest(version), facts.arch).unwrap()),
         runtime: Some(runtime::choose(config.containerd.source, &facts, version, offers)),
         config: Some(config),
+        overlay: None,
         facts,
     }
 }

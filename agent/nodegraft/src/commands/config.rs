@@ -9,7 +9,8 @@ use crate::cli::ConfigSource;
 use crate::failure::Failure;
 use crate::output;
 
-async fn read(source: &ConfigSource, overrides: &Overrides) -> Result<(String, Reading), Failure> {
+/// The source's name for messages, and its bytes.
+async fn fetch(source: &ConfigSource) -> Result<(String, Vec<u8>), Failure> {
     let source = match &source.config_source {
         Some(source) => source,
         None if Path::new(paths::CONFIG).exists() => paths::CONFIG,
@@ -23,8 +24,8 @@ async fn read(source: &ConfigSource, overrides: &Overrides) -> Result<(String, R
             .into());
         }
     };
-    let reading = config::read(&host::source::read(source).await?, overrides);
-    Ok((if source == "-" { "standard input" } else { source }.to_owned(), reading))
+    let bytes = host::source::read(source).await?;
+    Ok((if source == "-" { "standard input" } else { source }.to_owned(), bytes))
 }
 
 fn accept(source: String, mut reading: Reading) -> Result<Config, Failure> {
@@ -37,14 +38,19 @@ fn accept(source: String, mut reading: Reading) -> Result<Config, Failure> {
 }
 
 pub async fn load(source: &ConfigSource, overrides: &Overrides) -> Result<Config, Failure> {
-    let (source, reading) = read(source, overrides).await?;
-    accept(source, reading)
+    let (source, bytes) = fetch(source).await?;
+    accept(source, config::read(&bytes, overrides))
 }
 
 /// Also checks the certificate and key. That they are missing is only a warning, because the file
 /// may be meant for another machine.
 pub async fn check(source: &ConfigSource) -> Result<(), Failure> {
-    let (source, mut reading) = read(source, &Overrides::default()).await?;
+    let (source, bytes) = fetch(source).await?;
+    if config::is_hub_config(&bytes) {
+        config::read_hub(&bytes).map_err(|mistakes| Failure::Mistakes { source, mistakes })?;
+        return Ok(output::line("The hub's configuration is valid.")?);
+    }
+    let mut reading = config::read(&bytes, &Overrides::default());
     if let Some(Provider::RolesAnywhere { settings, .. }) = &reading.provider
         && let Some(finding) = identity::inspect_certificate(settings)
     {

@@ -1,15 +1,19 @@
-//! `nodegraft.service`: renews the node's credentials and sends SSM's heartbeat. kubelet and the
-//! pods do not depend on it.
+//! `nodegraft.service`: renews the node's credentials and enrolment, and sends SSM's heartbeat.
+//! kubelet, the pods and the tunnel do not depend on it.
 
 use std::time::Duration;
 
-use identity::Identity;
+use host::units::Unit;
+use identity::{Identity, Intent};
 use jiff::Timestamp;
-use model::Problem;
+use model::config::Overrides;
+use model::{Problem, paths};
+use overlay::control::{Request, Status};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
+use crate::cli::ConfigSource;
 use crate::failure::Failure;
 
 const HEARTBEAT: Duration = Duration::from_secs(300);
@@ -28,14 +32,19 @@ pub async fn run() -> Result<(), Failure> {
         profile.login.name(),
         profile.node_name
     );
-    notify(NotifyState::Ready);
+    announce_ready();
     tokio::select! {
         () = renew(&identity) => {}
         () = heartbeat(&identity) => {}
+        () = stay_enrolled() => {}
         () = watchdog() => {}
         _ = stop.recv() => notify(NotifyState::Stopping),
     }
     Ok(())
+}
+
+pub fn announce_ready() {
+    notify(NotifyState::Ready);
 }
 
 fn notify(state: NotifyState<'_>) {
@@ -109,4 +118,40 @@ async fn heartbeat(identity: &Identity) {
         };
         sleep(pause).await;
     }
+}
+
+/// Enrols again when the certificate is due or no hub accepts it. The overlay's word only prompts
+/// that: the join asks the hub for itself.
+async fn stay_enrolled() {
+    let mut retries = Retries::default();
+    loop {
+        sleep(Duration::from_secs(10)).await;
+        let Ok(Some(enrolment)) = super::overlay::saved_enrolment() else { continue };
+        let rejected = async {
+            // Asking would start a service that someone has stopped.
+            let running =
+                Unit::look_up(paths::OVERLAY_UNIT).await.is_ok_and(|unit| unit.is_running());
+            running
+                && super::overlay::ask::<Status>(Request::Status).await.is_ok_and(|status| {
+                    status.hubs.iter().any(|hub| hub.rejected)
+                        && !status.hubs.iter().any(|hub| hub.connected)
+                })
+        };
+        if !enrolment.keys.need_certificate(Timestamp::now()) && !rejected.await {
+            retries = Retries::default();
+        } else if let Err(problem) = join_again().await {
+            sleep(retries.after(problem, "cannot renew the overlay's enrolment")).await;
+        }
+    }
+}
+
+async fn join_again() -> Result<(), Problem> {
+    let config =
+        super::config::load(&ConfigSource { config_source: None }, &Overrides::default()).await;
+    let config = config.map_err(|failure| {
+        Problem::new("cannot use the configuration", failure.to_string(), "Correct it.")
+    })?;
+    let options =
+        engine::Options { patience: LONGEST_PAUSE, progress: crate::console::download_progress() };
+    engine::join(config, Intent::Unstated, &options).await.map(drop)
 }

@@ -1,0 +1,78 @@
+//! Asks a signer for a certificate, and waits for its answer.
+
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt};
+use k8s_openapi::ByteString;
+use k8s_openapi::api::certificates::v1::{
+    CertificateSigningRequest, CertificateSigningRequestSpec,
+};
+use kube::api::{ObjectMeta, PostParams, WatchEvent, WatchParams};
+use model::Result;
+
+use crate::Api;
+
+const PATIENCE: Duration = Duration::from_secs(45);
+
+pub enum Answer {
+    /// Certificates in PEM.
+    Issued(String),
+    Denied(String),
+    None,
+}
+
+impl Api {
+    pub async fn request_certificate(&self, signer: &str, pem: &str) -> Result<Answer> {
+        let request = CertificateSigningRequest {
+            // Another node could take a fixed name first.
+            metadata: ObjectMeta {
+                generate_name: Some("nodegraft-".into()),
+                ..ObjectMeta::default()
+            },
+            spec: CertificateSigningRequestSpec {
+                request: ByteString(pem.into()),
+                signer_name: signer.into(),
+                usages: Some(vec!["digital signature".into(), "client auth".into()]),
+                ..CertificateSigningRequestSpec::default()
+            },
+            status: None,
+        };
+        let (requests, options) = (
+            kube::Api::<CertificateSigningRequest>::all(self.client.clone()),
+            PostParams::default(),
+        );
+        let filed = self
+            .call(&[], || requests.create(&options, &request))
+            .await?
+            .unwrap_or_default()
+            .metadata;
+        let own = WatchParams::default()
+            .fields(&format!("metadata.name={}", filed.name.unwrap_or_default()));
+        let follow = || async {
+            let mut events = requests
+                .watch(&own, filed.resource_version.as_deref().unwrap_or("0"))
+                .await?
+                .boxed();
+            while let Some(event) = events.try_next().await? {
+                let WatchEvent::Modified(CertificateSigningRequest {
+                    status: Some(status), ..
+                }) = event
+                else {
+                    continue;
+                };
+                if let Some(chain) = status.certificate {
+                    return Ok(Answer::Issued(String::from_utf8_lossy(&chain.0).into_owned()));
+                }
+                if let Some(refusal) =
+                    status.conditions.into_iter().flatten().find(|c| c.type_ != "Approved")
+                {
+                    return Ok(Answer::Denied(refusal.message.unwrap_or(refusal.type_)));
+                }
+            }
+            Ok(Answer::None)
+        };
+        let answer =
+            host::net::retrying(|| async { follow().await.map_err(|error| self.explain(error)) });
+        tokio::time::timeout(PATIENCE, answer).await.unwrap_or(Ok(Answer::None))
+    }
+}

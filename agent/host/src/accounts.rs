@@ -1,0 +1,20 @@
+//! System accounts. They are looked up in the file, because a static binary cannot ask NSS.
+
+use model::Result;
+
+use crate::process::Command;
+
+pub fn exists(name: &str) -> bool {
+    let accounts = std::fs::read("/etc/passwd").unwrap_or_default();
+    String::from_utf8_lossy(&accounts).lines().any(|line| line.split(':').next() == Some(name))
+}
+
+/// An account with no home and no login.
+pub async fn create(name: &str) -> Result<()> {
+    Command::new("systemd-sysusers", ["--inline", &format!("u {name} - {name}")])
+        .run(
+            format!("cannot create the account {name}"),
+            format!("Create it with `useradd --system {name}`."),
+        )
+        .await
+}

@@ -1,0 +1,70 @@
+//! The machine's addresses and routes.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use ipnet::{IpNet, Ipv4Net};
+use nix::net::if_::InterfaceFlags;
+use nix::sys::socket::SockaddrStorage;
+
+/// Each address of an interface that is up, with its network. Loopback and link-local are left out.
+pub fn networks() -> Vec<(String, IpNet)> {
+    let ip = |socket: SockaddrStorage| {
+        let v4 = socket.as_sockaddr_in().map(|v4| IpAddr::V4(v4.ip()));
+        v4.or(socket.as_sockaddr_in6().map(|v6| v6.ip().into()))
+    };
+    let interfaces = nix::ifaddrs::getifaddrs().into_iter().flatten();
+    interfaces
+        .filter(|interface| interface.flags.contains(InterfaceFlags::IFF_UP))
+        .filter_map(|interface| {
+            let address = ip(interface.address?).filter(|address| match address {
+                IpAddr::V4(v4) => !v4.is_loopback() && !v4.is_link_local(),
+                IpAddr::V6(v6) => !v6.is_loopback() && !v6.is_unicast_link_local(),
+            })?;
+            Some((
+                interface.interface_name,
+                IpNet::with_netmask(address, ip(interface.netmask?)?).ok()?,
+            ))
+        })
+        .collect()
+}
+
+pub struct Route {
+    pub interface: String,
+    pub network: Ipv4Net,
+    pub on_link: bool,
+    pub metric: u32,
+}
+
+/// The main IPv4 table.
+pub fn routes() -> Vec<Route> {
+    let address =
+        |hex: &str| Some(Ipv4Addr::from(u32::from_str_radix(hex, 16).ok()?.to_ne_bytes()));
+    let route = |line: &str| {
+        let [name, destination, gateway, _, _, _, metric, mask, ..] =
+            line.split_whitespace().collect::<Vec<_>>()[..]
+        else {
+            return None;
+        };
+        Some(Route {
+            interface: name.to_owned(),
+            network: Ipv4Net::with_netmask(address(destination)?, address(mask)?).ok()?,
+            on_link: address(gateway)?.is_unspecified(),
+            metric: metric.parse().ok()?,
+        })
+    };
+    std::fs::read_to_string("/proc/net/route")
+        .unwrap_or_default()
+        .lines()
+        .filter_map(route)
+        .collect()
+}
+
+/// The IPv4 address of the interface that has the default route.
+pub fn default_address() -> Option<IpAddr> {
+    let defaults = routes().into_iter().filter(|route| route.network.prefix_len() == 0);
+    let interface = defaults.min_by_key(|route| route.metric)?.interface;
+    networks()
+        .into_iter()
+        .find(|(name, net)| *name == interface && net.addr().is_ipv4())
+        .map(|(_, net)| net.addr())
+}

@@ -1,0 +1,155 @@
+//! The overlay's certificate authority, which the replicas share in one Secret.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use k8s_openapi::api::core::v1::Secret;
+use kube::Api;
+use kube::api::{ObjectMeta, PostParams};
+use mesh::frame::{ALPN, KEY_URI, SERVER_NAME};
+use mesh::map::Key;
+use model::{Digest, Problem, Result};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertificateSigningRequestParams, DistinguishedName,
+    DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, PublicKeyData,
+    SanType,
+};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{RootCertStore, ServerConfig};
+
+use crate::api::{explain, is_conflict};
+
+const SECRET: &str = "nodegraft-overlay-ca";
+const DAY: Duration = Duration::from_secs(86_400);
+
+pub struct Authority {
+    issuer: Issuer<'static, KeyPair>,
+    pem: String,
+}
+
+/// What a node asks for. The subject and every other extension of its request are ignored.
+pub struct Request {
+    pub key: Key,
+    public: rcgen::PublicKey,
+}
+
+impl Request {
+    /// Checks the request's signature too.
+    pub fn parse(pem: &[u8]) -> Option<Self> {
+        let request = CertificateSigningRequestParams::from_pem(str::from_utf8(pem).ok()?).ok()?;
+        let key = request.params.subject_alt_names.iter().find_map(|name| match name {
+            SanType::URI(uri) => Key::try_from(uri.as_str().strip_prefix(KEY_URI)?.to_owned()).ok(),
+            _ => None,
+        });
+        Some(Self { key: key?, public: request.public_key })
+    }
+
+    pub fn tls_key(&self) -> Digest {
+        Digest::of(self.public.der_bytes())
+    }
+}
+
+/// The name and the key's digest in a certificate that we issued.
+pub fn holder(certificate: &[u8]) -> Option<(String, Digest)> {
+    let (_, certificate) = x509_parser::parse_x509_certificate(certificate).ok()?;
+    let name = certificate.subject().iter_common_name().next()?.as_str().ok()?.to_owned();
+    Some((name, Digest::of(&certificate.public_key().subject_public_key.data)))
+}
+
+fn unusable(error: impl std::fmt::Display) -> Problem {
+    let fix = format!(
+        "Restore the Secret nodegraft-system/{SECRET}, or delete it to have every node enrol again."
+    );
+    Problem::new("cannot use the overlay's certificate authority", error.to_string(), fix)
+}
+
+fn parameters(name: &str, days: u32) -> CertificateParams {
+    let mut parameters = CertificateParams::default();
+    parameters.distinguished_name = DistinguishedName::new();
+    parameters.distinguished_name.push(DnType::CommonName, name);
+    parameters.not_before = (SystemTime::now() - DAY).into();
+    parameters.not_after = (SystemTime::now() + DAY * days).into();
+    parameters.serial_number = Some(overlay::random::<16>().to_vec().into());
+    parameters
+}
+
+impl Authority {
+    /// The first replica to start makes it.
+    pub async fn obtain(client: kube::Client) -> Result<Self> {
+        let secrets = Api::<Secret>::default_namespaced(client);
+        let secret = loop {
+            if let Some(secret) = secrets.get_opt(SECRET).await.map_err(explain)? {
+                break secret;
+            }
+            match secrets.create(&PostParams::default(), &fresh_secret().map_err(unusable)?).await {
+                Err(error) if is_conflict(&error) => {}
+                created => break created.map_err(explain)?,
+            }
+        };
+        let data = secret.data.unwrap_or_default();
+        let text = |key: &str| {
+            data.get(key)
+                .map(|bytes| String::from_utf8_lossy(&bytes.0).into_owned())
+                .unwrap_or_default()
+        };
+        let (pem, key) = (text("tls.crt"), KeyPair::from_pem(&text("tls.key")).map_err(unusable)?);
+        Ok(Self { issuer: Issuer::from_ca_cert_pem(&pem, key).map_err(unusable)?, pem })
+    }
+
+    /// The node's certificate and the authority's, in PEM. It is good for a year, as a client only.
+    pub fn sign(&self, name: &str, address: Ipv4Addr, request: &Request) -> Result<String> {
+        let mut parameters = parameters(name, 365);
+        parameters.subject_alt_names = vec![SanType::IpAddress(address.into())];
+        parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+        Ok(parameters.signed_by(&request.public, &self.issuer).map_err(unusable)?.pem() + &self.pem)
+    }
+
+    /// The server's key exists only in this process.
+    pub fn server(&self) -> Result<Arc<ServerConfig>> {
+        let mut parameters = parameters(SERVER_NAME, 3650);
+        parameters.subject_alt_names =
+            vec![SanType::DnsName(SERVER_NAME.try_into().map_err(unusable)?)];
+        parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        let key = KeyPair::generate().map_err(unusable)?;
+        let certificate = parameters.signed_by(&key, &self.issuer).map_err(unusable)?;
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(
+            CertificateDer::pem_slice_iter(self.pem.as_bytes()).flatten(),
+        );
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
+            .build()
+            .map_err(unusable)?;
+        let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
+        let mut config = ServerConfig::builder_with_provider(provider)
+            .with_protocol_versions(&[&rustls::version::TLS13])
+            .and_then(|builder| {
+                builder
+                    .with_client_cert_verifier(clients)
+                    .with_single_cert(vec![certificate.into()], key)
+            })
+            .map_err(unusable)?;
+        config.alpn_protocols = vec![ALPN.to_vec()];
+        config.send_tls13_tickets = 0;
+        Ok(config.into())
+    }
+}
+
+fn fresh_secret() -> Result<Secret, rcgen::Error> {
+    let (mut parameters, key) = (parameters("nodegraft overlay", 30 * 365), KeyPair::generate()?);
+    parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+    let data = [
+        ("tls.crt".into(), parameters.self_signed(&key)?.pem()),
+        ("tls.key".into(), key.serialize_pem()),
+    ];
+    Ok(Secret {
+        metadata: ObjectMeta { name: Some(SECRET.into()), ..ObjectMeta::default() },
+        type_: Some("kubernetes.io/tls".into()),
+        string_data: Some(data.into()),
+        ..Secret::default()
+    })
+}

@@ -1,0 +1,146 @@
+//! `OverlayClaim` objects. Each is named after the range or key that it reserves, so the API server
+//! itself makes sure that there is one owner.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use ipnet::Ipv4Net;
+use jiff::Timestamp;
+use kube::api::{DeleteParams, ListParams, PostParams, Preconditions};
+use kube::{Api, ResourceExt};
+use mesh::map::Key;
+use model::Result;
+use model::config::Subnet;
+use serde::{Deserialize, Serialize};
+
+use crate::api::{self, Record, explain, is_conflict};
+use crate::records::Peer;
+use crate::subnets;
+
+const KIND: &str = "OverlayClaim";
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Claim {
+    owner: String,
+    freed_at: Option<Timestamp>,
+}
+
+pub fn of_range(range: Ipv4Net) -> String {
+    format!("{}-{}", range.network(), range.prefix_len())
+}
+
+pub fn of_key(key: Key) -> String {
+    format!("key-{key}")
+}
+
+pub struct Claims(Api<Record<Claim>>);
+
+impl Claims {
+    pub fn new(client: kube::Client) -> Self {
+        Self(Api::all_with(client, &api::resource(KIND)))
+    }
+
+    /// Says whether `owner` has the claim now. One of its own that was resting is taken up again.
+    pub async fn hold(&self, name: &str, owner: &str) -> Result<bool> {
+        let (options, spec) =
+            (PostParams::default(), Claim { owner: owner.to_owned(), freed_at: None });
+        loop {
+            let written = match self.0.get_opt(name).await.map_err(explain)? {
+                Some(claim) if claim.spec.owner != owner => return Ok(false),
+                Some(claim) if claim.spec.freed_at.is_none() => return Ok(true),
+                Some(claim) => {
+                    self.0.replace(name, &options, &Record { spec: spec.clone(), ..claim }).await
+                }
+                None => {
+                    self.0
+                        .create(&options, &Record::new(name, &api::resource(KIND), spec.clone()))
+                        .await
+                }
+            };
+            match written {
+                Err(error) if is_conflict(&error) => {}
+                written => return written.map(|_| true).map_err(explain),
+            }
+        }
+    }
+
+    /// Keeps the block that `owner` had if it still may, or else finds one. `None` means all are taken.
+    pub async fn allocate(
+        &self,
+        subnets: &[Subnet],
+        owner: &str,
+        had: Option<Ipv4Net>,
+    ) -> Result<Option<Ipv4Net>> {
+        let offered = |block: &Ipv4Net| subnets.iter().any(|subnet| subnet.cidr.contains(block));
+        if let Some(block) = had.filter(offered)
+            && self.hold(&of_range(block), owner).await?
+        {
+            return Ok(Some(block));
+        }
+        // A range of another size, from before a change of nodePrefix, has another name but overlaps.
+        let claims = self.0.list(&ListParams::default()).await.map_err(explain)?;
+        let range =
+            |claim: &Record<Claim>| claim.name_any().replace('-', "/").parse::<Ipv4Net>().ok();
+        let taken: BTreeMap<Ipv4Net, &str> = claims
+            .iter()
+            .filter_map(|claim| Some((range(claim)?, claim.spec.owner.as_str())))
+            .collect();
+        let clear = |block: &Ipv4Net| match taken.get(block) {
+            Some(holder) => *holder == owner,
+            None => !taken.keys().any(|other| other.contains(block) || block.contains(other)),
+        };
+        for block in subnets.iter().flat_map(|subnet| subnets::blocks(subnet, owner)).filter(clear)
+        {
+            if self.hold(&of_range(block), owner).await? {
+                return Ok(Some(block));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Starts the quarantine of claims that no enrolled peer uses, and deletes those that have rested.
+    /// `peers` is asked after the claims were listed, so a claim that changed since then is spared.
+    pub async fn sweep(
+        &self,
+        peers: impl Future<Output = Result<Vec<(String, Peer)>>>,
+        quarantine: Duration,
+    ) -> Result<()> {
+        let claims = self.0.list(&ListParams::default()).await.map_err(explain)?;
+        let members = peers.await?.into_iter().filter_map(|(name, peer)| peer.member(&name));
+        let used: BTreeSet<String> = members
+            .flat_map(|member| {
+                [
+                    Some(of_key(member.key)),
+                    Some(of_range(member.address.into())),
+                    member.pod_range.map(of_range),
+                ]
+            })
+            .flatten()
+            .collect();
+        let now = Timestamp::now();
+        for claim in claims {
+            let name = claim.name_any();
+            let freed_at = match (used.contains(&name), claim.spec.freed_at) {
+                (true, Some(_)) => None,
+                (false, None) => Some(now),
+                (false, Some(freed))
+                    if now.duration_since(freed).as_secs() >= quarantine.as_secs() as i64 =>
+                {
+                    let unchanged =
+                        Preconditions { resource_version: claim.resource_version(), uid: None };
+                    let _ = self
+                        .0
+                        .delete(&name, &DeleteParams::default().preconditions(unchanged))
+                        .await;
+                    continue;
+                }
+                _ => continue,
+            };
+            // Whatever fails here is tried again at the next sweep.
+            let spec = Claim { freed_at, ..claim.spec.clone() };
+            let _ = self.0.replace(&name, &PostParams::default(), &Record { spec, ..claim }).await;
+        }
+        Ok(())
+    }
+}

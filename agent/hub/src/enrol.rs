@@ -1,0 +1,214 @@
+//! Answers the certificate requests of nodes. Only the API server's word on who asked is trusted.
+
+use futures::{StreamExt, future};
+use ipnet::Ipv4Net;
+use jiff::Timestamp;
+use k8s_openapi::api::certificates::v1::CertificateSigningRequest as Csr;
+use kube::api::{Patch, PatchParams};
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, ResourceExt};
+use mesh::frame::SIGNER;
+use mesh::map::{Key, Member, Role};
+use model::config::{HubConfig, Subnet};
+use model::{Digest, Problem, Result};
+use serde_json::json;
+
+use crate::api::{explain, is_conflict};
+use crate::authority::{Authority, Request};
+use crate::claims::{self, Claims};
+use crate::records::{Peer, Records};
+use crate::switchboard::Switchboard;
+
+/// Nobody waits for an older request, and answering it could undo a newer one.
+const MAX_AGE_SECONDS: i64 = 300;
+/// The mark of a refusal that is the node's to hear, as against a fault of the hub.
+const DENIED: &str = "enrolment denied";
+
+pub struct Registrar<'a> {
+    pub config: &'a HubConfig,
+    pub records: &'a Records,
+    pub claims: &'a Claims,
+    pub authority: &'a Authority,
+}
+
+fn denied(cause: impl Into<String>, fix: impl Into<String>) -> Problem {
+    Problem::new(DENIED, cause, fix)
+}
+
+impl Registrar<'_> {
+    pub async fn serve(&self, board: &Switchboard) {
+        let api = Api::<Csr>::all(self.records.client.clone());
+        let ours = watcher::Config::default().fields(&format!("spec.signerName={SIGNER}"));
+        let requests =
+            watcher(api.clone(), ours).backoff(crate::run::Pauses::default()).applied_objects();
+        let open = requests.filter_map(|request| future::ready(request.ok().filter(is_open)));
+        open.for_each_concurrent(16, async |request| {
+            if let Err(problem) = host::net::retrying(|| self.answer(&api, &request, board)).await {
+                tracing::warn!(
+                    "{}",
+                    problem.during(format!("cannot answer {}", request.name_any())).one_line()
+                );
+            }
+        })
+        .await;
+    }
+
+    async fn answer(&self, api: &Api<Csr>, csr: &Csr, board: &Switchboard) -> Result<()> {
+        let (name, options) = (csr.name_any(), PatchParams::default());
+        let verdict = |kind: &str, message: String| {
+            let condition = json!({"type": kind, "status": "True", "reason": "NodegraftHub", "message": message});
+            Patch::Merge(
+                json!({"metadata": {"resourceVersion": csr.resource_version()}, "status": {"conditions": [condition]}}),
+            )
+        };
+        let approved = csr.status.as_ref().is_some_and(|status| {
+            status.conditions.iter().flatten().any(|c| c.type_ == "Approved")
+        });
+        // The approval comes back as an event, and any replica may then sign.
+        let written = match self.decide(csr, board).await {
+            Err(problem) if problem.what == DENIED && !approved => {
+                tracing::warn!(
+                    "denied {}: {}",
+                    csr.spec.username.as_deref().unwrap_or_default(),
+                    problem.cause
+                );
+                api.patch_approval(
+                    &name,
+                    &options,
+                    &verdict("Denied", format!("{}\n{}", problem.cause, problem.fix)),
+                )
+                .await
+            }
+            Err(problem) => return Err(problem),
+            Ok((member, _)) if !approved => {
+                tracing::info!("enrolled {} at {}", member.name, member.address);
+                api.patch_approval(
+                    &name,
+                    &options,
+                    &verdict("Approved", format!("Its address is {}.", member.address)),
+                )
+                .await
+            }
+            Ok((member, request)) => {
+                let chain = k8s_openapi::ByteString(
+                    self.authority.sign(&member.name, member.address, &request)?.into(),
+                );
+                let signed = json!({"metadata": {"resourceVersion": csr.resource_version()}, "status": {"certificate": chain}});
+                api.patch_status(&name, &options, &Patch::Merge(signed)).await
+            }
+        };
+        written
+            .map(drop)
+            .or_else(|error| if is_conflict(&error) { Ok(()) } else { Err(explain(error)) })
+    }
+
+    async fn decide(&self, csr: &Csr, board: &Switchboard) -> Result<(Member, Request)> {
+        let is_node = csr.spec.groups.iter().flatten().any(|group| group == "system:nodes");
+        let name = csr
+            .spec
+            .username
+            .as_deref()
+            .and_then(|user| user.strip_prefix("system:node:"))
+            .filter(|_| is_node);
+        let name = name.ok_or_else(|| {
+            denied("only a node may enrol", "Ask as system:node:NAME, in the group system:nodes.")
+        })?;
+        let request = Request::parse(&csr.spec.request.0).ok_or_else(|| {
+            denied("the request holds no WireGuard key", "Enrol with `nodegraft init`.")
+        })?;
+        let member = self
+            .enter(name, Role::Node, request.key, Some(request.tls_key()), board.is_connected(name))
+            .await?;
+        Ok((member, request))
+    }
+
+    /// Writes a peer's record. It keeps the addresses that the name had, or gets new ones.
+    pub async fn enter(
+        &self,
+        name: &str,
+        role: Role,
+        key: Key,
+        tls_key: Option<Digest>,
+        connected: bool,
+    ) -> Result<Member> {
+        let enter = async |before: Option<Peer>| {
+            let before = before.unwrap_or(Peer::blank(role));
+            if before.revoked {
+                return Err(denied(
+                    format!("{name} is revoked"),
+                    format!("On the hub, run `nodegraft hub allow {name}`."),
+                ));
+            }
+            if before.role != role {
+                return Err(denied(
+                    format!("a hub and a node cannot share the name {name}"),
+                    "Rename one of them.",
+                ));
+            }
+            if connected && before.tls_key.is_some() && before.tls_key != tls_key {
+                let fix = "Stop that machine, and try again in half a minute.";
+                return Err(denied(
+                    format!("a machine with other keys is connected as {name}"),
+                    fix,
+                ));
+            }
+            if !self.claims.hold(&claims::of_key(key), name).await? {
+                return Err(denied(
+                    "another name holds this WireGuard key",
+                    "Give each machine its own keys.",
+                ));
+            }
+            let pod_range = match role == Role::Node && self.config.builtin_pod_network {
+                true => {
+                    Some(self.block("pod", &self.config.pod_subnets, name, before.pod_range).await?)
+                }
+                false => None,
+            };
+            let address = self
+                .block("node", &self.config.node_subnets, name, before.address.map(Into::into))
+                .await?;
+            let advertise = self.config.advertise.clone().filter(|_| role == Role::Hub);
+            Ok(Peer {
+                key: Some(key),
+                tls_key: tls_key.clone(),
+                address: Some(address.addr()),
+                pod_range,
+                advertise,
+                ..before
+            })
+        };
+        let peer = self.records.change(name, enter).await?;
+        peer.member(name).ok_or_else(|| {
+            denied("the cluster did not keep the record", "Apply `nodegraft hub manifest` again.")
+        })
+    }
+
+    async fn block(
+        &self,
+        purpose: &str,
+        subnets: &[Subnet],
+        name: &str,
+        had: Option<Ipv4Net>,
+    ) -> Result<Ipv4Net> {
+        self.claims.allocate(subnets, name, had).await?.ok_or_else(|| {
+            let all: Vec<_> = subnets.iter().map(|subnet| subnet.cidr.to_string()).collect();
+            denied(
+                format!("the overlay's {purpose} range {} is full", all.join(", ")),
+                "Add a subnet to the hub's configuration, or revoke machines that are gone and let their quarantine end.",
+            )
+        })
+    }
+}
+
+fn is_open(csr: &Csr) -> bool {
+    let status = csr.status.clone().unwrap_or_default();
+    let closed = status
+        .conditions
+        .iter()
+        .flatten()
+        .any(|condition| matches!(&*condition.type_, "Denied" | "Failed"));
+    let age = csr
+        .creation_timestamp()
+        .map_or(0, |made| Timestamp::now().as_second() - made.0.as_second());
+    !closed && status.certificate.is_none() && age < MAX_AGE_SECONDS
+}

@@ -1,0 +1,236 @@
+//! `hub run`: starts one replica and keeps its parts going. Once it is up, it relays and forwards
+//! whether or not the API server is there.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::net::UnixListener;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use host::files::{self, Explain};
+use host::store;
+use k8s_openapi::api::networking::v1::NetworkPolicy;
+use kube::ResourceExt;
+use kube::api::ListParams;
+use kube::runtime::watcher::{self, Event};
+use kube::runtime::{WatchStreamExt, utils::Backoff};
+use mesh::map::{Network, Role};
+use model::config::HubConfig;
+use model::{Problem, Result, paths};
+use overlay::control::{self, Request};
+use overlay::drops::Reason;
+use overlay::enrolment::PrivateKey;
+use overlay::plane::{self, Plane, Stun};
+use serde::{Deserialize, Serialize};
+use tokio::time::{sleep, timeout};
+
+use crate::authority::Authority;
+use crate::claims::Claims;
+use crate::enrol::Registrar;
+use crate::listener::{self, Listener};
+use crate::records::Records;
+use crate::switchboard::Switchboard;
+
+const KEY_FILE: &str = "/var/lib/nodegraft-hub/key.json";
+const SWEEP: Duration = Duration::from_secs(30);
+
+#[derive(Serialize, Deserialize)]
+pub struct Status {
+    pub name: String,
+    pub address: std::net::Ipv4Addr,
+    pub connected: Vec<String>,
+    pub dropped: BTreeMap<String, u64>,
+}
+
+/// `ready` is called once nodes can connect.
+pub async fn run(config: HubConfig, ready: impl FnOnce()) -> Result<()> {
+    // The TCP port goes first: UDP ports are shared, and would not show that a hub is running.
+    let tcp = listener::bind(config.tcp_port).await?;
+    let workers = std::thread::available_parallelism().map_or(1, usize::from).min(8);
+    let sockets = (0..workers).map(|_| plane::bind(config.udp_port)).collect::<Result<_>>()?;
+    let second_stun = plane::bind(config.udp_port + 1)?;
+    let subnets = config.node_subnets.iter().chain(&config.pod_subnets);
+    let network = Network {
+        ranges: subnets.map(|subnet| subnet.cidr).collect(),
+        gateway_networks: config.gateway_networks.clone(),
+    };
+    host::tunnel::check_ranges(|local, on_link| network.clash(local, on_link))?;
+
+    let (records, key) = (Records::open(&config).await?, own_key()?);
+    let (authority, claims) =
+        (Authority::obtain(records.client.clone()).await?, Claims::new(records.client.clone()));
+    let registrar =
+        Registrar { config: &config, records: &records, claims: &claims, authority: &authority };
+    let name = format!("hub.{}", host::detect::description().hostname.to_lowercase());
+    let own = registrar.enter(&name, Role::Hub, key.public()?, None, false).await?;
+    let board = Arc::new(Switchboard::default());
+    records.all().await?.iter().for_each(|(name, record)| board.record(name, Some(record)));
+
+    host::tunnel::prepare_hub(own.address, &network.ranges, mesh::MTU).await?;
+    let plane = Plane::start(
+        paths::HUB_INTERFACE,
+        sockets,
+        &key,
+        own.clone(),
+        network.clone(),
+        Stun::Answer,
+    )?;
+    let listener = Listener {
+        tls: authority.server()?.into(),
+        board: board.clone(),
+        plane: plane.clone(),
+        own: own.clone(),
+        udp_port: config.udp_port,
+        strangers: Default::default(),
+        network,
+    };
+    let commands = command_socket()?;
+    let status = async |request| match request {
+        Request::Status => {
+            let connected =
+                board.names().into_iter().filter(|name| board.is_connected(name)).collect();
+            Ok(serde_json::json!(Status {
+                name: name.clone(),
+                address: own.address,
+                connected,
+                dropped: plane.drops.by_name()
+            }))
+        }
+        _ => Err(Problem::new(
+            "the hub does not know this request",
+            "it is one for a node",
+            "Run it on a node.",
+        )),
+    };
+    let tunnel_peers = async {
+        let mut changes = board.changed.subscribe();
+        loop {
+            plane.set_peers(board.entries(own.address));
+            sleep(Duration::from_millis(20)).await;
+            // The machine's own addresses, which stay closed to the overlay, may change too.
+            let _ = timeout(Duration::from_secs(10), changes.changed()).await;
+        }
+    };
+    tracing::info!(
+        "{name} is up at {}; nodes dial {}",
+        own.address,
+        config.advertise.as_deref().unwrap_or("this machine")
+    );
+    ready();
+    tokio::select! {
+        () = Arc::new(listener).serve(tcp) => {}
+        () = registrar.serve(&board) => {}
+        () = follow_records(&records, &board) => {}
+        () = tunnel_peers => {}
+        () = tidy(&config, &records, &claims) => {}
+        () = answer_stun(second_stun, &plane) => {}
+        never = plane.keep_time() => never,
+        result = control::serve(commands, status) => result?,
+    }
+    Err(Problem::new("the hub has stopped", "one of its parts ended", "Start it again."))
+}
+
+fn own_key() -> Result<PrivateKey> {
+    #[derive(Serialize, Deserialize)]
+    struct Saved {
+        key: PrivateKey,
+    }
+    let path = Path::new(KEY_FILE);
+    if let Some(Saved { key }) = store::load(path, 1)? {
+        return Ok(key);
+    }
+    let saved = Saved { key: PrivateKey::generate() };
+    store::save(path, 1, &saved).map(|()| saved.key)
+}
+
+fn command_socket() -> Result<UnixListener> {
+    let path = Path::new(paths::HUB_SOCKET);
+    files::make_directory(path.parent().unwrap_or(path), 0o700)?;
+    files::remove(path)?;
+    UnixListener::bind(path).or_explain("listen on", path)
+}
+
+/// Pauses between attempts to watch. kube's own grow to half a minute, which a node would sit out.
+#[derive(Default)]
+pub(crate) struct Pauses(Duration);
+
+impl Iterator for Pauses {
+    type Item = Duration;
+
+    fn next(&mut self) -> Option<Duration> {
+        self.0 = (self.0 * 2).clamp(Duration::from_millis(200), Duration::from_secs(3));
+        Some(self.0)
+    }
+}
+
+impl Backoff for Pauses {
+    fn reset(&mut self) {
+        self.0 = Duration::ZERO;
+    }
+}
+
+async fn follow_records(records: &Records, board: &Switchboard) {
+    let mut events = watcher::watcher(records.api.clone(), watcher::Config::default())
+        .backoff(Pauses::default())
+        .boxed();
+    let (mut unseen, mut failing) = (BTreeSet::new(), false);
+    while let Some(event) = events.next().await {
+        let was_failing = std::mem::replace(&mut failing, event.is_err());
+        match event {
+            Ok(Event::Init) => {
+                (unseen, failing) = (board.names().into_iter().collect(), was_failing)
+            }
+            Ok(Event::InitApply(record) | Event::Apply(record)) => {
+                unseen.remove(&record.name_any());
+                board.record(&record.name_any(), Some(&record.spec));
+            }
+            Ok(Event::Delete(record)) => board.record(&record.name_any(), None),
+            Ok(Event::InitDone) => {
+                std::mem::take(&mut unseen).iter().for_each(|name| board.record(name, None))
+            }
+            Err(error) if !was_failing => tracing::warn!(
+                "cannot follow the cluster's records, and going on with the last: {error}"
+            ),
+            Err(_) => {}
+        }
+    }
+}
+
+async fn tidy(config: &HubConfig, records: &Records, claims: &Claims) {
+    let (policies, mut warned) = (kube::Api::<NetworkPolicy>::all(records.client.clone()), false);
+    loop {
+        if let Err(problem) = claims.sweep(records.all(), config.quarantine).await {
+            tracing::debug!("{}", problem.one_line());
+        }
+        let first = ListParams::default().limit(1);
+        if config.builtin_pod_network
+            && !warned
+            && policies.list_metadata(&first).await.is_ok_and(|list| !list.items.is_empty())
+        {
+            tracing::warn!(
+                "the cluster has NetworkPolicies, which the built-in pod network does not enforce"
+            );
+            warned = true;
+        }
+        sleep(SWEEP).await;
+    }
+}
+
+/// A second port shows a node whether its NAT keeps one public port for all destinations.
+async fn answer_stun(socket: std::net::UdpSocket, plane: &Plane) {
+    let Ok(socket) =
+        socket.set_nonblocking(true).and_then(|()| tokio::net::UdpSocket::from_std(socket))
+    else {
+        return;
+    };
+    let mut request = [0; 512];
+    loop {
+        let Ok((length, from)) = socket.recv_from(&mut request).await else { continue };
+        match mesh::stun::answer(&request[..length], (from.ip().to_canonical(), from.port()).into())
+        {
+            Some(answer) => _ = socket.try_send_to(&answer, from),
+            None => plane.drops.count(Reason::Malformed),
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Who is enrolled and who is connected to this replica. It tells each node of every change.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::sync::{Arc, Mutex};
+
+use mesh::frame::{Frame, Message};
+use mesh::map::{Member, Peer, Role, Whereabouts};
+use model::Digest;
+use overlay::lock;
+use overlay::plane::{Entry, Relay};
+use overlay::wire::Outbox;
+use tokio::sync::watch;
+
+use crate::records;
+
+#[derive(Default)]
+pub struct Switchboard {
+    nodes: Mutex<Nodes>,
+    pub changed: watch::Sender<()>,
+}
+
+#[derive(Default)]
+struct Nodes {
+    by_name: BTreeMap<String, Node>,
+    revoked: std::collections::BTreeSet<String>,
+    /// The attached nodes, by address.
+    outboxes: BTreeMap<Ipv4Addr, Arc<Outbox>>,
+}
+
+struct Node {
+    peer: Peer,
+    tls_key: Option<Digest>,
+}
+
+impl Nodes {
+    fn broadcast(&self, message: Message) {
+        let mut bytes = Vec::new();
+        Frame::from(message).encode(&mut bytes);
+        self.outboxes.values().for_each(|outbox| outbox.send_encoded(&bytes));
+    }
+
+    fn drop_node(&mut self, name: &str, reason: String) {
+        let Some(Node { peer, .. }) = self.by_name.remove(name) else { return };
+        if let Some(outbox) = self.outboxes.remove(&peer.member.address) {
+            outbox.send(Message::Refused { reason });
+            outbox.close();
+        }
+        self.broadcast(Message::Gone { address: peer.member.address });
+    }
+}
+
+impl Switchboard {
+    /// Takes a record as it now stands in the cluster, or `None` for one that is gone.
+    pub fn record(&self, name: &str, record: Option<&records::Peer>) {
+        let mut nodes = lock(&self.nodes);
+        let member = record
+            .and_then(|record| record.member(name))
+            .filter(|member| member.role == Role::Node);
+        let tls_key = record.and_then(|record| record.tls_key.clone());
+        let revoked = record.is_some_and(|record| record.revoked);
+        if revoked {
+            nodes.revoked.insert(name.to_owned())
+        } else {
+            nodes.revoked.remove(name)
+        };
+        let known = nodes.by_name.get(name);
+        if known.map(|node| (&node.peer.member, &node.tls_key))
+            != member.as_ref().map(|member| (member, &tls_key))
+        {
+            nodes.drop_node(name, refusal(name, revoked));
+            if let Some(member) = member {
+                let peer = Peer { member, whereabouts: Whereabouts::default(), online: false };
+                nodes.broadcast(Message::Peer(peer.clone()));
+                nodes.by_name.insert(name.to_owned(), Node { peer, tls_key });
+            }
+        }
+        self.changed.send_replace(());
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        lock(&self.nodes).by_name.keys().cloned().collect()
+    }
+
+    /// The node that holds this certificate, or why it is turned away.
+    pub fn admit(&self, name: &str, tls_key: &Digest) -> Result<Member, String> {
+        let nodes = lock(&self.nodes);
+        let node = nodes.by_name.get(name).filter(|node| node.tls_key.as_ref() == Some(tls_key));
+        node.map(|node| node.peer.member.clone())
+            .ok_or_else(|| refusal(name, nodes.revoked.contains(name)))
+    }
+
+    /// Attaches the connection if it is new, which ends the node's earlier one, and announces it.
+    pub fn announce(&self, member: &Member, outbox: &Arc<Outbox>, whereabouts: Whereabouts) {
+        let mut nodes = lock(&self.nodes);
+        let node = nodes
+            .by_name
+            .get_mut(&member.name)
+            .filter(|node| node.peer.member == *member && !outbox.is_closed());
+        let Some(Node { peer, .. }) = node else { return outbox.close() };
+        let now = Peer { member: member.clone(), whereabouts, online: true };
+        if std::mem::replace(peer, now.clone()) != now {
+            nodes.broadcast(Message::Peer(now));
+        }
+        let earlier = nodes.outboxes.insert(member.address, outbox.clone());
+        if !earlier.as_ref().is_some_and(|earlier| Arc::ptr_eq(earlier, outbox)) {
+            earlier.inspect(|earlier| earlier.close());
+            let others = nodes.by_name.values().filter(|node| node.peer.member != *member);
+            others.for_each(|node| outbox.send(Message::Peer(node.peer.clone())));
+            outbox.send(Message::Synced);
+        }
+        self.changed.send_replace(());
+    }
+
+    pub fn detach(&self, member: &Member, outbox: &Arc<Outbox>) {
+        let mut nodes = lock(&self.nodes);
+        if !nodes
+            .outboxes
+            .get(&member.address)
+            .is_some_and(|attached| Arc::ptr_eq(attached, outbox))
+        {
+            return;
+        }
+        nodes.outboxes.remove(&member.address);
+        if let Some(Node { peer, .. }) = nodes.by_name.get_mut(&member.name) {
+            peer.online = false;
+            let message = Message::Peer(peer.clone());
+            nodes.broadcast(message);
+        }
+        self.changed.send_replace(());
+    }
+
+    pub fn outbox(&self, address: Ipv4Addr) -> Option<Arc<Outbox>> {
+        lock(&self.nodes).outboxes.get(&address).cloned()
+    }
+
+    pub fn is_connected(&self, name: &str) -> bool {
+        lock(&self.nodes).by_name.get(name).is_some_and(|node| node.peer.online)
+    }
+
+    /// The peers of the hub's own tunnel.
+    pub fn entries(&self, own: Ipv4Addr) -> Vec<Entry> {
+        let nodes = lock(&self.nodes);
+        let entry = |Node { peer, .. }: &Node| Entry {
+            member: peer.member.clone(),
+            endpoints: peer.whereabouts.endpoints.clone(),
+            relay: nodes
+                .outboxes
+                .get(&peer.member.address)
+                .map(|outbox| Relay { outbox: outbox.clone(), label: own }),
+        };
+        nodes.by_name.values().map(entry).collect()
+    }
+}
+
+fn refusal(name: &str, revoked: bool) -> String {
+    format!("{name} is {}", if revoked { "revoked" } else { "not enrolled with these keys" })
+}

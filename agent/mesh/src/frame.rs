@@ -1,0 +1,120 @@
+//! The protocol between a node and a hub, inside one TLS connection.
+//!
+//! A frame is a kind (1 byte), a length (3 bytes, big-endian) and a body. Both sides pass over kinds,
+//! message types and fields that they do not know, so the protocol can grow within a version.
+
+use std::net::Ipv4Addr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::map::{Member, Network, Peer, Whereabouts};
+
+pub const VERSION: u32 = 1;
+pub const ALPN: &[u8] = b"nodegraft/1";
+/// The name in every hub's certificate. It is never looked up.
+pub const SERVER_NAME: &str = "hub.nodegraft.io";
+pub const SIGNER: &str = "nodegraft.io/overlay";
+/// A certificate request carries the WireGuard key as a URI that starts with this.
+pub const KEY_URI: &str = "nodegraft:wireguard:";
+
+pub const HEADER: usize = 4;
+pub const MAX_BODY: usize = 16 << 10;
+pub const MAX_PACKET: usize = 2048;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub enum Message {
+    /// The node's first message, with the highest version that it speaks.
+    Hello {
+        version: u32,
+    },
+    Welcome(Welcome),
+    /// The hub's last message.
+    Refused {
+        reason: String,
+    },
+    /// From the node. The first one attaches it: until then it is in nobody's map as online.
+    Endpoints(Whereabouts),
+    /// Adds to the map, or replaces the entry with that address.
+    Peer(Peer),
+    Gone {
+        address: Ipv4Addr,
+    },
+    /// The entries so far are the whole map.
+    Synced,
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Welcome {
+    pub version: u32,
+    pub you: Member,
+    pub hub: Member,
+    pub network: Network,
+    /// STUN and the hub's own tunnel. The port after it answers STUN alone.
+    pub udp_port: u16,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Frame<'a> {
+    Message(Box<Message>),
+    /// `peer` is the destination on the way to the hub, and the source on the way from it.
+    Packet {
+        peer: Ipv4Addr,
+        payload: &'a [u8],
+    },
+    Ping,
+    Pong,
+    Unknown,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Malformed;
+
+impl<'a> Frame<'a> {
+    /// Gives the first frame and its length, or `None` if more bytes are needed.
+    pub fn decode(bytes: &'a [u8]) -> Result<Option<(Self, usize)>, Malformed> {
+        let Some((&[kind, a, b, c], rest)) = bytes.split_first_chunk() else { return Ok(None) };
+        let length = u32::from_be_bytes([0, a, b, c]) as usize;
+        if length > MAX_BODY {
+            return Err(Malformed);
+        }
+        let Some(body) = rest.get(..length) else { return Ok(None) };
+        let frame = match kind {
+            1 => Self::Message(serde_json::from_slice(body).map_err(|_| Malformed)?),
+            2 => match body.split_first_chunk() {
+                Some((&peer, payload)) if payload.len() <= MAX_PACKET => {
+                    Self::Packet { peer: peer.into(), payload }
+                }
+                _ => return Err(Malformed),
+            },
+            3 => Self::Ping,
+            4 => Self::Pong,
+            _ => Self::Unknown,
+        };
+        Ok(Some((frame, HEADER + length)))
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        let mut put = |kind: u8, parts: &[&[u8]]| {
+            let [_, a, b, c] =
+                (parts.iter().map(|part| part.len()).sum::<usize>() as u32).to_be_bytes();
+            out.extend([kind, a, b, c]);
+            parts.iter().for_each(|part| out.extend_from_slice(part));
+        };
+        match self {
+            Self::Message(message) => put(1, &[&serde_json::to_vec(message).unwrap_or_default()]),
+            Self::Packet { peer, payload } => put(2, &[&peer.octets(), payload]),
+            Self::Ping => put(3, &[]),
+            Self::Pong => put(4, &[]),
+            Self::Unknown => {}
+        }
+    }
+}
+
+impl From<Message> for Frame<'_> {
+    fn from(message: Message) -> Self {
+        Self::Message(Box::new(message))
+    }
+}

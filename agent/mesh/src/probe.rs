@@ -1,0 +1,68 @@
+//! Authenticated pings, which share a socket with WireGuard and STUN.
+//!
+//! A probe is the magic, a kind, the first 8 bytes of the sender's key, an 8-byte ID, a 16-byte tag
+//! and padding. The tag covers the length, so a probe cannot pass for a larger one.
+
+use aws_lc_rs::{constant_time, hmac};
+
+use crate::map::Key;
+
+const MAGIC: &[u8; 4] = b"GRFT";
+const SIGNED: usize = 21;
+const LENGTH: usize = SIGNED + 16;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Ping = 1,
+    /// A ping by relay that also asks the peer to probe back now, which opens both NATs at once.
+    Call = 2,
+    Pong = 3,
+}
+
+pub type Sender = [u8; 8];
+
+pub fn sender_of(key: &Key) -> Sender {
+    std::array::from_fn(|at| key.0[at])
+}
+
+/// Who a datagram claims to be from, if it is a probe.
+pub fn claimed_sender(datagram: &[u8]) -> Option<Sender> {
+    datagram.strip_prefix(MAGIC).filter(|_| datagram.len() >= LENGTH)?[1..].first_chunk().copied()
+}
+
+/// The key that two peers share for probes.
+pub struct Seal(hmac::Key);
+
+impl Seal {
+    /// `shared` is the X25519 agreement of their WireGuard keys.
+    pub fn new(shared: &[u8; 32]) -> Self {
+        let derived = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, b"nodegraft probe 1"), shared);
+        Self(hmac::Key::new(hmac::HMAC_SHA256, derived.as_ref()))
+    }
+
+    fn tag(&self, signed: &[u8], length: usize) -> hmac::Tag {
+        hmac::sign(&self.0, &[signed, &(length as u32).to_be_bytes()].concat())
+    }
+
+    /// The probe is padded to `length` bytes.
+    pub fn encode(&self, kind: Kind, sender: Sender, id: u64, length: usize) -> Vec<u8> {
+        let mut probe = [&MAGIC[..], &[kind as u8], &sender, &id.to_be_bytes()].concat();
+        let length = length.max(LENGTH);
+        probe.extend_from_slice(&self.tag(&probe, length).as_ref()[..LENGTH - SIGNED]);
+        probe.resize(length, 0);
+        probe
+    }
+
+    pub fn decode(&self, probe: &[u8]) -> Option<(Kind, u64)> {
+        let (signed, tag) = probe.get(..LENGTH)?.split_at(SIGNED);
+        constant_time::verify_slices_are_equal(
+            &self.tag(signed, probe.len()).as_ref()[..tag.len()],
+            tag,
+        )
+        .ok()?;
+        let kind = [Kind::Ping, Kind::Call, Kind::Pong]
+            .into_iter()
+            .find(|&kind| kind as u8 == signed[4])?;
+        Some((kind, u64::from_be_bytes(*signed.last_chunk()?)))
+    }
+}

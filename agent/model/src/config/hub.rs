@@ -1,0 +1,187 @@
+//! The hub's `HubConfig`, and the `overlay` block by which a node names its hubs.
+
+use std::time::Duration;
+
+use ipnet::Ipv4Net;
+
+use super::document::{decode, first_of_kind};
+use super::hybrid::absolute_path;
+use super::reader::{Field, Notes};
+use super::spec::one_of;
+use super::tree::Value;
+use super::{Flaw, Mistake};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct HubConfig {
+    /// Without one, the hub logs in with its pod's service account.
+    pub kubeconfig: Option<String>,
+    pub tcp_port: u16,
+    pub udp_port: u16,
+    pub advertise: Option<String>,
+    pub builtin_pod_network: bool,
+    pub node_subnets: Vec<Subnet>,
+    pub pod_subnets: Vec<Subnet>,
+    pub gateway_networks: Vec<Ipv4Net>,
+    pub quarantine: Duration,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Subnet {
+    pub id: String,
+    pub cidr: Ipv4Net,
+    /// The prefix length of what one node gets.
+    pub block_prefix: u8,
+}
+
+/// Whether the text's first document with a kind says `HubConfig`.
+pub fn is_hub_config(bytes: &[u8]) -> bool {
+    let kind = |kind| {
+        let document =
+            decode(bytes).and_then(|text| first_of_kind(kind, text, 0, &Notes::default()));
+        document.is_ok_and(|node| node.get("kind").and_then(|kind| kind.text()) == Some(kind))
+    };
+    kind("HubConfig") && !kind("NodeConfig")
+}
+
+pub fn read_hub(bytes: &[u8]) -> Result<HubConfig, Vec<Mistake>> {
+    let notes = Notes::default();
+    let root = decode(bytes)
+        .and_then(|text| first_of_kind("HubConfig", text, 0, &notes))
+        .map_err(|one| vec![one])?;
+    let config = hub(&Field::root(&root, &notes));
+    let mut mistakes = notes.mistakes.take();
+    mistakes.sort_by_key(|mistake| mistake.line);
+    if mistakes.is_empty() { Ok(config) } else { Err(mistakes) }
+}
+
+fn hub(root: &Field<'_>) -> HubConfig {
+    let top = root.section(&["apiVersion", "kind", "metadata", "spec"]);
+    top.get("apiVersion")
+        .required("Use nodegraft.io/v1alpha1.", one_of(&["nodegraft.io/v1alpha1"]));
+    top.get("kind").required("Use HubConfig.", one_of(&["HubConfig"]));
+    let spec = top.get("spec").section(&[
+        "cluster",
+        "listen",
+        "advertise",
+        "podNetwork",
+        "subnets",
+        "gateway",
+        "quarantine",
+    ]);
+    let listen = spec.get("listen").section(&["tcp", "udp"]);
+    let port = |key, default| {
+        let number = |text: &str| text.parse().ok().filter(|port| (1..u16::MAX).contains(port));
+        let flaw = || Flaw::new("is not a port", "Give a number from 1 to 65534.");
+        listen.get(key).optional(|text| number(text).ok_or_else(flaw)).unwrap_or(default)
+    };
+    let builtin_pod_network =
+        spec.get("podNetwork").optional(one_of(&["builtin", "external"])).as_deref()
+            != Some("external");
+    let (node_subnets, pod_subnets) = subnets(&spec.get("subnets"), builtin_pod_network);
+    let networks = spec.get("gateway").section(&["networks"]).get("networks").items();
+    let quarantine = spec.get("quarantine").optional(|text| {
+        humantime::parse_duration(text)
+            .map_err(|_| Flaw::new(format!("{text:?} is not a duration"), "Write it like 24h."))
+    });
+    HubConfig {
+        kubeconfig: spec
+            .get("cluster")
+            .section(&["kubeconfig"])
+            .get("kubeconfig")
+            .optional(absolute_path),
+        tcp_port: port("tcp", 443),
+        udp_port: port("udp", 3478),
+        advertise: spec.get("advertise").optional(hub_address),
+        builtin_pod_network,
+        node_subnets,
+        pod_subnets,
+        gateway_networks: networks
+            .iter()
+            .filter_map(|item| item.required(CIDR_FIX, cidr))
+            .collect(),
+        quarantine: quarantine.unwrap_or(Duration::from_secs(24 * 3600)),
+    }
+}
+
+const CIDR_FIX: &str = "Give an IPv4 network, such as 10.200.0.0/16.";
+
+fn cidr(text: &str) -> Result<Ipv4Net, Flaw> {
+    match text.parse::<Ipv4Net>() {
+        Ok(network) if network == network.trunc() => Ok(network),
+        Ok(network) => Err(Flaw::new(
+            format!("{text} has host bits set"),
+            format!("Write {}.", network.trunc()),
+        )),
+        Err(_) => Err(Flaw::new(format!("{text:?} is not an IPv4 CIDR"), CIDR_FIX)),
+    }
+}
+
+fn subnets(field: &Field<'_>, builtin_pod_network: bool) -> (Vec<Subnet>, Vec<Subnet>) {
+    let (mut nodes, mut pods, mut sound) = (Vec::<Subnet>::new(), Vec::new(), true);
+    for item in field.items() {
+        let section = item.section(&["id", "cidr", "use", "nodePrefix"]);
+        let network = section.get("cidr").required(CIDR_FIX, cidr);
+        let purpose = section.get("use").required("Use node or pod.", one_of(&["node", "pod"]));
+        let prefix = section.get("nodePrefix").optional(|text| {
+            let length = text.parse().ok().filter(|length| (8..=29).contains(length));
+            length.ok_or_else(|| {
+                Flaw::new("is not a prefix length from 8 to 29", "24 gives a node 253 pods.")
+            })
+        });
+        let Some((cidr, purpose)) = network.zip(purpose) else {
+            sound = false;
+            continue;
+        };
+        let block_prefix = if purpose == "node" { 32 } else { prefix.unwrap_or(24) };
+        let id = section.get("id").text().map_or_else(|| cidr.to_string(), str::to_owned);
+        let clash = nodes.iter().chain(&pods).find(|other| {
+            other.id == id || other.cidr.contains(&cidr) || cidr.contains(&other.cidr)
+        });
+        if let Some(other) = clash {
+            item.report(Flaw::new(
+                format!("overlaps or has the ID of the subnet {}", other.id),
+                "Keep subnets apart.",
+            ));
+        } else if !(8..=block_prefix).contains(&cidr.prefix_len()) {
+            section.get("cidr").report(Flaw::new(
+                format!("must be from /8 to /{block_prefix}"),
+                "Resize it, or change nodePrefix.",
+            ));
+        }
+        if purpose == "node" { &mut nodes } else { &mut pods }.push(Subnet {
+            id,
+            cidr,
+            block_prefix,
+        });
+    }
+    if sound && (nodes.is_empty() || (pods.is_empty() && builtin_pod_network)) {
+        let purpose = if nodes.is_empty() { "node" } else { "pod" };
+        field.report_missing(Flaw::new(
+            format!("has no {purpose} subnet"),
+            format!("Add {{cidr: CIDR, use: {purpose}}}."),
+        ));
+    }
+    (nodes, pods)
+}
+
+/// Gives `host:port`.
+fn hub_address(text: &str) -> Result<String, Flaw> {
+    let url = url::Url::parse(&format!("https://{text}"))
+        .ok()
+        .filter(|_| !text.contains(['/', '@', '?', '#', ' ']));
+    let address =
+        url.and_then(|url| Some(format!("{}:{}", url.host_str()?, url.port_or_known_default()?)));
+    address.ok_or_else(|| Flaw::new("is not a host and port", "Write it like hub.example.com:443."))
+}
+
+/// A node's hubs. With none, the node is on a routed network.
+pub(super) fn hubs(overlay: &Field<'_>) -> Vec<String> {
+    const FIX: &str = "Name the hub, like hub.example.com:443.";
+    if overlay.node().is_none() {
+        return Vec::new();
+    }
+    let field = overlay.section(&["hub"]).get("hub");
+    let listed = matches!(field.node().map(|node| &node.value), Some(Value::List(items)) if !items.is_empty());
+    let fields = if listed { field.items() } else { vec![field] };
+    fields.iter().filter_map(|field| field.required(FIX, hub_address)).collect()
+}

@@ -1,0 +1,69 @@
+use hub::{Listed, Records};
+use model::config::{self, HubConfig};
+use model::paths;
+use overlay::control::{self, Request};
+use serde::Serialize;
+
+use crate::cli::HubCommand;
+use crate::failure::Failure;
+use crate::output::{self, Report, or_dash, row};
+
+pub async fn run(source: &str, command: HubCommand) -> Result<(), Failure> {
+    let records = async || Ok::<_, Failure>(Records::open(&load(source).await?).await?);
+    Ok(match command {
+        HubCommand::Manifest => output::line(hub::MANIFEST.trim_end()),
+        HubCommand::Run => {
+            let config = load(source).await?;
+            host::detect::require_root("hub run")?;
+            hub::run(config, super::daemon::announce_ready).await
+        }
+        HubCommand::Status(to) => {
+            let absent = "Run this as root on the hub's machine, and check `systemctl status nodegraft-hub`.";
+            let status: hub::Status =
+                control::ask(paths::HUB_SOCKET, &Request::Status, absent).await?;
+            output::report(&status, to.output_format)
+        }
+        HubCommand::Peers(to) => {
+            output::report(&Peers { peers: records().await?.list().await? }, to.output_format)
+        }
+        HubCommand::Revoke { name } => {
+            records().await?.revoke(&name).await?;
+            output::line(&format!(
+                "{name} is revoked. Withdraw its activation or certificate too, or it can join under another name."
+            ))
+        }
+        HubCommand::Allow { name } => {
+            records().await?.allow(&name).await?;
+            output::line(&format!("{name} may enrol again."))
+        }
+    }?)
+}
+
+async fn load(source: &str) -> Result<HubConfig, Failure> {
+    let mistakes = |mistakes| Failure::Mistakes { source: source.to_owned(), mistakes };
+    config::read_hub(&host::source::read(source).await?).map_err(mistakes)
+}
+
+#[derive(Serialize)]
+struct Peers {
+    peers: Vec<Listed>,
+}
+
+impl Report for Peers {
+    fn rows(&self) -> Vec<Vec<String>> {
+        let peers = self.peers.iter().map(|peer| {
+            row([&peer.name, &or_dash(peer.address), &or_dash(peer.pod_range), &peer.state])
+        });
+        [row([&"NAME", &"ADDRESS", &"PODS", &"STATE"])].into_iter().chain(peers).collect()
+    }
+}
+
+impl Report for hub::Status {
+    fn lines(&self) -> Vec<String> {
+        vec![
+            format!("This is {} at {}.", self.name, self.address),
+            format!("Connected ({}): {}", self.connected.len(), self.connected.join(", ")),
+            super::overlay::dropped_line(&self.dropped),
+        ]
+    }
+}

@@ -1,0 +1,134 @@
+//! `overlay status`, `ping` and `netcheck`, and the two steps of the overlay's unit.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use model::{Problem, Result, paths};
+use overlay::control::{self, HubStatus, Netcheck, PeerStatus, Request, Status};
+use overlay::enrolment::{self, Enrolment};
+use serde::de::DeserializeOwned;
+
+use crate::cli::OverlayCommand;
+use crate::failure::Failure;
+use crate::output::{self, Report, or_dash, row};
+
+pub async fn run(command: OverlayCommand) -> Result<(), Failure> {
+    Ok(match command {
+        OverlayCommand::Status(to) => {
+            output::report(&ask::<Status>(Request::Status).await?, to.output_format)
+        }
+        OverlayCommand::Ping { peer, to } => {
+            output::report(&ask::<PeerStatus>(Request::Ping { peer }).await?, to.output_format)
+        }
+        OverlayCommand::Netcheck(to) => {
+            output::report(&ask::<Netcheck>(Request::Netcheck).await?, to.output_format)
+        }
+        OverlayCommand::Prepare => prepare().await,
+        OverlayCommand::Run => overlay::service::run(super::daemon::announce_ready).await,
+    }?)
+}
+
+pub async fn ask<T: DeserializeOwned>(request: Request) -> Result<T> {
+    host::detect::require_root("overlay")?;
+    let absent = "Set spec.overlay.hub and run `nodegraft init`, or check `systemctl status nodegraft-overlay`.";
+    control::ask(paths::OVERLAY_SOCKET, &request, absent).await
+}
+
+pub fn saved_enrolment() -> Result<Option<Enrolment>> {
+    host::store::load(Path::new(paths::OVERLAY_ENROLMENT), enrolment::FORMAT)
+}
+
+async fn prepare() -> Result<()> {
+    let Enrolment { member, network, .. } = saved_enrolment()?.ok_or_else(|| {
+        Problem::new(
+            "cannot prepare the overlay",
+            "this node has not enrolled",
+            "Run `nodegraft init`.",
+        )
+    })?;
+    host::tunnel::prepare_node(&host::tunnel::Node {
+        address: member.address,
+        pod_range: member.pod_range,
+        ranges: &network.ranges,
+        gateway_networks: &network.gateway_networks,
+        mtu: mesh::MTU,
+    })
+    .await
+}
+
+fn hub_lines(hubs: &[HubStatus]) -> impl Iterator<Item = String> {
+    hubs.iter().map(|hub| {
+        let state =
+            if hub.connected { "connected" } else { hub.error.as_deref().unwrap_or("connecting") };
+        format!("Hub {}: {state}", hub.address)
+    })
+}
+
+pub fn dropped_line(dropped: &BTreeMap<String, u64>) -> String {
+    let some = dropped
+        .iter()
+        .filter(|(_, count)| **count > 0)
+        .map(|(reason, count)| format!("{count} {reason}"));
+    let some = some.collect::<Vec<_>>().join(", ");
+    format!("Dropped: {}", if some.is_empty() { "nothing" } else { &some })
+}
+
+fn latency(peer: &PeerStatus) -> String {
+    or_dash(peer.latency_ms.map(|milliseconds| format!("{milliseconds:.1} ms")))
+}
+
+impl Report for Status {
+    fn lines(&self) -> Vec<String> {
+        let own = format!("This node is {}.", self.address);
+        [own]
+            .into_iter()
+            .chain(hub_lines(&self.hubs))
+            .chain([dropped_line(&self.dropped), String::new()])
+            .collect()
+    }
+
+    fn rows(&self) -> Vec<Vec<String>> {
+        let peers = self.peers.iter().map(|peer| {
+            row([
+                &peer.name,
+                &peer.address,
+                &peer.path,
+                &or_dash(peer.endpoint),
+                &peer.mtu,
+                &latency(peer),
+                &peer.reason,
+            ])
+        });
+        [row([&"PEER", &"ADDRESS", &"PATH", &"ENDPOINT", &"MTU", &"LATENCY", &"WHY"])]
+            .into_iter()
+            .chain(peers)
+            .collect()
+    }
+}
+
+impl Report for PeerStatus {
+    fn lines(&self) -> Vec<String> {
+        let way = self.endpoint.map_or("the hub's relay".into(), |endpoint| {
+            format!("the {} path to {endpoint}", self.path)
+        });
+        vec![format!(
+            "{} ({}) answers in {} by {way}: {}.",
+            self.name,
+            self.address,
+            latency(self),
+            self.reason
+        )]
+    }
+}
+
+impl Report for Netcheck {
+    fn lines(&self) -> Vec<String> {
+        let facts = [
+            format!("UDP to the hub: {}", if self.udp { "works" } else { "no answer" }),
+            format!("Public address: {}", or_dash(self.public_address)),
+            format!("NAT: {}", format!("{:?}", self.nat).to_lowercase()),
+            format!("IPv6: {}", if self.ipv6 { "has an address" } else { "no address" }),
+        ];
+        hub_lines(&self.hubs).chain(facts).chain([self.advice.clone()]).collect()
+    }
+}

@@ -1,0 +1,116 @@
+//! A node's keys, and what the hub gave it for them.
+
+use std::sync::Arc;
+
+use boringtun::x25519::{PublicKey, StaticSecret};
+use jiff::Timestamp;
+use mesh::frame::{ALPN, KEY_URI};
+use mesh::map::{Key, Member, Network};
+use model::{Problem, Result, Secret};
+use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair, SanType};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, RootCertStore};
+use serde::{Deserialize, Serialize};
+
+pub const FORMAT: u32 = 1;
+
+fn unusable(error: impl std::fmt::Display) -> Problem {
+    Problem::new(
+        "cannot use the overlay's keys",
+        error.to_string(),
+        "Run `nodegraft init` to enrol again.",
+    )
+}
+
+/// A WireGuard private key, in hex.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct PrivateKey(Secret);
+
+impl PrivateKey {
+    pub fn generate() -> Self {
+        Self(Secret::new(hex::encode(crate::random::<32>())))
+    }
+
+    pub(crate) fn secret(&self) -> Result<StaticSecret> {
+        let bytes: [u8; 32] =
+            hex::FromHex::from_hex(self.0.expose()).map_err(|_| unusable("a key is damaged"))?;
+        Ok(bytes.into())
+    }
+
+    pub fn public(&self) -> Result<Key> {
+        Ok(Key(PublicKey::from(&self.secret()?).to_bytes()))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Keys {
+    pub wireguard: PrivateKey,
+    /// In PEM.
+    tls: Secret,
+    /// The node's certificate and then the hub's authority, in PEM. Empty until the hub answers.
+    pub certificates: String,
+}
+
+impl Keys {
+    pub fn generate() -> Result<Self> {
+        let tls = Secret::new(KeyPair::generate().map_err(unusable)?.serialize_pem());
+        Ok(Self { wireguard: PrivateKey::generate(), tls, certificates: String::new() })
+    }
+
+    /// A certificate request in PEM, whose signature also covers the WireGuard key.
+    pub fn request(&self, node_name: &str) -> Result<String> {
+        let mut request = CertificateParams::default();
+        request.distinguished_name = DistinguishedName::new();
+        request.distinguished_name.push(DnType::CommonName, node_name);
+        let key = format!("{KEY_URI}{}", self.wireguard.public()?);
+        request.subject_alt_names = vec![SanType::URI(key.try_into().map_err(unusable)?)];
+        let pair = KeyPair::from_pem(self.tls.expose()).map_err(unusable)?;
+        request.serialize_request(&pair).and_then(|request| request.pem()).map_err(unusable)
+    }
+
+    fn chain(&self) -> Vec<CertificateDer<'static>> {
+        CertificateDer::pem_slice_iter(self.certificates.as_bytes()).flatten().collect()
+    }
+
+    /// Whether there is no certificate, or it is past half its life.
+    pub fn need_certificate(&self, now: Timestamp) -> bool {
+        let chain = self.chain();
+        let leaf = chain.first().and_then(|leaf| x509_parser::parse_x509_certificate(leaf).ok());
+        leaf.is_none_or(|(_, leaf)| {
+            now.as_second()
+                > leaf
+                    .validity()
+                    .not_before
+                    .timestamp()
+                    .midpoint(leaf.validity().not_after.timestamp())
+        })
+    }
+
+    pub(crate) fn tls(&self) -> Result<Arc<ClientConfig>> {
+        let mut chain = self.chain();
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(chain.drain(chain.len().min(1)..));
+        let key = PrivateKeyDer::from_pem_slice(self.tls.expose().as_bytes())
+            .map_err(|_| unusable("a key is damaged"))?;
+        let mut config = ClientConfig::builder_with_provider(
+            rustls::crypto::aws_lc_rs::default_provider().into(),
+        )
+        .with_protocol_versions(&[&rustls::version::TLS13])
+        .and_then(|builder| builder.with_root_certificates(roots).with_client_auth_cert(chain, key))
+        .map_err(unusable)?;
+        config.alpn_protocols = vec![ALPN.to_vec()];
+        Ok(config.into())
+    }
+}
+
+/// All that the overlay's service is told. It holds no other credential of the node.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Enrolment {
+    pub format: u32,
+    pub hubs: Vec<String>,
+    pub member: Member,
+    pub network: Network,
+    pub keys: Keys,
+}

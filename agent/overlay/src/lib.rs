@@ -1,0 +1,25 @@
+//! The overlay: a WireGuard data plane, which the hub shares, and the node's service around it.
+
+pub mod control;
+pub mod drops;
+pub mod enrolment;
+pub mod link;
+mod locator;
+mod peers;
+pub mod plane;
+mod report;
+pub mod service;
+pub mod wire;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// A panic ends the process, so a poisoned lock is never seen for long.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    aws_lc_rs::rand::fill(&mut bytes).expect("the kernel has random numbers");
+    bytes
+}

@@ -1,0 +1,98 @@
+//! A node's connection to one hub.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use mesh::frame::{Message, SERVER_NAME, VERSION, Welcome};
+use model::Problem;
+use rustls::pki_types::ServerName;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+
+use crate::enrolment::Keys;
+use crate::wire::{Inbox, write_message};
+
+pub struct Link {
+    pub welcome: Welcome,
+    /// The address that was dialled.
+    pub remote: SocketAddr,
+    pub(crate) stream: TlsStream<TcpStream>,
+    pub(crate) inbox: Inbox,
+}
+
+#[derive(Debug, Clone)]
+pub struct Failure {
+    pub problem: Problem,
+    /// The hub was reached, and one of the two does not accept the other's certificate.
+    pub rejected: bool,
+}
+
+impl Failure {
+    pub(crate) fn rejected(hub: &str, cause: impl Into<String>) -> Self {
+        let fix =
+            "Check `nodegraft hub peers` on the hub, then run `nodegraft init` to enrol again.";
+        Self {
+            problem: Problem::new(
+                format!("the hub {hub} and this node do not accept each other"),
+                cause,
+                fix,
+            ),
+            rejected: true,
+        }
+    }
+
+    pub(crate) fn broken(hub: &str, error: &io::Error) -> Self {
+        let tls = error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>());
+        if let Some(
+            tls @ (rustls::Error::InvalidCertificate(_) | rustls::Error::AlertReceived(_)),
+        ) = tls
+        {
+            let mut failure = Self::rejected(hub, format!("the TLS handshake failed ({tls})"));
+            failure.problem.fix = "Check that spec.overlay.hub is this cluster's hub, and that no proxy opens its TLS.".into();
+            return failure;
+        }
+        let what = format!("the connection to the hub {hub} failed");
+        Problem::new(
+            what,
+            error.to_string(),
+            "Check that `nodegraft hub run` is what listens there.",
+        )
+        .transient()
+        .into()
+    }
+}
+
+impl From<Problem> for Failure {
+    fn from(problem: Problem) -> Self {
+        Self { problem, rejected: false }
+    }
+}
+
+/// `hub` is `host:port`.
+pub async fn dial(hub: &str) -> Result<TcpStream, Problem> {
+    host::net::dial(hub)
+        .await
+        .map_err(|problem| problem.during(format!("cannot reach the hub {hub}")))
+}
+
+/// Goes as far as the welcome. That disturbs no other connection of the node, so it is also a check.
+pub async fn connect(hub: &str, keys: &Keys) -> Result<Link, Failure> {
+    let (connector, tcp) = (TlsConnector::from(keys.tls()?), dial(hub).await?);
+    let greet = async {
+        let remote = tcp.peer_addr()?;
+        let name = ServerName::try_from(SERVER_NAME).map_err(io::Error::other)?;
+        let (mut stream, mut inbox) = (connector.connect(name, tcp).await?, Inbox::default());
+        write_message(&mut stream, Message::Hello { version: VERSION }).await?;
+        match inbox.message(&mut stream).await? {
+            Message::Welcome(welcome) => Ok(Ok(Link { welcome, remote, stream, inbox })),
+            Message::Refused { reason } => Ok(Err(Failure::rejected(hub, reason))),
+            _ => Err(io::Error::other("it sent no welcome")),
+        }
+    };
+    let greeted = tokio::time::timeout(Duration::from_secs(10), greet).await;
+    greeted
+        .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
+        .map_err(|error| Failure::broken(hub, &error))?
+}
