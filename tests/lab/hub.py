@@ -35,6 +35,11 @@ class Hub:
     cluster: Cluster
 
     @property
+    def name(self) -> str:
+        """As a peer of the overlay."""
+        return f"hub.{self.machine.name}"
+
+    @property
     def host(self) -> str:
         return f"{self.machine.name}.lab.test"
 
@@ -112,6 +117,14 @@ class Hub:
 
     def peers(self) -> dict[str, Any]:
         return {each["name"]: each for each in json.loads(self.run("peers", "-o", "json"))["peers"]}
+
+    def forget(self, *names: str) -> None:
+        """Erase these peers and their claims from the cluster, with no quarantine."""
+        claims = (self.cluster.find("overlayclaims") or {}).get("items", [])
+        owned = [each["metadata"]["name"] for each in claims if each["spec"]["owner"] in names]
+        objects = [f"overlaypeer/{each}" for each in names]
+        objects += [f"overlayclaim/{each}" for each in owned]
+        self.cluster.kubectl("delete", *objects, "--ignore-not-found", "--wait=false")
 
     def journal(self) -> str:
         return self.machine.journal(UNIT)

@@ -273,11 +273,13 @@ class Lab:
         return machine
 
     def remove_machine(self, name: str) -> None:
-        """Destroy a machine, and delete any Node that it registered."""
+        """Destroy a machine, and delete any Node that it registered and its overlay records."""
         machine = self.machine(name)
         machine.power_off()
         if self.cluster.api_server.find():
-            self.cluster.delete_nodes_of(machine.address, machine.identifier)
+            nodes = self.cluster.delete_nodes_of(machine.address, machine.identifier)
+            if (machine.directory / "overlay").exists():
+                self.hub.forget(*{name, *nodes})
         erase(machine.directory)
 
     def config(
@@ -317,6 +319,7 @@ class Lab:
             config = nodeconfig.for_roles_anywhere(machine, self.account, certificate, role)
         if overlay:
             extra = nodeconfig.overlay_block([hub.endpoint for hub in self.hubs]) + extra
+            write(machine.directory / "overlay", "")
         config = replace(config, text=config.text + extra)
         machine.write(config.path, config.text, 0o600)
         if cni and not overlay:

@@ -62,7 +62,7 @@ def test_a_node_cannot_enrol_under_the_name_of_another(
 
 
 def test_a_node_cannot_take_the_name_of_a_hub(lab: Lab) -> None:
-    name = lab.hub.machine.name
+    name = lab.hub.name
     before = lab.hub.peers()[name]
     assert Applicant(name).enrol(lab).denial
     assert lab.hub.peers()[name] == before

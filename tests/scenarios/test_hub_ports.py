@@ -65,10 +65,12 @@ def test_the_hub_talks_only_to_its_own_certificates_and_its_own_version(
     with pytest.raises((ssl.SSLError, ConnectionError)), guest.line(anonymous=True) as line:
         line.hello()
     with guest.line() as line:
-        answer = line.hello(version=99)
+        answer = line.hello(version=0)
         assert answer["type"] == "refused"
         assert "version" in json.dumps(answer)
         line.wait_until_closed()
+    with guest.line() as line:
+        assert line.hello(version=99)["version"] == 1
     with guest.attached():
         assert guest.name in lab.hub.status()["connected"]
 

@@ -125,7 +125,7 @@ def test_the_gateway_forwards_only_honest_packets_and_only_to_its_networks(
     lab, hub = mesh.lab, mesh.lab.hub.machine
     beyond = (Spot(lab.cloud.path, at.WEB), Spot(hub.network.path, hub.address), nodes[0].host)
     with (
-        intruding(new_guest(), hub.name, None) as intruder,
+        intruding(new_guest(), lab.hub.name, None) as intruder,
         control_plane(lab).listen(kind=socket.SOCK_DGRAM) as allowed,
     ):
         intruder.send(nodes[0].address, allowed, b"as another node")

@@ -25,10 +25,7 @@ SYMPTOMS: dict[NameFault, str] = {
 @pytest.fixture(scope="module")
 def reused(lab: Lab) -> Iterator[Machine]:
     with lasting_machine(lab) as machine:
-        try:
-            yield machine
-        finally:
-            lab.hub.forget(machine.name)
+        yield machine
 
 
 @pytest.fixture
