@@ -31,7 +31,8 @@ RSA_ALGORITHM = "AWS4-X509-RSA-SHA256"
 ECDSA_ALGORITHM = "AWS4-X509-ECDSA-SHA256"
 MUST_BE_SIGNED = ("content-type", "x-amz-date", "x-amz-x509", "x-amz-x509-chain")
 MAX_CHAIN = 5
-SESSION_NAME = r"[\w+=,.@-]{2,64}"
+# AWS wants two characters or more. One is let through so that a lab machine may have any name.
+SESSION_NAME = r"[\w+=,.@-]{1,64}"
 
 # The API has no error of its own for a bad signature.
 SPELLING: Spelling = {

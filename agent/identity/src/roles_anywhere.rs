@@ -93,7 +93,7 @@ pub async fn credentials(http: &Http, settings: &RolesAnywhere) -> Result<Creden
             "Install a new certificate from your CA."
         } else if message.contains("untrusted") {
             "Use a certificate from the trust anchor's CA, with its intermediates after it in the same file."
-        } else if message.contains("rolesessionname") {
+        } else if message.contains("rolesessionname") && refusal.status == 403 {
             &accept_names
         } else if let Some(mismatch) = name_mismatch(settings, &signer) {
             return Problem { cause: format!("{} ({})", mismatch.cause, refusal.said()), ..mismatch };

@@ -281,6 +281,7 @@ impl Service {
         let mut hubs = self.hubs.borrow_mut();
         let Some(session) = &mut hubs[number].session else { return false };
         match message {
+            Message::Peer(peer) if peer.member == self.enrolment.member => return false,
             Message::Peer(peer) => drop(session.map.insert(peer.member.address, peer)),
             Message::Gone { address } => drop(session.map.remove(&address)),
             Message::Synced => session.synced = true,

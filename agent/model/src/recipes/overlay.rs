@@ -20,6 +20,7 @@ pub fn tunnel(inputs: &Inputs) -> Built {
         enrolment.id(),
         Id::packages(),
         Id::file(paths::AGENT),
+        Id::file(paths::PROFILE),
         Id::file(unit_path(OVERLAY_UNIT)),
     ];
     let mut resources = vec![
@@ -65,6 +66,7 @@ pub fn pod_network(inputs: &Inputs) -> Built {
                 "bridge": paths::POD_BRIDGE,
                 "isDefaultGateway": true,
                 "hairpinMode": true,
+                "forceAddress": true,
                 "mtu": mtu,
                 "ipam": {"type": "host-local", "ranges": [[{"subnet": range}]], "dataDir": "/run/nodegraft-ipam"},
             },

@@ -39,6 +39,8 @@ pub fn saved_enrolment() -> Result<Option<Enrolment>> {
 }
 
 async fn prepare() -> Result<()> {
+    // A clone must not come up with its original's keys.
+    identity::Identity::saved()?;
     let Enrolment { member, network, .. } = saved_enrolment()?.ok_or_else(|| {
         Problem::new(
             "cannot prepare the overlay",

@@ -1,0 +1,161 @@
+//! The wire formats, with good input and with damaged input.
+#![allow(clippy::unwrap_used)]
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use nodegraft_mesh::frame::{Frame, MAX_BODY, Malformed, Message};
+use nodegraft_mesh::packet::{self, checksum};
+use nodegraft_mesh::probe::{self, Kind, Seal};
+use nodegraft_mesh::stun;
+
+fn encoded(frame: &Frame<'_>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    frame.encode(&mut bytes);
+    bytes
+}
+
+fn message(json: &str) -> Vec<u8> {
+    [&[1, 0, (json.len() >> 8) as u8, json.len() as u8], json.as_bytes()].concat()
+}
+
+/// A TCP SYN that offers a segment size of 1,460 after one byte of padding, with DF set.
+fn syn(payload: usize) -> Vec<u8> {
+    let mut packet = vec![0x45, 0, 0, 0, 0, 0, 0x40, 0, 64, 6, 0, 0, 10, 0, 0, 1, 10, 0, 0, 2];
+    packet.extend([0, 80, 0, 80, 0, 0, 0, 1, 0, 0, 0, 0, 0x70, 0x02, 1, 0, 0, 0, 0, 0]);
+    packet.extend([1, 2, 4, 0x05, 0xb4, 1, 1, 1]);
+    packet.extend((0..payload).map(|n| n as u8));
+    let length = (packet.len() as u16).to_be_bytes();
+    packet[2..4].copy_from_slice(&length);
+    packet
+}
+
+#[test]
+fn version_1_frames_have_these_bytes() {
+    let hello = Frame::from(Message::Hello { version: 1 });
+    assert_eq!(encoded(&hello), message(r#"{"type":"hello","version":1}"#));
+    let packet = Frame::Packet { peer: Ipv4Addr::new(10, 0, 0, 7), payload: b"hi" };
+    let bytes = encoded(&packet);
+    assert_eq!(bytes, [2, 0, 0, 6, 10, 0, 0, 7, b'h', b'i']);
+    assert_eq!(Frame::decode(&bytes), Ok(Some((packet, bytes.len()))));
+    assert!((0..bytes.len()).all(|length| Frame::decode(&bytes[..length]) == Ok(None)));
+}
+
+#[test]
+fn what_a_later_release_adds_is_passed_over() {
+    let decoded = |bytes: &[u8]| format!("{:?}", Frame::decode(bytes).unwrap().unwrap().0);
+    assert_eq!(decoded(&[99, 0, 0, 1, 0]), "Unknown");
+    assert_eq!(decoded(&message(r#"{"type":"lease","holder":"a"}"#)), "Message(Unknown)");
+    assert!(
+        decoded(&message(r#"{"type":"endpoints","endpoints":[],"nat":"odd","more":1}"#))
+            .contains("nat: Unknown")
+    );
+}
+
+#[test]
+fn an_oversized_frame_is_refused_from_its_header() {
+    let [_, a, b, c] = (MAX_BODY as u32 + 1).to_be_bytes();
+    assert_eq!(Frame::decode(&[2, a, b, c]), Err(Malformed));
+}
+
+#[test]
+fn a_probe_is_void_if_any_signed_byte_or_its_length_changes() {
+    let seal = Seal::new(&[7; 32]);
+    let probe = seal.encode(Kind::Ping, [1; 8], 42, 100);
+    assert_eq!(
+        (probe::claimed_sender(&probe), seal.decode(&probe)),
+        (Some([1; 8]), Some((Kind::Ping, 42)))
+    );
+    assert_eq!(Seal::new(&[8; 32]).decode(&probe), None);
+    assert_eq!(seal.decode(&probe[..99]), None);
+    for at in 0..37 {
+        let mut altered = probe.clone();
+        altered[at] ^= 2;
+        assert_eq!(seal.decode(&altered), None, "byte {at}");
+    }
+}
+
+#[test]
+fn stun_shows_the_source_of_a_request() {
+    for source in ["192.0.2.1:32853", "[2001:db8::1]:7"] {
+        let (source, request): (SocketAddr, _) = (source.parse().unwrap(), stun::request([5; 12]));
+        let answer = stun::answer(&request, source).unwrap();
+        assert!(stun::is_stun(&request) && stun::is_stun(&answer));
+        assert_eq!(stun::read_answer(&answer), Some(([5; 12], source)));
+        assert_eq!(stun::answer(&answer, source), None);
+    }
+}
+
+#[test]
+fn a_syn_is_clamped_with_a_right_checksum() {
+    let mut packet = syn(0);
+    packet::clamp_segment_size(&mut packet, 1340);
+    assert_eq!(packet[43..45], 1300u16.to_be_bytes());
+    assert_eq!(checksum(&[&packet[12..20], &[0, 6, 0, 28], &packet[20..]]), 0);
+    let clamped = packet.clone();
+    packet::clamp_segment_size(&mut packet, 1420);
+    assert_eq!(packet, clamped);
+}
+
+#[test]
+fn fragments_fit_and_add_up_to_the_packet() {
+    let (packet, mut whole) = (syn(1372), Vec::new());
+    let fragments = packet::fragments(&packet, 1200, 9);
+    for (number, fragment) in fragments.iter().enumerate() {
+        let flags = u16::from_be_bytes([fragment[6], fragment[7]]);
+        assert!(fragment.len() <= 1200 && checksum(&[&fragment[..20]]) == 0);
+        assert_eq!(
+            (usize::from(flags & 0x1fff) * 8, flags >> 13),
+            (whole.len(), u16::from(number == 0))
+        );
+        whole.extend_from_slice(&fragment[20..]);
+    }
+    assert_eq!(whole, packet[20..]);
+
+    let complaint = packet::too_big(&packet, 1200).unwrap();
+    assert_eq!(
+        packet::addresses(&complaint),
+        Some((Ipv4Addr::new(10, 0, 0, 2), Ipv4Addr::new(10, 0, 0, 1)))
+    );
+    assert_eq!(
+        (&complaint[26..28], checksum(&[&complaint[20..]])),
+        (&1200u16.to_be_bytes()[..], 0)
+    );
+    assert_eq!(packet::too_big(&fragments[0], 1200), None);
+}
+
+#[test]
+fn no_parser_panics_on_damaged_input() {
+    let (seal, source) = (Seal::new(&[7; 32]), "192.0.2.1:1".parse().unwrap());
+    let samples = [
+        syn(40),
+        stun::request([5; 12]),
+        stun::answer(&stun::request([5; 12]), source).unwrap(),
+        seal.encode(Kind::Call, [1; 8], 1, 0),
+        message(r#"{"type":"endpoints","endpoints":["192.0.2.1:1"]}"#),
+    ];
+    let (mut random, mut accepted) = (fastrand::Rng::with_seed(1), 0);
+    for round in 0..100_000 {
+        let mut bytes = samples[round % samples.len()].clone();
+        for _ in 0..random.usize(1..4) {
+            let at = random.usize(..bytes.len());
+            bytes[at] = random.u8(..);
+        }
+        if random.bool() {
+            bytes.resize(random.usize(..bytes.len() + 20), random.u8(..));
+        }
+        let _ = (
+            Frame::decode(&bytes),
+            seal.decode(&bytes),
+            probe::claimed_sender(&bytes),
+            stun::is_stun(&bytes),
+        );
+        let _ = (
+            stun::answer(&bytes, source),
+            stun::read_answer(&bytes),
+            packet::too_big(&bytes, 1200),
+        );
+        packet::clamp_segment_size(&mut bytes, 1200);
+        accepted += packet::fragments(&bytes, 1200, 1).len();
+    }
+    assert!(accepted > 1000, "the damage left too few packets whole enough to be parsed");
+}

@@ -1,0 +1,352 @@
+//! Two peers choose paths over a simulated network with NATs, delay and loss. Every run is fixed by
+//! its seed.
+#![allow(clippy::unwrap_used)]
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use nodegraft_mesh::path::{Endpoint, Paths, Route, Time};
+
+const STEP: Duration = Duration::from_millis(10);
+const SEEDS: std::ops::Range<u64> = 0..40;
+const HUB: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::new(203, 0, 113, 1)), 3478);
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Nat {
+    None,
+    Easy,
+    Hard,
+    NoUdp,
+}
+
+#[derive(Clone, Copy)]
+enum Datagram {
+    Ping(u64),
+    Pong(u64),
+    Data,
+}
+
+/// A machine behind a Linux router, which admits only the answers to what went out.
+struct Host {
+    nat: Nat,
+    local: SocketAddr,
+    public: Ipv4Addr,
+    /// Public port and remote address.
+    mappings: BTreeSet<(u16, SocketAddr)>,
+    paths: Paths,
+    last_data: Time,
+    longest_gap: Duration,
+    probes: usize,
+}
+
+impl Host {
+    fn source_for(&mut self, to: SocketAddr) -> SocketAddr {
+        let port = match self.nat {
+            Nat::None => return self.local,
+            Nat::Hard => {
+                let known = self.mappings.iter().find(|(_, remote)| *remote == to);
+                known.map_or(50_000 + self.mappings.len() as u16, |(port, _)| *port)
+            }
+            Nat::Easy | Nat::NoUdp => self.local.port(),
+        };
+        self.mappings.insert((port, to));
+        (self.public, port).into()
+    }
+
+    fn admits(&self, from: SocketAddr, to: SocketAddr) -> bool {
+        match self.nat {
+            Nat::None => to == self.local,
+            Nat::NoUdp => false,
+            Nat::Easy | Nat::Hard => {
+                to.ip() == self.public && self.mappings.contains(&(to.port(), from))
+            }
+        }
+    }
+}
+
+struct World {
+    hosts: [Host; 2],
+    same_lan: bool,
+    now: Time,
+    random: fastrand::Rng,
+    loss: f32,
+    delay: Duration,
+    mtu: u16,
+    /// Whether UDP from each host is cut.
+    cut: [bool; 2],
+    /// The relay is a TCP connection: slower, and lossless while it is up.
+    relay_from: Time,
+    talking: bool,
+    /// By arrival: the receiver, the source (none by relay) and the datagram.
+    in_flight: BTreeMap<(Time, u64), (usize, Option<SocketAddr>, Datagram)>,
+    sent: u64,
+}
+
+impl World {
+    fn new(seed: u64, nats: [Nat; 2], same_lan: bool) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let hosts = [0, 1].map(|n: u8| Host {
+            nat: nats[usize::from(n)],
+            local: (Ipv4Addr::new(10, if same_lan { 0 } else { n }, 0, 10 + n), 41641).into(),
+            public: Ipv4Addr::new(198, 51, 100, 1 + n),
+            mappings: BTreeSet::new(),
+            paths: Paths::new(random.u64(..)),
+            last_data: Time::ZERO,
+            longest_gap: Duration::ZERO,
+            probes: 0,
+        });
+        let mut world = Self {
+            hosts,
+            same_lan,
+            now: Time::ZERO,
+            loss: random.f32() * 0.05,
+            delay: Duration::from_millis(random.u64(1..150)),
+            mtu: 1420,
+            cut: [false; 2],
+            relay_from: Time::ZERO,
+            talking: true,
+            in_flight: BTreeMap::new(),
+            sent: 0,
+            random,
+        };
+        world.announce();
+        world
+    }
+
+    fn endpoint(&self, address: SocketAddr) -> Endpoint {
+        Endpoint {
+            address,
+            lan: self.same_lan && self.hosts.iter().any(|host| host.local == address),
+        }
+    }
+
+    /// Each learns the other's local address, and the public one that STUN shows.
+    fn announce(&mut self) {
+        for n in 0..2 {
+            let seen = (self.hosts[n].nat != Nat::NoUdp).then(|| self.hosts[n].source_for(HUB));
+            let endpoints = seen
+                .into_iter()
+                .chain([self.hosts[n].local])
+                .map(|one| self.endpoint(one))
+                .collect();
+            self.hosts[1 - n].paths.announce(endpoints);
+        }
+    }
+
+    fn send(&mut self, n: usize, to: Option<SocketAddr>, size: u16, datagram: Datagram) {
+        let (delay, from) = match to {
+            None if self.now < self.relay_from => return,
+            None => (self.delay * 2, None),
+            Some(to) if self.endpoint(to).lan => {
+                (Duration::from_millis(1), Some(self.hosts[n].local))
+            }
+            Some(to) => {
+                let from = self.hosts[n].source_for(to);
+                let lost = self.cut[n] || size > self.mtu || self.random.f32() < self.loss;
+                if lost || self.hosts[n].nat == Nat::NoUdp || !self.hosts[1 - n].admits(from, to) {
+                    return;
+                }
+                (self.delay, Some(from))
+            }
+        };
+        self.sent += 1;
+        self.in_flight.insert((self.now + delay, self.sent), (1 - n, from, datagram));
+    }
+
+    fn step(&mut self) {
+        self.now += STEP;
+        let now = self.now;
+        while let Some(entry) = self.in_flight.first_entry().filter(|entry| entry.key().0 <= now) {
+            let (n, from, datagram) = entry.remove();
+            let endpoint = from.map(|from| self.endpoint(from));
+            let host = &mut self.hosts[n];
+            match datagram {
+                Datagram::Pong(id) => host.paths.on_pong(now, id),
+                Datagram::Data => {
+                    host.paths.traffic(now);
+                    host.longest_gap =
+                        host.longest_gap.max(now - std::mem::replace(&mut host.last_data, now));
+                }
+                Datagram::Ping(id) => {
+                    host.paths.on_ping(now, endpoint);
+                    self.send(n, from, 0, Datagram::Pong(id));
+                }
+            }
+        }
+        for n in 0..2 {
+            let paths = &mut self.hosts[n].paths;
+            if (self.talking && paths.traffic(now)) || now.as_millis().is_multiple_of(100) {
+                paths.tick(now);
+            }
+            let (route, mtu) = (paths.route(now), paths.mtu());
+            for probe in paths.take_probes() {
+                self.hosts[n].probes += 1;
+                self.send(n, probe.to.map(|to| to.address), probe.size, Datagram::Ping(probe.id));
+            }
+            if let (true, Route::Direct(to) | Route::Both(to)) = (self.talking, route) {
+                self.send(n, Some(to), mtu, Datagram::Data);
+            }
+            if let (true, Route::Relay | Route::Both(_)) = (self.talking, route) {
+                self.send(n, None, mtu, Datagram::Data);
+            }
+        }
+    }
+
+    fn run(&mut self, seconds: u64) {
+        let until = self.now + Duration::from_secs(seconds);
+        while self.now < until {
+            self.step();
+        }
+    }
+
+    fn kinds(&self) -> [&'static str; 2] {
+        self.hosts.each_ref().map(|host| match host.paths.trusted(self.now) {
+            Some(path) if path.endpoint.lan => "lan",
+            Some(_) => "direct",
+            None => "relay",
+        })
+    }
+
+    fn reaches(&mut self, seconds: u64, condition: impl Fn(&Self) -> bool) -> bool {
+        let until = self.now + Duration::from_secs(seconds);
+        while !condition(self) && self.now < until {
+            self.step();
+        }
+        condition(self)
+    }
+
+    fn settles_on(&mut self, kind: &str) -> bool {
+        self.reaches(20, |world| world.kinds() == [kind; 2])
+    }
+
+    /// How long a TCP connection would stand still: it resends after 0.2 s, and then at doubling
+    /// intervals, until one attempt falls after the gap.
+    fn longest_pause(&self) -> Duration {
+        let gaps = self.hosts.iter().map(|host| host.longest_gap.max(self.now - host.last_data));
+        let gap = gaps.max().unwrap();
+        (1..)
+            .map(|attempt| Duration::from_millis(200) * (2u32.pow(attempt) - 1))
+            .find(|&at| at >= gap)
+            .unwrap()
+    }
+}
+
+fn direct_pair(seed: u64) -> World {
+    let mut world = World::new(seed, [Nat::Easy; 2], false);
+    assert!(world.settles_on("direct"), "seed {seed}");
+    world.run(2 + seed % 5);
+    world
+}
+
+#[test]
+fn every_pair_of_networks_gets_the_best_path_that_it_allows() {
+    let all = [Nat::None, Nat::Easy, Nat::Hard, Nat::NoUdp];
+    for (seed, one, other) in
+        SEEDS.flat_map(|seed| all.map(|one| all.map(|other| (seed, one, other))).concat())
+    {
+        let expected = match (one, other) {
+            (Nat::NoUdp, _) | (_, Nat::NoUdp) => "relay",
+            (Nat::None, _) | (_, Nat::None) | (Nat::Easy, Nat::Easy) => "direct",
+            _ => "relay",
+        };
+        let mut world = World::new(seed, [one, other], false);
+        assert_eq!(world.hosts[0].paths.route(world.now), Route::Relay);
+        world.run(10);
+        assert!(
+            world.settles_on(expected),
+            "seed {seed}: {one:?} and {other:?} got {:?}",
+            world.kinds()
+        );
+        assert!(world.longest_pause() < Duration::from_secs(5), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_lan_wins_and_needs_no_hub() {
+    for (seed, nat) in SEEDS.flat_map(|seed| [(seed, Nat::Easy), (seed, Nat::NoUdp)]) {
+        let mut world = World::new(seed, [nat; 2], true);
+        world.relay_from = if seed % 2 == 0 { Time::MAX } else { Time::ZERO };
+        world.run(1);
+        assert_eq!(world.kinds(), ["lan"; 2], "seed {seed}");
+    }
+}
+
+#[test]
+fn a_cut_in_one_or_both_directions_pauses_traffic_for_under_five_seconds() {
+    for (seed, cut) in
+        SEEDS.flat_map(|seed| [[true, true], [true, false], [false, true]].map(|cut| (seed, cut)))
+    {
+        let mut world = direct_pair(seed);
+        world.cut = cut;
+        world.run(20);
+        assert_eq!(world.kinds(), ["relay"; 2], "seed {seed}");
+        world.cut = [false; 2];
+        assert!(world.settles_on("direct"), "seed {seed}");
+        assert!(
+            world.longest_pause() < Duration::from_secs(5),
+            "seed {seed}: {:?}",
+            world.longest_pause()
+        );
+    }
+}
+
+#[test]
+fn a_new_public_address_pauses_traffic_for_under_five_seconds() {
+    for seed in SEEDS {
+        let mut world = direct_pair(seed);
+        world.hosts[0].public = Ipv4Addr::new(198, 51, 100, 99);
+        world.hosts[0].mappings.clear();
+        // The node notices at its next ping to the hub, connects again, and asks STUN.
+        world.relay_from = world.now + Duration::from_secs(1) + world.delay * 8;
+        world.run(3);
+        world.announce();
+        assert!(world.settles_on("direct"), "seed {seed}");
+        world.run(2);
+        assert!(
+            world.longest_pause() < Duration::from_secs(5),
+            "seed {seed}: {:?}",
+            world.longest_pause()
+        );
+    }
+}
+
+#[test]
+fn the_mtu_follows_the_path_down_and_up() {
+    for seed in SEEDS {
+        let mut world = direct_pair(seed);
+        for (link, expected) in [(1340, 1340), (1210, 1200), (1440, 1420)] {
+            world.mtu = link;
+            let measured = |world: &World| {
+                world.hosts.iter().all(|host| {
+                    host.paths.trusted(world.now).is_some_and(|path| path.mtu == expected)
+                })
+            };
+            assert!(world.reaches(90, measured), "seed {seed}: {link}");
+        }
+        assert!(world.longest_pause() < Duration::from_secs(5), "seed {seed}");
+    }
+}
+
+#[test]
+fn heavy_loss_never_stops_traffic_for_long() {
+    for seed in SEEDS {
+        let mut world = direct_pair(seed);
+        world.loss = 0.4;
+        world.run(60);
+        assert!(world.longest_pause() < Duration::from_secs(5), "seed {seed}");
+    }
+}
+
+#[test]
+fn an_idle_pair_falls_silent() {
+    for nat in [Nat::Easy, Nat::Hard] {
+        let mut world = World::new(1, [nat; 2], false);
+        world.run(5);
+        world.talking = false;
+        world.run(40);
+        let before = world.hosts.each_ref().map(|host| host.probes);
+        world.run(60);
+        assert_eq!(world.hosts.each_ref().map(|host| host.probes), before);
+    }
+}

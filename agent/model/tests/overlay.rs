@@ -1,0 +1,86 @@
+//! The hub's configuration, and a node's plan with the overlay.
+#![allow(clippy::unwrap_used)]
+
+mod support;
+
+use nodegraft_model::Secret;
+use nodegraft_model::config::{is_hub_config, read_hub};
+use nodegraft_model::recipes::{Attachment, Inputs, desire};
+use support::{World, debian, inputs, text_of};
+
+const HUB: &str = include_str!("../../../examples/hub.yaml");
+const OVERLAY: &str = "  overlay: {hub: hub.test}\n";
+
+fn enrolled(address: &str, pod_range: Option<&str>) -> Inputs {
+    let overlay = Attachment {
+        address: address.parse().unwrap(),
+        pod_range: pod_range.map(|range| range.parse().unwrap()),
+        mtu: 1420,
+        enrolment: Secret::new("{}"),
+    };
+    Inputs { overlay: Some(overlay), ..inputs(debian(), OVERLAY) }
+}
+
+#[test]
+fn a_hub_needs_little_more_than_two_subnets() {
+    let config = read_hub(HUB.as_bytes()).unwrap();
+    assert_eq!(
+        (config.tcp_port, config.udp_port, config.quarantine.as_secs()),
+        (443, 3478, 86_400)
+    );
+    assert!(
+        config.builtin_pod_network
+            && is_hub_config(HUB.as_bytes())
+            && !is_hub_config(support::SSM.as_bytes())
+    );
+}
+
+#[test]
+fn every_mistake_of_a_hub_is_reported() {
+    let text = "apiVersion: nodegraft.io/v1alpha1\nkind: HubConfig\nspec:\n  listen: {tcp: 0}\n  \
+        advertise: https://hub\n  quarantine: soon\n  gateway: {networks: [10.0.0.1/8]}\n  subnets:\n  \
+        - {id: a, cidr: 10.1.0.0/16, use: node}\n  - {cidr: 10.1.2.0/24, use: pod}\n  \
+        - {cidr: 10.2.0.0/25, use: pod}\n  - {cidr: 'fd00::/64', use: both}\n";
+    let mistakes: Vec<_> =
+        read_hub(text.as_bytes()).unwrap_err().iter().map(ToString::to_string).collect();
+    insta::assert_snapshot!(mistakes.join("\n"));
+}
+
+#[test]
+fn a_node_names_one_hub_or_several() {
+    assert_eq!(support::config(OVERLAY).hubs, ["hub.test:443"]);
+    let several = support::config("  overlay: {hub: ['[2001:db8::1]:8443', 192.0.2.1]}\n");
+    assert_eq!(several.hubs, ["[2001:db8::1]:8443", "192.0.2.1:443"]);
+}
+
+#[test]
+fn the_overlay_is_up_before_kubelet_and_gives_it_its_address() {
+    let (inputs, mut world) = (enrolled("10.80.9.9", Some("10.90.0.0/24")), World::default());
+    let desired = desire(&inputs).unwrap();
+    assert!(text_of(&desired, "/etc/eks/kubelet/environment").contains("--node-ip=10.80.9.9"));
+    assert!(text_of(&desired, "/etc/cni/net.d/05-nodegraft.conflist").contains("10.90.0.0/24"));
+    let plan = world.plan(&inputs);
+    let kubelet =
+        plan.iter().find(|change| change.to_string().starts_with("start unit kubelet")).unwrap();
+    assert!(kubelet.after.iter().any(|id| id.to_string() == "unit nodegraft-overlay.service"));
+    world.converge(&inputs);
+    assert_eq!(world.plan(&inputs), []);
+}
+
+#[test]
+fn an_external_pod_network_gets_no_cni_file() {
+    let desired = desire(&enrolled("10.80.9.9", None)).unwrap();
+    assert!(!desired.resources.iter().any(|resource| resource.id().name.starts_with("/etc/cni")));
+}
+
+#[test]
+fn kubelet_waits_for_an_address_in_the_remote_node_networks() {
+    assert!(
+        desire(&inputs(debian(), OVERLAY))
+            .unwrap()
+            .pending
+            .iter()
+            .any(|(recipe, _)| *recipe == "kubelet-service")
+    );
+    assert!(desire(&enrolled("10.99.0.1", None)).unwrap_err().what.contains("10.99.0.1"));
+}
