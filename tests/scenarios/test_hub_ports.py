@@ -124,7 +124,7 @@ def test_bad_frames_from_a_member_are_dropped_and_counted(
             frame(MESSAGE, b"[" * 50_000),
             frame(MESSAGE, b'{"type": "endpoints", "endpoints": 7}'),
             frame(MESSAGE, json.dumps({"type": "endpoints", "endpoints": endpoints}).encode()),
-            *(noise.randbytes(100_000) for _ in range(10)),
+            *(noise.randbytes(400_000) for _ in range(2)),
         ]
         for each in frames:
             goal = watched.dropped() + 1

@@ -87,7 +87,10 @@ def test_a_1400_byte_link_loses_no_large_packet(mesh: Mesh, silent: bool) -> Non
             assert lost_sizes(near.pod, far.pod) == []
             transfer(near.pod, far.pod, 10)
             # WireGuard over UDP and IPv4 adds 60 bytes.
-            assert 1200 <= near.peer(far.name)["mtu"] <= 1340
+            mtu = near.peer(far.name)["mtu"]
+            assert 1200 <= mtu <= 1340
+            with connected(near.pod, far.pod) as (caller, _):
+                assert caller.getsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG) <= mtu - 40
         assert wire.bytes_received(hub) - before < 5 * MEGABYTE
 
         mesh.lab.cluster.wait_until_serving(inside.name)

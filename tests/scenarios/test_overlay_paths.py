@@ -78,6 +78,15 @@ def test_a_capture_does_show_what_bypasses_the_overlay(mesh: Mesh) -> None:
     assert carried_in_the_clear(one.link, on_lan(one), on_lan(other))
 
 
+def test_a_stream_leaves_in_batches_that_the_kernel_cuts_up(mesh: Mesh) -> None:
+    one, other = mesh("easy", "easy/1/b")
+    one.wait_for_path(other, "lan")
+    with wire.capture(one.machine.link) as frames:
+        transfer(one.pod, other.pod, 5)
+    batched = sum(len(frame) for frame in frames if len(frame) > 2 * 1500)
+    assert batched > sum(map(len, frames)) / 2
+
+
 def test_a_tunnel_is_made_by_its_first_packet_which_is_not_lost(mesh: Mesh) -> None:
     sender, receiver = mesh("easy/2", "no-udp")
     sender.machine.run("systemctl", "restart", "nodegraft-overlay")

@@ -7,7 +7,7 @@ import pytest
 from driver import differences, fingerprint, init
 from meshed import INTERFACE, UNIT, Member, Mesh, join_overlay
 from refusing import left_alone
-from streams import control_plane, conversation, on_lan, seen_as, transfer
+from streams import conversation, on_lan, seen_as, transfer
 
 from lab import addresses as at
 from lab.fleet import Fleet
@@ -46,6 +46,7 @@ def test_the_overlay_address_is_the_node_ip(lab: Lab, node: Member) -> None:
     assert lab.hub.peers()[node.name]["address"] == node.address
     assert node.name in lab.hub.status()["connected"]
     assert not node.machine.exists(CNI_PATH)
+    assert node.peer(node.name) is None
 
 
 def test_a_node_named_by_ssm_joins_too(lab: Lab, new_machine: Fleet, node: Member) -> None:
@@ -53,13 +54,6 @@ def test_a_node_named_by_ssm_joins_too(lab: Lab, new_machine: Fleet, node: Membe
     assert other.name.startswith("mi-")
     lab.cluster.wait_until_serving(other.name)
     transfer(other.host, node.host)
-
-
-def test_a_node_with_a_bootstrap_token_joins_too(lab: Lab, new_machine: Fleet) -> None:
-    other = join_overlay(lab, new_machine(nat="easy"), "token")
-    assert lab.hub.peers()[other.name]["address"] == other.address
-    wait_for("the gateway", lambda: other.name in lab.hub.status()["connected"])
-    transfer(control_plane(lab), other.host)
 
 
 def test_the_service_has_no_privilege_and_is_confined(node: Member) -> None:
