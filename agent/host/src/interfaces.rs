@@ -37,8 +37,6 @@ pub struct Route {
 
 /// The main IPv4 table.
 pub fn routes() -> Vec<Route> {
-    let address =
-        |hex: &str| Some(Ipv4Addr::from(u32::from_str_radix(hex, 16).ok()?.to_ne_bytes()));
     let route = |line: &str| {
         let [name, destination, gateway, _, _, _, metric, mask, ..] =
             line.split_whitespace().collect::<Vec<_>>()[..]
@@ -67,4 +65,29 @@ pub fn default_address() -> Option<IpAddr> {
         .into_iter()
         .find(|(name, net)| *name == interface && net.addr().is_ipv4())
         .map(|(_, net)| net.addr())
+}
+
+/// An address as `/proc/net` writes it.
+fn address(hex: &str) -> Option<Ipv4Addr> {
+    Some(u32::from_str_radix(hex, 16).ok()?.to_ne_bytes().into())
+}
+
+/// The DNS servers, and the far ends of TCP connections that are open or have just closed.
+pub fn correspondents() -> Vec<Ipv4Addr> {
+    let text = |paths: [&str; 2]| {
+        paths.map(|path| std::fs::read_to_string(path).unwrap_or_default()).join("\n")
+    };
+    let (sockets, resolvers) = (
+        text(["/proc/net/tcp", "/proc/net/tcp6"]),
+        text(["/etc/resolv.conf", model::paths::RESOLVED_UPSTREAMS]),
+    );
+    let remote = |line: &str| {
+        let [_, _, remote, "01" | "06", ..] = line.split_whitespace().collect::<Vec<_>>()[..]
+        else {
+            return None;
+        };
+        address(remote.split(':').next()?.trim_start_matches("0000000000000000FFFF0000"))
+    };
+    let server = |line: &str| line.strip_prefix("nameserver")?.trim().parse().ok();
+    sockets.lines().filter_map(remote).chain(resolvers.lines().filter_map(server)).collect()
 }

@@ -32,7 +32,22 @@ pub fn check_ranges(clash: impl Fn(Ipv4Net, bool) -> Option<Ipv4Net>) -> Result<
             ));
         }
     }
-    Ok(())
+    // These are reached by a wider route, which ours would beat. One may be the administrator.
+    let ours: Vec<_> =
+        interfaces::routes().into_iter().filter(|route| !theirs(&route.interface)).collect();
+    let outside = |address: &Ipv4Addr| !ours.iter().any(|route| route.network.contains(address));
+    match interfaces::correspondents()
+        .into_iter()
+        .filter(outside)
+        .find_map(|one| Some((one, clash(one.into(), false)?)))
+    {
+        None => Ok(()),
+        Some((address, range)) => Err(Problem::new(
+            format!("the overlay's range {range} overlaps a network that is in use"),
+            format!("this machine talks to {address}, and would lose its way there"),
+            "Give the hub subnets that no site uses.",
+        )),
+    }
 }
 
 /// Every word is one of our constants or a formatted address.
@@ -51,11 +66,12 @@ fn network(word: &str) -> Option<Ipv4Net> {
     word.parse().ok().or_else(|| word.parse::<Ipv4Addr>().ok().map(Into::into))
 }
 
+/// The machine's own connections into `ranges` come from `source`.
 async fn interface(
     name: &str,
     owner: &str,
     mtu: u16,
-    address: Ipv4Addr,
+    (address, source): (Ipv4Addr, Ipv4Addr),
     ranges: &[Ipv4Net],
 ) -> Result<()> {
     if !listing("-o link show").await.contains(&format!(": {name}:")) {
@@ -73,7 +89,7 @@ async fn interface(
     ip(&format!("address replace {address}/32 dev {name}")).await?;
     // The metric lets the pod bridge's route win where it covers a whole range.
     for range in ranges {
-        ip(&format!("route replace {range} dev {name} src {address} metric 100")).await?;
+        ip(&format!("route replace {range} dev {name} src {source} metric 100")).await?;
     }
     for stale in
         interfaces::routes().iter().filter(|route| route.interface == name && route.metric == 100)
@@ -85,8 +101,19 @@ async fn interface(
     Ok(())
 }
 
-pub async fn prepare_hub(address: Ipv4Addr, ranges: &[Ipv4Net], mtu: u16) -> Result<()> {
-    interface(HUB_INTERFACE, "0", mtu, address, ranges).await?;
+pub async fn prepare_hub(
+    address: Ipv4Addr,
+    ranges: &[Ipv4Net],
+    gateway_networks: &[Ipv4Net],
+    mtu: u16,
+) -> Result<()> {
+    // Answers get through only to an address of the hub that is listed by itself.
+    let own = interfaces::networks();
+    let listed = gateway_networks
+        .iter()
+        .find(|net| net.prefix_len() == 32 && own.iter().any(|(_, own)| own.addr() == net.addr()));
+    interface(HUB_INTERFACE, "0", mtu, (address, listed.map_or(address, Ipv4Net::addr)), ranges)
+        .await?;
     match kernel::sysctl("net.ipv4.ip_forward").as_deref() {
         Some("1") => Ok(()),
         _ => kernel::set_sysctl("net.ipv4.ip_forward", "1"),
@@ -102,11 +129,12 @@ pub struct Node<'a> {
 }
 
 pub async fn prepare_node(node: &Node<'_>) -> Result<()> {
-    interface(INTERFACE, OVERLAY_ACCOUNT, node.mtu, node.address, node.ranges).await?;
+    interface(INTERFACE, OVERLAY_ACCOUNT, node.mtu, (node.address, node.address), node.ranges)
+        .await?;
     tokio::try_join!(route_by_source(node), masquerade(node)).map(drop)
 }
 
-/// Only packets from our overlay addresses take the tunnel to the hub's networks. The machine's own
+/// Only packets from overlay addresses take the tunnel to the hub's networks. The machine's own
 /// connections there, the one to the hub among them, go the way they did before.
 async fn route_by_source(node: &Node<'_>) -> Result<()> {
     for range in node.ranges {
@@ -125,7 +153,8 @@ async fn route_by_source(node: &Node<'_>) -> Result<()> {
     let ours = rules.lines().filter(|line| line.trim_end().ends_with(&format!("lookup {TABLE}")));
     let present: Vec<Ipv4Net> =
         ours.filter_map(|line| line.split_whitespace().find_map(network)).collect();
-    let wanted: Vec<Ipv4Net> = node.pod_range.into_iter().chain([node.address.into()]).collect();
+    // Other nodes' ranges count too: a NodePort's answer is routed while it has its pod's address.
+    let wanted = node.ranges.to_vec();
     for (verb, these, unless) in [("add", &wanted, &present), ("delete", &present, &wanted)] {
         for source in these.iter().filter(|source| !unless.contains(source)) {
             ip(&format!("rule {verb} from {source} lookup {TABLE} priority {PRIORITY}")).await?;

@@ -30,8 +30,9 @@ pub fn of_range(range: Ipv4Net) -> String {
     format!("{}-{}", range.network(), range.prefix_len())
 }
 
+/// Probes name their sender by the start of its key, so that much has to be unique.
 pub fn of_key(key: Key) -> String {
-    format!("key-{key}")
+    format!("key-{}", hex::encode(mesh::probe::sender_of(&key)))
 }
 
 pub struct Claims(Api<Record<Claim>>);
@@ -118,7 +119,8 @@ impl Claims {
             })
             .flatten()
             .collect();
-        let now = Timestamp::now();
+        // A new claim looks unused until its record is written.
+        let (now, quarantine) = (Timestamp::now(), quarantine.max(Duration::from_secs(20)));
         for claim in claims {
             let name = claim.name_any();
             let freed_at = match (used.contains(&name), claim.spec.freed_at) {

@@ -3,6 +3,7 @@
 mod api;
 mod authority;
 mod claims;
+mod door;
 mod enrol;
 mod listener;
 mod records;

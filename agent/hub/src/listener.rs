@@ -1,35 +1,30 @@
 //! The nodes' connections: admission, the map, and the relay.
 
-use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::{Arc, Mutex};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use mesh::frame::{Frame, Message, VERSION, Welcome};
 use mesh::map::{MAX_ENDPOINTS, Member, Network};
 use model::{Problem, Result};
 use overlay::drops::Reason;
-use overlay::lock;
 use overlay::plane::{Inbound, Plane};
 use overlay::wire::{Inbox, Outbox, write_message};
 use tokio::io::AsyncRead;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use crate::authority;
+use crate::door::{Allowance, Door};
 use crate::switchboard::Switchboard;
 
 const GREETING: Duration = Duration::from_secs(10);
 /// A node pings at least every ten seconds.
 const SILENCE: Duration = Duration::from_secs(25);
-/// Connections that have not shown a certificate yet: from one address, and in all.
-const STRANGERS: [usize; 2] = [64, 512];
-/// Each change of a node's endpoints goes to every other node, so after a few it gets one a second.
-const ANNOUNCEMENT: Duration = Duration::from_secs(1);
-const ANNOUNCEMENT_BURST: u32 = 8;
 
 pub struct Listener {
     pub tls: TlsAcceptor,
@@ -38,7 +33,7 @@ pub struct Listener {
     pub own: Member,
     pub network: Network,
     pub udp_port: u16,
-    pub strangers: Mutex<BTreeMap<IpAddr, usize>>,
+    pub door: Door,
 }
 
 pub async fn bind(port: u16) -> Result<TcpListener> {
@@ -57,45 +52,42 @@ impl Listener {
     pub async fn serve(self: Arc<Self>, socket: TcpListener) {
         loop {
             match socket.accept().await {
-                Ok((stream, from)) if self.count_stranger(from.ip()) => {
-                    drop(tokio::spawn(self.clone().attend(stream, from.ip())))
-                }
-                Ok(_) => self.plane.drops.count(Reason::QueueFull),
+                Ok((stream, from)) => match self.door.admit_stranger(from.ip()) {
+                    Some(evicted) => drop(tokio::spawn(self.clone().attend(stream, evicted))),
+                    None => self.plane.drops.count(Reason::QueueFull),
+                },
                 // Out of descriptors, most likely.
                 Err(_) => sleep(Duration::from_millis(100)).await,
             }
         }
     }
 
-    fn count_stranger(&self, from: IpAddr) -> bool {
-        let mut strangers = lock(&self.strangers);
-        let room = strangers.get(&from).is_none_or(|&count| count < STRANGERS[0])
-            && strangers.values().sum::<usize>() < STRANGERS[1];
-        if room {
-            *strangers.entry(from).or_default() += 1;
-        }
-        room
-    }
-
-    async fn attend(self: Arc<Self>, stream: TcpStream, from: IpAddr) {
+    async fn attend(self: Arc<Self>, stream: TcpStream, evicted: oneshot::Receiver<()>) {
         let _ = stream.set_nodelay(true);
-        let secured = timeout(GREETING, self.tls.accept(stream)).await;
-        lock(&self.strangers).retain(|address, count| {
-            *count -= usize::from(*address == from);
-            *count > 0
-        });
-        let Ok(Ok(mut stream)) = secured else {
-            return self.plane.drops.count(Reason::Unauthenticated);
+        let admit = async {
+            let mut stream = self.tls.accept(stream).await.map_err(|_| Reason::Unauthenticated)?;
+            let mut inbox = Inbox::default();
+            let member =
+                self.greet(&mut stream, &mut inbox).await.map_err(|_| Reason::Malformed)?;
+            let member = member.ok_or(Reason::Unauthenticated)?;
+            Ok((
+                self.door.admit_node(&member.name).ok_or(Reason::QueueFull)?,
+                member,
+                stream,
+                inbox,
+            ))
         };
-        let mut inbox = Inbox::default();
-        let member = match timeout(GREETING, self.greet(&mut stream, &mut inbox)).await {
-            Ok(Ok(Some(member))) => member,
-            Ok(Ok(None)) => return self.plane.drops.count(Reason::Unauthenticated),
-            _ => return self.plane.drops.count(Reason::Malformed),
+        let admitted = tokio::select! {
+            admitted = timeout(GREETING, admit) => admitted.unwrap_or(Err(Reason::Unauthenticated)),
+            _ = evicted => Err(Reason::QueueFull),
+        };
+        let (allowance, member, stream, inbox) = match admitted {
+            Ok(admitted) => admitted,
+            Err(reason) => return self.plane.drops.count(reason),
         };
         let (outbox, (reader, writer)) = (Arc::new(Outbox::default()), tokio::io::split(stream));
         let ended = tokio::select! {
-            ended = self.listen(&member, &outbox, reader, inbox) => ended,
+            ended = self.listen(&member, &allowance, &outbox, reader, inbox) => ended,
             ended = outbox.drain(writer) => ended,
         };
         self.board.detach(&member, &outbox);
@@ -145,27 +137,26 @@ impl Listener {
     async fn listen(
         &self,
         member: &Member,
+        allowance: &Allowance,
         outbox: &Arc<Outbox>,
         mut reader: impl AsyncRead + Unpin,
         mut inbox: Inbox,
     ) -> io::Result<()> {
-        let (mut inbound, mut paid_until) = (Inbound::default(), Instant::now());
+        let (mut inbound, mut attach_by) = (Inbound::default(), Some(Instant::now() + GREETING));
         loop {
             while let Some(frame) = inbox.frame()? {
                 match frame {
+                    Frame::Packet { .. } if attach_by.is_some() => {
+                        self.plane.drops.count(Reason::Unauthenticated)
+                    }
                     Frame::Packet { peer, payload } => {
                         self.relay(member, peer, payload, &mut inbound)
                     }
                     Frame::Ping => outbox.send(Frame::Pong),
                     Frame::Message(message) => {
                         let Message::Endpoints(mut whereabouts) = *message else { continue };
-                        paid_until = paid_until.max(Instant::now()) + ANNOUNCEMENT;
-                        if let Some(due) = paid_until
-                            .checked_sub(ANNOUNCEMENT * ANNOUNCEMENT_BURST)
-                            .filter(|&due| due > Instant::now())
-                        {
-                            sleep_until(due).await;
-                        }
+                        allowance.wait_to_announce().await;
+                        attach_by = None;
                         whereabouts
                             .endpoints
                             .retain(|&endpoint| self.network.allows_endpoint(endpoint));
@@ -179,7 +170,14 @@ impl Listener {
             inbound.flush(&self.plane);
             // A busy connection takes turns with the others.
             tokio::task::yield_now().await;
-            timeout(SILENCE, inbox.fill(&mut reader)).await??;
+            timeout_at(
+                attach_by.unwrap_or_else(|| Instant::now() + SILENCE),
+                inbox.fill(&mut reader),
+            )
+            .await??;
+            if attach_by.is_some_and(|deadline| Instant::now() > deadline) {
+                return Err(ErrorKind::TimedOut.into());
+            }
             if outbox.is_closed() {
                 // Its last message gets a moment to leave, and nothing more is taken from it.
                 sleep(Duration::from_secs(1)).await;
@@ -190,9 +188,6 @@ impl Listener {
 
     /// The source is the connection's, so no node can relay under another's address.
     fn relay(&self, from: &Member, to: Ipv4Addr, payload: &[u8], inbound: &mut Inbound) {
-        if self.board.outbox(from.address).is_none() {
-            return self.plane.drops.count(Reason::Unauthenticated);
-        }
         if to == self.own.address {
             return inbound.relayed(&self.plane, from.address, payload);
         }

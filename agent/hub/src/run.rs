@@ -57,17 +57,18 @@ pub async fn run(config: HubConfig, ready: impl FnOnce()) -> Result<()> {
     };
     host::tunnel::check_ranges(|local, on_link| network.clash(local, on_link))?;
 
-    let (records, key) = (Records::open(&config).await?, own_key()?);
+    let name = format!("hub.{}", host::detect::description().hostname.to_lowercase());
+    let (records, key) = (Records::open(&config).await?, own_key(&name)?);
     let (authority, claims) =
         (Authority::obtain(records.client.clone()).await?, Claims::new(records.client.clone()));
     let registrar =
         Registrar { config: &config, records: &records, claims: &claims, authority: &authority };
-    let name = format!("hub.{}", host::detect::description().hostname.to_lowercase());
     let own = registrar.enter(&name, Role::Hub, key.public()?, None, false).await?;
     let board = Arc::new(Switchboard::default());
     records.all().await?.iter().for_each(|(name, record)| board.record(name, Some(record)));
 
-    host::tunnel::prepare_hub(own.address, &network.ranges, mesh::MTU).await?;
+    host::tunnel::prepare_hub(own.address, &network.ranges, &network.gateway_networks, mesh::MTU)
+        .await?;
     let plane = Plane::start(
         paths::HUB_INTERFACE,
         sockets,
@@ -82,7 +83,7 @@ pub async fn run(config: HubConfig, ready: impl FnOnce()) -> Result<()> {
         plane: plane.clone(),
         own: own.clone(),
         udp_port: config.udp_port,
-        strangers: Default::default(),
+        door: Default::default(),
         network,
     };
     let commands = command_socket()?;
@@ -131,16 +132,18 @@ pub async fn run(config: HubConfig, ready: impl FnOnce()) -> Result<()> {
     Err(Problem::new("the hub has stopped", "one of its parts ended", "Start it again."))
 }
 
-fn own_key() -> Result<PrivateKey> {
+/// A key stays claimed by its name, so a renamed machine makes a new one.
+fn own_key(name: &str) -> Result<PrivateKey> {
     #[derive(Serialize, Deserialize)]
     struct Saved {
+        name: String,
         key: PrivateKey,
     }
     let path = Path::new(KEY_FILE);
-    if let Some(Saved { key }) = store::load(path, 1)? {
-        return Ok(key);
+    if let Some(saved) = store::load::<Saved>(path, 1)?.filter(|saved| saved.name == name) {
+        return Ok(saved.key);
     }
-    let saved = Saved { key: PrivateKey::generate() };
+    let saved = Saved { name: name.to_owned(), key: PrivateKey::generate() };
     store::save(path, 1, &saved).map(|()| saved.key)
 }
 

@@ -95,7 +95,7 @@ impl Network {
     pub fn belongs_to(&self, member: &Member, address: Ipv4Addr) -> bool {
         match member.role {
             Role::Node => address == member.address || within(member.pod_range.as_slice(), address),
-            Role::Hub => self.is_behind_gateway(address),
+            Role::Hub => address == member.address || self.is_behind_gateway(address),
         }
     }
 
@@ -141,7 +141,7 @@ mod tests {
             address: Ipv4Addr::new(10, 1, 0, 5),
             pod_range: "10.2.7.0/24".parse().ok(),
         };
-        let hub = Member { role: Role::Hub, ..node.clone() };
+        let hub = Member { role: Role::Hub, address: Ipv4Addr::new(10, 1, 0, 1), ..node.clone() };
         for (address, owners) in [
             ("10.1.0.5", (true, false)),
             ("10.2.7.9", (true, false)),

@@ -39,6 +39,8 @@ pub struct HubStatus {
     pub error: Option<String>,
     /// Only a new enrolment can cure the error.
     pub rejected: bool,
+    /// Its networks have changed since the node enrolled.
+    pub outdated: bool,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -9,6 +9,7 @@ mod peers;
 pub mod plane;
 mod report;
 pub mod service;
+mod uplink;
 pub mod wire;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -10,9 +10,24 @@ use tokio::sync::mpsc;
 
 use crate::plane::Plane;
 
-/// Interfaces whose addresses mean something only on this machine.
-const PRIVATE_INTERFACES: [&str; 8] =
-    ["graft", "docker", "br-", "cni", "cilium", "kube-", "nodelocal", "virbr"];
+/// Interfaces whose addresses mean something only on this machine, or only through the tunnel.
+const PRIVATE_INTERFACES: [&str; 15] = [
+    "antrea",
+    "br-",
+    "cali",
+    "cilium",
+    "cni",
+    "docker",
+    "flannel",
+    "graft",
+    "kube-",
+    "nodelocal",
+    "ovn",
+    "tunl",
+    "virbr",
+    "vxlan.calico",
+    "wireguard.cali",
+];
 
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Location {

@@ -30,6 +30,8 @@ pub struct Session {
     pub udp: SocketAddr,
     pub map: Map,
     pub synced: bool,
+    /// The hub's networks are not those that the node has routes for.
+    pub outdated: bool,
 }
 
 #[derive(Serialize, Deserialize)]

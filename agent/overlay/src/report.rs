@@ -44,6 +44,7 @@ impl Service {
                     .failure
                     .as_ref()
                     .map(|failure| format!("{}: {}", failure.problem.what, failure.problem.cause)),
+                outdated: hub.session.as_ref().is_some_and(|session| session.outdated),
                 rejected: hub.failure.as_ref().is_some_and(|failure| failure.rejected),
             })
             .collect()

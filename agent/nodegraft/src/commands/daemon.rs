@@ -120,8 +120,8 @@ async fn heartbeat(identity: &Identity) {
     }
 }
 
-/// Enrols again when the certificate is due or no hub accepts it. The overlay's word only prompts
-/// that: the join asks the hub for itself.
+/// Enrols again when the certificate is due, or no hub agrees with the enrolment. The overlay's
+/// word only prompts that: the join asks the hub for itself.
 async fn stay_enrolled() {
     let mut retries = Retries::default();
     loop {
@@ -133,8 +133,8 @@ async fn stay_enrolled() {
                 Unit::look_up(paths::OVERLAY_UNIT).await.is_ok_and(|unit| unit.is_running());
             running
                 && super::overlay::ask::<Status>(Request::Status).await.is_ok_and(|status| {
-                    status.hubs.iter().any(|hub| hub.rejected)
-                        && !status.hubs.iter().any(|hub| hub.connected)
+                    status.hubs.iter().any(|hub| hub.rejected || hub.outdated)
+                        && !status.hubs.iter().any(|hub| hub.connected && !hub.outdated)
                 })
         };
         if !enrolment.keys.need_certificate(Timestamp::now()) && !rejected.await {

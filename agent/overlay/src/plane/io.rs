@@ -109,6 +109,10 @@ impl Socket {
 
     /// With `stride`, `contents` is a run of datagrams of that size. Says whether the kernel took it.
     pub fn send(&self, to: SocketAddr, contents: &[u8], stride: Option<usize>) -> bool {
+        // quinn-udp takes any EINVAL, even a probe's to a blackhole route, for a lack of offload.
+        if stride.is_none_or(|stride| contents.len() <= stride) {
+            return self.socket.send_to(contents, to).is_ok();
+        }
         let transmit =
             Transmit { destination: to, ecn: None, contents, segment_size: stride, src_ip: None };
         self.state.try_send((&self.socket).into(), &transmit).is_ok()

@@ -43,7 +43,8 @@ pub struct Plane {
     table: Mutex<Arc<Table>>,
     /// The hub that last forwarded to us, so that answers go back the same way.
     gateway: AtomicU32,
-    limiter: RateLimiter,
+    /// Shared with every tunnel, since a handshake can answer only one limiter's challenge.
+    limiter: Arc<RateLimiter>,
     woken: Notify,
     stun: Stun,
     pub drops: Drops,
@@ -75,7 +76,7 @@ impl Plane {
         let secret = key.secret()?;
         let plane = Arc::new(Self {
             lanes: io::lanes(interface, sockets)?,
-            limiter: RateLimiter::new(&PublicKey::from(&secret), HANDSHAKES),
+            limiter: RateLimiter::new(&PublicKey::from(&secret), HANDSHAKES).into(),
             began: Instant::now(),
             table: Mutex::default(),
             gateway: AtomicU32::default(),

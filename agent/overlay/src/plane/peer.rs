@@ -85,7 +85,12 @@ impl State {
             paths.announce(self.endpoints.clone());
             plane.woken.notify_one();
             Box::new(Live {
-                tunnel: Tunnel::new(&plane.secret, &peer.member.key, peer.index),
+                tunnel: Tunnel::new(
+                    &plane.secret,
+                    &peer.member.key,
+                    peer.index,
+                    plane.limiter.clone(),
+                ),
                 paths,
                 used: now,
             })

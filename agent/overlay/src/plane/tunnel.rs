@@ -1,8 +1,10 @@
 //! WireGuard for one peer. Nothing else touches boringtun's session.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
+use boringtun::noise::rate_limiter::RateLimiter;
 use boringtun::noise::{Tunn, TunnResult};
 use boringtun::x25519::StaticSecret;
 use mesh::map::Key;
@@ -36,9 +38,9 @@ pub enum Opened {
 }
 
 impl Tunnel {
-    pub fn new(secret: &StaticSecret, peer: &Key, index: u32) -> Self {
+    pub fn new(secret: &StaticSecret, peer: &Key, index: u32, limiter: Arc<RateLimiter>) -> Self {
         Self {
-            tunn: Tunn::new(secret.clone(), peer.0.into(), None, None, index, None),
+            tunn: Tunn::new(secret.clone(), peer.0.into(), None, None, index, Some(limiter)),
             wanted: false,
             next_attempt: Time::ZERO,
         }
