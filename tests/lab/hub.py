@@ -24,6 +24,7 @@ class HubSettings:
     """The ranges must lie inside the lab's overlay ranges, which are what it routes."""
 
     nodes: str = str(at.OVERLAY_NODES)
+    more_nodes: str | None = None
     pods: str = str(at.OVERLAY_PODS)
     node_prefix: int = 24
     quarantine: str = "24h"
@@ -53,12 +54,13 @@ class Hub:
 
     def configure(self, settings: HubSettings) -> None:
         """Takes effect at the next start."""
+        nodes = {"nodes": settings.nodes, "more-nodes": settings.more_nodes}
         spec = {
             "cluster": {"kubeconfig": KUBECONFIG_PATH},
             "advertise": self.endpoint,
             "podNetwork": "builtin",
             "subnets": [
-                {"id": "nodes", "cidr": settings.nodes, "use": "node"},
+                *({"id": key, "cidr": cidr, "use": "node"} for key, cidr in nodes.items() if cidr),
                 {
                     "id": "pods",
                     "cidr": settings.pods,

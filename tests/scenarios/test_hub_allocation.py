@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from ipaddress import ip_address, ip_network
 
 import pytest
@@ -105,3 +106,18 @@ def test_a_full_range_is_a_clear_error_on_the_node(
         assert enrolled[0].enrol(lab).address == addresses[0]
         lab.hub.run("revoke", enrolled[0].name)
         assert "full" in Applicant().enrol(lab).denial, "what was revoked is in quarantine"
+
+
+def test_a_subnet_added_to_a_full_range_is_reached_by_the_nodes_already_there() -> None:
+    settings, added = HubSettings(nodes="10.127.0.0/30"), "10.127.8.0/24"
+    with private_lab("grown", settings) as lab:
+        early = join_overlay(lab, lab.new_machine("early", nat="easy"))
+        assert "full" in Applicant().enrol(lab).denial
+        with conversation(control_plane(lab), early.host):
+            lab.hub.configure(replace(settings, more_nodes=added))
+            lab.stop("hub")
+            lab.start("hub")
+            late = join_overlay(lab, lab.new_machine("late", nat="easy"))
+        assert ip_address(late.address) in ip_network(added)
+        early.wait_for_path(late, "direct")
+        transfer(early.host, late.host)

@@ -8,7 +8,7 @@ import ssl
 import struct
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 
 import pytest
@@ -16,12 +16,14 @@ from garbage import STUN_COOKIE, Watched, pelt
 from guest import MESSAGE, PACKET, Guest, Line, frame, relayed
 from streams import MEGABYTE, Spot
 
+from lab.host import wait_for
 from lab.hub import UNIT
 from lab.instance import Lab
 
 STUN_PORTS = (3478, 3479)
 BINDING_REQUEST, BINDING_SUCCESS, XOR_MAPPED_ADDRESS = 0x0001, 0x0101, 0x0020
 FLOOD_MEGABYTES = 100
+CONNECTIONS = 4
 
 
 @pytest.fixture
@@ -113,12 +115,14 @@ def test_bad_frames_from_a_member_are_dropped_and_counted(
     def send(seed: int) -> int:
         noise = random.Random(seed)
         endpoints = [f"192.0.2.200:{port}" for port in range(1, 60_000)]
+        attach = frame(MESSAGE, b'{"type": "endpoints", "endpoints": []}')
         frames = [
             b"\x02\x00",
             frame(PACKET, noise.randbytes(1000))[:500],
             frame(PACKET, b"\x0a"),
             frame(PACKET, noise.randbytes(3 * MEGABYTE)),
-            relayed("10.127.255.254", noise.randbytes(100)),
+            relayed(guest.address, noise.randbytes(100)),
+            attach + relayed("10.127.255.254", noise.randbytes(100)),
             b"\x01\xff\xff\xff" + noise.randbytes(MEGABYTE),
             frame(MESSAGE, noise.randbytes(100)),
             frame(MESSAGE, b"[" * 50_000),
@@ -128,12 +132,34 @@ def test_bad_frames_from_a_member_are_dropped_and_counted(
         ]
         for each in frames:
             goal = watched.dropped() + 1
-            with guest.attached() as line:
+            with guest.line() as line:
+                assert line.hello()["type"] == "welcome"
                 say_last_words(line.connection, each)
             watched.wait_for_drops(goal)
         return len(frames)
 
     watched.assert_drops_and_counts(send)
+
+
+def test_one_node_holds_few_connections_and_none_that_it_does_not_attach(
+    new_guest: Callable[[], Guest],
+) -> None:
+    def closed(line: Line) -> bool:
+        try:
+            line.settle()
+        except (ConnectionError, ssl.SSLError):
+            return True
+        return False
+
+    guest = new_guest()
+    with ExitStack() as stack:
+        *allowed, extra = (stack.enter_context(guest.line()) for _ in range(CONNECTIONS + 1))
+        for line in (*allowed, extra):
+            line.hello()
+        assert [closed(line) for line in (*allowed, extra)] == [False] * CONNECTIONS + [True]
+        wait_for("the hub to hang up, pings or not", lambda: all([*map(closed, allowed)]))
+    with guest.attached():
+        pass
 
 
 def flood(line: Line, address: str, megabytes: int) -> None:

@@ -82,7 +82,8 @@ def test_a_stream_leaves_in_batches_that_the_kernel_cuts_up(mesh: Mesh) -> None:
     one, other = mesh("easy", "easy/1/b")
     one.wait_for_path(other, "lan")
     with wire.capture(one.machine.link) as frames:
-        transfer(one.pod, other.pod, 5)
+        # Long enough for TCP to reach its largest segments.
+        transfer(one.pod, other.pod, 30)
     batched = sum(len(frame) for frame in frames if len(frame) > 2 * 1500)
     assert batched > sum(map(len, frames)) / 2
 

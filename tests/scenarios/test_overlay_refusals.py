@@ -7,6 +7,7 @@ from ipaddress import IPv4Network
 import pytest
 from driver import refusal
 from refusing import diagnosis_of, edit_config, harmless_refusal, lasting_machine
+from streams import Spot, connected, on_lan
 
 from lab import addresses as at
 from lab.instance import Lab
@@ -65,6 +66,30 @@ def test_a_local_network_that_overlaps_the_overlay(
         assert fact in diagnosis
     assert str(ours) not in bare.sh("ip route show table all")
     assert lab.cluster.find("node", bare.name) is None
+
+
+def test_a_name_server_inside_the_overlays_range(bare: Machine) -> None:
+    resolvers, server = bare.read("/etc/resolv.conf"), str(at.OVERLAY_NODES[-3])
+    bare.write("/etc/resolv.conf", f"{resolvers}nameserver {server}\n")
+    try:
+        diagnosis = diagnosis_of(refusal(bare, "init", "-c", CONFIG_PATH))
+    finally:
+        bare.write("/etc/resolv.conf", resolvers)
+    assert server in diagnosis
+    assert str(at.OVERLAY_NODES) in diagnosis
+
+
+def test_an_open_connection_into_the_overlays_range(lab: Lab, machine: Machine) -> None:
+    lab.config(machine, "iam-ra", overlay=True)
+    router, address = machine.link.site.router, str(at.OVERLAY_NODES[-4])
+    router.ip(f"address add {address}/32 dev lo")
+    try:
+        with connected(on_lan(machine), Spot(router.path, address)):
+            diagnosis = diagnosis_of(refusal(machine, "init", "-c", CONFIG_PATH))
+    finally:
+        router.ip(f"address delete {address}/32 dev lo")
+    assert address in diagnosis
+    assert str(at.OVERLAY_NODES) in diagnosis
 
 
 @pytest.mark.parametrize("command", [("status",), ("ping", "hub")], ids=["status", "ping"])

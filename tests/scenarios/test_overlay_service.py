@@ -1,10 +1,12 @@
 """The overlay on one node: how it is confined, and what a restart, a rerun or a reboot keeps."""
 
 import json
+from collections.abc import Callable
 from ipaddress import ip_address
 
 import pytest
 from driver import differences, fingerprint, init
+from guest import Guest
 from meshed import INTERFACE, UNIT, Member, Mesh, join_overlay
 from refusing import left_alone
 from streams import conversation, on_lan, seen_as, transfer
@@ -118,6 +120,25 @@ def test_a_second_init_changes_nothing(lab: Lab, node: Member) -> None:
     assert SECRETS[0] not in differences(files, fingerprint(node.machine, state=True))
     assert (wiring(node), unit_property(node, "InvocationID")) == (before, run)
     assert enrolments() <= requests
+
+
+@pytest.mark.full
+def test_an_idle_node_stays_connected_while_the_map_keeps_changing(
+    node: Member, new_guest: Callable[[], Guest]
+) -> None:
+    """The hub hangs up after 25 s of silence. It passes on one change a second, after a few."""
+    restless = new_guest()
+    wait_for(
+        "no traffic", lambda: {each["path"] for each in node.status()["peers"]} == {"idle"}, 120
+    )
+    connections = node.machine.journal(UNIT).count("connected to the hub")
+    assert connections > 0
+    with restless.attached() as line:
+        for port in range(1000, 1045):
+            line.say(type="endpoints", endpoints=[f"{restless.spot.address}:{port}"])
+            line.settle()
+    assert node.machine.journal(UNIT).count("connected to the hub") == connections
+    assert node.status()["hubs"][0]["connected"]
 
 
 def test_with_hub_and_api_down_a_rebooted_node_reaches_its_lan(lab: Lab, mesh: Mesh) -> None:
