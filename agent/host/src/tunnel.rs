@@ -76,9 +76,8 @@ async fn interface(
 ) -> Result<()> {
     if !listing("-o link show").await.contains(&format!(": {name}:")) {
         ip(&format!("tuntap add dev {name} mode tun user {owner} multi_queue vnet_hdr")).await?;
-        // Both are optional. The second lets one read from the interface leave in one UDP send.
+        // This fails on a machine without IPv6, where it is not needed.
         let _ = ip(&format!("link set {name} addrgenmode none")).await;
-        let _ = ip(&format!("link set {name} gso_max_segs 45")).await;
     }
     ip(&format!("link set {name} mtu {mtu} up")).await?;
     for (_, stale) in

@@ -33,14 +33,18 @@ pub struct Subnet {
     pub block_prefix: u8,
 }
 
-/// Whether the text's first document with a kind says `HubConfig`.
+/// Whether the text is meant for a hub: it has no `NodeConfig`, and says so by kind or API group.
 pub fn is_hub_config(bytes: &[u8]) -> bool {
-    let kind = |kind| {
+    let says = |kind, key, start| {
         let document =
             decode(bytes).and_then(|text| first_of_kind(kind, text, 0, &Notes::default()));
-        document.is_ok_and(|node| node.get("kind").and_then(|kind| kind.text()) == Some(kind))
+        document.is_ok_and(|node| {
+            node.get(key).and_then(|value| value.text()).is_some_and(|text| text.starts_with(start))
+        })
     };
-    kind("HubConfig") && !kind("NodeConfig")
+    !says("NodeConfig", "kind", "NodeConfig")
+        && (says("HubConfig", "kind", "HubConfig")
+            || says("HubConfig", "apiVersion", "nodegraft.io/"))
 }
 
 pub fn read_hub(bytes: &[u8]) -> Result<HubConfig, Vec<Mistake>> {
