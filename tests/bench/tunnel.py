@@ -22,7 +22,7 @@ from lab.machine import Machine
 from lab.nodeconfig import CONFIG_PATH
 
 ROUNDS, SECONDS, PINGS = 5, 5, 100
-PEER_PORT = 51820
+OVERLAY_PORT, PEER_PORT = 41641, 51820
 PEER_ADDRESSES = ("192.168.77.1", "192.168.77.2")
 PEER_SOCKET = "/run/wireguard/wg0.sock"
 
@@ -59,6 +59,8 @@ def start_wireguard_go(program: Path, machines: list[Machine]) -> None:
         if "errno=0" not in answer:
             raise LabError(f"wireguard-go refused its settings: {answer}")
         machine.sh(f"ip address add {PEER_ADDRESSES[own]}/24 dev wg0; ip link set wg0 mtu 1420 up")
+        # Or the overlay would take that tunnel for a LAN, and run inside it.
+        machine.sh(f"ip rule add to {PEER_ADDRESSES[other]} dport {OVERLAY_PORT} prohibit")
 
 
 def require_direct_path(client: Machine, server: Machine, address: str) -> None:

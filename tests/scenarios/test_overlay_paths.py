@@ -19,6 +19,9 @@ from lab.host import ENVIRONMENT
 from lab.instance import Lab
 from lab.network import Link
 
+IP_PROTOCOL = 23
+"""Its place in an Ethernet frame."""
+
 NATS = ("none", "easy", "hard", "no-udp")
 DIRECT = {("none", "none"), ("none", "easy"), ("none", "hard"), ("easy", "easy")}
 
@@ -80,12 +83,15 @@ def test_a_capture_does_show_what_bypasses_the_overlay(mesh: Mesh) -> None:
 
 def test_a_stream_leaves_in_batches_that_the_kernel_cuts_up(mesh: Mesh) -> None:
     one, other = mesh("easy", "easy/1/b")
+    transfer(one.pod, other.pod)
     one.wait_for_path(other, "lan")
     with wire.capture(one.machine.link) as frames:
         # Long enough for TCP to reach its largest segments.
         transfer(one.pod, other.pod, 30)
-    batched = sum(len(frame) for frame in frames if len(frame) > 2 * 1500)
-    assert batched > sum(map(len, frames)) / 2
+    sizes = [len(frame) for frame in frames if frame[IP_PROTOCOL] == socket.IPPROTO_UDP]
+    assert sum(sizes) > 15 * MEGABYTE
+    batched = sum(size for size in sizes if size > 2 * 1500) / sum(sizes)
+    assert batched > 0.75
 
 
 def test_a_tunnel_is_made_by_its_first_packet_which_is_not_lost(mesh: Mesh) -> None:
