@@ -1,5 +1,5 @@
-//! The TUN queues and UDP sockets, with their offloads. Both crates fall back to one packet at a
-//! time where the kernel has none.
+//! The TUN queues and UDP sockets, with their offloads. Where the kernel lacks one, packets go
+//! one at a time.
 
 use std::io::{self, IoSliceMut};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
@@ -33,12 +33,15 @@ pub fn unusable(interface: &str, error: &io::Error) -> Problem {
 
 pub fn lanes(interface: &str, sockets: Vec<UdpSocket>) -> Result<Vec<Lane>> {
     let open = || {
-        let first = DeviceBuilder::new()
-            .name(interface)
-            .offload(true)
-            .multi_queue(true)
-            .inherit_enable_state()
-            .build_sync()?;
+        let attach = |offload| {
+            DeviceBuilder::new()
+                .name(interface)
+                .offload(offload)
+                .multi_queue(true)
+                .inherit_enable_state()
+                .build_sync()
+        };
+        let first = attach(true).or_else(|_| attach(false))?;
         let mut queues =
             (1..sockets.len()).map(|_| first.try_clone()).collect::<io::Result<Vec<_>>>()?;
         queues.push(first);
