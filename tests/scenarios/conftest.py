@@ -7,8 +7,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
+from driver import STATE_DIRECTORY
 from guest import Guest, invite
 from meshed import Mesh
+from refusing import lasting_machine
 
 from lab.fleet import Fleet
 from lab.host import LabError
@@ -51,6 +53,19 @@ def new_machine(lab: Lab, request: pytest.FixtureRequest) -> Iterator[Fleet]:
 @pytest.fixture
 def machine(new_machine: Fleet) -> Machine:
     return new_machine()
+
+
+@pytest.fixture(scope="module")
+def reused(lab: Lab) -> Iterator[Machine]:
+    with lasting_machine(lab) as machine:
+        yield machine
+
+
+@pytest.fixture
+def bare(reused: Machine) -> Machine:
+    """Without the SSM registration that an earlier refusal may have left."""
+    reused.run("rm", "-rf", STATE_DIRECTORY)
+    return reused
 
 
 @pytest.fixture(scope="module")

@@ -1,12 +1,11 @@
 """`init` names what keeps a machine off the overlay."""
 
 import re
-from collections.abc import Iterator
 from ipaddress import IPv4Network
 
 import pytest
 from driver import refusal
-from refusing import diagnosis_of, edit_config, harmless_refusal, lasting_machine
+from refusing import diagnosis_of, edit_config, harmless_refusal
 from streams import Spot, connected, on_lan
 
 from lab import addresses as at
@@ -21,12 +20,6 @@ SYMPTOMS: dict[NameFault, str] = {
     "refuse": r"refused",
     "drop": r"timed out",
 }
-
-
-@pytest.fixture(scope="module")
-def reused(lab: Lab) -> Iterator[Machine]:
-    with lasting_machine(lab) as machine:
-        yield machine
 
 
 @pytest.fixture

@@ -2,14 +2,13 @@
 
 import re
 import secrets
-from collections.abc import Iterator
 from dataclasses import replace
 
 import pytest
 from consumers import AWS_PROVIDERS
 from cryptography.hazmat.primitives import serialization
-from driver import STATE_DIRECTORY, init
-from refusing import diagnosis_of, edit_config, fix_of, harmless_refusal, lasting_machine
+from driver import init
+from refusing import diagnosis_of, edit_config, fix_of, harmless_refusal
 
 from lab import addresses as at
 from lab.instance import Lab
@@ -17,19 +16,6 @@ from lab.machine import Machine
 from lab.nodeconfig import CERTIFICATE_PATH, KEY_PATH, Provider
 
 DAY = 86400
-
-
-@pytest.fixture(scope="module")
-def reused(lab: Lab) -> Iterator[Machine]:
-    with lasting_machine(lab) as machine:
-        yield machine
-
-
-@pytest.fixture
-def bare(reused: Machine) -> Machine:
-    """Without the SSM registration that an earlier refusal may have left."""
-    reused.run("rm", "-rf", STATE_DIRECTORY)
-    return reused
 
 
 def test_an_expired_activation(lab: Lab, bare: Machine) -> None:

@@ -1,12 +1,11 @@
 """A failure on the way to a server is named by its layer, and one that may pass is retried."""
 
 import re
-from collections.abc import Iterator
 
 import pytest
 from consumers import AWS_PROVIDERS, ISSUING_CALL
-from driver import STATE_DIRECTORY, init, refusal
-from refusing import diagnosis_of, harmless_refusal, lasting_machine
+from driver import init, refusal
+from refusing import diagnosis_of, harmless_refusal
 
 from awsdouble.control import FaultMode
 from lab import addresses as at
@@ -29,19 +28,6 @@ HOSTS = {
     "api-server": at.API_HOST,
     "artifacts": at.ASSETS_HOST,
 }
-
-
-@pytest.fixture(scope="module")
-def reused(lab: Lab) -> Iterator[Machine]:
-    with lasting_machine(lab) as machine:
-        yield machine
-
-
-@pytest.fixture
-def bare(reused: Machine) -> Machine:
-    """Without the SSM registration that an earlier refusal may have left."""
-    reused.run("rm", "-rf", STATE_DIRECTORY)
-    return reused
 
 
 def assert_told_apart(machine: Machine, host: str, how: NameFault) -> None:

@@ -41,7 +41,6 @@ pub async fn facts() -> Result<Facts> {
     Ok(Facts {
         arch,
         kernel,
-        hostname: System::host_name().unwrap_or_default(),
         machine_id: machine_id(),
         cpus: system.cpus().len() as u64,
         memory_bytes: system.total_memory(),

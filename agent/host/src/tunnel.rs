@@ -19,11 +19,10 @@ const PRIORITY: &str = "4164";
 
 /// Refuses ranges that clash with a network that the machine already uses.
 pub fn check_ranges(clash: impl Fn(Ipv4Net, bool) -> Option<Ipv4Net>) -> Result<()> {
-    let theirs = |name: &str| ![INTERFACE, POD_BRIDGE, HUB_INTERFACE].contains(&name);
-    for route in interfaces::routes()
-        .iter()
-        .filter(|route| theirs(&route.interface) && route.network.prefix_len() > 0)
-    {
+    let (ours, theirs): (Vec<_>, Vec<_>) = interfaces::routes().into_iter().partition(|route| {
+        [INTERFACE, POD_BRIDGE, HUB_INTERFACE].contains(&route.interface.as_str())
+    });
+    for route in theirs.iter().filter(|route| route.network.prefix_len() > 0) {
         if let Some(range) = clash(route.network, route.on_link) {
             return Err(Problem::new(
                 format!("the overlay's range {range} overlaps a local network"),
@@ -33,8 +32,6 @@ pub fn check_ranges(clash: impl Fn(Ipv4Net, bool) -> Option<Ipv4Net>) -> Result<
         }
     }
     // These are reached by a wider route, which ours would beat. One may be the administrator.
-    let ours: Vec<_> =
-        interfaces::routes().into_iter().filter(|route| !theirs(&route.interface)).collect();
     let outside = |address: &Ipv4Addr| !ours.iter().any(|route| route.network.contains(address));
     match interfaces::correspondents()
         .into_iter()

@@ -12,7 +12,6 @@ pub struct Facts {
     pub os: Os,
     pub arch: Arch,
     pub kernel: String,
-    pub hostname: String,
     /// Empty in an image that has not booted yet.
     pub machine_id: String,
     pub cpus: u64,

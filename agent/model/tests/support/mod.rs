@@ -27,7 +27,6 @@ pub fn config(extra: &str) -> Config {
 pub fn facts(os: Os, arch: Arch) -> Facts {
     Facts {
         kernel: "6.1.0".into(),
-        hostname: "machine".into(),
         machine_id: "0123".into(),
         cpus: 4,
         memory_bytes: 16 << 30,
