@@ -3,7 +3,16 @@
 import re
 
 from consumers import api_user
-from driver import SAVED_CONFIG, differences, fingerprint, init, init_command, invocations, refusal
+from driver import (
+    SAVED_CONFIG,
+    differences,
+    error_of,
+    fingerprint,
+    init,
+    init_command,
+    invocations,
+    refusal,
+)
 from joined import join
 from refusing import edit_config
 
@@ -28,11 +37,11 @@ def test_labels_and_taints_change_with_no_restart(lab: Lab, machine: Machine) ->
     assert joined.labels() == before | added
 
     joined.edit(node={"taints": ["dedicated=db:NoSchedule"]})
-    stderr = machine.run(*init_command()).stderr
+    result = machine.run(*init_command(), check=False)
     assert joined.labels().keys() == before.keys() - {"tier"}
-    advice = re.search(r"^warning: .*kubectl (taint .*)$", stderr, re.MULTILINE)
-    assert advice, stderr
-    lab.kubectl(*advice[1].split())
+    assert "dedicated" in error_of(result)
+    for advice in re.findall(r"kubectl (taint [^`\n]*)", result.stderr):
+        lab.kubectl(*advice.split())
     keys = {each["key"] for each in joined.node()["spec"]["taints"]}
     assert keys & {"old", "dedicated"} == {"dedicated"}
     assert "warning" not in machine.run(*init_command()).stderr

@@ -146,7 +146,7 @@ def test_a_clone_with_a_new_identity_joins_beside_the_original(
         clone = boot_clone(original, cleanup, same_machine_id=same_machine_id)
         assert_idle(original, clone)
 
-        settled = Member(lab, clone, init(clone, "--new-identity", config=None)["name"])
+        settled = Member(lab, clone, init(clone, "--new-identity")["name"])
         cleanup.callback(lab.hub.forget, settled.name)
         assert settled.name != original.member.name
         assert wait_until_healthy(clone)["name"] == settled.name

@@ -30,9 +30,9 @@ ExecStartPre=/bin/sh -c 'touch /run/held; until test -e /run/go; do sleep 0.1; d
 def test_a_node_is_repaired_while_its_upgrade_waits(lab: Lab, machine: Machine) -> None:
     node = join_behind(lab, machine)
     tended = Tended(lab, machine, node.name, node.config)
-    with deployment(node) as workload:
-        workload.wait_for_pod()
-        workload.protect()
+    # The budget lets one of the two go, so the drain begins and then waits.
+    with deployment(node, replicas=2) as workload:
+        workload.protect(healthy=2)
 
         command = machine.spawn(*upgrade_command(NEW_LINE, "--timeout=40s"))
         tended.wait("the cordon", lambda: is_cordoned(node))
@@ -45,6 +45,7 @@ def test_a_node_is_repaired_while_its_upgrade_waits(lab: Lab, machine: Machine) 
         assert_in_service(node, OLD)
         assert "has stopped" in words(tended.status()["warnings"])
 
+        tended.wait("both pods", lambda: len(workload.wait_for_pod()) == 2)
         lab.kubectl("annotate", "node", node.name, f"nodegraft.io/upgrade-to={NEW_LINE}")
         tended.wait("the service's cordon", lambda: is_cordoned(node))
         machine.sh("systemctl stop containerd")

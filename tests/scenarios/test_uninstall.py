@@ -80,7 +80,9 @@ def test_a_budget_that_blocks_the_drain_keeps_the_node(
 ) -> None:
     lab.kubectl("create", "pdb", workload, f"--selector=run={workload}", "--min-available=1")
     try:
-        assert workload in diagnosis_of(harmless(busy, "--drain", "--timeout=8s"))
+        assert workload in diagnosis_of(
+            harmless(busy, "--drain", "--delete-unmanaged-pods", "--timeout=8s")
+        )
     finally:
         lab.kubectl("delete", "pdb", workload)
     assert lab.aws.instance(busy.name).registered
@@ -119,7 +121,7 @@ def test_a_drained_node_leaves_ssm_and_the_overlay_and_says_how_to_delete_it(
     pod = node.pod_name
     assert node.name in lab.hub.peers()
 
-    output = uninstall(node.machine, "--drain")
+    output = uninstall(node.machine, "--drain", "--delete-unmanaged-pods")
 
     assert lab.cluster.find("pod", pod) is None
     assert not lab.aws.instance(node.name).registered

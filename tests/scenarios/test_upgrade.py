@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import pytest
 from consumers import api_user
+from driver import refusal
 from joined import Joined, slots_used
 from refusing import lasting_machine, left_alone
 from upgrading import (
@@ -12,7 +13,9 @@ from upgrading import (
     NEW_LINE,
     OLD,
     PATIENCE,
+    SCRATCH,
     assert_in_service,
+    bare_pod,
     deployment,
     failed_upgrade,
     go_back,
@@ -23,6 +26,7 @@ from upgrading import (
     upgrade,
     upgrade_command,
     wait_for_event,
+    wait_until_drain_waits,
 )
 
 from lab import addresses as at
@@ -95,20 +99,53 @@ def test_a_downgrade_must_be_asked_for(shared: Joined) -> None:
     assert_in_service(shared, OLD)
 
 
-def test_a_budget_holds_the_drain_until_it_allows_the_eviction(node: Joined) -> None:
-    with deployment(node) as workload:
-        [pod] = containers = workload.wait_for_pod()
+def test_a_drain_deletes_data_or_a_bare_pod_only_when_told_to(node: Joined) -> None:
+    data_flag, pods_flag = "--delete-emptydir-data", "--delete-unmanaged-pods"
+    with deployment(node, volumes=SCRATCH) as workload, bare_pod(node) as bare:
+        [scratch] = workload.wait_for_pod()
+        before = running_pods(node)
+        with left_alone(node.machine):
+            for flags, named in [
+                ((), {scratch, data_flag, bare, pods_flag}),
+                (("--dry-run",), {scratch, data_flag, bare, pods_flag}),
+                ((data_flag,), {bare, pods_flag}),
+                ((pods_flag,), {scratch, data_flag}),
+            ]:
+                message = failed_upgrade(node.machine, NEW_LINE, *flags)
+                assert {w for w in (scratch, data_flag, bare, pods_flag) if w in message} == named
+            for flags in ((), ("--dry-run",)):
+                message = refusal(node.machine, "uninstall", "--drain", *flags)
+                assert scratch in message
+                assert bare in message
+            plan = upgrade(node.machine, NEW_LINE, "--dry-run", data_flag, pods_flag)
+        assert (plan["result"], plan["from"], plan["to"]) == ("planned", OLD, NEW)
+        assert sorted(plan["evictions"]) == [f"default/{scratch}", f"default/{bare}"]
+        assert "/usr/bin/kubelet" in [change["name"] for change in plan["changes"]]
+        assert running_pods(node) == before
+        assert not is_cordoned(node)
+
+        assert upgrade(node.machine, NEW_LINE, data_flag, pods_flag)["result"] == "upgraded"
+        assert not {scratch, bare} & running_pods(node).keys()
+
+
+def test_a_drain_waits_uncordoned_until_every_budget_allows_it(node: Joined) -> None:
+    with deployment(node) as workload, deployment(node) as database:
+        [pod] = workload.wait_for_pod()
+        unprotected = database.wait_for_pod()
         workload.protect()
         with left_alone(node.machine):
-            message = failed_upgrade(node.machine, NEW_LINE, "--timeout=20s")
-        assert pod in message
-        assert "budget" in message
-        assert workload.wait_for_pod() == containers
+            for flag in ("--timeout=10s", "--dry-run"):
+                message = failed_upgrade(node.machine, NEW_LINE, flag)
+                assert pod in message
+                assert f"budget {workload.name}" in message
         assert_in_service(node, OLD)
 
         with node.machine.spawn(*upgrade_command()) as patient:
             try:
-                wait_for("the cordon", lambda: is_cordoned(node), PATIENCE)
+                assert pod in wait_until_drain_waits(patient)
+                assert not is_cordoned(node)
+                assert database.wait_for_pod() == unprotected
+                node.lab.kubectl("cordon", node.name)
                 workload.release()
                 stdout, stderr = patient.communicate(timeout=PATIENCE)
             finally:
@@ -116,9 +153,20 @@ def test_a_budget_holds_the_drain_until_it_allows_the_eviction(node: Joined) -> 
         assert patient.returncode == 0, stderr
         assert json.loads(stdout)["nodes"][0]["result"] == "upgraded"
         assert node.lab.cluster.find("pod", pod) is None
-    assert_in_service(node, NEW)
+    assert is_cordoned(node), "the operator's cordon came during the wait"
 
 
+@pytest.mark.full
+def test_a_budget_that_runs_out_in_the_drain_spares_other_pods(node: Joined) -> None:
+    with deployment(node, replicas=2) as web, deployment(node) as database:
+        unprotected = database.wait_for_pod()
+        web.protect(healthy=2)
+        assert f"budget {web.name}" in failed_upgrade(node.machine, NEW_LINE, "--timeout=15s")
+        assert database.wait_for_pod() == unprotected
+    assert_in_service(node, OLD)
+
+
+@pytest.mark.full
 def test_an_operators_cordon_stays(lab: Lab, node: Joined) -> None:
     lab.kubectl("cordon", node.name)
     assert upgrade(node.machine)["result"] == "upgraded"

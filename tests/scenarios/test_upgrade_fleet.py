@@ -18,8 +18,10 @@ from upgrading import (
     NEW_LINE,
     OLD,
     PATIENCE,
+    SCRATCH,
     assert_in_service,
     complaint,
+    deployment,
     dud_kubelet,
     go_back,
     is_cordoned,
@@ -50,8 +52,8 @@ class Estate:
     def command(self, *flags: str, selector: str | None = None) -> list[str]:
         return upgrade_command(NEW_LINE, "--selector", selector or self.selector, *flags)
 
-    def run(self, selector: str | None = None) -> Any:
-        command = self.command(selector=selector)
+    def run(self, selector: str | None = None, *flags: str) -> Any:
+        command = self.command(*flags, selector=selector)
         return self.workstation.run(*command, user=USER, check=False, timeout=3 * PATIENCE)
 
 
@@ -135,6 +137,34 @@ def test_a_paused_node_refuses(estate: Estate) -> None:
         result = estate.run(only(node))
     assert "pause" in complaint(result)
     assert results(result.stdout) == [(node.name, "failed")]
+
+
+def test_a_workstation_hears_what_stops_a_drain(estate: Estate) -> None:
+    node = estate.nodes[0]
+    with deployment(node, volumes=SCRATCH) as workload:
+        [pod] = containers = workload.wait_for_pod()
+        workload.protect()
+        with left_alone(node.machine):
+            message = complaint(estate.run(only(node)))
+            assert pod in message
+            assert "--delete-emptydir-data" in message
+            message = complaint(estate.run(only(node), "--delete-emptydir-data", "--timeout=10s"))
+            assert pod in message
+            assert f"budget {workload.name}" in message
+
+            workload.release()
+            blocked = estate.run(None, "--dry-run")
+            allowed = estate.run(None, "--dry-run", "--delete-emptydir-data")
+        assert pod in complaint(blocked)
+        assert [result for _, result in results(blocked.stdout)] == ["failed", "planned", "planned"]
+        assert allowed.returncode == 0, allowed.stderr
+        assert pod in json.loads(allowed.stdout)["nodes"][0]["message"]
+        assert workload.wait_for_pod() == containers
+        assert not is_cordoned(node)
+        assert not {REQUEST, ANSWER} & annotations(node).keys()
+
+        done = estate.run(only(node), "--delete-emptydir-data")
+        assert results(done.stdout) == [(node.name, "upgraded")]
 
 
 @pytest.mark.full

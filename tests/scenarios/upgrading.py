@@ -23,6 +23,7 @@ from lab.nodeconfig import Provider
 OLD, NEW = KUBERNETES_VERSIONS
 OLD_LINE, NEW_LINE = (each.rpartition(".")[0] for each in KUBERNETES_VERSIONS)
 PATIENCE = 150
+SCRATCH = [{"name": "scratch", "emptyDir": {}}]
 
 LAST_WORDS = "this build is a dud"
 DUD = f"""#!/bin/sh
@@ -106,6 +107,12 @@ def status_of(machine: Machine) -> Any:
     return json.loads(result.stdout)
 
 
+def wait_until_drain_waits(command: subprocess.Popen[str]) -> str:
+    """The line in which a running command names what keeps its drain from beginning."""
+    assert command.stderr
+    return next(line for line in command.stderr if "cannot be evicted" in line)
+
+
 def wait_until_healthy(machine: Machine) -> Any:
     """Returns the status. Only the service is at work meanwhile."""
     seen: list[Any] = []
@@ -168,7 +175,7 @@ def running_pods(node: Joined, *selection: str) -> dict[str, list[str]]:
 
 @dataclass(frozen=True)
 class Workload:
-    """A Deployment of one pod, which can run only on one node."""
+    """A Deployment whose pods can run only on one node."""
 
     node: Joined
     name: str
@@ -177,31 +184,48 @@ class Workload:
         selector = f"--selector=app={self.name}"
         return wait_for(f"{self.name} to run", lambda: running_pods(self.node, selector), PATIENCE)
 
-    def protect(self) -> None:
-        """Allow no disruption."""
+    def protect(self, healthy: int = 1) -> None:
+        """Keep one pod available. Returns once the budget counts that many `healthy` ones."""
         budget = ("poddisruptionbudget", self.name)
         kubectl = self.node.lab.kubectl
         kubectl("create", *budget, f"--selector=app={self.name}", "--min-available=1")
-        kubectl("wait", *budget, "--for=jsonpath={.status.currentHealthy}=1", "--timeout=120s")
+        kubectl(
+            "wait",
+            *budget,
+            f"--for=jsonpath={{.status.currentHealthy}}={healthy}",
+            "--timeout=120s",
+        )
 
     def release(self) -> None:
         self.node.lab.kubectl("delete", "poddisruptionbudget", self.name, "--ignore-not-found")
 
 
 @contextmanager
-def deployment(node: Joined) -> Iterator[Workload]:
+def bare_pod(node: Joined) -> Iterator[str]:
+    """A pod with no controller."""
+    name = node.run_pod()
+    try:
+        yield name
+    finally:
+        node.lab.kubectl("delete", "pod", name, "--ignore-not-found")
+
+
+@contextmanager
+def deployment(node: Joined, replicas: int = 1, **pod_fields: object) -> Iterator[Workload]:
     workload = Workload(node, f"app-{secrets.token_hex(4)}")
     labels = {"app": workload.name}
     pod = {
         "nodeSelector": {"kubernetes.io/hostname": node.name},
         "terminationGracePeriodSeconds": 1,
         "containers": [{"name": "idle", "image": at.BUSYBOX_IMAGE, "args": ["sleep", "infinity"]}],
+        **pod_fields,
     }
     manifest = {
         "apiVersion": "apps/v1",
         "kind": "Deployment",
         "metadata": {"name": workload.name},
         "spec": {
+            "replicas": replicas,
             "selector": {"matchLabels": labels},
             "template": {"metadata": {"labels": labels}, "spec": pod},
         },
@@ -211,4 +235,4 @@ def deployment(node: Joined) -> Iterator[Workload]:
         yield workload
     finally:
         workload.release()
-        node.lab.kubectl("delete", "deployment", workload.name, "--wait=false")
+        node.lab.kubectl("delete", "deployment", workload.name, "--cascade=foreground")

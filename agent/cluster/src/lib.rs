@@ -26,7 +26,6 @@ use serde_json::json;
 
 pub use self::certificates::Answer;
 pub use self::node::{Node, Readiness};
-pub use self::pods::Workload;
 pub use self::transport::reach;
 
 /// Gives a bearer token for each request.

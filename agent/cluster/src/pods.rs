@@ -1,45 +1,55 @@
 //! The pods that a drain has to move, and their eviction.
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{NodeSelectorTerm, Pod, PodSpec};
 use kube::ResourceExt;
 use kube::api::{ListParams, PostParams};
 use model::Result;
+use model::workload::{LabelRequirement, Workload};
 use serde_json::{Value, json};
 
 use crate::Api;
 
-#[derive(Debug, Clone)]
-pub struct Workload {
-    namespace: String,
-    name: String,
-    pub uid: String,
-    /// Something will start another in its place.
-    pub controlled: bool,
-    pub terminating: bool,
-}
-
-impl std::fmt::Display for Workload {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
+/// Pods that have ended, static ones and a DaemonSet's are none.
+fn workload(pod: Pod) -> Option<Workload> {
+    let controller = pod.owner_references().iter().find(|owner| owner.controller == Some(true));
+    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+    if controller.is_some_and(|owner| owner.kind == "DaemonSet")
+        || pod.annotations().contains_key("kubernetes.io/config.mirror")
+        || matches!(phase, Some("Succeeded" | "Failed"))
+    {
+        return None;
     }
+    let spec = pod.spec.as_ref()?;
+    let mut volumes = spec.volumes.iter().flatten();
+    Some(Workload {
+        namespace: pod.namespace().unwrap_or_default(),
+        name: pod.name_any(),
+        uid: pod.uid().unwrap_or_default(),
+        controller: controller.map(|owner| owner.uid.clone()),
+        terminating: pod.metadata.deletion_timestamp.is_some(),
+        has_local_data: volumes
+            .any(|volume| volume.empty_dir.is_some() || volume.ephemeral.is_some()),
+        node_selector: spec.node_selector.clone().unwrap_or_default(),
+        node_affinity: required_terms(spec).unwrap_or_default().iter().map(requirements).collect(),
+    })
 }
 
-impl Workload {
-    /// Pods that have ended, static ones and a DaemonSet's are none.
-    fn of(pod: Pod) -> Option<Self> {
-        let controller = pod.owner_references().iter().find(|owner| owner.controller == Some(true));
-        let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
-        let stays = controller.is_some_and(|owner| owner.kind == "DaemonSet")
-            || pod.annotations().contains_key("kubernetes.io/config.mirror")
-            || matches!(phase, Some("Succeeded" | "Failed"));
-        (!stays).then(|| Self {
-            namespace: pod.namespace().unwrap_or_default(),
-            name: pod.name_any(),
-            uid: pod.uid().unwrap_or_default(),
-            controlled: controller.is_some(),
-            terminating: pod.metadata.deletion_timestamp.is_some(),
+fn required_terms(spec: &PodSpec) -> Option<&[NodeSelectorTerm]> {
+    let affinity = spec.affinity.as_ref()?.node_affinity.as_ref()?;
+    Some(
+        &affinity.required_during_scheduling_ignored_during_execution.as_ref()?.node_selector_terms,
+    )
+}
+
+fn requirements(term: &NodeSelectorTerm) -> Vec<LabelRequirement> {
+    let expressions = term.match_expressions.iter().flatten().cloned();
+    expressions
+        .map(|expression| LabelRequirement {
+            key: expression.key,
+            operator: expression.operator,
+            values: expression.values.unwrap_or_default(),
         })
-    }
+        .collect()
 }
 
 impl Api {
@@ -47,11 +57,11 @@ impl Api {
         let pods = kube::Api::<Pod>::all(self.client.clone());
         let here = ListParams::default().fields(&format!("spec.nodeName={}", self.node_name));
         let list = self.call(&[], || pods.list(&here)).await?;
-        Ok(list.into_iter().flatten().filter_map(Workload::of).collect())
+        Ok(list.into_iter().flatten().filter_map(workload).collect())
     }
 
     /// Gives the cluster's reason if a disruption budget does not allow it now.
-    pub async fn evict(&self, pod: &Workload) -> Result<Option<String>> {
+    pub async fn evict(&self, pod: &Workload, dry_run: bool) -> Result<Option<String>> {
         let pods = kube::Api::<Pod>::namespaced(self.client.clone(), &pod.namespace);
         // A StatefulSet's next pod has the same name, and may be on another node.
         let eviction = json!({
@@ -60,20 +70,62 @@ impl Api {
             "metadata": {"name": pod.name, "namespace": pod.namespace},
             "deleteOptions": {"preconditions": {"uid": pod.uid}},
         });
-        let options = PostParams::default();
+        let options = PostParams { dry_run, ..PostParams::default() };
         let attempt = || async {
             match pods
                 .create_subresource::<_, Value>("eviction", &pod.name, &options, &eviction)
                 .await
             {
                 Err(kube::Error::Api(status)) if status.code == 429 => {
-                    let causes = status.details.iter().flat_map(|details| &details.causes);
-                    let words = [&status.message].into_iter().chain(causes.map(|one| &one.message));
-                    Ok(Some(words.cloned().collect::<Vec<_>>().join(" ")))
+                    // The cause names the budget, and the message does not.
+                    let cause = status.details.iter().flat_map(|details| &details.causes).next();
+                    Ok(Some(cause.map_or(&status.message, |cause| &cause.message).clone()))
                 }
                 answer => answer.map(|_| None),
             }
         };
         Ok(self.call(&[404, 409], attempt).await?.unwrap_or(None))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(owner_kind: Option<&str>, spec: Value) -> Option<Workload> {
+        let owner = |kind| json!({"apiVersion": "v1", "kind": kind, "name": "o", "uid": "u", "controller": true});
+        let owners = Vec::from_iter(owner_kind.map(owner));
+        let pod = json!({"metadata": {"name": "p", "ownerReferences": owners}, "spec": spec});
+        workload(serde_json::from_value(pod).unwrap())
+    }
+
+    #[test]
+    fn a_volume_that_goes_with_its_pod_is_local_data() {
+        for (volume, expected) in [
+            (json!({"name": "v", "emptyDir": {}}), true),
+            (json!({"name": "v", "emptyDir": {"medium": "Memory"}}), true),
+            (json!({"name": "v", "ephemeral": {}}), true),
+            (json!({"name": "v", "hostPath": {"path": "/srv"}}), false),
+            (json!({"name": "v", "persistentVolumeClaim": {"claimName": "c"}}), false),
+        ] {
+            let spec = json!({"containers": [], "volumes": [volume]});
+            assert_eq!(read(Some("ReplicaSet"), spec.clone()).unwrap().has_local_data, expected);
+            assert_eq!(read(Some("DaemonSet"), spec), None);
+        }
+    }
+
+    #[test]
+    fn only_required_affinity_binds_a_pod() {
+        let term = json!({"matchExpressions": [{"key": "zone", "operator": "Exists"}]});
+        let fits_no_labels = |node_affinity: Value| {
+            let spec = json!({"containers": [], "affinity": {"nodeAffinity": node_affinity}});
+            read(None, spec).unwrap().fits(&Default::default())
+        };
+        assert!(!fits_no_labels(json!({
+            "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}
+        })));
+        assert!(fits_no_labels(json!({
+            "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": term}]
+        })));
     }
 }

@@ -1,74 +1,160 @@
-//! Moves a node's workloads away, as far as their disruption budgets allow.
+//! Moves a node's workloads away, as far as the operator and their disruption budgets allow.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use cluster::{Api, Workload};
+use cluster::Api;
 use futures::StreamExt;
-use model::upgrade::Drain;
+use model::drain::{self, Deletions, Drain};
+use model::workload::Workload;
 use model::{Problem, Result};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout_at};
 
-/// Faults on the way are tried again until the time is up.
-pub async fn drain(api: &Api, Drain { cordon, evict, timeout: limit }: Drain) -> Result<()> {
-    let mut obstacle = String::new();
-    let work = async {
-        if cordon {
-            while let Err(problem) = api.cordon(true).await {
-                obstacle = format!("{}: {}", problem.what, problem.cause);
-                sleep(Duration::from_secs(2)).await;
+const BUDGET_FIX: &str = "Give that workload room elsewhere or loosen its PodDisruptionBudget, or allow a longer --timeout.";
+
+/// Gives the pods that a drain would evict, or says why it would not begin now. Changes nothing.
+pub async fn preview(api: &Api, may_delete: Deletions) -> Result<Vec<Workload>> {
+    let mut pods = api.workloads().await?;
+    pods.retain(|pod| !pod.terminating);
+    let blocked = refusals(api, &Vec::from_iter(&pods), true).await;
+    match (drain::check_deletions(&pods, may_delete), blocked) {
+        (Ok(()), None) => Ok(pods),
+        (Ok(()), Some(why)) => Err(Problem::new("the drain could not begin now", why, BUDGET_FIX)),
+        (Err(loss), None) => Err(loss),
+        (Err(loss), Some(why)) => Err(Problem { cause: format!("{};\n{why}", loss.cause), ..loss }),
+    }
+}
+
+/// Waits until every eviction is allowed, then cordons and evicts. Faults on the way are tried
+/// again until the time is up.
+///
+/// `save` must make the drain's new state durable. `report` hears what the drain waits for.
+pub async fn run(
+    api: &Api,
+    drain: &mut Drain,
+    save: impl AsyncFn(Drain) -> Result<()>,
+    report: impl AsyncFn(&str),
+) -> Result<()> {
+    let limit = drain.timeout;
+    let retry = Retry { began: Instant::now(), limit, report };
+    if drain.waiting {
+        let may_begin = async || {
+            if drain.evict {
+                let pods = api.workloads().await?;
+                check(api, &pods, drain.may_delete).await?;
             }
-            tracing::info!("cordoned the node");
-        }
-        let (began, mut evictions) = (Instant::now(), Evictions::default());
-        while let Some(left) = if evict { evictions.round(api).await.transpose() } else { None } {
-            obstacle =
-                left.unwrap_or_else(|problem| format!("{}: {}", problem.what, problem.cause));
-            sleep((began.elapsed() / 10).clamp(Duration::from_millis(200), Duration::from_secs(5)))
-                .await;
-        }
-    };
-    timeout(limit, work).await.map_err(|_| {
-        Problem::new(
-            format!("the drain did not finish in {}", humantime::format_duration(Duration::from_secs(limit.as_secs()))),
-            obstacle.trim_end_matches('.'),
-            "Give that workload room elsewhere or loosen its PodDisruptionBudget, or allow a longer --timeout.",
-        )
-    })
-}
-
-#[derive(Default)]
-struct Evictions {
-    /// The pods at the start. One that tolerates the cordon may come back, and is not chased.
-    due: Option<BTreeSet<String>>,
-    refusals: BTreeMap<String, String>,
-}
-
-impl Evictions {
-    /// Says what still stands in the way, if anything.
-    async fn round(&mut self, api: &Api) -> Result<Option<String>> {
-        let mut pods = api.workloads().await?;
-        let due = self.due.get_or_insert_with(|| pods.iter().map(|pod| pod.uid.clone()).collect());
-        pods.retain(|pod| due.contains(&pod.uid));
-        let ask = async |pod: &Workload| {
-            api.evict(pod).await.unwrap_or_else(|problem| Some(problem.cause))
+            Ok(api.node().await?)
         };
-        let standing = || pods.iter().filter(|pod| !pod.terminating);
-        let answers: Vec<_> =
-            futures::stream::iter(standing()).map(&ask).buffered(8).collect().await;
-        let mut obstacle = pods.first().map(|pod| format!("the pod {pod} has not ended"));
-        for (pod, refusal) in standing().zip(answers) {
-            match refusal {
-                None if pod.controlled => tracing::info!("evicted the pod {pod}"),
-                None => tracing::warn!("evicted the pod {pod}, which no controller will replace"),
-                Some(reason) => {
-                    obstacle = Some(format!("the pod {pod} cannot be evicted: {reason}"));
-                    if self.refusals.insert(pod.uid.clone(), reason.clone()).is_none() {
-                        tracing::info!("waiting to evict the pod {pod}: {reason}");
+        let node = retry.until_done(Step::Begin, may_begin).await?;
+        // An operator's cordon stays, even one that came during the wait.
+        let cordon = drain.cordon && node.is_some_and(|node| !node.cordoned);
+        let begun = Drain { cordon, waiting: false, ..*drain };
+        save(begun).await?;
+        *drain = begun;
+    }
+    if drain.cordon {
+        retry.until_done(Step::Begin, async || Ok(api.cordon(true).await?)).await?;
+        tracing::info!("cordoned the node");
+    }
+    if drain.evict {
+        // A pod that tolerates the cordon may come back, and is not chased.
+        let all = retry.until_done(Step::Finish, async || Ok(api.workloads().await?)).await?;
+        retry
+            .until_done(Step::Finish, async || evict_next(api, &all, drain.may_delete).await)
+            .await?;
+    }
+    Ok(())
+}
+
+enum Obstacle {
+    /// It may pass by itself.
+    Passing(String),
+    /// Only the operator can remove it.
+    Final(Problem),
+}
+
+impl From<Problem> for Obstacle {
+    fn from(problem: Problem) -> Self {
+        Self::Passing(format!("{}: {}", problem.what, problem.cause))
+    }
+}
+
+async fn check(api: &Api, pods: &[Workload], may_delete: Deletions) -> Result<(), Obstacle> {
+    drain::check_deletions(pods, may_delete).map_err(Obstacle::Final)?;
+    let running: Vec<_> = pods.iter().filter(|pod| !pod.terminating).collect();
+    refusals(api, &running, true).await.map(Obstacle::Passing).map_or(Ok(()), Err)
+}
+
+/// Succeeds once none of `all` is left. While a budget holds one pod back, no other is evicted.
+async fn evict_next(api: &Api, all: &[Workload], may_delete: Deletions) -> Result<(), Obstacle> {
+    let mut left = api.workloads().await?;
+    left.retain(|pod| all.iter().any(|first| first.uid == pod.uid));
+    let Some(first) = left.first() else { return Ok(()) };
+    check(api, &left, may_delete).await?;
+    let running: Vec<_> = left.iter().filter(|pod| !pod.terminating).collect();
+    let refused = refusals(api, &drain::next_evictions(all, &running), false).await;
+    Err(Obstacle::Passing(refused.unwrap_or_else(|| format!("the pod {first} has not ended"))))
+}
+
+/// Asks for each pod's eviction, and gives the reasons for those that are refused.
+async fn refusals(api: &Api, pods: &[&Workload], dry_run: bool) -> Option<String> {
+    let ask = async |pod: &Workload| {
+        let refusal = api.evict(pod, dry_run).await.unwrap_or_else(|problem| Some(problem.cause));
+        if refusal.is_none() && !dry_run {
+            tracing::info!("evicted the pod {pod}");
+        }
+        refusal.map(|why| format!("the pod {pod} cannot be evicted: {}", why.trim_end_matches('.')))
+    };
+    let answers = futures::stream::iter(pods.iter().copied()).map(&ask).buffered(8);
+    let reasons: Vec<_> = answers.filter_map(std::future::ready).collect().await;
+    (!reasons.is_empty()).then(|| reasons.join(";\n"))
+}
+
+#[derive(Clone, Copy)]
+enum Step {
+    Begin,
+    Finish,
+}
+
+struct Retry<R> {
+    began: Instant,
+    limit: Duration,
+    report: R,
+}
+
+impl<R: AsyncFn(&str)> Retry<R> {
+    async fn until_done<T>(
+        &self,
+        step: Step,
+        attempt: impl AsyncFn() -> Result<T, Obstacle>,
+    ) -> Result<T> {
+        let mut latest = "the API server has not answered".to_owned();
+        let attempts = async {
+            loop {
+                match attempt().await {
+                    Ok(value) => return Ok(value),
+                    Err(Obstacle::Final(problem)) => return Err(problem),
+                    Err(Obstacle::Passing(why)) if why == latest => {}
+                    Err(Obstacle::Passing(why)) => {
+                        latest = why;
+                        let line = latest.replace('\n', " ");
+                        match step {
+                            Step::Begin => tracing::warn!("the drain cannot begin yet: {line}"),
+                            Step::Finish => tracing::info!("the drain waits: {line}"),
+                        }
+                        (self.report)(&latest).await;
                     }
                 }
+                let pause = self.began.elapsed() / 10;
+                sleep(pause.clamp(Duration::from_millis(200), Duration::from_secs(5))).await;
             }
-        }
-        Ok(obstacle)
+        };
+        timeout_at(self.began + self.limit, attempts).await.unwrap_or_else(|_| {
+            let limit = humantime::format_duration(Duration::from_secs(self.limit.as_secs()));
+            let what = match step {
+                Step::Begin => format!("the drain could not begin in {limit}"),
+                Step::Finish => format!("the drain did not finish in {limit}"),
+            };
+            Err(Problem::new(what, latest, BUDGET_FIX))
+        })
     }
 }

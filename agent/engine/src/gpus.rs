@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::machine::Machine;
 use crate::observe::REGISTRATION;
-use crate::recall;
+use crate::saved_config;
 use crate::session::Session;
 
 const WITHOUT_GPUS: &str = "the node has joined without its GPUs";
@@ -24,7 +24,7 @@ const WITHOUT_GPUS: &str = "the node has joined without its GPUs";
 /// Comes before a join registers or installs anything.
 pub fn check(session: &Session, config: &Config) -> Result<()> {
     let Some(wanted) = config.nvidia else { return Ok(()) };
-    let before = session.machine.book.read(recall::accepted_config);
+    let before = session.machine.book.read(saved_config::accepted);
     // Trouble that has come since must not keep `init` from its other work.
     if before.is_some_and(|before| before.nvidia == config.nvidia) {
         return Ok(());

@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use cluster::{Api, Node};
+use cluster::Api;
 use host::net::proxy;
-use host::{detect, files, timeline};
+use host::{detect, timeline};
 use identity::Intent;
-use model::config::{self, Artifacts, Config, Overrides, Taint};
+use model::config::{Artifacts, Config};
 use model::facts::Facts;
 use model::ledger::{Goal, Undertaking};
-use model::plan::{self, Change};
+use model::plan::{self, Change, Step};
 use model::pool::{self, Wish};
 use model::recipes::{self, Inputs};
 use model::release::Release;
@@ -20,7 +20,7 @@ use model::{Minor, Result, Version, VersionRequest, checks, paths, runtime};
 use crate::admission::{self, Membership};
 use crate::session::{self, Options, Session};
 use crate::software::{RuntimeChoice, Supplier};
-use crate::{adoption, book, bootstrap, gpus};
+use crate::{activation, adoption, book, bootstrap, gpus, saved_config, taints};
 
 /// A machine whose pass has succeeded. The converge lock is free again.
 pub struct Joined {
@@ -40,6 +40,8 @@ pub struct Preview {
     /// The machine has no name yet, and gets one by using an activation, or has no certificate yet.
     pub registers: bool,
     pub changes: Vec<Change>,
+    /// What only an administrator can add to the Node.
+    pub taints: Vec<Step>,
     /// The recipes that cannot be planned before that, each with what it waits for.
     pub pending: Vec<(&'static str, &'static str)>,
 }
@@ -64,6 +66,7 @@ pub async fn drive(config: Config, intent: Intent, options: &Options) -> Result<
     let mut session = open(&config, Some("nodegraft init"), options).await?;
     learn(&mut session, &config, intent, false).await?;
     session.spares_config = options.in_service;
+    session.check_labels().await?;
     adoption::claim(&session).await?;
     let mut changes = session.plan().await?;
     session.clear(&changes).await?;
@@ -71,17 +74,13 @@ pub async fn drive(config: Config, intent: Intent, options: &Options) -> Result<
         changes = session.plan().await?;
     }
     let membership = session.machine.membership()?;
-    let (node_name, earlier_taints) =
-        (membership.identity.profile().node_name.clone(), saved_taints());
+    let node_name = membership.identity.profile().node_name.clone();
     let existed = membership.node().is_some();
     membership.identity.share_credentials().await?;
     gpus::converge(&mut session, &changes).await?;
     adoption::finish(&session).await?;
     crate::repair::notes::start_over()?;
     let membership = session.machine.membership()?;
-    if let Some(node) = membership.node().filter(|_| existed) {
-        report_taints(&node_name, node, &config.taints, &earlier_taints);
-    }
     let kubelet_started = changes.iter().any(|change| change.id == Id::unit(paths::KUBELET_UNIT));
     Ok(Joined {
         node_name,
@@ -101,6 +100,7 @@ pub async fn configure(config: Config, intent: Intent, options: &Options) -> Res
     let _driver = session::drive("nodegraft init").await?;
     let mut session = open(&config, Some("nodegraft init"), options).await?;
     learn(&mut session, &config, intent, false).await?;
+    session.check_labels().await?;
     adoption::claim(&session).await?;
     bootstrap::hand_over(&session.machine).await?;
     let mut changes = session.plan().await?;
@@ -119,8 +119,15 @@ pub async fn configure(config: Config, intent: Intent, options: &Options) -> Res
 pub async fn preview(config: Config, intent: Intent, options: &Options) -> Result<Preview> {
     let mut session = open(&config, None, options).await?;
     learn(&mut session, &config, intent, true).await?;
+    session.check_labels().await?;
     let survey = session.survey().await?;
+    let before = session.machine.book.read(saved_config::accepted);
+    let taints = session.machine.membership.as_ref().map(|membership| {
+        let pending = taints::after_edit(before.as_ref(), &config, &membership.sight);
+        pending.drift(&membership.identity.profile().node_name)
+    });
     Ok(Preview {
+        taints: taints.unwrap_or_default(),
         registers: session.machine.membership.is_none(),
         changes: [session.changes(&survey), adoption::removals(&session, &config)].concat(),
         pending: survey.desired.pending,
@@ -153,6 +160,10 @@ pub async fn learn(
 ) -> Result<()> {
     proxy::adopt(config.proxy.clone());
     gather(session, config, intent, dry_run).await.inspect_err(|_| proxy::abandon())?;
+    session.inputs.config = Some(activation::without_spent_code(config));
+    if !dry_run {
+        activation::erase_spent_code(&session.machine.book).await;
+    }
     let Inputs { cluster, overlay, .. } = &session.inputs;
     if let Some((stated, cluster)) = config.proxy.as_ref().zip(cluster.as_ref()) {
         let tunnel = overlay.as_ref().map(|overlay| &overlay.tunnel);
@@ -167,11 +178,14 @@ async fn gather(
     intent: Intent,
     dry_run: bool,
 ) -> Result<()> {
-    let before = session.machine.book.read(crate::recall::accepted_config);
+    let before = session.machine.book.read(saved_config::accepted);
     let enrolled = Path::new(paths::OVERLAY_ENROLMENT).exists().then_some(true);
     before.iter().try_for_each(|before| checks::keeps_pool(before, config))?;
     // A node that has been resized since must still be able to renew its certificates.
-    if before.as_ref().is_none_or(|before| before.text != config.text) {
+    if before
+        .as_ref()
+        .is_none_or(|before| !before.same_source(&activation::without_spent_code(config)))
+    {
         pool::check(config, &session.inputs.facts)?;
     }
     let is_adopted =
@@ -307,27 +321,4 @@ async fn first_release(
         );
         problem.fixed_by(fix)
     })
-}
-
-fn saved_taints() -> Vec<Taint> {
-    let text = files::read(Path::new(paths::CONFIG)).ok().flatten().unwrap_or_default();
-    config::read(&text, &Overrides::default())
-        .config
-        .map(|config| config.taints)
-        .unwrap_or_default()
-}
-
-/// A node may set its taints only when it registers.
-fn report_taints(name: &str, node: &Node, wanted: &[Taint], earlier: &[Taint]) {
-    let missing = wanted.iter().filter(|taint| !node.taints.contains(taint)).map(Taint::to_string);
-    let dropped = earlier
-        .iter()
-        .filter(|old| node.taints.contains(old) && !wanted.iter().any(|new| new.same_slot(old)));
-    let edits: Vec<String> = missing.chain(dropped.map(|taint| format!("{taint}-"))).collect();
-    if !edits.is_empty() {
-        let command = format!("kubectl taint node {name} --overwrite {}", edits.join(" "));
-        tracing::warn!(
-            "a registered node cannot change its own taints; an administrator can: {command}"
-        );
-    }
 }

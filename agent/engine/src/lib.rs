@@ -1,5 +1,6 @@
 //! Runs plans. A verb opens a session, learns or recalls what its recipes wait for, and converges.
 
+mod activation;
 mod admission;
 pub mod adoption;
 mod apply;
@@ -12,6 +13,7 @@ mod enrolment;
 mod gpus;
 mod install;
 mod join;
+mod labels;
 mod machine;
 pub mod mirror;
 mod observe;
@@ -22,9 +24,11 @@ mod place;
 mod ready;
 mod recall;
 pub mod repair;
+pub mod saved_config;
 mod session;
 mod software;
 mod suites;
+pub mod taints;
 mod undo;
 pub mod uninstall;
 pub mod upgrade;
@@ -36,6 +40,6 @@ pub use self::gpus::await_gpu_plugin;
 pub use self::install::{Installation, Installed, install};
 pub use self::join::{Joined, Preview, configure, join, preview};
 pub use self::pass::run_in_order;
-pub use self::recall::{not_joined, saved_api, saved_config, saved_connection};
+pub use self::recall::{not_joined, saved_api, saved_connection};
 pub use self::session::Options;
 pub use self::way::private_addresses;

@@ -49,6 +49,22 @@ pub fn keep(path: &Path, digest: &Digest) -> Result<()> {
     Ok(())
 }
 
+/// The copies that are kept of one file.
+pub fn copies_of(path: &Path) -> Result<Vec<Digest>> {
+    let digest = |line: &String| {
+        let (_, rest) = line.split_once(" sha256/")?;
+        let (digest, of) = rest.split_once(' ')?;
+        if Path::new(of) == path { Digest::parse(digest) } else { None }
+    };
+    Ok(lines()?.iter().filter_map(digest).collect())
+}
+
+/// Keeps `text` as a copy of `path`.
+pub fn keep_text(path: &Path, digest: &Digest, text: &[u8]) -> Result<()> {
+    files::write(&place_of(digest), 0o600, text)?;
+    keep(path, digest)
+}
+
 /// Notes that a file is back in its place.
 pub fn returned(path: &Path, digest: &Digest) -> Result<()> {
     let _turn = TURN.lock();

@@ -1,16 +1,15 @@
 //! Gives a session its inputs from what is saved, so that it needs no network.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use cluster::Api;
+use host::detect;
 use host::units::Unit;
-use host::{detect, files};
 use identity::Identity;
 use identity::certificate::Pair;
 use model::cluster::Connection;
-use model::config::{self, Config, Overrides};
+use model::config::Config;
 use model::ledger::{Goal, Ledger};
 use model::resource::Id;
 use model::upgrade::Pins;
@@ -18,9 +17,9 @@ use model::{Problem, Result, paths};
 
 use crate::admission::{self, Membership, Sight};
 use crate::book::{self, Book};
-use crate::enrolment;
 use crate::observe::REGISTRATION;
 use crate::session::{Options, Session};
+use crate::{activation, enrolment, saved_config};
 
 /// How long work that does not need the API server waits for it.
 pub const GLANCE: Duration = Duration::from_secs(3);
@@ -40,27 +39,9 @@ fn pins(ledger: &Ledger) -> Option<Pins> {
         runtime: ledger.runtime.clone()?,
         cluster: ledger.cluster.clone()?,
         config: accepted.config,
+        flags: accepted.flags,
         containerd_fragments: accepted.containerd_fragments,
     })
-}
-
-pub fn parse(bytes: &[u8]) -> Result<Config> {
-    let reading = config::read(bytes, &Overrides::default());
-    reading.config.ok_or_else(|| {
-        let mistakes: Vec<_> = reading.mistakes.iter().take(3).map(ToString::to_string).collect();
-        Problem::new(
-            format!("{} is invalid", paths::CONFIG),
-            mistakes.join("\n").trim_end_matches('.'),
-            "Correct it. `nodegraft config check` lists every mistake.",
-        )
-    })
-}
-
-/// The configuration as its file has it now, if there is one.
-pub fn config_file() -> Result<Option<Config>> {
-    let path = Path::new(paths::CONFIG);
-    let bytes = if path.is_file() { files::read(path)? } else { None };
-    bytes.as_deref().map(parse).transpose()
 }
 
 fn member(ledger: &Ledger) -> Result<(Arc<Identity>, Api)> {
@@ -77,14 +58,6 @@ pub fn saved_api() -> Result<Api> {
 
 pub fn saved_connection() -> Option<Connection> {
     Some(book::peek().ok()?.cluster?.connection)
-}
-
-pub fn accepted_config(ledger: &Ledger) -> Option<Config> {
-    parse(ledger.accepted.as_ref()?.config.expose().as_bytes()).ok()
-}
-
-pub fn saved_config() -> Option<Config> {
-    accepted_config(&book::peek().ok()?)
 }
 
 pub async fn glance(api: &Api) -> Sight {
@@ -106,6 +79,9 @@ impl Session {
     ) -> Result<Self> {
         let lock = Self::lock(holder).await?;
         let book = Book::on_this_machine()?;
+        if lock.is_some() && book.read(Ledger::has_joined) {
+            activation::erase_spent_code(&book).await;
+        }
         let ledger = book.read(Ledger::clone);
         let (pins, (identity, api)) = (pins(&ledger).ok_or_else(not_joined)?, member(&ledger)?);
         let look = async {
@@ -148,7 +124,8 @@ impl Session {
 
     pub fn pin(&mut self, pins: &Pins) -> Result<()> {
         let (inputs, pins) = (&mut self.inputs, pins.clone());
-        inputs.config = Some(parse(pins.config.expose().as_bytes())?);
+        inputs.config =
+            Some(saved_config::parse(pins.config.expose().as_bytes(), pins.flags.as_ref())?);
         inputs.facts.containerd_fragments = pins.containerd_fragments;
         (inputs.release, inputs.runtime) = (Some(pins.release), Some(pins.runtime));
         // The authority and the addresses may have changed since an upgrade took its pins.

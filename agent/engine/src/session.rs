@@ -8,6 +8,7 @@ use std::time::Duration;
 use host::download::Progress;
 use host::lock::Lock;
 use host::{detect, files, kernel, memo, timeline};
+use model::config::Overrides;
 use model::facts::{Cgroup, Facts};
 use model::ledger::{Accepted, Goal, Undertaking};
 use model::partition::EcrRegistry;
@@ -20,7 +21,7 @@ use model::{Problem, Result, checks, paths};
 
 use crate::book::{self, Book};
 use crate::machine::Machine;
-use crate::{apply, observe, pass};
+use crate::{apply, labels, observe, pass, saved_config, taints};
 
 #[derive(Clone)]
 pub struct Options {
@@ -160,6 +161,10 @@ impl Session {
             let all = owned.into_iter().chain(observed.keys().cloned());
             desired.held.extend(all.filter(|id| id.kind == Kind::Label));
         }
+        if let Some(conflict) = labels::conflict(&self.machine, &desired).await {
+            desired.held.extend(conflict.labels);
+            desired.contested.push(conflict.problem);
+        }
         if self.inputs.config.as_ref().is_some_and(|config| config.skips.contains(&Skip::Config)) {
             desired
                 .hold_settings(|id| observed.get(id).is_some_and(|seen| *seen != Observed::Absent));
@@ -172,7 +177,20 @@ impl Session {
             (seen, _) => matches!(seen, Some(Observed::Link(_))),
         };
         desired.held.extend((self.spares_config && edited).then_some(file));
+        // Other flags than ours are those of an `init` that was cut off, and count as an edit.
+        let flags = self.inputs.config.as_ref().and_then(|config| config.flags.as_ref());
+        if self.spares_config
+            && saved_config::flags_file().is_some_and(|saved| Some(&saved) != flags)
+        {
+            desired.held.insert(Id::file(Overrides::PATH));
+        }
         Ok(Survey { desired, observed })
+    }
+
+    /// Refuses new settings that running pods would not survive for their labels.
+    pub async fn check_labels(&self) -> Result<()> {
+        let conflict = labels::conflict(&self.machine, &recipes::desire(&self.inputs)?).await;
+        conflict.map_or(Ok(()), |conflict| Err(conflict.problem))
     }
 
     pub fn changes(&self, Survey { desired, observed }: &Survey) -> Vec<Change> {
@@ -252,6 +270,7 @@ impl Session {
         let Inputs { goal, facts, config, cluster, .. } = &self.inputs;
         let accepted = config.as_ref().zip(cluster.as_ref()).map(|(config, cluster)| Accepted {
             config: config.text.clone(),
+            flags: config.flags.clone(),
             containerd_fragments: facts.containerd_fragments.clone(),
             node_ip: (self.inputs.node_ip(config, cluster).unwrap_or_default())
                 .filter(|_| config.hubs.is_empty()),
@@ -260,6 +279,14 @@ impl Session {
             ledger.reached = ledger.reached.max(Some(*goal));
             ledger.accepted = accepted.or(ledger.accepted.take());
         };
+        let before = self.machine.book.read(|ledger| ledger.accepted.clone());
+        if let (Some(config), Some(membership)) = (config, &self.machine.membership)
+            && !before
+                .is_some_and(|before| before.config == config.text && before.flags == config.flags)
+        {
+            let before = self.machine.book.read(saved_config::accepted);
+            taints::record_edit(before.as_ref(), config, &membership.sight)?;
+        }
         host::net::proxy::keep_authorities()?;
         self.machine.book.update(accept).await
     }

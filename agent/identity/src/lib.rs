@@ -7,6 +7,7 @@ mod credentials_file;
 mod establish;
 mod lease;
 mod roles_anywhere;
+mod spent;
 mod ssm;
 pub mod ssm_agent;
 
@@ -28,6 +29,7 @@ pub use self::choice::Intent;
 pub use self::establish::{establish, foresee, keeps_name};
 pub use self::lease::Lease;
 pub use self::roles_anywhere::{Finding, inspect_certificate};
+pub use self::spent::SpentActivations;
 
 /// How long a caller that still has valid credentials waits for newer ones.
 const GRACE: Duration = Duration::from_secs(3);

@@ -51,7 +51,7 @@ impl Registration {
         let problem = Problem::new(
             format!("the SSM key of {instance_id} is gone"),
             format!("{} {flaw}, and its spare cannot be read either", path.display()),
-            "Restore it from a backup, or register anew with `nodegraft init --new-identity`.",
+            "Restore it from a backup, or register anew with `nodegraft init -c FILE --new-identity`.",
         );
         store::load(&spare, FORMAT).ok().flatten().ok_or(problem)
     }
@@ -77,10 +77,13 @@ impl Registration {
         found.filter_map(id).collect()
     }
 
-    /// Of those that can be read.
+    /// Those that can be read.
+    pub fn all() -> impl Iterator<Item = Self> {
+        Self::ids().into_iter().filter_map(|id| Self::load(&id).ok())
+    }
+
     pub fn latest() -> Option<Self> {
-        let readable = Self::ids().into_iter().filter_map(|id| Self::load(&id).ok());
-        readable.max_by_key(|registration| registration.sequence)
+        Self::all().max_by_key(|registration| registration.sequence)
     }
 
     pub fn check_none_is_lost() -> Result<()> {
@@ -138,6 +141,13 @@ pub async fn register(
 }
 
 pub fn code(activation: &Activation) -> Result<Secret> {
+    if activation.has_lost_its_code() {
+        return Err(Problem::new(
+            "cannot register with SSM",
+            "the activation code was removed from this configuration after its use",
+            "Run the command again with -c FILE, naming a configuration that has an activation code.",
+        ));
+    }
     host::source::credential(&activation.code, "activation code", config::activation_code)
 }
 
@@ -267,7 +277,7 @@ fn explain_token(error: Error, instance_id: &str) -> Problem {
         format!("SSM gives no credentials to {instance_id}"),
         format!("{cause} ({})", refusal.said()),
         "Check the instance and its role in Systems Manager. To register anew, under a new node name, \
-         run `nodegraft init --new-identity` with a new activation.",
+         run `nodegraft init -c FILE --new-identity` with a new activation.",
     )
 }
 

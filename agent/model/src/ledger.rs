@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::Cluster;
+use crate::config::Overrides;
 use crate::profile::Profile;
 use crate::release::Release;
 use crate::removal::Removal;
@@ -47,6 +48,8 @@ pub struct Ledger {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Accepted {
     pub config: Secret,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub flags: Option<Overrides>,
     pub containerd_fragments: Vec<(String, String)>,
     /// The node IP, where it was not left to kubelet.
     pub node_ip: Option<IpAddr>,

@@ -4,11 +4,12 @@ use std::cmp::Reverse;
 
 use serde::{Deserialize, Serialize};
 
+use crate::drain::Drain;
 use crate::ledger::{Entry, Ledger, Origin};
 use crate::paths::{self, AGENT_UNIT, CONTAINERD_UNIT};
 use crate::plan::{Action, Change};
 use crate::resource::{Id, Kind};
-use crate::upgrade::{Drain, Upgrade};
+use crate::upgrade::Upgrade;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Removal {
@@ -67,8 +68,9 @@ pub fn is_kubelets_state(name: &str) -> bool {
 /// For the names in [`paths::STATE_DIR`], which may be a disk or a link to a shared directory.
 /// `originals` has copies of the owner's files.
 pub fn is_own_state(name: &str) -> bool {
-    const KNOWN: [&str; 10] = [
+    const KNOWN: [&str; 12] = [
         "cache",
+        "flags.json",
         "identity",
         "spare",
         "ledger.json",
@@ -78,6 +80,7 @@ pub fn is_own_state(name: &str) -> bool {
         "pause.json",
         "proxy.json",
         "retired.json",
+        "taints.json",
     ];
     KNOWN.contains(&name) || name.ends_with(".nodegraft-new")
 }

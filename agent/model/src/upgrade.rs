@@ -1,4 +1,4 @@
-//! The saved state of an upgrade, and how a workstation and a node speak of one.
+//! The saved state of an upgrade.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,14 +6,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::Cluster;
+use crate::config::Overrides;
+use crate::drain::Drain;
 use crate::release::Release;
 use crate::runtime::Runtime;
 use crate::{Digest, Minor, Problem, Result, Secret, Version, checks};
-
-/// The Node's annotation that asks for a version. The node removes it when it has an outcome.
-pub const REQUEST: &str = "nodegraft.io/upgrade-to";
-/// The annotation in which the node answers with a [`Progress`].
-pub const PROGRESS: &str = "nodegraft.io/upgrade-status";
 
 /// One side of an upgrade.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,6 +19,8 @@ pub struct Pins {
     pub runtime: Runtime,
     pub cluster: Cluster,
     pub config: Secret,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub flags: Option<Overrides>,
     pub containerd_fragments: Vec<(String, String)>,
 }
 
@@ -40,14 +39,6 @@ pub struct Upgrade {
     pub remote: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Drain {
-    /// The node was open to pods, so the cordon is ours to set and to lift.
-    pub cordon: bool,
-    pub evict: bool,
-    pub timeout: Duration,
-}
-
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "name", rename_all = "kebab-case")]
 pub enum Phase {
@@ -61,21 +52,6 @@ pub enum Phase {
         failure: Option<Problem>,
         usable: bool,
     },
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Progress {
-    /// `downloading`, `draining`, `switching` or `rolling-back`, and in the end `upgraded`,
-    /// `unchanged` or `failed`.
-    pub phase: String,
-    #[serde(default)]
-    pub message: String,
-}
-
-impl Progress {
-    pub fn annotation(phase: &str, message: &str) -> String {
-        serde_json::json!(Self { phase: phase.into(), message: message.into() }).to_string()
-    }
 }
 
 pub fn check_versions(from: Version, to: Minor, cluster: Minor, downgrade: bool) -> Result<()> {

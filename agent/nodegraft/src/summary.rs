@@ -120,6 +120,7 @@ impl From<Preview> for Plan {
                 .then_some(register)
                 .into_iter()
                 .chain(known)
+                .chain(preview.taints)
                 .chain(pending)
                 .collect(),
         }

@@ -9,13 +9,13 @@ use flate2::write::GzEncoder;
 use futures::future::join_all;
 use host::files::{self, Explain};
 use host::probes;
-use model::config::{Activation, Bootstrap, Credential, Provider};
+use model::config::{self, Activation, Bootstrap, Credential, Provider};
 use model::redact::Redactor;
 use model::{Result, Secret, paths};
 use serde_json::{Value, json};
 
 use super::Diagnosis;
-use crate::{book, recall};
+use crate::book;
 
 /// The identity's files are not among them: only their secrets are read, to be taken out elsewhere.
 const FILES: [&str; 13] = [
@@ -101,8 +101,10 @@ pub async fn bundle(diagnosis: &Diagnosis, output: &Path) -> Result<()> {
     for state in files::list(Path::new(paths::IDENTITY_DIR)).iter().filter_map(|path| text(path)) {
         secrets_in(&serde_json::from_str(&state).unwrap_or_default(), false, &mut known);
     }
-    for config in settings.iter().filter_map(|text| recall::parse(text.as_bytes()).ok()) {
-        known.extend(match config.provider {
+    for provider in
+        settings.iter().filter_map(|text| config::read_saved(text.as_bytes(), None).provider)
+    {
+        known.extend(match provider {
             Provider::Ssm(Activation { code: secret, .. })
             | Provider::Token(Bootstrap { token: secret, .. }) => match secret {
                 Credential::Given(code) => Some(code.expose().to_owned()),

@@ -13,7 +13,7 @@ use model::proxy::Proxy;
 pub use self::bundle::bundle;
 use crate::repair::{self, Caller};
 use crate::session::Options;
-use crate::{book, recall};
+use crate::{book, recall, saved_config};
 
 pub struct Diagnosis {
     pub checks: Vec<Check>,
@@ -23,13 +23,12 @@ pub struct Diagnosis {
 /// Without a `config`, the one on the machine is checked, or failing that the last good one.
 pub async fn diagnose(config: Option<Config>, options: &Options) -> Result<Diagnosis> {
     let ledger = book::peek()?;
-    let last_good = || Some(recall::parse(ledger.accepted.as_ref()?.config.expose().as_bytes()));
-    let config = match config.map_or_else(recall::config_file, |given| Ok(Some(given))) {
+    let last_good = || saved_config::accepted(&ledger);
+    let config = match config.map_or_else(saved_config::from_file, |given| Ok(Some(given))) {
         Ok(Some(config)) => config,
-        Ok(None) => last_good().ok_or_else(|| {
-            recall::not_joined().fixed_by("Name a configuration with -c SOURCE.")
-        })??,
-        Err(problem) => last_good().ok_or(problem)??,
+        Ok(None) => last_good()
+            .ok_or_else(|| recall::not_joined().fixed_by("Name a configuration with -c SOURCE."))?,
+        Err(problem) => last_good().ok_or(problem)?,
     };
     let joined = ledger.cluster.as_ref().map(|cluster| &cluster.connection);
     let around =

@@ -11,8 +11,8 @@ use model::repair::{self, History};
 use model::resource::Spec;
 use model::{Digest, Problem, Result, paths};
 
-use crate::recall;
 use crate::session::Session;
+use crate::{activation, labels, saved_config};
 
 pub struct Edit {
     pub config: Config,
@@ -24,11 +24,13 @@ impl Edit {
     /// What the files say, where that is not what the session has.
     pub fn find(session: &Session) -> Result<Option<Self>> {
         let (accepted, fragments) = (session.config()?, detect::containerd_fragments()?);
-        let config = recall::config_file()?.unwrap_or_else(|| accepted.clone());
-        if config.text == accepted.text && fragments == session.inputs.facts.containerd_fragments {
+        let in_file = saved_config::from_file()?;
+        let config =
+            in_file.as_ref().map_or_else(|| accepted.clone(), activation::without_spent_code);
+        if config.same_source(accepted) && fragments == session.inputs.facts.containerd_fragments {
             return Ok(None);
         }
-        let digest = Digest::of(format!("{}{fragments:?}", config.text.expose()));
+        let digest = Digest::of(format!("{}{:?}{fragments:?}", config.text.expose(), config.flags));
         Ok(Some(Self { config, fragments, digest }))
     }
 
@@ -41,6 +43,10 @@ impl Edit {
         let before = (session.config()?, &session.inputs.facts.containerd_fragments[..]);
         repair::check_edit(before, (&self.config, &self.fragments))?;
         let inputs = self.applied_to(&session.inputs);
+        if let Some(conflict) = labels::conflict(&session.machine, &recipes::desire(&inputs)?).await
+        {
+            return Err(holding(conflict.problem.fixed_by("Keep the labels, or drain the node.")));
+        }
         check_containerd(&inputs).await.map_err(holding)?;
         Ok(inputs)
     }

@@ -19,7 +19,8 @@ use jiff::Timestamp;
 use model::health::{Health, State};
 use model::ledger::Ledger;
 use model::nvidia::inventory;
-use model::upgrade::{Phase, REQUEST};
+use model::rollout::REQUEST;
+use model::upgrade::Phase;
 use model::{Result, paths};
 use serde::{Deserialize, Serialize};
 
@@ -27,7 +28,7 @@ pub use self::findings::overlay;
 use self::steps::Pass;
 use crate::admission::Sight;
 use crate::session::{self, Options, Session};
-use crate::{book, gpus, join, recall, uninstall, upgrade};
+use crate::{book, gpus, join, recall, saved_config, taints, uninstall, upgrade};
 
 pub enum Caller {
     /// Changes nothing, and takes no lock.
@@ -159,7 +160,7 @@ async fn go_on(caller: &Caller, options: &Options) -> Result<()> {
         State::Upgrading => finish_upgrade(options).await,
         State::Removing => uninstall::finish(options).await.map(drop),
         State::Absent | State::Installed | State::Joining => {
-            let config = recall::config_file()?.ok_or_else(recall::not_joined)?;
+            let config = saved_config::from_file()?.ok_or_else(recall::not_joined)?;
             join::drive(config, Intent::Unstated, options).await.map(drop)
         }
     }
@@ -206,6 +207,11 @@ async fn look_after(
     }
 
     let (health, membership) = (&mut round.health, session.machine.membership()?);
+    let pending_taints = match holder {
+        Some(_) => taints::note(&membership.sight)?,
+        None => taints::pending(&membership.sight),
+    };
+    health.drift.extend(pending_taints.drift(&membership.identity.profile().node_name));
     let certificate = findings::certificate(membership);
     health.warnings.extend(certificate.clone());
     health.warnings.extend(session.machine.book.read(|ledger| ledger.failed_upgrade.clone()));

@@ -8,10 +8,11 @@ use std::time::Duration;
 use host::net::Http;
 use host::{images, tree};
 use identity::Identity;
+use model::drain::{Deletions, Drain};
 use model::ledger::{Goal, Ledger, Undertaking};
 use model::plan::Change;
 use model::removal::{self, Phase, Removal};
-use model::upgrade::Drain;
+use model::workload;
 use model::{Problem, Result, paths};
 
 use crate::session::{self, Options};
@@ -19,6 +20,7 @@ use crate::{adoption, book, drain, recall};
 
 pub struct Order {
     pub drain: bool,
+    pub may_delete: Deletions,
     /// Workloads are stopped where they are.
     pub ignore_workloads: bool,
     pub deregister: bool,
@@ -39,8 +41,12 @@ fn is_node(ledger: &Ledger) -> bool {
     ledger.goal == Some(Goal::Joined) || Path::new(paths::PROFILE).exists()
 }
 
-pub async fn preview() -> Result<Vec<Change>> {
+/// Fails if the drain that is asked for could not begin now.
+pub async fn preview(order: &Order) -> Result<Vec<Change>> {
     let ledger = book::peek()?;
+    if order.drain && check_workloads(&ledger, order).await?.evict {
+        drain::preview(&recall::saved_api()?, order.may_delete).await?;
+    }
     Ok(removal::plan(&ledger, teardown::runtime_is_shared(&ledger).await == Some(true)))
 }
 
@@ -57,12 +63,13 @@ pub async fn uninstall(order: Order, options: &Options) -> Result<Removed> {
         return teardown::remove_state()
             .map(|kept_copies| Removed { kept_copies, ..Removed::default() });
     }
-    let Order { deregister, force, timeout, .. } = order;
+    let Order { deregister, force, timeout, may_delete, .. } = order;
     let removal = match ledger.undertaking.clone() {
         Some(Undertaking::Removing(earlier)) => {
             tracing::info!("going on with the uninstall that was cut off");
             let drain = Drain {
                 timeout,
+                may_delete,
                 evict: earlier.drain.evict && !order.ignore_workloads,
                 ..earlier.drain
             };
@@ -107,20 +114,29 @@ async fn save(removal: &Removal) -> Result<()> {
 async fn check_workloads(ledger: &Ledger, order: &Order) -> Result<Drain> {
     const WHAT: &str = "cannot uninstall while workloads run";
     const SKIP: &str = "To stop them where they are, add `--skip pod-validation`.";
-    let mut drain = Drain { cordon: false, evict: false, timeout: order.timeout };
+    let mut drain = Drain {
+        cordon: false,
+        evict: false,
+        timeout: order.timeout,
+        may_delete: order.may_delete,
+        waiting: true,
+    };
     if !is_node(ledger) || (order.ignore_workloads && !order.drain) {
         return Ok(drain);
     }
     let from_cluster = async {
         let api = recall::saved_api()?;
-        let Some(node) = api.node().await? else { return Ok(None) };
-        let pods = api.workloads().await?.iter().map(ToString::to_string).collect::<Vec<_>>();
-        Result::<_>::Ok(Some((node.cordoned, pods)))
+        if api.node().await?.is_none() {
+            return Ok(None);
+        }
+        api.workloads().await.map(Some)
     };
     let (pods, fix) = match from_cluster.await {
-        Ok(Some((cordoned, pods))) => {
-            (drain.cordon, drain.evict) = (!cordoned, order.drain);
-            (pods, format!("Add --drain to evict them first. {SKIP}"))
+        Ok(Some(pods)) => {
+            drain.cordon = true;
+            drain.evict = order.drain;
+            let names = pods.iter().map(ToString::to_string).collect();
+            (names, format!("Add --drain to evict them first. {SKIP}"))
         }
         _ if !teardown::has_pods(ledger) => return Ok(drain),
         other => {
@@ -138,12 +154,7 @@ async fn check_workloads(ledger: &Ledger, order: &Order) -> Result<Drain> {
     if pods.is_empty() || drain.evict || order.ignore_workloads {
         return Ok(drain);
     }
-    let more = if pods.len() > 5 { format!(" and {} more", pods.len() - 5) } else { String::new() };
-    Err(Problem::new(
-        WHAT,
-        format!("this node has the pods {}{more}", pods[..pods.len().min(5)].join(", ")),
-        fix,
-    ))
+    Err(Problem::new(WHAT, format!("this node has the pods {}", workload::names(&pods)), fix))
 }
 
 /// Goes on from the saved phase. The caller holds the driver lock.
@@ -153,7 +164,7 @@ pub(crate) async fn finish(options: &Options) -> Result<Removed> {
         return Ok(Removed::default());
     };
     if removal.phase == Phase::Leaving {
-        leave(&removal, options).await?;
+        leave(&mut removal, options).await?;
         removal.phase = Phase::Stopping;
         if is_node(&ledger) && removal.brought_runtime {
             teardown::revive_runtime().await;
@@ -176,33 +187,42 @@ pub(crate) async fn finish(options: &Options) -> Result<Removed> {
 
 /// A failure calls the uninstall off. Only the service waits for AWS, since it may have come up
 /// before the network.
-async fn leave(removal: &Removal, options: &Options) -> Result<()> {
-    let call_off = async |mut problem: Problem| {
-        if removal.drain.cordon
-            && let Err(second) = async { recall::saved_api()?.cordon(false).await }.await
-        {
-            tracing::warn!("{}", second.during("cannot uncordon the node").one_line());
-            problem.fix += " The node may still be cordoned: to keep it, run `kubectl uncordon`.";
-        }
-        let displaced = removal.displaced.clone().map(Undertaking::Upgrading);
-        book::amend(|ledger| ledger.undertaking = displaced).await?;
-        Err(problem.during("the uninstall has stopped, with the node intact"))
-    };
+async fn leave(removal: &mut Removal, options: &Options) -> Result<()> {
     // Without evictions, the cordon is a courtesy that nothing waits for.
-    let patience = if removal.drain.evict { removal.drain.timeout } else { recall::GLANCE };
+    if !removal.drain.evict {
+        removal.drain.timeout = recall::GLANCE;
+    }
     if let Ok(api) = recall::saved_api()
-        && let Err(problem) = drain::drain(&api, Drain { timeout: patience, ..removal.drain }).await
-        && removal.drain.evict
+        && (removal.drain.cordon || removal.drain.evict)
     {
-        return call_off(problem).await;
+        let saved = removal.clone();
+        let keep = async |drain| save(&Removal { drain, ..saved.clone() }).await;
+        if let Err(problem) = drain::run(&api, &mut removal.drain, keep, async |_| {}).await
+            && removal.drain.evict
+        {
+            return call_off(removal, problem).await;
+        }
     }
     // A machine that SSM has dropped could not drain again.
-    save(&Removal { drain: Drain { evict: false, ..removal.drain }, ..removal.clone() }).await?;
-    match removal.deregister {
-        true => match identity::deregister(&Http::public()?).await {
-            Err(problem) if !options.in_service => call_off(problem).await,
-            outcome => outcome,
-        },
-        false => Ok(()),
+    removal.drain.evict = false;
+    save(removal).await?;
+    if !removal.deregister {
+        return Ok(());
     }
+    match identity::deregister(&Http::public()?).await {
+        Err(problem) if !options.in_service => call_off(removal, problem).await,
+        outcome => outcome,
+    }
+}
+
+async fn call_off(removal: &Removal, mut problem: Problem) -> Result<()> {
+    if removal.drain.has_cordoned()
+        && let Err(second) = async { recall::saved_api()?.cordon(false).await }.await
+    {
+        tracing::warn!("{}", second.during("cannot uncordon the node").one_line());
+        problem.fix += " The node may still be cordoned: to keep it, run `kubectl uncordon`.";
+    }
+    let displaced = removal.displaced.clone().map(Undertaking::Upgrading);
+    book::amend(|ledger| ledger.undertaking = displaced).await?;
+    Err(problem.during("the uninstall has stopped, with the node intact"))
 }

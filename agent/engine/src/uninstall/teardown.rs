@@ -15,7 +15,7 @@ use model::resource::{Id, Kind};
 use crate::book::Book;
 use crate::machine::Machine;
 use crate::session::{self, Options};
-use crate::{adoption, enrolment, originals, recall, undo};
+use crate::{adoption, enrolment, originals, saved_config, undo};
 
 /// Removed with `--force`.
 const LEFTOVERS: [&str; 4] =
@@ -37,10 +37,7 @@ pub async fn revive_runtime() {
 }
 
 fn kubelet_directory(ledger: &Ledger) -> PathBuf {
-    let config = match &ledger.accepted {
-        Some(accepted) => recall::parse(accepted.config.expose().as_bytes()).ok(),
-        None => recall::config_file().ok().flatten(),
-    };
+    let config = saved_config::accepted(ledger).or_else(|| saved_config::from_file().ok()?);
     let stated = config.as_ref().and_then(|config| config.kubelet.flag("root-dir"));
     Path::new("/").join(stated.unwrap_or(paths::KUBELET_DIR))
 }

@@ -2,6 +2,7 @@
 
 pub mod agent;
 mod phases;
+mod request;
 mod trial;
 
 use std::collections::BTreeMap;
@@ -12,20 +13,23 @@ use futures::future::try_join_all;
 use host::detect;
 use host::files::Staged;
 use model::config::{Artifacts, Config};
+use model::drain::{self, Deletions, Drain};
 use model::ledger::Undertaking;
+use model::plan::Step;
 use model::recipes::{self, Inputs};
 use model::resource::Id;
 use model::runtime::Leeway;
-use model::upgrade::{self, Drain, PROGRESS, Phase, Pins, Progress, REQUEST, Upgrade};
+use model::upgrade::{self, Phase, Pins, Upgrade};
+use model::workload;
 use model::{Digest, Problem, Result, Version, VersionRequest, paths, repair, runtime};
 use tokio::time::Instant;
 
 pub(crate) use self::phases::finish;
-use crate::repair::{edit, notes};
+pub(crate) use self::request::answer_request;
+use crate::repair::edit;
 use crate::session::{self, Options, Session};
-use crate::{book, recall, software};
+use crate::{activation, book, software};
 
-pub const TIMEOUT: Duration = Duration::from_secs(20 * 60);
 pub const READY_TIMEOUT: Duration = Duration::from_secs(3 * 60);
 
 pub struct Order {
@@ -33,6 +37,7 @@ pub struct Order {
     pub config: Option<Config>,
     pub cordon: bool,
     pub evict: bool,
+    pub may_delete: Deletions,
     pub downgrade: bool,
     /// Stands in for the configuration's `artifacts`.
     pub manifest: Option<String>,
@@ -49,6 +54,50 @@ pub struct Upgraded {
     pub changed: bool,
 }
 
+/// What an upgrade would do.
+pub struct Planned {
+    pub outcome: Upgraded,
+    pub changes: Vec<Step>,
+    /// Each `namespace/name`.
+    pub evictions: Vec<String>,
+}
+
+impl Planned {
+    pub fn summary(&self) -> String {
+        let Upgraded { from, to, .. } = &self.outcome;
+        match &self.evictions[..] {
+            [] => format!("would move from {from} to {to}, and evict no pod"),
+            pods => format!("would move from {from} to {to}, and evict {}", workload::names(pods)),
+        }
+    }
+}
+
+/// Makes the checks that need no download, and fails if the drain could not begin now.
+pub async fn preview(order: &Order, options: &Options) -> Result<Planned> {
+    if let Some(other) = book::peek()?.undertaking {
+        return Err(session::unfinished(&other));
+    }
+    let mut session = Session::recall(None, None, options).await?;
+    let to = destination(&session, order, true).await?;
+    let outcome = compare(&session, &to, order)?;
+    if !outcome.changed {
+        return Ok(Planned { outcome, changes: Vec::new(), evictions: Vec::new() });
+    }
+    session.pin(&to)?;
+    let mut evictions = Vec::new();
+    if order.evict {
+        let pods = crate::drain::preview(&session.machine.membership()?.api, order.may_delete);
+        evictions.extend(pods.await?.iter().map(ToString::to_string));
+    } else {
+        session.check_labels().await?;
+    }
+    session.spares_config = order.config.is_none();
+    let mut survey = session.survey().await?;
+    survey.desired.hold_gpus();
+    let changes = session.changes(&survey).iter().map(Step::from).collect();
+    Ok(Planned { outcome, changes, evictions })
+}
+
 pub async fn upgrade(order: Order, options: &Options) -> Result<Upgraded> {
     let _driver = session::take(paths::DRIVER_LOCK, "nodegraft upgrade").await?;
     match book::peek()?.undertaking {
@@ -62,7 +111,8 @@ pub async fn upgrade(order: Order, options: &Options) -> Result<Upgraded> {
             let is_ours = order.version.accepts(version) && !was_failing;
             if is_ours {
                 // The limits of this command count, and not those of the one that was cut off.
-                let drain = Drain { evict: order.evict, timeout: order.timeout, ..earlier.drain };
+                let Order { evict, timeout, may_delete, .. } = order;
+                let drain = Drain { evict, timeout, may_delete, ..earlier.drain };
                 phases::save(&Upgrade { drain, ready_timeout: order.ready_timeout, ..*earlier })
                     .await?;
             }
@@ -82,55 +132,17 @@ pub async fn upgrade(order: Order, options: &Options) -> Result<Upgraded> {
     }
 }
 
-/// Acts on the Node's annotation. The caller holds the driver lock.
-pub(crate) async fn answer_request(options: &Options) -> Result<()> {
-    let api = recall::saved_api()?;
-    let Some(asked) = api.node().await?.and_then(|mut node| node.annotations.remove(REQUEST))
-    else {
-        return Ok(());
-    };
-    let begun = async {
-        // The text is not quoted back: anyone who may annotate the Node chose it.
-        let version = asked.parse().map_err(|problem| Problem {
-            what: format!("cannot use the annotation {REQUEST}"),
-            ..problem
-        })?;
-        if let Some(until) = notes::paused_until() {
-            let cause = format!("its repair is paused until {until}");
-            return Err(Problem::new(
-                "this node refuses the upgrade",
-                cause,
-                "Run `nodegraft repair --resume` on it.",
-            ));
-        }
-        tracing::info!("the cluster asks for Kubernetes {version}");
-        api.annotate(&[(PROGRESS, Some(Progress::annotation("downloading", "")))]).await?;
-        let (timeout, ready_timeout) = (TIMEOUT, READY_TIMEOUT);
-        let order = Order {
-            version,
-            config: None,
-            cordon: true,
-            evict: true,
-            downgrade: false,
-            manifest: None,
-            containerd: Leeway::Any,
-            timeout,
-            ready_timeout,
-        };
-        begin(&order, true, options).await
-    };
-    let answer = match begun.await {
-        Ok(None) => return finish(options).await.map(drop),
-        Ok(Some(Upgraded { to, .. })) => {
-            Progress::annotation("unchanged", &format!("it is at {to} already"))
-        }
-        Err(problem) => {
-            tracing::warn!("{}", problem.one_line());
-            api.post(&phases::event(Err(&problem))).await?;
-            Progress::annotation("failed", &problem.one_line())
-        }
-    };
-    api.annotate(&[(REQUEST, None), (PROGRESS, Some(answer))]).await
+fn compare(session: &Session, to: &Pins, order: &Order) -> Result<Upgraded> {
+    let from = session.pins()?;
+    let same_software = to.release.kubelet == from.release.kubelet && to.runtime == from.runtime;
+    let same_config =
+        order.config.is_none() || (to.config == from.config && to.flags == from.flags);
+    Ok(Upgraded {
+        name: session.machine.membership()?.identity.profile().node_name.clone(),
+        from: from.release.version,
+        to: to.release.version,
+        changed: !(same_software && same_config),
+    })
 }
 
 /// Saves the upgrade, unless there is nothing to do. A failure here leaves the node as it was.
@@ -138,20 +150,20 @@ async fn begin(order: &Order, remote: bool, options: &Options) -> Result<Option<
     let deadline = Instant::now() + order.timeout;
     let mut session = Session::recall(Some("nodegraft upgrade"), None, options).await?;
     let (from, old) = (session.pins()?, session.inputs.clone());
-    let to = destination(&session, order).await?;
-    let membership = session.machine.membership()?;
-    let (name, api) = (membership.identity.profile().node_name.clone(), membership.api.clone());
-    let software = |pins: &Pins| (pins.release.kubelet.clone(), pins.runtime.clone());
-    if software(&to) == software(&from) && (order.config.is_none() || to.config == from.config) {
+    let to = destination(&session, order, false).await?;
+    let outcome = compare(&session, &to, order)?;
+    if !outcome.changed {
         session.machine.book.update(|ledger| ledger.failed_upgrade = None).await?;
-        return Ok(Some(Upgraded {
-            name,
-            from: from.release.version,
-            to: to.release.version,
-            changed: false,
-        }));
+        return Ok(Some(outcome));
     }
     session.pin(&to)?;
+    if order.evict {
+        // The drain asks again. This spares the downloads.
+        let pods = session.machine.membership()?.api.workloads().await?;
+        drain::check_deletions(&pods, order.may_delete)?;
+    } else {
+        session.check_labels().await?;
+    }
     let fetched = tokio::time::timeout_at(deadline, fetch(&session, &old)).await.map_err(|_| {
         Problem::new(
             "the upgrade has timed out",
@@ -177,11 +189,16 @@ async fn begin(order: &Order, remote: bool, options: &Options) -> Result<Option<
         edit::check_containerd(&session.inputs).await?;
     }
     tracing::info!("downloaded and verified Kubernetes {}", to.release.version);
-    let cordon = order.cordon && api.node().await?.is_some_and(|node| !node.cordoned);
     let upgrade = Upgrade {
         phase: Phase::Draining,
         saves_config: order.config.is_some(),
-        drain: Drain { cordon, evict: order.evict, timeout: deadline - Instant::now() },
+        drain: Drain {
+            cordon: order.cordon,
+            evict: order.evict,
+            timeout: deadline - Instant::now(),
+            may_delete: order.may_delete,
+            waiting: true,
+        },
         ready_timeout: order.ready_timeout,
         from,
         to,
@@ -192,11 +209,11 @@ async fn begin(order: &Order, remote: bool, options: &Options) -> Result<Option<
     session.machine.book.update(|ledger| ledger.undertaking = undertaking).await.map(|()| None)
 }
 
-async fn destination(session: &Session, order: &Order) -> Result<Pins> {
+async fn destination(session: &Session, order: &Order, dry_run: bool) -> Result<Pins> {
     let (from, machine, facts) = (session.pins()?, &session.machine, &session.inputs.facts);
     // An edit that the service holds back must not come in with the version.
     let (config, containerd_fragments) = match &order.config {
-        Some(given) => (given.clone(), detect::containerd_fragments()?),
+        Some(given) => (activation::without_spent_code(given), detect::containerd_fragments()?),
         None => (session.config()?.clone(), from.containerd_fragments),
     };
     if !config.same_membership(session.config()?) {
@@ -222,14 +239,21 @@ async fn destination(session: &Session, order: &Order) -> Result<Pins> {
         order.downgrade,
     )?;
     let artifacts = order.manifest.clone().map_or(config.artifacts, Artifacts::Manifest);
-    let supplier = software::Supplier::open(machine, &artifacts, &cluster.region, false).await?;
+    let supplier = software::Supplier::open(machine, &artifacts, &cluster.region, dry_run).await?;
     let release = supplier.release(&machine.http, order.version, facts.arch).await?;
     let newest = supplier.containerd().unwrap_or(runtime::UPSTREAM);
     let runtime = runtime::upgraded(&from.runtime, facts, order.version.minor(), newest);
     let may_move = order.containerd.allows(from.runtime.version(facts), runtime.version(facts));
     let runtime = if may_move { runtime } else { from.runtime };
     let runtime = software::RuntimeChoice::Pinned(runtime).settle(facts, order.version.minor());
-    Ok(Pins { release, runtime, cluster, config: config.text, containerd_fragments })
+    Ok(Pins {
+        release,
+        runtime,
+        cluster,
+        config: config.text,
+        flags: config.flags,
+        containerd_fragments,
+    })
 }
 
 /// Fills the cache with both sides, so that a rollback needs no network.

@@ -8,7 +8,8 @@ use host::units;
 use jiff::Timestamp;
 use model::health::Event;
 use model::ledger::Undertaking;
-use model::upgrade::{PROGRESS, Phase, Pins, Progress, REQUEST, Upgrade};
+use model::rollout::{PROGRESS, Progress, REQUEST};
+use model::upgrade::{Phase, Pins, Upgrade};
 use model::{Problem, Result, Version, paths};
 use tokio::time::timeout;
 
@@ -30,8 +31,9 @@ pub async fn finish(options: &Options) -> Result<Upgraded> {
     let (ledger, api) = (book::peek()?, recall::saved_api()?);
     let mut upgrade = ledger.upgrade().cloned().ok_or_else(recall::not_joined)?;
     let (from, to) = (upgrade.from.release.version, upgrade.to.release.version);
+    let remote = upgrade.remote;
     let tell = async |phase: &str, message: &str| {
-        if upgrade.remote {
+        if remote {
             let progress = [(PROGRESS, Some(Progress::annotation(phase, message)))];
             let _ = timeout(recall::GLANCE, api.annotate(&progress)).await;
         }
@@ -41,7 +43,10 @@ pub async fn finish(options: &Options) -> Result<Upgraded> {
         phase = match phase {
             Phase::Draining => {
                 tell("draining", "").await;
-                match drain::drain(&api, upgrade.drain).await {
+                let saved = upgrade.clone();
+                let keep = async |drain| save(&Upgrade { drain, ..saved.clone() }).await;
+                let report = async |obstacle: &str| tell("draining", obstacle).await;
+                match drain::run(&api, &mut upgrade.drain, keep, report).await {
                     Ok(()) => Phase::Switching,
                     Err(problem) => {
                         let failure = problem.during(format!(
@@ -180,7 +185,7 @@ async fn close(api: &Api, upgrade: &Upgrade, failure: Option<&Problem>) -> Resul
     );
     let event = event(failure.map_or(Ok(&done), Err));
     let tell = async {
-        if upgrade.drain.cordon {
+        if upgrade.drain.has_cordoned() {
             api.cordon(false).await?;
             tracing::info!("uncordoned the node");
         }

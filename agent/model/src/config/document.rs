@@ -4,41 +4,14 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use super::reader::{Field, Notes};
+use super::stated::{Relation, Stated};
 use super::tree::{self, Node, Pair, Value};
-use super::{Config, Flaw, Mistake, closed, pools, rewrite, spec};
+use super::{Config, Flaw, Mistake, Overrides, pools, rewrite, spec};
 use crate::Secret;
-use crate::proxy::Proxy;
-use crate::skips::Skips;
 
 pub const MAX_BYTES: usize = 1 << 20;
 const MAX_BOUNDARIES: usize = 256;
 const MEDIA_TYPE: &str = "application/node.eks.aws";
-
-/// What the command line and the environment add to a document.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Overrides {
-    pub region: Option<String>,
-    pub zone: Option<String>,
-    /// Each `key=value`.
-    pub labels: Vec<String>,
-    pub taints: Vec<String>,
-    pub install_nvidia: bool,
-    pub join: KubeadmJoin,
-    /// Counts only where the document names no proxy.
-    pub proxy: Option<Proxy>,
-    pub skips: Skips,
-    pub manifest: Option<String>,
-    pub image_provider: Option<String>,
-}
-
-/// The values of a `kubeadm join` line.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct KubeadmJoin {
-    pub endpoint: Option<String>,
-    pub token: Option<Secret>,
-    pub ca_hashes: Vec<String>,
-    pub node_name: Option<String>,
-}
 
 #[derive(Debug, Default)]
 pub struct Reading {
@@ -52,16 +25,27 @@ pub struct Reading {
     pub lines: BTreeMap<String, usize>,
 }
 
+/// The overrides beat the document, and are folded into the configuration's text.
 pub fn read(bytes: &[u8], overrides: &Overrides) -> Reading {
+    read_layers(bytes, overrides, None)
+}
+
+/// The saved flags count where the document is silent, and stay apart from its text.
+pub fn read_saved(bytes: &[u8], flags: Option<&Overrides>) -> Reading {
+    read_layers(bytes, &Overrides::default(), flags)
+}
+
+pub(super) fn read_layers(
+    bytes: &[u8],
+    overrides: &Overrides,
+    flags: Option<&Overrides>,
+) -> Reading {
     let notes = Notes::default();
     let (mut config, mut provider) = (None, None);
     match decode(bytes).and_then(|text| Ok((documents(&text, &notes)?, text))) {
         Err(mistake) => notes.mistakes.borrow_mut().push(mistake),
         Ok(((mut root, others), text)) => {
-            let stated = root.get("spec").and_then(|spec| spec.get("proxy"));
-            let is_stated =
-                stated.is_some_and(|one| one.get("https").or(one.get("http")).is_some());
-            let proxy = overrides.proxy.clone().filter(|_| !is_stated);
+            let proxy = overrides.proxy.clone().filter(|_| !Stated::of(&root).has_proxy);
             let mut overrides = Overrides { proxy, ..overrides.clone() };
             // The user's own text keeps its comments, so it is saved wherever it says everything.
             let whole = overrides == Overrides::default() && !is_multipart(&text);
@@ -75,6 +59,10 @@ pub fn read(bytes: &[u8], overrides: &Overrides) -> Reading {
             }
             merge(&mut root, overrides.to_tree(&notes), &mut Vec::new());
             let saved = if whole { text.into_owned() } else { rewritten(&root, &others, &notes) };
+            if let Some(flags) = flags {
+                let unstated = Stated::of(&root).select(flags, &[Relation::Unstated]);
+                merge(&mut root, unstated.to_tree(&notes), &mut Vec::new());
+            }
             (config, provider) = spec::read(&Field::root(&root, &notes), Secret::new(saved));
             pools::read(&others, &notes, config.as_mut());
         }
@@ -82,12 +70,19 @@ pub fn read(bytes: &[u8], overrides: &Overrides) -> Reading {
     let mut mistakes = notes.mistakes.take();
     mistakes.sort_by_key(|mistake| mistake.line);
     Reading {
-        config: config.filter(|_| mistakes.is_empty()),
+        config: config
+            .filter(|_| mistakes.is_empty())
+            .map(|config| Config { flags: flags.cloned(), ..config }),
         provider,
         mistakes,
         warnings: notes.warnings.take(),
         lines: notes.lines.take(),
     }
+}
+
+/// The `NodeConfig` and the documents that describe pools, if the YAML can be read.
+pub(super) fn trees(bytes: &[u8]) -> Option<(Node, Vec<Node>)> {
+    documents(&decode(bytes).ok()?, &Notes::default()).ok()
 }
 
 /// The service reads this text at each start, so it too must be within the limits.
@@ -226,70 +221,5 @@ fn merge(base: &mut Node, later: Node, path: &mut Vec<String>) {
                 *base = later;
             }
         }
-    }
-}
-
-impl Overrides {
-    fn to_tree(&self, notes: &Notes) -> Node {
-        let pair = |key: &str, node| Pair { key: key.to_owned(), line: 0, node };
-        let map = |pairs| Node::added(Value::Map(pairs));
-        let mut labels = BTreeMap::new();
-        for label in &self.labels {
-            if let Some((key, value)) = label.split_once('=') {
-                labels.insert(key, value);
-            } else {
-                let flaw = Flaw::new(format!("{label:?} has no \"=\""), "Write it as key=value.");
-                notes.mistakes.borrow_mut().push(flaw.at(0, "--label"));
-            }
-        }
-        let mut node = Vec::new();
-        for (key, value) in [("region", &self.region), ("zone", &self.zone)] {
-            node.extend(value.as_deref().map(|value| pair(key, Node::added_text(value))));
-        }
-        if !labels.is_empty() {
-            let labels = labels.into_iter().map(|(key, value)| pair(key, Node::added_text(value)));
-            node.push(pair("labels", map(labels.collect())));
-        }
-        if !self.taints.is_empty() {
-            let taints = self.taints.iter().map(|taint| Node::added_text(taint));
-            node.push(pair("taints", Node::added(Value::List(taints.collect()))));
-        }
-        let mut spec = Vec::new();
-        spec.extend((!node.is_empty()).then(|| pair("node", map(node))));
-        let KubeadmJoin { endpoint, token, ca_hashes, node_name } = &self.join;
-        let text = |key, value: Option<&str>| value.map(|value| pair(key, Node::added_text(value)));
-        let address = text("apiServerEndpoint", endpoint.as_deref());
-        spec.extend(address.map(|address| pair("cluster", map(vec![address]))));
-        let manifest = text("manifest", self.manifest.as_deref());
-        spec.extend(manifest.map(|place| pair("artifacts", map(vec![place]))));
-        let program = text("imageCredentialProvider", self.image_provider.as_deref());
-        spec.extend(program.map(|program| pair("kubelet", map(vec![program]))));
-        let skips = self.skips.iter().map(|skip| Node::added_text(skip.name())).collect();
-        spec.extend(
-            (!self.skips.is_empty()).then(|| pair("skip", Node::added(Value::List(skips)))),
-        );
-        let hashes = Value::List(ca_hashes.iter().map(|one| Node::added_text(one)).collect());
-        let bootstrap = [
-            text("token", token.as_ref().map(Secret::expose)),
-            (!ca_hashes.is_empty()).then(|| pair("caCertHashes", Node::added(hashes))),
-            text("nodeName", node_name.as_deref()),
-        ];
-        let bootstrap: Vec<_> = bootstrap.into_iter().flatten().collect();
-        if !bootstrap.is_empty() {
-            spec.push(pair("hybrid", map(vec![pair("bootstrapToken", map(bootstrap))])));
-        }
-        let yes = Node::added(Value::Scalar { text: "true".into(), plain: true });
-        spec.extend(self.install_nvidia.then(|| pair("nvidia", map(vec![pair("install", yes)]))));
-        if let Some(Proxy { https, http, no_proxy, .. }) = &self.proxy {
-            let url = |url: &Option<Secret>| {
-                Node::added_text(url.as_ref().map_or(closed::DIRECT, Secret::expose))
-            };
-            let exempt = no_proxy.iter().map(|one| Node::added_text(one));
-            let exempt = pair("noProxy", Node::added(Value::List(exempt.collect())));
-            let mut keys = vec![pair("https", url(https)), pair("http", url(http))];
-            keys.extend((!no_proxy.is_empty()).then_some(exempt));
-            spec.push(pair("proxy", map(keys)));
-        }
-        map((!spec.is_empty()).then(|| pair("spec", map(spec))).into_iter().collect())
     }
 }

@@ -1,16 +1,21 @@
 //! The node's configuration: nodeadm's `NodeConfig` and our additions.
 
+mod activation;
 mod closed;
 mod document;
 mod flags;
+mod folded;
 mod hub;
 mod hybrid;
 mod node;
+mod overrides;
 mod pools;
 mod reader;
 mod rewrite;
+mod saved_flags;
 mod slips;
 mod spec;
+mod stated;
 mod token;
 mod tree;
 
@@ -21,12 +26,15 @@ use std::net::SocketAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+pub use self::activation::without_spent_code;
 pub use self::closed::manifest_place;
-pub use self::document::{KubeadmJoin, MAX_BYTES, Overrides, Reading, read};
+pub use self::document::{MAX_BYTES, Reading, read, read_saved};
 pub use self::flags::Flag;
 pub use self::hub::{EksCluster, HubConfig, Subnet, is_hub_config, read_hub};
 pub use self::hybrid::activation_code;
-pub use self::node::{Taint, ZONE, is_dns_name};
+pub use self::node::{Taint, ZONE, is_dns_name, kubelet_taints};
+pub use self::overrides::{KubeadmJoin, Overrides};
+pub use self::saved_flags::{Saved, read_with_flags};
 pub use self::spec::certificate_authority;
 pub use self::token::bootstrap_token;
 use crate::pool::{self, Pool};
@@ -60,11 +68,18 @@ pub struct Config {
     pub repair: RepairMode,
     /// Where to serve metrics, if anywhere.
     pub metrics: Option<SocketAddr>,
-    /// The document as `init` saves it, with the command line's settings folded in.
+    /// The document as `init` saves it. It has only those flags folded in that contradict it.
     pub text: Secret,
+    /// What `init` saves beside it. With `None`, any flags are in the text.
+    pub flags: Option<Overrides>,
 }
 
 impl Config {
+    /// Whether the two would be saved alike.
+    pub fn same_source(&self, other: &Self) -> bool {
+        self.text == other.text && self.flags == other.flags
+    }
+
     /// Whether the other one can be applied with no word from AWS, the cluster or a hub.
     pub fn same_membership(&self, other: &Self) -> bool {
         (&self.cluster, &self.provider, self.credentials_file, &self.hubs, &self.proxy)

@@ -7,7 +7,7 @@ use super::reader::Field;
 use super::tree::Value;
 use super::{Flaw, Kubelet, slips};
 
-const REGION: &str = "topology.kubernetes.io/region";
+pub const REGION: &str = "topology.kubernetes.io/region";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 
 /// The labels under Kubernetes' own domains that a node may give itself.
@@ -94,7 +94,8 @@ pub fn labels(map: &Field<'_>) -> BTreeMap<String, String> {
     map.entries().into_iter().filter_map(label).collect()
 }
 
-fn kubelet_taints(kubelet: &Kubelet) -> Vec<Taint> {
+/// Those that kubelet's own flag or key names, as in a configuration for nodeadm.
+pub fn kubelet_taints(kubelet: &Kubelet) -> Vec<Taint> {
     if let Some(flag) = kubelet.flag("register-with-taints") {
         return flag.split(',').filter_map(|taint| Taint::parse(taint.trim()).ok()).collect();
     }

@@ -91,6 +91,7 @@ pub fn read(root: &Field<'_>, text: Secret) -> (Option<Config>, Option<Provider>
         repair,
         metrics,
         text,
+        flags: None,
     });
     (config, provider)
 }
@@ -222,7 +223,7 @@ pub fn certificate_authority(text: &str) -> Result<String, Flaw> {
     })
 }
 
-fn kubelet(field: &Field<'_>) -> Kubelet {
+pub fn kubelet(field: &Field<'_>) -> Kubelet {
     let section = field.section(&["config", "flags", "imageCredentialProvider"]);
     let entries = section.get("config").entries().into_iter();
     let config = entries.filter_map(|(key, value)| Some((key.to_owned(), value.node()?.to_json())));

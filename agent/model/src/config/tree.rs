@@ -74,6 +74,18 @@ impl Node {
         pairs.iter().find(|pair| pair.key.eq_ignore_ascii_case(key)).map(|pair| &pair.node)
     }
 
+    pub fn at(&self, path: &[&str]) -> Option<&Node> {
+        path.iter().try_fold(self, |node, key| node.get(key)).filter(|node| !node.is_null())
+    }
+
+    pub fn at_mut(&mut self, path: &[&str]) -> Option<&mut Node> {
+        path.iter().try_fold(self, |node, key| {
+            let Value::Map(pairs) = &mut node.value else { return None };
+            let pair = pairs.iter_mut().find(|pair| pair.key.eq_ignore_ascii_case(key))?;
+            Some(&mut pair.node)
+        })
+    }
+
     pub fn to_json(&self) -> serde_json::Value {
         match &self.value {
             _ if self.is_null() => serde_json::Value::Null,

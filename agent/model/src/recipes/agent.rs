@@ -1,6 +1,7 @@
 //! nodegraft itself: the program, its service, and what that service reads.
 
 use super::{Built, Inputs, unit_file};
+use crate::config::Overrides;
 use crate::ledger::Goal;
 use crate::paths::{self, AGENT_UNIT, KUBELET_UNIT};
 use crate::resource::{Id, Resource, Spec};
@@ -49,6 +50,10 @@ fn early(inputs: &Inputs, resource: Resource) -> Resource {
 pub fn service(inputs: &Inputs) -> Built {
     let (config, profile) = (inputs.config()?, inputs.profile()?);
     let mut saved = Resource::private_file(paths::CONFIG, config.text.clone());
+    let mut flags = (config.flags.as_ref())
+        .map(|flags| Resource::private_file(Overrides::PATH, flags.to_stored()));
+    // A run that is cut off between the two must not leave the file without its flags.
+    saved.needs.extend(flags.as_ref().map(Resource::id));
     let [mut running, _] = super::service(AGENT_UNIT, true);
     if inputs.first_join {
         // A join that fails is not taken up behind its user's back.
@@ -56,6 +61,7 @@ pub fn service(inputs: &Inputs) -> Built {
     } else {
         // Settings that containerd refuses must not replace ones that work.
         saved = saved.needs(Id::file(paths::CONTAINERD_CONFIG));
+        flags = flags.map(|flags| flags.needs(Id::file(paths::CONTAINERD_CONFIG)));
     }
     let mut at_boot = Resource::from(Spec::Autostart(AGENT_UNIT.into()))
         .needs(Id::file(paths::AGENT))
@@ -69,6 +75,7 @@ pub fn service(inputs: &Inputs) -> Built {
             .restarts(AGENT_UNIT)
             .before(Id::unit(KUBELET_UNIT)),
     ];
+    resources.extend(flags.map(|flags| early(inputs, flags)));
     if let Some(aws_config_path) = config.aws_config_path() {
         let body = format!(
             "region = {}\ncredential_process = {} credentials\n",

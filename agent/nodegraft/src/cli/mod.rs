@@ -11,6 +11,7 @@ use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser};
 use clap::{ArgGroup, Args, Parser, Subcommand};
 use model::Secret;
 use model::config::{KubeadmJoin, Overrides};
+use model::drain::Deletions;
 use model::runtime::Source;
 
 pub use self::nodeadm::{Mirror, Skips};
@@ -137,6 +138,10 @@ pub struct Init {
     #[command(flatten)]
     pub place: Place,
 
+    /// Forget the flags and proxy variables of earlier runs
+    #[arg(long)]
+    pub reset_flags: bool,
+
     /// Go on with the saved identity although the machine ID has changed
     #[arg(long, conflicts_with = "new_identity")]
     pub keep_identity: bool,
@@ -162,11 +167,11 @@ pub struct Place {
     #[arg(long)]
     pub zone: Option<String>,
 
-    /// A label for the node; may be repeated
+    /// A label for the node, or KEY- to take an earlier one away; may be repeated
     #[arg(long = "label", value_name = "KEY=VALUE")]
     pub labels: Vec<String>,
 
-    /// A taint that the node registers with; may be repeated
+    /// A taint that the node registers with, or KEY- to take an earlier one away; may be repeated
     #[arg(long = "taint", value_name = "KEY=VALUE:EFFECT")]
     pub taints: Vec<String>,
 
@@ -283,7 +288,7 @@ pub struct Upgrade {
 
     /// Replace nodegraft itself with this program, a path or a URL
     #[arg(long, value_name = "BINARY", value_parser = NonEmptyStringValueParser::new(),
-        conflicts_with_all = ["kubernetes", "config_source", "names", "timeout", "allow_downgrade", "selector", "machines", "manifest", "private_mode"])]
+        conflicts_with_all = ["kubernetes", "config_source", "names", "timeout", "allow_downgrade", "selector", "machines", "manifest", "private_mode", "dry_run", "delete_emptydir_data", "delete_unmanaged_pods"])]
     pub agent: Option<String>,
 
     /// That program's SHA-256 [default: its line in the SHA256SUMS beside it]
@@ -299,7 +304,14 @@ pub struct Upgrade {
     #[command(flatten)]
     pub mirror: Mirror,
 
-    /// How long the downloads and the drain may take; with --selector, how long each node may
+    #[command(flatten)]
+    pub deletions: DrainDeletions,
+
+    /// Print what would change and which pods would be evicted, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+
+    /// How long each node's downloads and drain may take
     #[arg(short, long, value_name = "DURATION", default_value = "20m", value_parser = limit)]
     pub timeout: Duration,
 
@@ -331,10 +343,34 @@ pub struct Upgrade {
 }
 
 #[derive(Args)]
+pub struct DrainDeletions {
+    /// Let the drain evict pods with emptyDir or ephemeral volumes, whose data is then lost
+    #[arg(long)]
+    pub delete_emptydir_data: bool,
+
+    /// Let the drain evict pods that no controller would replace
+    #[arg(long)]
+    pub delete_unmanaged_pods: bool,
+}
+
+impl DrainDeletions {
+    pub fn allowed(&self) -> Deletions {
+        Deletions {
+            empty_dir_data: self.delete_emptydir_data,
+            unmanaged_pods: self.delete_unmanaged_pods,
+        }
+    }
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("deleting").multiple(true).args(["delete_emptydir_data", "delete_unmanaged_pods"]).requires("drain")))]
 pub struct Uninstall {
     /// Cordon the node and evict its pods first
     #[arg(long)]
     pub drain: bool,
+
+    #[command(flatten)]
+    pub deletions: DrainDeletions,
 
     /// How long the drain may take
     #[arg(short, long, value_name = "DURATION", default_value = "20m", value_parser = limit)]

@@ -18,7 +18,7 @@ const MAX_BYTES: usize = 16 << 10;
 
 pub async fn run(CloudInit { source, url, sha256, place }: CloudInit) -> Result<(), Failure> {
     let (url, digest) = (checked(&url)?, digest(sha256.as_deref())?);
-    let config = super::config::load(&source, &place.overrides()).await?;
+    let config = super::config::load_folded(&source, &place.overrides()).await?;
     let script = include_str!("../../../../cloud-init/fetch.sh")
         .replace("@SHA256@", digest.as_str())
         .replacen("'@URL@'", &(shell::quote(url.as_str()) + &proxy_lines(&config)), 1);

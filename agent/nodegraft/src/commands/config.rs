@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use model::config::{self, Config, Mistake, Overrides, Provider, Reading};
+use engine::saved_config;
+use model::config::{self, Config, Mistake, Overrides, Provider, Reading, Saved};
 use model::{Problem, paths};
 
 use crate::cli::ConfigSource;
@@ -39,13 +40,48 @@ fn accept(source: String, mut reading: Reading) -> Result<Config, Failure> {
     }
 }
 
-pub async fn load(source: &ConfigSource, overrides: &Overrides) -> Result<Config, Failure> {
-    let is_all = overrides.join.endpoint.is_some() && source.config_source.is_none();
-    let (source, bytes) = match is_all && !Path::new(paths::CONFIG).exists() {
-        true => ("the command line".into(), BARE.into()),
-        false => fetch(source).await?,
-    };
-    accept(source, config::read(&bytes, overrides))
+/// A `kubeadm join` line needs no file.
+async fn fetch_or_bare(
+    source: &ConfigSource,
+    flags: &Overrides,
+) -> Result<(String, Vec<u8>), Failure> {
+    let is_all = flags.join.endpoint.is_some() && source.config_source.is_none();
+    if is_all && !Path::new(paths::CONFIG).exists() {
+        return Ok(("the command line".into(), BARE.into()));
+    }
+    fetch(source).await
+}
+
+/// With the flags folded into its text.
+pub async fn load_folded(source: &ConfigSource, flags: &Overrides) -> Result<Config, Failure> {
+    let (source, bytes) = fetch_or_bare(source, flags).await?;
+    accept(source, config::read(&bytes, flags))
+}
+
+/// For another machine, which gets the flags as flags.
+pub async fn load_to_send(source: &ConfigSource, flags: &Overrides) -> Result<Config, Failure> {
+    let (source, bytes) = fetch_or_bare(source, flags).await?;
+    accept(source, config::read_with_flags(&bytes, &Saved::default(), flags, false))
+}
+
+/// For this machine, with the flags of its earlier commands unless they are to be `reset`.
+pub async fn load(
+    source: &ConfigSource,
+    flags: &Overrides,
+    reset: bool,
+) -> Result<Config, Failure> {
+    let (source, bytes) = fetch_or_bare(source, flags).await?;
+    let config =
+        accept(source, config::read_with_flags(&bytes, &saved_config::earlier(), flags, reset))?;
+    let given = flags.arguments();
+    let mut kept = config.flags.as_ref().map(Overrides::arguments).unwrap_or_default();
+    kept.retain(|flag| !given.contains(flag));
+    if !kept.is_empty() {
+        // A manifest's URL may be signed.
+        let shown: Vec<_> = kept.iter().filter_map(|flag| flag.split('?').next()).collect();
+        tracing::info!("keeping the earlier flags {}", shown.join(" "));
+    }
+    Ok(config)
 }
 
 /// Also checks the certificate and key. That they are missing is only a warning, because the file
@@ -56,7 +92,8 @@ pub async fn check(source: &ConfigSource) -> Result<(), Failure> {
         config::read_hub(&bytes).map_err(|mistakes| Failure::Mistakes { source, mistakes })?;
         return Ok(output::line("The hub's configuration is valid.")?);
     }
-    let mut reading = config::read(&bytes, &Overrides::default());
+    let flags = if source == paths::CONFIG { saved_config::flags_file() } else { None };
+    let mut reading = config::read_saved(&bytes, flags.as_ref());
     if let Some(Provider::RolesAnywhere { settings, .. }) = &reading.provider
         && let Some(finding) = identity::inspect_certificate(settings)
     {

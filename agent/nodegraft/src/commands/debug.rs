@@ -13,7 +13,7 @@ use crate::output::{self, Format, Report};
 pub async fn run(Debug { source, bundle, to, .. }: Debug) -> Result<(), Failure> {
     host::detect::require_root("debug")?;
     let config = match source.config_source {
-        Some(_) => Some(super::config::load(&source, &Overrides::default()).await?),
+        Some(_) => Some(super::config::load(&source, &Overrides::default(), false).await?),
         None => None,
     };
     let options = super::options(Duration::ZERO);

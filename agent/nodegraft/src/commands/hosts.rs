@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use model::config::{Overrides, Provider};
-use model::{Problem, Result};
+use model::drain::{EMPTYDIR_FLAG, UNMANAGED_FLAG};
+use model::{Problem, Result, paths, skips};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::cli::{Add, Init, Mirror, Skips, Ssh, Uninstall, Upgrade};
+use crate::cli::{Add, DrainDeletions, Init, Mirror, Skips, Ssh, Uninstall, Upgrade};
 use crate::console::{self, Ticker};
 use crate::failure::Failure;
 use crate::output::{self, Format, Report, or_dash, row};
@@ -73,6 +74,30 @@ fn mirroring(mirror: &Mirror) -> impl Iterator<Item = String> {
     manifest.chain(mirror.private_mode.then(|| "--private-mode".into()))
 }
 
+fn deleting(deletions: &DrainDeletions) -> Vec<String> {
+    let allowed = deletions.allowed();
+    words(&[], [(EMPTYDIR_FLAG, allowed.empty_dir_data), (UNMANAGED_FLAG, allowed.unmanaged_pods)])
+}
+
+/// The host's own nodegraft drains it, and one that lacks the flags would delete without asking.
+async fn check_drains_safely(session: &Session) -> Result<()> {
+    let agent = paths::AGENT;
+    let script = format!(
+        "case $({agent} upgrade --help) in '' | *{EMPTYDIR_FLAG}*) echo nodegraft drain safe ;; \
+         *) echo nodegraft drain unsafe ;; esac"
+    );
+    let mut is_safe = None;
+    let hangup = session.run(&script, &[], |_, text| is_safe = Some(text == "safe")).await?;
+    if is_safe.ok_or_else(|| session.explain(&hangup))? {
+        return Ok(());
+    }
+    Err(Problem::new(
+        "cannot drain that machine",
+        "its nodegraft is too old to check what a drain would delete",
+        "Upgrade nodegraft on it first, with its package or with `nodegraft add`.",
+    ))
+}
+
 /// Logs in, and makes an outcome of whatever then happens.
 async fn on(
     target: &Target,
@@ -94,8 +119,9 @@ async fn on(
 
 pub async fn add(Add { ssh, binaries, parallel, init }: Add) -> Result<(), Failure> {
     let Init { source, place, output_format, .. } = init;
-    let (targets, config) =
-        (Target::all(&ssh)?, super::config::load(&source, &place.overrides()).await?);
+    let targets = Target::all(&ssh)?;
+    let flags = place.overrides();
+    let config = super::config::load_to_send(&source, &flags).await?;
     let name = match &config.provider {
         Provider::RolesAnywhere { settings, .. } => Some(&settings.node_name),
         Provider::Token(bootstrap) => bootstrap.node_name.as_ref(),
@@ -115,10 +141,12 @@ pub async fn add(Add { ssh, binaries, parallel, init }: Add) -> Result<(), Failu
         [
             ("--dry-run", init.dry_run),
             ("--no-wait", init.no_wait),
+            ("--reset-flags", init.reset_flags),
             ("--keep-identity", init.keep_identity),
             ("--new-identity", init.new_identity),
         ],
     );
+    arguments.extend(flags.arguments());
     arguments.extend(skipping(&init.skip).chain(mirroring(&init.mirror)));
     let join = async |session: &Session, arch, ticker: &Ticker| {
         let program = Some(programs.for_machine(arch)?);
@@ -141,8 +169,11 @@ pub async fn remove(ssh: &Ssh, binaries: &[PathBuf], order: Uninstall) -> Result
     let switches =
         [("--drain", order.drain), ("--force", order.force), ("--dry-run", order.dry_run)];
     let mut arguments = words(&["uninstall", &lasting("timeout", order.timeout)], switches);
-    arguments.extend(skipping(&order.skip));
+    arguments.extend(skipping(&order.skip).chain(deleting(&order.deletions)));
     let uninstall = async |session: &Session, arch, ticker: &Ticker| {
+        if order.drain {
+            check_drains_safely(session).await?;
+        }
         ticker.say("uninstalling");
         let job = Job { arguments: arguments.clone(), config: None, program: None };
         let report = match job.run(session, ticker).await? {
@@ -171,7 +202,9 @@ pub async fn remove(ssh: &Ssh, binaries: &[PathBuf], order: Uninstall) -> Result
 /// One machine at a time, and none after a failure.
 pub async fn upgrade(order: Upgrade) -> Result<(), Failure> {
     let config = match order.source.config_source {
-        Some(_) => Some(super::config::load(&order.source, &Overrides::default()).await?.text),
+        Some(_) => {
+            Some(super::config::load_to_send(&order.source, &Overrides::default()).await?.text)
+        }
         None => None,
     };
     let mut arguments = words(
@@ -181,25 +214,35 @@ pub async fn upgrade(order: Upgrade) -> Result<(), Failure> {
             &lasting("timeout", order.timeout),
             &lasting("wait-timeout", order.wait_timeout),
         ],
-        [("--allow-downgrade", order.allow_downgrade), (FROM_INPUT, config.is_some())],
+        [
+            ("--allow-downgrade", order.allow_downgrade),
+            ("--dry-run", order.dry_run),
+            (FROM_INPUT, config.is_some()),
+        ],
     );
     arguments.extend(skipping(&order.skip).chain(mirroring(&order.mirror)));
+    arguments.extend(deleting(&order.deletions));
     let job = Job { arguments, config: config.as_ref(), program: None };
     let move_on = async |session: &Session, _, ticker: &Ticker| {
+        if !order.skip.has(skips::PODS) {
+            check_drains_safely(session).await?;
+        }
         ticker.say("upgrading");
         let report = job.run(session, ticker).await?.printed()?;
         let node = &report["nodes"][0];
-        let versions = format!("{} to {}", text(&node["from"]), text(&node["to"]));
-        Ok(Outcome::new(text(&node["result"]), versions, node, &report))
+        let message = match text(&node["result"]) {
+            "planned" => text(&node["message"]).to_owned(),
+            _ => format!("{} to {}", text(&node["from"]), text(&node["to"])),
+        };
+        Ok(Outcome::new(text(&node["result"]), message, node, &report))
     };
     let mut hosts: Vec<Outcome> = Vec::new();
     for target in Target::all(&order.ssh)? {
-        hosts.push(match hosts.iter().any(|earlier| earlier.error.is_some()) {
-            true => Outcome {
-                host: target.name,
-                ..Outcome::plain("skipped", "an earlier host has failed")
-            },
-            false => on(&target, move_on).await,
+        let has_failed = hosts.iter().any(|earlier| earlier.error.is_some());
+        hosts.push(if has_failed && !order.dry_run {
+            Outcome { host: target.name, ..Outcome::plain("skipped", "an earlier host has failed") }
+        } else {
+            on(&target, move_on).await
         });
     }
     finish(hosts, order.to.output_format)

@@ -24,7 +24,7 @@ pub async fn run(arguments: Init) -> Result<(), Failure> {
         image_provider: nodeadm::image_provider()?,
         ..place.overrides()
     };
-    let config = super::config::load(&arguments.source, &overrides).await?;
+    let config = super::config::load(&arguments.source, &overrides, arguments.reset_flags).await?;
     let intent = match (arguments.keep_identity, arguments.new_identity) {
         (true, _) => Intent::Keep,
         (_, true) => Intent::New,
@@ -60,6 +60,9 @@ pub async fn run(arguments: Init) -> Result<(), Failure> {
         tracing::info!(
             "the node has joined, and becomes Ready once a CNI such as Cilium is installed"
         );
+    }
+    if let Some(node) = &node {
+        engine::taints::pending(&Ok(Some(node.clone()))).check(&joined.node_name)?;
     }
     tracing::debug!("{}", crate::timeline::draw(timeline::finish()));
     console::finish();

@@ -9,16 +9,22 @@ use crate::output::{self, Report};
 use crate::summary::Plan;
 
 pub async fn run(
-    Uninstall { drain, timeout, skip, force, dry_run, to }: Uninstall,
+    Uninstall { drain, deletions, timeout, skip, force, dry_run, to }: Uninstall,
 ) -> Result<(), Failure> {
     host::detect::require_root("uninstall")?;
     skip.warn_of_others("uninstall", &[skips::PODS, skips::NODE, skips::DEREGISTRATION]);
+    let order = Order {
+        drain,
+        may_delete: deletions.allowed(),
+        ignore_workloads: skip.has(skips::PODS),
+        deregister: !skip.has(skips::DEREGISTRATION),
+        force,
+        timeout,
+    };
     if dry_run {
-        let changes = uninstall::preview().await?.iter().map(Step::from).collect();
+        let changes = uninstall::preview(&order).await?.iter().map(Step::from).collect();
         return Ok(output::report(&Plan { changes }, to.output_format)?);
     }
-    let (ignore_workloads, deregister) = (skip.has(skips::PODS), !skip.has(skips::DEREGISTRATION));
-    let order = Order { drain, ignore_workloads, deregister, force, timeout };
     let Removed { found_something, node_name, kept_copies } =
         uninstall::uninstall(order, &super::options(timeout)).await?;
     let copies = kept_copies.then_some(paths::ORIGINALS);

@@ -1,9 +1,10 @@
 use std::path::Path;
 
 use engine::adoption;
-use engine::upgrade::{self, Order, Upgraded, agent};
+use engine::upgrade::{self, Order, Planned, Upgraded, agent};
 use identity::Intent;
-use model::config::{self, Artifacts, Config, Overrides};
+use model::config::{Artifacts, Config, Overrides};
+use model::plan::Step;
 use model::runtime::Leeway;
 use model::{Version, paths, skips};
 use serde::Serialize;
@@ -17,13 +18,41 @@ pub struct Outcomes {
     pub nodes: Vec<Outcome>,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Outcome {
     pub name: String,
     pub from: Option<Version>,
     pub to: Option<Version>,
     pub result: String,
     pub message: String,
+    /// These two are known only to a dry run on the node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changes: Option<Vec<Step>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub evictions: Option<Vec<String>>,
+}
+
+impl From<Upgraded> for Outcome {
+    fn from(Upgraded { name, from, to, changed }: Upgraded) -> Self {
+        let (result, message) = if changed {
+            ("upgraded".into(), String::new())
+        } else {
+            ("unchanged".into(), format!("it is at {to} already"))
+        };
+        Self { name, from: Some(from), to: Some(to), result, message, ..Self::default() }
+    }
+}
+
+impl From<Planned> for Outcome {
+    fn from(planned: Planned) -> Self {
+        let summary = planned.outcome.changed.then(|| planned.summary());
+        let mut outcome = Self::from(planned.outcome);
+        if let Some(summary) = summary {
+            outcome.result = "planned".into();
+            outcome.message = summary;
+        }
+        Self { changes: Some(planned.changes), evictions: Some(planned.evictions), ..outcome }
+    }
 }
 
 pub async fn run(arguments: Upgrade) -> Result<(), Failure> {
@@ -39,12 +68,23 @@ pub async fn run(arguments: Upgrade) -> Result<(), Failure> {
     }
     host::detect::require_root("upgrade")?;
     let config = given_config(&arguments).await?;
-    let Upgrade { skip, mirror, timeout, wait_timeout, allow_downgrade, to: printed, .. } =
-        arguments;
+    let Upgrade {
+        skip,
+        mirror,
+        deletions,
+        dry_run,
+        timeout,
+        wait_timeout,
+        allow_downgrade,
+        to: printed,
+        ..
+    } = arguments;
     skip.warn_of_others("upgrade", &[skips::PODS, skips::NODE, skips::CONTAINERD_MAJOR]);
     let (manifest, options) = (mirror.manifest()?, super::options(wait_timeout));
     match &config {
-        Some(config) if adoption::is_due() && Path::new(paths::KUBELET_CONFIG).exists() => {
+        Some(config)
+            if !dry_run && adoption::is_due() && Path::new(paths::KUBELET_CONFIG).exists() =>
+        {
             let joined = engine::join(config.clone(), Intent::Unstated, &options).await?;
             joined.wait(wait_timeout).await?;
         }
@@ -60,6 +100,7 @@ pub async fn run(arguments: Upgrade) -> Result<(), Failure> {
         config,
         cordon,
         evict,
+        may_delete: deletions.allowed(),
         downgrade: allow_downgrade,
         manifest,
         containerd: match (mirror.private_mode, skip.has(skips::CONTAINERD_MAJOR)) {
@@ -70,13 +111,12 @@ pub async fn run(arguments: Upgrade) -> Result<(), Failure> {
         timeout,
         ready_timeout: wait_timeout,
     };
-    let Upgraded { name, from, to, changed } = upgrade::upgrade(order, &options).await?;
+    let nodes = vec![if dry_run {
+        upgrade::preview(&order, &options).await?.into()
+    } else {
+        upgrade::upgrade(order, &options).await?.into()
+    }];
     crate::console::finish();
-    let (result, message) = match changed {
-        true => ("upgraded".into(), String::new()),
-        false => ("unchanged".into(), format!("it is at {to} already")),
-    };
-    let nodes = vec![Outcome { name, from: Some(from), to: Some(to), result, message }];
     Ok(output::report(&Outcomes { nodes }, printed.output_format)?)
 }
 
@@ -92,23 +132,16 @@ async fn given_config(
         image_provider: nodeadm::image_provider()?,
         ..Overrides::default()
     };
-    let Some(saved) = engine::saved_config() else {
-        (overrides.proxy, overrides.manifest) =
-            (host::net::proxy::of_environment(), mirror.manifest()?);
-        return super::config::load(source, &overrides).await.map(Some);
-    };
-    overrides.proxy = saved.proxy;
-    overrides.skips.extend(saved.skips);
-    let given = super::config::load(source, &overrides).await?;
-    let mut kept = Overrides::default();
-    if let (Artifacts::Published, Artifacts::Manifest(earlier)) =
-        (&given.artifacts, saved.artifacts)
-    {
-        kept.manifest = mirror.manifest()?.or(Some(earlier));
+    match engine::saved_config::in_force().map(|config| config.artifacts) {
+        // This command is the one that adopts the machine.
+        None => {
+            overrides.proxy = host::net::proxy::of_environment();
+            overrides.manifest = mirror.manifest()?;
+        }
+        Some(Artifacts::Manifest(_)) => overrides.manifest = mirror.manifest()?,
+        Some(_) => {}
     }
-    kept.image_provider =
-        saved.kubelet.image_provider.filter(|_| given.kubelet.image_provider.is_none());
-    Ok(config::read(given.text.expose().as_bytes(), &kept).config.or(Some(given)))
+    super::config::load(source, &overrides, false).await.map(Some)
 }
 
 async fn replace_agent(program: &str, arguments: &Upgrade) -> Result<(), Failure> {
@@ -122,7 +155,7 @@ async fn replace_agent(program: &str, arguments: &Upgrade) -> Result<(), Failure
         true => ("upgraded".into(), String::new()),
         false => ("unchanged".into(), "it has that program already".into()),
     };
-    let nodes = vec![Outcome { name, from, to: Some(to), result, message }];
+    let nodes = vec![Outcome { name, from, to: Some(to), result, message, ..Outcome::default() }];
     Ok(output::report(&Outcomes { nodes }, arguments.to.output_format)?)
 }
 

@@ -11,7 +11,7 @@ use engine::repair::{self, Caller, Round, notes};
 use host::watch::Watcher;
 use jiff::Timestamp;
 use model::health::{NO_COMPLAINT, RETIRED, ROUND_FAILED, State};
-use model::upgrade::REQUEST;
+use model::rollout::REQUEST;
 use model::{Problem, Result};
 use sd_notify::NotifyState;
 use tokio::io::AsyncWriteExt;
@@ -133,11 +133,19 @@ impl Rounds {
         {
             tracing::warn!("{}", problem.one_line());
         }
+        if let Err(problem) = engine::taints::note(&sight) {
+            tracing::warn!("{}", problem.one_line());
+        }
         let gist = |sight: &Sight| {
             let of = |node: &Node| {
                 let condition =
                     node.condition.as_ref().map(|(condition, _)| condition.reason.clone());
-                (node.labels.clone(), node.annotations.get(REQUEST).cloned(), condition)
+                (
+                    node.labels.clone(),
+                    node.taints.clone(),
+                    node.annotations.get(REQUEST).cloned(),
+                    condition,
+                )
             };
             sight.as_ref().map(|node| node.as_ref().map(of)).map_err(host::net::is_untrusted)
         };

@@ -1,0 +1,35 @@
+//! Takes a spent SSM activation code out of a configuration.
+
+use super::tree::Node;
+use super::{Activation, Credential, document, hybrid, rewrite};
+
+/// Stands in the code's place. It has a valid code's form, so the text stays a whole configuration.
+const REMOVED: &str = "removed-after-registration";
+const ID: [&str; 4] = ["spec", "hybrid", "ssm", "activationId"];
+const CODE: [&str; 4] = ["spec", "hybrid", "ssm", "activationCode"];
+
+impl Activation {
+    pub fn has_lost_its_code(&self) -> bool {
+        matches!(&self.code, Credential::Given(code) if code.expose() == REMOVED)
+    }
+}
+
+/// The text without its code, if it has one and `is_spent` says so of its activation's ID. Comments
+/// and layout stay wherever the code stands in the text as it is.
+pub fn without_spent_code(bytes: &[u8], is_spent: impl Fn(&str) -> bool) -> Option<String> {
+    let (mut root, others) = document::trees(bytes)?;
+    let code = hybrid::activation_code(root.at(&CODE)?.text()?).ok()?;
+    let id = root.at(&ID)?.text()?.trim().to_ascii_lowercase();
+    if code.expose() == REMOVED || !is_spent(&id) {
+        return None;
+    }
+    let replaced = crate::text::decode(bytes).replace(code.expose(), REMOVED);
+    let has_worked = document::trees(replaced.as_bytes()).is_some_and(|(root, _)| {
+        root.at(&CODE).and_then(Node::text).map(str::trim) == Some(REMOVED)
+    });
+    if has_worked {
+        return Some(replaced);
+    }
+    *root.at_mut(&CODE)? = Node::added_text(REMOVED);
+    Some(rewrite::documents([&root].into_iter().chain(&others)))
+}

@@ -1,0 +1,75 @@
+//! Finds the flags in a text that has them folded in and no record of them beside it, as the text
+//! that `nodegraft cloud-init` writes has.
+//!
+//! Such a text is in exactly the layout of [`rewrite`], with each flag's value in quotes. A value
+//! that its author had quoted there passes for a flag too, which errs toward keeping it.
+
+use super::tree::{Node, Value};
+use super::{Overrides, document, rewrite};
+use crate::Secret;
+use crate::proxy::Proxy;
+use crate::skips::Skip;
+
+/// The text without its flags, and the flags. `None` if it shows none.
+pub fn unfold(text: &str) -> Option<(String, Overrides)> {
+    let (mut root, others) = document::trees(text.as_bytes())?;
+    let written = |root: &Node| rewrite::documents([root].into_iter().chain(&others));
+    if written(&root) != text {
+        return None;
+    }
+    let spec = root.at_mut(&["spec"])?;
+    let labels = take_entries(spec, &["node", "labels"], |_, value| is_quoted(value));
+    let skips = take_items(spec, &["skip"]);
+    let is_install = |key: &str, value: &Node| key == "install" && value.boolean() == Some(true);
+    let flags = Overrides {
+        region: take_value(spec, "node", "region"),
+        zone: take_value(spec, "node", "zone"),
+        labels: labels.iter().map(|(key, value)| format!("{key}={value}")).collect(),
+        taints: take_items(spec, &["node", "taints"]),
+        install_nvidia: !take_entries(spec, &["nvidia"], is_install).is_empty(),
+        proxy: take_proxy(spec),
+        skips: skips.iter().filter_map(|name| Skip::parse(name)).collect(),
+        manifest: take_value(spec, "artifacts", "manifest"),
+        image_provider: take_value(spec, "kubelet", "imageCredentialProvider"),
+        ..Overrides::default()
+    };
+    (!flags.is_empty()).then(|| (written(&root), flags))
+}
+
+fn is_quoted(node: &Node) -> bool {
+    matches!(node.value, Value::Scalar { plain: false, .. })
+}
+
+/// The variables always give both URLs.
+fn take_proxy(spec: &mut Node) -> Option<Proxy> {
+    if !["https", "http"].iter().all(|key| spec.at(&["proxy", key]).is_some_and(is_quoted)) {
+        return None;
+    }
+    Some(Proxy {
+        https: take_value(spec, "proxy", "https").map(Secret::new),
+        http: take_value(spec, "proxy", "http").map(Secret::new),
+        no_proxy: take_items(spec, &["proxy", "noProxy"]),
+        ca_file: None,
+    })
+}
+
+fn take_value(spec: &mut Node, block: &str, wanted: &str) -> Option<String> {
+    let mut taken = take_entries(spec, &[block], |key, value| key == wanted && is_quoted(value));
+    taken.pop().map(|(_, value)| value)
+}
+
+fn take_entries(
+    spec: &mut Node,
+    path: &[&str],
+    is_flag: impl Fn(&str, &Node) -> bool,
+) -> Vec<(String, String)> {
+    let Some(Node { value: Value::Map(pairs), .. }) = spec.at_mut(path) else { return Vec::new() };
+    let taken = pairs.extract_if(.., |pair| is_flag(&pair.key, &pair.node));
+    taken.filter_map(|pair| Some((pair.key, pair.node.text()?.to_owned()))).collect()
+}
+
+fn take_items(spec: &mut Node, path: &[&str]) -> Vec<String> {
+    let Some(Node { value: Value::List(items), .. }) = spec.at_mut(path) else { return Vec::new() };
+    let taken = items.extract_if(.., |item| is_quoted(item));
+    taken.filter_map(|item| item.text().map(str::to_owned)).collect()
+}

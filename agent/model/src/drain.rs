@@ -1,0 +1,134 @@
+//! What a drain may delete, and in which order it evicts.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::workload::{self, Workload};
+use crate::{Problem, Result};
+
+pub const EMPTYDIR_FLAG: &str = "--delete-emptydir-data";
+pub const UNMANAGED_FLAG: &str = "--delete-unmanaged-pods";
+
+/// The saved state of a drain.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Drain {
+    /// The cordon is ours to set and to lift.
+    pub cordon: bool,
+    pub evict: bool,
+    pub timeout: Duration,
+    #[serde(default)]
+    pub may_delete: Deletions,
+    /// The drain has not begun: nothing is cordoned or evicted yet.
+    #[serde(default)]
+    pub waiting: bool,
+}
+
+impl Drain {
+    pub fn has_cordoned(&self) -> bool {
+        self.cordon && !self.waiting
+    }
+}
+
+/// What the operator has allowed a drain to delete for good.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Deletions {
+    pub empty_dir_data: bool,
+    pub unmanaged_pods: bool,
+}
+
+/// Refuses if evicting these pods would delete something that `allowed` does not cover.
+pub fn check_deletions(pods: &[Workload], allowed: Deletions) -> Result<()> {
+    let running = || pods.iter().filter(|pod| !pod.terminating);
+    let with_data: Vec<_> = running().filter(|pod| pod.has_local_data).collect();
+    let unmanaged: Vec<_> = running().filter(|pod| pod.controller.is_none()).collect();
+
+    let mut causes = Vec::new();
+    let mut flags = Vec::new();
+    if !allowed.empty_dir_data && !with_data.is_empty() {
+        let names = workload::names(&with_data);
+        causes.push(format!("pods with data in emptyDir or ephemeral volumes: {names}"));
+        flags.push(EMPTYDIR_FLAG);
+    }
+    if !allowed.unmanaged_pods && !unmanaged.is_empty() {
+        let names = workload::names(&unmanaged);
+        causes.push(format!("pods that no controller would replace: {names}"));
+        flags.push(UNMANAGED_FLAG);
+    }
+    if causes.is_empty() {
+        return Ok(());
+    }
+    Err(Problem::new(
+        "the drain would delete pods or data for good",
+        causes.join(";\n"),
+        format!("Move those pods yourself, or allow it with {}.", flags.join(" and ")),
+    ))
+}
+
+/// The pods to evict next, of the `remaining` ones among `all` that the drain began with.
+///
+/// Replicas of one controller go first. Their budget may let only some of them go, which no dry run
+/// shows, and the other pods should not be down while the drain waits for it.
+pub fn next_evictions<'a>(all: &[Workload], remaining: &[&'a Workload]) -> Vec<&'a Workload> {
+    let has_sibling = |pod: &Workload| {
+        pod.controller.is_some()
+            && all.iter().any(|other| other.controller == pod.controller && other.uid != pod.uid)
+    };
+    let replicas: Vec<_> = remaining.iter().copied().filter(|pod| has_sibling(pod)).collect();
+    if replicas.is_empty() { remaining.to_vec() } else { replicas }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pod(name: &str, controller: Option<&str>) -> Workload {
+        Workload {
+            namespace: "shop".into(),
+            name: name.into(),
+            uid: name.into(),
+            controller: controller.map(Into::into),
+            ..Workload::default()
+        }
+    }
+
+    #[test]
+    fn each_kind_of_loss_needs_its_own_flag() {
+        let scratch = Workload { has_local_data: true, ..pod("scratch", Some("a")) };
+        let pods = [scratch, pod("bare", None), pod("web", Some("b"))];
+        let refusal = |empty_dir_data, unmanaged_pods| {
+            let outcome = check_deletions(&pods, Deletions { empty_dir_data, unmanaged_pods });
+            let text = outcome.err().map(|problem| problem.one_line()).unwrap_or_default();
+            ["shop/scratch", EMPTYDIR_FLAG, "shop/bare", UNMANAGED_FLAG, "shop/web"]
+                .map(|word| text.contains(word))
+        };
+        assert_eq!(refusal(false, false), [true, true, true, true, false]);
+        assert_eq!(refusal(true, false), [false, false, true, true, false]);
+        assert_eq!(refusal(false, true), [true, true, false, false, false]);
+        assert_eq!(refusal(true, true), [false; 5]);
+    }
+
+    #[test]
+    fn a_pod_that_is_already_being_deleted_is_no_loss() {
+        let leaving = Workload { has_local_data: true, terminating: true, ..pod("bare", None) };
+        assert_eq!(check_deletions(&[leaving], Deletions::default()), Ok(()));
+    }
+
+    #[test]
+    fn a_single_pod_is_evicted_only_after_the_last_replica() {
+        let all = [pod("db", Some("a")), pod("web-1", Some("b")), pod("web-2", Some("b"))];
+        let [db, web_1, web_2] = &all;
+        assert_eq!(next_evictions(&all, &[db, web_1, web_2]), [web_1, web_2]);
+        assert_eq!(next_evictions(&all, &[db, web_2]), [web_2]);
+        assert_eq!(next_evictions(&all, &[db]), [db]);
+    }
+
+    #[test]
+    fn a_drain_that_was_saved_without_permissions_has_none() {
+        let saved = r#"{"cordon": true, "evict": true, "timeout": {"secs": 1, "nanos": 0}}"#;
+        let drain: Drain = serde_json::from_str(saved).unwrap();
+        assert_eq!(drain.may_delete, Deletions::default());
+        assert!(drain.has_cordoned());
+    }
+}

@@ -1,0 +1,129 @@
+//! How a workstation asks a node for an upgrade through its Node, and how the node answers.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::drain::Deletions;
+use crate::{Problem, Result, VersionRequest};
+
+/// The Node's annotation that holds a [`Request`]. The node removes it when it has an outcome.
+pub const REQUEST: &str = "nodegraft.io/upgrade-to";
+/// The annotation in which the node answers with a [`Progress`].
+pub const PROGRESS: &str = "nodegraft.io/upgrade-status";
+
+const DEFAULT_TIMEOUT_SECONDS: u32 = 20 * 60;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Request {
+    pub version: VersionRequest,
+    /// For the downloads and the drain together.
+    pub timeout: Duration,
+    pub may_delete: Deletions,
+    pub dry_run: bool,
+}
+
+/// The options share the version's annotation, so that they never outlive their request, and so
+/// that a node which does not know one of them refuses the whole.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct Written {
+    version: String,
+    timeout_seconds: Option<u32>,
+    delete_empty_dir_data: bool,
+    delete_unmanaged_pods: bool,
+    dry_run: bool,
+}
+
+impl Request {
+    /// Takes a version, or a JSON object. The text is not quoted back: anyone who may annotate the
+    /// Node chose it.
+    pub fn parse(annotation: &str) -> Result<Self> {
+        let written = serde_json::from_str(annotation)
+            .unwrap_or_else(|_| Written { version: annotation.into(), ..Written::default() });
+        let version = written.version.parse().map_err(|_| {
+            Problem::new(
+                format!("cannot use the annotation {REQUEST}"),
+                "it is neither a version nor a request that this nodegraft knows",
+                "Write a version like 1.34 there, or run `nodegraft upgrade --selector`.",
+            )
+        })?;
+        let seconds = written.timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
+        Ok(Self {
+            version,
+            timeout: Duration::from_secs(seconds.into()),
+            may_delete: Deletions {
+                empty_dir_data: written.delete_empty_dir_data,
+                unmanaged_pods: written.delete_unmanaged_pods,
+            },
+            dry_run: written.dry_run,
+        })
+    }
+
+    pub fn annotation(&self) -> String {
+        let written = Written {
+            version: self.version.to_string(),
+            timeout_seconds: Some(self.timeout.as_secs().try_into().unwrap_or(u32::MAX)),
+            delete_empty_dir_data: self.may_delete.empty_dir_data,
+            delete_unmanaged_pods: self.may_delete.unmanaged_pods,
+            dry_run: self.dry_run,
+        };
+        serde_json::json!(written).to_string()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Progress {
+    /// `downloading`, `draining`, `switching` or `rolling-back`, and in the end `upgraded`,
+    /// `unchanged`, `planned` or `failed`.
+    pub phase: String,
+    #[serde(default)]
+    pub message: String,
+    /// False from a node that reads nothing but a version.
+    #[serde(default)]
+    pub reads_options: bool,
+}
+
+impl Progress {
+    pub fn annotation(phase: &str, message: &str) -> String {
+        let progress = Self { phase: phase.into(), message: message.into(), reads_options: true };
+        serde_json::json!(progress).to_string()
+    }
+
+    pub fn is_final(&self) -> bool {
+        matches!(self.phase.as_str(), "upgraded" | "unchanged" | "planned" | "failed")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bare_version_allows_no_deletion() {
+        let request = Request::parse("1.34").unwrap();
+        assert_eq!(request.version.to_string(), "1.34");
+        assert_eq!(request.may_delete, Deletions::default());
+        assert!(!request.dry_run);
+    }
+
+    #[test]
+    fn every_option_reaches_the_node() {
+        let request = Request {
+            version: "1.34.3".parse().unwrap(),
+            timeout: Duration::from_secs(7200),
+            may_delete: Deletions { empty_dir_data: true, unmanaged_pods: false },
+            dry_run: true,
+        };
+        assert_eq!(Request::parse(&request.annotation()), Ok(request));
+        assert!(request.annotation().parse::<VersionRequest>().is_err());
+    }
+
+    #[test]
+    fn anything_else_is_refused_and_not_quoted() {
+        for text in ["", "1.34 --secret", r#"{"version": "1.34", "secret": 1}"#, r#"["secret"]"#] {
+            assert!(!Request::parse(text).unwrap_err().one_line().contains("secret"), "{text}");
+        }
+    }
+}
