@@ -5,7 +5,7 @@ CARGO := CARGO_BUILD_TARGET=$(HOST) RUSTFLAGS='-C target-feature=+crt-static' \
 TOOL := tests/bin/tool
 SCRIPTS := .ci/run agent/nodegraft/src/ssh/job.sh cloud-init/fetch.sh \
 	packaging/build packaging/compile packaging/embed packaging/repositories packaging/rustc-wrapper \
-	packaging/scripts/* tests/bin/demo tests/bin/lab tests/bin/setup tests/bin/tool \
+	packaging/scripts/* tests/bin/demo tests/bin/lab tests/bin/previous-release tests/bin/setup tests/bin/tool \
 	tests/lab/nvidia/modprobe tests/lab/nvidia/nvidia-ctk vm-tests/inside/*.sh
 
 ARCH := $(if $(findstring aarch64,$(HOST)),arm64,amd64)
@@ -19,7 +19,8 @@ MINUTES ?= 60
 # How many times the usual number of cases `make fuzz` tries.
 fuzz: EFFORT ?= 100
 # A file's tests share machines, so each file stays in one lab.
-PYTEST := NODEGRAFT_BIN=$(CURDIR)/target/lab/nodegraft $(TOOL) pytest tests/scenarios -n $(JOBS) \
+PYTEST := PREVIOUS_BIN=$${PREVIOUS_BIN:-$$(tests/bin/previous-release)} \
+	NODEGRAFT_BIN=$(CURDIR)/target/lab/nodegraft $(TOOL) pytest tests/scenarios -n $(JOBS) \
 	--dist loadfile $(if $(ONLY),-k '$(ONLY)')
 # pytest exits with 5 when ONLY matches none of its tests.
 UNLESS_NONE := $(if $(ONLY),|| [ $$? = 5 ])

@@ -49,7 +49,8 @@ class Lab:
     hub_settings = HubSettings()
     """What `up` gives a hub, unless it is told otherwise."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, product: Path | None = None) -> None:
+        self._product = product
         self.name = checked_name("lab", name)
         self.directory = LABS / name
         self.cloud = Namespace(Daemon(self.directory / "cloud.pid"))
@@ -57,6 +58,11 @@ class Lab:
         self.cluster = Cluster(self.directory / "cluster", self.cloud)
         self.account = Account(self.directory / "aws", self.cloud)
         self.kubectl = self.cluster.kubectl
+
+    @property
+    def product(self) -> Path:
+        """The nodegraft that new machines get."""
+        return self._product or product_binary()
 
     @property
     def aws(self) -> Control:
@@ -126,7 +132,7 @@ class Lab:
         network.create_cloud(self.cloud)
 
     def _create(self, settings: HubSettings) -> None:
-        assets, product = self.assets, product_binary()
+        assets, product = self.assets, self.product
         self.directory.mkdir(mode=0o700)
         hosts = [*at.HOSTS, at.AWS]
         for name in ("internet", "untrusted"):
@@ -214,7 +220,7 @@ class Lab:
         """Start a second replica with the settings of the first, which keeps the routes."""
         if len(self.hubs) == len(at.HUB_NAMES):
             raise LabError("this lab already has its second hub")
-        hub = self._boot_hub(at.HUB_NAMES[1], product_binary(), self.hub.settings)
+        hub = self._boot_hub(at.HUB_NAMES[1], self.product, self.hub.settings)
         hub.install_service()
         return hub
 
@@ -285,7 +291,7 @@ class Lab:
         self.require_up()
         if name in self.reserved_names:
             raise LabError(f"the name {name} is kept for {self.reserved_names[name]}")
-        product = product_binary()
+        product = self.product
         directory = self.directory / "machines" / checked_name("machine", name)
         site = site or ("default" if nat in (None, "none") else f"{name[:33]}-{nat}")
         index = self.new_link(site, nat).index

@@ -33,3 +33,13 @@ def product_binary() -> Path:
     if not Path(given).is_file():
         raise LabError(f"NODEGRAFT_BIN names {given}, which is not a file")
     return Path(given)
+
+
+def previous_binary() -> Path:
+    """The last release, which `make test` builds unless `PREVIOUS_BIN` names it."""
+    given = Path(os.environ.get("PREVIOUS_BIN", ""))
+    if not given.is_file():
+        raise LabError(
+            "PREVIOUS_BIN names no file: set it to what tests/bin/previous-release prints"
+        )
+    return given
