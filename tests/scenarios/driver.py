@@ -12,6 +12,7 @@ from lab.nodeconfig import CONFIG_PATH, NodeConfig
 
 STATE_DIRECTORY = "/var/lib/nodegraft"
 SAVED_CONFIG = "/etc/nodegraft/config.yaml"
+SAVED_FLAGS = f"{STATE_DIRECTORY}/flags.json"
 UNITS = ("kubelet", "containerd", "nodegraft")
 
 WATCHED = ("/etc", "/usr", "/opt", "/eks-hybrid", "/var/lib/kubelet")

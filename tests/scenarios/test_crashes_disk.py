@@ -19,12 +19,12 @@ from upgrading import (
     complaint,
     deployment,
     failed_upgrade,
-    is_cordoned,
     join_behind,
     outcome_of,
     upgrade,
     upgrade_command,
     wait_for_lease,
+    wait_until_drain_waits,
     wait_until_healthy,
 )
 
@@ -102,7 +102,7 @@ def test_an_upgrade_goes_on_once_there_is_room(lab: Lab, machine: Machine) -> No
         workload.protect()
         with machine.spawn(*upgrade_command()) as command:
             try:
-                wait_for("the cordon", lambda: is_cordoned(node), PATIENCE)
+                wait_until_drain_waits(command)
                 with disk_full(machine):
                     workload.release()
                     assert_blames_the_disk(complaint(outcome_of(command)))

@@ -14,7 +14,7 @@ from typing import Any
 
 import pytest
 from desk import PROGRAM
-from driver import STATE_DIRECTORY, init
+from driver import STATE_DIRECTORY, error_of, init
 from leaving import SKIP_CHECKS, state
 from meshed import Member
 from streams import Conversation, control_plane, conversation, transfer
@@ -118,10 +118,11 @@ def assert_runs_this_build(machine: Machine, *units: str) -> None:
 
 
 def upgrade_node(node: OldNode, packages: Packages) -> None:
+    node.machine.write(STAGED, product_binary().read_bytes(), 0o755)
     if node.is_packaged:
+        assert "package" in error_of(node.machine.run(STAGED, "init", check=False))
         install_package(node.machine, packages.current)
     else:
-        node.machine.write(STAGED, product_binary().read_bytes(), 0o755)
         printed = node.machine.run(AGENT, "upgrade", "--agent", STAGED, "-o", "json", timeout=300)
         assert json.loads(printed.stdout)["nodes"][0]["result"] == "upgraded"
     node.service.wait_for_pass()

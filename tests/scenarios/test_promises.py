@@ -47,15 +47,15 @@ def printed(machine: Machine, command: str, *flags: str) -> set[str]:
 @pytest.mark.parametrize("name", ["ledger*", "identity/ssm-*", "identity/overlay", "spare/ssm-*"])
 def test_a_file_of_a_newer_format_is_refused_and_left_as_it_is(node: Member, name: str) -> None:
     machine, files = node.machine, f"{STATE_DIRECTORY}/{name}.json"
-    machine.sh(f"""sed -i 's/"format": 1/"format": 2/' {files}""")
+    machine.sh(f"""sed -i 's/"format": 1/"format": 99/' {files}""")
     before = machine.sh(f"cksum {files}")
     try:
         result = machine.run("nodegraft", "init", check=False)
         machine.run("nodegraft", "repair", check=False)
-        assert (result.returncode, "format 2" in result.stderr) == (1, True), result.stderr
+        assert (result.returncode, "format 99" in result.stderr) == (1, True), result.stderr
         assert machine.sh(f"cksum {files}") == before
     finally:
-        machine.sh(f"""sed -i 's/"format": 2/"format": 1/' {files}""")
+        machine.sh(f"""sed -i 's/"format": 99/"format": 1/' {files}""")
 
 
 def test_json_keeps_its_fields_and_their_types(node: Member) -> None:

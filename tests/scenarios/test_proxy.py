@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import pytest
 from desk import PROGRAM
-from driver import SAVED_CONFIG, init, init_command, invocations, refusal
+from driver import SAVED_FLAGS, init, init_command, invocations, refusal
 from joined import spec
 from leaving import SKIP_CHECKS, uninstall
 from proxied import CA_FILE, LOGIN, PASSWORD, Squid
@@ -113,7 +113,7 @@ def test_the_usual_variables_are_kept_for_the_services(
     machine.write(config.path, config.text + spec(proxy={"https": "direct"}))
     message = refusal(machine, "init", "-c", config.path, env=variables)
     assert "DNS lookup" in message
-    assert squid.address in machine.read(SAVED_CONFIG)
+    assert squid.address in machine.read(SAVED_FLAGS)
 
 
 @pytest.mark.full

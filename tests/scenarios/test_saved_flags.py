@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 
 import pytest
-from driver import SAVED_CONFIG, STATE_DIRECTORY, init, refusal
+from driver import SAVED_CONFIG, SAVED_FLAGS, STATE_DIRECTORY, init, refusal
 from joined import Joined, spec
 from refusing import lasting_machine, left_alone
-from tended import Tended, words
+from tended import Tended, outage, words
 from upgrading import NEW_LINE, deployment, failed_upgrade
 
 from lab.instance import Lab
@@ -16,7 +16,6 @@ from lab.machine import Machine
 
 ZONE = "topology.kubernetes.io/zone"
 FLAGS = ("--zone=rack-a", "--label=environment=production")
-FLAGS_FILE = f"{STATE_DIRECTORY}/flags.json"
 
 
 @pytest.fixture(scope="module")
@@ -69,8 +68,8 @@ def test_flags_last_until_they_are_taken_away(node: Joined) -> None:
 
     service.edit(node={"labels": {"edited": "again"}})
     service.wait("the edit", lambda: node.labels().get("edited") == "again")
-    machine.run("rm", FLAGS_FILE)
-    service.wait_until(f"test -s {FLAGS_FILE}")
+    machine.run("rm", SAVED_FLAGS)
+    service.wait_until(f"test -s {SAVED_FLAGS}")
     assert ours(node) == ("rack-a", "production")
 
     node.edit(node={"zone": "rack-b"})
@@ -80,7 +79,7 @@ def test_flags_last_until_they_are_taken_away(node: Joined) -> None:
     assert ours(node) == ("rack-b", None)
     init(machine, "--reset-flags")
     assert "tier" not in node.labels()
-    assert not machine.exists(FLAGS_FILE)
+    assert not machine.exists(SAVED_FLAGS)
 
 
 def test_a_label_that_a_pod_requires_stays_until_the_pod_has_gone(node: Joined) -> None:
@@ -106,6 +105,17 @@ def test_a_label_that_a_pod_requires_stays_until_the_pod_has_gone(node: Joined) 
         assert db.wait_for_pod() == containers
     assert service.repair()["healthy"]
     assert ours(node) == ("rack-b", None)
+
+
+@pytest.mark.full
+def test_no_label_changes_while_nobody_can_say_what_requires_it(lab: Lab, node: Joined) -> None:
+    service = service_of(node)
+    with outage(lab, "api"):
+        service.edit(node={"zone": "rack-b"})
+        service.wait_for_pass()
+        assert "whether pods require" in words(service.status()["problems"])
+        assert "rack-b" not in node.machine.read("/etc/eks/kubelet/registration")
+    service.wait("the edit", lambda: ours(node) == ("rack-b", "production"))
 
 
 def test_a_taint_is_drift_until_the_node_has_had_it(lab: Lab, node: Joined) -> None:

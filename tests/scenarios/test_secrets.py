@@ -124,7 +124,8 @@ def test_a_join_and_a_working_node_keep_their_secrets(
     assert all(known.values())
     assert leaks(places, known) == []
     modes = modes_of_files_with(machine, known)
-    assert {CREDENTIALS_FILE, SAVED_CONFIG if config.activation else KEY_PATH} <= set(modes)
+    assert {CREDENTIALS_FILE, config.path if config.activation else KEY_PATH} <= set(modes)
+    assert SAVED_CONFIG not in modes
     assert {path: mode for path, mode in modes.items() if mode != "600"} == {}
 
 

@@ -4,7 +4,7 @@ import json
 import secrets
 
 import pytest
-from driver import SAVED_CONFIG, init, init_command, invocations, refusal
+from driver import SAVED_FLAGS, init, init_command, invocations, refusal
 from refusing import harmless_refusal, remote_node_network
 from upgrading import NEW, NEW_LINE, OLD_LINE
 
@@ -34,7 +34,8 @@ def test_a_join_in_two_halves_keeps_an_edit_between_them(lab: Lab, machine: Mach
     assert settings["providerID"].endswith(name)
     assert lab.cluster.find("node", name)["status"]["capacity"]["pods"] == "37"
     assert init(machine, "--dry-run", config=None) == {"changes": []}
-    assert KUBELET_CONFIG in [each["name"] for each in init(machine, "--dry-run")["changes"]]
+    plan = init(machine, "--dry-run", "--reset-flags")
+    assert KUBELET_CONFIG in [each["name"] for each in plan["changes"]]
 
 
 @pytest.mark.full
@@ -50,7 +51,7 @@ def test_a_skipped_check_stays_skipped(lab: Lab, machine: Machine) -> None:
         assert joined["status"] == "Ready"
         machine.run("nodegraft", "repair")
         machine.run("nodegraft", "upgrade", NEW_LINE, "-c", f"file://{CONFIG_PATH}")
-    assert "node-ip-validation" in machine.read(SAVED_CONFIG)
+    assert "node-ip" in machine.read(SAVED_FLAGS)
     assert machine.sh("kubelet --version").endswith(NEW)
 
 

@@ -396,7 +396,7 @@ def test_a_node_is_upgraded_from_a_second_mirror(
     machine.run("nodeadm", "upgrade", NEW_LINE, "-c", f"file://{CONFIG_PATH}", *private)
 
     assert kubelet_of(lab, machine.name) == NEW
-    assert "/root/newer.yaml" in machine.read("/etc/nodegraft/config.yaml")
+    assert "/root/newer.yaml" in machine.read("/var/lib/nodegraft/flags.json")
     lab.cluster.run_pod(machine.name)
 
     machine.sh(f"rm -r /root/newer.yaml /usr/local/bin/kubectl {CACHE}/*; nodegraft repair")

@@ -13,7 +13,6 @@ from upgrading import (
     NEW,
     NEW_LINE,
     OLD,
-    PATIENCE,
     Workload,
     assert_in_service,
     complaint,
@@ -29,11 +28,11 @@ from upgrading import (
     upgrade,
     upgrade_command,
     wait_for_event,
+    wait_until_drain_waits,
 )
 
 from lab import addresses as at
 from lab.assets.releases import manifest
-from lab.host import wait_for
 from lab.instance import Lab
 from lab.machine import Machine
 
@@ -76,7 +75,7 @@ def untouched(workload: Workload) -> Iterator[None]:
 
 
 def fail_offline(workload: Workload, *flags: str) -> str:
-    """Run an upgrade that must fail, and take the download servers away once it is draining."""
+    """Run an upgrade that must fail, and take the download servers away once its drain waits."""
     node = workload.node
     workload.wait_for_pod()
     workload.protect()
@@ -84,7 +83,7 @@ def fail_offline(workload: Workload, *flags: str) -> str:
         command = cleanup.enter_context(node.machine.spawn(*upgrade_command(NEW_LINE, *flags)))
         cleanup.callback(command.kill)
         cleanup.callback(workload.release)
-        wait_for("the cordon", lambda: command.poll() is not None or is_cordoned(node), PATIENCE)
+        wait_until_drain_waits(command)
         for host in DOWNLOAD_HOSTS:
             cleanup.enter_context(node.machine.traffic.break_name(host, "refuse"))
         cleanup.enter_context(node.machine.traffic.fail("", status=404))

@@ -29,6 +29,10 @@ pub fn without_spent_code(config: &Config) -> Config {
     }
 }
 
+pub fn is_known_to_be_spent() -> bool {
+    matches!(SpentActivations::look_up(), Some(SpentActivations::Known(_)))
+}
+
 /// Takes it out of what is saved already. The caller holds the converge lock. A failure is only
 /// warned of, so that it holds up no repair.
 pub async fn erase_spent_code(book: &Book) {

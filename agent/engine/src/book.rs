@@ -39,7 +39,8 @@ pub mod before_upgrade {
     const COPY: &str = "/var/lib/nodegraft/ledger.previous.json";
 
     pub fn keep() -> Result<()> {
-        store::overwrite(Path::new(COPY), Ledger::FORMAT, &peek()?)
+        let ledger = peek()?;
+        store::overwrite(Path::new(COPY), ledger.format(), &ledger)
     }
 
     /// The caller holds the converge lock.
@@ -48,7 +49,7 @@ pub mod before_upgrade {
         let is_lost = |kept: &Ledger| !peek().is_ok_and(|now| now.generation >= kept.generation);
         let Some(kept) = kept.filter(is_lost) else { return Ok(()) };
         let copies = copies(Path::new(paths::STATE_DIR));
-        copies.iter().try_for_each(|path| store::overwrite(path, Ledger::FORMAT, &kept))
+        copies.iter().try_for_each(|path| store::overwrite(path, kept.format(), &kept))
     }
 
     pub fn discard() -> Result<()> {
@@ -111,7 +112,7 @@ impl Book {
             files::make_directory(&directory, 0o700)?;
             copies(&directory)
                 .iter()
-                .try_for_each(|path| store::overwrite(path, Ledger::FORMAT, &ledger))?;
+                .try_for_each(|path| store::overwrite(path, ledger.format(), &ledger))?;
             Result::<u64>::Ok(ledger.generation)
         };
         *saved = Some(blocking(write).await?);

@@ -58,9 +58,7 @@ pub async fn run(
     if drain.evict {
         // A pod that tolerates the cordon may come back, and is not chased.
         let all = retry.until_done(Step::Finish, async || Ok(api.workloads().await?)).await?;
-        retry
-            .until_done(Step::Finish, async || evict_next(api, &all, drain.may_delete).await)
-            .await?;
+        retry.until_done(Step::Finish, async || evict(api, &all, drain.may_delete).await).await?;
     }
     Ok(())
 }
@@ -85,14 +83,22 @@ async fn check(api: &Api, pods: &[Workload], may_delete: Deletions) -> Result<()
 }
 
 /// Succeeds once none of `all` is left. While a budget holds one pod back, no other is evicted.
-async fn evict_next(api: &Api, all: &[Workload], may_delete: Deletions) -> Result<(), Obstacle> {
+async fn evict(api: &Api, all: &[Workload], may_delete: Deletions) -> Result<(), Obstacle> {
     let mut left = api.workloads().await?;
     left.retain(|pod| all.iter().any(|first| first.uid == pod.uid));
     let Some(first) = left.first() else { return Ok(()) };
-    check(api, &left, may_delete).await?;
-    let running: Vec<_> = left.iter().filter(|pod| !pod.terminating).collect();
-    let refused = refusals(api, &drain::next_evictions(all, &running), false).await;
-    Err(Obstacle::Passing(refused.unwrap_or_else(|| format!("the pod {first} has not ended"))))
+    let unfinished = format!("the pod {first} has not ended");
+    left.retain(|pod| !pod.terminating);
+    while !left.is_empty() {
+        check(api, &left, may_delete).await?;
+        let next = drain::next_evictions(&Vec::from_iter(&left));
+        if let Some(why) = refusals(api, &next, false).await {
+            return Err(Obstacle::Passing(why));
+        }
+        let evicted: Vec<_> = next.iter().map(|pod| pod.uid.clone()).collect();
+        left.retain(|pod| !evicted.contains(&pod.uid));
+    }
+    Err(Obstacle::Passing(unfinished))
 }
 
 /// Asks for each pod's eviction, and gives the reasons for those that are refused.

@@ -137,6 +137,10 @@ pub async fn preview(config: Config, intent: Intent, options: &Options) -> Resul
 async fn open(config: &Config, holder: Option<&str>, options: &Options) -> Result<Session> {
     let mut session =
         Session::open(Goal::Joined, holder, config.containerd.source, options).await?;
+    if session.inputs.facts.packaged && !options.in_service {
+        let packaged = detect::agent_version(Path::new(paths::AGENT)).await.ok();
+        checks::package_keeps_up(packaged, Version::find(env!("CARGO_PKG_VERSION")))?;
+    }
     gpus::check(&session, config)?;
     adoption::overlook_fragment(&mut session, config);
     if runtime::replaces_settings(&session.inputs.facts) && !config.skips.contains(&Skip::Config) {
@@ -159,11 +163,13 @@ pub async fn learn(
     dry_run: bool,
 ) -> Result<()> {
     proxy::adopt(config.proxy.clone());
-    gather(session, config, intent, dry_run).await.inspect_err(|_| proxy::abandon())?;
-    session.inputs.config = Some(activation::without_spent_code(config));
-    if !dry_run {
+    let gathered = gather(session, config, intent, dry_run).await.inspect_err(|_| proxy::abandon());
+    // A join can fail after it has spent the code.
+    if !dry_run && (gathered.is_ok() || activation::is_known_to_be_spent()) {
         activation::erase_spent_code(&session.machine.book).await;
     }
+    gathered?;
+    session.inputs.config = Some(activation::without_spent_code(config));
     let Inputs { cluster, overlay, .. } = &session.inputs;
     if let Some((stated, cluster)) = config.proxy.as_ref().zip(cluster.as_ref()) {
         let tunnel = overlay.as_ref().map(|overlay| &overlay.tunnel);

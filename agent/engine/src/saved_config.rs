@@ -50,8 +50,12 @@ pub fn in_force() -> Option<Config> {
     accepted(&book::peek().ok()?)
 }
 
-/// What a command with a new configuration or new flags builds on.
+/// What a command with a new configuration or new flags builds on. A file that an uninstall has
+/// left behind is none of that.
 pub fn earlier() -> Saved {
+    if book::peek().is_ok_and(|ledger| ledger.goal.is_none()) {
+        return Saved { text: None, flags: flags_file() };
+    }
     let in_file = file().ok().flatten().map(|bytes| Secret::new(model::text::decode(&bytes)));
     let text = in_file.or_else(|| Some(book::peek().ok()?.accepted?.config));
     Saved { text, flags: flags() }

@@ -189,8 +189,7 @@ impl Session {
 
     /// Refuses new settings that running pods would not survive for their labels.
     pub async fn check_labels(&self) -> Result<()> {
-        let conflict = labels::conflict(&self.machine, &recipes::desire(&self.inputs)?).await;
-        conflict.map_or(Ok(()), |conflict| Err(conflict.problem))
+        labels::check(&self.machine, &self.inputs).await
     }
 
     pub fn changes(&self, Survey { desired, observed }: &Survey) -> Vec<Change> {

@@ -278,3 +278,16 @@ pub fn gateway_leads_to_api(networks: &[Ipv4Net], cluster: &Connection) -> Resul
         "Add the VPC's range to spec.gateway.networks on each hub.",
     ))
 }
+
+/// A packaged nodegraft stays the node's service, and one of an earlier release would undo what this
+/// one sets up.
+pub fn package_keeps_up(packaged: Option<Version>, own: Option<Version>) -> Result<()> {
+    match packaged.zip(own) {
+        Some((packaged, own)) if packaged.minor() < own.minor() => Err(Problem::new(
+            format!("cannot set this machine up with nodegraft {own}"),
+            format!("its service would be the package's nodegraft {packaged}, which is older"),
+            "Upgrade the nodegraft package first.",
+        )),
+        _ => Ok(()),
+    }
+}

@@ -1,5 +1,6 @@
 //! What a drain may delete, and in which order it evicts.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -66,17 +67,17 @@ pub fn check_deletions(pods: &[Workload], allowed: Deletions) -> Result<()> {
     ))
 }
 
-/// The pods to evict next, of the `remaining` ones among `all` that the drain began with.
+/// The pods to evict next, of those that are `running`.
 ///
-/// Replicas of one controller go first. Their budget may let only some of them go, which no dry run
-/// shows, and the other pods should not be down while the drain waits for it.
-pub fn next_evictions<'a>(all: &[Workload], remaining: &[&'a Workload]) -> Vec<&'a Workload> {
-    let has_sibling = |pod: &Workload| {
-        pod.controller.is_some()
-            && all.iter().any(|other| other.controller == pod.controller && other.uid != pod.uid)
-    };
-    let replicas: Vec<_> = remaining.iter().copied().filter(|pod| has_sibling(pod)).collect();
-    if replicas.is_empty() { remaining.to_vec() } else { replicas }
+/// A budget can run out during a drain, which no dry run shows beforehand. So replicas go one at a
+/// time, and no controller loses its last pod here until each is down to one.
+pub fn next_evictions<'a>(running: &[&'a Workload]) -> Vec<&'a Workload> {
+    let mut replicas = BTreeMap::<_, Vec<_>>::new();
+    for &pod in running.iter().filter(|pod| pod.controller.is_some()) {
+        replicas.entry(&pod.controller).or_default().push(pod);
+    }
+    let spare: Vec<_> = replicas.values().filter_map(|pods| pods.get(1).copied()).collect();
+    if spare.is_empty() { running.to_vec() } else { spare }
 }
 
 #[cfg(test)]
@@ -116,12 +117,14 @@ mod tests {
     }
 
     #[test]
-    fn a_single_pod_is_evicted_only_after_the_last_replica() {
-        let all = [pod("db", Some("a")), pod("web-1", Some("b")), pod("web-2", Some("b"))];
-        let [db, web_1, web_2] = &all;
-        assert_eq!(next_evictions(&all, &[db, web_1, web_2]), [web_1, web_2]);
-        assert_eq!(next_evictions(&all, &[db, web_2]), [web_2]);
-        assert_eq!(next_evictions(&all, &[db]), [db]);
+    fn no_controller_loses_its_last_pod_while_another_has_several() {
+        let [db_1, db_2] = ["db-1", "db-2"].map(|name| pod(name, Some("db")));
+        let [web_1, web_2, web_3] = ["web-1", "web-2", "web-3"].map(|name| pod(name, Some("web")));
+        let [bare_1, bare_2] = ["bare-1", "bare-2"].map(|name| pod(name, None));
+        assert_eq!(next_evictions(&[&db_1, &db_2, &web_1, &web_2, &web_3]), [&db_2, &web_2]);
+        assert_eq!(next_evictions(&[&db_1, &web_1, &web_3, &bare_1]), [&web_3]);
+        let last = [&db_1, &web_1, &bare_1, &bare_2];
+        assert_eq!(next_evictions(&last), last);
     }
 
     #[test]

@@ -56,6 +56,6 @@ pub fn check_pods_fit(pods: &[Workload], before: &Labels, after: &Labels) -> Res
             changed_keys(before, after).join(", "),
             workload::names(&stranded)
         ),
-        "Keep the labels, or drain the node and then run the command again.",
+        "Keep the labels, or drain the node first.",
     ))
 }

@@ -120,7 +120,16 @@ impl Entry {
 }
 
 impl Ledger {
-    pub const FORMAT: u32 = 1;
+    /// The highest format that can be read.
+    pub const FORMAT: u32 = 2;
+
+    /// Format 2 adds the saved flags. A reader of format 1 would overlook them, and strip the node
+    /// of what they set. Without any, an agent upgrade can still be rolled back to such a reader.
+    pub fn format(&self) -> u32 {
+        let accepted = self.accepted.iter().map(|accepted| &accepted.flags);
+        let mut flags = accepted.chain(self.upgrade().map(|upgrade| &upgrade.to.flags));
+        if flags.any(Option::is_some) { 2 } else { 1 }
+    }
 
     /// Records a change that is about to be made. The first origin stands, because from then on
     /// what we find is our own work.

@@ -196,6 +196,10 @@ fn flags_that_were_folded_into_the_saved_text_are_kept_too() {
     assert_eq!(machine().init(folded.text.expose(), &Overrides::default()), folded);
     assert_eq!(meaning(&machine().init(&file, &Overrides::default())), meaning(&folded));
     assert!(!machine().init(SSM, &Overrides::default()).labels.contains_key("own"));
+    let commented =
+        format!("# Rack 4.\n\n{}", folded.text.expose().replace("spec:", "spec:  # ours"));
+    let mut edited = Machine(Saved { text: Some(Secret::new(commented)), flags: None });
+    assert_eq!(meaning(&edited.init(&file, &Overrides::default())), meaning(&folded));
     let mut expected = meaning(&folded);
     expected.labels.remove("tier");
     assert_eq!(meaning(&machine().init(folded.text.expose(), &labels(&["tier-"]))), expected);
@@ -237,4 +241,19 @@ fn a_code_stays_until_it_is_spent_and_comments_stay_after() {
     assert_eq!(config::without_spent_code(SSM.as_bytes(), |_| false), None);
     let clean = config::without_spent_code(SSM.as_bytes(), |_| true).unwrap();
     assert_eq!(clean, SSM.replace(CODE, "removed-after-registration"));
+}
+
+#[test]
+fn the_choice_among_pools_is_left_to_the_machine_that_has_the_flag() {
+    let pool = |name| {
+        format!("---\napiVersion: karpenter.sh/v1\nkind: NodePool\nmetadata: {{name: {name}}}\n")
+    };
+    let file = [SSM.to_owned(), pool("one"), pool("two")].concat();
+    let sent = config::read_to_send(file.as_bytes(), &Overrides::default()).config.unwrap().text;
+    assert_eq!(sent.expose(), file);
+
+    let mut machine = Machine::default();
+    assert_eq!(machine.read(&file, &Overrides::default(), false).config, None);
+    machine.init(&file, &labels(&["karpenter.sh/nodepool=two"]));
+    assert_eq!(machine.init(&file, &Overrides::default()).pool.unwrap().name, "two");
 }

@@ -43,10 +43,7 @@ impl Edit {
         let before = (session.config()?, &session.inputs.facts.containerd_fragments[..]);
         repair::check_edit(before, (&self.config, &self.fragments))?;
         let inputs = self.applied_to(&session.inputs);
-        if let Some(conflict) = labels::conflict(&session.machine, &recipes::desire(&inputs)?).await
-        {
-            return Err(holding(conflict.problem.fixed_by("Keep the labels, or drain the node.")));
-        }
+        labels::check(&session.machine, &inputs).await.map_err(holding)?;
         check_containerd(&inputs).await.map_err(holding)?;
         Ok(inputs)
     }

@@ -1,7 +1,7 @@
 //! Finds the flags in a text that has them folded in and no record of them beside it, as the text
 //! that `nodegraft cloud-init` writes has.
 //!
-//! Such a text is in exactly the layout of [`rewrite`], with each flag's value in quotes. A value
+//! Such a text is in the layout of [`rewrite`], apart from comments added since, with each flag's value in quotes. A value
 //! that its author had quoted there passes for a flag too, which errs toward keeping it.
 
 use super::tree::{Node, Value};
@@ -14,7 +14,7 @@ use crate::skips::Skip;
 pub fn unfold(text: &str) -> Option<(String, Overrides)> {
     let (mut root, others) = document::trees(text.as_bytes())?;
     let written = |root: &Node| rewrite::documents([root].into_iter().chain(&others));
-    if written(&root) != text {
+    if !has_layout(text, &written(&root)) {
         return None;
     }
     let spec = root.at_mut(&["spec"])?;
@@ -34,6 +34,14 @@ pub fn unfold(text: &str) -> Option<(String, Overrides)> {
         ..Overrides::default()
     };
     (!flags.is_empty()).then(|| (written(&root), flags))
+}
+
+fn has_layout(text: &str, written: &str) -> bool {
+    let content = |text: &str| -> Vec<String> {
+        let lines = text.lines().map(|line| line.split('#').next().unwrap_or_default().trim_end());
+        lines.filter(|line| !line.is_empty()).map(str::to_owned).collect()
+    };
+    content(text) == content(written)
 }
 
 fn is_quoted(node: &Node) -> bool {

@@ -34,7 +34,7 @@ pub use self::hub::{EksCluster, HubConfig, Subnet, is_hub_config, read_hub};
 pub use self::hybrid::activation_code;
 pub use self::node::{Taint, ZONE, is_dns_name, kubelet_taints};
 pub use self::overrides::{KubeadmJoin, Overrides};
-pub use self::saved_flags::{Saved, read_with_flags};
+pub use self::saved_flags::{Saved, read_to_send, read_with_flags};
 pub use self::spec::certificate_authority;
 pub use self::token::bootstrap_token;
 use crate::pool::{self, Pool};

@@ -3,8 +3,9 @@
 use super::document::{self, Reading};
 use super::node::{REGION, ZONE};
 use super::stated::{Relation, Stated};
+use super::tree::Node;
 use super::{Flaw, KubeadmJoin, Mistake, Overrides, Taint, folded};
-use crate::Secret;
+use crate::{Secret, pool};
 
 /// What earlier commands have left on a machine.
 #[derive(Debug, Clone, Default)]
@@ -56,6 +57,18 @@ pub fn read_with_flags(bytes: &[u8], saved: &Saved, given: &Overrides, reset: bo
         config.flags = None;
     }
     reading
+}
+
+/// Checks a document for another machine, whose earlier flags are not known here. They may well
+/// choose among the document's pools, so the first pool stands in for that choice.
+pub fn read_to_send(bytes: &[u8], given: &Overrides) -> Reading {
+    let others = document::trees(bytes).map(|(_, others)| others).unwrap_or_default();
+    let pools =
+        others.iter().filter(|other| other.get("kind").and_then(Node::text) == Some("NodePool"));
+    let first = pools.filter_map(|pool| pool.at(&["metadata", "name"])?.text()).next();
+    let labels = Vec::from_iter(first.map(|name| format!("{}={name}", pool::LABEL)));
+    let saved = Saved { text: None, flags: Some(Overrides { labels, ..Overrides::default() }) };
+    read_with_flags(bytes, &saved, given, false)
 }
 
 /// Acts on each `--label KEY-` and `--taint KEY[:EFFECT]-`, and takes them out of `given`.

@@ -109,7 +109,7 @@ fn is_registration(flag: &Flag) -> bool {
     matches!(flag.name.as_str(), "node-labels" | "register-with-taints")
 }
 
-/// Labels and taints count only when kubelet creates the Node, so a change here restarts nothing.
+/// These are for a Node that kubelet creates. We label an existing one, so a change restarts nothing.
 fn registration(labels: &BTreeMap<String, String>, config: &Config) -> Resource {
     let labels: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
     let is_new = |taint: &&Taint| !config.taints.iter().any(|other| other.same_slot(taint));

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use engine::saved_config;
-use model::config::{self, Config, Mistake, Overrides, Provider, Reading, Saved};
+use model::config::{self, Config, Mistake, Overrides, Provider, Reading};
 use model::{Problem, paths};
 
 use crate::cli::ConfigSource;
@@ -61,7 +61,7 @@ pub async fn load_folded(source: &ConfigSource, flags: &Overrides) -> Result<Con
 /// For another machine, which gets the flags as flags.
 pub async fn load_to_send(source: &ConfigSource, flags: &Overrides) -> Result<Config, Failure> {
     let (source, bytes) = fetch_or_bare(source, flags).await?;
-    accept(source, config::read_with_flags(&bytes, &Saved::default(), flags, false))
+    accept(source, config::read_to_send(&bytes, flags))
 }
 
 /// For this machine, with the flags of its earlier commands unless they are to be `reset`.
@@ -76,6 +76,9 @@ pub async fn load(
     let given = flags.arguments();
     let mut kept = config.flags.as_ref().map(Overrides::arguments).unwrap_or_default();
     kept.retain(|flag| !given.contains(flag));
+    if flags.proxy.is_none() && config.flags.as_ref().is_some_and(|all| all.proxy.is_some()) {
+        kept.push("(and the proxy variables)".into());
+    }
     if !kept.is_empty() {
         // A manifest's URL may be signed.
         let shown: Vec<_> = kept.iter().filter_map(|flag| flag.split('?').next()).collect();
