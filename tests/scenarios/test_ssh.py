@@ -1,12 +1,13 @@
 """`add`, `upgrade --host` and `remove --host`, against a real sshd."""
 
+import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any
 
 import pytest
-from desk import CONFIG, KEY, SUDOER, Desk, hosts
+from desk import CONFIG, KEY, KNOWN_HOSTS, SUDOER, Desk, fingerprint, hosts
 from driver import refusal
 from joined import slots_used
 from upgrading import NEW, NEW_LINE, OLD, OLD_LINE, kubelet_of
@@ -19,6 +20,11 @@ from lab.machine import USER, Machine
 
 ADD = ("add", "-c", CONFIG)
 SSH_CONFIG = f"/home/{USER}/.ssh/config"
+QUESTION = "[yes/no/fingerprint] "
+OLD_SSH = """#!/bin/sh
+[ "$1" != -V ] || exec echo OpenSSH_8.0p1 >&2
+exec env -u SSH_ASKPASS_REQUIRE /usr/bin/ssh "$@"
+"""
 LEAVE = "--skip=node-validation,pod-validation"
 
 
@@ -36,8 +42,10 @@ def office(lab: Lab) -> Iterator[tuple[Desk, Machine, Machine]]:
 def desk(office: tuple[Desk, Machine, Machine]) -> Iterator[Desk]:
     desk, *servers = office
     desk.config()
+    desk.trust(*servers)
     yield desk
     desk.machine.run("sh", "-c", "rm -f .ssh/*", user=USER)
+    desk.trust(*servers)
     desk.run("remove", LEAVE, *hosts(*servers))
 
 
@@ -64,7 +72,7 @@ def test_many_hosts_join_and_leave_and_one_failure_stops_no_other(
 ) -> None:
     config = desk.config()
     listed = f"# rack a\r\nnowhere.lab.test\r\n\r\n{SUDOER}@{other.address}:22  # by sudo\r\n"
-    desk.write(f"/home/{USER}/hosts", listed)
+    desk.machine.write(f"/home/{USER}/hosts", listed.encode("utf-16"))
     place = ("--zone=no", "--label=version=1.10", "--taint=db=yes:PreferNoSchedule")
     rows, log = desk.run(*ADD, *hosts(one, one), "--hosts-file=hosts", *place, "--verbose")
     assert results(rows) == ["Ready", "failed", "Ready"]
@@ -116,6 +124,7 @@ def test_the_join_outlives_the_workstations_command(lab: Lab, desk: Desk, one: M
 
 @pytest.mark.full
 def test_sshs_own_config_and_its_jump_host_apply(desk: Desk, one: Machine, other: Machine) -> None:
+    desk.forget_host_keys()
     desk.write(
         SSH_CONFIG,
         f"Host rack\n HostName {one.address}\n User {SUDOER}\n ProxyJump {USER}@{other.address}\n"
@@ -150,17 +159,109 @@ def test_each_cause_is_named(desk: Desk, one: Machine) -> None:
     assert f"refused for the user nobody with the key {KEY}" in refused
     assert "sudo wants a password" in complaint(there, f"--ssh-username={USER}")
 
-    known, public = f"/home/{USER}/.ssh/known_hosts", desk.machine.read(f"{KEY}.pub")
+    public = desk.machine.read(f"{KEY}.pub")
     forced = 'command="echo Please login as the user admin; exit 142"'
     one.write(f"/home/{USER}/.ssh/authorized_keys", f"{forced} {public}")
     assert "as the user admin" in complaint(there, f"--ssh-username={USER}")
 
-    desk.write(known, f"{one.address} {public}")
-    changed = complaint(there)
+    desk.write(KNOWN_HOSTS, f"{one.address} {public}")
+    changed = complaint(there, "--accept-new-host-keys")
     assert "host key has changed" in changed
     desk.machine.run("sh", "-c", changed.split("`")[1], user=USER)
     desk.write(SSH_CONFIG, "Match final all\n StrictHostKeyChecking yes\n")
-    assert "host key is not known" in complaint(there)
+    assert "is set to refuse new ones" in complaint(there, "--accept-new-host-keys")
+
+
+def logins(server: Machine) -> int:
+    return server.journal("ssh").count("Accepted publickey")
+
+
+def test_without_a_terminal_an_unknown_host_key_stops_every_command(
+    desk: Desk, one: Machine
+) -> None:
+    desk.forget_host_keys()
+    before = logins(one)
+    for command in (ADD, ("upgrade", NEW_LINE), ("remove",)):
+        (row,), _ = desk.run(*command, *hosts(one))
+        assert f"{one.address} (ED25519 {fingerprint(one)}) is not known" in row["error"]["cause"]
+        assert "--accept-new-host-keys" in row["error"]["fix"]
+    captured = desk.on_terminal(f"nodegraft remove {' '.join(hosts(one))} 2>&1 | cat")
+    assert "--accept-new-host-keys" in captured.finish()[1]
+    assert logins(one) == before
+    assert not desk.knows(one)
+
+    rows, log = desk.run("remove", "--accept-new-host-keys", *hosts(one))
+    assert results(rows) == ["unchanged"]
+    assert fingerprint(one) in log
+    assert desk.knows(one)
+
+
+def test_on_a_terminal_parallel_hosts_ask_one_after_the_other(
+    desk: Desk, one: Machine, other: Machine
+) -> None:
+    desk.forget_host_keys()
+    before = logins(other)
+    flags = " ".join(hosts(one, other))
+    terminal = desk.on_terminal(f"nodegraft add -c - --dry-run {flags} <{CONFIG}")
+    for _ in range(2):
+        screen = terminal.read_until(QUESTION)
+        (asked,) = (each for each in (one, other) if fingerprint(each) in screen)
+        terminal.type("perhaps")
+        assert terminal.read_until("that you expect: ").startswith("perhaps\r\nType yes, no")
+        terminal.type(fingerprint(one) if asked == one else "no")
+    code, screen = terminal.finish()
+    assert code == 1
+    assert re.search(rf"^{one.address} +- +planned", screen, re.MULTILINE), screen
+    assert f"you did not accept the host key of {other.address}" in screen
+    assert desk.knows(one)
+    assert not desk.knows(other)
+    assert logins(other) == before
+
+
+def test_a_jump_hosts_key_is_treated_alike_and_asked_about_once(
+    desk: Desk, one: Machine, other: Machine
+) -> None:
+    desk.write(
+        SSH_CONFIG,
+        f"Host rack-*\n HostName {one.address}\n ProxyJump {USER}@{other.address}\n"
+        f"Host *\n IdentityFile {KEY}\n",
+    )
+    desk.forget_host_keys()
+    (row,), _ = desk.run("remove", "--host=rack-1")
+    assert f"{other.address} (ED25519 {fingerprint(other)}) is not known" in row["error"]["cause"]
+
+    terminal = desk.on_terminal("nodegraft remove --host=rack-1 --host=rack-2")
+    for server in (other, one):
+        assert fingerprint(server) in terminal.read_until(QUESTION)
+        terminal.type("yes")
+    code, screen = terminal.finish()
+    assert code == 0, screen
+    assert QUESTION not in screen
+    assert desk.knows(one)
+    assert desk.knows(other)
+
+    # Where nothing can be recorded, a key that is accepted holds for the whole run.
+    desk.write(SSH_CONFIG, desk.machine.read(SSH_CONFIG) + " UserKnownHostsFile /dev/null\n")
+    rows, log = desk.run("remove", "--host=rack-1", "--accept-new-host-keys")
+    assert results(rows) == ["unchanged"]
+    assert [log.count(fingerprint(each)) for each in (one, other)] == [1, 1]
+
+
+def test_an_openssh_before_8_4_asks_in_the_same_way(desk: Desk, one: Machine) -> None:
+    desk.forget_host_keys()
+    desk.machine.write("/opt/old/ssh", OLD_SSH, 0o755)
+    terminal = desk.on_terminal(f"PATH=/opt/old:$PATH nodegraft remove {' '.join(hosts(one))}")
+    assert fingerprint(one) in terminal.read_until(QUESTION)
+    terminal.type("yes")
+    assert terminal.finish()[0] == 0
+    assert desk.knows(one)
+
+
+def test_no_password_is_tried(desk: Desk, one: Machine) -> None:
+    (row,), _ = desk.run("remove", f"--host={SUDOER}@{one.address}")
+    assert "password" in row["error"]["cause"]
+    assert "login is refused" in row["error"]["cause"]
+    assert not re.search("Failed (none|password)", one.journal("ssh"))
 
 
 def test_the_hosts_own_error_comes_back(desk: Desk, one: Machine) -> None:

@@ -1,12 +1,13 @@
 //! Progress and logs: to the journal under systemd, and otherwise to standard error.
 
 use std::collections::BTreeMap;
-use std::io::Write;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::fs::File;
+use std::io::{BufRead, BufReader, IsTerminal, Write};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use host::download::Progress;
-use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use log::{Level, LevelFilter, Log, Metadata, Record};
 use systemd_journal_logger::{JournalLog, connected_to_journal};
 
@@ -14,6 +15,17 @@ use crate::failure::Failure;
 
 /// The bars are drawn only on a terminal.
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+/// While a question is open, the log lines that would have been written over it.
+static HELD_BACK: Mutex<Option<String>> = Mutex::new(None);
+
+fn held_back() -> MutexGuard<'static, Option<String>> {
+    HELD_BACK.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn write_lines(lines: &str) {
+    // A closed terminal must not stop a join halfway.
+    let _ = BARS.suspend(|| std::io::stderr().write_all(lines.as_bytes()));
+}
 
 struct Console {
     began: Instant,
@@ -29,7 +41,7 @@ pub fn start(verbose: bool) {
 
 pub fn finish() {
     let _ = BARS.clear();
-    BARS.set_draw_target(indicatif::ProgressDrawTarget::hidden());
+    BARS.set_draw_target(ProgressDrawTarget::hidden());
 }
 
 pub fn fail(failure: &Failure) {
@@ -54,11 +66,50 @@ impl Log for Console {
             Level::Warn => format!("warning: {}\n", record.args()),
             _ => format!("[{:5.1}s] {}\n", self.began.elapsed().as_secs_f64(), record.args()),
         };
-        // A closed terminal must not stop a join halfway.
-        let _ = BARS.suspend(|| std::io::stderr().write_all(line.as_bytes()));
+        match &mut *held_back() {
+            Some(lines) => lines.push_str(&line),
+            None => write_lines(&line),
+        }
     }
 
     fn flush(&self) {}
+}
+
+/// The user's terminal, for questions. Until it is dropped, bars and logs keep off it, while the
+/// work that they report goes on.
+pub struct Terminal(Arc<File>);
+
+impl Terminal {
+    /// `None` unless standard error is a terminal: a program that captures it, as Terraform does,
+    /// shows no question. Answers come from `/dev/tty`, since standard input may be the configuration.
+    pub fn open() -> Option<Self> {
+        if !std::io::stderr().is_terminal() {
+            return None;
+        }
+        let device = File::open("/dev/tty").ok()?;
+        *held_back() = Some(String::new());
+        let _ = BARS.clear();
+        BARS.set_draw_target(ProgressDrawTarget::hidden());
+        Some(Self(Arc::new(device)))
+    }
+
+    /// The line that the user types, or `None` at the end of the input.
+    pub async fn ask(&self, question: &str) -> Option<String> {
+        std::io::stderr().write_all(question.as_bytes()).ok()?;
+        let device = self.0.clone();
+        let answer = host::blocking(move || BufReader::new(&*device).lines().next()?.ok()).await;
+        if answer.is_none() {
+            let _ = writeln!(std::io::stderr());
+        }
+        answer
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        BARS.set_draw_target(ProgressDrawTarget::stderr());
+        write_lines(&held_back().take().unwrap_or_default());
+    }
 }
 
 /// Logs the start of each download, and shows a bar for it.
@@ -95,7 +146,7 @@ impl Ticker {
     }
 
     pub fn say(&self, word: &str) {
-        if BARS.is_hidden() {
+        if ProgressDrawTarget::stderr().is_hidden() {
             tracing::info!("{}: {word}", self.name);
         }
         self.bar.set_message(word.to_owned());

@@ -41,6 +41,10 @@ pub struct Ssh {
     /// [default: from ssh's config, else 22]
     #[arg(long, value_name = "PORT", requires = "machines")]
     pub ssh_port: Option<NonZeroU16>,
+
+    /// Trust and record unknown host keys without asking; a changed key is still refused
+    #[arg(long, requires = "machines")]
+    pub accept_new_host_keys: bool,
 }
 
 impl Ssh {

@@ -1,5 +1,8 @@
 //! Runs nodegraft on other machines, through the system's `ssh`.
 
+pub mod askpass;
+mod host_key;
+mod hosts_file;
 mod job;
 mod programs;
 mod session;

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use host::files::Explain;
 use model::{Problem, Result};
 
+use super::hosts_file;
 use crate::cli::Ssh;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -17,6 +18,7 @@ pub struct Target {
     pub user: Option<String>,
     pub port: Option<NonZeroU16>,
     pub key: Option<PathBuf>,
+    pub accept_new_host_keys: bool,
 }
 
 /// ssh puts these into the commands of its configuration, and would take a leading hyphen for a flag.
@@ -28,27 +30,23 @@ fn is_name(text: &str, also: &str) -> bool {
 impl Target {
     /// In the order given, each once.
     pub fn all(flags: &Ssh) -> Result<Vec<Self>> {
-        let mut listed = String::new();
-        if let Some(path) = &flags.hosts_file {
-            listed = std::fs::read_to_string(path).or_explain("read", path)?;
-        }
         if let Some(key) = &flags.ssh_key {
             std::fs::File::open(key).or_explain("read the SSH key", key)?;
         }
-        let lines = listed.trim_start_matches('\u{feff}').lines();
-        let lines = lines.filter_map(|line| line.split('#').next()).map(str::trim);
+        let mut named = Vec::new();
+        for name in &flags.hosts {
+            named.push(Self::parse(name, flags).map_err(|cause| unusable(name, "", cause))?);
+        }
+        if let Some(path) = &flags.hosts_file {
+            for entry in hosts_file::read(path)? {
+                let place = format!(" on line {} of {}", entry.line, path.display());
+                let target = Self::parse(&entry.text, flags);
+                named.push(target.map_err(|cause| unusable(&entry.text, &place, cause))?);
+            }
+        }
         let mut all: Vec<Self> = Vec::new();
-        for name in
-            flags.hosts.iter().map(String::as_str).chain(lines.filter(|line| !line.is_empty()))
-        {
-            let target = Self::parse(name, flags).ok_or_else(|| {
-                Problem::new(
-                    format!("cannot use the host {name:?}"),
-                    "it, or its user name, is not one that SSH takes",
-                    "Write it as HOST, USER@HOST or USER@HOST:PORT, with an IPv6 address in brackets.",
-                )
-            })?;
-            if !all.iter().any(|one| (&one.host, one.port) == (&target.host, target.port)) {
+        for target in named {
+            if !all.iter().any(|other| other.host == target.host && other.port == target.port) {
                 all.push(target);
             }
         }
@@ -62,42 +60,77 @@ impl Target {
         Ok(all)
     }
 
-    fn parse(name: &str, flags: &Ssh) -> Option<Self> {
-        let (user, place) =
-            name.rsplit_once('@').map_or((None, name), |(user, rest)| (Some(user), rest));
-        let (host, port) = match place.rsplit_once(':') {
-            Some((host, port)) if place.parse::<Ipv6Addr>().is_err() && !place.ends_with(']') => {
-                (host, Some(port.parse().ok()?))
-            }
-            _ => (place, None),
+    /// The error is the cause alone.
+    fn parse(name: &str, flags: &Ssh) -> Result<Self, &'static str> {
+        let (user, address) = match name.rsplit_once('@') {
+            Some((user, address)) => (Some(user), address),
+            None => (flags.ssh_username.as_deref(), name),
         };
-        let (host, user) = (host.trim_matches(['[', ']']), user.or(flags.ssh_username.as_deref()));
-        let sound = (is_name(host, "") || host.parse::<Ipv6Addr>().is_ok())
-            && user.is_none_or(|user| is_name(user, "@"));
-        sound.then(|| Self {
+        let (host, port) = split_port(address)?;
+        if !is_name(host, "") && !is_ipv6(host) {
+            return Err("it is neither a host name nor an IP address");
+        }
+        if user.is_some_and(|user| !is_name(user, "@")) {
+            return Err("its user name is not one that SSH takes");
+        }
+        let port = port.map(str::parse).transpose();
+        let port = port.map_err(|_| "its port is not a number from 1 to 65535")?;
+        Ok(Self {
             name: name.to_owned(),
             host: host.to_owned(),
             user: user.map(Into::into),
             port: port.or(flags.ssh_port),
             key: flags.ssh_key.clone(),
+            accept_new_host_keys: flags.accept_new_host_keys,
         })
     }
+}
+
+fn is_ipv6(text: &str) -> bool {
+    text.parse::<Ipv6Addr>().is_ok()
+}
+
+/// Also takes the brackets off an IPv6 address.
+fn split_port(address: &str) -> Result<(&str, Option<&str>), &'static str> {
+    if is_ipv6(address) {
+        return Ok((address, None));
+    }
+    let (host, port) = match address.rsplit_once(':') {
+        Some((host, port)) if !address.ends_with(']') => (host, Some(port)),
+        _ => (address, None),
+    };
+    if !host.contains(['[', ']']) {
+        return Ok((host, port));
+    }
+    match host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+        Some(inside) if is_ipv6(inside) => Ok((inside, port)),
+        _ => Err("brackets are only for an IPv6 address"),
+    }
+}
+
+fn unusable(name: &str, place: &str, cause: &str) -> Problem {
+    Problem::new(
+        format!("cannot use the host {name:?}{place}"),
+        cause,
+        "Write it as HOST, USER@HOST or USER@HOST:PORT, with an IPv6 address in brackets.",
+    )
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn read(name: &str) -> Option<String> {
+    fn read(name: &str) -> Result<String, &'static str> {
         let flags = Ssh {
             hosts: Vec::new(),
             hosts_file: None,
             ssh_username: None,
             ssh_key: None,
             ssh_port: None,
+            accept_new_host_keys: false,
         };
         let Target { user, host, port, .. } = Target::parse(name, &flags)?;
-        Some(format!("{} {host} {}", user.unwrap_or_default(), port.map_or(0, NonZeroU16::get)))
+        Ok(format!("{} {host} {}", user.unwrap_or_default(), port.map_or(0, NonZeroU16::get)))
     }
 
     #[test]
@@ -109,7 +142,7 @@ mod tests {
             ("[2001:db8::1]", " 2001:db8::1 0"),
             ("me@[2001:db8::1]:22", "me 2001:db8::1 22"),
         ] {
-            assert_eq!(read(name).as_deref(), Some(parts));
+            assert_eq!(read(name).as_deref(), Ok(parts));
         }
     }
 
@@ -118,7 +151,14 @@ mod tests {
         for name in
             ["", "-oProxyCommand=id", "a b", "$(id)", "-l@host", "host:0", "host:ssh", "@host"]
         {
-            assert_eq!(read(name), None, "{name}");
+            assert!(read(name).is_err(), "{name}");
+        }
+    }
+
+    #[test]
+    fn brackets_are_only_for_ipv6() {
+        for name in ["[web]", "me@[web]:22", "[192.0.2.7]:22", "[::1", "::1]", "[[::1]]", "web]"] {
+            assert_eq!(read(name), Err("brackets are only for an IPv6 address"), "{name}");
         }
     }
 }

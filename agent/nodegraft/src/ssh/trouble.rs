@@ -18,10 +18,15 @@ pub fn explain(session: &Session, said: &str) -> Problem {
             format!("If you have reinstalled it, forget the old key with `{command}`."),
         )
     } else if has(&["Host key verification failed"]) {
+        let cause = if session.refuses_new_keys {
+            "its host key is not known, and StrictHostKeyChecking is set to refuse new ones"
+        } else {
+            "its host key, or a jump host's, is not known, and ssh does not offer to add it"
+        };
         (
-            "its host key is not known, and ssh is set to refuse new ones".into(),
+            cause.into(),
             format!(
-                "Add the key to known_hosts, as by logging in once with `ssh -p {port} {user}@{}`.",
+                "Add the key to known_hosts, as by logging in once with `ssh -o StrictHostKeyChecking=ask -p {port} {user}@{}`.",
                 target.host
             ),
         )
