@@ -4,20 +4,21 @@ import base64
 import gzip
 import hashlib
 import json
+import re
 import shutil
 from pathlib import Path
 from typing import Any
 
 import pytest
 import yaml
-from desk import KEY, SUDOER, Desk
-from driver import invocations
+from desk import KEY, SUDOER, Desk, fingerprint
+from driver import STATE_DIRECTORY, invocations
 from seeded import FILE, URL, ready_node, seed
 
 from lab import addresses as at
 from lab import hub
 from lab.fleet import Fleet
-from lab.host import CACHE, TESTS, run, wait_for
+from lab.host import CACHE, TESTS, LabError, run, wait_for
 from lab.instance import Lab
 from lab.machine import USER, Machine
 from lab.nodeconfig import NodeConfig
@@ -152,12 +153,17 @@ def test_a_node_over_ssh_is_joined_changed_and_destroyed(lab: Lab, new_machine: 
     desk = Desk(lab, equip(new_machine()))
     desk.set_up()
     server, config = desk.admit(new_machine()), desk.config()
-    module = {
+    module: dict[str, object] = {
         "source": f"{MODULES}/ssh-node",
         "config": "${module.config.text}",
         "host": f"{SUDOER}@{server.address}",
         "ssh_key": KEY,
     }
+    with pytest.raises(LabError, match=re.escape(fingerprint(server))):
+        apply(desk.machine, config, "a", module={"node": module})
+    assert not server.exists(STATE_DIRECTORY)
+
+    module["accept_new_host_keys"] = True
     assert "Ready" in apply(desk.machine, config, "a", module={"node": module})
     before, node = invocations(server), ready_node(lab, server)
     assert_placed(node, "a")
@@ -165,9 +171,32 @@ def test_a_node_over_ssh_is_joined_changed_and_destroyed(lab: Lab, new_machine: 
     assert_placed(ready_node(lab, server), "b")
     assert invocations(server)["kubelet"] == before["kubelet"]
 
+    desk.forget_host_keys()
     printed = tofu(desk.machine, "destroy", "-auto-approve")
     assert f"kubectl delete node {node['metadata']['name']}" in printed
     assert not server.exists("/usr/bin/kubelet")
+
+
+def test_destroy_deletes_only_what_the_last_apply_allowed(machine: Machine) -> None:
+    equip(machine).write(f"{HOME}/record", f'#!/bin/sh\necho "$*" >{HOME}/called\n', 0o755)
+    module = {
+        "source": f"{MODULES}/ssh-node",
+        "config": "any",
+        "host": "rack-1",
+        "nodegraft": f"{HOME}/record",
+    }
+    for variable, flag in (
+        ("accept_new_host_keys", "--accept-new-host-keys"),
+        ("delete_emptydir_data", "--delete-emptydir-data"),
+        ("delete_unmanaged_pods", "--delete-unmanaged-pods"),
+    ):
+        for settings in (module, module | {variable: True}):
+            machine.write(f"{HOME}/main.tf.json", json.dumps({"module": {"node": settings}}))
+            tofu(machine, "init")
+            tofu(machine, "apply", "-auto-approve")
+            assert machine.read(f"{HOME}/called") == "add -c - --host=rack-1\n"
+        tofu(machine, "destroy", "-auto-approve")
+        assert machine.read(f"{HOME}/called") == f"remove --drain --host=rack-1 {flag}\n"
 
 
 @pytest.mark.skipif(not PROVIDER.exists(), reason="`tests/bin/setup --full` installs the provider")

@@ -21,6 +21,24 @@ variable "ssh_key" {
   default     = ""
 }
 
+variable "accept_new_host_keys" {
+  description = "Trust a host key that known_hosts lacks, unseen. A changed key is still refused."
+  type        = bool
+  default     = false
+}
+
+variable "delete_emptydir_data" {
+  description = "Let the drain at destroy evict pods that have emptyDir data."
+  type        = bool
+  default     = false
+}
+
+variable "delete_unmanaged_pods" {
+  description = "Let the drain at destroy evict pods that have no controller."
+  type        = bool
+  default     = false
+}
+
 variable "nodegraft" {
   description = "The program on the machine where Terraform runs."
   type        = string
@@ -29,14 +47,22 @@ variable "nodegraft" {
 
 locals {
   # Values reach the shell as variables, so they stay text.
-  way = { NODEGRAFT = var.nodegraft, NODE_HOST = var.host, NODE_KEY = var.ssh_key }
+  way = {
+    NODEGRAFT           = var.nodegraft
+    NODE_HOST           = var.host
+    NODE_KEY            = var.ssh_key
+    NODE_NEW_HOST_KEYS  = var.accept_new_host_keys ? "yes" : ""
+    NODE_EMPTYDIR_DATA  = var.delete_emptydir_data ? "yes" : ""
+    NODE_UNMANAGED_PODS = var.delete_unmanaged_pods ? "yes" : ""
+  }
   # Terraform would hide every error of a command that is given a sensitive value. It prints no
   # variable, and nodegraft prints no secret.
   way_in = merge(local.way, { NODE_CONFIG = nonsensitive(var.config) })
   add    = <<-END
     config=$NODE_CONFIG
     unset NODE_CONFIG
-    printf %s "$config" | "$NODEGRAFT" add -c - "--host=$NODE_HOST" $${NODE_KEY:+"--ssh-key=$NODE_KEY"}
+    printf %s "$config" | "$NODEGRAFT" add -c - "--host=$NODE_HOST" $${NODE_KEY:+"--ssh-key=$NODE_KEY"} \
+      $${NODE_NEW_HOST_KEYS:+--accept-new-host-keys}
   END
 }
 
@@ -56,7 +82,9 @@ resource "terraform_data" "node" {
     when        = destroy
     environment = self.input
     command     = <<-END
-      "$NODEGRAFT" remove --drain "--host=$NODE_HOST" $${NODE_KEY:+"--ssh-key=$NODE_KEY"}
+      "$NODEGRAFT" remove --drain "--host=$NODE_HOST" $${NODE_KEY:+"--ssh-key=$NODE_KEY"} \
+        $${NODE_NEW_HOST_KEYS:+--accept-new-host-keys} \
+        $${NODE_EMPTYDIR_DATA:+--delete-emptydir-data} $${NODE_UNMANAGED_PODS:+--delete-unmanaged-pods}
     END
   }
 }
