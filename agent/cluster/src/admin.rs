@@ -4,32 +4,10 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1 as core;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use model::{Problem, Result};
 use serde_json::json;
 
 use crate::{Node, transport};
-
-/// With no `path`, the kubeconfig is found as kubectl finds it. The error is the cause alone.
-pub async fn settings(path: Option<&str>, context: Option<String>) -> Result<kube::Config, String> {
-    let shown = path.unwrap_or("$KUBECONFIG or ~/.kube/config");
-    // The parser's own message is left out, because it can quote a credential.
-    let file = path.map_or_else(Kubeconfig::read, Kubeconfig::read_from);
-    let file = file.map_err(|_| format!("{shown} is missing or is no kubeconfig"))?;
-    let chosen = context.as_ref().or(file.current_context.as_ref());
-    let cluster = (file.contexts.iter().find(|one| Some(&one.name) == chosen))
-        .and_then(|one| one.context.as_ref())
-        .and_then(|context| file.clusters.iter().find(|one| one.name == context.cluster))
-        .and_then(|one| one.cluster.as_ref());
-    if cluster.is_some_and(|one| one.proxy_url.is_some() || one.tls_server_name.is_some()) {
-        tracing::warn!(
-            "proxy-url and tls-server-name in {shown} are not used; for a proxy, set HTTPS_PROXY"
-        );
-    }
-    let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
-    let settings = kube::Config::from_custom_kubeconfig(file, &options).await;
-    settings.map_err(|error| format!("{shown}: {error}"))
-}
 
 pub struct Admin {
     pub client: kube::Client,
@@ -101,4 +79,5 @@ impl Admin {
     }
 }
 
-pub use crate::transport::{from_settings as client, own_problem, with_tokens};
+pub use crate::kubeconfig::settings;
+pub use crate::transport::{from_settings as client, own_problem, proxy_of, with_tokens};

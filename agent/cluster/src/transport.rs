@@ -2,13 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use host::net::{Detour, Http};
+use host::net::{ClusterProxy, Detour, Http, Route};
 use kube::client::{Body, ConfigExt};
 use model::cluster::Connection;
 use model::{Problem, Result, Secret};
+use rustls::pki_types::{CertificateDer, ServerName};
 use tower::{BoxError, ServiceBuilder};
 
-use crate::{Login, Tokens};
+use crate::{Login, Tokens, kubeconfig};
 
 /// For the head of a reply. A watch's body may take as long as it likes.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -88,10 +89,7 @@ pub fn with_login(
         async move {
             *request.uri_mut() = format!("{endpoint}{}", request.uri()).parse()?;
             if let Some(tokens) = tokens {
-                let mut login =
-                    http::HeaderValue::try_from(format!("Bearer {}", tokens().await?.expose()))?;
-                login.set_sensitive(true);
-                request.headers_mut().insert(http::header::AUTHORIZATION, login);
+                authorize(&mut request, &tokens().await?)?;
             }
             send(http, request).await
         }
@@ -99,18 +97,62 @@ pub fn with_login(
     Ok(kube::Client::new(service, "default"))
 }
 
+fn authorize(request: &mut http::Request<Body>, token: &Secret) -> Result<(), BoxError> {
+    let mut login = http::HeaderValue::try_from(format!("Bearer {}", token.expose()))?;
+    login.set_sensitive(true);
+    request.headers_mut().insert(http::header::AUTHORIZATION, login);
+    Ok(())
+}
+
 /// For a kubeconfig or a service account. The error is the cause alone.
 pub fn from_settings(settings: &kube::Config, namespace: &str) -> Result<kube::Client, String> {
     // kube builds its TLS settings on the default provider.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let mut settings = settings.clone();
+    let token_file = take_token_file(&mut settings.auth_info)?;
     let tls = settings.rustls_client_config().map_err(|error| error.to_string())?;
-    let http = Http::with_tls(tls).map_err(|problem| problem.cause)?;
+    let route = Route { proxy: proxy_of(&settings)?, server_name: server_name_of(&settings)? };
+    let http = Http::with_tls(tls, route).map_err(|problem| problem.cause)?;
     let service = ServiceBuilder::new()
         .layer(settings.base_uri_layer())
         .option_layer(settings.auth_layer().map_err(|error| error.to_string())?)
         .layer(settings.extra_headers_layer().map_err(|error| error.to_string())?)
-        .service_fn(move |request| send(http.clone(), request));
+        .service_fn(move |mut request| {
+            let http = http.clone();
+            // The token may be replaced at any time.
+            let token = token_file.as_deref().map(kubeconfig::read_token);
+            async move {
+                if let Some(token) = token {
+                    authorize(&mut request, &token?)?;
+                }
+                send(http, request).await
+            }
+        });
     Ok(kube::Client::new(service, namespace))
+}
+
+/// The file of the token, if that is the login. kube would send its bytes as they are, with any
+/// byte-order mark or line break.
+fn take_token_file(user: &mut kube::config::AuthInfo) -> Result<Option<String>, String> {
+    if user.token.is_some() || user.password.is_some() || user.auth_provider.is_some() {
+        return Ok(None);
+    }
+    let Some(path) = user.token_file.take() else { return Ok(None) };
+    user.exec = None;
+    kubeconfig::read_token(&path).map(|_| Some(path))
+}
+
+/// The kubeconfig's `proxy-url`. The error is the cause alone.
+pub fn proxy_of(settings: &kube::Config) -> Result<Option<ClusterProxy>, String> {
+    let Some(url) = &settings.proxy_url else { return Ok(None) };
+    let cluster_ca = settings.root_cert.iter().flatten().cloned().map(CertificateDer::from);
+    ClusterProxy::new(url, cluster_ca.collect()).map(Some)
+}
+
+fn server_name_of(settings: &kube::Config) -> Result<Option<ServerName<'static>>, String> {
+    let Some(name) = &settings.tls_server_name else { return Ok(None) };
+    let parsed = ServerName::try_from(name.clone());
+    parsed.map(Some).map_err(|_| format!("tls-server-name {name:?} is no host name or IP address"))
 }
 
 /// Gets back the explanation of a request that never had an answer.

@@ -53,9 +53,31 @@ pub fn explain(error: &reqwest::Error, requested: &Url) -> Problem {
             &detail,
         );
     }
+    broke_off(host, if error.is_timeout() { "it stalled".into() } else { detail })
+}
+
+/// For a request that a kubeconfig routes. Failures up to the TCP connection are explained already.
+pub fn explain_routed(error: &(dyn Error + 'static), requested: &http::Uri) -> Problem {
+    let host = requested.host().unwrap_or_default();
+    let mut causes = causes(error);
+    causes.insert(0, error);
+    if let Some(problem) = causes.iter().find_map(|cause| cause.downcast_ref::<Problem>()) {
+        return problem.clone();
+    }
+    if let Some(tls) = causes.iter().find_map(|cause| cause.downcast_ref::<rustls::Error>()) {
+        return Problem::new(
+            format!("TLS handshake with {host} failed"),
+            tls_failure(tls).0,
+            "Check tls-server-name, certificate-authority and proxy-url in the kubeconfig.",
+        );
+    }
+    broke_off(host, causes.last().map(ToString::to_string).unwrap_or_default())
+}
+
+fn broke_off(host: &str, cause: String) -> Problem {
     Problem::new(
         format!("the connection to {host} broke off"),
-        if error.is_timeout() { "it stalled".into() } else { detail },
+        cause,
         "Check the link and its MTU, then run the command again.",
     )
     .transient()
@@ -109,12 +131,12 @@ pub fn unconnected(host: &str, port: u16, kind: Option<ErrorKind>, detail: &str)
 }
 
 /// The chain of causes below `error`. An I/O error hides the one that it wraps, so that is added.
-fn causes(error: &reqwest::Error) -> Vec<&(dyn Error + 'static)> {
-    std::iter::successors(error.source(), |&cause| {
+fn causes<'a>(error: &'a (dyn Error + 'static)) -> Vec<&'a (dyn Error + 'static)> {
+    let next = |&cause: &&'a (dyn Error + 'static)| {
         let wrapped = cause.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
         wrapped.map(|inner| inner as &(dyn Error + 'static)).or_else(|| cause.source())
-    })
-    .collect()
+    };
+    std::iter::successors(next(&error), next).collect()
 }
 
 fn tls_failure(error: &rustls::Error) -> (String, &'static str) {

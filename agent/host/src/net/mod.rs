@@ -5,6 +5,7 @@ mod dial;
 mod dns;
 mod failure;
 pub mod proxy;
+mod route;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -20,15 +21,20 @@ use rustls::{ConfigBuilder, RootCertStore};
 
 pub use self::dial::{Detour, dial, dial_from, resolve, resolve_with_port};
 pub use self::failure::{explain, is_untrusted};
+use self::route::RoutedClient;
+pub use self::route::{ClusterProxy, Route, dial_via};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
+const USER_AGENT: &str = concat!("nodegraft/", env!("CARGO_PKG_VERSION"));
 
 #[derive(Debug, Clone)]
 pub struct Http {
     client: Client,
     /// Where this is set, `client` only builds requests, and the one in here sends them.
     public: Option<Arc<OnceLock<Result<Client>>>>,
+    /// The same, for a kubeconfig that states a [`Route`].
+    routed: Option<Arc<RoutedClient>>,
 }
 
 impl Http {
@@ -135,8 +141,11 @@ impl Http {
     }
 
     /// For an API server whose trust and client certificate come from a kubeconfig.
-    pub fn with_tls(tls: rustls::ClientConfig) -> Result<Self> {
-        Self::assemble(tls, |builder| builder.redirect(Policy::none()))
+    pub fn with_tls(tls: rustls::ClientConfig, route: Route) -> Result<Self> {
+        if route.is_default() {
+            return Self::assemble(tls, |builder| builder.redirect(Policy::none()));
+        }
+        Ok(Self { routed: Some(Arc::new(RoutedClient::new(tls, route))), ..Self::local()? })
     }
 
     fn assemble(
@@ -154,10 +163,16 @@ impl Http {
             .dns_resolver(Arc::new(dns::Resolver))
             .proxy(proxy::for_requests())
             .connect_timeout(CONNECT_TIMEOUT)
-            .user_agent(concat!("nodegraft/", env!("CARGO_PKG_VERSION")));
-        adjust(builder).build().map(|client| Self { client, public: None }).map_err(|error| {
-            Problem::new("cannot set up HTTP", error.to_string(), "Check HTTPS_PROXY and NO_PROXY.")
-        })
+            .user_agent(USER_AGENT);
+        adjust(builder).build().map(|client| Self { client, public: None, routed: None }).map_err(
+            |error| {
+                Problem::new(
+                    "cannot set up HTTP",
+                    error.to_string(),
+                    "Check HTTPS_PROXY and NO_PROXY.",
+                )
+            },
+        )
     }
 
     pub fn get(&self, url: &str) -> RequestBuilder {
@@ -170,6 +185,9 @@ impl Http {
 
     /// Gives the response whatever its status.
     pub async fn execute(&self, request: Request) -> Result<Response> {
+        if let Some(routed) = &self.routed {
+            return routed.execute(request).await;
+        }
         let url = request.url().clone();
         let client = match &self.public {
             Some(public) => public.get_or_init(Self::public_client).clone()?,

@@ -1,7 +1,6 @@
 //! The proxy that this process uses: that of the configuration at hand, else the one that the join
 //! has saved, else the environment's.
 
-use std::future::ready;
 use std::io::Write;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
@@ -17,8 +16,9 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use tempfile::NamedTempFile;
 use tokio::net::TcpStream;
-use tower::{ServiceExt, service_fn};
+use tower::ServiceExt;
 
+use super::route::already_connected;
 use super::{CONNECT_TIMEOUT, failure};
 use crate::cache::Cache;
 use crate::files::{self, Explain};
@@ -77,12 +77,9 @@ pub async fn dial(target: &str) -> Result<TcpStream> {
     };
     let proxy = address(&proxy);
     let dialled = super::dial(&proxy).await;
-    let mut stream =
-        Some(dialled.map_err(|problem| problem.during(format!("cannot reach the proxy {proxy}")))?);
-    let connected = service_fn(move |_| {
-        ready(stream.take().map(TokioIo::new).ok_or_else(|| std::io::Error::other("used twice")))
-    });
-    let mut tunnel = Tunnel::new(intercept.uri().clone(), connected);
+    let stream =
+        dialled.map_err(|problem| problem.during(format!("cannot reach the proxy {proxy}")))?;
+    let mut tunnel = Tunnel::new(intercept.uri().clone(), already_connected(TokioIo::new(stream)));
     if let Some(login) = intercept.basic_auth() {
         tunnel = tunnel.with_auth(login.clone());
     }
