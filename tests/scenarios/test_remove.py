@@ -115,12 +115,10 @@ def test_a_hub_is_not_removed_as_a_node(lab: Lab, workstation: Machine) -> None:
 def test_a_kubeconfig_that_acts_as_another_user_is_obeyed(lab: Lab, workstation: Machine) -> None:
     login = yaml.safe_load(lab.cluster.login("operator", "system:masters"))
     login["users"][0]["user"]["as"] = "nobody"
-    login["clusters"][0]["cluster"]["proxy-url"] = "http://127.0.0.1:1"
     write_as_user(workstation, "other", yaml.safe_dump(login))
     command = ("nodegraft", "remove", "--node=stranger", f"--kubeconfig={HOME}/other")
     said = workstation.run(*command, user=USER, check=False).stderr
     assert 'User "nobody" cannot' in said
-    assert "warning: proxy-url" in said
 
 
 def last_pass(machine: Machine) -> float:

@@ -3,6 +3,7 @@
 
 pub mod admin;
 mod certificates;
+mod kubeconfig;
 mod node;
 mod pods;
 mod reports;
