@@ -29,6 +29,7 @@ enum Means {
 pub struct Login {
     pub client: kube::Client,
     pub endpoint: http::Uri,
+    pub proxy: Option<host::net::ClusterProxy>,
 }
 
 fn failed(cause: impl ToString) -> Problem {
@@ -46,7 +47,7 @@ impl Login {
             (None, Some(account)) => Means::Role(account.clone()),
             (None, None) => Means::ServiceAccount,
         };
-        let Self { client, endpoint } = means.log_in().await?;
+        let Self { client, endpoint, proxy } = means.log_in().await?;
         let current = Arc::new(Mutex::new((client, Instant::now())));
         let service = tower::service_fn(move |request| {
             let (current, means) = (current.clone(), means.clone());
@@ -61,7 +62,7 @@ impl Login {
                 result
             }
         });
-        Ok(Self { client: kube::Client::new(service, NAMESPACE), endpoint })
+        Ok(Self { client: kube::Client::new(service, NAMESPACE), endpoint, proxy })
     }
 }
 
@@ -75,11 +76,16 @@ impl Means {
                 let (ca, endpoint) = (description.authority().zip(description.endpoint))
                     .ok_or_else(|| failed("EKS reports no endpoint for it yet"))?;
                 let client = admin::with_tokens(&endpoint, &ca, None, tokens(account.clone()))?;
-                return Ok(Login { client, endpoint: endpoint.parse().map_err(failed)? });
+                return Ok(Login {
+                    client,
+                    endpoint: endpoint.parse().map_err(failed)?,
+                    proxy: None,
+                });
             }
         };
         let client = admin::client(&settings, NAMESPACE).map_err(failed)?;
-        Ok(Login { client, endpoint: settings.cluster_url })
+        let proxy = admin::proxy_of(&settings).map_err(failed)?;
+        Ok(Login { client, endpoint: settings.cluster_url, proxy })
     }
 
     async fn renew(self, current: Arc<Mutex<(kube::Client, Instant)>>) {

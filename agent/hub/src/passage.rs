@@ -4,6 +4,7 @@
 use std::io;
 use std::time::Duration;
 
+use host::net::ClusterProxy;
 use rustls::server::{Accepted, Acceptor};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy};
 use tokio::net::TcpStream;
@@ -32,11 +33,16 @@ pub async fn read_hello(stream: &mut TcpStream) -> io::Result<(Accepted, Vec<u8>
 pub struct Passage {
     host: String,
     port: u16,
+    proxy: Option<ClusterProxy>,
 }
 
 impl Passage {
-    pub fn to(endpoint: &http::Uri) -> Option<Self> {
-        Some(Self { host: endpoint.host()?.to_owned(), port: endpoint.port_u16().unwrap_or(443) })
+    pub fn to(endpoint: &http::Uri, proxy: Option<ClusterProxy>) -> Option<Self> {
+        Some(Self {
+            host: endpoint.host()?.to_owned(),
+            port: endpoint.port_u16().unwrap_or(443),
+            proxy,
+        })
     }
 
     pub fn is_wanted(&self, hello: &Accepted) -> bool {
@@ -44,13 +50,15 @@ impl Passage {
     }
 
     pub async fn carry(&self, mut near: TcpStream, hello: &[u8]) {
-        let mut far = match host::net::dial(&format!("{}:{}", self.host, self.port)).await {
+        let target = format!("{}:{}", self.host, self.port);
+        let mut far = match host::net::dial_via(self.proxy.as_ref(), &target).await {
             Ok(far) => far,
             Err(problem) => return tracing::debug!("{}", problem.one_line()),
         };
         let both_ways = async {
             far.write_all(hello).await?;
-            let ((from_near, mut to_near), (from_far, mut to_far)) = (near.split(), far.split());
+            let ((from_near, mut to_near), (from_far, mut to_far)) =
+                (near.split(), tokio::io::split(far));
             let (mut from_near, mut from_far) =
                 (from_near.take(MAX_BYTES), from_far.take(MAX_BYTES));
             tokio::select! {

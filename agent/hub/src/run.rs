@@ -104,7 +104,7 @@ pub async fn run(config: HubConfig, ready: impl FnOnce()) -> Result<()> {
     )?;
     let listener = Listener {
         authority: authority.clone(),
-        passage: Passage::to(&login.endpoint).filter(|_| config.passthrough),
+        passage: Passage::to(&login.endpoint, login.proxy.clone()).filter(|_| config.passthrough),
         board: board.clone(),
         plane: plane.clone(),
         own: own.clone(),
