@@ -6,9 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::{self, Config, Subnet};
 use crate::facts::Facts;
+use crate::plan::Change;
+use crate::resource::{Id, Kind};
 use crate::{Problem, Result};
 
 pub const LABEL: &str = "karpenter.sh/nodepool";
+pub const INSTANCE_TYPE_LABEL: &str = "node.kubernetes.io/instance-type";
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -90,6 +93,28 @@ impl Operator {
 
 pub fn is_name(text: &str) -> bool {
     text.len() <= 63 && config::is_dns_name(text)
+}
+
+/// Karpenter stops provisioning for the whole cluster while any Node has its pool label and no
+/// instance type. An empty type counts as none.
+pub(crate) fn ensure_instance_type(labels: &mut BTreeMap<String, String>) {
+    if labels.contains_key(LABEL) && labels.get(INSTANCE_TYPE_LABEL).is_none_or(String::is_empty) {
+        labels.insert(INSTANCE_TYPE_LABEL.into(), "hybrid".into());
+    }
+}
+
+/// Labels reach a Node one by one. So the pool's comes after the instance type, and goes before it.
+pub(crate) fn order_label_changes(changes: &mut [Change]) {
+    let pool = Id::new(Kind::Label, LABEL);
+    let instance_type = Id::new(Kind::Label, INSTANCE_TYPE_LABEL);
+    for change in changes {
+        let is_removal = change.resource.is_none();
+        if change.id == pool && !is_removal {
+            change.after.insert(instance_type.clone());
+        } else if change.id == instance_type && is_removal {
+            change.after.insert(pool.clone());
+        }
+    }
 }
 
 /// A Kubernetes quantity.

@@ -4,6 +4,7 @@
 mod support;
 
 use nodegraft_model::adoption::{FRAGMENT, Tracker};
+use nodegraft_model::config::{Overrides, read};
 use nodegraft_model::facts::{Containerd, Facts};
 use nodegraft_model::recipes::desire;
 use nodegraft_model::runtime::{self, Leeway, Source, UPSTREAM};
@@ -79,4 +80,37 @@ fn version_skew_can_be_skipped() {
     };
     assert!(ahead("").unwrap_err().what.contains("cannot run in a cluster"));
     assert_eq!(ahead("  skip: [kubelet-version-skew-validation]\n"), Ok(()));
+}
+
+fn with_flags(items: &[&str]) -> String {
+    format!("  kubelet: {{flags: {}}}\n", serde_json::to_string(items).unwrap())
+}
+
+#[test]
+fn quotes_within_a_list_are_dropped_as_systemd_drops_them_for_nodeadm() {
+    for (quoted, plain) in [
+        (&[r#"--node-labels=a/b="r-7",c='d',e="""#][..], "--node-labels=a/b=r-7,c=d,e="),
+        (&[r#"--node-labels="a=b","c=d""#], "--node-labels=a=b,c=d"),
+        (&["--node_labels", r#"a="b""#], "--node-labels=a=b"),
+        (&[r#"--register-with-taints=a="b":NoSchedule"#], "--register-with-taints=a=b:NoSchedule"),
+        (&[r#"--kube-reserved=cpu="1" --v=2"#], "--kube-reserved=cpu=1 --v=2"),
+    ] {
+        let read = config(&with_flags(quoted));
+        let expected = config(&with_flags(&[plain]));
+        assert_eq!(read.kubelet, expected.kubelet);
+        assert_eq!(read.labels, expected.labels);
+        assert_eq!(read.taints, expected.taints);
+    }
+    assert_eq!(config(&with_flags(&[r#"--node-labels=rack="r-7""#])).labels["rack"], "r-7");
+}
+
+#[test]
+fn other_quotes_stay_text() {
+    let path = r#"/srv/"a"/it's"#;
+    let flag = format!("--root-dir={path}");
+    assert_eq!(config(&with_flags(&[&flag])).kubelet.flag("root-dir"), Some(path));
+
+    let unclosed = format!("{}{}", support::SSM, with_flags(&[r#"--node-labels=a="b"#]));
+    let mistakes = read(unclosed.as_bytes(), &Overrides::default()).mistakes;
+    assert!(mistakes[0].cause.contains("not a valid value"), "{mistakes:?}");
 }

@@ -5,7 +5,8 @@ mod support;
 
 use nodegraft_model::config::{self, Config, Overrides, Reading};
 use nodegraft_model::pool::{self, Capacity, Wish};
-use support::debian;
+use nodegraft_model::resource::{Id, Kind};
+use support::{World, debian, inputs};
 
 const POOL: &str = include_str!("../../../examples/pool.yaml");
 const ZONES: &str = "{key: topology.kubernetes.io/zone, operator: In, values: [rack-a, rack-b]}";
@@ -129,4 +130,111 @@ fn a_pools_subnets_go_by_terms_and_zone_unless_the_hub_has_its_own_word() {
     assert_eq!(limits.passed_by(&[wish.capacity], wish.capacity), None);
     let one = Capacity { cpu_millis: 1, memory_bytes: 0 };
     assert!(limits.passed_by(&[wish.capacity, one], wish.capacity).is_some());
+}
+
+/// The example, with Karpenter's own kind of class under this name.
+fn with_ec2_class(name: &str) -> String {
+    let (pool, _) = POOL.split_once("apiVersion: eks.amazonaws.com/v1").unwrap();
+    let reference = format!("group: karpenter.k8s.aws, kind: EC2NodeClass, name: {name}");
+    let pool =
+        pool.replace("group: eks.amazonaws.com, kind: NodeClass, name: private-pods", &reference);
+    format!(
+        "{pool}apiVersion: karpenter.k8s.aws/v1
+kind: EC2NodeClass
+metadata: {{name: {name}}}
+spec:
+  amiSelectorTerms: [{{alias: al2023@latest}}]
+  subnetSelectorTerms: [{{tags: {{karpenter.sh/discovery: prod}}}}, {{id: subnet-1}}]
+  securityGroupSelectorTerms: [{{name: nodes}}]
+  userData: |
+    #!/bin/sh
+    echo \"${{HOME}}\"
+"
+    )
+}
+
+#[test]
+fn an_ec2_node_class_gives_its_selectors_and_survives_saving() {
+    for name in ["batch", "default"] {
+        let text = with_ec2_class(name);
+        let first = config(&text, &["team=own"]);
+        let terms = &first.pool.as_ref().unwrap().node_subnets;
+        assert_eq!(terms[0].tags["karpenter.sh/discovery"], "prod");
+        assert_eq!(terms[1].id.as_deref(), Some("subnet-1"));
+        assert_eq!(first.labels["karpenter.k8s.aws/ec2nodeclass"], name);
+        assert!(!first.labels.contains_key("eks.amazonaws.com/nodeclass"));
+        assert_eq!(config(first.text.expose(), &[]), first);
+        let [warning] = &read(&text, &[]).warnings[..] else { panic!() };
+        assert!(warning.cause.ends_with("securityGroupSelectorTerms, userData"), "{warning}");
+    }
+}
+
+#[test]
+fn of_two_classes_with_one_name_the_pool_gets_the_kind_that_it_names() {
+    let auto_mode = POOL.rsplit_once("---\n").unwrap().1;
+    let text = format!("{auto_mode}---\n{}", with_ec2_class("private-pods"));
+    assert_eq!(config(&text, &[]).pool.unwrap().node_subnets.len(), 2);
+    let text = text.replace("kind: EC2NodeClass,", "kind: NodeClass,");
+    assert_eq!(config(&text, &[]).pool.unwrap().node_subnets.len(), 1);
+}
+
+#[test]
+fn mistakes_in_an_ec2_node_class_are_named() {
+    for (old, new, cause) in [
+        ("{name: batch}", "{name: other}", "the EC2NodeClass \"batch\" is not in this file"),
+        ("discovery: prod", "discovery: '${CLUSTER_NAME}'", "not filled in"),
+        ("karpenter.k8s.aws/v1", "karpenter.k8s.aws/v1beta1", "karpenter.k8s.aws/v1"),
+    ] {
+        let mistakes = read(&with_ec2_class("batch").replace(old, new), &[]).mistakes;
+        let [mistake] = &mistakes[..] else { panic!("{new}: {mistakes:?}") };
+        assert!(mistake.to_string().contains(cause), "{mistake}");
+    }
+}
+
+#[test]
+fn a_saved_file_with_an_unchecked_ec2_node_class_stays_valid() {
+    let unfilled = with_ec2_class("default").replace("discovery: prod", "discovery: '${NAME}'");
+    assert_eq!(config(&unfilled, &[]).pool.unwrap().node_subnets, []);
+    assert!(read(&unfilled, &[]).warnings[0].cause.ends_with("the EC2NodeClass is not applied"));
+
+    let stray = format!("{}\n---\n{}", support::SSM, unfilled.rsplit_once("---\n").unwrap().1);
+    assert_eq!(config(&stray, &[]).pool, None);
+    assert!(read(&stray, &[]).warnings[0].cause.contains("no NodePool refers"));
+}
+
+#[test]
+fn the_pools_label_never_comes_without_an_instance_type() {
+    let instance_type =
+        |text: &str, labels: &[&str]| config(text, labels).labels.remove(pool::INSTANCE_TYPE_LABEL);
+    let in_file = |extra| format!("{}{extra}", support::SSM);
+    let by_flag = "karpenter.sh/nodepool=batch";
+    for found in [
+        instance_type(POOL, &[]),
+        instance_type(support::SSM, &[by_flag]),
+        instance_type(support::SSM, &[by_flag, "node.kubernetes.io/instance-type="]),
+        instance_type(&in_file("  node: {labels: {karpenter.sh/nodepool: batch}}"), &[]),
+        instance_type(&in_file("  kubelet: {flags: [--node-labels=karpenter.sh/nodepool=a]}"), &[]),
+    ] {
+        assert_eq!(found.as_deref(), Some("hybrid"));
+    }
+    let declared = instance_type(support::SSM, &[by_flag, "node.kubernetes.io/instance-type=r650"]);
+    assert_eq!(declared.as_deref(), Some("r650"));
+    assert_eq!(instance_type(support::SSM, &[]), None);
+}
+
+#[test]
+fn on_a_live_node_the_instance_type_comes_first_and_goes_last() {
+    let pool_label = Id::new(Kind::Label, pool::LABEL);
+    let type_label = Id::new(Kind::Label, pool::INSTANCE_TYPE_LABEL);
+    let outside = inputs(debian(), "");
+    let inside = inputs(debian(), "  node: {labels: {karpenter.sh/nodepool: batch}}");
+    let mut world = World::default();
+    world.converge(&outside);
+    for (wanted, first, second) in
+        [(&inside, &type_label, &pool_label), (&outside, &pool_label, &type_label)]
+    {
+        let plan = world.plan(wanted);
+        assert!(plan.iter().find(|change| change.id == *second).unwrap().after.contains(first));
+        world.converge(wanted);
+    }
 }

@@ -1,12 +1,30 @@
 //! kubelet's flags. nodeadm joins the list with spaces and lets systemd split it again, so an item
-//! may hold two flags, half of one, or a quoted value. Those forms mean the same here, and
-//! everything else in a value stays text.
+//! may hold two flags, half of one, a quoted value, or a list with quoted parts. Those forms mean the
+//! same here, and everything else in a value stays text.
 
 use std::fmt;
 
 use super::Flaw;
 use super::node::{Taint, labels_of_flag};
 use super::reader::Field;
+
+/// Flags whose values are lists of names, numbers and addresses, where a quote is never text.
+const LISTS: [&str; 14] = [
+    "allowed-unsafe-sysctls",
+    "cluster-dns",
+    "enforce-node-allocatable",
+    "eviction-hard",
+    "eviction-minimum-reclaim",
+    "eviction-soft",
+    "eviction-soft-grace-period",
+    "feature-gates",
+    "kube-reserved",
+    "node-ip",
+    "node-labels",
+    "register-with-taints",
+    "system-reserved",
+    "tls-cipher-suites",
+];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Flag {
@@ -43,7 +61,7 @@ pub fn read(field: &Field<'_>) -> Vec<Flag> {
         }
         match flags.last_mut() {
             Some((last, _)) if last.value.is_none() && !text.starts_with('-') => {
-                last.value = Some(unquoted(text).to_owned());
+                last.value = Some(value_of(&last.name, text));
             }
             _ => {
                 let parsed = pieces(text).into_iter().filter_map(|piece| item.accept(parse(piece)));
@@ -79,7 +97,7 @@ fn pieces(text: &str) -> Vec<&str> {
 
 fn parse(text: &str) -> Result<Flag, Flaw> {
     let (name, value) = match text.split_once(['=', ' ']) {
-        Some((name, value)) => (name, Some(unquoted(value.trim_start()).to_owned())),
+        Some((name, value)) => (name, Some(value.trim_start())),
         None => (text, None),
     };
     // kubelet reads `_` in a flag's name as `-`.
@@ -87,9 +105,31 @@ fn parse(text: &str) -> Result<Flag, Flaw> {
     let valid = name.starts_with('-')
         && !bare.is_empty()
         && bare.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
-    valid
-        .then_some(Flag { name: bare, value })
-        .ok_or_else(|| Flaw::new("is not a flag", "Write it as --name=value."))
+    if !valid {
+        return Err(Flaw::new("is not a flag", "Write it as --name=value."));
+    }
+    Ok(Flag { value: value.map(|value| value_of(&bare, value)), name: bare })
+}
+
+fn value_of(flag: &str, written: &str) -> String {
+    if LISTS.contains(&flag) {
+        without_paired_quotes(written)
+    } else {
+        unquoted(written).to_owned()
+    }
+}
+
+/// A quote that is never closed stays, and so is reported.
+fn without_paired_quotes(list: &str) -> String {
+    let mut plain = String::new();
+    let mut rest = list;
+    while let Some(start) = rest.find(['"', '\'']) {
+        let quote = &rest[start..=start];
+        let Some((inside, after)) = rest[start + 1..].split_once(quote) else { break };
+        plain.extend([&rest[..start], inside]);
+        rest = after;
+    }
+    plain + rest
 }
 
 fn unquoted(value: &str) -> &str {

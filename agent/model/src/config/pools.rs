@@ -1,4 +1,4 @@
-//! Karpenter's `NodePool` and EKS Auto Mode's `NodeClass` beside a `NodeConfig`, and a hub's `pools`.
+//! Karpenter's `NodePool` and its node class beside a `NodeConfig`, and a hub's `pools`.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,26 @@ use super::tree::Node;
 use super::{Config, Flaw, Subnet, node};
 use crate::pool::{self, HubPool, Limits, Operator, Pool, Requirement, Term};
 
-const CLASS_LABEL: &str = "eks.amazonaws.com/nodeclass";
+/// A kind of document that a `NodePool` can refer to.
+struct ClassKind {
+    kind: &'static str,
+    api_version: &'static str,
+    /// The label that names the class on a Node.
+    label: &'static str,
+}
+
+const AUTO_MODE_CLASS: ClassKind = ClassKind {
+    kind: "NodeClass",
+    api_version: "eks.amazonaws.com/v1",
+    label: "eks.amazonaws.com/nodeclass",
+};
+const EC2_CLASS: ClassKind = ClassKind {
+    kind: "EC2NodeClass",
+    api_version: "karpenter.k8s.aws/v1",
+    label: "karpenter.k8s.aws/ec2nodeclass",
+};
+/// Clusters come with a class of this name, so it need not be in the file.
+const DEFAULT_CLASS: &str = "default";
 const SELECTORS: [&str; 2] = ["subnetSelectorTerms", "podSubnetSelectorTerms"];
 
 fn kind(document: &Node) -> &str {
@@ -20,13 +39,23 @@ fn name(document: &Node) -> &str {
 }
 
 pub fn describes(document: &Node) -> bool {
-    matches!(kind(document), "NodePool" | "NodeClass")
+    ["NodePool", AUTO_MODE_CLASS.kind, EC2_CLASS.kind].contains(&kind(document))
 }
 
-/// Folds the node's pool into `config`. The configuration's own labels and taints win.
-pub fn read(documents: &[Node], notes: &Notes, config: Option<&mut Config>) {
-    let of_kind = |wanted| documents.iter().filter(move |one| kind(one) == wanted);
-    let pools: Vec<_> = of_kind("NodePool").collect();
+/// Folds the node's pool into `config`, whether a document describes it or only a label names it.
+pub fn read(documents: &[Node], notes: &Notes, mut config: Option<&mut Config>) {
+    read_documents(documents, notes, config.as_deref_mut());
+    if let Some(config) = config {
+        pool::ensure_instance_type(&mut config.labels);
+    }
+}
+
+/// The configuration's own labels and taints win.
+fn read_documents(documents: &[Node], notes: &Notes, config: Option<&mut Config>) {
+    let pools: Vec<_> = documents.iter().filter(|document| kind(document) == "NodePool").collect();
+    if pools.is_empty() {
+        return documents.iter().for_each(|class| report_unused_class(class, notes));
+    }
     let named = config.as_ref().and_then(|config| config.labels.get(pool::LABEL).cloned());
     let chosen = match (&pools[..], &named) {
         ([only], None) => Some(only),
@@ -34,18 +63,14 @@ pub fn read(documents: &[Node], notes: &Notes, config: Option<&mut Config>) {
     };
     let Some(document) = chosen else {
         let names: Vec<_> = pools.iter().map(|one| name(one)).collect();
-        let flaw = match names.is_empty() {
-            true => Flaw::new("no NodePool refers to this NodeClass", "Add the NodePool."),
-            false => Flaw::new(
-                format!("the node is in none of the pools {}", names.join(", ")),
-                format!(
-                    "Name its pool with --label {}=NAME, or under spec.node.labels.",
-                    pool::LABEL
-                ),
-            ),
-        };
-        let first = pools.first().copied().or(documents.first()).filter(|_| config.is_some());
-        return first.into_iter().for_each(|one| Field::root(one, notes).report(flaw.clone()));
+        let flaw = Flaw::new(
+            format!("the node is in none of the pools {}", names.join(", ")),
+            format!("Name its pool with --label {}=NAME, or under spec.node.labels.", pool::LABEL),
+        );
+        if config.is_some() {
+            Field::root(pools[0], notes).report(flaw);
+        }
+        return;
     };
 
     let (root, mut unused) = (Field::root(document, notes), Vec::new());
@@ -67,31 +92,17 @@ pub fn read(documents: &[Node], notes: &Notes, config: Option<&mut Config>) {
     let mut labels = node::labels(&metadata.get("labels"));
     labels.insert(pool::LABEL.into(), pool.name.clone());
 
-    let reference = template.get("nodeClassRef").section(&["group", "kind", "name"]).get("name");
-    match reference
-        .text()
-        .map(|wanted| (wanted, of_kind("NodeClass").find(|one| name(one) == wanted)))
-    {
-        Some((_, Some(class))) => {
-            let (class, spec) = header(&Field::root(class, notes), "eks.amazonaws.com/v1");
-            let spec = spec.part_of_section(&SELECTORS, &mut unused);
-            [pool.node_subnets, pool.pod_subnets] = SELECTORS.map(|key| terms(&spec.get(key)));
-            labels.extend(class.map(|class| (CLASS_LABEL.into(), class)));
-        }
-        // Auto Mode makes that one itself, so nobody has a file of it.
-        None | Some(("default", None)) => {}
-        Some((wanted, None)) => reference.report(Flaw::new(
-            format!("the NodeClass {wanted:?} is not in this file"),
-            "Add it after a line of ---.",
-        )),
+    let reference = template.get("nodeClassRef").section(&["group", "kind", "name"]);
+    if let Some(mut class) = referenced_class(&reference, documents, notes) {
+        [pool.node_subnets, pool.pod_subnets] = class.selectors;
+        labels.extend(class.label);
+        unused.append(&mut class.unused);
     }
 
     let Some(config) = config else { return };
     labels.append(&mut config.labels);
     let is_moot = |one: &mut Requirement| one.is_only_for_ec2() && !labels.contains_key(&one.key);
     unused.extend(pool.requirements.extract_if(.., is_moot).map(|one| one.key));
-    // Karpenter stops provisioning while any Node has its label and no instance type.
-    labels.entry("node.kubernetes.io/instance-type".into()).or_insert("hybrid".into());
     if config.hubs.is_empty() {
         let given = [
             (pool.limits != Limits::default(), "limits"),
@@ -110,6 +121,70 @@ pub fn read(documents: &[Node], notes: &Notes, config: Option<&mut Config>) {
     taints.retain(|taint| !config.taints.iter().any(|own| own.same_slot(taint)));
     config.taints.append(&mut taints);
     (config.labels, config.startup_taints, config.pool) = (labels, startup_taints, Some(pool));
+}
+
+/// What a node class gives a node.
+struct Class {
+    /// In the order of [`SELECTORS`].
+    selectors: [Vec<Term>; 2],
+    label: Option<(String, String)>,
+    /// Its fields that mean nothing here.
+    unused: Vec<String>,
+}
+
+/// An `EC2NodeClass` may be in the file only for Karpenter's sake.
+fn report_unused_class(class: &Node, notes: &Notes) {
+    let flaw =
+        Flaw::new(format!("no NodePool refers to this {}", kind(class)), "Add the NodePool.");
+    let root = Field::root(class, notes);
+    if kind(class) == EC2_CLASS.kind { root.warn(flaw) } else { root.report(flaw) }
+}
+
+fn referenced_class(reference: &Section<'_>, documents: &[Node], notes: &Notes) -> Option<Class> {
+    let wanted = reference.get("name").text()?;
+    let stated_kind = reference.get("kind").node().and_then(Node::text);
+    let mut kinds = [AUTO_MODE_CLASS, EC2_CLASS];
+    kinds.sort_by_key(|class| Some(class.kind) != stated_kind);
+    for class in &kinds {
+        let is_it = |document: &&Node| kind(document) == class.kind && name(document) == wanted;
+        let Some(document) = documents.iter().find(is_it) else { continue };
+        if class.kind == EC2_CLASS.kind && wanted == DEFAULT_CLASS {
+            return read_optional_class(document, class, notes);
+        }
+        return Some(read_class(document, class, notes));
+    }
+    if wanted != DEFAULT_CLASS {
+        let cause = format!("the {} {wanted:?} is not in this file", kinds[0].kind);
+        reference.get("name").report(Flaw::new(cause, "Add it after a line of ---."));
+    }
+    None
+}
+
+fn read_class(document: &Node, class: &ClassKind, notes: &Notes) -> Class {
+    let (name, spec) = header(&Field::root(document, notes), class.api_version);
+    let mut unused = Vec::new();
+    let spec = spec.part_of_section(&SELECTORS, &mut unused);
+    Class {
+        selectors: SELECTORS.map(|key| terms(&spec.get(key))),
+        label: name.map(|name| (class.label.to_owned(), name)),
+        unused,
+    }
+}
+
+/// Joined nodes have saved files in which nothing has checked this class, and those must stay valid.
+/// So one with mistakes is left out, with a warning for each.
+fn read_optional_class(document: &Node, class: &ClassKind, notes: &Notes) -> Option<Class> {
+    let own_notes = Notes::default();
+    let read = read_class(document, class, &own_notes);
+    let mistakes = own_notes.mistakes.take();
+    if mistakes.is_empty() {
+        return Some(read);
+    }
+    for mut mistake in mistakes {
+        mistake.cause = format!("{}, so the {} is not applied", mistake.cause, class.kind);
+        notes.warnings.borrow_mut().push(mistake);
+    }
+    None
 }
 
 /// The name and the `spec`.
