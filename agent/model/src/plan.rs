@@ -125,6 +125,7 @@ pub fn plan(desired: &Desired, observed: &BTreeMap<Id, Observed>, ledger: &Ledge
         };
         changes.push(Change { follows: true, ..change(resource, (Action::Restart, reason)) });
     }
+    crate::pool::order_label_changes(&mut changes);
     ordered(linked(changes))
 }
 
