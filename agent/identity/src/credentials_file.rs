@@ -33,7 +33,7 @@ fn update(credentials: Option<&Credentials>) -> Result<()> {
     }
     let (path, copy) = (Path::new(paths::CREDENTIALS_FILE), copy());
     let bytes = files::read(path)?.unwrap_or_default();
-    let before = String::from_utf8_lossy(&bytes);
+    let before = model::text::decode(&bytes);
     let ours = before.contains(MARK);
     if !ours && credentials.is_none() {
         return Ok(());
@@ -53,7 +53,7 @@ fn update(credentials: Option<&Credentials>) -> Result<()> {
             credentials.session_token.expose()
         ),
         None => profiles(
-            &String::from_utf8_lossy(&files::read(&copy)?.unwrap_or_default()),
+            &model::text::decode(&files::read(&copy)?.unwrap_or_default()),
             "default",
             true,
         ),

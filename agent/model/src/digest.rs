@@ -28,7 +28,8 @@ impl Digest {
             .filter_map(|line| {
                 let mut words = line.split_whitespace();
                 let digest = Self::parse(words.next()?)?;
-                Some((digest, words.next().unwrap_or_default().trim_start_matches('*')))
+                let name = words.next().unwrap_or_default().trim_start_matches('*');
+                Some((digest, name.trim_start_matches("./")))
             })
             .collect();
         let alone = entries.len() == 1;
@@ -92,8 +93,9 @@ mod tests {
     fn finds_a_file_in_a_signed_list() {
         let (amd, arm) = (Digest::of("amd"), Digest::of("arm"));
         let list = format!(
-            "-----BEGIN PGP SIGNED MESSAGE-----\nHash: SHA256\n\n{amd}  runc.amd64\n{arm} *runc.arm64\n"
+            "-----BEGIN PGP SIGNED MESSAGE-----\nHash: SHA256\n\n{amd}  ./runc.amd64\n{arm} *runc.arm64\n"
         );
+        assert_eq!(Digest::from_checksums(&list, "runc.amd64"), Some(amd));
         assert_eq!(Digest::from_checksums(&list, "runc.arm64"), Some(arm));
         assert_eq!(Digest::from_checksums(&list, "runc.s390x"), None);
     }

@@ -83,7 +83,7 @@ impl Query {
 
 impl Manifest {
     pub fn parse(text: &[u8], url: &str) -> Result<Self> {
-        serde_yaml::from_slice(text).map_err(|error| {
+        serde_yaml::from_str(&crate::text::decode(text)).map_err(|error| {
             Problem::new(
                 format!("cannot read the software manifest {url}"),
                 error.to_string().chars().take(200).collect::<String>(),

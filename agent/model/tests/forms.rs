@@ -4,6 +4,7 @@
 use base64::Engine;
 use nodegraft_model::Secret;
 use nodegraft_model::config::{self, Config, Overrides};
+use nodegraft_model::release::Manifest;
 
 const ID: &str = "abcdef00-0000-4000-8000-000000000000";
 const CA: &str = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n";
@@ -153,4 +154,15 @@ fn a_kubeadm_line_replaces_the_saved_token_and_hash() {
     let merged = config::read(text("tokenFile: /token", hash("1")).as_bytes(), &overrides);
     let expected = meaning(text(&format!("token: {token}"), hash("2")));
     assert_eq!(meaning(merged.config.unwrap().text.expose()), expected);
+}
+
+#[test]
+fn a_manifest_may_be_saved_on_windows() {
+    let text = "supported_eks_releases:\n\
+                - {major_minor_version: '1.34', latest_patch_version: '3', patch_releases: []}\n";
+    let read = |bytes: &[u8]| format!("{:?}", Manifest::parse(bytes, "manifest.yaml").unwrap());
+    let marked = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    let wide: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(read(marked.as_bytes()), read(text.as_bytes()));
+    assert_eq!(read(&wide), read(text.as_bytes()));
 }

@@ -135,13 +135,9 @@ async fn obtain(order: &Order, cache: &Cache, options: &Options) -> Result<Diges
     }
     let (path, cache, expected) = (Path::new(program).to_owned(), cache.clone(), expected.clone());
     blocking(move || {
-        let listed = || {
-            let list = std::fs::read_to_string(path.with_file_name(CHECKSUMS)).ok()?;
-            Digest::from_checksums(&list, path.file_name()?.to_str()?)
-        };
-        let expected = match expected.or_else(listed) {
+        let expected = match expected {
             Some(digest) => digest,
-            None => files::digest(&path).or_explain("read", &path)?,
+            None => expected_digest(&path)?,
         };
         let file = std::fs::File::open(&path).or_explain("read", &path)?;
         cache.receive(file, &expected)?.then(|| expected.clone()).ok_or_else(|| {
@@ -153,6 +149,28 @@ async fn obtain(order: &Order, cache: &Cache, options: &Options) -> Result<Diges
         })
     })
     .await
+}
+
+/// What the list beside the program says, or without a list the program's own digest. A list that
+/// cannot be read is an error, since the user would think the program verified.
+fn expected_digest(program: &Path) -> Result<Digest> {
+    let list_path = program.with_file_name(CHECKSUMS);
+    let own = || files::digest(program).or_explain("read", program);
+    let Some(list) = files::read(&list_path)? else { return own() };
+    let list = model::text::decode(&list);
+    let name = program.file_name().unwrap_or_default().to_string_lossy();
+    if let Some(listed) = Digest::from_checksums(&list, &name) {
+        return Ok(listed);
+    }
+    // The program may have been renamed, or the list may be about other files.
+    if list.split_whitespace().any(|word| Digest::parse(word).is_some()) {
+        return own();
+    }
+    Err(Problem::new(
+        format!("cannot use the checksum file {}", list_path.display()),
+        "it holds no SHA-256, or is not UTF-8 text",
+        "Copy it again, or give --sha256. The node is unchanged.",
+    ))
 }
 
 /// Puts the program in place, where repair will keep it, and restarts what runs it.
@@ -213,4 +231,29 @@ async fn dismiss_guard() -> Result<()> {
     units::disable(GUARD)?;
     files::remove(Path::new(&file))?;
     units::reload().await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_checksum_list_counts_however_it_was_saved() {
+        let folder = tempfile::tempdir().unwrap();
+        let program = folder.path().join("nodegraft");
+        std::fs::write(&program, "damaged").unwrap();
+        assert_eq!(expected_digest(&program), Ok(Digest::of("damaged")));
+
+        let published = Digest::of("whole");
+        let list = format!("{published}  nodegraft\r\n{}  other\r\n", Digest::of("other"));
+        let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+        let with_list = |bytes: Vec<u8>| {
+            std::fs::write(folder.path().join(CHECKSUMS), bytes).unwrap();
+            expected_digest(&program)
+        };
+        let marked = format!("\u{feff}{list}");
+        assert_eq!(with_list(utf16(&marked)), Ok(published.clone()));
+        assert_eq!(with_list(marked.into_bytes()), Ok(published));
+        assert!(with_list(utf16(&list)).unwrap_err().cause.contains("no SHA-256"));
+    }
 }
