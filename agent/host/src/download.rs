@@ -94,7 +94,7 @@ impl Worker {
     async fn published_digest(&self, download: &Download) -> Result<Digest> {
         let list = self.http.fetch(|| self.http.get(&download.checksum_url), 1 << 20).await?;
         let file = download.url.rsplit('/').next().unwrap_or_default();
-        Digest::from_checksums(&String::from_utf8_lossy(&list), file).ok_or_else(|| {
+        Digest::from_checksums(&model::text::decode(&list), file).ok_or_else(|| {
             Problem::new(
                 format!("cannot use the checksum file {}", download.checksum_url),
                 format!("it holds no SHA-256 for {file}"),
