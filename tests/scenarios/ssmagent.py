@@ -13,6 +13,7 @@ from lab.machine import Machine
 PROGRAMS = (SSM_AGENT, SSM_WORKER)
 DATA = "/var/lib/amazon/ssm"
 REGISTRATION = f"{DATA}/registration"
+RUNTIME_CONFIG = f"{DATA}/runtimeconfig/identity_config.json"
 VAULT = f"{DATA}/Vault/Store/RegistrationKey"
 SETTINGS = "/etc/amazon/ssm/amazon-ssm-agent.json"
 CREDENTIALS = "/root/.aws/credentials"

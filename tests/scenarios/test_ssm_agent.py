@@ -1,5 +1,6 @@
 """Where the official SSM agent is installed, it holds the node's identity and credentials."""
 
+import json
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -24,7 +25,7 @@ from refusing import diagnosis_of, harmless_refusal, lasting_machine
 from tended import report_of
 
 from lab import addresses as at
-from lab.host import wait_for
+from lab.host import wait_for, write
 from lab.instance import Lab
 from lab.machine import Machine
 
@@ -226,3 +227,35 @@ def test_a_node_keeps_its_own_registration_when_the_agent_comes_later(
     assert set(own_grants(lab, machine, installed)) == {True}
     assert slots_used(lab, config) == 1
     assert (agents_files(machine), ssmagent.unit_state(machine)) == (files, unit)
+
+
+def test_an_agent_that_answers_under_an_instances_id_is_left_alone(
+    lab: Lab, machine: Machine
+) -> None:
+    instance = {"instance": "i-0123456789abcdef0", "role": "owner", "address": machine.address}
+    write(machine.traffic.mailbox.instance, json.dumps(instance | {"mac": "", "id": ""}))
+    machine.traffic.serve_user_data("none")
+    ssmagent.install(machine, Identity={"ConsumptionOrder": ["OnPrem", "EC2"]})
+    # This agent may ask the lab's metadata service.
+    machine.sh(f"rm /etc/systemd/system/{SSM_AGENT}.service.d/lab.conf; systemctl daemon-reload")
+    machine.write(ssmagent.CREDENTIALS, PERSONAL, 0o600)
+    machine.run("systemctl", "enable", "--now", SSM_AGENT)
+    wait_for("the agent's identity", lambda: machine.exists(ssmagent.RUNTIME_CONFIG))
+    run = f"systemctl show --value --property=InvocationID {SSM_AGENT}"
+    before = machine.sh(run)
+
+    def assert_left_alone() -> None:
+        identity = json.loads(machine.read(ssmagent.RUNTIME_CONFIG))
+        assert identity["InstanceId"] == instance["instance"]
+        assert not machine.exists(ssmagent.REGISTRATION)
+        assert machine.sh(run) == before
+        assert machine.read(ssmagent.CREDENTIALS) == PERSONAL
+
+    lab.config(machine, "ssm")
+    summary = init(machine)
+    assert summary["status"] == "Ready"
+    assert set(own_grants(lab, machine)) == {True}
+    assert_left_alone()
+    uninstall(machine, SKIP_CHECKS)
+    assert not lab.aws.instance(summary["name"]).registered
+    assert_left_alone()

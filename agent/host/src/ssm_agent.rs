@@ -7,11 +7,12 @@ use model::{Result, Secret};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::files;
 use crate::process::Command;
+use crate::{detect, files};
 
 const STATE: &str = "/var/lib/amazon/ssm";
 const REGISTRATION: &str = "registration";
+const RUNTIME_CONFIG: &str = "runtimeconfig/identity_config.json";
 /// The agent replaces its key before it knows whether a registration succeeds.
 const IDENTITY: [&str; 4] = [
     REGISTRATION,
@@ -62,7 +63,20 @@ fn state<T: DeserializeOwned>(name: &str) -> Option<T> {
 }
 
 pub fn sharing() -> Option<Sharing> {
-    state("runtimeconfig/identity_config.json")
+    state(RUNTIME_CONFIG)
+}
+
+/// What the agent has last started as.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct LastIdentity {
+    instance_id: String,
+}
+
+/// By the firmware's word, on Nitro and on Xen. The metadata service is not asked.
+fn is_on_ec2() -> bool {
+    detect::text("/sys/class/dmi/id/sys_vendor").eq_ignore_ascii_case("Amazon EC2")
+        || detect::text("/sys/hypervisor/version/extra").ends_with(".amazon")
 }
 
 impl Agent {
@@ -72,6 +86,14 @@ impl Agent {
 
     pub fn registration(self) -> Option<Registration> {
         state::<Registration>(REGISTRATION).filter(|one| one.instance_id.starts_with("mi-"))
+    }
+
+    /// Whether it answers under an EC2 instance's ID, or will once it starts. A hybrid registration
+    /// would take that identity's place.
+    pub fn has_instance_identity(self) -> bool {
+        let last = state::<LastIdentity>(RUNTIME_CONFIG);
+        self.registration().is_none()
+            && (is_on_ec2() || last.is_some_and(|last| last.instance_id.starts_with("i-")))
     }
 
     /// The inner error is what the agent said. After a failure its files are as they were.

@@ -75,10 +75,13 @@ pub enum AgentIs {
     /// It has no registration, or one that nodegraft answers for.
     Free,
     Another,
+    /// It answers under the EC2 instance's ID, which may be the owner's only way in.
+    OfInstance,
 }
 
 /// Whether AWS's agent holds an SSM identity, and not nodegraft. An identity stays where it is, and a
-/// registration that someone else has made is used but never replaced.
+/// registration that someone else has made is used but never replaced. An EC2 instance's identity is
+/// neither used nor replaced.
 pub fn uses_agent(
     intent: Intent,
     joined: Option<&Profile>,
@@ -88,7 +91,7 @@ pub fn uses_agent(
     match (intent, joined) {
         (Intent::New, _) => agent == AgentIs::Free,
         (_, Some(profile)) => profile.login == Login::SsmAgent,
-        (_, None) => agent != AgentIs::Absent && !has_own_key,
+        (_, None) => matches!(agent, AgentIs::Free | AgentIs::Another) && !has_own_key,
     }
 }
 
@@ -175,6 +178,15 @@ mod tests {
         assert!(uses_agent(Intent::Unstated, None, false, AgentIs::Another));
         assert!(!uses_agent(Intent::New, Some(&agents), false, AgentIs::Another));
         assert!(uses_agent(Intent::New, Some(&own), true, AgentIs::Free));
+    }
+
+    #[test]
+    fn the_agent_of_an_ec2_instance_is_never_registered() {
+        let agents = Profile { login: Login::SsmAgent, ..joined_as("mi-1") };
+        for intent in [Intent::Unstated, Intent::Keep, Intent::New] {
+            assert!(!uses_agent(intent, None, false, AgentIs::OfInstance));
+        }
+        assert!(!uses_agent(Intent::New, Some(&agents), false, AgentIs::OfInstance));
     }
 
     #[test]
