@@ -2,26 +2,31 @@
 
 import subprocess
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pytest
 from consumers import api_user
 from crashing import UNINSTALL
-from driver import STATE_DIRECTORY, init, refusal
+from driver import STATE_DIRECTORY, init, init_command, invocations, refusal
 from meshed import INTERFACE, UNIT, Member, join_overlay
-from refusing import fix_of
+from refusing import fix_of, harmless_refusal
 from upgrading import PATIENCE, status_of, wait_for_lease, wait_until_healthy
 
 from lab.fleet import Fleet
 from lab.host import PYTHON_ENVIRONMENT, wait_for
 from lab.instance import Lab
 from lab.machine import Machine
-from lab.nodeconfig import Provider
+from lab.nodeconfig import CONFIG_PATH, Provider, install_cni
 
 PROVIDERS = ["ssm", pytest.param("iam-ra", marks=pytest.mark.full)]
+BOOT_ID = "/proc/sys/kernel/random/boot_id"
+GUARD = "/etc/systemd/system/kubelet.service.d/10-nodegraft-clone-guard.conf"
+TAKEN = "another machine is running as the node"
 NOT_COPIED = ("etc/hosts", "etc/hostname", "usr/local/bin/nodegraft")
 
 
@@ -62,13 +67,17 @@ def original(
         yield Original(member, request.param, image, fleet)
 
 
+def put_image(machine: Machine, image: Path) -> None:
+    with image.open("rb") as source:
+        unpack = machine.command("tar", "-xpC/", "--numeric-owner")
+        subprocess.run(unpack, env=PYTHON_ENVIRONMENT, stdin=source, check=True)
+
+
 def boot_clone(original: Original, cleanup: ExitStack, *, same_machine_id: bool) -> Machine:
     """Returns once the clone's service, overlay and kubelet have each tried their luck."""
     clone = original.fleet(systemd=False)
     cleanup.callback(clone.power_off)
-    with original.image.open("rb") as image:
-        unpack = clone.command("tar", "-xpC/", "--numeric-owner")
-        subprocess.run(unpack, env=PYTHON_ENVIRONMENT, stdin=image, check=True)
+    put_image(clone, original.image)
     if not same_machine_id:
         clone.write("/etc/machine-id", "")
         clone.run("rm", "-f", "/var/lib/dbus/machine-id")
@@ -126,12 +135,14 @@ def test_a_clone_takes_nothing_and_its_uninstall_spares_the_original(
     with ExitStack() as cleanup:
         clone = boot_clone(original, cleanup, same_machine_id=same_machine_id)
         assert_idle(original, clone)
+        assert TAKEN in refusal(clone, "init", "--keep-identity")
+        calls = lab.aws.calls(client=clone.source_address)
         assert_undisturbed(original, before)
 
         result = clone.run(*UNINSTALL)
         assert status_of(clone)["state"] == "absent"
         assert f"delete node {original.member.name}" not in result.stdout + result.stderr
-        assert lab.aws.calls(client=clone.source_address) == []
+        assert lab.aws.calls(client=clone.source_address) == calls
     assert_undisturbed(original, before)
 
 
@@ -158,3 +169,90 @@ def test_a_clone_with_a_new_identity_joins_beside_the_original(
         clone.run(*UNINSTALL)
         assert not lab.aws.instance(settled.name).registered
     assert_undisturbed(original, before)
+
+
+def test_of_two_machines_from_one_template_the_second_waits_for_the_firsts_end(
+    lab: Lab, new_machine: Fleet
+) -> None:
+    first, second = new_machine(), new_machine()
+    second.write("/etc/machine-id", f"{first.identifier}\n")
+    lab.config(first, "token")
+    second.write(CONFIG_PATH, first.read(CONFIG_PATH), 0o600)
+    install_cni(second)
+    name = init(first)["name"]
+
+    message = harmless_refusal(second)
+    assert f"{TAKEN} {name}" in message
+    assert first.address in message
+
+    # To the cluster this is a reinstall: the Node is still Ready, and has this machine's ID.
+    first.power_off()
+    assert init(second)["name"] == name
+
+
+@pytest.mark.full
+def test_a_kubelet_of_its_own_does_not_get_a_clone_in(
+    lab: Lab, new_machine: Fleet, tmp_path: Path
+) -> None:
+    """With a bootstrap token, a clone's kubelet has all that it needs to log in."""
+    first, clone = new_machine(), new_machine(systemd=False)
+    lab.config(first, "token")
+    name = init(first)["name"]
+    take_image(first, tmp_path / "image.tar")
+    put_image(clone, tmp_path / "image.tar")
+    (tmp_path / "image.tar").unlink()
+    wait_until_healthy(first)
+    clone.boot()
+
+    def reports(machine: Machine) -> bool:
+        info = lab.cluster.find("node", name)["status"]["nodeInfo"]
+        return bool(info["bootID"] == machine.sh(f"cat {BOOT_ID}"))
+
+    # systemd starts this kubelet again and again, and it never gets as far as running.
+    wait_for("kubelet's refusal", lambda: "--new-identity" in clone.journal("kubelet"), PATIENCE)
+    assert TAKEN in refusal(clone, "init", "--keep-identity")
+    assert reports(first)
+    assert clone.run("pgrep", "-x", "kubelet", check=False).returncode == 1
+
+    # Where nothing holds it back, as on a copy of another tool's node, the two take turns.
+    clone.sh(f"rm {GUARD}; systemctl daemon-reload; systemctl restart kubelet")
+    for turn in (clone, first):
+        wait_for(f"{turn.name}'s turn", partial(reports, turn), PATIENCE)
+        assert TAKEN in refusal(clone, "init", "--keep-identity")
+
+    clone.sh("systemctl stop nodegraft kubelet")
+    wait_for("the original's report", partial(reports, first), PATIENCE)
+    settled = init(clone, "--new-identity", f"--node-name={clone.name}")
+    assert (settled["name"], settled["status"]) == (clone.name, "Ready")
+    assert init(first)["name"] == name
+
+
+@pytest.mark.full
+def test_a_machine_is_not_taken_for_a_clone_of_itself(lab: Lab, machine: Machine) -> None:
+    lab.config(machine, "token")
+    name = init(machine)["name"]
+
+    # Its records are lost, so its running kubelet is taken over as another tool's would be.
+    machine.sh(f"systemctl stop nodegraft; rm -r {STATE_DIRECTORY} /run/nodegraft")
+    before = invocations(machine)["kubelet"]
+    assert init(machine)["name"] == name
+    assert invocations(machine)["kubelet"] == before
+
+    # As after a reboot, the Node has another boot ID until kubelet has started.
+    machine.write("/run/boot-id", f"{uuid.uuid4()}\n")
+    machine.sh(f"rm /run/nodegraft/node-name; mount --bind /run/boot-id {BOOT_ID}")
+    with machine.spawn(*init_command()) as command:
+        assert command.stderr
+        assert any("checking that no other machine" in line for line in command.stderr)
+        machine.run("systemctl", "restart", "kubelet")
+        output = "".join(command.communicate(timeout=300))
+    assert command.returncode == 0, output
+
+    # kubelet starts without nodegraft, and with a new machine ID once that is declared.
+    machine.sh(
+        "nodegraft repair --pause 1h; mv /usr/bin/nodegraft /root; systemctl restart kubelet"
+    )
+    machine.write("/etc/machine-id", f"{uuid.uuid4().hex}\n")
+    machine.run("mv", "/root/nodegraft", "/usr/bin")
+    assert init(machine, "--keep-identity", "--no-wait")["name"] == name
+    machine.run("systemctl", "restart", "kubelet")

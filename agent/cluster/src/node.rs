@@ -26,6 +26,9 @@ pub struct Node {
     pub readiness: Readiness,
     /// The cluster has not yet given up on hearing from its kubelet.
     pub reporting: bool,
+    /// When a kubelet last wrote the status, by its own clock.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub status_time: Option<Timestamp>,
     pub info: core::NodeSystemInfo,
     pub capacity: BTreeMap<String, String>,
     pub allocatable: BTreeMap<String, String>,
@@ -91,6 +94,7 @@ impl From<core::Node> for Node {
                 })
                 .collect(),
             reporting: ready.is_some_and(|ready| ready.status != "Unknown"),
+            status_time: ready.and_then(|ready| Some(ready.last_heartbeat_time.as_ref()?.0)),
             readiness: match ready {
                 Some(ready) => {
                     Readiness::of(&ready.status, ready.message.as_deref().unwrap_or_default())

@@ -55,26 +55,6 @@ impl Membership {
     pub fn node(&self) -> Option<&Node> {
         self.sight.as_ref().ok()?.as_ref()
     }
-
-    /// Two kubelets under one name would both run its pods. A Node stays Ready for a while after its
-    /// machine is gone, so only a renewal of its Lease shows that the other one is alive.
-    /// A clone may have its original's machine ID, and then gives none.
-    pub async fn check_name_is_free(&self, machine_id: Option<&str>) -> Result<()> {
-        let theirs = |node: &Node| node.reporting && Some(&*node.info.machine_id) != machine_id;
-        let name = &self.identity.profile().node_name;
-        if !self.node().is_some_and(theirs) {
-            return Ok(());
-        }
-        tracing::info!("another machine has reported as {name}; checking that it is gone");
-        if !self.api.lease_is_renewed().await? {
-            return Ok(());
-        }
-        Err(Problem::new(
-            format!("another machine is running as the node {name}"),
-            "its kubelet is still reporting, and two machines must not share a name",
-            "Give this machine its own nodeName, with Roles Anywhere also its own certificate, or stop the other one.",
-        ))
-    }
 }
 
 /// `None` if the node would first have to ask for a certificate, and may not.

@@ -49,6 +49,7 @@ fn decide(
     let record = held.as_deref().and_then(Record::of);
     let agent = match Agent::find() {
         None => AgentIs::Absent,
+        Some(agent) if agent.has_instance_identity() => AgentIs::OfInstance,
         Some(_) if held.is_some() && record.is_none() => AgentIs::Another,
         Some(_) => AgentIs::Free,
     };
@@ -132,20 +133,31 @@ pub async fn establish(
     let (known, login) = decide(config, facts, recorded, intent)?;
     let (region, machine) = (&config.cluster.region, &host::detect::owner());
     let name = match (&config.provider, known, login == Login::SsmAgent) {
-        (Provider::Ssm(_), Some(name), true) => {
-            ssm_agent::reuse(&name, machine).await.map(|()| name)?
-        }
-        (Provider::Ssm(activation), Some(name), false) => {
-            ssm::reuse(&name, activation, machine).await.map(|()| name)?
-        }
+        (Provider::Ssm(_), Some(name), true) => ssm_agent::resume(&name).await.map(|()| name)?,
         (Provider::Ssm(activation), None, uses_agent) => match Agent::find().filter(|_| uses_agent)
         {
             Some(agent) => ssm_agent::register(agent, region, activation, machine).await?,
-            None => ssm::register(http, region, activation, machine).await?,
+            None => {
+                if Agent::find().is_some_and(Agent::has_instance_identity) {
+                    tracing::info!("the SSM agent belongs to this EC2 instance, and is left alone");
+                }
+                ssm::register(http, region, activation, machine).await?
+            }
         },
         (_, name, _) => name.unwrap_or_default(),
     };
     Ok(on_trial(http, config, name, login))
+}
+
+/// Makes an SSM registration this machine's own, and so one that its `uninstall` ends. That waits
+/// until it is known that no other machine runs under the name.
+pub async fn bind_to_machine(identity: &Identity, config: &Config) -> Result<()> {
+    let Profile { node_name, owner, login, .. } = identity.profile();
+    match (&config.provider, login) {
+        (Provider::Ssm(activation), Login::Ssm) => ssm::reuse(node_name, activation, owner).await,
+        (Provider::Ssm(_), Login::SsmAgent) => ssm_agent::bind(node_name, owner),
+        _ => Ok(()),
+    }
 }
 
 fn on_trial(http: &Http, config: &Config, node_name: String, login: Login) -> Identity {

@@ -26,7 +26,7 @@ use model::{Digest, Problem, Result, Secret, paths};
 use tokio::sync::Mutex;
 
 pub use self::choice::Intent;
-pub use self::establish::{establish, foresee, keeps_name};
+pub use self::establish::{bind_to_machine, establish, foresee, keeps_name};
 pub use self::lease::Lease;
 pub use self::roles_anywhere::{Finding, inspect_certificate};
 pub use self::spent::SpentActivations;
@@ -68,11 +68,6 @@ impl Identity {
 
     fn on_trial(profile: Profile, http: &Http) -> Self {
         Self { profile, http: http.clone().into(), trial: Some(Mutex::default()) }
-    }
-
-    /// Whether this machine has already joined under this name.
-    pub fn has_joined(&self) -> bool {
-        Self::saved().is_ok_and(|saved| saved.profile.node_name == self.profile.node_name)
     }
 
     pub fn is_of_aws(&self) -> bool {
@@ -284,6 +279,14 @@ pub async fn deregister(http: &Http) -> Result<()> {
     let cached = Lease::load().filter(|lease| lease.holds(Timestamp::now(), lease.stale_at()));
     ssm::deregister(http, cached).await?;
     ssm_agent::deregister(http).await
+}
+
+/// Fails only where the saved identity is known to be another machine's.
+pub fn check_is_no_clone() -> Result<()> {
+    match saved_profile() {
+        Ok(Some(profile)) => Identity::of(profile).map(drop),
+        Ok(None) | Err(_) => Ok(()),
+    }
 }
 
 /// Puts the shared credentials file back as it was.

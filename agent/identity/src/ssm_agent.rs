@@ -122,7 +122,7 @@ pub(crate) async fn register(
 /// A registered agent writes over the default profile.
 fn keep_roots_keys() -> Result<()> {
     let bytes = files::read(Path::new(ROOTS_KEYS))?.unwrap_or_default();
-    let default = credentials_file::profiles(&String::from_utf8_lossy(&bytes), "default", true);
+    let default = credentials_file::profiles(&model::text::decode(&bytes), "default", true);
     if default.is_empty() || default.contains("aws_session_token") {
         return Ok(());
     }
@@ -144,16 +144,13 @@ fn explain(said: &str, activation: &Activation, region: &str) -> Problem {
     })
 }
 
-/// Goes on with the agent's registration, and binds one of ours to this machine.
-pub(crate) async fn reuse(instance_id: &str, machine: &Owner) -> Result<()> {
+/// Goes on with the agent's registration, and finishes one of ours that was cut off.
+pub(crate) async fn resume(instance_id: &str) -> Result<()> {
     let agent = agent_of(instance_id)?;
     if let Some(record) = Record::of(instance_id) {
         if record.instance_id.is_none() {
             units::restart(agent.unit, None).await?;
-        }
-        if record.instance_id.is_none() || record.owner != *machine {
-            Record { instance_id: Some(instance_id.into()), owner: machine.clone(), ..record }
-                .save()?;
+            Record { instance_id: Some(instance_id.into()), ..record }.save()?;
         }
         if !Unit::look_up(agent.unit).await?.starts_at_boot() {
             units::enable(agent.unit).await?;
@@ -161,6 +158,16 @@ pub(crate) async fn reuse(instance_id: &str, machine: &Owner) -> Result<()> {
     }
     units::start_later(agent.unit).await;
     Ok(())
+}
+
+/// Binds a registration of ours to this machine.
+pub(crate) fn bind(instance_id: &str, machine: &Owner) -> Result<()> {
+    match Record::of(instance_id) {
+        Some(record) if record.owner != *machine => {
+            Record { owner: machine.clone(), ..record }.save()
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Answers from now on for a registration that nodeadm has made.
@@ -183,7 +190,8 @@ pub fn credentials_link() -> Option<PathBuf> {
 /// With the time at which the agent got them.
 fn shared(instance_id: &str) -> Option<(Credentials, Timestamp)> {
     let sharing = ssm_agent::sharing().filter(|one| one.instance_id == instance_id)?;
-    let text = std::fs::read_to_string(&sharing.share_file).ok()?;
+    let bytes = std::fs::read(&sharing.share_file).ok()?;
+    let text = model::text::decode(&bytes);
     let name = Some(&*sharing.share_profile).filter(|name| !name.is_empty()).unwrap_or("default");
     let profile = credentials_file::profiles(&text, name, true);
     let value = |key: &str| {

@@ -1,0 +1,22 @@
+//! Keeps kubelet from starting on a copy of a node's disk. With AWS credentials, kubelet logs in
+//! through `nodegraft token`, which refuses a copy. With a client certificate it needs nobody's help.
+
+use super::{Built, Inputs};
+use crate::paths::{self, KUBELET_UNIT};
+use crate::profile::Login;
+use crate::render::HEADER;
+use crate::resource::{Id, Resource};
+
+/// It matters only at kubelet's next start, so it restarts nothing.
+pub fn drop_in(inputs: &Inputs) -> Built {
+    if inputs.profile()?.login != Login::Certificate {
+        return Ok(Vec::new());
+    }
+    // Only the exit code 1 stops kubelet. A binary that is missing or too old gives another.
+    let check = format!("{} check-clone; test $$? != 1", paths::AGENT);
+    let file = Resource::file(
+        paths::unit_file(&format!("{KUBELET_UNIT}.d/10-nodegraft-clone-guard.conf")),
+        format!("{HEADER}[Service]\nExecStartPre=/bin/sh -c '{check}'\n"),
+    );
+    Ok(vec![file.before(Id::unit(KUBELET_UNIT))])
+}
