@@ -233,11 +233,8 @@ async fn gather(
         if is_adopted || (intent != Intent::New && !membership.identity.is_of_aws()) {
             bootstrap::check_is_same_cluster(&membership, facts.has_pods)?;
         }
-        let name = &membership.identity.profile().node_name;
-        let has_joined = membership.identity.has_joined()
-            || (!is_clone && recorded.is_some_and(|profile| profile.node_name == *name));
-        if intent != Intent::Keep && !has_joined {
-            membership.check_name_is_free((!is_clone).then_some(&facts.machine_id)).await?;
+        if session.inputs.first_join || !machine.in_service {
+            crate::name_claim::claim(&membership, config, dry_run).await?;
         }
         Ok(Some(membership))
     };

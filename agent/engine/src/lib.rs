@@ -16,6 +16,7 @@ mod join;
 mod labels;
 mod machine;
 pub mod mirror;
+mod name_claim;
 mod observe;
 mod originals;
 mod packaged;

@@ -11,6 +11,10 @@ pub(crate) fn each(file: &str) -> impl Iterator<Item = (i32, String)> {
     })
 }
 
+pub fn is_running(program: &str) -> bool {
+    each("comm").any(|(_, name)| name.trim_end() == program)
+}
+
 /// The name of a program that has bound the UDP port, unless systemd holds it for a socket unit.
 pub fn on_udp_port(port: u16) -> Option<String> {
     let tables = ["/proc/net/udp", "/proc/net/udp6"].map(crate::detect::text).join("\n");

@@ -45,6 +45,11 @@ impl Unit {
         matches!(self.get("ActiveState"), "active" | "reloading")
     }
 
+    /// That includes the pause before systemd restarts it.
+    pub fn is_starting(&self) -> bool {
+        self.get("ActiveState") == "activating"
+    }
+
     /// What the service has last said of itself.
     pub fn status(&self) -> &str {
         self.get("StatusText")
