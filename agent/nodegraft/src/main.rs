@@ -18,6 +18,9 @@ use crate::cli::{Cli, Command, ConfigCommand, nodeadm};
 use crate::failure::Failure;
 
 fn main() -> ExitCode {
+    if let Some(code) = ssh::askpass::answer_if_called() {
+        return code;
+    }
     let cli = match nodeadm::is_called(model::paths::IMAGE_PROVIDER_NAME) {
         true => Cli { verbose: false, command: Command::ImageCredentials },
         false => Cli::parse_from(nodeadm::translated(std::env::args_os())),
@@ -70,6 +73,7 @@ fn run(command: Command) -> Result<(), Failure> {
             Command::Bundle(arguments) => commands::bundle::run(arguments).await,
             Command::SyncArtifacts(arguments) => commands::sync_artifacts::run(arguments).await,
             Command::RestoreAgent => commands::upgrade::restore_agent().await,
+            Command::CheckClone => Ok(identity::check_is_no_clone()?),
             Command::CloudInit(arguments) => commands::cloud_init::run(arguments).await,
             Command::Remove(arguments) => commands::remove::run(arguments).await,
             Command::Config(ConfigCommand::Check { source }) => {

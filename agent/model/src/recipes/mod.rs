@@ -2,6 +2,7 @@
 //! list of them.
 
 mod agent;
+mod clone_guard;
 mod cni;
 mod containerd;
 mod firewall;
@@ -60,6 +61,7 @@ const RECIPES: &[(&str, Goal, Build)] = &[
     ("containerd-service", Goal::Joined, containerd::service),
     ("pause-image", Goal::Joined, containerd::pause_image),
     ("kubelet-service", Goal::Joined, kubelet::service),
+    ("clone-guard", Goal::Joined, clone_guard::drop_in),
     ("labels", Goal::Joined, labels::on_node),
     ("nvidia", Goal::Joined, nvidia::gpus),
     ("gpu-labels", Goal::Joined, nvidia::labels),

@@ -83,6 +83,9 @@ pub enum Command {
     /// Take back an unfinished `upgrade --agent` (nodegraft-rollback.service runs this)
     #[command(hide = true)]
     RestoreAgent,
+    /// Fail if the node's identity was made on another machine (kubelet.service runs this)
+    #[command(hide = true)]
+    CheckClone,
     /// Watch the GPUs and offer them to kubelet (nodegraft-gpu.service runs this)
     #[command(hide = true)]
     GpuService,
