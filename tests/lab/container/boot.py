@@ -6,6 +6,7 @@ import re
 import socket
 import stat
 import sys
+import uuid
 from pathlib import Path
 
 from lab.container import kernel
@@ -55,7 +56,7 @@ def mount_dev(console: str) -> None:
     mount(console, "dev/console", flags=BIND)
 
 
-def mount_proc() -> None:
+def mount_proc(serial_number: str) -> None:
     mount_new("proc", "proc")
     mount("proc/sys/net", "proc/sys/net", flags=BIND)
     for path in ("proc/sys", "proc/sysrq-trigger", "proc/irq", "proc/bus"):
@@ -64,6 +65,7 @@ def mount_proc() -> None:
             mount("", path, flags=BIND | REMOUNT | READ_ONLY)
     stand_ins = {f"sys/{name}": f"{value}\n" for name, value in GLOBAL_SYSCTLS.items()}
     stand_ins["swaps"] = "Filename\t\t\t\tType\t\tSize\t\tUsed\t\tPriority\n"
+    stand_ins["sys/kernel/random/boot_id"] = f"{uuid.UUID(serial_number * 2)}\n"
     memory = Path("proc/meminfo").read_text()
     stand_ins["meminfo"] = re.sub(r"(?m)^(Swap\w+: +)\d+", r"\g<1>0", memory)
     for name, content in stand_ins.items():
@@ -120,7 +122,7 @@ def main() -> None:
     os.chdir(machine["root"])
     mount_new("tmpfs", "run", "mode=755")
     mount_dev(machine["console"])
-    mount_proc()
+    mount_proc(machine["serial_number"])
     mount_sys(list(machine["cgroups"]))
     mount_firmware(machine["serial_number"])
     kernel.make_root(machine["root"])

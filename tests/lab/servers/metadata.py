@@ -49,6 +49,8 @@ class MetadataHandler(Handler):
             return None
         instance = json.loads(self.mailbox.instance.read_text())
         path = self.resource.rstrip("/").removeprefix("/latest/meta-data/")
+        if path == "/latest/dynamic/instance-identity/document":
+            return json.dumps({"instanceId": instance["instance"], "region": at.REGION})
         if path == f"{ROLES}/{instance['role']}":
             return self.credentials(instance["role"], instance["instance"])
         return {
