@@ -9,7 +9,7 @@ use http::Uri;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::TokioIo;
-use model::proxy::Proxy;
+use model::proxy::{DECODED_CA, Proxy};
 use model::{Problem, Result, paths};
 use reqwest::Url;
 use rustls::pki_types::CertificateDer;
@@ -120,6 +120,16 @@ pub fn keep_authorities() -> Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// The text of `caFile`, where a program without our decoder could not read the file itself. While
+/// the file is away, a copy that was made of it stays.
+pub fn decoded_ca(proxy: Option<&Proxy>) -> Option<String> {
+    let Ok(bytes) = std::fs::read(proxy?.ca_file.as_ref()?) else {
+        return std::fs::read_to_string(DECODED_CA).ok();
+    };
+    let text = model::text::decode(&bytes);
+    (text.as_bytes() != bytes).then(|| text.into_owned())
 }
 
 /// The authorities in `caFile`.
