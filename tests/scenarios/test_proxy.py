@@ -56,6 +56,8 @@ def test_one_setting_reaches_everything(lab: Lab, machine: Machine, squid: Squid
     assert "spec.proxy.caFile" in refused(https=squid.url)
     assert "/nowhere.pem" in refused(https=squid.url, caFile="/nowhere.pem")
 
+    # As PowerShell saves it, which containerd cannot read.
+    machine.write(CA_FILE, machine.read(CA_FILE).encode("utf-16"))
     settings = {"https": squid.url, "caFile": CA_FILE, "noProxy": ["*.corp.test"]}
     machine.write(config.path, config.text + spec(proxy=settings))
     log = machine.run(*init_command("--verbose")).stderr

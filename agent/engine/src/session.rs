@@ -148,7 +148,10 @@ impl Session {
     }
 
     pub async fn survey(&self) -> Result<Survey> {
-        let mut desired = recipes::desire(&self.inputs)?;
+        let mut inputs = self.inputs.clone();
+        let proxy = inputs.config.as_ref().and_then(|config| config.proxy.as_ref());
+        inputs.facts.decoded_proxy_ca = host::net::proxy::decoded_ca(proxy);
+        let mut desired = recipes::desire(&inputs)?;
         let owned: Vec<Id> = self.machine.book.read(|ledger| {
             desired.keep_directories(ledger);
             ledger.entries.keys().cloned().collect()

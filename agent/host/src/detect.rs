@@ -74,6 +74,7 @@ pub async fn facts(installed: Option<Digest>) -> Result<Facts> {
         containerd_fragments: containerd_fragments()?,
         docker_repository: docker_repository(),
         cni_files: cni_files(),
+        decoded_proxy_ca: None,
         has_pods: has_pods(),
         provider_id: provider_id(),
         packaged: is_packaged(),

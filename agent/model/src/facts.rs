@@ -45,6 +45,8 @@ pub struct Facts {
     pub docker_repository: bool,
     /// The names of the files among the CNI configurations, in order.
     pub cni_files: Vec<String>,
+    /// The text of the proxy's `caFile`, unless that is plain UTF-8. A survey reads it.
+    pub decoded_proxy_ca: Option<String>,
     /// kubelet has pods' directories here, whoever set it up.
     pub has_pods: bool,
     /// The provider ID in kubelet's configuration, if there is one at nodeadm's path.

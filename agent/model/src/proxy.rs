@@ -6,6 +6,9 @@ use crate::Secret;
 use crate::cluster::Connection;
 use crate::resource::Tunnel;
 
+/// containerd's copy of a `caFile` that it could not read as it is.
+pub const DECODED_CA: &str = "/etc/nodegraft/proxy/ca.pem";
+
 /// The machine itself, its link with the metadata service, and the cluster's own names.
 const NEVER_PROXIED: [&str; 7] =
     ["localhost", "127.0.0.1", "127.0.0.0/8", "::1", "169.254.0.0/16", ".svc", ".cluster.local"];

@@ -3,7 +3,7 @@
 use super::{Built, Inputs};
 use crate::Secret;
 use crate::paths::{self, AGENT_UNIT, CONTAINERD_UNIT, KUBELET_UNIT, OVERLAY_UNIT};
-use crate::proxy::Proxy;
+use crate::proxy::{DECODED_CA, Proxy};
 use crate::render::{self, HEADER, systemd::variable_line};
 use crate::resource::{Id, Resource};
 
@@ -20,8 +20,13 @@ pub fn settings(inputs: &Inputs) -> Built {
     let lines =
         proxy.variables().into_iter().map(|(name, value)| variable_line(&name, value.expose()));
     let variables: String = lines.collect();
+    let mut ca_file = proxy.ca_file;
+    if let Some(text) = &inputs.facts.decoded_proxy_ca {
+        resources.push(Resource::file(DECODED_CA, text).restarts(CONTAINERD_UNIT));
+        ca_file = Some(DECODED_CA.into());
+    }
     // Go takes this file beside the system's directories of authorities, and not in their place.
-    let trust = proxy.ca_file.map(|path| variable_line("SSL_CERT_FILE", &path)).unwrap_or_default();
+    let trust = ca_file.map(|path| variable_line("SSL_CERT_FILE", &path)).unwrap_or_default();
     resources.extend(environment(CONTAINERD_UNIT, &(variables.clone() + &trust)));
     resources.extend(environment(KUBELET_UNIT, &variables));
     if tunnel.is_some() {

@@ -47,6 +47,7 @@ pub fn facts(os: Os, arch: Arch) -> Facts {
         containerd_fragments: Vec::new(),
         docker_repository: false,
         cni_files: Vec::new(),
+        decoded_proxy_ca: None,
         packaged: false,
         has_pods: false,
         neighbours: Default::default(),
