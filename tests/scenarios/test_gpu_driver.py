@@ -95,6 +95,38 @@ def test_a_gpu_driver_that_is_there_is_kept(lab: Lab, machine: Machine) -> None:
     assert nvidia_packages(machine) == theirs
 
 
+def test_no_gpu_is_offered_without_fabric_manager(lab: Lab, machine: Machine) -> None:
+    node, _ = join_with(lab, machine, [gpu.H100, gpu.H100, gpu.NVSWITCH])
+    assert offered(node) == (2, 2)
+
+    with gpu_pod(node, 1) as pod:
+        machine.run("systemctl", "kill", "--signal=KILL", "nvidia-fabricmanager")
+        wait_for_offer(node, 2, 0)
+        assert "Fabric Manager is not running" in words(node.status()["problems"])
+        assert len(cards_of(node, pod)) == 1
+
+    # Its owner may run it in some other way than by its unit.
+    machine.run("cp", "/bin/sleep", "/root/nv-fabricmanager")
+    machine.run("systemd-run", "--unit=by-hand", "/root/nv-fabricmanager", "infinity")
+    wait_for_offer(node, 2, 2)
+    assert "Fabric Manager" not in words(node.status()["problems"])
+
+
+@pytest.mark.full
+def test_gpus_wait_for_a_fabric_manager_that_fails_at_boot(lab: Lab, machine: Machine) -> None:
+    node, _ = join_with(lab, machine, [gpu.H100, gpu.H100, gpu.NVSWITCH])
+    broken = "/etc/systemd/system/nvidia-fabricmanager.service.d/broken.conf"
+    machine.write(broken, "[Service]\nExecStartPre=false\n")
+    machine.boot()
+    node.wait_for_condition("False", "NeedsAttention", "pods cannot use the GPUs")
+    node.wait_until("grep -q serving /run/nodegraft-gpu/inventory.json")
+    wait_for_offer(node, 2, 0)
+
+    machine.sh(f"rm {broken}; systemctl daemon-reload; systemctl start nvidia-fabricmanager")
+    wait_for_offer(node, 2, 2)
+    node.wait_for_condition("True", "Healthy")
+
+
 @pytest.mark.full
 def test_gpu_trouble_is_reported_before_it_bites(lab: Lab, machine: Machine) -> None:
     node, _ = join_with(lab, machine, [gpu.H100, gpu.H100, gpu.NVSWITCH])
@@ -104,10 +136,6 @@ def test_gpu_trouble_is_reported_before_it_bites(lab: Lab, machine: Machine) -> 
     machine.sh("apt-get -qqy dist-upgrade")
     assert nvidia_packages(machine) == packages
     assert LATER in machine.sh("apt-cache madison nvidia-fabricmanager")
-
-    machine.run("systemctl", "stop", "nvidia-fabricmanager")
-    assert "Fabric Manager is not running" in words(node.status()["problems"])
-    machine.run("systemctl", "start", "nvidia-fabricmanager")
 
     machine.write(f"/boot/vmlinuz-{KERNEL}", "")
     node.wait_until_healthy()

@@ -4,6 +4,7 @@
 mod api;
 mod board;
 mod cdi;
+mod fabric;
 #[path = "../../model/src/nvidia/inventory.rs"]
 mod inventory;
 mod monitor;

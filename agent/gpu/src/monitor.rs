@@ -12,6 +12,7 @@ use tokio::sync::oneshot;
 
 use crate::board::Board;
 use crate::cdi;
+use crate::fabric::FabricManager;
 use crate::inventory::{Fault, Gpu, LIBRARIES, LOADED_VERSION};
 
 const GLANCE: Duration = Duration::from_secs(2);
@@ -43,6 +44,8 @@ impl Stamp {
 /// Returns when the driver has changed. `surveyed` ends once the board says how things stand.
 pub fn run(board: &Board, surveyed: oneshot::Sender<()>) {
     let mut surveyed = Some(surveyed);
+    let mut fabric_manager = FabricManager::from_environment();
+    fabric_manager.check(board);
     loop {
         // Starting NVML may load the module, which is no change.
         let started = Nvml::init();
@@ -68,6 +71,7 @@ pub fn run(board: &Board, surveyed: oneshot::Sender<()>) {
                 Some((nvml, events)) => watch(nvml, events, board),
                 None => std::thread::sleep(GLANCE),
             }
+            fabric_manager.check(board);
             if Stamp::take() != stamp {
                 return log::info!("the driver or the toolkit has changed");
             }

@@ -10,7 +10,7 @@ use model::nvidia::{Card, FABRIC_MANAGER_UNIT, Found, Kernel, ModuleFile, Signin
 use crate::detect::{self, text};
 use crate::kernel::has_module;
 use crate::process::{self, Command};
-use crate::{files, memo};
+use crate::{files, memo, processes};
 
 const NVIDIA: u32 = 0x10de;
 const MELLANOX: u32 = 0x15b3;
@@ -47,7 +47,7 @@ pub async fn find() -> Found {
         loaded: Some(text(LOADED_VERSION)).filter(|version| !version.is_empty()),
         toolkit: process::find("nvidia-ctk").is_some(),
         fabric_manager: process::find("nv-fabricmanager").is_some(),
-        fabric_manager_runs: crate::watch::sign_of_unit(FABRIC_MANAGER_UNIT).is_symlink(),
+        fabric_manager_runs: switches.is_some() && fabric_manager_runs(),
         signing: signing(),
         next_kernel: if library.is_some() { next_kernel().await } else { None },
         library,
@@ -56,6 +56,12 @@ pub async fn find() -> Found {
         inventory: inventory(),
         ..Found::default()
     }
+}
+
+/// As its unit, or started in some other way. The GPU service goes by the same signs.
+fn fabric_manager_runs() -> bool {
+    crate::watch::sign_of_unit(FABRIC_MANAGER_UNIT).is_symlink()
+        || processes::each("comm").any(|(_, name)| name.trim() == inventory::FABRIC_MANAGER_PROCESS)
 }
 
 pub fn inventory() -> Option<Inventory> {

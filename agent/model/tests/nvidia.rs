@@ -298,3 +298,19 @@ fn nvidia_findings_come_before_the_harm() {
     });
     insta::assert_snapshot!(told.join("\n"));
 }
+
+#[test]
+fn no_gpu_is_usable_without_fabric_manager() {
+    let with = inventory(&[("H100", 1)]);
+    let without = Inventory { lacks_fabric_manager: true, ..with.clone() };
+    assert!(with.is_usable(&with.gpus[0]) && !without.is_usable(&with.gpus[0]));
+
+    let outage = |fabric_manager_runs| {
+        let switches = Some(Switches::Pci);
+        let inventory = Some(with.clone());
+        nvidia::findings(&Found { switches, fabric_manager_runs, inventory, ..installed(&[H100]) })
+            .outage
+    };
+    assert!(outage(false).is_some());
+    assert_eq!(outage(true), None, "it runs from a place that is not on the PATH");
+}

@@ -85,16 +85,17 @@ fn next_boot(Kernel { release, module }: &Kernel, found: &Found) -> Option<Probl
 }
 
 fn outage(found: &Found, inventory: &Inventory) -> Option<Problem> {
+    let lacks_fabric_manager = found.switches.is_some() && !found.fabric_manager_runs;
     let (cause, fix) = match &inventory.trouble {
         Some(trouble) => (
             trouble.as_str(),
             "`journalctl -u nodegraft-gpu`, `nvidia-smi` and `dmesg | grep NVRM` tell more.",
         ),
-        None if found.switches.is_some() && !found.fabric_manager => (
+        None if lacks_fabric_manager && !found.fabric_manager => (
             "this machine has NVSwitches, and Fabric Manager is not installed",
             "Install nvidia-fabricmanager at the driver's very version.",
         ),
-        None if found.switches.is_some() && !found.fabric_manager_runs => (
+        None if lacks_fabric_manager => (
             "this machine has NVSwitches, and Fabric Manager is not running",
             "`journalctl -u nvidia-fabricmanager` says why. It must have the driver's very version.",
         ),

@@ -9,6 +9,11 @@ pub const CDI_FILE: &str = "/run/cdi/nodegraft-gpu.json";
 pub const FORMAT: u32 = 1;
 /// Holds the version of the kernel module that is loaded.
 pub const LOADED_VERSION: &str = "/sys/module/nvidia/version";
+pub const FABRIC_MANAGER_UNIT: &str = "nvidia-fabricmanager.service";
+/// The name of its process, as the kernel shortens it.
+pub const FABRIC_MANAGER_PROCESS: &str = "nv-fabricmanage";
+/// Set in the service's environment on a machine with NVSwitches.
+pub const NVSWITCH_VARIABLE: &str = "NODEGRAFT_NVSWITCH";
 /// Where the supported systems have NVML.
 pub const LIBRARIES: [&str; 4] = [
     "/usr/lib/x86_64-linux-gnu/libnvidia-ml.so.1",
@@ -23,6 +28,9 @@ pub struct Inventory {
     pub driver: Option<String>,
     /// Why no GPU can be used.
     pub trouble: Option<String>,
+    /// The machine has NVSwitches, so CUDA fails on each GPU until Fabric Manager runs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_fabric_manager: bool,
     pub plugin: Plugin,
     pub gpus: Vec<Gpu>,
 }
@@ -74,6 +82,6 @@ impl std::fmt::Display for Fault {
 
 impl Inventory {
     pub fn is_usable(&self, gpu: &Gpu) -> bool {
-        self.trouble.is_none() && gpu.fault.is_none()
+        self.trouble.is_none() && !self.lacks_fabric_manager && gpu.fault.is_none()
     }
 }

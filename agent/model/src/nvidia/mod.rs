@@ -9,6 +9,7 @@ mod repositories;
 
 pub use self::cards::{Card, Choice, Modules, Switches};
 pub use self::findings::{Findings, findings};
+pub use self::inventory::FABRIC_MANAGER_UNIT;
 use self::inventory::Inventory;
 pub use self::labels::{MANUFACTURER, labels};
 pub use self::packages::{DRIVER, Setup, Suite, TOOLKIT, Way, follows_kernel, is_nvidias, setup};
@@ -16,7 +17,6 @@ pub use self::repositories::Source;
 use crate::ledger::Ledger;
 use crate::resource::{Id, Kind};
 
-pub const FABRIC_MANAGER_UNIT: &str = "nvidia-fabricmanager.service";
 pub const RESOURCE: &str = "nvidia.com/gpu";
 pub const LICENCE: &str = "https://www.nvidia.com/en-us/drivers/nvidia-license/";
 

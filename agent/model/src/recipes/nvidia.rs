@@ -45,7 +45,10 @@ pub fn gpus(inputs: &Inputs) -> Built {
     let plugin = if wanted.device_plugin { "on" } else { "off" };
     let version = env!("CARGO_PKG_VERSION");
     // The version is there to restart the service when nodegraft is replaced.
-    let settings = format!("{HEADER}# {version}\nNODEGRAFT_DEVICE_PLUGIN={plugin}\n");
+    let mut settings = format!("{HEADER}# {version}\nNODEGRAFT_DEVICE_PLUGIN={plugin}\n");
+    if inputs.facts.nvidia.switches.is_some() {
+        settings += &format!("{}=1\n", nvidia::inventory::NVSWITCH_VARIABLE);
+    }
     let [mut running, at_boot] = super::service(GPU_UNIT, true);
     running.needs.extend(resources.iter().map(Resource::id).chain([Id::file(paths::AGENT)]));
     resources.extend([
