@@ -23,7 +23,8 @@ impl Unit {
             return Ok(Vec::new());
         }
         let properties = "--property=LoadState,ActiveState,SubState,UnitFileState,FragmentPath,\
-            NeedDaemonReload,MainPID,InvocationID,Job,ActiveEnterTimestampMonotonic,StatusText";
+            NeedDaemonReload,MainPID,ExecMainPID,InvocationID,Job,\
+            ActiveEnterTimestampMonotonic,StatusText";
         let arguments = ["show", properties, "--"].into_iter().chain(names.iter().copied());
         let output = Command::new("systemctl", arguments).output().await?;
         if !output.succeeded {
@@ -160,7 +161,7 @@ pub async fn restart(name: &str, file: Option<&str>) -> Result<()> {
         return Ok(());
     }
     let run = Unit::look_up(name).await?;
-    let cause = last_words(run.get("InvocationID")).await.unwrap_or_else(|| output.complaint());
+    let cause = last_words(name, &run).await.unwrap_or_else(|| output.complaint());
     Err(failed(name, "did not start", cause))
 }
 
@@ -174,7 +175,7 @@ pub async fn exit_of(name: &str) -> Problem {
         if run.get("SubState").starts_with("auto-restart")
             || (matches!(run.get("ActiveState"), "failed" | "inactive") && !run.has_job())
         {
-            let cause = last_words(run.get("InvocationID")).await;
+            let cause = last_words(name, &run).await;
             return failed(
                 name,
                 "has exited",
@@ -198,13 +199,18 @@ fn failed(name: &str, how: &str, cause: String) -> Problem {
     Problem::new(format!("{name} {how}"), cause, fix)
 }
 
-async fn last_words(invocation: &str) -> Option<String> {
+async fn last_words(name: &str, run: &Unit) -> Option<String> {
     // The journal may still be reading what the process wrote.
     Command::new("journalctl", ["--sync"]).answer().await;
-    let run = format!("_SYSTEMD_INVOCATION_ID={invocation}");
-    let log = Command::new("journalctl", ["--no-pager", "-q", "-o", "cat", "-n", "400", &run])
-        .answer()
-        .await?;
+    // Lines that it reads after the unit has ended lack the invocation ID, but have the process's.
+    let matches = [
+        format!("_SYSTEMD_INVOCATION_ID={}", run.get("InvocationID")),
+        "+".into(),
+        format!("_SYSTEMD_UNIT={name}"),
+        format!("_PID={}", run.get("ExecMainPID")),
+    ];
+    let options = ["--no-pager", "--boot", "-q", "-o", "cat", "-n", "400"].map(String::from);
+    let log = Command::new("journalctl", options.iter().chain(&matches)).answer().await?;
     // Go programs mark errors with a leading E or F and a date, or with a level.
     let is_error = |line: &&str| {
         let klog =
