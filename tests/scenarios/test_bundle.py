@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from desk import PROGRAM
-from driver import fingerprint, init, refusal
+from driver import STATE_DIRECTORY, fingerprint, init, refusal
 from joined import slots_used, spec
 from tended import Tended
 
@@ -66,6 +66,9 @@ def test_a_bare_machine_joins_with_no_download(lab: Lab, machine: Machine, bundl
     summary = init(machine)
     assert (summary["status"], summary["kubelet"]) == ("Ready", "v1.33.4")
     node = Tended(lab, machine, summary["name"], config)
+    node.wait("a healthy pass, which prunes the cache", lambda: node.repair()["healthy"])
+    brought = machine.sh(f"tar -tf {BUNDLE} | grep ^sha256/").split()
+    assert set(brought) <= set(machine.sh(f"cd {STATE_DIRECTORY}/cache; ls sha256/*").split())
     machine.sh(f"rm {BUNDLE} /usr/bin/kubelet /usr/local/sbin/runc")
     node.wait_until("test -x /usr/bin/kubelet -a -x /usr/local/sbin/runc")
     lab.cluster.run_pod(node.name)

@@ -1,11 +1,13 @@
 //! Copies of the files that nodegraft has overwritten, and their index.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use host::cache::Cache;
 use host::{files, tree};
 use jiff::Timestamp;
+use model::retention::{self, KeptCopy};
 use model::{Digest, Result, paths};
 
 /// Covers the index, which changes of one pass write side by side.
@@ -33,6 +35,13 @@ fn record(path: &Path, digest: &Digest) -> String {
     format!(" sha256/{digest} {}", path.display())
 }
 
+fn parse(line: &str) -> Option<KeptCopy> {
+    let (digest, path) = line.split_once(" sha256/")?.1.split_once(' ')?;
+    let digest = Digest::parse(digest)?;
+    let bytes = place_of(&digest).metadata().map_or(0, |meta| meta.len());
+    Some(KeptCopy { path: path.to_owned(), digest, bytes })
+}
+
 pub fn place_of(digest: &Digest) -> PathBuf {
     Cache::new(paths::ORIGINALS).path(digest)
 }
@@ -40,7 +49,11 @@ pub fn place_of(digest: &Digest) -> PathBuf {
 pub fn keep(path: &Path, digest: &Digest) -> Result<()> {
     let _turn = TURN.lock();
     let (mut lines, record) = (lines()?, record(path, digest));
-    if !lines.iter().any(|line| line.ends_with(&record)) {
+    let is_of_path = |line: &&String| parse(line).is_some_and(|copy| Path::new(&copy.path) == path);
+    let ends = [lines.iter().find(is_of_path), lines.iter().rfind(is_of_path)];
+    // Content that comes back counts as the latest again, unless it was the first.
+    if !ends.into_iter().flatten().any(|line| line.ends_with(&record)) {
+        lines.retain(|line| !line.ends_with(&record));
         lines.push(format!("{:.0}{record}", Timestamp::now()));
         write(&lines)?;
     }
@@ -51,18 +64,36 @@ pub fn keep(path: &Path, digest: &Digest) -> Result<()> {
 
 /// The copies that are kept of one file.
 pub fn copies_of(path: &Path) -> Result<Vec<Digest>> {
-    let digest = |line: &String| {
-        let (_, rest) = line.split_once(" sha256/")?;
-        let (digest, of) = rest.split_once(' ')?;
-        if Path::new(of) == path { Digest::parse(digest) } else { None }
-    };
-    Ok(lines()?.iter().filter_map(digest).collect())
+    let lines = lines()?;
+    let copies = lines.iter().filter_map(|line| parse(line));
+    Ok(copies.filter(|copy| Path::new(&copy.path) == path).map(|copy| copy.digest).collect())
 }
 
 /// Keeps `text` as a copy of `path`.
 pub fn keep_text(path: &Path, digest: &Digest, text: &[u8]) -> Result<()> {
     files::write(&place_of(digest), 0o600, text)?;
     keep(path, digest)
+}
+
+/// Deletes the copies beyond the bound. One that the index does not list is never deleted.
+pub fn prune(needed: &BTreeSet<Digest>) -> Result<()> {
+    let _turn = TURN.lock();
+    let mut lines = lines()?;
+    let copies: Vec<KeptCopy> = lines.iter().filter_map(|line| parse(line)).collect();
+    let expired = retention::expired_copies(&copies, needed);
+    if expired.is_empty() {
+        return Ok(());
+    }
+    for KeptCopy { path, digest, .. } in expired {
+        let record = record(Path::new(path), digest);
+        lines.retain(|line| !line.ends_with(&record));
+        // Another path may have had the same content.
+        if !lines.iter().any(|line| line.contains(digest.as_str())) {
+            files::remove(&place_of(digest))?;
+            tracing::info!("deleted an old copy of {path}, {}", place_of(digest).display());
+        }
+    }
+    write(&lines)
 }
 
 /// Notes that a file is back in its place.

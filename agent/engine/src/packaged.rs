@@ -10,7 +10,7 @@ use model::resource::{Id, Observed};
 use model::{Problem, Result};
 
 use crate::machine::Machine;
-use crate::{observe, place};
+use crate::{observe, place, prune};
 
 const MODE: u32 = 0o755;
 
@@ -69,5 +69,10 @@ pub async fn mend(machine: &Machine, id: &Id, recipe: &str) -> Result<bool> {
 }
 
 async fn note(machine: &Machine, id: &Id, entry: Entry) -> Result<bool> {
-    machine.book.update(|ledger| ledger.claim(id.clone(), entry)).await.map(|()| false)
+    let earlier = recorded(machine, id).and_then(|entry| entry.digest);
+    machine.book.update(|ledger| ledger.claim(id.clone(), entry)).await?;
+    if let Some(digest) = earlier {
+        prune::superseded(machine, &digest);
+    }
+    Ok(false)
 }

@@ -10,7 +10,7 @@ use model::resource::{Id, Kind, Observed, Resource, Spec};
 use model::{Digest, Problem, Result, paths};
 
 use crate::machine::Machine;
-use crate::{observe, originals};
+use crate::{observe, originals, prune};
 
 /// A staged file, and what will be observed once it is committed.
 struct Placement {
@@ -166,6 +166,8 @@ pub async fn preserve(machine: &Machine, path: &Path, seen: Observed) -> Result<
     if !ours {
         let (source, kept) = (path.to_owned(), digest.clone());
         blocking(move || originals::keep(&source, &kept)).await?;
+        // A tool that keeps rewriting a file leaves no healthy pass to prune after.
+        prune::originals(machine);
     }
     let meta = path.metadata().or_explain("read", path)?;
     Ok(Origin::File { digest, mode, uid: meta.uid(), gid: meta.gid() })

@@ -1,14 +1,15 @@
 //! A directory of files named by their SHA-256. Downloads and the copies of replaced files each
 //! have one.
 
+use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use model::retention::Spare;
 use model::{Digest, Result};
 
 use crate::download::copy_and_digest;
 use crate::files::{self, Staged};
-use crate::tree;
 
 #[derive(Debug, Clone)]
 pub struct Cache {
@@ -63,7 +64,7 @@ impl Cache {
     }
 
     pub(crate) fn vouched(&self, url: &str) -> Option<Digest> {
-        let digest = Digest::parse(&std::fs::read_to_string(self.voucher(url)).ok()?)?;
+        let digest = digest_in(&self.voucher(url))?;
         self.path(&digest).exists().then_some(digest)
     }
 
@@ -72,20 +73,36 @@ impl Cache {
     }
 
     pub fn find_named(&self, name: &str) -> Option<PathBuf> {
-        let digest = Digest::parse(&std::fs::read_to_string(self.pointer(name)).ok()?)?;
+        let digest = digest_in(&self.pointer(name))?;
         self.holds(&digest).then(|| self.path(&digest))
     }
 
-    /// Deletes the files that are neither `needed` nor kept under a name, and unfinished downloads.
-    pub fn prune(&self, needed: impl Fn(&Digest) -> bool) -> Result<()> {
-        let pointers = files::list(&self.directory.join("names")).into_iter();
-        let named: Vec<String> =
-            pointers.filter_map(|one| std::fs::read_to_string(one).ok()).collect();
-        tree::clear(&self.directory.join("partial"), |_| true)?;
-        tree::clear(&self.directory.join("sha256"), |name| {
-            !named.iter().any(|kept| kept == name)
-                && !Digest::parse(name).is_some_and(|one| needed(&one))
-        })
+    /// The unfinished downloads, and the files that are neither `needed` nor kept under a name.
+    pub fn spares(&self, needed: &BTreeSet<Digest>) -> Vec<Spare> {
+        let named = files::list(&self.directory.join("names"));
+        let named: Vec<Digest> = named.iter().filter_map(|path| digest_in(path)).collect();
+        let is_spare = |path: &PathBuf| {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            match Digest::parse(&name) {
+                Some(digest) => !needed.contains(&digest) && !named.contains(&digest),
+                None => name.ends_with(".nodegraft-new"),
+            }
+        };
+        let complete = files::list(&self.directory.join("sha256")).into_iter().filter(is_spare);
+        let partial = files::list(&self.directory.join("partial")).into_iter();
+        let complete = complete.filter_map(|path| spare(path, false));
+        complete.chain(partial.filter_map(|path| spare(path, true))).collect()
+    }
+
+    /// Also forgets the URLs whose files are gone.
+    pub fn delete(&self, spares: &[Spare]) -> Result<()> {
+        spares.iter().try_for_each(|spare| files::remove(&spare.path))?;
+        for voucher in files::list(&self.directory.join("urls")) {
+            if !digest_in(&voucher).is_some_and(|digest| self.path(&digest).exists()) {
+                files::remove(&voucher)?;
+            }
+        }
+        Ok(())
     }
 
     fn pointer(&self, name: &str) -> PathBuf {
@@ -95,4 +112,15 @@ impl Cache {
     pub(crate) fn partial(&self, name: &str) -> PathBuf {
         self.directory.join("partial").join(name)
     }
+}
+
+fn digest_in(file: &Path) -> Option<Digest> {
+    Digest::parse(&std::fs::read_to_string(file).ok()?)
+}
+
+fn spare(path: PathBuf, is_partial: bool) -> Option<Spare> {
+    let meta = path.metadata().ok()?;
+    // A file from the future was written before the clock was set back.
+    let age = meta.modified().ok()?.elapsed().unwrap_or_else(|ahead| ahead.duration());
+    Some(Spare { path, bytes: meta.len(), age, is_partial })
 }
