@@ -53,7 +53,7 @@ pub async fn install(order: Installation<'_>, options: &Options) -> Result<Insta
         )
     };
     let (release, choice) = tokio::try_join!(release, choice)?;
-    let runtime = choice?.settle(facts, request.minor());
+    let runtime = choice?.settle(facts, request.minor())?;
     let (kubernetes, containerd) = (release.version, runtime.source());
     (session.inputs.release, session.inputs.runtime) = (Some(release), Some(runtime));
 

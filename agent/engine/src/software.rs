@@ -8,8 +8,8 @@ use model::config::Artifacts;
 use model::facts::Facts;
 use model::os::Arch;
 use model::release::{Manifest, Release, upstream_marker};
-use model::runtime::{self, Offers, Provision, Runtime, Source};
-use model::{Minor, Problem, Result, Version, VersionRequest, partition};
+use model::runtime::{self, Leeway, Offers, Provision, Runtime, Source};
+use model::{Minor, Problem, Result, Version, VersionRequest, partition, paths};
 
 use crate::bundle;
 use crate::machine::Machine;
@@ -100,7 +100,12 @@ impl Supplier {
 /// The choice of containerd, as far as it can go without the Kubernetes version.
 pub enum RuntimeChoice {
     Pinned(Runtime),
-    Open(Option<Source>, Offers),
+    Open {
+        source: Option<Source>,
+        offers: Offers,
+        /// Who else runs on the machine's containerd or runc. Asked only if no source is named.
+        other_users: Vec<String>,
+    },
 }
 
 impl RuntimeChoice {
@@ -121,11 +126,16 @@ impl RuntimeChoice {
                     "keeping containerd from the source \"{kept}\"; \"{named}\" counts only at a first install"
                 );
             }
+            // The owner may have moved containerd's data between `install` and the join.
+            if facts.containerd_config_is_owners {
+                return Ok(Self::Pinned(pinned.with_storage_of(facts)));
+            }
             return Ok(Self::Pinned(pinned));
         }
+        let other_users = if source.is_none() { other_users(facts).await } else { Vec::new() };
         let mut offers = Offers { bundled, ..Offers::default() };
         if offers.bundled.is_some() && matches!(source, None | Some(Source::Upstream)) {
-            return Ok(Self::Open(source, offers));
+            return Ok(Self::Open { source, offers, other_users });
         }
         for download in runtime::likely_downloads(source, facts).iter().filter(|_| !dry_run) {
             drop(machine.downloads.fetch(download, None));
@@ -139,13 +149,19 @@ impl RuntimeChoice {
         if let Some(url) = runtime::docker_key_url(source, facts) {
             offers.docker_key = Some(signing_key(machine, &url).await?);
         }
-        Ok(Self::Open(source, offers))
+        Ok(Self::Open { source, offers, other_users })
     }
 
-    pub fn settle(self, facts: &Facts, kubernetes: Minor) -> Runtime {
+    pub fn settle(self, facts: &Facts, kubernetes: Minor) -> Result<Runtime> {
         let runtime = match self {
             Self::Pinned(runtime) => runtime,
-            Self::Open(source, offers) => runtime::choose(source, facts, kubernetes, &offers),
+            Self::Open { source, offers, other_users } => {
+                let runtime = runtime::choose(source, facts, kubernetes, &offers);
+                if runtime.source() == Source::Upstream {
+                    runtime::check_not_shared(&other_users, facts, kubernetes)?;
+                }
+                runtime
+            }
         };
         if let Some(version) =
             runtime.version(facts).filter(|&version| !runtime::suits(version, kubernetes))
@@ -154,7 +170,41 @@ impl RuntimeChoice {
                 "containerd {version} is older than its makers recommend for Kubernetes {kubernetes}"
             );
         }
-        runtime
+        Ok(runtime)
+    }
+}
+
+async fn other_users(facts: &Facts) -> Vec<String> {
+    let [root, ..] = runtime::storage(facts);
+    host::images::other_users(root.as_deref().unwrap_or(paths::CONTAINERD_ROOT)).await
+}
+
+/// The containerd of a node that an upgrade moves to `kubernetes`.
+pub struct RuntimeUpgrade<'a> {
+    pub from: &'a Runtime,
+    pub kubernetes: Minor,
+    /// As the configuration names it now.
+    pub source: Option<Source>,
+    pub bundled: Option<Provision>,
+    pub leeway: Leeway,
+}
+
+impl RuntimeUpgrade<'_> {
+    pub async fn settle(self, facts: &Facts) -> Result<Runtime> {
+        let Self { from, kubernetes, source, bundled, leeway } = self;
+        let mut to =
+            runtime::upgraded(from, facts, kubernetes, bundled.unwrap_or(runtime::UPSTREAM));
+        if !leeway.allows(from.version(facts), to.version(facts)) {
+            to = from.clone();
+        }
+        if to.source() != from.source() {
+            match source {
+                None => runtime::check_not_shared(&other_users(facts).await, facts, kubernetes)?,
+                Some(Source::Upstream) => {}
+                Some(_) => to = from.clone(),
+            }
+        }
+        RuntimeChoice::Pinned(to).settle(facts, kubernetes)
     }
 }
 

@@ -70,8 +70,11 @@ pub async fn facts(installed: Option<Digest>) -> Result<Facts> {
         neighbours: neighbours::find(),
         nvidia,
         containerd,
-        containerd_config: fs::read_to_string(paths::CONTAINERD_CONFIG).ok(),
-        containerd_fragments: containerd_fragments()?,
+        containerd_config: containerd_config(),
+        // These depend on the ledger, and a broken fragment must not stop a repair.
+        containerd_config_is_owners: false,
+        containerd_imports: Vec::new(),
+        containerd_fragments: Vec::new(),
         docker_repository: docker_repository(),
         cni_files: cni_files(),
         decoded_proxy_ca: None,
@@ -278,15 +281,8 @@ async fn containerd() -> Option<Containerd> {
     Some(Containerd { version, has_runc: process::find("runc").is_some(), has_unit })
 }
 
-pub fn containerd_fragments() -> Result<Vec<(String, String)>> {
-    let fragments = files::list(Path::new(paths::CONTAINERD_FRAGMENTS)).into_iter();
-    fragments
-        .filter(|path| path.extension().is_some_and(|extension| extension == "toml"))
-        .map(|path| {
-            let bytes = files::read(&path)?.unwrap_or_default();
-            Ok((path.display().to_string(), String::from_utf8_lossy(&bytes).into_owned()))
-        })
-        .collect()
+fn containerd_config() -> Option<String> {
+    Some(model::text::decode(&fs::read(paths::CONTAINERD_CONFIG).ok()?).into_owned())
 }
 
 fn docker_repository() -> bool {

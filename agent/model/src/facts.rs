@@ -39,7 +39,11 @@ pub struct Facts {
     pub containerd: Option<Containerd>,
     /// The text of containerd's main configuration file.
     pub containerd_config: Option<String>,
-    /// Path and text of the host's own containerd settings, in name order.
+    /// nodegraft has not replaced that file yet.
+    pub containerd_config_is_owners: bool,
+    /// Path and text of the files that it imports while it is the owner's.
+    pub containerd_imports: Vec<(String, String)>,
+    /// Path and text of the host's own containerd settings, in the order in which they are merged.
     pub containerd_fragments: Vec<(String, String)>,
     /// The package manager knows Docker's repository from a file that is not ours.
     pub docker_repository: bool,

@@ -33,7 +33,12 @@ pub const AWS_CONFIG: &str = "/etc/aws/hybrid/config";
 pub const CREDENTIALS_FILE: &str = "/eks-hybrid/.aws/credentials";
 
 pub const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
+/// The `config.toml` that was there before the join. Its owner goes on editing it here.
+pub const CONTAINERD_OWNER_CONFIG: &str = "/etc/containerd/config.owner.toml";
+/// Where operators such as NVIDIA's put their settings.
+pub const CONTAINERD_DROP_INS: &str = "/etc/containerd/conf.d";
 pub const CONTAINERD_FRAGMENTS: &str = "/etc/containerd/config.d";
+pub const CONTAINERD_ROOT: &str = "/var/lib/containerd";
 pub const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
 
 pub const FSTAB: &str = "/etc/fstab";

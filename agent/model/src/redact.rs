@@ -35,8 +35,9 @@ impl Redactor {
             matches
                 .filter_map(|groups| Some(groups.iter().skip(1).flatten().next()?.as_str().into()))
         });
-        let mut known: Vec<String> =
-            known.into_iter().chain(found).filter(|value| value.len() >= SHORTEST).collect();
+        let logins = settings.iter().flat_map(|text| registry_logins(text));
+        let mut known: Vec<String> = known.into_iter().chain(found).chain(logins).collect();
+        known.retain(|value| value.len() >= SHORTEST);
         known.sort_by_key(|value| std::cmp::Reverse(value.len()));
         Self { patterns, known }
     }
@@ -54,9 +55,56 @@ impl Redactor {
     }
 }
 
+/// The logins and request headers in containerd's settings, whatever their names and quoting. Each
+/// comes as it is, and as TOML and containerd's log escape it.
+fn registry_logins(text: &str) -> Vec<String> {
+    fn walk(value: &toml::Value, is_secret: bool, found: &mut Vec<String>) {
+        match value {
+            toml::Value::String(text) if is_secret => found.push(text.clone()),
+            toml::Value::Array(items) => items.iter().for_each(|item| walk(item, is_secret, found)),
+            toml::Value::Table(table) => {
+                for (key, inner) in table.iter().filter(|(key, _)| *key != "username") {
+                    let begins = matches!(key.as_str(), "auth" | "auths" | "header" | "headers");
+                    walk(inner, is_secret || begins, found);
+                }
+            }
+            _ => {}
+        }
+    }
+    let escape = |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"");
+    let mut found = Vec::new();
+    if let Ok(settings) = text.parse::<toml::Table>() {
+        walk(&settings.into(), false, &mut found);
+    }
+    let mut spellings = Vec::new();
+    for plain in found {
+        // containerd logs its settings as Go's JSON, inside a quoted field.
+        let json = escape(&plain).replace('&', "\\u0026");
+        let json = json.replace('<', "\\u003c").replace('>', "\\u003e");
+        spellings.extend([escape(&json), json, escape(&plain), plain]);
+    }
+    spellings
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn registry_logins_go_whatever_their_names_and_quoting() {
+        let settings = r#"
+            [plugins.cri.registry]
+            headers = { X-Tenant = ["first-value", "second-value"] }
+            configs."a.test".auth = { username = "operator", password = "ab\"cd&ef\\gh" }
+        "#;
+        let redactor = Redactor::new([], &[settings.into()]);
+        let logged = r#"config="{\"pw\":\"ab\\\"cd\\u0026ef\\\\gh\"}""#;
+        let cleaned = redactor.clean(&format!("{settings}{logged}"));
+        for part in ["first", "second", "cd", "gh"] {
+            assert!(!cleaned.contains(part), "{cleaned}");
+        }
+        assert!(cleaned.contains("operator") && cleaned.contains("a.test"), "{cleaned}");
+    }
 
     #[test]
     fn secrets_go_by_name_by_shape_and_by_value() {

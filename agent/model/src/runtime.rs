@@ -1,13 +1,20 @@
 //! Chooses where containerd comes from.
 
+pub mod fragments;
+pub(crate) mod inherited;
+pub(crate) mod schema;
+pub(crate) mod table;
+
 use serde::{Deserialize, Serialize};
 
+use self::inherited::Layer;
+pub use self::inherited::Override;
 use crate::facts::Facts;
 use crate::ledger::Ledger;
 use crate::os::{Arch, Distro, Os, PackageManager};
 use crate::release::Download;
 use crate::resource::{Id, Kind};
-use crate::{Minor, Problem, Result, Version, render};
+use crate::{Minor, Problem, Result, Version, paths, render};
 
 /// containerd's long-term line, with the runc that it is tested with.
 pub const UPSTREAM: Provision =
@@ -107,6 +114,22 @@ impl Runtime {
             Provision::None | Provision::Docker { .. } => installed,
         }
     }
+
+    /// Takes the place of containerd's data from the settings that are in force now.
+    #[must_use]
+    pub fn with_storage_of(self, facts: &Facts) -> Self {
+        let [root, state, snapshotter] = storage(facts);
+        Self { root, state, snapshotter, ..self }
+    }
+}
+
+/// The root directory, state directory and snapshotter that the machine's settings name.
+pub fn storage(facts: &Facts) -> [Option<String>; 3] {
+    let main = facts.containerd_config.clone();
+    let main = main.map(|text| (paths::CONTAINERD_CONFIG.to_owned(), text));
+    let files = main.iter().chain(&facts.containerd_imports);
+    let layers = files.filter_map(|file| Layer::parse(file).ok()).collect();
+    inherited::storage(layers, facts.containerd.as_ref().map(|containerd| containerd.version))
 }
 
 /// Whether containerd's makers recommend this version for this Kubernetes.
@@ -200,9 +223,8 @@ pub fn choose(
         }
         None => upstream,
     };
-    let before = earlier_settings(facts).unwrap_or_default();
-    let [root, state, snapshotter] = render::containerd::storage(&before);
-    Runtime { provision, asked: source, root, state, snapshotter }
+    Runtime { provision, asked: source, root: None, state: None, snapshotter: None }
+        .with_storage_of(facts)
 }
 
 /// containerd for a node that moves to `kubernetes`. Only upstream's files can be taken back, so a
@@ -235,16 +257,35 @@ impl Leeway {
     }
 }
 
-fn earlier_settings(facts: &Facts) -> Option<toml::Table> {
-    facts.containerd_config.as_deref()?.parse().ok()
+/// Whether containerd's `config.toml` exists, and nodegraft has never replaced it.
+pub fn config_is_owners(facts: &Facts, ledger: &Ledger) -> bool {
+    // An entry without a digest was taken over from nodeadm, and the file is still nodeadm's.
+    let entry = ledger.entries.get(&Id::file(paths::CONTAINERD_CONFIG));
+    entry.is_none_or(|entry| entry.digest.is_none())
+        && facts.containerd_config.as_ref().is_some_and(|text| !text.starts_with(render::HEADER))
 }
 
-/// Whether joining replaces a containerd configuration that says more than its package's stub, or
-/// than nodeadm's.
-pub fn replaces_settings(facts: &Facts) -> bool {
-    let ours =
-        facts.containerd_config.as_ref().is_some_and(|text| text.starts_with(render::HEADER));
-    !ours && earlier_settings(facts).is_some_and(render::containerd::says_more)
+/// Refuses to put upstream's containerd and runc, unasked, in front of those that `users` run on.
+pub fn check_not_shared(users: &[String], facts: &Facts, kubernetes: Minor) -> Result<()> {
+    if users.is_empty() {
+        return Ok(());
+    }
+    let need = match &facts.containerd {
+        Some(found) if !suits(found.version, kubernetes) => {
+            format!("containerd {} is too old for Kubernetes {kubernetes}", found.version)
+        }
+        Some(_) => "this machine's containerd lacks runc or a systemd unit".into(),
+        None => "this machine has runc and no containerd".into(),
+    };
+    Err(Problem::new(
+        "cannot choose a containerd",
+        format!(
+            "{need}. Upstream's containerd and runc would then also serve {}, and the system's updates would not patch them",
+            users.join(", ")
+        ),
+        "Update the machine's containerd, or name a source in spec.containerd.source or with `install --containerd-source`: \
+         \"none\" keeps the machine's own, and \"upstream\" puts ours in front of it.",
+    ))
 }
 
 /// Downloads that are all but sure to be needed, and can start before the cluster has answered.

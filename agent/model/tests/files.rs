@@ -51,8 +51,10 @@ fn kubelet_before_1_29_has_no_drop_ins() {
 #[test]
 fn settings_add_to_a_containerd_section_and_do_not_replace_it() {
     let fragment = "version = 2\n[plugins.\"io.containerd.grpc.v1.cri\"]\nenable_cdi = true";
-    let facts =
-        Facts { containerd_fragments: vec![("host.toml".into(), fragment.into())], ..debian() };
+    let facts = Facts {
+        containerd_fragments: vec![("/etc/containerd/config.d/host.toml".into(), fragment.into())],
+        ..debian()
+    };
     let config = containerd_config(
         facts,
         "[plugins.\"io.containerd.grpc.v1.cri\".containerd]\nsnapshotter = \"zfs\"",

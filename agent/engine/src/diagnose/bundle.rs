@@ -10,6 +10,7 @@ use futures::future::join_all;
 use host::files::{self, Explain};
 use host::probes;
 use model::config::{self, Activation, Bootstrap, Credential, Provider};
+use model::ledger::Undertaking;
 use model::redact::Redactor;
 use model::{Result, Secret, paths};
 use serde_json::{Value, json};
@@ -18,11 +19,12 @@ use super::Diagnosis;
 use crate::book;
 
 /// The identity's files are not among them: only their secrets are read, to be taken out elsewhere.
-const FILES: [&str; 13] = [
+const FILES: [&str; 14] = [
     paths::CONFIG,
     paths::PROFILE,
     paths::KUBELET_CONFIG,
     paths::CONTAINERD_CONFIG,
+    paths::CONTAINERD_OWNER_CONFIG,
     paths::OVERLAY_MAP,
     "/etc/eks/kubelet/environment",
     "/etc/eks/kubelet/registration",
@@ -33,8 +35,12 @@ const FILES: [&str; 13] = [
     "/proc/swaps",
     "/proc/meminfo",
 ];
-const FOLDERS: [&str; 3] =
-    [paths::CONTAINERD_FRAGMENTS, paths::CNI_CONFIG_DIR, "/etc/kubernetes/kubelet/config.json.d"];
+const FOLDERS: [&str; 4] = [
+    paths::CONTAINERD_DROP_INS,
+    paths::CONTAINERD_FRAGMENTS,
+    paths::CNI_CONFIG_DIR,
+    "/etc/kubernetes/kubelet/config.json.d",
+];
 const UNITS: [&str; 4] =
     [paths::AGENT_UNIT, paths::KUBELET_UNIT, paths::CONTAINERD_UNIT, paths::OVERLAY_UNIT];
 const COMMANDS: [(&str, &str, &[&str]); 6] = [
@@ -47,7 +53,7 @@ const COMMANDS: [(&str, &str, &[&str]); 6] = [
 ];
 
 pub async fn bundle(diagnosis: &Diagnosis, output: &Path) -> Result<()> {
-    let text = |path: &Path| Some(String::from_utf8_lossy(&files::read(path).ok()??).into_owned());
+    let text = |path: &Path| Some(model::text::decode(&files::read(path).ok()??).into_owned());
     let pretty = |value: Value| format!("{value:#}\n");
     // A CNI may keep a kubeconfig or a key beside its settings.
     let is_setting = |path: &PathBuf| {
@@ -70,7 +76,12 @@ pub async fn bundle(diagnosis: &Diagnosis, output: &Path) -> Result<()> {
     texts.extend(
         ledger.accepted.as_mut().map(|one| (&mut one.config, &mut one.containerd_fragments)),
     );
-    if let Some(model::ledger::Undertaking::Upgrading(upgrade)) = &mut ledger.undertaking {
+    let upgrade = match &mut ledger.undertaking {
+        Some(Undertaking::Upgrading(upgrade)) => Some(upgrade),
+        Some(Undertaking::Removing(removal)) => removal.displaced.as_mut(),
+        None => None,
+    };
+    if let Some(upgrade) = upgrade {
         texts.extend(
             [&mut upgrade.from, &mut upgrade.to]
                 .map(|one| (&mut one.config, &mut one.containerd_fragments)),

@@ -3,6 +3,8 @@
 mod cri;
 mod pods;
 mod registry;
+mod settings;
+mod users;
 
 use std::path::Path;
 
@@ -11,6 +13,8 @@ use model::{Result, Secret, paths};
 pub use self::cri::{has, health, wait_until_serving};
 pub use self::pods::{remove_pods, workloads};
 pub use self::registry::fetch;
+pub use self::settings::{SettingsFiles, check_configuration};
+pub use self::users::{has_other_users, other_users};
 use crate::process::Command;
 
 #[derive(Debug, Clone)]
@@ -44,25 +48,4 @@ pub async fn forget(name: &str) {
     if health().await.is_ok() {
         ctr(&["delete", name]).answer().await;
     }
-}
-
-/// Whether Docker is installed, or something other than Kubernetes keeps things in containerd.
-/// `None` if containerd does not say.
-pub async fn has_other_users() -> Option<bool> {
-    if crate::process::find("dockerd").is_some() {
-        return Some(true);
-    }
-    let namespaces = ["--address", paths::CONTAINERD_SOCKET, "namespaces", "list", "--quiet"];
-    let namespaces = Command::new("ctr", namespaces).answer().await?;
-    Some(namespaces.lines().any(|name| name != "k8s.io"))
-}
-
-/// Has containerd read a configuration, so that a broken one never replaces one that works.
-pub async fn check_configuration(path: &Path) -> Result<()> {
-    Command::new("containerd", ["--config", &path.to_string_lossy(), "config", "dump"])
-        .run(
-            "containerd refuses its new settings",
-            "Correct spec.containerd.config. The old settings stay in force.",
-        )
-        .await
 }

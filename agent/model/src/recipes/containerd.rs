@@ -4,10 +4,13 @@ use super::{Built, Inputs, Stop, package, unit_file};
 use crate::facts::Facts;
 use crate::os::PackageManager;
 use crate::paths::{self, CONTAINERD_UNIT, KUBELET_UNIT};
-use crate::render::{self, HEADER, containerd::Rendered};
+use crate::render::containerd::{Rendered, Sources};
+use crate::render::{self, HEADER};
 use crate::resource::{Id, Kind, Resource, Spec};
-use crate::runtime::{self, Provision, Source};
-use crate::{Problem, Result};
+use crate::runtime::fragments::Fragment;
+use crate::runtime::{self, Override, Provision, Source};
+use crate::skips::Skip;
+use crate::{Problem, Result, Secret};
 
 pub fn software(inputs: &Inputs) -> Built {
     let facts = &inputs.facts;
@@ -83,18 +86,53 @@ fn docker_repository(facts: &Facts, key: Option<&str>) -> Vec<Resource> {
     }
 }
 
-fn configuration(inputs: &Inputs) -> Result<Rendered, Stop> {
-    let (config, runtime, facts) = (inputs.config()?, inputs.runtime()?, &inputs.facts);
-    let mut layers = Vec::from_iter(config.nvidia.map(|_| render::containerd::for_nvidia()));
-    layers.push(config.containerd.config.clone());
-    for (path, text) in &facts.containerd_fragments {
-        layers.push(render::containerd::parse(text).map_err(|(line, flaw)| {
-            let cause = format!("line {}: {}", line + 1, flaw.cause);
-            Problem::new(format!("cannot use the containerd settings in {path}"), cause, flaw.fix)
-        })?);
+impl Inputs {
+    /// The inherited containerd settings that give way to the node's own.
+    pub fn containerd_overrides(&self) -> Vec<Override> {
+        configuration(self).map(|rendered| rendered.overrides).unwrap_or_default()
     }
-    let pause = inputs.release()?.pause_image(&config.cluster.region, facts.fips);
-    let rendered = render::containerd::render(runtime, runtime.version(facts), &pause, layers)?;
+
+    /// Whether `fragments` would give containerd other registries or runtime handlers than it has.
+    pub fn containerd_would_differ(&self, fragments: &[Fragment]) -> bool {
+        match (configuration(self), configuration_from(self, fragments)) {
+            (Ok(now), Ok(then)) => now.registries_and_handlers() != then.registries_and_handlers(),
+            _ => false,
+        }
+    }
+
+    /// The text of the owner's `config.toml`, in the pass that replaces that file.
+    pub fn containerd_config_to_keep(&self) -> Option<&str> {
+        let is_skipped = self.config.as_ref()?.skips.contains(&Skip::Config);
+        if is_skipped || !self.facts.containerd_config_is_owners {
+            return None;
+        }
+        let mut fragments = self.facts.containerd_fragments.iter();
+        let (_, text) = fragments.find(|(path, _)| path == paths::CONTAINERD_OWNER_CONFIG)?;
+        Some(text)
+    }
+}
+
+/// Once it is written, the copy of the owner's file is input, which no pass changes or removes.
+pub fn held(inputs: &Inputs) -> Option<Id> {
+    let is_input = inputs.containerd_config_to_keep().is_none();
+    is_input.then(|| Id::file(paths::CONTAINERD_OWNER_CONFIG))
+}
+
+fn configuration(inputs: &Inputs) -> Result<Rendered, Stop> {
+    configuration_from(inputs, &inputs.facts.containerd_fragments)
+}
+
+fn configuration_from(inputs: &Inputs, fragments: &[Fragment]) -> Result<Rendered, Stop> {
+    let (config, runtime, facts) = (inputs.config()?, inputs.runtime()?, &inputs.facts);
+    let rendered = render::containerd::render(&Sources {
+        runtime,
+        version: runtime.version(facts),
+        pause_image: &inputs.release()?.pause_image(&config.cluster.region, facts.fips),
+        nvidia: config.nvidia.is_some(),
+        config: &config.containerd.config,
+        fragments,
+        config_is_owners: facts.containerd_config_is_owners,
+    })?;
     if rendered.socket != paths::CONTAINERD_SOCKET {
         return Err(Stop::Refused(Problem::new(
             "cannot apply the containerd settings",
@@ -110,20 +148,22 @@ fn configuration(inputs: &Inputs) -> Result<Rendered, Stop> {
 
 pub fn service(inputs: &Inputs) -> Built {
     let source = inputs.runtime()?.source();
-    let text = configuration(inputs)?.text;
-    // Registry logins can be part of the settings.
-    let signs = ["password", "auth", "token", "header", "@"];
-    let secret = signs.iter().any(|sign| text.to_lowercase().contains(sign));
-    let mut file = match secret {
-        true => Resource::private_file(paths::CONTAINERD_CONFIG, crate::Secret::new(text)),
-        false => Resource::file(paths::CONTAINERD_CONFIG, text),
+    let Rendered { text, is_private, .. } = configuration(inputs)?;
+    let mut file = if is_private {
+        Resource::private_file(paths::CONTAINERD_CONFIG, Secret::new(text))
+    } else {
+        Resource::file(paths::CONTAINERD_CONFIG, text)
     };
     // containerd checks the file before it is put in place, and a package brings a file of its own.
     file = file.needs(match source {
         Source::Distro | Source::Docker => Id::packages(),
         Source::Upstream | Source::None => Id::new(Kind::Archive, "containerd"),
     });
-    let mut resources = vec![file.restarts(CONTAINERD_UNIT)];
+    let copy = inputs.containerd_config_to_keep().map(|text| {
+        Resource::private_file(paths::CONTAINERD_OWNER_CONFIG, Secret::new(text)).before(file.id())
+    });
+    let mut resources = Vec::from_iter(copy);
+    resources.push(file.restarts(CONTAINERD_UNIT));
     resources.extend(super::service(CONTAINERD_UNIT, source == Source::Upstream));
     Ok(resources)
 }

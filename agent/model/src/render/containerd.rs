@@ -1,28 +1,42 @@
 //! containerd's one configuration file.
 //!
-//! The user's settings and the host's fragments are merged here and not imported, because an import
-//! into containerd 1.x replaces a plugin's whole section. The file has version 2 unless a layer
-//! uses the keys of version 3. Then everything is moved to those, since containerd silently drops
-//! keys of the other version.
+//! All settings are merged here and not imported, because an import into containerd 1.x replaces a
+//! plugin's whole section. The file has version 2 unless a layer uses the keys of version 3. Then
+//! everything is moved to those, since containerd silently drops keys of the other version.
+//!
+//! Later layers win: our defaults, the inherited files, `spec.containerd.config`, and `config.d`.
+//! `conf.d` comes that early because NVIDIA's toolkit copies the whole CRI section into its file,
+//! where the old values would hide every later edit.
 
 use toml::{Table, Value};
 
 use crate::config::Flaw;
 use crate::runtime::Runtime;
+use crate::runtime::fragments::{self, Fragment};
+use crate::runtime::inherited::{self, Inherited, Layer, Override};
+use crate::runtime::schema::{CRI, GRPC_SERVER, Schema};
+use crate::runtime::table::{entries, get, is_empty, merge, put, stated, take, text};
 use crate::{Problem, Result, Version, paths};
 
-const CRI: &str = "io.containerd.grpc.v1.cri";
-const DISCARD: &str = "discard_unpacked_layers";
-const IMAGES: &str = "io.containerd.cri.v1.images";
-const RUNTIME: &str = "io.containerd.cri.v1.runtime";
+const HOSTS_DIRECTORY: &str = "/etc/containerd/certs.d";
+const HOSTS_DIRECTORIES: &str = "/etc/containerd/certs.d:/etc/docker/certs.d";
 
-/// Checks one layer of settings. An error comes with the number of lines before it.
-pub fn parse(text: &str) -> Result<Table, (usize, Flaw)> {
-    let line_of = |at: usize| text.bytes().take(at).filter(|&b| b == b'\n').count();
-    let table: Table = text.parse().map_err(|error: toml::de::Error| {
+fn line_of(text: &str, at: usize) -> usize {
+    text.bytes().take(at).filter(|&byte| byte == b'\n').count()
+}
+
+/// An error comes with the number of lines before it.
+pub fn parse_toml(text: &str) -> Result<Table, (usize, Flaw)> {
+    text.parse().map_err(|error: toml::de::Error| {
         let cause = format!("is not valid TOML ({})", error.message().trim().replace('\n', "; "));
-        (error.span().map_or(0, |span| line_of(span.start)), Flaw::new(cause, "Correct it there."))
-    })?;
+        let line = error.span().map_or(0, |span| line_of(text, span.start));
+        (line, Flaw::new(cause, "Correct it there."))
+    })
+}
+
+/// Checks settings that were written for nodegraft.
+pub fn parse(text: &str) -> Result<Table, (usize, Flaw)> {
+    let table = parse_toml(text)?;
     let mut plugins =
         table.get("plugins").and_then(Value::as_table).into_iter().flat_map(Table::keys);
     if let Some(short) = plugins.find(|name| name.split('.').count() < 4) {
@@ -30,31 +44,21 @@ pub fn parse(text: &str) -> Result<Table, (usize, Flaw)> {
             format!("containerd ignores or refuses the plugin name {short:?}"),
             format!("Write the full name in quotes, like [plugins.\"{CRI}\"]."),
         );
-        return Err((text.find(&format!("plugins.{short}")).map_or(0, line_of), flaw));
+        let line = text.find(&format!("plugins.{short}")).map_or(0, |at| line_of(text, at));
+        return Err((line, flaw));
     }
     Ok(table)
 }
 
-/// The root directory, state directory and snapshotter that `settings` name.
-pub fn storage(settings: &Table) -> [Option<String>; 3] {
-    let text = |path: &[&str]| {
-        get(settings, path)?.as_str().filter(|text| !text.is_empty()).map(str::to_owned)
-    };
-    let snapshotter = text(&["plugins", IMAGES, "snapshotter"])
-        .or_else(|| text(&["plugins", CRI, "containerd", "snapshotter"]));
-    [text(&["root"]), text(&["state"]), snapshotter]
-}
-
-/// The settings that running containers depend on, as these layers leave them.
-pub fn foundations(layers: impl IntoIterator<Item = Table>) -> [(&'static str, Option<String>); 4] {
-    let mut all = Table::new();
-    for mut layer in layers {
-        to_version_3(&mut layer);
-        merge(&mut all, layer);
-    }
-    let runc = ["plugins", RUNTIME, "containerd", "runtimes", "runc", "options", "SystemdCgroup"];
-    let cgroupfs = get(&all, &runc).filter(|value| value.as_bool() == Some(false));
-    let [root, state, snapshotter] = storage(&all);
+/// The settings that running containers depend on. Inherited files cannot change them.
+pub fn foundations(config: &Table, files: &[Fragment]) -> [(&'static str, Option<String>); 4] {
+    let explicit = files.iter().filter(|(path, _)| !fragments::is_inherited(path));
+    let layers = explicit.filter_map(|(_, text)| text.parse().ok());
+    let all = merged([config.clone()].into_iter().chain(layers), Schema::V3);
+    let cgroupfs = get(&all, &Schema::V3.systemd_cgroup("runc"))
+        .filter(|value| value.as_bool() == Some(false));
+    let [root, state, snapshotter] =
+        inherited::storage_keys(Schema::V3).map(|key| text(&all, &key).map(str::to_owned));
     [
         ("root", root),
         ("state", state),
@@ -63,104 +67,179 @@ pub fn foundations(layers: impl IntoIterator<Item = Table>) -> [(&'static str, O
     ]
 }
 
+fn merged(layers: impl IntoIterator<Item = Table>, schema: Schema) -> Table {
+    let mut all = Table::new();
+    for mut layer in layers {
+        schema.convert(&mut layer);
+        merge(&mut all, layer);
+    }
+    all
+}
+
+pub struct Sources<'a> {
+    pub runtime: &'a Runtime,
+    pub version: Option<Version>,
+    pub pause_image: &'a str,
+    pub nvidia: bool,
+    /// `spec.containerd.config`.
+    pub config: &'a Table,
+    pub fragments: &'a [Fragment],
+    /// The owner's settings are still in `config.toml`, and not yet in its copy.
+    pub config_is_owners: bool,
+}
+
 pub struct Rendered {
     pub text: String,
     /// The pause image in force, which a layer may have changed.
     pub pause_image: String,
     pub socket: String,
+    pub overrides: Vec<Override>,
+    /// Only root may read the file.
+    pub is_private: bool,
+    settings: Table,
 }
 
-/// Whether a file has settings that ours would neither repeat nor carry over.
-pub fn says_more(mut settings: Table) -> bool {
-    fn is_within(part: &Table, whole: &Table) -> bool {
-        part.iter().all(|(key, value)| match (value.as_table(), whole.get(key)) {
-            (Some(part), whole) => {
-                is_within(part, whole.and_then(|one| one.as_table()).unwrap_or(&Table::new()))
-            }
-            (None, whole) => whole == Some(value),
-        })
+impl Rendered {
+    /// Where images come from, and the names of the runtime handlers.
+    pub fn registries_and_handlers(&self) -> (Vec<Option<&Value>>, Vec<String>) {
+        let schema = Schema::of(&self.settings);
+        let is_ours =
+            |value: &Value| matches!(value.as_str(), Some(HOSTS_DIRECTORY | HOSTS_DIRECTORIES));
+        let registries = ["mirrors", "configs", "auths", "headers", "config_path"].map(|key| {
+            stated(&self.settings, &schema.registry(key)).filter(|value| !is_ours(value))
+        });
+        (registries.into(), schema.handlers(&self.settings))
     }
-    for key in ["version", "disabled_plugins", "root", "state"] {
-        settings.remove(key);
-    }
-    take(&mut settings, &["plugins", CRI, "sandbox_image"]);
-    let provision = crate::runtime::Provision::None;
-    let plain = Runtime { provision, asked: None, root: None, state: None, snapshotter: None };
-    let mut ours = base(&plain, "");
-    ours.insert("imports".into(), vec![format!("{}/*.toml", paths::CONTAINERD_FRAGMENTS)].into());
-    !is_within(&settings, &ours)
 }
 
-pub fn render(
-    runtime: &Runtime,
-    version: Option<Version>,
-    pause_image: &str,
-    mut layers: Vec<Table>,
-) -> Result<Rendered> {
-    let uses_3 =
-        |layer: &Table| [IMAGES, RUNTIME].iter().any(|p| get(layer, &["plugins", p]).is_some());
-    let version_3 = layers.iter().any(uses_3);
-    if let Some(version) = version.filter(|version| version_3 && version.0 < 2) {
-        return Err(Problem::new(
-            "cannot apply the containerd settings",
-            format!("they use io.containerd.cri.v1 keys, which containerd {version} does not know"),
-            format!("Move them under [plugins.\"{CRI}\"], or use containerd 2."),
-        ));
+pub fn render(sources: &Sources<'_>) -> Result<Rendered> {
+    let mut layers = Vec::new();
+    let mut explicit =
+        vec![Layer { path: "spec.containerd.config".into(), settings: sources.config.clone() }];
+    for fragment @ (path, text) in sources.fragments {
+        if fragments::is_inherited(path) {
+            layers.push(Layer::parse(fragment)?);
+        } else {
+            explicit.push(Layer { path: path.clone(), settings: fragments::parse(path, text)? });
+        }
     }
-    let mut config = base(runtime, pause_image);
-    if let Some(snapshotter) = &runtime.snapshotter {
-        put(
-            &mut config,
-            &["plugins", CRI, "containerd", "snapshotter"],
-            snapshotter.as_str().into(),
-        );
+    let schema = choose_schema(layers.iter().chain(&explicit), sources)?;
+    let explicit = merged(explicit.into_iter().map(|layer| layer.settings), schema);
+    let mut inherited = Inherited::merge(layers, schema);
+    inherited.remove_node_keys(&explicit);
+    if sources.nvidia {
+        inherited.remove(&schema.runtime(&["enable_cdi"]));
     }
-    if version_3 {
-        layers.iter_mut().chain([&mut config]).for_each(to_version_3);
-    }
-    let mut theirs = Table::new();
-    layers.into_iter().for_each(|layer| merge(&mut theirs, layer));
 
-    // Two pairs of keys exclude each other, and containerd's CRI does not load with both.
-    let (images, runtimes) = if version_3 { (IMAGES, RUNTIME) } else { (CRI, CRI) };
-    // containerd 2.1 then pulls by its transfer service, which reads a list as one directory.
-    let discards = [&["plugins", CRI, "containerd", DISCARD][..], &["plugins", IMAGES, DISCARD]];
-    if discards.iter().any(|key| get(&theirs, key) == Some(&false.into())) {
-        put(
-            &mut config,
-            &["plugins", images, "registry", "config_path"],
-            "/etc/containerd/certs.d".into(),
-        );
+    let ours = [base(sources)].into_iter().chain(sources.nvidia.then(for_nvidia));
+    let mut settings = merged(ours, schema);
+    let hosts = hosts_directories(&mut inherited, &explicit, schema);
+    put(&mut settings, &schema.registry("config_path"), hosts.into());
+    // CRI does not load with both keys.
+    if get(&explicit, &schema.runtime(&["cni", "bin_dirs"])).is_some() {
+        take(&mut settings, &schema.runtime(&["cni", "bin_dir"]));
     }
-    if get(&theirs, &["plugins", images, "registry", "mirrors"]).is_some() {
-        put(&mut config, &["plugins", images, "registry", "config_path"], "".into());
+    merge(&mut settings, inherited.settings.clone());
+    let driver = get(&explicit, &schema.systemd_cgroup("runc")).cloned().unwrap_or(true.into());
+    for handler in inherited.runc_handlers() {
+        put(&mut settings, &schema.systemd_cgroup(&handler), driver.clone());
     }
-    if get(&theirs, &["plugins", runtimes, "cni", "bin_dirs"]).is_some() {
-        take(&mut config, &["plugins", runtimes, "cni", "bin_dir"]);
-    }
-    merge(&mut config, theirs);
-    config.insert("version".into(), (if version_3 { 3 } else { 2 }).into());
+    merge(&mut settings, explicit);
+    settings.insert("version".into(), schema.number().into());
 
-    let text_at = |path: &[&str]| get(&config, path)?.as_str().map(str::to_owned);
-    let chosen = text_at(&["plugins", IMAGES, "pinned_images", "sandbox"])
-        .or_else(|| text_at(&["plugins", CRI, "sandbox_image"]));
+    let overrides = inherited.overrides(&settings);
+    let socket = text(&settings, &["plugins", GRPC_SERVER, "address"])
+        .or(text(&settings, &["grpc", "address"]));
+    let body = settings.to_string();
+    // An inherited file may have been private for a reason that no key's name tells.
+    let is_private = mentions_login(&body) || !inherited.settings.values().all(is_empty);
     Ok(Rendered {
-        pause_image: chosen.unwrap_or_else(|| pause_image.to_owned()),
-        socket: text_at(&["grpc", "address"]).unwrap_or_default(),
-        text: format!(
-            "{}# Put your own settings in spec.containerd.config or {}/*.toml.\n{config}",
-            super::HEADER,
-            paths::CONTAINERD_FRAGMENTS,
-        ),
+        text: header(&overrides) + &body,
+        pause_image: text(&settings, &schema.pause_image()).unwrap_or(sources.pause_image).into(),
+        socket: socket.unwrap_or_default().into(),
+        overrides,
+        is_private,
+        settings,
     })
 }
 
-fn base(runtime: &Runtime, pause_image: &str) -> Table {
-    let root = runtime.root.as_deref().unwrap_or("/var/lib/containerd");
+fn choose_schema<'a>(
+    mut layers: impl Iterator<Item = &'a Layer>,
+    sources: &Sources<'_>,
+) -> Result<Schema> {
+    let Some(layer) = layers.find(|layer| Schema::of(&layer.settings) == Schema::V3) else {
+        return Ok(Schema::V2);
+    };
+    let path = match layer.path.as_str() {
+        paths::CONTAINERD_OWNER_CONFIG if sources.config_is_owners => paths::CONTAINERD_CONFIG,
+        path => path,
+    };
+    match sources.version {
+        Some(version) if version.0 < 2 => Err(Problem::new(
+            format!("cannot apply the containerd settings in {path}"),
+            format!("they use io.containerd.cri.v1 keys, which containerd {version} does not know"),
+            format!("Move them under [plugins.\"{CRI}\"], or use containerd 2."),
+        )),
+        _ => Ok(Schema::V3),
+    }
+}
+
+/// The default for `registry.config_path`. CRI does not load if that is set beside mirrors or TLS
+/// settings in the file itself, so the inherited side of such a clash is removed.
+fn hosts_directories(inherited: &mut Inherited, explicit: &Table, schema: Schema) -> &'static str {
+    let key = schema.registry("config_path");
+    if stated(explicit, &key).is_some() {
+        inherited.remove(&schema.registry("mirrors"));
+        for host in hosts_with_tls(&inherited.settings, schema) {
+            inherited.remove(&[schema.registry("configs"), vec![&host, "tls"]].concat());
+        }
+    }
+    let has_inline_hosts = |settings: &Table| {
+        !entries(settings, &schema.registry("mirrors")).is_empty()
+            || !hosts_with_tls(settings, schema).is_empty()
+    };
+    if has_inline_hosts(explicit) || has_inline_hosts(&inherited.settings) {
+        inherited.remove(&key);
+        return "";
+    }
+    if stated(&inherited.settings, &key).is_none() {
+        inherited.remove(&key);
+    }
+    // containerd 2.1 then pulls by its transfer service, which reads a list as one directory.
+    let discard = schema.unpacking("discard_unpacked_layers");
+    let discards = get(explicit, &discard).or(get(&inherited.settings, &discard));
+    if discards == Some(&false.into()) { HOSTS_DIRECTORY } else { HOSTS_DIRECTORIES }
+}
+
+fn hosts_with_tls(settings: &Table, schema: Schema) -> Vec<String> {
+    let hosts = entries(settings, &schema.registry("configs")).into_iter();
+    hosts.filter(|(_, host)| host.get("tls").is_some()).map(|(name, _)| name.clone()).collect()
+}
+
+fn mentions_login(text: &str) -> bool {
+    let text = text.to_lowercase();
+    ["password", "auth", "token", "header", "@"].iter().any(|sign| text.contains(sign))
+}
+
+fn header(overrides: &[Override]) -> String {
+    let mut header = format!(
+        "{}# Put your own settings in spec.containerd.config or {}/*.toml.\n",
+        super::HEADER,
+        paths::CONTAINERD_FRAGMENTS,
+    );
+    for Override { file, key } in overrides {
+        header += &format!("# Overrides {} of {}.\n", key.escape_debug(), file.escape_debug());
+    }
+    header
+}
+
+fn base(Sources { runtime, pause_image, .. }: &Sources<'_>) -> Table {
+    let pause_image = *pause_image;
+    let root = runtime.root.as_deref().unwrap_or(paths::CONTAINERD_ROOT);
     let state = runtime.state.as_deref().unwrap_or("/run/containerd");
     let (socket, cni_bin, cni_config) =
         (paths::CONTAINERD_SOCKET, paths::CNI_BIN_DIR, paths::CNI_CONFIG_DIR);
-    toml::toml! {
+    let mut base = toml::toml! {
         root = root
         state = state
 
@@ -169,7 +248,6 @@ fn base(runtime: &Runtime, pause_image: &str) -> Table {
 
         [plugins."io.containerd.grpc.v1.cri"]
         sandbox_image = pause_image
-        registry = { config_path = "/etc/containerd/certs.d:/etc/docker/certs.d" }
         cni = { bin_dir = cni_bin, conf_dir = cni_config }
 
         [plugins."io.containerd.grpc.v1.cri".containerd]
@@ -179,11 +257,15 @@ fn base(runtime: &Runtime, pause_image: &str) -> Table {
         [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
         runtime_type = "io.containerd.runc.v2"
         options = { SystemdCgroup = true }
+    };
+    if let Some(snapshotter) = &runtime.snapshotter {
+        put(&mut base, &Schema::V2.unpacking("snapshotter"), snapshotter.as_str().into());
     }
+    base
 }
 
 /// A layer that switches CDI on, and adds the runtime handler `nvidia`.
-pub fn for_nvidia() -> Table {
+fn for_nvidia() -> Table {
     toml::toml! {
         [plugins."io.containerd.grpc.v1.cri"]
         enable_cdi = true
@@ -191,71 +273,5 @@ pub fn for_nvidia() -> Table {
         [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.nvidia]
         runtime_type = "io.containerd.runc.v2"
         options = { BinaryName = "/usr/bin/nvidia-container-runtime", SystemdCgroup = true }
-    }
-}
-
-/// Splits version 2's CRI section the way containerd 2 does.
-fn to_version_3(layer: &mut Table) {
-    const TO_IMAGES: [&[&str]; 9] = [
-        &["containerd", "snapshotter"],
-        &["containerd", "disable_snapshot_annotations"],
-        &["containerd", "discard_unpacked_layers"],
-        &["registry"],
-        &["image_decryption"],
-        &["max_concurrent_downloads"],
-        &["image_pull_progress_timeout"],
-        &["image_pull_with_sync_fs"],
-        &["stats_collect_period"],
-    ];
-    const STAYING: [&str; 6] = [
-        "disable_tcp_service",
-        "enable_tls_streaming",
-        "stream_idle_timeout",
-        "stream_server_address",
-        "stream_server_port",
-        "x509_key_pair_streaming",
-    ];
-    let Some(Value::Table(mut old)) = take(layer, &["plugins", CRI]) else { return };
-    let mut moved = Table::new();
-    if let Some(image) = old.remove("sandbox_image") {
-        put(&mut moved, &["plugins", IMAGES, "pinned_images", "sandbox"], image);
-    }
-    for path in TO_IMAGES {
-        if let Some(value) = take(&mut old, path) {
-            put(&mut moved, &["plugins", IMAGES, path[path.len() - 1]], value);
-        }
-    }
-    for (key, value) in old {
-        let plugin = if STAYING.contains(&key.as_str()) { CRI } else { RUNTIME };
-        put(&mut moved, &["plugins", plugin, &key], value);
-    }
-    let own = std::mem::replace(layer, moved);
-    merge(layer, own);
-}
-
-fn merge(base: &mut Table, over: Table) {
-    for (key, value) in over {
-        match (base.get_mut(&key), value) {
-            (Some(Value::Table(inner)), Value::Table(over)) => merge(inner, over),
-            (_, value) => drop(base.insert(key, value)),
-        }
-    }
-}
-
-fn get<'a>(table: &'a Table, path: &[&str]) -> Option<&'a Value> {
-    let (first, rest) = path.split_first()?;
-    rest.iter().try_fold(table.get(*first)?, |value, key| value.get(key))
-}
-
-fn take(table: &mut Table, path: &[&str]) -> Option<Value> {
-    let (last, parents) = path.split_last()?;
-    parents.iter().try_fold(table, |table, key| table.get_mut(*key)?.as_table_mut())?.remove(*last)
-}
-
-fn put(table: &mut Table, path: &[&str], value: Value) {
-    let wrap =
-        |inner: Value, key: &&str| Value::Table(Table::from_iter([((*key).to_owned(), inner)]));
-    if let Value::Table(nested) = path.iter().rev().fold(value, wrap) {
-        merge(table, nested);
     }
 }

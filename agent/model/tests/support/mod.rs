@@ -44,6 +44,8 @@ pub fn facts(os: Os, arch: Arch) -> Facts {
         default_address: Some("10.80.0.5".parse().unwrap()),
         containerd: None,
         containerd_config: None,
+        containerd_config_is_owners: false,
+        containerd_imports: Vec::new(),
         containerd_fragments: Vec::new(),
         docker_repository: false,
         cni_files: Vec::new(),

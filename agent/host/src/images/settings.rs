@@ -1,0 +1,54 @@
+//! containerd's settings on the disk, and containerd's own verdict on them.
+
+use std::path::Path;
+
+use model::redact::Redactor;
+use model::runtime::fragments::Files;
+use model::{Problem, Result, text};
+
+use crate::files;
+use crate::process::Command;
+
+/// A pattern may match a file that is no configuration at all.
+const MAX_FILE: usize = 1 << 20;
+
+pub struct SettingsFiles;
+
+impl Files for SettingsFiles {
+    fn read(&self, path: &str) -> Result<Option<String>> {
+        let path = Path::new(path);
+        if !path.is_file() {
+            return Ok(None);
+        }
+        Ok(Some(text::decode(&files::read_at_most(path, MAX_FILE)?).into_owned()))
+    }
+
+    fn glob(&self, pattern: &str) -> Result<Vec<String>> {
+        // Go has no recursive wildcard, and negates a class with a caret.
+        let mut translated = pattern.replace("[^", "[!");
+        while translated.contains("**") {
+            translated = translated.replace("**", "*");
+        }
+        let matches = glob::glob(&translated).map_err(|error| {
+            Problem::new(
+                format!("cannot use containerd's import {pattern}"),
+                error.msg,
+                "Correct the pattern in `imports`.",
+            )
+        })?;
+        let found = matches.flatten().filter(|path| path.is_file());
+        Ok(found.map(|path| path.to_string_lossy().into_owned()).collect())
+    }
+}
+
+/// Has containerd read a configuration, so that a broken one never replaces one that works.
+pub async fn check_configuration(path: &Path) -> Result<()> {
+    let dump = Command::new("containerd", ["--config", &path.to_string_lossy(), "config", "dump"]);
+    let fix = "Correct the setting in spec.containerd.config, or in the file under /etc/containerd \
+               that has it. The old settings stay in force.";
+    dump.run("containerd refuses its new settings", fix).await.map_err(|problem| {
+        // containerd quotes a value of the wrong type, which may be a login.
+        let redactor = Redactor::new([], &[crate::detect::text(path)]);
+        Problem { cause: redactor.clean(&problem.cause), ..problem }
+    })
+}
