@@ -14,13 +14,12 @@ use model::pool::{self, Wish};
 use model::recipes::{self, Inputs};
 use model::release::Release;
 use model::resource::{Id, Kind};
-use model::skips::Skip;
-use model::{Minor, Result, Version, VersionRequest, checks, paths, runtime};
+use model::{Minor, Result, Version, VersionRequest, checks, paths};
 
 use crate::admission::{self, Membership};
 use crate::session::{self, Options, Session};
 use crate::software::{RuntimeChoice, Supplier};
-use crate::{activation, adoption, book, bootstrap, gpus, saved_config, taints};
+use crate::{activation, adoption, book, bootstrap, containerd, gpus, saved_config, taints};
 
 /// A machine whose pass has succeeded. The converge lock is free again.
 pub struct Joined {
@@ -142,14 +141,8 @@ async fn open(config: &Config, holder: Option<&str>, options: &Options) -> Resul
         checks::package_keeps_up(packaged, Version::find(env!("CARGO_PKG_VERSION")))?;
     }
     gpus::check(&session, config)?;
+    session.inputs.facts.containerd_fragments = containerd::read_fragments(&session.inputs.facts)?;
     adoption::overlook_fragment(&mut session, config);
-    if runtime::replaces_settings(&session.inputs.facts) && !config.skips.contains(&Skip::Config) {
-        tracing::warn!(
-            "joining replaces {}; move any settings that you need, such as mirrors or runtimes, to {}/*.toml",
-            paths::CONTAINERD_CONFIG,
-            paths::CONTAINERD_FRAGMENTS
-        );
-    }
     Ok(session)
 }
 
@@ -288,14 +281,15 @@ async fn gather(
     let ((membership, mut inputs), choice) =
         tokio::try_join!(cluster_and_release, timeline::step("choose a containerd", choice))?;
     let choice = choice?;
-    inputs.runtime =
-        inputs.release.as_ref().map(|release| choice.settle(facts, release.version.minor()));
+    let kubernetes = inputs.release.as_ref().map(|release| release.version.minor());
+    inputs.runtime = kubernetes.map(|minor| choice.settle(facts, minor)).transpose()?;
     if let Some(wanted) = config.nvidia.filter(|_| inputs.first_join) {
         inputs.gpu_setup(wanted)?;
     }
     for contest in recipes::desire(&inputs)?.contested {
         tracing::warn!("{}", contest.one_line());
     }
+    containerd::report(machine, &inputs);
     (session.inputs, session.machine.membership) = (inputs, membership);
     Ok(())
 }

@@ -37,6 +37,8 @@ pub struct Session {
     pub machine: Machine,
     /// The configuration's file is written where it is missing, and otherwise left to its editor.
     pub spares_config: bool,
+    /// What the next plans leave as it is.
+    pub held: BTreeSet<Id>,
     lock: Option<Lock>,
 }
 
@@ -121,6 +123,7 @@ impl Session {
         lock: Option<Lock>,
         options: &Options,
     ) -> Result<Self> {
+        let facts = book.read(|ledger| crate::containerd::with_ownership(facts, ledger));
         let inputs = book.read(|ledger| Inputs {
             goal,
             facts: Facts { nvidia: facts.nvidia.owned_as_in(ledger), ..facts },
@@ -133,7 +136,8 @@ impl Session {
             first_join: goal == Goal::Joined && !ledger.has_joined(),
             last_node_ip: None,
         });
-        Ok(Self { inputs, machine: Machine::open(book, options)?, spares_config: false, lock })
+        let machine = Machine::open(book, options)?;
+        Ok(Self { inputs, machine, spares_config: false, held: BTreeSet::new(), lock })
     }
 
     /// Starts the downloads of the recipes that have their inputs, while other steps still run.
@@ -187,6 +191,7 @@ impl Session {
         {
             desired.held.insert(Id::file(Overrides::PATH));
         }
+        desired.held.extend(self.held.iter().cloned());
         Ok(Survey { desired, observed })
     }
 

@@ -33,6 +33,7 @@ pub mod removal;
 mod render;
 pub mod repair;
 pub mod resource;
+pub mod retention;
 pub mod rollout;
 pub mod runtime;
 mod secret;

@@ -114,9 +114,7 @@ pub fn check_edit(before: Input<'_>, after: Input<'_>) -> Result<()> {
         let kubelet = KUBELET_FOUNDATIONS.map(|(flag, key, default)| {
             (key, config.kubelet.setting(flag, key).filter(|value| value != default))
         });
-        let fragments = fragments.iter().filter_map(|(_, text)| text.parse().ok());
-        let layers = [config.containerd.config.clone()].into_iter().chain(fragments);
-        let containerd = render::containerd::foundations(layers);
+        let containerd = render::containerd::foundations(&config.containerd.config, fragments);
         kubelet.into_iter().chain(containerd).collect::<Vec<_>>()
     };
     let pairs = foundations(before).into_iter().zip(foundations(after));

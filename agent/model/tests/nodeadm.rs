@@ -52,19 +52,6 @@ fn containerds_settings_are_taken_over_only_where_nodeadm_would_replace_them() {
 }
 
 #[test]
-fn only_a_hand_edit_of_nodeadms_containerd_settings_is_warned_of() {
-    let cri = "[plugins.\"io.containerd.grpc.v1.cri\"";
-    let plain = format!(
-        "version = 2\nimports = ['/etc/containerd/config.d/*.toml']\n{cri}]\nsandbox_image = 'a'\n\
-         {cri}.containerd.runtimes.runc.options]\nSystemdCgroup = true\n"
-    );
-    let warns =
-        |text| runtime::replaces_settings(&Facts { containerd_config: Some(text), ..debian() });
-    assert!(warns(format!("{plain}{cri}.containerd.runtimes.nvidia]\nruntime_type = 'a'\n")));
-    assert!(warns(plain.replace("true", "false")) && !warns(plain));
-}
-
-#[test]
 fn a_skip_can_hold_containerd_to_its_major_version() {
     let (old, patched, new) = (Some(OLD), Some(Version(1, 7, 28)), Some(Version(2, 3, 4)));
     assert!(Leeway::SameMajor.allows(old, patched) && !Leeway::SameMajor.allows(old, new));

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::Path;
 
 use host::files::Explain;
-use host::{detect, images};
+use host::images;
 use model::config::Config;
 use model::recipes::{self, Inputs};
 use model::repair::{self, History};
@@ -23,7 +23,8 @@ pub struct Edit {
 impl Edit {
     /// What the files say, where that is not what the session has.
     pub fn find(session: &Session) -> Result<Option<Self>> {
-        let (accepted, fragments) = (session.config()?, detect::containerd_fragments()?);
+        let accepted = session.config()?;
+        let fragments = crate::containerd::read_fragments(&session.inputs.facts)?;
         let in_file = saved_config::from_file()?;
         let config =
             in_file.as_ref().map_or_else(|| accepted.clone(), activation::without_spent_code);

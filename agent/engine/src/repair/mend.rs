@@ -114,8 +114,8 @@ fn permit(change: &Change, plan: &[Change], history: &History, licence: Licence)
 
 /// The paths whose change calls for a pass.
 fn watched(session: &Session, survey: &Survey) -> Vec<PathBuf> {
-    let folders = [paths::CONTAINERD_FRAGMENTS, paths::CNI_CONFIG_DIR];
-    let mut paths: Vec<_> = folders.map(|folder| Path::new(folder).join(watch::ANY)).into();
+    let mut paths = model::runtime::fragments::watched(&session.inputs.facts.containerd_fragments);
+    paths.push(Path::new(paths::CNI_CONFIG_DIR).join(watch::ANY));
     for id in survey.desired.resources.iter().map(|resource| resource.id()) {
         match id.kind {
             Kind::File | Kind::PackagedProgram | Kind::SwapLines => paths.push(id.name.into()),

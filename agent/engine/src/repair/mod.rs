@@ -225,6 +225,7 @@ async fn look_after(
         findings::queue_events(&mut history, health, certificate.as_ref());
         findings::announce(membership, health, &mut history).await;
         notes::keep(&history)?;
+        crate::prune::after_pass(&session.machine, health);
     }
     if !options.in_service && retired.is_none() {
         findings::seen_from_outside(membership, health);

@@ -113,7 +113,14 @@ impl Pass<'_> {
             self.session.inputs = last_good;
             return Ok(());
         }
-        let was_broken = self.mend(Licence::Repair).await?.is_some();
+        if let Some((edit, _)) = &edited
+            && edit.config.same_membership(self.session.config()?)
+        {
+            self.session.held.extend(crate::containerd::held_for_edit().await);
+        }
+        let mended = self.mend(Licence::Repair).await;
+        self.session.held.clear();
+        let was_broken = mended?.is_some();
         let Some((edit, inputs)) = edited else { return self.session.accept().await };
 
         let offline = edit.config.same_membership(self.session.config()?);

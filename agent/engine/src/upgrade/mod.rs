@@ -21,7 +21,7 @@ use model::resource::Id;
 use model::runtime::Leeway;
 use model::upgrade::{self, Phase, Pins, Upgrade};
 use model::workload;
-use model::{Digest, Problem, Result, Version, VersionRequest, paths, repair, runtime};
+use model::{Digest, Problem, Result, Version, VersionRequest, paths, repair};
 use tokio::time::Instant;
 
 pub(crate) use self::phases::finish;
@@ -213,7 +213,9 @@ async fn destination(session: &Session, order: &Order, dry_run: bool) -> Result<
     let (from, machine, facts) = (session.pins()?, &session.machine, &session.inputs.facts);
     // An edit that the service holds back must not come in with the version.
     let (config, containerd_fragments) = match &order.config {
-        Some(given) => (activation::without_spent_code(given), detect::containerd_fragments()?),
+        Some(given) => {
+            (activation::without_spent_code(given), crate::containerd::read_fragments(facts)?)
+        }
         None => (session.config()?.clone(), from.containerd_fragments),
     };
     if !config.same_membership(session.config()?) {
@@ -241,11 +243,14 @@ async fn destination(session: &Session, order: &Order, dry_run: bool) -> Result<
     let artifacts = order.manifest.clone().map_or(config.artifacts, Artifacts::Manifest);
     let supplier = software::Supplier::open(machine, &artifacts, &cluster.region, dry_run).await?;
     let release = supplier.release(&machine.http, order.version, facts.arch).await?;
-    let newest = supplier.containerd().unwrap_or(runtime::UPSTREAM);
-    let runtime = runtime::upgraded(&from.runtime, facts, order.version.minor(), newest);
-    let may_move = order.containerd.allows(from.runtime.version(facts), runtime.version(facts));
-    let runtime = if may_move { runtime } else { from.runtime };
-    let runtime = software::RuntimeChoice::Pinned(runtime).settle(facts, order.version.minor());
+    let runtime = software::RuntimeUpgrade {
+        from: &from.runtime,
+        kubernetes: order.version.minor(),
+        source: config.containerd.source,
+        bundled: supplier.containerd(),
+        leeway: order.containerd,
+    };
+    let runtime = runtime.settle(facts).await?;
     Ok(Pins {
         release,
         runtime,

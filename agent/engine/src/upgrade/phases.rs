@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use cluster::Api;
-use host::cache::Cache;
 use host::units;
 use jiff::Timestamp;
 use model::health::Event;
@@ -205,22 +204,12 @@ async fn close(api: &Api, upgrade: &Upgrade, failure: Option<&Problem>) -> Resul
             .fixed_by(format!("The service does so once it can. {outcome}"))
     })?;
     let _ = timeout(recall::GLANCE, api.post(&event)).await;
-    let mut pruned = Ok(());
     book::amend(|ledger| {
         (ledger.undertaking, ledger.failed_upgrade) = (None, failure.cloned());
         // After a failure the downloads stay, for the next try.
         if failure.is_none() {
-            let cache = Cache::new(paths::CACHE);
-            let bundle = crate::bundle::last_index(&cache);
-            let packages = bundle.iter().flat_map(|index| index.packages.values());
-            let owned = ledger.entries.values().filter_map(|one| one.digest.as_ref());
-            let in_use: Vec<_> = owned.chain(packages.flat_map(|files| files.values())).collect();
-            pruned = cache.prune(|digest| in_use.contains(&digest));
+            crate::prune::after_upgrade(ledger);
         }
     })
-    .await?;
-    if let Err(problem) = pruned {
-        tracing::warn!("{}", problem.one_line());
-    }
-    Ok(())
+    .await
 }

@@ -188,6 +188,7 @@ pub fn desire(inputs: &Inputs) -> Result<Desired> {
     }
     // It may be in the ledger from before the package came.
     desired.held.extend(inputs.facts.packaged.then(|| Id::file(paths::AGENT)));
+    desired.held.extend(containerd::held(inputs));
     Ok(desired)
 }
 
