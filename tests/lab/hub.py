@@ -17,6 +17,9 @@ KUBECONFIG_PATH = "/etc/nodegraft/hub.kubeconfig"
 GROUP = "nodegraft:hubs"
 """Has no rights but those that `hub manifest` grants."""
 USAGE_ERROR = 2
+STATE_DIRECTORY = "/var/lib/nodegraft-hub"
+FIRST_MANIFEST = TESTS / "lab/hub-manifest-0.1.yaml"
+"""What `hub manifest` printed in release 0.1."""
 
 
 @dataclass(frozen=True)
@@ -103,10 +106,13 @@ class Hub:
             raise LabError(f"`nodegraft hub manifest` failed:\n{printed.stderr}")
         if not printed.stdout:
             return False
-        apply = ("apply", "--server-side", "--validate=false", "-f", "-")
-        self.cluster.kubectl(*apply, stdin=printed.stdout)
-        self.cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
+        self.apply(printed.stdout)
         return True
+
+    def apply(self, manifest: str) -> None:
+        apply = ("apply", "--server-side", "--validate=false", "-f", "-")
+        self.cluster.kubectl(*apply, stdin=manifest)
+        self.cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
 
     def install_service(self) -> None:
         machine = self.machine
@@ -140,6 +146,13 @@ class Hub:
 
     def peers(self) -> dict[str, Any]:
         return {each["name"]: each for each in json.loads(self.run("peers", "-o", "json"))["peers"]}
+
+    def checks(self) -> dict[str, Any]:
+        result = self.machine.run("nodegraft", "hub", "check", "-o", "json", check=False)
+        assert result.stdout, result.stderr
+        found = {each["name"]: each for each in json.loads(result.stdout)["checks"]}
+        assert result.returncode == any(each["result"] == "fail" for each in found.values())
+        return found
 
     def forget(self, *names: str) -> None:
         """Erase these peers and their claims from the cluster, with no quarantine."""

@@ -1,6 +1,5 @@
 """`hub check` finds each mistake in the account and the cluster, and its command cures it."""
 
-import json
 import re
 import subprocess
 import time
@@ -17,7 +16,15 @@ from lab.hub import GROUP, UNIT, Hub
 from lab.vpc import plan
 from lab.vpc.instance import VpcLab
 
-NAMES = ["access-entry", "rbac", "route-tables", "source-destination-check", "remote-networks"]
+NAMES = [
+    "access-entry",
+    "rbac",
+    "records",
+    "ca-secret",
+    "route-tables",
+    "source-destination-check",
+    "remote-networks",
+]
 APPLY_MANIFEST = "nodegraft hub manifest | kubectl apply -f -"
 
 
@@ -35,16 +42,8 @@ def hub(vpc: VpcLab) -> Iterator[Hub]:
         restart_hubs(vpc, settings)
 
 
-def checks(hub: Hub) -> dict[str, Any]:
-    result = hub.machine.run("nodegraft", "hub", "check", "-o", "json", check=False)
-    assert result.stdout, result.stderr
-    found = {each["name"]: each for each in json.loads(result.stdout)["checks"]}
-    assert result.returncode == any(each["result"] == "fail" for each in found.values())
-    return found
-
-
 def failures(hub: Hub) -> dict[str, Any]:
-    return {name: each for name, each in checks(hub).items() if each["result"] == "fail"}
+    return {name: each for name, each in hub.checks().items() if each["result"] == "fail"}
 
 
 def sole_failure(hub: Hub, name: str) -> Any:
@@ -75,7 +74,7 @@ def log_of_restart(hub: Hub) -> tuple[bool, str]:
 
 def test_a_hub_in_order_passes_and_changes_nothing(vpc: VpcLab, hub: Hub) -> None:
     since = time.time()
-    assert {name: each["result"] for name, each in checks(hub).items()} == dict.fromkeys(
+    assert {name: each["result"] for name, each in hub.checks().items()} == dict.fromkeys(
         NAMES, "pass"
     )
     calls = vpc.aws.calls(client=hub.machine.source_address, since=since)
@@ -143,7 +142,7 @@ def test_a_table_or_an_interface_that_does_not_exist(hub: Hub) -> None:
 def test_each_action_of_the_least_policy_is_named_when_it_is_missing(vpc: VpcLab, hub: Hub) -> None:
     for action in plan.HUB_ACTIONS:
         vpc.aws.put_role(plan.HUB_ROLE, [each for each in plan.HUB_ACTIONS if each != action])
-        assert any(action in each["fix"] for each in failures(hub).values()), checks(hub)
+        assert any(action in each["fix"] for each in failures(hub).values()), hub.checks()
     vpc.aws.put_role(plan.HUB_ROLE, plan.HUB_ACTIONS)
 
 

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from ipaddress import ip_address, ip_network
+from itertools import combinations
 
 import pytest
 from driver import refusal
@@ -46,6 +47,25 @@ def test_fifty_enrolments_at_once_on_two_replicas_get_no_duplicate(replicated: L
     assert set(addresses) <= set(ip_network(settings.nodes).hosts())
     assert set(ranges) <= set(ip_network(settings.pods).subnets(new_prefix=settings.node_prefix))
     assert len({each.chain[-1] for each in answers}) == 1
+
+
+def test_replicas_with_different_node_prefixes_give_out_no_overlapping_ranges() -> None:
+    settings = HubSettings(pods="10.160.0.0/18")
+    with private_lab("prefixes", settings) as lab:
+        other = lab.add_hub()
+        other.stop()
+        other.configure(replace(settings, node_prefix=22))
+        other.start()
+        applicants = [Applicant() for _ in range(24)]
+        with ThreadPoolExecutor(len(applicants)) as pool:
+            requests = list(pool.map(lambda each: each.file(lab), applicants))
+        answers = [answer_to(lab, each) for each in requests]
+        assert all(each.chain or "full" in each.denial for each in answers)
+
+        peers = lab.hub.peers().values()
+        ranges = [ip_network(each["pod_range"]) for each in peers if each["role"] == "node"]
+        assert len(ranges) > 8
+        assert [pair for pair in combinations(ranges, 2) if pair[0].overlaps(pair[1])] == []
 
 
 @pytest.mark.full
@@ -96,6 +116,27 @@ def test_a_full_range_is_a_clear_error_on_the_node(
         assert enrolled[0].enrol(lab).address == addresses[0]
         lab.hub.run("revoke", enrolled[0].name)
         assert "full" in Applicant().enrol(lab).denial, "what was revoked is in quarantine"
+
+
+@pytest.mark.full
+def test_a_revoked_names_range_is_freed_only_once_its_node_is_gone() -> None:
+    with private_lab("freed", HubSettings(pods="10.160.0.0/23", quarantine="20s")) as lab:
+        with_node, without = Applicant(), Applicant()
+        lab.cluster.apply(
+            {"apiVersion": "v1", "kind": "Node", "metadata": {"name": with_node.name}}
+        )
+        for each in (with_node, without):
+            assert each.enrol(lab).chain
+            lab.hub.run("revoke", each.name)
+
+        def owners() -> set[str]:
+            return {each["spec"]["owner"] for each in lab.cluster.find("overlayclaims")["items"]}
+
+        wait_for("a quarantine to end", lambda: without.name not in owners())
+        assert Applicant().enrol(lab).chain
+        assert "full" in Applicant().enrol(lab).denial
+        lab.kubectl("delete", "node", with_node.name)
+        wait_for("the other to end", lambda: with_node.name not in owners())
 
 
 @pytest.mark.full

@@ -7,6 +7,7 @@ use kube::core::{ApiResource, GroupVersionKind, NotUsed, Object};
 use kube::runtime::utils::Backoff;
 use model::Problem;
 
+pub const NAMESPACE: &str = "nodegraft-system";
 pub const GROUP: &str = "nodegraft:hubs";
 pub const APPLY_MANIFEST: &str = "Run `nodegraft hub manifest | kubectl apply -f -`, and log the hub in as \
     the service account nodegraft-hub or a member of the group nodegraft:hubs.";

@@ -4,13 +4,10 @@ use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use k8s_openapi::api::core::v1::Secret;
-use kube::Api;
-use kube::api::{ObjectMeta, PostParams};
 use mesh::frame::{ALPN, KEY_URI, SERVER_NAME, WISH_URI};
 use mesh::map::Key;
 use model::pool::{self, Wish};
-use model::{Digest, Problem, Result};
+use model::{Digest, Problem, Result, Secret};
 use rcgen::{
     BasicConstraints, CertificateParams, CertificateSigningRequestParams, DistinguishedName,
     DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, PublicKeyData,
@@ -20,11 +17,18 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
+use serde::{Deserialize, Serialize};
 
-use crate::api::{explain, is_conflict};
+use crate::ca_secret::SECRET;
 
-const SECRET: &str = "nodegraft-overlay-ca";
 const DAY: Duration = Duration::from_secs(86_400);
+
+/// In PEM.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CaKeys {
+    pub certificate: String,
+    pub key: Secret,
+}
 
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
@@ -74,7 +78,7 @@ pub fn holder(certificate: &[u8]) -> Option<(String, Digest)> {
 
 fn unusable(error: impl std::fmt::Display) -> Problem {
     let fix = format!(
-        "Restore the Secret nodegraft-system/{SECRET}, or delete it to have every node enrol again."
+        "Restore the Secret nodegraft-system/{SECRET}, or delete it: a hub that has a copy puts that back, and otherwise every node enrols again."
     );
     Problem::new("cannot use the overlay's certificate authority", error.to_string(), fix)
 }
@@ -91,25 +95,9 @@ fn parameters(name: &str, earlier: Duration, lifetime: Duration) -> CertificateP
 }
 
 impl Authority {
-    /// The first replica to start makes it.
-    pub async fn obtain(client: kube::Client, lifetime: Duration) -> Result<Self> {
-        let secrets = Api::<Secret>::default_namespaced(client);
-        let secret = loop {
-            if let Some(secret) = secrets.get_opt(SECRET).await.map_err(explain)? {
-                break secret;
-            }
-            match secrets.create(&PostParams::default(), &fresh_secret().map_err(unusable)?).await {
-                Err(error) if is_conflict(&error) => {}
-                created => break created.map_err(explain)?,
-            }
-        };
-        let data = secret.data.unwrap_or_default();
-        let text = |key: &str| {
-            data.get(key)
-                .map(|bytes| String::from_utf8_lossy(&bytes.0).into_owned())
-                .unwrap_or_default()
-        };
-        let (pem, key) = (text("tls.crt"), KeyPair::from_pem(&text("tls.key")).map_err(unusable)?);
+    pub fn new(keys: &CaKeys, lifetime: Duration) -> Result<Self> {
+        let pem = keys.certificate.clone();
+        let key = KeyPair::from_pem(keys.key.expose()).map_err(unusable)?;
         let issuer = Issuer::from_ca_cert_pem(&pem, key).map_err(unusable)?;
         Ok(Self { issuer, pem, lifetime, server: Mutex::default() })
     }
@@ -161,19 +149,13 @@ impl Authority {
     }
 }
 
-fn fresh_secret() -> Result<Secret, rcgen::Error> {
-    let (mut parameters, key) =
-        (parameters("nodegraft overlay", DAY, 30 * 365 * DAY), KeyPair::generate()?);
-    parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-    parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-    let data = [
-        ("tls.crt".into(), parameters.self_signed(&key)?.pem()),
-        ("tls.key".into(), key.serialize_pem()),
-    ];
-    Ok(Secret {
-        metadata: ObjectMeta { name: Some(SECRET.into()), ..ObjectMeta::default() },
-        type_: Some("kubernetes.io/tls".into()),
-        string_data: Some(data.into()),
-        ..Secret::default()
-    })
+impl CaKeys {
+    pub fn generate() -> Result<Self> {
+        let mut parameters = parameters("nodegraft overlay", DAY, 30 * 365 * DAY);
+        parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+        let key = KeyPair::generate().map_err(unusable)?;
+        let certificate = parameters.self_signed(&key).map_err(unusable)?.pem();
+        Ok(Self { certificate, key: Secret::new(key.serialize_pem()) })
+    }
 }

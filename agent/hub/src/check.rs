@@ -16,20 +16,25 @@ use serde_json::json;
 
 use crate::account::Account;
 use crate::api::{self, APPLY_MANIFEST, GROUP};
+use crate::backup::Backup;
+use crate::ca_secret::CaSecret;
 use crate::login::Login;
-use crate::records::Records;
-use crate::rights;
+use crate::records::{self, Records};
+use crate::rights::{self, Lacking};
 use crate::routes::{Routes, State};
+use crate::storage::{Disk, RECORDS_FILE, SharedBackup};
 
 pub async fn check(config: &HubConfig) -> Result<Vec<Check>> {
     let account = Account::of(config)?;
     let (login, mut checks) = in_cluster(config, account.as_ref()).await;
-    let records = login.ok().map(|login| Records::new(login.client));
+    let login = login.ok();
+    checks.extend(of_state(login.as_ref()).await);
+    let records = login.map(|login| Records::new(login.client));
     checks.extend(in_account(config, account.as_deref(), records.as_ref()).await);
     Ok(checks)
 }
 
-/// A hub cannot work without these, so they also give its login or what stands in the way.
+/// Also gives the hub's login, or what keeps it from starting.
 pub async fn in_cluster(
     config: &HubConfig,
     account: Option<&Arc<Account>>,
@@ -47,23 +52,52 @@ pub async fn in_cluster(
             return (Err(problem.clone()), vec![Check::new("access-entry", Err(problem)), rbac]);
         }
     };
-    let rbac = match lacking.is_empty() {
-        true => Records::new(login.client.clone()).all().await.map(drop),
-        false => Err(Problem::new(
-            "the hub lacks rights in the cluster",
-            format!("{user} may not {}", lacking.join(", ")),
-            APPLY_MANIFEST,
-        )),
+    let lacks = |what: &str, rights: &[String]| {
+        Problem::new(what, format!("{user} may not {}", rights.join(", ")), APPLY_MANIFEST)
     };
+    let can_start = if lacking.essential.is_empty() {
+        Records::new(login.client.clone()).all().await.map(drop)
+    } else {
+        Err(lacks("the hub lacks rights in the cluster", &lacking.essential))
+    };
+    let rbac = can_start.clone().and_then(|()| {
+        if lacking.added_later.is_empty() {
+            return Ok("it has its resources and every right".into());
+        }
+        Err(lacks("the hub works, but its manifest is an earlier release's", &lacking.added_later))
+    });
     let checks = vec![
         Check::new("access-entry", Ok(format!("the cluster knows the hub as {user}"))),
-        Check::new("rbac", rbac.clone().map(|()| "it has its resources and every right".into())),
+        Check::new("rbac", rbac),
     ];
-    (rbac.map(|()| login), checks)
+    (can_start.map(|()| login), checks)
+}
+
+/// What a running hub puts back by itself.
+async fn of_state(login: Option<&Login>) -> [Check; 2] {
+    let Some(login) = login else {
+        return ["records", "ca-secret"].map(|name| Check::skipped(name, "the hub cannot read it"));
+    };
+    let disk = Disk::of(&login.endpoint);
+    let counted = count_records(login, &disk).await;
+    let is_in_use = counted != Ok(0);
+    let records =
+        counted.map(|count| format!("the cluster has {count}, and none is known to be lost"));
+    let ca_secret = CaSecret::new(login.client.clone(), disk).check(is_in_use).await;
+    [Check::new("records", records), ca_secret]
+}
+
+async fn count_records(login: &Login, disk: &Disk) -> Result<usize> {
+    let shared = SharedBackup::new(login.client.clone()).load().await?;
+    let backups = disk.load::<Backup>(RECORDS_FILE).into_iter().chain(shared);
+    let newest = backups.max_by_key(|backup| backup.taken_at).unwrap_or_default();
+    let (live, _) = Records::new(login.client.clone()).live().await?;
+    let is_restored = live.values().any(crate::backup::ends_a_restoration);
+    if newest.is_lost(&live) && !is_restored { Err(records::lost()) } else { Ok(live.len()) }
 }
 
 /// The hub's user name, and the rights that it lacks.
-async fn admission(client: &kube::Client, role: Option<&Account>) -> Result<(String, Vec<String>)> {
+async fn admission(client: &kube::Client, role: Option<&Account>) -> Result<(String, Lacking)> {
     let entry = async |account: &Account, verb: &str, groups: &[String], cause: &str| {
         let (EksCluster { name, region }, role) = (&account.cluster, account.role().await?);
         Err(Problem::new(
@@ -90,7 +124,10 @@ async fn admission(client: &kube::Client, role: Option<&Account>) -> Result<(Str
         (Err(error), _) => return Err(api::explain(error)),
     };
     let (lacking, mut groups) = (rights::lacking(client).await?, user.groups.unwrap_or_default());
-    if let Some(account) = role.filter(|_| !lacking.is_empty() && !groups.contains(&GROUP.into())) {
+    if let Some(account) = role
+        && !lacking.essential.is_empty()
+        && !groups.contains(&GROUP.into())
+    {
         // The command replaces the entry's groups. One that a shell would misread is left out.
         let plain = |c: char| c.is_ascii_alphanumeric() || ":._-".contains(c);
         groups.retain(|group| !group.starts_with("system:") && group.chars().all(plain));

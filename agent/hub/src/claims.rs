@@ -39,10 +39,47 @@ pub fn of_key(key: Key) -> String {
     format!("key-{}", hex::encode(mesh::probe::sender_of(&key)))
 }
 
+fn overlap(first: &Ipv4Net, second: &Ipv4Net) -> bool {
+    first.contains(second) || second.contains(first)
+}
+
+/// Each claimed range with its owner.
 type Taken = Arc<BTreeMap<Ipv4Net, String>>;
+
+/// A range of another size, from another nodePrefix, has another name but may overlap.
+fn is_contested(taken: &Taken, block: &Ipv4Net, owner: &str) -> bool {
+    taken.get(block).is_some_and(|holder| holder != owner)
+        || taken.iter().any(|(other, holder)| overlap(other, block) && holder != owner)
+}
+
+/// A revoked peer's addresses stay its own while it has a Node, whose pods may still have them.
+fn needed_by(peer: &Peer, has_node: bool) -> Vec<String> {
+    let key = if peer.revoked { None } else { peer.key };
+    if key.is_none() && !has_node {
+        return Vec::new();
+    }
+    let ranges = peer.pod_range.into_iter().chain(peer.address.map(Ipv4Net::from));
+    ranges.map(of_range).chain(key.map(of_key)).collect()
+}
+
+/// The block that a name had before.
+#[derive(Clone, Copy)]
+pub enum Earlier {
+    /// Its record is enrolled with it, so it gives way to nobody.
+    InUse(Ipv4Net),
+    Freed(Ipv4Net),
+}
+
+impl Earlier {
+    pub fn block(self) -> Ipv4Net {
+        let (Self::InUse(block) | Self::Freed(block)) = self;
+        block
+    }
+}
 
 pub struct Claims {
     api: Api<Record<Claim>>,
+    /// The last list, and when it was asked for.
     latest: Mutex<Option<(Instant, Taken)>>,
 }
 
@@ -80,15 +117,32 @@ impl Claims {
         let _ = self.api.delete(name, &DeleteParams::default()).await;
     }
 
-    /// Keeps the block that `owner` had if it still may, or else finds one. `None` means all are taken.
+    /// Like [`Self::hold`], for a range. Of two replicas that claim overlapping ranges at once, at
+    /// least one sees the other's claim afterwards, and gives way. Its own claim then rests like any
+    /// unused one: deleting it could take it from under a replica that enrols the same name.
+    pub async fn take(&self, block: Ipv4Net, owner: &str) -> Result<bool> {
+        if !self.hold(&of_range(block), owner).await? {
+            return Ok(false);
+        }
+        if block.prefix_len() == block.max_prefix_len() {
+            return Ok(true);
+        }
+        let taken = self.taken(Duration::ZERO).await?;
+        Ok(!is_contested(&taken, &block, owner))
+    }
+
+    /// Keeps the block that `owner` had if it still may, or else finds one. `reserved` are other
+    /// peers' ranges, whose claims may be lost. `None` means all are taken.
     pub async fn allocate(
         &self,
         subnets: &[Subnet],
         owner: &str,
-        had: Option<Ipv4Net>,
+        earlier: Option<Earlier>,
+        reserved: &BTreeSet<Ipv4Net>,
     ) -> Result<Option<Ipv4Net>> {
         let offered = |block: &Ipv4Net| subnets.iter().any(|subnet| subnet.cidr.contains(block));
-        if let Some(block) = had.filter(offered)
+        if let Some(Earlier::InUse(block)) = earlier
+            && offered(&block)
             && self.hold(&of_range(block), owner).await?
         {
             return Ok(Some(block));
@@ -96,14 +150,17 @@ impl Claims {
         // Only a new list may say that all are taken.
         for age in [LIST_SERVES_FOR, Duration::ZERO] {
             let taken = self.taken(age).await?;
-            // A range of another size, from before a change of nodePrefix, has another name but overlaps.
-            let clear = |block: &Ipv4Net| match taken.get(block) {
-                Some(holder) => holder == owner,
-                None => !taken.keys().any(|other| other.contains(block) || block.contains(other)),
+            let is_free = |block: &Ipv4Net| {
+                !is_contested(&taken, block, owner)
+                    && !reserved.iter().any(|other| overlap(other, block))
             };
-            let blocks = subnets.iter().flat_map(|subnet| subnets::blocks(subnet, owner));
-            for block in blocks.filter(clear) {
-                if self.hold(&of_range(block), owner).await? {
+            // Its pods may still run in a range whose claim has outlived its record.
+            let claimed = taken.iter().filter(|(_, holder)| *holder == owner);
+            let own =
+                earlier.map(Earlier::block).into_iter().chain(claimed.map(|(block, _)| *block));
+            let new = subnets.iter().flat_map(|subnet| subnets::blocks(subnet, owner));
+            for block in own.filter(offered).chain(new).filter(is_free) {
+                if self.take(block, owner).await? {
                     return Ok(Some(block));
                 }
             }
@@ -111,44 +168,50 @@ impl Claims {
         Ok(None)
     }
 
-    /// Each claimed range with its owner, from a list no older than `age`.
+    /// From a list that was asked for no more than `age` before this call. Callers that wait for
+    /// their turn share the next one.
     async fn taken(&self, age: Duration) -> Result<Taken> {
+        let called = Instant::now();
         let mut latest = self.latest.lock().await;
-        if let Some((_, taken)) = latest.as_ref().filter(|(at, _)| at.elapsed() < age) {
+        if let Some((_, taken)) = latest.as_ref().filter(|(asked, _)| *asked + age > called) {
             return Ok(taken.clone());
         }
+        let asked = Instant::now();
         let claims = self.api.list(&ListParams::default()).await.map_err(explain)?;
         let owned = |claim: Record<Claim>| {
             Some((claim.name_any().replace('-', "/").parse().ok()?, claim.spec.owner))
         };
         let taken = Arc::new(claims.into_iter().filter_map(owned).collect());
-        Ok(latest.insert((Instant::now(), taken)).1.clone())
+        Ok(latest.insert((asked, taken)).1.clone())
     }
 
-    /// Starts the quarantine of claims that no enrolled peer uses, and deletes those that have rested.
+    /// Starts the quarantine of claims that no peer needs, and deletes those that have rested.
     /// `peers` is asked after the claims were listed, so a claim that changed since then is spared.
+    /// Puts back the claims that peers lack, and says whether all had been lost.
     pub async fn sweep(
         &self,
         peers: impl Future<Output = Result<Vec<(String, Peer)>>>,
+        nodes: &BTreeSet<String>,
         quarantine: Duration,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let claims = self.api.list(&ListParams::default()).await.map_err(explain)?;
-        let members = peers.await?.into_iter().filter_map(|(name, peer)| peer.member(&name));
-        let used: BTreeSet<String> = members
-            .flat_map(|member| {
-                [
-                    Some(of_key(member.key)),
-                    Some(of_range(member.address.into())),
-                    member.pod_range.map(of_range),
-                ]
-            })
-            .flatten()
-            .collect();
+        let mut used = BTreeMap::new();
+        for (owner, peer) in peers.await? {
+            for name in needed_by(&peer, nodes.contains(&owner)) {
+                used.insert(name, owner.clone());
+            }
+        }
+        let listed: BTreeSet<String> = claims.iter().map(ResourceExt::name_any).collect();
+        let lacking: Vec<_> = used.iter().filter(|(name, _)| !listed.contains(*name)).collect();
+        let all_were_lost = !used.is_empty() && lacking.len() == used.len();
+        for (name, owner) in lacking {
+            self.hold(name, owner).await?;
+        }
         // A new claim looks unused until its record is written.
         let (now, quarantine) = (Timestamp::now(), quarantine.max(Duration::from_secs(20)));
         for claim in claims {
             let name = claim.name_any();
-            let freed_at = match (used.contains(&name), claim.spec.freed_at) {
+            let freed_at = match (used.contains_key(&name), claim.spec.freed_at) {
                 (true, Some(_)) => None,
                 (false, None) => Some(now),
                 (false, Some(freed))
@@ -169,12 +232,45 @@ impl Claims {
             let _ =
                 self.api.replace(&name, &PostParams::default(), &Record { spec, ..claim }).await;
         }
-        Ok(())
+        Ok(all_were_lost)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
+    #[test]
+    fn a_revoked_peer_needs_its_ranges_until_its_node_is_gone() {
+        let peer = Peer {
+            address: "10.1.0.5".parse().ok(),
+            pod_range: "10.2.7.0/24".parse().ok(),
+            revoked: true,
+            ..Peer::blank(mesh::map::Role::Node)
+        };
+        assert_eq!(needed_by(&peer, true), ["10.2.7.0-24", "10.1.0.5-32"]);
+        assert!(needed_by(&peer, false).is_empty());
+        let enrolled = Peer { revoked: false, key: Some(Key([1; 32])), ..peer };
+        assert_eq!(needed_by(&enrolled, false).len(), 3);
+    }
+
+    #[test]
+    fn a_range_is_contested_by_any_overlapping_claim_of_another() {
+        let claims = [("10.0.0.0/24", "a"), ("10.0.1.128/25", "b")];
+        let taken: Taken =
+            Arc::new(claims.map(|(range, owner)| (range.parse().unwrap(), owner.into())).into());
+        for (block, owner, contested) in [
+            ("10.0.0.0/24", "a", false),
+            ("10.0.0.0/25", "a", false),
+            ("10.0.0.0/24", "c", true),
+            ("10.0.0.128/25", "c", true),
+            ("10.0.1.0/24", "c", true),
+            ("10.0.1.0/25", "c", false),
+        ] {
+            assert_eq!(is_contested(&taken, &block.parse().unwrap(), owner), contested, "{block}");
+        }
+    }
+
     #[test]
     fn what_was_stored_opens_whole() {
         kit::formats::assert_kept::<super::Claim>("1/overlay-claim.json");

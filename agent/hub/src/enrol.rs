@@ -16,9 +16,10 @@ use serde_json::json;
 
 use crate::api::{Pauses, explain, is_conflict};
 use crate::authority::{Authority, Request};
-use crate::claims::{self, Claims};
+use crate::claims::{self, Claims, Earlier};
+use crate::keeper::Keeper;
 use crate::pools::Pools;
-use crate::records::{Peer, Records};
+use crate::records::{self, Peer, Records};
 use crate::switchboard::Switchboard;
 
 /// Nobody waits for an older request, and answering it could undo a newer one.
@@ -32,6 +33,7 @@ pub struct Registrar<'a> {
     pub claims: &'a Claims,
     pub pools: &'a Pools,
     pub authority: &'a Authority,
+    pub keeper: &'a Keeper<'a>,
 }
 
 fn denied(cause: impl Into<String>, fix: impl Into<String>) -> Problem {
@@ -46,7 +48,11 @@ impl Registrar<'_> {
         let open = requests.filter_map(|request| future::ready(request.ok().filter(is_open)));
         open.for_each_concurrent(16, async |request| {
             let name = request.name_any();
-            if let Err(problem) = host::net::retrying(|| self.answer(&api, &name, board)).await {
+            let answer = || async {
+                self.keeper.until_certain_of(node_name(&request).unwrap_or_default()).await?;
+                self.answer(&api, &name, board).await
+            };
+            if let Err(problem) = host::net::retrying(answer).await {
                 tracing::warn!("{}", problem.during(format!("cannot answer {name}")).one_line());
             }
         })
@@ -107,14 +113,7 @@ impl Registrar<'_> {
     }
 
     async fn decide(&self, csr: &Csr, board: &Switchboard) -> Result<(Member, Request)> {
-        let is_node = csr.spec.groups.iter().flatten().any(|group| group == "system:nodes");
-        let name = csr
-            .spec
-            .username
-            .as_deref()
-            .and_then(|user| user.strip_prefix("system:node:"))
-            .filter(|_| is_node);
-        let name = name.ok_or_else(|| {
+        let name = node_name(csr).ok_or_else(|| {
             denied("only a node may enrol", "Ask as system:node:NAME, in the group system:nodes.")
         })?;
         let request = Request::parse(&csr.spec.request.0).ok_or_else(|| {
@@ -176,6 +175,10 @@ impl Registrar<'_> {
         let (tls_key, wish) = (request.map(Request::tls_key), request.map(|one| &one.wish));
         let pool = wish.and_then(Wish::pool_name).map(str::to_owned);
         let enter = async |before: Option<Peer>| {
+            // The record has gone a moment ago, and it is not yet known whether it was lost.
+            if before.is_none() && self.keeper.knows_as_revoked(name) {
+                return Err(records::lost().transient());
+            }
             let before = before.unwrap_or(Peer::blank(role));
             if before.revoked || (tls_key.is_some() && before.retired_key == tls_key) {
                 return Err(denied(
@@ -209,13 +212,15 @@ impl Registrar<'_> {
             };
             let (config, had) = (self.config, before.address.map(Into::into));
             let nodes = offer("node", &config.node_subnets, had, |pool| &pool.node_subnets)?;
+            let earlier = if before.key.is_some() { Earlier::InUse } else { Earlier::Freed };
             let mut pod_range = None;
             if role == Role::Node && config.builtin_pod_network {
                 let pods =
                     offer("pod", &config.pod_subnets, before.pod_range, |pool| &pool.pod_subnets)?;
-                pod_range = Some(self.block("pod", &pods, name, before.pod_range).await?);
+                pod_range =
+                    Some(self.block("pod", &pods, name, before.pod_range.map(earlier)).await?);
             }
-            let address = self.block("node", &nodes, name, had).await?;
+            let address = self.block("node", &nodes, name, had.map(earlier)).await?;
             let advertise = self.config.advertise.clone().filter(|_| role == Role::Hub);
             Ok(Peer {
                 key: Some(key),
@@ -223,7 +228,9 @@ impl Registrar<'_> {
                 address: Some(address.addr()),
                 pod_range,
                 pool: pool.clone(),
+                capacity: pool.as_ref().and(wish).map(|wish| wish.capacity),
                 advertise,
+                revocation: None,
                 ..before
             })
         };
@@ -265,12 +272,13 @@ impl Registrar<'_> {
         purpose: &str,
         subnets: &[Subnet],
         name: &str,
-        had: Option<Ipv4Net>,
+        earlier: Option<Earlier>,
     ) -> Result<Ipv4Net> {
-        self.claims.allocate(subnets, name, had).await?.ok_or_else(|| {
+        let reserved = self.keeper.ranges_of_others(name);
+        self.claims.allocate(subnets, name, earlier, &reserved).await?.ok_or_else(|| {
             denied(
                 format!("the overlay's {purpose} range {} is full", listed(subnets)),
-                "Add a subnet to the hub's configuration, or revoke machines that are gone and let their quarantine end.",
+                "Add a subnet to the hub's configuration, or remove machines that are gone and let their quarantine end.",
             )
         })
     }
@@ -285,6 +293,14 @@ fn listed(subnets: &[Subnet]) -> String {
         if more.is_empty() { cidr.to_string() } else { format!("{cidr} ({})", more.join(", ")) }
     };
     subnets.iter().map(describe).collect::<Vec<_>>().join(", ")
+}
+
+/// The node that the API server says has asked.
+fn node_name(csr: &Csr) -> Option<&str> {
+    if !csr.spec.groups.iter().flatten().any(|group| group == "system:nodes") {
+        return None;
+    }
+    csr.spec.username.as_deref()?.strip_prefix("system:node:")
 }
 
 fn is_open(csr: &Csr) -> bool {

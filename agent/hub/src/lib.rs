@@ -4,26 +4,32 @@ mod account;
 mod api;
 mod audience;
 mod authority;
+mod backup;
+mod ca_secret;
 mod check;
 mod claims;
 mod door;
 mod election;
 mod enrol;
 mod gateway;
+mod keeper;
 mod listener;
 mod login;
 mod passage;
 mod pools;
 mod records;
+mod restore;
+mod revoked;
 mod rights;
 mod routes;
 mod run;
+mod storage;
 mod subnets;
 mod switchboard;
 mod tidy;
 
 pub use self::check::check;
-pub use self::records::{Listed, Records};
+pub use self::records::{Known, Listed, Records};
 pub use self::run::{Status, run};
 
 /// The custom resources and the rights that a hub needs.

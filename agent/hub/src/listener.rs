@@ -5,15 +5,15 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use mesh::frame::{Frame, Message, VERSION, Welcome};
+use mesh::frame::{Exclusion, Frame, Message, VERSION, Welcome};
 use mesh::map::{MAX_ENDPOINTS, Member, Network};
-use model::{Problem, Result};
+use model::{Digest, Problem, Result};
 use overlay::drops::Reason;
 use overlay::plane::{Inbound, Plane};
 use overlay::wire::{Inbox, Outbox, write_message};
 use tokio::io::AsyncRead;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::oneshot;
+use tokio::sync::{Mutex, oneshot};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_rustls::server::{StartHandshake, TlsStream};
 
@@ -37,6 +37,8 @@ pub struct Listener {
     pub udp_port: u16,
     pub door: Door,
     pub records: Records,
+    /// Machines that are shut out take turns at causing a request to the API server.
+    pub lookups: Mutex<()>,
 }
 
 pub async fn bind(port: u16) -> Result<TcpListener> {
@@ -160,7 +162,9 @@ impl Listener {
             _ => Err(format!("this hub speaks protocol version {VERSION}, and the node {version}")),
         };
         let answer = match admitted.clone() {
-            Err(reason) => Message::Refused { reason },
+            Err(reason) => {
+                Message::Refused { reason, exclusion: self.exclusion(&name, &tls_key).await }
+            }
             Ok(you) => Message::Welcome(Welcome {
                 version: VERSION,
                 you,
@@ -171,6 +175,19 @@ impl Listener {
         };
         write_message(stream, answer).await?;
         Ok(admitted.ok())
+    }
+
+    /// A node stops its pods on this word, so it is given only as the cluster has it now. This
+    /// replica may have missed a `hub allow`.
+    async fn exclusion(&self, name: &str, tls_key: &Digest) -> Option<Exclusion> {
+        if !self.board.excludes(name, tls_key) {
+            return None;
+        }
+        let look_up = async {
+            let _turn = self.lookups.lock().await;
+            self.records.api.get(name).await
+        };
+        timeout(Duration::from_secs(2), look_up).await.ok()?.ok()?.spec.exclusion(tls_key)
     }
 
     async fn listen(

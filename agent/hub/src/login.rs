@@ -11,8 +11,8 @@ use model::{Problem, Result, Secret};
 use overlay::lock;
 
 use crate::account::Account;
+use crate::api::NAMESPACE;
 
-const NAMESPACE: &str = "nodegraft-system";
 /// The cluster's authority may change, so the login is made anew: soon after a failure, else hourly.
 const AFTER_FAILURE: Duration = Duration::from_secs(10);
 const AT_LEAST: Duration = Duration::from_secs(3600);

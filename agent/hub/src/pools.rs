@@ -90,6 +90,15 @@ impl Pools {
             shares.nodes.retain(|name, share| {
                 members.contains_key(name) || share.promised_until.is_some_and(|until| now < until)
             });
+            // The pool's object may have been lost.
+            for (name, peer) in &members {
+                if let Some(capacity) = peer.capacity {
+                    shares
+                        .nodes
+                        .entry(name.clone())
+                        .or_insert(Share { capacity, promised_until: None });
+                }
+            }
             let others = shares.nodes.iter().filter(|(name, _)| *name != node);
             let used: Vec<_> = others.map(|(_, share)| share.capacity).collect();
             let is_member = members.contains_key(node);

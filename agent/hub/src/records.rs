@@ -3,17 +3,23 @@
 use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
 use kube::api::{DeleteParams, ListParams, PostParams, Preconditions};
 use kube::{Api, ResourceExt};
+use mesh::frame::Exclusion;
 use mesh::map::{Key, Member, Role};
 use model::config::HubConfig;
+use model::pool::Capacity;
 use model::{Digest, Problem, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::account::Account;
 use crate::api::{self, Record, explain, is_conflict};
+use crate::backup::Live;
 use crate::claims::{self, Claims};
 use crate::login::Login;
+use crate::storage::SharedBackup;
 
 pub const KIND: &str = "OverlayPeer";
 
@@ -23,20 +29,37 @@ pub struct Peer {
     pub role: Role,
     pub key: Option<Key>,
     pub tls_key: Option<Digest>,
-    /// The `tls_key` of a machine that was removed, which may not enrol again.
+    /// The `tls_key` of a machine that release 0.1 removed, which may not enrol again.
     pub retired_key: Option<Digest>,
     pub address: Option<Ipv4Addr>,
     pub pod_range: Option<Ipv4Net>,
     pub pool: Option<String>,
+    /// What it counts against its pool's limits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub capacity: Option<Capacity>,
     pub advertise: Option<String>,
     /// A hub's network interfaces in EC2, the latest first. Routes to them are the hubs' to move.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub interfaces: Vec<String>,
     #[serde(default)]
     pub revoked: bool,
+    /// Counts only while it is `revoked`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revocation: Option<Revocation>,
     /// What a later version has written, and this one keeps.
     #[serde(flatten)]
     pub unknown: serde_json::Map<String, serde_json::Value>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Revocation {
+    /// The Node that the name had at the time. Any other has registered since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node_uid: Option<String>,
+    /// By `remove --node`, so the machine is to leave the cluster too.
+    #[serde(default)]
+    pub removed: bool,
 }
 
 impl Peer {
@@ -49,9 +72,11 @@ impl Peer {
             address: None,
             pod_range: None,
             pool: None,
+            capacity: None,
             advertise: None,
             interfaces: Vec::new(),
             revoked: false,
+            revocation: None,
             unknown: serde_json::Map::new(),
         }
     }
@@ -67,6 +92,23 @@ impl Peer {
             pod_range: self.pod_range,
         })
     }
+
+    /// Its address and its pod range, while it is enrolled.
+    pub fn ranges_in_use(&self) -> Vec<Ipv4Net> {
+        if self.revoked || self.key.is_none() {
+            return Vec::new();
+        }
+        self.address.map(Ipv4Net::from).into_iter().chain(self.pod_range).collect()
+    }
+
+    /// Whether an administrator has shut out the machine that has this key.
+    pub fn exclusion(&self, tls_key: &Digest) -> Option<Exclusion> {
+        let removed = self.revoked && self.revocation.as_ref().is_some_and(|why| why.removed);
+        if removed || self.retired_key.as_ref() == Some(tls_key) {
+            return Some(Exclusion::Removed);
+        }
+        self.revoked.then_some(Exclusion::Revoked)
+    }
 }
 
 /// A line of `hub peers`.
@@ -79,6 +121,15 @@ pub struct Listed {
     pub pool: Option<String>,
     /// `enrolled`, `revoked`, or `allowed` to enrol again.
     pub state: &'static str,
+}
+
+/// What a cluster's overlay knows of a name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Known {
+    /// Also for a caller who may not list the records.
+    NoHub,
+    Unknown,
+    Node,
 }
 
 #[derive(Clone)]
@@ -96,22 +147,41 @@ impl Records {
         Self { api: Api::all_with(client.clone(), &api::resource(KIND)), client }
     }
 
-    /// Also false in a cluster that has no hub. Fails for a hub's name.
-    pub async fn has_node(&self, name: &str) -> Result<bool> {
+    /// Fails for a hub's name, and for a node whose record is lost and has yet to be restored.
+    pub async fn look_up(&self, name: &str) -> Result<Known> {
         match self.api.get(name).await {
-            Err(kube::Error::Api(status)) if status.code == 404 => Ok(false),
-            Ok(record) if record.spec.role == Role::Hub => Err(Problem::new(
-                format!("{name} is not a node"),
-                "it is one of the overlay's hubs",
-                "To retire a hub, stop it and delete its OverlayPeer.",
-            )),
-            found => found.map(|_| true).map_err(explain),
+            Ok(record) if record.spec.role == Role::Hub => {
+                return Err(Problem::new(
+                    format!("{name} is not a node"),
+                    "it is one of the overlay's hubs",
+                    "To retire a hub, stop it and delete its OverlayPeer.",
+                ));
+            }
+            Ok(_) => return Ok(Known::Node),
+            Err(kube::Error::Api(status)) if status.code == 404 => {}
+            Err(error) => return Err(explain(error)),
         }
+        let live = match self.api.list(&ListParams::default()).await {
+            Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => Live::new(),
+            listed => by_name(listed.map_err(explain)?.items),
+        };
+        let backup = SharedBackup::new(self.client.clone()).load().await?.unwrap_or_default();
+        if backup.peers.contains_key(name) && backup.is_lost(&live) {
+            return Err(lost());
+        }
+        let has_hub = live.values().any(|record| record.spec.role == Role::Hub);
+        Ok(if has_hub { Known::Unknown } else { Known::NoHub })
     }
 
     pub(crate) async fn all(&self) -> Result<Vec<(String, Peer)>> {
+        let (live, _) = self.live().await?;
+        Ok(live.into_iter().map(|(name, record)| (name, record.spec)).collect())
+    }
+
+    /// With the list's resource version.
+    pub(crate) async fn live(&self) -> Result<(Live, String)> {
         let list = self.api.list(&ListParams::default()).await.map_err(explain)?;
-        Ok(list.into_iter().map(|record| (record.name_any(), record.spec)).collect())
+        Ok((by_name(list.items), list.metadata.resource_version.unwrap_or_default()))
     }
 
     pub async fn list(&self) -> Result<Vec<Listed>> {
@@ -162,19 +232,60 @@ impl Records {
 
     /// Forgets the node's keys and leaves a tombstone. Its addresses rest in quarantine.
     pub async fn revoke(&self, name: &str) -> Result<()> {
-        let revoked = |peer| Peer { key: None, tls_key: None, revoked: true, ..peer };
-        self.change(name, async |peer| known(name, peer).map(revoked)).await.map(drop)
+        self.shut_out(name, false, |peer| known(name, peer)).await
     }
 
-    /// Cuts off the machine that has the name now, and leaves the name to one with other keys.
-    pub async fn retire(&self, name: &str) -> Result<()> {
-        let retired = |peer: Peer| Peer {
-            key: None,
-            tls_key: None,
-            retired_key: peer.tls_key.clone().or(peer.retired_key.clone()),
-            ..peer
+    /// Like [`Self::revoke`], and tells the machine to leave. The name need not have a record.
+    pub async fn remove(&self, name: &str) -> Result<()> {
+        self.shut_out(name, true, |peer| Ok(peer.unwrap_or(Peer::blank(Role::Node)))).await
+    }
+
+    async fn shut_out(
+        &self,
+        name: &str,
+        removed: bool,
+        existing: impl Fn(Option<Peer>) -> Result<Peer>,
+    ) -> Result<()> {
+        let revoked = async |peer| {
+            let peer = existing(peer)?;
+            let earlier = if peer.revoked { peer.revocation.clone() } else { None };
+            let revocation = match earlier {
+                Some(earlier) => Revocation { removed: removed || earlier.removed, ..earlier },
+                None => Revocation { node_uid: self.node_uid(name).await?, removed },
+            };
+            Ok(Peer {
+                key: None,
+                tls_key: None,
+                revoked: true,
+                revocation: Some(revocation),
+                ..peer
+            })
         };
-        self.change(name, async |peer| known(name, peer).map(retired)).await.map(drop)
+        self.change(name, revoked).await?;
+        self.refresh_backup().await;
+        Ok(())
+    }
+
+    /// A hub may list Nodes, but not get one.
+    async fn node_uid(&self, name: &str) -> Result<Option<String>> {
+        let only = ListParams::default().fields(&format!("metadata.name={name}"));
+        let nodes = Api::<Node>::all(self.client.clone()).list_metadata(&only).await;
+        Ok(nodes.map_err(explain)?.items.first().and_then(ResourceExt::uid))
+    }
+
+    pub(crate) async fn complete_revocation(
+        &self,
+        name: &str,
+        revocation: Revocation,
+    ) -> Result<()> {
+        let completed = async |peer| {
+            let mut peer = known(name, peer)?;
+            if peer.revoked {
+                peer.revocation.get_or_insert_with(|| revocation.clone());
+            }
+            Ok(peer)
+        };
+        self.change(name, completed).await.map(drop)
     }
 
     /// Deletes the record of a node that leaves, unless the name has passed to other keys or has
@@ -195,7 +306,11 @@ impl Records {
                 .map(drop)
                 .map_err(explain);
         }
-        let unchanged = Preconditions { resource_version: record.resource_version(), uid: None };
+        // Emptied first, so that no hub takes its deletion for the start of a loss.
+        let emptied = Record { spec: Peer::blank(member.role), ..record };
+        let record = self.api.replace(&member.name, &PostParams::default(), &emptied).await;
+        let resource_version = record.map_err(explain)?.resource_version();
+        let unchanged = Preconditions { resource_version, uid: None };
         let options = DeleteParams::default().preconditions(unchanged);
         self.api.delete(&member.name, &options).await.map(drop).map_err(explain)
     }
@@ -237,12 +352,42 @@ impl Records {
     }
 
     pub async fn allow(&self, name: &str) -> Result<()> {
-        self.change(name, async |peer| {
-            Ok(Peer { revoked: false, retired_key: None, ..known(name, peer)? })
-        })
-        .await
-        .map(drop)
+        let allowed = async |peer| {
+            Ok(Peer { revoked: false, revocation: None, retired_key: None, ..known(name, peer)? })
+        };
+        self.change(name, allowed).await?;
+        self.refresh_backup().await;
+        Ok(())
     }
+
+    /// No hub may be running to note an administrator's change. One that is does so anyway.
+    async fn refresh_backup(&self) {
+        let shared = SharedBackup::new(self.client.clone());
+        let refresh = async {
+            let Some(mut backup) = shared.load().await? else { return Ok(()) };
+            let (live, _) = self.live().await?;
+            if backup.is_lost(&live) {
+                return Ok(());
+            }
+            backup.update(&live, Timestamp::now());
+            shared.save(&backup).await
+        };
+        if let Err(problem) = refresh.await {
+            tracing::debug!("{}", problem.one_line());
+        }
+    }
+}
+
+fn by_name(records: Vec<Record<Peer>>) -> Live {
+    records.into_iter().map(|record| (record.name_any(), record)).collect()
+}
+
+pub(crate) fn lost() -> Problem {
+    Problem::new(
+        "the overlay's records are lost",
+        "the cluster has none of those in the hubs' backup",
+        "Run `nodegraft hub manifest | kubectl apply -f -`, and start a hub, which restores them. Then try again.",
+    )
 }
 
 fn known(name: &str, peer: Option<Peer>) -> Result<Peer> {
@@ -257,6 +402,23 @@ fn known(name: &str, peer: Option<Peer>) -> Result<Peer> {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_administrators_word_excludes_a_machine() {
+        let key = Digest::of("key");
+        let blank = Peer::blank(Role::Node);
+        let revocation = Some(Revocation { node_uid: None, removed: true });
+        let removed = Peer { revoked: true, revocation, ..blank.clone() };
+        let retired = Peer { retired_key: Some(key.clone()), ..blank.clone() };
+        assert_eq!(blank.exclusion(&key), None);
+        assert_eq!(Peer { revoked: true, ..blank }.exclusion(&key), Some(Exclusion::Revoked));
+        assert_eq!(removed.exclusion(&key), Some(Exclusion::Removed));
+        assert_eq!(Peer { revoked: false, ..removed }.exclusion(&key), None);
+        assert_eq!(retired.exclusion(&key), Some(Exclusion::Removed));
+        assert_eq!(retired.exclusion(&Digest::of("a replacement's")), None);
+    }
+
     #[test]
     fn what_was_stored_opens_whole() {
         kit::formats::assert_kept::<super::Peer>("1/overlay-peer.json");

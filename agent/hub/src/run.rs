@@ -1,21 +1,18 @@
 //! `hub run`: starts one replica and keeps its parts going. Once it is up, it relays and forwards
 //! whether or not the API server is there.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
 use host::files::{self, Explain};
 use host::metrics::{self, Page};
 use host::store;
-use kube::ResourceExt;
-use kube::runtime::WatchStreamExt;
-use kube::runtime::watcher::{self, Event};
 use mesh::map::{Network, Role};
 use model::config::HubConfig;
+use model::health::Check;
 use model::{Problem, Result, paths};
 use overlay::control::{self, Request};
 use overlay::drops::Reason;
@@ -25,18 +22,20 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
 use crate::account::Account;
-use crate::api::Pauses;
 use crate::authority::Authority;
+use crate::ca_secret::CaSecret;
 use crate::claims::Claims;
 use crate::election::Contender;
 use crate::enrol::Registrar;
 use crate::gateway::Gateway;
+use crate::keeper::Keeper;
 use crate::listener::{self, Listener};
 use crate::passage::Passage;
 use crate::records::Records;
 use crate::routes::Routes;
+use crate::storage::Disk;
 use crate::switchboard::Switchboard;
-use crate::{check, tidy};
+use crate::{check, revoked, tidy};
 
 const KEY_FILE: &str = "/var/lib/nodegraft-hub/key.json";
 /// For the checks that a hub can start without.
@@ -65,11 +64,21 @@ pub async fn run(config: HubConfig, ready: impl FnOnce()) -> Result<()> {
 
     let name = format!("hub.{}", host::detect::description().hostname.to_lowercase());
     let account = Account::of(&config)?;
-    let login = check::in_cluster(&config, account.as_ref()).await.0?;
+    let (login, checks) = check::in_cluster(&config, account.as_ref()).await;
+    let login = login?;
+    log_failures(checks);
     let (records, claims, key) =
         (Records::new(login.client.clone()), Claims::new(login.client.clone()), own_key(&name)?);
-    let authority = Authority::obtain(login.client.clone(), config.certificate_lifetime).await?;
+    let disk = Disk::of(&login.endpoint);
+    let board = Arc::new(Switchboard::default());
+    let keeper =
+        Keeper::start(&name, &records, &claims, &board, config.quarantine, disk.clone()).await?;
+    let ca_secret = CaSecret::new(login.client.clone(), disk);
+    let has_replicas = board.hub_names().iter().any(|hub| *hub != name);
+    let ca = ca_secret.obtain(has_replicas).await?;
+    let authority = Authority::new(&ca, config.certificate_lifetime)?;
     let authority = authority.server().map(|_| Arc::new(authority))?;
+    ca_secret.keep_copy(&ca);
     let pools = crate::pools::Pools::new(&records);
     let registrar = Registrar {
         config: &config,
@@ -77,6 +86,7 @@ pub async fn run(config: HubConfig, ready: impl FnOnce()) -> Result<()> {
         claims: &claims,
         pools: &pools,
         authority: &authority,
+        keeper: &keeper,
     };
     let own = registrar.enter(&name, Role::Hub, key.public()?, None, false).await?;
     let routing = account.as_deref().filter(|_| !config.route_tables.is_empty());
@@ -84,13 +94,10 @@ pub async fn run(config: HubConfig, ready: impl FnOnce()) -> Result<()> {
         records.note_interface(&name, account.interface().await?).await?;
     }
     let checks = timeout(CHECKS, check::in_account(&config, account.as_deref(), Some(&records)));
-    for check in checks.await.into_iter().flatten() {
-        check.fix.inspect(|fix| tracing::warn!("{}. {fix}", check.detail));
-    }
-    let board = Arc::new(Switchboard::default());
+    log_failures(checks.await.unwrap_or_default());
     let gateway =
         routing.map(|account| Gateway::new(&name, Routes { account, config: &config }, &board));
-    records.all().await?.iter().for_each(|(name, record)| board.record(name, Some(record)));
+    keeper.refresh().await?;
 
     host::tunnel::prepare_hub(own.address, &network.ranges, &network.gateway_networks, mesh::MTU)
         .await?;
@@ -111,6 +118,7 @@ pub async fn run(config: HubConfig, ready: impl FnOnce()) -> Result<()> {
         udp_port: config.udp_port,
         door: Default::default(),
         records: records.clone(),
+        lookups: Default::default(),
         network,
     };
     let commands = command_socket()?;
@@ -171,16 +179,24 @@ pub async fn run(config: HubConfig, ready: impl FnOnce()) -> Result<()> {
     tokio::select! {
         () = Arc::new(listener).serve(tcp) => {}
         () = registrar.serve(&board) => {}
-        () = follow_records(&records, &board) => {}
+        () = keeper.serve() => {}
+        () = ca_secret.guard(&ca) => {}
+        () = revoked::keep_out(&records, &board) => {}
         () = spread_changes => {}
         () = metrics::serve(config.metrics, figures) => {}
-        () = tidy::tidy(&config, &records, &claims, &board) => {}
-        () = until_stopped => return Ok(()),
+        () = tidy::tidy(&config, &records, &claims, &board, &keeper) => {}
+        () = until_stopped => return keeper.save_now(),
         () = answer_stun(second_stun, &plane) => {}
         never = plane.keep_time() => never,
         result = control::serve(commands, status) => result?,
     }
     Err(Problem::new("the hub has stopped", "one of its parts ended", "Start it again."))
+}
+
+fn log_failures(checks: Vec<Check>) {
+    for check in checks {
+        check.fix.inspect(|fix| tracing::warn!("{}. {fix}", check.detail));
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -204,33 +220,6 @@ fn command_socket() -> Result<UnixListener> {
     files::make_directory(path.parent().unwrap_or(path), 0o700)?;
     files::remove(path)?;
     UnixListener::bind(path).or_explain("listen on", path)
-}
-
-async fn follow_records(records: &Records, board: &Switchboard) {
-    let mut events = watcher::watcher(records.api.clone(), watcher::Config::default())
-        .backoff(Pauses::default())
-        .boxed();
-    let (mut unseen, mut failing) = (BTreeSet::new(), false);
-    while let Some(event) = events.next().await {
-        let was_failing = std::mem::replace(&mut failing, event.is_err());
-        match event {
-            Ok(Event::Init) => {
-                (unseen, failing) = (board.names().into_iter().collect(), was_failing)
-            }
-            Ok(Event::InitApply(record) | Event::Apply(record)) => {
-                unseen.remove(&record.name_any());
-                board.record(&record.name_any(), Some(&record.spec));
-            }
-            Ok(Event::Delete(record)) => board.record(&record.name_any(), None),
-            Ok(Event::InitDone) => {
-                std::mem::take(&mut unseen).iter().for_each(|name| board.record(name, None))
-            }
-            Err(error) if !was_failing => tracing::warn!(
-                "cannot follow the cluster's records, and going on with the last: {error}"
-            ),
-            Err(_) => {}
-        }
-    }
 }
 
 /// A second port shows a node whether its NAT keeps one public port for all destinations.

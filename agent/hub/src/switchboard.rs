@@ -26,7 +26,8 @@ pub struct Switchboard {
 #[derive(Default)]
 struct Nodes {
     by_name: BTreeMap<String, Node>,
-    revoked: BTreeSet<String>,
+    /// The records that shut a machine out, by its name or by its key.
+    excluding: BTreeMap<String, records::Peer>,
     /// By the hub's name.
     interfaces: BTreeMap<String, Vec<String>>,
     /// The holder of the gateway's Lease, while that is known.
@@ -52,7 +53,7 @@ impl Nodes {
     fn drop_node(&mut self, name: &str, reason: String) {
         let Some(Node { peer, .. }) = self.by_name.remove(name) else { return };
         if let Some(outbox) = self.audience.remove(peer.member.address) {
-            outbox.send(Message::Refused { reason });
+            outbox.send(Message::Refused { reason, exclusion: None });
             outbox.close();
         }
         self.audience.tell_now(&Message::Gone { address: peer.member.address }.encoded());
@@ -68,10 +69,9 @@ impl Switchboard {
             .filter(|member| member.role == Role::Node);
         let tls_key = record.and_then(|record| record.tls_key.clone());
         let revoked = record.is_some_and(|record| record.revoked);
-        if revoked {
-            nodes.revoked.insert(name.to_owned())
-        } else {
-            nodes.revoked.remove(name)
+        match record.filter(|record| record.revoked || record.retired_key.is_some()) {
+            Some(record) => nodes.excluding.insert(name.to_owned(), record.clone()),
+            None => nodes.excluding.remove(name),
         };
         match record.filter(|record| record.role == Role::Hub) {
             Some(hub) => nodes.interfaces.insert(name.to_owned(), hub.interfaces.clone()),
@@ -101,6 +101,10 @@ impl Switchboard {
         lock(&self.heard).map(|at| at.elapsed())
     }
 
+    pub fn hub_names(&self) -> Vec<String> {
+        lock(&self.nodes).interfaces.keys().cloned().collect()
+    }
+
     pub fn hub_interfaces(&self) -> BTreeSet<String> {
         lock(&self.nodes).interfaces.values().flatten().cloned().collect()
     }
@@ -123,8 +127,25 @@ impl Switchboard {
     pub fn admit(&self, name: &str, tls_key: &Digest) -> Result<Member, String> {
         let nodes = lock(&self.nodes);
         let node = nodes.by_name.get(name).filter(|node| node.tls_key.as_ref() == Some(tls_key));
-        node.map(|node| node.peer.member.clone())
-            .ok_or_else(|| refusal(name, nodes.revoked.contains(name)))
+        let revoked = nodes.excluding.get(name).is_some_and(|record| record.revoked);
+        node.map(|node| node.peer.member.clone()).ok_or_else(|| refusal(name, revoked))
+    }
+
+    pub fn excludes(&self, name: &str, tls_key: &Digest) -> bool {
+        let nodes = lock(&self.nodes);
+        nodes.excluding.get(name).is_some_and(|record| record.exclusion(tls_key).is_some())
+    }
+
+    pub fn revoked(&self) -> Vec<(String, records::Peer)> {
+        let nodes = lock(&self.nodes);
+        let revoked = nodes.excluding.iter().filter(|(_, record)| record.revoked);
+        revoked.map(|(name, record)| (name.clone(), record.clone())).collect()
+    }
+
+    /// Every name that it has a record of, enrolled or not.
+    pub fn known_names(&self) -> BTreeSet<String> {
+        let Nodes { by_name, excluding, interfaces, .. } = &*lock(&self.nodes);
+        by_name.keys().chain(excluding.keys()).chain(interfaces.keys()).cloned().collect()
     }
 
     /// Attaches the connection if it is new, which ends the node's earlier one, and announces it.

@@ -15,20 +15,37 @@ use tokio::time::sleep;
 
 use crate::api::explain;
 use crate::claims::Claims;
+use crate::keeper::Keeper;
 use crate::records::Records;
 use crate::switchboard::Switchboard;
 
 /// A machine enrols some time before its kubelet makes the Node.
 const GRACE: Duration = Duration::from_secs(600);
 
-pub async fn tidy(config: &HubConfig, records: &Records, claims: &Claims, board: &Switchboard) {
+pub async fn tidy(
+    config: &HubConfig,
+    records: &Records,
+    claims: &Claims,
+    board: &Switchboard,
+    keeper: &Keeper<'_>,
+) {
     let (policies, mut warned) = (Api::<NetworkPolicy>::all(records.client.clone()), false);
     let (mut orphans, first) = (BTreeMap::new(), ListParams::default().limit(1));
     loop {
-        let forgotten =
-            forget_deleted(records, board, &mut orphans, GRACE.min(config.quarantine)).await;
-        if let Err(problem) = forgotten.and(claims.sweep(records.all(), config.quarantine).await) {
-            tracing::debug!("{}", problem.one_line());
+        // With the records lost, every claim would look unused.
+        if keeper.is_certain() {
+            let earlier = std::mem::take(&mut orphans);
+            let tidied = async {
+                let nodes = node_names(records).await?;
+                if claims.sweep(records.all(), &nodes, config.quarantine).await? {
+                    keeper.restore_quarantine().await?;
+                }
+                forget_deleted(records, board, &nodes, &earlier, GRACE.min(config.quarantine)).await
+            };
+            match tidied.await {
+                Ok(remaining) => orphans = remaining,
+                Err(problem) => tracing::debug!("{}", problem.one_line()),
+            }
         }
         if config.builtin_pod_network
             && !warned
@@ -43,17 +60,23 @@ pub async fn tidy(config: &HubConfig, records: &Records, claims: &Claims, board:
     }
 }
 
-/// `orphans` says since when each peer has had neither a Node nor a connection.
+async fn node_names(records: &Records) -> Result<BTreeSet<String>> {
+    let nodes = Api::<Node>::all(records.client.clone());
+    let nodes = nodes.list_metadata(&ListParams::default().match_any()).await.map_err(explain)?;
+    Ok(nodes.iter().map(ResourceExt::name_any).collect())
+}
+
+/// Since when each peer has had neither a Node nor a connection.
+type Orphans = BTreeMap<String, Instant>;
+
 async fn forget_deleted(
     records: &Records,
     board: &Switchboard,
-    orphans: &mut BTreeMap<String, Instant>,
+    nodes: &BTreeSet<String>,
+    earlier: &Orphans,
     grace: Duration,
-) -> Result<()> {
-    let earlier = std::mem::take(orphans);
-    let nodes = Api::<Node>::all(records.client.clone());
-    let nodes = nodes.list_metadata(&ListParams::default().match_any()).await.map_err(explain)?;
-    let nodes: BTreeSet<String> = nodes.iter().map(ResourceExt::name_any).collect();
+) -> Result<Orphans> {
+    let mut orphans = Orphans::new();
     for member in records.all().await?.into_iter().filter_map(|(name, peer)| peer.member(&name)) {
         let name = &member.name;
         if member.role == Role::Hub || nodes.contains(name) || board.is_connected(name) {
@@ -67,5 +90,5 @@ async fn forget_deleted(
             tracing::info!("forgot {name}, whose Node is gone; its addresses are in quarantine");
         }
     }
-    Ok(())
+    Ok(orphans)
 }

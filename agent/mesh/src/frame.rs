@@ -34,6 +34,9 @@ pub enum Message {
     /// The hub's last message.
     Refused {
         reason: String,
+        /// Only where an administrator has shut the node out. Release 0.1 never says.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        exclusion: Option<Exclusion>,
     },
     /// From the node. The first one attaches it: until then it is in nobody's map as online.
     Endpoints(Whereabouts),
@@ -54,6 +57,17 @@ pub enum Message {
     Rekey {
         key: Key,
     },
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Exclusion {
+    /// By `hub revoke`.
+    Revoked,
+    /// By `remove --node`.
+    Removed,
     #[serde(other)]
     Unknown,
 }

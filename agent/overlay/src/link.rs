@@ -4,7 +4,7 @@ use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use mesh::frame::{Message, SERVER_NAME, VERSION, Welcome};
+use mesh::frame::{Exclusion, Message, SERVER_NAME, VERSION, Welcome};
 use model::Problem;
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
@@ -30,6 +30,7 @@ pub struct Failure {
     pub problem: Problem,
     /// The hub was reached, and one of the two does not accept the other's certificate.
     pub rejected: bool,
+    pub exclusion: Option<Exclusion>,
 }
 
 impl Failure {
@@ -43,6 +44,7 @@ impl Failure {
                 fix,
             ),
             rejected: true,
+            exclusion: None,
         }
     }
 
@@ -69,7 +71,7 @@ impl Failure {
 
 impl From<Problem> for Failure {
     fn from(problem: Problem) -> Self {
-        Self { problem, rejected: false }
+        Self { problem, rejected: false, exclusion: None }
     }
 }
 
@@ -97,7 +99,9 @@ pub async fn connect(hub: &str, keys: &Keys) -> Result<Link, Failure> {
         write_message(&mut stream, Message::Hello { version: VERSION }).await?;
         match inbox.message(&mut stream).await? {
             Message::Welcome(welcome) => Ok(Ok(Link { welcome, remote, stream, inbox })),
-            Message::Refused { reason } => Ok(Err(Failure::rejected(hub, reason))),
+            Message::Refused { reason, exclusion } => {
+                Ok(Err(Failure { exclusion, ..Failure::rejected(hub, reason) }))
+            }
             _ => Err(io::Error::other("it sent no welcome")),
         }
     };

@@ -108,7 +108,7 @@ impl Service {
                             inbound.relayed(&self.plane, peer, payload);
                         }
                         Frame::Message(message) => match *message {
-                            Message::Refused { reason } => {
+                            Message::Refused { reason, .. } => {
                                 return Ok(Failure::rejected(address, reason));
                             }
                             message => changed |= self.take_in(number, message),

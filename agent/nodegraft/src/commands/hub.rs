@@ -37,7 +37,9 @@ pub async fn run(source: &str, command: HubCommand) -> Result<(), Failure> {
         }
         HubCommand::Allow { name } => {
             records().await?.allow(&name).await?;
-            output::line(&format!("{name} may enrol again."))
+            output::line(&format!(
+                "{name} may enrol again. A machine that was removed needs `nodegraft init`."
+            ))
         }
     }?)
 }
