@@ -4,6 +4,7 @@
 pub mod certificate;
 mod choice;
 mod credentials_file;
+mod deregistration;
 mod establish;
 mod lease;
 mod roles_anywhere;

@@ -11,7 +11,7 @@ use std::path::Path;
 use model::{Result, Secret, paths};
 
 pub use self::cri::{has, health, wait_until_serving};
-pub use self::pods::{remove_pods, workloads};
+pub use self::pods::{remove_pods, stop_pods, workloads};
 pub use self::registry::fetch;
 pub use self::settings::{SettingsFiles, check_configuration};
 pub use self::users::{has_other_users, other_users};

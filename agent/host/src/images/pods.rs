@@ -41,6 +41,8 @@ struct Containers {
 struct Container {
     #[prost(string, tag = "1")]
     id: String,
+    #[prost(string, tag = "2")]
+    sandbox_id: String,
     #[prost(btree_map = "string, string", tag = "9")]
     annotations: BTreeMap<String, String>,
 }
@@ -94,13 +96,7 @@ pub async fn remove_pods() -> Result<()> {
     };
     let containers: Containers = list("/runtime.v1.RuntimeService/ListContainers").await?;
     join_all(containers.items.iter().map(|container| {
-        let grace = container.annotations.get("io.kubernetes.pod.terminationGracePeriod");
-        let grace = grace.and_then(|seconds| seconds.parse().ok()).unwrap_or(LONGEST_GRACE_SECONDS);
-        tell(
-            "/runtime.v1.RuntimeService/StopContainer",
-            &container.id,
-            grace.min(LONGEST_GRACE_SECONDS),
-        )
+        tell("/runtime.v1.RuntimeService/StopContainer", &container.id, container.grace())
     }))
     .await;
     join_all(sandboxes().await?.iter().map(async |pod| {
@@ -109,4 +105,44 @@ pub async fn remove_pods() -> Result<()> {
     }))
     .await;
     Ok(())
+}
+
+/// Stops the running pods whose sandbox ID is `chosen`, each container within its grace period.
+/// Their records stay, so kubelet goes by each pod's restart policy.
+pub async fn stop_pods(chosen: impl Fn(&str) -> bool) -> Result<()> {
+    let stop = async |method, id: &str, timeout| match exchange(
+        method,
+        Target { id: id.into(), timeout },
+        PATIENCE,
+    )
+    .await
+    {
+        Err(status) if status.code() != tonic::Code::NotFound => Err(Problem::new(
+            "containerd cannot stop a pod",
+            status.message(),
+            "Check `journalctl -u containerd`.",
+        )),
+        Ok(()) | Err(_) => Ok(()),
+    };
+    let containers: Containers = list("/runtime.v1.RuntimeService/ListContainers").await?;
+    let pods = sandboxes().await?;
+    let running = pods.iter().filter(|pod| pod.state == 0 && chosen(&pod.id));
+    let stopped = join_all(running.map(async |pod| {
+        let own = containers.items.iter().filter(|container| container.sandbox_id == pod.id);
+        // Stopping the sandbox kills whatever this has not ended.
+        join_all(own.map(|container| {
+            stop("/runtime.v1.RuntimeService/StopContainer", &container.id, container.grace())
+        }))
+        .await;
+        stop("/runtime.v1.RuntimeService/StopPodSandbox", &pod.id, 0).await
+    }));
+    stopped.await.into_iter().collect()
+}
+
+impl Container {
+    fn grace(&self) -> i64 {
+        let stated = self.annotations.get("io.kubernetes.pod.terminationGracePeriod");
+        let seconds = stated.and_then(|seconds| seconds.parse().ok());
+        seconds.unwrap_or(LONGEST_GRACE_SECONDS).min(LONGEST_GRACE_SECONDS)
+    }
 }

@@ -13,7 +13,7 @@ mod labels;
 mod neighbours;
 mod nvidia;
 mod overlay;
-mod pod_network;
+pub mod pod_network;
 mod proxy;
 mod swap;
 mod tools;
