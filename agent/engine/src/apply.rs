@@ -13,7 +13,8 @@ use model::resource::{Id, Kind, Observed, Package, Resource, Spec};
 use model::{Result, fstab, paths};
 
 use crate::machine::Machine;
-use crate::{bundle, gpus, observe, packaged, place, software, suites, undo};
+use crate::repair::notes;
+use crate::{bundle, enrolment, gpus, observe, packaged, place, software, suites, undo};
 
 /// Says whether it was still needed, since an earlier change of the pass may have seen to it.
 pub async fn change(machine: &Machine, change: &Change) -> Result<bool> {
@@ -47,6 +48,13 @@ async fn bring_about(machine: &Machine, change: &Change, resource: &Resource) ->
             _ => Origin::Absent,
         })
     };
+    // Only `init` takes a removed node back in, and it clears the note first.
+    if matches!(change.id.kind, Kind::Unit | Kind::Autostart)
+        && change.id.name == paths::KUBELET_UNIT
+        && let Some(removed) = notes::retirement()
+    {
+        return Err(removed);
+    }
     match &resource.spec {
         Spec::File { path, text, .. } if path == paths::CLUSTER_CA => {
             // kubelet would serve a retired authority's certificate until it expires. Without the
@@ -56,6 +64,13 @@ async fn bring_about(machine: &Machine, change: &Change, resource: &Resource) ->
                 files::remove(serving)?;
             }
             place::put(machine, resource, entry.clone()).await?
+        }
+        Spec::File { path, text, .. } if path == paths::OVERLAY_ENROLMENT => {
+            if let Some(member) = enrolment::member_in(text) {
+                tunnel::recreate_pods_outside(member.pod_range).await?;
+            }
+            place::put(machine, resource, entry.clone()).await?;
+            neighbours::notice(path).await?
         }
         Spec::File { .. }
         | Spec::Link { .. }
@@ -125,6 +140,7 @@ async fn bring_about(machine: &Machine, change: &Change, resource: &Resource) ->
             if starting || tunnel::lacks(wanted).await.is_empty() {
                 return Ok(false);
             }
+            tunnel::recreate_pods_outside(wanted.pod_range).await?;
             tunnel::prepare_node(wanted).await?
         }
         Spec::Image(name) => {

@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
+use futures::StreamExt;
 use futures::future::select_ok;
+use futures::stream::FuturesUnordered;
 use host::store;
 use jiff::Timestamp;
 use mesh::frame::{Message, SIGNER, Welcome};
@@ -82,6 +84,38 @@ impl Saved {
 
 pub fn recall(hubs: Vec<String>, node_name: &str) -> Option<Attachment> {
     Saved::load(node_name).filter(|_| !hubs.is_empty())?.attachment(hubs)
+}
+
+/// The node's addresses in the text of an [`Attachment`].
+pub fn member_in(text: &Secret) -> Option<Member> {
+    serde_json::from_str::<Enrolment>(text.expose()).ok().map(|enrolment| enrolment.member)
+}
+
+/// How the hubs take the node's keys.
+pub enum Standing {
+    Welcome,
+    Refused(Failure),
+    Unreachable,
+}
+
+pub async fn standing(hubs: &[String], node_name: &str) -> Standing {
+    let Some(saved) = Saved::load(node_name) else { return Standing::Unreachable };
+    // A refusal with a reason needs no other hub's word, and one that is away may take long to fail.
+    let ask = async |hub: &String| match link::connect(hub, &saved.keys).await {
+        Ok(_) => Standing::Welcome,
+        Err(failure) if failure.rejected => Standing::Refused(failure),
+        Err(_) => Standing::Unreachable,
+    };
+    let mut answers: FuturesUnordered<_> = hubs.iter().map(ask).collect();
+    let mut standing = Standing::Unreachable;
+    while let Some(answer) = answers.next().await {
+        match answer {
+            Standing::Unreachable => {}
+            Standing::Refused(Failure { exclusion: None, .. }) => standing = answer,
+            _ => return answer,
+        }
+    }
+    standing
 }
 
 /// When the certificate or the WireGuard key is next to be renewed. `None` is at once.

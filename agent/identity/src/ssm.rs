@@ -265,6 +265,14 @@ pub async fn credentials(http: &Http, instance_id: &str) -> Result<(Credentials,
     Ok((token.credentials, token.rotate || registration.next_key.is_some()))
 }
 
+pub async fn is_deregistered(http: &Http, instance_id: &str) -> Result<bool> {
+    match Registration::load(instance_id)?.role_token(http).await {
+        Ok(_) => Ok(false),
+        Err(error) if aws::ssm::is_unknown_instance(&error) => Ok(true),
+        Err(error) => Err(explain_token(error, instance_id)),
+    }
+}
+
 fn explain_token(error: Error, instance_id: &str) -> Problem {
     let Error::Refused(refusal) = &error else { return error.into() };
     let cause = match refusal.code.as_str() {

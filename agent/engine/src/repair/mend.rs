@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use host::{kernel, units, watch};
 use jiff::Timestamp;
 use model::paths::{self, KUBELET_UNIT};
-use model::plan::{Change, Step};
+use model::plan::{Action, Change, Step};
+use model::recipes::pod_network;
 use model::repair::History;
 use model::resource::{Id, Kind};
 use model::{Problem, Result};
@@ -35,7 +36,12 @@ pub struct Mended {
     pub watched: Vec<PathBuf>,
 }
 
-pub async fn mend(session: &Session, history: &mut History, licence: Licence) -> Result<Mended> {
+pub async fn mend(
+    session: &Session,
+    history: &mut History,
+    licence: Licence,
+    may_register: bool,
+) -> Result<Mended> {
     let mut survey = session.survey().await?;
     let wanted = session.changes(&survey);
     let mut mended = Mended { watched: watched(session, &survey), ..Mended::default() };
@@ -44,9 +50,15 @@ pub async fn mend(session: &Session, history: &mut History, licence: Licence) ->
         let of_overlay = change
             .resource
             .as_ref()
-            .is_some_and(|one| matches!(one.recipe, "overlay" | "pod-network"));
+            .is_some_and(|one| matches!(one.recipe, "overlay" | "pod-network"))
+            || change.id == Id::file(pod_network::config_path());
+        let restarts_kubelet =
+            change.id == Id::unit(KUBELET_UNIT) && change.action == Action::Restart;
         let refusal = permit(change, &wanted, history, licence).err();
-        if refusal.is_some() || (licence == Licence::Overlay && !of_overlay) {
+        if refusal.is_some()
+            || (licence == Licence::Overlay && !of_overlay)
+            || (restarts_kubelet && !may_register)
+        {
             survey.desired.held.insert(change.id.clone());
         }
         let failed = history

@@ -5,6 +5,7 @@ mod findings;
 mod mend;
 pub mod notes;
 mod rediscover;
+pub(crate) mod removal;
 mod steps;
 
 use std::collections::BTreeMap;
@@ -194,7 +195,8 @@ async fn look_after(
         history.start_over();
         session.await_registration().await?;
     }
-    let mut pass = Pass { session: &mut session, history: &mut history, round, caller };
+    let mut pass =
+        Pass { session: &mut session, history: &mut history, round, caller, may_register: true };
     if let Err(problem) = pass.run().await {
         round.health.problems.push(problem);
     }
@@ -204,6 +206,7 @@ async fn look_after(
     let retired = notes::retirement();
     if let Some(retired) = &retired {
         round.health.problems = vec![retired.clone()];
+        round.health.drift.clear();
     }
 
     let (health, membership) = (&mut round.health, session.machine.membership()?);

@@ -24,6 +24,19 @@ struct Pause {
 #[derive(Serialize, Deserialize)]
 struct Retired {
     at: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    source: Option<Source>,
+}
+
+/// Who has told the node of its removal.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Source {
+    Hub,
+    Ssm,
+    /// The annotation on its Node.
+    #[serde(other)]
+    Cluster,
 }
 
 pub fn history() -> History {
@@ -69,21 +82,36 @@ pub fn resume() -> Result<()> {
     files::remove(Path::new(PAUSE))
 }
 
-pub fn retire() -> Result<()> {
+pub fn retire(source: Source) -> Result<()> {
     match retirement() {
         Some(_) => Ok(()),
-        None => store::save(Path::new(RETIRED), FORMAT, &Retired { at: Timestamp::now() }),
+        None => {
+            let retired = Retired { at: Timestamp::now(), source: Some(source) };
+            store::save(Path::new(RETIRED), FORMAT, &retired)
+        }
     }
 }
 
 pub fn retirement() -> Option<Problem> {
-    let Retired { at } = store::load(Path::new(RETIRED), FORMAT).ok()??;
+    let Retired { at, source } = store::load(Path::new(RETIRED), FORMAT).ok()??;
+    let (news, way_back) = match source.unwrap_or(Source::Cluster) {
+        Source::Hub => (
+            "the hub said that an administrator has revoked its name",
+            "run `nodegraft hub allow NAME` on the hub, then `nodegraft init` here",
+        ),
+        Source::Ssm => (
+            "SSM said that its instance has been deregistered",
+            "run `nodegraft init --new-identity` with a new activation",
+        ),
+        Source::Cluster => (
+            "an administrator ran `nodegraft remove --node`",
+            "run `nodegraft init`, which says if it needs `hub allow` or a new identity first",
+        ),
+    };
     Some(Problem::new(
         "this node has been removed from its cluster",
-        format!(
-            "an administrator ran `nodegraft remove --node` at {at:.0}, so it is no longer repaired"
-        ),
-        "Run `nodegraft uninstall`, or `nodegraft init` to join again.",
+        format!("at {at:.0} {news}, so kubelet is kept stopped and nothing is repaired"),
+        format!("Run `nodegraft uninstall`. Or, to join again, {way_back}."),
     ))
 }
 

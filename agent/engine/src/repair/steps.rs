@@ -8,7 +8,7 @@ use model::{Problem, Result, paths, recipes};
 
 use super::edit::{self, Edit};
 use super::mend::{Licence, Mended, mend};
-use super::{Caller, Metrics, Round, findings, notes, overlay, rediscover};
+use super::{Caller, Metrics, Round, findings, notes, overlay, rediscover, removal};
 use crate::session::Session;
 use crate::{admission, adoption, bootstrap, enrolment, join};
 
@@ -17,10 +17,15 @@ pub struct Pass<'a> {
     pub history: &'a mut History,
     pub round: &'a mut Round,
     pub caller: &'a Caller,
+    /// Whether kubelet may be restarted to register a missing Node.
+    pub may_register: bool,
 }
 
 impl Pass<'_> {
     pub async fn run(&mut self) -> Result<()> {
+        if !matches!(self.caller, Caller::Onlooker) {
+            self.heed_removal().await;
+        }
         let found = Edit::find(self.session).map_err(edit::holding);
         let edit = self.noted(found).flatten().filter(|_| self.round.health.state == State::Joined);
         let stated = edit.as_ref().map_or(self.session.config()?, |edit| &edit.config);
@@ -71,13 +76,24 @@ impl Pass<'_> {
         Ok(())
     }
 
+    /// In every mode, and through a pause: a removal is an administrator's order.
+    async fn heed_removal(&mut self) {
+        match removal::enforce(self.session).await {
+            Ok(None) => {}
+            Ok(Some(problem)) | Err(problem) => {
+                self.may_register = false;
+                self.round.health.problems.push(problem);
+            }
+        }
+    }
+
     fn noted<T>(&mut self, result: Result<T>) -> Option<T> {
         result.map_err(|problem| self.round.health.problems.push(problem)).ok()
     }
 
     async fn mend(&mut self, licence: Licence) -> Result<Option<Problem>> {
         let Mended { repaired, drift, problems, breakdown, watched } =
-            mend(self.session, self.history, licence).await?;
+            mend(self.session, self.history, licence, self.may_register).await?;
         let health = &mut self.round.health;
         health.repaired.extend(repaired);
         (health.drift, self.round.watched) = (drift, watched);

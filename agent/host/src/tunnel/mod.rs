@@ -1,6 +1,7 @@
 //! Root's part of the overlay: the interface, its routes and rules. Each call leaves what is
 //! already right untouched, so traffic survives it.
 
+mod leases;
 mod policy;
 
 use std::net::Ipv4Addr;
@@ -10,6 +11,7 @@ use model::paths::{HUB_INTERFACE, INTERFACE, OVERLAY_ACCOUNT, POD_BRIDGE};
 use model::resource::Tunnel;
 use model::{Problem, Result};
 
+pub use self::leases::recreate_pods_outside;
 use crate::process::Command;
 use crate::{interfaces, iptables, kernel};
 
@@ -122,7 +124,7 @@ pub async fn prepare_node(node: &Tunnel) -> Result<()> {
     tokio::try_join!(policy::apply(node), masquerade(node)).map(drop)
 }
 
-/// Names what [`prepare_node`] would have to put back.
+/// Names what [`prepare_node`] and [`recreate_pods_outside`] would have to put right.
 pub async fn lacks(node: &Tunnel) -> Vec<String> {
     let ((has_table, has_rules), chain, jumps) = tokio::join!(
         policy::is_in_place(node),
@@ -141,6 +143,7 @@ pub async fn lacks(node: &Tunnel) -> Vec<String> {
         ),
         ("routes", node.ranges.iter().all(|&range| routed(range)) && has_table),
         ("routing rules", has_rules),
+        ("addresses in its range for all pods", leases::are_within(node.pod_range)),
         (
             "NAT rules",
             // iptables words a rule in its own way, so they are counted and not compared.

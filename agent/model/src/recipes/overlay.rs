@@ -1,6 +1,6 @@
 //! The overlay's service.
 
-use super::{Built, Inputs, Tool, service, unit_file};
+use super::{Built, Inputs, Tool, pod_network, service, unit_file};
 use crate::checks;
 use crate::paths::{self, KUBELET_UNIT, OVERLAY_PORT, OVERLAY_SOCKET_UNIT, OVERLAY_UNIT};
 use crate::render::HEADER;
@@ -17,7 +17,10 @@ pub fn tunnel(inputs: &Inputs) -> Built {
     let [socket, socket_at_boot] = service(OVERLAY_SOCKET_UNIT, true);
     let [running, at_boot] = service(OVERLAY_UNIT, true);
     let account = Resource::from(Spec::Account(paths::OVERLAY_ACCOUNT.into()));
-    let enrolment = Resource::private_file(paths::OVERLAY_ENROLMENT, attachment.enrolment.clone());
+    // Both recreate the pods that are outside the node's range, which must come up inside it.
+    let new_range = || Id::file(pod_network::config_path());
+    let enrolment = Resource::private_file(paths::OVERLAY_ENROLMENT, attachment.enrolment.clone())
+        .needs(new_range());
     // A datagram on the socket starts the service, so all that the service needs comes first.
     let needs = [
         account.id(),
@@ -35,7 +38,7 @@ pub fn tunnel(inputs: &Inputs) -> Built {
         unit_file(OVERLAY_UNIT, include_str!("../../../../systemd/nodegraft-overlay.service")),
         first(needs.into_iter().fold(socket, Resource::needs)),
         running.before(Id::unit(KUBELET_UNIT)),
-        Resource::from(Spec::Tunnel(tunnel)).needs(Id::unit(OVERLAY_UNIT)),
+        Resource::from(Spec::Tunnel(tunnel)).needs(Id::unit(OVERLAY_UNIT)).needs(new_range()),
         socket_at_boot,
         at_boot,
     ];

@@ -8,10 +8,16 @@ use crate::resource::{Id, Resource};
 use crate::{Problem, paths, render};
 
 pub const LABEL: &str = "nodegraft.io/pod-network";
+pub const NETWORK: &str = "nodegraft";
+pub const IPAM_DIR: &str = "/run/nodegraft-ipam";
 const FILE: &str = "05-nodegraft.conflist";
 
+pub fn config_path() -> String {
+    format!("{}/{FILE}", paths::CNI_CONFIG_DIR)
+}
+
 /// A bridge with the node's range. Traffic to other ranges follows the routes into the tunnel.
-pub fn bridge(inputs: &Inputs) -> Built {
+pub(super) fn bridge(inputs: &Inputs) -> Built {
     let Some((range, mtu)) =
         inputs.overlay()?.and_then(|overlay| Some((overlay.tunnel.pod_range?, overlay.tunnel.mtu)))
     else {
@@ -26,7 +32,7 @@ pub fn bridge(inputs: &Inputs) -> Built {
     }
     let network = json!({
         "cniVersion": "1.0.0",
-        "name": "nodegraft",
+        "name": NETWORK,
         "plugins": [
             {
                 "type": "bridge",
@@ -35,12 +41,12 @@ pub fn bridge(inputs: &Inputs) -> Built {
                 "hairpinMode": true,
                 "forceAddress": true,
                 "mtu": mtu,
-                "ipam": {"type": "host-local", "ranges": [[{"subnet": range}]], "dataDir": "/run/nodegraft-ipam"},
+                "ipam": {"type": "host-local", "ranges": [[{"subnet": range}]], "dataDir": IPAM_DIR},
             },
             {"type": "portmap", "capabilities": {"portMappings": true}},
         ],
     });
-    let file = Resource::file(format!("{}/{FILE}", paths::CNI_CONFIG_DIR), render::json(&network));
+    let file = Resource::file(config_path(), render::json(&network));
     Ok(vec![file.before(Id::unit(paths::CONTAINERD_UNIT))])
 }
 

@@ -3,8 +3,9 @@
 use aws::ssm::{self, Instance};
 use cluster::admin::Admin;
 use host::net::Http;
-use hub::Records;
+use hub::{Known, Records};
 use model::health::RETIRED;
+use model::recipes::pod_network;
 use model::{Problem, Result, config, partition};
 
 use crate::cli::Remove;
@@ -24,7 +25,16 @@ pub async fn run(
     }
     let admin = Admin::log_in(login.kubeconfig.as_deref(), login.context).await?;
     let records = Records::new(admin.client.clone());
-    let (node, enrolled) = (admin.node(&name).await?, records.has_node(&name).await?);
+    let node = admin.node(&name).await?;
+    let known = records.look_up(&name).await?;
+    // Its record may have been deleted, and it would only enrol again.
+    let has_overlay =
+        node.as_ref().is_some_and(|node| node.labels.contains_key(pod_network::LABEL));
+    let enrolled = known == Known::Node || (has_overlay && known == Known::Unknown);
+    if has_overlay && known == Known::NoHub {
+        let fix = "Run `nodegraft hub manifest | kubectl apply -f -` and start a hub, then try again. If the overlay is gone for good, remove the Node's label nodegraft.io/pod-network first.";
+        return Err(refuse("it is in the overlay, whose records the cluster lacks", fix).into());
+    }
     let provider = node
         .as_ref()
         .and_then(|node| node.labels.get("eks.amazonaws.com/hybrid-credential-provider"));
@@ -55,23 +65,32 @@ pub async fn run(
     }
 
     if enrolled {
-        // A new SSM instance has a new name. A replacement with a certificate takes the old one.
-        if uses_ssm { records.revoke(&name).await } else { records.retire(&name).await }?;
-        output::line(&format!("Revoked {name} at the hub."))?;
+        records.remove(&name).await?;
+        output::line(&format!(
+            "Revoked {name} at the hub. No machine can join under that name until `nodegraft hub allow {name}`."
+        ))?;
     }
     if uses_ssm {
         let region =
             region.ok_or_else(|| refuse("its AWS region is not known", "Add --region."))?;
-        output::line(&match deregister(&name, &region, profile.as_deref()).await? {
-            true => format!(
+        if deregister(&name, &region, profile.as_deref()).await? {
+            output::line(&format!(
                 "Deregistered {name} from SSM. Delete its activation too if that has slots left."
-            ),
-            false => format!(
+            ))?;
+            // Its credentials last a while longer, and the hub deletes a Node that they register.
+            if !enrolled
+                && known == Known::Unknown
+                && let Err(problem) = records.remove(&name).await
+            {
+                tracing::warn!("{}", problem.during("cannot tell the hub").one_line());
+            }
+        } else {
+            output::line(&format!(
                 "SSM in {region} does not know {name}. Either it is deregistered already, or these credentials \
                  are another account's and the machine can still log in. In that case run the command again with \
                  --region {region} and the right --profile."
-            ),
-        })?;
+            ))?;
+        }
     }
     if node.is_some() {
         // A machine that still runs would otherwise repair its Node.
@@ -79,10 +98,16 @@ pub async fn run(
         admin.delete(&name).await?;
         output::line(&format!("Deleted the Node {name}."))?;
     }
+    if !enrolled && !uses_ssm {
+        output::line(
+            "\nThe node has neither SSM nor the overlay to ask whether it was removed. If it is \
+             offline now, it will register again for as long as its certificate works.",
+        )?;
+    }
     if has_token {
         return Ok(output::line(
-            "\nKubernetes cannot revoke its certificate. Until that expires, a thief can register this \
-             name again, so keep the name unused. Delete its bootstrap token too.",
+            "\nKubernetes cannot revoke its certificate. Until that expires, a thief can log in under \
+             this name, so keep the name unused. Revoke its bootstrap token with `kubeadm token delete`.",
         )?);
     }
     if !uses_ssm {

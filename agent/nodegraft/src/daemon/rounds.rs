@@ -129,7 +129,7 @@ impl Rounds {
 
     fn see(&self, sight: Sight) {
         if matches!(&sight, Ok(Some(node)) if node.annotations.contains_key(RETIRED))
-            && let Err(problem) = notes::retire()
+            && let Err(problem) = notes::retire(notes::Source::Cluster)
         {
             tracing::warn!("{}", problem.one_line());
         }
@@ -140,12 +140,8 @@ impl Rounds {
             let of = |node: &Node| {
                 let condition =
                     node.condition.as_ref().map(|(condition, _)| condition.reason.clone());
-                (
-                    node.labels.clone(),
-                    node.taints.clone(),
-                    node.annotations.get(REQUEST).cloned(),
-                    condition,
-                )
+                let orders = [REQUEST, RETIRED].map(|key| node.annotations.get(key).cloned());
+                (node.labels.clone(), node.taints.clone(), orders, condition)
             };
             sight.as_ref().map(|node| node.as_ref().map(of)).map_err(host::net::is_untrusted)
         };
