@@ -76,9 +76,9 @@ pub async fn drive(config: Config, intent: Intent, options: &Options) -> Result<
     let node_name = membership.identity.profile().node_name.clone();
     let existed = membership.node().is_some();
     membership.identity.share_credentials().await?;
+    crate::repair::removal::rejoin(&session).await?;
     gpus::converge(&mut session, &changes).await?;
     adoption::finish(&session).await?;
-    crate::repair::notes::start_over()?;
     let membership = session.machine.membership()?;
     let kubelet_started = changes.iter().any(|change| change.id == Id::unit(paths::KUBELET_UNIT));
     Ok(Joined {
@@ -110,6 +110,7 @@ pub async fn configure(config: Config, intent: Intent, options: &Options) -> Res
         )
     });
     session.clear(&changes).await?;
+    crate::repair::removal::rejoin(&session).await?;
     let outcome = session.carry_out(&changes).await?;
     outcome.first_failure.map_or(Ok(outcome.done), Err)
 }
