@@ -95,7 +95,7 @@ impl Error {
             () => format!("Check the {caller}'s IAM role and the region, then try again."),
         };
         let problem = Problem::new(format!("AWS refused {}", refusal.action), refusal.said(), fix);
-        Problem { transient: refusal.is_transient(), ..problem }
+        if refusal.is_transient() { problem.transient() } else { problem }
     }
 }
 

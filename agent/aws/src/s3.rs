@@ -79,7 +79,7 @@ impl<'a> Bucket<'a> {
         headers.extend(public.then_some(("x-amz-acl", "public-read")));
         self.call("s3:PutObject", Method::PUT, key, &headers, body).await.map_err(|error| {
             let problem = error.explained_to("caller").during(format!("cannot upload {key}"));
-            match public && !problem.transient {
+            match public && !problem.is_transient() {
                 true => problem.fixed_by("Allow s3:PutObject. A bucket that has ACLs off, or blocks public ones, takes no --public-read."),
                 false => problem,
             }

@@ -93,7 +93,7 @@ pub async fn call<T: DeserializeOwned>(
 
 pub fn may_pass(error: &Error) -> bool {
     match error {
-        Error::Failed(problem) => problem.transient,
+        Error::Failed(problem) => problem.is_transient(),
         Error::Refused(refusal) => refusal.is_transient(),
     }
 }

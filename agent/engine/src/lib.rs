@@ -43,6 +43,6 @@ pub use self::gpus::await_gpu_plugin;
 pub use self::install::{Installation, Installed, install};
 pub use self::join::{Joined, Preview, configure, join, preview};
 pub use self::pass::run_in_order;
-pub use self::recall::{not_joined, saved_api, saved_connection};
+pub use self::recall::{saved_api, saved_connection};
 pub use self::session::Options;
 pub use self::way::private_addresses;

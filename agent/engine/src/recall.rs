@@ -13,7 +13,7 @@ use model::config::Config;
 use model::ledger::{Goal, Ledger};
 use model::resource::Id;
 use model::upgrade::Pins;
-use model::{Problem, Result, paths};
+use model::{ErrorKind, Problem, Result, paths};
 
 use crate::admission::{self, Membership, Sight};
 use crate::book::{self, Book};
@@ -30,6 +30,7 @@ pub fn not_joined() -> Problem {
         "it has not joined a cluster, or its join has not finished",
         "Run `nodegraft init -c SOURCE`.",
     )
+    .with_kind(ErrorKind::NotJoined)
 }
 
 fn pins(ledger: &Ledger) -> Option<Pins> {

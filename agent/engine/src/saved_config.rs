@@ -5,7 +5,7 @@ use std::path::Path;
 use host::{files, store};
 use model::config::{self, Config, Overrides, Saved};
 use model::ledger::Ledger;
-use model::{Problem, Result, Secret, paths};
+use model::{ErrorKind, Problem, Result, Secret, paths};
 
 use crate::book;
 
@@ -18,6 +18,7 @@ pub fn parse(bytes: &[u8], flags: Option<&Overrides>) -> Result<Config> {
             mistakes.join("\n").trim_end_matches('.'),
             "Correct it. `nodegraft config check` lists every mistake.",
         )
+        .with_kind(ErrorKind::InvalidConfig)
     })
 }
 

@@ -155,7 +155,7 @@ impl Worker {
                 Err(problem) => problem,
             };
             fruitless = if offset > before { 0 } else { fruitless + 1 };
-            if !problem.transient || fruitless == FRUITLESS_ATTEMPTS {
+            if !problem.is_transient() || fruitless == FRUITLESS_ATTEMPTS {
                 return Err(problem);
             }
             tracing::debug!("resuming {} at byte {offset}: {}", download.name, problem.one_line());

@@ -4,8 +4,7 @@ use std::net::IpAddr;
 use std::path::Path;
 
 use jiff::Timestamp;
-use model::{Problem, Result};
-use rustls::CertificateError;
+use model::{ErrorKind, Problem, Result};
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::ServerCertVerifier;
 use rustls::pki_types::pem::PemObject;
@@ -44,9 +43,7 @@ pub fn first_expiry(path: &Path) -> Option<Timestamp> {
 pub fn is_of_another_authority(path: &Path, ca: &str) -> bool {
     // The chain is judged before the name is.
     let verdict = verify_server(path, ca, std::net::Ipv4Addr::UNSPECIFIED.into(), "");
-    let foreign = [CertificateError::UnknownIssuer, CertificateError::BadSignature];
-    let words = foreign.map(|error| rustls::Error::from(error).to_string());
-    verdict.is_err_and(|problem| words.contains(&problem.cause))
+    verdict.is_err_and(|problem| problem.kind == ErrorKind::UntrustedCertificate)
 }
 
 /// Checks a server's certificate as the API server would when it dials `address`.
@@ -63,5 +60,7 @@ pub fn verify_server(path: &Path, ca: &str, address: IpAddr, fix: &str) -> Resul
     let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider).build();
     let verifier = verifier.map_err(|error| refuse(error.to_string()))?;
     let verdict = verifier.verify_server_cert(leaf, rest, &address.into(), &[], UnixTime::now());
-    verdict.map(drop).map_err(|error| refuse(error.to_string()))
+    verdict
+        .map(drop)
+        .map_err(|error| refuse(error.to_string()).with_kind(crate::net::tls_kind(&error)))
 }

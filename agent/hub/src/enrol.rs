@@ -11,7 +11,7 @@ use mesh::frame::SIGNER;
 use mesh::map::{Key, Member, Role};
 use model::config::{HubConfig, Subnet};
 use model::pool::{Pool, Term, Wish};
-use model::{Problem, Result};
+use model::{ErrorKind, Problem, Result};
 use serde_json::json;
 
 use crate::api::{Pauses, explain, is_conflict};
@@ -24,8 +24,6 @@ use crate::switchboard::Switchboard;
 
 /// Nobody waits for an older request, and answering it could undo a newer one.
 const MAX_AGE_SECONDS: i64 = 300;
-/// The mark of a refusal that is the node's to hear, as against a fault of the hub.
-const DENIED: &str = "enrolment denied";
 
 pub struct Registrar<'a> {
     pub config: &'a HubConfig,
@@ -37,7 +35,7 @@ pub struct Registrar<'a> {
 }
 
 fn denied(cause: impl Into<String>, fix: impl Into<String>) -> Problem {
-    Problem::new(DENIED, cause, fix)
+    Problem::new("enrolment denied", cause, fix).with_kind(ErrorKind::EnrolmentDenied)
 }
 
 impl Registrar<'_> {
@@ -76,7 +74,7 @@ impl Registrar<'_> {
         });
         // The approval comes back as an event, and any replica may then sign.
         let written = match self.decide(csr, board).await {
-            Err(problem) if problem.what == DENIED && !approved => {
+            Err(problem) if problem.kind == ErrorKind::EnrolmentDenied && !approved => {
                 tracing::warn!(
                     "denied {}: {}",
                     csr.spec.username.as_deref().unwrap_or_default(),
@@ -136,7 +134,7 @@ impl Registrar<'_> {
         }
         let entered = enter.await;
         // After a fault of the hub, the record may still come.
-        if entered.as_ref().err().is_none_or(|problem| problem.what == DENIED) {
+        if entered.as_ref().err().is_none_or(|problem| problem.kind == ErrorKind::EnrolmentDenied) {
             self.pools.settle(pool, name).await?;
         }
         Ok((entered?, request))

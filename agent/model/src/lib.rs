@@ -46,6 +46,6 @@ mod version;
 pub mod workload;
 
 pub use digest::{Digest, Hasher};
-pub use problem::{Problem, Result};
+pub use problem::{ErrorKind, Problem, Result};
 pub use secret::Secret;
 pub use version::{Minor, Version, VersionRequest};

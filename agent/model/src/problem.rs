@@ -4,31 +4,68 @@ use serde::{Deserialize, Serialize};
 
 pub type Result<T, E = Problem> = std::result::Result<T, E>;
 
-/// An error as its reader needs it: what failed, why, and what to do about it.
+/// An error as its reader needs it: what failed, why, and what to do about it. Code decides by
+/// `kind` alone, so that the text can be reworded freely.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Problem {
     pub what: String,
     pub cause: String,
     pub fix: String,
+    #[serde(default)]
+    pub kind: ErrorKind,
+    /// The failed step that has made this larger job fail.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Box<Problem>>,
+}
+
+/// The failures that some caller treats apart from the rest.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ErrorKind {
     /// The same call may well succeed a moment later.
-    #[serde(skip)]
-    pub transient: bool,
+    Transient,
+    /// No trusted CA has signed the certificate.
+    UntrustedCertificate,
+    /// The hub's rules do not let the node enrol.
+    EnrolmentDenied,
+    NotJoined,
+    InvalidConfig,
+    /// Also any kind that only a later release knows.
+    #[default]
+    #[serde(other)]
+    Other,
 }
 
 impl Problem {
     pub fn new(what: impl Into<String>, cause: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { what: what.into(), cause: cause.into(), fix: fix.into(), transient: false }
+        let kind = ErrorKind::Other;
+        Self { what: what.into(), cause: cause.into(), fix: fix.into(), kind, source: None }
+    }
+
+    #[must_use]
+    pub fn with_kind(self, kind: ErrorKind) -> Self {
+        Self { kind, ..self }
     }
 
     #[must_use]
     pub fn transient(self) -> Self {
-        Self { transient: true, ..self }
+        self.with_kind(ErrorKind::Transient)
     }
 
-    /// Names the larger job that failed, and keeps the detail as the start of the cause.
+    pub fn is_transient(&self) -> bool {
+        self.kind == ErrorKind::Transient
+    }
+
+    /// Names the larger job that failed. This problem becomes its source, and the start of its cause.
     #[must_use]
     pub fn during(self, what: impl Into<String>) -> Self {
-        Self { what: what.into(), cause: format!("{}: {}", self.what, self.cause), ..self }
+        Self {
+            what: what.into(),
+            cause: format!("{}: {}", self.what, self.cause),
+            fix: self.fix.clone(),
+            kind: self.kind,
+            source: Some(self.into()),
+        }
     }
 
     #[must_use]
@@ -49,4 +86,34 @@ impl fmt::Display for Problem {
     }
 }
 
-impl std::error::Error for Problem {}
+impl std::error::Error for Problem {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.source.as_deref()?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kind_and_source_outlast_a_larger_job_and_json() {
+        let step = Problem::new("TLS failed", "no CA", "Add one.")
+            .with_kind(ErrorKind::UntrustedCertificate);
+        let json = serde_json::to_string(&step.clone().during("cannot join")).unwrap();
+        let job: Problem = serde_json::from_str(&json).unwrap();
+        assert_eq!(job.kind, ErrorKind::UntrustedCertificate);
+        assert_eq!(std::error::Error::source(&job).unwrap().downcast_ref(), Some(&step));
+    }
+
+    #[test]
+    fn a_missing_or_unknown_kind_is_other() {
+        for more in ["", r#", "kind": "novelty""#] {
+            let json = format!(r#"{{"what": "a", "cause": "b", "fix": "c"{more}}}"#);
+            assert_eq!(
+                serde_json::from_str::<Problem>(&json).unwrap(),
+                Problem::new("a", "b", "c")
+            );
+        }
+    }
+}

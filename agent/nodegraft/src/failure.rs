@@ -2,8 +2,11 @@
 
 use std::fmt;
 
-use model::Problem;
 use model::config::Mistake;
+use model::{ErrorKind, Problem};
+
+/// A variable that names a file. A job over SSH has its failure written there as JSON.
+const ERROR_FILE: &str = "NODEGRAFT_ERROR_FILE";
 
 pub enum Failure {
     Problem(Problem),
@@ -13,6 +16,31 @@ pub enum Failure {
     },
     /// The result that was printed says what is wrong.
     Reported,
+}
+
+impl Failure {
+    fn problem(&self) -> Option<Problem> {
+        match self {
+            Self::Problem(problem) => Some(problem.clone()),
+            Self::Reported => None,
+            Self::Mistakes { mistakes, .. } => {
+                let lines: Vec<_> = mistakes.iter().map(ToString::to_string).collect();
+                let problem = Problem::new(
+                    "the configuration has mistakes",
+                    lines.join("\n"),
+                    "Correct them.",
+                );
+                Some(problem.with_kind(ErrorKind::InvalidConfig))
+            }
+        }
+    }
+
+    /// If that fails, the caller still has the log.
+    pub fn write_for_caller(&self) {
+        if let Some((path, problem)) = std::env::var_os(ERROR_FILE).zip(self.problem()) {
+            let _ = std::fs::write(path, format!("{}\n", serde_json::json!(problem)));
+        }
+    }
 }
 
 impl From<Problem> for Failure {

@@ -37,6 +37,7 @@ fn main() -> ExitCode {
         Err(Failure::Reported) => ExitCode::FAILURE,
         Err(failure) => {
             console::fail(&failure);
+            failure.write_for_caller();
             ExitCode::FAILURE
         }
     }

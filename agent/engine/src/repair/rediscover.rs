@@ -1,10 +1,9 @@
 //! Follows what a cluster changes about itself: its certificate authority, and its endpoint's addresses.
 
-use host::net;
 use jiff::{SignedDuration, Timestamp};
-use model::Result;
 use model::cluster::Connection;
 use model::repair::History;
+use model::{ErrorKind, Result};
 
 use crate::session::Session;
 use crate::{admission, way};
@@ -27,7 +26,8 @@ pub async fn changed(session: &Session, history: &mut History) -> Result<Option<
             let last = *history.described.get_or_insert(now);
             !(last..last + period).contains(&now)
         };
-    let is_untrusted = trouble.is_some_and(net::is_untrusted);
+    let is_untrusted =
+        trouble.is_some_and(|problem| problem.kind == ErrorKind::UntrustedCertificate);
     if config.cluster.ca.is_none() && membership.identity.is_of_aws() && (is_old || is_untrusted) {
         history.described = Some(now);
         let described = async {

@@ -9,12 +9,6 @@ use rustls::CertificateError;
 
 use super::dns::Unresolved;
 
-const UNTRUSTED: &str = "its certificate is not signed by a trusted authority";
-
-pub fn is_untrusted(problem: &Problem) -> bool {
-    problem.cause.ends_with(UNTRUSTED)
-}
-
 /// Never quotes the URL's path or query, which may hold a signature.
 pub fn explain(error: &reqwest::Error, requested: &Url) -> Problem {
     let url = error.url().unwrap_or(requested);
@@ -28,7 +22,8 @@ pub fn explain(error: &reqwest::Error, requested: &Url) -> Problem {
     }
     if let Some(tls) = causes.iter().find_map(|cause| cause.downcast_ref::<rustls::Error>()) {
         let (cause, fix) = tls_failure(tls);
-        return Problem::new(format!("TLS handshake with {host} failed"), cause, fix);
+        return Problem::new(format!("TLS handshake with {host} failed"), cause, fix)
+            .with_kind(tls_kind(tls));
     }
     if error.is_redirect() {
         return Problem::new(
@@ -139,13 +134,23 @@ fn causes<'a>(error: &'a (dyn Error + 'static)) -> Vec<&'a (dyn Error + 'static)
     std::iter::successors(next(&error), next).collect()
 }
 
+pub fn tls_kind(error: &rustls::Error) -> model::ErrorKind {
+    use CertificateError::{BadSignature, UnknownIssuer};
+    match error {
+        rustls::Error::InvalidCertificate(UnknownIssuer | BadSignature) => {
+            model::ErrorKind::UntrustedCertificate
+        }
+        _ => model::ErrorKind::Other,
+    }
+}
+
 fn tls_failure(error: &rustls::Error) -> (String, &'static str) {
     use CertificateError::{
         BadSignature, Expired, ExpiredContext, NotValidYet, NotValidYetContext, UnknownIssuer,
     };
     match error {
         rustls::Error::InvalidCertificate(UnknownIssuer | BadSignature) => (
-            UNTRUSTED.into(),
+            "its certificate is not signed by a trusted authority".into(),
             "If a proxy inspects TLS, name its CA in spec.proxy.caFile. An API server must be exempt from \
              inspection; for one, also check spec.cluster.certificateAuthority.",
         ),

@@ -20,7 +20,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ConfigBuilder, RootCertStore};
 
 pub use self::dial::{Detour, dial, dial_from, resolve, resolve_with_port};
-pub use self::failure::{explain, is_untrusted};
+pub use self::failure::{explain, tls_kind};
 use self::route::RoutedClient;
 pub use self::route::{ClusterProxy, Route, dial_via};
 
@@ -251,7 +251,7 @@ where
 {
     for pause in [100, 400, 1600] {
         match attempt().await {
-            Err(problem) if problem.transient => {
+            Err(problem) if problem.is_transient() => {
                 tracing::debug!("trying again: {}", problem.one_line());
                 tokio::time::sleep(Duration::from_millis(pause)).await;
             }

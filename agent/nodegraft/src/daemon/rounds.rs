@@ -12,7 +12,7 @@ use host::watch::Watcher;
 use jiff::Timestamp;
 use model::health::{NO_COMPLAINT, RETIRED, ROUND_FAILED, State};
 use model::rollout::REQUEST;
-use model::{Problem, Result};
+use model::{ErrorKind, Problem, Result};
 use sd_notify::NotifyState;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::watch;
@@ -143,7 +143,8 @@ impl Rounds {
                 let orders = [REQUEST, RETIRED].map(|key| node.annotations.get(key).cloned());
                 (node.labels.clone(), node.taints.clone(), orders, condition)
             };
-            sight.as_ref().map(|node| node.as_ref().map(of)).map_err(host::net::is_untrusted)
+            let is_untrusted = |problem: &Problem| problem.kind == ErrorKind::UntrustedCertificate;
+            sight.as_ref().map(|node| node.as_ref().map(of)).map_err(is_untrusted)
         };
         if gist(&self.sight.replace(sight.clone())) != gist(&sight) {
             self.stirred.send_replace(());
@@ -154,7 +155,9 @@ impl Rounds {
 /// A complaint is logged when it is new.
 fn report(Round { health, .. }: &Round, told: &mut Vec<String>) {
     // The command that started this service is still at work.
-    if health.state == State::Joining && health.problems == [engine::not_joined()] {
+    if health.state == State::Joining
+        && matches!(&health.problems[..], [only] if only.kind == ErrorKind::NotJoined)
+    {
         return;
     }
     let complaints = health

@@ -49,6 +49,7 @@ struct Heard {
     started: bool,
     log: Vec<String>,
     out: String,
+    error: Option<Problem>,
     end: Option<String>,
 }
 
@@ -73,6 +74,7 @@ impl Job<'_> {
                         heard.log.push(text.into());
                     }
                     "out" => heard.out += text,
+                    "error" => heard.error = serde_json::from_str(text).ok().map(printable),
                     "end" => heard.end = Some(text.into()),
                     _ => {}
                 }
@@ -126,20 +128,22 @@ fn conclude(end: &str, heard: &Heard) -> Result<Ending> {
         "lost" => {
             Err(cut_short("the connection broke before it began, or the machine has restarted"))
         }
-        _ => Err(error_in(&heard.log).unwrap_or_else(|| {
+        _ => Err(heard.error.clone().unwrap_or_else(|| {
             let tail = host::last_lines(&heard.log.join("\n"), 3);
             Problem { cause: format!("it ended with the status {end}: {tail}"), ..cut_short("") }
         })),
     }
 }
 
-/// Reads back an error as nodegraft prints it.
-fn error_in(log: &[String]) -> Option<Problem> {
-    let start = log.iter().rposition(|line| line.starts_with("error: "))?;
-    let text = log[start..].iter().map(|line| line.trim()).collect::<Vec<_>>().join("\n");
-    let (what, rest) = text.strip_prefix("error: ")?.split_once("\ncause: ")?;
-    let (cause, fix) = rest.split_once("\nfix: ")?;
-    Some(Problem::new(what, cause, fix.trim()))
+/// JSON can carry control characters, and a machine must not drive the workstation's terminal.
+fn printable(problem: Problem) -> Problem {
+    let clean = |text: String| text.replace(|c: char| c.is_control() && c != '\n', "");
+    Problem {
+        what: clean(problem.what),
+        cause: clean(problem.cause),
+        fix: clean(problem.fix),
+        ..problem
+    }
 }
 
 #[cfg(test)]

@@ -33,6 +33,7 @@ start() {
     # The job keeps its two inputs only as open files, so neither a failure nor a power cut leaves them.
     {
         echo "cd $notes; exec <config 3<$program >out 2>log; rm -f config $sent; cd /"
+        echo "export NODEGRAFT_ERROR_FILE=$notes/error"
         printf '%s\n' "/proc/self/fd/3 $*"
         echo "echo \$? >$notes/status"
     } >"$notes/run"
@@ -59,6 +60,7 @@ follow() {
         sleep 0.3
     done
     sed 's/^/nodegraft out /' out
+    [ ! -e error ] || sed 's/^/nodegraft error /' error
     echo "nodegraft end $(cat status 2>/dev/null || echo killed)"
 }
 
