@@ -1,5 +1,6 @@
 """`hub check` finds each mistake in the account and the cluster, and its command cures it."""
 
+import json
 import re
 import subprocess
 import time

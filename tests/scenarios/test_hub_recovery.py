@@ -1,4 +1,4 @@
-"""What hubs put back after a loss, and what they do under an earlier manifest, in a lab of its own."""
+"""What hubs put back after a loss, and do under an earlier manifest, in a lab of its own."""
 
 import json
 from collections.abc import Callable, Iterator

@@ -211,7 +211,7 @@ def assert_stays_out_after_a_reboot(lab: Lab, machine: Machine, name: str) -> No
     machine.reboot()
     wait_for_passes(machine, 1)
     assert machine.run("nodegraft", "repair", check=False).returncode == 1
-    machine.run("nodegraft", "upgrade", "1.34", check=False)
+    refusal(machine, "upgrade", "1.33", "--allow-downgrade", "--wait-timeout=20s")
     assert machine.sh("systemctl show --value --property=ExecMainPID kubelet") == "0"
     assert wait_until_out(machine) == problem
     assert lab.cluster.find("node", name) is None
