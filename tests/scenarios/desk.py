@@ -43,12 +43,12 @@ class Desk:
     def admit(self, server: Machine) -> Machine:
         """Lets the key in as root, as a sudoer and as a plain user. The server has no nodegraft."""
         install(server, "openssh-server", "sudo")
-        # Lab machines come with the same host keys.
-        server.sh("rm /etc/ssh/ssh_host_*; ssh-keygen -A; systemctl restart ssh")
-        server.sh(f"rm {PROGRAM}; useradd -m {SUDOER}")
+        server.sh(f"rm {PROGRAM}; useradd -m {SUDOER}; systemctl start ssh")
         server.write("/etc/sudoers.d/deploy", f"{SUDOER} ALL=(ALL) NOPASSWD: ALL\n", 0o440)
         for home in ("/root", f"/home/{SUDOER}", f"/home/{USER}"):
             server.write(f"{home}/.ssh/authorized_keys", self.machine.read(f"{KEY}.pub"))
+        known = f"{server.address} {server.read(HOST_KEY)}"
+        self.machine.run("tee", "--append", KNOWN_HOSTS, stdin=known, user=USER)
         install_cni(server)
         return server
 

@@ -204,8 +204,9 @@ def test_on_a_terminal_parallel_hosts_ask_one_after_the_other(
     flags = " ".join(hosts(one, other))
     terminal = desk.on_terminal(f"nodegraft add -c - --dry-run {flags} <{CONFIG}")
     for _ in range(2):
-        screen = terminal.read_until(QUESTION)
-        (asked,) = (each for each in (one, other) if fingerprint(each) in screen)
+        terminal.read_until("The host key of ")
+        question = terminal.read_until(QUESTION)
+        (asked,) = (each for each in (one, other) if fingerprint(each) in question)
         terminal.type("perhaps")
         assert terminal.read_until("that you expect: ").startswith("perhaps\r\nType yes, no")
         terminal.type(fingerprint(one) if asked == one else "no")

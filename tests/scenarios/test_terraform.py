@@ -159,6 +159,7 @@ def test_a_node_over_ssh_is_joined_changed_and_destroyed(lab: Lab, new_machine: 
         "host": f"{SUDOER}@{server.address}",
         "ssh_key": KEY,
     }
+    desk.forget_host_keys()
     with pytest.raises(LabError, match=re.escape(fingerprint(server))):
         apply(desk.machine, config, "a", module={"node": module})
     assert not server.exists(STATE_DIRECTORY)
