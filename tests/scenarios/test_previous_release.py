@@ -19,6 +19,7 @@ from leaving import SKIP_CHECKS, state
 from meshed import Member
 from streams import Conversation, control_plane, conversation, transfer
 from tended import Tended
+from upgrading import OLD_LINE, complaint
 
 from lab.fleet import Fleet
 from lab.host import ARCH, TESTS, run
@@ -29,8 +30,15 @@ from lab.product import previous_binary, product_binary
 
 AGENT, STAGED = "/usr/bin/nodegraft", "/var/tmp/nodegraft-next"
 FLAGS = ("--zone=rack-a", "--label=environment=production")
+CONTAINERD_CONFIG = "/etc/containerd/config.toml"
 OWNERS_FILES = {
-    "/etc/containerd/config.toml": "version = 2\n# The owner's own.\n",
+    CONTAINERD_CONFIG: "version = 2\n# The owner's own.\n",
+    # The last release never read this file, and no pod would start with it.
+    "/etc/containerd/conf.d/99-stale.toml": """version = 2
+[plugins."io.containerd.grpc.v1.cri".containerd]
+default_runtime_name = "stale"
+runtimes.stale = {runtime_type = "io.containerd.runc.v2", options = {BinaryName = "/gone"}}
+""",
     "/usr/local/bin/kubectl": "#!/bin/sh\necho the owner\\'s own\n",
 }
 PROVIDERS: tuple[Provider, ...] = ("ssm", "iam-ra", "token")
@@ -174,11 +182,13 @@ def test_a_fleet_moves_to_this_build_with_nothing_lost(first: str, packages: Pac
             lab.hub.apply_manifest()
             assert_all_talk(lab, nodes, talks)
         assert [node.what_must_stay() for node in nodes] == before
+        assert not any("stale" in node.machine.read(CONTAINERD_CONFIG) for node in nodes)
 
         # The last release folded the flags into the saved file, and kept the activation code there.
         for node, then in zip(nodes, before, strict=True):
             assert init(node.machine)["name"] == then["name"]
             assert node.what_must_stay() == then
+            assert "stale" in node.machine.read(CONTAINERD_CONFIG)
             if activation := node.config.activation:
                 search = ("grep", "-rlFf-", "--exclude-dir=cache", "/etc", STATE_DIRECTORY)
                 assert node.machine.run(*search, stdin=activation.code, check=False).stdout == ""
@@ -190,3 +200,28 @@ def test_a_fleet_moves_to_this_build_with_nothing_lost(first: str, packages: Pac
             assert node.machine.exists(AGENT) == node.is_packaged
             if node.is_packaged:
                 assert state(node.machine) == "absent"
+
+
+@pytest.mark.full
+def test_a_node_that_has_not_moved_on_is_left_as_it_was(packages: Packages) -> None:
+    with lab_of_previous_release() as lab, ExitStack() as cleanup:
+        node = join_old(Fleet(lab, cleanup)(nat="easy"), lab, "ssm", packages)
+        machine, before = node.machine, node.what_must_stay()
+        machine.write(PROGRAM, product_binary().read_bytes(), 0o755)
+
+        machine.write("/root/admin", lab.cluster.login("operator", "system:masters"), 0o600)
+        node.service.wait_for_condition("True", "Healthy")
+        selector = f"--selector=kubernetes.io/hostname={node.member.name}"
+        rollout = (PROGRAM, "upgrade", OLD_LINE, selector, "--kubeconfig=/root/admin", "--dry-run")
+        assert "too old" in complaint(machine.run(*rollout, check=False))
+
+        # This build's service runs, and writes its state, until the trial fails for the token.
+        faulty = f'#!/bin/sh\n[ "$*" != token ] || exit 1\nexec {PROGRAM} "$@"\n'
+        machine.write(STAGED, faulty, 0o755)
+        attempt = machine.run(AGENT, "upgrade", "--agent", STAGED, "--wait-timeout=20s", check=False)
+        assert "was rolled back" in error_of(attempt)
+        machine.run("rm", PROGRAM)
+        assert (machine.root / AGENT.lstrip("/")).read_bytes() == previous_binary().read_bytes()
+        node.service.wait_for_pass()
+        node.service.wait_until_healthy()
+        assert node.what_must_stay() == before

@@ -17,6 +17,7 @@ from lab.fleet import Fleet
 from lab.host import wait_for
 from lab.instance import Lab
 from lab.machine import USER, Machine
+from lab.product import previous_binary
 
 ADD = ("add", "-c", CONFIG)
 SSH_CONFIG = f"/home/{USER}/.ssh/config"
@@ -89,7 +90,15 @@ def test_many_hosts_join_and_leave_and_one_failure_stops_no_other(
         assert config.activation.code not in log + server.journal()
         assert leftovers(server) == ""
 
-    removed, _ = desk.run("remove", "--drain", *hosts(one, other))
+    [again], _ = desk.run(*ADD, *hosts(one), "--label=version-")
+    labels = lab.cluster.find("node", again["name"])["metadata"]["labels"]
+    assert (again["report"]["zone"], labels.get("version")) == ("no", None)
+
+    pod = lab.cluster.run_pod(again["name"])
+    [refused], _ = desk.run("remove", "--drain", *hosts(one))
+    assert pod in refused["error"]["cause"]
+    assert "--delete-unmanaged-pods" in refused["error"]["source"]["fix"]
+    removed, _ = desk.run("remove", "--drain", "--delete-unmanaged-pods", *hosts(one, other))
     assert results(removed) == ["removed", "removed"]
     assert f"kubectl delete node {rows[0]['name']}" in removed[0]["message"]
     assert not one.exists("/usr/bin/kubelet")
@@ -298,9 +307,24 @@ def test_an_upgrade_goes_host_by_host_and_stops_at_a_failure(
         server.run("/root/nodegraft", "install", OLD_LINE)
     names = [row["name"] for row in desk.run(*ADD, *hosts(one, other))[0]]
     order = (*hosts(one), "--host=nowhere.lab.test", f"--host={other.address}")
+    pod = lab.cluster.run_pod(names[1])
+    rows, _ = desk.run("upgrade", NEW_LINE, "--dry-run", *order)
+    assert results(rows) == ["planned", "failed", "failed"]
+    assert pod in rows[2]["error"]["cause"]
     rows, _ = desk.run("upgrade", NEW_LINE, *order)
     assert results(rows) == ["upgraded", "failed", "skipped"]
     assert [kubelet_of(lab, name) for name in names] == [NEW, OLD]
+
+
+@pytest.mark.full
+def test_a_host_whose_nodegraft_would_delete_unasked_is_not_drained(desk: Desk, one: Machine) -> None:
+    one.write("/usr/bin/nodegraft", previous_binary().read_bytes(), 0o755)
+    try:
+        for command in (("upgrade", NEW_LINE), ("remove", "--drain")):
+            [row], _ = desk.run(*command, *hosts(one))
+            assert "too old" in row["error"]["cause"]
+    finally:
+        one.run("rm", "/usr/bin/nodegraft")
 
 
 def test_a_host_that_prints_without_end_fails(desk: Desk, one: Machine) -> None:
