@@ -272,6 +272,16 @@ fn mirrors_and_a_hosts_directory_are_never_both_set() {
     }
 }
 
+#[test]
+fn tls_settings_that_containerd_2_ignores_are_listed_and_displace_nothing() {
+    let tls = "[CRI.registry.configs.'m.test'.tls]\nca_file = '/ca'";
+    let owners = format!("[CRI.registry]\nconfig_path = '/srv/hosts'\n{tls}");
+    let outcome = join(V2_1, &[("config.toml", &owners)], &with_settings(tls));
+    assert_eq!(outcome.text(CRI, "registry/config_path"), Some("/srv/hosts"));
+    let outcome = join(V2_1, &[("config.toml", &owners)], "");
+    assert_eq!(outcome.overridden, ["registry.configs.m.test.tls"]);
+}
+
 /// NVIDIA's toolkit copies the whole section that is in force.
 const TOOLKIT: &str = "version = 2\n[CRI]\nsandbox_image = 'old.test/pause'\nmax_concurrent_downloads = 3\n\
     [CRI.containerd]\ndefault_runtime_name = 'nvidia'\nsnapshotter = 'overlayfs'\n\

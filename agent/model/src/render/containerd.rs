@@ -133,7 +133,7 @@ pub fn render(sources: &Sources<'_>) -> Result<Rendered> {
 
     let ours = [base(sources)].into_iter().chain(sources.nvidia.then(for_nvidia));
     let mut settings = merged(ours, schema);
-    let hosts = hosts_directories(&mut inherited, &explicit, schema);
+    let hosts = hosts_directories(&mut inherited, &explicit, schema, sources.version);
     put(&mut settings, &schema.registry("config_path"), hosts.into());
     // CRI does not load with both keys.
     if get(&explicit, &schema.runtime(&["cni", "bin_dirs"])).is_some() {
@@ -186,17 +186,27 @@ fn choose_schema<'a>(
 
 /// The default for `registry.config_path`. CRI does not load if that is set beside mirrors or TLS
 /// settings in the file itself, so the inherited side of such a clash is removed.
-fn hosts_directories(inherited: &mut Inherited, explicit: &Table, schema: Schema) -> &'static str {
+fn hosts_directories(
+    inherited: &mut Inherited,
+    explicit: &Table,
+    schema: Schema,
+    version: Option<Version>,
+) -> &'static str {
     let key = schema.registry("config_path");
-    if stated(explicit, &key).is_some() {
+    let has_explicit_path = stated(explicit, &key).is_some();
+    if has_explicit_path {
         inherited.remove(&schema.registry("mirrors"));
+    }
+    // containerd 2 ignores these silently. Removing them has them listed.
+    let reads_tls = version.is_none_or(|version| version.0 < 2);
+    if has_explicit_path || !reads_tls {
         for host in hosts_with_tls(&inherited.settings, schema) {
             inherited.remove(&[schema.registry("configs"), vec![&host, "tls"]].concat());
         }
     }
     let has_inline_hosts = |settings: &Table| {
         !entries(settings, &schema.registry("mirrors")).is_empty()
-            || !hosts_with_tls(settings, schema).is_empty()
+            || (reads_tls && !hosts_with_tls(settings, schema).is_empty())
     };
     if has_inline_hosts(explicit) || has_inline_hosts(&inherited.settings) {
         inherited.remove(&key);
