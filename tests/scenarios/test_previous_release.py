@@ -218,7 +218,9 @@ def test_a_node_that_has_not_moved_on_is_left_as_it_was(packages: Packages) -> N
         # This build's service runs, and writes its state, until the trial fails for the token.
         faulty = f'#!/bin/sh\n[ "$*" != token ] || exit 1\nexec {PROGRAM} "$@"\n'
         machine.write(STAGED, faulty, 0o755)
-        attempt = machine.run(AGENT, "upgrade", "--agent", STAGED, "--wait-timeout=20s", check=False)
+        attempt = machine.run(
+            AGENT, "upgrade", "--agent", STAGED, "--wait-timeout=20s", check=False
+        )
         assert "was rolled back" in error_of(attempt)
         machine.run("rm", PROGRAM)
         assert (machine.root / AGENT.lstrip("/")).read_bytes() == previous_binary().read_bytes()

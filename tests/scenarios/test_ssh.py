@@ -317,7 +317,9 @@ def test_an_upgrade_goes_host_by_host_and_stops_at_a_failure(
 
 
 @pytest.mark.full
-def test_a_host_whose_nodegraft_would_delete_unasked_is_not_drained(desk: Desk, one: Machine) -> None:
+def test_a_host_whose_nodegraft_would_delete_unasked_is_not_drained(
+    desk: Desk, one: Machine
+) -> None:
     one.write("/usr/bin/nodegraft", previous_binary().read_bytes(), 0o755)
     try:
         for command in (("upgrade", NEW_LINE), ("remove", "--drain")):

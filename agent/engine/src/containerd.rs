@@ -37,6 +37,17 @@ pub fn read_fragments(facts: &Facts) -> Result<Vec<Fragment>> {
     fragments::collect(owners_config(facts), &SettingsFiles)
 }
 
+/// Those that the service may take up unasked.
+pub fn read_fragments_unattended(machine: &Machine, facts: &Facts) -> Result<Vec<Fragment>> {
+    let reads_drop_ins =
+        |ledger: &Ledger| ledger.accepted.as_ref().is_none_or(|last| last.reads_drop_ins);
+    if facts.containerd_config_is_owners || machine.book.read(reads_drop_ins) {
+        return read_fragments(facts);
+    }
+    let config = facts.containerd_config.as_deref().unwrap_or_default();
+    fragments::collect_once_imported(config, &SettingsFiles)
+}
+
 /// What stays as it is until a pending edit is applied. An operator writes its drop-in and edits
 /// `config.toml`; putting the old file back first would take its runtime away in between.
 pub async fn held_for_edit() -> Option<Id> {

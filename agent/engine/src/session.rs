@@ -15,7 +15,7 @@ use model::partition::EcrRegistry;
 use model::plan::{self, Change};
 use model::recipes::{self, Desired, Inputs};
 use model::resource::{Id, Kind, Observed};
-use model::runtime::{self, Source};
+use model::runtime::{self, Source, fragments};
 use model::skips::Skip;
 use model::{Problem, Result, checks, paths};
 
@@ -39,6 +39,8 @@ pub struct Session {
     pub spares_config: bool,
     /// What the next plans leave as it is.
     pub held: BTreeSet<Id>,
+    /// Its inputs are learnt afresh, and not recalled.
+    is_join: bool,
     lock: Option<Lock>,
 }
 
@@ -106,7 +108,9 @@ impl Session {
         if lock.is_some() {
             files::make_directory(Path::new(paths::STATE_DIR), 0o700)?;
         }
-        Self::assemble(goal, facts, book, lock, options)
+        let mut session = Self::assemble(goal, facts, book, lock, options)?;
+        session.is_join = goal == Goal::Joined;
+        Ok(session)
     }
 
     pub async fn lock(holder: Option<&str>) -> Result<Option<Lock>> {
@@ -137,7 +141,14 @@ impl Session {
             last_node_ip: None,
         });
         let machine = Machine::open(book, options)?;
-        Ok(Self { inputs, machine, spares_config: false, held: BTreeSet::new(), lock })
+        Ok(Self {
+            inputs,
+            machine,
+            spares_config: false,
+            is_join: false,
+            held: BTreeSet::new(),
+            lock,
+        })
     }
 
     /// Starts the downloads of the recipes that have their inputs, while other steps still run.
@@ -275,10 +286,17 @@ impl Session {
     /// Records that the goal is reached with this input.
     pub async fn accept(&self) -> Result<()> {
         let Inputs { goal, facts, config, cluster, .. } = &self.inputs;
+        let reads_drop_ins = self.is_join
+            || facts.containerd_fragments.iter().any(|(path, _)| fragments::is_drop_in(path))
+            || self
+                .machine
+                .book
+                .read(|ledger| ledger.accepted.as_ref().is_some_and(|last| last.reads_drop_ins));
         let accepted = config.as_ref().zip(cluster.as_ref()).map(|(config, cluster)| Accepted {
             config: config.text.clone(),
             flags: config.flags.clone(),
             containerd_fragments: facts.containerd_fragments.clone(),
+            reads_drop_ins,
             node_ip: (self.inputs.node_ip(config, cluster).unwrap_or_default())
                 .filter(|_| config.hubs.is_empty()),
         });

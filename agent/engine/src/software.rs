@@ -123,7 +123,7 @@ impl RuntimeChoice {
             if let Some(source) = source.filter(|&source| source != pinned.source()) {
                 let (kept, named) = (pinned.source().name(), source.name());
                 tracing::warn!(
-                    "keeping containerd from the source \"{kept}\"; \"{named}\" counts only at a first install"
+                    "keeping containerd from the source \"{kept}\"; \"{named}\" counts at a first install, or when an upgrade has to replace it"
                 );
             }
             // The owner may have moved containerd's data between `install` and the join.

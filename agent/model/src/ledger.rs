@@ -11,7 +11,7 @@ use crate::profile::Profile;
 use crate::release::Release;
 use crate::removal::Removal;
 use crate::resource::Id;
-use crate::runtime::Runtime;
+use crate::runtime::{Runtime, fragments};
 use crate::upgrade::Upgrade;
 use crate::{Digest, Problem, Secret};
 
@@ -51,6 +51,10 @@ pub struct Accepted {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub flags: Option<Overrides>,
     pub containerd_fragments: Vec<(String, String)>,
+    /// The node takes up what is in containerd's `conf.d`. Release 0.1 did not, so on its nodes a
+    /// file there may be long out of use.
+    #[serde(default)]
+    pub reads_drop_ins: bool,
     /// The node IP, where it was not left to kubelet.
     pub node_ip: Option<IpAddr>,
 }
@@ -123,12 +127,17 @@ impl Ledger {
     /// The highest format that can be read.
     pub const FORMAT: u32 = 2;
 
-    /// Format 2 adds the saved flags. A reader of format 1 would overlook them, and strip the node
-    /// of what they set. Without any, an agent upgrade can still be rolled back to such a reader.
+    /// Format 2 adds the saved flags and the inherited containerd settings. A reader of format 1
+    /// would overlook the flags, and apply those settings unfiltered. Without either, an agent
+    /// upgrade can still be rolled back to such a reader.
     pub fn format(&self) -> u32 {
-        let accepted = self.accepted.iter().map(|accepted| &accepted.flags);
-        let mut flags = accepted.chain(self.upgrade().map(|upgrade| &upgrade.to.flags));
-        if flags.any(Option::is_some) { 2 } else { 1 }
+        let accepted = self.accepted.iter().map(|last| (&last.flags, &last.containerd_fragments));
+        let next =
+            self.upgrade().map(|upgrade| (&upgrade.to.flags, &upgrade.to.containerd_fragments));
+        let needs_2 = accepted.chain(next).any(|(flags, files)| {
+            flags.is_some() || files.iter().any(|(path, _)| fragments::is_inherited(path))
+        });
+        if needs_2 { 2 } else { 1 }
     }
 
     /// Records a change that is about to be made. The first origin stands, because from then on

@@ -392,3 +392,35 @@ fn a_shared_containerd_is_not_shadowed_unasked() {
     assert!(problem.cause.contains("1.6.20") && problem.cause.contains("Docker"), "{problem}");
     assert!(problem.fix.contains("spec.containerd.source"), "{problem}");
 }
+
+#[test]
+fn a_move_to_containerd_2_waits_until_no_registry_needs_its_old_tls_settings() {
+    let files =
+        [("config.toml", "version = 2\n[CRI.registry.configs.'m.test'.tls]\nca_file = '/ca'")];
+    let join_with = |source| {
+        let settings = format!("  containerd: {{source: {source}}}\n");
+        desire(&inputs(facts(V1_7, &files).unwrap(), &settings)).map(drop)
+    };
+    assert!(join_with("upstream").unwrap_err().cause.contains("m.test"));
+    assert_eq!(join_with("none"), Ok(()));
+}
+
+#[test]
+fn a_drop_ins_copy_of_a_login_does_not_hide_the_owners_edit() {
+    let login = |password| {
+        format!("version = 2\n[CRI.registry.configs.'m.test'.auth]\npassword = '{password}'")
+    };
+    let (new, copied) = (login("rotated"), login("stale"));
+    let files = [("config.owner.toml", &*new), ("conf.d/99-nvidia.toml", &*copied)];
+    let desired = desire(&inputs(facts(V2_1, &files).unwrap(), "")).unwrap();
+    let text = text_of(&desired, CONTAINERD_CONFIG);
+    assert!(text.contains("rotated") && !text.contains("stale"), "{text}");
+}
+
+#[test]
+fn drop_ins_that_were_never_read_wait_for_an_import() {
+    let disk = disk(&[("conf.d/99-old.toml", "version = 2"), ("config.d/own.toml", "")]);
+    let count = |config| fragments::collect_once_imported(config, &disk).unwrap().len();
+    assert_eq!(count("version = 2"), 1);
+    assert_eq!(count("imports = ['/etc/containerd/conf.d/*.toml']"), 2);
+}

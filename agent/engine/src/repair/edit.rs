@@ -24,7 +24,8 @@ impl Edit {
     /// What the files say, where that is not what the session has.
     pub fn find(session: &Session) -> Result<Option<Self>> {
         let accepted = session.config()?;
-        let fragments = crate::containerd::read_fragments(&session.inputs.facts)?;
+        let fragments =
+            crate::containerd::read_fragments_unattended(&session.machine, &session.inputs.facts)?;
         let in_file = saved_config::from_file()?;
         let config =
             in_file.as_ref().map_or_else(|| accepted.clone(), activation::without_spent_code);

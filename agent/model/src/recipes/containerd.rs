@@ -143,6 +143,17 @@ fn configuration_from(inputs: &Inputs, fragments: &[Fragment]) -> Result<Rendere
             "Remove grpc.address from them.",
         )));
     }
+    let runs_version_1 = facts.containerd.as_ref().is_some_and(|found| found.version.0 < 2);
+    if runs_version_1 && !rendered.ignored_tls.is_empty() {
+        return Err(Stop::Refused(Problem::new(
+            "cannot move this machine to containerd 2",
+            format!(
+                "it would ignore the tls settings of {}, and pulls from there would fail",
+                rendered.ignored_tls.join(", ")
+            ),
+            "Move them to /etc/containerd/certs.d/HOST/hosts.toml, or keep this containerd with spec.containerd.source: none.",
+        )));
+    }
     Ok(rendered)
 }
 

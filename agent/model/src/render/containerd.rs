@@ -96,6 +96,8 @@ pub struct Rendered {
     pub overrides: Vec<Override>,
     /// Only root may read the file.
     pub is_private: bool,
+    /// The registries whose inherited `tls` settings this containerd does not read.
+    pub ignored_tls: Vec<String>,
     settings: Table,
 }
 
@@ -127,6 +129,10 @@ pub fn render(sources: &Sources<'_>) -> Result<Rendered> {
     let explicit = merged(explicit.into_iter().map(|layer| layer.settings), schema);
     let mut inherited = Inherited::merge(layers, schema);
     inherited.remove_node_keys(&explicit);
+    let mut ignored_tls = Vec::new();
+    if sources.version.is_some_and(|version| version.0 >= 2) {
+        ignored_tls = hosts_with_tls(&inherited.settings, schema);
+    }
     if sources.nvidia {
         inherited.remove(&schema.runtime(&["enable_cdi"]));
     }
@@ -159,6 +165,7 @@ pub fn render(sources: &Sources<'_>) -> Result<Rendered> {
         socket: socket.unwrap_or_default().into(),
         overrides,
         is_private,
+        ignored_tls,
         settings,
     })
 }

@@ -36,6 +36,29 @@ pub fn is_inherited(path: &str) -> bool {
 /// All fragments, in the order in which they are merged. `owners_config` is the text of
 /// `config.toml` while that is still the owner's. It is listed under the path of its copy.
 pub fn collect(owners_config: Option<&str>, files: &impl Files) -> Result<Vec<Fragment>> {
+    collect_with(owners_config, read_directory(CONTAINERD_DROP_INS, files)?, files)
+}
+
+/// As [`collect`], for a node that has not read `conf.d` so far. It begins to once an operator has
+/// made `config.toml` import a file there.
+pub fn collect_once_imported(config: &str, files: &impl Files) -> Result<Vec<Fragment>> {
+    let imported = imported_by(config, files).unwrap_or_default();
+    if imported.iter().any(|(path, _)| is_drop_in(path)) {
+        collect(None, files)
+    } else {
+        collect_with(None, Vec::new(), files)
+    }
+}
+
+pub fn is_drop_in(path: &str) -> bool {
+    Path::new(path).starts_with(CONTAINERD_DROP_INS)
+}
+
+fn collect_with(
+    owners_config: Option<&str>,
+    drop_ins: Vec<Fragment>,
+    files: &impl Files,
+) -> Result<Vec<Fragment>> {
     let mut found = Vec::new();
     if let Some(text) = owners_config {
         found.push((CONTAINERD_OWNER_CONFIG.to_owned(), text.to_owned()));
@@ -43,7 +66,7 @@ pub fn collect(owners_config: Option<&str>, files: &impl Files) -> Result<Vec<Fr
     } else if let Some(text) = files.read(CONTAINERD_OWNER_CONFIG)? {
         load((CONTAINERD_OWNER_CONFIG.to_owned(), text), files, &mut found)?;
     }
-    for drop_in in read_directory(CONTAINERD_DROP_INS, files)? {
+    for drop_in in drop_ins {
         load(drop_in, files, &mut found)?;
     }
     found.extend(read_directory(CONTAINERD_FRAGMENTS, files)?);

@@ -91,6 +91,14 @@ impl Inherited {
             }
             merge(&mut settings, next);
         }
+        // NVIDIA's toolkit copies these into its drop-in, where they would hide the owner's edits.
+        for layer in layers.iter().filter(|layer| !fragments::is_drop_in(&layer.path)) {
+            for key in ["mirrors", "configs", "auths", "headers"].map(|key| schema.registry(key)) {
+                if let Some(value) = stated(&layer.settings, &key) {
+                    put(&mut settings, &key, value.clone());
+                }
+            }
+        }
         Self { settings, schema, layers, removed: Vec::new() }
     }
 
