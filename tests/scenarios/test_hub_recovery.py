@@ -132,6 +132,7 @@ def test_either_copy_serves_a_hub_that_was_stopped_during_the_loss(
     assert "revoked" in revoked.enrol(lab).denial
 
 
+@pytest.mark.full
 def test_one_deleted_record_stays_deleted_and_all_of_them_come_back(
     lab: Lab, enrolled: Callable[[], Applicant], cleanup: ExitStack
 ) -> None:

@@ -100,7 +100,6 @@ pub enum Standing {
 
 pub async fn standing(hubs: &[String], node_name: &str) -> Standing {
     let Some(saved) = Saved::load(node_name) else { return Standing::Unreachable };
-    // A refusal with a reason needs no other hub's word, and one that is away may take long to fail.
     let ask = async |hub: &String| match link::connect(hub, &saved.keys).await {
         Ok(_) => Standing::Welcome,
         Err(failure) if failure.rejected => Standing::Refused(failure),
@@ -108,6 +107,7 @@ pub async fn standing(hubs: &[String], node_name: &str) -> Standing {
     };
     let mut answers: FuturesUnordered<_> = hubs.iter().map(ask).collect();
     let mut standing = Standing::Unreachable;
+    // An exclusion needs no other hub's word, and one that is away may take long to fail.
     while let Some(answer) = answers.next().await {
         match answer {
             Standing::Unreachable => {}

@@ -271,7 +271,9 @@ impl<'a> Keeper<'a> {
             if !self.doubts.borrow().about_all {
                 let saved = self.shared.save(&backup).await;
                 let was_failing = std::mem::replace(&mut failing, saved.is_err());
-                if let (Err(problem), false) = (saved, was_failing) {
+                if let Err(problem) = saved
+                    && !was_failing
+                {
                     let what = "the records are backed up on this hub's disk alone";
                     tracing::warn!("{}", problem.during(what).one_line());
                 }
