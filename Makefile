@@ -13,6 +13,8 @@ ARCH := $(if $(findstring aarch64,$(HOST)),arm64,amd64)
 ARCHES ?= amd64 arm64
 # Picks tests by name.
 ONLY ?=
+# A folder of tests/scenarios, to run only that one.
+PART ?=
 # How many labs run scenarios side by side.
 JOBS ?= 2
 MINUTES ?= 60
@@ -20,23 +22,27 @@ MINUTES ?= 60
 fuzz: EFFORT ?= 100
 # A file's tests share machines, so each file stays in one lab.
 PYTEST := PREVIOUS_BIN=$${PREVIOUS_BIN:-$$(tests/bin/previous-release)} \
-	NODEGRAFT_BIN=$(CURDIR)/target/lab/nodegraft $(TOOL) pytest tests/scenarios -n $(JOBS) \
+	NODEGRAFT_BIN=$(CURDIR)/target/lab/nodegraft $(TOOL) pytest -n $(JOBS) \
 	--dist loadfile $(if $(ONLY),-k '$(ONLY)')
 # pytest exits with 5 when ONLY matches none of its tests.
 UNLESS_NONE := $(if $(ONLY),|| [ $$? = 5 ])
 
-.PHONY: demo test test-full test-vm unit fuzz soak bench release dist lint binary setup
+.PHONY: demo test test-full test-harness test-vm unit fuzz soak bench release dist lint binary setup
 
 demo: binary
 	NODEGRAFT_BIN=$(CURDIR)/target/lab/nodegraft tests/bin/demo
 
 test: unit
-	$(PYTEST) -m 'not full' $(UNLESS_NONE)
+	$(PYTEST) tests/scenarios/$(PART) -m 'not full' $(UNLESS_NONE)
 
-test-full: unit dist
+# Only the scenarios in release/ need the release builds.
+test-full: unit $(if $(filter-out release,$(PART)),,dist)
 	tests/bin/setup --full
-	$(PYTEST) $(UNLESS_NONE)
-	$(MAKE) test-vm
+	$(PYTEST) tests/scenarios/$(PART) $(UNLESS_NONE)
+	$(if $(PART),,$(MAKE) test-harness test-vm)
+
+test-harness: binary
+	$(PYTEST) tests/selftest $(UNLESS_NONE)
 
 test-vm: binary
 	tests/bin/setup --full

@@ -9,7 +9,6 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, cast
 
-from enrolment import call_api
 from seed import Seed
 from vm import Shell, Vm
 
@@ -20,6 +19,7 @@ from lab.instance import Lab, erase
 from lab.machine import Machine
 from lab.product import product_binary
 from lab.traffic import Traffic
+from support.enrolment import call_api
 
 # Any file of the lab's server will do, since the program is served in its place.
 PROGRAM = "key.asc"

@@ -16,14 +16,14 @@ from pathlib import Path
 import images
 import pytest
 from candidate import Candidate, candidate, serve_program
-from guest import PACKET, PING, PONG, Line, frame, invite, relayed
-from meshed import Member, join_overlay
 from seed import HOME
-from streams import MEGABYTE, Spot, receive
 from vm import PATIENCE, Vm
 
 from lab.fleet import Fleet
 from lab.instance import Lab
+from support.guest import PACKET, PING, PONG, Line, frame, invite, relayed
+from support.meshed import Member, join_overlay
+from support.streams import MEGABYTE, Spot, receive
 
 INSIDE = "ip netns exec kernel"
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
-from meshed import PORT, UNIT, Member
-from peers import place
 
 from bench.harness import Run
 from lab.host import LabError, wait_for
 from lab.machine import Machine
+from support.meshed import PORT, UNIT, Member
+from support.peers import place
 
 Way = Literal["direct", "relay"]
 

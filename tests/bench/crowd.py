@@ -11,11 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 
-from enrolment import Applicant
-from guest import MESSAGE, PING, SERVER_NAME, Guest, frame
-from streams import Spot
-
 from lab.instance import Lab
+from support.enrolment import Applicant
+from support.guest import MESSAGE, PING, SERVER_NAME, Guest, frame
+from support.streams import Spot
 
 KEEPALIVE = 10
 SYNCED = b'{"type":"synced"}'

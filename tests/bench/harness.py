@@ -8,11 +8,10 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from peers import NO_METADATA, PEERS, missing
-
 from lab.fleet import Fleet
 from lab.instance import Lab
 from lab.machine import Machine
+from support.peers import NO_METADATA, PEERS, missing
 
 ROUNDS = 5
 

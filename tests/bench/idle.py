@@ -5,12 +5,11 @@ import json
 import statistics
 import time
 
-from meshed import UNIT, Member, join_overlay
-
 from bench.crowd import Crowd, linger
 from bench.harness import ROUNDS, Process, Run, machines, milliseconds
 from lab.host import wait_for
 from lab.instance import Lab
+from support.meshed import UNIT, Member, join_overlay
 
 PEERS, PASSES = 100, 11
 SETTLING, BETWEEN = 30, 10

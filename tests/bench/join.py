@@ -6,10 +6,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-import nodeadm
 import yaml
-from enrolment import api_connection
-from peers import AUTHENTICATOR, NO_METADATA, NODEADM, SIGNING_HELPER, place
 
 from bench.harness import Run, have, machines, milliseconds, turns
 from lab import addresses as at
@@ -17,6 +14,9 @@ from lab.host import ARCH, CLUSTER_VERSION, LabError
 from lab.instance import Lab
 from lab.machine import Machine
 from lab.nodeconfig import CONFIG_PATH
+from support import nodeadm
+from support.enrolment import api_connection
+from support.peers import AUTHENTICATOR, NO_METADATA, NODEADM, SIGNING_HELPER, place
 
 MEGABITS = 200
 ESSENTIAL = ("kubelet.gz", "cni-plugins.tgz", "containerd-*.tar.gz", f"runc.{ARCH}")

@@ -7,8 +7,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from meshed import Member, join_overlay
-
 from bench import contenders
 from bench.contenders import TAILSCALE_PROGRAMS, WIREGUARD_GO, Overlay, Tailscale, Tunnel, Way
 from bench.harness import ROUNDS, Process, Run, have, machines, milliseconds, turns
@@ -17,6 +15,7 @@ from lab.fleet import Fleet
 from lab.host import TOOLS, wait_for
 from lab.instance import Lab
 from lab.machine import Machine
+from support.meshed import Member, join_overlay
 
 LONG, SHORT, PINGS = 5, 2, 100
 PORTS = range(5201, 5209)

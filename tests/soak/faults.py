@@ -5,12 +5,11 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from tended import outage
-from upgrading import NEW_LINE, OLD_LINE, upgrade_command
-
 from lab import routers
 from lab.instance import Lab, Service
 from soak.fleet import Node
+from support.tended import outage
+from support.upgrading import NEW_LINE, OLD_LINE, upgrade_command
 
 PAUSE = (15, 60)
 FILES = (

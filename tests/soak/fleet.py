@@ -3,14 +3,13 @@
 import secrets
 from dataclasses import dataclass
 
-from driver import init
-from meshed import Member
-from upgrading import OLD_LINE
-
 from lab import addresses as at
 from lab.fleet import Fleet
 from lab.network import Nat
 from lab.nodeconfig import Provider
+from support.driver import init
+from support.meshed import Member
+from support.upgrading import OLD_LINE
 
 KINDS: tuple[tuple[Nat, Provider], ...] = (
     ("easy", "ssm"),

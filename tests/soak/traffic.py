@@ -8,10 +8,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from random import randbytes
 
-from streams import Spot, receive
-
 from lab.host import LabError
 from soak.fleet import Node
+from support.streams import Spot, receive
 
 SIZE, PATIENCE, PAUSE = 50_000, 5, 0.25
 # A pod can lose its record or its address between two looks.

@@ -3,13 +3,12 @@
 import statistics
 from contextlib import suppress
 
-from meshed import UNIT
-
 from bench.harness import Process
 from lab import hub
 from lab.host import LabError
 from lab.instance import Lab
 from soak.fleet import Node
+from support.meshed import UNIT
 
 # How far the median of a run's last third may lie above that of its first.
 SLACK = {"MB": 2, "descriptors": 4}

@@ -3,11 +3,10 @@
 import time
 from collections.abc import Iterator
 
-from driver import init
-from upgrading import status_of
-
 from soak.fleet import PLANTED, Node
 from soak.traffic import UNREACHABLE, arrives_intact, pod_of, ring
+from support.driver import init
+from support.upgrading import status_of
 
 PATIENCE = 600
 

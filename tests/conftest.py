@@ -1,0 +1,130 @@
+"""The fixtures of every scenario: a lab, and fresh machines in it."""
+
+import os
+import re
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import pytest
+
+from lab.fleet import Fleet
+from lab.host import LabError
+from lab.instance import LABS, Lab
+from lab.machine import Machine
+from lab.vpc.instance import VpcLab
+from support.driver import STATE_DIRECTORY
+from support.guest import Guest, invite
+from support.meshed import Mesh
+from support.refusing import lasting_machine
+from support.tended import Tended, lasting_node
+
+JOURNAL_LINES = 150
+FLEET = pytest.StashKey[Fleet]()
+
+
+def remove_labs_of_killed_runs() -> None:
+    for directory in LABS.glob("pytest-*"):
+        owner = re.fullmatch(r"pytest-(\d+)(-\w+)?", directory.name)
+        if owner and not Path("/proc", owner[1]).exists():
+            Lab(directory.name).down()
+
+
+def for_session[L: Lab](kind: type[L], suffix: str = "") -> Iterator[L]:
+    """A lab for each worker. With LAB set, all use that one, and it stays up afterwards."""
+    if name := os.environ.get("LAB"):
+        shared = kind(name + suffix)
+        shared.up()
+        yield shared
+        return
+    remove_labs_of_killed_runs()
+    own = kind(f"pytest-{os.getpid()}{suffix}")
+    own.up()
+    yield own
+    own.down()
+
+
+@pytest.fixture(scope="session")
+def lab() -> Iterator[Lab]:
+    yield from for_session(Lab)
+
+
+@pytest.fixture(scope="session")
+def vpc() -> Iterator[VpcLab]:
+    yield from for_session(VpcLab, "-vpc")
+
+
+@pytest.fixture(scope="module")
+def sites(vpc: VpcLab) -> Iterator[Mesh]:
+    """What `mesh` is, in the lab with a VPC."""
+    with ExitStack() as cleanup:
+        yield Mesh(Fleet(vpc, cleanup))
+
+
+@pytest.fixture
+def new_machine(lab: Lab, request: pytest.FixtureRequest) -> Iterator[Fleet]:
+    with ExitStack() as cleanup:
+        request.node.stash[FLEET] = fleet = Fleet(lab, cleanup)
+        yield fleet
+
+
+@pytest.fixture
+def machine(new_machine: Fleet) -> Machine:
+    return new_machine()
+
+
+@pytest.fixture(scope="module")
+def reused(lab: Lab) -> Iterator[Machine]:
+    with lasting_machine(lab) as machine:
+        yield machine
+
+
+@pytest.fixture
+def bare(reused: Machine) -> Machine:
+    """Without the SSM registration that an earlier refusal may have left."""
+    reused.run("rm", "-rf", STATE_DIRECTORY)
+    return reused
+
+
+@pytest.fixture(scope="module")
+def long_tended(lab: Lab) -> Iterator[Tended]:
+    with lasting_node(lab) as node:
+        yield node
+
+
+@pytest.fixture
+def tended(long_tended: Tended) -> Iterator[Tended]:
+    """A healthy node that the tests of one module share, and may damage."""
+    yield long_tended
+    long_tended.restore()
+
+
+@pytest.fixture(scope="module")
+def mesh(lab: Lab) -> Iterator[Mesh]:
+    """Nodes on the overlay, which the tests of one module share."""
+    with ExitStack() as cleanup:
+        yield Mesh(Fleet(lab, cleanup))
+
+
+@pytest.fixture
+def new_guest(lab: Lab) -> Iterator[Callable[[], Guest]]:
+    with ExitStack() as cleanup:
+        yield lambda: invite(lab, cleanup)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item,
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """Show the end of each machine's journal with a failure, since the machine will be gone."""
+    report = yield
+    if report.failed and report.when == "call" and FLEET in item.stash:
+        for each in item.stash[FLEET].made:
+            with suppress(LabError):
+                tail = each.journal().splitlines()[-JOURNAL_LINES:]
+                report.sections.append((f"journal of {each.name}", "\n".join(tail)))
+    fixtures = getattr(item, "funcargs", {})
+    if report.failed and (mesh := fixtures.get("mesh") or fixtures.get("sites")):
+        for title, text in mesh.report().items():
+            report.sections.append((title, "\n".join(text.splitlines()[-JOURNAL_LINES:])))
+    return report

@@ -1,0 +1,1 @@
+"""The product's tests in the lab, in a folder for each feature."""

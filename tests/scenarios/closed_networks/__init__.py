@@ -1,0 +1,1 @@
+"""Proxies, other endpoints, bundles and mirrors."""

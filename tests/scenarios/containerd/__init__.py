@@ -1,0 +1,1 @@
+"""The choice of containerd, and its settings."""

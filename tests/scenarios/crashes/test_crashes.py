@@ -1,0 +1,285 @@
+"""`init`, `upgrade` and `uninstall` are killed, or lose power, at one step after another.
+
+After a kill the command is run again. After a power cut the machine only boots, unless the cut
+came where the service cannot know of the job.
+"""
+
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import get_args
+
+import pytest
+
+from lab import addresses as at
+from lab.host import LabError, wait_for
+from lab.instance import Lab
+from lab.machine import Machine
+from lab.nodeconfig import NodeConfig
+from support.crashing import (
+    UNINSTALL,
+    Blow,
+    count_steps,
+    files_of,
+    interrupt,
+    starts_at_boot,
+    stepped,
+    traces,
+)
+from support.driver import init, init_command, refusal
+from support.joined import Joined
+from support.leaving import SKIP_CHECKS, programs
+from support.refusing import lasting_machine
+from support.tended import outage
+from support.upgrading import (
+    NEW,
+    NEW_LINE,
+    OLD,
+    PATIENCE,
+    assert_in_service,
+    deployment,
+    go_back,
+    is_cordoned,
+    join_behind,
+    kubelet_of,
+    status_of,
+    upgrade,
+    upgrade_command,
+    wait_for_lease,
+    wait_until_healthy,
+)
+
+BLOWS: tuple[Blow, ...] = get_args(Blow)
+SAMPLE: list[tuple[Blow, float]] = [("kill", 0.5), ("power-cut", 0.35)]
+"""Each with how far through the command it comes."""
+SHARES = 5
+"""The whole sweep is dealt out to so many tests."""
+DPKG_PATH = 'DPkg::Path "/usr/local/sbin:/usr/sbin:/usr/bin:/sbin:/bin";\n'
+HELD_UNTIL_A_BOOT = """#!/bin/sh
+if [ -e /run/hold ]; then touch /run/held; sleep infinity; fi
+exec /usr/bin/update-alternatives "$@"
+"""
+
+
+@dataclass(frozen=True)
+class Steps:
+    init: int
+    uninstall: int
+
+
+@pytest.fixture(scope="module")
+def steps(lab: Lab) -> Steps:
+    with lasting_machine(lab) as machine:
+        lab.config(machine, "ssm", overlay=True)
+        before = files_of(machine)
+        counted = Steps(count_steps(machine, init_command()), count_steps(machine, UNINSTALL))
+        assert traces(machine, before) == []
+    print(counted)
+    return counted
+
+
+def cut_init(lab: Lab, machine: Machine, config: NodeConfig, step: int, blow: Blow) -> Joined:
+    assert config.activation
+    interrupt(machine, init_command(), step, blow)
+    cut = time.time()
+    registered = lab.aws.instances(config.activation.id)
+    # The one documented loss: a registration whose reply never arrived.
+    had_key = bool(lab.aws.calls("RequestManagedInstanceRoleToken", client=machine.source_address))
+    addresses = overlay_addresses(lab, config)
+
+    unaided = blow == "power-cut" and starts_at_boot(machine)
+    if blow == "power-cut":
+        machine.boot()
+    if not unaided:
+        if blow == "power-cut":
+            assert not machine.exists("/usr/bin/kubelet"), "the service must come first"
+        init(machine)
+    name = wait_until_healthy(machine)["name"]
+
+    instances = [each.id for each in lab.aws.instances(config.activation.id)]
+    if had_key or len(instances) == 1:
+        assert instances == [name]
+    else:
+        assert instances[1:] == [name], registered
+        print("the reply to the registration was lost")
+    assert [each for each in instances if lab.cluster.find("node", each)] == [name]
+    assert list(now := overlay_addresses(lab, config)) == [name]
+    assert addresses in ({}, now)
+    assert init(machine, "--dry-run") == {"changes": []}
+    if blow == "power-cut":
+        wait_for_lease(lab, name, cut)
+    return Joined(lab, machine, config, {"name": name})
+
+
+def overlay_addresses(lab: Lab, config: NodeConfig) -> dict[str, str]:
+    assert config.activation
+    peers = lab.hub.peers()
+    names = [each.id for each in lab.aws.instances(config.activation.id)]
+    return {name: peers[name]["address"] for name in names if name in peers}
+
+
+def cut_uninstall(node: Joined, before: set[str], step: int, blow: Blow) -> None:
+    lab, machine = node.lab, node.machine
+    interrupt(machine, UNINSTALL, step, blow)
+    begun = not lab.aws.instance(node.name).registered
+    unaided = blow == "power-cut" and begun and starts_at_boot(machine)
+    if blow == "power-cut":
+        machine.boot()
+    if not unaided:
+        if blow == "power-cut" and begun:
+            assert not machine.exists("/usr/bin/kubelet"), "the service must go last"
+        machine.run(*UNINSTALL)
+        assert not machine.exists("/usr/bin/nodegraft")
+    wait_for("the service to end", lambda: "nodegraft" not in programs(machine), PATIENCE)
+    assert not (left := traces(machine, before)), "\n".join(left)
+    assert status_of(machine)["state"] == "absent"
+    assert not lab.aws.instance(node.name).registered
+    assert lab.hub.peers().get(node.name, {}).get("state") != "enrolled"
+
+
+def live_and_die(lab: Lab, blow: Blow, joining: int | None, leaving: int | None) -> None:
+    """Each round has a new machine, since only a first `init` installs packages."""
+    with lasting_machine(lab) as machine:
+        config = lab.config(machine, "ssm", overlay=True)
+        before = files_of(machine)
+        try:
+            if joining:
+                node = cut_init(lab, machine, config, joining, blow)
+            else:
+                node = Joined(lab, machine, config, init(machine))
+            if leaving:
+                cut_uninstall(node, before, leaving, blow)
+        except Exception as error:
+            error.add_note(f"{blow} at step {joining} of init and step {leaving} of uninstall")
+            with suppress(LabError):
+                error.add_note(machine.journal("nodegraft")[-2500:])
+            raise
+
+
+@pytest.mark.parametrize(("blow", "part"), SAMPLE)
+def test_init_and_uninstall_are_finished(lab: Lab, steps: Steps, blow: Blow, part: float) -> None:
+    live_and_die(lab, blow, round(part * steps.init), round(part * steps.uninstall))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("blow", BLOWS)
+@pytest.mark.parametrize("share", range(SHARES))
+def test_init_and_uninstall_are_finished_from_every_step(
+    lab: Lab, steps: Steps, blow: Blow, share: int
+) -> None:
+    pairs = list(zip_longest(range(1, 1 + steps.init), range(1, 1 + steps.uninstall)))
+    with ThreadPoolExecutor(2) as pool:
+        rounds = [pool.submit(live_and_die, lab, blow, *each) for each in pairs[share::SHARES]]
+    if failures := [error for each in rounds if (error := each.exception())]:
+        raise BaseExceptionGroup("steps that were not finished", failures)
+
+
+@pytest.mark.full
+def test_a_boot_finishes_the_packages_that_dpkg_was_unpacking(lab: Lab, machine: Machine) -> None:
+    """No progress line falls within dpkg's work, so a maintainer script is held up instead."""
+    lab.config(machine, "iam-ra")
+    machine.write("/usr/local/sbin/update-alternatives", HELD_UNTIL_A_BOOT, 0o755)
+    machine.write("/etc/apt/apt.conf.d/99path", DPKG_PATH)
+    machine.run("touch", "/run/hold")
+    with machine.spawn(*init_command()) as command:
+        try:
+            wait_for("dpkg to be at work", lambda: machine.exists("/run/held"), PATIENCE)
+            assert machine.sh("ls /var/lib/dpkg/updates")
+            machine.power_off()
+        finally:
+            command.kill()
+    machine.boot()
+    wait_until_healthy(machine)
+    assert machine.sh("dpkg --audit") == ""
+
+
+@dataclass(frozen=True)
+class Upgradable:
+    node: Joined
+    steps: int
+
+
+@pytest.fixture(scope="module")
+def upgradable(lab: Lab) -> Iterator[Upgradable]:
+    with lasting_machine(lab) as machine:
+        node = join_behind(lab, machine, "ssm", overlay=True)
+        with deployment(node) as workload:
+            workload.wait_for_pod()
+            yield Upgradable(node, count_steps(machine, upgrade_command()))
+
+
+def cut_upgrade(node: Joined, step: int, blow: Blow) -> None:
+    lab, machine = node.lab, node.machine
+    go_back(node)
+    uid, addresses = node.node()["metadata"]["uid"], overlay_addresses(lab, node.config)
+    interrupt(machine, upgrade_command(), step, blow)
+    cut = time.time()
+    if blow == "kill":
+        upgrade(machine)
+    else:
+        begun = is_cordoned(node) or kubelet_of(lab, node.name) == NEW
+        machine.boot()
+        if wait_until_healthy(machine)["kubernetes"] == OLD:
+            assert not begun, "the service gave the upgrade up"
+            assert_in_service(node, OLD)
+            upgrade(machine)
+    wait_for_lease(lab, node.name, cut if blow == "power-cut" else 0)
+    assert_in_service(node, NEW)
+    assert node.node()["metadata"]["uid"] == uid
+    assert overlay_addresses(lab, node.config) == addresses
+    assert node.config.activation
+    assert [each.id for each in lab.aws.instances(node.config.activation.id)] == [node.name]
+
+
+def test_an_upgrade_is_finished(upgradable: Upgradable) -> None:
+    cut_upgrade(upgradable.node, round(0.75 * upgradable.steps), "power-cut")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("blow", BLOWS)
+def test_an_upgrade_is_finished_from_every_step(upgradable: Upgradable, blow: Blow) -> None:
+    for step in range(1, 1 + upgradable.steps):
+        cut_upgrade(upgradable.node, step, blow)
+
+
+@pytest.mark.full
+def test_an_upgrade_outlasts_a_boot_with_the_api_server_away(
+    lab: Lab, upgradable: Upgradable
+) -> None:
+    node, machine = upgradable.node, upgradable.node.machine
+    go_back(node)
+    with stepped(machine, upgrade_command(NEW_LINE, "--wait-timeout=30s")) as stepper:
+        stepper.pass_line("switching to")
+        stepper.strike(machine, "power-cut")
+    with outage(lab, "api"):
+        machine.boot()
+        wait_for("it to say so", lambda: "cannot see" in machine.journal("nodegraft"), PATIENCE)
+    assert_in_service(node, NEW)
+
+
+@pytest.mark.full
+def test_an_upgrade_outlasts_a_new_machine_id_and_an_uninstall_that_is_called_off(
+    lab: Lab, machine: Machine
+) -> None:
+    node = join_behind(lab, machine, "ssm")
+    with stepped(machine, upgrade_command()) as stepper:
+        stepper.pass_line("cordoned the node")
+        stepper.strike(machine, "power-cut")
+    machine.start_without_systemd()
+    machine.sh(": > /etc/machine-id; rm -f /var/lib/dbus/machine-id")
+    machine.boot()
+    assert "--keep-identity" in refusal(machine, "upgrade", NEW_LINE)
+    init(machine, "--keep-identity")
+    assert_in_service(node, NEW)
+
+    machine.run("systemctl", "stop", "nodegraft")
+    with stepped(machine, upgrade_command(OLD, "--allow-downgrade")) as stepper:
+        stepper.pass_line("cordoned the node")
+        stepper.strike(machine, "kill")
+    with machine.traffic.break_name(f"ssm.{at.REGION}.amazonaws.com", "refuse"):
+        assert "intact" in refusal(machine, "uninstall", SKIP_CHECKS)
+    machine.run("systemctl", "start", "nodegraft")
+    assert_in_service(node, OLD)

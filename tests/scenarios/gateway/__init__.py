@@ -1,0 +1,1 @@
+"""The hub as the gateway of a VPC."""

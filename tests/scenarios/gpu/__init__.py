@@ -1,0 +1,1 @@
+"""NVIDIA drivers and the device plugin."""

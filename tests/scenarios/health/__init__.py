@@ -1,0 +1,1 @@
+"""`status`, `debug` and metrics."""

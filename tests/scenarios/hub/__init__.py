@@ -1,0 +1,1 @@
+"""Enrolment, address allocation, pools and recovery."""

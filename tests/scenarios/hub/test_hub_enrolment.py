@@ -1,0 +1,145 @@
+"""Who the hub enrols, and under what name and key."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from ipaddress import ip_address
+from typing import Any
+
+import pytest
+
+from lab import addresses as at
+from lab.hub import GROUP
+from lab.instance import Lab
+from support.enrolment import Applicant, answer_to
+from support.guest import Guest
+
+
+@pytest.fixture
+def applicant(lab: Lab) -> Iterator[Applicant]:
+    made = Applicant()
+    yield made
+    lab.hub.forget(made.name)
+
+
+def welcome_of(guest: Guest) -> Any:
+    """It holds the key and the addresses that the hub has for the guest."""
+    with guest.line() as line:
+        answer = line.hello()
+    assert answer["type"] == "welcome"
+    return answer
+
+
+def test_a_name_keeps_its_address_when_it_enrols_again(lab: Lab, applicant: Applicant) -> None:
+    answer = applicant.enrol(lab)
+    leaf, authority = answer.chain
+    leaf.verify_directly_issued_by(authority)
+    assert leaf.public_key() == applicant.tls.public_key()
+    assert ip_address(answer.address) in at.OVERLAY_NODES
+    listed = lab.hub.peers()[applicant.name]
+    assert (listed["role"], listed["state"], listed["address"]) == (
+        "node",
+        "enrolled",
+        answer.address,
+    )
+    assert answer.address in lab.hub.run("peers")
+
+    assert applicant.enrol(lab).address == answer.address
+    assert Applicant(applicant.name).enrol(lab).address == answer.address
+    assert lab.hub.peers()[applicant.name] == listed
+
+
+def test_a_node_cannot_enrol_under_the_name_of_another(
+    lab: Lab, applicant: Applicant, new_guest: Callable[[], Guest]
+) -> None:
+    victim = new_guest()
+    before = welcome_of(victim)
+    answer = answer_to(lab, applicant.file(lab, subject=victim.name))
+    # The hub may deny it, or ignore the subject and enrol the name that logged in.
+    if answer.chain:
+        assert victim.name not in answer.chain[0].subject.rfc4514_string()
+        assert answer.address == lab.hub.peers()[applicant.name]["address"] != victim.address
+    assert welcome_of(victim) == before
+
+
+def test_a_node_cannot_take_the_name_of_a_hub(lab: Lab) -> None:
+    name = lab.hub.name
+    before = lab.hub.peers()[name]
+    assert Applicant(name).enrol(lab).denial
+    assert lab.hub.peers()[name] == before
+
+
+def test_a_key_that_another_name_holds_is_denied(
+    lab: Lab, applicant: Applicant, new_guest: Callable[[], Guest]
+) -> None:
+    copied = replace(applicant, wireguard=new_guest().applicant.wireguard)
+    assert "key" in copied.enrol(lab).denial
+    assert applicant.name not in lab.hub.peers()
+
+
+def test_a_connected_name_gets_no_new_key(lab: Lab, new_guest: Callable[[], Guest]) -> None:
+    guest = new_guest()
+    with guest.attached() as line:
+        assert "connected" in Applicant(guest.name).enrol(lab).denial
+        assert guest.applicant.enrol(lab).address == guest.address
+        line.settle()
+
+
+@pytest.mark.parametrize(
+    ("user", "group"),
+    [
+        ("system:bootstrap:abcdef", "system:bootstrappers:lab"),
+        ("system:node:{}", "system:bootstrappers:lab"),
+        ("{}", "system:masters"),
+    ],
+)
+def test_only_a_node_is_enrolled(lab: Lab, applicant: Applicant, user: str, group: str) -> None:
+    request = applicant.file(lab, user=user.format(applicant.name), group=group)
+    assert "node" in answer_to(lab, request).denial
+    assert applicant.name not in lab.hub.peers()
+
+
+@pytest.mark.parametrize("key", ["", "00" * 31, "zz" * 32, "11" * 33])
+def test_a_request_without_a_whole_key_is_denied(lab: Lab, applicant: Applicant, key: str) -> None:
+    request = applicant.file(lab, uri=f"nodegraft:wireguard:{key}")
+    assert "key" in answer_to(lab, request).denial
+    assert applicant.name not in lab.hub.peers()
+
+
+def test_a_revoked_certificate_stays_useless_once_the_name_has_a_new_key(
+    lab: Lab, new_guest: Callable[[], Guest]
+) -> None:
+    guest = new_guest()
+    with guest.attached() as line:
+        lab.hub.run("revoke", guest.name)
+        line.wait_until_closed()
+    with guest.line() as line:
+        assert line.hello()["type"] == "refused"
+    assert "revoked" in guest.applicant.enrol(lab).denial
+
+    lab.hub.run("allow", guest.name)
+    assert lab.hub.peers()[guest.name]["state"] == "allowed"
+    successor = Applicant(guest.name)
+    with replace(guest, applicant=successor, answer=successor.enrol(lab)).attached():
+        pass
+    with guest.line() as line:
+        assert line.hello()["type"] == "refused"
+
+
+@pytest.mark.parametrize(
+    "deed",
+    [
+        "get secrets --namespace=kube-system",
+        "create pods --namespace=nodegraft-system",
+        "update nodes",
+        "patch nodes",
+        "get configmaps/kube-root-ca.crt --namespace=nodegraft-system",
+        "approve signers.certificates.k8s.io/kubernetes.io/kube-apiserver-client",
+        "create clusterrolebindings",
+    ],
+)
+def test_the_manifest_grants_no_more_than_a_hub_needs(lab: Lab, deed: str) -> None:
+    account = "--as=system:serviceaccount:nodegraft-system:nodegraft-hub"
+    for who in (("--as=hub", f"--as-group={GROUP}"), (account,)):
+        ask = ("auth", "can-i", *who)
+        assert lab.kubectl(*ask, *deed.split(), check=False).stdout.startswith("no")
+        assert lab.kubectl(*ask, "watch", "certificatesigningrequests").stdout == "yes\n"

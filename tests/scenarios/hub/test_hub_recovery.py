@@ -1,0 +1,311 @@
+"""What hubs put back after a loss, and do under an earlier manifest, in a lab of its own."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from ipaddress import ip_address, ip_network
+from typing import Any
+
+import pytest
+
+from lab.fleet import Fleet
+from lab.host import wait_for
+from lab.hub import FIRST_MANIFEST, STATE_DIRECTORY, HubSettings
+from lab.instance import Lab
+from support.driver import refusal, repair_paused
+from support.enrolment import Applicant, answer_to
+from support.guest import invite
+from support.meshed import UNIT, Member, Mesh, private_lab
+from support.streams import control_plane, conversation, transfer
+from support.tended import outage
+from support.upgrading import status_of, wait_until_healthy
+
+KINDS = ("overlaypeers", "overlayclaims", "overlaypools")
+OWN = "--namespace=nodegraft-system"
+SECRET = (OWN, "secret", "nodegraft-overlay-ca")
+BACKUP = (OWN, "configmap", "nodegraft-overlay-backup")
+APPLY_MANIFEST = "nodegraft hub manifest | kubectl apply -f -"
+SETTINGS = HubSettings(pods="10.160.0.0/21")
+ROOM = 8
+
+
+@pytest.fixture(scope="module")
+def lab() -> Iterator[Lab]:
+    with private_lab("recovery", SETTINGS) as lab:
+        yield lab
+
+
+@pytest.fixture(autouse=True)
+def fresh_backup(lab: Lab) -> None:
+    """A loss also undoes the deletions of the minute before it, such as an earlier test's."""
+    with outage(lab, "hub"):
+        lab.kubectl("delete", *BACKUP, "--ignore-not-found")
+        lab.hub.machine.sh(f"rm -f {STATE_DIRECTORY}/records.json")
+
+
+@pytest.fixture
+def cleanup() -> Iterator[ExitStack]:
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def enrolled(lab: Lab, cleanup: ExitStack) -> Callable[[], Applicant]:
+    def enrol() -> Applicant:
+        applicant = Applicant()
+        cleanup.callback(lab.hub.forget, applicant.name)
+        assert applicant.enrol(lab).chain
+        return applicant
+
+    return enrol
+
+
+def delete_definitions(lab: Lab) -> None:
+    lab.kubectl("delete", "crd", *(f"{kind}.nodegraft.io" for kind in KINDS))
+
+
+def wait_for_peers(lab: Lab, expected: dict[str, Any]) -> None:
+    wait_for("the records as they were", lambda: lab.hub.peers() == expected)
+
+
+def wait_for_backup(lab: Lab) -> None:
+    """`hub allow` writes the ConfigMap before it returns."""
+    wait_for("the ConfigMap", lambda: lab.cluster.find(*BACKUP))
+    lab.hub.run("allow", lab.hub.name)
+
+
+def take_all_free_ranges(lab: Lab, cleanup: ExitStack) -> set[str]:
+    applicants = [Applicant() for _ in range(ROOM)]
+    cleanup.callback(lab.hub.forget, *(each.name for each in applicants))
+    denials = [each.enrol(lab).denial for each in applicants]
+    assert "full" in denials[-1]
+    peers = lab.hub.peers()
+    return {peers[each.name]["pod_range"] for each in applicants if each.name in peers}
+
+
+def test_a_loss_of_the_custom_resources_is_only_an_outage(
+    lab: Lab, mesh: Mesh, enrolled: Callable[[], Applicant], cleanup: ExitStack
+) -> None:
+    one, other = mesh("easy", "easy/2")
+    absent, revoked = enrolled(), enrolled()
+    lab.hub.run("revoke", revoked.name)
+    one.wait_for_path(other, "direct")
+    before, log = lab.hub.peers(), one.machine.journal(UNIT)
+
+    with conversation(one.pod, other.pod) as talk:
+        delete_definitions(lab)
+        early = revoked.file(lab)
+        wait_for("the hub to notice", lambda: "cannot follow" in lab.hub.journal())
+        assert APPLY_MANIFEST in lab.hub.checks()["rbac"]["fix"]
+        talk.goes_on()
+        transfer(control_plane(lab), one.host)
+        lab.hub.apply_manifest()
+        wait_for_peers(lab, before)
+
+    assert "revoked" in answer_to(lab, early).denial
+    assert one.machine.journal(UNIT) == log, "the node has noticed nothing"
+    taken = take_all_free_ranges(lab, cleanup)
+    assert len(taken) == ROOM - 4
+    assert taken.isdisjoint(each["pod_range"] for each in before.values())
+    assert absent.enrol(lab).address == before[absent.name]["address"]
+    assert lab.hub.checks()["records"]["result"] == "pass"
+
+
+@pytest.mark.parametrize("copy", ["disk", "configmap"])
+def test_either_copy_serves_a_hub_that_was_stopped_during_the_loss(
+    lab: Lab, enrolled: Callable[[], Applicant], copy: str
+) -> None:
+    enrolled()
+    revoked = enrolled()
+    lab.hub.run("revoke", revoked.name)
+    before = lab.hub.peers()
+    wait_for_backup(lab)
+    with outage(lab, "hub"):
+        lab.kubectl("delete", ",".join(KINDS), "--all")
+        if copy == "disk":
+            lab.kubectl("delete", *BACKUP)
+        else:
+            lab.hub.machine.sh(f"rm {STATE_DIRECTORY}/*")
+        assert lab.hub.checks()["records"]["result"] == "fail"
+    assert lab.hub.peers() == before
+    assert "revoked" in revoked.enrol(lab).denial
+
+
+@pytest.mark.full
+def test_one_deleted_record_stays_deleted_and_all_of_them_come_back(
+    lab: Lab, enrolled: Callable[[], Applicant], cleanup: ExitStack
+) -> None:
+    kept = enrolled()
+    before = lab.hub.peers()
+    lab.kubectl("delete", "overlaypeers", "--all")
+    wait_for("the records", lambda: before.items() <= lab.hub.peers().items())
+
+    guest = invite(lab, cleanup)
+    with guest.attached() as line:
+        lab.kubectl("delete", "overlaypeer", guest.name)
+        line.wait_until_closed()
+    assert guest.name not in lab.hub.peers()
+
+    lab.kubectl("delete", "overlayclaims", "--all")
+    assert before[kept.name]["pod_range"] not in take_all_free_ranges(lab, cleanup)
+
+
+def test_the_ca_secret_is_put_back(lab: Lab, enrolled: Callable[[], Applicant]) -> None:
+    before, applicant = lab.cluster.find(*SECRET)["data"], enrolled()
+    authority = applicant.enrol(lab).chain[-1]
+    assert lab.hub.checks()["ca-secret"]["result"] == "pass"
+
+    lab.kubectl("delete", *SECRET)
+    assert wait_for("the Secret", lambda: lab.cluster.find(*SECRET))["data"] == before
+    assert "put it back" in lab.hub.checks()["ca-secret"]["detail"]
+
+    with outage(lab, "hub"):
+        lab.kubectl("delete", *SECRET)
+        check = lab.hub.checks()["ca-secret"]
+        assert check["result"] == "fail"
+        assert "is missing" in check["detail"]
+    assert lab.cluster.find(*SECRET)["data"] == before
+    assert applicant.enrol(lab).chain[-1] == authority
+
+
+def test_with_the_first_releases_manifest_a_hub_does_all_that_it_did(
+    lab: Lab, mesh: Mesh, enrolled: Callable[[], Applicant], cleanup: ExitStack
+) -> None:
+    cleanup.callback(lab.hub.apply_manifest)
+    with outage(lab, "hub"):
+        lab.hub.apply(FIRST_MANIFEST.read_text())
+        lab.kubectl("delete", *BACKUP, "--ignore-not-found")
+    check = lab.hub.checks()["rbac"]
+    assert "delete nodes" in check["detail"]
+    assert APPLY_MANIFEST in check["fix"]
+    assert APPLY_MANIFEST in lab.hub.journal()
+
+    node, relayed = mesh("easy", "no-udp")
+    node.wait_for_path(relayed, "relay")
+    transfer(control_plane(lab), relayed.host)
+    revoked = enrolled()
+    lab.hub.run("revoke", revoked.name)
+    before = lab.hub.peers()
+    delete_definitions(lab)
+    lab.hub.apply(FIRST_MANIFEST.read_text())
+    wait_for_peers(lab, before)
+
+    lab.cluster.apply({"apiVersion": "v1", "kind": "Node", "metadata": {"name": revoked.name}})
+    lab.hub.apply_manifest()
+    wait_for("the new right's use", lambda: lab.cluster.find("node", revoked.name) is None)
+    assert lab.hub.checks()["rbac"]["result"] == "pass"
+
+
+@pytest.mark.full
+def test_a_machine_that_is_switched_off_through_the_loss_of_the_whole_manifest_keeps_its_place(
+    lab: Lab, mesh: Mesh, cleanup: ExitStack
+) -> None:
+    node, neighbour = mesh("easy", "easy/2")
+    before, keys = lab.hub.peers(), node.machine.read("/var/lib/nodegraft/overlay.json")
+    node.machine.power_off()
+    try:
+        lab.kubectl("delete", "-f", "-", stdin=lab.hub.run("manifest"))
+        lab.hub.apply_manifest()
+        lab.hub.stop()
+        lab.hub.start()
+        assert before[node.name]["pod_range"] not in take_all_free_ranges(lab, cleanup)
+    finally:
+        node.machine.boot()
+    wait_until_healthy(node.machine)
+    assert lab.hub.peers()[node.name] == before[node.name]
+    assert node.machine.read("/var/lib/nodegraft/overlay.json") == keys
+    node.wait_for_path(neighbour, "direct")
+
+
+@pytest.mark.full
+def test_a_replica_with_an_old_backup_undoes_no_revocation(
+    lab: Lab, enrolled: Callable[[], Applicant], cleanup: ExitStack
+) -> None:
+    revoked = enrolled()
+    stale = lab.add_hub()
+    cleanup.callback(lab.hub.forget, stale.name)
+    cleanup.callback(lab.remove_hub, stale)
+    stale.stop()
+    late = enrolled()
+    lab.hub.run("revoke", revoked.name)
+    before = lab.hub.peers()
+    lab.hub.stop()
+    lab.kubectl("delete", ",".join(KINDS), "--all")
+    lab.kubectl("delete", *BACKUP)
+
+    stale.start()
+    assert late.name not in stale.peers()
+    stale.stop()
+    lab.kubectl("delete", *BACKUP, "--ignore-not-found")
+    lab.hub.start()
+    assert lab.hub.peers() == before
+
+    stale.start()
+    lab.kubectl("delete", ",".join(KINDS), "--all")
+    wait_for_peers(lab, before)
+
+
+@pytest.mark.full
+def test_a_pools_limit_holds_through_a_loss(lab: Lab, cleanup: ExitStack) -> None:
+    wish = {"capacity": {"cpuMillis": 2000}, "pool": {"name": "p", "limits": {"cpuMillis": 3000}}}
+    first, second = Applicant(wish=wish), Applicant(wish=wish)
+    cleanup.callback(lab.hub.forget, first.name, second.name)
+    assert first.enrol(lab).chain
+    delete_definitions(lab)
+    lab.hub.apply_manifest()
+    assert "is full" in second.enrol(lab).denial
+
+
+@pytest.mark.full
+def test_remove_waits_for_lost_records_and_a_revocation_with_no_hub_running_holds(
+    lab: Lab, enrolled: Callable[[], Applicant]
+) -> None:
+    name, machine = enrolled().name, lab.hub.machine
+    machine.write("/root/admin", lab.cluster.login("operator", "system:masters"), 0o600)
+    remove = ("remove", "--node", name, "--kubeconfig=/root/admin")
+    wait_for_backup(lab)
+    with outage(lab, "hub"):
+        lab.kubectl("delete", "overlaypeers", "--all")
+        assert "records are lost" in refusal(machine, *remove)
+    with outage(lab, "hub"):
+        machine.run("nodegraft", *remove)
+        lab.kubectl("delete", "overlaypeers", "--all")
+    assert lab.hub.peers()[name]["state"] == "revoked"
+
+
+def pod_status(node: Member) -> Any:
+    return node.lab.cluster.find("pod", node.pod_name)["status"]
+
+
+@pytest.mark.full
+def test_pods_are_recreated_before_their_node_takes_a_new_range(
+    lab: Lab, cleanup: ExitStack
+) -> None:
+    (node,) = Mesh(Fleet(lab, cleanup))("none")
+    machine, old, new = node.machine, node.pod.address, ip_network("10.161.0.0/21")
+    lease = f"/run/nodegraft-ipam/nodegraft/{old}"
+
+    # A pod that is outside the range, as an earlier release left them, is drift.
+    with repair_paused(machine):
+        machine.sh(f"mv {lease} {lease.replace(old, '10.162.0.2')}")
+        assert "all pods" in json.dumps(status_of(machine)["drift"])
+    wait_for("a new sandbox", lambda: pod_status(node)["containerStatuses"][0]["restartCount"], 90)
+    wait_until_healthy(machine)
+
+    def restart_hub(settings: HubSettings) -> None:
+        with outage(lab, "hub"):
+            lab.hub.configure(settings)
+
+    cleanup.callback(restart_hub, SETTINGS)
+    with repair_paused(machine):
+        restart_hub(replace(SETTINGS, pods=str(new)))
+        lab.kubectl("delete", "overlaypeer", node.name)
+        wait_for("the pod to move", lambda: ip_address(pod_status(node)["podIP"]) in new, 120)
+    wait_until_healthy(machine)
+    log = machine.journal("nodegraft")
+    assert log.rindex("recreating 1 pods") < log.rindex(
+        "update file /var/lib/nodegraft/overlay.json"
+    )
+    lab.cluster.wait_until_ready("pod", node.pod_name)
+    transfer(control_plane(lab), node.inside(node.pod_name))

@@ -1,0 +1,1 @@
+"""SSM, Roles Anywhere and bootstrap tokens."""

@@ -1,0 +1,1 @@
+"""`install` and `init`, and what they refuse."""

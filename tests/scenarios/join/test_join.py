@@ -1,0 +1,137 @@
+"""One command turns a bare machine into a node that does a node's work."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from lab import addresses as at
+from lab.host import ARCH, CLUSTER_VERSION
+from lab.instance import Lab
+from lab.machine import Machine
+from lab.nodeconfig import Provider
+from support.driver import SAVED_CONFIG, fingerprint, init, init_command, invocations
+from support.joined import PROVIDERS, Joined, join, slots_used
+
+SUMMARY_FIELDS = [
+    *("name", "status", "os", "kernel", "architecture", "kubelet", "container_runtime"),
+    *("cpu", "cpu_allocatable", "memory", "memory_allocatable", "region", "zone", "ready_after"),
+]
+REGION, ZONE = "topology.kubernetes.io/region", "topology.kubernetes.io/zone"
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+def test_a_bare_machine_joins_and_runs_a_private_image(
+    lab: Lab, machine: Machine, provider: Provider
+) -> None:
+    assert machine.sh("command -v kubelet containerd runc || true") == ""
+    joined = join(lab, machine, provider)
+
+    if joined.config.activation:
+        assert [joined.name] == [each.id for each in lab.aws.instances(joined.config.activation.id)]
+    else:
+        assert joined.name == machine.name
+    node = joined.node()
+    assert {each["type"]: each["status"] for each in node["status"]["conditions"]}[
+        "Ready"
+    ] == "True"
+    assert node["status"]["nodeInfo"]["kubeletVersion"].startswith(f"v{CLUSTER_VERSION}")
+    assert node["spec"]["providerID"] == f"eks-hybrid:///{at.REGION}/{at.CLUSTER}/{joined.name}"
+    assert joined.labels()["eks.amazonaws.com/compute-type"] == "hybrid"
+    assert joined.labels()["eks.amazonaws.com/hybrid-credential-provider"] == provider
+
+    pod = lab.cluster.run_pod(joined.name, "echo from the log", image=at.PRIVATE_IMAGE)
+    lab.cluster.wait_until_serving(joined.name)
+    assert lab.kubectl("exec", pod, "--", "hostname").stdout == f"{pod}\n"
+    assert lab.kubectl("logs", pod).stdout == "from the log\n"
+
+    ctr = "ctr --namespace k8s.io"
+    sandboxes = machine.sh(f"""{ctr} containers list 'labels."io.cri-containerd.kind"==sandbox'""")
+    assert {line.split()[1] for line in sandboxes.splitlines()[1:]} == {at.PAUSE_IMAGE}
+    pinned = machine.sh(f"""{ctr} images list -q 'labels."io.cri-containerd.pinned"==pinned'""")
+    assert at.PAUSE_IMAGE in pinned.split()
+    assert f"v{CLUSTER_VERSION}" in machine.sh("kubectl version --client")
+    assert machine.traffic.metadata_packets() == 0
+
+
+def test_the_summary_describes_the_node_in_every_format(lab: Lab, machine: Machine) -> None:
+    lab.config(machine, "iam-ra")
+    first = machine.run(*init_command())
+    status = lab.cluster.find("node", machine.name)["status"]
+
+    table = dict(re.split(r"  +", line, maxsplit=1) for line in first.stdout.splitlines())
+    assert (table["Name"], table["Status"]) == (machine.name, "Ready")
+    assert table["Kubelet"] == status["nodeInfo"]["kubeletVersion"]
+    assert "downloading kubelet" in first.stderr
+    assert "downloading" not in first.stdout
+    assert not re.search(r"^(warning|error)|\x1b", first.stderr, re.MULTILINE), first.stderr
+
+    for output_format, parse in (("json", json.loads), ("yaml", yaml.safe_load)):
+        text = machine.run(*init_command("-o", output_format)).stdout
+        assert text.startswith("{") == (output_format == "json")
+        summary = parse(text)
+        assert list(summary) == SUMMARY_FIELDS
+        assert isinstance(summary.pop("ready_after"), float)
+        assert summary == {
+            "name": machine.name,
+            "status": "Ready",
+            "os": status["nodeInfo"]["osImage"],
+            "kernel": status["nodeInfo"]["kernelVersion"],
+            "architecture": ARCH,
+            "kubelet": status["nodeInfo"]["kubeletVersion"],
+            "container_runtime": status["nodeInfo"]["containerRuntimeVersion"],
+            "cpu": status["capacity"]["cpu"],
+            "cpu_allocatable": status["allocatable"]["cpu"],
+            "memory": status["capacity"]["memory"],
+            "memory_allocatable": status["allocatable"]["memory"],
+            "region": None,
+            "zone": None,
+        }
+
+
+def taints(joined: Joined) -> set[tuple[str, str, str]]:
+    """Without those that the control plane manages."""
+    return {
+        (each["key"], each.get("value", ""), each["effect"])
+        for each in joined.node()["spec"].get("taints", [])
+        if not each["key"].startswith("node.kubernetes.io/")
+    }
+
+
+def test_labels_and_taints_come_from_the_file_and_from_flags(lab: Lab, machine: Machine) -> None:
+    extra = (
+        "  node:\n"
+        "    region: dc-1\n"
+        "    zone: rack-a\n"
+        "    labels: {release: 1.30, spot: no, rack: 007, tier: file}\n"
+        "    taints: [dedicated=db:NoSchedule, {key: slow, effect: PreferNoSchedule}]\n"
+    )
+    config = lab.config(machine, "ssm", extra=extra)
+    flags = ["--zone=1.10", "--label=tier=flag", "--label=tested=1.30", "--label=backup=no"]
+    summary = init(machine, *flags, "--taint=gpu=yes:NoExecute")
+    joined = Joined(lab, machine, config, summary)
+
+    assert (summary["region"], summary["zone"]) == ("dc-1", "1.10")
+    wanted = {REGION: "dc-1", ZONE: "1.10", "release": "1.30", "spot": "no", "rack": "007"}
+    wanted |= {"tier": "flag", "tested": "1.30", "backup": "no"}
+    assert wanted.items() <= joined.labels().items()
+    assert taints(joined) == {
+        ("dedicated", "db", "NoSchedule"),
+        ("slow", "", "PreferNoSchedule"),
+        ("gpu", "yes", "NoExecute"),
+    }
+
+    assert machine.sh(f"stat -c '%a %U' {SAVED_CONFIG}") == "600 root"
+    saved = yaml.load(machine.read(SAVED_CONFIG), yaml.BaseLoader)["spec"]["node"]
+    assert (saved["zone"], saved["labels"]["tier"]) == ("1.10", "flag")
+
+    machine.run("rm", config.path)
+    before = fingerprint(machine, state=True), invocations(machine), joined.labels()
+    again = machine.run(*init_command(config=None))
+    assert "warning" not in again.stderr
+    assert (fingerprint(machine, state=True), invocations(machine), joined.labels()) == before
+    assert slots_used(lab, config) == 1
+
+    assert init(machine, "--region=dc-2", config=None)["region"] == "dc-2"
+    assert (wanted | {REGION: "dc-2"}).items() <= joined.labels().items()

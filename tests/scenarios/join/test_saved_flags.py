@@ -1,0 +1,152 @@
+"""What a later `init` or an edit keeps: flags, the labels that pods require, and no spent code."""
+
+import json
+import re
+from collections.abc import Iterator
+
+import pytest
+
+from lab.instance import Lab
+from lab.machine import Machine
+from support.driver import SAVED_CONFIG, SAVED_FLAGS, STATE_DIRECTORY, init, refusal
+from support.joined import Joined, spec
+from support.refusing import lasting_machine, left_alone
+from support.tended import Tended, outage, words
+from support.upgrading import NEW_LINE, deployment, failed_upgrade
+
+ZONE = "topology.kubernetes.io/zone"
+FLAGS = ("--zone=rack-a", "--label=environment=production")
+
+
+@pytest.fixture(scope="module")
+def shared(lab: Lab) -> Iterator[Joined]:
+    with lasting_machine(lab) as machine:
+        config = lab.config(machine, "ssm")
+        machine.write(SAVED_CONFIG, f"{config.text}# The owner's own copy.\n", 0o600)
+        yield Joined(lab, machine, config, init(machine, *FLAGS))
+
+
+@pytest.fixture
+def node(shared: Joined) -> Joined:
+    shared.edit()
+    init(shared.machine, "--reset-flags", *FLAGS)
+    return shared
+
+
+def service_of(node: Joined) -> Tended:
+    return Tended(node.lab, node.machine, node.name, node.config)
+
+
+def ours(node: Joined) -> tuple[str | None, str | None]:
+    labels = node.labels()
+    return labels.get(ZONE), labels.get("environment")
+
+
+def files_with_the_code(node: Joined) -> list[str]:
+    assert node.config.activation
+    search = ("grep", "-rlFf-", "/etc", STATE_DIRECTORY, "/run/nodegraft", "--exclude-dir=cache")
+    return node.machine.run(*search, stdin=node.config.activation.code, check=False).stdout.split()
+
+
+def test_a_spent_code_is_nowhere_on_the_node(shared: Joined) -> None:
+    assert SAVED_CONFIG in shared.machine.read(f"{STATE_DIRECTORY}/originals/index")
+    assert files_with_the_code(shared) == []
+    assert "-c FILE" in refusal(shared.machine, "init", "--new-identity")
+
+    service = service_of(shared)
+    service.edit(node={"labels": {"edited": "yes"}})
+    service.wait("the edit", lambda: "edited" in shared.labels())
+    service.wait_for_pass()
+    assert files_with_the_code(shared) == []
+    assert service.status()["healthy"]
+
+
+def test_flags_last_until_they_are_taken_away(node: Joined) -> None:
+    machine, service = node.machine, service_of(node)
+    assert "rack-a" not in machine.read(SAVED_CONFIG)
+    assert init(machine, "--dry-run") == {"changes": []}
+
+    service.edit(node={"labels": {"edited": "again"}})
+    service.wait("the edit", lambda: node.labels().get("edited") == "again")
+    machine.run("rm", SAVED_FLAGS)
+    service.wait_until(f"test -s {SAVED_FLAGS}")
+    assert ours(node) == ("rack-a", "production")
+
+    node.edit(node={"zone": "rack-b"})
+    init(machine)
+    assert ours(node) == ("rack-b", "production")
+    init(machine, "--label=environment-", "--label=tier=1")
+    assert ours(node) == ("rack-b", None)
+    init(machine, "--reset-flags")
+    assert "tier" not in node.labels()
+    assert not machine.exists(SAVED_FLAGS)
+
+
+def test_a_label_that_a_pod_requires_stays_until_the_pod_has_gone(node: Joined) -> None:
+    machine, service = node.machine, service_of(node)
+    elsewhere = {"node": {"zone": "rack-b"}}
+    with deployment(node, nodeSelector={"kubernetes.io/hostname": node.name, ZONE: "rack-a"}) as db:
+        [pod] = containers = db.wait_for_pod()
+        machine.write("/root/moved.yaml", node.config.text + spec(**elsewhere), 0o600)
+        with left_alone(machine):
+            for message in (
+                refusal(machine, "init", "--reset-flags"),
+                refusal(machine, "init", f"--label={ZONE}-", "--dry-run"),
+                refusal(machine, "init", "-c", "/root/moved.yaml"),
+                failed_upgrade(machine, NEW_LINE, "-c", "/root/moved.yaml", "-s", "pod-validation"),
+            ):
+                assert all(word in message for word in ("needs a drain", ZONE, pod)), message
+        init(machine, "--label=environment-")
+
+        service.edit(**elsewhere)
+        service.wait_for_condition("False", "NeedsAttention", pod)
+        assert "needs a drain" in words(service.status()["problems"])
+        assert ours(node) == ("rack-a", None)
+        assert db.wait_for_pod() == containers
+    assert service.repair()["healthy"]
+    assert ours(node) == ("rack-b", None)
+
+
+@pytest.mark.full
+def test_no_label_changes_while_nobody_can_say_what_requires_it(lab: Lab, node: Joined) -> None:
+    service = service_of(node)
+    with outage(lab, "api"):
+        service.edit(node={"zone": "rack-b"})
+        service.wait_for_pass()
+        assert "whether pods require" in words(service.status()["problems"])
+        assert "rack-b" not in node.machine.read("/etc/eks/kubelet/registration")
+    service.wait("the edit", lambda: ours(node) == ("rack-b", "production"))
+
+
+def test_a_taint_is_drift_until_the_node_has_had_it(lab: Lab, node: Joined) -> None:
+    machine, service = node.machine, service_of(node)
+    flags = ("--taint=warmup=1:NoSchedule", "--taint=node.cilium.io/agent-not-ready:NoExecute")
+    assert "warmup" in json.dumps(init(machine, "--dry-run", *flags))
+    for arguments in (flags, ()):
+        command = re.search(r"`kubectl (taint .*)`", refusal(machine, "init", *arguments))
+        assert command
+        assert "cilium" not in command[1]
+    [drift] = service.status()["drift"]
+    assert (drift["kind"], drift["name"]) == ("taint", "warmup=1:NoSchedule")
+    service.wait_for_condition("False", "Drift", "kubectl taint")
+
+    # As a controller would, before any pass has seen it.
+    assert command
+    lab.kubectl(*command[1].split())
+    lab.kubectl("taint", "node", node.name, "warmup-")
+    service.wait_for_condition("True", "Healthy")
+    assert init(machine)["status"] == "Ready"
+
+
+@pytest.mark.full
+def test_a_join_by_the_service_erases_the_code_and_keeps_the_comments(
+    lab: Lab, machine: Machine
+) -> None:
+    config = lab.config(machine, "ssm")
+    machine.run("nodegraft", "install", NEW_LINE)
+    machine.write(SAVED_CONFIG, f"# Rack 4.\n{config.text}", 0o600)
+    machine.run("systemctl", "start", "nodegraft")
+    service = Tended(lab, machine, "", config)
+    service.wait_until_healthy()
+    assert files_with_the_code(Joined(lab, machine, config, {})) == []
+    assert machine.read(SAVED_CONFIG).startswith("# Rack 4.\n")

@@ -1,0 +1,1 @@
+"""Adoption of nodes that nodeadm has joined, and parity with it."""

@@ -1,0 +1,1 @@
+"""The data plane and the paths between nodes."""

@@ -1,0 +1,111 @@
+"""Open connections when the network changes under them. Run with `-rP` to see the pauses."""
+
+import socket
+import time
+
+import pytest
+
+from lab import routers, wire
+from lab.host import wait_for
+from support.meshed import Mesh
+from support.streams import MEGABYTE, Spot, connected, conversation, send_intact, transfer
+
+IP_MTU_DISCOVER, NEVER_SET_DONT_FRAGMENT = 10, 0
+
+
+def test_a_connection_survives_a_cut_direct_path_and_returns_to_it(mesh: Mesh) -> None:
+    one, other = mesh("easy", "easy/2")
+    one.wait_for_path(other, "direct")
+    with conversation(one.pod, other.pod) as talk:
+        with routers.udp_cut(one.site, other.site):
+            print(f"pause when the direct path is cut: {talk.goes_on():.2f} s")
+            one.wait_for_path(other, "relay")
+        one.wait_for_path(other, "direct")
+        print(f"pause on the way back to it: {talk.goes_on():.2f} s")
+
+
+def test_a_connection_survives_a_new_public_address_and_goes_direct_again(mesh: Mesh) -> None:
+    one, other = mesh("easy", "easy/2")
+    one.wait_for_path(other, "direct")
+    with conversation(one.pod, other.pod) as talk:
+        address = mesh.lab.spare_public_address()
+        routers.change_public_address(one.site, address)
+        print(f"pause when the public address changes: {talk.goes_on():.2f} s")
+        wait_for(
+            "a direct path to the new address",
+            lambda: (other.peer(one.name)["endpoint"] or "").startswith(f"{address}:"),
+            90,
+        )
+        one.wait_for_path(other, "direct")
+    mesh.lab.cluster.wait_until_serving(one.name)
+
+
+@pytest.mark.full
+def test_a_direct_path_needs_no_hub_and_a_relayed_one_waits_for_it(mesh: Mesh) -> None:
+    lab, (one, other, relayed) = mesh.lab, mesh("easy", "easy/2", "no-udp")
+    one.wait_for_path(other, "direct")
+    with conversation(one.pod, other.pod) as direct, conversation(one.pod, relayed.pod) as relay:
+        lab.stop("hub")
+        try:
+            wait_for("the hub to be missed", lambda: not one.status()["hubs"][0]["connected"])
+            direct.goes_on()
+            assert not one.reaches(relayed.address)
+        finally:
+            lab.start("hub")
+        print(f"pause on the relay across a restart of the hub: {relay.goes_on():.2f} s")
+    for node in (one, other, relayed):
+        node.wait_for_hub()
+    lab.cluster.wait_until_serving(relayed.name)
+
+
+def lost_sizes(source: Spot, target: Spot) -> list[int]:
+    """Send one datagram of each large size, in a way that lets the sender fragment it."""
+    lost = []
+    with (
+        target.listen(kind=socket.SOCK_DGRAM) as listener,
+        source.open(socket.SOCK_DGRAM) as sender,
+    ):
+        sender.setsockopt(socket.IPPROTO_IP, IP_MTU_DISCOVER, NEVER_SET_DONT_FRAGMENT)
+        listener.settimeout(3)
+        for size in (*range(1200, 1480, 16), 4000):
+            sender.sendto(bytes(size), listener.getsockname())
+            try:
+                assert len(listener.recv(5000)) == size
+            except TimeoutError:
+                lost.append(size)
+    return lost
+
+
+@pytest.mark.parametrize("silent", [False, True], ids=["with-icmp", "without-icmp"])
+def test_a_1400_byte_link_loses_no_large_packet(mesh: Mesh, silent: bool) -> None:
+    label = f"easy/narrow{int(silent)}"
+    with routers.narrow_link(mesh.site(label), 1400, silent=silent):
+        inside, outside = mesh(label, "easy/2")
+        inside.wait_for_path(outside, "direct")
+        hub = mesh.lab.hub.machine.link
+        before = wire.bytes_received(hub)
+        for near, far in ((inside, outside), (outside, inside)):
+            assert lost_sizes(near.pod, far.pod) == []
+            transfer(near.pod, far.pod, 10)
+            # WireGuard over UDP and IPv4 adds 60 bytes.
+            mtu = near.peer(far.name)["mtu"]
+            assert 1200 <= mtu <= 1340
+            with connected(near.pod, far.pod) as (caller, _):
+                assert caller.getsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG) <= mtu - 40
+        assert wire.bytes_received(hub) - before < 5 * MEGABYTE
+
+        mesh.lab.cluster.wait_until_serving(inside.name)
+        text = "large\n" * 50_000
+        echoed = mesh.lab.kubectl("exec", "-i", inside.pod_name, "--", "cat", stdin=text)
+        assert echoed.stdout == text
+
+
+def test_a_connection_survives_its_link_becoming_narrow(mesh: Mesh) -> None:
+    one, other = mesh("easy", "easy/2")
+    one.wait_for_path(other, "direct")
+    transfer(one.pod, other.pod)
+    with connected(one.pod, other.pod) as ends, routers.narrow_link(one.site, 1400, silent=True):
+        began = time.monotonic()
+        for sender, receiver in (ends, ends[::-1]):
+            send_intact(sender, receiver, 1)
+        print(f"a megabyte each way once large packets vanish: {time.monotonic() - began:.2f} s")

@@ -1,0 +1,1 @@
+"""Builds, packages, and what later releases must keep working."""

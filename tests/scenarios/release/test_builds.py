@@ -1,0 +1,110 @@
+"""What `make dist` leaves, and what `cargo install` makes of the repository."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from lab import gpu
+from lab.host import ARCH, FOREIGN_ARCH, TESTS, run
+from lab.instance import Lab
+from lab.machine import Machine
+from support.accelerated import offered
+from support.desk import PROGRAM
+from support.driver import refusal
+from support.tended import tend
+
+pytestmark = pytest.mark.full
+
+DIST = TESTS.parent / "dist"
+WITH_GPUS = "  nvidia: {install: true}\n"
+MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
+
+
+@pytest.fixture(scope="module")
+def version() -> str:
+    assert (DIST / "nodegraft").exists(), "run `make dist` first"
+    return run(DIST / "nodegraft", "--version").split()[1]
+
+
+@pytest.mark.parametrize("arch", MACHINES)
+def test_each_architecture_has_a_static_program_in_both_packages(
+    version: str, arch: str, tmp_path: Path
+) -> None:
+    program = DIST / f"nodegraft-linux-{arch}"
+    deb = DIST / f"nodegraft_{version}_{arch}.deb"
+    rpm = DIST / f"nodegraft-{version}.{MACHINES[arch]}.rpm"
+    checked = run("env", f"--chdir={DIST}", "sha256sum", "--check", "SHA256SUMS")
+    assert all(f"{each.name}: OK" in checked for each in (program, deb, rpm))
+    assert "INTERP" not in run("readelf", "--program-headers", program)
+
+    assert run("dpkg-deb", "--field", deb, "Architecture").strip() == arch
+    run("dpkg-deb", "--extract", deb, tmp_path)
+    assert (tmp_path / "usr/bin/nodegraft").read_bytes() == program.read_bytes()
+    query = ("rpm", "--dbpath", tmp_path / "db", "-qp", "--qf", "%{ARCH} [%{FILEDIGESTS} ]", rpm)
+    machine, *digests = run(*query).split()
+    assert machine == MACHINES[arch]
+    assert run("sha256sum", program).split()[0] in digests
+
+
+@pytest.mark.parametrize("arch", MACHINES)
+@pytest.mark.usefixtures("version")
+def test_the_gpu_helper_inside_needs_no_more_than_glibc_2_28(arch: str, tmp_path: Path) -> None:
+    program, packed = DIST / f"nodegraft-linux-{arch}", tmp_path / "helper.gz"
+    objcopy = f"{MACHINES[arch]}-linux-gnu-objcopy"
+    run(objcopy, f"--dump-section=.nodegraft.gpu={packed}", program, tmp_path / "rest")
+    run("gunzip", packed)
+    needs = run("readelf", "--version-info", tmp_path / "helper")
+    assert max(int(minor) for minor in re.findall(r"GLIBC_2\.(\d+)", needs)) <= 28
+
+
+def test_the_other_architectures_program_logs_in_under_qemu(
+    lab: Lab, machine: Machine, version: str
+) -> None:
+    """That takes its DNS, TLS, signatures and hashes, which have code of their own for each CPU."""
+    emulator = shutil.which(f"qemu-{MACHINES[FOREIGN_ARCH]}-static")
+    assert emulator, "run `tests/bin/setup --full` first"
+    shutil.copy(emulator, machine.root / "root/qemu")
+    shutil.copy(DIST / f"nodegraft-linux-{FOREIGN_ARCH}", machine.root / "root/foreign")
+    foreign = ("/root/qemu", "/root/foreign")
+    assert machine.run(*foreign, "--version").stdout.split() == ["nodegraft", version]
+
+    config = lab.config(machine, "iam-ra")
+    plan = machine.run(*foreign, "init", "-c", config.path, "--dry-run", "-o", "json")
+    assert f"on {FOREIGN_ARCH}" in plan.stderr
+    assert "accepts this node" in plan.stderr
+    assert "/usr/bin/kubelet" in {each["name"] for each in json.loads(plan.stdout)["changes"]}
+
+
+def test_the_release_package_joins_a_node(lab: Lab, machine: Machine, version: str) -> None:
+    shutil.copy(DIST / f"nodegraft_{version}_{ARCH}.deb", machine.root / "var/tmp/release.deb")
+    machine.sh(f"rm {PROGRAM}; apt-get -qqy install /var/tmp/release.deb")
+    gpu.fit(machine, [gpu.L4])
+    node = tend(lab, machine, overlay=True, extra=WITH_GPUS)
+    node.wait_until_healthy()
+    assert offered(node) == (1, 1)
+
+
+def test_cargo_install_from_git_gives_a_program_that_joins(
+    lab: Lab, machine: Machine, tmp_path: Path
+) -> None:
+    """It builds the last commit, unoptimised to save time."""
+    source, built = f"file://{TESTS.parent}", TESTS.parent / "target/installed"
+    command = ("cargo", "install", "--locked", "--git", source, "nodegraft", "--debug")
+    places = (f"--root={tmp_path}", f"--target-dir={built}")
+    plain = {key: value for key, value in os.environ.items() if key != "RUSTFLAGS"}
+    subprocess.run([*command, *places], cwd=tmp_path, env=plain, check=True)
+    program = tmp_path / "bin/nodegraft"
+    assert "INTERP" in run("readelf", "--program-headers", program)
+
+    machine.write(PROGRAM, program.read_bytes(), 0o755)
+    gpu.fit(machine, [gpu.L4])
+    node = tend(lab, machine, overlay=True, extra=WITH_GPUS)
+    assert offered(node) == (1, 1)
+    with node.pod_undisturbed():
+        node.wait_until_healthy()
+    assert "linked dynamically" in refusal(machine, "cloud-init", "--url", "https://example.test/x")

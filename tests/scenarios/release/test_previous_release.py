@@ -1,0 +1,229 @@
+"""A fleet that the last release has made, upgraded to this build while its pods keep talking."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from lab.fleet import Fleet
+from lab.host import ARCH, TESTS, run
+from lab.instance import Lab
+from lab.machine import Machine
+from lab.nodeconfig import NodeConfig, Provider
+from lab.product import previous_binary, product_binary
+from support.desk import PROGRAM
+from support.driver import STATE_DIRECTORY, error_of, init
+from support.leaving import SKIP_CHECKS, state
+from support.meshed import Member
+from support.streams import Conversation, control_plane, conversation, transfer
+from support.tended import Tended
+from support.upgrading import OLD_LINE, complaint
+
+AGENT, STAGED = "/usr/bin/nodegraft", "/var/tmp/nodegraft-next"
+FLAGS = ("--zone=rack-a", "--label=environment=production")
+CONTAINERD_CONFIG = "/etc/containerd/config.toml"
+OWNERS_FILES = {
+    CONTAINERD_CONFIG: "version = 2\n# The owner's own.\n",
+    # The last release never read this file, and no pod would start with it.
+    "/etc/containerd/conf.d/99-stale.toml": """version = 2
+[plugins."io.containerd.grpc.v1.cri".containerd]
+default_runtime_name = "stale"
+runtimes.stale = {runtime_type = "io.containerd.runc.v2", options = {BinaryName = "/gone"}}
+""",
+    "/usr/local/bin/kubectl": "#!/bin/sh\necho the owner\\'s own\n",
+}
+PROVIDERS: tuple[Provider, ...] = ("ssm", "iam-ra", "token")
+PACKAGED: Provider = "iam-ra"
+
+
+@dataclass(frozen=True)
+class Packages:
+    previous: bytes
+    current: bytes
+
+
+@dataclass(frozen=True)
+class OldNode:
+    member: Member
+    config: NodeConfig
+    is_packaged: bool
+
+    @property
+    def machine(self) -> Machine:
+        return self.member.machine
+
+    @property
+    def service(self) -> Tended:
+        return Tended(self.member.lab, self.machine, self.member.name, self.config)
+
+    def what_must_stay(self) -> dict[str, Any]:
+        lab, name = self.member.lab, self.member.name
+        node, pod = lab.cluster.find("node", name), lab.cluster.find("pod", self.member.pod_name)
+        return {
+            "name": self.service.status()["name"],
+            "node": node["metadata"]["uid"],
+            "labels": node["metadata"]["labels"],
+            "addresses": node["status"]["addresses"],
+            "record": lab.hub.peers()[name],
+            "pod": pod["status"]["podIP"],
+            "containers": [each["containerID"] for each in pod["status"]["containerStatuses"]],
+        }
+
+
+@pytest.fixture(scope="module")
+def packages(tmp_path_factory: pytest.TempPathFactory) -> Packages:
+    def build(version: str, binary: Path) -> bytes:
+        output = tmp_path_factory.mktemp("packages")
+        run("env", f"VERSION={version}", TESTS.parent / "packaging/build", binary, output)
+        return (output / f"nodegraft_{version}_{ARCH}.deb").read_bytes()
+
+    return Packages(build("0.1.0", previous_binary()), build("0.2.0", product_binary()))
+
+
+@contextmanager
+def lab_of_previous_release() -> Iterator[Lab]:
+    """Its hub, the hub's manifest and its machines have the last release."""
+    lab = Lab(f"pytest-{os.getpid()}-previous", product=previous_binary())
+    try:
+        lab.up()
+        yield lab
+    finally:
+        lab.down()
+
+
+def install_package(machine: Machine, package: bytes) -> None:
+    machine.write("/root/nodegraft.deb", package)
+    machine.run("dpkg", "--install", "/root/nodegraft.deb")
+
+
+def join_old(machine: Machine, lab: Lab, provider: Provider, packages: Packages) -> OldNode:
+    for path, text in OWNERS_FILES.items():
+        machine.write(path, text, 0o755)
+    if provider == PACKAGED:
+        machine.run("rm", PROGRAM)
+        install_package(machine, packages.previous)
+    config = lab.config(machine, provider, overlay=True)
+    member = Member(lab, machine, init(machine, *FLAGS)["name"])
+    machine.run("rm", "-f", PROGRAM)
+    assert member.pod
+    return OldNode(member, config, provider == PACKAGED)
+
+
+def assert_runs_this_build(machine: Machine, *units: str) -> None:
+    digest = hashlib.sha256(product_binary().read_bytes()).hexdigest()
+    for unit in units:
+        pid = machine.sh(f"systemctl show --value --property=MainPID {unit}")
+        assert machine.sh(f"sha256sum < /proc/{pid}/exe").split()[0] == digest, unit
+
+
+def upgrade_node(node: OldNode, packages: Packages) -> None:
+    node.machine.write(STAGED, product_binary().read_bytes(), 0o755)
+    if node.is_packaged:
+        assert "package" in error_of(node.machine.run(STAGED, "init", check=False))
+        install_package(node.machine, packages.current)
+    else:
+        printed = node.machine.run(AGENT, "upgrade", "--agent", STAGED, "-o", "json", timeout=300)
+        assert json.loads(printed.stdout)["nodes"][0]["result"] == "upgraded"
+    node.service.wait_for_pass()
+    node.service.wait_until_healthy()
+    assert_runs_this_build(node.machine, "nodegraft", "nodegraft-overlay")
+
+
+def upgrade_hub(lab: Lab) -> None:
+    """As a package upgrade would, it leaves the last release's manifest in the cluster."""
+    machine = lab.hub.machine
+    machine.run("rm", PROGRAM)
+    shutil.copy(product_binary(), machine.root / PROGRAM.lstrip("/"))
+    machine.run("systemctl", "restart", "nodegraft-hub")
+    assert_runs_this_build(machine, "nodegraft-hub")
+
+
+def assert_all_talk(lab: Lab, nodes: list[OldNode], talks: list[Conversation]) -> None:
+    for talk in talks:
+        talk.goes_on()
+    for node in nodes:
+        node.member.wait_for_hub()
+        transfer(control_plane(lab), node.member.pod)
+
+
+@pytest.mark.parametrize("first", ["hub", pytest.param("nodes", marks=pytest.mark.full)])
+def test_a_fleet_moves_to_this_build_with_nothing_lost(first: str, packages: Packages) -> None:
+    with lab_of_previous_release() as lab, ExitStack() as cleanup:
+        fleet = Fleet(lab, cleanup)
+        machines = [fleet(nat="easy"), fleet(nat="easy"), fleet(nat="hard")]
+        with ThreadPoolExecutor() as pool:
+            joins = [
+                pool.submit(join_old, machine, lab, provider, packages)
+                for machine, provider in zip(machines, PROVIDERS, strict=True)
+            ]
+        nodes = [join.result() for join in joins]
+        before = [node.what_must_stay() for node in nodes]
+
+        with ExitStack() as connections:
+            pairs = pairwise(node.member.pod for node in [*nodes, nodes[0]])
+            talks = [connections.enter_context(conversation(*pair)) for pair in pairs]
+            if first == "hub":
+                upgrade_hub(lab)
+                assert_all_talk(lab, nodes, talks)
+            for node in nodes:
+                upgrade_node(node, packages)
+                assert_all_talk(lab, nodes, talks)
+            if first == "nodes":
+                upgrade_hub(lab)
+            lab.hub.apply_manifest()
+            assert_all_talk(lab, nodes, talks)
+        assert [node.what_must_stay() for node in nodes] == before
+        assert not any("stale" in node.machine.read(CONTAINERD_CONFIG) for node in nodes)
+
+        # The last release folded the flags into the saved file, and kept the activation code there.
+        for node, then in zip(nodes, before, strict=True):
+            assert init(node.machine)["name"] == then["name"]
+            assert node.what_must_stay() == then
+            assert "stale" in node.machine.read(CONTAINERD_CONFIG)
+            if activation := node.config.activation:
+                search = ("grep", "-rlFf-", "--exclude-dir=cache", "/etc", STATE_DIRECTORY)
+                assert node.machine.run(*search, stdin=activation.code, check=False).stdout == ""
+
+        for node in nodes:
+            node.machine.run("nodegraft", "uninstall", SKIP_CHECKS)
+            assert {path: node.machine.read(path) for path in OWNERS_FILES} == OWNERS_FILES
+            assert not node.machine.exists("/usr/bin/kubelet")
+            assert node.machine.exists(AGENT) == node.is_packaged
+            if node.is_packaged:
+                assert state(node.machine) == "absent"
+
+
+@pytest.mark.full
+def test_a_node_that_has_not_moved_on_is_left_as_it_was(packages: Packages) -> None:
+    with lab_of_previous_release() as lab, ExitStack() as cleanup:
+        node = join_old(Fleet(lab, cleanup)(nat="easy"), lab, "ssm", packages)
+        machine, before = node.machine, node.what_must_stay()
+        machine.write(PROGRAM, product_binary().read_bytes(), 0o755)
+
+        machine.write("/root/admin", lab.cluster.login("operator", "system:masters"), 0o600)
+        node.service.wait_for_condition("True", "Healthy")
+        selector = f"--selector=kubernetes.io/hostname={node.member.name}"
+        rollout = (PROGRAM, "upgrade", OLD_LINE, selector, "--kubeconfig=/root/admin", "--dry-run")
+        assert "too old" in complaint(machine.run(*rollout, check=False))
+
+        # This build's service runs, and writes its state, until the trial fails for the token.
+        faulty = f'#!/bin/sh\n[ "$*" != token ] || exit 1\nexec {PROGRAM} "$@"\n'
+        machine.write(STAGED, faulty, 0o755)
+        attempt = machine.run(
+            AGENT, "upgrade", "--agent", STAGED, "--wait-timeout=20s", check=False
+        )
+        assert "was rolled back" in error_of(attempt)
+        machine.run("rm", PROGRAM)
+        assert (machine.root / AGENT.lstrip("/")).read_bytes() == previous_binary().read_bytes()
+        node.service.wait_for_pass()
+        node.service.wait_until_healthy()
+        assert node.what_must_stay() == before

@@ -1,0 +1,1 @@
+"""What the service puts back, and what it leaves."""

@@ -1,0 +1,182 @@
+"""The service heals damage unasked, and running pods do not notice."""
+
+import time
+
+import pytest
+
+from lab import addresses as at
+from lab.instance import Lab
+from lab.machine import Machine
+from support.driver import SAVED_CONFIG, STATE_DIRECTORY, differences, fingerprint, invocations
+from support.tended import KUBECTL, Tended, outage
+
+KUBELET_CONFIG = "/etc/kubernetes/kubelet/config.json"
+CONTAINERD_CONFIG = "/etc/containerd/config.toml"
+AGENT = "/usr/bin/nodegraft"
+CTR = "ctr --namespace k8s.io"
+LOSE_PAUSE_IMAGE = f"{CTR} images rm --sync $({CTR} images ls -q | grep eks/pause)"
+HAS_PAUSE_IMAGE = f"{CTR} images ls name=={at.PAUSE_IMAGE} | grep -q pinned=pinned"
+
+DAMAGE = {
+    "/usr/bin/kubelet": 'rm "$it"',
+    KUBECTL: ': > "$it"',
+    # Only the change time gives this one away.
+    "/opt/cni/bin/vlan": (
+        'touch -r "$it" /root/times; echo x | dd of="$it" seek=9 conv=notrunc;'
+        ' touch -r /root/times "$it"'
+    ),
+    "/usr/local/sbin/runc": 'chmod 000 "$it"',
+    "/usr/local/bin/containerd-shim-runc-v2": 'rm "$it"',
+    "/var/lib/kubelet/kubeconfig": 'chown user "$it"',
+    "/etc/systemd/system/kubelet.service": 'rm "$it"',
+    "/etc/sysctl.d/99-nodeadm.conf": 'ln -sf /root/theirs "$it"',
+    "/etc/eks": 'rm -r "$it"',
+    "/etc/aws/hybrid": 'chmod 000 "$it"',
+    "/etc/kubernetes/pki": 'rm -r "$it"; echo "a file of mine" > "$it"',
+    KUBELET_CONFIG: 'rm "$it"; mkdir "$it"; echo "a note of mine" > "$it/note"',
+    CONTAINERD_CONFIG: 'echo "# an edit of mine" >> "$it"',
+    SAVED_CONFIG: 'rm "$it"',
+}
+
+
+def contents(machine: Machine, *paths: str) -> set[str]:
+    """The type, mode, owner and checksum of everything at and under these paths."""
+    describe = r"-printf '%p %M %u:%g %l\n' -type f -exec cksum {} +"
+    return set(machine.sh(f"find {' '.join(paths)} {describe}").splitlines())
+
+
+def test_a_pass_over_a_healthy_node_writes_nothing_and_calls_nothing(
+    lab: Lab, tended: Tended
+) -> None:
+    machine = tended.machine
+    tended.wait_for_pass()
+    files, units, since = fingerprint(machine, state=True), invocations(machine), time.time()
+    condition, downloads = tended.condition(), machine.traffic.requests()
+
+    assert tended.status()["healthy"]
+    assert tended.repair()["repaired"] == []
+    metrics = tended.wait_for_pass()
+
+    print(f"the service's pass took {metrics['last_pass_duration_seconds'] * 1000:.0f} ms")
+    # The test itself touched that file, to prompt the pass.
+    assert differences(files, fingerprint(machine, state=True)) == {SAVED_CONFIG}
+    assert invocations(machine) == units
+    assert lab.aws.calls(client=machine.source_address, since=since) == []
+    assert machine.traffic.requests() == downloads
+    assert tended.condition() == condition
+    assert tended.events("Repaired") == []
+
+
+def test_damage_to_files_is_healed_from_the_cache_and_told_later(lab: Lab, tended: Tended) -> None:
+    machine = tended.machine
+    machine.write("/root/theirs", "# not nodegraft's\n")
+    before, downloads = contents(machine, *DAMAGE, "/root/theirs"), machine.traffic.requests()
+
+    with tended.pod_undisturbed(), outage(lab, "aws", "api"):
+        units = invocations(machine)
+        machine.sh("\n".join(f"it={path}; {harm}" for path, harm in DAMAGE.items()))
+        machine.sh(LOSE_PAUSE_IMAGE)
+        tended.wait_until(f"test -x /usr/bin/kubelet -a -f {SAVED_CONFIG} && {HAS_PAUSE_IMAGE}")
+        tended.wait("no drift", lambda: tended.status()["drift"] == [])
+        assert contents(machine, *DAMAGE, "/root/theirs") == before
+        assert differences(units, invocations(machine)) == {"kubelet", "containerd"}
+
+    assert machine.traffic.requests() == downloads
+    assert machine.sh(f"cat {KUBELET_CONFIG}.nodegraft-kept-*/note") == "a note of mine"
+    assert machine.sh("cat /etc/kubernetes/pki.nodegraft-kept-*") == "a file of mine"
+    assert machine.sh(f"grep -rl 'an edit of mine' {STATE_DIRECTORY}/originals")
+    assert CONTAINERD_CONFIG in machine.read(f"{STATE_DIRECTORY}/originals/index")
+    tended.wait_for_events("Repaired", "/usr/bin/kubelet", KUBECTL, CONTAINERD_CONFIG, "eks/pause")
+    tended.wait_for_condition("True", "Healthy")
+    lab.cluster.run_pod(tended.name, image=at.PRIVATE_IMAGE)
+
+
+def test_a_machine_with_no_route_out_is_repaired_and_not_reconfigured(tended: Tended) -> None:
+    machine = tended.machine
+    route, files = machine.sh("ip -4 route show default"), fingerprint(machine)
+    try:
+        machine.sh(f"ip route delete default; rm {KUBECTL}")
+        tended.wait_until(f"test -x {KUBECTL}")
+        tended.wait_for_pass()
+    finally:
+        machine.sh(f"ip route replace {route}")
+    assert differences(files, fingerprint(machine)) == {KUBECTL, SAVED_CONFIG}
+
+
+@pytest.mark.parametrize("harm", ["rm", pytest.param("cp -f /bin/true", marks=pytest.mark.full)])
+def test_the_service_puts_its_own_program_back(tended: Tended, harm: str) -> None:
+    tended.machine.sh(f"{harm} {AGENT}")
+    tended.wait_until(f"cmp /usr/local/bin/nodegraft {AGENT}")
+    tended.machine.sh(f"rm {KUBECTL}")
+    tended.wait_until(f"test -x {KUBECTL}")
+
+
+@pytest.mark.full
+def test_stopped_and_disabled_units_are_started_and_enabled(tended: Tended) -> None:
+    with tended.pod_undisturbed():
+        tended.machine.sh("systemctl disable --now kubelet containerd")
+        for unit in ("kubelet", "containerd"):
+            tended.wait_until(f"systemctl is-active {unit} && systemctl is-enabled {unit}")
+    tended.wait_for_events("Repaired", "kubelet.service", "containerd.service")
+
+
+def test_kernel_settings_and_the_pause_image_are_put_back(lab: Lab, tended: Tended) -> None:
+    machine, units = tended.machine, invocations(tended.machine)
+    machine.sh("sysctl net.ipv4.ip_forward=0 kernel.panic=0; iptables -w -P FORWARD DROP")
+    machine.sh(LOSE_PAUSE_IMAGE)
+
+    tended.wait_for_pass()
+
+    assert machine.sh("sysctl -n net.ipv4.ip_forward kernel.panic").split() == ["1", "10"]
+    assert "-P FORWARD ACCEPT" in machine.sh("iptables -w -S FORWARD")
+    machine.sh(HAS_PAUSE_IMAGE)
+    assert invocations(machine)["containerd"] == units["containerd"]
+    tended.wait_for_events("Repaired", "net.ipv4.ip_forward", "kernel.panic", "FORWARD")
+
+
+def test_a_deleted_node_comes_back_with_its_labels(lab: Lab, tended: Tended) -> None:
+    tended.edit(node={"labels": {"tier": "a"}})
+
+    def labelled() -> bool:
+        return bool((tended.node() or {}).get("metadata", {}).get("labels", {}).get("tier") == "a")
+
+    tended.wait("the label", labelled)
+    lab.kubectl("label", "node", tended.name, "tier-")
+    tended.wait("the label again", labelled)
+
+    with tended.pod_undisturbed():
+        lab.kubectl("delete", "node", tended.name)
+        tended.wait("the Node", labelled)
+        lab.cluster.wait_until_ready("node", tended.name)
+        tended.wait_for_condition("True", "Healthy")
+
+
+@pytest.mark.parametrize(
+    "hung",
+    [
+        "kubelet containerd",
+        pytest.param("kubelet", marks=pytest.mark.full),
+        pytest.param("containerd", marks=pytest.mark.full),
+    ],
+)
+def test_what_hangs_is_killed_and_started(tended: Tended, hung: str) -> None:
+    machine = tended.machine
+    with tended.pod_undisturbed():
+        before = invocations(machine)
+        machine.sh(f"systemctl kill --kill-whom=main --signal=STOP {hung}")
+        tended.wait(
+            f"new runs of {hung}",
+            lambda: differences(before, invocations(machine)) >= set(hung.split()),
+        )
+        tended.wait_until_healthy()
+        assert differences(before, invocations(machine)) == set(hung.split())
+
+
+def test_damage_done_while_the_service_was_off_is_healed_at_boot(lab: Lab, tended: Tended) -> None:
+    machine = tended.machine
+    machine.sh("systemctl stop nodegraft; systemctl disable kubelet containerd")
+    machine.sh(f"rm /usr/local/bin/containerd {KUBELET_CONFIG}")
+    machine.reboot()
+    tended.wait_until("systemctl is-active kubelet && systemctl is-active containerd")
+    tended.wait_until_healthy()
+    lab.cluster.run_pod(tended.name)

@@ -1,0 +1,154 @@
+"""Edits to the configuration are input: the service applies them, and never reverts one."""
+
+import pytest
+
+from lab import addresses as at
+from support.driver import SAVED_CONFIG, differences, init, invocations
+from support.joined import Joined
+from support.tended import KUBECTL, Tended, words
+
+CONTAINERD_CONFIG = "/etc/containerd/config.toml"
+FRAGMENT = "/etc/containerd/config.d/50-mine.toml"
+KUBELET_ENVIRONMENT = "/etc/eks/kubelet/environment"
+KUBELET_DROP_IN = "/etc/kubernetes/kubelet/config.json.d/00-nodeadm.conf"
+
+
+def wait_for_max_pods(tended: Tended, count: int) -> None:
+    tended.wait(f"{count} pods", lambda: tended.node()["status"]["capacity"]["pods"] == str(count))
+
+
+def test_edits_are_applied(tended: Tended) -> None:
+    machine = tended.machine
+    with tended.pod_undisturbed():
+        units = invocations(machine)
+        tended.edit(kubelet={"config": {"maxPods": 42}}, node={"zone": "rack-b"})
+        text = machine.read(SAVED_CONFIG)
+        wait_for_max_pods(tended, 42)
+        assert tended.node()["metadata"]["labels"]["topology.kubernetes.io/zone"] == "rack-b"
+        assert differences(units, invocations(machine)) == {"kubelet"}
+
+        machine.write(FRAGMENT, '[debug]\nlevel = "warn"\n')
+        tended.wait_until(f"grep -q warn {CONTAINERD_CONFIG}")
+        tended.wait_for_pass()
+        assert differences(units, invocations(machine)) == {"kubelet", "containerd"}
+
+    machine.sh(f"rm {FRAGMENT} {SAVED_CONFIG}")
+    tended.wait_until(f"test -f {SAVED_CONFIG} && ! grep -q warn {CONTAINERD_CONFIG}")
+    assert machine.read(SAVED_CONFIG) == text
+    assert machine.sh(f"stat -c %a {SAVED_CONFIG}") == "600"
+
+
+@pytest.mark.full
+def test_many_edits_in_a_row_are_not_taken_for_a_fight(tended: Tended) -> None:
+    for count in range(50, 55):
+        tended.edit(kubelet={"config": {"maxPods": count}})
+        tended.wait_for_pass()
+        assert str(count) in tended.machine.read(KUBELET_DROP_IN)
+
+
+def test_while_an_edit_is_invalid_the_last_good_settings_hold(tended: Tended) -> None:
+    machine = tended.machine
+    tended.edit(kubelet={"config": {"maxPods": 43}})
+    wait_for_max_pods(tended, 43)
+    good = machine.read(KUBELET_DROP_IN)
+
+    tended.edit(kubelet={"confg": {"maxPods": 44}})
+    invalid = machine.read(SAVED_CONFIG)
+    tended.wait_for_condition("False", "NeedsAttention", "confg")
+    assert "confg" in words(tended.status()["problems"])
+
+    machine.sh(f"systemctl restart nodegraft; rm {KUBELET_DROP_IN}")
+    tended.wait_until(f"test -f {KUBELET_DROP_IN}")
+    assert not tended.repair()["healthy"]
+    assert (machine.read(KUBELET_DROP_IN), machine.read(SAVED_CONFIG)) == (good, invalid)
+
+    tended.edit(kubelet={"config": {"maxPods": 44}})
+    wait_for_max_pods(tended, 44)
+    tended.wait_for_condition("True", "Healthy")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("path", "text", "mention"),
+    [
+        (SAVED_CONFIG, "", SAVED_CONFIG),
+        (FRAGMENT, "[debug\n", FRAGMENT),
+        (FRAGMENT, 'oom_score = "high"\n', "containerd"),
+    ],
+    ids=["emptied", "not-toml", "refused-by-containerd"],
+)
+def test_a_mistake_is_reported_and_stops_no_other_repair(
+    tended: Tended, path: str, text: str, mention: str
+) -> None:
+    machine = tended.machine
+    units, settings = invocations(machine), machine.read(CONTAINERD_CONFIG)
+    try:
+        machine.write(path, text, 0o600)
+        machine.sh(f"rm {KUBECTL}")
+        tended.wait_for_condition("False", "NeedsAttention", mention)
+        tended.wait_until(f"test -x {KUBECTL}")
+        assert (machine.read(path), machine.read(CONTAINERD_CONFIG)) == (text, settings)
+        assert invocations(machine) == units
+    finally:
+        machine.sh(f"rm -f {FRAGMENT}")
+
+
+@pytest.mark.full
+def test_an_edit_that_kubelet_dies_of_is_taken_back_once(tended: Tended) -> None:
+    machine = tended.machine
+    good = machine.read(KUBELET_ENVIRONMENT)
+    with tended.pod_undisturbed():
+        tended.edit(kubelet={"flags": ["--no-such-flag=1"]})
+        edited = machine.read(SAVED_CONFIG)
+        assert "no-such-flag" in tended.wait_for_condition("False", "NeedsAttention", "taken back")
+        units = invocations(machine)
+        assert tended.wait_for_pass()["problems"] == 1
+    assert (machine.read(KUBELET_ENVIRONMENT), machine.read(SAVED_CONFIG)) == (good, edited)
+    assert invocations(machine) == units
+
+
+def test_an_edit_cannot_move_the_node_to_another_cluster(tended: Tended) -> None:
+    units = invocations(tended.machine)
+    moved = tended.config.text.replace(f"name: {at.CLUSTER}\n", "name: other\n")
+    tended.machine.write(SAVED_CONFIG, moved, 0o600)
+    tended.wait_for_condition("False", "NeedsAttention", "cluster")
+    assert invocations(tended.machine) == units
+    assert tended.status()["node"] == "Ready"
+
+
+@pytest.mark.parametrize(
+    "blocks",
+    [
+        {"kubelet": {"config": {"cgroupDriver": "cgroupfs"}}},
+        {"kubelet": {"flags": ["--root-dir=/var/lib/elsewhere"]}},
+        {"containerd": {"config": 'root = "/var/lib/elsewhere"\n'}},
+        {"kubelet": {"flags": ["--node-ip=10.64.99.1"]}},
+        {"overlay": {"hub": "hub.lab.test:443"}},
+    ],
+    ids=["cgroup-driver", "kubelet-root", "containerd-root", "node-ip", "overlay"],
+)
+def test_an_edit_that_needs_a_drain_is_reported_and_left(
+    tended: Tended, blocks: dict[str, object]
+) -> None:
+    machine = tended.machine
+    units = invocations(machine)
+    tended.edit(**blocks)
+    edited = machine.read(SAVED_CONFIG)
+
+    assert tended.wait_for_pass()["problems"] == 1
+    tended.wait_for_condition("False", "NeedsAttention")
+    advice = words(tended.repair()["problems"])
+    assert "drain" in advice.lower()
+    assert "nodegraft init" in advice
+    assert (invocations(machine), machine.read(SAVED_CONFIG)) == (units, edited)
+
+
+@pytest.mark.full
+def test_init_applies_an_edit_that_needed_a_drain(tended: Tended) -> None:
+    tended.edit(kubelet={"config": {"topologyManagerPolicy": "best-effort"}})
+    assert tended.wait_for_pass()["problems"] == 1
+    summary = init(tended.machine, config=None)
+    tended.wait_for_condition("True", "Healthy")
+    joined = Joined(tended.lab, tended.machine, tended.config, summary)
+    assert joined.kubelet_settings()["topologyManagerPolicy"] == "best-effort"
+    init(tended.machine)

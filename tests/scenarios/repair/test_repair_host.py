@@ -1,0 +1,162 @@
+"""The overlay's wiring, the firewall, swap and modules are put back, or reported."""
+
+from collections.abc import Iterator
+
+import pytest
+
+from lab import addresses as at
+from lab.host import wait_for
+from lab.instance import Lab
+from lab.machine import Machine
+from support.driver import invocations, repair_paused
+from support.joined import spec
+from support.meshed import INTERFACE, UNIT
+from support.runtimes import NEWER_RUNC
+from support.tended import Tended, lasting_node, tend, words
+
+TABLE = 41641
+CHAIN = "NODEGRAFT-POSTROUTING"
+NAT = "iptables -w -t nat"
+WIRING = (
+    f"ip -4 route show dev {INTERFACE}; ip -4 route show table {TABLE}; ip -4 rule | sort;"
+    f" ip -4 -brief address show {INTERFACE}; cat /sys/class/net/{INTERFACE}/mtu;"
+    f" {NAT} -S | grep {CHAIN}"
+)
+LOSSES = {
+    "routes": f"ip route flush dev {INTERFACE}",
+    "table": f"ip route flush table {TABLE}",
+    "rule": f"ip rule delete lookup {TABLE}",
+    "chain": f"{NAT} -F {CHAIN}",
+    "jump": f"{NAT} -D POSTROUTING -j {CHAIN}",
+    "address": f"ip address flush dev {INTERFACE}",
+    "link": f"ip link set {INTERFACE} down",
+}
+
+# A lab machine has a plain file for /proc/swaps, and cannot use swap.
+SWAP_OFF = '#!/bin/sh\necho "$*" >> /run/swapoff\nhead -1 /proc/swaps > /run/none\n'
+SWAP_OFF += "cat /run/none > /proc/swaps\n"
+HIDE_MODULE = "mount -t tmpfs none /proc/sys/net/bridge; mount -t tmpfs none /sys/module"
+MODPROBE = '#!/bin/sh\necho "$*" >> /run/modprobe\numount /proc/sys/net/bridge /sys/module\n'
+
+
+@pytest.fixture(scope="module")
+def long_tended(lab: Lab) -> Iterator[Tended]:
+    with lasting_node(lab, overlay=True) as node:
+        yield node
+
+
+def wiring(machine: Machine) -> str:
+    return machine.run("bash", "-c", WIRING, check=False).stdout
+
+
+@pytest.mark.full
+def test_the_timer_finds_routes_and_rules_that_are_lost(tended: Tended) -> None:
+    machine, before = tended.machine, wiring(tended.machine)
+    with tended.pod_undisturbed():
+        machine.sh("; ".join(LOSSES[each] for each in ("routes", "table", "rule", "chain", "jump")))
+        tended.wait("the wiring", lambda: wiring(machine) == before)
+    tended.wait_for_events("Repaired", INTERFACE)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_each_loss_is_noticed_by_itself(tended: Tended, loss: str) -> None:
+    machine, before = tended.machine, wiring(tended.machine)
+    machine.sh(LOSSES[loss])
+    tended.repair()
+    assert wiring(machine) == before
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "harm",
+    [
+        f"ip link delete {INTERFACE}",
+        f"systemctl disable --now nodegraft-overlay.socket {UNIT}",
+        f"systemctl kill --signal=STOP {UNIT}",
+    ],
+    ids=["deleted", "disabled", "hung"],
+)
+def test_the_tunnel_is_brought_back(tended: Tended, harm: str) -> None:
+    machine, before = tended.machine, wiring(tended.machine)
+    units = invocations(machine)
+    with tended.pod_undisturbed():
+        machine.sh(harm)
+        tended.wait_for_pass()
+        tended.wait_until("timeout 5 nodegraft overlay status")
+        tended.wait_until_healthy()
+    assert wiring(machine) == before
+    assert machine.sh(f"systemctl is-enabled {UNIT}") == "enabled"
+    assert invocations(machine) == units
+
+
+def test_a_node_that_the_hub_has_forgotten_enrols_again(lab: Lab, tended: Tended) -> None:
+    lab.kubectl("delete", "overlaypeer", tended.name)
+    tended.wait("a new record", lambda: lab.cluster.find("overlaypeer", tended.name))
+    tended.wait("the hub", lambda: tended.name in lab.hub.status()["connected"])
+    tended.wait_until_healthy()
+    lab.cluster.wait_until_serving(tended.name)
+
+
+def test_a_packages_program_is_healed_and_its_upgrade_is_not(lab: Lab, machine: Machine) -> None:
+    tended = tend(lab, machine, extra=spec(containerd={"source": "distro"}))
+    programs = "/usr/bin/containerd /usr/bin/containerd-shim-runc-v2 /usr/sbin/runc"
+    listing = f"md5sum {programs} 2>&1; stat -c %a {programs} 2>&1 || true"
+    before = machine.sh(listing)
+    with machine.traffic.break_name(at.APT_HOST, "refuse"):
+        machine.sh(f"set -- {programs}; rm $1; chmod 0 $2; echo x > /root/x; install /root/x $3")
+        wait_for("the programs", lambda: machine.sh(f"set +e; {listing}") == before, 90)
+    tended.wait_until_healthy()
+
+    with repair_paused(machine):
+        machine.sh(NEWER_RUNC)
+    newer = machine.sh(listing)
+    assert tended.repair()["repaired"] == []
+    assert tended.status()["healthy"]
+    assert machine.sh(listing) == newer != before
+
+
+def test_swap_is_switched_off_again_unless_it_would_not_fit(tended: Tended) -> None:
+    machine = tended.machine
+    machine.write("/usr/local/sbin/swapoff", SWAP_OFF, 0o755)
+    machine.sh(f"printf '/big.img\\tfile\\t{1 << 40}\\t{1 << 39}\\t-2\\n' >> /proc/swaps")
+    tended.wait_for_pass()
+    tended.wait_for_condition("False", "NeedsAttention", "swap")
+    assert "failSwapOn" in words(tended.repair()["problems"])
+    assert not machine.exists("/run/swapoff")
+    assert "swapoff" not in machine.sh("systemctl cat kubelet")
+
+    machine.sh("swapoff; rm /run/swapoff")
+    machine.sh("printf '/small.img\\tfile\\t1024\\t0\\t-2\\n' >> /proc/swaps")
+    tended.wait_for_pass()
+    assert "/small.img" in machine.read("/run/swapoff")
+    tended.wait_for_condition("True", "Healthy")
+
+
+def test_a_lost_module_is_loaded_or_reported(tended: Tended) -> None:
+    machine = tended.machine
+    units = invocations(machine)
+    machine.write("/usr/local/sbin/modprobe", "#!/bin/sh\necho not found >&2; exit 1\n", 0o755)
+    machine.sh(HIDE_MODULE)
+    try:
+        tended.wait_for_pass()
+        tended.wait_for_condition("False", "NeedsAttention", "br_netfilter")
+    finally:
+        machine.write("/usr/local/sbin/modprobe", MODPROBE, 0o755)
+    tended.wait_for_pass()
+    tended.wait_for_condition("True", "Healthy")
+    assert "br_netfilter" in machine.read("/run/modprobe")
+    assert invocations(machine) == units
+
+
+@pytest.mark.full
+def test_a_port_that_was_closed_in_ufw_is_opened(tended: Tended) -> None:
+    machine = tended.machine
+    machine.sh("apt-get update; apt-get install -y ufw; ufw logging off; ufw --force enable")
+    assert tended.repair()["healthy"]
+    rules = set(machine.sh("ufw show added").splitlines())
+    machine.sh("ufw delete allow 10250/tcp; ufw delete allow 41641/udp")
+
+    tended.wait_for_pass()
+
+    assert set(machine.sh("ufw show added").splitlines()) == rules
+    tended.lab.cluster.wait_until_serving(tended.name)

@@ -1,0 +1,1 @@
+"""Secrets, the threat model and limits on input."""

@@ -1,0 +1,112 @@
+"""Input past the limits is refused in little memory and CPU time, and odd text stays text."""
+
+import gzip
+import random
+import tarfile
+
+import pytest
+
+from lab import addresses as at
+from lab.instance import Lab
+from lab.machine import Machine
+from support.driver import error_of, init
+from support.joined import spec
+
+# The kernel ends a process that needs more data than this, or more seconds of CPU.
+CAPPED = ("prlimit", f"--data={128 << 20}", "--cpu=20", "nodegraft")
+GIBIBYTE_OF_ZEROS = gzip.compress(bytes(1 << 24)) * 64
+
+LAUGHS = "a0: &a0 [x, x, x, x]\n" + "".join(
+    f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}, *a{n}]\n" for n in range(30)
+)
+NESTED_PARTS = "".join(
+    f"Content-Type: multipart/mixed; boundary=b{n}x\n\n--b{n}x\n" for n in range(10_000)
+)
+CONFIGS = {
+    "aliases": (LAUGHS, "aliases expand too far"),
+    "brackets": ("[" * 500_000, "64"),
+    "indentation": ("".join(f"{' ' * n}a:\n" for n in range(1000)), "64"),
+    "toml": (f"spec: {{containerd: {{config: 'a = {'[' * 500_000}'}}}}", "containerd.config"),
+    "parts": (NESTED_PARTS, "MIME"),
+}
+
+
+def capped_refusal(machine: Machine, *arguments: str, stdin: str = "") -> str:
+    result = machine.run(*CAPPED, *arguments, stdin=stdin, check=False)
+    assert (result.returncode, result.stdout) == (1, ""), result.stderr[-2000:]
+    return result.stderr
+
+
+@pytest.mark.parametrize("kind", CONFIGS)
+def test_a_configuration_that_would_explode(reused: Machine, kind: str) -> None:
+    text, words = CONFIGS[kind]
+    assert words in capped_refusal(reused, "config", "check", "-c", "-", stdin=text)
+
+
+def test_endless_files(lab: Lab, bare: Machine) -> None:
+    assert "1 MiB" in capped_refusal(bare, "config", "check", "-c", "/dev/zero")
+    assert "16 MiB" in capped_refusal(bare, "install", "1.34", "-m", "/dev/zero")
+    config = lab.config(bare, "ssm")
+    assert config.activation
+    text = config.text.replace(f"Code: {config.activation.code}", "CodeFile: /dev/zero")
+    assert "activation code" in capped_refusal(bare, "init", "-c", "-", stdin=text)
+
+
+def test_user_data_that_unpacks_past_the_limit(machine: Machine) -> None:
+    machine.traffic.serve_user_data(GIBIBYTE_OF_ZEROS[: len(GIBIBYTE_OF_ZEROS) // 4])
+    assert "1 MiB" in capped_refusal(machine, "config", "check", "-c", "imds://user-data")
+
+
+def test_a_bundle_with_a_name_of_a_gibibyte(bare: Machine) -> None:
+    entry = tarfile.TarInfo("././@LongLink")
+    entry.type, entry.size = tarfile.GNUTYPE_LONGNAME, 1 << 30
+    bare.write("/root/bundle", gzip.compress(entry.tobuf(tarfile.GNU_FORMAT)) + GIBIBYTE_OF_ZEROS)
+    assert "bundle.json" in capped_refusal(bare, "install", "1.34", "--bundle", "/root/bundle")
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        pytest.param("manifest.yaml", b"#" * (17 << 20), id="manifest"),
+        pytest.param("manifest.yaml", LAUGHS.encode(), id="aliases"),
+        pytest.param("kubelet.sha256", b"0" * (2 << 20), id="checksums"),
+    ],
+)
+def test_a_mirror_that_serves_too_much(bare: Machine, name: str, content: bytes) -> None:
+    with bare.traffic.replace(name, content):
+        assert name in error_of(bare.run(*CAPPED, "install", "1.34", check=False))
+    assert not bare.exists("/usr/bin/kubelet")
+
+
+@pytest.mark.full
+def test_a_download_that_unpacks_without_end(bare: Machine) -> None:
+    with bare.traffic.replace("kubelet.gz", GIBIBYTE_OF_ZEROS * 64):
+        command = ("prlimit", f"--data={128 << 20}", f"--fsize={1 << 30}", "nodegraft")
+        assert "kubelet" in error_of(bare.run(*command, "install", "1.34", check=False))
+
+
+def test_a_reply_of_aws_past_the_limit(lab: Lab, bare: Machine) -> None:
+    config, authority = lab.config(bare, "iam-ra"), lab.cluster.ca.certificate.read_text()
+    lab.aws.change_cluster(at.CLUSTER, ca_pem=authority + "\n" * (4 << 20))
+    try:
+        assert "larger than" in error_of(bare.run(*CAPPED, "init", "-c", config.path, check=False))
+    finally:
+        lab.aws.change_cluster(at.CLUSTER, ca_pem=authority)
+
+
+def test_any_text_in_a_flag_passes_through_systemd(lab: Lab, machine: Machine) -> None:
+    pieces = [*" '\"\\$%#;&|*?~!=:,[]{}<>`é🦀", "${HOME}", "$(id)", "%n", "\\n", "\\x41", "a"]
+    seeded = random.Random(1)
+    values = ["".join(seeded.choices(pieces, k=seeded.randint(0, 10))) for _ in range(300)]
+    # Spaces and quotes at the ends of a value mean something in nodeadm's flags.
+    flags = [f"--odd=a{value}z" for value in values]
+    lab.config(machine, "iam-ra", extra=spec(kubelet={"flags": flags}))
+    init(machine, "--skip=run")
+    machine.write(
+        "/etc/systemd/system/echo.service",
+        "[Service]\nType=oneshot\nEnvironmentFile=/etc/eks/kubelet/environment\n"
+        "StandardOutput=file:/root/said\n"
+        'ExecStart=/usr/bin/printf "%%s\\n" $NODEADM_KUBELET_ARGS\n',
+    )
+    machine.sh("systemctl start echo")
+    assert machine.read("/root/said").splitlines()[-len(flags) :] == flags

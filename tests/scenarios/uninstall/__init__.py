@@ -1,0 +1,1 @@
+"""`uninstall` and `remove --node`."""

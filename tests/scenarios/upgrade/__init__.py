@@ -1,0 +1,1 @@
+"""Upgrades of Kubernetes and of the agent."""

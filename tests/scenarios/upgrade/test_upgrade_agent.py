@@ -1,0 +1,125 @@
+"""`upgrade --agent`, with programs that work and programs that only seem to."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+import pytest
+
+from lab import addresses as at
+from lab.fleet import Fleet
+from lab.instance import Lab
+from lab.product import product_binary
+from support.desk import PROGRAM
+from support.driver import STATE_DIRECTORY, invocations, refusal
+from support.tended import Tended, tend
+
+AGENT, NEW = "/usr/bin/nodegraft", "/var/tmp/nodegraft-new"
+FAULTS = {
+    "daemon": ('"daemon"', "nodegraft.service did not start"),
+    "tunnel": ('"overlay run"', "nodegraft-overlay.service did not start"),
+    "token": ('"token"', "`nodegraft token` fails"),
+}
+
+
+@pytest.fixture(scope="module")
+def node(lab: Lab) -> Iterator[Tended]:
+    with ExitStack() as cleanup:
+        yield tend(lab, Fleet(lab, cleanup)(nat="hard"), overlay=True)
+
+
+def installed(node: Tended) -> str:
+    return node.machine.sh(f"sha256sum < {AGENT}").split()[0]
+
+
+def offer_faulty(node: Tended, arguments: str, instead: str = "exit 1") -> None:
+    script = f'#!/bin/sh\n[ "$*" != {arguments} ] || {instead}\nexec {PROGRAM} "$@"\n'
+    node.machine.write(NEW, script)
+
+
+def assert_settled(node: Tended, digest: str) -> None:
+    node.wait_until("! find /usr/bin /etc/systemd | grep -E 'nodegraft(.previous|-rollback|-new)'")
+    node.wait_until_healthy()
+    assert node.repair()["repaired"] == []
+    assert installed(node) == digest
+
+
+def test_a_good_program_takes_over_and_stays(node: Tended) -> None:
+    machine = node.machine
+    machine.sh(f"cp {PROGRAM} {NEW}; echo >> {NEW}")
+    digest = machine.sh(f"sha256sum < {NEW}").split()[0]
+    assert "fails its checksum" in refusal(machine, "upgrade", "--agent", NEW, "--sha256", "0" * 64)
+    assert "not a nodegraft" in refusal(machine, "upgrade", "--agent", "/bin/ls")
+
+    with node.pod_undisturbed():
+        before = invocations(machine)
+        for expected in ("upgraded", "unchanged"):
+            printed = machine.run(AGENT, "upgrade", "--agent", NEW, "-o", "json").stdout
+            assert json.loads(printed)["nodes"][0]["result"] == expected
+        after = invocations(machine)
+    assert {unit for unit in before if before[unit] != after[unit]} == {"nodegraft"}
+    assert_settled(node, digest)
+    machine.run("rm", AGENT)
+    node.wait_until(f"test -x {AGENT}")
+    assert installed(node) == digest
+
+
+@pytest.mark.parametrize(
+    "fault",
+    ["tunnel", *(pytest.param(each, marks=pytest.mark.full) for each in ("daemon", "token"))],
+)
+def test_a_program_that_does_not_work_is_rolled_back(node: Tended, fault: str) -> None:
+    (arguments, cause), digest = FAULTS[fault], installed(node)
+    offer_faulty(node, arguments)
+    message = refusal(node.machine, "upgrade", "--agent", NEW, "--wait-timeout", "20s")
+    assert "was rolled back" in message
+    assert cause in message
+    assert_settled(node, digest)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "edit", ['s/"format": 1/"format": 99/', 's/"sysctl:/"novelty:/'], ids=["format", "kind"]
+)
+def test_the_rollback_survives_a_ledger_that_only_the_new_program_knows(
+    node: Tended, edit: str
+) -> None:
+    machine, digest, ledger = node.machine, installed(node), f"{STATE_DIRECTORY}/ledger"
+    before = json.loads(machine.read(f"{ledger}.json"))["entries"]
+    offer_faulty(node, '"daemon"', f"sed -i '{edit}' {ledger}.json {ledger}.copy.json")
+    assert "was rolled back" in refusal(machine, "upgrade", "--agent", NEW, "--wait-timeout", "20s")
+    assert_settled(node, digest)
+    assert json.loads(machine.read(f"{ledger}.json"))["entries"] == before
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("accident", ["kill", "power"])
+def test_the_rollback_needs_neither_the_command_nor_the_new_program(
+    node: Tended, accident: str
+) -> None:
+    machine, digest = node.machine, installed(node)
+    offer_faulty(node, '"daemon"', "exec sleep infinity")
+    with machine.spawn(AGENT, "upgrade", "--agent", NEW) as command:
+        node.wait_until(f"cmp -s {AGENT} {NEW} && pgrep -u root -fx 'sleep infinity'")
+        if accident == "power":
+            machine.reboot()
+        command.kill()
+    assert_settled(node, digest)
+
+
+@pytest.mark.full
+def test_a_program_is_checked_against_its_hash_or_the_list_beside_it(node: Tended) -> None:
+    machine, program = node.machine, product_binary().read_bytes() + b"\0\0"
+    digest = hashlib.sha256(program).hexdigest()
+    url = f"https://{at.APT_HOST}/key.asc"
+    with machine.traffic.replace("key.asc", program):
+        assert "SHA256SUMS" in refusal(machine, "upgrade", "--agent", url)
+        assert "--sha256" in refusal(machine, "upgrade", "--agent", url.replace("https", "http"))
+        assert "checksum" in refusal(machine, "upgrade", "--agent", url, "--sha256", "0" * 64)
+        machine.run(AGENT, "upgrade", "--agent", url, "--sha256", digest)
+    assert_settled(node, digest)
+
+    machine.sh(f"cp {PROGRAM} {NEW}; echo '{digest}  nodegraft-new' > /var/tmp/SHA256SUMS")
+    assert "fails its checksum" in refusal(machine, "upgrade", "--agent", NEW)
+    machine.run("rm", "/var/tmp/SHA256SUMS")

@@ -1,0 +1,219 @@
+"""`upgrade --selector`: a workstation asks through the API server, and each node's service acts."""
+
+import json
+import secrets
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import pytest
+
+from lab import addresses as at
+from lab.assets.releases import directory
+from lab.fleet import Fleet
+from lab.host import ARCH, wait_for
+from lab.instance import Lab
+from lab.machine import USER, Machine
+from support.driver import repair_paused
+from support.joined import Joined
+from support.refusing import left_alone
+from support.upgrading import (
+    LAST_WORDS,
+    NEW,
+    NEW_LINE,
+    OLD,
+    PATIENCE,
+    SCRATCH,
+    assert_in_service,
+    complaint,
+    deployment,
+    dud_kubelet,
+    go_back,
+    is_cordoned,
+    join_behind,
+    kubelet_of,
+    outcome_of,
+    upgrade_command,
+)
+
+REQUEST, ANSWER = "nodegraft.io/upgrade-to", "nodegraft.io/upgrade-status"
+MARKER = "/root/marker"
+
+
+@dataclass(frozen=True)
+class Estate:
+    workstation: Machine
+    nodes: list[Joined]
+    """In the order of their names. One is behind a NAT, on the overlay."""
+    selector: str
+
+    def command(self, *flags: str, selector: str | None = None) -> list[str]:
+        return upgrade_command(NEW_LINE, "--selector", selector or self.selector, *flags)
+
+    def run(self, selector: str | None = None, *flags: str) -> Any:
+        command = self.command(*flags, selector=selector)
+        return self.workstation.run(*command, user=USER, check=False, timeout=3 * PATIENCE)
+
+
+def equip(lab: Lab, workstation: Machine, cleanup: ExitStack) -> None:
+    """Give the unprivileged user a kubeconfig with the documented rights and no more."""
+    name = workstation.name
+    lab.kubectl("create", "clusterrole", name, "--verb=get,list,patch", "--resource=nodes")
+    lab.kubectl("create", "clusterrolebinding", name, f"--clusterrole={name}", f"--user={name}")
+    cleanup.callback(lab.kubectl, "delete", "clusterrole,clusterrolebinding", name)
+    save = "mkdir .kube && cat >.kube/config"
+    workstation.run("sh", "-c", save, user=USER, stdin=lab.cluster.login(name, "operators"))
+
+
+@pytest.fixture(scope="module")
+def shared(lab: Lab) -> Iterator[Estate]:
+    with ExitStack() as cleanup:
+        fleet, label = Fleet(lab, cleanup), f"wave={secrets.token_hex(4)}"
+        workstation = fleet(nat="easy")
+        equip(lab, workstation, cleanup)
+        with ThreadPoolExecutor() as pool:
+            joins = [
+                pool.submit(join_behind, lab, fleet(nat="hard"), overlay=True),
+                *(pool.submit(join_behind, lab, fleet()) for _ in range(2)),
+            ]
+        nodes = sorted((each.result() for each in joins), key=lambda node: node.name)
+        lab.kubectl("label", "nodes", *(node.name for node in nodes), label)
+        reported = ("--for=condition=NodegraftHealthy", f"--timeout={PATIENCE}s")
+        lab.kubectl("wait", "nodes", f"--selector={label}", *reported)
+        yield Estate(workstation, nodes, label)
+
+
+@pytest.fixture
+def estate(shared: Estate) -> Estate:
+    for node in shared.nodes:
+        go_back(node)
+    return shared
+
+
+def annotations(node: Joined) -> dict[str, str]:
+    return dict(node.node()["metadata"].get("annotations", {}))
+
+
+def results(stdout: str) -> list[tuple[str, str]]:
+    return [(row["name"], row["result"]) for row in json.loads(stdout)["nodes"]]
+
+
+def only(node: Joined) -> str:
+    return f"kubernetes.io/hostname={node.name}"
+
+
+@pytest.mark.parametrize(
+    "request_text",
+    [
+        f"https://{at.ASSETS_HOST}/{directory(NEW, ARCH)}/kubelet",
+        f"{NEW_LINE}; touch {MARKER}",
+        f"{NEW_LINE} --skip pod-validation",
+    ],
+    ids=["url", "command", "flag"],
+)
+def test_a_node_takes_nothing_but_a_version(lab: Lab, estate: Estate, request_text: str) -> None:
+    node = estate.nodes[0]
+    requests = node.machine.traffic.requests()
+    with left_alone(node.machine):
+        lab.kubectl("annotate", "node", node.name, "--overwrite", f"{REQUEST}={request_text}")
+        answer = wait_for("an answer", lambda: annotations(node).get(ANSWER), PATIENCE)
+    lab.kubectl("annotate", "node", node.name, f"{REQUEST}-", f"{ANSWER}-")
+    assert "failed" in answer
+    assert "version" in answer
+    assert node.machine.traffic.requests() == requests
+    assert not node.machine.exists(MARKER)
+    assert not is_cordoned(node)
+
+
+def test_a_selector_that_matches_nothing_is_an_error(estate: Estate) -> None:
+    assert "wave=none" in complaint(estate.run("wave=none"))
+
+
+def test_a_paused_node_refuses(estate: Estate) -> None:
+    node = estate.nodes[0]
+    with repair_paused(node.machine), left_alone(node.machine):
+        result = estate.run(only(node))
+    assert "pause" in complaint(result)
+    assert results(result.stdout) == [(node.name, "failed")]
+
+
+def test_a_workstation_hears_what_stops_a_drain(estate: Estate) -> None:
+    node = estate.nodes[0]
+    with deployment(node, volumes=SCRATCH) as workload:
+        [pod] = containers = workload.wait_for_pod()
+        workload.protect()
+        with left_alone(node.machine):
+            message = complaint(estate.run(only(node)))
+            assert pod in message
+            assert "--delete-emptydir-data" in message
+            message = complaint(estate.run(only(node), "--delete-emptydir-data", "--timeout=10s"))
+            assert pod in message
+            assert f"budget {workload.name}" in message
+
+            workload.release()
+            blocked = estate.run(None, "--dry-run")
+            allowed = estate.run(None, "--dry-run", "--delete-emptydir-data")
+        assert pod in complaint(blocked)
+        assert [result for _, result in results(blocked.stdout)] == ["failed", "planned", "planned"]
+        assert allowed.returncode == 0, allowed.stderr
+        assert pod in json.loads(allowed.stdout)["nodes"][0]["message"]
+        assert workload.wait_for_pod() == containers
+        assert not is_cordoned(node)
+        assert not {REQUEST, ANSWER} & annotations(node).keys()
+
+        done = estate.run(only(node), "--delete-emptydir-data")
+        assert results(done.stdout) == [(node.name, "upgraded")]
+
+
+@pytest.mark.full
+def test_no_node_is_started_after_a_failure(estate: Estate) -> None:
+    first, second, third = estate.nodes
+    with dud_kubelet(second.machine), left_alone(third.machine):
+        result = estate.run()
+    assert second.name in complaint(result)
+    expected = [(first.name, "upgraded"), (second.name, "failed"), (third.name, "skipped")]
+    assert results(result.stdout) == expected
+    assert LAST_WORDS in json.loads(result.stdout)["nodes"][1]["message"]
+    assert REQUEST not in annotations(third)
+    for node, version in ((first, NEW), (second, OLD), (third, OLD)):
+        assert_in_service(node, version)
+
+
+@pytest.mark.full
+def test_no_more_nodes_than_allowed_are_upgraded_at_once(lab: Lab, estate: Estate) -> None:
+    first, second, third = estate.nodes
+    with ExitStack() as cleanup:
+        gates = [
+            cleanup.enter_context(node.machine.traffic.hold("manifest.yaml"))
+            for node in estate.nodes
+        ]
+        words = estate.command("--max-unavailable=2")
+        command = cleanup.enter_context(estate.workstation.spawn(*words, user=USER))
+        cleanup.callback(command.kill)
+        for gate in gates[:2]:
+            gate.wait(timeout=PATIENCE)
+        assert REQUEST not in annotations(third)
+
+        gates[1].remove()
+        gates[2].wait(timeout=PATIENCE)
+        assert (kubelet_of(lab, second.name), is_cordoned(second)) == (NEW, False)
+        assert kubelet_of(lab, first.name) == OLD
+        for gate in gates:
+            gate.remove()
+        result = outcome_of(command)
+
+    assert result.returncode == 0, result.stderr
+    assert results(result.stdout) == [(node.name, "upgraded") for node in estate.nodes]
+    for node in estate.nodes:
+        assert node.name in result.stderr
+        assert_in_service(node, NEW)
+        lab.cluster.wait_until_serving(node.name)
+
+    with left_alone(first.machine):
+        again = estate.run()
+    assert again.returncode == 0, again.stderr
+    assert results(again.stdout) == [(node.name, "unchanged") for node in estate.nodes]
+    assert estate.workstation.traffic.requests("kubelet*") == []
+    assert lab.aws.calls(client=estate.workstation.source_address) == []

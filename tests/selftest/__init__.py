@@ -1,0 +1,1 @@
+"""The lab and the fake AWS behave as the scenarios assume."""

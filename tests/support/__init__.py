@@ -1,0 +1,1 @@
+"""What the scenarios, the soak, the benchmark and the VM tests share."""
