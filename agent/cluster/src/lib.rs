@@ -182,10 +182,10 @@ impl Api {
         Ok(false)
     }
 
-    /// Sets or, with `None`, removes a label. A Node that does not exist yet is left to kubelet,
+    /// Sets or, with `None`, removes labels. A Node that does not exist yet is left to kubelet,
     /// which creates it with the same labels.
-    pub async fn label(&self, key: &str, value: Option<&str>) -> Result<()> {
-        self.patch(json!({"metadata": {"labels": BTreeMap::from([(key, value)])}})).await
+    pub async fn set_labels(&self, labels: &BTreeMap<String, Option<String>>) -> Result<()> {
+        self.patch(json!({"metadata": {"labels": labels}})).await
     }
 
     pub async fn annotate(&self, annotations: &[(&str, Option<String>)]) -> Result<()> {

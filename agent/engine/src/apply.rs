@@ -173,10 +173,8 @@ async fn bring_about(machine: &Machine, change: &Change, resource: &Resource) ->
                 .await?;
             restart(machine, unit, file.as_deref(), ailing).await?
         }
-        Spec::Label { key, value } => {
-            claim(earlier_value().await?).await?;
-            machine.membership()?.api.label(key, Some(value)).await?
-        }
+        // A pass makes all of these at once, with `labels::apply`.
+        Spec::Label { .. } => return Ok(false),
     }
     Ok(true)
 }

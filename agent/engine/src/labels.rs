@@ -1,5 +1,9 @@
-//! Asks the cluster whether the running pods can do without the labels that a pass would change.
+//! The Node's labels: whether running pods can do without the old ones, and the change itself.
 
+use std::collections::BTreeMap;
+
+use model::ledger::{Entry, Ledger, Origin};
+use model::plan::Change;
 use model::recipes::{self, Desired, Inputs};
 use model::resource::{Id, Kind};
 use model::{Problem, Result, labels};
@@ -44,4 +48,33 @@ pub async fn conflict(machine: &Machine, desired: &Desired) -> Option<Conflict> 
     };
     let keys = labels::changed_keys(before, &after).into_iter();
     Some(Conflict { labels: keys.map(|key| Id::new(Kind::Label, key)).collect(), problem })
+}
+
+/// Makes all of a plan's label changes in one request, so that the Node never has only some of them.
+pub async fn apply(machine: &Machine, plan: &[Change]) -> Result<()> {
+    let membership = machine.membership()?;
+    let changes = || plan.iter().filter(|change| change.id.kind == Kind::Label);
+    let claim = |ledger: &mut Ledger| {
+        for change in changes() {
+            let Some(resource) = &change.resource else { continue };
+            let earlier = membership.node().and_then(|node| node.labels.get(&change.id.name));
+            let origin =
+                earlier.map_or(Origin::Absent, |value| Origin::Value { value: value.clone() });
+            ledger.claim(change.id.clone(), Entry::new(resource.recipe, origin));
+        }
+    };
+    machine.book.update(claim).await?;
+    let values: BTreeMap<_, _> = machine.book.read(|ledger| {
+        let value = |change| labels::new_value(change, ledger).cloned();
+        changes().map(|change| (change.id.name.clone(), value(change))).collect()
+    });
+    membership.api.set_labels(&values).await?;
+    let forget = |ledger: &mut Ledger| {
+        for removal in changes().filter(|change| change.resource.is_none()) {
+            ledger.entries.remove(&removal.id);
+        }
+    };
+    machine.book.update(forget).await?;
+    changes().for_each(|change| tracing::info!("{change}"));
+    Ok(())
 }

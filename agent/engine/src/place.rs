@@ -70,6 +70,8 @@ pub async fn put(machine: &Machine, resource: &Resource, entry: Entry) -> Result
     machine
         .book
         .update(|ledger| {
+            let outdated = resource.outdates(ledger);
+            ledger.restarts_owed.extend(outdated.into_iter().map(String::from));
             if part_of.is_some() {
                 // Files that this version of the archive lacks stay ours, and are no longer checked.
                 let earlier = ledger.entries.values_mut().filter(|entry| entry.part_of == part_of);

@@ -8,10 +8,12 @@ use host::net::Http;
 use host::units::{self, Unit};
 use host::{detect, files};
 use model::config::Kubelet;
+use model::health::State;
 use model::{Problem, Result, Version, paths};
 use overlay::control::{self, Request, Status};
 use tokio::time::{sleep, timeout};
 
+use crate::book;
 use crate::join::Joined;
 
 const ANSWER: Duration = Duration::from_secs(5);
@@ -34,11 +36,23 @@ impl Joined {
             restarted: self.status_is_old.then_some(&self.config.kubelet),
             version: None,
         };
-        let node = awaited.wait(limit).await?;
+        let node = awaited.wait(limit).await.map_err(unless_uninstalled)?;
         if self.config.nvidia.is_none() {
             return Ok(node);
         }
         Ok(crate::gpus::await_offer(&self.api, &self.facts.nvidia, limit).await?.unwrap_or(node))
+    }
+}
+
+/// The wait holds no lock, so an uninstall may stop kubelet in the middle of it.
+fn unless_uninstalled(problem: Problem) -> Problem {
+    match book::peek().map(|ledger| State::of(&ledger)) {
+        Ok(State::Removing | State::Absent) => Problem::new(
+            "the node has joined, and is being uninstalled again",
+            "`nodegraft uninstall` was run meanwhile",
+            "To join again, run `nodegraft init` once that has ended.",
+        ),
+        _ => problem,
     }
 }
 

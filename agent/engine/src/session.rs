@@ -18,6 +18,7 @@ use model::resource::{Id, Kind, Observed};
 use model::runtime::{self, Source, fragments};
 use model::skips::Skip;
 use model::{Problem, Result, checks, paths};
+use tokio::sync::OnceCell;
 
 use crate::book::{self, Book};
 use crate::machine::Machine;
@@ -263,9 +264,17 @@ impl Session {
             std::future::pending().await
         };
         let outcome = RefCell::new(Outcome::default());
+        let labelled = OnceCell::new();
+        let apply_one = async |change: &Change| match change.id.kind {
+            Kind::Label => {
+                let all = labelled.get_or_init(|| labels::apply(machine, changes)).await;
+                all.clone().map(|()| true)
+            }
+            _ => apply::change(machine, change).await,
+        };
         let apply = async |change: &Change| {
             let name = format!("{} {} {}", change.action, change.id.kind, change.id.name);
-            let result = timeline::step(name, apply::change(machine, change)).await;
+            let result = timeline::step(name, apply_one(change)).await;
             let mut outcome = outcome.borrow_mut();
             match &result {
                 Ok(needed) => {

@@ -50,7 +50,6 @@ pub async fn effect(machine: &Machine, id: &Id, origin: &Origin) -> Result<()> {
                 originals::returned(&path, digest)?;
             }
         }
-        (Kind::Label, _) => machine.membership()?.api.label(name, earlier).await?,
         (Kind::Package, None) => remove_package(machine, name).await?,
         (Kind::Package, Some(settings)) => {
             let settings = Path::new(settings);
@@ -92,7 +91,10 @@ pub async fn effect(machine: &Machine, id: &Id, origin: &Origin) -> Result<()> {
             host::files::remove(Path::new(model::nvidia::inventory::CDI_FILE))?
         }
         (Kind::Unit, _) => units::stop(name).await?,
-        (Kind::Archive | Kind::Packages | Kind::PackagedProgram | Kind::Module, _)
+        (
+            Kind::Archive | Kind::Label | Kind::Packages | Kind::PackagedProgram | Kind::Module,
+            _,
+        )
         | (Kind::Sysctl | Kind::Swap | Kind::FirewallPolicy, None) => {}
     }
     Ok(())

@@ -279,6 +279,17 @@ pub fn gateway_leads_to_api(networks: &[Ipv4Net], cluster: &Connection) -> Resul
     ))
 }
 
+pub fn is_no_downgrade(installed: Option<Version>, own: Option<Version>) -> Result<()> {
+    match installed.zip(own) {
+        Some((installed, own)) if installed > own => Err(Problem::new(
+            format!("cannot replace nodegraft {installed} with {own}"),
+            "the machine has the newer one, and the older may not understand its state",
+            "Use the newer nodegraft, or add --allow-downgrade.",
+        )),
+        _ => Ok(()),
+    }
+}
+
 /// A packaged nodegraft stays the node's service, and one of an earlier release would undo what this
 /// one sets up.
 pub fn package_keeps_up(packaged: Option<Version>, own: Option<Version>) -> Result<()> {

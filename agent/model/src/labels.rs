@@ -27,8 +27,8 @@ pub fn after_pass(now: &Labels, desired: &Desired, ledger: &Ledger) -> Labels {
     labels
 }
 
-/// A removal puts back the value from before our first change.
-fn new_value<'a>(change: &'a Change, ledger: &'a Ledger) -> Option<&'a String> {
+/// What a change makes of its label. A removal puts back the value from before our first change.
+pub fn new_value<'a>(change: &'a Change, ledger: &'a Ledger) -> Option<&'a String> {
     if let Some(Spec::Label { value, .. }) = change.resource.as_ref().map(|wanted| &wanted.spec) {
         return Some(value);
     }

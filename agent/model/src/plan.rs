@@ -117,7 +117,11 @@ pub fn plan(desired: &Desired, observed: &BTreeMap<Id, Observed>, ledger: &Ledge
     }
     for resource in healthy_units {
         let unit = resource.id().name;
-        let cause = changes.iter().find(|change| change.restarts.as_ref() == Some(&unit));
+        let cause = changes.iter().find(|change| {
+            let outdates = |resource: &Resource| resource.outdates(ledger).contains(&unit.as_str());
+            change.restarts.as_ref() == Some(&unit)
+                || change.resource.as_ref().is_some_and(outdates)
+        });
         let reason = match cause {
             Some(cause) => format!("{} changes", cause.id.name),
             None if ledger.restarts_owed.contains(&unit) => "owed from an earlier run".into(),
@@ -125,7 +129,6 @@ pub fn plan(desired: &Desired, observed: &BTreeMap<Id, Observed>, ledger: &Ledge
         };
         changes.push(Change { follows: true, ..change(resource, (Action::Restart, reason)) });
     }
-    crate::pool::order_label_changes(&mut changes);
     ordered(linked(changes))
 }
 

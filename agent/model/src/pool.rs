@@ -6,8 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::{self, Config, Subnet};
 use crate::facts::Facts;
-use crate::plan::Change;
-use crate::resource::{Id, Kind};
 use crate::{Problem, Result};
 
 pub const LABEL: &str = "karpenter.sh/nodepool";
@@ -100,20 +98,6 @@ pub fn is_name(text: &str) -> bool {
 pub(crate) fn ensure_instance_type(labels: &mut BTreeMap<String, String>) {
     if labels.contains_key(LABEL) && labels.get(INSTANCE_TYPE_LABEL).is_none_or(String::is_empty) {
         labels.insert(INSTANCE_TYPE_LABEL.into(), "hybrid".into());
-    }
-}
-
-/// Labels reach a Node one by one. So the pool's comes after the instance type, and goes before it.
-pub(crate) fn order_label_changes(changes: &mut [Change]) {
-    let pool = Id::new(Kind::Label, LABEL);
-    let instance_type = Id::new(Kind::Label, INSTANCE_TYPE_LABEL);
-    for change in changes {
-        let is_removal = change.resource.is_none();
-        if change.id == pool && !is_removal {
-            change.after.insert(instance_type.clone());
-        } else if change.id == instance_type && is_removal {
-            change.after.insert(pool.clone());
-        }
     }
 }
 

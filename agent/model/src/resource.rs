@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cluster::Connection;
 use crate::facts::Firewall;
+use crate::ledger::Ledger;
 use crate::nvidia::Suite;
 use crate::release::Download;
 use crate::{Digest, Secret};
@@ -270,6 +271,8 @@ pub struct Resource {
     pub before: Vec<Id>,
     /// The unit that reads this at its start, and so restarts when it changes.
     pub restarts: Option<&'static str>,
+    /// The other units that run this binary, and so restart when it becomes another build.
+    pub run_by: &'static [&'static str],
     /// Everything that is not also first waits for this.
     pub first: bool,
 }
@@ -282,6 +285,7 @@ impl From<Spec> for Resource {
             needs: Vec::new(),
             before: Vec::new(),
             restarts: None,
+            run_by: &[],
             first: false,
         }
     }
@@ -310,6 +314,23 @@ impl Resource {
     pub fn before(mut self, id: Id) -> Self {
         self.before.push(id);
         self
+    }
+
+    #[must_use]
+    pub fn run_by(mut self, units: &'static [&'static str]) -> Self {
+        self.before.extend(units.iter().copied().map(Id::unit));
+        Self { run_by: units, ..self }
+    }
+
+    /// Those of `run_by` that run an earlier build. Putting the same build back outdates none.
+    pub fn outdates(&self, ledger: &Ledger) -> Vec<&'static str> {
+        let Spec::Agent { digest, .. } = &self.spec else { return Vec::new() };
+        let earlier = ledger.entries.get(&self.id()).and_then(|entry| entry.digest.as_ref());
+        if earlier.is_none_or(|earlier| earlier == digest) {
+            return Vec::new();
+        }
+        let is_ours = |unit: &&str| ledger.entries.contains_key(&Id::unit(unit));
+        self.run_by.iter().copied().filter(is_ours).collect()
     }
 
     #[must_use]

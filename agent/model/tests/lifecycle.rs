@@ -3,10 +3,11 @@
 
 mod support;
 
-use nodegraft_model::ledger::Origin;
+use nodegraft_model::facts::Facts;
+use nodegraft_model::ledger::{Entry, Origin};
 use nodegraft_model::recipes::Inputs;
 use nodegraft_model::resource::{Id, Kind};
-use nodegraft_model::{removal, repair};
+use nodegraft_model::{Digest, Version, checks, paths, recipes, removal, repair};
 use support::{World, config, debian, inputs};
 
 fn joined() -> World {
@@ -86,4 +87,34 @@ fn a_package_takes_over_the_units_and_keeps_its_program() {
         ]
     );
     assert_eq!(world.plan(&packaged), []);
+}
+
+#[test]
+fn another_build_restarts_the_services_that_run_it_and_the_same_build_does_not() {
+    let mut world = joined();
+    let agent = Id::file(paths::AGENT);
+    let overlay = Id::unit(paths::OVERLAY_UNIT);
+    world.ledger.entries.get_mut(&agent).unwrap().digest = Some(debian().agent);
+    let outdated = |world: &World, agent: Digest| {
+        let desired = recipes::desire(&inputs(Facts { agent, ..debian() }, "")).unwrap();
+        let binary =
+            desired.resources.iter().find(|resource| resource.id() == Id::file(paths::AGENT));
+        binary.unwrap().outdates(&world.ledger)
+    };
+    assert!(outdated(&world, Digest::of("another")).is_empty());
+    world.ledger.claim(overlay, Entry::new("overlay", Origin::Absent));
+    assert_eq!(outdated(&world, Digest::of("another")), [paths::OVERLAY_UNIT]);
+    assert!(outdated(&world, debian().agent).is_empty());
+}
+
+#[test]
+fn an_older_nodegraft_neither_replaces_a_newer_one_nor_serves_under_it() {
+    let (old, patched, new) =
+        (Some(Version(0, 1, 0)), Some(Version(0, 1, 1)), Some(Version(0, 2, 0)));
+    assert!(checks::is_no_downgrade(patched, old).is_err());
+    assert!(
+        checks::is_no_downgrade(old, old).is_ok() && checks::is_no_downgrade(None, old).is_ok()
+    );
+    assert!(checks::package_keeps_up(patched, new).is_err());
+    assert!(checks::package_keeps_up(old, patched).is_ok());
 }

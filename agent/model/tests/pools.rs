@@ -5,8 +5,7 @@ mod support;
 
 use nodegraft_model::config::{self, Config, Overrides, Reading};
 use nodegraft_model::pool::{self, Capacity, Wish};
-use nodegraft_model::resource::{Id, Kind};
-use support::{World, debian, inputs};
+use support::debian;
 
 const POOL: &str = include_str!("../../../examples/pool.yaml");
 const ZONES: &str = "{key: topology.kubernetes.io/zone, operator: In, values: [rack-a, rack-b]}";
@@ -220,21 +219,4 @@ fn the_pools_label_never_comes_without_an_instance_type() {
     let declared = instance_type(support::SSM, &[by_flag, "node.kubernetes.io/instance-type=r650"]);
     assert_eq!(declared.as_deref(), Some("r650"));
     assert_eq!(instance_type(support::SSM, &[]), None);
-}
-
-#[test]
-fn on_a_live_node_the_instance_type_comes_first_and_goes_last() {
-    let pool_label = Id::new(Kind::Label, pool::LABEL);
-    let type_label = Id::new(Kind::Label, pool::INSTANCE_TYPE_LABEL);
-    let outside = inputs(debian(), "");
-    let inside = inputs(debian(), "  node: {labels: {karpenter.sh/nodepool: batch}}");
-    let mut world = World::default();
-    world.converge(&outside);
-    for (wanted, first, second) in
-        [(&inside, &type_label, &pool_label), (&outside, &pool_label, &type_label)]
-    {
-        let plan = world.plan(wanted);
-        assert!(plan.iter().find(|change| change.id == *second).unwrap().after.contains(first));
-        world.converge(wanted);
-    }
 }

@@ -88,3 +88,15 @@ def test_a_restart_owed_at_a_kill_is_made_by_the_next_run(lab: Lab, machine: Mac
     assert invocations(machine)["kubelet"] != kubelet
     assert joined.kubelet_settings()["maxPods"] == 42
     assert init(machine, "--dry-run") == {"changes": []}
+
+
+@pytest.mark.full
+def test_a_join_that_an_uninstall_overtakes_says_so(lab: Lab, machine: Machine) -> None:
+    lab.config(machine, "iam-ra")
+    # With a broken pod network the node never becomes Ready, so the join is still waiting.
+    machine.sh("rm /etc/cni/net.d/*; echo '{}' > /etc/cni/net.d/10-broken.conflist")
+    with machine.spawn(*init_command()) as joining:
+        assert joining.stderr
+        next(line for line in joining.stderr if "to be Ready" in line)
+        machine.run("nodegraft", "uninstall", "--skip=pod-validation")
+        assert "`nodegraft uninstall` was run meanwhile" in joining.communicate(timeout=120)[1]

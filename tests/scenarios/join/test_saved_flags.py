@@ -150,3 +150,20 @@ def test_a_join_by_the_service_erases_the_code_and_keeps_the_comments(
     service.wait_until_healthy()
     assert files_with_the_code(Joined(lab, machine, config, {})) == []
     assert machine.read(SAVED_CONFIG).startswith("# Rack 4.\n")
+
+
+def test_many_labels_reach_the_node_in_one_request(lab: Lab, node: Joined) -> None:
+    def patches() -> int:
+        page = lab.kubectl("get", "--raw=/metrics").stdout
+        counter = (
+            r'^apiserver_request_total.*resource="nodes".*subresource="",verb="PATCH".* (\d+)$'
+        )
+        return sum(map(int, re.findall(counter, page, re.MULTILINE)))
+
+    many = {f"example.com/key-{number}": "v" for number in range(200)}
+    node.edit(node={"labels": many})
+    before = patches()
+    init(node.machine)
+    # Other nodes of the lab may be patched meanwhile.
+    assert 1 <= patches() - before < 20
+    assert many.items() <= node.labels().items()

@@ -167,6 +167,35 @@ def test_a_budget_that_runs_out_in_the_drain_spares_other_pods(node: Joined) -> 
 
 
 @pytest.mark.full
+def test_drift_that_cannot_be_repaired_does_not_fail_an_upgrade(node: Joined) -> None:
+    settings = "/etc/sysctl.d/99-nodeadm.conf"
+    node.machine.sh(f"echo '# theirs' > /root/theirs; mount --bind -o ro /root/theirs {settings}")
+    try:
+        assert upgrade(node.machine)["result"] == "upgraded"
+        assert not is_cordoned(node)
+    finally:
+        node.machine.run("umount", settings)
+    node.machine.run("nodegraft", "repair")
+    assert_in_service(node, NEW)
+
+
+@pytest.mark.full
+def test_an_upgrade_that_takes_up_another_applies_its_own_file(node: Joined) -> None:
+    node.edit(kubelet={"config": {"maxPods": 64}})
+    # The service would take the interrupted upgrade up first.
+    node.machine.run("systemctl", "stop", "nodegraft")
+    with deployment(node) as workload:
+        workload.wait_for_pod()
+        workload.protect()
+        with node.machine.spawn(*upgrade_command()) as first:
+            wait_until_drain_waits(first)
+            first.kill()
+    assert upgrade(node.machine, NEW_LINE, "-c", node.config.path)["result"] == "upgraded"
+    assert_in_service(node, NEW)
+    assert node.kubelet_settings()["maxPods"] == 64
+
+
+@pytest.mark.full
 def test_an_operators_cordon_stays(lab: Lab, node: Joined) -> None:
     lab.kubectl("cordon", node.name)
     assert upgrade(node.machine)["result"] == "upgraded"

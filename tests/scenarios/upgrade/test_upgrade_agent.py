@@ -12,7 +12,7 @@ from lab.fleet import Fleet
 from lab.instance import Lab
 from lab.product import product_binary
 from support.desk import PROGRAM
-from support.driver import STATE_DIRECTORY, invocations, refusal
+from support.driver import STATE_DIRECTORY, invocations, refusal, repair_paused
 from support.tended import Tended, tend
 
 AGENT, NEW = "/usr/bin/nodegraft", "/var/tmp/nodegraft-new"
@@ -123,3 +123,18 @@ def test_a_program_is_checked_against_its_hash_or_the_list_beside_it(node: Tende
     machine.sh(f"cp {PROGRAM} {NEW}; echo '{digest}  nodegraft-new' > /var/tmp/SHA256SUMS")
     assert "fails its checksum" in refusal(machine, "upgrade", "--agent", NEW)
     machine.run("rm", "/var/tmp/SHA256SUMS")
+
+
+def test_init_with_another_build_restarts_the_overlay_and_spares_a_newer_one(node: Tended) -> None:
+    machine = node.machine
+    machine.sh(f"cp {PROGRAM} {NEW}; chmod +x {NEW}; echo another >> {NEW}")
+    with repair_paused(machine):
+        machine.run(NEW, "init")
+        overlay = machine.sh("systemctl show --value --property=MainPID nodegraft-overlay")
+        machine.run("cmp", NEW, f"/proc/{overlay}/exe")
+
+        machine.run("rm", AGENT)
+        machine.write(AGENT, "#!/bin/sh\necho nodegraft 99.0.0\n", 0o755)
+        assert "--allow-downgrade" in refusal(machine, "init")
+        machine.run("nodegraft", "init", "--allow-downgrade")
+    node.wait_until_healthy()

@@ -26,9 +26,9 @@ use tokio::time::Instant;
 
 pub(crate) use self::phases::finish;
 pub(crate) use self::request::answer_request;
-use crate::repair::edit;
+use crate::repair::{edit, notes};
 use crate::session::{self, Options, Session};
-use crate::{activation, book, software};
+use crate::{activation, book, saved_config, software};
 
 pub const READY_TIMEOUT: Duration = Duration::from_secs(3 * 60);
 
@@ -109,7 +109,14 @@ pub async fn upgrade(order: Order, options: &Options) -> Result<Upgraded> {
                 Phase::RollingBack { .. } | Phase::Closing { failure: Some(_), .. }
             );
             let is_ours = order.version.accepts(version) && !was_failing;
+            let has_its_config = order.config.as_ref().is_none_or(|given| {
+                let given = activation::without_spent_code(given);
+                given.text == earlier.to.config && given.flags == earlier.to.flags
+            });
             if is_ours {
+                if earlier.phase == Phase::Draining && earlier.drain.evict && !order.evict {
+                    check_pods_survive(&earlier.from, &earlier.to)?;
+                }
                 // The limits of this command count, and not those of the one that was cut off.
                 let Order { evict, timeout, may_delete, .. } = order;
                 let drain = Drain { evict, timeout, may_delete, ..earlier.drain };
@@ -117,7 +124,8 @@ pub async fn upgrade(order: Order, options: &Options) -> Result<Upgraded> {
                     .await?;
             }
             match finish(options).await {
-                outcome if is_ours => return outcome,
+                Err(problem) if is_ours => return Err(problem),
+                Ok(done) if is_ours && has_its_config => return Ok(done),
                 Err(problem) if book::peek()?.undertaking.is_some() => return Err(problem),
                 Err(problem) => tracing::warn!("{}", problem.one_line()),
                 Ok(_) => {}
@@ -130,6 +138,15 @@ pub async fn upgrade(order: Order, options: &Options) -> Result<Upgraded> {
         Some(unchanged) => Ok(unchanged),
         None => finish(options).await,
     }
+}
+
+fn check_pods_survive(from: &Pins, to: &Pins) -> Result<()> {
+    let config =
+        |pins: &Pins| saved_config::parse(pins.config.expose().as_bytes(), pins.flags.as_ref());
+    let before = (&config(from)?, &from.containerd_fragments[..]);
+    repair::check_edit(before, (&config(to)?, &to.containerd_fragments)).map_err(|problem| {
+        problem.fixed_by("Leave out --skip pod-validation, so that the upgrade drains the node.")
+    })
 }
 
 fn compare(session: &Session, to: &Pins, order: &Order) -> Result<Upgraded> {
@@ -210,6 +227,7 @@ async fn begin(order: &Order, remote: bool, options: &Options) -> Result<Option<
 }
 
 async fn destination(session: &Session, order: &Order, dry_run: bool) -> Result<Pins> {
+    notes::retirement().map_or(Ok(()), Err)?;
     let (from, machine, facts) = (session.pins()?, &session.machine, &session.inputs.facts);
     // An edit that the service holds back must not come in with the version.
     let (config, containerd_fragments) = match &order.config {
@@ -224,13 +242,6 @@ async fn destination(session: &Session, order: &Order, dry_run: bool) -> Result<
             "it changes spec.cluster, spec.hybrid, spec.overlay or spec.proxy, and an upgrade keeps those",
             "Apply it with `nodegraft init` first, or leave -c out.",
         ));
-    }
-    if !order.evict {
-        let before = (session.config()?, &facts.containerd_fragments[..]);
-        repair::check_edit(before, (&config, &containerd_fragments)).map_err(|problem| {
-            problem
-                .fixed_by("Leave out --skip pod-validation, so that the upgrade drains the node.")
-        })?;
     }
     let mut cluster = from.cluster;
     cluster.version = machine.membership()?.api.version().await?;
@@ -251,14 +262,18 @@ async fn destination(session: &Session, order: &Order, dry_run: bool) -> Result<
         leeway: order.containerd,
     };
     let runtime = runtime.settle(facts).await?;
-    Ok(Pins {
+    let to = Pins {
         release,
         runtime,
         cluster,
         config: config.text,
         flags: config.flags,
         containerd_fragments,
-    })
+    };
+    if !order.evict {
+        check_pods_survive(&session.pins()?, &to)?;
+    }
+    Ok(to)
 }
 
 /// Fills the cache with both sides, so that a rollback needs no network.

@@ -1,15 +1,17 @@
 //! Takes a saved upgrade from whatever phase it is in to its end. Each phase may be repeated.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use cluster::Api;
-use host::units;
+use host::{kernel, units};
 use jiff::Timestamp;
 use model::health::Event;
 use model::ledger::Undertaking;
+use model::resource::{Id, Kind, Resource};
 use model::rollout::{PROGRESS, Progress, REQUEST};
 use model::upgrade::{Phase, Pins, Upgrade};
-use model::{Problem, Result, Version, paths};
+use model::{Problem, Result, Version, paths, recipes};
 use tokio::time::timeout;
 
 use super::Upgraded;
@@ -100,16 +102,57 @@ impl From<Problem> for Setback {
     }
 }
 
+/// The resources that differ between the two sides.
+fn affected(session: &mut Session, upgrade: &Upgrade) -> Result<BTreeSet<Id>> {
+    let mut desire = |pins| {
+        session.pin(pins)?;
+        // A side that cannot be planned must not keep the rollback from the other.
+        Result::<_>::Ok(recipes::desire(&session.inputs).unwrap_or_default().resources)
+    };
+    let (from, to) = (desire(&upgrade.from)?, desire(&upgrade.to)?);
+    let differing = from
+        .iter()
+        .chain(&to)
+        .filter(|resource| !(from.contains(resource) && to.contains(resource)));
+    Ok(differing.map(Resource::id).collect())
+}
+
+/// Gives the failure, if any, of a unit or an `affected` resource. Other drift that cannot be put
+/// right is left to repair, since it is no better on the other side.
+async fn apply(session: &Session, affected: &BTreeSet<Id>) -> Result<Option<Problem>> {
+    let mut left_to_repair = BTreeSet::new();
+    loop {
+        let mut survey = session.survey().await?;
+        survey.desired.hold_gpus();
+        if kernel::check_swap_fits().is_err() {
+            survey.desired.hold_swap();
+        }
+        survey.desired.held.extend(left_to_repair.iter().cloned());
+        let outcome = session.carry_out(&session.changes(&survey)).await?;
+        let counts =
+            |id: &Id| id.kind == Kind::Unit || affected.contains(id) || left_to_repair.contains(id);
+        if let Some((_, problem)) = outcome.failures.iter().find(|(id, _)| counts(id)) {
+            return Ok(Some(problem.clone()));
+        }
+        if outcome.failures.is_empty() {
+            return Ok(outcome.first_failure);
+        }
+        for (id, problem) in outcome.failures {
+            tracing::warn!("going on in spite of drift: {}", problem.one_line());
+            left_to_repair.insert(id);
+        }
+    }
+}
+
 async fn switch(upgrade: &Upgrade, pins: &Pins, options: &Options) -> Result<(), Setback> {
     let mut session = Session::recall(Some("nodegraft upgrade"), None, options).await?;
-    session.pin(pins)?;
     session.spares_config = !upgrade.saves_config;
-    let mut survey = session.survey().await?;
-    survey.desired.hold_gpus();
-    let outcome = session.carry_out(&session.changes(&survey)).await?;
+    let affected = affected(&mut session, upgrade)?;
+    session.pin(pins)?;
+    let failure = apply(&session, &affected).await?;
     // Whatever has failed, repair must go on from this side and not from the other.
     session.accept().await?;
-    outcome.first_failure.map_or(Ok(()), Err)?;
+    failure.map_or(Ok(()), Err)?;
     let membership = session.machine.membership()?;
     let (api, name) = (membership.api.clone(), membership.identity.profile().node_name.clone());
     let (machine_id, kubelet) =

@@ -15,7 +15,13 @@ pub fn software(inputs: &Inputs) -> Built {
     };
     let unit = unit_file(AGENT_UNIT, include_str!("../../../../systemd/nodegraft.service"));
     Ok(vec![
-        early(inputs, Resource::from(program).restarts(AGENT_UNIT).before(Id::unit(KUBELET_UNIT))),
+        early(
+            inputs,
+            Resource::from(program)
+                .restarts(AGENT_UNIT)
+                .run_by(&[paths::OVERLAY_UNIT, paths::GPU_UNIT])
+                .before(Id::unit(KUBELET_UNIT)),
+        ),
         early(inputs, unit),
         Resource::from(image_provider).before(Id::unit(KUBELET_UNIT)),
     ])

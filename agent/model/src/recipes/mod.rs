@@ -197,6 +197,12 @@ impl Desired {
         self.held.extend(self.resources.iter().filter(|one| is_for_gpus(one)).map(Resource::id));
     }
 
+    /// All of it, since the rest of that recipe would switch swap off at kubelet's next start.
+    pub fn hold_swap(&mut self) {
+        let of_swap = self.resources.iter().filter(|resource| resource.recipe == "swap");
+        self.held.extend(of_swap.map(Resource::id));
+    }
+
     /// Leaves kubelet's and containerd's settings to whoever has written them.
     pub fn hold_settings(&mut self, exists: impl Fn(&Id) -> bool) {
         let settings = self.resources.iter().filter(|one| {

@@ -145,6 +145,10 @@ pub struct Init {
     #[arg(long)]
     pub reset_flags: bool,
 
+    /// Replace a newer nodegraft on the machine with this one
+    #[arg(long)]
+    pub allow_downgrade: bool,
+
     /// Go on with the saved identity although the machine ID has changed
     #[arg(long, conflicts_with = "new_identity")]
     pub keep_identity: bool,

@@ -141,6 +141,7 @@ pub async fn add(Add { ssh, binaries, parallel, init }: Add) -> Result<(), Failu
         [
             ("--dry-run", init.dry_run),
             ("--no-wait", init.no_wait),
+            ("--allow-downgrade", init.allow_downgrade),
             ("--reset-flags", init.reset_flags),
             ("--keep-identity", init.keep_identity),
             ("--new-identity", init.new_identity),

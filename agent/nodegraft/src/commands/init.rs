@@ -1,3 +1,4 @@
+use std::path::Path;
 use std::time::Instant;
 
 use cluster::Readiness;
@@ -5,7 +6,7 @@ use host::timeline;
 use identity::Intent;
 use model::config::Overrides;
 use model::plan::Step;
-use model::skips;
+use model::{Version, checks, paths, skips};
 
 use crate::cli::{Init, nodeadm};
 use crate::failure::Failure;
@@ -25,6 +26,10 @@ pub async fn run(arguments: Init) -> Result<(), Failure> {
         ..place.overrides()
     };
     let config = super::config::load(&arguments.source, &overrides, arguments.reset_flags).await?;
+    if !arguments.allow_downgrade && !host::detect::is_packaged() {
+        let installed = host::detect::agent_version(Path::new(paths::AGENT)).await.ok();
+        checks::is_no_downgrade(installed, Version::find(env!("CARGO_PKG_VERSION")))?;
+    }
     let intent = match (arguments.keep_identity, arguments.new_identity) {
         (true, _) => Intent::Keep,
         (_, true) => Intent::New,
