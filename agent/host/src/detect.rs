@@ -129,6 +129,7 @@ pub fn owner() -> Owner {
     Owner {
         machine_id: machine_id(),
         hardware_id: ids.into_iter().find(|id| !id.is_empty()).map(stable),
+        copy_mark: Some(text(paths::COPY_MARK)).filter(|mark| !mark.is_empty()),
     }
 }
 

@@ -114,7 +114,7 @@ mod tests {
     static HERE: LazyLock<Owner> = LazyLock::new(|| machine("here", Some("board")));
 
     fn machine(id: &str, hardware: Option<&str>) -> Owner {
-        Owner { machine_id: id.into(), hardware_id: hardware.map(Into::into) }
+        Owner { machine_id: id.into(), hardware_id: hardware.map(Into::into), copy_mark: None }
     }
 
     fn joined_as(name: &str) -> Profile {

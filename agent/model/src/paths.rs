@@ -6,6 +6,7 @@ pub const PREVIOUS_AGENT: &str = "/usr/bin/nodegraft.previous";
 pub const CONFIG: &str = "/etc/nodegraft/config.yaml";
 pub const STATE_DIR: &str = "/var/lib/nodegraft";
 pub const IDENTITY_DIR: &str = "/var/lib/nodegraft/identity";
+pub const COPY_MARK: &str = "/var/lib/nodegraft/identity/copy-mark";
 pub const PROFILE: &str = "/var/lib/nodegraft/identity/profile.json";
 pub const PROXY: &str = "/var/lib/nodegraft/proxy.json";
 pub const CACHE: &str = "/var/lib/nodegraft/cache";

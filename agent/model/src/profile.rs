@@ -23,6 +23,9 @@ pub struct Profile {
 pub struct Owner {
     pub machine_id: String,
     pub hardware_id: Option<String>,
+    /// Set anew whenever the machine finds that it is a copy of a running node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copy_mark: Option<String>,
 }
 
 impl Owner {
@@ -31,6 +34,9 @@ impl Owner {
         match (&self.hardware_id, &now.hardware_id) {
             _ if self.machine_id != now.machine_id => Some("/etc/machine-id"),
             (Some(then), Some(now)) if then != now => Some("the firmware's UUID or serial number"),
+            _ if now.copy_mark.is_some() && now.copy_mark != self.copy_mark => {
+                Some("the network adapter, while another machine ran as this node,")
+            }
             _ => None,
         }
     }

@@ -12,7 +12,7 @@ mod kubelet;
 mod labels;
 mod neighbours;
 mod nvidia;
-mod overlay;
+pub mod overlay;
 pub mod pod_network;
 mod proxy;
 mod swap;

@@ -114,7 +114,7 @@ pub fn inputs_at(version: Minor, facts: Facts, config: Config, offers: &Offers) 
             node_name: "mi-1".into(),
             cluster: "prod".into(),
             region: "us-west-2".into(),
-            owner: Owner { machine_id: "0123".into(), hardware_id: None },
+            owner: Owner { machine_id: "0123".into(), hardware_id: None, copy_mark: None },
             credentials_file: false,
             login: Login::Ssm,
         }),
