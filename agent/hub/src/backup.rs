@@ -16,6 +16,7 @@ use crate::records::Peer;
 pub const RESTORED_FROM: &str = "nodegraft.io/restored-from";
 /// A deletion that a loss follows within this time was the start of that loss.
 pub const DELETION_WINDOW: SignedDuration = SignedDuration::from_secs(60);
+const PROVISIONAL_FOR: SignedDuration = SignedDuration::from_hours(1);
 
 /// The records in the cluster, by name.
 pub type Live = BTreeMap<String, Record<Peer>>;
@@ -34,6 +35,9 @@ pub struct Backup {
 #[serde(rename_all = "camelCase")]
 pub struct Entry {
     pub uid: String,
+    /// An etcd snapshot brings an object back with its UID, and with a lower generation.
+    #[serde(default)]
+    pub generation: i64,
     pub peer: Peer,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deleted_at: Option<Timestamp>,
@@ -47,7 +51,7 @@ pub struct Quarantined {
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Restoration {
-    /// Records that a hub has restored from an older backup, and that this one does not have.
+    /// Nodes' records from an older backup or an etcd snapshot, which have been deleted since.
     pub obsolete: Vec<String>,
     pub nodes: Vec<(String, Peer)>,
     /// These are written last, and so show that a restoration was finished.
@@ -58,14 +62,27 @@ impl Entry {
     pub fn is(&self, record: &Record<Peer>) -> bool {
         record.metadata.uid.as_ref() == Some(&self.uid)
     }
+
+    fn is_later_than(&self, record: &Record<Peer>) -> bool {
+        self.is(record) && record.metadata.generation.unwrap_or_default() < self.generation
+    }
 }
 
 fn restored_from(record: &Record<Peer>) -> Option<Timestamp> {
     record.annotations().get(RESTORED_FROM)?.parse().ok()
 }
 
-pub fn ends_a_restoration(record: &Record<Peer>) -> bool {
-    record.spec.role == Role::Hub && restored_from(record).is_some()
+/// The time of the newest backup from which a restoration was finished.
+fn last_restoration(live: &Live) -> Option<Timestamp> {
+    live.values().filter(|record| record.spec.role == Role::Hub).filter_map(restored_from).max()
+}
+
+/// Whether the record may be out of date: it was lately restored, and has not been changed since.
+/// A replica with a newer backup, or an administrator, gets that time to correct it.
+pub fn is_provisional(record: &Record<Peer>, now: Timestamp) -> bool {
+    restored_from(record).is_some()
+        && record.metadata.generation == Some(1)
+        && record.creation_timestamp().is_some_and(|created| now < created.0 + PROVISIONAL_FOR)
 }
 
 impl Backup {
@@ -80,6 +97,36 @@ impl Backup {
             && !self.present().any(|(name, _)| self.survives(name, live))
     }
 
+    /// Whether etcd has been restored from a snapshot. `live` must have been listed after this
+    /// backup was taken.
+    pub fn is_rolled_back(&self, live: &Live) -> bool {
+        self.present().any(|(name, entry)| live.get(name).is_some_and(|r| entry.is_later_than(r)))
+    }
+
+    /// Whether the cluster has lost something that this backup has.
+    pub fn is_ahead_of(&self, live: &Live) -> bool {
+        self.is_lost(live)
+            || self.is_rolled_back(live)
+            || live.values().any(|record| self.missed_restoration_of_hub(record))
+    }
+
+    pub fn awaits_restoration(&self, live: &Live) -> bool {
+        self.is_ahead_of(live) && last_restoration(live) < Some(self.taken_at)
+    }
+
+    /// Whether it is a hub's record that another replica has restored from an older backup.
+    fn missed_restoration_of_hub(&self, record: &Record<Peer>) -> bool {
+        record.spec.role == Role::Hub
+            && restored_from(record).is_some_and(|from| from < self.taken_at)
+            && self.peers.get(&record.name_any()).is_some_and(|entry| !entry.is(record))
+    }
+
+    /// Changes whenever a node's record does.
+    pub fn node_versions(&self) -> Vec<(String, i64)> {
+        let nodes = self.present().filter(|(_, entry)| entry.peer.role == Role::Node);
+        nodes.map(|(_, entry)| (entry.uid.clone(), entry.generation)).collect()
+    }
+
     /// Whether the very object that was backed up is still there.
     pub fn survives(&self, name: &str, live: &Live) -> bool {
         self.peers.get(name).zip(live.get(name)).is_some_and(|(entry, record)| entry.is(record))
@@ -90,6 +137,7 @@ impl Backup {
         let same = |((name, ours), (other_name, theirs)): ((_, &Entry), (_, &Entry))| {
             name == other_name
                 && ours.uid == theirs.uid
+                && ours.generation == theirs.generation
                 && ours.peer == theirs.peer
                 && ours.deleted_at.is_some() == theirs.deleted_at.is_some()
         };
@@ -99,8 +147,12 @@ impl Backup {
     }
 
     /// Takes the records of the newer of the two. Either may have missed the start of a quarantine.
-    pub fn merge(&mut self, mut other: Self) {
-        if other.taken_at > self.taken_at {
+    ///
+    /// A backup that agrees with a cluster which has lost records was taken after the loss. However
+    /// new it is, it says nothing of what was lost.
+    pub fn merge(&mut self, mut other: Self, live: &Live) {
+        let is_from_after_loss = self.is_ahead_of(live) && !other.is_ahead_of(live);
+        if other.taken_at > self.taken_at && !is_from_after_loss {
             std::mem::swap(self, &mut other);
         }
         let in_use = self
@@ -118,7 +170,8 @@ impl Backup {
     pub fn put(&mut self, record: &Record<Peer>, now: Timestamp) -> bool {
         let name = record.name_any();
         let uid = record.uid().unwrap_or_default();
-        let entry = Entry { uid, peer: record.spec.clone(), deleted_at: None };
+        let generation = record.metadata.generation.unwrap_or_default();
+        let entry = Entry { uid, generation, peer: record.spec.clone(), deleted_at: None };
         if self.peers.get(&name) == Some(&entry) {
             return false;
         }
@@ -177,32 +230,42 @@ impl Backup {
     /// What to write after a loss. Replicas may do so side by side or days apart, and the one with
     /// the newest backup has the last word.
     pub fn restoration(&self, live: &Live) -> Restoration {
-        let finished_from_newer = |record: &Record<Peer>| {
-            ends_a_restoration(record) && restored_from(record) > Some(self.taken_at)
-        };
-        if live.values().any(finished_from_newer) {
+        if last_restoration(live) > Some(self.taken_at) {
             return Restoration::default();
         }
+        let is_rolled_back = self.is_rolled_back(live);
         let is_outdated = |record: &Record<Peer>| {
             let unchanged_since = record.metadata.generation == Some(1);
-            unchanged_since && restored_from(record).is_some_and(|from| from < self.taken_at)
+            let is_from_older_backup =
+                unchanged_since && restored_from(record).is_some_and(|from| from < self.taken_at);
+            let is_from_snapshot = is_rolled_back
+                && record.creation_timestamp().is_some_and(|created| created.0 < self.taken_at);
+            is_from_older_backup || is_from_snapshot
         };
-        let is_needed = |name: &String, entry: &Entry| match live.get(name) {
-            None => true,
-            Some(record) if entry.is(record) || record.spec == entry.peer => false,
-            Some(record) if restored_from(record).is_some() => is_outdated(record),
-            // A hub with no backup has enrolled it.
-            Some(record) => entry.peer.revoked && !record.spec.revoked,
+        let needed = |entry: &Entry, record: Option<&Record<Peer>>| {
+            let Some(record) = record else { return Some(entry.peer.clone()) };
+            let is_needed = if entry.is(record) {
+                entry.is_later_than(record)
+            } else if record.spec.role == Role::Hub {
+                // A hub keeps its own record current, so only the backup's time is corrected.
+                return self.missed_restoration_of_hub(record).then(|| record.spec.clone());
+            } else if is_outdated(record) {
+                record.spec != entry.peer
+            } else {
+                // A hub with no backup has enrolled it.
+                restored_from(record).is_none() && entry.peer.revoked && !record.spec.revoked
+            };
+            is_needed.then(|| entry.peer.clone())
         };
         let (hubs, nodes) = self
             .peers
             .iter()
-            .filter(|(name, entry)| is_needed(name, entry))
-            .map(|(name, entry)| (name.clone(), entry.peer.clone()))
+            .filter_map(|(name, entry)| Some((name.clone(), needed(entry, live.get(name))?)))
             .partition(|(_, peer)| peer.role == Role::Hub);
         let obsolete = live
             .iter()
             .filter(|(name, record)| !self.peers.contains_key(*name) && is_outdated(record))
+            .filter(|(_, record)| record.spec.role == Role::Node)
             .map(|(name, _)| name.clone())
             .collect();
         Restoration { obsolete, nodes, hubs }
@@ -217,6 +280,7 @@ impl Backup {
 
 #[cfg(test)]
 mod tests {
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
     use mesh::map::Key;
 
     use super::*;
@@ -236,6 +300,16 @@ mod tests {
         let mut record = Record::new(name, &resource("OverlayPeer"), peer);
         record.metadata.uid = Some(uid.into());
         record.metadata.generation = Some(1);
+        created_at(record, 10)
+    }
+
+    fn created_at(mut record: Record<Peer>, number: i64) -> Record<Peer> {
+        record.metadata.creation_timestamp = Some(Time(second(number)));
+        record
+    }
+
+    fn changed(mut record: Record<Peer>) -> Record<Peer> {
+        record.metadata.generation = Some(2);
         record
     }
 
@@ -333,7 +407,7 @@ mod tests {
         assert!(!newer.covers(&older));
         for (mut merged, other) in [(older.clone(), newer.clone()), (newer.clone(), older.clone())]
         {
-            merged.merge(other);
+            merged.merge(other, &Live::new());
             assert_eq!(merged.taken_at, newer.taken_at);
             assert!(merged.covers(&older));
         }
@@ -344,5 +418,73 @@ mod tests {
         let mut changed = backup();
         changed.put(&revoked(record("a", "1", 1)), second(5));
         assert!(changed.taken_at > backup().taken_at);
+    }
+
+    #[test]
+    fn a_backup_from_after_a_loss_does_not_displace_one_from_before() {
+        let by_empty_replica = live([record("hub.y", "7", 7)]);
+        let by_stale_replica =
+            live([record("b", "8", 2), record("hub.x", "9", 3)].map(|each| restored(each, 50)));
+        for cluster in [by_empty_replica, by_stale_replica] {
+            let mut shared = Backup::default();
+            shared.update(&cluster, second(500));
+            let mut own = backup();
+            own.merge(shared, &cluster);
+            assert_eq!(own, backup());
+            assert!(own.awaits_restoration(&cluster));
+            let restoration = own.restoration(&cluster);
+            assert_eq!(names(&restoration.nodes), ["a", "b"]);
+            assert_eq!(names(&restoration.hubs), ["hub.x"]);
+        }
+    }
+
+    #[test]
+    fn a_running_hubs_record_is_never_obsolete() {
+        let cluster = live([restored(record("hub.y", "7", 7), 50)]);
+        assert!(backup().restoration(&cluster).obsolete.is_empty());
+    }
+
+    #[test]
+    fn what_an_etcd_snapshot_has_undone_is_restored() {
+        let hub = || record("hub.x", "3", 3);
+        let snapshot =
+            [record("kept", "1", 1), record("revoked", "2", 2), record("gone", "4", 4), hub()];
+        let later = live([
+            record("kept", "1", 1),
+            changed(revoked(record("revoked", "2", 2))),
+            record("late", "5", 5),
+            changed(hub()),
+        ]);
+        let mut backup = Backup::default();
+        backup.update(&later, second(100));
+        assert!(!backup.is_ahead_of(&later));
+
+        let enrolled_since = created_at(record("new", "6", 6), 200);
+        let cluster = live(snapshot.into_iter().chain([enrolled_since]));
+        let mut shared = Backup::default();
+        shared.update(&cluster, second(500));
+        backup.merge(shared, &cluster);
+        assert!(backup.awaits_restoration(&cluster));
+        let restoration = backup.restoration(&cluster);
+        assert_eq!(names(&restoration.nodes), ["late", "revoked"]);
+        assert_eq!(restoration.obsolete, ["gone"]);
+    }
+
+    #[test]
+    fn a_hubs_generation_tells_a_rollback_from_a_deletion() {
+        let hub = || record("hub.x", "3", 3);
+        let mut backup = Backup::default();
+        backup.update(&live([record("late", "5", 5), changed(hub())]), second(100));
+        assert!(backup.is_ahead_of(&live([hub()])));
+        assert!(!backup.is_ahead_of(&live([changed(hub())])));
+    }
+
+    #[test]
+    fn a_restored_record_is_provisional_until_it_changes_or_an_hour_has_passed() {
+        let tombstone = || revoked(record("b", "2", 2));
+        assert!(is_provisional(&restored(tombstone(), 5), second(3609)));
+        assert!(!is_provisional(&restored(tombstone(), 5), second(3610)));
+        assert!(!is_provisional(&changed(restored(tombstone(), 5)), second(20)));
+        assert!(!is_provisional(&tombstone(), second(20)));
     }
 }

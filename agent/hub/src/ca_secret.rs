@@ -67,6 +67,7 @@ impl CaSecret {
     }
 
     async fn put_back(&self, keys: &CaKeys) -> Result<()> {
+        self.disk.check_cluster().await?;
         let annotations = Some([(RESTORED_AT.into(), format!("{:.0}", Timestamp::now()))].into());
         if self.create(keys, ObjectMeta { annotations, ..ObjectMeta::default() }).await? {
             tracing::warn!("the Secret {NAMESPACE}/{SECRET} was missing, and has been put back");
@@ -75,7 +76,7 @@ impl CaSecret {
     }
 
     /// A new CA cuts off every node, so other replicas get time to put the old one back.
-    pub async fn obtain(&self, has_replicas: bool) -> Result<CaKeys> {
+    pub async fn obtain(&self, has_run_before: impl AsyncFn() -> Result<bool>) -> Result<CaKeys> {
         let began = Instant::now();
         loop {
             if let Some(secret) = self.get().await? {
@@ -83,7 +84,7 @@ impl CaSecret {
             }
             if let Some(copy) = self.disk.load(CA_FILE) {
                 self.put_back(&copy).await?;
-            } else if has_replicas && began.elapsed() < 3 * PERIOD {
+            } else if began.elapsed() < 3 * PERIOD && has_run_before().await? {
                 sleep(Duration::from_secs(1)).await;
             } else {
                 self.create(&CaKeys::generate()?, ObjectMeta::default()).await?;
@@ -91,16 +92,27 @@ impl CaSecret {
         }
     }
 
+    /// The copy that this displaces may be the last of the CA that nodes still trust.
     pub fn keep_copy(&self, keys: &CaKeys) {
-        if let Err(problem) = self.disk.save(CA_FILE, keys) {
-            tracing::warn!("{}", problem.one_line());
+        match self.disk.save_keeping_earlier(CA_FILE, keys) {
+            Ok(None) => {}
+            Ok(Some(kept)) => tracing::warn!(
+                "the cluster has another CA than this hub had, whose copy is now {}",
+                kept.display()
+            ),
+            Err(problem) => tracing::warn!("{}", problem.one_line()),
         }
     }
 
     pub async fn guard(&self, keys: &CaKeys) {
         let mut told = None;
+        let mut knew_cluster = self.disk.knows_cluster();
         loop {
             sleep(PERIOD).await;
+            if !knew_cluster && self.disk.knows_cluster() {
+                knew_cluster = true;
+                self.keep_copy(keys);
+            }
             let outcome = match self.get().await {
                 Ok(None) => self.put_back(keys).await,
                 Ok(Some(secret)) if keys_in(&secret) != *keys => Err(replaced()),

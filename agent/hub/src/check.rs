@@ -78,7 +78,12 @@ async fn of_state(login: Option<&Login>) -> [Check; 2] {
     let Some(login) = login else {
         return ["records", "ca-secret"].map(|name| Check::skipped(name, "the hub cannot read it"));
     };
-    let disk = Disk::of(&login.endpoint);
+    let disk = match Disk::of(login).await {
+        Ok(disk) => disk,
+        Err(problem) => {
+            return ["records", "ca-secret"].map(|name| Check::new(name, Err(problem.clone())));
+        }
+    };
     let counted = count_records(login, &disk).await;
     let is_in_use = counted != Ok(0);
     let records =
@@ -89,11 +94,10 @@ async fn of_state(login: Option<&Login>) -> [Check; 2] {
 
 async fn count_records(login: &Login, disk: &Disk) -> Result<usize> {
     let shared = SharedBackup::new(login.client.clone()).load().await?;
-    let backups = disk.load::<Backup>(RECORDS_FILE).into_iter().chain(shared);
-    let newest = backups.max_by_key(|backup| backup.taken_at).unwrap_or_default();
+    let mut backup = disk.load::<Backup>(RECORDS_FILE).unwrap_or_default();
     let (live, _) = Records::new(login.client.clone()).live().await?;
-    let is_restored = live.values().any(crate::backup::ends_a_restoration);
-    if newest.is_lost(&live) && !is_restored { Err(records::lost()) } else { Ok(live.len()) }
+    backup.merge(shared.unwrap_or_default(), &live);
+    if backup.awaits_restoration(&live) { Err(records::lost()) } else { Ok(live.len()) }
 }
 
 /// The hub's user name, and the rights that it lacks.

@@ -39,7 +39,7 @@ pub fn of_key(key: Key) -> String {
     format!("key-{}", hex::encode(mesh::probe::sender_of(&key)))
 }
 
-fn overlap(first: &Ipv4Net, second: &Ipv4Net) -> bool {
+pub fn overlap(first: &Ipv4Net, second: &Ipv4Net) -> bool {
     first.contains(second) || second.contains(first)
 }
 
@@ -120,15 +120,19 @@ impl Claims {
     /// Like [`Self::hold`], for a range. Of two replicas that claim overlapping ranges at once, at
     /// least one sees the other's claim afterwards, and gives way. Its own claim then rests like any
     /// unused one: deleting it could take it from under a replica that enrols the same name.
-    pub async fn take(&self, block: Ipv4Net, owner: &str) -> Result<bool> {
-        if !self.hold(&of_range(block), owner).await? {
-            return Ok(false);
-        }
+    async fn take(&self, block: Ipv4Net, owner: &str) -> Result<bool> {
+        Ok(self.hold(&of_range(block), owner).await? && self.rivals(block, owner).await?.is_empty())
+    }
+
+    /// The other owners of claims that overlap a block whose own claim is `owner`'s.
+    pub async fn rivals(&self, block: Ipv4Net, owner: &str) -> Result<BTreeSet<String>> {
         if block.prefix_len() == block.max_prefix_len() {
-            return Ok(true);
+            return Ok(BTreeSet::new());
         }
         let taken = self.taken(Duration::ZERO).await?;
-        Ok(!is_contested(&taken, &block, owner))
+        let rivals =
+            taken.iter().filter(|(other, holder)| overlap(other, &block) && *holder != owner);
+        Ok(rivals.map(|(_, holder)| holder.clone()).collect())
     }
 
     /// Keeps the block that `owner` had if it still may, or else finds one. `reserved` are other

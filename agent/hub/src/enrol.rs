@@ -178,10 +178,16 @@ impl Registrar<'_> {
                 return Err(records::lost().transient());
             }
             let before = before.unwrap_or(Peer::blank(role));
-            if before.revoked || (tls_key.is_some() && before.retired_key == tls_key) {
+            if before.revoked {
                 return Err(denied(
                     format!("{name} is revoked"),
                     format!("On the hub, run `nodegraft hub allow {name}`."),
+                ));
+            }
+            if tls_key.as_ref().is_some_and(|key| before.has_retired(key)) {
+                return Err(denied(
+                    format!("the machine with these keys was removed as {name}"),
+                    "To join it again with new keys, run `nodegraft uninstall` and then `nodegraft init` on it.",
                 ));
             }
             if before.role != role {

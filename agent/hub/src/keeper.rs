@@ -77,11 +77,11 @@ impl<'a> Keeper<'a> {
 
     /// For a hub that is starting. Its own record may be gone because it had been retired.
     pub async fn refresh(&self) -> Result<()> {
-        self.reconcile(Backup::is_lost).await.map(drop)
+        self.reconcile(Backup::is_ahead_of).await.map(drop)
     }
 
     pub async fn serve(&self) {
-        tokio::join!(self.follow(), self.save_to_disk(), self.save_to_cluster());
+        tokio::join!(self.follow(), self.save_to_disk(), self.save_to_cluster(), self.checkpoint());
     }
 
     pub fn is_certain(&self) -> bool {
@@ -125,13 +125,16 @@ impl<'a> Keeper<'a> {
         Restorer { records: self.records, claims: self.claims, backup }
     }
 
-    async fn merge_shared_backup(&self) -> Result<()> {
-        if let Some(shared) = self.shared.load().await? {
-            self.backup.send_modify(|backup| backup.merge(shared));
+    /// Gives the records too. They are listed last, so that no backup is newer than the list.
+    async fn merge_shared_backup(&self) -> Result<Live> {
+        let shared = self.shared.load().await?;
+        let (live, _) = self.records.live().await?;
+        if let Some(shared) = shared {
+            self.backup.send_modify(|backup| backup.merge(shared, &live));
         }
         let now = Timestamp::now();
         self.backup.send_modify(|backup| backup.end_quarantines(self.quarantine, now));
-        Ok(())
+        Ok(live)
     }
 
     /// Nobody deletes the record of a hub that is running, except along with all the others.
@@ -146,7 +149,8 @@ impl<'a> Keeper<'a> {
         if is_lost(&self.backup.borrow(), &live) {
             self.doubts.send_modify(|doubts| doubts.about_all = true);
             let own = self.backup.borrow().peers.get(self.own_name).cloned();
-            self.merge_shared_backup().await?;
+            self.disk.check_cluster().await?;
+            live = self.merge_shared_backup().await?;
             let backup = self.backup.borrow().clone();
             self.restorer(&backup).restore(&live).await?;
             (live, version) = self.records.live().await?;
@@ -178,8 +182,10 @@ impl<'a> Keeper<'a> {
         let mut failing = false;
         loop {
             let followed = async {
-                let version =
-                    self.reconcile(|backup, live| self.lacks_own_record(backup, live)).await?;
+                let is_lost = |backup: &Backup, live: &Live| {
+                    self.lacks_own_record(backup, live) || backup.is_rolled_back(live)
+                };
+                let version = self.reconcile(is_lost).await?;
                 failing = false;
                 self.watch(&version).await
             };
@@ -239,12 +245,34 @@ impl<'a> Keeper<'a> {
         self.board.record(&name, Some(&record.spec));
     }
 
+    /// Raises the generation of this hub's record after each change to the nodes'. Otherwise a
+    /// record that is younger than a restored etcd snapshot would look as if it had been deleted.
+    async fn checkpoint(&self) {
+        let mut changes = self.backup.subscribe();
+        let mut covered = changes.borrow_and_update().node_versions();
+        loop {
+            let _ = timeout(SHARING_PERIOD, changes.changed()).await;
+            let versions = changes.borrow_and_update().node_versions();
+            if versions == covered || !self.is_certain() {
+                continue;
+            }
+            match self.records.note_checkpoint(self.own_name).await {
+                Ok(()) => covered = versions,
+                Err(problem) => tracing::debug!("{}", problem.one_line()),
+            }
+            sleep(SHARING_PAUSE).await;
+        }
+    }
+
     async fn save_to_disk(&self) {
         let mut changes = self.backup.subscribe();
         let mut saved = None;
+        let mut knew_cluster = false;
         loop {
             let backup = changes.borrow_and_update().clone();
-            if saved.as_ref() != Some(&backup) {
+            let knows_cluster = self.disk.knows_cluster();
+            if saved.as_ref() != Some(&backup) || knew_cluster != knows_cluster {
+                knew_cluster = knows_cluster;
                 let disk = self.disk.clone();
                 let save = move || disk.save(RECORDS_FILE, &backup).map(|()| backup);
                 match host::blocking(save).await {

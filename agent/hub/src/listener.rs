@@ -187,7 +187,8 @@ impl Listener {
             let _turn = self.lookups.lock().await;
             self.records.api.get(name).await
         };
-        timeout(Duration::from_secs(2), look_up).await.ok()?.ok()?.spec.exclusion(tls_key)
+        let record = timeout(Duration::from_secs(2), look_up).await.ok()?.ok()?;
+        crate::records::exclusion_by(&record, tls_key, jiff::Timestamp::now())
     }
 
     async fn listen(

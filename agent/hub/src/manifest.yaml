@@ -136,6 +136,11 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [watch, delete]
+  # Its UID tells this cluster from an earlier one at the same address.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [kube-system]
+    verbs: [get]
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [list]

@@ -1,22 +1,24 @@
 //! The `OverlayPeer` objects: one for each node and each hub.
 
+use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
-use kube::api::{DeleteParams, ListParams, PostParams, Preconditions};
+use kube::api::{DeleteParams, ListParams, PartialObjectMeta, PostParams, Preconditions};
 use kube::{Api, ResourceExt};
 use mesh::frame::Exclusion;
 use mesh::map::{Key, Member, Role};
 use model::config::HubConfig;
 use model::pool::Capacity;
+use model::recipes::overlay::is_marked;
 use model::{Digest, Problem, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::account::Account;
 use crate::api::{self, Record, explain, is_conflict};
-use crate::backup::Live;
+use crate::backup::{self, Live};
 use crate::claims::{self, Claims};
 use crate::login::Login;
 use crate::storage::SharedBackup;
@@ -29,8 +31,11 @@ pub struct Peer {
     pub role: Role,
     pub key: Option<Key>,
     pub tls_key: Option<Digest>,
-    /// The `tls_key` of a machine that release 0.1 removed, which may not enrol again.
+    /// The `tls_key` of the machine that was last removed, which may never enrol again.
     pub retired_key: Option<Digest>,
+    /// The same for the machines that were removed before it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_retired_keys: Vec<Digest>,
     pub address: Option<Ipv4Addr>,
     pub pod_range: Option<Ipv4Net>,
     pub pool: Option<String>,
@@ -46,17 +51,23 @@ pub struct Peer {
     /// Counts only while it is `revoked`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revocation: Option<Revocation>,
+    /// When a hub last saw a node's record change. Only the generation that this raises is read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<Timestamp>,
     /// What a later version has written, and this one keeps.
     #[serde(flatten)]
     pub unknown: serde_json::Map<String, serde_json::Value>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Revocation {
     /// The Node that the name had at the time. Any other has registered since.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node_uid: Option<String>,
+    /// The key of the machine that had the name at the time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tls_key: Option<Digest>,
     /// By `remove --node`, so the machine is to leave the cluster too.
     #[serde(default)]
     pub removed: bool,
@@ -69,6 +80,7 @@ impl Peer {
             key: None,
             tls_key: None,
             retired_key: None,
+            earlier_retired_keys: Vec::new(),
             address: None,
             pod_range: None,
             pool: None,
@@ -77,6 +89,7 @@ impl Peer {
             interfaces: Vec::new(),
             revoked: false,
             revocation: None,
+            checkpoint: None,
             unknown: serde_json::Map::new(),
         }
     }
@@ -98,17 +111,69 @@ impl Peer {
         if self.revoked || self.key.is_none() {
             return Vec::new();
         }
+        self.ranges()
+    }
+
+    /// Its address and its pod range, or those that it last had.
+    pub fn ranges(&self) -> Vec<Ipv4Net> {
         self.address.map(Ipv4Net::from).into_iter().chain(self.pod_range).collect()
     }
 
-    /// Whether an administrator has shut out the machine that has this key.
+    pub fn uses_part_of(&self, range: Ipv4Net) -> bool {
+        self.ranges_in_use().iter().any(|own| claims::overlap(own, &range))
+    }
+
+    pub fn has_retired(&self, tls_key: &Digest) -> bool {
+        self.retired_key.as_ref() == Some(tls_key) || self.earlier_retired_keys.contains(tls_key)
+    }
+
+    fn revoked_key(&self) -> Option<&Digest> {
+        self.revocation.as_ref()?.tls_key.as_ref()
+    }
+
+    /// Whether an administrator has shut out the machine that has this key. A revocation that names
+    /// another key says nothing of it: it may be a replacement, and the record an old backup's.
     pub fn exclusion(&self, tls_key: &Digest) -> Option<Exclusion> {
-        let removed = self.revoked && self.revocation.as_ref().is_some_and(|why| why.removed);
-        if removed || self.retired_key.as_ref() == Some(tls_key) {
+        if self.has_retired(tls_key) {
             return Some(Exclusion::Removed);
         }
-        self.revoked.then_some(Exclusion::Revoked)
+        if !self.revoked || self.revoked_key().is_some_and(|revoked| revoked != tls_key) {
+            return None;
+        }
+        let removed = self.revocation.as_ref().is_some_and(|why| why.removed);
+        Some(if removed { Exclusion::Removed } else { Exclusion::Revoked })
     }
+
+    /// The tombstone of this peer. `node_uid` is the Node that its name has now.
+    fn shut_out(mut self, node_uid: Option<String>, removed: bool) -> Self {
+        let tls_key = self.tls_key.take();
+        let mut revocation = match self.revocation.take() {
+            Some(earlier) if self.revoked => earlier,
+            _ => Revocation { node_uid, tls_key, removed },
+        };
+        revocation.removed |= removed;
+        if let Some(key) = &revocation.tls_key
+            && removed
+            && !self.has_retired(key)
+        {
+            self.earlier_retired_keys.extend(self.retired_key.replace(key.clone()));
+        }
+        Self { key: None, revoked: true, revocation: Some(revocation), ..self }
+    }
+}
+
+/// What a hub tells the holder of a key. A provisional record speaks only to a key that it names.
+pub(crate) fn exclusion_by(
+    record: &Record<Peer>,
+    tls_key: &Digest,
+    now: Timestamp,
+) -> Option<Exclusion> {
+    let peer = &record.spec;
+    let names_key = peer.has_retired(tls_key) || peer.revoked_key() == Some(tls_key);
+    if !names_key && backup::is_provisional(record, now) {
+        return None;
+    }
+    peer.exclusion(tls_key)
 }
 
 /// A line of `hub peers`.
@@ -128,6 +193,8 @@ pub struct Listed {
 pub enum Known {
     /// Also for a caller who may not list the records.
     NoHub,
+    /// The backup has its record, which is lost and has yet to be restored.
+    Lost,
     Unknown,
     Node,
 }
@@ -147,7 +214,7 @@ impl Records {
         Self { api: Api::all_with(client.clone(), &api::resource(KIND)), client }
     }
 
-    /// Fails for a hub's name, and for a node whose record is lost and has yet to be restored.
+    /// Fails for a hub's name.
     pub async fn look_up(&self, name: &str) -> Result<Known> {
         match self.api.get(name).await {
             Ok(record) if record.spec.role == Role::Hub => {
@@ -167,7 +234,7 @@ impl Records {
         };
         let backup = SharedBackup::new(self.client.clone()).load().await?.unwrap_or_default();
         if backup.peers.contains_key(name) && backup.is_lost(&live) {
-            return Err(lost());
+            return Ok(Known::Lost);
         }
         let has_hub = live.values().any(|record| record.spec.role == Role::Hub);
         Ok(if has_hub { Known::Unknown } else { Known::NoHub })
@@ -248,29 +315,34 @@ impl Records {
     ) -> Result<()> {
         let revoked = async |peer| {
             let peer = existing(peer)?;
-            let earlier = if peer.revoked { peer.revocation.clone() } else { None };
-            let revocation = match earlier {
-                Some(earlier) => Revocation { removed: removed || earlier.removed, ..earlier },
-                None => Revocation { node_uid: self.node_uid(name).await?, removed },
-            };
-            Ok(Peer {
-                key: None,
-                tls_key: None,
-                revoked: true,
-                revocation: Some(revocation),
-                ..peer
-            })
+            let node_uid = self.node(name).await?.and_then(|node| node.uid());
+            Ok(peer.shut_out(node_uid, removed))
         };
         self.change(name, revoked).await?;
         self.refresh_backup().await;
         Ok(())
     }
 
+    async fn nodes(&self, which: &ListParams) -> Result<Vec<PartialObjectMeta<Node>>> {
+        let nodes = Api::<Node>::all(self.client.clone()).list_metadata(which).await;
+        Ok(nodes.map_err(explain)?.items)
+    }
+
     /// A hub may list Nodes, but not get one.
-    async fn node_uid(&self, name: &str) -> Result<Option<String>> {
+    pub(crate) async fn node(&self, name: &str) -> Result<Option<PartialObjectMeta<Node>>> {
         let only = ListParams::default().fields(&format!("metadata.name={name}"));
-        let nodes = Api::<Node>::all(self.client.clone()).list_metadata(&only).await;
-        Ok(nodes.map_err(explain)?.items.first().and_then(ResourceExt::uid))
+        Ok(self.nodes(&only).await?.pop())
+    }
+
+    pub(crate) async fn node_names(&self) -> Result<BTreeSet<String>> {
+        let nodes = self.nodes(&ListParams::default().match_any()).await?;
+        Ok(nodes.iter().map(ResourceExt::name_any).collect())
+    }
+
+    /// Whether any Node says that it is in the overlay, which outlasts a loss of the records.
+    pub(crate) async fn has_overlay_nodes(&self) -> Result<bool> {
+        let nodes = self.nodes(&ListParams::default().match_any()).await?;
+        Ok(nodes.iter().any(|node| is_marked(node.labels(), node.annotations())))
     }
 
     pub(crate) async fn complete_revocation(
@@ -351,10 +423,17 @@ impl Records {
         self.change(name, noted).await.map(drop)
     }
 
+    pub(crate) async fn note_checkpoint(&self, name: &str) -> Result<()> {
+        let checkpoint = Some(Timestamp::now());
+        self.change(name, async |peer| Ok(Peer { checkpoint, ..known(name, peer)? }))
+            .await
+            .map(drop)
+    }
+
+    /// Frees the name. The keys of a removed machine stay retired.
     pub async fn allow(&self, name: &str) -> Result<()> {
-        let allowed = async |peer| {
-            Ok(Peer { revoked: false, revocation: None, retired_key: None, ..known(name, peer)? })
-        };
+        let allowed =
+            async |peer| Ok(Peer { revoked: false, revocation: None, ..known(name, peer)? });
         self.change(name, allowed).await?;
         self.refresh_backup().await;
         Ok(())
@@ -366,7 +445,7 @@ impl Records {
         let refresh = async {
             let Some(mut backup) = shared.load().await? else { return Ok(()) };
             let (live, _) = self.live().await?;
-            if backup.is_lost(&live) {
+            if backup.is_ahead_of(&live) {
                 return Ok(());
             }
             backup.update(&live, Timestamp::now());
@@ -385,7 +464,7 @@ fn by_name(records: Vec<Record<Peer>>) -> Live {
 pub(crate) fn lost() -> Problem {
     Problem::new(
         "the overlay's records are lost",
-        "the cluster has none of those in the hubs' backup",
+        "the cluster lacks what the hubs' backup has",
         "Run `nodegraft hub manifest | kubectl apply -f -`, and start a hub, which restores them. Then try again.",
     )
 }
@@ -402,21 +481,67 @@ fn known(name: &str, peer: Option<Peer>) -> Result<Peer> {
 
 #[cfg(test)]
 mod tests {
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
     use super::*;
+
+    fn enrolled(key: &str, before: Peer) -> Peer {
+        let allowed = Peer { revoked: false, revocation: None, ..before };
+        Peer { key: Some(Key([1; 32])), tls_key: Some(Digest::of(key)), ..allowed }
+    }
+
+    fn first() -> Peer {
+        enrolled("first", Peer::blank(Role::Node))
+    }
+
+    fn told(peer: &Peer, key: &str) -> Option<Exclusion> {
+        peer.exclusion(&Digest::of(key))
+    }
 
     #[test]
     fn only_an_administrators_word_excludes_a_machine() {
-        let key = Digest::of("key");
-        let blank = Peer::blank(Role::Node);
-        let revocation = Some(Revocation { node_uid: None, removed: true });
-        let removed = Peer { revoked: true, revocation, ..blank.clone() };
-        let retired = Peer { retired_key: Some(key.clone()), ..blank.clone() };
-        assert_eq!(blank.exclusion(&key), None);
-        assert_eq!(Peer { revoked: true, ..blank }.exclusion(&key), Some(Exclusion::Revoked));
-        assert_eq!(removed.exclusion(&key), Some(Exclusion::Removed));
-        assert_eq!(Peer { revoked: false, ..removed }.exclusion(&key), None);
-        assert_eq!(retired.exclusion(&key), Some(Exclusion::Removed));
-        assert_eq!(retired.exclusion(&Digest::of("a replacement's")), None);
+        assert_eq!(told(&Peer::blank(Role::Node), "first"), None);
+        let revoked = first().shut_out(None, false);
+        assert_eq!(told(&revoked, "first"), Some(Exclusion::Revoked));
+        assert_eq!(told(&enrolled("first", revoked), "first"), None);
+        assert_eq!(told(&first().shut_out(None, true), "first"), Some(Exclusion::Removed));
+    }
+
+    #[test]
+    fn every_removed_machine_stays_out_when_its_name_passes_on() {
+        let revoked_then_removed = first().shut_out(None, false).shut_out(None, true);
+        let second = enrolled("second", revoked_then_removed);
+        let third = enrolled("third", second.shut_out(None, true).shut_out(None, true));
+        assert_eq!(told(&third, "first"), Some(Exclusion::Removed));
+        assert_eq!(told(&third, "second"), Some(Exclusion::Removed));
+        assert_eq!(told(&third, "third"), None);
+        assert_eq!(third.earlier_retired_keys.len(), 1);
+    }
+
+    #[test]
+    fn an_old_tombstone_does_not_put_a_replacement_out() {
+        for removed in [false, true] {
+            assert_eq!(told(&first().shut_out(None, removed), "replacement"), None);
+        }
+        let now = Timestamp::now();
+        let of_unknown_key = Peer::blank(Role::Node).shut_out(None, true);
+        let mut record = Record::new("a", &api::resource(KIND), of_unknown_key);
+        record.metadata.generation = Some(1);
+        record.metadata.creation_timestamp = Some(Time(now));
+        assert_eq!(exclusion_by(&record, &Digest::of("any"), now), Some(Exclusion::Removed));
+        record.annotations_mut().insert(backup::RESTORED_FROM.into(), now.to_string());
+        assert_eq!(exclusion_by(&record, &Digest::of("any"), now), None);
+        record.spec = first().shut_out(None, true);
+        assert_eq!(exclusion_by(&record, &Digest::of("first"), now), Some(Exclusion::Removed));
+    }
+
+    #[test]
+    fn only_an_enrolled_peer_uses_its_range() {
+        let peer = Peer { pod_range: "10.0.0.0/22".parse().ok(), ..first() };
+        let inside = "10.0.1.0/24".parse().unwrap();
+        assert!(peer.uses_part_of(inside));
+        assert!(!peer.uses_part_of("10.0.4.0/24".parse().unwrap()));
+        assert!(!peer.shut_out(None, false).uses_part_of(inside));
     }
 
     #[test]

@@ -1,10 +1,11 @@
 //! Deletes a Node that is registered under a revoked name. A kubelet registers at each start, before
 //! anything on its machine can know of a removal, and a stolen machine would never ask.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::StreamExt;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{DeleteParams, PartialObjectMeta, Preconditions};
 use kube::runtime::WatchStreamExt;
@@ -14,7 +15,8 @@ use mesh::map::Role;
 use model::Result;
 use tokio::time::{sleep, timeout};
 
-use crate::api::{Pauses, explain};
+use crate::api::{Pauses, Record, explain};
+use crate::backup;
 use crate::records::{Peer, Records, Revocation};
 use crate::rights;
 use crate::switchboard::Switchboard;
@@ -28,6 +30,13 @@ fn has_returned(peer: &Peer, node_uid: &str) -> bool {
     peer.revoked && peer.role == Role::Node && peer.revocation.as_ref().is_some_and(is_another)
 }
 
+/// A Node that was there before the tombstone was restored may be a replacement, which joined after
+/// a `hub allow` that the backup has missed.
+fn may_be_a_replacement(record: &Record<Peer>, registered: Timestamp, now: Timestamp) -> bool {
+    backup::is_provisional(record, now)
+        && record.creation_timestamp().is_some_and(|restored| registered < restored.0)
+}
+
 pub async fn keep_out(records: &Records, board: &Switchboard) {
     while !rights::may_delete_nodes(&records.client).await {
         sleep(RETRY).await;
@@ -39,6 +48,8 @@ pub async fn keep_out(records: &Records, board: &Switchboard) {
     let mut nodes = BTreeMap::new();
     let mut listing = BTreeMap::new();
     let mut is_listed = false;
+    // The UIDs of the Nodes whose deletion has been put off.
+    let mut spared = BTreeSet::new();
     let mut reviewed = tokio::time::Instant::now();
     loop {
         let mut has_news = false;
@@ -68,7 +79,9 @@ pub async fn keep_out(records: &Records, board: &Switchboard) {
         }
         if is_listed && (has_news || reviewed.elapsed() >= RETRY) {
             for (name, peer) in board.revoked() {
-                if let Err(problem) = review(records, &name, &peer, nodes.get(&name)).await {
+                if let Err(problem) =
+                    review(records, &name, &peer, nodes.get(&name), &mut spared).await
+                {
                     tracing::debug!("{}", problem.one_line());
                 }
             }
@@ -82,22 +95,38 @@ async fn review(
     name: &str,
     peer: &Peer,
     node_uid: Option<&String>,
+    spared: &mut BTreeSet<String>,
 ) -> Result<()> {
     if peer.revocation.is_none() {
         // An earlier release revoked the name, and did not say which Node it had then.
-        let revocation = Revocation { node_uid: node_uid.cloned(), removed: false };
+        let revocation = Revocation { node_uid: node_uid.cloned(), ..Revocation::default() };
         return records.complete_revocation(name, revocation).await;
     }
     match node_uid {
-        Some(uid) if has_returned(peer, uid) => delete(records, name, uid).await,
+        Some(uid) if has_returned(peer, uid) => delete(records, name, uid, spared).await,
         _ => Ok(()),
     }
 }
 
-async fn delete(records: &Records, name: &str, uid: &str) -> Result<()> {
+async fn delete(
+    records: &Records,
+    name: &str,
+    uid: &str,
+    spared: &mut BTreeSet<String>,
+) -> Result<()> {
     // This replica may not have heard of a `hub allow` yet.
     let record = records.api.get(name).await.map_err(explain)?;
     if !has_returned(&record.spec, uid) {
+        return Ok(());
+    }
+    let registered = records.node(name).await?.and_then(|node| node.creation_timestamp());
+    if registered.is_some_and(|at| may_be_a_replacement(&record, at.0, Timestamp::now())) {
+        if spared.insert(uid.to_owned()) {
+            tracing::warn!(
+                "a restored record says that {name} is revoked, so its Node will be deleted within an hour. \
+                 If the name had been allowed again, run `nodegraft hub allow {name}`."
+            );
+        }
         return Ok(());
     }
     let same_node = Preconditions { uid: Some(uid.to_owned()), resource_version: None };
@@ -112,7 +141,7 @@ mod tests {
     use super::*;
 
     fn revoked(role: Role, node_uid: Option<&str>) -> Peer {
-        let revocation = Revocation { node_uid: node_uid.map(Into::into), removed: false };
+        let revocation = Revocation { node_uid: node_uid.map(Into::into), ..Revocation::default() };
         Peer { revoked: true, revocation: Some(revocation), ..Peer::blank(role) }
     }
 
@@ -134,5 +163,20 @@ mod tests {
     fn a_revocation_by_an_earlier_release_spares_the_node_that_is_there() {
         let earlier = Peer { revocation: None, ..revoked(Role::Node, None) };
         assert!(!has_returned(&earlier, "any"));
+    }
+
+    #[test]
+    fn a_restored_tombstone_spares_an_older_node_for_a_while() {
+        let second = |number| Timestamp::from_second(number).unwrap();
+        let resource = crate::api::resource("OverlayPeer");
+        let mut record = Record::new("a", &resource, revoked(Role::Node, None));
+        record.metadata.generation = Some(1);
+        record.metadata.creation_timestamp =
+            Some(k8s_openapi::apimachinery::pkg::apis::meta::v1::Time(second(100)));
+        assert!(!may_be_a_replacement(&record, second(50), second(200)));
+        record.annotations_mut().insert(backup::RESTORED_FROM.into(), second(10).to_string());
+        assert!(may_be_a_replacement(&record, second(50), second(200)));
+        assert!(!may_be_a_replacement(&record, second(150), second(200)));
+        assert!(!may_be_a_replacement(&record, second(50), second(4000)));
     }
 }

@@ -69,13 +69,14 @@ pub async fn run(config: HubConfig, ready: impl FnOnce()) -> Result<()> {
     log_failures(checks);
     let (records, claims, key) =
         (Records::new(login.client.clone()), Claims::new(login.client.clone()), own_key(&name)?);
-    let disk = Disk::of(&login.endpoint);
+    let disk = Disk::of(&login).await?;
     let board = Arc::new(Switchboard::default());
     let keeper =
         Keeper::start(&name, &records, &claims, &board, config.quarantine, disk.clone()).await?;
-    let ca_secret = CaSecret::new(login.client.clone(), disk);
+    let ca_secret = CaSecret::new(login.client.clone(), disk.clone());
     let has_replicas = board.hub_names().iter().any(|hub| *hub != name);
-    let ca = ca_secret.obtain(has_replicas).await?;
+    let ca =
+        ca_secret.obtain(async || Ok(has_replicas || records.has_overlay_nodes().await?)).await?;
     let authority = Authority::new(&ca, config.certificate_lifetime)?;
     let authority = authority.server().map(|_| Arc::new(authority))?;
     ca_secret.keep_copy(&ca);
@@ -181,6 +182,7 @@ pub async fn run(config: HubConfig, ready: impl FnOnce()) -> Result<()> {
         () = registrar.serve(&board) => {}
         () = keeper.serve() => {}
         () = ca_secret.guard(&ca) => {}
+        problem = disk.until_cluster_is_replaced() => return Err(problem),
         () = revoked::keep_out(&records, &board) => {}
         () = spread_changes => {}
         () = metrics::serve(config.metrics, figures) => {}

@@ -4,16 +4,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::networking::v1::NetworkPolicy;
+use kube::Api;
 use kube::api::ListParams;
-use kube::{Api, ResourceExt};
 use mesh::map::Role;
 use model::Result;
 use model::config::HubConfig;
 use tokio::time::sleep;
 
-use crate::api::explain;
 use crate::claims::Claims;
 use crate::keeper::Keeper;
 use crate::records::Records;
@@ -36,7 +34,7 @@ pub async fn tidy(
         if keeper.is_certain() {
             let earlier = std::mem::take(&mut orphans);
             let tidied = async {
-                let nodes = node_names(records).await?;
+                let nodes = records.node_names().await?;
                 if claims.sweep(records.all(), &nodes, config.quarantine).await? {
                     keeper.restore_quarantine().await?;
                 }
@@ -58,12 +56,6 @@ pub async fn tidy(
         }
         sleep((config.quarantine / 4).clamp(Duration::from_secs(5), Duration::from_secs(30))).await;
     }
-}
-
-async fn node_names(records: &Records) -> Result<BTreeSet<String>> {
-    let nodes = Api::<Node>::all(records.client.clone());
-    let nodes = nodes.list_metadata(&ListParams::default().match_any()).await.map_err(explain)?;
-    Ok(nodes.iter().map(ResourceExt::name_any).collect())
 }
 
 /// Since when each peer has had neither a Node nor a connection.

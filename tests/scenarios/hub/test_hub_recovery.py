@@ -1,10 +1,12 @@
 """What hubs put back after a loss, and do under an earlier manifest, in a lab of its own."""
 
 import json
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from ipaddress import ip_address, ip_network
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -236,14 +238,89 @@ def test_a_replica_with_an_old_backup_undoes_no_revocation(
 
     stale.start()
     assert late.name not in stale.peers()
+    wait_for("the stale replica's backup", lambda: lab.cluster.find(*BACKUP))
     stale.stop()
-    lab.kubectl("delete", *BACKUP, "--ignore-not-found")
     lab.hub.start()
     assert lab.hub.peers() == before
 
     stale.start()
     lab.kubectl("delete", ",".join(KINDS), "--all")
     wait_for_peers(lab, before)
+
+
+@pytest.mark.full
+def test_a_replica_with_no_backup_that_starts_first_erases_nothing(
+    lab: Lab, enrolled: Callable[[], Applicant], cleanup: ExitStack
+) -> None:
+    enrolled()
+    revoked = enrolled()
+    lab.hub.run("revoke", revoked.name)
+    before = lab.hub.peers()
+    with outage(lab, "hub"):
+        lab.kubectl("delete", ",".join(KINDS), "--all")
+        lab.kubectl("delete", *BACKUP, "--ignore-not-found")
+        empty = lab.add_hub()
+        cleanup.callback(lab.hub.forget, empty.name)
+        cleanup.callback(lab.remove_hub, empty)
+        wait_for("the empty replica's backup", lambda: lab.cluster.find(*BACKUP))
+        assert lab.hub.checks()["records"]["result"] == "fail"
+    assert before.items() <= lab.hub.peers().items()
+    assert "revoked" in revoked.enrol(lab).denial
+    assert lab.hub.checks()["records"]["result"] == "pass"
+
+
+def copy_etcd(lab: Lab, source: Path, target: Path) -> None:
+    lab.cluster.kill()
+    shutil.rmtree(target, ignore_errors=True)
+    shutil.copytree(source, target)
+    lab.cluster.start()
+
+
+def owners_of_claims(lab: Lab) -> set[str]:
+    return {each["spec"]["owner"] for each in lab.cluster.find("overlayclaims")["items"]}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("hub", ["running", "stopped"])
+def test_an_etcd_restore_undoes_no_revocation_and_frees_no_range(
+    lab: Lab, enrolled: Callable[[], Applicant], tmp_path: Path, hub: str
+) -> None:
+    data, snapshot = lab.cluster.directory / "etcd", tmp_path / "etcd"
+    revoked = enrolled()
+    copy_etcd(lab, data, snapshot)
+    late, late_and_revoked = enrolled(), enrolled()
+    for each in (revoked, late_and_revoked):
+        lab.hub.run("revoke", each.name)
+    assert "revoked" in late_and_revoked.enrol(lab).denial
+    before = lab.hub.peers()
+
+    with outage(lab, "hub") if hub == "stopped" else ExitStack():
+        copy_etcd(lab, snapshot, data)
+    shutil.rmtree(snapshot)
+    wait_for_peers(lab, before)
+    assert "revoked" in revoked.enrol(lab).denial
+    assert {late.name, late_and_revoked.name} <= owners_of_claims(lab)
+    assert lab.hub.checks()["records"]["result"] == "pass"
+
+
+@pytest.mark.full
+def test_an_old_tombstone_spares_the_node_of_a_replacement(
+    lab: Lab, enrolled: Callable[[], Applicant], cleanup: ExitStack
+) -> None:
+    name, machine = enrolled().name, lab.hub.machine
+    lab.hub.run("revoke", name)
+    with outage(lab, "hub"):
+        machine.sh(f"cp {STATE_DIRECTORY}/records.json /root/old.json")
+        lab.hub.run("allow", name)
+    lab.cluster.apply({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}})
+    cleanup.callback(lab.kubectl, "delete", "node", name, "--ignore-not-found")
+    assert Applicant(name).enrol(lab).chain
+    with outage(lab, "hub"):
+        lab.kubectl("delete", ",".join(KINDS), "--all")
+        lab.kubectl("delete", *BACKUP, "--ignore-not-found")
+        machine.sh(f"mv /root/old.json {STATE_DIRECTORY}/records.json")
+    wait_for("the hub's warning", lambda: f"says that {name} is revoked" in lab.hub.journal())
+    assert lab.cluster.find("node", name)
 
 
 @pytest.mark.full
@@ -309,3 +386,20 @@ def test_pods_are_recreated_before_their_node_takes_a_new_range(
     )
     lab.cluster.wait_until_ready("pod", node.pod_name)
     transfer(control_plane(lab), node.inside(node.pod_name))
+
+
+@pytest.mark.full
+def test_a_hub_takes_nothing_from_an_earlier_cluster_and_keeps_the_ca_that_it_displaces() -> None:
+    with private_lab("reset", SETTINGS) as lab:
+        machine, applicant = lab.hub.machine, Applicant()
+        assert applicant.enrol(lab).chain
+        old_secret = lab.cluster.find(*SECRET)["data"]
+        old_uid = lab.cluster.find("namespace", "kube-system")["metadata"]["uid"]
+        with outage(lab, "hub"):
+            lab.cluster.kill()
+            shutil.rmtree(lab.cluster.directory / "etcd")
+            lab.cluster.start()
+            lab.hub.apply_manifest()
+        assert list(lab.hub.peers()) == [lab.hub.name]
+        assert lab.cluster.find(*SECRET)["data"] != old_secret
+        assert old_uid in machine.read(f"{STATE_DIRECTORY}/ca.json.nodegraft-kept-1")

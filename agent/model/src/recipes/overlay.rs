@@ -1,5 +1,7 @@
 //! The overlay's service.
 
+use std::collections::BTreeMap;
+
 use super::{Built, Inputs, Tool, pod_network, service, unit_file};
 use crate::checks;
 use crate::paths::{self, KUBELET_UNIT, OVERLAY_PORT, OVERLAY_SOCKET_UNIT, OVERLAY_UNIT};
@@ -8,7 +10,18 @@ use crate::resource::{Id, Resource, Spec};
 
 const SOCKETS: &str = include_str!("../../../../systemd/nodegraft-overlay.socket");
 
-pub fn tunnel(inputs: &Inputs) -> Built {
+/// On the Node of a machine that is in the overlay, whichever pod network it has.
+pub const ANNOTATION: &str = "nodegraft.io/overlay";
+
+/// Whether a Node says that it is in the overlay. Release 0.1 sets only the label.
+pub fn is_marked(
+    labels: &BTreeMap<String, String>,
+    annotations: &BTreeMap<String, String>,
+) -> bool {
+    annotations.contains_key(ANNOTATION) || labels.contains_key(pod_network::LABEL)
+}
+
+pub(super) fn tunnel(inputs: &Inputs) -> Built {
     let Some(attachment) = inputs.overlay()? else { return Ok(Vec::new()) };
     let cluster = &inputs.cluster()?.connection;
     let tunnel = attachment.tunnel.clone().toward(cluster);

@@ -5,7 +5,7 @@ use cluster::admin::Admin;
 use host::net::Http;
 use hub::{Known, Records};
 use model::health::RETIRED;
-use model::recipes::pod_network;
+use model::recipes::overlay;
 use model::{Problem, Result, config, partition};
 
 use crate::cli::Remove;
@@ -27,14 +27,10 @@ pub async fn run(
     let records = Records::new(admin.client.clone());
     let node = admin.node(&name).await?;
     let known = records.look_up(&name).await?;
-    // Its record may have been deleted, and it would only enrol again.
     let has_overlay =
-        node.as_ref().is_some_and(|node| node.labels.contains_key(pod_network::LABEL));
-    let enrolled = known == Known::Node || (has_overlay && known == Known::Unknown);
-    if has_overlay && known == Known::NoHub {
-        let fix = "Run `nodegraft hub manifest | kubectl apply -f -` and start a hub, then try again. If the overlay is gone for good, remove the Node's label nodegraft.io/pod-network first.";
-        return Err(refuse("it is in the overlay, whose records the cluster lacks", fix).into());
-    }
+        node.as_ref().is_some_and(|node| overlay::is_marked(&node.labels, &node.annotations));
+    let at_hub = AtHub::of(known, has_overlay);
+    let enrolled = at_hub != AtHub::Nothing;
     let provider = node
         .as_ref()
         .and_then(|node| node.labels.get("eks.amazonaws.com/hybrid-credential-provider"));
@@ -64,8 +60,25 @@ pub async fn run(
         );
     }
 
-    if enrolled {
-        records.remove(&name).await?;
+    // A Node's marks are its kubelet's word, so no trouble with the hub holds the rest up.
+    let revoked = match at_hub {
+        AtHub::Nothing => Ok(()),
+        AtHub::Revoke => records.remove(&name).await,
+        AtHub::RecordsLost => Err(Problem::new(
+            "the overlay's records are lost",
+            "the node is in the overlay, and the cluster has no record of it",
+            "Run `nodegraft hub manifest | kubectl apply -f -` and start a hub, unless the overlay is gone for good.",
+        )),
+    };
+    let revoked = revoked.map_err(|problem| {
+        let flag = match &region {
+            Some(region) if uses_ssm => format!(" --region {region}"),
+            _ => String::new(),
+        };
+        let fix = format!("{} Then run `nodegraft remove --node {name}{flag}` again.", problem.fix);
+        problem.during(format!("the hub has not revoked {name}")).fixed_by(fix)
+    });
+    if enrolled && revoked.is_ok() {
         output::line(&format!(
             "Revoked {name} at the hub. No machine can join under that name until `nodegraft hub allow {name}`."
         ))?;
@@ -104,6 +117,32 @@ pub async fn run(
              offline now, it will register again for as long as its certificate works.",
         )?;
     }
+    advise_on_credentials(&name, has_token, uses_ssm)?;
+    Ok(revoked?)
+}
+
+/// What there is to do at the hub.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum AtHub {
+    Nothing,
+    Revoke,
+    RecordsLost,
+}
+
+impl AtHub {
+    fn of(known: Known, has_overlay: bool) -> Self {
+        match known {
+            Known::Node => Self::Revoke,
+            Known::Lost => Self::RecordsLost,
+            // Its record may have been deleted, and it would only enrol again.
+            Known::Unknown if has_overlay => Self::Revoke,
+            Known::NoHub if has_overlay => Self::RecordsLost,
+            Known::Unknown | Known::NoHub => Self::Nothing,
+        }
+    }
+}
+
+fn advise_on_credentials(name: &str, has_token: bool, uses_ssm: bool) -> Result<(), Failure> {
     if has_token {
         return Ok(output::line(
             "\nKubernetes cannot revoke its certificate. Until that expires, a thief can log in under \
@@ -144,4 +183,19 @@ async fn deregister(id: &str, region: &str, profile: Option<&str>) -> Result<boo
         );
         problem.during(format!("cannot deregister {id} from SSM")).fixed_by(fix)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_overlay_node_is_revoked_or_reported_as_not_revoked() {
+        assert_eq!(AtHub::of(Known::Node, false), AtHub::Revoke);
+        assert_eq!(AtHub::of(Known::Unknown, true), AtHub::Revoke);
+        assert_eq!(AtHub::of(Known::Lost, false), AtHub::RecordsLost);
+        assert_eq!(AtHub::of(Known::NoHub, true), AtHub::RecordsLost);
+        assert_eq!(AtHub::of(Known::NoHub, false), AtHub::Nothing);
+        assert_eq!(AtHub::of(Known::Unknown, false), AtHub::Nothing);
+    }
 }
