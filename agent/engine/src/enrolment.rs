@@ -7,7 +7,7 @@ use futures::future::select_ok;
 use futures::stream::FuturesUnordered;
 use host::store;
 use jiff::Timestamp;
-use mesh::frame::{Message, SIGNER, Welcome};
+use mesh::frame::{Exclusion, Message, SIGNER, Welcome};
 use mesh::map::{Member, Network};
 use model::cluster::Connection;
 use model::pool::Wish;
@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::admission::Membership;
 use crate::book;
+use crate::repair::notes::{self, Source};
 
 const KEYS: &str = "/var/lib/nodegraft/identity/overlay.json";
 const FORMAT: u32 = 1;
@@ -65,6 +66,14 @@ impl Saved {
         }
         host::files::make_directory(Path::new(paths::IDENTITY_DIR), 0o700)?;
         store::save(Path::new(KEYS), FORMAT, self)
+    }
+
+    /// A hub never takes a removed machine's keys again. Those without a certificate are new already.
+    fn without_retired_keys(self) -> Result<Self> {
+        if self.keys.certificates.is_empty() {
+            return Ok(self);
+        }
+        Ok(Self { keys: Keys::generate()?, next: None, ..self })
     }
 
     fn wished_otherwise(&self, now: &Wish) -> bool {
@@ -148,6 +157,7 @@ pub async fn attach(
     membership: &Membership,
     wish: &Wish,
     is_clone: bool,
+    in_service: bool,
     dry_run: bool,
 ) -> Result<Option<Attachment>> {
     let node_name = membership.identity.profile().node_name.clone();
@@ -163,7 +173,11 @@ pub async fn attach(
             }
             None
         }
-        Some(saved) => still_welcome(hubs, saved).await?,
+        Some(saved) => match still_welcome(hubs, saved).await? {
+            Greeting::Welcome(welcome) => Some(*welcome),
+            Greeting::Removed if !dry_run => notes::retire(Source::Hub).map(|()| None)?,
+            Greeting::Removed | Greeting::NeedsCertificate => None,
+        },
         None => None,
     };
     let (welcome, saved) = match welcome.zip(saved.clone()) {
@@ -173,6 +187,11 @@ pub async fn attach(
             if dry_run {
                 return Ok(None);
             }
+            let saved = match notes::retirement() {
+                Some(removed) if in_service => return Err(removed),
+                Some(_) => saved.map(Saved::without_retired_keys).transpose()?,
+                None => saved,
+            };
             let saved = enrol(membership, &node_name, wish, saved).await?;
             (greet(hubs, &saved.keys).await.map_err(|failure| failure.problem)?, saved)
         }
@@ -193,18 +212,25 @@ pub async fn attach(
 pub async fn refresh(hubs: &[String], membership: &Membership) -> Result<Option<Attachment>> {
     let node_name = &membership.identity.profile().node_name;
     let Some(saved) = Saved::load(node_name) else { return Ok(None) };
-    let Some(welcome) = still_welcome(hubs, &saved).await? else { return Ok(None) };
-    settle(hubs, &membership.cluster.connection, saved, welcome, false).await
+    let Greeting::Welcome(welcome) = still_welcome(hubs, &saved).await? else { return Ok(None) };
+    settle(hubs, &membership.cluster.connection, saved, *welcome, false).await
 }
 
-/// `None` if the node needs a new certificate.
-async fn still_welcome(hubs: &[String], saved: &Saved) -> Result<Option<Welcome>> {
+enum Greeting {
+    Welcome(Box<Welcome>),
+    NeedsCertificate,
+    Removed,
+}
+
+async fn still_welcome(hubs: &[String], saved: &Saved) -> Result<Greeting> {
     if saved.keys.need_certificate(Timestamp::now()) {
-        return Ok(None);
+        return Ok(Greeting::NeedsCertificate);
     }
     match greet(hubs, &saved.keys).await {
-        Err(failure) if !failure.rejected => Err(failure.problem),
-        greeted => Ok(greeted.ok()),
+        Ok(welcome) => Ok(Greeting::Welcome(Box::new(welcome))),
+        Err(Failure { exclusion: Some(Exclusion::Removed), .. }) => Ok(Greeting::Removed),
+        Err(failure) if failure.rejected => Ok(Greeting::NeedsCertificate),
+        Err(failure) => Err(failure.problem),
     }
 }
 

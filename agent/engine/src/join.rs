@@ -261,8 +261,14 @@ async fn gather(
         }
         if let Some(membership) = membership.as_ref().filter(|_| !config.hubs.is_empty()) {
             let wish = Wish::of(config, facts);
-            let attach =
-                crate::enrolment::attach(&config.hubs, membership, &wish, is_clone, dry_run);
+            let attach = crate::enrolment::attach(
+                &config.hubs,
+                membership,
+                &wish,
+                is_clone,
+                machine.in_service,
+                dry_run,
+            );
             inputs.overlay = timeline::step("enrol at the hub", attach).await?;
         }
         Result::<_>::Ok((membership, inputs))

@@ -17,6 +17,7 @@ use model::config::Config;
 use model::{Problem, Result, paths};
 
 use crate::admission::Membership;
+use crate::repair::disk_copy;
 
 /// Holds the name that this machine has claimed since it booted. A copy of the disk lacks it.
 const CLAIM: &str = "/run/nodegraft/node-name";
@@ -38,11 +39,24 @@ pub async fn claim(membership: &Membership, config: &Config, dry_run: bool) -> R
         return Ok(());
     }
     identity::bind_to_machine(&membership.identity, config).await?;
+    disk_copy::note_uplink()?;
     // It only saves the next run a wait.
     if let Err(problem) = files::write(Path::new(CLAIM), 0o600, name.as_bytes()) {
         tracing::debug!("{}", problem.one_line());
     }
     Ok(())
+}
+
+/// Whether another machine runs under the name. It takes no time where this machine's report has
+/// stood for a while.
+pub async fn has_rival(membership: &Membership) -> Result<bool> {
+    let Some(node) = membership.node().filter(|node| node.reporting) else { return Ok(false) };
+    let name = &membership.identity.profile().node_name;
+    let cluster = Live { api: &membership.api, name };
+    let machine = ThisMachine::detect(name)?;
+    let rival = find_rival(&machine, Report::of(node), &cluster).await?;
+    // Nobody is there to check, so an address that has just changed must not pass for a rival.
+    Ok(rival.is_some_and(|rival| rival.boot_id != machine.boot_id))
 }
 
 struct ThisMachine {
@@ -127,7 +141,8 @@ async fn find_rival(
         return Ok(observer.await_report(STATUS_PERIOD, |report| !is_ours(report)).await);
     }
     // With this boot's ID it is our kubelet, which reports an address that the machine has lost.
-    Ok(Some(first).filter(|report| report.boot_id != machine.boot_id))
+    let latest = observer.await_report(STATUS_PERIOD, |_| true).await.unwrap_or(first);
+    Ok((latest.boot_id != machine.boot_id).then_some(latest))
 }
 
 struct Live<'a> {
@@ -285,6 +300,9 @@ mod tests {
         assert_eq!(dead.rival().await, None);
         let rebooted = showing(&[report("the last boot", HERE), ours()]);
         assert_eq!(rebooted.rival().await, None);
+        let rebooted_and_renumbered =
+            showing(&[report("the last boot", HERE), report("this boot", THERE)]);
+        assert_eq!(rebooted_and_renumbered.rival().await, None);
         let renumbered = showing(&[report("this boot", THERE)]);
         assert_eq!(renumbered.rival().await, None);
         let just_joined_by_another_tool = showing(&[ours()]);

@@ -171,6 +171,33 @@ def test_a_clone_with_a_new_identity_joins_beside_the_original(
     assert_undisturbed(original, before)
 
 
+@pytest.mark.parametrize("original", ["iam-ra"], indirect=True)
+@pytest.mark.full
+def test_a_copy_with_the_same_machine_id_and_firmware_stops_by_itself(
+    lab: Lab, original: Original, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    first = original.member.machine
+    before, kubelet = belongings(original.member), invocations(first)["kubelet"]
+    with ExitStack() as cleanup:
+        clone = original.fleet(systemd=False)
+        cleanup.callback(clone.power_off)
+        put_image(clone, original.image)
+        with monkeypatch.context() as firmware:
+            firmware.setattr(Machine, "serial_number", first.serial_number)
+            clone.boot()
+        wait_for(
+            "the copy to stop", lambda: "network adapter" in clone.journal("nodegraft"), PATIENCE
+        )
+        assert clone.run("pgrep", "-x", "kubelet", check=False).returncode == 1
+        wait_for("the original's report", lambda: belongings(original.member) == before, PATIENCE)
+        assert "--new-identity" in fix_of(refusal(clone, "token"))
+        assert not status_of(clone)["healthy"]
+        assert TAKEN in refusal(clone, "init", "--keep-identity")
+        clone.run(*UNINSTALL)
+    assert invocations(first)["kubelet"] == kubelet
+    assert_undisturbed(original, before)
+
+
 def test_of_two_machines_from_one_template_the_second_waits_for_the_firsts_end(
     lab: Lab, new_machine: Fleet
 ) -> None:

@@ -149,6 +149,8 @@ def test_a_deregistered_instance_is_named(lab: Lab, machine: Machine) -> None:
     instance = join(lab, machine, SHORT_SESSION)
     lab.aws.deregister_instance(instance)
     wait_for("the service to say so", lambda: "deregistered" in machine.journal("nodegraft"))
+    # It would stop kubelet at a time of its own, and that is not the doing of the commands below.
+    machine.run("systemctl", "stop", "nodegraft")
     wait_for("the cache to run out", lambda: machine.run("nodegraft", "token", check=False).stderr)
     for message in (harmless_refusal(machine), refusal(machine, "token")):
         assert instance in diagnosis_of(message)

@@ -180,6 +180,78 @@ def test_a_machine_that_still_runs_stays_out_and_a_replacement_takes_its_name_on
     lab.cluster.wait_until_serving(name)
 
 
+@pytest.mark.full
+def test_a_machine_that_returns_after_its_replacement_has_joined_stays_out(
+    lab: Lab, new_machine: Fleet, workstation: Machine
+) -> None:
+    old = join_overlay(lab, new_machine(nat="easy"))
+    name = old.name
+    old.machine.power_off()
+    remove(workstation, name)
+    lab.hub.run("allow", name)
+    machine = new_machine(nat="easy")
+    certificate = lab.aws.issue_certificate(lab.account.arns.trust_anchor, name)
+    lab.config(machine, "iam-ra", overlay=True, certificate=certificate)
+    edit_config(machine, f"nodeName: {machine.name}", f"nodeName: {name}")
+    assert init(machine)["name"] == name
+    record = lab.cluster.find("overlaypeer", name)["spec"]
+
+    # While the replacement is not connected, nothing else would keep its place for it.
+    machine.power_off()
+    old.machine.boot()
+    assert "hub" in wait_until_out(old.machine)["cause"]
+    assert lab.cluster.find("overlaypeer", name)["spec"] == record
+
+
+@pytest.mark.full
+def test_with_the_records_lost_remove_does_the_rest_and_says_what_is_left(
+    lab: Lab, machine: Machine, workstation: Machine
+) -> None:
+    name = join_overlay(lab, machine, "ssm").name
+
+    def annotations() -> Any:
+        return lab.cluster.find("node", name)["metadata"]["annotations"]
+
+    wait_for("the Node's mark", lambda: "nodegraft.io/overlay" in annotations())
+    machine.power_off()
+    # As with `podNetwork: external`.
+    lab.kubectl("label", "node", name, "nodegraft.io/pod-network-")
+    with outage(lab, "hub"):
+        lab.kubectl("delete", "overlaypeers", "--all")
+        lab.kubectl("delete", "-n", "nodegraft-system", "configmap", "nodegraft-overlay-backup")
+        command = ("nodegraft", "remove", "--node", name, "--profile=admin")
+        result = workstation.run(*command, user=USER, check=False)
+    assert result.returncode == 1
+    assert f"has not revoked {name}" in diagnosis_of(result.stderr)
+    assert f"--node {name} --region {at.REGION}" in fix_of(result.stderr)
+    assert not lab.aws.instance(name).registered
+    assert lab.cluster.find("node", name) is None
+
+    remove(workstation, name, "--profile=admin", f"--region={at.REGION}")
+    assert lab.hub.peers()[name]["state"] == "revoked"
+
+
+@pytest.mark.full
+def test_the_service_does_not_finish_the_join_of_a_removed_node(
+    lab: Lab, machine: Machine, workstation: Machine
+) -> None:
+    name = join_overlay(lab, machine).name
+    machine.sh("systemctl stop nodegraft")
+    # As if the join had been cut off after kubelet's start.
+    for file in ("ledger.json", "ledger.copy.json"):
+        ledger = json.loads(machine.read(f"/var/lib/nodegraft/{file}"))
+        machine.write(f"/var/lib/nodegraft/{file}", json.dumps(ledger | {"reached": None}), 0o600)
+    assert status_of(machine)["state"] == "joining"
+    remove(workstation, name)
+    machine.sh("systemctl start nodegraft")
+    wait_until_out(machine)
+
+    lab.hub.run("allow", name)
+    wait_for_passes(machine, 2)
+    wait_until_out(machine)
+    assert init(machine)["status"] == "Ready"
+
+
 @contextmanager
 def offline(machine: Machine) -> Iterator[None]:
     route = machine.sh("ip route show default")

@@ -5,6 +5,7 @@ use host::detect;
 use host::units::Unit;
 use jiff::{SignedDuration, Timestamp};
 use model::health::{self, Event, Health};
+use model::recipes::overlay::ANNOTATION;
 use model::repair::History;
 use model::{Problem, Result, paths};
 use overlay::control::Status;
@@ -112,6 +113,18 @@ pub fn queue_events(history: &mut History, health: &Health, certificate: Option<
             history.announced.insert(problem.what.clone(), Timestamp::now());
             history.queue(Event::new(Timestamp::now(), true, reason, &problem.one_line()));
         }
+    }
+}
+
+/// Tells `remove --node` and the hubs of the node's membership, even when the hub's records are lost.
+pub async fn mark_overlay(membership: &Membership, has_overlay: bool) {
+    let Some(node) = membership.node() else { return };
+    if node.annotations.contains_key(ANNOTATION) == has_overlay {
+        return;
+    }
+    let mark = [(ANNOTATION, has_overlay.then(|| "true".to_owned()))];
+    if let Ok(Err(problem)) = timeout(GLANCE, membership.api.annotate(&mark)).await {
+        tracing::debug!("{}", problem.one_line());
     }
 }
 

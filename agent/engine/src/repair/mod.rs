@@ -1,5 +1,6 @@
 //! `status`, `repair` and the service's rounds: go on with what was cut off, then converge again.
 
+pub(crate) mod disk_copy;
 pub(crate) mod edit;
 mod findings;
 mod mend;
@@ -160,11 +161,20 @@ async fn go_on(caller: &Caller, options: &Options) -> Result<()> {
         State::Joined => upgrade::answer_request(options).await,
         State::Upgrading => finish_upgrade(options).await,
         State::Removing => uninstall::finish(options).await.map(drop),
-        State::Absent | State::Installed | State::Joining => {
-            let config = saved_config::from_file()?.ok_or_else(recall::not_joined)?;
-            join::drive(config, Intent::Unstated, options).await.map(drop)
-        }
+        State::Absent | State::Installed | State::Joining => finish_join(options).await,
     }
+}
+
+/// kubelet may have registered before the join was cut off, so the node may have been removed.
+async fn finish_join(options: &Options) -> Result<()> {
+    removal::keep_out_if_retired().await?;
+    let config = saved_config::from_file()?.ok_or_else(recall::not_joined)?;
+    let joined = join::drive(config, Intent::Unstated, options).await;
+    if joined.is_err() {
+        removal::note_deregistration().await?;
+        removal::keep_out_if_retired().await?;
+    }
+    joined.map(drop)
 }
 
 async fn look_after(
@@ -178,7 +188,7 @@ async fn look_after(
         match &ledger.undertaking {
             _ if when(ledger) => Ok(()),
             Some(undertaking) => Err(session::unfinished(undertaking)),
-            None => Err(recall::not_joined()),
+            None => Err(notes::retirement().unwrap_or_else(recall::not_joined)),
         }
     };
     note_state(&book::peek()?)?;
@@ -189,6 +199,9 @@ async fn look_after(
     };
     let mut session = Session::recall(holder, sight, options).await?;
     session.machine.book.read(note_state)?;
+    if holder.is_some() {
+        disk_copy::give_way_to_original(session.machine.membership()?).await?;
+    }
 
     let mut history = notes::history();
     if matches!(caller, Caller::Operator) {
@@ -226,6 +239,7 @@ async fn look_after(
     });
     if holder.is_some() {
         findings::queue_events(&mut history, health, certificate.as_ref());
+        findings::mark_overlay(membership, !session.config()?.hubs.is_empty()).await;
         findings::announce(membership, health, &mut history).await;
         notes::keep(&history)?;
         crate::prune::after_pass(&session.machine, health);

@@ -4,16 +4,19 @@ use std::time::Duration;
 
 use host::images;
 use host::units::{self, Unit};
+use identity::Identity;
 use jiff::Timestamp;
 use mesh::frame::Exclusion;
 use model::health::RETIRED;
-use model::paths::KUBELET_UNIT;
+use model::paths::{self, KUBELET_UNIT};
+use model::resource::Id;
 use model::{Problem, Result};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::findings;
 use super::notes::{self, Source};
 use crate::admission::Membership;
+use crate::book;
 use crate::enrolment::{self, Standing};
 use crate::session::Session;
 
@@ -145,6 +148,24 @@ pub async fn enforce(session: &Session) -> Result<Option<Problem>> {
     stay_out().await.map(|()| None)
 }
 
+/// For a node whose join is unfinished, which [`enforce`] never sees. Fails if it has been removed.
+pub async fn keep_out_if_retired() -> Result<()> {
+    let Some(removed) = notes::retirement() else { return Ok(()) };
+    if book::peek()?.entries.contains_key(&Id::file(paths::KUBELET)) {
+        stay_out().await?;
+    }
+    Err(removed)
+}
+
+/// Asks SSM whether a deregistration is why the join has failed.
+pub async fn note_deregistration() -> Result<()> {
+    let Some(Ok(identity)) = book::peek()?.profile.map(Identity::of) else { return Ok(()) };
+    match timeout(ANSWER, identity.is_deregistered()).await {
+        Ok(Ok(true)) => notes::retire(Source::Ssm),
+        _ => Ok(()),
+    }
+}
+
 /// kubelet would register the Node at its next start. Without kubelet nothing would end the pods,
 /// which the cluster starts elsewhere. Their volumes stay.
 async fn stay_out() -> Result<()> {
@@ -169,8 +190,16 @@ async fn stay_out() -> Result<()> {
 /// whose pass fails in part, as over its GPUs, has joined all the same.
 pub async fn rejoin(session: &Session) -> Result<()> {
     let membership = session.machine.membership()?;
-    // A `remove` that was cut off has left it.
-    if membership.node().is_some_and(|node| node.annotations.contains_key(RETIRED)) {
+    // A `remove` that is at work, or was cut off, has left it.
+    let is_marked = membership.node().is_some_and(|node| node.annotations.contains_key(RETIRED));
+    // The service finishes a join, but never takes a removal back.
+    if session.machine.in_service {
+        if is_marked {
+            notes::retire(Source::Cluster)?;
+        }
+        return notes::retirement().map_or(Ok(()), Err);
+    }
+    if is_marked {
         membership.api.annotate(&[(RETIRED, None)]).await?;
     }
     notes::start_over()
