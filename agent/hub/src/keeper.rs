@@ -39,6 +39,8 @@ pub struct Keeper<'a> {
     shared: SharedBackup,
     backup: watch::Sender<Backup>,
     doubts: watch::Sender<Doubts>,
+    /// Marked when the records can be followed again after a loss or an outage.
+    recovered: watch::Sender<()>,
 }
 
 #[derive(Default)]
@@ -69,6 +71,7 @@ impl<'a> Keeper<'a> {
             backup: watch::Sender::new(disk.load(RECORDS_FILE).unwrap_or_default()),
             disk,
             doubts: watch::Sender::default(),
+            recovered: watch::Sender::default(),
         };
         keeper.merge_shared_backup().await?;
         keeper.refresh().await?;
@@ -82,6 +85,18 @@ impl<'a> Keeper<'a> {
 
     pub async fn serve(&self) {
         tokio::join!(self.follow(), self.save_to_disk(), self.save_to_cluster(), self.checkpoint());
+    }
+
+    /// Runs a task that watches the cluster, and starts it anew after each recovery. If etcd has been
+    /// restored, its watch would wait in silence at a resource version that lies in the future.
+    pub async fn restarting(&self, task: impl AsyncFn()) {
+        let mut recovered = self.recovered.subscribe();
+        loop {
+            tokio::select! {
+                () = task() => return,
+                _ = recovered.changed() => {}
+            }
+        }
     }
 
     pub fn is_certain(&self) -> bool {
@@ -173,7 +188,9 @@ impl<'a> Keeper<'a> {
         for (name, record) in &live {
             self.board.record(name, Some(&record.spec));
         }
-        self.doubts.send_replace(Doubts::default());
+        if self.doubts.send_replace(Doubts::default()).about_all {
+            self.recovered.send_replace(());
+        }
         Ok(version)
     }
 

@@ -179,11 +179,11 @@ pub async fn run(config: HubConfig, ready: impl FnOnce()) -> Result<()> {
     ready();
     tokio::select! {
         () = Arc::new(listener).serve(tcp) => {}
-        () = registrar.serve(&board) => {}
+        () = keeper.restarting(async || registrar.serve(&board).await) => {}
         () = keeper.serve() => {}
         () = ca_secret.guard(&ca) => {}
         problem = disk.until_cluster_is_replaced() => return Err(problem),
-        () = revoked::keep_out(&records, &board) => {}
+        () = keeper.restarting(async || revoked::keep_out(&records, &board).await) => {}
         () = spread_changes => {}
         () = metrics::serve(config.metrics, figures) => {}
         () = tidy::tidy(&config, &records, &claims, &board, &keeper) => {}

@@ -15,7 +15,7 @@ from lab.fleet import Fleet
 from lab.host import wait_for
 from lab.hub import FIRST_MANIFEST, STATE_DIRECTORY, HubSettings
 from lab.instance import Lab
-from support.driver import refusal, repair_paused
+from support.driver import repair_paused
 from support.enrolment import Applicant, answer_to
 from support.guest import invite
 from support.meshed import UNIT, Member, Mesh, private_lab
@@ -335,7 +335,7 @@ def test_a_pools_limit_holds_through_a_loss(lab: Lab, cleanup: ExitStack) -> Non
 
 
 @pytest.mark.full
-def test_remove_waits_for_lost_records_and_a_revocation_with_no_hub_running_holds(
+def test_remove_reports_lost_records_and_a_revocation_with_no_hub_running_holds(
     lab: Lab, enrolled: Callable[[], Applicant]
 ) -> None:
     name, machine = enrolled().name, lab.hub.machine
@@ -344,7 +344,9 @@ def test_remove_waits_for_lost_records_and_a_revocation_with_no_hub_running_hold
     wait_for_backup(lab)
     with outage(lab, "hub"):
         lab.kubectl("delete", "overlaypeers", "--all")
-        assert "records are lost" in refusal(machine, *remove)
+        result = machine.run("nodegraft", *remove, check=False)
+        assert result.returncode == 1
+        assert "records are lost" in result.stderr
     with outage(lab, "hub"):
         machine.run("nodegraft", *remove)
         lab.kubectl("delete", "overlaypeers", "--all")
