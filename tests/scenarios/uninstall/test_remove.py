@@ -247,7 +247,13 @@ def test_the_service_does_not_finish_the_join_of_a_removed_node(
     wait_until_out(machine)
 
     lab.hub.run("allow", name)
-    wait_for_passes(machine, 2)
+    complaints = machine.journal("nodegraft").count("removed from its cluster")
+    machine.sh("systemctl restart nodegraft")
+    wait_for(
+        "the service's next round",
+        lambda: machine.journal("nodegraft").count("removed from its cluster") > complaints,
+    )
+    assert machine.run("nodegraft", "repair", check=False).returncode == 1
     wait_until_out(machine)
     assert init(machine)["status"] == "Ready"
 
