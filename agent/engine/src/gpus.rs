@@ -11,7 +11,7 @@ use model::nvidia::inventory::Plugin;
 use model::nvidia::{self, Found};
 use model::plan::{self, Change};
 use model::resource::Id;
-use model::{Problem, Result, paths, recipes};
+use model::{ErrorKind, Problem, Result, paths, recipes};
 use tokio::time::{sleep, timeout};
 
 use crate::machine::Machine;
@@ -66,9 +66,11 @@ pub async fn converge(session: &mut Session, changes: &[Change]) -> Result<()> {
     {
         return Err(problem);
     }
+    session.check_restarted_kubelet(&outcome.done).await?;
     session.accept().await?;
     match outcome.first_failure {
-        Some(problem) => Err(problem.during(WITHOUT_GPUS)),
+        // The settings stand, so nothing is to be rolled back.
+        Some(problem) => Err(problem.during(WITHOUT_GPUS).with_kind(ErrorKind::Other)),
         None => second_pass(session).await,
     }
 }

@@ -77,7 +77,7 @@ pub async fn drive(config: Config, intent: Intent, options: &Options) -> Result<
     let existed = membership.node().is_some();
     membership.identity.share_credentials().await?;
     crate::repair::removal::rejoin(&session).await?;
-    gpus::converge(&mut session, &changes).await?;
+    crate::rollback::converge(&mut session, &changes).await?;
     adoption::finish(&session).await?;
     let membership = session.machine.membership()?;
     let kubelet_started = changes.iter().any(|change| change.id == Id::unit(paths::KUBELET_UNIT));

@@ -27,6 +27,7 @@ mod prune;
 mod ready;
 mod recall;
 pub mod repair;
+mod rollback;
 pub mod saved_config;
 mod session;
 mod software;

@@ -17,12 +17,12 @@ use model::recipes::{self, Desired, Inputs};
 use model::resource::{Id, Kind, Observed};
 use model::runtime::{self, Source, fragments};
 use model::skips::Skip;
-use model::{Problem, Result, checks, paths};
+use model::{ErrorKind, Problem, Result, checks, paths};
 use tokio::sync::OnceCell;
 
 use crate::book::{self, Book};
 use crate::machine::Machine;
-use crate::{apply, labels, observe, pass, saved_config, taints};
+use crate::{apply, labels, observe, pass, ready, saved_config, taints};
 
 #[derive(Clone)]
 pub struct Options {
@@ -234,8 +234,20 @@ impl Session {
 
     /// Fails with the first change that does.
     pub async fn converge(&self, changes: &[Change]) -> Result<()> {
-        self.carry_out(changes).await?.first_failure.map_or(Ok(()), Err)?;
+        let outcome = self.carry_out(changes).await?;
+        outcome.first_failure.map_or(Ok(()), Err)?;
+        self.check_restarted_kubelet(&outcome.done).await?;
         self.accept().await
+    }
+
+    /// Settings that a node's kubelet exits with must not become the last good ones.
+    pub async fn check_restarted_kubelet(&self, done: &[Change]) -> Result<()> {
+        let kubelet = Id::unit(paths::KUBELET_UNIT);
+        if self.inputs.first_join || !done.iter().any(|change| change.id == kubelet) {
+            return Ok(());
+        }
+        let came_up = ready::kubelet_comes_up(&self.config()?.kubelet).await;
+        came_up.map_err(|problem| problem.with_kind(ErrorKind::UnitFailed))
     }
 
     pub async fn carry_out(&self, changes: &[Change]) -> Result<Outcome> {
@@ -269,6 +281,10 @@ impl Session {
             Kind::Label => {
                 let all = labelled.get_or_init(|| labels::apply(machine, changes)).await;
                 all.clone().map(|()| true)
+            }
+            Kind::Unit => {
+                let started = apply::change(machine, change).await;
+                started.map_err(|problem| problem.with_kind(ErrorKind::UnitFailed))
             }
             _ => apply::change(machine, change).await,
         };

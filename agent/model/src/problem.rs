@@ -28,6 +28,8 @@ pub enum ErrorKind {
     UntrustedCertificate,
     /// The hub's rules do not let the node enrol.
     EnrolmentDenied,
+    /// A service did not start, or exited at once.
+    UnitFailed,
     NotJoined,
     InvalidConfig,
     /// Also any kind that only a later release knows.

@@ -8,7 +8,7 @@ import pytest
 
 from lab.instance import Lab
 from lab.machine import Machine
-from support.driver import SAVED_CONFIG, SAVED_FLAGS, STATE_DIRECTORY, init, refusal
+from support.driver import SAVED_CONFIG, SAVED_FLAGS, STATE_DIRECTORY, init, refusal, repair_paused
 from support.joined import Joined, spec
 from support.refusing import lasting_machine, left_alone
 from support.tended import Tended, outage, words
@@ -167,3 +167,17 @@ def test_many_labels_reach_the_node_in_one_request(lab: Lab, node: Joined) -> No
     # Other nodes of the lab may be patched meanwhile.
     assert 1 <= patches() - before < 20
     assert many.items() <= node.labels().items()
+
+
+def test_settings_that_kubelet_refuses_are_rolled_back(node: Joined) -> None:
+    machine = node.machine
+    saved = machine.read(SAVED_CONFIG), machine.read(SAVED_FLAGS)
+    node.edit(kubelet={"config": {"imageGCHighThresholdPercent": 150}})
+    with repair_paused(machine):
+        message = refusal(machine, "init", "-c", node.config.path, "--label=environment=test")
+        assert "were rolled back" in message
+        assert "imageGCHighThresholdPercent" in message
+        machine.run("curl", "-fs", "127.0.0.1:10248/healthz")
+    assert (machine.read(SAVED_CONFIG), machine.read(SAVED_FLAGS)) == saved
+    service_of(node).wait_until_healthy()
+    assert ours(node) == ("rack-a", "production")

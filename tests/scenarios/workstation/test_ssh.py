@@ -105,6 +105,17 @@ def test_many_hosts_join_and_leave_and_one_failure_stops_no_other(
     assert results(desk.run("remove", *hosts(one))[0]) == ["unchanged"]
 
 
+@pytest.mark.full
+def test_a_change_that_breaks_one_node_reaches_no_other(
+    desk: Desk, one: Machine, other: Machine
+) -> None:
+    assert results(desk.run(*ADD, *hosts(one, other))[0]) == ["Ready", "Ready"]
+    desk.config("  kubelet: {config: {imageGCHighThresholdPercent: 150}}\n")
+    assert sorted(results(desk.run(*ADD, *hosts(one, other))[0])) == ["failed", "skipped"]
+    desk.config("  kubelet: {config: {maxPods: 42}}\n")
+    assert results(desk.run(*ADD, *hosts(one, other))[0]) == ["Ready", "Ready"]
+
+
 def test_a_dropped_connection_does_not_stop_the_join(lab: Lab, desk: Desk, one: Machine) -> None:
     config = desk.config()
     assert config.activation

@@ -9,6 +9,7 @@ use model::drain::{EMPTYDIR_FLAG, UNMANAGED_FLAG};
 use model::{Problem, Result, paths, skips};
 use serde::Serialize;
 use serde_json::Value;
+use tokio::sync::Mutex;
 
 use crate::cli::{Add, DrainDeletions, Init, Mirror, Skips, Ssh, Uninstall, Upgrade};
 use crate::console::{self, Ticker};
@@ -79,16 +80,25 @@ fn deleting(deletions: &DrainDeletions) -> Vec<String> {
     words(&[], [(EMPTYDIR_FLAG, allowed.empty_dir_data), (UNMANAGED_FLAG, allowed.unmanaged_pods)])
 }
 
+/// Runs a shell condition on the host.
+async fn holds(session: &Session, condition: &str) -> Result<bool> {
+    let script =
+        format!("if {condition}; then echo nodegraft holds yes; else echo nodegraft holds no; fi");
+    let mut answer = None;
+    let hangup = session.run(&script, &[], |_, text| answer = Some(text == "yes")).await?;
+    answer.ok_or_else(|| session.explain(&hangup))
+}
+
+async fn is_node(session: &Session) -> Result<bool> {
+    holds(session, &format!("systemctl is-active --quiet {}", paths::KUBELET_UNIT)).await
+}
+
 /// The host's own nodegraft drains it, and one that lacks the flags would delete without asking.
 async fn check_drains_safely(session: &Session) -> Result<()> {
     let agent = paths::AGENT;
-    let script = format!(
-        "case $({agent} upgrade --help) in '' | *{EMPTYDIR_FLAG}*) echo nodegraft drain safe ;; \
-         *) echo nodegraft drain unsafe ;; esac"
-    );
-    let mut is_safe = None;
-    let hangup = session.run(&script, &[], |_, text| is_safe = Some(text == "safe")).await?;
-    if is_safe.ok_or_else(|| session.explain(&hangup))? {
+    let has_flags =
+        format!("[ ! -x {agent} ] || {agent} upgrade --help | grep -qe {EMPTYDIR_FLAG}");
+    if holds(session, &has_flags).await? {
         return Ok(());
     }
     Err(Problem::new(
@@ -149,7 +159,7 @@ pub async fn add(Add { ssh, binaries, parallel, init }: Add) -> Result<(), Failu
     );
     arguments.extend(flags.arguments());
     arguments.extend(skipping(&init.skip).chain(mirroring(&init.mirror)));
-    let join = async |session: &Session, arch, ticker: &Ticker| {
+    let run_init = async |session: &Session, arch, ticker: &Ticker| {
         let program = Some(programs.for_machine(arch)?);
         ticker.say("sending nodegraft, and joining");
         let job = Job { arguments: arguments.clone(), config: Some(&config.text), program };
@@ -159,6 +169,28 @@ pub async fn add(Add { ssh, binaries, parallel, init }: Add) -> Result<(), Failu
             Outcome::new(text(&report["status"]), kubelet, &report, &report)
         };
         Ok(Outcome::planned(&report).unwrap_or_else(joined))
+    };
+    // Whether the first host that was a node already has taken the change. The other nodes wait for it.
+    let canary = Mutex::new(None);
+    let join = async |session: &Session, arch, ticker: &Ticker| {
+        if !init.dry_run && targets.len() > 1 && is_node(session).await? {
+            let mut has_succeeded = canary.lock().await;
+            match *has_succeeded {
+                Some(true) => {}
+                Some(false) => {
+                    return Ok(Outcome::plain(
+                        "skipped",
+                        "another node has failed with this change",
+                    ));
+                }
+                None => {
+                    let outcome = run_init(session, arch, ticker).await;
+                    *has_succeeded = Some(outcome.is_ok());
+                    return outcome;
+                }
+            }
+        }
+        run_init(session, arch, ticker).await
     };
     finish(
         side_by_side(targets.iter().map(|target| on(target, join)), parallel.get()).await,
