@@ -13,6 +13,7 @@ from support.consumers import (
     AWS_PROVIDERS,
     CREDENTIALS_FILE,
     CREDENTIALS_FILE_ON,
+    IDENTITY_DIRECTORY,
     ISSUING_CALL,
 )
 from support.driver import SAVED_CONFIG, init_command
@@ -80,7 +81,8 @@ def test_a_join_and_a_working_node_keep_their_secrets(
     assert all(known.values())
     assert leaks(places, known) == []
     modes = modes_of_files_with(machine, known)
-    assert {CREDENTIALS_FILE, config.path if config.activation else KEY_PATH} <= set(modes)
+    key_file = f"{IDENTITY_DIRECTORY}/ssm-{name}.json" if config.activation else KEY_PATH
+    assert {CREDENTIALS_FILE, key_file} <= set(modes)
     assert SAVED_CONFIG not in modes
     assert {path: mode for path, mode in modes.items() if mode != "600"} == {}
 
