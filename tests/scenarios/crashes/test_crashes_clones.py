@@ -185,6 +185,9 @@ def test_a_copy_with_the_same_machine_id_and_firmware_stops_by_itself(
         with monkeypatch.context() as firmware:
             firmware.setattr(Machine, "serial_number", first.serial_number)
             clone.boot()
+        # The lab derives the boot ID from the serial number, and a real kernel draws its own.
+        clone.write("/run/boot-id", f"{uuid.uuid4()}\n")
+        clone.sh(f"mount --bind /run/boot-id {BOOT_ID}; systemctl restart kubelet nodegraft")
         wait_for(
             "the copy to stop", lambda: "network adapter" in clone.journal("nodegraft"), PATIENCE
         )
