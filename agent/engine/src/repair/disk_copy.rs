@@ -52,8 +52,8 @@ fn attribute(interface: &Path, name: &str) -> Option<String> {
 }
 
 fn present_addresses() -> Vec<String> {
-    let interfaces = files::list(Path::new("/sys/class/net"));
-    let macs = interfaces.iter().filter_map(|interface| attribute(interface, "address"));
+    let interfaces = std::fs::read_dir("/sys/class/net").into_iter().flatten().flatten();
+    let macs = interfaces.filter_map(|interface| attribute(&interface.path(), "address"));
     let ips = interfaces::networks().into_iter().map(|(_, network)| network.addr().to_string());
     macs.chain(ips).collect()
 }
@@ -133,6 +133,12 @@ async fn stop_as_copy() -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn mac_addresses_are_among_those_present() {
+        let loopback = "00:00:00:00:00:00".to_owned();
+        assert!(present_addresses().contains(&loopback));
+    }
 
     #[test]
     fn only_a_machine_that_lacks_the_recorded_adapter_can_be_the_copy() {
