@@ -1,9 +1,9 @@
 //! What a release has stored or accepted means the same to this one.
 #![allow(clippy::unwrap_used)]
 
-use kit::formats::{assert_kept, fixture};
+use kit::formats::{assert_kept, documents, fixture};
 use nodegraft_model::config::{self, Overrides};
-use nodegraft_model::{bundle, ledger, nvidia, profile, proxy, upgrade};
+use nodegraft_model::{bundle, ledger, nvidia, profile, proxy, taints, upgrade};
 
 #[test]
 fn what_was_stored_opens_whole() {
@@ -13,6 +13,22 @@ fn what_was_stored_opens_whole() {
     assert_kept::<proxy::Proxy>("1/proxy.json");
     assert_kept::<bundle::Index>("1/bundle.json");
     assert_kept::<nvidia::inventory::Inventory>("1/gpus.json");
+    assert_kept::<ledger::Ledger>("2/ledger.json");
+    assert_kept::<Overrides>("2/flags.json");
+    assert_kept::<taints::PendingTaints>("2/taints.json");
+}
+
+/// A rollback of `upgrade --agent` counts on that.
+#[test]
+fn a_ledger_is_written_in_the_lowest_format_that_holds_it() {
+    for document in documents("2/ledger.json") {
+        let mut ledger: ledger::Ledger = serde_json::from_value(document).unwrap();
+        assert_eq!(ledger.format(), 2);
+        let accepted = ledger.accepted.as_mut().unwrap();
+        accepted.flags = None;
+        accepted.containerd_fragments = vec![("/etc/containerd/config.d/a.toml".into(), "".into())];
+        assert_eq!(ledger.format(), 1);
+    }
 }
 
 #[test]
