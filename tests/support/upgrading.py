@@ -140,7 +140,8 @@ def wait_for_lease(lab: Lab, name: str, since: float) -> None:
 
 def assert_in_service(node: Joined, version: str) -> None:
     """The cluster, the disk and the ledger agree on the version, and nothing is left to do."""
-    assert wait_until_healthy(node.machine)["kubernetes"] == version
+    status = wait_until_healthy(node.machine)
+    assert status["kubernetes"] == version, json.dumps(status, indent=2)
     assert kubelet_of(node.lab, node.name) == version
     assert bare_version(node.machine.sh("kubelet --version")) == version
     assert f"v{version}" in node.machine.sh("kubectl version --client")
