@@ -147,6 +147,10 @@ class Hub:
     def peers(self) -> dict[str, Any]:
         return {each["name"]: each for each in json.loads(self.run("peers", "-o", "json"))["peers"]}
 
+    def enrolled(self) -> dict[str, Any]:
+        """Without the records of revoked names, which outlast their nodes."""
+        return {name: each for name, each in self.peers().items() if each["state"] == "enrolled"}
+
     def checks(self) -> dict[str, Any]:
         result = self.machine.run("nodegraft", "hub", "check", "-o", "json", check=False)
         assert result.stdout, result.stderr

@@ -91,11 +91,19 @@ def test_the_overlays_traffic_peers_and_drops_are_counted(lab: Lab, tended: Tend
         for direction in ("in", "out"):
             assert grew(f'{side}_bytes_total{{direction="{direction}"}}', 10_000)
     tended.wait("drops", lambda: grew("overlay_dropped_total", 1) and grew("hub_dropped_total", 1))
-    assert total(tended.metrics(), "overlay_peers") == len(lab.hub.peers()) - 1
-    nodes = [each for each in lab.hub.peers().values() if each["role"] == "node"]
-    at_hub = scrape(hub, HUB_METRICS)
-    assert at_hub['hub_nodes{state="enrolled"}'] == len(nodes)
-    assert at_hub['hub_nodes{state="connected"}'] == len(lab.hub.status()["connected"]) > 0
+
+    def counts_agree() -> bool:
+        """The hub is shared, and may still be collecting the records of earlier tests' nodes."""
+        peers = lab.hub.enrolled().values()
+        nodes = [each for each in peers if each["role"] == "node"]
+        at_hub = scrape(hub, HUB_METRICS)
+        return (
+            total(tended.metrics(), "overlay_peers") == len(peers) - 1
+            and at_hub['hub_nodes{state="enrolled"}'] == len(nodes)
+            and at_hub['hub_nodes{state="connected"}'] == len(lab.hub.status()["connected"]) > 0
+        )
+
+    tended.wait("the counts of peers to agree", counts_agree)
 
 
 def test_a_lost_hub_and_a_stopped_overlay_show(lab: Lab, tended: Tended) -> None:

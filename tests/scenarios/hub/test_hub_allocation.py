@@ -37,7 +37,7 @@ def test_fifty_enrolments_at_once_on_two_replicas_get_no_duplicate(replicated: L
         requests = list(pool.map(lambda each: each.file(lab), applicants))
     answers = [answer_to(lab, each) for each in requests]
 
-    peers = lab.hub.peers()
+    peers = lab.hub.enrolled()
     assert [peers[each.name]["address"] for each in applicants] == [a.address for a in answers]
     addresses = [ip_address(each["address"]) for each in peers.values()]
     ranges = [ip_network(each["pod_range"]) for each in peers.values() if each["role"] == "node"]
@@ -62,7 +62,7 @@ def test_replicas_with_different_node_prefixes_give_out_no_overlapping_ranges() 
         answers = [answer_to(lab, each) for each in requests]
         assert all(each.chain or "full" in each.denial for each in answers)
 
-        peers = lab.hub.peers().values()
+        peers = lab.hub.enrolled().values()
         ranges = [ip_network(each["pod_range"]) for each in peers if each["role"] == "node"]
         assert len(ranges) > 8
         assert [pair for pair in combinations(ranges, 2) if pair[0].overlaps(pair[1])] == []
