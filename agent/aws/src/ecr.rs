@@ -1,7 +1,7 @@
 //! Registry logins from ECR.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use host::images::Login;
+use host::images::RegistryCredentials;
 use host::net::Http;
 use jiff::Timestamp;
 use model::{Problem, Secret};
@@ -30,7 +30,7 @@ pub async fn login(
     http: &Http,
     region: &str,
     credentials: &Credentials,
-) -> Result<(Login, Timestamp), Error> {
+) -> Result<(RegistryCredentials, Timestamp), Error> {
     let signed = || {
         let target = "AmazonEC2ContainerRegistry_V20150921.GetAuthorizationToken";
         let request = transport::json_request("api.ecr", region, target, &json!({}))?;
@@ -41,7 +41,7 @@ pub async fn login(
         let pair = BASE64_STANDARD.decode(authorization.authorization_token.expose()).ok()?;
         let (username, password) = str::from_utf8(&pair).ok()?.split_once(':')?;
         Some((
-            Login { username: username.into(), password: Secret::new(password) },
+            RegistryCredentials { username: username.into(), password: Secret::new(password) },
             authorization.expires_at,
         ))
     };

@@ -10,7 +10,7 @@ use k8s_openapi::api::certificates::v1::{
 use kube::api::{ObjectMeta, PostParams, WatchEvent, WatchParams};
 use model::Result;
 
-use crate::Api;
+use crate::NodeClient;
 
 const PATIENCE: Duration = Duration::from_secs(45);
 
@@ -30,7 +30,7 @@ fn answer_to(request: CertificateSigningRequest) -> Option<Answer> {
     Some(Answer::Denied(refusal.message.unwrap_or(refusal.type_)))
 }
 
-impl Api {
+impl NodeClient {
     pub async fn request_certificate(&self, signer: &str, pem: &str) -> Result<Answer> {
         let request = CertificateSigningRequest {
             // Another node could take a fixed name first.

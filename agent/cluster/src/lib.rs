@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt};
-use host::net::Detour;
+use host::net::ApiRoute;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1 as core;
@@ -32,7 +32,7 @@ pub use self::transport::reach;
 /// Gives a bearer token for each request.
 pub type Tokens = Arc<dyn Fn() -> BoxFuture<'static, Result<Secret>> + Send + Sync>;
 
-pub enum Login {
+pub enum ClientAuth {
     Tokens(Tokens),
     /// With its key, in PEM. Without one the caller is anonymous.
     Certificate(Option<Secret>),
@@ -42,7 +42,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// How the API server takes the node's token.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum AuthStatus {
     Accepted,
     Unknown,
     /// Known, but not as this node.
@@ -52,7 +52,7 @@ pub enum Standing {
 }
 
 #[derive(Clone)]
-pub struct Api {
+pub struct NodeClient {
     client: kube::Client,
     endpoint: String,
     node_name: String,
@@ -60,19 +60,19 @@ pub struct Api {
     rights_fix: &'static str,
 }
 
-impl Api {
+impl NodeClient {
     pub fn new(
         connection: &Connection,
-        detour: Option<&Detour>,
+        detour: Option<&ApiRoute>,
         node_name: &str,
-        login: Login,
+        login: ClientAuth,
     ) -> Result<Self> {
         Ok(Self {
             rights_fix: match login {
-                Login::Tokens(_) => {
+                ClientAuth::Tokens(_) => {
                     "Check that the node's role has an access entry of type HYBRID_LINUX."
                 }
-                Login::Certificate(_) => "`nodegraft debug` checks the node's certificate.",
+                ClientAuth::Certificate(_) => "`nodegraft debug` checks the node's certificate.",
             },
             client: transport::with_login(&connection.endpoint, &connection.ca, detour, login)?,
             endpoint: connection.endpoint.clone(),
@@ -129,22 +129,22 @@ impl Api {
         .await
     }
 
-    pub async fn standing(&self) -> Result<Standing> {
+    pub async fn auth_status(&self) -> Result<AuthStatus> {
         let reviews = kube::Api::<SelfSubjectReview>::all(self.client.clone());
         let (options, question) = (PostParams::default(), SelfSubjectReview::default());
         let user = match self.call(&[401, 403, 404], || reviews.create(&options, &question)).await?
         {
-            Err(401 | 403) => return Ok(Standing::Unknown),
+            Err(401 | 403) => return Ok(AuthStatus::Unknown),
             // Before 1.28 there is no such review, and getting this far has to do.
-            Err(_) => return Ok(Standing::Accepted),
+            Err(_) => return Ok(AuthStatus::Accepted),
             Ok(review) => review.status.and_then(|status| status.user_info).unwrap_or_default(),
         };
         let username = user.username.unwrap_or_default();
         let is_node =
             user.groups.is_some_and(|groups| groups.iter().any(|group| group == "system:nodes"));
         Ok(match is_node && username.strip_prefix("system:node:") == Some(&self.node_name) {
-            true => Standing::Accepted,
-            false => Standing::Mistaken { username },
+            true => AuthStatus::Accepted,
+            false => AuthStatus::Mistaken { username },
         })
     }
 

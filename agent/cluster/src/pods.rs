@@ -7,7 +7,7 @@ use model::Result;
 use model::workload::{LabelRequirement, Workload};
 use serde_json::{Value, json};
 
-use crate::Api;
+use crate::NodeClient;
 
 /// Pods that have ended, static ones and a DaemonSet's are none.
 fn workload(pod: Pod) -> Option<Workload> {
@@ -52,7 +52,7 @@ fn requirements(term: &NodeSelectorTerm) -> Vec<LabelRequirement> {
         .collect()
 }
 
-impl Api {
+impl NodeClient {
     pub async fn workloads(&self) -> Result<Vec<Workload>> {
         let pods = kube::Api::<Pod>::all(self.client.clone());
         let here = ListParams::default().fields(&format!("spec.nodeName={}", self.node_name));

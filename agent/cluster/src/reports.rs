@@ -8,9 +8,9 @@ use model::Result;
 use model::health::{CONDITION, Condition, Event};
 use serde_json::json;
 
-use crate::Api;
+use crate::NodeClient;
 
-impl Api {
+impl NodeClient {
     /// `turned` says that its status is not the one that the Node has.
     pub async fn set_condition(&self, condition: &Condition, turned: bool) -> Result<()> {
         let (mut entry, now) = (json!(condition), json!(Time(Timestamp::now())));

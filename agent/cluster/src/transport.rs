@@ -2,14 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use host::net::{ClusterProxy, Detour, Http, Route};
+use host::net::{ApiRoute, ClusterProxy, Http, Route};
 use kube::client::{Body, ConfigExt};
 use model::cluster::Connection;
 use model::{Problem, Result, Secret};
 use rustls::pki_types::{CertificateDer, ServerName};
 use tower::{BoxError, ServiceBuilder};
 
-use crate::{Login, Tokens, kubeconfig};
+use crate::{ClientAuth, Tokens, kubeconfig};
 
 /// For the head of a reply. A watch's body may take as long as it likes.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -44,11 +44,11 @@ fn asked_pause(reply: &reqwest::Response) -> Option<Duration> {
 fn open(
     endpoint: &str,
     ca: &str,
-    detour: Option<&Detour>,
+    detour: Option<&ApiRoute>,
     login: Option<&str>,
 ) -> Result<(Http, String)> {
     let endpoint = match detour {
-        Some(Detour::Through { name, .. }) => format!("https://{name}"),
+        Some(ApiRoute::Through { name, .. }) => format!("https://{name}"),
         _ => endpoint.to_owned(),
     };
     Ok((Http::for_cluster(ca, detour, login)?, endpoint))
@@ -57,7 +57,7 @@ fn open(
 /// Succeeds if this very cluster's API server answers, whatever it says.
 pub async fn reach(
     connection: &Connection,
-    detour: Option<&Detour>,
+    detour: Option<&ApiRoute>,
     patience: Duration,
 ) -> Result<()> {
     let (http, endpoint) = open(&connection.endpoint, &connection.ca, detour, None)?;
@@ -67,21 +67,21 @@ pub async fn reach(
 pub fn with_tokens(
     endpoint: &str,
     ca: &str,
-    detour: Option<&Detour>,
+    detour: Option<&ApiRoute>,
     tokens: Tokens,
 ) -> Result<kube::Client> {
-    with_login(endpoint, ca, detour, Login::Tokens(tokens))
+    with_login(endpoint, ca, detour, ClientAuth::Tokens(tokens))
 }
 
 pub fn with_login(
     endpoint: &str,
     ca: &str,
-    detour: Option<&Detour>,
-    login: Login,
+    detour: Option<&ApiRoute>,
+    login: ClientAuth,
 ) -> Result<kube::Client> {
     let (tokens, pair) = match login {
-        Login::Tokens(tokens) => (Some(tokens), None),
-        Login::Certificate(pair) => (None, pair),
+        ClientAuth::Tokens(tokens) => (Some(tokens), None),
+        ClientAuth::Certificate(pair) => (None, pair),
     };
     let (http, endpoint) = open(endpoint, ca, detour, pair.as_ref().map(Secret::expose))?;
     let service = tower::service_fn(move |mut request: http::Request<Body>| {

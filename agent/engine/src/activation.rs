@@ -6,7 +6,7 @@ use std::path::Path;
 use host::files;
 use identity::SpentActivations;
 use model::config::{self, Config, Provider};
-use model::ledger::{Ledger, Origin, Undertaking};
+use model::ledger::{Ledger, Operation, Origin};
 use model::resource::Id;
 use model::{Digest, Result, Secret, paths};
 
@@ -49,14 +49,16 @@ pub async fn erase_spent_code(book: &Book) {
 
 async fn erase_from_ledger(book: &Book, spent: &SpentActivations) -> Result<()> {
     let erase = |ledger: &mut Ledger| {
-        let upgrade = match &mut ledger.undertaking {
-            Some(Undertaking::Upgrading(upgrade)) => Some(upgrade),
-            Some(Undertaking::Removing(removal)) => removal.displaced.as_mut(),
+        let upgrade = match &mut ledger.operation {
+            Some(Operation::Upgrading(upgrade)) => Some(upgrade),
+            Some(Operation::Removing(removal)) => removal.displaced.as_mut(),
             None => None,
         };
         let sides =
             upgrade.into_iter().flat_map(|sides| [&mut sides.from.config, &mut sides.to.config]);
-        for text in sides.chain(ledger.accepted.as_mut().map(|accepted| &mut accepted.config)) {
+        for text in
+            sides.chain(ledger.last_known_good.as_mut().map(|accepted| &mut accepted.config))
+        {
             if let Some(clean) = cleaned(spent, text.expose().as_bytes()) {
                 *text = Secret::new(clean);
             }

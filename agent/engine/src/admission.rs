@@ -6,52 +6,52 @@ use std::sync::Arc;
 use aws::eks::{Description, Eks};
 use aws::sts::Caller;
 use aws::{Credentials, Error};
-use cluster::{Api, Node, Standing, Tokens};
+use cluster::{AuthStatus, Node, NodeClient, Tokens};
 use futures::FutureExt;
 use host::detect;
-use host::net::{Detour, Http};
+use host::net::{ApiRoute, Http};
 use identity::Identity;
-use identity::certificate::Pair;
+use identity::certificate::ClientCert;
 use model::cluster::{Cluster, Connection};
 use model::config::{ClusterSettings, Config};
-use model::profile::Login;
+use model::profile::AuthMethod;
 use model::skips::Skip;
 use model::{Minor, Problem, Result, Version};
 
 use crate::{book, bootstrap, enrolment, recall, way};
 
 /// The Node, `None` if there is none, or why the API server could not be asked.
-pub type Sight = Result<Option<Node>>;
+pub type NodeSnapshot = Result<Option<Node>>;
 
-pub struct Membership {
+pub struct ClusterAccess {
     pub identity: Arc<Identity>,
-    pub api: Api,
+    pub api: NodeClient,
     pub cluster: Cluster,
     /// The Node as it was before the pass.
-    pub sight: Sight,
+    pub sight: NodeSnapshot,
     /// What a node logs in with that has joined by a bootstrap token.
-    pub pair: Option<Pair>,
+    pub pair: Option<ClientCert>,
 }
 
 pub fn api(
     identity: &Arc<Identity>,
     connection: &Connection,
-    detour: Option<&Detour>,
-) -> Result<Api> {
+    detour: Option<&ApiRoute>,
+) -> Result<NodeClient> {
     let name = &identity.profile().node_name;
-    if !identity.is_of_aws() {
-        let pair = Pair::latest(name).map(|(pair, _)| pair.private_pem);
-        return Api::new(connection, detour, name, cluster::Login::Certificate(pair));
+    if !identity.uses_iam() {
+        let pair = ClientCert::latest(name).map(|(pair, _)| pair.private_pem);
+        return NodeClient::new(connection, detour, name, cluster::ClientAuth::Certificate(pair));
     }
     let signer = identity.clone();
     let tokens: Tokens = Arc::new(move || {
         let signer = signer.clone();
         async move { Ok(signer.token().await?.bearer) }.boxed()
     });
-    Api::new(connection, detour, name, cluster::Login::Tokens(tokens))
+    NodeClient::new(connection, detour, name, cluster::ClientAuth::Tokens(tokens))
 }
 
-impl Membership {
+impl ClusterAccess {
     pub fn node(&self) -> Option<&Node> {
         self.sight.as_ref().ok()?.as_ref()
     }
@@ -63,7 +63,7 @@ pub async fn admit(
     identity: Identity,
     config: &Config,
     may_ask: bool,
-) -> Result<Option<Membership>> {
+) -> Result<Option<ClusterAccess>> {
     match config.provider.bootstrap() {
         Some(settings) => bootstrap::admit(identity, config, settings, may_ask).await,
         None => admit_to_eks(http, identity, config).await.map(Some),
@@ -75,7 +75,7 @@ pub async fn detour(
     connection: &mut Connection,
     config: &Config,
     node_name: &str,
-) -> Result<Option<Detour>> {
+) -> Result<Option<ApiRoute>> {
     if config.hubs.is_empty() {
         return Ok(None);
     }
@@ -85,7 +85,7 @@ pub async fn detour(
     way::find(connection, &config.hubs, place.map(|one| one.tunnel.address)).await
 }
 
-async fn admit_to_eks(http: &Http, identity: Identity, config: &Config) -> Result<Membership> {
+async fn admit_to_eks(http: &Http, identity: Identity, config: &Config) -> Result<ClusterAccess> {
     let (settings, credentials) = (&config.cluster, identity.credentials().await?);
     let region = &settings.region;
     let ask_sts = || aws::sts::caller(http, region, &credentials);
@@ -103,9 +103,10 @@ async fn admit_to_eks(http: &Http, identity: Identity, config: &Config) -> Resul
     let detour = detour(&mut connection, config, &identity.profile().node_name).await?;
     let api = api(&identity, &connection, detour.as_ref())?;
     let accepted = async {
-        let (standing, version, node) = tokio::join!(api.standing(), api.version(), api.node());
-        let standing = standing?;
-        if standing == Standing::Accepted {
+        let (auth_status, version, node) =
+            tokio::join!(api.auth_status(), api.version(), api.node());
+        let auth_status = auth_status?;
+        if auth_status == AuthStatus::Accepted {
             return Ok((version?, node?));
         }
         let caller = match caller {
@@ -114,7 +115,7 @@ async fn admit_to_eks(http: &Http, identity: Identity, config: &Config) -> Resul
         };
         let entries =
             Eks { http, region, credentials: &credentials }.access_entries(&settings.name).await;
-        Err(turned_away(&standing, entries.ok(), &caller, settings, &identity.profile().login))
+        Err(turned_away(&auth_status, entries.ok(), &caller, settings, &identity.profile().login))
     };
     let (name, region) = (settings.name.clone(), region.clone());
     let (version, sight) = match accepted.await {
@@ -129,8 +130,8 @@ async fn admit_to_eks(http: &Http, identity: Identity, config: &Config) -> Resul
         }
         Err(problem) => return Err(problem),
     };
-    let cluster = Cluster { name, region, version, connection, own_ways: None };
-    Ok(Membership { identity, api, cluster, sight, pair: None })
+    let cluster = Cluster { name, region, version, connection, kubeadm: None };
+    Ok(ClusterAccess { identity, api, cluster, sight, pair: None })
 }
 
 /// For a cluster that cannot be asked: what it was last, or else the installed kubelet's.
@@ -219,19 +220,19 @@ fn connection(description: Description, settings: &ClusterSettings) -> Result<Co
 }
 
 fn turned_away(
-    standing: &Standing,
+    auth_status: &AuthStatus,
     entries: Option<Vec<String>>,
     caller: &Caller,
     settings: &ClusterSettings,
-    login: &Login,
+    login: &AuthMethod,
 ) -> Problem {
     let (role, ClusterSettings { name, region, .. }) = (caller.role_arn(), settings);
     let create = format!(
         "`aws eks create-access-entry --region {region} --cluster-name {name} --type HYBRID_LINUX --principal-arn {role}`"
     );
     let listed = entries.map(|entries| entries.iter().any(|principal| caller.has_role(principal)));
-    let (cause, mut fix) = match (standing, listed) {
-        (Standing::Mistaken { username }, _) => (
+    let (cause, mut fix) = match (auth_status, listed) {
+        (AuthStatus::Mistaken { username }, _) => (
             format!("the access entry of {role} makes it the user {username:?}, and not this node"),
             format!("Delete that entry, run {create}, then try again."),
         ),

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use host::files::Explain;
-use host::images::{self, Login};
+use host::images::{self, RegistryCredentials};
 use host::units::{self, Unit};
 use host::{files, firewall, iptables, kernel, neighbours, probes, tunnel};
 use model::ledger::{Entry, Origin};
@@ -85,8 +85,10 @@ async fn bring_about(machine: &Machine, change: &Change, resource: &Resource) ->
             let entry = Entry { source: Some(url.clone()), ..entry.clone() };
             place::put(machine, &Resource { spec: key.spec, ..resource.clone() }, entry).await?
         }
-        Spec::Suite(suite) => suites::install(machine, suite, resource.recipe).await?,
-        Spec::NouveauEvicted => gpus::evict_nouveau(machine, &change.id, resource.recipe).await?,
+        Spec::PackageSet(suite) => suites::install(machine, suite, resource.recipe).await?,
+        Spec::NouveauBlacklisted => {
+            gpus::evict_nouveau(machine, &change.id, resource.recipe).await?
+        }
         Spec::Directory { path, mode } => files::set_mode(Path::new(path), *mode)?,
         Spec::Packages(packages) => {
             let new_sources = change.after.iter().any(|id| id.name.contains("nodegraft-docker"));
@@ -216,7 +218,7 @@ async fn restart(machine: &Machine, unit: &str, file: Option<&str>, ailing: bool
     machine.book.update(|ledger| ledger.restarts_owed.retain(|owed| owed != unit)).await
 }
 
-async fn registry_login(machine: &Machine, registry: &EcrRegistry) -> Result<Login> {
+async fn registry_login(machine: &Machine, registry: &EcrRegistry) -> Result<RegistryCredentials> {
     Ok(machine.membership()?.identity.registry_login(&registry.region).await?.0)
 }
 

@@ -72,7 +72,7 @@ impl Book {
                 Stored::Damaged(_) => {
                     tracing::debug!("ignoring {}, which is damaged", path.display())
                 }
-                Stored::Strange(problem) => strange = strange.or(Some(problem)),
+                Stored::UnknownSchema(problem) => strange = strange.or(Some(problem)),
                 Stored::Missing => {}
             }
         }

@@ -3,20 +3,20 @@
 
 use std::sync::Arc;
 
-use cluster::{Answer, Api, Login, Standing};
+use cluster::{Answer, AuthStatus, ClientAuth, NodeClient};
 use futures::FutureExt;
 use host::certificates;
-use host::net::{self, Detour, Http};
+use host::net::{self, ApiRoute, Http};
 use identity::Identity;
-use identity::certificate::{Pair, Request};
+use identity::certificate::{ClientCert, Request};
 use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
-use model::cluster::{self as facts, Cluster, Connection, OwnWays};
+use model::cluster::{self as facts, Cluster, Connection, KubeadmSettings};
 use model::config::{self, Bootstrap, Config};
 use model::repair::History;
 use model::{Problem, Result, checks, paths};
 
-use crate::admission::{self, Membership};
+use crate::admission::{self, ClusterAccess};
 use crate::book;
 use crate::machine::Machine;
 
@@ -37,7 +37,7 @@ pub async fn admit(
     config: &Config,
     bootstrap: &Bootstrap,
     may_ask: bool,
-) -> Result<Option<Membership>> {
+) -> Result<Option<ClusterAccess>> {
     let (settings, name) = (&config.cluster, identity.profile().node_name.clone());
     let (endpoint, joined) = (settings.endpoint.clone().unwrap_or_default(), book::peek()?.cluster);
     let known = joined.as_ref().map(|one| &one.connection).filter(|one| one.endpoint == endpoint);
@@ -53,8 +53,8 @@ pub async fn admit(
     let detour = admission::detour(&mut connection, config, &name).await?;
     let way = Way { connection: &connection, detour: detour.as_ref(), name: &name };
 
-    let mut pair = Pair::latest(&name).map(|(pair, _)| pair);
-    if pair.is_none() || way.with(pair.as_ref())?.standing().await? != Standing::Accepted {
+    let mut pair = ClientCert::latest(&name).map(|(pair, _)| pair);
+    if pair.is_none() || way.with(pair.as_ref())?.auth_status().await? != AuthStatus::Accepted {
         let asker = way.with_token(bootstrap).await?;
         if !may_ask {
             return Ok(None);
@@ -68,7 +68,8 @@ pub async fn admit(
         api.system_setting("kubelet-config", "kubelet"),
         api.system_setting("kubeadm-config", "ClusterConfiguration"),
     )?;
-    let (mut ways, [services, pods]) = (OwnWays::parse(&kubelet), facts::kubeadm_ranges(&kubeadm));
+    let (mut ways, [services, pods]) =
+        (KubeadmSettings::parse(&kubelet), facts::kubeadm_ranges(&kubeadm));
     if ways.dns.is_empty() {
         ways.dns.extend(api.service_address("kube-system", "kube-dns").await?);
     }
@@ -79,12 +80,12 @@ pub async fn admit(
     };
     tracing::info!("{} (Kubernetes {version}) accepts this node", connection.endpoint);
     let (name, region) = (settings.name.clone(), String::new());
-    let cluster = Cluster { name, region, version, connection, own_ways: Some(ways) };
-    Ok(Some(Membership { identity: Arc::new(identity), api, cluster, sight: Ok(node), pair }))
+    let cluster = Cluster { name, region, version, connection, kubeadm: Some(ways) };
+    Ok(Some(ClusterAccess { identity: Arc::new(identity), api, cluster, sight: Ok(node), pair }))
 }
 
 /// The 256 addresses at its start, which hold the API server's Service and usually DNS.
-async fn least_service_range(api: &Api) -> Result<IpNet> {
+async fn least_service_range(api: &NodeClient) -> Result<IpNet> {
     let address = api.service_address("default", "kubernetes").await?.map(IpNet::from);
     let range = address.and_then(|one| IpNet::new(one.addr(), one.max_prefix_len() - 8).ok());
     range.map(|range| range.trunc()).ok_or_else(|| {
@@ -141,24 +142,25 @@ async fn announced(http: &Http, endpoint: &str) -> Result<String> {
 
 struct Way<'a> {
     connection: &'a Connection,
-    detour: Option<&'a Detour>,
+    detour: Option<&'a ApiRoute>,
     name: &'a str,
 }
 
 impl Way<'_> {
-    fn with(&self, pair: Option<&Pair>) -> Result<Api> {
-        let login = Login::Certificate(pair.map(|pair| pair.private_pem.clone()));
-        Api::new(self.connection, self.detour, self.name, login)
+    fn with(&self, pair: Option<&ClientCert>) -> Result<NodeClient> {
+        let login = ClientAuth::Certificate(pair.map(|pair| pair.private_pem.clone()));
+        NodeClient::new(self.connection, self.detour, self.name, login)
     }
 
-    async fn with_token(&self, bootstrap: &Bootstrap) -> Result<Api> {
+    async fn with_token(&self, bootstrap: &Bootstrap) -> Result<NodeClient> {
         let token = host::source::credential(&bootstrap.token, "token", config::bootstrap_token)?;
         // The part before the dot is public.
         let id = token.expose().split('.').next().unwrap_or_default().to_owned();
-        let login = Login::Tokens(Arc::new(move || std::future::ready(Ok(token.clone())).boxed()));
-        let api = Api::new(self.connection, self.detour, self.name, login)?;
-        match api.standing().await? {
-            Standing::Unknown => Err(Problem::new(
+        let login =
+            ClientAuth::Tokens(Arc::new(move || std::future::ready(Ok(token.clone())).boxed()));
+        let api = NodeClient::new(self.connection, self.detour, self.name, login)?;
+        match api.auth_status().await? {
+            AuthStatus::Unknown => Err(Problem::new(
                 format!("the cluster refuses the bootstrap token {id}"),
                 "it has expired or was deleted, or its secret part is wrong",
                 NEW_TOKEN,
@@ -168,7 +170,7 @@ impl Way<'_> {
     }
 }
 
-async fn ask(api: &Api, name: &str, fix: &str) -> Result<Pair> {
+async fn ask(api: &NodeClient, name: &str, fix: &str) -> Result<ClientCert> {
     const WHAT: &str = "cannot get the node's certificate";
     let request = Request::new(name)?;
     let answer = api.request_certificate(SIGNER, &request.pem).await;
@@ -184,7 +186,7 @@ async fn ask(api: &Api, name: &str, fix: &str) -> Result<Pair> {
 
 /// Two clusters may have one address, as after `kubeadm reset`. A Node that is there shows that only
 /// the authority is new.
-pub fn check_is_same_cluster(membership: &Membership, has_pods: bool) -> Result<()> {
+pub fn check_is_same_cluster(membership: &ClusterAccess, has_pods: bool) -> Result<()> {
     let hashes = |pem: &str| certificates::read(pem).into_iter().map(|one| one.key_hash);
     let old: Vec<_> =
         hashes(&std::fs::read_to_string(paths::CLUSTER_CA).unwrap_or_default()).collect();
@@ -215,8 +217,8 @@ pub async fn hand_over(machine: &Machine) -> Result<bool> {
 
 /// Trades a worn certificate for a new one. kubelet takes that up with no restart, when it next runs
 /// `nodegraft token`.
-pub async fn renew(membership: &mut Membership, history: &mut History) -> Result<()> {
-    if membership.sight.is_err() || !membership.pair.as_ref().is_some_and(Pair::is_worn) {
+pub async fn renew(membership: &mut ClusterAccess, history: &mut History) -> Result<()> {
+    if membership.sight.is_err() || !membership.pair.as_ref().is_some_and(ClientCert::is_worn) {
         return Ok(());
     }
     // Each try leaves a request in the cluster.
@@ -234,9 +236,9 @@ pub async fn renew(membership: &mut Membership, history: &mut History) -> Result
 }
 
 /// For a node that has joined with a token, and cannot log in any more.
-pub fn lapse(membership: &Membership) -> Option<Problem> {
-    let identity = Some(&membership.identity).filter(|identity| !identity.is_of_aws())?;
-    let cause = match Pair::latest(&identity.profile().node_name) {
+pub fn lapse(membership: &ClusterAccess) -> Option<Problem> {
+    let identity = Some(&membership.identity).filter(|identity| !identity.uses_iam())?;
+    let cause = match ClientCert::latest(&identity.profile().node_name) {
         Some((_, until)) if until > Timestamp::now() => return None,
         Some((_, until)) => format!("its certificate expired at {until}"),
         None => "its certificate is gone".into(),

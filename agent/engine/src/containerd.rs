@@ -40,7 +40,7 @@ pub fn read_fragments(facts: &Facts) -> Result<Vec<Fragment>> {
 /// Those that the service may take up unasked.
 pub fn read_fragments_unattended(machine: &Machine, facts: &Facts) -> Result<Vec<Fragment>> {
     let reads_drop_ins =
-        |ledger: &Ledger| ledger.accepted.as_ref().is_none_or(|last| last.reads_drop_ins);
+        |ledger: &Ledger| ledger.last_known_good.as_ref().is_none_or(|last| last.reads_drop_ins);
     if facts.containerd_config_is_owners || machine.book.read(reads_drop_ins) {
         return read_fragments(facts);
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cluster::Api;
+use cluster::NodeClient;
 use futures::StreamExt;
 use model::drain::{self, Deletions, Drain};
 use model::workload::Workload;
@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 const BUDGET_FIX: &str = "Give that workload room elsewhere or loosen its PodDisruptionBudget, or allow a longer --timeout.";
 
 /// Gives the pods that a drain would evict, or says why it would not begin now. Changes nothing.
-pub async fn preview(api: &Api, may_delete: Deletions) -> Result<Vec<Workload>> {
+pub async fn preview(api: &NodeClient, may_delete: Deletions) -> Result<Vec<Workload>> {
     let mut pods = api.workloads().await?;
     pods.retain(|pod| !pod.terminating);
     let blocked = refusals(api, &Vec::from_iter(&pods), true).await;
@@ -29,7 +29,7 @@ pub async fn preview(api: &Api, may_delete: Deletions) -> Result<Vec<Workload>> 
 ///
 /// `save` must make the drain's new state durable. `report` hears what the drain waits for.
 pub async fn run(
-    api: &Api,
+    api: &NodeClient,
     drain: &mut Drain,
     save: impl AsyncFn(Drain) -> Result<()>,
     report: impl AsyncFn(&str),
@@ -76,14 +76,14 @@ impl From<Problem> for Obstacle {
     }
 }
 
-async fn check(api: &Api, pods: &[Workload], may_delete: Deletions) -> Result<(), Obstacle> {
+async fn check(api: &NodeClient, pods: &[Workload], may_delete: Deletions) -> Result<(), Obstacle> {
     drain::check_deletions(pods, may_delete).map_err(Obstacle::Final)?;
     let running: Vec<_> = pods.iter().filter(|pod| !pod.terminating).collect();
     refusals(api, &running, true).await.map(Obstacle::Passing).map_or(Ok(()), Err)
 }
 
 /// Succeeds once none of `all` is left. While a budget holds one pod back, no other is evicted.
-async fn evict(api: &Api, all: &[Workload], may_delete: Deletions) -> Result<(), Obstacle> {
+async fn evict(api: &NodeClient, all: &[Workload], may_delete: Deletions) -> Result<(), Obstacle> {
     let mut left = api.workloads().await?;
     left.retain(|pod| all.iter().any(|first| first.uid == pod.uid));
     let Some(first) = left.first() else { return Ok(()) };
@@ -102,7 +102,7 @@ async fn evict(api: &Api, all: &[Workload], may_delete: Deletions) -> Result<(),
 }
 
 /// Asks for each pod's eviction, and gives the reasons for those that are refused.
-async fn refusals(api: &Api, pods: &[&Workload], dry_run: bool) -> Option<String> {
+async fn refusals(api: &NodeClient, pods: &[&Workload], dry_run: bool) -> Option<String> {
     let ask = async |pod: &Workload| {
         let refusal = api.evict(pod, dry_run).await.unwrap_or_else(|problem| Some(problem.cause));
         if refusal.is_none() && !dry_run {

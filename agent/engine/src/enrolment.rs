@@ -10,14 +10,14 @@ use jiff::Timestamp;
 use mesh::frame::{Exclusion, Message, SIGNER, Welcome};
 use mesh::map::{Member, Network};
 use model::cluster::Connection;
-use model::pool::Wish;
-use model::recipes::Attachment;
+use model::pool::AllocationRequest;
+use model::recipes::OverlayAssignment;
 use model::{Problem, Result, Secret, checks, paths};
 use overlay::enrolment::{self, Enrolment, Keys, PrivateKey};
 use overlay::link::{self, Failure};
 use serde::{Deserialize, Serialize};
 
-use crate::admission::Membership;
+use crate::admission::ClusterAccess;
 use crate::book;
 use crate::repair::notes::{self, Source};
 
@@ -38,7 +38,7 @@ struct Saved {
     next: Option<PrivateKey>,
     /// What the place was asked for with.
     #[serde(default)]
-    wish: Option<Wish>,
+    wish: Option<AllocationRequest>,
 }
 
 impl Saved {
@@ -76,26 +76,26 @@ impl Saved {
         Ok(Self { keys: Keys::generate()?, next: None, ..self })
     }
 
-    fn wished_otherwise(&self, now: &Wish) -> bool {
+    fn wished_otherwise(&self, now: &AllocationRequest) -> bool {
         // Requirements are not saved.
-        let gist = |wish: &Wish| serde_json::to_value((&wish.zone, &wish.pool)).ok();
+        let gist = |wish: &AllocationRequest| serde_json::to_value((&wish.zone, &wish.pool)).ok();
         self.wish.as_ref().is_some_and(|then| gist(then) != gist(now))
     }
 
-    fn attachment(self, hubs: Vec<String>) -> Option<Attachment> {
+    fn attachment(self, hubs: Vec<String>) -> Option<OverlayAssignment> {
         let (member, network) = self.place?;
         let enrolment =
             Enrolment { format: enrolment::FORMAT, hubs, member, network, keys: self.keys };
         let text = serde_json::to_string_pretty(&enrolment).expect("an enrolment is plain data");
-        Some(Attachment { tunnel: enrolment.tunnel(), enrolment: Secret::new(text) })
+        Some(OverlayAssignment { tunnel: enrolment.tunnel(), enrolment: Secret::new(text) })
     }
 }
 
-pub fn recall(hubs: Vec<String>, node_name: &str) -> Option<Attachment> {
+pub fn recall(hubs: Vec<String>, node_name: &str) -> Option<OverlayAssignment> {
     Saved::load(node_name).filter(|_| !hubs.is_empty())?.attachment(hubs)
 }
 
-/// The node's addresses in the text of an [`Attachment`].
+/// The node's addresses in the text of an [`OverlayAssignment`].
 pub fn member_in(text: &Secret) -> Option<Member> {
     serde_json::from_str::<Enrolment>(text.expose()).ok().map(|enrolment| enrolment.member)
 }
@@ -154,12 +154,12 @@ pub async fn leave(node_name: &str) {
 /// enrols nothing, and then has no answer.
 pub async fn attach(
     hubs: &[String],
-    membership: &Membership,
-    wish: &Wish,
+    membership: &ClusterAccess,
+    wish: &AllocationRequest,
     is_clone: bool,
     in_service: bool,
     dry_run: bool,
-) -> Result<Option<Attachment>> {
+) -> Result<Option<OverlayAssignment>> {
     let node_name = membership.identity.profile().node_name.clone();
     store::inspect::<Saved>(Path::new(KEYS), FORMAT)?;
     // A clone that joins under its original's name must not do so with the original's keys.
@@ -209,7 +209,10 @@ pub async fn attach(
 
 /// Like [`attach`], while the certificate is good. That needs neither AWS nor the API server, to
 /// which the tunnel may be the only way.
-pub async fn refresh(hubs: &[String], membership: &Membership) -> Result<Option<Attachment>> {
+pub async fn refresh(
+    hubs: &[String],
+    membership: &ClusterAccess,
+) -> Result<Option<OverlayAssignment>> {
     let node_name = &membership.identity.profile().node_name;
     let Some(saved) = Saved::load(node_name) else { return Ok(None) };
     let Greeting::Welcome(welcome) = still_welcome(hubs, &saved).await? else { return Ok(None) };
@@ -241,7 +244,7 @@ async fn settle(
     mut saved: Saved,
     welcome: Welcome,
     dry_run: bool,
-) -> Result<Option<Attachment>> {
+) -> Result<Option<OverlayAssignment>> {
     let Welcome { you: mut member, network, .. } = welcome;
     host::tunnel::check_ranges(|local, on_link| network.clash(local, on_link))?;
     // A place that the recipes refuse would stop all repair once it is saved.
@@ -287,9 +290,9 @@ async fn greet(hubs: &[String], keys: &Keys) -> Result<Welcome, Failure> {
 
 /// The keys are saved before the hub hears of them, so a second try asks with the same ones.
 async fn enrol(
-    membership: &Membership,
+    membership: &ClusterAccess,
     node_name: &str,
-    wish: &Wish,
+    wish: &AllocationRequest,
     earlier: Option<Saved>,
 ) -> Result<Saved> {
     let mut saved = match earlier {

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use cluster::{Api, Node};
+use cluster::{Node, NodeClient};
 use model::config::Config;
 use model::health::Health;
 use model::ledger::{Entry, Origin};
@@ -93,7 +93,7 @@ async fn second_pass(session: &mut Session) -> Result<()> {
 }
 
 /// Gives the Node once it offers GPUs, or `None` if it is not going to for a known, harmless reason.
-pub async fn await_offer(api: &Api, found: &Found, limit: Duration) -> Result<Option<Node>> {
+pub async fn await_offer(api: &NodeClient, found: &Found, limit: Duration) -> Result<Option<Node>> {
     let findings = nvidia::findings(found);
     if let Some(outage) = findings.outage {
         return Err(outage.during(WITHOUT_GPUS));

@@ -10,7 +10,7 @@ use model::{Problem, Result, Version, VersionRequest, plan};
 
 use crate::adoption;
 use crate::session::{self, Options, Session};
-use crate::software::{RuntimeChoice, Supplier};
+use crate::software::{ArtifactSource, RuntimeChoice};
 
 pub struct Installed {
     pub kubernetes: Version,
@@ -38,7 +38,7 @@ pub async fn install(order: Installation<'_>, options: &Options) -> Result<Insta
         Session::open(Goal::Installed, Some("nodegraft install"), source, options).await?;
     let (machine, facts) = (&session.machine, &session.inputs.facts);
     let pinned = pinned(&session, request)?;
-    let supplier = Supplier::open(machine, artifacts, region, false).await?;
+    let supplier = ArtifactSource::open(machine, artifacts, region, false).await?;
     let release = async {
         if let Some(release) = pinned {
             return Ok(release);

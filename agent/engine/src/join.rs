@@ -2,29 +2,29 @@
 
 use std::path::Path;
 
-use cluster::Api;
+use cluster::NodeClient;
 use host::net::proxy;
 use host::{detect, timeline};
 use identity::Intent;
 use model::config::{Artifacts, Config};
 use model::facts::Facts;
-use model::ledger::{Goal, Undertaking};
+use model::ledger::{Goal, Operation};
 use model::plan::{self, Change, Step};
-use model::pool::{self, Wish};
+use model::pool::{self, AllocationRequest};
 use model::recipes::{self, Inputs};
 use model::release::Release;
 use model::resource::{Id, Kind};
 use model::{Minor, Result, Version, VersionRequest, checks, paths};
 
-use crate::admission::{self, Membership};
+use crate::admission::{self, ClusterAccess};
 use crate::session::{self, Options, Session};
-use crate::software::{RuntimeChoice, Supplier};
+use crate::software::{ArtifactSource, RuntimeChoice};
 use crate::{activation, adoption, book, bootstrap, containerd, gpus, saved_config, taints};
 
 /// A machine whose pass has succeeded. The converge lock is free again.
 pub struct Joined {
     pub node_name: String,
-    pub api: Api,
+    pub api: NodeClient,
     pub facts: Facts,
     pub config: Config,
     pub kubelet: Option<Version>,
@@ -47,15 +47,15 @@ pub struct Preview {
 
 pub async fn join(config: Config, intent: Intent, options: &Options) -> Result<Joined> {
     let _driver = session::take(paths::DRIVER_LOCK, "nodegraft init").await?;
-    match book::peek()?.undertaking {
+    match book::peek()?.operation {
         // An upgrade cannot end while the identity does not work.
-        Some(Undertaking::Upgrading(_)) if intent != Intent::Unstated => {}
+        Some(Operation::Upgrading(_)) if intent != Intent::Unstated => {}
         Some(other) => return Err(session::unfinished(&other)),
         None => {}
     }
     let joined = drive(config, intent, options).await?;
     if intent == Intent::New {
-        book::amend(|ledger| ledger.undertaking = None).await?;
+        book::amend(|ledger| ledger.operation = None).await?;
     }
     Ok(joined)
 }
@@ -209,7 +209,8 @@ async fn gather(
         Artifacts::Bundle(_) if !session.inputs.first_join => &Artifacts::Published,
         stated => stated,
     };
-    let supplier = Supplier::open(machine, artifacts, &config.cluster.region, dry_run).await?;
+    let supplier =
+        ArtifactSource::open(machine, artifacts, &config.cluster.region, dry_run).await?;
 
     let admission = async {
         let http = &machine.http;
@@ -224,7 +225,7 @@ async fn gather(
         if let Some(joined) = machine.book.read(|ledger| ledger.cluster.clone()) {
             checks::same_api_server(&joined, &membership.cluster.connection)?;
         }
-        if is_adopted || (intent != Intent::New && !membership.identity.is_of_aws()) {
+        if is_adopted || (intent != Intent::New && !membership.identity.uses_iam()) {
             bootstrap::check_is_same_cluster(&membership, facts.has_pods)?;
         }
         if session.inputs.first_join || !machine.in_service {
@@ -237,7 +238,7 @@ async fn gather(
         Ok(if unpinned { supplier.manifest(&machine.http).await } else { None })
     };
     let cluster_and_release = async {
-        let (membership, manifest): (Option<Membership>, _) = tokio::try_join!(
+        let (membership, manifest): (Option<ClusterAccess>, _) = tokio::try_join!(
             timeline::step("get an identity and find the cluster", admission),
             timeline::step("read the manifest", manifest)
         )?;
@@ -260,7 +261,7 @@ async fn gather(
             }
         }
         if let Some(membership) = membership.as_ref().filter(|_| !config.hubs.is_empty()) {
-            let wish = Wish::of(config, facts);
+            let wish = AllocationRequest::of(config, facts);
             let attach = crate::enrolment::attach(
                 &config.hubs,
                 membership,

@@ -38,7 +38,7 @@ pub mod uninstall;
 pub mod upgrade;
 mod way;
 
-pub use self::admission::Sight;
+pub use self::admission::NodeSnapshot;
 pub use self::book::Book;
 pub use self::gpus::await_gpu_plugin;
 pub use self::install::{Installation, Installed, install};

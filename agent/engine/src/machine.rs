@@ -12,7 +12,7 @@ use model::resource::Id;
 use model::{Problem, Result, paths};
 use tokio::sync::OnceCell;
 
-use crate::admission::Membership;
+use crate::admission::ClusterAccess;
 use crate::book::Book;
 use crate::session::Options;
 
@@ -26,7 +26,7 @@ pub struct Machine {
     pub cache: Cache,
     pub downloads: Downloads,
     pub packages: Packages,
-    pub membership: Option<Membership>,
+    pub membership: Option<ClusterAccess>,
     pub pause_archive: OnceCell<Result<PathBuf>>,
 }
 
@@ -54,7 +54,7 @@ impl Machine {
             .read(|ledger| self.downloads.fetch(download, ledger.known_digest(id, &download.url)))
     }
 
-    pub fn membership(&self) -> Result<&Membership> {
+    pub fn membership(&self) -> Result<&ClusterAccess> {
         self.membership.as_ref().ok_or_else(|| {
             Problem::new(
                 "cannot reach the cluster",

@@ -9,14 +9,14 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::time::Duration;
 
-use cluster::{Api, Node};
+use cluster::{Node, NodeClient};
 use host::units::Unit;
 use host::{files, interfaces, processes};
 use jiff::Timestamp;
 use model::config::Config;
 use model::{Problem, Result, paths};
 
-use crate::admission::Membership;
+use crate::admission::ClusterAccess;
 use crate::repair::disk_copy;
 
 /// Holds the name that this machine has claimed since it booted. A copy of the disk lacks it.
@@ -26,7 +26,7 @@ const STATUS_PERIOD: Duration = Duration::from_secs(12);
 
 /// Checks that the name is free or this machine's already, and unless it is a dry run, binds the
 /// identity to this machine.
-pub async fn claim(membership: &Membership, config: &Config, dry_run: bool) -> Result<()> {
+pub async fn claim(membership: &ClusterAccess, config: &Config, dry_run: bool) -> Result<()> {
     let name = &membership.identity.profile().node_name;
     if let Some(node) = membership.node().filter(|node| node.reporting) {
         let machine = ThisMachine::detect(name)?;
@@ -49,7 +49,7 @@ pub async fn claim(membership: &Membership, config: &Config, dry_run: bool) -> R
 
 /// Whether another machine runs under the name. It takes no time where this machine's report has
 /// stood for a while.
-pub async fn has_rival(membership: &Membership) -> Result<bool> {
+pub async fn has_rival(membership: &ClusterAccess) -> Result<bool> {
     let Some(node) = membership.node().filter(|node| node.reporting) else { return Ok(false) };
     let name = &membership.identity.profile().node_name;
     let cluster = Live { api: &membership.api, name };
@@ -146,7 +146,7 @@ async fn find_rival(
 }
 
 struct Live<'a> {
-    api: &'a Api,
+    api: &'a NodeClient,
     name: &'a str,
 }
 

@@ -92,12 +92,12 @@ async fn service(machine: &Machine, inputs: &Inputs, name: &str, unit: &Unit) ->
     if unit.running_for() > START_UP && call().await.is_err() {
         tokio::time::sleep(Duration::from_secs(1)).await;
         if let Err(answer) = call().await {
-            return Observed::Ailing(format!("hung, it fails its health call: {answer}"));
+            return Observed::Unhealthy(format!("hung, it fails its health call: {answer}"));
         }
     }
     let gone = machine.membership.as_ref().is_some_and(|member| matches!(member.sight, Ok(None)));
     if name == KUBELET_UNIT && gone && unit.running_for() > REGISTRATION {
-        return Observed::Ailing("its Node object is gone".into());
+        return Observed::Unhealthy("its Node object is gone".into());
     }
     Observed::Present
 }
@@ -134,8 +134,8 @@ pub async fn one(machine: &Machine, spec: &Spec) -> Result<Option<Observed>> {
         Spec::PackagedProgram(_) => {
             whether(Box::pin(packaged::is_as_recorded(machine, &spec.id())).await?)
         }
-        Spec::Suite(suite) => whether(suites::is_in_place(machine, suite).await),
-        Spec::NouveauEvicted => whether(gpus::has_tried_eviction(machine, &spec.id())),
+        Spec::PackageSet(suite) => whether(suites::is_in_place(machine, suite).await),
+        Spec::NouveauBlacklisted => whether(gpus::has_tried_eviction(machine, &spec.id())),
         Spec::Account(name) => whether(host::accounts::exists(name)),
         Spec::Module(name) => whether(kernel::has_module(name)),
         Spec::Sysctl { key, .. } => value(kernel::sysctl(key)),

@@ -17,7 +17,7 @@ use crate::{bundle, originals};
 /// With nothing to delete, this writes nothing.
 pub fn after_pass(machine: &Machine, health: &Health) {
     let ledger = machine.book.read(Ledger::clone);
-    if health.problems.is_empty() && health.drift.is_empty() && ledger.undertaking.is_none() {
+    if health.problems.is_empty() && health.drift.is_empty() && ledger.operation.is_none() {
         log_failure(prune_cache(&machine.cache, &ledger));
         originals(machine);
     }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use cluster::{Api, Node, Readiness};
+use cluster::{Node, NodeClient, Readiness};
 use host::net::Http;
 use host::units::{self, Unit};
 use host::{detect, files};
@@ -19,7 +19,7 @@ use crate::join::Joined;
 const ANSWER: Duration = Duration::from_secs(5);
 
 pub struct Awaited<'a> {
-    pub api: &'a Api,
+    pub api: &'a NodeClient,
     pub name: &'a str,
     pub machine_id: &'a str,
     /// Given where kubelet was started under a Node that already existed, whose status is old.

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cluster::Api;
+use cluster::NodeClient;
 use host::detect;
 use host::units::Unit;
 use identity::Identity;
-use identity::certificate::Pair;
+use identity::certificate::ClientCert;
 use model::cluster::Connection;
 use model::config::Config;
 use model::ledger::{Goal, Ledger};
@@ -15,7 +15,7 @@ use model::resource::Id;
 use model::upgrade::Pins;
 use model::{ErrorKind, Problem, Result, paths};
 
-use crate::admission::{self, Membership, Sight};
+use crate::admission::{self, ClusterAccess, NodeSnapshot};
 use crate::book::{self, Book};
 use crate::observe::REGISTRATION;
 use crate::session::{Options, Session};
@@ -34,7 +34,7 @@ pub fn not_joined() -> Problem {
 }
 
 fn pins(ledger: &Ledger) -> Option<Pins> {
-    let accepted = ledger.accepted.clone()?;
+    let accepted = ledger.last_known_good.clone()?;
     Some(Pins {
         release: ledger.release.clone()?,
         runtime: ledger.runtime.clone()?,
@@ -45,7 +45,7 @@ fn pins(ledger: &Ledger) -> Option<Pins> {
     })
 }
 
-fn member(ledger: &Ledger) -> Result<(Arc<Identity>, Api)> {
+fn member(ledger: &Ledger) -> Result<(Arc<Identity>, NodeClient)> {
     let (profile, cluster) =
         ledger.profile.clone().zip(ledger.cluster.as_ref()).ok_or_else(not_joined)?;
     let identity = Arc::new(Identity::of(profile)?);
@@ -53,7 +53,7 @@ fn member(ledger: &Ledger) -> Result<(Arc<Identity>, Api)> {
 }
 
 /// The cluster that the machine has joined, or has begun to.
-pub fn saved_api() -> Result<Api> {
+pub fn saved_api() -> Result<NodeClient> {
     Ok(member(&book::peek()?)?.1)
 }
 
@@ -61,7 +61,7 @@ pub fn saved_connection() -> Option<Connection> {
     Some(book::peek().ok()?.cluster?.connection)
 }
 
-pub async fn glance(api: &Api) -> Sight {
+pub async fn glance(api: &NodeClient) -> NodeSnapshot {
     tokio::time::timeout(GLANCE, api.node()).await.unwrap_or_else(|_| {
         Err(Problem::new(
             "the API server does not answer",
@@ -75,7 +75,7 @@ impl Session {
     /// The inputs are the last that worked. Without a `sight`, the API server is asked briefly.
     pub async fn recall(
         holder: Option<&str>,
-        sight: Option<Sight>,
+        sight: Option<NodeSnapshot>,
         options: &Options,
     ) -> Result<Self> {
         let lock = Self::lock(holder).await?;
@@ -100,11 +100,11 @@ impl Session {
         let hubs = session.inputs.config.iter().flat_map(|config| config.hubs.clone());
         session.inputs.overlay = enrolment::recall(hubs.collect(), &identity.profile().node_name);
         session.inputs.profile = ledger.profile;
-        session.inputs.last_node_ip = ledger.accepted.map(|accepted| accepted.node_ip);
-        let name = Some(&identity.profile().node_name).filter(|_| !identity.is_of_aws());
-        let pair = name.and_then(|name| Pair::latest(name)).map(|(pair, _)| pair);
+        session.inputs.last_node_ip = ledger.last_known_good.map(|accepted| accepted.node_ip);
+        let name = Some(&identity.profile().node_name).filter(|_| !identity.uses_iam());
+        let pair = name.and_then(|name| ClientCert::latest(name)).map(|(pair, _)| pair);
         session.machine.membership =
-            Some(Membership { identity, api, cluster: pins.cluster, sight, pair });
+            Some(ClusterAccess { identity, api, cluster: pins.cluster, sight, pair });
         Ok(session)
     }
 

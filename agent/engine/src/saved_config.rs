@@ -28,7 +28,7 @@ pub fn flags_file() -> Option<Overrides> {
 }
 
 fn flags() -> Option<Overrides> {
-    flags_file().or_else(|| book::peek().ok()?.accepted?.flags)
+    flags_file().or_else(|| book::peek().ok()?.last_known_good?.flags)
 }
 
 fn file() -> Result<Option<Vec<u8>>> {
@@ -43,7 +43,7 @@ pub fn from_file() -> Result<Option<Config>> {
 
 /// The last one that worked.
 pub fn accepted(ledger: &Ledger) -> Option<Config> {
-    let accepted = ledger.accepted.as_ref()?;
+    let accepted = ledger.last_known_good.as_ref()?;
     parse(accepted.config.expose().as_bytes(), accepted.flags.as_ref()).ok()
 }
 
@@ -58,6 +58,6 @@ pub fn earlier() -> Saved {
         return Saved { text: None, flags: flags_file() };
     }
     let in_file = file().ok().flatten().map(|bytes| Secret::new(model::text::decode(&bytes)));
-    let text = in_file.or_else(|| Some(book::peek().ok()?.accepted?.config));
+    let text = in_file.or_else(|| Some(book::peek().ok()?.last_known_good?.config));
     Saved { text, flags: flags() }
 }

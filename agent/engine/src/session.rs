@@ -10,7 +10,7 @@ use host::lock::Lock;
 use host::{detect, files, kernel, memo, timeline};
 use model::config::Overrides;
 use model::facts::{Cgroup, Facts};
-use model::ledger::{Accepted, Goal, Undertaking};
+use model::ledger::{Goal, LastKnownGood, Operation};
 use model::partition::EcrRegistry;
 use model::plan::{self, Change};
 use model::recipes::{self, Desired, Inputs};
@@ -68,15 +68,15 @@ pub async fn take(lock: &str, holder: &str) -> Result<Lock> {
 /// Takes the driver lock for a verb that cannot begin while another is unfinished.
 pub async fn drive(holder: &str) -> Result<Lock> {
     let lock = take(paths::DRIVER_LOCK, holder).await?;
-    book::peek()?.undertaking.as_ref().map_or(Ok(lock), |other| Err(unfinished(other)))
+    book::peek()?.operation.as_ref().map_or(Ok(lock), |other| Err(unfinished(other)))
 }
 
-pub fn unfinished(undertaking: &Undertaking) -> Problem {
-    let (job, command) = match undertaking {
-        Undertaking::Upgrading(upgrade) => {
+pub fn unfinished(operation: &Operation) -> Problem {
+    let (job, command) = match operation {
+        Operation::Upgrading(upgrade) => {
             ("upgrade", format!("upgrade {}", upgrade.to.release.version))
         }
-        Undertaking::Removing(_) => ("uninstall", "uninstall".into()),
+        Operation::Removing(_) => ("uninstall", "uninstall".into()),
     };
     Problem::new(
         format!("an {job} of this node has not finished"),
@@ -313,23 +313,23 @@ impl Session {
         let Inputs { goal, facts, config, cluster, .. } = &self.inputs;
         let reads_drop_ins = self.is_join
             || facts.containerd_fragments.iter().any(|(path, _)| fragments::is_drop_in(path))
-            || self
-                .machine
-                .book
-                .read(|ledger| ledger.accepted.as_ref().is_some_and(|last| last.reads_drop_ins));
-        let accepted = config.as_ref().zip(cluster.as_ref()).map(|(config, cluster)| Accepted {
-            config: config.text.clone(),
-            flags: config.flags.clone(),
-            containerd_fragments: facts.containerd_fragments.clone(),
-            reads_drop_ins,
-            node_ip: (self.inputs.node_ip(config, cluster).unwrap_or_default())
-                .filter(|_| config.hubs.is_empty()),
-        });
+            || self.machine.book.read(|ledger| {
+                ledger.last_known_good.as_ref().is_some_and(|last| last.reads_drop_ins)
+            });
+        let accepted =
+            config.as_ref().zip(cluster.as_ref()).map(|(config, cluster)| LastKnownGood {
+                config: config.text.clone(),
+                flags: config.flags.clone(),
+                containerd_fragments: facts.containerd_fragments.clone(),
+                reads_drop_ins,
+                node_ip: (self.inputs.node_ip(config, cluster).unwrap_or_default())
+                    .filter(|_| config.hubs.is_empty()),
+            });
         let accept = |ledger: &mut model::ledger::Ledger| {
             ledger.reached = ledger.reached.max(Some(*goal));
-            ledger.accepted = accepted.or(ledger.accepted.take());
+            ledger.last_known_good = accepted.or(ledger.last_known_good.take());
         };
-        let before = self.machine.book.read(|ledger| ledger.accepted.clone());
+        let before = self.machine.book.read(|ledger| ledger.last_known_good.clone());
         if let (Some(config), Some(membership)) = (config, &self.machine.membership)
             && !before
                 .is_some_and(|before| before.config == config.text && before.flags == config.flags)

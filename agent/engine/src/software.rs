@@ -43,13 +43,13 @@ async fn upstream_version(http: &Http, request: VersionRequest) -> Result<Versio
 }
 
 /// Where releases are to be had.
-pub enum Supplier {
+pub enum ArtifactSource {
     Manifest(String),
     Upstream,
     Bundle(Box<Index>),
 }
 
-impl Supplier {
+impl ArtifactSource {
     /// A bundle is emptied into the cache, so this comes before any download.
     pub async fn open(
         machine: &Machine,

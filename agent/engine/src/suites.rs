@@ -5,16 +5,16 @@ use std::collections::BTreeSet;
 
 use model::Result;
 use model::ledger::{Entry, Origin};
-use model::nvidia::{self, Suite};
+use model::nvidia::{self, PackageSet};
 use model::resource::{Id, Kind};
 
 use crate::machine::Machine;
 
 fn recorded(machine: &Machine, name: &str) -> Option<Entry> {
-    machine.book.read(|ledger| ledger.entries.get(&Id::new(Kind::Suite, name)).cloned())
+    machine.book.read(|ledger| ledger.entries.get(&Id::new(Kind::PackageSet, name)).cloned())
 }
 
-pub async fn is_in_place(machine: &Machine, suite: &Suite) -> bool {
+pub async fn is_in_place(machine: &Machine, suite: &PackageSet) -> bool {
     recorded(machine, suite.name).is_some_and(|entry| entry.origin == Origin::Absent)
         && (suite.works || machine.packages.has_suite(suite).await)
 }
@@ -33,8 +33,8 @@ fn ours(entry: &Entry, present: &BTreeSet<String>) -> Vec<String> {
     present.iter().filter(is_ours).cloned().collect()
 }
 
-pub async fn install(machine: &Machine, suite: &Suite, recipe: &str) -> Result<()> {
-    let id = Id::new(Kind::Suite, suite.name);
+pub async fn install(machine: &Machine, suite: &PackageSet, recipe: &str) -> Result<()> {
+    let id = Id::new(Kind::PackageSet, suite.name);
     let save = async |origin, added: Vec<String>| {
         let entry = Entry { source: Some(added.join("\n")), ..Entry::new(recipe, origin) };
         machine.book.update(|ledger| drop(ledger.entries.insert(id.clone(), entry))).await.map(drop)

@@ -8,7 +8,7 @@ use model::Result;
 use model::config::{self, Config, Taint};
 use model::taints::PendingTaints;
 
-use crate::admission::Sight;
+use crate::admission::NodeSnapshot;
 
 const PATH: &str = "/var/lib/nodegraft/taints.json";
 const FORMAT: u32 = 1;
@@ -27,25 +27,29 @@ fn save(pending: &PendingTaints) -> Result<()> {
     }
 }
 
-fn seen(mut pending: PendingTaints, sight: &Sight) -> PendingTaints {
+fn seen(mut pending: PendingTaints, sight: &NodeSnapshot) -> PendingTaints {
     if let Ok(node) = sight {
         pending.follow_node(node.as_ref().map(|node| &node.taints[..]));
     }
     pending
 }
 
-pub fn pending(sight: &Sight) -> PendingTaints {
+pub fn pending(sight: &NodeSnapshot) -> PendingTaints {
     seen(load(), sight)
 }
 
 /// A controller may take a taint off a moment after it was set, so every sight of the Node counts.
-pub fn note(sight: &Sight) -> Result<PendingTaints> {
+pub fn note(sight: &NodeSnapshot) -> Result<PendingTaints> {
     let pending = pending(sight);
     save(&pending).map(|()| pending)
 }
 
 /// What is pending once `after` has replaced `before`, the last configuration that worked.
-pub(crate) fn after_edit(before: Option<&Config>, after: &Config, sight: &Sight) -> PendingTaints {
+pub(crate) fn after_edit(
+    before: Option<&Config>,
+    after: &Config,
+    sight: &NodeSnapshot,
+) -> PendingTaints {
     // A Node from before the first join was registered by another tool, with kubelet's own settings.
     let registered = match before {
         Some(before) => before.taints.clone(),
@@ -58,7 +62,11 @@ pub(crate) fn after_edit(before: Option<&Config>, after: &Config, sight: &Sight)
     seen(pending, sight)
 }
 
-pub(crate) fn record_edit(before: Option<&Config>, after: &Config, sight: &Sight) -> Result<()> {
+pub(crate) fn record_edit(
+    before: Option<&Config>,
+    after: &Config,
+    sight: &NodeSnapshot,
+) -> Result<()> {
     if let (Some(before), Ok(Some(node))) = (before, sight) {
         warn_of_leftovers(node, &before.taints, &after.taints);
     }

@@ -57,8 +57,8 @@ pub async fn effect(machine: &Machine, id: &Id, origin: &Origin) -> Result<()> {
             remove_package(machine, name).await?;
             place::restore(machine, settings, &theirs).await?
         }
-        (Kind::Suite, _) => suites::remove(machine, name).await?,
-        (Kind::Eviction, _) => passing(kernel::rebuild_initramfs().await),
+        (Kind::PackageSet, _) => suites::remove(machine, name).await?,
+        (Kind::ModuleBlacklist, _) => passing(kernel::rebuild_initramfs().await),
         (Kind::Module, _) if name == BRIDGE_FILTER => {
             passing(kernel::stop_filtering_bridges().await)
         }

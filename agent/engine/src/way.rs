@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::select_ok;
-use host::net::{self, Detour};
+use host::net::{self, ApiRoute};
 use model::cluster::{Connection, only_private};
 use model::{Problem, Result};
 
@@ -26,7 +26,7 @@ pub async fn find(
     connection: &mut Connection,
     hubs: &[String],
     own: Option<Ipv4Addr>,
-) -> Result<Option<Detour>> {
+) -> Result<Option<ApiRoute>> {
     let is_settled = !connection.tunnelled.is_empty();
     let private = match private_addresses(connection).await {
         // A proxy may know the name.
@@ -58,15 +58,19 @@ pub async fn find(
 }
 
 /// The first that leads to this cluster's API server.
-async fn detour(connection: &Connection, hubs: &[String], own: Option<Ipv4Addr>) -> Option<Detour> {
+async fn detour(
+    connection: &Connection,
+    hubs: &[String],
+    own: Option<Ipv4Addr>,
+) -> Option<ApiRoute> {
     let tried =
         async |detour| cluster::reach(connection, Some(&detour), DETOUR).await.map(|()| detour);
     let through_hub = async |hub: &String| {
         tokio::time::sleep(HEAD_START * own.is_some().into()).await;
         let servers = net::resolve_with_port(hub).await?;
-        tried(Detour::Through { name: connection.host_and_port().0, servers }).await
+        tried(ApiRoute::Through { name: connection.host_and_port().0, servers }).await
     };
-    let through_tunnel = own.map(|own| tried(Detour::From(own.into())).boxed_local());
+    let through_tunnel = own.map(|own| tried(ApiRoute::From(own.into())).boxed_local());
     let through_hubs = hubs.iter().map(|hub| through_hub(hub).boxed_local());
     let ways: Vec<_> = through_tunnel.into_iter().chain(through_hubs).collect();
     if ways.is_empty() { None } else { select_ok(ways).await.ok().map(|(way, _)| way) }

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use flate2::read::MultiGzDecoder;
-use model::config::{Credential, Flaw, MAX_BYTES};
+use model::config::{Credential, FieldError, MAX_BYTES};
 use model::{Problem, Result, Secret};
 
 use crate::files::Explain;
@@ -32,7 +32,7 @@ pub async fn read(source: &str) -> Result<Vec<u8>> {
 pub fn credential(
     credential: &Credential,
     name: &str,
-    parse: fn(&str) -> Result<Secret, Flaw>,
+    parse: fn(&str) -> Result<Secret, FieldError>,
 ) -> Result<Secret> {
     let path = match credential {
         Credential::Given(secret) => return Ok(secret.clone()),
@@ -40,7 +40,7 @@ pub fn credential(
     };
     let bytes =
         File::open(path).and_then(bounded).or_explain(&format!("read the {name} in"), path)?;
-    parse(&model::text::decode(&bytes)).map_err(|Flaw { cause, fix }| {
+    parse(&model::text::decode(&bytes)).map_err(|FieldError { cause, fix }| {
         Problem::new(
             format!("cannot use the {name} in {}", path.display()),
             format!("it {cause}"),

@@ -14,7 +14,7 @@ pub enum Stored<T> {
     Missing,
     Damaged(Problem),
     /// Whole, and with words that this nodegraft does not know.
-    Strange(Problem),
+    UnknownSchema(Problem),
     Found(T),
 }
 
@@ -34,7 +34,7 @@ pub fn inspect<T: DeserializeOwned>(path: &Path, format: u32) -> Result<Stored<T
     // The parser's own message is left out, because it can quote a key.
     Ok(match value.filter(|_| found.is_some()).map(serde_json::from_value) {
         Some(Ok(state)) => Stored::Found(state),
-        Some(Err(_)) => Stored::Strange(Problem::new(
+        Some(Err(_)) => Stored::UnknownSchema(Problem::new(
             what(),
             "it is damaged, or a newer nodegraft wrote it",
             "Run the newer one, or restore the file from a backup, or move it away and run `nodegraft init`.",
@@ -50,7 +50,7 @@ pub fn inspect<T: DeserializeOwned>(path: &Path, format: u32) -> Result<Stored<T
 pub fn load<T: DeserializeOwned>(path: &Path, format: u32) -> Result<Option<T>> {
     match inspect(path, format)? {
         Stored::Missing => Ok(None),
-        Stored::Damaged(problem) | Stored::Strange(problem) => Err(problem),
+        Stored::Damaged(problem) | Stored::UnknownSchema(problem) => Err(problem),
         Stored::Found(state) => Ok(Some(state)),
     }
 }

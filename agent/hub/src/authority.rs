@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use mesh::frame::{ALPN, KEY_URI, SERVER_NAME, WISH_URI};
 use mesh::map::Key;
-use model::pool::{self, Wish};
+use model::pool::{self, AllocationRequest};
 use model::{Digest, Problem, Result, Secret};
 use rcgen::{
     BasicConstraints, CertificateParams, CertificateSigningRequestParams, DistinguishedName,
@@ -41,7 +41,7 @@ pub struct Authority {
 /// What a node asks for. The subject and every other extension of its request are ignored.
 pub struct Request {
     pub key: Key,
-    pub wish: Wish,
+    pub wish: AllocationRequest,
     public: rcgen::PublicKey,
 }
 
@@ -56,9 +56,9 @@ impl Request {
             })
         };
         let key = Key::try_from(after(KEY_URI)?.to_owned()).ok()?;
-        let wish: Wish = match after(WISH_URI) {
+        let wish: AllocationRequest = match after(WISH_URI) {
             Some(text) => serde_json::from_slice(&hex::decode(text).ok()?).ok()?,
-            None => Wish::default(),
+            None => AllocationRequest::default(),
         };
         wish.pool_name().is_none_or(pool::is_name).then_some(())?;
         Some(Self { key, wish, public: request.public_key })

@@ -10,7 +10,7 @@ use kube::{Api, ResourceExt};
 use mesh::frame::SIGNER;
 use mesh::map::{Key, Member, Role};
 use model::config::{HubConfig, Subnet};
-use model::pool::{Pool, Term, Wish};
+use model::pool::{AllocationRequest, Pool, Term};
 use model::{ErrorKind, Problem, Result};
 use serde_json::json;
 
@@ -140,7 +140,7 @@ impl Registrar<'_> {
         Ok((entered?, request))
     }
 
-    fn check_may_join(&self, csr: &Csr, wish: &Wish) -> Result<()> {
+    fn check_may_join(&self, csr: &Csr, wish: &AllocationRequest) -> Result<()> {
         let Some(pool) = wish.hubs_word(&self.config.pools) else { return Ok(()) };
         // EKS names the role without its path.
         let pathless = |arn: &str| match arn.split_once(":role/") {
@@ -171,7 +171,7 @@ impl Registrar<'_> {
         connected: bool,
     ) -> Result<Member> {
         let (tls_key, wish) = (request.map(Request::tls_key), request.map(|one| &one.wish));
-        let pool = wish.and_then(Wish::pool_name).map(str::to_owned);
+        let pool = wish.and_then(AllocationRequest::pool_name).map(str::to_owned);
         let enter = async |before: Option<Peer>| {
             // The record has gone a moment ago, and it is not yet known whether it was lost.
             if before.is_none() && self.keeper.knows_as_revoked(name) {
@@ -249,7 +249,7 @@ impl Registrar<'_> {
         &self,
         purpose: &str,
         all: &[Subnet],
-        wish: Option<&Wish>,
+        wish: Option<&AllocationRequest>,
         kept: Option<Ipv4Net>,
         terms: fn(&Pool) -> &[Term],
     ) -> Result<Vec<Subnet>> {

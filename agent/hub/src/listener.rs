@@ -211,14 +211,14 @@ impl Listener {
                     }
                     Frame::Ping => outbox.send(Frame::Pong),
                     Frame::Message(message) => match *message {
-                        Message::Endpoints(mut whereabouts) => {
+                        Message::Endpoints(mut candidates) => {
                             allowance.wait_to_announce().await;
                             attach_by = None;
-                            whereabouts
+                            candidates
                                 .endpoints
                                 .retain(|&endpoint| self.network.allows_endpoint(endpoint));
-                            whereabouts.endpoints.truncate(MAX_ENDPOINTS);
-                            self.board.announce(member, outbox, whereabouts);
+                            candidates.endpoints.truncate(MAX_ENDPOINTS);
+                            self.board.announce(member, outbox, candidates);
                         }
                         Message::Leave => {
                             let gone = Message::Gone { address: member.address };

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use mesh::frame::Message;
-use mesh::map::{Member, Peer, Role, Whereabouts};
+use mesh::map::{Candidates, Member, Peer, Role};
 use model::Digest;
 use overlay::lock;
 use overlay::plane::{Entry, Relay};
@@ -83,7 +83,7 @@ impl Switchboard {
         {
             nodes.drop_node(name, refusal(name, revoked));
             if let Some(member) = member {
-                let peer = Peer { member, whereabouts: Whereabouts::default(), online: false };
+                let peer = Peer { member, candidates: Candidates::default(), online: false };
                 let mut node = Node { peer, frame: Vec::new(), tls_key };
                 node.publish(&mut nodes.audience);
                 nodes.by_name.insert(name.to_owned(), node);
@@ -149,13 +149,13 @@ impl Switchboard {
     }
 
     /// Attaches the connection if it is new, which ends the node's earlier one, and announces it.
-    pub fn announce(&self, member: &Member, outbox: &Arc<Outbox>, whereabouts: Whereabouts) {
+    pub fn announce(&self, member: &Member, outbox: &Arc<Outbox>, candidates: Candidates) {
         let Nodes { by_name, audience, gateway, .. } = &mut *lock(&self.nodes);
         let node = by_name
             .get_mut(&member.name)
             .filter(|node| node.peer.member == *member && !outbox.is_closed());
         let Some(node) = node else { return outbox.close() };
-        let now = Peer { member: member.clone(), whereabouts, online: true };
+        let now = Peer { member: member.clone(), candidates, online: true };
         if node.peer != now {
             node.peer = now;
             node.publish(audience);
@@ -203,7 +203,7 @@ impl Switchboard {
         let nodes = lock(&self.nodes);
         let entry = |Node { peer, .. }: &Node| Entry {
             member: peer.member.clone(),
-            endpoints: peer.whereabouts.endpoints.clone(),
+            endpoints: peer.candidates.endpoints.clone(),
             relay: nodes
                 .audience
                 .outbox(peer.member.address)

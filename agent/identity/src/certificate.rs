@@ -17,7 +17,7 @@ const FOR_KUBELET: &str = "/var/lib/kubelet/pki/kubelet-client-nodegraft.pem";
 
 /// The certificate, then its key.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Pair {
+pub struct ClientCert {
     pub private_pem: Secret,
 }
 
@@ -44,12 +44,14 @@ impl Request {
         made.map_err(|error| Problem::new("cannot make a key", error.to_string(), "Try again."))
     }
 
-    pub fn answered(self, chain: &str) -> Pair {
-        Pair { private_pem: Secret::new(format!("{}\n{}", chain.trim_end(), self.key.expose())) }
+    pub fn answered(self, chain: &str) -> ClientCert {
+        ClientCert {
+            private_pem: Secret::new(format!("{}\n{}", chain.trim_end(), self.key.expose())),
+        }
     }
 }
 
-impl Pair {
+impl ClientCert {
     fn spare() -> Option<Self> {
         store::load(Path::new(SPARE), FORMAT).ok().flatten()
     }
@@ -108,6 +110,6 @@ impl Pair {
 mod tests {
     #[test]
     fn what_was_stored_opens_whole() {
-        kit::formats::assert_kept::<super::Pair>("1/client.json");
+        kit::formats::assert_kept::<super::ClientCert>("1/client.json");
     }
 }

@@ -1,6 +1,6 @@
 //! Decides whether `init` goes on with the identity that the machine has.
 
-use model::profile::{Login, Owner, Profile};
+use model::profile::{AuthMethod, Owner, Profile};
 use model::{Problem, Result};
 
 /// What the user has said about an identity that is already there.
@@ -90,7 +90,7 @@ pub fn uses_agent(
 ) -> bool {
     match (intent, joined) {
         (Intent::New, _) => agent == AgentIs::Free,
-        (_, Some(profile)) => profile.login == Login::SsmAgent,
+        (_, Some(profile)) => profile.login == AuthMethod::SsmAgent,
         (_, None) => matches!(agent, AgentIs::Free | AgentIs::Another) && !has_own_key,
     }
 }
@@ -125,11 +125,11 @@ mod tests {
             region: "us-west-2".into(),
             owner: HERE.clone(),
             credentials_file: false,
-            login: Login::Ssm,
+            login: AuthMethod::Ssm,
         }
     }
 
-    fn roles_anywhere() -> Login {
+    fn roles_anywhere() -> AuthMethod {
         let settings = [
             "node_name",
             "region",
@@ -139,7 +139,7 @@ mod tests {
             "certificate_path",
             "private_key_path",
         ];
-        Login::RolesAnywhere(
+        AuthMethod::RolesAnywhere(
             serde_json::from_value(settings.into_iter().map(|key| (key, "")).collect()).unwrap(),
         )
     }
@@ -171,7 +171,7 @@ mod tests {
     #[test]
     fn an_identity_stays_with_whoever_holds_it() {
         let own = joined_as("mi-1");
-        let agents = Profile { login: Login::SsmAgent, ..own.clone() };
+        let agents = Profile { login: AuthMethod::SsmAgent, ..own.clone() };
         assert!(!uses_agent(Intent::Unstated, Some(&own), true, AgentIs::Free));
         assert!(!uses_agent(Intent::Unstated, None, true, AgentIs::Another));
         assert!(uses_agent(Intent::Keep, Some(&agents), false, AgentIs::Absent));
@@ -182,7 +182,7 @@ mod tests {
 
     #[test]
     fn the_agent_of_an_ec2_instance_is_never_registered() {
-        let agents = Profile { login: Login::SsmAgent, ..joined_as("mi-1") };
+        let agents = Profile { login: AuthMethod::SsmAgent, ..joined_as("mi-1") };
         for intent in [Intent::Unstated, Intent::Keep, Intent::New] {
             assert!(!uses_agent(intent, None, false, AgentIs::OfInstance));
         }

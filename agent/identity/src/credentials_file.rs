@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use aws::Credentials;
 use host::files;
-use model::profile::{Login, Profile};
+use model::profile::{AuthMethod, Profile};
 use model::{Digest, Result, paths};
 
 const MARK: &str = "# nodegraft renews this profile.";
@@ -18,7 +18,7 @@ pub fn copy() -> PathBuf {
 /// Keeps the file as the node's `profile` wants it.
 pub fn follow(profile: &Profile, credentials: &Credentials) -> Result<()> {
     // nodeadm's link leads to the agent's credentials, which may be another identity's by now.
-    let is_stale = profile.credentials_file && profile.login != Login::SsmAgent;
+    let is_stale = profile.credentials_file && profile.login != AuthMethod::SsmAgent;
     if let Some(link) = crate::ssm_agent::credentials_link().filter(|_| is_stale) {
         files::remove(&link)?;
     }

@@ -2,7 +2,7 @@
 
 use aws::ssm::{Instance, is_unknown_instance};
 use model::Result;
-use model::profile::Login;
+use model::profile::AuthMethod;
 
 use crate::{Identity, ssm};
 
@@ -11,8 +11,8 @@ impl Identity {
     pub async fn is_deregistered(&self) -> Result<bool> {
         let id = &self.profile.node_name;
         match self.profile.login {
-            Login::Ssm => ssm::is_deregistered(self.http()?, id).await,
-            Login::SsmAgent => {
+            AuthMethod::Ssm => ssm::is_deregistered(self.http()?, id).await,
+            AuthMethod::SsmAgent => {
                 // The agent has the key, so this goes by the credentials that it got last.
                 let credentials = self.credentials().await?;
                 let instance = Instance { http: self.http()?, region: &self.profile.region, id };
@@ -25,7 +25,7 @@ impl Identity {
                     answer => Ok(answer.map(|()| false)?),
                 }
             }
-            Login::RolesAnywhere(_) | Login::Certificate => Ok(false),
+            AuthMethod::RolesAnywhere(_) | AuthMethod::Certificate => Ok(false),
         }
     }
 }

@@ -4,7 +4,7 @@ use host::net::Http;
 use host::ssm_agent::Agent;
 use model::config::{Config, Provider};
 use model::facts::Facts;
-use model::profile::{Login, Profile};
+use model::profile::{AuthMethod, Profile};
 use model::{Problem, Result, checks};
 
 use crate::choice::{self, AgentIs, Intent, Registered, Wanted};
@@ -31,7 +31,7 @@ fn decide(
     facts: &Facts,
     recorded: Option<&Profile>,
     intent: Intent,
-) -> Result<(Option<String>, Login)> {
+) -> Result<(Option<String>, AuthMethod)> {
     let machine = host::detect::owner();
     let (latest, joined) = (
         Registration::latest(),
@@ -55,9 +55,9 @@ fn decide(
     };
     let uses_agent = choice::uses_agent(intent, joined.as_ref(), latest.is_some(), agent);
     let (wanted, login) = match &config.provider {
-        Provider::Token(_) => (Wanted::Named(&own_name), Login::Certificate),
+        Provider::Token(_) => (Wanted::Named(&own_name), AuthMethod::Certificate),
         Provider::RolesAnywhere { settings, .. } => {
-            (Wanted::Named(&settings.node_name), Login::RolesAnywhere(settings.clone()))
+            (Wanted::Named(&settings.node_name), AuthMethod::RolesAnywhere(settings.clone()))
         }
         Provider::Ssm(activation) if uses_agent => {
             let registered = held.as_deref().map(|name| Registered {
@@ -67,7 +67,7 @@ fn decide(
                     .as_ref()
                     .is_some_and(|one| one.activation_id == activation.id),
             });
-            (Wanted::Ssm(registered), Login::SsmAgent)
+            (Wanted::Ssm(registered), AuthMethod::SsmAgent)
         }
         Provider::Ssm(activation) => {
             let registered = latest.as_ref().map(|latest| Registered {
@@ -75,7 +75,7 @@ fn decide(
                 owner: &latest.owner,
                 same_activation: latest.activation_id == activation.id,
             });
-            (Wanted::Ssm(registered), Login::Ssm)
+            (Wanted::Ssm(registered), AuthMethod::Ssm)
         }
     };
     let name = choice::choose(intent, &wanted, joined.as_ref(), &machine)?;
@@ -90,7 +90,7 @@ fn decide(
 /// Without one in the configuration, a node keeps its name whatever becomes of the host's.
 fn bootstrap_name(config: &Config, joined: Option<&Profile>) -> Result<String> {
     let Some(bootstrap) = config.provider.bootstrap() else { return Ok(String::new()) };
-    let joined = joined.filter(|profile| profile.login == Login::Certificate);
+    let joined = joined.filter(|profile| profile.login == AuthMethod::Certificate);
     let name = bootstrap.node_name.clone().or(joined.map(|profile| profile.node_name.clone()));
     let name = name.unwrap_or_else(|| host::detect::description().hostname.to_lowercase());
     let is_usable = model::config::is_dns_name(&name) && !name.starts_with("localhost");
@@ -132,7 +132,7 @@ pub async fn establish(
 ) -> Result<Identity> {
     let (known, login) = decide(config, facts, recorded, intent)?;
     let (region, machine) = (&config.cluster.region, &host::detect::owner());
-    let name = match (&config.provider, known, login == Login::SsmAgent) {
+    let name = match (&config.provider, known, login == AuthMethod::SsmAgent) {
         (Provider::Ssm(_), Some(name), true) => ssm_agent::resume(&name).await.map(|()| name)?,
         (Provider::Ssm(activation), None, uses_agent) => match Agent::find().filter(|_| uses_agent)
         {
@@ -154,13 +154,15 @@ pub async fn establish(
 pub async fn bind_to_machine(identity: &Identity, config: &Config) -> Result<()> {
     let Profile { node_name, owner, login, .. } = identity.profile();
     match (&config.provider, login) {
-        (Provider::Ssm(activation), Login::Ssm) => ssm::reuse(node_name, activation, owner).await,
-        (Provider::Ssm(_), Login::SsmAgent) => ssm_agent::bind(node_name, owner),
+        (Provider::Ssm(activation), AuthMethod::Ssm) => {
+            ssm::reuse(node_name, activation, owner).await
+        }
+        (Provider::Ssm(_), AuthMethod::SsmAgent) => ssm_agent::bind(node_name, owner),
         _ => Ok(()),
     }
 }
 
-fn on_trial(http: &Http, config: &Config, node_name: String, login: Login) -> Identity {
+fn on_trial(http: &Http, config: &Config, node_name: String, login: AuthMethod) -> Identity {
     let profile = Profile {
         format: Profile::FORMAT,
         node_name,

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 const FORMAT: u32 = 1;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Lease {
+pub struct CachedCredentials {
     pub(crate) node_name: String,
     pub(crate) source: Digest,
     pub(crate) issued: Timestamp,
@@ -23,7 +23,7 @@ fn path() -> PathBuf {
     Path::new(paths::IDENTITY_DIR).join("credentials.json")
 }
 
-impl Lease {
+impl CachedCredentials {
     /// A cache that cannot be read is an empty one.
     pub(crate) fn load() -> Option<Self> {
         store::load(&path(), FORMAT).ok()?
@@ -70,14 +70,19 @@ mod tests {
         Timestamp::from_second(number * 60).unwrap()
     }
 
-    fn hour_long() -> Lease {
+    fn hour_long() -> CachedCredentials {
         let credentials = Credentials {
             access_key_id: "id".into(),
             secret_access_key: Secret::new("secret"),
             session_token: Secret::new("token"),
             expires: minute(60),
         };
-        Lease { node_name: "node".into(), source: Digest::of(""), issued: minute(0), credentials }
+        CachedCredentials {
+            node_name: "node".into(),
+            source: Digest::of(""),
+            issued: minute(0),
+            credentials,
+        }
     }
 
     #[test]
@@ -98,6 +103,6 @@ mod tests {
 
     #[test]
     fn what_was_stored_opens_whole() {
-        kit::formats::assert_kept::<Lease>("1/credentials.json");
+        kit::formats::assert_kept::<CachedCredentials>("1/credentials.json");
     }
 }

@@ -17,18 +17,18 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use aws::Credentials;
-use host::images::Login as RegistryLogin;
+use host::images::RegistryCredentials;
 use host::lock::Lock;
 use host::net::Http;
 use host::store;
 use jiff::Timestamp;
-use model::profile::{Login, Profile};
+use model::profile::{AuthMethod, Profile};
 use model::{Digest, Problem, Result, Secret, paths};
 use tokio::sync::Mutex;
 
 pub use self::choice::Intent;
 pub use self::establish::{bind_to_machine, establish, foresee, keeps_name};
-pub use self::lease::Lease;
+pub use self::lease::CachedCredentials;
 pub use self::roles_anywhere::{Finding, inspect_certificate};
 pub use self::spent::SpentActivations;
 
@@ -40,7 +40,7 @@ pub struct Identity {
     http: OnceLock<Http>,
     /// An identity on trial keeps its credentials here and writes nothing, so that settings which
     /// turn out wrong never disturb a working node.
-    trial: Option<Mutex<Option<Lease>>>,
+    trial: Option<Mutex<Option<CachedCredentials>>>,
 }
 
 pub struct Token {
@@ -71,8 +71,8 @@ impl Identity {
         Self { profile, http: http.clone().into(), trial: Some(Mutex::default()) }
     }
 
-    pub fn is_of_aws(&self) -> bool {
-        self.profile.login != Login::Certificate
+    pub fn uses_iam(&self) -> bool {
+        self.profile.login != AuthMethod::Certificate
     }
 
     pub fn profile(&self) -> &Profile {
@@ -91,28 +91,28 @@ impl Identity {
     /// Changes when credentials would be obtained in another way, as with a renewed certificate.
     fn source(&self) -> Digest {
         match &self.profile.login {
-            Login::Ssm | Login::SsmAgent | Login::Certificate => {
+            AuthMethod::Ssm | AuthMethod::SsmAgent | AuthMethod::Certificate => {
                 Digest::of(&self.profile.node_name)
             }
-            Login::RolesAnywhere(settings) => roles_anywhere::source(settings),
+            AuthMethod::RolesAnywhere(settings) => roles_anywhere::source(settings),
         }
     }
 
     /// Asks the provider. The caller holds the lock. The flag says that SSM wants a new key.
-    async fn issue(&self) -> Result<(Lease, bool)> {
+    async fn issue(&self) -> Result<(CachedCredentials, bool)> {
         let (source, mut issued) = (self.source(), Timestamp::now());
         let (credentials, rotate) = match &self.profile.login {
-            Login::Ssm => ssm::credentials(self.http()?, &self.profile.node_name).await?,
-            Login::SsmAgent => {
+            AuthMethod::Ssm => ssm::credentials(self.http()?, &self.profile.node_name).await?,
+            AuthMethod::SsmAgent => {
                 let shared =
                     ssm_agent::credentials(&self.profile.node_name, self.trial.is_none()).await?;
                 issued = shared.1;
                 (shared.0, false)
             }
-            Login::RolesAnywhere(settings) => {
+            AuthMethod::RolesAnywhere(settings) => {
                 (roles_anywhere::credentials(self.http()?, settings).await?, false)
             }
-            Login::Certificate => {
+            AuthMethod::Certificate => {
                 return Err(Problem::new(
                     "this node has no AWS credentials",
                     "it has joined with a bootstrap token",
@@ -121,13 +121,18 @@ impl Identity {
             }
         };
         Ok((
-            Lease { node_name: self.profile.node_name.clone(), source, issued, credentials },
+            CachedCredentials {
+                node_name: self.profile.node_name.clone(),
+                source,
+                issued,
+                credentials,
+            },
             rotate,
         ))
     }
 
-    fn cached(&self) -> Option<Lease> {
-        Lease::load().filter(|lease| lease.node_name == self.profile.node_name)
+    fn cached(&self) -> Option<CachedCredentials> {
+        CachedCredentials::load().filter(|lease| lease.node_name == self.profile.node_name)
     }
 
     pub fn credentials_until(&self) -> Option<Timestamp> {
@@ -136,19 +141,22 @@ impl Identity {
 
     /// The file of the Roles Anywhere certificate, and when it or its chain expires.
     pub fn certificate(&self) -> Option<(&str, Timestamp)> {
-        let Login::RolesAnywhere(settings) = &self.profile.login else { return None };
+        let AuthMethod::RolesAnywhere(settings) = &self.profile.login else { return None };
         let path = &settings.certificate_path;
         Some((path, host::probes::first_expiry(Path::new(path))?))
     }
 
-    fn cached_until(&self, limit: fn(&Lease) -> Timestamp) -> Option<Lease> {
+    fn cached_until(
+        &self,
+        limit: fn(&CachedCredentials) -> Timestamp,
+    ) -> Option<CachedCredentials> {
         self.cached().filter(|lease| {
             lease.holds(Timestamp::now(), limit(lease)) && lease.source == self.source()
         })
     }
 
     /// Saving may fail on a full disk, and the credentials are good all the same.
-    fn keep(&self, lease: &Lease) {
+    fn keep(&self, lease: &CachedCredentials) {
         let published = credentials_file::follow(&self.profile, &lease.credentials);
         for problem in [lease.save(), published].into_iter().filter_map(Result::err) {
             tracing::warn!("{}", problem.one_line());
@@ -156,23 +164,23 @@ impl Identity {
     }
 
     /// Credentials for use now. They come from the cache while the service keeps it fresh.
-    pub async fn lease(&self) -> Result<Lease> {
+    pub async fn lease(&self) -> Result<CachedCredentials> {
         if let Some(trial) = &self.trial {
             return self.trial_lease(&mut *trial.lock().await).await;
         }
-        if let Some(lease) = self.cached_until(Lease::stale_at) {
+        if let Some(lease) = self.cached_until(CachedCredentials::stale_at) {
             return Ok(lease);
         }
         let refresh = async {
             let _lock = lock().await?;
-            if let Some(lease) = self.cached_until(Lease::stale_at) {
+            if let Some(lease) = self.cached_until(CachedCredentials::stale_at) {
                 return Ok(lease);
             }
             let (lease, _) = self.issue().await?;
             self.keep(&lease);
             Ok(lease)
         };
-        let left = |lease: &Lease| {
+        let left = |lease: &CachedCredentials| {
             Duration::try_from(lease.credentials.expires.duration_since(Timestamp::now())).ok()
         };
         match self.cached().filter(|lease| left(lease).is_some_and(|left| left > GRACE)) {
@@ -184,14 +192,14 @@ impl Identity {
         }
     }
 
-    async fn trial_lease(&self, held: &mut Option<Lease>) -> Result<Lease> {
+    async fn trial_lease(&self, held: &mut Option<CachedCredentials>) -> Result<CachedCredentials> {
         if let Some(lease) =
             held.clone().filter(|lease| lease.holds(Timestamp::now(), lease.renew_at()))
         {
             return Ok(lease);
         }
         // The service may be rotating the SSM key.
-        let _lock = if self.profile.login == Login::Ssm { Some(lock().await?) } else { None };
+        let _lock = if self.profile.login == AuthMethod::Ssm { Some(lock().await?) } else { None };
         Ok(held.insert(self.issue().await?.0).clone())
     }
 
@@ -201,12 +209,12 @@ impl Identity {
 
     /// Fills the cache from a trial that has passed, so that kubelet's first token needs no call.
     pub async fn share_credentials(&self) -> Result<()> {
-        if !self.is_of_aws() {
+        if !self.uses_iam() {
             return Ok(());
         }
         let lease = self.lease().await?;
         let _lock = lock().await?;
-        let lease = match self.cached_until(Lease::stale_at) {
+        let lease = match self.cached_until(CachedCredentials::stale_at) {
             Some(cached) => cached,
             None => lease.save().map(|()| lease)?,
         };
@@ -221,14 +229,14 @@ impl Identity {
 
     /// The service's duty: new credentials at half life, and a new SSM key when SSM asks for one.
     /// Gives the lease in force and whether it is new.
-    pub async fn renew(&self) -> Result<(Lease, bool)> {
+    pub async fn renew(&self) -> Result<(CachedCredentials, bool)> {
         let _lock = lock().await?;
-        if self.profile.login == Login::Ssm
+        if self.profile.login == AuthMethod::Ssm
             && let Err(problem) = ssm::mend(&self.profile.node_name)
         {
             tracing::debug!("{}", problem.one_line());
         }
-        if let Some(lease) = self.cached_until(Lease::renew_at) {
+        if let Some(lease) = self.cached_until(CachedCredentials::renew_at) {
             credentials_file::follow(&self.profile, &lease.credentials)?;
             return Ok((lease, false));
         }
@@ -246,7 +254,7 @@ impl Identity {
 
     /// Tells SSM that the machine is alive. The SSM agent does that itself.
     pub async fn heartbeat(&self, report_status: bool) -> Result<()> {
-        if self.profile.login != Login::Ssm {
+        if self.profile.login != AuthMethod::Ssm {
             return Ok(());
         }
         ssm::heartbeat(
@@ -269,7 +277,7 @@ impl Identity {
         Ok(Token { bearer, expires: lease.token_expiry(now) })
     }
 
-    pub async fn registry_login(&self, region: &str) -> Result<(RegistryLogin, Timestamp)> {
+    pub async fn registry_login(&self, region: &str) -> Result<(RegistryCredentials, Timestamp)> {
         Ok(aws::ecr::login(self.http()?, region, &self.credentials().await?).await?)
     }
 }
@@ -277,7 +285,8 @@ impl Identity {
 /// Ends this machine's SSM registrations, whether or not it ever joined with them.
 pub async fn deregister(http: &Http) -> Result<()> {
     let _lock = lock().await?;
-    let cached = Lease::load().filter(|lease| lease.holds(Timestamp::now(), lease.stale_at()));
+    let cached =
+        CachedCredentials::load().filter(|lease| lease.holds(Timestamp::now(), lease.stale_at()));
     ssm::deregister(http, cached).await?;
     ssm_agent::deregister(http).await
 }

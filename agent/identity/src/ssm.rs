@@ -13,7 +13,7 @@ use model::profile::Owner;
 use model::{Problem, Result, Secret, paths};
 use serde::{Deserialize, Serialize};
 
-use crate::Lease;
+use crate::CachedCredentials;
 
 const FORMAT: u32 = 1;
 /// Each registration is in both, since a lost key cannot be replaced.
@@ -45,7 +45,7 @@ impl Registration {
         let [path, spare] = Self::paths(instance_id);
         let flaw = match store::inspect(&path, FORMAT)? {
             Stored::Found(registration) => return Ok(registration),
-            Stored::Damaged(_) | Stored::Strange(_) => "is damaged",
+            Stored::Damaged(_) | Stored::UnknownSchema(_) => "is damaged",
             Stored::Missing => "does not exist",
         };
         let problem = Problem::new(
@@ -205,7 +205,7 @@ pub fn mend(instance_id: &str) -> Result<()> {
 }
 
 /// Deregisters every instance that this machine has registered. The caller holds the lock.
-pub async fn deregister(http: &Http, cached: Option<Lease>) -> Result<()> {
+pub async fn deregister(http: &Http, cached: Option<CachedCredentials>) -> Result<()> {
     for id in &Registration::ids() {
         let Ok(registration) = Registration::load(id) else {
             tracing::warn!(

@@ -12,7 +12,7 @@ use host::units::{self, Unit};
 use host::{files, store};
 use jiff::Timestamp;
 use model::config::Activation;
-use model::profile::{Login, Owner, Profile};
+use model::profile::{AuthMethod, Owner, Profile};
 use model::{Digest, Problem, Result, Secret, paths};
 use serde::{Deserialize, Serialize};
 
@@ -172,7 +172,7 @@ pub(crate) fn bind(instance_id: &str, machine: &Owner) -> Result<()> {
 
 /// Answers from now on for a registration that nodeadm has made.
 pub fn take_over(profile: &Profile) -> Result<()> {
-    if profile.login != Login::SsmAgent || Record::of(&profile.node_name).is_some() {
+    if profile.login != AuthMethod::SsmAgent || Record::of(&profile.node_name).is_some() {
         return Ok(());
     }
     let (instance_id, owner) = (Some(profile.node_name.clone()), profile.owner.clone());

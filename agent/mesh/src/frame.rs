@@ -7,7 +7,7 @@ use std::net::Ipv4Addr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::map::{Key, Member, Network, Peer, Whereabouts};
+use crate::map::{Candidates, Key, Member, Network, Peer};
 
 pub const VERSION: u32 = 1;
 pub const ALPN: &[u8] = b"nodegraft/1";
@@ -39,7 +39,7 @@ pub enum Message {
         exclusion: Option<Exclusion>,
     },
     /// From the node. The first one attaches it: until then it is in nobody's map as online.
-    Endpoints(Whereabouts),
+    Endpoints(Candidates),
     /// Adds to the map, or replaces the entry with that address.
     Peer(Peer),
     Gone {

@@ -54,7 +54,7 @@ pub struct Member {
 
 /// Where a peer says that it can be reached.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Whereabouts {
+pub struct Candidates {
     pub endpoints: Vec<SocketAddr>,
     #[serde(default)]
     pub nat: Nat,
@@ -65,7 +65,7 @@ pub struct Peer {
     #[serde(flatten)]
     pub member: Member,
     #[serde(flatten)]
-    pub whereabouts: Whereabouts,
+    pub candidates: Candidates,
     /// It is connected to the hub that sent this, which can therefore relay to it.
     pub online: bool,
 }

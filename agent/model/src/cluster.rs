@@ -33,14 +33,14 @@ pub struct Cluster {
     pub version: Minor,
     pub connection: Connection,
     /// `None` on EKS.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub own_ways: Option<OwnWays>,
+    #[serde(default, rename = "own_ways", skip_serializing_if = "Option::is_none")]
+    pub kubeadm: Option<KubeadmSettings>,
 }
 
 /// What a cluster that is not EKS expects of its kubelets, under the names in its `kubelet-config`.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct OwnWays {
+pub struct KubeadmSettings {
     #[serde(rename = "clusterDNS")]
     pub dns: Vec<IpAddr>,
     #[serde(rename = "clusterDomain")]
@@ -66,7 +66,7 @@ pub fn announced_authority(kubeconfig: &str) -> Option<String> {
     crate::config::certificate_authority(packed).ok()
 }
 
-impl OwnWays {
+impl KubeadmSettings {
     pub fn parse(text: &str) -> Self {
         serde_yaml::from_str(text).unwrap_or_default()
     }

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::config::RepairMode;
-use crate::ledger::{Goal, Ledger, Undertaking};
+use crate::ledger::{Goal, Ledger, Operation};
 use crate::nvidia::inventory::Gpu;
 use crate::plan::Step;
 use crate::{Problem, Version};
@@ -34,10 +34,10 @@ pub enum State {
 
 impl State {
     pub fn of(ledger: &Ledger) -> Self {
-        match (&ledger.undertaking, ledger.goal) {
-            (Some(Undertaking::Removing(_)), _) => Self::Removing,
-            (Some(Undertaking::Upgrading(_)), _) => Self::Upgrading,
-            _ if ledger.has_joined() && ledger.accepted.is_some() => Self::Joined,
+        match (&ledger.operation, ledger.goal) {
+            (Some(Operation::Removing(_)), _) => Self::Removing,
+            (Some(Operation::Upgrading(_)), _) => Self::Upgrading,
+            _ if ledger.has_joined() && ledger.last_known_good.is_some() => Self::Joined,
             (_, Some(Goal::Joined)) => Self::Joining,
             (_, Some(Goal::Installed)) => Self::Installed,
             (_, None) => Self::Absent,

@@ -35,8 +35,10 @@ pub struct Ledger {
     pub runtime: Option<Runtime>,
     pub cluster: Option<Cluster>,
     pub profile: Option<Profile>,
-    pub accepted: Option<Accepted>,
-    pub undertaking: Option<Undertaking>,
+    #[serde(rename = "accepted")]
+    pub last_known_good: Option<LastKnownGood>,
+    #[serde(rename = "undertaking")]
+    pub operation: Option<Operation>,
     /// Why the latest upgrade failed, if it did.
     pub failed_upgrade: Option<Problem>,
     pub entries: BTreeMap<Id, Entry>,
@@ -46,7 +48,7 @@ pub struct Ledger {
 
 /// The last input that worked. It holds while the input on the machine cannot be used.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Accepted {
+pub struct LastKnownGood {
     pub config: Secret,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub flags: Option<Overrides>,
@@ -62,7 +64,7 @@ pub struct Accepted {
 /// A goal that takes more than one pass. Whoever holds the driver lock goes on from its phase.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "goal", rename_all = "lowercase")]
-pub enum Undertaking {
+pub enum Operation {
     Upgrading(Box<Upgrade>),
     Removing(Removal),
 }
@@ -131,7 +133,8 @@ impl Ledger {
     /// would overlook the flags, and apply those settings unfiltered. Without either, an agent
     /// upgrade can still be rolled back to such a reader.
     pub fn format(&self) -> u32 {
-        let accepted = self.accepted.iter().map(|last| (&last.flags, &last.containerd_fragments));
+        let accepted =
+            self.last_known_good.iter().map(|last| (&last.flags, &last.containerd_fragments));
         let next =
             self.upgrade().map(|upgrade| (&upgrade.to.flags, &upgrade.to.containerd_fragments));
         let needs_2 = accepted.chain(next).any(|(flags, files)| {
@@ -165,8 +168,8 @@ impl Ledger {
     }
 
     pub fn upgrade(&self) -> Option<&Upgrade> {
-        match &self.undertaking {
-            Some(Undertaking::Upgrading(upgrade)) => Some(upgrade),
+        match &self.operation {
+            Some(Operation::Upgrading(upgrade)) => Some(upgrade),
             _ => None,
         }
     }

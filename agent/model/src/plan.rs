@@ -173,8 +173,10 @@ fn difference(spec: &Spec, seen: &Observed, ledger: &Ledger) -> Option<(Action, 
             }
         }
         Spec::Key { url, .. } => file(seen, ledger.verified_digest(&spec.id(), url), 0o644),
-        Spec::Suite(suite) => lacking(Action::Install, &suite.ways.first()?.packages.join(", ")),
-        Spec::NouveauEvicted => lacking(Action::Disable, "it has a GPU"),
+        Spec::PackageSet(suite) => {
+            lacking(Action::Install, &suite.ways.first()?.packages.join(", "))
+        }
+        Spec::NouveauBlacklisted => lacking(Action::Disable, "it has a GPU"),
         Spec::Link { target, .. } => match seen {
             Observed::Link(actual) if actual == target => None,
             Observed::Absent => Some((Action::Create, format!("a link to {target}"))),
@@ -220,7 +222,7 @@ fn difference(spec: &Spec, seen: &Observed, ledger: &Ledger) -> Option<(Action, 
         Spec::Image(_) => lacking(Action::Install, "not in containerd"),
         Spec::Autostart(_) => lacking(Action::Enable, "does not start at boot"),
         Spec::Running { .. } => match seen {
-            Observed::Ailing(sign) => Some((Action::Restart, sign.clone())),
+            Observed::Unhealthy(sign) => Some((Action::Restart, sign.clone())),
             _ => lacking(Action::Start, "not running"),
         },
         Spec::Forwarding => match seen {

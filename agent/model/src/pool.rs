@@ -48,7 +48,7 @@ pub struct Term {
 /// What a node says of itself when it enrols.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Wish {
+pub struct AllocationRequest {
     pub zone: Option<String>,
     pub capacity: Capacity,
     pub pool: Option<Pool>,
@@ -181,7 +181,7 @@ pub fn check(config: &Config, facts: &Facts) -> Result<()> {
     })
 }
 
-impl Wish {
+impl AllocationRequest {
     pub fn of(config: &Config, facts: &Facts) -> Self {
         // The label alone would draw the pool's pods, so the hub's rules for it apply.
         let by_label = || {

@@ -15,7 +15,7 @@ pub struct Profile {
     #[serde(flatten)]
     pub owner: Owner,
     pub credentials_file: bool,
-    pub login: Login,
+    pub login: AuthMethod,
 }
 
 /// What tells a machine from a copy of its disk.
@@ -48,7 +48,7 @@ impl Profile {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "provider")]
-pub enum Login {
+pub enum AuthMethod {
     /// The key is in a file of its own, because it rotates.
     #[serde(rename = "ssm")]
     Ssm,
@@ -62,7 +62,7 @@ pub enum Login {
     Certificate,
 }
 
-impl Login {
+impl AuthMethod {
     pub fn is_ssm(&self) -> bool {
         matches!(self, Self::Ssm | Self::SsmAgent)
     }

@@ -127,7 +127,7 @@ pub fn plan(ledger: &Ledger, keep_runtime: bool) -> Vec<Change> {
             | Kind::SwapLines => 3,
             Kind::File => 4,
             Kind::Archive | Kind::Package | Kind::Account | Kind::Swap | Kind::Sysctl => 5,
-            Kind::Suite | Kind::Eviction | Kind::Module => 5,
+            Kind::PackageSet | Kind::ModuleBlacklist | Kind::Module => 5,
             Kind::Directory => 6,
         })
     };
@@ -140,7 +140,7 @@ pub fn plan(ledger: &Ledger, keep_runtime: bool) -> Vec<Change> {
             (Kind::Unit, Origin::Value { .. }) if id.name == CONTAINERD_UNIT => {
                 (Action::Restart, "with its earlier settings")
             }
-            (Kind::Unit | Kind::Package | Kind::Suite, _) | (_, Origin::Absent) => {
+            (Kind::Unit | Kind::Package | Kind::PackageSet, _) | (_, Origin::Absent) => {
                 (Action::Remove, "nodegraft added it")
             }
             _ => (Action::Update, "back to what it was"),

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::cluster::Connection;
 use crate::facts::Firewall;
 use crate::ledger::Ledger;
-use crate::nvidia::Suite;
+use crate::nvidia::PackageSet;
 use crate::release::Download;
 use crate::{Digest, Secret};
 
@@ -24,9 +24,11 @@ pub enum Kind {
     Packages,
     Package,
     PackagedProgram,
-    Suite,
+    #[serde(rename = "suite")]
+    PackageSet,
     /// A kernel module that is kept from the hardware.
-    Eviction,
+    #[serde(rename = "eviction")]
+    ModuleBlacklist,
     Account,
     Module,
     Sysctl,
@@ -182,9 +184,9 @@ pub enum Spec {
         path: String,
         url: String,
     },
-    Suite(Suite),
+    PackageSet(PackageSet),
     /// nouveau is out of the initramfs, and has been asked to leave the running kernel.
-    NouveauEvicted,
+    NouveauBlacklisted,
     /// A program that stays as its package has it, if a package has that path.
     PackagedProgram(&'static str),
     Account(String),
@@ -228,8 +230,8 @@ impl Spec {
             | Self::Agent { path, .. }
             | Self::Key { path, .. }
             | Self::Program { path, .. } => Id::file(path),
-            Self::Suite(suite) => Id::new(Kind::Suite, suite.name),
-            Self::NouveauEvicted => Id::new(Kind::Eviction, "nouveau"),
+            Self::PackageSet(suite) => Id::new(Kind::PackageSet, suite.name),
+            Self::NouveauBlacklisted => Id::new(Kind::ModuleBlacklist, "nouveau"),
             Self::Archive { download, .. } => Id::new(Kind::Archive, &download.name),
             Self::Packages(_) => Id::packages(),
             Self::PackagedProgram(path) => Id::new(Kind::PackagedProgram, *path),
@@ -357,7 +359,7 @@ pub enum Observed {
     /// A device or a socket, or a file that the disk cannot read.
     Obstacle,
     /// A unit that runs but does not do its job, with the sign of that.
-    Ailing(String),
+    Unhealthy(String),
     /// What stands at each path that the ledger lists for an archive.
     Members(BTreeMap<String, Observed>),
     Value(String),

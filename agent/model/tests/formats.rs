@@ -24,7 +24,7 @@ fn a_ledger_is_written_in_the_lowest_format_that_holds_it() {
     for document in documents("2/ledger.json") {
         let mut ledger: ledger::Ledger = serde_json::from_value(document).unwrap();
         assert_eq!(ledger.format(), 2);
-        let accepted = ledger.accepted.as_mut().unwrap();
+        let accepted = ledger.last_known_good.as_mut().unwrap();
         accepted.flags = None;
         accepted.containerd_fragments = vec![("/etc/containerd/config.d/a.toml".into(), "".into())];
         assert_eq!(ledger.format(), 1);

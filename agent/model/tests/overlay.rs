@@ -5,7 +5,7 @@ mod support;
 
 use nodegraft_model::Secret;
 use nodegraft_model::config::{is_hub_config, read_hub};
-use nodegraft_model::recipes::{Attachment, Inputs, desire};
+use nodegraft_model::recipes::{Inputs, OverlayAssignment, desire};
 use nodegraft_model::resource::Tunnel;
 use support::{World, debian, inputs, text_of};
 
@@ -22,7 +22,7 @@ fn enrolled(address: &str, pod_range: Option<&str>) -> Inputs {
         services: None,
         api_servers: Vec::new(),
     };
-    let overlay = Attachment { tunnel, enrolment: Secret::new("{}") };
+    let overlay = OverlayAssignment { tunnel, enrolment: Secret::new("{}") };
     Inputs { overlay: Some(overlay), ..inputs(debian(), OVERLAY) }
 }
 

@@ -4,7 +4,7 @@
 mod support;
 
 use nodegraft_model::config::{self, Config, Overrides, Reading};
-use nodegraft_model::pool::{self, Capacity, Wish};
+use nodegraft_model::pool::{self, AllocationRequest, Capacity};
 use support::debian;
 
 const POOL: &str = include_str!("../../../examples/pool.yaml");
@@ -110,7 +110,7 @@ fn a_pools_subnets_go_by_terms_and_zone_unless_the_hub_has_its_own_word() {
         config::read_hub(text.as_bytes()).unwrap()
     };
     let chosen = |text: &str, pools: &str| {
-        let (wish, hub) = (Wish::of(&config(text, &[]), &debian()), hub(pools));
+        let (wish, hub) = (AllocationRequest::of(&config(text, &[]), &debian()), hub(pools));
         let subnets = wish.subnets(&hub.pod_subnets, &hub.pools, |pool| &pool.pod_subnets);
         subnets.into_iter().map(|subnet| subnet.id).collect::<Vec<_>>().join(" ")
     };
@@ -123,7 +123,7 @@ fn a_pools_subnets_go_by_terms_and_zone_unless_the_hub_has_its_own_word() {
     assert_eq!(chosen(POOL, "[{name: batch, subnets: [plain]}]"), "plain");
     assert_eq!(chosen(POOL, "[{name: other, subnets: [a]}]"), "");
 
-    let wish = Wish::of(&config(POOL, &[]), &debian());
+    let wish = AllocationRequest::of(&config(POOL, &[]), &debian());
     let limits = wish.limits(&hub("[{name: batch, limits: {cpu: 8000m}}]").pools);
     assert_eq!((limits.cpu_millis, limits.memory_bytes), (Some(8000), Some(1000 << 30)));
     assert_eq!(limits.passed_by(&[wish.capacity], wish.capacity), None);

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use model::config::Mistake;
+use model::config::Diagnostic;
 use model::{ErrorKind, Problem};
 
 /// A variable that names a file. A job over SSH has its failure written there as JSON.
@@ -12,7 +12,7 @@ pub enum Failure {
     Problem(Problem),
     Mistakes {
         source: String,
-        mistakes: Vec<Mistake>,
+        mistakes: Vec<Diagnostic>,
     },
     /// The result that was printed says what is wrong.
     Reported,

@@ -61,7 +61,11 @@ impl Keys {
     }
 
     /// A certificate request in PEM, whose signature also covers the WireGuard key and the wish.
-    pub fn request(&self, node_name: &str, wish: &model::pool::Wish) -> Result<String> {
+    pub fn request(
+        &self,
+        node_name: &str,
+        wish: &model::pool::AllocationRequest,
+    ) -> Result<String> {
         let mut request = CertificateParams::default();
         request.distinguished_name = DistinguishedName::new();
         request.distinguished_name.push(DnType::CommonName, node_name);

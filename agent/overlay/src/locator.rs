@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use mesh::map::{MAX_ENDPOINTS, Network, Whereabouts};
+use mesh::map::{Candidates, MAX_ENDPOINTS, Network};
 use mesh::nat::Nat;
 use mesh::stun;
 use tokio::sync::mpsc;
@@ -37,10 +37,10 @@ pub struct Location {
 }
 
 impl Location {
-    pub fn whereabouts(&self) -> Whereabouts {
+    pub fn candidates(&self) -> Candidates {
         let public = self.public.filter(|public| !self.local.contains(public));
         let endpoints = public.into_iter().chain(self.local.iter().copied()).take(MAX_ENDPOINTS);
-        Whereabouts { endpoints: endpoints.collect(), nat: self.nat }
+        Candidates { endpoints: endpoints.collect(), nat: self.nat }
     }
 }
 

@@ -81,10 +81,10 @@ pub fn merge(hubs: &[Hub], last: &Map) -> Map {
         }
         let earlier = last
             .get(address)
-            .filter(|old| old.member == peer.member && peer.whereabouts.endpoints.is_empty());
+            .filter(|old| old.member == peer.member && peer.candidates.endpoints.is_empty());
         merged.insert(
             *address,
-            Peer { whereabouts: earlier.unwrap_or(peer).whereabouts.clone(), ..peer.clone() },
+            Peer { candidates: earlier.unwrap_or(peer).candidates.clone(), ..peer.clone() },
         );
     }
     merged
@@ -97,7 +97,7 @@ pub fn entries(hubs: &[Hub], map: &Map) -> Vec<Entry> {
             .min_by_key(|session| session.doubted);
         Entry {
             member: peer.member.clone(),
-            endpoints: peer.whereabouts.endpoints.clone(),
+            endpoints: peer.candidates.endpoints.clone(),
             relay: through.map(|session| Relay { outbox: session.outbox.clone(), label: address }),
         }
     };

@@ -56,7 +56,7 @@ impl Service {
         let standing =
             self.plane.standing(peer.member.address, since).filter(|standing| standing.active);
         let path = standing.as_ref().and_then(|standing| standing.path);
-        let obstacle = self.location.borrow().nat.obstacle(peer.whereabouts.nat);
+        let obstacle = self.location.borrow().nat.obstacle(peer.candidates.nat);
         let (kind, reason) = match (&standing, path) {
             (_, Some(path)) if path.endpoint.lan => {
                 ("lan", "both machines are on one network".into())

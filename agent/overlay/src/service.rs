@@ -151,11 +151,11 @@ impl Service {
 
     fn move_to(&self, location: Location, finished: bool) {
         self.location.send_if_modified(|known| {
-            if known.whereabouts() != location.whereabouts() {
+            if known.candidates() != location.candidates() {
                 let hubs = self.hubs.borrow();
                 let sessions = hubs.iter().filter_map(|hub| hub.session.as_ref());
                 sessions.for_each(|session| {
-                    session.outbox.send(Message::Endpoints(location.whereabouts()))
+                    session.outbox.send(Message::Endpoints(location.candidates()))
                 });
             }
             *known = location;

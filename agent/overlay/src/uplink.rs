@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mesh::frame::{Frame, Message};
-use mesh::map::{Peer, Role, Whereabouts};
+use mesh::map::{Candidates, Peer, Role};
 use model::Problem;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -74,10 +74,10 @@ impl Service {
         }
         let (outbox, udp) =
             (Arc::new(Outbox::default()), remote.map(|ip| (ip, welcome.udp_port).into()));
-        let whereabouts = Whereabouts { endpoints: Vec::from_iter(udp), nat: mesh::nat::Nat::None };
+        let candidates = Candidates { endpoints: Vec::from_iter(udp), nat: mesh::nat::Nat::None };
         let map = Map::from([(
             welcome.hub.address,
-            Peer { member: welcome.hub, whereabouts, online: true },
+            Peer { member: welcome.hub, candidates, online: true },
         )]);
         let session = Some(Session {
             outbox: outbox.clone(),
@@ -88,7 +88,7 @@ impl Service {
             outdated,
         });
         self.hubs.borrow_mut()[number] = Hub { address: address.clone(), session, failure: None };
-        outbox.send(Message::Endpoints(self.location.borrow().whereabouts()));
+        outbox.send(Message::Endpoints(self.location.borrow().candidates()));
         self.relocate.notify_one();
         tracing::info!("connected to the hub {address}");
 

@@ -10,7 +10,7 @@ use futures::future::join_all;
 use host::files::{self, Explain};
 use host::probes;
 use model::config::{self, Activation, Bootstrap, Credential, Provider};
-use model::ledger::Undertaking;
+use model::ledger::Operation;
 use model::redact::Redactor;
 use model::{Result, Secret, paths};
 use serde_json::{Value, json};
@@ -74,11 +74,11 @@ pub async fn bundle(diagnosis: &Diagnosis, output: &Path) -> Result<()> {
     let mut settings: Vec<String> = members.iter().map(|(_, text)| text.clone()).collect();
     let mut texts: Vec<(&mut Secret, &mut Vec<_>)> = Vec::new();
     texts.extend(
-        ledger.accepted.as_mut().map(|one| (&mut one.config, &mut one.containerd_fragments)),
+        ledger.last_known_good.as_mut().map(|one| (&mut one.config, &mut one.containerd_fragments)),
     );
-    let upgrade = match &mut ledger.undertaking {
-        Some(Undertaking::Upgrading(upgrade)) => Some(upgrade),
-        Some(Undertaking::Removing(removal)) => removal.displaced.as_mut(),
+    let upgrade = match &mut ledger.operation {
+        Some(Operation::Upgrading(upgrade)) => Some(upgrade),
+        Some(Operation::Removing(removal)) => removal.displaced.as_mut(),
         None => None,
     };
     if let Some(upgrade) = upgrade {

@@ -16,7 +16,7 @@ use model::ledger::Ledger;
 use model::{Problem, Result, checks, paths};
 use overlay::control::{self, Netcheck, Request};
 
-use crate::admission::{self, Membership};
+use crate::admission::{self, ClusterAccess};
 use crate::{enrolment, repair};
 
 const OF_THE_CLUSTER: [&str; 6] =
@@ -65,13 +65,13 @@ impl Subject<'_> {
         }
     }
 
-    async fn admission(&self, checks: &mut Vec<Check>) -> Option<Membership> {
+    async fn admission(&self, checks: &mut Vec<Check>) -> Option<ClusterAccess> {
         let Self { http, config, facts, ledger } = self;
         let proven = async {
             let identity =
                 identity::foresee(http, config, facts, ledger.profile.as_ref(), Intent::Unstated)?;
             let Some(identity) = identity else { return Ok(None) };
-            if !identity.is_of_aws() {
+            if !identity.uses_iam() {
                 let said = format!("the node's name is {}", identity.profile().node_name);
                 return Ok(Some((identity, said)));
             }
@@ -100,7 +100,7 @@ impl Subject<'_> {
             ));
             return None;
         };
-        let said = |one: &Membership| {
+        let said = |one: &ClusterAccess| {
             format!("{} takes it for this node", one.cluster.connection.endpoint)
         };
         checks
@@ -108,7 +108,7 @@ impl Subject<'_> {
         admitted.ok()
     }
 
-    async fn of_the_cluster(&self, membership: &Membership) -> Vec<Check> {
+    async fn of_the_cluster(&self, membership: &ClusterAccess) -> Vec<Check> {
         let (cluster, node) = (&membership.cluster, membership.node());
         let address = node.and_then(|node| node.address);
         let skew = self.ledger.release.as_ref().map(|release| {
@@ -118,7 +118,7 @@ impl Subject<'_> {
             })
         });
         let registered = self.ledger.has_joined().then(|| readiness(node));
-        let is_signed = cluster.own_ways.as_ref().is_none_or(|ways| ways.signs_servers);
+        let is_signed = cluster.kubeadm.as_ref().is_none_or(|ways| ways.signs_servers);
         let serving = address
             .filter(|_| is_signed)
             .map(|address| serving_certificate(&cluster.connection.ca, address));
@@ -140,7 +140,7 @@ impl Subject<'_> {
     }
 
     /// Pods reach the API server at these, and not by its name.
-    async fn api_addresses(&self, membership: &Membership) -> Result<String> {
+    async fn api_addresses(&self, membership: &ClusterAccess) -> Result<String> {
         let place =
             enrolment::recall(self.config.hubs.clone(), &membership.identity.profile().node_name);
         if place.is_none() && !self.config.hubs.is_empty() {
@@ -162,7 +162,11 @@ impl Subject<'_> {
         ))
     }
 
-    fn node_ip(&self, membership: &Membership, address: Option<IpAddr>) -> Option<Result<String>> {
+    fn node_ip(
+        &self,
+        membership: &ClusterAccess,
+        address: Option<IpAddr>,
+    ) -> Option<Result<String>> {
         let connection =
             Some(&membership.cluster.connection).filter(|one| !one.node_networks.is_empty())?;
         let inside =

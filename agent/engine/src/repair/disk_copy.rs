@@ -13,7 +13,7 @@ use model::Result;
 use model::paths::{self, KUBELET_UNIT, OVERLAY_SOCKET_UNIT, OVERLAY_UNIT};
 use serde::{Deserialize, Serialize};
 
-use crate::admission::Membership;
+use crate::admission::ClusterAccess;
 use crate::name_claim;
 
 const UPLINK: &str = "/var/lib/nodegraft/identity/uplink.json";
@@ -83,7 +83,7 @@ fn recorded() -> Option<Uplink> {
 }
 
 /// Fails if this machine has turned out to be a copy, which is then treated like any other clone.
-pub async fn give_way_to_original(membership: &Membership) -> Result<()> {
+pub async fn give_way_to_original(membership: &ClusterAccess) -> Result<()> {
     let noted = match compare(recorded().as_ref(), &present_addresses()) {
         Adapter::Same => Ok(()),
         Adapter::Unrecorded => note_uplink(),

@@ -11,7 +11,7 @@ use model::{Problem, Result, paths};
 use overlay::control::Status;
 use tokio::time::timeout;
 
-use crate::admission::Membership;
+use crate::admission::ClusterAccess;
 use crate::recall::GLANCE;
 use crate::{enrolment, ready};
 
@@ -57,13 +57,13 @@ pub fn hubs(overlay: &Status) -> Result<()> {
     })
 }
 
-pub fn certificate(membership: &Membership) -> Option<Problem> {
+pub fn certificate(membership: &ClusterAccess) -> Option<Problem> {
     let (path, until) = membership.identity.certificate()?;
     health::expiring(path, until, Timestamp::now())
 }
 
 /// What a person is told, and the cluster either knows already or cannot be told.
-pub fn seen_from_outside(membership: &Membership, health: &mut Health) {
+pub fn seen_from_outside(membership: &ClusterAccess, health: &mut Health) {
     const FIX: &str = "`nodegraft debug` finds out why.";
     if let Some(until) = health.credentials_until.filter(|&until| until < Timestamp::now()) {
         let cause = format!("they ended at {until}, and have not been renewed");
@@ -117,7 +117,7 @@ pub fn queue_events(history: &mut History, health: &Health, certificate: Option<
 }
 
 /// Tells `remove --node` and the hubs of the node's membership, even when the hub's records are lost.
-pub async fn mark_overlay(membership: &Membership, has_overlay: bool) {
+pub async fn mark_overlay(membership: &ClusterAccess, has_overlay: bool) {
     let Some(node) = membership.node() else { return };
     if node.annotations.contains_key(ANNOTATION) == has_overlay {
         return;
@@ -129,7 +129,7 @@ pub async fn mark_overlay(membership: &Membership, has_overlay: bool) {
 }
 
 /// What cannot be sent now stays in the history for the next pass.
-pub async fn announce(membership: &Membership, health: &Health, history: &mut History) {
+pub async fn announce(membership: &ClusterAccess, health: &Health, history: &mut History) {
     let Some(node) = membership.node() else { return };
     let (api, condition) = (&membership.api, health.condition());
     let send = async {

@@ -73,7 +73,12 @@ pub async fn mend(
         survey.desired.held.extend(rest.map(|one| one.id()));
     }
     // nouveau must not go while there is no driver to follow it.
-    if survey.desired.held.iter().any(|id| matches!(id.kind, Kind::Suite | Kind::Eviction)) {
+    if survey
+        .desired
+        .held
+        .iter()
+        .any(|id| matches!(id.kind, Kind::PackageSet | Kind::ModuleBlacklist))
+    {
         survey.desired.hold_gpus();
     }
     if licence == Licence::Look {
@@ -89,7 +94,8 @@ pub async fn mend(
     }
     let mut failed_units = outcome.failures.iter().filter(|(id, _)| id.kind == Kind::Unit);
     let recurring = outcome.done.iter().filter(|change| !change.follows).map(|change| &change.id);
-    let is_costly = |id: &&Id| matches!(id.kind, Kind::Unit | Kind::Suite | Kind::Eviction);
+    let is_costly =
+        |id: &&Id| matches!(id.kind, Kind::Unit | Kind::PackageSet | Kind::ModuleBlacklist);
     let counted: std::collections::BTreeSet<&Id> =
         recurring.chain(outcome.failures.keys().filter(is_costly)).collect();
     counted

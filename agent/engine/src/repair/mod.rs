@@ -28,7 +28,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::findings::overlay;
 use self::steps::Pass;
-use crate::admission::Sight;
+use crate::admission::NodeSnapshot;
 use crate::session::{self, Options, Session};
 use crate::{book, gpus, join, recall, saved_config, taints, uninstall, upgrade};
 
@@ -38,7 +38,7 @@ pub enum Caller {
     /// Is held back by no mode, pause or backoff.
     Operator,
     /// Brings the Node that it watches, so that a pass needs no call.
-    Service(Box<Sight>),
+    Service(Box<NodeSnapshot>),
 }
 
 /// The outcome, with what the service needs for the time until its next round.
@@ -82,7 +82,7 @@ pub async fn run(caller: Caller, options: &Options) -> Round {
         let closing = book::peek().ok().filter(|ledger| !is_draining(ledger));
         health
             .problems
-            .extend(closing.and_then(|one| one.undertaking).as_ref().map(session::unfinished));
+            .extend(closing.and_then(|one| one.operation).as_ref().map(session::unfinished));
     }
     round.health = round.health.judged();
     round.watched.extend([paths::CONFIG, notes::PAUSE, inventory::PATH].map(PathBuf::from));
@@ -185,9 +185,9 @@ async fn look_after(
 ) -> Result<()> {
     let mut note_state = |ledger: &Ledger| {
         round.health = Health::of(ledger);
-        match &ledger.undertaking {
+        match &ledger.operation {
             _ if when(ledger) => Ok(()),
-            Some(undertaking) => Err(session::unfinished(undertaking)),
+            Some(operation) => Err(session::unfinished(operation)),
             None => Err(notes::retirement().unwrap_or_else(recall::not_joined)),
         }
     };
@@ -195,7 +195,7 @@ async fn look_after(
     let (holder, sight) = match caller {
         Caller::Onlooker => (None, None),
         Caller::Operator => (Some("nodegraft repair"), None),
-        Caller::Service(sight) => (Some("nodegraft.service"), Some(Sight::clone(sight))),
+        Caller::Service(sight) => (Some("nodegraft.service"), Some(NodeSnapshot::clone(sight))),
     };
     let mut session = Session::recall(holder, sight, options).await?;
     session.machine.book.read(note_state)?;

@@ -28,7 +28,7 @@ pub async fn changed(session: &Session, history: &mut History) -> Result<Option<
         };
     let is_untrusted =
         trouble.is_some_and(|problem| problem.kind == ErrorKind::UntrustedCertificate);
-    if config.cluster.ca.is_none() && membership.identity.is_of_aws() && (is_old || is_untrusted) {
+    if config.cluster.ca.is_none() && membership.identity.uses_iam() && (is_old || is_untrusted) {
         history.described = Some(now);
         let described = async {
             let credentials = membership.identity.credentials().await?;

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::findings;
 use super::notes::{self, Source};
-use crate::admission::Membership;
+use crate::admission::ClusterAccess;
 use crate::book;
 use crate::enrolment::{self, Standing};
 use crate::session::Session;
@@ -46,7 +46,7 @@ enum Verdict {
 }
 
 impl NodeState {
-    fn of(membership: &Membership) -> Self {
+    fn of(membership: &ClusterAccess) -> Self {
         match &membership.sight {
             Ok(None) => Self::Missing,
             Ok(Some(node)) if node.condition.is_none() => Self::New,
@@ -96,7 +96,7 @@ async fn ask_hub(hubs: &[String], name: &str, node: NodeState) -> Verdict {
     hubs_verdict(standing.unwrap_or(Standing::Unreachable), node)
 }
 
-async fn ask_aws(membership: &Membership, node: NodeState) -> Verdict {
+async fn ask_aws(membership: &ClusterAccess, node: NodeState) -> Verdict {
     let identity = &membership.identity;
     let has_expired = identity.credentials_until().is_none_or(|until| until < Timestamp::now());
     if !(node.needs_confirming() || (node == NodeState::Unseen && has_expired)) {

@@ -9,7 +9,7 @@ use host::net::Http;
 use host::{images, tree};
 use identity::Identity;
 use model::drain::{Deletions, Drain};
-use model::ledger::{Goal, Ledger, Undertaking};
+use model::ledger::{Goal, Ledger, Operation};
 use model::plan::Change;
 use model::removal::{self, Phase, Removal};
 use model::workload;
@@ -57,15 +57,15 @@ pub async fn uninstall(order: Order, options: &Options) -> Result<Removed> {
         adoption::check_is_done("uninstall")?;
     }
     if ledger.goal.is_none()
-        && ledger.undertaking.is_none()
+        && ledger.operation.is_none()
         && !Path::new(paths::IDENTITY_DIR).exists()
     {
         return teardown::remove_state()
             .map(|kept_copies| Removed { kept_copies, ..Removed::default() });
     }
     let Order { deregister, force, timeout, may_delete, .. } = order;
-    let removal = match ledger.undertaking.clone() {
-        Some(Undertaking::Removing(earlier)) => {
+    let removal = match ledger.operation.clone() {
+        Some(Operation::Removing(earlier)) => {
             tracing::info!("going on with the uninstall that was cut off");
             let drain = Drain {
                 timeout,
@@ -106,7 +106,7 @@ pub async fn uninstall(order: Order, options: &Options) -> Result<Removed> {
 }
 
 async fn save(removal: &Removal) -> Result<()> {
-    book::amend(|ledger| ledger.undertaking = Some(Undertaking::Removing(removal.clone()))).await
+    book::amend(|ledger| ledger.operation = Some(Operation::Removing(removal.clone()))).await
 }
 
 /// Refuses while workloads run and nobody has said what is to become of them. The cluster knows
@@ -160,7 +160,7 @@ async fn check_workloads(ledger: &Ledger, order: &Order) -> Result<Drain> {
 /// Goes on from the saved phase. The caller holds the driver lock.
 pub(crate) async fn finish(options: &Options) -> Result<Removed> {
     let ledger = book::peek()?;
-    let Some(Undertaking::Removing(mut removal)) = ledger.undertaking.clone() else {
+    let Some(Operation::Removing(mut removal)) = ledger.operation.clone() else {
         return Ok(Removed::default());
     };
     if removal.phase == Phase::Leaving {
@@ -222,7 +222,7 @@ async fn call_off(removal: &Removal, mut problem: Problem) -> Result<()> {
         tracing::warn!("{}", second.during("cannot uncordon the node").one_line());
         problem.fix += " The node may still be cordoned: to keep it, run `kubectl uncordon`.";
     }
-    let displaced = removal.displaced.clone().map(Undertaking::Upgrading);
-    book::amend(|ledger| ledger.undertaking = displaced).await?;
+    let displaced = removal.displaced.clone().map(Operation::Upgrading);
+    book::amend(|ledger| ledger.operation = displaced).await?;
     Err(problem.during("the uninstall has stopped, with the node intact"))
 }

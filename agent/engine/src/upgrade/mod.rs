@@ -14,7 +14,7 @@ use host::detect;
 use host::files::Staged;
 use model::config::{Artifacts, Config};
 use model::drain::{self, Deletions, Drain};
-use model::ledger::Undertaking;
+use model::ledger::Operation;
 use model::plan::Step;
 use model::recipes::{self, Inputs};
 use model::resource::Id;
@@ -74,7 +74,7 @@ impl Planned {
 
 /// Makes the checks that need no download, and fails if the drain could not begin now.
 pub async fn preview(order: &Order, options: &Options) -> Result<Planned> {
-    if let Some(other) = book::peek()?.undertaking {
+    if let Some(other) = book::peek()?.operation {
         return Err(session::unfinished(&other));
     }
     let mut session = Session::recall(None, None, options).await?;
@@ -100,8 +100,8 @@ pub async fn preview(order: &Order, options: &Options) -> Result<Planned> {
 
 pub async fn upgrade(order: Order, options: &Options) -> Result<Upgraded> {
     let _driver = session::take(paths::DRIVER_LOCK, "nodegraft upgrade").await?;
-    match book::peek()?.undertaking {
-        Some(Undertaking::Upgrading(earlier)) => {
+    match book::peek()?.operation {
+        Some(Operation::Upgrading(earlier)) => {
             let version = earlier.to.release.version;
             tracing::info!("going on with the upgrade to {version} that was cut off");
             let was_failing = matches!(
@@ -126,7 +126,7 @@ pub async fn upgrade(order: Order, options: &Options) -> Result<Upgraded> {
             match finish(options).await {
                 Err(problem) if is_ours => return Err(problem),
                 Ok(done) if is_ours && has_its_config => return Ok(done),
-                Err(problem) if book::peek()?.undertaking.is_some() => return Err(problem),
+                Err(problem) if book::peek()?.operation.is_some() => return Err(problem),
                 Err(problem) => tracing::warn!("{}", problem.one_line()),
                 Ok(_) => {}
             }
@@ -222,8 +222,8 @@ async fn begin(order: &Order, remote: bool, options: &Options) -> Result<Option<
         digests,
         remote,
     };
-    let undertaking = Some(Undertaking::Upgrading(upgrade.into()));
-    session.machine.book.update(|ledger| ledger.undertaking = undertaking).await.map(|()| None)
+    let operation = Some(Operation::Upgrading(upgrade.into()));
+    session.machine.book.update(|ledger| ledger.operation = operation).await.map(|()| None)
 }
 
 async fn destination(session: &Session, order: &Order, dry_run: bool) -> Result<Pins> {
@@ -252,7 +252,8 @@ async fn destination(session: &Session, order: &Order, dry_run: bool) -> Result<
         order.downgrade,
     )?;
     let artifacts = order.manifest.clone().map_or(config.artifacts, Artifacts::Manifest);
-    let supplier = software::Supplier::open(machine, &artifacts, &cluster.region, dry_run).await?;
+    let supplier =
+        software::ArtifactSource::open(machine, &artifacts, &cluster.region, dry_run).await?;
     let release = supplier.release(&machine.http, order.version, facts.arch).await?;
     let runtime = software::RuntimeUpgrade {
         from: &from.runtime,

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use cluster::Api;
+use cluster::NodeClient;
 use host::{kernel, units};
 use jiff::Timestamp;
 use model::health::Event;
-use model::ledger::Undertaking;
+use model::ledger::Operation;
 use model::resource::{Id, Kind, Resource};
 use model::rollout::{PROGRESS, Progress, REQUEST};
 use model::upgrade::{Phase, Pins, Upgrade};
@@ -23,7 +23,7 @@ use crate::{book, drain, recall};
 const STEADY: Duration = Duration::from_secs(3);
 
 pub(super) async fn save(upgrade: &Upgrade) -> Result<()> {
-    book::amend(|ledger| ledger.undertaking = Some(Undertaking::Upgrading(upgrade.clone().into())))
+    book::amend(|ledger| ledger.operation = Some(Operation::Upgrading(upgrade.clone().into())))
         .await
 }
 
@@ -220,7 +220,7 @@ pub(super) fn event(outcome: Result<&str, &Problem>) -> Event {
     }
 }
 
-async fn close(api: &Api, upgrade: &Upgrade, failure: Option<&Problem>) -> Result<()> {
+async fn close(api: &NodeClient, upgrade: &Upgrade, failure: Option<&Problem>) -> Result<()> {
     let done = format!(
         "Upgraded from {} to {}.",
         upgrade.from.release.version, upgrade.to.release.version
@@ -248,7 +248,7 @@ async fn close(api: &Api, upgrade: &Upgrade, failure: Option<&Problem>) -> Resul
     })?;
     let _ = timeout(recall::GLANCE, api.post(&event)).await;
     book::amend(|ledger| {
-        (ledger.undertaking, ledger.failed_upgrade) = (None, failure.cloned());
+        (ledger.operation, ledger.failed_upgrade) = (None, failure.cloned());
         // After a failure the downloads stay, for the next try.
         if failure.is_none() {
             crate::prune::after_upgrade(ledger);

@@ -1,6 +1,6 @@
 //! An upgrade that the cluster asks for, through an annotation of the Node.
 
-use cluster::Api;
+use cluster::NodeClient;
 use model::rollout::{PROGRESS, Progress, REQUEST, Request};
 use model::runtime::Leeway;
 use model::{Problem, Result};
@@ -42,7 +42,7 @@ async fn dry_run(request: Request, options: &Options) -> String {
     }
 }
 
-async fn start(api: &Api, request: Request, options: &Options) -> Result<Option<Upgraded>> {
+async fn start(api: &NodeClient, request: Request, options: &Options) -> Result<Option<Upgraded>> {
     let order = order(request)?;
     tracing::info!("the cluster asks for Kubernetes {}", order.version);
     api.annotate(&[(PROGRESS, Some(Progress::annotation("downloading", "")))]).await?;

@@ -8,7 +8,7 @@ use tokio::net::UnixStream;
 use tonic::transport::Endpoint;
 use tonic::{Code, Status};
 
-use super::Login;
+use super::RegistryCredentials;
 
 /// Field numbers are those of Kubernetes' `runtime.v1` API.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -68,7 +68,11 @@ where
     tokio::time::timeout(limit, call).await.unwrap_or_else(|_| Err(late()))
 }
 
-async fn call(method: &'static str, name: &str, login: Option<&Login>) -> Result<bool, Status> {
+async fn call(
+    method: &'static str,
+    name: &str,
+    login: Option<&RegistryCredentials>,
+) -> Result<bool, Status> {
     let request = ImageRequest {
         image: Some(ImageSpec { image: name.to_owned() }),
         auth: login.map(|login| AuthConfig {
@@ -90,7 +94,7 @@ pub async fn has(name: &str) -> bool {
     call(STATUS, name, None).await.unwrap_or(false)
 }
 
-pub async fn pull(name: &str, login: Option<&Login>) -> Result<()> {
+pub async fn pull(name: &str, login: Option<&RegistryCredentials>) -> Result<()> {
     call(PULL, name, login).await.map(drop).map_err(|status| {
         let fix = "Check the image's name, and that this machine can reach its registry.";
         Problem::new(format!("containerd cannot pull {name}"), status.message(), fix)

@@ -18,7 +18,7 @@ pub use self::users::{has_other_users, other_users};
 use crate::process::Command;
 
 #[derive(Debug, Clone)]
-pub struct Login {
+pub struct RegistryCredentials {
     pub username: String,
     pub password: Secret,
 }
@@ -39,7 +39,7 @@ pub async fn import(name: &str, archive: &Path) -> Result<()> {
 }
 
 /// Has containerd pull the image, through the mirrors that it knows. It pins its own pause image.
-pub async fn pull(name: &str, login: Option<&Login>) -> Result<()> {
+pub async fn pull(name: &str, login: Option<&RegistryCredentials>) -> Result<()> {
     cri::pull(name, login).await
 }
 

@@ -10,7 +10,7 @@ use model::{Digest, Problem, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Login;
+use super::RegistryCredentials;
 use crate::cache::Cache;
 use crate::net::Http;
 
@@ -44,7 +44,7 @@ pub async fn fetch(
     cache: &Cache,
     name: &str,
     arch: Arch,
-    login: Option<&Login>,
+    login: Option<&RegistryCredentials>,
 ) -> Result<PathBuf> {
     let unusable = |cause: &str| {
         Problem::new(

@@ -13,7 +13,7 @@ use super::{CONNECT_TIMEOUT, dns, failure};
 
 /// A way to a server other than the one that its name and the routes give.
 #[derive(Debug, Clone)]
-pub enum Detour {
+pub enum ApiRoute {
     /// From this address of the machine.
     From(IpAddr),
     /// By servers that pass on connections for the name. The URL must give no port.

@@ -19,7 +19,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ConfigBuilder, RootCertStore};
 
-pub use self::dial::{Detour, dial, dial_from, resolve, resolve_with_port};
+pub use self::dial::{ApiRoute, dial, dial_from, resolve, resolve_with_port};
 pub use self::failure::{explain, tls_kind};
 use self::route::RoutedClient;
 pub use self::route::{ClusterProxy, Route, dial_via};
@@ -80,7 +80,7 @@ impl Http {
 
     /// Trusts only the cluster's authority. Reads have no time limit, as a watch may be quiet.
     /// `login` is a client certificate and its key, in PEM.
-    pub fn for_cluster(ca: &str, detour: Option<&Detour>, login: Option<&str>) -> Result<Self> {
+    pub fn for_cluster(ca: &str, detour: Option<&ApiRoute>, login: Option<&str>) -> Result<Self> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(CertificateDer::pem_slice_iter(ca.as_bytes()).flatten());
         if roots.is_empty() {
@@ -101,8 +101,8 @@ impl Http {
                 let builder = builder.redirect(Policy::none());
                 match detour {
                     None => builder,
-                    Some(Detour::From(source)) => builder.no_proxy().local_address(*source),
-                    Some(Detour::Through { name, servers }) => {
+                    Some(ApiRoute::From(source)) => builder.no_proxy().local_address(*source),
+                    Some(ApiRoute::Through { name, servers }) => {
                         builder.no_proxy().resolve_to_addrs(name, servers)
                     }
                 }

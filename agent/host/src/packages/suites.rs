@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use model::nvidia::{Suite, Way};
+use model::nvidia::{PackageSet, Way};
 use model::os::PackageManager;
 use model::{Problem, Result};
 
@@ -16,7 +16,7 @@ fn brings_kernel(line: &str) -> bool {
 }
 
 impl Packages {
-    pub async fn has_suite(&self, suite: &Suite) -> bool {
+    pub async fn has_suite(&self, suite: &PackageSet) -> bool {
         'ways: for Way { packages, .. } in &suite.ways {
             for name in packages {
                 if !self.is_installed(name).await {
@@ -50,7 +50,7 @@ impl Packages {
     }
 
     /// Takes the first way that the repositories can satisfy.
-    pub async fn install_suite(&self, suite: &Suite) -> Result<()> {
+    pub async fn install_suite(&self, suite: &PackageSet) -> Result<()> {
         let failed =
             |cause| Problem::new(format!("cannot install {}", suite.name), cause, suite.fix);
         let mut lists = None;

@@ -1,7 +1,7 @@
 //! The blocks for closed networks: `proxy` and `artifacts`.
 
 use super::reader::Field;
-use super::{Artifacts, Flaw};
+use super::{Artifacts, FieldError};
 use crate::Secret;
 use crate::proxy::{self, Proxy};
 
@@ -12,7 +12,7 @@ pub fn proxy(field: &Field<'_>, has_overlay: bool) -> Option<Proxy> {
     let section = field.section(&["https", "http", "noProxy", "caFile"]);
     let https = section.get("https").optional(url).flatten();
     if has_overlay && https.as_ref().is_some_and(|url| url.expose().starts_with("https:")) {
-        section.get("https").report(Flaw::new(
+        section.get("https").report(FieldError::new(
             "is a proxy that speaks TLS itself, which the overlay cannot use",
             "Give its http:// port.",
         ));
@@ -26,7 +26,7 @@ pub fn proxy(field: &Field<'_>, has_overlay: bool) -> Option<Proxy> {
         no_proxy.extend(entries.filter(|one| !one.is_empty()).filter_map(|one| {
             item.accept(proxy::exemption(one).ok_or_else(|| {
                 let cause = format!("{one:?} is not a name, a domain, an address or a CIDR");
-                Flaw::new(cause, "Write it like .corp.example or 10.0.0.0/8.")
+                FieldError::new(cause, "Write it like .corp.example or 10.0.0.0/8.")
             }))
         }));
     }
@@ -38,7 +38,7 @@ pub fn proxy(field: &Field<'_>, has_overlay: bool) -> Option<Proxy> {
 }
 
 /// It may hold a password, and so is never quoted.
-fn url(text: &str) -> Result<Option<Secret>, Flaw> {
+fn url(text: &str) -> Result<Option<Secret>, FieldError> {
     if text == DIRECT {
         return Ok(None);
     }
@@ -51,7 +51,7 @@ fn url(text: &str) -> Result<Option<Secret>, Flaw> {
             && url.query().or(url.fragment()).is_none()
     });
     let url = url.ok_or_else(|| {
-        Flaw::new(
+        FieldError::new(
             "is not the address of an HTTP proxy",
             "Write it like http://user:password@proxy:3128, here or in HTTPS_PROXY, with spaces and / ? # in a password percent-encoded.",
         )
@@ -61,10 +61,13 @@ fn url(text: &str) -> Result<Option<Secret>, Flaw> {
     Ok(Some(Secret::new(format!("{}:{port}", &url[..url::Position::AfterHost]))))
 }
 
-pub fn absolute(text: &str) -> Result<String, Flaw> {
+pub fn absolute(text: &str) -> Result<String, FieldError> {
     let is_plain = text.starts_with('/') && !text.contains(char::is_control);
     is_plain.then(|| text.to_owned()).ok_or_else(|| {
-        Flaw::new(format!("{text:?} is not an absolute path"), "Give the file's path on the node.")
+        FieldError::new(
+            format!("{text:?} is not an absolute path"),
+            "Give the file's path on the node.",
+        )
     })
 }
 
@@ -76,21 +79,21 @@ pub fn artifacts(field: &Field<'_>) -> Artifacts {
         (Some(url), None) => Artifacts::Manifest(url),
         (None, Some(path)) => Artifacts::Bundle(path),
         (Some(_), Some(_)) => {
-            field.report(Flaw::new("has both manifest and bundle", "Keep one of the two."));
+            field.report(FieldError::new("has both manifest and bundle", "Keep one of the two."));
             Artifacts::Published
         }
     }
 }
 
 /// The manifest says what root will run, so it must not come in the clear.
-pub fn manifest_place(text: &str) -> Result<String, Flaw> {
+pub fn manifest_place(text: &str) -> Result<String, FieldError> {
     if let Some(path) = text.strip_prefix("file://").or(text.starts_with('/').then_some(text)) {
         return absolute(path);
     }
     let url = url::Url::parse(text).ok();
     let url = url.filter(|url| url.scheme() == "https" && !url.authority().contains('@'));
     url.map(String::from).ok_or_else(|| {
-        Flaw::new(
+        FieldError::new(
             "is not a plain https:// URL or a path",
             "Give the address of your copy of manifest.yaml.",
         )

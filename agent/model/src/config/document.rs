@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::reader::{Field, Notes};
 use super::stated::{Relation, Stated};
 use super::tree::{self, Node, Pair, Value};
-use super::{Config, Flaw, Mistake, Overrides, pools, rewrite, spec};
+use super::{Config, Diagnostic, FieldError, Overrides, pools, rewrite, spec};
 use crate::Secret;
 
 pub const MAX_BYTES: usize = 1 << 20;
@@ -19,8 +19,8 @@ pub struct Reading {
     pub config: Option<Config>,
     /// The credential settings, if they are sound, whatever else is wrong.
     pub provider: Option<super::Provider>,
-    pub mistakes: Vec<Mistake>,
-    pub warnings: Vec<Mistake>,
+    pub mistakes: Vec<Diagnostic>,
+    pub warnings: Vec<Diagnostic>,
     /// Where each field stands, or would stand.
     pub lines: BTreeMap<String, usize>,
 }
@@ -90,23 +90,25 @@ fn rewritten(root: &Node, others: &[Node], notes: &Notes) -> String {
     let text = rewrite::documents([root].into_iter().chain(others));
     if let Err(unreadable) = decode(text.as_bytes()).and_then(|text| tree::parse(&text, 0)) {
         let cause = format!("with flags merged in, it cannot be read back: {}", unreadable.cause);
-        let flaw = Flaw::new(cause, "Shorten its longest keys and lists.");
+        let flaw = FieldError::new(cause, "Shorten its longest keys and lists.");
         notes.mistakes.borrow_mut().push(flaw.at(1, ""));
     }
     text
 }
 
-fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Mistake> {
+fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Diagnostic> {
     if bytes.len() > MAX_BYTES {
-        return Err(
-            Flaw::new("it is larger than 1 MiB", "Check that this is the right file.").at(1, "")
-        );
+        return Err(FieldError::new(
+            "it is larger than 1 MiB",
+            "Check that this is the right file.",
+        )
+        .at(1, ""));
     }
     let text = crate::text::decode(bytes);
     // The parser would take a NUL for the end of the file.
     let Some(at) = text.find(['\0', char::REPLACEMENT_CHARACTER]) else { return Ok(text) };
     let line = 1 + text[..at].matches('\n').count();
-    Err(Flaw::new("it is not UTF-8 text", "Save the file as UTF-8.").at(line, ""))
+    Err(FieldError::new("it is not UTF-8 text", "Save the file as UTF-8.").at(line, ""))
 }
 
 fn is_multipart(text: &str) -> bool {
@@ -115,7 +117,7 @@ fn is_multipart(text: &str) -> bool {
 }
 
 /// The `NodeConfig`, and the documents that describe pools.
-fn documents(text: &str, notes: &Notes) -> Result<(Node, Vec<Node>), Mistake> {
+fn documents(text: &str, notes: &Notes) -> Result<(Node, Vec<Node>), Diagnostic> {
     let split = |text: &str, offset| {
         Ok(tree::parse(text, offset)?.into_iter().partition::<Vec<_>, _>(pools::describes))
     };
@@ -126,11 +128,11 @@ fn documents(text: &str, notes: &Notes) -> Result<(Node, Vec<Node>), Mistake> {
     // The parser recurses without a limit, and each level takes such a line.
     if text.lines().filter(|line| line.starts_with("--")).count() > MAX_BOUNDARIES {
         let cause = format!("it has over {MAX_BOUNDARIES} lines that could begin a MIME part");
-        return Err(Flaw::new(cause, "Put the NodeConfig in a file of its own.").at(1, ""));
+        return Err(FieldError::new(cause, "Put the NodeConfig in a file of its own.").at(1, ""));
     }
     let broken = |error: mailparse::MailParseError| {
         let cause = format!("not valid MIME multipart ({error})");
-        Flaw::new(cause, "Check its headers and boundaries.").at(1, "")
+        FieldError::new(cause, "Check its headers and boundaries.").at(1, "")
     };
     let mail = mailparse::parse_mail(text.trim_start().as_bytes()).map_err(broken)?;
     let (mut merged, mut others) = (None::<Node>, Vec::new());
@@ -151,26 +153,30 @@ fn documents(text: &str, notes: &Notes) -> Result<(Node, Vec<Node>), Mistake> {
         }
     }
     merged.map(|root| (root, others)).ok_or_else(|| {
-        Flaw::new(format!("no part has the type {MEDIA_TYPE}"), "Add one with the NodeConfig.")
-            .at(1, "")
+        FieldError::new(
+            format!("no part has the type {MEDIA_TYPE}"),
+            "Add one with the NodeConfig.",
+        )
+        .at(1, "")
     })
 }
 
-pub fn first_of_kind(kind: &str, bytes: &[u8], notes: &Notes) -> Result<Node, Mistake> {
+pub fn first_of_kind(kind: &str, bytes: &[u8], notes: &Notes) -> Result<Node, Diagnostic> {
     pick(kind, tree::parse(&decode(bytes)?, 0)?, 0, notes)
 }
 
 /// The first document of this kind, or failing that the first of all.
-fn pick(kind: &str, all: Vec<Node>, offset: usize, notes: &Notes) -> Result<Node, Mistake> {
+fn pick(kind: &str, all: Vec<Node>, offset: usize, notes: &Notes) -> Result<Node, Diagnostic> {
     let documents = all.into_iter().filter(|node| !node.is_null());
     let (ours, others): (Vec<_>, Vec<_>) =
         documents.partition(|node| node.get("kind").and_then(Node::text) == Some(kind));
     for ignored in ours.iter().skip(1) {
-        let flaw = Flaw::new(format!("only the first {kind} counts"), "Merge this one into it.");
+        let flaw =
+            FieldError::new(format!("only the first {kind} counts"), "Merge this one into it.");
         notes.warnings.borrow_mut().push(flaw.at(ignored.line, ""));
     }
     ours.into_iter().chain(others).next().ok_or_else(|| {
-        Flaw::new("it is empty", format!("Write a {kind} there.")).at(offset + 1, "")
+        FieldError::new("it is empty", format!("Write a {kind} there.")).at(offset + 1, "")
     })
 }
 

@@ -4,7 +4,7 @@
 
 use std::fmt;
 
-use super::Flaw;
+use super::FieldError;
 use super::node::{Taint, labels_of_flag};
 use super::reader::Field;
 
@@ -53,7 +53,7 @@ pub fn read(field: &Field<'_>) -> Vec<Flag> {
             continue;
         };
         if text.contains(|c: char| c.is_control() || is_noncharacter(c)) {
-            item.report(Flaw::new(
+            item.report(FieldError::new(
                 "holds a line break or control character",
                 "Keep it on one line.",
             ));
@@ -95,7 +95,7 @@ fn pieces(text: &str) -> Vec<&str> {
     pieces
 }
 
-fn parse(text: &str) -> Result<Flag, Flaw> {
+fn parse(text: &str) -> Result<Flag, FieldError> {
     let (name, value) = match text.split_once(['=', ' ']) {
         Some((name, value)) => (name, Some(value.trim_start())),
         None => (text, None),
@@ -106,7 +106,7 @@ fn parse(text: &str) -> Result<Flag, Flaw> {
         && !bare.is_empty()
         && bare.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
     if !valid {
-        return Err(Flaw::new("is not a flag", "Write it as --name=value."));
+        return Err(FieldError::new("is not a flag", "Write it as --name=value."));
     }
     Ok(Flag { value: value.map(|value| value_of(&bare, value)), name: bare })
 }
@@ -138,11 +138,11 @@ fn unquoted(value: &str) -> &str {
     within('"').or_else(|| within('\'')).unwrap_or(value)
 }
 
-fn check(flag: &Flag) -> Result<(), Flaw> {
+fn check(flag: &Flag) -> Result<(), FieldError> {
     let value = flag.value.as_deref().unwrap_or_default();
     let mut parts = value.split(',').map(str::trim).filter(|part| !part.is_empty());
     match flag.name.as_str() {
-        "hostname-override" => Err(Flaw::new(
+        "hostname-override" => Err(FieldError::new(
             "--hostname-override is not allowed, because the node's name is its AWS identity",
             "Remove it.",
         )),
@@ -150,9 +150,10 @@ fn check(flag: &Flag) -> Result<(), Flaw> {
         "register-with-taints" => parts.try_for_each(|taint| Taint::parse(taint).map(drop)),
         "node-ip" => parts.try_for_each(|address| match address.parse::<std::net::IpAddr>() {
             Ok(_) => Ok(()),
-            Err(_) => {
-                Err(Flaw::new(format!("{address:?} is not an IP address"), "Correct --node-ip."))
-            }
+            Err(_) => Err(FieldError::new(
+                format!("{address:?} is not an IP address"),
+                "Correct --node-ip.",
+            )),
         }),
         _ => Ok(()),
     }

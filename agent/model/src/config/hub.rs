@@ -10,7 +10,7 @@ use super::hybrid::absolute_path;
 use super::reader::{Field, Notes};
 use super::spec::{name_and_region, one_of};
 use super::tree::Value;
-use super::{Flaw, Mistake, pools};
+use super::{Diagnostic, FieldError, pools};
 use crate::pool::HubPool;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -70,7 +70,7 @@ pub fn is_hub_config(bytes: &[u8]) -> bool {
             || says("HubConfig", "apiVersion", "nodegraft.io/"))
 }
 
-pub fn read_hub(bytes: &[u8]) -> Result<HubConfig, Vec<Mistake>> {
+pub fn read_hub(bytes: &[u8]) -> Result<HubConfig, Vec<Diagnostic>> {
     let notes = Notes::default();
     let root = first_of_kind("HubConfig", bytes, &notes).map_err(|one| vec![one])?;
     let config = hub(&Field::root(&root, &notes));
@@ -147,24 +147,24 @@ fn hub(root: &Field<'_>) -> HubConfig {
 
 const DAY: Duration = Duration::from_secs(86_400);
 
-fn duration(text: &str, least: Duration) -> Result<Duration, Flaw> {
+fn duration(text: &str, least: Duration) -> Result<Duration, FieldError> {
     match humantime::parse_duration(text) {
         Ok(length) if (least..=3650 * DAY).contains(&length) => Ok(length),
-        Ok(_) => Err(Flaw::new(
+        Ok(_) => Err(FieldError::new(
             format!("{text} is out of range"),
             format!("Give from {}s to 3650d.", least.as_secs()),
         )),
-        Err(_) => Err(Flaw::new(format!("{text:?} is not a duration"), "Write it like 24h.")),
+        Err(_) => Err(FieldError::new(format!("{text:?} is not a duration"), "Write it like 24h.")),
     }
 }
 
-fn ec2_id(kind: &str) -> impl Fn(&str) -> Result<String, Flaw> {
+fn ec2_id(kind: &str) -> impl Fn(&str) -> Result<String, FieldError> {
     move |text| {
         let digits = text.strip_prefix(kind).and_then(|rest| rest.strip_prefix('-'));
         let is_hex = |digits: &str| digits.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'));
         match digits.is_some_and(|digits| digits.len() >= 8 && is_hex(digits)) {
             true => Ok(text.to_owned()),
-            false => Err(Flaw::new(
+            false => Err(FieldError::new(
                 format!("{text:?} is not that kind of ID"),
                 format!("Write it like {kind}-0123456789abcdef0."),
             )),
@@ -174,14 +174,14 @@ fn ec2_id(kind: &str) -> impl Fn(&str) -> Result<String, Flaw> {
 
 const CIDR_FIX: &str = "Give an IPv4 network, such as 10.200.0.0/16.";
 
-fn cidr(text: &str) -> Result<Ipv4Net, Flaw> {
+fn cidr(text: &str) -> Result<Ipv4Net, FieldError> {
     match text.parse::<Ipv4Net>() {
         Ok(network) if network == network.trunc() => Ok(network),
-        Ok(network) => Err(Flaw::new(
+        Ok(network) => Err(FieldError::new(
             format!("{text} has host bits set"),
             format!("Write {}.", network.trunc()),
         )),
-        Err(_) => Err(Flaw::new(format!("{text:?} is not an IPv4 CIDR"), CIDR_FIX)),
+        Err(_) => Err(FieldError::new(format!("{text:?} is not an IPv4 CIDR"), CIDR_FIX)),
     }
 }
 
@@ -194,7 +194,7 @@ fn subnets(field: &Field<'_>, builtin_pod_network: bool) -> (Vec<Subnet>, Vec<Su
         let prefix = section.get("nodePrefix").optional(|text| {
             let length = text.parse().ok().filter(|length| (8..=29).contains(length));
             length.ok_or_else(|| {
-                Flaw::new("is not a prefix length from 8 to 29", "24 gives a node 253 pods.")
+                FieldError::new("is not a prefix length from 8 to 29", "24 gives a node 253 pods.")
             })
         });
         let Some((cidr, purpose)) = network.zip(purpose) else {
@@ -207,12 +207,12 @@ fn subnets(field: &Field<'_>, builtin_pod_network: bool) -> (Vec<Subnet>, Vec<Su
             other.id == id || other.cidr.contains(&cidr) || cidr.contains(&other.cidr)
         });
         if let Some(other) = clash {
-            item.report(Flaw::new(
+            item.report(FieldError::new(
                 format!("overlaps or has the ID of the subnet {}", other.id),
                 "Keep subnets apart.",
             ));
         } else if !(8..=block_prefix).contains(&cidr.prefix_len()) {
-            section.get("cidr").report(Flaw::new(
+            section.get("cidr").report(FieldError::new(
                 format!("must be from /8 to /{block_prefix}"),
                 "Resize it, or change nodePrefix.",
             ));
@@ -227,7 +227,7 @@ fn subnets(field: &Field<'_>, builtin_pod_network: bool) -> (Vec<Subnet>, Vec<Su
     }
     if sound && (nodes.is_empty() || (pods.is_empty() && builtin_pod_network)) {
         let purpose = if nodes.is_empty() { "node" } else { "pod" };
-        field.report_missing(Flaw::new(
+        field.report_missing(FieldError::new(
             format!("has no {purpose} subnet"),
             format!("Add {{cidr: CIDR, use: {purpose}}}."),
         ));
@@ -236,18 +236,20 @@ fn subnets(field: &Field<'_>, builtin_pod_network: bool) -> (Vec<Subnet>, Vec<Su
 }
 
 /// Gives `host:port`.
-fn hub_address(text: &str) -> Result<String, Flaw> {
+fn hub_address(text: &str) -> Result<String, FieldError> {
     let url = url::Url::parse(&format!("https://{text}"))
         .ok()
         .filter(|_| !text.contains(['/', '@', '?', '#', ' ']));
     let address =
         url.and_then(|url| Some(format!("{}:{}", url.host_str()?, url.port_or_known_default()?)));
-    address.ok_or_else(|| Flaw::new("is not a host and port", "Write it like hub.example.com:443."))
+    address.ok_or_else(|| {
+        FieldError::new("is not a host and port", "Write it like hub.example.com:443.")
+    })
 }
 
-fn port(text: &str) -> Result<u16, Flaw> {
+fn port(text: &str) -> Result<u16, FieldError> {
     let number = text.parse().ok().filter(|port| (1..u16::MAX).contains(port));
-    number.ok_or_else(|| Flaw::new("is not a port", "Give a number from 1 to 65534."))
+    number.ok_or_else(|| FieldError::new("is not a port", "Give a number from 1 to 65534."))
 }
 
 /// A node's hubs and its UDP port. With no hubs, the node is on a routed network.

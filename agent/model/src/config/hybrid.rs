@@ -2,7 +2,7 @@
 
 use super::node::is_dns_name;
 use super::reader::{Field, Section};
-use super::{Activation, Credential, Flaw, Provider, RolesAnywhere};
+use super::{Activation, Credential, FieldError, Provider, RolesAnywhere};
 use crate::{Secret, partition};
 
 /// The provider, and whether to write the credentials file.
@@ -15,15 +15,18 @@ pub fn read(field: &Field<'_>) -> (Option<Provider>, bool) {
         given.map(|(key, read)| (key, read(&section.get(key)))).unzip();
     if keys.is_empty() {
         let fix = "Add ssm, iamRolesAnywhere or bootstrapToken.";
-        section.report_none_of(&KEYS, Flaw::new("names no credential provider", fix));
+        section.report_none_of(&KEYS, FieldError::new("names no credential provider", fix));
     } else if keys.len() > 1 {
-        field.report(Flaw::new(format!("has both {}", keys.join(" and ")), "Keep exactly one."));
+        field.report(FieldError::new(
+            format!("has both {}", keys.join(" and ")),
+            "Keep exactly one.",
+        ));
     }
     let provider = providers.pop().flatten().filter(|_| providers.is_empty());
     let file = section.get("enableCredentialsFile");
     let has_file = file.boolean();
     if has_file && keys == [KEYS[2]] {
-        file.report(Flaw::new(
+        file.report(FieldError::new(
             "needs AWS credentials, and a bootstrap token gives none",
             "Remove it.",
         ));
@@ -39,7 +42,7 @@ fn ssm(field: &Field<'_>) -> Option<Provider> {
         let text = text.trim().to_ascii_lowercase();
         let hex = text.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f' | b'-'));
         let valid = hex && text.split('-').map(str::len).eq([8, 4, 4, 4, 12]);
-        valid.then_some(text).ok_or_else(|| Flaw::new("is not a UUID", id_fix))
+        valid.then_some(text).ok_or_else(|| FieldError::new("is not a UUID", id_fix))
     });
     let code = credential(&section, "activationCode", CODE_FIX, activation_code);
     Some(Provider::Ssm(Activation { id: id?, code: code? }))
@@ -50,12 +53,12 @@ pub fn credential(
     section: &Section<'_>,
     key: &str,
     fix: &str,
-    parse: fn(&str) -> Result<Secret, Flaw>,
+    parse: fn(&str) -> Result<Secret, FieldError>,
 ) -> Option<Credential> {
     let (given, file) = (section.get(key), section.get(&format!("{key}File")));
     match (given.node(), file.node()) {
         (Some(_), Some(_)) => {
-            file.report(Flaw::new(format!("is given beside {key}"), "Keep one of the two."));
+            file.report(FieldError::new(format!("is given beside {key}"), "Keep one of the two."));
             None
         }
         (None, Some(_)) => file.required("Give a path.", absolute_path).map(Credential::File),
@@ -65,12 +68,12 @@ pub fn credential(
 
 const CODE_FIX: &str = "Copy ActivationCode from `aws ssm create-activation`.";
 
-pub fn activation_code(text: &str) -> Result<Secret, Flaw> {
+pub fn activation_code(text: &str) -> Result<Secret, FieldError> {
     let text = text.trim();
     let valid = (20..=250).contains(&text.chars().count()) && !text.contains('\n');
     valid
         .then(|| Secret::new(text))
-        .ok_or_else(|| Flaw::new("is not one line of 20 to 250 characters", CODE_FIX))
+        .ok_or_else(|| FieldError::new("is not one line of 20 to 250 characters", CODE_FIX))
 }
 
 fn roles_anywhere(field: &Field<'_>) -> Option<Provider> {
@@ -91,7 +94,7 @@ fn roles_anywhere(field: &Field<'_>) -> Option<Provider> {
         };
         section.get(key).required(&example, |text| {
             let region = arn_region(text, service, kind);
-            let flaw = || Flaw::new(format!("{text:?} is not the ARN of a {kind}"), &example);
+            let flaw = || FieldError::new(format!("{text:?} is not the ARN of a {kind}"), &example);
             region.map(|region| (text.to_owned(), region.to_owned())).ok_or_else(flaw)
         })
     };
@@ -109,11 +112,11 @@ fn roles_anywhere(field: &Field<'_>) -> Option<Provider> {
         && [&certificate_path, &private_key_path].contains(&&aws_config_path)
     {
         let cause = "names the certificate or the key, which would be overwritten";
-        section.get("awsConfigPath").report(Flaw::new(cause, "Give it a path of its own."));
+        section.get("awsConfigPath").report(FieldError::new(cause, "Give it a path of its own."));
     }
     let ((trust_anchor_arn, region), (profile_arn, profile_region)) = anchor.zip(profile)?;
     if region != profile_region {
-        section.get("profileArn").report(Flaw::new(
+        section.get("profileArn").report(FieldError::new(
             format!("is in {profile_region}, and the trust anchor in {region}"),
             "Use a profile and a trust anchor of one region.",
         ));
@@ -130,9 +133,9 @@ fn roles_anywhere(field: &Field<'_>) -> Option<Provider> {
     Some(Provider::RolesAnywhere { settings, aws_config_path: aws_config_path? })
 }
 
-pub fn node_name(text: &str) -> Result<String, Flaw> {
+pub fn node_name(text: &str) -> Result<String, FieldError> {
     (text.len() <= 64 && is_dns_name(text)).then(|| text.to_owned()).ok_or_else(|| {
-        Flaw::new(
+        FieldError::new(
             format!("{text:?} cannot name a node"),
             "Use up to 64 lower-case letters, digits, hyphens and dots.",
         )
@@ -150,9 +153,12 @@ fn arn_region<'a>(arn: &'a str, service: &str, kind: &str) -> Option<&'a str> {
 }
 
 /// Services read these files later, from another working directory.
-pub fn absolute_path(text: &str) -> Result<String, Flaw> {
+pub fn absolute_path(text: &str) -> Result<String, FieldError> {
     let valid = text.starts_with('/') && !text.ends_with('/') && !text.contains(char::is_control);
     valid.then(|| text.to_owned()).ok_or_else(|| {
-        Flaw::new("is not the absolute path of a file", "Give the whole path, starting with /.")
+        FieldError::new(
+            "is not the absolute path of a file",
+            "Give the whole path, starting with /.",
+        )
     })
 }

@@ -249,7 +249,7 @@ pub struct Containerd {
 
 /// Something wrong in a document, or worth a warning. It never quotes a secret.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Mistake {
+pub struct Diagnostic {
     /// 0 for a value from the command line.
     pub line: usize,
     pub field: String,
@@ -257,7 +257,7 @@ pub struct Mistake {
     pub fix: String,
 }
 
-impl fmt::Display for Mistake {
+impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.line {
             0 => f.write_str("command line: ")?,
@@ -272,17 +272,17 @@ impl fmt::Display for Mistake {
 
 /// What is wrong with a value, before it is known where the value stands.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Flaw {
+pub struct FieldError {
     pub cause: String,
     pub fix: String,
 }
 
-impl Flaw {
+impl FieldError {
     pub(crate) fn new(cause: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { cause: cause.into(), fix: fix.into() }
     }
 
-    fn at(self, line: usize, field: impl Into<String>) -> Mistake {
-        Mistake { line, field: field.into(), cause: self.cause, fix: self.fix }
+    fn at(self, line: usize, field: impl Into<String>) -> Diagnostic {
+        Diagnostic { line, field: field.into(), cause: self.cause, fix: self.fix }
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 
 use super::reader::Field;
 use super::tree::Value;
-use super::{Flaw, Kubelet, slips};
+use super::{FieldError, Kubelet, slips};
 
 pub const REGION: &str = "topology.kubernetes.io/region";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
@@ -34,19 +34,22 @@ pub struct Taint {
 }
 
 impl Taint {
-    pub(crate) fn new(key: &str, value: &str, effect: &str) -> Result<Self, Flaw> {
+    pub(crate) fn new(key: &str, value: &str, effect: &str) -> Result<Self, FieldError> {
         check_key(key)?;
         check_value(value)?;
         if !EFFECTS.contains(&effect) {
             let fix = "Use NoSchedule, PreferNoSchedule or NoExecute.";
-            return Err(Flaw::new(format!("{effect:?} is not a taint effect"), fix));
+            return Err(FieldError::new(format!("{effect:?} is not a taint effect"), fix));
         }
         Ok(Self { key: key.into(), value: value.into(), effect: effect.into() })
     }
 
-    pub(crate) fn parse(text: &str) -> Result<Self, Flaw> {
+    pub(crate) fn parse(text: &str) -> Result<Self, FieldError> {
         let (pair, effect) = text.rsplit_once(':').ok_or_else(|| {
-            Flaw::new(format!("{text:?} has no effect"), "Write it like dedicated=db:NoSchedule.")
+            FieldError::new(
+                format!("{text:?} has no effect"),
+                "Write it like dedicated=db:NoSchedule.",
+            )
         })?;
         let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
         Self::new(key, value, effect)
@@ -118,10 +121,10 @@ pub fn taint(field: &Field<'_>) -> Option<Taint> {
     field.accept(Taint::new(key?, section.get("value").literal().unwrap_or_default(), effect?))
 }
 
-pub fn labels_of_flag(list: &str) -> Result<Vec<(String, String)>, Flaw> {
+pub fn labels_of_flag(list: &str) -> Result<Vec<(String, String)>, FieldError> {
     let label = |label: &str| {
         let (key, value) = label.split_once('=').ok_or_else(|| {
-            Flaw::new(format!("the label {label:?} has no \"=\""), "Write it as key=value.")
+            FieldError::new(format!("the label {label:?} has no \"=\""), "Write it as key=value.")
         })?;
         Ok((check_label_key(key.trim())?, check_value(value.trim())?))
     };
@@ -149,7 +152,7 @@ fn is_name(text: &str) -> bool {
 const NAME_RULE: &str =
     "up to 63 letters, digits, \"-\", \"_\" and \".\", with a letter or digit at each end";
 
-fn check_key(key: &str) -> Result<(), Flaw> {
+fn check_key(key: &str) -> Result<(), FieldError> {
     slips::check(key)?;
     let valid = match key.split_once('/') {
         Some((prefix, name)) => is_dns_name(prefix) && is_name(name),
@@ -157,18 +160,18 @@ fn check_key(key: &str) -> Result<(), Flaw> {
     };
     valid.then_some(()).ok_or_else(|| {
         let fix = format!("Use {NAME_RULE}, after an optional prefix such as example.com/.");
-        Flaw::new(format!("{key:?} is not a valid key"), fix)
+        FieldError::new(format!("{key:?} is not a valid key"), fix)
     })
 }
 
-pub fn check_value(value: &str) -> Result<String, Flaw> {
+pub fn check_value(value: &str) -> Result<String, FieldError> {
     slips::check(value)?;
     (value.is_empty() || is_name(value)).then(|| value.to_owned()).ok_or_else(|| {
-        Flaw::new(format!("{value:?} is not a valid value"), format!("Use {NAME_RULE}."))
+        FieldError::new(format!("{value:?} is not a valid value"), format!("Use {NAME_RULE}."))
     })
 }
 
-fn check_label_key(key: &str) -> Result<String, Flaw> {
+fn check_label_key(key: &str) -> Result<String, FieldError> {
     check_key(key)?;
     let prefix = key.split_once('/').map_or("", |(prefix, _)| prefix);
     let under = |domain: &str| prefix == domain || prefix.ends_with(&format!(".{domain}"));
@@ -176,7 +179,7 @@ fn check_label_key(key: &str) -> Result<String, Flaw> {
     let allowed =
         under("kubelet.kubernetes.io") || under("node.kubernetes.io") || SELF_SET.contains(&key);
     if reserved && !allowed {
-        return Err(Flaw::new(
+        return Err(FieldError::new(
             format!("a node may not give itself the label {key}, and its registration would fail"),
             "Remove it, and set it with `kubectl label node` after the join.",
         ));

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::reader::Notes;
 use super::tree::{Node, Pair, Value};
-use super::{Flaw, closed};
+use super::{FieldError, closed};
 use crate::Secret;
 use crate::proxy::Proxy;
 use crate::skips::Skips;
@@ -77,7 +77,8 @@ impl Overrides {
             if let Some((key, value)) = label.split_once('=') {
                 labels.insert(key, value);
             } else {
-                let flaw = Flaw::new(format!("{label:?} has no \"=\""), "Write it as key=value.");
+                let flaw =
+                    FieldError::new(format!("{label:?} has no \"=\""), "Write it as key=value.");
                 notes.mistakes.borrow_mut().push(flaw.at(0, "--label"));
             }
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::reader::{Field, Notes, Section};
 use super::spec::one_of;
 use super::tree::Node;
-use super::{Config, Flaw, Subnet, node};
+use super::{Config, FieldError, Subnet, node};
 use crate::pool::{self, HubPool, Limits, Operator, Pool, Requirement, Term};
 
 /// A kind of document that a `NodePool` can refer to.
@@ -63,7 +63,7 @@ fn read_documents(documents: &[Node], notes: &Notes, config: Option<&mut Config>
     };
     let Some(document) = chosen else {
         let names: Vec<_> = pools.iter().map(|one| name(one)).collect();
-        let flaw = Flaw::new(
+        let flaw = FieldError::new(
             format!("the node is in none of the pools {}", names.join(", ")),
             format!("Name its pool with --label {}=NAME, or under spec.node.labels.", pool::LABEL),
         );
@@ -116,7 +116,7 @@ fn read_documents(documents: &[Node], notes: &Notes, config: Option<&mut Config>
     unused.dedup();
     if !unused.is_empty() {
         let cause = format!("not applied from the pool {}: {}", pool.name, unused.join(", "));
-        root.warn(Flaw::new(cause, "They can stay."));
+        root.warn(FieldError::new(cause, "They can stay."));
     }
     taints.retain(|taint| !config.taints.iter().any(|own| own.same_slot(taint)));
     config.taints.append(&mut taints);
@@ -135,7 +135,7 @@ struct Class {
 /// An `EC2NodeClass` may be in the file only for Karpenter's sake.
 fn report_unused_class(class: &Node, notes: &Notes) {
     let flaw =
-        Flaw::new(format!("no NodePool refers to this {}", kind(class)), "Add the NodePool.");
+        FieldError::new(format!("no NodePool refers to this {}", kind(class)), "Add the NodePool.");
     let root = Field::root(class, notes);
     if kind(class) == EC2_CLASS.kind { root.warn(flaw) } else { root.report(flaw) }
 }
@@ -155,7 +155,7 @@ fn referenced_class(reference: &Section<'_>, documents: &[Node], notes: &Notes) 
     }
     if wanted != DEFAULT_CLASS {
         let cause = format!("the {} {wanted:?} is not in this file", kinds[0].kind);
-        reference.get("name").report(Flaw::new(cause, "Add it after a line of ---."));
+        reference.get("name").report(FieldError::new(cause, "Add it after a line of ---."));
     }
     None
 }
@@ -196,10 +196,10 @@ fn header<'a>(root: &Field<'a>, version: &str) -> (Option<String>, Field<'a>) {
 }
 
 /// It becomes a label's value and an object's name.
-fn pool_name(text: &str) -> Result<String, Flaw> {
+fn pool_name(text: &str) -> Result<String, FieldError> {
     pool::is_name(text).then(|| text.to_owned()).ok_or_else(|| {
         let fix = "Use up to 63 lower-case letters, digits, hyphens and dots.";
-        Flaw::new(format!("{text:?} is not a valid name"), fix)
+        FieldError::new(format!("{text:?} is not a valid name"), fix)
     })
 }
 
@@ -214,7 +214,7 @@ fn requirement(field: &Field<'_>, unused: &mut Vec<String>) -> Option<Requiremen
     let Some(wanted) = requirement.wants() else { return Some(requirement) };
     section
         .get("values")
-        .report(Flaw::new(format!("{operator:?} takes {wanted}"), "Correct them."));
+        .report(FieldError::new(format!("{operator:?} takes {wanted}"), "Correct them."));
     None
 }
 
@@ -223,7 +223,7 @@ fn limits(section: &Section<'_>) -> Limits {
         section.get(key).optional(|text| {
             let amount = pool::quantity(text).map(|amount| (amount * scale).round() as u64);
             let fix = "Write it like 64, 500m or 1000Gi.";
-            amount.ok_or_else(|| Flaw::new(format!("{text:?} is not a quantity"), fix))
+            amount.ok_or_else(|| FieldError::new(format!("{text:?} is not a quantity"), fix))
         })
     };
     Limits { cpu_millis: amount("cpu", 1000.0), memory_bytes: amount("memory", 1.0) }
@@ -242,7 +242,8 @@ fn terms(field: &Field<'_>) -> Vec<Term> {
         let id = section.get("id").optional(|text| Ok(text.to_owned()));
         let term = Term { id, tags: tags(&section.get("tags")) };
         if ["id", "tags"].iter().all(|key| section.get(key).node().is_none()) {
-            section.report_none_of(&["id", "tags"], Flaw::new("is empty", "Give id or tags."));
+            section
+                .report_none_of(&["id", "tags"], FieldError::new("is empty", "Give id or tags."));
         }
         term
     };
@@ -255,11 +256,14 @@ pub fn of_hub(field: &Field<'_>, subnets: &[Subnet]) -> Vec<HubPool> {
         let section = item.section(&["name", "limits", "subnets", "allow"]);
         let name = section.get("name").required("Name the pool.", pool_name).unwrap_or_default();
         if pools.iter().any(|other| other.name == name) {
-            item.report(Flaw::new(format!("is a second pool {name}"), "Keep one of the two."));
+            item.report(FieldError::new(
+                format!("is a second pool {name}"),
+                "Keep one of the two.",
+            ));
         }
         let known = |id: &str| match subnets.iter().any(|subnet| subnet.id == id) {
             true => Ok(id.to_owned()),
-            false => Err(Flaw::new(
+            false => Err(FieldError::new(
                 format!("no subnet has the ID {id:?}"),
                 "Give one from spec.subnets.",
             )),

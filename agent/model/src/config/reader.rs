@@ -4,12 +4,12 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::tree::{Node, Pair, Value};
-use super::{Flaw, Mistake, slips};
+use super::{Diagnostic, FieldError, slips};
 
 #[derive(Default)]
 pub struct Notes {
-    pub mistakes: RefCell<Vec<Mistake>>,
-    pub warnings: RefCell<Vec<Mistake>>,
+    pub mistakes: RefCell<Vec<Diagnostic>>,
+    pub warnings: RefCell<Vec<Diagnostic>>,
     /// The line of each field that was looked at, for checks that come later.
     pub lines: RefCell<BTreeMap<String, usize>>,
 }
@@ -45,28 +45,28 @@ impl<'a> Field<'a> {
         if self.path.is_empty() { key.to_owned() } else { format!("{}.{key}", self.path) }
     }
 
-    pub fn report(&self, flaw: Flaw) {
+    pub fn report(&self, flaw: FieldError) {
         self.notes.mistakes.borrow_mut().push(flaw.at(self.line, &self.path));
     }
 
     /// Reports a flaw that is `lines` into a block of text.
-    pub fn report_within(&self, lines: usize, flaw: Flaw) {
+    pub fn report_within(&self, lines: usize, flaw: FieldError) {
         let block = self.node.filter(|node| node.line > self.line);
         let line = block.map_or(self.line, |node| node.line + lines);
         self.notes.mistakes.borrow_mut().push(flaw.at(line, &self.path));
     }
 
-    pub fn report_missing(&self, flaw: Flaw) {
+    pub fn report_missing(&self, flaw: FieldError) {
         if !self.excused {
             self.report(flaw);
         }
     }
 
-    pub fn warn(&self, flaw: Flaw) {
+    pub fn warn(&self, flaw: FieldError) {
         self.notes.warnings.borrow_mut().push(flaw.at(self.line, &self.path));
     }
 
-    pub fn accept<T>(&self, result: Result<T, Flaw>) -> Option<T> {
+    pub fn accept<T>(&self, result: Result<T, FieldError>) -> Option<T> {
         result.map_err(|flaw| self.report(flaw)).ok()
     }
 
@@ -78,8 +78,10 @@ impl<'a> Field<'a> {
     /// The scalar as it was written, so that `1.30` and `no` stay text. Empty counts as missing.
     pub fn text(&self) -> Option<&'a str> {
         let text = self.node()?.text();
-        self.accept(text.ok_or_else(|| Flaw::new("expected text", "Put a single value here.")))
-            .filter(|text| !text.is_empty())
+        self.accept(
+            text.ok_or_else(|| FieldError::new("expected text", "Put a single value here.")),
+        )
+        .filter(|text| !text.is_empty())
     }
 
     /// Like [`Self::text`], for places where `null` is a word like any other and empty is a value.
@@ -91,17 +93,17 @@ impl<'a> Field<'a> {
         }
     }
 
-    pub fn optional<T>(&self, parse: impl FnOnce(&'a str) -> Result<T, Flaw>) -> Option<T> {
+    pub fn optional<T>(&self, parse: impl FnOnce(&'a str) -> Result<T, FieldError>) -> Option<T> {
         self.accept(slips::check(self.text()?).and_then(parse))
     }
 
     pub fn required<T>(
         &self,
         fix: &str,
-        parse: impl FnOnce(&'a str) -> Result<T, Flaw>,
+        parse: impl FnOnce(&'a str) -> Result<T, FieldError>,
     ) -> Option<T> {
         if self.node().is_none_or(|node| node.text() == Some("")) {
-            self.report_missing(Flaw::new("is missing", fix));
+            self.report_missing(FieldError::new("is missing", fix));
         }
         self.optional(parse)
     }
@@ -109,7 +111,7 @@ impl<'a> Field<'a> {
     pub fn boolean(&self) -> bool {
         let flaw = || {
             let slip = self.node.and_then(Node::text).and_then(|text| slips::check(text).err());
-            slip.unwrap_or(Flaw::new(
+            slip.unwrap_or(FieldError::new(
                 "expected true or false",
                 "Write one of those, without quotes.",
             ))
@@ -124,7 +126,10 @@ impl<'a> Field<'a> {
                 .map(|(n, item)| self.child(format!("{}[{n}]", self.path), item.line, Some(item)))
                 .collect(),
             Some(_) => {
-                self.report(Flaw::new("expected a list", "Start each item on a line with \"- \"."));
+                self.report(FieldError::new(
+                    "expected a list",
+                    "Start each item on a line with \"- \".",
+                ));
                 Vec::new()
             }
         }
@@ -135,7 +140,10 @@ impl<'a> Field<'a> {
             None => Some(&[]),
             Some(Value::Map(pairs)) => Some(pairs),
             Some(_) => {
-                self.report(Flaw::new("expected a map", "Put indented \"key: value\" lines here."));
+                self.report(FieldError::new(
+                    "expected a map",
+                    "Put indented \"key: value\" lines here.",
+                ));
                 None
             }
         }
@@ -198,7 +206,7 @@ impl<'a> Field<'a> {
                     };
                     (
                         shown_key(&pair.key, near.is_some(), &self.path),
-                        Flaw::new("unknown field", fix),
+                        FieldError::new("unknown field", fix),
                     )
                 }
             };
@@ -219,15 +227,15 @@ impl<'a> Section<'a> {
     }
 
     /// Reports that none of `keys` is there, unless a misspelling of one was reported.
-    pub fn report_none_of(&self, keys: &[&str], flaw: Flaw) {
+    pub fn report_none_of(&self, keys: &[&str], flaw: FieldError) {
         if !keys.iter().any(|key| self.misspelt.contains(key)) {
             self.field.report_missing(flaw);
         }
     }
 }
 
-fn twice() -> Flaw {
-    Flaw::new("is given twice", "Keep one of the two.")
+fn twice() -> FieldError {
+    FieldError::new("is given twice", "Keep one of the two.")
 }
 
 fn nearest(key: &str, known: &[&'static str]) -> Option<&'static str> {

@@ -4,7 +4,7 @@ use super::document::{self, Reading};
 use super::node::{REGION, ZONE};
 use super::stated::{Relation, Stated};
 use super::tree::Node;
-use super::{Flaw, KubeadmJoin, Mistake, Overrides, Taint, folded};
+use super::{Diagnostic, FieldError, KubeadmJoin, Overrides, Taint, folded};
 use crate::{Secret, pool};
 
 /// What earlier commands have left on a machine.
@@ -72,10 +72,10 @@ pub fn read_to_send(bytes: &[u8], given: &Overrides) -> Reading {
 }
 
 /// Acts on each `--label KEY-` and `--taint KEY[:EFFECT]-`, and takes them out of `given`.
-fn take_away(flags: &mut Overrides, given: &mut Overrides, stated: &Stated<'_>) -> Vec<Mistake> {
+fn take_away(flags: &mut Overrides, given: &mut Overrides, stated: &Stated<'_>) -> Vec<Diagnostic> {
     let still_stated = |flag: &str, key: &str| {
         let cause = format!("cannot take {key:?} away, because the configuration states it");
-        Flaw::new(cause, "Remove it there.").at(0, flag)
+        FieldError::new(cause, "Remove it there.").at(0, flag)
     };
     let mut mistakes = Vec::new();
     for removal in given.labels.extract_if(.., |text| text.ends_with('-') && !text.contains('=')) {

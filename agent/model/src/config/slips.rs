@@ -1,19 +1,22 @@
 //! What word processors and templates leave in a file. No message quotes the text, which may be secret.
 
-use super::Flaw;
+use super::FieldError;
 
 pub const CURLY_QUOTES: [char; 5] = ['“', '”', '„', '‘', '’'];
 
-pub fn curly_quotes() -> Flaw {
-    Flaw::new("has curly quotes", "Type straight ones: \" or '.")
+pub fn curly_quotes() -> FieldError {
+    FieldError::new("has curly quotes", "Type straight ones: \" or '.")
 }
 
-pub fn unfilled() -> Flaw {
-    Flaw::new("has a <placeholder> or ${VARIABLE} that is not filled in", "Put the value there.")
+pub fn unfilled() -> FieldError {
+    FieldError::new(
+        "has a <placeholder> or ${VARIABLE} that is not filled in",
+        "Put the value there.",
+    )
 }
 
 /// For names, addresses and the like. Flags and settings for other programs may hold anything.
-pub fn check(text: &str) -> Result<&str, Flaw> {
+pub fn check(text: &str) -> Result<&str, FieldError> {
     let encloses = |open: &str, close: char| {
         let mut inner = text.split(open).skip(1).filter_map(|rest| Some(rest.split_once(close)?.0));
         inner.any(|name| {

@@ -7,8 +7,8 @@ use base64::Engine;
 use super::reader::{Field, Section};
 use super::tree::Node;
 use super::{
-    Artifacts, ClusterSettings, Config, Containerd, Flaw, Kubelet, Nvidia, Provider, RepairMode,
-    closed, flags, hybrid, node,
+    Artifacts, ClusterSettings, Config, Containerd, FieldError, Kubelet, Nvidia, Provider,
+    RepairMode, closed, flags, hybrid, node,
 };
 use crate::runtime::Source;
 use crate::skips::{self, Skip};
@@ -50,7 +50,7 @@ pub fn read(root: &Field<'_>, text: Secret) -> (Option<Config>, Option<Provider>
     let (labels, taints) = node::read(&spec.get("node"), &kubelet);
     let (hubs, port) = super::hub::overlay(&spec.get("overlay"));
     if !hubs.is_empty() && kubelet.flag("node-ip").is_some() {
-        let flaw = Flaw::new(
+        let flaw = FieldError::new(
             "cannot go with kubelet's --node-ip, as the overlay address is the node IP",
             "Remove the flag.",
         );
@@ -96,10 +96,10 @@ pub fn read(root: &Field<'_>, text: Secret) -> (Option<Config>, Option<Provider>
     (config, provider)
 }
 
-pub fn one_of<'a>(allowed: &'a [&str]) -> impl Fn(&str) -> Result<String, Flaw> + 'a {
+pub fn one_of<'a>(allowed: &'a [&str]) -> impl Fn(&str) -> Result<String, FieldError> + 'a {
     move |text| match allowed.contains(&text) {
         true => Ok(text.to_owned()),
-        false => Err(Flaw::new(
+        false => Err(FieldError::new(
             format!("{text:?} is not known"),
             match allowed {
                 [only] => format!("Use {only}."),
@@ -114,7 +114,7 @@ pub fn metrics(field: &Field<'_>, default_port: u16) -> Option<SocketAddr> {
         "off" => Ok(None),
         _ => text.parse().map(Some).map_err(|_| {
             let fix = format!("Write it like 127.0.0.1:{default_port}, or off.");
-            Flaw::new(format!("{text:?} is not an IP address and port"), fix)
+            FieldError::new(format!("{text:?} is not an IP address and port"), fix)
         }),
     });
     listen.unwrap_or(Some((Ipv4Addr::LOCALHOST, default_port).into()))
@@ -164,12 +164,12 @@ fn cluster(field: &Field<'_>, is_eks: bool, is_pinned: bool) -> Option<ClusterSe
     };
     let service_cidr = section.get("cidr").optional(|text| {
         let fix = "Give the cluster's service range, such as 10.100.0.0/16.";
-        text.parse().map_err(|_| Flaw::new(format!("{text:?} is not a CIDR"), fix))
+        text.parse().map_err(|_| FieldError::new(format!("{text:?} is not a CIDR"), fix))
     });
     section.get("id").text();
     let outpost = section.get("enableOutpost");
     if outpost.boolean() {
-        outpost.warn(Flaw::new("has no effect on a hybrid node", "Remove it."));
+        outpost.warn(FieldError::new("has no effect on a hybrid node", "Remove it."));
     }
     named.map(|(name, region)| ClusterSettings { name, region, endpoint, ca, service_cidr })
 }
@@ -179,31 +179,31 @@ pub fn name_and_region(cluster: &Section<'_>) -> Option<(String, String)> {
     let region =
         cluster.get("region").required(REGION_FIX, |text| match partition::is_region(text) {
             true => Ok(text.to_owned()),
-            false => Err(Flaw::new(format!("{text:?} is not an AWS region"), REGION_FIX)),
+            false => Err(FieldError::new(format!("{text:?} is not an AWS region"), REGION_FIX)),
         });
     name.zip(region)
 }
 
 const REGION_FIX: &str = "Set it to the cluster's AWS region, such as us-west-2.";
 
-fn cluster_name(text: &str) -> Result<String, Flaw> {
+fn cluster_name(text: &str) -> Result<String, FieldError> {
     let valid = text.len() <= 100
         && text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_');
     valid.then(|| text.to_owned()).ok_or_else(|| {
-        Flaw::new(
+        FieldError::new(
             format!("{text:?} is not an EKS cluster name"),
             "Use up to 100 letters, digits, hyphens and underscores: the name, not the ARN.",
         )
     })
 }
 
-fn endpoint(text: &str) -> Result<String, Flaw> {
+fn endpoint(text: &str) -> Result<String, FieldError> {
     let url = url::Url::parse(text).ok().filter(|url| {
         url.scheme() == "https" && url.authority().find('@').is_none() && url.query().is_none()
     });
     url.map(|url| url.as_str().trim_end_matches('/').to_owned()).ok_or_else(|| {
-        Flaw::new(
+        FieldError::new(
             "is not a plain https:// URL",
             "Copy the endpoint from `aws eks describe-cluster`.",
         )
@@ -211,12 +211,12 @@ fn endpoint(text: &str) -> Result<String, Flaw> {
 }
 
 /// Decodes the base64 around a cluster's CA certificates.
-pub fn certificate_authority(text: &str) -> Result<String, Flaw> {
+pub fn certificate_authority(text: &str) -> Result<String, FieldError> {
     let packed: String = text.split_whitespace().collect();
     let bytes = base64::engine::general_purpose::STANDARD.decode(packed).ok();
     let pem = bytes.map(|bytes| crate::text::decode(&bytes).replace('\r', ""));
     pem.filter(|pem| pem.contains("-----BEGIN CERTIFICATE-----")).ok_or_else(|| {
-        Flaw::new(
+        FieldError::new(
             "is not a PEM certificate in base64",
             "Copy certificateAuthority.data from `aws eks describe-cluster`.",
         )

@@ -2,7 +2,7 @@
 
 use super::reader::Field;
 use super::tree::Value;
-use super::{Bootstrap, Flaw, Provider, hybrid};
+use super::{Bootstrap, FieldError, Provider, hybrid};
 use crate::{Digest, Secret};
 
 const FIX: &str = "Copy it from `kubeadm token create --print-join-command`.";
@@ -19,16 +19,16 @@ pub fn read(field: &Field<'_>) -> Option<Provider> {
     Some(Provider::Token(Bootstrap { token: token?, ca_hashes, node_name }))
 }
 
-pub fn bootstrap_token(text: &str) -> Result<Secret, Flaw> {
+pub fn bootstrap_token(text: &str) -> Result<Secret, FieldError> {
     let text = text.trim();
     let valid = text.split('.').map(str::len).eq([6, 16])
         && text.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'.'));
-    let flaw = || Flaw::new("is not 6 lower-case letters or digits, a dot and 16 more", FIX);
+    let flaw = || FieldError::new("is not 6 lower-case letters or digits, a dot and 16 more", FIX);
     valid.then(|| Secret::new(text)).ok_or_else(flaw)
 }
 
-fn ca_hash(text: &str) -> Result<Digest, Flaw> {
+fn ca_hash(text: &str) -> Result<Digest, FieldError> {
     let text = text.trim().to_lowercase();
     let hash = text.strip_prefix("sha256:").and_then(Digest::parse);
-    hash.ok_or_else(|| Flaw::new("is not sha256: and 64 hex digits", FIX))
+    hash.ok_or_else(|| FieldError::new("is not sha256: and 64 hex digits", FIX))
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use saphyr_parser::{Event, Parser, ScalarStyle, StrInput};
 
 use super::slips::{CURLY_QUOTES, curly_quotes, unfilled};
-use super::{Flaw, Mistake};
+use super::{Diagnostic, FieldError};
 
 const MAX_DEPTH: usize = 64;
 /// Counted in bytes after aliases are expanded, so a small file cannot grow into a huge tree.
@@ -114,7 +114,7 @@ impl Node {
 }
 
 /// Parses every document. `offset` is the number of lines that precede `text` in its file.
-pub fn parse(text: &str, offset: usize) -> Result<Vec<Node>, Mistake> {
+pub fn parse(text: &str, offset: usize) -> Result<Vec<Node>, Diagnostic> {
     let mut builder = Builder {
         parser: Parser::new_from_str(text),
         text,
@@ -140,17 +140,20 @@ struct Builder<'a> {
     weight: usize,
 }
 
-fn too_deep() -> Flaw {
-    Flaw::new(format!("values are nested more than {MAX_DEPTH} deep"), "Flatten them.")
+fn too_deep() -> FieldError {
+    FieldError::new(format!("values are nested more than {MAX_DEPTH} deep"), "Flatten them.")
 }
 
-fn unreadable(line: usize, cause: impl Into<String>) -> Mistake {
-    Flaw::new(cause, "Correct the YAML there: indent with spaces, and quote text that has : or #.")
-        .at(line, "")
+fn unreadable(line: usize, cause: impl Into<String>) -> Diagnostic {
+    FieldError::new(
+        cause,
+        "Correct the YAML there: indent with spaces, and quote text that has : or #.",
+    )
+    .at(line, "")
 }
 
 impl<'a> Builder<'a> {
-    fn next(&mut self) -> Result<(Event<'a>, usize), Mistake> {
+    fn next(&mut self) -> Result<(Event<'a>, usize), Diagnostic> {
         match self.parser.next() {
             Some(Ok((event, span))) => {
                 // The text of a `|` block begins on the line after its mark.
@@ -168,12 +171,13 @@ impl<'a> Builder<'a> {
                 let there = self.text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
                 Err(match () {
                     () if there.trim_start_matches(' ').starts_with('\t') => {
-                        Flaw::new("it is indented with a tab", "Indent with spaces.")
+                        FieldError::new("it is indented with a tab", "Indent with spaces.")
                     }
                     () if there.contains(CURLY_QUOTES) => curly_quotes(),
                     () if self.text.contains('\u{a0}') => {
                         let line = self.text.lines().position(|one| one.contains('\u{a0}'));
-                        let flaw = Flaw::new("it has a no-break space", "Type an ordinary one.");
+                        let flaw =
+                            FieldError::new("it has a no-break space", "Type an ordinary one.");
                         return Err(flaw.at(1 + line.unwrap_or(0) + self.offset, ""));
                     }
                     () if there.contains("${") => unfilled(),
@@ -189,17 +193,17 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn charge(&mut self, node: &Node, depth: usize) -> Result<(), Mistake> {
+    fn charge(&mut self, node: &Node, depth: usize) -> Result<(), Diagnostic> {
         let (height, weight) = node.size();
         self.weight += weight;
         if self.weight > MAX_WEIGHT || depth + height > MAX_DEPTH {
-            let flaw = Flaw::new("the aliases expand too far", "Write the values out.");
+            let flaw = FieldError::new("the aliases expand too far", "Write the values out.");
             return Err(flaw.at(node.line, ""));
         }
         Ok(())
     }
 
-    fn node(&mut self, event: Event<'a>, line: usize, depth: usize) -> Result<Node, Mistake> {
+    fn node(&mut self, event: Event<'a>, line: usize, depth: usize) -> Result<Node, Diagnostic> {
         if depth > MAX_DEPTH {
             return Err(too_deep().at(line, ""));
         }
@@ -227,7 +231,7 @@ impl<'a> Builder<'a> {
         Ok(node)
     }
 
-    fn list(&mut self, depth: usize) -> Result<Value, Mistake> {
+    fn list(&mut self, depth: usize) -> Result<Value, Diagnostic> {
         let mut items = Vec::new();
         loop {
             match self.next()? {
@@ -237,7 +241,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn map(&mut self, depth: usize) -> Result<Value, Mistake> {
+    fn map(&mut self, depth: usize) -> Result<Value, Diagnostic> {
         let (mut pairs, mut inherited) = (Vec::<Pair>::new(), Vec::new());
         loop {
             let (event, line) = self.next()?;

@@ -12,7 +12,9 @@ pub use self::findings::{Findings, findings};
 pub use self::inventory::FABRIC_MANAGER_UNIT;
 use self::inventory::Inventory;
 pub use self::labels::{MANUFACTURER, labels};
-pub use self::packages::{DRIVER, Setup, Suite, TOOLKIT, Way, follows_kernel, is_nvidias, setup};
+pub use self::packages::{
+    DRIVER, PackageSet, Setup, TOOLKIT, Way, follows_kernel, is_nvidias, setup,
+};
 pub use self::repositories::Source;
 use crate::ledger::Ledger;
 use crate::resource::{Id, Kind};
@@ -72,7 +74,7 @@ pub struct ModuleFile {
 impl Found {
     #[must_use]
     pub fn owned_as_in(self, ledger: &Ledger) -> Self {
-        let has = |name| ledger.entries.contains_key(&Id::new(Kind::Suite, name));
+        let has = |name| ledger.entries.contains_key(&Id::new(Kind::PackageSet, name));
         Self { ours: has(DRIVER), toolkit_is_ours: has(TOOLKIT), ..self }
     }
 

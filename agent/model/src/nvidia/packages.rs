@@ -11,7 +11,7 @@ pub const TOOLKIT: &str = "nvidia-container-toolkit";
 
 /// Packages that come and go together, apart from those that the node itself needs.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Suite {
+pub struct PackageSet {
     pub name: &'static str,
     /// The first that the repositories can satisfy is taken, and any one is enough.
     pub ways: Vec<Way>,
@@ -33,8 +33,8 @@ pub struct Setup {
     /// `None` where a driver is kept.
     pub choice: Option<Choice>,
     pub sources: Vec<Source>,
-    pub toolkit: Option<Suite>,
-    pub driver: Option<Suite>,
+    pub toolkit: Option<PackageSet>,
+    pub driver: Option<PackageSet>,
 }
 
 /// Whether a package that came with a suite is part of it. Compilers and headers are not, and
@@ -83,7 +83,8 @@ pub fn setup(os: &Os, arch: Arch, kernel: &str, found: &Found, install: bool) ->
     let mut setup = Setup::default();
     if found.toolkit_is_ours || !found.toolkit {
         setup.sources = repositories::toolkit(os, &found.apt_sources);
-        setup.toolkit = Some(Suite { name: TOOLKIT, ways: vec![way], works: found.toolkit, fix });
+        setup.toolkit =
+            Some(PackageSet { name: TOOLKIT, ways: vec![way], works: found.toolkit, fix });
     }
     if found.foreign_driver().is_some() {
         return Ok(setup);
@@ -107,7 +108,7 @@ pub fn setup(os: &Os, arch: Arch, kernel: &str, found: &Found, install: bool) ->
         modules of old kernels: if this is one, update the system, reboot, and run the command again.";
     setup.sources.extend(sources);
     let works = found.driver_works() && (found.fabric_manager || found.switches.is_none());
-    let driver = Suite { name: DRIVER, ways, works, fix };
+    let driver = PackageSet { name: DRIVER, ways, works, fix };
     Ok(Setup { choice: Some(choice), driver: Some(driver), ..setup })
 }
 

@@ -3,13 +3,13 @@
 
 use super::{Built, Inputs};
 use crate::paths::{self, KUBELET_UNIT};
-use crate::profile::Login;
+use crate::profile::AuthMethod;
 use crate::render::HEADER;
 use crate::resource::{Id, Resource};
 
 /// It matters only at kubelet's next start, so it restarts nothing.
 pub fn drop_in(inputs: &Inputs) -> Built {
-    if inputs.profile()?.login != Login::Certificate {
+    if inputs.profile()?.login != AuthMethod::Certificate {
         return Ok(Vec::new());
     }
     // Only the exit code 1 stops kubelet. A binary that is missing or too old gives another.

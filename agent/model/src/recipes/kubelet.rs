@@ -43,7 +43,7 @@ pub fn service(inputs: &Inputs) -> Built {
     let mut flags =
         vec![Flag::new("cloud-provider", ""), Flag::new("hostname-override", &profile.node_name)];
     let mut files = Vec::new();
-    if cluster.own_ways.is_none() {
+    if cluster.kubeadm.is_none() {
         let image_credentials = format!("{}/config.json", paths::IMAGE_PROVIDER_DIR);
         let eks_labels = format!(
             "eks.amazonaws.com/compute-type=hybrid,eks.amazonaws.com/hybrid-credential-provider={}",
@@ -64,7 +64,7 @@ pub fn service(inputs: &Inputs) -> Built {
     flags.extend(address.map(|address| Flag::new("node-ip", address.to_string())));
 
     let mut settings = render::kubelet::configuration(facts, cluster, &profile.node_name);
-    let rotates = cluster.own_ways.is_some() && !config.hands_out_certificate();
+    let rotates = cluster.kubeadm.is_some() && !config.hands_out_certificate();
     if rotates {
         settings["rotateCertificates"] = true.into();
     }

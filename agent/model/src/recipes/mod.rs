@@ -77,7 +77,7 @@ pub struct Inputs {
     pub cluster: Option<Cluster>,
     pub release: Option<Release>,
     pub runtime: Option<Runtime>,
-    pub overlay: Option<Attachment>,
+    pub overlay: Option<OverlayAssignment>,
     /// No join has succeeded on this machine yet.
     pub first_join: bool,
     /// The earlier choice of node IP, for a repair while the machine's link is down.
@@ -86,7 +86,7 @@ pub struct Inputs {
 
 /// The node's place in the overlay.
 #[derive(Debug, Clone)]
-pub struct Attachment {
+pub struct OverlayAssignment {
     pub tunnel: Tunnel,
     /// The input of the overlay's service.
     pub enrolment: crate::Secret,
@@ -145,7 +145,7 @@ impl Inputs {
     }
 
     /// `None` on a routed network.
-    fn overlay(&self) -> Result<Option<&Attachment>, Stop> {
+    fn overlay(&self) -> Result<Option<&OverlayAssignment>, Stop> {
         match self.config()?.hubs.is_empty() {
             true => Ok(None),
             false => self.overlay.as_ref().map(Some).ok_or(Stop::Waiting("enrolment at the hub")),

@@ -73,11 +73,15 @@ fn software(inputs: &Inputs, setup: Setup) -> Vec<Resource> {
             Source::Key { path, url } => Spec::Key { path, url }.into(),
         })
         .collect();
-    steps.extend(setup.toolkit.into_iter().chain(setup.driver).map(|one| Spec::Suite(one).into()));
+    steps.extend(
+        setup.toolkit.into_iter().chain(setup.driver).map(|one| Spec::PackageSet(one).into()),
+    );
     if setup.choice.is_some() {
         let blacklist = HEADER.to_owned() + NO_NOUVEAU;
         steps.push(Resource::file("/etc/modprobe.d/nodegraft-nouveau.conf", blacklist));
-        steps.extend(found.cards.iter().any(Card::is_taken).then(|| Spec::NouveauEvicted.into()));
+        steps.extend(
+            found.cards.iter().any(Card::is_taken).then(|| Spec::NouveauBlacklisted.into()),
+        );
         if found.switches == Some(Switches::InfiniBand) {
             let at_boot = format!("{HEADER}ib_umad\n");
             steps.push(Resource::file("/etc/modules-load.d/nodegraft-nvidia.conf", at_boot));

@@ -10,7 +10,7 @@
 
 use toml::{Table, Value};
 
-use crate::config::Flaw;
+use crate::config::FieldError;
 use crate::runtime::Runtime;
 use crate::runtime::fragments::{self, Fragment};
 use crate::runtime::inherited::{self, Inherited, Layer, Override};
@@ -26,21 +26,21 @@ fn line_of(text: &str, at: usize) -> usize {
 }
 
 /// An error comes with the number of lines before it.
-pub fn parse_toml(text: &str) -> Result<Table, (usize, Flaw)> {
+pub fn parse_toml(text: &str) -> Result<Table, (usize, FieldError)> {
     text.parse().map_err(|error: toml::de::Error| {
         let cause = format!("is not valid TOML ({})", error.message().trim().replace('\n', "; "));
         let line = error.span().map_or(0, |span| line_of(text, span.start));
-        (line, Flaw::new(cause, "Correct it there."))
+        (line, FieldError::new(cause, "Correct it there."))
     })
 }
 
 /// Checks settings that were written for nodegraft.
-pub fn parse(text: &str) -> Result<Table, (usize, Flaw)> {
+pub fn parse(text: &str) -> Result<Table, (usize, FieldError)> {
     let table = parse_toml(text)?;
     let mut plugins =
         table.get("plugins").and_then(Value::as_table).into_iter().flat_map(Table::keys);
     if let Some(short) = plugins.find(|name| name.split('.').count() < 4) {
-        let flaw = Flaw::new(
+        let flaw = FieldError::new(
             format!("containerd ignores or refuses the plugin name {short:?}"),
             format!("Write the full name in quotes, like [plugins.\"{CRI}\"]."),
         );

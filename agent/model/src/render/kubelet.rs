@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::cluster::{Cluster, OwnWays};
+use crate::cluster::{Cluster, KubeadmSettings};
 use crate::facts::Facts;
 use crate::paths;
 
@@ -66,7 +66,7 @@ pub fn configuration(facts: &Facts, cluster: &Cluster, node_name: &str) -> Value
             "TLS_RSA_WITH_AES_256_GCM_SHA384",
         ],
     });
-    if let Some(OwnWays { dns, domain, signs_servers }) = &cluster.own_ways {
+    if let Some(KubeadmSettings { dns, domain, signs_servers }) = &cluster.kubeadm {
         config["serverTLSBootstrap"] = (*signs_servers).into();
         if !dns.is_empty() {
             config["clusterDNS"] = json!(dns);

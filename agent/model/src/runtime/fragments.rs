@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 
 use toml::{Table, Value};
 
-use crate::config::Flaw;
+use crate::config::FieldError;
 use crate::paths::{
     CONTAINERD_CONFIG, CONTAINERD_DROP_INS, CONTAINERD_FRAGMENTS, CONTAINERD_OWNER_CONFIG,
 };
@@ -162,7 +162,7 @@ pub(crate) fn parse(path: &str, text: &str) -> Result<Table> {
     } else {
         render::containerd::parse(text)
     };
-    parsed.map_err(|(line, Flaw { cause, fix })| {
+    parsed.map_err(|(line, FieldError { cause, fix })| {
         unusable(path, format!("line {}: {cause}", line + 1), fix)
     })
 }

@@ -9,7 +9,7 @@ use nodegraft_model::facts::{Cgroup, Facts, Swap};
 use nodegraft_model::ledger::{Entry, Goal, Ledger, Origin};
 use nodegraft_model::os::{Arch, Os};
 use nodegraft_model::plan::Change;
-use nodegraft_model::profile::{Login, Owner, Profile};
+use nodegraft_model::profile::{AuthMethod, Owner, Profile};
 use nodegraft_model::recipes::{Desired, Inputs};
 use nodegraft_model::release::Manifest;
 use nodegraft_model::resource::{Id, Observed, Spec};
@@ -116,14 +116,14 @@ pub fn inputs_at(version: Minor, facts: Facts, config: Config, offers: &Offers) 
             region: "us-west-2".into(),
             owner: Owner { machine_id: "0123".into(), hardware_id: None, copy_mark: None },
             credentials_file: false,
-            login: Login::Ssm,
+            login: AuthMethod::Ssm,
         }),
         cluster: Some(Cluster {
             name: "prod".into(),
             region: "us-west-2".into(),
             version,
             connection,
-            own_ways: None,
+            kubeadm: None,
         }),
         release: Some(manifest().release(VersionRequest::Latest(version), facts.arch).unwrap()),
         runtime: Some(runtime::choose(config.containerd.source, &facts, version, offers)),

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use engine::saved_config;
-use model::config::{self, Config, Mistake, Overrides, Provider, Reading};
+use model::config::{self, Config, Diagnostic, Overrides, Provider, Reading};
 use model::{Problem, paths};
 
 use crate::cli::ConfigSource;
@@ -104,7 +104,7 @@ pub async fn check(source: &ConfigSource) -> Result<(), Failure> {
         let Problem { what, cause, fix, .. } = finding.problem;
         let line = reading.lines.get(&field).copied().unwrap_or(1);
         let notes = if finding.fatal { &mut reading.mistakes } else { &mut reading.warnings };
-        notes.push(Mistake { line, field, cause: format!("{what}: {cause}"), fix });
+        notes.push(Diagnostic { line, field, cause: format!("{what}: {cause}"), fix });
     }
     accept(source, reading)?;
     Ok(output::line("The configuration is valid.")?)

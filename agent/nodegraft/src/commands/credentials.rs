@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use identity::Identity;
-use identity::certificate::Pair;
+use identity::certificate::ClientCert;
 use jiff::{SignedDuration, Timestamp};
 use model::Problem;
 use model::partition::EcrRegistry;
@@ -23,7 +23,7 @@ fn rfc3339(time: Timestamp) -> String {
 
 /// The caller is told to come back soon, since the certificate may be renewed at any time.
 fn client_certificate(node_name: &str) -> model::Result<Value> {
-    let (pair, until) = Pair::latest(node_name).ok_or_else(|| {
+    let (pair, until) = ClientCert::latest(node_name).ok_or_else(|| {
         Problem::new("the node cannot log in", "its certificate is gone", "See `nodegraft status`.")
     })?;
     let now = Timestamp::now();
@@ -37,7 +37,7 @@ fn client_certificate(node_name: &str) -> model::Result<Value> {
 
 pub async fn token() -> Result<(), Failure> {
     let identity = identity("token")?;
-    let status = match identity.is_of_aws() {
+    let status = match identity.uses_iam() {
         true => {
             let token = identity.token().await?;
             json!({"token": token.bearer, "expirationTimestamp": rfc3339(token.expires)})

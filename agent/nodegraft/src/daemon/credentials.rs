@@ -15,7 +15,7 @@ async fn identity() -> Identity {
     let mut retries = Retries::default();
     loop {
         match Identity::saved() {
-            Ok(identity) if identity.is_of_aws() => return identity,
+            Ok(identity) if identity.uses_iam() => return identity,
             _ => sleep(retries.longer()).await,
         }
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cluster::Node;
-use engine::Sight;
+use engine::NodeSnapshot;
 use engine::repair::{self, Caller, Round, notes};
 use host::watch::Watcher;
 use jiff::Timestamp;
@@ -35,7 +35,7 @@ pub struct Rounds {
     pub last: watch::Sender<Option<Finished>>,
     /// Marked by each change of a file, a unit or the Node.
     stirred: Arc<watch::Sender<()>>,
-    sight: RefCell<Sight>,
+    sight: RefCell<NodeSnapshot>,
 }
 
 impl Default for Rounds {
@@ -127,7 +127,7 @@ impl Rounds {
         }
     }
 
-    fn see(&self, sight: Sight) {
+    fn see(&self, sight: NodeSnapshot) {
         if matches!(&sight, Ok(Some(node)) if node.annotations.contains_key(RETIRED))
             && let Err(problem) = notes::retire(notes::Source::Cluster)
         {
@@ -136,7 +136,7 @@ impl Rounds {
         if let Err(problem) = engine::taints::note(&sight) {
             tracing::warn!("{}", problem.one_line());
         }
-        let gist = |sight: &Sight| {
+        let gist = |sight: &NodeSnapshot| {
             let of = |node: &Node| {
                 let condition =
                     node.condition.as_ref().map(|(condition, _)| condition.reason.clone());
@@ -174,7 +174,7 @@ fn report(Round { health, .. }: &Round, told: &mut Vec<String>) {
     *told = standing;
 }
 
-async fn spawn(sight: &Sight) -> Result<Round> {
+async fn spawn(sight: &NodeSnapshot) -> Result<Round> {
     let exchange = async {
         let mut command = tokio::process::Command::new(host::detect::own_program());
         command.arg0("nodegraft").args(["daemon", "--round"]).env_remove("NOTIFY_SOCKET");
@@ -195,13 +195,14 @@ async fn spawn(sight: &Sight) -> Result<Round> {
 /// `daemon --round`.
 pub async fn round() -> Result<(), Failure> {
     host::detect::require_root("daemon")?;
-    let sight: Box<Sight> = serde_json::from_reader(std::io::stdin().lock()).map_err(|error| {
-        Problem::new(
-            "standard input holds no Node",
-            error.to_string(),
-            "Run `nodegraft repair` instead.",
-        )
-    })?;
+    let sight: Box<NodeSnapshot> =
+        serde_json::from_reader(std::io::stdin().lock()).map_err(|error| {
+            Problem::new(
+                "standard input holds no Node",
+                error.to_string(),
+                "Run `nodegraft repair` instead.",
+            )
+        })?;
     let options = engine::Options { in_service: true, ..commands::options(LONGEST_PAUSE) };
     Ok(output::json(&repair::run(Caller::Service(sight), &options).await)?)
 }
