@@ -13,11 +13,11 @@ from lab.host import LabError
 from lab.instance import LABS, Lab
 from lab.machine import Machine
 from lab.vpc.instance import VpcLab
+from support.assertions import booted_machine
 from support.driver import STATE_DIRECTORY
-from support.guest import Guest, invite
-from support.meshed import Mesh
-from support.refusing import lasting_machine
-from support.tended import Tended, lasting_node
+from support.fake_peer import FakePeer, enrol_fake_peer
+from support.node import ManagedNode, joined_for_module
+from support.overlay_cluster import OverlayCluster
 
 JOURNAL_LINES = 150
 FLEET = pytest.StashKey[Fleet]()
@@ -55,10 +55,10 @@ def vpc() -> Iterator[VpcLab]:
 
 
 @pytest.fixture(scope="module")
-def sites(vpc: VpcLab) -> Iterator[Mesh]:
+def sites(vpc: VpcLab) -> Iterator[OverlayCluster]:
     """What `mesh` is, in the lab with a VPC."""
     with ExitStack() as cleanup:
-        yield Mesh(Fleet(vpc, cleanup))
+        yield OverlayCluster(Fleet(vpc, cleanup))
 
 
 @pytest.fixture
@@ -74,42 +74,42 @@ def machine(new_machine: Fleet) -> Machine:
 
 
 @pytest.fixture(scope="module")
-def reused(lab: Lab) -> Iterator[Machine]:
-    with lasting_machine(lab) as machine:
+def shared_machine(lab: Lab) -> Iterator[Machine]:
+    with booted_machine(lab) as machine:
         yield machine
 
 
 @pytest.fixture
-def bare(reused: Machine) -> Machine:
+def unjoined(shared_machine: Machine) -> Machine:
     """Without the SSM registration that an earlier refusal may have left."""
-    reused.run("rm", "-rf", STATE_DIRECTORY)
-    return reused
+    shared_machine.run("rm", "-rf", STATE_DIRECTORY)
+    return shared_machine
 
 
 @pytest.fixture(scope="module")
-def long_tended(lab: Lab) -> Iterator[Tended]:
-    with lasting_node(lab) as node:
+def shared_node(lab: Lab) -> Iterator[ManagedNode]:
+    with joined_for_module(lab) as node:
         yield node
 
 
 @pytest.fixture
-def tended(long_tended: Tended) -> Iterator[Tended]:
+def managed_node(shared_node: ManagedNode) -> Iterator[ManagedNode]:
     """A healthy node that the tests of one module share, and may damage."""
-    yield long_tended
-    long_tended.restore()
+    yield shared_node
+    shared_node.restore()
 
 
 @pytest.fixture(scope="module")
-def mesh(lab: Lab) -> Iterator[Mesh]:
+def mesh(lab: Lab) -> Iterator[OverlayCluster]:
     """Nodes on the overlay, which the tests of one module share."""
     with ExitStack() as cleanup:
-        yield Mesh(Fleet(lab, cleanup))
+        yield OverlayCluster(Fleet(lab, cleanup))
 
 
 @pytest.fixture
-def new_guest(lab: Lab) -> Iterator[Callable[[], Guest]]:
+def new_fake_peer(lab: Lab) -> Iterator[Callable[[], FakePeer]]:
     with ExitStack() as cleanup:
-        yield lambda: invite(lab, cleanup)
+        yield lambda: enrol_fake_peer(lab, cleanup)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -12,7 +12,7 @@ from typing import Any, cast
 from seed import Seed
 from vm import Shell, Vm
 
-from awsdouble.control import Activation
+from fake_aws.control import Activation
 from lab import addresses as at
 from lab import nodeconfig
 from lab.instance import Lab, erase
@@ -22,7 +22,7 @@ from lab.traffic import Traffic
 from support.enrolment import call_api
 
 # Any file of the lab's server will do, since the program is served in its place.
-PROGRAM = "key.asc"
+BINARY = "key.asc"
 PODS = "/api/v1/namespaces/default/pods"
 
 
@@ -101,7 +101,7 @@ class Candidate:
 
 
 def user_data(lab: Lab, config: str) -> str:
-    url = f"http://{at.APT_HOST}/{PROGRAM}"
+    url = f"http://{at.APT_HOST}/{BINARY}"
     return lab.cloud.run(product_binary(), "cloud-init", "-c", "-", "--url", url, stdin=config)
 
 
@@ -143,4 +143,4 @@ def candidate(
 
 
 def serve_program(vm: Vm) -> None:
-    vm.traffic.replace(PROGRAM, product_binary().read_bytes())
+    vm.traffic.replace(BINARY, product_binary().read_bytes())

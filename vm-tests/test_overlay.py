@@ -17,13 +17,13 @@ import images
 import pytest
 from candidate import Candidate, candidate, serve_program
 from seed import HOME
-from vm import PATIENCE, Vm
+from vm import TIMEOUT, Vm
 
 from lab.fleet import Fleet
 from lab.instance import Lab
-from support.guest import PACKET, PING, PONG, Line, frame, invite, relayed
-from support.meshed import Member, join_overlay
-from support.streams import MEGABYTE, Spot, receive
+from support.fake_peer import PACKET, PING, PONG, HubConnection, enrol_fake_peer, frame, relayed
+from support.overlay_cluster import OverlayNode, join_overlay
+from support.streams import MEGABYTE, NetEndpoint, receive
 
 INSIDE = "ip netns exec kernel"
 
@@ -44,7 +44,7 @@ def node(unset: Candidate) -> Candidate:
 
 
 @pytest.fixture(scope="module")
-def peer(lab: Lab, image: Path) -> Iterator[Member]:
+def peer(lab: Lab, image: Path) -> Iterator[OverlayNode]:
     """A node in a container, on nodegraft's own tunnel."""
     with ExitStack() as cleanup:
         yield join_overlay(lab, Fleet(lab, cleanup)())
@@ -83,7 +83,7 @@ def test_it_joins_once_the_clock_is_right(lab: Lab, node: Candidate) -> None:
     node.wait_until_healthy()
 
 
-def test_a_pod_is_reached_through_the_overlay(node: Candidate, peer: Member) -> None:
+def test_a_pod_is_reached_through_the_overlay(node: Candidate, peer: OverlayNode) -> None:
     node.wait_until_ready()
     serve = "mkdir /web; head -c 2000000 /dev/urandom >/web/data; httpd -p 8080 -h /web"
     with node.pod(serve) as pod:
@@ -94,7 +94,9 @@ def test_a_pod_is_reached_through_the_overlay(node: Candidate, peer: Member) -> 
 
 
 @contextmanager
-def ferry(line: Line, near: socket.socket, kernel: tuple[str, int], far: str) -> Iterator[None]:
+def ferry(
+    line: HubConnection, near: socket.socket, kernel: tuple[str, int], far: str
+) -> Iterator[None]:
     """Carry datagrams, unopened, between the kernel's UDP port and the hub's relay.
 
     nodegraft sends by UDP only to a peer that answers its probes, which the kernel does not.
@@ -125,20 +127,22 @@ def ferry(line: Line, near: socket.socket, kernel: tuple[str, int], far: str) ->
 
 @pytest.mark.parametrize("initiator", ["kernel", "nodegraft"])
 def test_a_tunnel_with_the_kernels_wireguard(
-    lab: Lab, node: Candidate, peer: Member, initiator: str
+    lab: Lab, node: Candidate, peer: OverlayNode, initiator: str
 ) -> None:
     vm, port = node.vm, 51820
     if vm.run("modprobe", "wireguard", check=not images.GIVEN).returncode:
         pytest.skip("this image's kernel has no WireGuard")
     with ExitStack() as cleanup:
-        guest = invite(lab, cleanup)
-        line = cleanup.enter_context(guest.attached())
-        router = Spot(vm.link.site.router.path, str(vm.link.site.lan[1]))
+        fake_peer = enrol_fake_peer(lab, cleanup)
+        line = cleanup.enter_context(fake_peer.attached())
+        router = NetEndpoint(vm.link.site.router.path, str(vm.link.site.lan[1]))
         near = cleanup.enter_context(router.listen(kind=socket.SOCK_DGRAM))
         cleanup.enter_context(ferry(line, near, (vm.address, port), peer.address))
 
         # The interface has a namespace of its own, away from the routes of the VM's own overlay.
-        vm.write("/run/wg.key", b64encode(guest.applicant.wireguard.private_bytes_raw()), 0o600)
+        vm.write(
+            "/run/wg.key", b64encode(fake_peer.csr_client.wireguard.private_bytes_raw()), 0o600
+        )
         cleanup.callback(vm.sh, "ip -n kernel link delete wg0; ip netns delete kernel")
         vm.sh(f"""
             ip netns add kernel
@@ -147,29 +151,29 @@ def test_a_tunnel_with_the_kernels_wireguard(
                 peer {b64encode(line.keys[peer.address]).decode()} allowed-ips {peer.address} \\
                 endpoint {router.address}:{near.getsockname()[1]}
             ip link set wg0 netns kernel
-            ip -n kernel address add {guest.address} peer {peer.address} dev wg0
+            ip -n kernel address add {fake_peer.address} peer {peer.address} dev wg0
             ip -n kernel link set wg0 up
         """)
-        vm.wait_for("the peer to hear of the kernel", lambda: peer.peer(guest.name))
+        vm.wait_for("the peer to hear of the kernel", lambda: peer.peer(fake_peer.name))
         assert last_handshake(vm) == 0
         if initiator == "nodegraft":
-            vm.wait_for("an answer to a ping", lambda: peer.reaches(guest.address))
+            vm.wait_for("an answer to a ping", lambda: peer.reaches(fake_peer.address))
             assert last_handshake(vm)
 
         listener = cleanup.enter_context(peer.host.listen())
-        listener.settimeout(PATIENCE)
+        listener.settimeout(TIMEOUT)
         thread = cleanup.enter_context(ThreadPoolExecutor(1))
         echo = f"exec 3<>/dev/tcp/{peer.address}/{listener.getsockname()[1]}; cat <&3 >/run/got"
         echoing = thread.submit(vm.sh, f"{INSIDE} bash -ec '{echo}; cat /run/got >&3'")
         connection, (caller, _) = listener.accept()
         with connection:
-            connection.settimeout(PATIENCE)
+            connection.settimeout(TIMEOUT)
             sent = random.randbytes(2 * MEGABYTE)
             connection.sendall(sent)
             connection.shutdown(socket.SHUT_WR)
             returned = receive(connection, len(sent))
         echoing.result()
-        assert caller == guest.address
+        assert caller == fake_peer.address
         assert hashlib.sha256(returned).digest() == hashlib.sha256(sent).digest()
         _, received, transmitted = vm.sh(f"{INSIDE} {HOME}/wg show wg0 transfer").split()
         assert min(int(received), int(transmitted)) > len(sent)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
-from candidate import PROGRAM, Candidate, candidate, serve_program
+from candidate import BINARY, Candidate, candidate, serve_program
 from vm import Vm
 
 from lab.instance import Lab
@@ -30,7 +30,7 @@ def cut_power(vm: Vm, when: str = "true") -> bool:
 
 def test_the_next_boot_finishes_the_join(lab: Lab, node: Candidate) -> None:
     vm, lost = node.vm, {}
-    download = vm.traffic.hold(PROGRAM, after=100, times=1)
+    download = vm.traffic.hold(BINARY, after=100, times=1)
     serve_program(vm)
     login = lab.aws.add_fault(FIRST_USE_OF_IDENTITY, "drop", client=vm.address, times=None)
     vm.boot()

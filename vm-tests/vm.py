@@ -17,7 +17,7 @@ from lab.host import LabError, run, wait_for
 from lab.machine import Machine
 from lab.process import Daemon
 
-PATIENCE = 1200
+TIMEOUT = 1200
 """Seconds for any one step. An emulated processor on a busy host is very slow."""
 DISK_SIZE = 16 << 30
 
@@ -146,7 +146,7 @@ class Vm(Machine):
     def reboot(self) -> None:
         """An orderly one."""
         self.run("systemd-run", "--on-active=1", "--timer-property=AccuracySec=1", "reboot")
-        wait_for(f"{self.name} to shut down", lambda: not self.qemu.find(), PATIENCE)
+        wait_for(f"{self.name} to shut down", lambda: not self.qemu.find(), TIMEOUT)
         self.boot()
 
     def run(
@@ -156,7 +156,7 @@ class Vm(Machine):
         check: bool = True,
         user: str = "root",
         env: Mapping[str, str] | None = None,
-        timeout: float = PATIENCE,
+        timeout: float = TIMEOUT,
     ) -> subprocess.CompletedProcess[str]:
         if user != "root":
             raise LabError("a VM runs commands only as root")
@@ -165,7 +165,7 @@ class Vm(Machine):
         script = f"printf %s {shlex.quote(stdin)} | {words}" if stdin else words
         return self._outcome(command, *self.shell.ask(script, timeout), check=check)
 
-    def sh(self, script: str, *, timeout: float = PATIENCE) -> str:
+    def sh(self, script: str, *, timeout: float = TIMEOUT) -> str:
         return super().sh(script, timeout=timeout)
 
     def wait_for[T](self, what: str, probe: Callable[[], T | None], pause: float = 2) -> T:
@@ -178,4 +178,4 @@ class Vm(Machine):
                 time.sleep(pause)
             return value
 
-        return wait_for(f"{what} on {self.name}", seldom, PATIENCE)
+        return wait_for(f"{what} on {self.name}", seldom, TIMEOUT)

@@ -10,8 +10,8 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from bench.harness import Run
 from lab.host import LabError, wait_for
 from lab.machine import Machine
-from support.meshed import PORT, UNIT, Member
-from support.peers import place
+from support.aws_tools import place
+from support.overlay_cluster import PORT, UNIT, OverlayNode
 
 Way = Literal["direct", "relay"]
 
@@ -40,7 +40,7 @@ class Tunnel:
 
 @dataclass(frozen=True)
 class Overlay(Tunnel):
-    pair: tuple[Member, Member]
+    pair: tuple[OverlayNode, OverlayNode]
 
     def _views(self) -> list[dict[str, object]]:
         return [near.peer(far.name) or {} for near, far in (self.pair, self.pair[::-1])]
@@ -52,7 +52,7 @@ class Overlay(Tunnel):
         return all("no hub" not in str(view.get("reason", "no hub")) for view in self._views())
 
 
-def overlay(client: Member, server: Member) -> Overlay:
+def overlay(client: OverlayNode, server: OverlayNode) -> Overlay:
     return Overlay("nodegraft", UNIT, server.address, (client, server))
 
 

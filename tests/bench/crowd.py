@@ -12,9 +12,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from lab.instance import Lab
-from support.enrolment import Applicant
-from support.guest import MESSAGE, PING, SERVER_NAME, Guest, frame
-from support.streams import Spot
+from support.enrolment import CsrClient
+from support.fake_peer import MESSAGE, PING, SERVER_NAME, FakePeer, frame
+from support.streams import NetEndpoint
 
 KEEPALIVE = 10
 SYNCED = b'{"type":"synced"}'
@@ -36,7 +36,7 @@ class Player:
             self.hub, 443, ssl=self.tls, server_hostname=SERVER_NAME, local_addr=(self.source, 0)
         )
 
-    async def shake_hands(self) -> None:
+    async def handshake(self) -> None:
         """And nothing more. The hub hangs up only once it has checked the certificate."""
         _, writer = await self.dial()
         writer.close()
@@ -107,10 +107,10 @@ class Crowd:
 
     def grow_to(self, size: int) -> None:
         def enrol(number: int) -> Player:
-            applicant, source = Applicant(), str(self.site.lan[10 + number])
-            spot, hub = Spot(self.site.router.path, source), self.lab.hub
-            guest = Guest(applicant, applicant.enrol(self.lab), spot, hub)
-            return Player(guest.tls(), source, hub.machine.address)
+            csr_client, source = CsrClient(), str(self.site.lan[10 + number])
+            endpoint, hub = NetEndpoint(self.site.router.path, source), self.lab.hub
+            fake_peer = FakePeer(csr_client, csr_client.enrol(self.lab), endpoint, hub)
+            return Player(fake_peer.tls(), source, hub.machine.address)
 
         with ThreadPoolExecutor(4) as pool:
             self.players += pool.map(enrol, range(len(self.players), size))

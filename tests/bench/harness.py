@@ -11,7 +11,7 @@ from pathlib import Path
 from lab.fleet import Fleet
 from lab.instance import Lab
 from lab.machine import Machine
-from support.peers import NO_METADATA, PEERS, missing
+from support.aws_tools import NO_METADATA, PEERS, missing
 
 ROUNDS = 5
 

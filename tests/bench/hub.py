@@ -11,7 +11,7 @@ from lab.instance import Lab
 
 SIZES = (100, 1000)
 AT_ONCE = 16
-PATIENCE = 300
+TIMEOUT = 300
 
 
 async def each(players: list[Player], act: Callable[[Player], Awaitable[None]]) -> None:
@@ -36,7 +36,7 @@ async def hear_of_all(streams: Streams, others: int) -> None:
 async def one_round(run: Run, lab: Lab, players: list[Player]) -> None:
     size, hub = len(players), Process.of(lab.hub.machine, UNIT)
     before = hub.cpu_milliseconds()
-    await each(players, Player.shake_hands)
+    await each(players, Player.handshake)
     run.add(f"hub_handshake_ms.{size}", (hub.cpu_milliseconds() - before) / size)
 
     attached: dict[Player, asyncio.Task[None]] = {}
@@ -69,4 +69,4 @@ def measure(run: Run, lab: Lab) -> None:
         for _ in range(ROUNDS):
             lab.hub.stop()
             lab.hub.start()
-            crowd.play(lambda: asyncio.wait_for(one_round(run, lab, crowd.players), PATIENCE))
+            crowd.play(lambda: asyncio.wait_for(one_round(run, lab, crowd.players), TIMEOUT))

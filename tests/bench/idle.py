@@ -9,19 +9,19 @@ from bench.crowd import Crowd, linger
 from bench.harness import ROUNDS, Process, Run, machines, milliseconds
 from lab.host import wait_for
 from lab.instance import Lab
-from support.meshed import UNIT, Member, join_overlay
+from support.overlay_cluster import UNIT, OverlayNode, join_overlay
 
 PEERS, PASSES = 100, 11
 SETTLING, BETWEEN = 30, 10
 
 
-def is_settled(node: Member) -> bool:
+def is_settled(node: OverlayNode) -> bool:
     result = node.machine.run("nodegraft", "repair", "-o", "json", check=False)
     healthy = result.returncode == 0 and not json.loads(result.stdout)["repaired"]
     return healthy and len(node.status()["peers"]) >= PEERS
 
 
-def observe(run: Run, node: Member) -> None:
+def observe(run: Run, node: OverlayNode) -> None:
     wait_for("a healthy node that knows its peers", lambda: is_settled(node))
     services = [Process.of(node.machine, unit) for unit in ("nodegraft", UNIT)]
     time.sleep(SETTLING)

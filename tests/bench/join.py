@@ -15,8 +15,8 @@ from lab.instance import Lab
 from lab.machine import Machine
 from lab.nodeconfig import CONFIG_PATH
 from support import nodeadm
+from support.aws_tools import AUTHENTICATOR, NO_METADATA, NODEADM, SIGNING_HELPER, place
 from support.enrolment import api_connection
-from support.peers import AUTHENTICATOR, NO_METADATA, NODEADM, SIGNING_HELPER, place
 
 MEGABITS = 200
 ESSENTIAL = ("kubelet.gz", "cni-plugins.tgz", "containerd-*.tar.gz", f"runc.{ARCH}")

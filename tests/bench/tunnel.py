@@ -15,7 +15,7 @@ from lab.fleet import Fleet
 from lab.host import TOOLS, wait_for
 from lab.instance import Lab
 from lab.machine import Machine
-from support.meshed import Member, join_overlay
+from support.overlay_cluster import OverlayNode, join_overlay
 
 LONG, SHORT, PINGS = 5, 2, 100
 PORTS = range(5201, 5209)
@@ -79,7 +79,7 @@ def roaming(run: Run, client: Machine, server: Machine, tunnel: Overlay | Tailsc
     run.add(f"first_packet_ms.{name}", *milliseconds(client, first_answer(target)))
 
 
-def in_pod(member: Member) -> tuple[str, ...]:
+def in_pod(member: OverlayNode) -> tuple[str, ...]:
     return ("nsenter", f"--net={member.pod.namespace.removeprefix(str(member.machine.root))}")
 
 
@@ -88,14 +88,14 @@ def serve(machine: Machine, port: int, inside: tuple[str, ...] = ()) -> None:
     wait_for("iperf3", lambda: machine.run(*inside, "ss", "-Hltn", "sport", str(port)).stdout)
 
 
-def eight_peers(run: Run, fleet: Fleet, client: Member, server: Member) -> None:
+def eight_peers(run: Run, fleet: Fleet, client: OverlayNode, server: OverlayNode) -> None:
     senders = [client]
     for port in PORTS[1:]:
         serve(server.machine, port)
         senders.append(join_overlay(fleet.lab, fleet(site="client")))
         senders[-1].machine.sh("systemctl stop nodegraft kubelet containerd")
 
-    def send(sender: Member, port: int) -> float:
+    def send(sender: OverlayNode, port: int) -> float:
         flags = (f"--port={port}", f"--time={LONG}")
         return gigabits(iperf(sender.machine, server.address, *flags))
 

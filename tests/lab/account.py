@@ -5,8 +5,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from awsdouble.control import Control
-from awsdouble.names import HOSTS
+from fake_aws.control import Control
+from fake_aws.names import HOSTS
 from lab import addresses as at
 from lab.host import CLUSTER_VERSION, ENVIRONMENT, PYTHON_ENVIRONMENT, TOOLS, write
 from lab.pki import KeyPair
@@ -31,7 +31,7 @@ class Account:
 
     @property
     def daemon(self) -> Daemon:
-        return Daemon(self.directory / "awsdouble.pid")
+        return Daemon(self.directory / "fake_aws.pid")
 
     @property
     def control(self) -> Control:
@@ -43,7 +43,7 @@ class Account:
 
     def start(self, identity: KeyPair) -> None:
         command = self.cloud.command(
-            *(sys.executable, "-m", "awsdouble", f"--listen={at.AWS}:443"),
+            *(sys.executable, "-m", "fake_aws", f"--listen={at.AWS}:443"),
             f"--cert={identity.certificate}",
             f"--key={identity.key}",
             f"--state={self.directory}/state",

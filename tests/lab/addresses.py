@@ -2,7 +2,7 @@
 
 from ipaddress import IPv4Network, IPv6Network
 
-from awsdouble import names as aws
+from fake_aws import names as aws
 
 CLUSTER = "lab"
 REGION = aws.DEFAULT_REGION

@@ -9,7 +9,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from awsdouble.names import webhook_url
+from fake_aws.names import webhook_url
 from lab import addresses as at
 from lab.host import ENVIRONMENT, LabError, kubernetes, wait_for, write
 from lab.pki import KeyPair

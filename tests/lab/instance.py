@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from awsdouble.control import Activation, Certificate, Control
+from fake_aws.control import Activation, Certificate, Control
 from lab import addresses as at
 from lab import network, nodeconfig
 from lab.account import Account

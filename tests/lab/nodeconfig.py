@@ -6,7 +6,7 @@ from typing import Literal
 
 import yaml
 
-from awsdouble.control import Activation, Certificate
+from fake_aws.control import Activation, Certificate
 from lab import addresses as at
 from lab.account import Account
 from lab.host import write

@@ -12,7 +12,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal, Self
 
-from awsdouble.names import look_up
+from fake_aws.names import look_up
 from lab import addresses as at
 from lab.host import LabError, wait_for, write
 from lab.network import Link

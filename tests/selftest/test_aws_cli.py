@@ -8,10 +8,10 @@ from typing import Any
 
 import pytest
 
-from awsdouble.control import Credentials
-from awsdouble.names import ACCOUNT
-from awsdouble.testing.loopback import Loopback, running
-from awsdouble.testing.signers import review
+from fake_aws.control import Credentials
+from fake_aws.names import ACCOUNT
+from fake_aws.testing.loopback import Loopback, running
+from fake_aws.testing.signers import review
 
 DESCRIBE_CLUSTER = ("eks", "describe-cluster", "--name", "edge")
 

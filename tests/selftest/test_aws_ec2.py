@@ -8,9 +8,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from awsdouble.control import Credentials, Interface, RouteTable
-from awsdouble.testing.loopback import Answer, Loopback, running
-from awsdouble.testing.signers import Draft
+from fake_aws.control import Credentials, Interface, RouteTable
+from fake_aws.testing.loopback import Answer, Loopback, running
+from fake_aws.testing.signers import Draft
 
 TABLE, ONE, OTHER, RANGE = "rtb-01", "eni-01", "eni-02", "10.9.0.0/16"
 ROUTES = {"10.0.0.0/16": "local", "10.1.0.0/16": "tgw-01", "pl-01": "vpce-01", "10.2.0.0/16": ONE}

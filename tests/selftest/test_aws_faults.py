@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from awsdouble.control import ControlError, FaultMode
-from awsdouble.testing.loopback import Loopback, running
-from awsdouble.testing.signers import Draft, identity
+from fake_aws.control import ControlError, FaultMode
+from fake_aws.testing.loopback import Loopback, running
+from fake_aws.testing.signers import Draft, identity
 
 OPERATION = "GetCallerIdentity"
 

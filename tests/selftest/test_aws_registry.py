@@ -7,9 +7,9 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from awsdouble.names import EKS_IMAGES_ACCOUNT, layer_host, registry_host
-from awsdouble.testing.loopback import LOOPBACK, Loopback, in_background, running
-from awsdouble.testing.signers import ecr_login
+from fake_aws.names import EKS_IMAGES_ACCOUNT, layer_host, registry_host
+from fake_aws.testing.loopback import LOOPBACK, Loopback, in_background, running
+from fake_aws.testing.signers import ecr_login
 
 REPOSITORY = f"https://{registry_host(account=EKS_IMAGES_ACCOUNT)}/v2/eks/pause"
 MANIFEST = f"{REPOSITORY}/manifests/3.5"

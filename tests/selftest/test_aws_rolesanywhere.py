@@ -14,10 +14,10 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
 
-from awsdouble import pki
-from awsdouble.control import Certificate, ControlError, Credentials, KeyFormat, KeyType
-from awsdouble.testing.loopback import Answer, Loopback, running
-from awsdouble.testing.signers import Draft, identity
+from fake_aws import pki
+from fake_aws.control import Certificate, ControlError, Credentials, KeyFormat, KeyType
+from fake_aws.testing.loopback import Answer, Loopback, running
+from fake_aws.testing.signers import Draft, identity
 
 UNTRUSTED = "Untrusted signing certificate"
 
@@ -131,12 +131,12 @@ def test_p384_signs_sha256_and_the_serial_is_decimal(client: Client) -> None:
 def test_intermediates_must_be_sent_and_signed(client: Client) -> None:
     certificate = client.issue(intermediates=2)
     assert client.call(certificate).status == 201
-    bare = replace(certificate, chain_pem="")
-    assert client.denial(bare) == UNTRUSTED
+    unjoined = replace(certificate, chain_pem="")
+    assert client.denial(unjoined) == UNTRUSTED
     namesakes = client.issue(intermediates=2).chain_pem
     assert client.denial(replace(certificate, chain_pem=namesakes)) == UNTRUSTED
 
-    draft = client.draft(bare)
+    draft = client.draft(unjoined)
     draft.headers["X-Amz-X509-Chain"] = encoded(certificate.chain_pem)
     assert "SignedHeader" in draft.send(client.double).json()["message"]
     assert client.call(client.issue(intermediates=6)).refusal == (400, "ValidationException")

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from awsdouble.control import Bucket, Credentials, StoredObject
-from awsdouble.names import service_host
-from awsdouble.testing.loopback import Loopback, running
-from awsdouble.testing.signers import Draft
+from fake_aws.control import Bucket, Credentials, StoredObject
+from fake_aws.names import service_host
+from fake_aws.testing.loopback import Loopback, running
+from fake_aws.testing.signers import Draft
 
 S3 = service_host("s3")
 BUCKETS = (

@@ -7,10 +7,10 @@ from email.utils import parsedate_to_datetime
 
 import pytest
 
-from awsdouble.control import Credentials
-from awsdouble.names import GLOBAL_STS_HOST
-from awsdouble.testing.loopback import Loopback, running
-from awsdouble.testing.signers import Draft, ecr_login, identity, review, ssm, token_of
+from fake_aws.control import Credentials
+from fake_aws.names import GLOBAL_STS_HOST
+from fake_aws.testing.loopback import Loopback, running
+from fake_aws.testing.signers import Draft, ecr_login, identity, review, ssm, token_of
 
 DRAFTS: dict[str, Callable[[], Draft]] = {
     "sts": identity,

@@ -11,10 +11,10 @@ import pytest
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding
 
-from awsdouble.control import Activation, Credentials
-from awsdouble.names import DEFAULT_REGION
-from awsdouble.testing.loopback import Answer, Loopback, running
-from awsdouble.testing.signers import Draft, InstanceKey, identity, review, ssm, token_of
+from fake_aws.control import Activation, Credentials
+from fake_aws.names import DEFAULT_REGION
+from fake_aws.testing.loopback import Answer, Loopback, running
+from fake_aws.testing.signers import Draft, InstanceKey, identity, review, ssm, token_of
 
 DENIED = (400, "AccessDeniedException")
 

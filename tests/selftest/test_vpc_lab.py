@@ -15,14 +15,14 @@ from lab.vpc import plan
 from lab.vpc.endpoint import Access
 from lab.vpc.instance import VpcLab
 from support.gateway import api_answers, balancer, cloud_node, endpoint_access
-from support.meshed import Mesh
-from support.streams import Spot, control_plane, on_lan, seen_as
+from support.overlay_cluster import OverlayCluster
+from support.streams import NetEndpoint, control_plane, on_lan, seen_as
 
 BEYOND = "10.250.0.1"
 
 
 @pytest.fixture(scope="module")
-def outsider(sites: Mesh) -> Machine:
+def outsider(sites: OverlayCluster) -> Machine:
     return sites.fleet(nat="hard")
 
 
@@ -31,7 +31,7 @@ def ec2(vpc: VpcLab, command: str) -> None:
     subprocess.run(words, env=ENVIRONMENT | {"LAB": vpc.name}, check=True)
 
 
-def arrives(source: Spot, target: Spot) -> bool:
+def arrives(source: NetEndpoint, target: NetEndpoint) -> bool:
     """One way. The kernel has taken a datagram across all namespaces long before the timeout."""
     with (
         target.listen(kind=socket.SOCK_DGRAM) as listener,
@@ -46,7 +46,7 @@ def arrives(source: Spot, target: Spot) -> bool:
 
 
 @pytest.fixture
-def beyond(vpc: VpcLab) -> Iterator[Spot]:
+def beyond(vpc: VpcLab) -> Iterator[NetEndpoint]:
     """An address outside the VPC, which the cloud node answers for as a hub would."""
     network = vpc.cloud_node.network
     with ExitStack() as undo:
@@ -55,10 +55,10 @@ def beyond(vpc: VpcLab) -> Iterator[Spot]:
         undo.callback(vpc.aws.set_source_dest_check, vpc.attachment("cloud").interface.id, True)
         for table in plan.TABLES:
             undo.callback(vpc.aws.set_route, table, f"{BEYOND}/32", None)
-        yield Spot(network.path, BEYOND)
+        yield NetEndpoint(network.path, BEYOND)
 
 
-def test_the_router_obeys_each_table_and_the_check(vpc: VpcLab, beyond: Spot) -> None:
+def test_the_router_obeys_each_table_and_the_check(vpc: VpcLab, beyond: NetEndpoint) -> None:
     def passes() -> list[bool]:
         plane = control_plane(vpc)
         return [arrives(plane, beyond), arrives(balancer(vpc), beyond), arrives(beyond, plane)]
@@ -75,7 +75,7 @@ def test_the_router_obeys_each_table_and_the_check(vpc: VpcLab, beyond: Spot) ->
 
 
 def test_only_a_routed_site_reaches_private_addresses(
-    vpc: VpcLab, sites: Mesh, outsider: Machine
+    vpc: VpcLab, sites: OverlayCluster, outsider: Machine
 ) -> None:
     for target in (control_plane(vpc), on_lan(vpc.hub.machine), balancer(vpc)):
         assert not arrives(on_lan(outsider), target)

@@ -26,7 +26,7 @@ def soak(lab: Lab, cleanup: ExitStack, minutes: float, seed: int) -> list[str]:
         for fault in faults.series(seed, minutes * 60, len(nodes)):
             time.sleep(max(0, began + fault.at - time.monotonic()))
             print(f"{time.monotonic() - began:5.0f} s  {fault}", flush=True)
-            fault.strike(lab, nodes)
+            fault.inject(lab, nodes)
             usage.sample()
         wrong = verdict.of(nodes)
         print(traffic, usage, sep="\n", flush=True)

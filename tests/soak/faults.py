@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from lab import routers
 from lab.instance import Lab, Service
 from soak.fleet import Node
-from support.tended import outage
-from support.upgrading import NEW_LINE, OLD_LINE, upgrade_command
+from support.node import outage
+from support.upgrade import NEW_LINE, OLD_LINE, upgrade_command
 
 PAUSE = (15, 60)
 FILES = (
@@ -49,11 +49,11 @@ def change_mappings(lab: Lab, node: Node, _: random.Random) -> None:
 
 
 def stopping(service: Service) -> Strike:
-    def strike(lab: Lab, _: Node, chance: random.Random) -> None:
+    def inject(lab: Lab, _: Node, chance: random.Random) -> None:
         with outage(lab, service):
             time.sleep(chance.uniform(5, 60))
 
-    return strike
+    return inject
 
 
 def upgrade(_: Lab, node: Node, chance: random.Random) -> None:
@@ -90,7 +90,7 @@ class Fault:
     def __str__(self) -> str:
         return self.kind if self.kind.startswith("stop") else f"{self.kind}: node {self.node}"
 
-    def strike(self, lab: Lab, nodes: list[Node]) -> None:
+    def inject(self, lab: Lab, nodes: list[Node]) -> None:
         STRIKES[self.kind](lab, nodes[self.node], random.Random(self.seed))
 
 

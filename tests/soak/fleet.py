@@ -8,8 +8,8 @@ from lab.fleet import Fleet
 from lab.network import Nat
 from lab.nodeconfig import Provider
 from support.driver import init
-from support.meshed import Member
-from support.upgrading import OLD_LINE
+from support.overlay_cluster import OverlayNode
+from support.upgrade import OLD_LINE
 
 KINDS: tuple[tuple[Nat, Provider], ...] = (
     ("easy", "ssm"),
@@ -26,7 +26,7 @@ PLANTED = tuple(
 
 
 @dataclass
-class Node(Member):
+class Node(OverlayNode):
     first_address: str
     planted: str
     """The text of each planted file, and of the one that its pod keeps in an emptyDir."""
@@ -63,7 +63,7 @@ def join_fleet(fleet: Fleet) -> list[Node]:
             machine.write(path, text)
         machine.run("nodegraft", "install", OLD_LINE)
         fleet.lab.config(machine, provider, overlay=True, session=SESSION)
-        member = Member(fleet.lab, machine, init(machine)["name"])
+        member = OverlayNode(fleet.lab, machine, init(machine)["name"])
         nodes.append(Node(fleet.lab, machine, member.name, member.address, text))
         start_pod(nodes[-1])
     return nodes

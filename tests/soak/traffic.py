@@ -10,14 +10,14 @@ from random import randbytes
 
 from lab.host import LabError
 from soak.fleet import Node
-from support.streams import Spot, receive
+from support.streams import NetEndpoint, receive
 
-SIZE, PATIENCE, PAUSE = 50_000, 5, 0.25
+SIZE, TIMEOUT, PAUSE = 50_000, 5, 0.25
 # A pod can lose its record or its address between two looks.
 UNREACHABLE = (KeyError, TypeError, OSError, LabError, subprocess.SubprocessError)
 
 
-def pod_of(node: Node) -> Spot:
+def pod_of(node: Node) -> NetEndpoint:
     pods = node.lab.cluster.find("pods", f"--selector=soak={node.name}") or {}
     for pod in pods.get("items", []):
         if pod["status"].get("podIP"):
@@ -25,14 +25,14 @@ def pod_of(node: Node) -> Spot:
     raise LabError(f"{node.name} has no pod with an address")
 
 
-def arrives_intact(source: Spot, target: Spot) -> bool:
+def arrives_intact(source: NetEndpoint, target: NetEndpoint) -> bool:
     """Raises if it does not arrive."""
     with target.listen() as listener, source.open() as caller:
-        caller.settimeout(PATIENCE)
-        listener.settimeout(PATIENCE)
+        caller.settimeout(TIMEOUT)
+        listener.settimeout(TIMEOUT)
         caller.connect(listener.getsockname())
         with listener.accept()[0] as called:
-            called.settimeout(PATIENCE)
+            called.settimeout(TIMEOUT)
             caller.sendall(sent := randbytes(SIZE))
             return receive(called, SIZE) == sent
 
@@ -50,7 +50,7 @@ class Traffic:
                 self.outcomes.append(arrives_intact(*pods))
             except UNREACHABLE:
                 self.outcomes.append(pods := None)
-                self.over.wait(PATIENCE)
+                self.over.wait(TIMEOUT)
 
     def __str__(self) -> str:
         intact, lost, altered = map(self.outcomes.count, (True, None, False))

@@ -8,7 +8,7 @@ from lab import hub
 from lab.host import LabError
 from lab.instance import Lab
 from soak.fleet import Node
-from support.meshed import UNIT
+from support.overlay_cluster import UNIT
 
 # How far the median of a run's last third may lie above that of its first.
 SLACK = {"MB": 2, "descriptors": 4}

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from soak.fleet import PLANTED, Node
 from soak.traffic import UNREACHABLE, arrives_intact, pod_of, ring
 from support.driver import init
-from support.upgrading import status_of
+from support.upgrade import status_of
 
-PATIENCE = 600
+TIMEOUT = 600
 
 
 def flaws(node: Node, neighbour: Node) -> Iterator[str]:
@@ -31,7 +31,7 @@ def flaws(node: Node, neighbour: Node) -> Iterator[str]:
 
 
 def of(nodes: list[Node]) -> list[str]:
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while True:
         wrong: dict[int, list[str]] = {}
         for number, pair in enumerate(ring(nodes)):

@@ -8,7 +8,7 @@ from typing import Any
 
 from lab import addresses as at
 from lab.pki import KeyPair
-from support.meshed import Member
+from support.overlay_cluster import OverlayNode
 
 GUARDED = "lab.test/guarded"
 """The webhook denies ConfigMaps with this label, and says who called it."""
@@ -34,7 +34,7 @@ def resource(kind: str, name: str, version: str = "v1", **members: object) -> di
 
 @contextmanager
 def deployed(
-    node: Member, name: str, files: dict[str, str], container: dict[str, object], *more: Any
+    node: OverlayNode, name: str, files: dict[str, str], container: dict[str, object], *more: Any
 ) -> Iterator[None]:
     """A pod that has these files in /files, and the objects that go with it."""
     mounts = [{"name": "files", "mountPath": "/files"}]
@@ -56,7 +56,7 @@ def deployed(
 
 
 @contextmanager
-def webhook(node: Member) -> Iterator[str]:
+def webhook(node: OverlayNode) -> Iterator[str]:
     """Gives the name of its pod."""
     name = f"webhook-{secrets.token_hex(4)}"
     authority, pair = (KeyPair(node.machine.directory / each) for each in ("webhook-ca", "webhook"))
@@ -88,7 +88,7 @@ def webhook(node: Member) -> Iterator[str]:
 
 
 @contextmanager
-def cluster_dns(node: Member) -> Iterator[None]:
+def cluster_dns(node: OverlayNode) -> Iterator[None]:
     """CoreDNS on that node alone. It is Ready once it has read the cluster's Services."""
     name = f"coredns-{secrets.token_hex(4)}"
     container: dict[str, object] = {

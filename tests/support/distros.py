@@ -9,7 +9,7 @@ from lab import addresses as at
 from lab.assets import build_assets, debian, rpms
 from lab.assets.cache import cached
 from lab.machine import Machine
-from support.desk import install
+from support.workstation import install
 
 SYSTEMS = {
     "ubuntu-22.04": ("ubuntu", "22.04", "Ubuntu 22.04.5 LTS"),

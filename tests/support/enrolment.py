@@ -67,7 +67,7 @@ class Answer:
 
 
 @dataclass(frozen=True)
-class Applicant:
+class CsrClient:
     name: str = field(default_factory=lambda: f"applicant-{secrets.token_hex(4)}")
     wireguard: X25519PrivateKey = field(default_factory=X25519PrivateKey.generate)
     tls: ec.EllipticCurvePrivateKey = field(

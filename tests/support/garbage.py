@@ -8,7 +8,7 @@ from pathlib import Path
 
 from lab.host import wait_for
 from lab.machine import Machine
-from support.streams import Spot
+from support.streams import NetEndpoint
 from support.wireguard import SIZES
 
 STUN_COOKIE = 0x2112A442
@@ -43,7 +43,7 @@ def backlog(machine: Machine, port: int) -> tuple[int, int]:
     return sum(int(row[4][9:], 16) for row in ours), sum(int(row[-1]) for row in ours)
 
 
-def pelt(source: Spot, machine: Machine, address: str, port: int, seed: int) -> int:
+def send_garbage(source: NetEndpoint, machine: Machine, address: str, port: int, seed: int) -> int:
     """Send bad packets no faster than they are read. Returns how many reached the service."""
     packets, overflowed = list(bad_packets(seed)), backlog(machine, port)[1]
     with source.open(socket.SOCK_DGRAM) as sender:
@@ -54,7 +54,7 @@ def pelt(source: Spot, machine: Machine, address: str, port: int, seed: int) -> 
     return len(packets) - (backlog(machine, port)[1] - overflowed)
 
 
-class Watched:
+class MonitoredService:
     """A service that must stay the same process, at about the same size."""
 
     def __init__(self, machine: Machine, unit: str, dropped: Callable[[], dict[str, int]]) -> None:

@@ -18,15 +18,15 @@ from lab.machine import Machine
 from lab.vpc import plan
 from lab.vpc.endpoint import Access
 from lab.vpc.instance import VpcLab
-from support.meshed import Member, Mesh
-from support.streams import POD_PORT, Spot, served_as
+from support.overlay_cluster import OverlayCluster, OverlayNode
+from support.streams import POD_PORT, NetEndpoint, served_as
 
-PATIENCE = 120
+TIMEOUT = 120
 NODES, PODS = RANGES = str(at.OVERLAY_NODES), str(at.OVERLAY_PODS)
 WRITES = ("CreateRoute", "ReplaceRoute", "DeleteRoute")
 
 
-def timed[T](what: str, probe: Callable[[], T | None], timeout: float = PATIENCE) -> T:
+def timed[T](what: str, probe: Callable[[], T | None], timeout: float = TIMEOUT) -> T:
     began = time.monotonic()
     value = wait_for(what, probe, timeout)
     print(f"{time.monotonic() - began:.1f} s for {what}")
@@ -53,10 +53,10 @@ def lease_holder(vpc: VpcLab) -> str | None:
 
 
 def wait_for_routes(vpc: VpcLab, hub: Hub) -> None:
-    wait_for(f"routes to {hub.name}", lambda: targets(vpc) == {interface_of(vpc, hub)}, PATIENCE)
+    wait_for(f"routes to {hub.name}", lambda: targets(vpc) == {interface_of(vpc, hub)}, TIMEOUT)
 
 
-def roles(vpc: VpcLab, *nodes: Member) -> tuple[Hub, Hub]:
+def roles(vpc: VpcLab, *nodes: OverlayNode) -> tuple[Hub, Hub]:
     """The leader and the standby, once the Lease, the routes, the hubs and these nodes agree."""
 
     def agreed() -> tuple[Hub, Hub] | None:
@@ -71,7 +71,7 @@ def roles(vpc: VpcLab, *nodes: Member) -> tuple[Hub, Hub]:
                 return leader, standby
         return None
 
-    return wait_for("one gateway, which every node follows", agreed, PATIENCE)
+    return wait_for("one gateway, which every node follows", agreed, TIMEOUT)
 
 
 def follows(status: Any, leader: Hub) -> bool:
@@ -106,10 +106,10 @@ def endpoint_access(vpc: VpcLab, access: Access) -> Iterator[None]:
 
 
 @contextmanager
-def own_fleet(vpc: VpcLab) -> Iterator[Mesh]:
+def own_fleet(vpc: VpcLab) -> Iterator[OverlayCluster]:
     """For nodes that must be gone before the hubs or the endpoint change back."""
     with ExitStack() as cleanup:
-        mesh = Mesh(Fleet(vpc, cleanup))
+        mesh = OverlayCluster(Fleet(vpc, cleanup))
         try:
             yield mesh
         except Exception:
@@ -118,15 +118,15 @@ def own_fleet(vpc: VpcLab) -> Iterator[Mesh]:
             raise
 
 
-def plain_node(lab: Lab, machine: Machine) -> Member:
+def plain_node(lab: Lab, machine: Machine) -> OverlayNode:
     """One with no overlay, for its pods and its host network."""
-    node = Member(lab, machine, machine.name)
+    node = OverlayNode(lab, machine, machine.name)
     node.address = machine.address
     return node
 
 
 @contextmanager
-def cloud_node(vpc: VpcLab) -> Iterator[Member]:
+def cloud_node(vpc: VpcLab) -> Iterator[OverlayNode]:
     node = plain_node(vpc, vpc.cloud_node)
     try:
         yield node
@@ -134,11 +134,11 @@ def cloud_node(vpc: VpcLab) -> Iterator[Member]:
         vpc.kubectl("delete", "pods", f"--field-selector=spec.nodeName={node.name}", "--wait=false")
 
 
-def balancer(vpc: VpcLab) -> Spot:
-    return Spot(vpc.balancer.path, vpc.attachment("balancer").address)
+def balancer(vpc: VpcLab) -> NetEndpoint:
+    return NetEndpoint(vpc.balancer.path, vpc.attachment("balancer").address)
 
 
-def api_answers(lab: Lab, source: Spot, address: str = str(at.SERVICES[1])) -> bool:
+def api_answers(lab: Lab, source: NetEndpoint, address: str = str(at.SERVICES[1])) -> bool:
     """Eight times, so that kube-proxy is all but sure to pick each address behind the Service."""
     tls = ssl.create_default_context(cafile=lab.cluster.trusted)
 
@@ -153,7 +153,7 @@ def api_answers(lab: Lab, source: Spot, address: str = str(at.SERVICES[1])) -> b
     return all(once() for _ in range(8))
 
 
-def through_service(source: Spot, node: Member) -> str:
+def through_service(source: NetEndpoint, node: OverlayNode) -> str:
     """Call a new Service of the node's pod, and return who the pod takes the caller for."""
     lab, name = node.lab, f"service-{secrets.token_hex(4)}"
     lab.kubectl("expose", "pod", node.pod_name, f"--name={name}", f"--port={POD_PORT}")
@@ -164,18 +164,18 @@ def through_service(source: Spot, node: Member) -> str:
         lab.kubectl("delete", "service", name)
 
 
-def start_pods(*nodes: Member) -> None:
+def start_pods(*nodes: OverlayNode) -> None:
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda node: node.pod, nodes))
 
 
-def ready_since(node: Member) -> str | None:
+def ready_since(node: OverlayNode) -> str | None:
     conditions = node.lab.cluster.find("node", node.name)["status"]["conditions"]
     (ready,) = (each for each in conditions if each["type"] == "Ready")
     return ready["lastTransitionTime"] if ready["status"] == "True" else None
 
 
-def wait_for_heartbeat(node: Member) -> None:
+def wait_for_heartbeat(node: OverlayNode) -> None:
     """Wait until kubelet has reached the API server again."""
 
     def renewed() -> object:
@@ -183,4 +183,4 @@ def wait_for_heartbeat(node: Member) -> None:
         return lease and lease["spec"]["renewTime"]
 
     last = renewed()
-    timed(f"a heartbeat of {node.name}", lambda: renewed() != last, 2 * PATIENCE)
+    timed(f"a heartbeat of {node.name}", lambda: renewed() != last, 2 * TIMEOUT)

@@ -26,7 +26,7 @@ def slots_used(lab: Lab, config: NodeConfig) -> int:
 
 
 @dataclass(frozen=True)
-class Joined:
+class JoinedNode:
     lab: Lab
     machine: Machine
     config: NodeConfig
@@ -61,10 +61,12 @@ class Joined:
         self.machine.write(self.config.path, self.config.text + spec(**blocks), 0o600)
 
 
-def join(lab: Lab, machine: Machine, provider: Provider = "iam-ra", /, **blocks: object) -> Joined:
+def join(
+    lab: Lab, machine: Machine, provider: Provider = "iam-ra", /, **blocks: object
+) -> JoinedNode:
     """Join with these blocks added to `spec`. The node must become Ready."""
     config = lab.config(machine, provider)
     machine.write(config.path, config.text + spec(**blocks), 0o600)
     summary = init(machine)
     assert summary["status"] == "Ready"
-    return Joined(lab, machine, config, summary)
+    return JoinedNode(lab, machine, config, summary)

@@ -9,7 +9,7 @@ from urllib.parse import quote
 from lab.instance import Lab
 from lab.machine import Machine
 from lab.nodeconfig import NodeConfig
-from support.consumers import IDENTITY_DIRECTORY
+from support.credential_clients import IDENTITY_DIRECTORY
 
 BEARER_PREFIX = "k8s-aws-v1."
 FRAGMENT = 32

@@ -9,8 +9,7 @@ from lab.instance import Lab
 from lab.machine import Machine
 from lab.nodeconfig import CONFIG_PATH, NodeConfig, Provider
 from support import ssmagent
-from support.joined import Joined
-from support.peers import (
+from support.aws_tools import (
     AUTHENTICATOR,
     NO_METADATA,
     NODEADM,
@@ -18,6 +17,7 @@ from support.peers import (
     keep_from_metadata,
     place,
 )
+from support.joined import JoinedNode
 
 PROGRAMS = (NODEADM, AUTHENTICATOR, SIGNING_HELPER, *ssmagent.PROGRAMS)
 SOURCE = f"file://{CONFIG_PATH}"
@@ -68,17 +68,17 @@ def install(machine: Machine, provider: Provider, version: str = CLUSTER_VERSION
         machine.write(SSM_INSTALLER, "#!/bin/sh\nexit 1\n", 0o755)
 
 
-def init(lab: Lab, machine: Machine, config: NodeConfig) -> Joined:
+def init(lab: Lab, machine: Machine, config: NodeConfig) -> JoinedNode:
     """The node must become Ready, which nodeadm does not wait for."""
     run(machine, "init", "--config-source", SOURCE)
     name = lab.aws.instances(config.activation.id)[-1].id if config.activation else machine.name
     lab.cluster.wait_until_ready("node", name)
-    return Joined(lab, machine, config, {"name": name})
+    return JoinedNode(lab, machine, config, {"name": name})
 
 
 def join(
     lab: Lab, machine: Machine, provider: Provider, version: str = CLUSTER_VERSION, extra: str = ""
-) -> Joined:
+) -> JoinedNode:
     prepare(machine, provider)
     put_in_place(machine)
     install(machine, provider, version)

@@ -4,10 +4,10 @@ import configparser
 import json
 import subprocess
 
-from awsdouble.control import Activation
+from fake_aws.control import Activation
 from lab.host import ARCH
 from lab.machine import Machine
-from support.peers import NO_METADATA, SSM_AGENT, SSM_WORKER, keep_from_metadata, place
+from support.aws_tools import NO_METADATA, SSM_AGENT, SSM_WORKER, keep_from_metadata, place
 
 PROGRAMS = (SSM_AGENT, SSM_WORKER)
 DATA = "/var/lib/amazon/ssm"

@@ -16,13 +16,13 @@ from lab.machine import Machine
 from lab.process import socket_in
 
 MEGABYTE = 1_000_000
-PATIENCE = 60
+TIMEOUT = 60
 POD_PORT = 7000
 Ends = tuple[socket.socket, socket.socket]
 
 
 @dataclass(frozen=True)
-class Spot:
+class NetEndpoint:
     """A network namespace, and the address at which others call it."""
 
     namespace: str
@@ -31,7 +31,7 @@ class Spot:
     def open(self, kind: int = socket.SOCK_STREAM) -> socket.socket:
         family = socket.AF_INET6 if ":" in self.address else socket.AF_INET
         made = socket_in(self.namespace, family, kind)
-        made.settimeout(PATIENCE)
+        made.settimeout(TIMEOUT)
         return made
 
     def listen(self, port: int = 0, kind: int = socket.SOCK_STREAM) -> socket.socket:
@@ -42,37 +42,37 @@ class Spot:
             listener.listen()
         return listener
 
-    def dial(self, address: str, port: int, timeout: float = PATIENCE) -> socket.socket | None:
+    def dial(self, address: str, port: int, timeout: float = TIMEOUT) -> socket.socket | None:
         """None if the call is refused or goes unanswered. The kernel picks the source address."""
         caller = self.open()
         caller.settimeout(timeout)
         if caller.connect_ex((address, port)):
             caller.close()
             return None
-        caller.settimeout(PATIENCE)
+        caller.settimeout(TIMEOUT)
         return caller
 
 
-def on_lan(machine: Machine) -> Spot:
-    return Spot(machine.network.path, machine.address)
+def on_lan(machine: Machine) -> NetEndpoint:
+    return NetEndpoint(machine.network.path, machine.address)
 
 
-def control_plane(lab: Lab) -> Spot:
-    return Spot(lab.cluster.cloud.path, lab.control_plane_address)
+def control_plane(lab: Lab) -> NetEndpoint:
+    return NetEndpoint(lab.cluster.cloud.path, lab.control_plane_address)
 
 
 @contextmanager
-def connected(source: Spot, target: Spot) -> Iterator[Ends]:
+def connected(source: NetEndpoint, target: NetEndpoint) -> Iterator[Ends]:
     """Both ends of a new TCP connection, the caller's first."""
     with target.listen() as listener:
         caller = source.dial(*listener.getsockname())
         assert caller, f"{source.address} cannot connect to {target.address}"
         with caller, listener.accept()[0] as called:
-            called.settimeout(PATIENCE)
+            called.settimeout(TIMEOUT)
             yield caller, called
 
 
-def seen_as(source: Spot, target: Spot) -> str:
+def seen_as(source: NetEndpoint, target: NetEndpoint) -> str:
     """The address that `target` takes a caller at `source` to have."""
     with connected(source, target) as (_, called):
         return str(called.getpeername()[0])
@@ -106,14 +106,14 @@ def send_intact(sender: socket.socket, receiver: socket.socket, megabytes: int) 
     assert arrived.digest() == sent.digest()
 
 
-def transfer(source: Spot, target: Spot, megabytes: int = 1) -> None:
+def transfer(source: NetEndpoint, target: NetEndpoint, megabytes: int = 1) -> None:
     """Send so much to `target`, and a megabyte back."""
     with connected(source, target) as (caller, called):
         send_intact(caller, called, megabytes)
         send_intact(called, caller, 1)
 
 
-def served_as(source: Spot, address: str, port: int, pod: Spot) -> str:
+def served_as(source: NetEndpoint, address: str, port: int, pod: NetEndpoint) -> str:
     """Call an address that must lead to `pod`, and return who the pod takes the caller for."""
     with pod.listen(POD_PORT) as listener:
         caller = wait_for(f"{address}:{port} to answer", lambda: source.dial(address, port, 2))
@@ -145,7 +145,7 @@ class Conversation:
     def goes_on(self) -> float:
         """Wait for more turns. Returns the longest pause since the last call, in seconds."""
         goal = self.turns + 10
-        wait_for("more turns", lambda: self.turns >= goal or self._talking.done(), 2 * PATIENCE)
+        wait_for("more turns", lambda: self.turns >= goal or self._talking.done(), 2 * TIMEOUT)
         if self._talking.done():
             self._talking.result()
         pause, self._longest_pause = self._longest_pause, 0.0
@@ -157,7 +157,7 @@ class Conversation:
 
 
 @contextmanager
-def conversation(source: Spot, target: Spot) -> Iterator[Conversation]:
+def conversation(source: NetEndpoint, target: NetEndpoint) -> Iterator[Conversation]:
     with connected(source, target) as ends:
         talk = Conversation(ends)
         try:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from awsdouble.names import REGIONS, WORLD
+from fake_aws.names import REGIONS, WORLD
 from lab.addresses import ASSETS_HOST
 from lab.assets.cache import cached, copy, sha256
 from lab.assets.signing import new_signer

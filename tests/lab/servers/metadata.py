@@ -5,7 +5,7 @@ import secrets
 import time
 from typing import ClassVar
 
-from awsdouble.wire import rfc3339
+from fake_aws.wire import rfc3339
 from lab import addresses as at
 from lab.servers.http import Handler
 

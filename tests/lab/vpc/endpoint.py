@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address
 from typing import Literal
 
-from awsdouble.control import Control
+from fake_aws.control import Control
 from lab import addresses as at
 from lab.cluster import Cluster
 from lab.host import write

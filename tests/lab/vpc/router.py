@@ -8,7 +8,7 @@ from ipaddress import IPv4Network
 from pathlib import Path
 from socketserver import StreamRequestHandler, UnixStreamServer
 
-from awsdouble.control import Interface, RouteTable
+from fake_aws.control import Interface, RouteTable
 from lab import addresses as at
 from lab.network import Link, Site, tune
 from lab.routers import dropping

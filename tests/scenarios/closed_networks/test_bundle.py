@@ -8,15 +8,15 @@ from pathlib import Path
 
 import pytest
 
-from awsdouble import names
+from fake_aws import names
 from lab import addresses as at
 from lab.fleet import Fleet
 from lab.instance import Lab
 from lab.machine import USER, Machine
-from support.desk import PROGRAM
 from support.driver import STATE_DIRECTORY, fingerprint, init, refusal
 from support.joined import slots_used, spec
-from support.tended import Tended
+from support.node import ManagedNode
+from support.workstation import BINARY
 
 BUNDLE = "/var/tmp/offline.tar.gz"
 FROM_BUNDLE = spec(artifacts={"bundle": BUNDLE})
@@ -56,7 +56,7 @@ def cut_off(machine: Machine, bundle: Path) -> None:
 
 def test_a_bare_machine_joins_with_no_download(lab: Lab, machine: Machine, bundle: Path) -> None:
     cut_off(machine, bundle)
-    machine.sh(f"rm {PROGRAM}; tar -xf {BUNDLE} -C /usr/local/bin nodegraft; ! command -v iptables")
+    machine.sh(f"rm {BINARY}; tar -xf {BUNDLE} -C /usr/local/bin nodegraft; ! command -v iptables")
     config = lab.config(machine, "ssm", overlay=True, extra=FROM_BUNDLE)
     machine.sh(f"mv {BUNDLE} {BUNDLE}.whole; head -c 9000000 {BUNDLE}.whole > {BUNDLE}")
     assert "damaged" in refusal(machine, "init", "-c", config.path)
@@ -65,7 +65,7 @@ def test_a_bare_machine_joins_with_no_download(lab: Lab, machine: Machine, bundl
     machine.sh(f"mv {BUNDLE}.whole {BUNDLE}")
     summary = init(machine)
     assert (summary["status"], summary["kubelet"]) == ("Ready", "v1.33.4")
-    node = Tended(lab, machine, summary["name"], config)
+    node = ManagedNode(lab, machine, summary["name"], config)
     node.wait("a healthy pass, which prunes the cache", lambda: node.repair()["healthy"])
     brought = machine.sh(f"tar -tf {BUNDLE} | grep ^sha256/").split()
     assert set(brought) <= set(machine.sh(f"cd {STATE_DIRECTORY}/cache; ls sha256/*").split())

@@ -2,12 +2,12 @@
 
 import pytest
 
-from awsdouble.names import ENDPOINT_DOMAIN, service_host
+from fake_aws.names import ENDPOINT_DOMAIN, service_host
 from lab.instance import Lab
 from lab.machine import Machine
 from lab.nodeconfig import Provider
+from support.assertions import assert_unchanged, diagnosis_of
 from support.driver import init_command, keep_service_idle, refusal
-from support.refusing import diagnosis_of, left_alone
 
 GENERAL = "AWS_ENDPOINT_URL"
 SERVICES = {
@@ -53,10 +53,12 @@ def test_a_join_calls_each_service_where_it_is_told_to(
 
 
 @pytest.mark.parametrize("variable", [GENERAL, f"{GENERAL}_EKS", f"{GENERAL}_ROLESANYWHERE"])
-def test_an_endpoint_without_tls_is_refused_by_name(lab: Lab, bare: Machine, variable: str) -> None:
-    config = lab.config(bare, "iam-ra")
-    with left_alone(bare):
+def test_an_endpoint_without_tls_is_refused_by_name(
+    lab: Lab, unjoined: Machine, variable: str
+) -> None:
+    config = lab.config(unjoined, "iam-ra")
+    with assert_unchanged(unjoined):
         plain = {variable: f"http://all.{ENDPOINT_DOMAIN}"}
-        message = refusal(bare, "init", "-c", config.path, env=plain)
+        message = refusal(unjoined, "init", "-c", config.path, env=plain)
     assert variable in diagnosis_of(message)
     assert "https" in message

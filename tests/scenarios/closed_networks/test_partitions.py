@@ -4,7 +4,7 @@ import secrets
 
 import pytest
 
-from awsdouble.names import ACCOUNT
+from fake_aws.names import ACCOUNT
 from lab import addresses as at
 from lab.instance import Lab
 from lab.machine import Machine

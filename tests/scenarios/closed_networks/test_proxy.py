@@ -13,13 +13,13 @@ from lab.fleet import Fleet
 from lab.instance import Lab
 from lab.machine import Machine
 from lab.product import product_binary
-from support.desk import PROGRAM
+from support.cloud_init import FILE, ready_node, seed
 from support.driver import SAVED_FLAGS, init, init_command, invocations, refusal
 from support.joined import spec
-from support.leaving import SKIP_CHECKS, uninstall
-from support.proxied import CA_FILE, LOGIN, PASSWORD, Squid
-from support.seeded import FILE, ready_node, seed
-from support.tended import Tended
+from support.node import ManagedNode
+from support.proxy import CA_FILE, LOGIN, PASSWORD, Squid
+from support.uninstall import SKIP_CHECKS, uninstall
+from support.workstation import BINARY
 
 FORMS = (PASSWORD, quote(PASSWORD, safe=""), b64encode(f"{LOGIN}:{PASSWORD}".encode()).decode())
 
@@ -61,7 +61,7 @@ def test_one_setting_reaches_everything(lab: Lab, machine: Machine, squid: Squid
     settings = {"https": squid.url, "caFile": CA_FILE, "noProxy": ["*.corp.test"]}
     machine.write(config.path, config.text + spec(proxy=settings))
     log = machine.run(*init_command("--verbose")).stderr
-    node = Tended(lab, machine, ready_node(lab, machine)["metadata"]["name"], config)
+    node = ManagedNode(lab, machine, ready_node(lab, machine)["metadata"]["name"], config)
     # Its pull takes containerd's way and the login's, and its `exec` the tunnel's.
     pod = lab.cluster.run_pod(node.name, image=at.PRIVATE_IMAGE)
     lab.cluster.wait_until_serving(node.name)
@@ -122,7 +122,7 @@ def test_the_usual_variables_are_kept_for_the_services(
 def test_user_data_fetches_the_program_through_it(lab: Lab, machine: Machine, squid: Squid) -> None:
     config = lab.config(machine, "ssm", extra=spec(proxy={"https": squid.url, "caFile": CA_FILE}))
     url = f"https://{at.APT_HOST}/{FILE}"
-    printed = machine.run(PROGRAM, "cloud-init", "-c", config.path, "--url", url)
+    printed = machine.run(BINARY, "cloud-init", "-c", config.path, "--url", url)
     assert "the proxy's login" in printed.stderr
     seed(machine, printed.stdout)
     squid.enclose(machine)

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 
 import pytest
 
-from awsdouble.control import NODE_ACTIONS
+from fake_aws.control import NODE_ACTIONS
 from lab import addresses as at
 from lab.instance import Lab
 from lab.machine import Machine
 from lab.nodeconfig import CONFIG_PATH
-from support.consumers import api_user, process_output
+from support.assertions import booted_machine, diagnosis_of, edit_config, fix_of, harmless_refusal
+from support.credential_clients import api_user, process_output
 from support.driver import SAVED_CONFIG, init, init_command, refusal
-from support.refusing import diagnosis_of, edit_config, fix_of, harmless_refusal, lasting_machine
 
 USER_DATA = "imds://user-data"
 CODE_FILE = "/root/activation-code"
@@ -45,34 +45,34 @@ spec:
 
 
 @pytest.fixture(scope="module")
-def bare(lab: Lab) -> Iterator[Machine]:
+def unjoined(lab: Lab) -> Iterator[Machine]:
     """Never joined, and never told to read from the metadata service."""
-    with lasting_machine(lab) as machine:
+    with booted_machine(lab) as machine:
         lab.config(machine, "iam-ra")
         yield machine
 
 
 @pytest.mark.parametrize("source", [f"file://{CONFIG_PATH}", CONFIG_PATH, "node.yaml", "-"])
-def test_a_local_source_is_read_without_asking_for_metadata(bare: Machine, source: str) -> None:
-    stdin = bare.read(CONFIG_PATH) if source == "-" else ""
-    changes = init(bare, "--dry-run", config=source, stdin=stdin)["changes"]
+def test_a_local_source_is_read_without_asking_for_metadata(unjoined: Machine, source: str) -> None:
+    stdin = unjoined.read(CONFIG_PATH) if source == "-" else ""
+    changes = init(unjoined, "--dry-run", config=source, stdin=stdin)["changes"]
     assert SAVED_CONFIG in [change["name"] for change in changes]
-    assert bare.traffic.metadata_packets() == 0
+    assert unjoined.traffic.metadata_packets() == 0
 
 
 @pytest.mark.parametrize("source", ["s3://bucket/node.yaml", "imds://meta-data"])
-def test_an_unknown_source_is_refused_with_the_known_ones(bare: Machine, source: str) -> None:
-    message = harmless_refusal(bare, source=source)
+def test_an_unknown_source_is_refused_with_the_known_ones(unjoined: Machine, source: str) -> None:
+    message = harmless_refusal(unjoined, source=source)
     assert source.partition("//")[0] in diagnosis_of(message)
     for known in ("file://", USER_DATA, "standard input"):
         assert known in fix_of(message)
-    assert bare.traffic.metadata_packets() == 0
+    assert unjoined.traffic.metadata_packets() == 0
 
 
-def test_a_missing_file_or_source_does_not_fall_back_on_metadata(bare: Machine) -> None:
-    assert "/root/absent.yaml" in harmless_refusal(bare, source="file:///root/absent.yaml")
-    assert "-c" in fix_of(refusal(bare, "init"))
-    assert bare.traffic.metadata_packets() == 0
+def test_a_missing_file_or_source_does_not_fall_back_on_metadata(unjoined: Machine) -> None:
+    assert "/root/absent.yaml" in harmless_refusal(unjoined, source="file:///root/absent.yaml")
+    assert "-c" in fix_of(refusal(unjoined, "init"))
+    assert unjoined.traffic.metadata_packets() == 0
 
 
 @pytest.mark.parametrize(
@@ -84,11 +84,13 @@ def test_a_missing_file_or_source_does_not_fall_back_on_metadata(bare: Machine) 
     ],
     ids=["empty", "not-yaml", "no-region-or-provider"],
 )
-def test_a_malformed_configuration_does_not_fall_back_on_metadata(bare: Machine, text: str) -> None:
-    result = bare.run(*init_command(config="-"), stdin=text, check=False)
+def test_a_malformed_configuration_does_not_fall_back_on_metadata(
+    unjoined: Machine, text: str
+) -> None:
+    result = unjoined.run(*init_command(config="-"), stdin=text, check=False)
     assert result.returncode == 1
     assert "standard input" in result.stderr
-    assert bare.traffic.metadata_packets() == 0
+    assert unjoined.traffic.metadata_packets() == 0
 
 
 def test_plain_and_compressed_user_data(lab: Lab, machine: Machine) -> None:

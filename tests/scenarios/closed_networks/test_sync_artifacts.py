@@ -12,8 +12,8 @@ from typing import Any
 import pytest
 import yaml
 
-from awsdouble.control import Acls, Bucket, Call, StoredObject
-from awsdouble.names import EKS_IMAGES_ACCOUNT, ENDPOINT_DOMAIN, service_host
+from fake_aws.control import Acls, Bucket, Call, StoredObject
+from fake_aws.names import EKS_IMAGES_ACCOUNT, ENDPOINT_DOMAIN, service_host
 from lab import addresses as at
 from lab.assets import releases
 from lab.assets.cache import sha256
@@ -21,11 +21,11 @@ from lab.host import ARCH, FOREIGN_ARCH, wait_for
 from lab.instance import Lab
 from lab.machine import USER, Machine
 from lab.nodeconfig import CONFIG_PATH
-from support.desk import PROGRAM, install
+from support.assertions import assert_unchanged, booted_machine, diagnosis_of, fix_of
+from support.aws_tools import NO_METADATA, NODEADM, needs, place
 from support.driver import STATE_DIRECTORY, error_of, refusal
-from support.peers import NO_METADATA, NODEADM, needs, place
-from support.refusing import diagnosis_of, fix_of, lasting_machine, left_alone
-from support.upgrading import NEW, NEW_LINE, OLD, OLD_LINE, kubelet_of
+from support.upgrade import NEW, NEW_LINE, OLD, OLD_LINE, kubelet_of
+from support.workstation import BINARY, install
 
 HOME = f"/home/{USER}"
 S3 = service_host("s3")
@@ -147,7 +147,7 @@ def operator(lab: Lab) -> Iterator[Operator]:
     lab.aws.put_bucket(Bucket(ssm, public=True))
     for name in INSTALLER:
         lab.aws.put_object(ssm, f"latest/linux_{ARCH}/{name}", name)
-    with lasting_machine(lab) as machine:
+    with booted_machine(lab) as machine:
         machine.write(SMALL, publish_small_release(lab))
         yield Operator(lab, machine)
         assert machine.traffic.metadata_packets() == 0
@@ -354,7 +354,7 @@ def test_an_endpoint_variable_redirects_the_uploads(operator: Operator) -> None:
 def wall_in(lab: Lab, machine: Machine) -> None:
     """Leave a prepared machine with S3, AWS's APIs and the registries, and `nodeadm` to call."""
     install(machine, "containerd", "iptables")
-    machine.run("ln", "-s", PROGRAM, "/usr/local/bin/nodeadm")
+    machine.run("ln", "-s", BINARY, "/usr/local/bin/nodeadm")
     lab.config(machine, "iam-ra")
     for host in (*at.WEB_HOSTS, at.KUBERNETES_HOST):
         machine.traffic.break_name(host, "nxdomain")
@@ -418,14 +418,14 @@ def test_nodeadm_itself_installs_from_the_mirror(machine: Machine, mirror: Mirro
 
 @pytest.mark.parametrize("form", ["https://{bucket}/m.yaml", "file:///root/m.yaml", "m.yaml"])
 def test_a_manifest_is_read_from_a_url_or_a_path(
-    lab: Lab, bare: Machine, mirror: Mirror, form: str
+    lab: Lab, unjoined: Machine, mirror: Mirror, form: str
 ) -> None:
     lab.aws.put_object(mirror.bucket, "m.yaml", mirror.text)
-    bare.write("/root/m.yaml", mirror.text)
+    unjoined.write("/root/m.yaml", mirror.text)
     source = form.format(bucket=f"{mirror.bucket}.{S3}")
-    message = refusal(bare, "install", OLD_LINE, "-p", "iam-ra", "-m", source)
+    message = refusal(unjoined, "install", OLD_LINE, "-p", "iam-ra", "-m", source)
     assert f"lists only {NEW_LINE}" in message
-    assert bare.traffic.requests("manifest.yaml") == []
+    assert unjoined.traffic.requests("manifest.yaml") == []
 
 
 @pytest.mark.parametrize(
@@ -437,9 +437,11 @@ def test_a_manifest_is_read_from_a_url_or_a_path(
     ],
     ids=lambda command: command[0],
 )
-def test_private_mode_needs_a_manifest(lab: Lab, bare: Machine, command: tuple[str, ...]) -> None:
-    lab.config(bare, "iam-ra")
-    with left_alone(bare):
-        message = error_of(bare.run("nodegraft", *command, "--private-mode", check=False))
+def test_private_mode_needs_a_manifest(
+    lab: Lab, unjoined: Machine, command: tuple[str, ...]
+) -> None:
+    lab.config(unjoined, "iam-ra")
+    with assert_unchanged(unjoined):
+        message = error_of(unjoined.run("nodegraft", *command, "--private-mode", check=False))
     assert "--private-mode" in diagnosis_of(message)
     assert re.search(r"--manifest-override|-m\b", message)

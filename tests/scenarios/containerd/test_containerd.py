@@ -9,7 +9,7 @@ from lab.instance import Lab
 from lab.machine import Machine
 from support.driver import fingerprint, init, refusal
 from support.joined import join, slots_used, spec
-from support.owners import DEBIANS_CONTAINERD, DOCKERS_CONTAINERD
+from support.preexisting import DEBIANS_CONTAINERD, DOCKERS_CONTAINERD
 from support.runtimes import running_program
 
 
@@ -43,10 +43,12 @@ def test_a_pod_runs_on_containerd_from_each_source(
     assert init(machine, "--dry-run") == {"changes": []}
 
 
-def test_a_dead_repository_does_not_hide_the_systems_containerd(lab: Lab, bare: Machine) -> None:
-    bare.write("/etc/apt/sources.list.d/dead.list", "deb http://127.0.0.1:9/ stable main\n")
-    config = lab.config(bare, "iam-ra", extra=spec(containerd={"source": "distro"}))
-    said = bare.run("nodegraft", "init", "-c", config.path, "--dry-run").stderr
+def test_a_dead_repository_does_not_hide_the_systems_containerd(
+    lab: Lab, unjoined: Machine
+) -> None:
+    unjoined.write("/etc/apt/sources.list.d/dead.list", "deb http://127.0.0.1:9/ stable main\n")
+    config = lab.config(unjoined, "iam-ra", extra=spec(containerd={"source": "distro"}))
+    said = unjoined.run("nodegraft", "init", "-c", config.path, "--dry-run").stderr
     assert "containerd 1.6.20 is older than" in said
 
 

@@ -7,7 +7,7 @@ from lab import addresses as at
 from lab.instance import Lab
 from lab.machine import Machine
 from support.driver import differences, init, invocations
-from support.joined import Joined, join
+from support.joined import JoinedNode, join
 
 CRI = "io.containerd.grpc.v1.cri"
 IMAGES = "io.containerd.cri.v1.images"
@@ -18,7 +18,7 @@ def plugins(machine: Machine) -> Any:
     return tomllib.loads(machine.sh("containerd config dump"))["plugins"]
 
 
-def container(joined: Joined, pod: str) -> tuple[str, int]:
+def container(joined: JoinedNode, pod: str) -> tuple[str, int]:
     [status] = joined.lab.cluster.find("pod", pod)["status"]["containerStatuses"]
     return status["containerID"], status["restartCount"]
 

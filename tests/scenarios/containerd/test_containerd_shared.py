@@ -5,12 +5,12 @@ import pytest
 from lab import addresses as at
 from lab.instance import Lab
 from lab.machine import Machine
+from support.assertions import assert_unchanged, harmless_refusal
 from support.driver import SAVED_CONFIG, init, refusal
 from support.joined import spec
-from support.owners import DEBIANS_CONTAINERD
-from support.refusing import harmless_refusal, left_alone
+from support.preexisting import DEBIANS_CONTAINERD
 from support.runtimes import running_program
-from support.upgrading import NEW_LINE, failed_upgrade, upgrade
+from support.upgrade import NEW_LINE, failed_upgrade, upgrade
 
 CONFIG = "/etc/containerd/config.toml"
 DOCKER = "/usr/bin/dockerd"
@@ -34,7 +34,7 @@ def test_an_old_containerd_that_others_use_needs_a_named_source(lab: Lab, machin
     message = harmless_refusal(machine)
     assert [word for word in ("1.6.20", "Docker", "containerd.source") if word not in message] == []
     assert "Docker" in harmless_refusal(machine, "--dry-run")
-    with left_alone(machine):
+    with assert_unchanged(machine):
         assert "Docker" in refusal(machine, "install", NEW_LINE)
 
     machine.sh(
@@ -60,7 +60,7 @@ def test_an_upgrade_of_an_adopted_node_asks_too(lab: Lab, machine: Machine) -> N
     init(machine)
     assert running_program(machine) == "/usr/bin/containerd"
 
-    with left_alone(machine):
+    with assert_unchanged(machine):
         assert "Docker" in failed_upgrade(machine)
 
     machine.write(SAVED_CONFIG, config.text + spec(containerd={"source": "none"}), 0o600)

@@ -19,26 +19,26 @@ from lab.host import LabError, wait_for
 from lab.instance import Lab
 from lab.machine import Machine
 from lab.nodeconfig import NodeConfig
-from support.crashing import (
+from support.assertions import booted_machine
+from support.driver import init, init_command, refusal
+from support.fault_injection import (
     UNINSTALL,
-    Blow,
+    Fault,
     count_steps,
     files_of,
     interrupt,
+    residue,
     starts_at_boot,
     stepped,
-    traces,
 )
-from support.driver import init, init_command, refusal
-from support.joined import Joined
-from support.leaving import SKIP_CHECKS, programs
-from support.refusing import lasting_machine
-from support.tended import outage
-from support.upgrading import (
+from support.joined import JoinedNode
+from support.node import outage
+from support.uninstall import SKIP_CHECKS, programs
+from support.upgrade import (
     NEW,
     NEW_LINE,
     OLD,
-    PATIENCE,
+    TIMEOUT,
     assert_in_service,
     deployment,
     go_back,
@@ -52,8 +52,8 @@ from support.upgrading import (
     wait_until_healthy,
 )
 
-BLOWS: tuple[Blow, ...] = get_args(Blow)
-SAMPLE: list[tuple[Blow, float]] = [("kill", 0.5), ("power-cut", 0.35)]
+FAULTS: tuple[Fault, ...] = get_args(Fault)
+SAMPLE: list[tuple[Fault, float]] = [("kill", 0.5), ("power-cut", 0.35)]
 """Each with how far through the command it comes."""
 SHARES = 5
 """The whole sweep is dealt out to so many tests."""
@@ -72,29 +72,29 @@ class Steps:
 
 @pytest.fixture(scope="module")
 def steps(lab: Lab) -> Steps:
-    with lasting_machine(lab) as machine:
+    with booted_machine(lab) as machine:
         lab.config(machine, "ssm", overlay=True)
         before = files_of(machine)
         counted = Steps(count_steps(machine, init_command()), count_steps(machine, UNINSTALL))
-        assert traces(machine, before) == []
+        assert residue(machine, before) == []
     print(counted)
     return counted
 
 
-def cut_init(lab: Lab, machine: Machine, config: NodeConfig, step: int, blow: Blow) -> Joined:
+def cut_init(lab: Lab, machine: Machine, config: NodeConfig, step: int, fault: Fault) -> JoinedNode:
     assert config.activation
-    interrupt(machine, init_command(), step, blow)
+    interrupt(machine, init_command(), step, fault)
     cut = time.time()
     registered = lab.aws.instances(config.activation.id)
     # The one documented loss: a registration whose reply never arrived.
     had_key = bool(lab.aws.calls("RequestManagedInstanceRoleToken", client=machine.source_address))
     addresses = overlay_addresses(lab, config)
 
-    unaided = blow == "power-cut" and starts_at_boot(machine)
-    if blow == "power-cut":
+    unaided = fault == "power-cut" and starts_at_boot(machine)
+    if fault == "power-cut":
         machine.boot()
     if not unaided:
-        if blow == "power-cut":
+        if fault == "power-cut":
             assert not machine.exists("/usr/bin/kubelet"), "the service must come first"
         init(machine)
     name = wait_until_healthy(machine)["name"]
@@ -109,9 +109,9 @@ def cut_init(lab: Lab, machine: Machine, config: NodeConfig, step: int, blow: Bl
     assert list(now := overlay_addresses(lab, config)) == [name]
     assert addresses in ({}, now)
     assert init(machine, "--dry-run") == {"changes": []}
-    if blow == "power-cut":
+    if fault == "power-cut":
         wait_for_lease(lab, name, cut)
-    return Joined(lab, machine, config, {"name": name})
+    return JoinedNode(lab, machine, config, {"name": name})
 
 
 def overlay_addresses(lab: Lab, config: NodeConfig) -> dict[str, str]:
@@ -121,58 +121,58 @@ def overlay_addresses(lab: Lab, config: NodeConfig) -> dict[str, str]:
     return {name: peers[name]["address"] for name in names if name in peers}
 
 
-def cut_uninstall(node: Joined, before: set[str], step: int, blow: Blow) -> None:
+def cut_uninstall(node: JoinedNode, before: set[str], step: int, fault: Fault) -> None:
     lab, machine = node.lab, node.machine
-    interrupt(machine, UNINSTALL, step, blow)
+    interrupt(machine, UNINSTALL, step, fault)
     begun = not lab.aws.instance(node.name).registered
-    unaided = blow == "power-cut" and begun and starts_at_boot(machine)
-    if blow == "power-cut":
+    unaided = fault == "power-cut" and begun and starts_at_boot(machine)
+    if fault == "power-cut":
         machine.boot()
     if not unaided:
-        if blow == "power-cut" and begun:
+        if fault == "power-cut" and begun:
             assert not machine.exists("/usr/bin/kubelet"), "the service must go last"
         machine.run(*UNINSTALL)
         assert not machine.exists("/usr/bin/nodegraft")
-    wait_for("the service to end", lambda: "nodegraft" not in programs(machine), PATIENCE)
-    assert not (left := traces(machine, before)), "\n".join(left)
+    wait_for("the service to end", lambda: "nodegraft" not in programs(machine), TIMEOUT)
+    assert not (left := residue(machine, before)), "\n".join(left)
     assert status_of(machine)["state"] == "absent"
     assert not lab.aws.instance(node.name).registered
     assert lab.hub.peers().get(node.name, {}).get("state") != "enrolled"
 
 
-def live_and_die(lab: Lab, blow: Blow, joining: int | None, leaving: int | None) -> None:
+def live_and_die(lab: Lab, fault: Fault, joining: int | None, leaving: int | None) -> None:
     """Each round has a new machine, since only a first `init` installs packages."""
-    with lasting_machine(lab) as machine:
+    with booted_machine(lab) as machine:
         config = lab.config(machine, "ssm", overlay=True)
         before = files_of(machine)
         try:
             if joining:
-                node = cut_init(lab, machine, config, joining, blow)
+                node = cut_init(lab, machine, config, joining, fault)
             else:
-                node = Joined(lab, machine, config, init(machine))
+                node = JoinedNode(lab, machine, config, init(machine))
             if leaving:
-                cut_uninstall(node, before, leaving, blow)
+                cut_uninstall(node, before, leaving, fault)
         except Exception as error:
-            error.add_note(f"{blow} at step {joining} of init and step {leaving} of uninstall")
+            error.add_note(f"{fault} at step {joining} of init and step {leaving} of uninstall")
             with suppress(LabError):
                 error.add_note(machine.journal("nodegraft")[-2500:])
             raise
 
 
-@pytest.mark.parametrize(("blow", "part"), SAMPLE)
-def test_init_and_uninstall_are_finished(lab: Lab, steps: Steps, blow: Blow, part: float) -> None:
-    live_and_die(lab, blow, round(part * steps.init), round(part * steps.uninstall))
+@pytest.mark.parametrize(("fault", "part"), SAMPLE)
+def test_init_and_uninstall_are_finished(lab: Lab, steps: Steps, fault: Fault, part: float) -> None:
+    live_and_die(lab, fault, round(part * steps.init), round(part * steps.uninstall))
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("blow", BLOWS)
+@pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize("share", range(SHARES))
 def test_init_and_uninstall_are_finished_from_every_step(
-    lab: Lab, steps: Steps, blow: Blow, share: int
+    lab: Lab, steps: Steps, fault: Fault, share: int
 ) -> None:
     pairs = list(zip_longest(range(1, 1 + steps.init), range(1, 1 + steps.uninstall)))
     with ThreadPoolExecutor(2) as pool:
-        rounds = [pool.submit(live_and_die, lab, blow, *each) for each in pairs[share::SHARES]]
+        rounds = [pool.submit(live_and_die, lab, fault, *each) for each in pairs[share::SHARES]]
     if failures := [error for each in rounds if (error := each.exception())]:
         raise BaseExceptionGroup("steps that were not finished", failures)
 
@@ -186,7 +186,7 @@ def test_a_boot_finishes_the_packages_that_dpkg_was_unpacking(lab: Lab, machine:
     machine.run("touch", "/run/hold")
     with machine.spawn(*init_command()) as command:
         try:
-            wait_for("dpkg to be at work", lambda: machine.exists("/run/held"), PATIENCE)
+            wait_for("dpkg to be at work", lambda: machine.exists("/run/held"), TIMEOUT)
             assert machine.sh("ls /var/lib/dpkg/updates")
             machine.power_off()
         finally:
@@ -198,26 +198,26 @@ def test_a_boot_finishes_the_packages_that_dpkg_was_unpacking(lab: Lab, machine:
 
 @dataclass(frozen=True)
 class Upgradable:
-    node: Joined
+    node: JoinedNode
     steps: int
 
 
 @pytest.fixture(scope="module")
 def upgradable(lab: Lab) -> Iterator[Upgradable]:
-    with lasting_machine(lab) as machine:
+    with booted_machine(lab) as machine:
         node = join_behind(lab, machine, "ssm", overlay=True)
         with deployment(node) as workload:
             workload.wait_for_pod()
             yield Upgradable(node, count_steps(machine, upgrade_command()))
 
 
-def cut_upgrade(node: Joined, step: int, blow: Blow) -> None:
+def cut_upgrade(node: JoinedNode, step: int, fault: Fault) -> None:
     lab, machine = node.lab, node.machine
     go_back(node)
     uid, addresses = node.node()["metadata"]["uid"], overlay_addresses(lab, node.config)
-    interrupt(machine, upgrade_command(), step, blow)
+    interrupt(machine, upgrade_command(), step, fault)
     cut = time.time()
-    if blow == "kill":
+    if fault == "kill":
         upgrade(machine)
     else:
         begun = is_cordoned(node) or kubelet_of(lab, node.name) == NEW
@@ -226,7 +226,7 @@ def cut_upgrade(node: Joined, step: int, blow: Blow) -> None:
             assert not begun, "the service gave the upgrade up"
             assert_in_service(node, OLD)
             upgrade(machine)
-    wait_for_lease(lab, node.name, cut if blow == "power-cut" else 0)
+    wait_for_lease(lab, node.name, cut if fault == "power-cut" else 0)
     assert_in_service(node, NEW)
     assert node.node()["metadata"]["uid"] == uid
     assert overlay_addresses(lab, node.config) == addresses
@@ -239,10 +239,10 @@ def test_an_upgrade_is_finished(upgradable: Upgradable) -> None:
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("blow", BLOWS)
-def test_an_upgrade_is_finished_from_every_step(upgradable: Upgradable, blow: Blow) -> None:
+@pytest.mark.parametrize("fault", FAULTS)
+def test_an_upgrade_is_finished_from_every_step(upgradable: Upgradable, fault: Fault) -> None:
     for step in range(1, 1 + upgradable.steps):
-        cut_upgrade(upgradable.node, step, blow)
+        cut_upgrade(upgradable.node, step, fault)
 
 
 @pytest.mark.full
@@ -253,10 +253,10 @@ def test_an_upgrade_outlasts_a_boot_with_the_api_server_away(
     go_back(node)
     with stepped(machine, upgrade_command(NEW_LINE, "--wait-timeout=30s")) as stepper:
         stepper.pass_line("switching to")
-        stepper.strike(machine, "power-cut")
+        stepper.inject(machine, "power-cut")
     with outage(lab, "api"):
         machine.boot()
-        wait_for("it to say so", lambda: "cannot see" in machine.journal("nodegraft"), PATIENCE)
+        wait_for("it to say so", lambda: "cannot see" in machine.journal("nodegraft"), TIMEOUT)
     assert_in_service(node, NEW)
 
 
@@ -267,7 +267,7 @@ def test_an_upgrade_outlasts_a_new_machine_id_and_an_uninstall_that_is_called_of
     node = join_behind(lab, machine, "ssm")
     with stepped(machine, upgrade_command()) as stepper:
         stepper.pass_line("cordoned the node")
-        stepper.strike(machine, "power-cut")
+        stepper.inject(machine, "power-cut")
     machine.start_without_systemd()
     machine.sh(": > /etc/machine-id; rm -f /var/lib/dbus/machine-id")
     machine.boot()
@@ -278,7 +278,7 @@ def test_an_upgrade_outlasts_a_new_machine_id_and_an_uninstall_that_is_called_of
     machine.run("systemctl", "stop", "nodegraft")
     with stepped(machine, upgrade_command(OLD, "--allow-downgrade")) as stepper:
         stepper.pass_line("cordoned the node")
-        stepper.strike(machine, "kill")
+        stepper.inject(machine, "kill")
     with machine.traffic.break_name(f"ssm.{at.REGION}.amazonaws.com", "refuse"):
         assert "intact" in refusal(machine, "uninstall", SKIP_CHECKS)
     machine.run("systemctl", "start", "nodegraft")

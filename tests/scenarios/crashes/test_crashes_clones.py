@@ -16,12 +16,12 @@ from lab.host import PYTHON_ENVIRONMENT, wait_for
 from lab.instance import Lab
 from lab.machine import Machine
 from lab.nodeconfig import CONFIG_PATH, Provider, install_cni
-from support.consumers import api_user
-from support.crashing import UNINSTALL
+from support.assertions import fix_of, harmless_refusal
+from support.credential_clients import api_user
 from support.driver import STATE_DIRECTORY, init, init_command, invocations, refusal
-from support.meshed import INTERFACE, UNIT, Member, join_overlay
-from support.refusing import fix_of, harmless_refusal
-from support.upgrading import PATIENCE, status_of, wait_for_lease, wait_until_healthy
+from support.fault_injection import UNINSTALL
+from support.overlay_cluster import INTERFACE, UNIT, OverlayNode, join_overlay
+from support.upgrade import TIMEOUT, status_of, wait_for_lease, wait_until_healthy
 
 PROVIDERS = ["ssm", pytest.param("iam-ra", marks=pytest.mark.full)]
 BOOT_ID = "/proc/sys/kernel/random/boot_id"
@@ -32,7 +32,7 @@ NOT_COPIED = ("etc/hosts", "etc/hostname", "usr/local/bin/nodegraft")
 
 @dataclass(frozen=True)
 class Original:
-    member: Member
+    member: OverlayNode
     provider: Provider
     image: Path
     """A tar of all that sets its disk apart from a new machine's."""
@@ -85,11 +85,11 @@ def boot_clone(original: Original, cleanup: ExitStack, *, same_machine_id: bool)
     assert (clone.identifier == original.member.machine.identifier) == same_machine_id
     for unit in ("nodegraft", UNIT, "kubelet"):
         stopped = lambda: "--new-identity" in clone.journal(unit)  # noqa: B023, E731
-        wait_for(f"{unit} on the clone to say why it stops", stopped, PATIENCE)
+        wait_for(f"{unit} on the clone to say why it stops", stopped, TIMEOUT)
     return clone
 
 
-def belongings(member: Member) -> object:
+def belongings(member: OverlayNode) -> object:
     node = member.lab.cluster.find("node", member.name)
     peer = member.lab.cluster.find("overlaypeer", member.name)
     return (
@@ -157,13 +157,13 @@ def test_a_clone_with_a_new_identity_joins_beside_the_original(
         clone = boot_clone(original, cleanup, same_machine_id=same_machine_id)
         assert_idle(original, clone)
 
-        settled = Member(lab, clone, init(clone, "--new-identity")["name"])
+        settled = OverlayNode(lab, clone, init(clone, "--new-identity")["name"])
         cleanup.callback(lab.hub.forget, settled.name)
         assert settled.name != original.member.name
         assert wait_until_healthy(clone)["name"] == settled.name
         wait_for_lease(lab, settled.name, 0)
         assert settled.address != original.member.address
-        wait_for("the two to meet", lambda: settled.reaches(original.member.address), PATIENCE)
+        wait_for("the two to meet", lambda: settled.reaches(original.member.address), TIMEOUT)
         assert_undisturbed(original, before)
 
         clone.run(*UNINSTALL)
@@ -189,10 +189,10 @@ def test_a_copy_with_the_same_machine_id_and_firmware_stops_by_itself(
         clone.write("/run/boot-id", f"{uuid.uuid4()}\n")
         clone.sh(f"mount --bind /run/boot-id {BOOT_ID}; systemctl restart kubelet nodegraft")
         wait_for(
-            "the copy to stop", lambda: "network adapter" in clone.journal("nodegraft"), PATIENCE
+            "the copy to stop", lambda: "network adapter" in clone.journal("nodegraft"), TIMEOUT
         )
         assert clone.run("pgrep", "-x", "kubelet", check=False).returncode == 1
-        wait_for("the original's report", lambda: belongings(original.member) == before, PATIENCE)
+        wait_for("the original's report", lambda: belongings(original.member) == before, TIMEOUT)
         assert "--new-identity" in fix_of(refusal(clone, "token"))
         assert not status_of(clone)["healthy"]
         assert TAKEN in refusal(clone, "init", "--keep-identity")
@@ -239,7 +239,7 @@ def test_a_kubelet_of_its_own_does_not_get_a_clone_in(
         return bool(info["bootID"] == machine.sh(f"cat {BOOT_ID}"))
 
     # systemd starts this kubelet again and again, and it never gets as far as running.
-    wait_for("kubelet's refusal", lambda: "--new-identity" in clone.journal("kubelet"), PATIENCE)
+    wait_for("kubelet's refusal", lambda: "--new-identity" in clone.journal("kubelet"), TIMEOUT)
     assert TAKEN in refusal(clone, "init", "--keep-identity")
     assert reports(first)
     assert clone.run("pgrep", "-x", "kubelet", check=False).returncode == 1
@@ -247,11 +247,11 @@ def test_a_kubelet_of_its_own_does_not_get_a_clone_in(
     # Where nothing holds it back, as on a copy of another tool's node, the two take turns.
     clone.sh(f"rm {GUARD}; systemctl daemon-reload; systemctl restart kubelet")
     for turn in (clone, first):
-        wait_for(f"{turn.name}'s turn", partial(reports, turn), PATIENCE)
+        wait_for(f"{turn.name}'s turn", partial(reports, turn), TIMEOUT)
         assert TAKEN in refusal(clone, "init", "--keep-identity")
 
     clone.sh("systemctl stop nodegraft kubelet")
-    wait_for("the original's report", partial(reports, first), PATIENCE)
+    wait_for("the original's report", partial(reports, first), TIMEOUT)
     settled = init(clone, "--new-identity", f"--node-name={clone.name}")
     assert (settled["name"], settled["status"]) == (clone.name, "Ready")
     assert init(first)["name"] == name

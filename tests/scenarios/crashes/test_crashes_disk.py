@@ -10,15 +10,15 @@ import pytest
 from lab.host import wait_for
 from lab.instance import Lab
 from lab.machine import Machine
-from support.consumers import IDENTITY_DIRECTORY, api_user, grants
-from support.crashing import UNINSTALL, files_of, traces
+from support.assertions import assert_unchanged, diagnosis_of, fix_of
+from support.credential_clients import IDENTITY_DIRECTORY, api_user, grants
 from support.driver import STATE_DIRECTORY, init, init_command, refusal
-from support.joined import Joined, join, slots_used
-from support.refusing import diagnosis_of, fix_of, left_alone
-from support.upgrading import (
+from support.fault_injection import UNINSTALL, files_of, residue
+from support.joined import JoinedNode, join, slots_used
+from support.upgrade import (
     NEW,
     OLD,
-    PATIENCE,
+    TIMEOUT,
     assert_in_service,
     complaint,
     deployment,
@@ -61,7 +61,7 @@ def test_init_and_uninstall_go_on_once_there_is_room(lab: Lab, machine: Machine)
     config = lab.config(machine, "ssm")
     before = files_of(machine)
     give_state_a_disk(machine)
-    with disk_full(machine), left_alone(machine):
+    with disk_full(machine), assert_unchanged(machine):
         assert_blames_the_disk(refusal(machine, "init", "-c", config.path))
     assert slots_used(lab, config) == 0
 
@@ -70,7 +70,7 @@ def test_init_and_uninstall_go_on_once_there_is_room(lab: Lab, machine: Machine)
         machine.spawn(*init_command()) as command,
     ):
         try:
-            held.wait(timeout=PATIENCE)
+            held.wait(timeout=TIMEOUT)
             with disk_full(machine):
                 held.remove()
                 assert_blames_the_disk(complaint(outcome_of(command)))
@@ -85,7 +85,7 @@ def test_init_and_uninstall_go_on_once_there_is_room(lab: Lab, machine: Machine)
     if result.returncode:
         assert_blames_the_disk(complaint(result))
         machine.run(*UNINSTALL)
-    assert traces(machine, before) == []
+    assert residue(machine, before) == []
     assert not lab.aws.instance(name).registered
 
 
@@ -93,7 +93,7 @@ def test_init_and_uninstall_go_on_once_there_is_room(lab: Lab, machine: Machine)
 def test_an_upgrade_goes_on_once_there_is_room(lab: Lab, machine: Machine) -> None:
     give_state_a_disk(machine)
     node = join_behind(lab, machine)
-    with disk_full(machine), left_alone(machine):
+    with disk_full(machine), assert_unchanged(machine):
         assert_blames_the_disk(failed_upgrade(machine))
     assert_in_service(node, OLD)
 
@@ -113,7 +113,7 @@ def test_an_upgrade_goes_on_once_there_is_room(lab: Lab, machine: Machine) -> No
         workload.wait_for_pod()
 
 
-def boot_torn(node: Joined, *paths: str) -> None:
+def boot_torn(node: JoinedNode, *paths: str) -> None:
     """Cut the power, halve these files, and boot with no credentials in the cache."""
     machine = node.machine
     machine.start_without_systemd()
@@ -123,7 +123,7 @@ def boot_torn(node: Joined, *paths: str) -> None:
     machine.boot()
 
 
-def key_files(node: Joined) -> list[str]:
+def key_files(node: JoinedNode) -> list[str]:
     files = node.machine.sh(f"find {STATE_DIRECTORY} -name '*ssm-{node.name}*'").split()
     assert len(files) == 2
     return sorted(files)
@@ -147,11 +147,11 @@ def test_either_copy_of_the_ledger_and_of_the_key_is_enough(lab: Lab, machine: M
         assert api_user(machine) == f"system:node:{node.name}"
         wait_for_lease(lab, node.name, booted)
         for path in torn:
-            wait_for(f"{path} to be mended", lambda: is_whole(machine, path), PATIENCE)  # noqa: B023
+            wait_for(f"{path} to be mended", lambda: is_whole(machine, path), TIMEOUT)  # noqa: B023
     assert slots_used(lab, node.config) == 1
 
     machine.run(*UNINSTALL)
-    assert traces(machine, before) == []
+    assert residue(machine, before) == []
 
 
 @pytest.mark.full

@@ -15,7 +15,7 @@ from lab.host import ENVIRONMENT, wait_for
 from lab.hub import GROUP, UNIT, Hub
 from lab.vpc import plan
 from lab.vpc.instance import VpcLab
-from support.gateway import NODES, PATIENCE, PODS, interface_of, restart_hubs, roles
+from support.gateway import NODES, PODS, TIMEOUT, interface_of, restart_hubs, roles
 
 NAMES = [
     "access-entry",
@@ -49,7 +49,7 @@ def failures(hub: Hub) -> dict[str, Any]:
 
 def sole_failure(hub: Hub, name: str) -> Any:
     """The API server remembers a token's review for a moment."""
-    found = wait_for(f"{name} to fail", lambda: name in (now := failures(hub)) and now, PATIENCE)
+    found = wait_for(f"{name} to fail", lambda: name in (now := failures(hub)) and now, TIMEOUT)
     assert isinstance(found, dict)
     assert list(found) == [name], found
     return found[name]
@@ -62,7 +62,7 @@ def cure(vpc: VpcLab, hub: Hub, name: str) -> None:
     assert commands, fix
     for command in commands:
         subprocess.run(vpc.aws_command("bash", "-ec", command), env=ENVIRONMENT, check=True)
-    wait_for(f"the cure of {name}: {fix}", lambda: not failures(hub), PATIENCE)
+    wait_for(f"the cure of {name}: {fix}", lambda: not failures(hub), TIMEOUT)
 
 
 def log_of_restart(hub: Hub) -> tuple[bool, str]:
@@ -96,7 +96,7 @@ def test_a_missing_access_entry_stops_the_hub(vpc: VpcLab, hub: Hub) -> None:
 @pytest.mark.full
 def test_an_access_entry_without_the_group(vpc: VpcLab, hub: Hub) -> None:
     vpc.aws.add_access_entry(at.CLUSTER, plan.HUB_ROLE, kind="STANDARD")
-    cure(vpc, hub, next(iter(wait_for("a failure", lambda: failures(hub), PATIENCE))))
+    cure(vpc, hub, next(iter(wait_for("a failure", lambda: failures(hub), TIMEOUT))))
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from lab.host import wait_for
 from lab.hub import UNIT
 from lab.vpc.instance import VpcLab
 from support.gateway import (
-    PATIENCE,
+    TIMEOUT,
     balancer,
     cloud_node,
     interface_of,
@@ -23,27 +23,27 @@ from support.gateway import (
     targets,
     wait_for_routes,
 )
-from support.meshed import Member, Mesh
-from support.streams import Spot, connected, conversation, send_intact, transfer
-from support.tended import outage
+from support.node import outage
+from support.overlay_cluster import OverlayCluster, OverlayNode
+from support.streams import NetEndpoint, connected, conversation, send_intact, transfer
 
 Report = Callable[[str], None]
 
 
 @pytest.fixture(scope="module")
-def nodes(sites: Mesh) -> list[Member]:
+def nodes(sites: OverlayCluster) -> list[OverlayNode]:
     return sites("hard", "hard/2")
 
 
 @pytest.fixture(scope="module")
-def cloud(vpc: VpcLab, nodes: list[Member]) -> Iterator[Member]:
+def cloud(vpc: VpcLab, nodes: list[OverlayNode]) -> Iterator[OverlayNode]:
     with cloud_node(vpc) as node:
         start_pods(node, *nodes)
         yield node
 
 
 @contextmanager
-def download(client: Spot, server: Spot) -> Iterator[None]:
+def download(client: NetEndpoint, server: NetEndpoint) -> Iterator[None]:
     """Checked megabytes on one connection, from before the block until after it."""
     over = threading.Event()
     with connected(client, server) as (receiver, sender), ThreadPoolExecutor(1) as thread:
@@ -62,7 +62,7 @@ def download(client: Spot, server: Spot) -> Iterator[None]:
 
 
 @pytest.fixture
-def report(vpc: VpcLab, nodes: list[Member], cloud: Member) -> Iterator[Report]:
+def report(vpc: VpcLab, nodes: list[OverlayNode], cloud: OverlayNode) -> Iterator[Report]:
     """Keeps connections busy for the test. Calling it waits for each, and prints its pause."""
     one, other = nodes
     roles(vpc, *nodes)
@@ -82,7 +82,7 @@ def report(vpc: VpcLab, nodes: list[Member], cloud: Member) -> Iterator[Report]:
         yield pauses
 
 
-def test_a_planned_stop_hands_over(vpc: VpcLab, nodes: list[Member], report: Report) -> None:
+def test_a_planned_stop_hands_over(vpc: VpcLab, nodes: list[OverlayNode], report: Report) -> None:
     leader, standby = roles(vpc, *nodes)
     try:
         leader.stop()
@@ -97,7 +97,7 @@ def test_a_planned_stop_hands_over(vpc: VpcLab, nodes: list[Member], report: Rep
 
 
 def test_the_leader_loses_power_and_a_node_enrols_meanwhile(
-    vpc: VpcLab, sites: Mesh, nodes: list[Member], report: Report
+    vpc: VpcLab, sites: OverlayCluster, nodes: list[OverlayNode], report: Report
 ) -> None:
     leader, standby = roles(vpc, *nodes)
     try:
@@ -113,20 +113,20 @@ def test_the_leader_loses_power_and_a_node_enrols_meanwhile(
 
 
 @pytest.mark.full
-def test_the_leader_is_killed(vpc: VpcLab, nodes: list[Member], report: Report) -> None:
+def test_the_leader_is_killed(vpc: VpcLab, nodes: list[OverlayNode], report: Report) -> None:
     """systemd starts it again, so either hub may come out as the gateway."""
     machine = roles(vpc, *nodes)[0].machine
     run = f"systemctl show --value --property=InvocationID,ActiveState {UNIT}"
     before = set(machine.sh(run).split())
     machine.sh(f"systemctl kill --signal=KILL {UNIT}")
-    wait_for("a new run", lambda: set(machine.sh(run).split()) & before == {"active"}, PATIENCE)
+    wait_for("a new run", lambda: set(machine.sh(run).split()) & before == {"active"}, TIMEOUT)
     roles(vpc, *nodes)
     report("when the leader is killed")
 
 
 @pytest.mark.parametrize("cut_from", ["everything", "the API server"])
 def test_a_partitioned_leader_gives_way_and_does_not_fight(
-    vpc: VpcLab, nodes: list[Member], report: Report, cut_from: str
+    vpc: VpcLab, nodes: list[OverlayNode], report: Report, cut_from: str
 ) -> None:
     leader, standby = roles(vpc, *nodes)
     lost = [] if cut_from == "everything" else vpc.endpoint.private_addresses
@@ -134,7 +134,7 @@ def test_a_partitioned_leader_gives_way_and_does_not_fight(
         wait_for_routes(vpc, standby)
         since = time.time()
         report(f"when the leader is cut off from {cut_from}")
-        wait_for("it to step down", lambda: not leader.status()["gateway"], PATIENCE)
+        wait_for("it to step down", lambda: not leader.status()["gateway"], TIMEOUT)
     assert roles(vpc, *nodes) == (standby, leader)
     report("when the partition ends")
     assert route_writes(vpc, since, leader) == []
@@ -142,7 +142,7 @@ def test_a_partitioned_leader_gives_way_and_does_not_fight(
 
 @pytest.mark.full
 def test_a_leader_that_the_sites_cannot_reach_is_relieved(
-    vpc: VpcLab, nodes: list[Member], report: Report
+    vpc: VpcLab, nodes: list[OverlayNode], report: Report
 ) -> None:
     leader, standby = roles(vpc, *nodes)
     sites = {each.machine.source_address for each in nodes}
@@ -153,7 +153,9 @@ def test_a_leader_that_the_sites_cannot_reach_is_relieved(
 
 
 @pytest.mark.full
-def test_a_leader_whose_packets_ec2_drops_is_relieved(vpc: VpcLab, nodes: list[Member]) -> None:
+def test_a_leader_whose_packets_ec2_drops_is_relieved(
+    vpc: VpcLab, nodes: list[OverlayNode]
+) -> None:
     leader, standby = roles(vpc, *nodes)
     vpc.aws.set_source_dest_check(interface_of(vpc, leader), True)
     try:
@@ -165,12 +167,12 @@ def test_a_leader_whose_packets_ec2_drops_is_relieved(vpc: VpcLab, nodes: list[M
 
 
 def test_the_gateway_forwards_while_the_api_server_is_away(
-    vpc: VpcLab, nodes: list[Member], cloud: Member, report: Report
+    vpc: VpcLab, nodes: list[OverlayNode], cloud: OverlayNode, report: Report
 ) -> None:
     leader, _ = roles(vpc, *nodes)
     routes = targets(vpc)
     with outage(vpc, "api"):
-        wait_for("the Lease to lapse", lambda: not leader.status()["gateway"], PATIENCE)
+        wait_for("the Lease to lapse", lambda: not leader.status()["gateway"], TIMEOUT)
         report("while the API server is away")
         transfer(nodes[1].pod, cloud.pod)
         transfer(balancer(vpc), nodes[1].pod)
@@ -181,7 +183,7 @@ def test_the_gateway_forwards_while_the_api_server_is_away(
 
 @pytest.mark.full
 def test_a_handover_outlasts_ec2s_failures(
-    vpc: VpcLab, nodes: list[Member], report: Report
+    vpc: VpcLab, nodes: list[OverlayNode], report: Report
 ) -> None:
     leader, standby = roles(vpc, *nodes)
     with ExitStack() as undo:

@@ -13,8 +13,9 @@ from lab.host import wait_for
 from lab.hub import Hub
 from lab.vpc.endpoint import Access
 from lab.vpc.instance import VpcLab
+from support.fake_peer import ALPN, SERVER_NAME
 from support.gateway import (
-    PATIENCE,
+    TIMEOUT,
     balancer,
     endpoint_access,
     hubs_with,
@@ -23,21 +24,20 @@ from support.gateway import (
     roles,
     timed,
 )
-from support.guest import ALPN, SERVER_NAME
-from support.meshed import Member, Mesh
+from support.overlay_cluster import OverlayCluster, OverlayNode
 from support.streams import conversation, on_lan, transfer
 
 LIFETIME, QUARANTINE = 40, 20
 
 
 @pytest.fixture(scope="module")
-def sites(vpc: VpcLab) -> Iterator[Mesh]:
+def sites(vpc: VpcLab) -> Iterator[OverlayCluster]:
     brief = {"certificate_lifetime": f"{LIFETIME}s", "quarantine": f"{QUARANTINE}s"}
     with hubs_with(vpc, **brief), own_fleet(vpc) as mesh:
         yield mesh
 
 
-def certificate_of(node: Member) -> x509.Certificate:
+def certificate_of(node: OverlayNode) -> x509.Certificate:
     keys = json.loads(node.machine.read("/var/lib/nodegraft/overlay.json"))["keys"]
     return x509.load_pem_x509_certificate(keys["certificates"].encode())
 
@@ -62,7 +62,9 @@ def record(vpc: VpcLab, name: str) -> Any:
 
 
 @pytest.mark.full
-def test_certificates_and_keys_are_renewed_under_open_connections(vpc: VpcLab, sites: Mesh) -> None:
+def test_certificates_and_keys_are_renewed_under_open_connections(
+    vpc: VpcLab, sites: OverlayCluster
+) -> None:
     one, other = nodes = sites("hard", "easy")
     roles(vpc, *nodes)
 
@@ -86,7 +88,7 @@ def test_certificates_and_keys_are_renewed_under_open_connections(vpc: VpcLab, s
 @pytest.mark.full
 @pytest.mark.parametrize("access", ["both", "private"])
 def test_a_deleted_node_is_forgotten_but_one_that_was_off_comes_back(
-    vpc: VpcLab, sites: Mesh, access: Access
+    vpc: VpcLab, sites: OverlayCluster, access: Access
 ) -> None:
     def claims(name: str) -> list[Any]:
         every = vpc.cluster.find("overlayclaims")["items"]
@@ -103,11 +105,11 @@ def test_a_deleted_node_is_forgotten_but_one_that_was_off_comes_back(
         assert claims(deleted.name), "its addresses rest first"
         timed("its addresses to be free", lambda: not claims(deleted.name))
         wait_until_expired(certificate)
-        wait_for("the Node to be missed", lambda: not ready_since(absent), PATIENCE)
+        wait_for("the Node to be missed", lambda: not ready_since(absent), TIMEOUT)
         assert record(vpc, absent.name)["address"] == kept["address"]
 
         absent.machine.boot()
-        timed("the node that was off to be Ready", lambda: ready_since(absent), 2 * PATIENCE)
+        timed("the node that was off to be Ready", lambda: ready_since(absent), 2 * TIMEOUT)
         roles(vpc, absent)
         assert absent.status()["address"] == kept["address"]
         assert record(vpc, absent.name)["podRange"] == kept["podRange"]

@@ -13,9 +13,9 @@ from lab.vpc import plan
 from lab.vpc.instance import ROUTES, VpcLab
 from support.gateway import (
     NODES,
-    PATIENCE,
     PODS,
     RANGES,
+    TIMEOUT,
     interface_of,
     lease_holder,
     restart_hubs,
@@ -23,7 +23,7 @@ from support.gateway import (
     route_writes,
     wait_for_routes,
 )
-from support.tended import outage
+from support.node import outage
 
 
 def clear_routes(vpc: VpcLab) -> None:
@@ -76,7 +76,7 @@ def test_routes_that_are_not_the_hubs_own_are_left_and_reported(vpc: VpcLab) -> 
                 leads = lease_holder(vpc) == hub.name
                 return reported and leads and list(map(vpc.aws.routes, plan.TABLES)) == expected
 
-            wait_for(f"{hub.name} to move its own routes and report the others", looked, PATIENCE)
+            wait_for(f"{hub.name} to move its own routes and report the others", looked, TIMEOUT)
             printed = hub.machine.run("nodegraft", "hub", "check", "-o", "json", check=False).stdout
             (check,) = (c for c in json.loads(printed)["checks"] if c["name"] == "route-tables")
             assert check["result"] == "fail"
@@ -92,7 +92,7 @@ def test_lost_and_stale_routes_are_put_right_and_right_ones_are_not_written(vpc:
     vpc.aws.set_route(plan.BALANCER_TABLE, NODES, interface_of(vpc, standby))
     wait_for_routes(vpc, leader)
     mended = time.time()
-    wait_for("another look", lambda: vpc.aws.calls("DescribeRouteTables", since=mended), PATIENCE)
+    wait_for("another look", lambda: vpc.aws.calls("DescribeRouteTables", since=mended), TIMEOUT)
     assert sorted(route_writes(vpc, since)) == ["CreateRoute", "ReplaceRoute"]
 
 
@@ -105,7 +105,7 @@ def test_a_table_that_is_not_listed_is_not_written(vpc: VpcLab) -> None:
             for hub in vpc.hubs:
                 hub.configure(replace(settings, route_tables=[plan.BALANCER_TABLE]))
         routes = vpc.aws.routes
-        wait_for("routes", lambda: routes(plan.BALANCER_TABLE).keys() >= set(RANGES), PATIENCE)
+        wait_for("routes", lambda: routes(plan.BALANCER_TABLE).keys() >= set(RANGES), TIMEOUT)
         vpc.stop("hub")
         assert routes(plan.MAIN_TABLE) == ROUTES
     finally:

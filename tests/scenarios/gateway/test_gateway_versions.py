@@ -12,9 +12,9 @@ from pathlib import Path
 
 from lab.host import wait_for, write
 from lab.pki import KeyPair
-from support.guest import ALPN, MESSAGE, PACKET, SERVER_NAME, Guest, frame, relayed
-from support.meshed import UNIT, Member, Mesh
-from support.streams import Spot, control_plane, receive, transfer
+from support.fake_peer import ALPN, MESSAGE, PACKET, SERVER_NAME, FakePeer, frame, relayed
+from support.overlay_cluster import UNIT, OverlayCluster, OverlayNode
+from support.streams import NetEndpoint, control_plane, receive, transfer
 
 NEW_FIELD = {"fromTheFuture": {"list": [1, None, "two"]}}
 NEW_FRAMES = frame(99, b"a new kind") + frame(MESSAGE, b'{"type": "novelty", "address": 7}')
@@ -29,8 +29,10 @@ table ip newer {{
 """
 
 
-def test_a_hub_serves_a_newer_node(mesh: Mesh, new_guest: Callable[[], Guest]) -> None:
-    (node,), newer, other = mesh("no-udp"), new_guest(), new_guest()
+def test_a_hub_serves_a_newer_node(
+    mesh: OverlayCluster, new_fake_peer: Callable[[], FakePeer]
+) -> None:
+    (node,), newer, other = mesh("no-udp"), new_fake_peer(), new_fake_peer()
     word = b"\x04" + bytes(63)
     with newer.line() as line, other.attached() as hearing:
         line.say(type="hello", version=2, **NEW_FIELD)
@@ -50,7 +52,7 @@ def with_new_fields(value: object) -> object:
     return {key: with_new_fields(each) for key, each in value.items()} | NEW_FIELD
 
 
-def credentials(node: Member, directory: Path) -> tuple[ssl.SSLContext, ssl.SSLContext]:
+def credentials(node: OverlayNode, directory: Path) -> tuple[ssl.SSLContext, ssl.SSLContext]:
     """To be the hub toward the node, by the lab's own authority, and the node toward the hub."""
     secret = node.lab.cluster.find("--namespace=nodegraft-system", "secret", "nodegraft-overlay-ca")
     authority, hub = KeyPair(directory / "authority"), KeyPair(directory / "hub")
@@ -71,10 +73,13 @@ def credentials(node: Member, directory: Path) -> tuple[ssl.SSLContext, ssl.SSLC
 
 
 @contextmanager
-def newer_hub(node: Member, directory: Path) -> Iterator[list[str]]:
+def newer_hub(node: OverlayNode, directory: Path) -> Iterator[list[str]]:
     """The real hub, with additions to all that it says. Lists the types of message that pass."""
     router, hub = node.site.router, node.lab.hub.machine.address
-    spot, (server, client) = Spot(router.path, str(node.site.lan[1])), credentials(node, directory)
+    endpoint, (server, client) = (
+        NetEndpoint(router.path, str(node.site.lan[1])),
+        credentials(node, directory),
+    )
     passed: list[str] = []
 
     def relay(near: ssl.SSLSocket, far: ssl.SSLSocket) -> None:
@@ -93,7 +98,7 @@ def newer_hub(node: Member, directory: Path) -> Iterator[list[str]]:
 
     def serve(listener: socket.socket) -> None:
         with suppress(OSError):
-            plain, onward = listener.accept()[0], spot.dial(hub, 443)
+            plain, onward = listener.accept()[0], endpoint.dial(hub, 443)
             assert onward
             with (
                 server.wrap_socket(plain, server_side=True) as near,
@@ -101,7 +106,7 @@ def newer_hub(node: Member, directory: Path) -> Iterator[list[str]]:
             ):
                 relay(near, far)
 
-    with spot.listen(PORT) as listener:
+    with endpoint.listen(PORT) as listener:
         threading.Thread(target=serve, args=(listener,), daemon=True).start()
         router.nft(DETOUR % hub)
         try:
@@ -112,17 +117,17 @@ def newer_hub(node: Member, directory: Path) -> Iterator[list[str]]:
 
 
 def test_a_node_works_with_a_newer_hub(
-    mesh: Mesh, new_guest: Callable[[], Guest], tmp_path: Path
+    mesh: OverlayCluster, new_fake_peer: Callable[[], FakePeer], tmp_path: Path
 ) -> None:
     """With no UDP, its packets have no way but that one connection."""
     (node,) = mesh("no-udp")
     with newer_hub(node, tmp_path) as passed:
         node.machine.sh(f"systemctl restart {UNIT}")
         wait_for("the map", lambda: "synced" in passed)
-        guest = new_guest()
-        with guest.attached():
-            wait_for("the new peer", lambda: node.peer(guest.name))
-        mesh.lab.hub.forget(guest.name)
-        wait_for("the peer to go", lambda: not node.peer(guest.name))
+        fake_peer = new_fake_peer()
+        with fake_peer.attached():
+            wait_for("the new peer", lambda: node.peer(fake_peer.name))
+        mesh.lab.hub.forget(fake_peer.name)
+        wait_for("the peer to go", lambda: not node.peer(fake_peer.name))
         transfer(control_plane(mesh.lab), node.host)
         assert set(passed) >= {"welcome", "peer", "synced", "gone"}

@@ -7,7 +7,7 @@ import pytest
 from lab.vpc import rotation
 from lab.vpc.instance import VpcLab
 from support.driver import repair_paused
-from support.enrolment import Applicant
+from support.enrolment import CsrClient
 from support.gateway import (
     api_answers,
     endpoint_access,
@@ -18,17 +18,17 @@ from support.gateway import (
     timed,
     wait_for_heartbeat,
 )
-from support.meshed import Member, Mesh
-from support.tended import report_of
+from support.node import report_of
+from support.overlay_cluster import OverlayCluster, OverlayNode
 
 
 @pytest.fixture(scope="module", params=["public", "private"])
-def sites(vpc: VpcLab, request: pytest.FixtureRequest) -> Iterator[Mesh]:
+def sites(vpc: VpcLab, request: pytest.FixtureRequest) -> Iterator[OverlayCluster]:
     with endpoint_access(vpc, request.param), own_fleet(vpc) as mesh:
         yield mesh
 
 
-def assert_all_works(vpc: VpcLab, node: Member, since: str | None) -> None:
+def assert_all_works(vpc: VpcLab, node: OverlayNode, since: str | None) -> None:
     def runs_a_command() -> bool:
         return not vpc.kubectl("exec", node.pod_name, "--", "true", check=False).returncode
 
@@ -42,13 +42,13 @@ def assert_all_works(vpc: VpcLab, node: Member, since: str | None) -> None:
 
 
 def assert_hubs_enrol(vpc: VpcLab) -> None:
-    applicant = Applicant()
-    assert applicant.enrol(vpc).chain
-    vpc.hub.forget(applicant.name)
+    csr_client = CsrClient()
+    assert csr_client.enrol(vpc).chain
+    vpc.hub.forget(csr_client.name)
 
 
 @pytest.mark.full
-def test_the_authority_is_rotated(vpc: VpcLab, sites: Mesh) -> None:
+def test_the_authority_is_rotated(vpc: VpcLab, sites: OverlayCluster) -> None:
     (early,) = sites("hard")
     assert early.pod
     rotation.add_authority(vpc)
@@ -62,7 +62,7 @@ def test_the_authority_is_rotated(vpc: VpcLab, sites: Mesh) -> None:
 
 
 @pytest.mark.full
-def test_the_endpoint_moves(vpc: VpcLab, sites: Mesh) -> None:
+def test_the_endpoint_moves(vpc: VpcLab, sites: OverlayCluster) -> None:
     (node,) = sites("hard")
     assert node.pod
     since, old = ready_since(node), vpc.endpoint.private_addresses

@@ -11,7 +11,7 @@ from lab.host import wait_for
 from lab.vpc.instance import VpcLab
 from support.addons import GUARDED, cluster_dns, webhook
 from support.gateway import (
-    PATIENCE,
+    TIMEOUT,
     api_answers,
     balancer,
     cloud_node,
@@ -24,15 +24,15 @@ from support.gateway import (
     timed,
     wait_for_heartbeat,
 )
-from support.meshed import INTERFACE, Member, join_overlay
-from support.streams import Spot, on_lan, seen_as, transfer
-from support.tended import outage, report_of
+from support.node import outage, report_of
+from support.overlay_cluster import INTERFACE, OverlayNode, join_overlay
+from support.streams import NetEndpoint, on_lan, seen_as, transfer
 
 STRICT = "net.ipv4.conf.all.rp_filter = 1\nnet.ipv4.conf.default.rp_filter = 1\n"
 
 
 @pytest.fixture(scope="module")
-def cloud(vpc: VpcLab) -> Iterator[Member]:
+def cloud(vpc: VpcLab) -> Iterator[OverlayNode]:
     with cloud_node(vpc) as node:
         yield node
 
@@ -44,7 +44,7 @@ def cloud(vpc: VpcLab) -> Iterator[Member]:
         "private",
     ],
 )
-def node(vpc: VpcLab, cloud: Member, request: pytest.FixtureRequest) -> Iterator[Member]:
+def node(vpc: VpcLab, cloud: OverlayNode, request: pytest.FixtureRequest) -> Iterator[OverlayNode]:
     """It filters reverse paths strictly."""
     with endpoint_access(vpc, request.param), own_fleet(vpc) as mesh:
         machine = mesh.fleet(nat="hard")
@@ -57,7 +57,7 @@ def node(vpc: VpcLab, cloud: Member, request: pytest.FixtureRequest) -> Iterator
         yield member
 
 
-def test_the_api_server_calls_a_webhook_in_a_pod(vpc: VpcLab, node: Member) -> None:
+def test_the_api_server_calls_a_webhook_in_a_pod(vpc: VpcLab, node: OverlayNode) -> None:
     with webhook(node) as name:
         metadata = {"generateName": "guarded-", "labels": {GUARDED: name}}
         guarded = json.dumps({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
@@ -68,16 +68,18 @@ def test_the_api_server_calls_a_webhook_in_a_pod(vpc: VpcLab, node: Member) -> N
             print(answer, end="")
             return answer if "denied the request" in answer else None
 
-        answer = wait_for("the webhook's denial", denial, PATIENCE)
+        answer = wait_for("the webhook's denial", denial, TIMEOUT)
     assert f"{name} was called by {vpc.control_plane_address}" in answer
 
 
-def test_the_api_server_reads_the_kubelets_metrics(vpc: VpcLab, node: Member) -> None:
+def test_the_api_server_reads_the_kubelets_metrics(vpc: VpcLab, node: OverlayNode) -> None:
     page = vpc.kubectl("get", f"--raw=/api/v1/nodes/{node.name}/proxy/metrics").stdout
     assert f'kubelet_node_name{{node="{node.name}"}} 1' in page
 
 
-def test_pods_and_services_work_both_ways_with_the_cloud_node(node: Member, cloud: Member) -> None:
+def test_pods_and_services_work_both_ways_with_the_cloud_node(
+    node: OverlayNode, cloud: OverlayNode
+) -> None:
     for near, far in ((node, cloud), (cloud, node)):
         assert seen_as(near.pod, far.pod) == near.pod.address
         assert seen_as(near.pod, far.host) == near.pod.address
@@ -88,7 +90,7 @@ def test_pods_and_services_work_both_ways_with_the_cloud_node(node: Member, clou
 @pytest.mark.skipif(not COREDNS.exists(), reason="conda-forge has no CoreDNS for this processor")
 @pytest.mark.parametrize("served_by", ["the node", "the cloud"])
 def test_cluster_dns_answers_across_the_gateway(
-    vpc: VpcLab, node: Member, cloud: Member, served_by: str
+    vpc: VpcLab, node: OverlayNode, cloud: OverlayNode, served_by: str
 ) -> None:
     server, client = (node, cloud) if served_by == "the node" else (cloud, node)
     query = ("nslookup", "-type=a", "-timeout=1", "kubernetes.default.svc.cluster.local.")
@@ -98,16 +100,16 @@ def test_cluster_dns_answers_across_the_gateway(
         return f"Address: {at.SERVICES[1]}" in answer.splitlines()
 
     with cluster_dns(server):
-        wait_for("an answer from CoreDNS", answered, PATIENCE)
+        wait_for("an answer from CoreDNS", answered, TIMEOUT)
 
 
-def test_a_load_balancer_reaches_a_pod_by_its_address(vpc: VpcLab, node: Member) -> None:
+def test_a_load_balancer_reaches_a_pod_by_its_address(vpc: VpcLab, node: OverlayNode) -> None:
     assert seen_as(balancer(vpc), node.pod) == balancer(vpc).address
     transfer(balancer(vpc), node.pod, 5)
 
 
 def test_only_a_private_endpoint_takes_the_nodes_own_connections_into_the_tunnel(
-    vpc: VpcLab, node: Member
+    vpc: VpcLab, node: OverlayNode
 ) -> None:
     def sources(program: str) -> set[str]:
         lines = node.machine.sh("ss -Htnp state established dport = :443").splitlines()
@@ -123,19 +125,19 @@ def test_only_a_private_endpoint_takes_the_nodes_own_connections_into_the_tunnel
     assert max(filters.split()[:2]) == "1", filters
 
 
-def test_a_host_of_the_site_in_the_service_range_is_reached_as_before(node: Member) -> None:
-    mirror = Spot(node.site.router.path, str(at.SERVICES[-2]))
+def test_a_host_of_the_site_in_the_service_range_is_reached_as_before(node: OverlayNode) -> None:
+    mirror = NetEndpoint(node.site.router.path, str(at.SERVICES[-2]))
     node.site.router.ip(f"address replace {mirror.address}/32 dev lo")
     assert seen_as(on_lan(node.machine), mirror) == node.machine.address
 
 
-def test_status_and_debug_find_nothing_wrong(node: Member) -> None:
-    wait_for("a healthy status", lambda: report_of(node.machine, "status")["healthy"], PATIENCE)
+def test_status_and_debug_find_nothing_wrong(node: OverlayNode) -> None:
+    wait_for("a healthy status", lambda: report_of(node.machine, "status")["healthy"], TIMEOUT)
     report = node.machine.run("nodegraft", "debug", "-o", "json", check=False).stdout
     assert [each for each in json.loads(report)["checks"] if each["result"] == "fail"] == []
 
 
-def wait_for_api(vpc: VpcLab, node: Member, when: str) -> None:
+def wait_for_api(vpc: VpcLab, node: OverlayNode, when: str) -> None:
     timed(
         f"host and pod to reach the API's Service {when}",
         lambda: api_answers(vpc, node.host) and api_answers(vpc, node.pod),
@@ -143,7 +145,7 @@ def wait_for_api(vpc: VpcLab, node: Member, when: str) -> None:
 
 
 def test_host_and_pods_reach_the_api_service_also_after_all_hubs_were_away(
-    vpc: VpcLab, node: Member
+    vpc: VpcLab, node: OverlayNode
 ) -> None:
     wait_for_api(vpc, node, "at first")
     with outage(vpc, "hub"):
@@ -156,13 +158,15 @@ def test_host_and_pods_reach_the_api_service_also_after_all_hubs_were_away(
 
 
 @pytest.mark.full
-def test_a_node_that_boots_while_no_hub_has_power_comes_back(vpc: VpcLab, node: Member) -> None:
+def test_a_node_that_boots_while_no_hub_has_power_comes_back(
+    vpc: VpcLab, node: OverlayNode
+) -> None:
     try:
         for hub in vpc.hubs:
             hub.machine.power_off()
         node.machine.reboot()
         if vpc.endpoint.access == "private":
-            wait_for("the node to be missed", lambda: not ready_since(node), PATIENCE)
+            wait_for("the node to be missed", lambda: not ready_since(node), TIMEOUT)
     finally:
         for hub in vpc.hubs:
             hub.machine.boot()

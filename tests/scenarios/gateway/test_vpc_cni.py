@@ -8,14 +8,14 @@ import pytest
 from lab.host import wait_for
 from lab.vpc.instance import VpcLab
 from support.driver import init, init_command
-from support.gateway import PATIENCE, api_answers, hubs_with, own_fleet, through_service, timed
-from support.meshed import INTERFACE, UNIT, Member
-from support.othercni import LABEL, OURS, POD_MTU, TUNNEL_MTU, install_vxlan, labels
+from support.gateway import TIMEOUT, api_answers, hubs_with, own_fleet, through_service, timed
+from support.node import report_of
+from support.other_cni import LABEL, OURS, POD_MTU, TUNNEL_MTU, install_vxlan, labels
+from support.overlay_cluster import INTERFACE, UNIT, OverlayNode
 from support.streams import conversation, seen_as, transfer
-from support.tended import report_of
 
 
-def others_wiring(node: Member) -> list[str]:
+def others_wiring(node: OverlayNode) -> list[str]:
     """All rules and routes but nodegraft's own."""
     listing = node.machine.sh("iptables-save | grep ^-A; ip -4 rule; ip -4 route show table all")
     own = ("NODEGRAFT", "41641", INTERFACE)
@@ -23,7 +23,7 @@ def others_wiring(node: Member) -> list[str]:
 
 
 @pytest.fixture(scope="module")
-def joined(vpc: VpcLab) -> Iterator[dict[str, tuple[Member, str]]]:
+def joined(vpc: VpcLab) -> Iterator[dict[str, tuple[OverlayNode, str]]]:
     """Two nodes that have no CNI yet, each with what its `init` logged."""
     with hubs_with(vpc, pod_network="external"), own_fleet(vpc) as mesh:
         nodes = {}
@@ -31,13 +31,13 @@ def joined(vpc: VpcLab) -> Iterator[dict[str, tuple[Member, str]]]:
             vpc.config(machine, "iam-ra", overlay=True)
             result = machine.run(*init_command("-o", "json"))
             assert json.loads(result.stdout)["status"] == "NotReady"
-            member = mesh.adopt(machine.name, Member(vpc, machine, machine.name))
+            member = mesh.adopt(machine.name, OverlayNode(vpc, machine, machine.name))
             nodes[machine.name] = member, result.stderr
         yield nodes
 
 
 @pytest.fixture(scope="module")
-def nodes(joined: dict[str, tuple[Member, str]]) -> list[Member]:
+def nodes(joined: dict[str, tuple[OverlayNode, str]]) -> list[OverlayNode]:
     nodes = [member for member, _ in joined.values()]
     install_vxlan(nodes)
     for node in nodes:
@@ -46,7 +46,7 @@ def nodes(joined: dict[str, tuple[Member, str]]) -> list[Member]:
 
 
 def test_there_is_no_cni_file_and_no_label_but_the_mtu(
-    joined: dict[str, tuple[Member, str]],
+    joined: dict[str, tuple[OverlayNode, str]],
 ) -> None:
     for node, log in joined.values():
         assert not node.machine.exists(OURS)
@@ -55,7 +55,7 @@ def test_there_is_no_cni_file_and_no_label_but_the_mtu(
         assert str(POD_MTU) in log
 
 
-def test_pods_talk_over_vxlan_between_overlay_addresses(nodes: list[Member]) -> None:
+def test_pods_talk_over_vxlan_between_overlay_addresses(nodes: list[OverlayNode]) -> None:
     for near, far in (nodes, nodes[::-1]):
         assert seen_as(near.pod, far.pod) == near.pod.address
         transfer(near.pod, far.pod, 5)
@@ -67,11 +67,13 @@ def test_pods_talk_over_vxlan_between_overlay_addresses(nodes: list[Member]) -> 
     through_service(one.host, other)
 
 
-def test_its_pods_reach_the_api_service(vpc: VpcLab, nodes: list[Member]) -> None:
+def test_its_pods_reach_the_api_service(vpc: VpcLab, nodes: list[OverlayNode]) -> None:
     timed("the API's Service", lambda: api_answers(vpc, nodes[0].pod))
 
 
-def test_its_rules_and_kube_proxys_outlast_repair_init_and_a_restart(nodes: list[Member]) -> None:
+def test_its_rules_and_kube_proxys_outlast_repair_init_and_a_restart(
+    nodes: list[OverlayNode],
+) -> None:
     one, other = nodes
     with conversation(one.pod, other.pod):
         # kube-proxy takes a moment to forget an earlier test's Services.
@@ -79,7 +81,7 @@ def test_its_rules_and_kube_proxys_outlast_repair_init_and_a_restart(nodes: list
         before = others_wiring(one)
         assert all(word in str(before) for word in ("KUBE-SVC", "0x400", "2004", "vxlan0"))
         one.machine.sh("ip route flush table 41641; iptables -w -t nat -F NODEGRAFT-POSTROUTING")
-        wait_for("a repair", lambda: report_of(one.machine, "repair")["healthy"], PATIENCE)
+        wait_for("a repair", lambda: report_of(one.machine, "repair")["healthy"], TIMEOUT)
         assert one.machine.sh("ip route show table 41641")
         one.machine.sh(f"systemctl restart {UNIT}")
         assert init(one.machine)["status"] == "Ready"

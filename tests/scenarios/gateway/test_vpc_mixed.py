@@ -7,15 +7,15 @@ import pytest
 from lab.nodeconfig import CONFIG_PATH, overlay_block
 from lab.vpc import plan
 from lab.vpc.instance import VpcLab
+from support.assertions import fix_of, harmless_refusal
 from support.gateway import hubs_with, own_fleet, plain_node, start_pods, through_service
 from support.joined import join
-from support.meshed import Member
-from support.refusing import fix_of, harmless_refusal
+from support.overlay_cluster import OverlayNode
 from support.streams import seen_as, transfer
 
 
 @pytest.fixture(scope="module")
-def nodes(vpc: VpcLab) -> Iterator[tuple[Member, Member]]:
+def nodes(vpc: VpcLab) -> Iterator[tuple[OverlayNode, OverlayNode]]:
     """A routed node, whose networks the hubs list, and one behind a hard NAT."""
     networks = [str(each) for each in (plan.NETWORK, vpc.site("default").lan, plan.SITE_PODS)]
     with hubs_with(vpc, networks=networks), own_fleet(vpc) as mesh:
@@ -26,7 +26,9 @@ def nodes(vpc: VpcLab) -> Iterator[tuple[Member, Member]]:
 
 
 @pytest.mark.full
-def test_their_pods_reach_each_other_through_the_gateway(nodes: tuple[Member, Member]) -> None:
+def test_their_pods_reach_each_other_through_the_gateway(
+    nodes: tuple[OverlayNode, OverlayNode],
+) -> None:
     for near, far in (nodes, nodes[::-1]):
         assert seen_as(near.pod, far.pod) == near.pod.address
         assert seen_as(near.pod, far.host) == near.pod.address
@@ -37,7 +39,7 @@ def test_their_pods_reach_each_other_through_the_gateway(nodes: tuple[Member, Me
 @pytest.mark.parametrize("change", ["adding", "removing"])
 @pytest.mark.full
 def test_a_joined_node_cannot_change_sides(
-    vpc: VpcLab, nodes: tuple[Member, Member], change: str
+    vpc: VpcLab, nodes: tuple[OverlayNode, OverlayNode], change: str
 ) -> None:
     block = overlay_block([hub.endpoint for hub in vpc.hubs])
     machine = nodes[change == "removing"].machine

@@ -8,9 +8,10 @@ from lab.nodeconfig import CONFIG_PATH
 from lab.vpc import plan
 from lab.vpc.endpoint import Access
 from lab.vpc.instance import VpcLab
+from support.assertions import fix_of
 from support.driver import refusal
 from support.gateway import (
-    PATIENCE,
+    TIMEOUT,
     api_answers,
     balancer,
     cloud_node,
@@ -21,10 +22,9 @@ from support.gateway import (
     timed,
     wait_for_heartbeat,
 )
-from support.meshed import join_overlay
-from support.refusing import fix_of
-from support.streams import Spot, on_lan, seen_as, transfer
-from support.tended import outage, report_of
+from support.node import outage, report_of
+from support.overlay_cluster import join_overlay
+from support.streams import NetEndpoint, on_lan, seen_as, transfer
 
 RESOLVER = f"""
 table ip resolver {{
@@ -37,7 +37,7 @@ table ip resolver {{
 def test_a_site_whose_lan_is_the_vpcs_subnet_works(vpc: VpcLab, access: Access) -> None:
     """Its name server is at the address of the VPC's router, and a proxy at the cloud node's."""
     site = vpc.site("overlapping", "hard", str(plan.MAIN_SUBNET))
-    proxy = Spot(site.router.path, vpc.cloud_node.address)
+    proxy = NetEndpoint(site.router.path, vpc.cloud_node.address)
     site.router.ip(f"address replace {proxy.address}/32 dev lan")
     site.router.nft(RESOLVER)
     with endpoint_access(vpc, access), own_fleet(vpc) as mesh, cloud_node(vpc) as cloud:
@@ -83,10 +83,10 @@ def test_a_node_takes_to_the_tunnel_when_the_endpoint_goes_private_and_keeps_to_
             return node.machine.journal("nodegraft")
 
         with endpoint_access(vpc, "private"):
-            wait_for("the new way", lambda: "dport 443" in node.machine.sh("ip rule"), PATIENCE)
+            wait_for("the new way", lambda: "dport 443" in node.machine.sh("ip rule"), TIMEOUT)
             wait_for_heartbeat(node)
             with hubs_with(vpc, networks=[str(plan.BALANCER_SUBNET)]):
-                wait_for("a complaint", lambda: "spec.gateway.networks" in complaints(), PATIENCE)
+                wait_for("a complaint", lambda: "spec.gateway.networks" in complaints(), TIMEOUT)
             wait_for_heartbeat(node)
             timed("a healthy status", lambda: report_of(node.machine, "status")["healthy"])
 

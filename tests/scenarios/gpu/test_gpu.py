@@ -8,7 +8,9 @@ import pytest
 from lab import gpu
 from lab.assets.nvidia import HOLD_BUILD, LIBRARIES, VERSION
 from lab.instance import Lab
-from support.accelerated import (
+from support.assertions import booted_machine
+from support.driver import init, init_command
+from support.gpu_node import (
     FLAG,
     cards_of,
     configure,
@@ -20,22 +22,20 @@ from support.accelerated import (
     seen_by,
     wait_for_offer,
 )
-from support.driver import init, init_command
-from support.leaving import SKIP_CHECKS, uninstall
-from support.refusing import lasting_machine
-from support.tended import Tended, names, words
+from support.node import ManagedNode, names, words
+from support.uninstall import SKIP_CHECKS, uninstall
 
 CARDS = [gpu.L4] * 4
 
 
 @pytest.fixture(scope="module")
-def node(lab: Lab) -> Iterator[Tended]:
-    with lasting_machine(lab) as machine:
+def node(lab: Lab) -> Iterator[ManagedNode]:
+    with booted_machine(lab) as machine:
         gpu.fit(machine, CARDS, nouveau=True)
-        yield Tended(lab, machine, machine.name, configure(lab, machine))
+        yield ManagedNode(lab, machine, machine.name, configure(lab, machine))
 
 
-def test_one_flag_ends_in_four_gpus_and_the_build_holds_nothing_up(node: Tended) -> None:
+def test_one_flag_ends_in_four_gpus_and_the_build_holds_nothing_up(node: ManagedNode) -> None:
     machine = node.machine
     machine.write(HOLD_BUILD, "")
     with machine.spawn(*init_command(FLAG)) as command:
@@ -62,7 +62,7 @@ def test_one_flag_ends_in_four_gpus_and_the_build_holds_nothing_up(node: Tended)
     assert init(machine, "--dry-run", config=None) == {"changes": []}
 
 
-def test_status_lists_the_gpus(node: Tended) -> None:
+def test_status_lists_the_gpus(node: ManagedNode) -> None:
     node.wait_until_healthy()
     uuids = [gpu.Card(node.machine, index).uuid for index in range(4)]
     assert [each["uuid"] for each in node.status()["gpus"]] == uuids
@@ -70,7 +70,7 @@ def test_status_lists_the_gpus(node: Tended) -> None:
     assert node.machine.sh("nodegraft status").count("NVIDIA L4") == 4
 
 
-def test_a_pod_sees_its_own_gpus_and_no_others(node: Tended) -> None:
+def test_a_pod_sees_its_own_gpus_and_no_others(node: ManagedNode) -> None:
     with gpu_pod(node, 2) as one, gpu_pod(node, 2) as other, gpu_pod(node, 0) as third:
         first, second = cards_of(node, one), cards_of(node, other)
         assert (len(first), len(second), len(first | second)) == (2, 2, 4)
@@ -78,7 +78,7 @@ def test_a_pod_sees_its_own_gpus_and_no_others(node: Tended) -> None:
         assert seen_by(node, one, f"/{LIBRARIES}/libnvidia*")
 
 
-def test_a_reload_of_systemd_takes_no_gpu_from_a_running_pod(node: Tended) -> None:
+def test_a_reload_of_systemd_takes_no_gpu_from_a_running_pod(node: ManagedNode) -> None:
     with gpu_pod(node, 1) as pod:
         (card,) = cards_of(node, pod)
         status = node.lab.cluster.find("pod", pod)["status"]["containerStatuses"][0]
@@ -89,7 +89,7 @@ def test_a_reload_of_systemd_takes_no_gpu_from_a_running_pod(node: Tended) -> No
         assert cards_of(node, pod) == {card}
 
 
-def test_the_nvidia_handler_runs_pods_that_name_it(node: Tended) -> None:
+def test_the_nvidia_handler_runs_pods_that_name_it(node: ManagedNode) -> None:
     kind = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass"}
     manifest = json.dumps({**kind, "metadata": {"name": node.name}, "handler": "nvidia"})
     node.lab.kubectl("create", "--validate=false", "-f", "-", stdin=manifest)
@@ -100,7 +100,7 @@ def test_the_nvidia_handler_runs_pods_that_name_it(node: Tended) -> None:
     assert "create" in node.machine.read(log)
 
 
-def test_neither_a_restart_of_kubelet_nor_a_reboot_fails_a_pod(node: Tended) -> None:
+def test_neither_a_restart_of_kubelet_nor_a_reboot_fails_a_pod(node: ManagedNode) -> None:
     with gpu_pod(node, 2) as pod:
         cards = cards_of(node, pod)
         node.machine.run("systemctl", "restart", "kubelet")
@@ -110,7 +110,7 @@ def test_neither_a_restart_of_kubelet_nor_a_reboot_fails_a_pod(node: Tended) -> 
         assert cards_of(node, pod) == cards
 
 
-def test_a_failed_card_takes_out_only_itself(node: Tended) -> None:
+def test_a_failed_card_takes_out_only_itself(node: ManagedNode) -> None:
     first, second, third, fourth = (gpu.Card(node.machine, index) for index in range(4))
     first.report_xid(31)
     node.wait("the application's Xid to be read", lambda: not first.has_unread_xid())
@@ -127,7 +127,7 @@ def test_a_failed_card_takes_out_only_itself(node: Tended) -> None:
     assert gpu_labels(node)["count"] == "4"
 
 
-def test_uninstall_takes_the_driver_along(node: Tended) -> None:
+def test_uninstall_takes_the_driver_along(node: ManagedNode) -> None:
     machine = node.machine
     assert "blacklist nouveau" in machine.read(f"{gpu.STATE}/initramfs")
     uninstall(machine, SKIP_CHECKS)

@@ -9,7 +9,9 @@ from lab import gpu
 from lab.assets.nvidia import CUDA_PATH, HOLD_BUILD, LATER, OLDER, VERSION
 from lab.instance import Lab
 from lab.machine import Machine
-from support.accelerated import (
+from support.assertions import harmless_refusal
+from support.driver import SAVED_CONFIG, init, init_command, refusal
+from support.gpu_node import (
     FLAG,
     cards_of,
     configure,
@@ -20,11 +22,9 @@ from support.accelerated import (
     offered,
     wait_for_offer,
 )
-from support.driver import SAVED_CONFIG, init, init_command, refusal
 from support.joined import spec
-from support.leaving import SKIP_CHECKS, uninstall
-from support.refusing import harmless_refusal
-from support.tended import Tended, words
+from support.node import ManagedNode, words
+from support.uninstall import SKIP_CHECKS, uninstall
 
 KERNEL = platform.release()
 RIVAL = "/var/lib/kubelet/device-plugins/nvidia-gpu.sock"
@@ -44,29 +44,31 @@ def install_by_hand(machine: Machine, version: str) -> None:
     ids=["none", "too-old", "mixed"],
 )
 def test_gpus_that_cannot_be_served_are_refused_before_anything_happens(
-    lab: Lab, bare: Machine, cards: list[int], reason: str
+    lab: Lab, unjoined: Machine, cards: list[int], reason: str
 ) -> None:
-    gpu.fit(bare, cards)
-    config = lab.config(bare, "ssm")
-    assert reason in harmless_refusal(bare, FLAG)
+    gpu.fit(unjoined, cards)
+    config = lab.config(unjoined, "ssm")
+    assert reason in harmless_refusal(unjoined, FLAG)
     assert config.activation
     assert lab.aws.instances(config.activation.id) == []
 
 
 def test_secure_boot_is_refused_until_it_trusts_the_gpu_modules_key(
-    lab: Lab, bare: Machine
+    lab: Lab, unjoined: Machine
 ) -> None:
-    gpu.fit(bare, [gpu.L4])
-    lab.config(bare, "iam-ra")
-    bare.sh("mount -t tmpfs firmware /sys/firmware")
+    gpu.fit(unjoined, [gpu.L4])
+    lab.config(unjoined, "iam-ra")
+    unjoined.sh("mount -t tmpfs firmware /sys/firmware")
     try:
-        bare.write(SECURE_BOOT, b"\6\0\0\0\1")
-        bare.write("/var/lib/dkms/mok.pub", "its key")
-        assert "mokutil --import" in harmless_refusal(bare, FLAG)
-        bare.write("/sys/firmware/efi/mok-variables/MokListRT", "a key, its key, another")
-        assert "nvidia-driver" in {one["name"] for one in init(bare, FLAG, "--dry-run")["changes"]}
+        unjoined.write(SECURE_BOOT, b"\6\0\0\0\1")
+        unjoined.write("/var/lib/dkms/mok.pub", "its key")
+        assert "mokutil --import" in harmless_refusal(unjoined, FLAG)
+        unjoined.write("/sys/firmware/efi/mok-variables/MokListRT", "a key, its key, another")
+        assert "nvidia-driver" in {
+            one["name"] for one in init(unjoined, FLAG, "--dry-run")["changes"]
+        }
     finally:
-        bare.sh("umount /sys/firmware")
+        unjoined.sh("umount /sys/firmware")
 
 
 @pytest.mark.full
@@ -183,7 +185,7 @@ def test_the_gpu_plugin_stands_aside_and_follows_edits(lab: Lab, machine: Machin
 @pytest.mark.full
 def test_a_power_cut_during_the_gpu_modules_build_is_got_over(lab: Lab, machine: Machine) -> None:
     gpu.fit(machine, [gpu.L4])
-    node = Tended(lab, machine, machine.name, configure(lab, machine))
+    node = ManagedNode(lab, machine, machine.name, configure(lab, machine))
     machine.write(HOLD_BUILD, "")
     with machine.spawn(*init_command(FLAG)):
         node.wait_until("pgrep -f 'dkms.postins[t]'")
@@ -199,7 +201,7 @@ def test_a_power_cut_during_the_gpu_modules_build_is_got_over(lab: Lab, machine:
 def test_a_gpu_driver_that_cannot_be_had_leaves_a_working_node(lab: Lab, machine: Machine) -> None:
     gpu.fit(machine, [gpu.L4])
     config = configure(lab, machine, spec(nvidia={"install": True}))
-    node = Tended(lab, machine, machine.name, config)
+    node = ManagedNode(lab, machine, machine.name, config)
     machine.run("nodegraft", "install", "1.33")
     preference = "/etc/apt/preferences.d/no-headers"
     machine.write(preference, "Package: linux-headers-*\nPin: version *\nPin-Priority: -1\n")

@@ -8,11 +8,11 @@ import pytest
 from lab import gpu
 from lab.instance import Lab
 from lab.pki import KeyPair
-from support.accelerated import FLAG, cards_of, gpu_pod, outlive_a_reboot
+from support.assertions import booted_machine
 from support.driver import init
-from support.refusing import lasting_machine
-from support.tended import Tended
-from support.upgrading import wait_for_lease
+from support.gpu_node import FLAG, cards_of, gpu_pod, outlive_a_reboot
+from support.node import ManagedNode
+from support.upgrade import wait_for_lease
 
 pytestmark = pytest.mark.full
 CURRENT = "/var/lib/kubelet/pki/kubelet-client-current.pem"
@@ -20,21 +20,21 @@ INVENTORY = "/run/nodegraft-gpu/inventory.json"
 
 
 @pytest.fixture(scope="module")
-def node(lab: Lab) -> Iterator[Tended]:
-    with lasting_machine(lab) as machine:
+def node(lab: Lab) -> Iterator[ManagedNode]:
+    with booted_machine(lab) as machine:
         gpu.fit(machine, [gpu.L4] * 2)
         config = lab.config(machine, "token")
-        yield Tended(lab, machine, init(machine, FLAG)["name"], config)
+        yield ManagedNode(lab, machine, init(machine, FLAG)["name"], config)
 
 
-def test_a_reboot_of_a_token_node_fails_no_gpu_pod(node: Tended) -> None:
+def test_a_reboot_of_a_token_node_fails_no_gpu_pod(node: ManagedNode) -> None:
     with gpu_pod(node, 2) as pod:
         cards = cards_of(node, pod)
         outlive_a_reboot(node, pod)
         assert cards_of(node, pod) == cards
 
 
-def test_a_token_nodes_kubelet_waits_for_the_gpu_plugin(node: Tended) -> None:
+def test_a_token_nodes_kubelet_waits_for_the_gpu_plugin(node: ManagedNode) -> None:
     machine = node.machine
     machine.run("nodegraft", "repair", "--pause", "1h")
     machine.run("systemctl", "stop", "kubelet")
@@ -51,7 +51,9 @@ def test_a_token_nodes_kubelet_waits_for_the_gpu_plugin(node: Tended) -> None:
         assert len(cards_of(node, pod)) == 1
 
 
-def test_a_gpu_nodes_certificate_is_renewed_under_a_running_kubelet(lab: Lab, node: Tended) -> None:
+def test_a_gpu_nodes_certificate_is_renewed_under_a_running_kubelet(
+    lab: Lab, node: ManagedNode
+) -> None:
     machine, worn = node.machine, KeyPair(node.machine.directory / "worn")
     machine.run("systemctl", "stop", "nodegraft")
     ends = datetime.now(UTC) + timedelta(seconds=45)

@@ -13,11 +13,11 @@ from lab.instance import Lab
 from lab.machine import Machine
 from lab.nodeconfig import CERTIFICATE_PATH, KEY_PATH, Provider
 from lab.traffic import NameFault
+from support.assertions import remote_node_network
 from support.driver import STATE_DIRECTORY, fingerprint, pause_repair
 from support.joined import slots_used
-from support.meshed import INTERFACE
-from support.refusing import remote_node_network
-from support.tended import DAY, KUBECTL, Tended, lasting_node, outage
+from support.node import DAY, KUBECTL, ManagedNode, joined_for_module, outage
+from support.overlay_cluster import INTERFACE
 
 CHECKS = (
     *("swap", "limits", "proxy", "dns", "endpoints", "clock", "ntp", "certificate", "identity"),
@@ -30,8 +30,8 @@ SERVING_CERTIFICATE = "/var/lib/kubelet/pki/kubelet-server-current.pem"
 
 
 @pytest.fixture(scope="module")
-def long_tended(lab: Lab) -> Iterator[Tended]:
-    with lasting_node(lab, overlay=True) as node:
+def shared_node(lab: Lab) -> Iterator[ManagedNode]:
+    with joined_for_module(lab, overlay=True) as node:
         lab.cluster.wait_until_serving(node.name)
         yield node
 
@@ -58,8 +58,8 @@ def expect(check: Any, result: str, detail: str, fix: str) -> None:
     assert fix in check["fix"], check
 
 
-def test_a_good_node_passes_and_is_left_as_it_was(tended: Tended) -> None:
-    machine = tended.machine
+def test_a_good_node_passes_and_is_left_as_it_was(managed_node: ManagedNode) -> None:
+    machine = managed_node.machine
     files = fingerprint(machine, state=True)
     checks = debug(machine)
     assert having(checks, "fail", "warn") <= UP_TO_THE_HOST, checks
@@ -71,14 +71,16 @@ def test_a_good_node_passes_and_is_left_as_it_was(tended: Tended) -> None:
 
 
 @pytest.mark.parametrize("provider", ["ssm", "iam-ra"])
-def test_before_a_join_it_registers_nothing(lab: Lab, bare: Machine, provider: Provider) -> None:
-    config = lab.config(bare, provider)
-    files = fingerprint(bare, state=True)
-    checks = debug(bare, "-c", config.path)
+def test_before_a_join_it_registers_nothing(
+    lab: Lab, unjoined: Machine, provider: Provider
+) -> None:
+    config = lab.config(unjoined, provider)
+    files = fingerprint(unjoined, state=True)
+    checks = debug(unjoined, "-c", config.path)
     assert having(checks, "fail") == set(), checks
     assert having(checks, "pass") >= {"swap", "dns", "endpoints", "clock"}
     assert having(checks, "skip") >= {"node", "serving-certificate", "overlay"}
-    assert fingerprint(bare, state=True) == files
+    assert fingerprint(unjoined, state=True) == files
     if provider == "ssm":
         assert slots_used(lab, config) == 0
     else:
@@ -89,9 +91,11 @@ def test_before_a_join_it_registers_nothing(lab: Lab, bare: Machine, provider: P
     ("how", "failing", "symptom"),
     [("nxdomain", "dns", "DNS"), ("untrusted", "endpoints", "TLS")],
 )
-def test_a_name_or_an_endpoint(tended: Tended, how: NameFault, failing: str, symptom: str) -> None:
-    with tended.machine.traffic.break_name(STS, how):
-        checks = debug(tended.machine)
+def test_a_name_or_an_endpoint(
+    managed_node: ManagedNode, how: NameFault, failing: str, symptom: str
+) -> None:
+    with managed_node.machine.traffic.break_name(STS, how):
+        checks = debug(managed_node.machine)
     expect(checks[failing], "fail", STS, "")
     assert symptom in checks[failing]["detail"] + checks[failing]["fix"]
     assert (checks["dns"]["result"] == "fail") == (how == "nxdomain")
@@ -100,16 +104,16 @@ def test_a_name_or_an_endpoint(tended: Tended, how: NameFault, failing: str, sym
     ]
 
 
-def test_a_skewed_clock(lab: Lab, tended: Tended) -> None:
-    lab.aws.set_clock_skew(tended.machine.source_address, 20 * 60)
+def test_a_skewed_clock(lab: Lab, managed_node: ManagedNode) -> None:
+    lab.aws.set_clock_skew(managed_node.machine.source_address, 20 * 60)
     try:
-        expect(debug(tended.machine)["clock"], "fail", "behind", "NTP")
+        expect(debug(managed_node.machine)["clock"], "fail", "behind", "NTP")
     finally:
-        lab.aws.set_clock_skew(tended.machine.source_address, 0)
+        lab.aws.set_clock_skew(managed_node.machine.source_address, 0)
 
 
-def test_a_certificate_near_its_end_and_past_it(lab: Lab, tended: Tended) -> None:
-    machine, anchor = tended.machine, lab.account.arns.trust_anchor
+def test_a_certificate_near_its_end_and_past_it(lab: Lab, managed_node: ManagedNode) -> None:
+    machine, anchor = managed_node.machine, lab.account.arns.trust_anchor
     good = {path: machine.read(path) for path in (KEY_PATH, CERTIFICATE_PATH)}
     try:
         for days, result in ((10, "warn"), (-1, "fail")):
@@ -124,8 +128,10 @@ def test_a_certificate_near_its_end_and_past_it(lab: Lab, tended: Tended) -> Non
             machine.write(path, text, 0o600)
 
 
-def test_a_revoked_certificate_while_its_credentials_last(lab: Lab, tended: Tended) -> None:
-    machine = tended.machine
+def test_a_revoked_certificate_while_its_credentials_last(
+    lab: Lab, managed_node: ManagedNode
+) -> None:
+    machine = managed_node.machine
     good = {path: machine.read(path) for path in (KEY_PATH, CERTIFICATE_PATH)}
     revoked = lab.aws.issue_certificate(lab.account.arns.trust_anchor, machine.name)
     lab.aws.revoke_certificate(revoked.serial)
@@ -138,42 +144,42 @@ def test_a_revoked_certificate_while_its_credentials_last(lab: Lab, tended: Tend
             machine.write(path, text, 0o600)
 
 
-def test_a_lost_access_entry(lab: Lab, tended: Tended) -> None:
+def test_a_lost_access_entry(lab: Lab, managed_node: ManagedNode) -> None:
     role = lab.account.arns.role
     lab.aws.remove_access_entry(at.CLUSTER, role)
     try:
-        checks = debug(tended.machine)
+        checks = debug(managed_node.machine)
     finally:
         lab.aws.add_access_entry(at.CLUSTER, role)
     expect(checks["access-entry"], "fail", "access entry", f"--principal-arn {role}")
     assert checks["identity"]["result"] == "pass"
 
 
-def test_a_firewall_before_the_api_servers_address(tended: Tended) -> None:
+def test_a_firewall_before_the_api_servers_address(managed_node: ManagedNode) -> None:
     rule = f"OUTPUT -d {at.API} -p tcp --syn -j REJECT --reject-with tcp-reset"
-    tended.machine.sh(f"iptables -w -I {rule}")
+    managed_node.machine.sh(f"iptables -w -I {rule}")
     try:
-        expect(debug(tended.machine)["access-entry"], "fail", "refused", "")
+        expect(debug(managed_node.machine)["access-entry"], "fail", "refused", "")
     finally:
-        tended.machine.sh(f"iptables -w -D {rule}")
+        managed_node.machine.sh(f"iptables -w -D {rule}")
 
 
-def test_an_address_behind_the_kubernetes_service(lab: Lab, tended: Tended) -> None:
+def test_an_address_behind_the_kubernetes_service(lab: Lab, managed_node: ManagedNode) -> None:
     addresses = [{"ip": at.API}, {"ip": at.REFUSING}]
     subsets = [{"addresses": addresses, "ports": [{"name": "https", "port": 443}]}]
 
     def check_with_it() -> Any:
         """The API server takes the address out again every ten seconds."""
         lab.kubectl("patch", "endpoints", "kubernetes", "-p", json.dumps({"subsets": subsets}))
-        check = debug(tended.machine)["api-addresses"]
+        check = debug(managed_node.machine)["api-addresses"]
         return check if check["result"] != "pass" else None
 
-    expect(tended.wait("a failure", check_with_it), "fail", at.REFUSING, "")
+    expect(managed_node.wait("a failure", check_with_it), "fail", at.REFUSING, "")
 
 
-def test_a_cluster_that_no_longer_suits_the_node(lab: Lab, tended: Tended) -> None:
+def test_a_cluster_that_no_longer_suits_the_node(lab: Lab, managed_node: ManagedNode) -> None:
     with remote_node_network(lab, "192.168.77.0/24"):
-        checks = debug(tended.machine)
+        checks = debug(managed_node.machine)
     expect(checks["node-ip"], "fail", "192.168.77.0/24", "--remote-network-config")
 
 
@@ -186,8 +192,8 @@ def test_a_kubelet_that_is_newer_than_the_cluster(lab: Lab, machine: Machine) ->
     expect(debug(machine, "-c", config.path)["version-skew"], "fail", "1.40", "")
 
 
-def test_faults_of_the_machine_itself(lab: Lab, tended: Tended) -> None:
-    machine = tended.machine
+def test_faults_of_the_machine_itself(lab: Lab, managed_node: ManagedNode) -> None:
+    machine = managed_node.machine
     pause_repair(machine)
     swaps, mtu = machine.read("/proc/swaps"), machine.sh(f"cat /sys/class/net/{INTERFACE}/mtu")
     machine.sh(f"rm {KUBECTL}; mv {SERVING_CERTIFICATE} /root/serving")
@@ -204,23 +210,23 @@ def test_faults_of_the_machine_itself(lab: Lab, tended: Tended) -> None:
     expect(checks["mtu"], "fail", "4000", "ip link set")
     expect(checks["serving-certificate"], "fail", SERVING_CERTIFICATE, "kubectl get csr")
 
-    lab.kubectl("delete", "node", tended.name)
+    lab.kubectl("delete", "node", managed_node.name)
     expect(debug(machine)["node"], "fail", "no such Node", "nodegraft repair")
 
 
-def test_a_low_limit(tended: Tended) -> None:
-    said = tended.machine.run("prlimit", "--nofile=512", "nodegraft", "debug", check=False)
+def test_a_low_limit(managed_node: ManagedNode) -> None:
+    said = managed_node.machine.run("prlimit", "--nofile=512", "nodegraft", "debug", check=False)
     assert said.returncode == 1
     assert re.search(r"fail +limits +the limit nofile is low", said.stdout), said.stdout
 
 
-def test_a_proxy_that_the_units_do_not_use(tended: Tended) -> None:
+def test_a_proxy_that_the_units_do_not_use(managed_node: ManagedNode) -> None:
     proxy = {"HTTPS_PROXY": "http://127.0.0.1:3128", "NO_PROXY": "*"}
-    check = debug(tended.machine, env=proxy)["proxy"]
+    check = debug(managed_node.machine, env=proxy)["proxy"]
     expect(check, "fail", "containerd.service, kubelet.service", "spec.proxy")
 
 
-def test_a_hub_that_is_away(lab: Lab, tended: Tended) -> None:
+def test_a_hub_that_is_away(lab: Lab, managed_node: ManagedNode) -> None:
     with outage(lab, "hub"):
-        tended.wait_until("! nodegraft overlay status -o json | grep -q 'connected.: *true'")
-        expect(debug(tended.machine)["overlay"], "fail", lab.hub.host, "")
+        managed_node.wait_until("! nodegraft overlay status -o json | grep -q 'connected.: *true'")
+        expect(debug(managed_node.machine)["overlay"], "fail", lab.hub.host, "")

@@ -9,11 +9,11 @@ from lab import addresses as at
 from lab.instance import Lab
 from lab.machine import Machine
 from lab.nodeconfig import Provider
-from support.consumers import CREDENTIALS_FILE, CREDENTIALS_FILE_ON
+from support.credential_clients import CREDENTIALS_FILE, CREDENTIALS_FILE_ON
 from support.driver import SAVED_CONFIG, refusal
 from support.joined import spec
 from support.leaks import known_secrets, leaks, unpack
-from support.tended import tend
+from support.node import join_managed
 
 BUNDLE = "/root/bundle.tar.gz"
 ENROLMENT = "/var/lib/nodegraft/overlay.json"
@@ -32,22 +32,24 @@ def test_a_bundle_has_logs_and_state_but_no_secret(
     machine.write("/etc/containerd/config.d/50-mine.toml", token, 0o600)
     machine.write("/etc/cni/net.d/mine.key", theirs["cni"], 0o600)
     machine.write(PROXY_DROP_IN, f'[Service]\nEnvironment="{proxy}" NO_PROXY=*\n')
-    tended = tend(lab, machine, provider, overlay=True, extra=spec(containerd={"config": login}))
-    edited = tended.config.text.replace("  overlay:\n", CREDENTIALS_FILE_ON + "  overlay:\n")
+    managed_node = join_managed(
+        lab, machine, provider, overlay=True, extra=spec(containerd={"config": login})
+    )
+    edited = managed_node.config.text.replace("  overlay:\n", CREDENTIALS_FILE_ON + "  overlay:\n")
     machine.write(SAVED_CONFIG, edited, 0o600)
-    tended.wait_until(f"test -s {CREDENTIALS_FILE}")
-    lab.cluster.run_pod(tended.name, image=at.PRIVATE_IMAGE)
+    managed_node.wait_until(f"test -s {CREDENTIALS_FILE}")
+    lab.cluster.run_pod(managed_node.name, image=at.PRIVATE_IMAGE)
 
     machine.run("nodegraft", "debug", "--bundle", BUNDLE)
 
     files = unpack(machine, BUNDLE)
     everything = "\n".join(files.values())
     wanted = ["Successfully registered node", "connected to the hub", "access-entry", "restarts"]
-    wanted += ["clusterDNS", "one.test", "NODEGRAFT-POSTROUTING", "lookup 41641", tended.name]
+    wanted += ["clusterDNS", "one.test", "NODEGRAFT-POSTROUTING", "lookup 41641", managed_node.name]
     assert [each for each in wanted if each not in everything] == []
     assert machine.sh(f"stat -c %a {BUNDLE}") == "600"
 
-    known = known_secrets(lab, machine, tended.config)
+    known = known_secrets(lab, machine, managed_node.config)
     known |= {f"the {kind} password": [value] for kind, value in theirs.items()}
     keys = json.loads(machine.read(ENROLMENT))["keys"]
     known["overlay key"] = [keys["wireguard"], keys["tls"].splitlines()[2]]
@@ -55,19 +57,23 @@ def test_a_bundle_has_logs_and_state_but_no_secret(
     assert leaks(files, known) == []
 
 
-def test_a_bundle_is_made_on_any_machine_and_overwrites_nothing(lab: Lab, bare: Machine) -> None:
-    activation = lab.config(bare, "ssm").activation
+def test_a_bundle_is_made_on_any_machine_and_overwrites_nothing(
+    lab: Lab, unjoined: Machine
+) -> None:
+    activation = lab.config(unjoined, "ssm").activation
     assert activation
-    bare.write(SAVED_CONFIG, f"spec: {{hybrid: {{ssm: {{activationCode: {activation.code}", 0o600)
+    unjoined.write(
+        SAVED_CONFIG, f"spec: {{hybrid: {{ssm: {{activationCode: {activation.code}", 0o600
+    )
 
-    said = bare.run("nodegraft", "debug", "--bundle")
+    said = unjoined.run("nodegraft", "debug", "--bundle")
 
-    path = bare.sh("ls /root/nodegraft-debug-*.tar.gz")
+    path = unjoined.sh("ls /root/nodegraft-debug-*.tar.gz")
     assert path.removeprefix("/root/") in said.stdout + said.stderr
-    files = unpack(bare, path)
+    files = unpack(unjoined, path)
     assert files
     assert leaks(files, {"activation code": [activation.code]}) == []
 
-    bare.write(BUNDLE, "mine")
-    assert BUNDLE in refusal(bare, "debug", "--bundle", BUNDLE)
-    assert bare.read(BUNDLE) == "mine"
+    unjoined.write(BUNDLE, "mine")
+    assert BUNDLE in refusal(unjoined, "debug", "--bundle", BUNDLE)
+    assert unjoined.read(BUNDLE) == "mine"

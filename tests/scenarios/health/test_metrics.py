@@ -11,19 +11,19 @@ from lab.host import wait_for
 from lab.hub import CONFIG_PATH
 from lab.instance import Lab
 from lab.machine import Machine
-from support.consumers import expiry
+from support.credential_clients import expiry
 from support.driver import pause_repair
 from support.joined import spec
-from support.meshed import UNIT
-from support.tended import KUBECTL, METRICS, Tended, lasting_node, outage, scrape
+from support.node import KUBECTL, METRICS, ManagedNode, joined_for_module, outage, scrape
+from support.overlay_cluster import UNIT
 
 HUB_METRICS = "127.0.0.1:9642"
 SAMPLE = r'(nodegraft_[a-z_]+)(\{[a-z]+="[^"]*"\})? [-+.e\d]+'
 
 
 @pytest.fixture(scope="module")
-def long_tended(lab: Lab) -> Iterator[Tended]:
-    with lasting_node(lab, overlay=True) as node:
+def shared_node(lab: Lab) -> Iterator[ManagedNode]:
+    with joined_for_module(lab, overlay=True) as node:
         yield node
 
 
@@ -37,8 +37,8 @@ def total(metrics: dict[str, float], name: str) -> float:
     return sum(value for key, value in metrics.items() if key.partition("{")[0] == name)
 
 
-def test_both_serve_prometheus_text_on_loopback_only(lab: Lab, tended: Tended) -> None:
-    for machine, address in ((tended.machine, METRICS), (lab.hub.machine, HUB_METRICS)):
+def test_both_serve_prometheus_text_on_loopback_only(lab: Lab, managed_node: ManagedNode) -> None:
+    for machine, address in ((managed_node.machine, METRICS), (lab.hub.machine, HUB_METRICS)):
         answer = machine.sh(f"curl -fsi http://{address}/metrics").replace("\r", "")
         headers, _, page = answer.partition("\n\n")
         assert "content-type: text/plain" in headers.lower()
@@ -56,41 +56,47 @@ def test_both_serve_prometheus_text_on_loopback_only(lab: Lab, tended: Tended) -
         assert {each for each in listeners(machine) if each.endswith(f":{port}")} == {address}
 
 
-def test_passes_and_repairs_are_counted(tended: Tended) -> None:
-    machine, files = tended.machine, 'repairs_total{kind="file"}'
-    before = tended.wait_for_pass()
+def test_passes_and_repairs_are_counted(managed_node: ManagedNode) -> None:
+    machine, files = managed_node.machine, 'repairs_total{kind="file"}'
+    before = managed_node.wait_for_reconcile()
     assert [before[each] for each in ("healthy", "drift", "problems")] == [1, 0, 0]
     assert before["last_pass_timestamp_seconds"] <= time.time() + 1
     assert before["last_pass_duration_seconds"] > 0
     assert abs(before["credentials_expiry_timestamp_seconds"] - expiry(machine)) <= 1
 
     machine.sh(f"rm {KUBECTL}")
-    tended.wait_for_pass()
+    managed_node.wait_for_reconcile()
     machine.sh("systemctl restart nodegraft")
-    after = tended.wait_for_pass()
+    after = managed_node.wait_for_reconcile()
     assert (after[files], after["healthy"]) == (before.get(files, 0) + 1, 1)
     assert total(after, "repairs_total") == total(before, "repairs_total") + 1
-    tended.wait_for_events("Repaired", KUBECTL)
-    assert len(tended.events("Repaired")) == total(after, "repairs_total")
+    managed_node.wait_for_events("Repaired", KUBECTL)
+    assert len(managed_node.events("Repaired")) == total(after, "repairs_total")
 
 
-def test_the_overlays_traffic_peers_and_drops_are_counted(lab: Lab, tended: Tended) -> None:
-    machine, hub = tended.machine, lab.hub.machine
-    before, hub_before = tended.metrics(), scrape(hub, HUB_METRICS)
-    own = lab.hub.peers()[tended.name]["address"]
+def test_the_overlays_traffic_peers_and_drops_are_counted(
+    lab: Lab, managed_node: ManagedNode
+) -> None:
+    machine, hub = managed_node.machine, lab.hub.machine
+    before, hub_before = managed_node.metrics(), scrape(hub, HUB_METRICS)
+    own = lab.hub.peers()[managed_node.name]["address"]
     machine.sh(f"ping -c20 -i0.02 -s1000 -I {own} {at.CONTROL_PLANE}")
     hub.sh(f"echo junk > /dev/udp/{machine.address}/41641")
     machine.sh(f"echo junk junk junk | nc -N {hub.address} 443 > /dev/null || true")
 
     def grew(name: str, by: int) -> bool:
         ours = name.startswith("overlay")
-        now, then = (tended.metrics(), before) if ours else (scrape(hub, HUB_METRICS), hub_before)
+        now, then = (
+            (managed_node.metrics(), before) if ours else (scrape(hub, HUB_METRICS), hub_before)
+        )
         return now.get(name, total(now, name)) >= then.get(name, total(then, name)) + by
 
     for side in ("overlay", "hub"):
         for direction in ("in", "out"):
             assert grew(f'{side}_bytes_total{{direction="{direction}"}}', 10_000)
-    tended.wait("drops", lambda: grew("overlay_dropped_total", 1) and grew("hub_dropped_total", 1))
+    managed_node.wait(
+        "drops", lambda: grew("overlay_dropped_total", 1) and grew("hub_dropped_total", 1)
+    )
 
     def counts_agree() -> bool:
         """The hub is shared, and may still be collecting the records of earlier tests' nodes."""
@@ -98,56 +104,56 @@ def test_the_overlays_traffic_peers_and_drops_are_counted(lab: Lab, tended: Tend
         nodes = [each for each in peers if each["role"] == "node"]
         at_hub = scrape(hub, HUB_METRICS)
         return (
-            total(tended.metrics(), "overlay_peers") == len(peers) - 1
+            total(managed_node.metrics(), "overlay_peers") == len(peers) - 1
             and at_hub['hub_nodes{state="enrolled"}'] == len(nodes)
             and at_hub['hub_nodes{state="connected"}'] == len(lab.hub.status()["connected"]) > 0
         )
 
-    tended.wait("the counts of peers to agree", counts_agree)
+    managed_node.wait("the counts of peers to agree", counts_agree)
 
 
-def test_a_lost_hub_and_a_stopped_overlay_show(lab: Lab, tended: Tended) -> None:
+def test_a_lost_hub_and_a_stopped_overlay_show(lab: Lab, managed_node: ManagedNode) -> None:
     connected = f'overlay_hub_connected{{hub="{lab.hub.endpoint}"}}'
-    assert [tended.metrics()[each] for each in ("overlay_up", connected)] == [1, 1]
+    assert [managed_node.metrics()[each] for each in ("overlay_up", connected)] == [1, 1]
     with outage(lab, "hub"):
-        tended.wait("the hub to be missed", lambda: tended.metrics()[connected] == 0)
-    tended.wait("the hub", lambda: tended.metrics()[connected] == 1)
+        managed_node.wait("the hub to be missed", lambda: managed_node.metrics()[connected] == 0)
+    managed_node.wait("the hub", lambda: managed_node.metrics()[connected] == 1)
 
-    pause_repair(tended.machine)
-    tended.machine.sh(f"systemctl stop nodegraft-overlay.socket {UNIT}")
-    assert tended.wait_for_pass()["overlay_up"] == 0
+    pause_repair(managed_node.machine)
+    managed_node.machine.sh(f"systemctl stop nodegraft-overlay.socket {UNIT}")
+    assert managed_node.wait_for_reconcile()["overlay_up"] == 0
 
 
 @pytest.mark.full
-def test_a_node_serves_elsewhere_or_not_at_all(lab: Lab, tended: Tended) -> None:
-    machine = tended.machine
+def test_a_node_serves_elsewhere_or_not_at_all(lab: Lab, managed_node: ManagedNode) -> None:
+    machine = managed_node.machine
     elsewhere = f"{machine.address}:9700"
-    tended.edit(metrics={"listen": elsewhere})
-    tended.wait("the new address", lambda: listeners(machine) == {elsewhere})
-    tended.wait("metrics from afar", lambda: "healthy" in scrape(lab.hub.machine, elsewhere))
+    managed_node.edit(metrics={"listen": elsewhere})
+    managed_node.wait("the new address", lambda: listeners(machine) == {elsewhere})
+    managed_node.wait("metrics from afar", lambda: "healthy" in scrape(lab.hub.machine, elsewhere))
 
-    tended.edit(metrics={"listen": "off"})
-    tended.wait("no listener", lambda: listeners(machine) == set())
+    managed_node.edit(metrics={"listen": "off"})
+    managed_node.wait("no listener", lambda: listeners(machine) == set())
     machine.sh(f"rm {KUBECTL}")
-    tended.wait_until(f"test -x {KUBECTL}")
+    managed_node.wait_until(f"test -x {KUBECTL}")
 
 
 @pytest.mark.full
-def test_a_port_that_is_taken_stops_no_repair(tended: Tended) -> None:
-    machine = tended.machine
+def test_a_port_that_is_taken_stops_no_repair(managed_node: ManagedNode) -> None:
+    machine = managed_node.machine
     machine.sh("systemd-run --unit=squatter nc -lk 127.0.0.1 9701")
-    tended.wait_until("ss -Hltn sport 9701 | grep -q .")
-    tended.edit(metrics={"listen": "127.0.0.1:9701"})
-    tended.wait("a complaint", lambda: "9701" in machine.journal("nodegraft"))
+    managed_node.wait_until("ss -Hltn sport 9701 | grep -q .")
+    managed_node.edit(metrics={"listen": "127.0.0.1:9701"})
+    managed_node.wait("a complaint", lambda: "9701" in machine.journal("nodegraft"))
     machine.sh(f"rm {KUBECTL}")
-    tended.wait_until(f"test -x {KUBECTL}")
+    managed_node.wait_until(f"test -x {KUBECTL}")
 
     machine.sh("systemctl stop squatter")
-    tended.wait("the port", lambda: listeners(machine) == {"127.0.0.1:9701"})
+    managed_node.wait("the port", lambda: listeners(machine) == {"127.0.0.1:9701"})
 
 
 @pytest.mark.full
-def test_a_hub_serves_elsewhere_or_not_at_all(lab: Lab, tended: Tended) -> None:
+def test_a_hub_serves_elsewhere_or_not_at_all(lab: Lab, managed_node: ManagedNode) -> None:
     hub = lab.hub
     text, others = hub.machine.read(CONFIG_PATH), listeners(hub.machine) - {HUB_METRICS}
     elsewhere = f"{hub.machine.address}:9702"
@@ -159,7 +165,7 @@ def test_a_hub_serves_elsewhere_or_not_at_all(lab: Lab, tended: Tended) -> None:
 
     try:
         restart_with(spec(metrics={"listen": elsewhere}))
-        wait_for("metrics from afar", lambda: scrape(tended.machine, elsewhere))
+        wait_for("metrics from afar", lambda: scrape(managed_node.machine, elsewhere))
         assert listeners(hub.machine) == others | {elsewhere}
         restart_with(spec(metrics={"listen": "off"}))
         assert listeners(hub.machine) == others

@@ -10,9 +10,9 @@ from lab.host import CLUSTER_VERSION
 from lab.instance import Lab
 from lab.machine import USER, Machine
 from lab.nodeconfig import CERTIFICATE_PATH, KEY_PATH
-from support.consumers import epoch
+from support.credential_clients import epoch
 from support.driver import fingerprint, invocations, pause_repair, refusal
-from support.tended import DAY, KUBECTL, Tended, names, outage, report_of, words
+from support.node import DAY, KUBECTL, ManagedNode, names, outage, report_of, words
 
 SYSCTL = "net.ipv4.ip_forward"
 
@@ -31,16 +31,18 @@ def test_a_machine_that_has_not_joined(machine: Machine) -> None:
     assert status["kubernetes"] == CLUSTER_VERSION
 
 
-def test_a_healthy_node_in_each_format(tended: Tended) -> None:
-    status = tended.status()
-    assert tended.repair() == status
-    assert yaml.safe_load(tended.machine.sh("nodegraft status -o yaml")).keys() == status.keys()
-    table = tended.machine.sh("nodegraft status")
-    assert all(word in table for word in (tended.name, CLUSTER_VERSION, "Ready"))
+def test_a_healthy_node_in_each_format(managed_node: ManagedNode) -> None:
+    status = managed_node.status()
+    assert managed_node.repair() == status
+    assert (
+        yaml.safe_load(managed_node.machine.sh("nodegraft status -o yaml")).keys() == status.keys()
+    )
+    table = managed_node.machine.sh("nodegraft status")
+    assert all(word in table for word in (managed_node.name, CLUSTER_VERSION, "Ready"))
 
     assert epoch(status.pop("credentials_until")) > time.time()
     assert status == {
-        "name": tended.name,
+        "name": managed_node.name,
         "kubernetes": CLUSTER_VERSION,
         "state": "joined",
         "healthy": True,
@@ -51,13 +53,15 @@ def test_a_healthy_node_in_each_format(tended: Tended) -> None:
     }
 
 
-def test_status_and_a_dry_run_list_the_drift_that_repair_then_removes(tended: Tended) -> None:
-    machine = tended.machine
+def test_status_and_a_dry_run_list_the_drift_that_repair_then_removes(
+    managed_node: ManagedNode,
+) -> None:
+    machine = managed_node.machine
     pause_repair(machine)
     machine.sh(f"rm {KUBECTL}; sysctl {SYSCTL}=0; echo >> /var/lib/kubelet/kubeconfig")
     before = fingerprint(machine, state=True), invocations(machine)
 
-    status = tended.status()
+    status = managed_node.status()
     table = machine.run("nodegraft", "status", check=False)
     plan = json.loads(machine.sh("nodegraft repair --dry-run -o json"))
 
@@ -73,20 +77,20 @@ def test_status_and_a_dry_run_list_the_drift_that_repair_then_removes(tended: Te
     }
     assert all(name in table.stdout for name in names(status["drift"]))
 
-    repaired = tended.repair()
+    repaired = managed_node.repair()
     assert (repaired["healthy"], repaired["drift"]) == (True, [])
     assert repaired["repaired"] == status["drift"]
     assert repaired["paused_until"] == status["paused_until"]
     assert json.loads(machine.sh("nodegraft repair --dry-run -o json")) == {"changes": []}
-    tended.wait_for_events("Repaired", KUBECTL, SYSCTL)
+    managed_node.wait_for_events("Repaired", KUBECTL, SYSCTL)
 
 
-def test_a_repair_that_fails_says_why_and_does_the_rest(tended: Tended) -> None:
-    machine = tended.machine
+def test_a_repair_that_fails_says_why_and_does_the_rest(managed_node: ManagedNode) -> None:
+    machine = managed_node.machine
     pause_repair(machine)
     machine.sh(f"rm /opt/cni/bin/vlan {KUBECTL}; mount -o bind,ro /opt/cni/bin /opt/cni/bin")
     try:
-        report = tended.repair()
+        report = managed_node.repair()
     finally:
         machine.sh("umount /opt/cni/bin")
     assert not report["healthy"]
@@ -95,74 +99,81 @@ def test_a_repair_that_fails_says_why_and_does_the_rest(tended: Tended) -> None:
 
 
 @pytest.mark.full
-def test_a_missing_node_and_an_api_server_that_is_away(lab: Lab, tended: Tended) -> None:
-    pause_repair(tended.machine)
-    lab.kubectl("delete", "node", tended.name)
-    status = tended.status()
+def test_a_missing_node_and_an_api_server_that_is_away(lab: Lab, managed_node: ManagedNode) -> None:
+    pause_repair(managed_node.machine)
+    lab.kubectl("delete", "node", managed_node.name)
+    status = managed_node.status()
     assert (status["node"], status["healthy"]) == ("Missing", False)
-    tended.repair()
-    lab.cluster.wait_until_ready("node", tended.name)
+    managed_node.repair()
+    lab.cluster.wait_until_ready("node", managed_node.name)
 
     with outage(lab, "api"):
-        status = tended.status()
+        status = managed_node.status()
     assert (status["node"], status["drift"]) == (None, [])
     assert "cannot ask the cluster" in words(status["problems"])
 
 
 @pytest.mark.full
-def test_a_hung_kubelet_is_not_healthy(tended: Tended) -> None:
-    machine = tended.machine
+def test_a_hung_kubelet_is_not_healthy(managed_node: ManagedNode) -> None:
+    machine = managed_node.machine
     pause_repair(machine)
     machine.sh("systemctl kill --kill-whom=main --signal=STOP kubelet")
     try:
-        tended.wait("kubelet to be listed", lambda: "kubelet" in str(tended.status()["drift"]))
+        managed_node.wait(
+            "kubelet to be listed", lambda: "kubelet" in str(managed_node.status()["drift"])
+        )
     finally:
         machine.sh("systemctl kill --kill-whom=main --signal=CONT kubelet")
 
 
-def test_status_notices_that_the_service_is_off(tended: Tended) -> None:
-    tended.machine.sh("systemctl disable --now nodegraft")
-    assert names(tended.status()["drift"]) == {"nodegraft.service"}
-    assert tended.repair()["healthy"]
-    tended.machine.sh("systemctl is-active nodegraft; systemctl is-enabled nodegraft")
+def test_status_notices_that_the_service_is_off(managed_node: ManagedNode) -> None:
+    managed_node.machine.sh("systemctl disable --now nodegraft")
+    assert names(managed_node.status()["drift"]) == {"nodegraft.service"}
+    assert managed_node.repair()["healthy"]
+    managed_node.machine.sh("systemctl is-active nodegraft; systemctl is-enabled nodegraft")
 
 
-def test_a_certificate_is_warned_of_thirty_days_ahead(lab: Lab, tended: Tended) -> None:
-    machine = tended.machine
+def test_a_certificate_is_warned_of_thirty_days_ahead(lab: Lab, managed_node: ManagedNode) -> None:
+    machine = managed_node.machine
 
     def install_certificate(days: int) -> None:
         anchor, end = lab.account.arns.trust_anchor, time.time() + days * DAY
         certificate = lab.aws.issue_certificate(anchor, machine.name, valid_until=days * DAY)
         machine.write(KEY_PATH, certificate.key_pem, 0o600)
         machine.write(CERTIFICATE_PATH, certificate.certificate_pem)
-        assert abs(tended.wait_for_pass()["certificate_expiry_timestamp_seconds"] - end) < 3600
+        assert (
+            abs(managed_node.wait_for_reconcile()["certificate_expiry_timestamp_seconds"] - end)
+            < 3600
+        )
 
     install_certificate(31)
-    assert tended.status()["warnings"] == []
-    assert tended.events("CertificateExpiring") == []
+    assert managed_node.status()["warnings"] == []
+    assert managed_node.events("CertificateExpiring") == []
 
     install_certificate(29)
-    status = tended.status()
+    status = managed_node.status()
     assert status["healthy"]
     assert CERTIFICATE_PATH in words(status["warnings"])
-    tended.wait_for_condition("True", "Healthy", "certificate")
-    tended.wait_for_events("CertificateExpiring", "certificate")
-    tended.wait_for_pass()
-    assert len(tended.events("CertificateExpiring")) == 1
+    managed_node.wait_for_condition("True", "Healthy", "certificate")
+    managed_node.wait_for_events("CertificateExpiring", "certificate")
+    managed_node.wait_for_reconcile()
+    assert len(managed_node.events("CertificateExpiring")) == 1
 
     install_certificate(365)
-    tended.wait("the warning to go", lambda: "certificate" not in tended.condition()["message"])
+    managed_node.wait(
+        "the warning to go", lambda: "certificate" not in managed_node.condition()["message"]
+    )
 
 
 @pytest.mark.parametrize("verb", ["status", "repair", "debug"])
-def test_they_need_root(long_tended: Tended, verb: str) -> None:
-    assert "root" in refusal(long_tended.machine, verb, user=USER)
+def test_they_need_root(shared_node: ManagedNode, verb: str) -> None:
+    assert "root" in refusal(shared_node.machine, verb, user=USER)
 
 
 @pytest.mark.parametrize(
     "flags", ["--pause", "--pause soon", "--pause 1h --resume", "--pause 1h --dry-run"]
 )
-def test_wrong_usage_pauses_nothing(long_tended: Tended, flags: str) -> None:
-    result = long_tended.machine.run("nodegraft", "repair", *flags.split(), check=False)
+def test_wrong_usage_pauses_nothing(shared_node: ManagedNode, flags: str) -> None:
+    result = shared_node.machine.run("nodegraft", "repair", *flags.split(), check=False)
     assert result.returncode == 2
-    assert long_tended.status()["paused_until"] is None
+    assert shared_node.status()["paused_until"] is None

@@ -14,10 +14,10 @@ from lab.host import wait_for
 from lab.hub import HubSettings
 from lab.instance import Lab
 from lab.nodeconfig import CONFIG_PATH
+from support.assertions import diagnosis_of
 from support.driver import refusal
-from support.enrolment import Applicant, answer_to
-from support.meshed import Member, join_overlay, private_lab
-from support.refusing import diagnosis_of
+from support.enrolment import CsrClient, answer_to
+from support.overlay_cluster import OverlayNode, join_overlay, private_lab
 from support.streams import control_plane, conversation, transfer
 
 AT_ONCE = 50
@@ -32,7 +32,7 @@ def replicated() -> Iterator[Lab]:
 
 
 def test_fifty_enrolments_at_once_on_two_replicas_get_no_duplicate(replicated: Lab) -> None:
-    lab, applicants = replicated, [Applicant() for _ in range(AT_ONCE)]
+    lab, applicants = replicated, [CsrClient() for _ in range(AT_ONCE)]
     with ThreadPoolExecutor(AT_ONCE) as pool:
         requests = list(pool.map(lambda each: each.file(lab), applicants))
     answers = [answer_to(lab, each) for each in requests]
@@ -56,7 +56,7 @@ def test_replicas_with_different_node_prefixes_give_out_no_overlapping_ranges() 
         other.stop()
         other.configure(replace(settings, node_prefix=22))
         other.start()
-        applicants = [Applicant() for _ in range(24)]
+        applicants = [CsrClient() for _ in range(24)]
         with ThreadPoolExecutor(len(applicants)) as pool:
             requests = list(pool.map(lambda each: each.file(lab), applicants))
         answers = [answer_to(lab, each) for each in requests]
@@ -82,13 +82,13 @@ def test_either_replica_alone_enrols_relays_and_forwards(replicated: Lab) -> Non
                 try:
                     left.take_routes()
                     print(f"pause when {lost.machine.name} loses power: {talk.goes_on():.2f} s")
-                    assert Applicant().enrol(lab).chain
+                    assert CsrClient().enrol(lab).chain
                     transfer(control_plane(lab), one.host)
                 finally:
                     lost.machine.boot()
 
 
-def wait_for_both_hubs(node: Member) -> None:
+def wait_for_both_hubs(node: OverlayNode) -> None:
     wait_for("two hubs", lambda: sum(each["connected"] for each in node.status()["hubs"]) == 2, 90)
 
 
@@ -104,7 +104,7 @@ def test_a_full_range_is_a_clear_error_on_the_node(
     settings: HubSettings, exhausted: str, room: int
 ) -> None:
     with private_lab("full", settings) as lab:
-        enrolled = [Applicant() for _ in range(room)]
+        enrolled = [CsrClient() for _ in range(room)]
         addresses = [each.enrol(lab).address for each in enrolled]
         machine = lab.new_machine("late")
         lab.config(machine, "iam-ra", overlay=True)
@@ -115,13 +115,13 @@ def test_a_full_range_is_a_clear_error_on_the_node(
 
         assert enrolled[0].enrol(lab).address == addresses[0]
         lab.hub.run("revoke", enrolled[0].name)
-        assert "full" in Applicant().enrol(lab).denial, "what was revoked is in quarantine"
+        assert "full" in CsrClient().enrol(lab).denial, "what was revoked is in quarantine"
 
 
 @pytest.mark.full
 def test_a_revoked_names_range_is_freed_only_once_its_node_is_gone() -> None:
     with private_lab("freed", HubSettings(pods="10.160.0.0/23", quarantine="20s")) as lab:
-        with_node, without = Applicant(), Applicant()
+        with_node, without = CsrClient(), CsrClient()
         lab.cluster.apply(
             {"apiVersion": "v1", "kind": "Node", "metadata": {"name": with_node.name}}
         )
@@ -133,8 +133,8 @@ def test_a_revoked_names_range_is_freed_only_once_its_node_is_gone() -> None:
             return {each["spec"]["owner"] for each in lab.cluster.find("overlayclaims")["items"]}
 
         wait_for("a quarantine to end", lambda: without.name not in owners())
-        assert Applicant().enrol(lab).chain
-        assert "full" in Applicant().enrol(lab).denial
+        assert CsrClient().enrol(lab).chain
+        assert "full" in CsrClient().enrol(lab).denial
         lab.kubectl("delete", "node", with_node.name)
         wait_for("the other to end", lambda: with_node.name not in owners())
 
@@ -144,7 +144,7 @@ def test_a_subnet_added_to_a_full_range_is_reached_by_the_nodes_already_there() 
     settings, added = HubSettings(nodes="10.127.0.0/30"), "10.127.8.0/24"
     with private_lab("grown", settings) as lab:
         early = join_overlay(lab, lab.new_machine("early", nat="easy"))
-        assert "full" in Applicant().enrol(lab).denial
+        assert "full" in CsrClient().enrol(lab).denial
         with conversation(control_plane(lab), early.host):
             lab.hub.configure(replace(settings, more_nodes=added))
             lab.stop("hub")

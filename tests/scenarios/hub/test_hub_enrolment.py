@@ -10,32 +10,32 @@ import pytest
 from lab import addresses as at
 from lab.hub import GROUP
 from lab.instance import Lab
-from support.enrolment import Applicant, answer_to
-from support.guest import Guest
+from support.enrolment import CsrClient, answer_to
+from support.fake_peer import FakePeer
 
 
 @pytest.fixture
-def applicant(lab: Lab) -> Iterator[Applicant]:
-    made = Applicant()
+def csr_client(lab: Lab) -> Iterator[CsrClient]:
+    made = CsrClient()
     yield made
     lab.hub.forget(made.name)
 
 
-def welcome_of(guest: Guest) -> Any:
+def welcome_of(fake_peer: FakePeer) -> Any:
     """It holds the key and the addresses that the hub has for the guest."""
-    with guest.line() as line:
+    with fake_peer.line() as line:
         answer = line.hello()
     assert answer["type"] == "welcome"
     return answer
 
 
-def test_a_name_keeps_its_address_when_it_enrols_again(lab: Lab, applicant: Applicant) -> None:
-    answer = applicant.enrol(lab)
+def test_a_name_keeps_its_address_when_it_enrols_again(lab: Lab, csr_client: CsrClient) -> None:
+    answer = csr_client.enrol(lab)
     leaf, authority = answer.chain
     leaf.verify_directly_issued_by(authority)
-    assert leaf.public_key() == applicant.tls.public_key()
+    assert leaf.public_key() == csr_client.tls.public_key()
     assert ip_address(answer.address) in at.OVERLAY_NODES
-    listed = lab.hub.peers()[applicant.name]
+    listed = lab.hub.peers()[csr_client.name]
     assert (listed["role"], listed["state"], listed["address"]) == (
         "node",
         "enrolled",
@@ -43,44 +43,44 @@ def test_a_name_keeps_its_address_when_it_enrols_again(lab: Lab, applicant: Appl
     )
     assert answer.address in lab.hub.run("peers")
 
-    assert applicant.enrol(lab).address == answer.address
-    assert Applicant(applicant.name).enrol(lab).address == answer.address
-    assert lab.hub.peers()[applicant.name] == listed
+    assert csr_client.enrol(lab).address == answer.address
+    assert CsrClient(csr_client.name).enrol(lab).address == answer.address
+    assert lab.hub.peers()[csr_client.name] == listed
 
 
 def test_a_node_cannot_enrol_under_the_name_of_another(
-    lab: Lab, applicant: Applicant, new_guest: Callable[[], Guest]
+    lab: Lab, csr_client: CsrClient, new_fake_peer: Callable[[], FakePeer]
 ) -> None:
-    victim = new_guest()
+    victim = new_fake_peer()
     before = welcome_of(victim)
-    answer = answer_to(lab, applicant.file(lab, subject=victim.name))
+    answer = answer_to(lab, csr_client.file(lab, subject=victim.name))
     # The hub may deny it, or ignore the subject and enrol the name that logged in.
     if answer.chain:
         assert victim.name not in answer.chain[0].subject.rfc4514_string()
-        assert answer.address == lab.hub.peers()[applicant.name]["address"] != victim.address
+        assert answer.address == lab.hub.peers()[csr_client.name]["address"] != victim.address
     assert welcome_of(victim) == before
 
 
 def test_a_node_cannot_take_the_name_of_a_hub(lab: Lab) -> None:
     name = lab.hub.name
     before = lab.hub.peers()[name]
-    assert Applicant(name).enrol(lab).denial
+    assert CsrClient(name).enrol(lab).denial
     assert lab.hub.peers()[name] == before
 
 
 def test_a_key_that_another_name_holds_is_denied(
-    lab: Lab, applicant: Applicant, new_guest: Callable[[], Guest]
+    lab: Lab, csr_client: CsrClient, new_fake_peer: Callable[[], FakePeer]
 ) -> None:
-    copied = replace(applicant, wireguard=new_guest().applicant.wireguard)
+    copied = replace(csr_client, wireguard=new_fake_peer().csr_client.wireguard)
     assert "key" in copied.enrol(lab).denial
-    assert applicant.name not in lab.hub.peers()
+    assert csr_client.name not in lab.hub.peers()
 
 
-def test_a_connected_name_gets_no_new_key(lab: Lab, new_guest: Callable[[], Guest]) -> None:
-    guest = new_guest()
-    with guest.attached() as line:
-        assert "connected" in Applicant(guest.name).enrol(lab).denial
-        assert guest.applicant.enrol(lab).address == guest.address
+def test_a_connected_name_gets_no_new_key(lab: Lab, new_fake_peer: Callable[[], FakePeer]) -> None:
+    fake_peer = new_fake_peer()
+    with fake_peer.attached() as line:
+        assert "connected" in CsrClient(fake_peer.name).enrol(lab).denial
+        assert fake_peer.csr_client.enrol(lab).address == fake_peer.address
         line.settle()
 
 
@@ -92,36 +92,36 @@ def test_a_connected_name_gets_no_new_key(lab: Lab, new_guest: Callable[[], Gues
         ("{}", "system:masters"),
     ],
 )
-def test_only_a_node_is_enrolled(lab: Lab, applicant: Applicant, user: str, group: str) -> None:
-    request = applicant.file(lab, user=user.format(applicant.name), group=group)
+def test_only_a_node_is_enrolled(lab: Lab, csr_client: CsrClient, user: str, group: str) -> None:
+    request = csr_client.file(lab, user=user.format(csr_client.name), group=group)
     assert "node" in answer_to(lab, request).denial
-    assert applicant.name not in lab.hub.peers()
+    assert csr_client.name not in lab.hub.peers()
 
 
 @pytest.mark.parametrize("key", ["", "00" * 31, "zz" * 32, "11" * 33])
-def test_a_request_without_a_whole_key_is_denied(lab: Lab, applicant: Applicant, key: str) -> None:
-    request = applicant.file(lab, uri=f"nodegraft:wireguard:{key}")
+def test_a_request_without_a_whole_key_is_denied(lab: Lab, csr_client: CsrClient, key: str) -> None:
+    request = csr_client.file(lab, uri=f"nodegraft:wireguard:{key}")
     assert "key" in answer_to(lab, request).denial
-    assert applicant.name not in lab.hub.peers()
+    assert csr_client.name not in lab.hub.peers()
 
 
 def test_a_revoked_certificate_stays_useless_once_the_name_has_a_new_key(
-    lab: Lab, new_guest: Callable[[], Guest]
+    lab: Lab, new_fake_peer: Callable[[], FakePeer]
 ) -> None:
-    guest = new_guest()
-    with guest.attached() as line:
-        lab.hub.run("revoke", guest.name)
+    fake_peer = new_fake_peer()
+    with fake_peer.attached() as line:
+        lab.hub.run("revoke", fake_peer.name)
         line.wait_until_closed()
-    with guest.line() as line:
+    with fake_peer.line() as line:
         assert line.hello()["type"] == "refused"
-    assert "revoked" in guest.applicant.enrol(lab).denial
+    assert "revoked" in fake_peer.csr_client.enrol(lab).denial
 
-    lab.hub.run("allow", guest.name)
-    assert lab.hub.peers()[guest.name]["state"] == "allowed"
-    successor = Applicant(guest.name)
-    with replace(guest, applicant=successor, answer=successor.enrol(lab)).attached():
+    lab.hub.run("allow", fake_peer.name)
+    assert lab.hub.peers()[fake_peer.name]["state"] == "allowed"
+    successor = CsrClient(fake_peer.name)
+    with replace(fake_peer, csr_client=successor, answer=successor.enrol(lab)).attached():
         pass
-    with guest.line() as line:
+    with fake_peer.line() as line:
         assert line.hello()["type"] == "refused"
 
 

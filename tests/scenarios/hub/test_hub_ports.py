@@ -16,9 +16,9 @@ import pytest
 from lab.host import wait_for
 from lab.hub import UNIT
 from lab.instance import Lab
-from support.garbage import STUN_COOKIE, Watched, pelt
-from support.guest import MESSAGE, PACKET, Guest, Line, frame, relayed
-from support.streams import MEGABYTE, Spot
+from support.fake_peer import MESSAGE, PACKET, FakePeer, HubConnection, frame, relayed
+from support.garbage import STUN_COOKIE, MonitoredService, send_garbage
+from support.streams import MEGABYTE, NetEndpoint
 
 STUN_PORTS = (3478, 3479)
 BINDING_REQUEST, BINDING_SUCCESS, XOR_MAPPED_ADDRESS = 0x0001, 0x0101, 0x0020
@@ -27,17 +27,17 @@ CONNECTIONS = 4
 
 
 @pytest.fixture
-def watched(lab: Lab) -> Watched:
-    return Watched(lab.hub.machine, UNIT, lambda: lab.hub.status()["dropped"])
+def monitored(lab: Lab) -> MonitoredService:
+    return MonitoredService(lab.hub.machine, UNIT, lambda: lab.hub.status()["dropped"])
 
 
 @pytest.fixture
-def outside(lab: Lab) -> Spot:
-    site = lab.site("guests", "none")
-    return Spot(site.router.path, site.public_address)
+def outside(lab: Lab) -> NetEndpoint:
+    site = lab.site("fake-peers", "none")
+    return NetEndpoint(site.router.path, site.public_address)
 
 
-def assert_stun_answers(lab: Lab, source: Spot, port: int) -> None:
+def assert_stun_answers(lab: Lab, source: NetEndpoint, port: int) -> None:
     transaction = secrets.token_bytes(12)
     with source.listen(kind=socket.SOCK_DGRAM) as asker:
         asker.connect((lab.hub.machine.address, port))
@@ -53,32 +53,35 @@ def assert_stun_answers(lab: Lab, source: Spot, port: int) -> None:
 
 @pytest.mark.parametrize("port", STUN_PORTS)
 def test_a_udp_port_counts_bad_packets_and_still_answers_stun(
-    lab: Lab, watched: Watched, outside: Spot, port: int
+    lab: Lab, monitored: MonitoredService, outside: NetEndpoint, port: int
 ) -> None:
     hub = lab.hub.machine
-    watched.assert_drops_and_counts(partial(pelt, outside, hub, hub.address, port))
+    monitored.assert_drops_and_counts(partial(send_garbage, outside, hub, hub.address, port))
     assert_stun_answers(lab, outside, port)
 
 
 def test_the_hub_talks_only_to_its_own_certificates_and_its_own_version(
-    lab: Lab, new_guest: Callable[[], Guest]
+    lab: Lab, new_fake_peer: Callable[[], FakePeer]
 ) -> None:
-    guest = new_guest()
-    with pytest.raises((ssl.SSLError, ConnectionError)), guest.line(anonymous=True) as line:
+    fake_peer = new_fake_peer()
+    with pytest.raises((ssl.SSLError, ConnectionError)), fake_peer.line(anonymous=True) as line:
         line.hello()
-    with guest.line() as line:
+    with fake_peer.line() as line:
         answer = line.hello(version=0)
         assert answer["type"] == "refused"
         assert "version" in json.dumps(answer)
         line.wait_until_closed()
-    with guest.line() as line:
+    with fake_peer.line() as line:
         assert line.hello(version=99)["version"] == 1
-    with guest.attached():
-        assert guest.name in lab.hub.status()["connected"]
+    with fake_peer.attached():
+        assert fake_peer.name in lab.hub.status()["connected"]
 
 
 def test_connections_that_do_not_speak_tls_are_dropped_and_counted(
-    lab: Lab, watched: Watched, outside: Spot, new_guest: Callable[[], Guest]
+    lab: Lab,
+    monitored: MonitoredService,
+    outside: NetEndpoint,
+    new_fake_peer: Callable[[], FakePeer],
 ) -> None:
     def send(seed: int) -> int:
         noise, handshake = random.Random(seed), b"\x16\x03\x01"
@@ -92,8 +95,8 @@ def test_connections_that_do_not_speak_tls_are_dropped_and_counted(
                 say_last_words(caller, opening)
         return len(openings)
 
-    watched.assert_drops_and_counts(send)
-    with new_guest().attached():
+    monitored.assert_drops_and_counts(send)
+    with new_fake_peer().attached():
         pass
 
 
@@ -108,9 +111,9 @@ def say_last_words(connection: socket.socket, words: bytes) -> None:
 
 
 def test_bad_frames_from_a_member_are_dropped_and_counted(
-    watched: Watched, new_guest: Callable[[], Guest]
+    monitored: MonitoredService, new_fake_peer: Callable[[], FakePeer]
 ) -> None:
-    guest = new_guest()
+    fake_peer = new_fake_peer()
 
     def send(seed: int) -> int:
         noise = random.Random(seed)
@@ -121,7 +124,7 @@ def test_bad_frames_from_a_member_are_dropped_and_counted(
             frame(PACKET, noise.randbytes(1000))[:500],
             frame(PACKET, b"\x0a"),
             frame(PACKET, noise.randbytes(3 * MEGABYTE)),
-            relayed(guest.address, noise.randbytes(100)),
+            relayed(fake_peer.address, noise.randbytes(100)),
             attach + relayed("10.127.255.254", noise.randbytes(100)),
             b"\x01\xff\xff\xff" + noise.randbytes(MEGABYTE),
             frame(MESSAGE, noise.randbytes(100)),
@@ -131,38 +134,38 @@ def test_bad_frames_from_a_member_are_dropped_and_counted(
             *(noise.randbytes(400_000) for _ in range(2)),
         ]
         for each in frames:
-            goal = watched.dropped() + 1
-            with guest.line() as line:
+            goal = monitored.dropped() + 1
+            with fake_peer.line() as line:
                 assert line.hello()["type"] == "welcome"
                 say_last_words(line.connection, each)
-            watched.wait_for_drops(goal)
+            monitored.wait_for_drops(goal)
         return len(frames)
 
-    watched.assert_drops_and_counts(send)
+    monitored.assert_drops_and_counts(send)
 
 
 def test_one_node_holds_few_connections_and_none_that_it_does_not_attach(
-    new_guest: Callable[[], Guest],
+    new_fake_peer: Callable[[], FakePeer],
 ) -> None:
-    def closed(line: Line) -> bool:
+    def closed(line: HubConnection) -> bool:
         try:
             line.settle()
         except (ConnectionError, ssl.SSLError):
             return True
         return False
 
-    guest = new_guest()
+    fake_peer = new_fake_peer()
     with ExitStack() as stack:
-        *allowed, extra = (stack.enter_context(guest.line()) for _ in range(CONNECTIONS + 1))
+        *allowed, extra = (stack.enter_context(fake_peer.line()) for _ in range(CONNECTIONS + 1))
         for line in (*allowed, extra):
             line.hello()
         assert [closed(line) for line in (*allowed, extra)] == [False] * CONNECTIONS + [True]
         wait_for("the hub to hang up, pings or not", lambda: all([*map(closed, allowed)]))
-    with guest.attached():
+    with fake_peer.attached():
         pass
 
 
-def flood(line: Line, address: str, megabytes: int) -> None:
+def flood(line: HubConnection, address: str, megabytes: int) -> None:
     burst = relayed(address, b"\x04" + bytes(999)) * 1000
     for _ in range(megabytes):
         line.connection.sendall(burst)
@@ -170,9 +173,9 @@ def flood(line: Line, address: str, megabytes: int) -> None:
 
 
 def test_a_flood_at_a_node_that_does_not_read_is_bounded_and_holds_up_nobody(
-    watched: Watched, new_guest: Callable[[], Guest]
+    monitored: MonitoredService, new_fake_peer: Callable[[], FakePeer]
 ) -> None:
-    flooder, deaf, one, other = (new_guest() for _ in range(4))
+    flooder, deaf, one, other = (new_fake_peer() for _ in range(4))
     with (
         flooder.attached() as flooding,
         deaf.attached(),
@@ -180,7 +183,7 @@ def test_a_flood_at_a_node_that_does_not_read_is_bounded_and_holds_up_nobody(
         other.attached() as hearing,
         ThreadPoolExecutor(1) as thread,
     ):
-        memory, dropped = watched.memory(), watched.dropped()
+        memory, dropped = monitored.memory(), monitored.dropped()
         running, turns = thread.submit(flood, flooding, deaf.address, FLOOD_MEGABYTES), 0
         while not running.done():
             word = b"\x04" + turns.to_bytes(63)
@@ -188,18 +191,18 @@ def test_a_flood_at_a_node_that_does_not_read_is_bounded_and_holds_up_nobody(
             assert hearing.next(PACKET) == socket.inet_aton(one.address) + word
             turns += 1
         running.result()
-        growth = watched.memory() - memory
+        growth = monitored.memory() - memory
     print(f"{turns} packets passed during the flood, and the hub grew by {growth >> 10} kB")
     assert turns > 10
     assert growth < FLOOD_MEGABYTES * MEGABYTE / 5
-    assert watched.dropped() > dropped
-    watched.assert_unharmed()
+    assert monitored.dropped() > dropped
+    monitored.assert_unharmed()
 
 
 def test_a_flood_at_a_slow_node_leaves_room_for_its_other_peers(
-    new_guest: Callable[[], Guest],
+    new_fake_peer: Callable[[], FakePeer],
 ) -> None:
-    flooder, slow, friend = (new_guest() for _ in range(3))
+    flooder, slow, friend = (new_fake_peer() for _ in range(3))
     word = b"\x04" + secrets.token_bytes(999)
     with flooder.attached() as flooding, slow.attached() as hearing, friend.attached() as speaking:
         flood(flooding, slow.address, 20)

@@ -16,12 +16,12 @@ from lab.host import wait_for
 from lab.hub import FIRST_MANIFEST, STATE_DIRECTORY, HubSettings
 from lab.instance import Lab
 from support.driver import repair_paused
-from support.enrolment import Applicant, answer_to
-from support.guest import invite
-from support.meshed import UNIT, Member, Mesh, private_lab
+from support.enrolment import CsrClient, answer_to
+from support.fake_peer import enrol_fake_peer
+from support.node import outage
+from support.overlay_cluster import UNIT, OverlayCluster, OverlayNode, private_lab
 from support.streams import control_plane, conversation, transfer
-from support.tended import outage
-from support.upgrading import status_of, wait_until_healthy
+from support.upgrade import status_of, wait_until_healthy
 
 KINDS = ("overlaypeers", "overlayclaims", "overlaypools")
 OWN = "--namespace=nodegraft-system"
@@ -53,12 +53,12 @@ def cleanup() -> Iterator[ExitStack]:
 
 
 @pytest.fixture
-def enrolled(lab: Lab, cleanup: ExitStack) -> Callable[[], Applicant]:
-    def enrol() -> Applicant:
-        applicant = Applicant()
-        cleanup.callback(lab.hub.forget, applicant.name)
-        assert applicant.enrol(lab).chain
-        return applicant
+def enrolled(lab: Lab, cleanup: ExitStack) -> Callable[[], CsrClient]:
+    def enrol() -> CsrClient:
+        csr_client = CsrClient()
+        cleanup.callback(lab.hub.forget, csr_client.name)
+        assert csr_client.enrol(lab).chain
+        return csr_client
 
     return enrol
 
@@ -78,7 +78,7 @@ def wait_for_backup(lab: Lab) -> None:
 
 
 def take_all_free_ranges(lab: Lab, cleanup: ExitStack) -> set[str]:
-    applicants = [Applicant() for _ in range(ROOM)]
+    applicants = [CsrClient() for _ in range(ROOM)]
     cleanup.callback(lab.hub.forget, *(each.name for each in applicants))
     denials = [each.enrol(lab).denial for each in applicants]
     assert "full" in denials[-1]
@@ -87,7 +87,7 @@ def take_all_free_ranges(lab: Lab, cleanup: ExitStack) -> set[str]:
 
 
 def test_a_loss_of_the_custom_resources_is_only_an_outage(
-    lab: Lab, mesh: Mesh, enrolled: Callable[[], Applicant], cleanup: ExitStack
+    lab: Lab, mesh: OverlayCluster, enrolled: Callable[[], CsrClient], cleanup: ExitStack
 ) -> None:
     one, other = mesh("easy", "easy/2")
     absent, revoked = enrolled(), enrolled()
@@ -116,7 +116,7 @@ def test_a_loss_of_the_custom_resources_is_only_an_outage(
 
 @pytest.mark.parametrize("copy", ["disk", "configmap"])
 def test_either_copy_serves_a_hub_that_was_stopped_during_the_loss(
-    lab: Lab, enrolled: Callable[[], Applicant], copy: str
+    lab: Lab, enrolled: Callable[[], CsrClient], copy: str
 ) -> None:
     enrolled()
     revoked = enrolled()
@@ -136,26 +136,26 @@ def test_either_copy_serves_a_hub_that_was_stopped_during_the_loss(
 
 @pytest.mark.full
 def test_one_deleted_record_stays_deleted_and_all_of_them_come_back(
-    lab: Lab, enrolled: Callable[[], Applicant], cleanup: ExitStack
+    lab: Lab, enrolled: Callable[[], CsrClient], cleanup: ExitStack
 ) -> None:
     kept = enrolled()
     before = lab.hub.peers()
     lab.kubectl("delete", "overlaypeers", "--all")
     wait_for("the records", lambda: before.items() <= lab.hub.peers().items())
 
-    guest = invite(lab, cleanup)
-    with guest.attached() as line:
-        lab.kubectl("delete", "overlaypeer", guest.name)
+    fake_peer = enrol_fake_peer(lab, cleanup)
+    with fake_peer.attached() as line:
+        lab.kubectl("delete", "overlaypeer", fake_peer.name)
         line.wait_until_closed()
-    assert guest.name not in lab.hub.peers()
+    assert fake_peer.name not in lab.hub.peers()
 
     lab.kubectl("delete", "overlayclaims", "--all")
     assert before[kept.name]["pod_range"] not in take_all_free_ranges(lab, cleanup)
 
 
-def test_the_ca_secret_is_put_back(lab: Lab, enrolled: Callable[[], Applicant]) -> None:
-    before, applicant = lab.cluster.find(*SECRET)["data"], enrolled()
-    authority = applicant.enrol(lab).chain[-1]
+def test_the_ca_secret_is_put_back(lab: Lab, enrolled: Callable[[], CsrClient]) -> None:
+    before, csr_client = lab.cluster.find(*SECRET)["data"], enrolled()
+    authority = csr_client.enrol(lab).chain[-1]
     assert lab.hub.checks()["ca-secret"]["result"] == "pass"
 
     lab.kubectl("delete", *SECRET)
@@ -168,11 +168,11 @@ def test_the_ca_secret_is_put_back(lab: Lab, enrolled: Callable[[], Applicant]) 
         assert check["result"] == "fail"
         assert "is missing" in check["detail"]
     assert lab.cluster.find(*SECRET)["data"] == before
-    assert applicant.enrol(lab).chain[-1] == authority
+    assert csr_client.enrol(lab).chain[-1] == authority
 
 
 def test_with_the_first_releases_manifest_a_hub_does_all_that_it_did(
-    lab: Lab, mesh: Mesh, enrolled: Callable[[], Applicant], cleanup: ExitStack
+    lab: Lab, mesh: OverlayCluster, enrolled: Callable[[], CsrClient], cleanup: ExitStack
 ) -> None:
     cleanup.callback(lab.hub.apply_manifest)
     with outage(lab, "hub"):
@@ -201,7 +201,7 @@ def test_with_the_first_releases_manifest_a_hub_does_all_that_it_did(
 
 @pytest.mark.full
 def test_a_machine_that_is_switched_off_through_the_loss_of_the_whole_manifest_keeps_its_place(
-    lab: Lab, mesh: Mesh, cleanup: ExitStack
+    lab: Lab, mesh: OverlayCluster, cleanup: ExitStack
 ) -> None:
     node, neighbour = mesh("easy", "easy/2")
     before, keys = lab.hub.peers(), node.machine.read("/var/lib/nodegraft/overlay.json")
@@ -222,7 +222,7 @@ def test_a_machine_that_is_switched_off_through_the_loss_of_the_whole_manifest_k
 
 @pytest.mark.full
 def test_a_replica_with_an_old_backup_undoes_no_revocation(
-    lab: Lab, enrolled: Callable[[], Applicant], cleanup: ExitStack
+    lab: Lab, enrolled: Callable[[], CsrClient], cleanup: ExitStack
 ) -> None:
     revoked = enrolled()
     stale = lab.add_hub()
@@ -250,7 +250,7 @@ def test_a_replica_with_an_old_backup_undoes_no_revocation(
 
 @pytest.mark.full
 def test_a_replica_with_no_backup_that_starts_first_erases_nothing(
-    lab: Lab, enrolled: Callable[[], Applicant], cleanup: ExitStack
+    lab: Lab, enrolled: Callable[[], CsrClient], cleanup: ExitStack
 ) -> None:
     enrolled()
     revoked = enrolled()
@@ -283,7 +283,7 @@ def owners_of_claims(lab: Lab) -> set[str]:
 @pytest.mark.full
 @pytest.mark.parametrize("hub", ["running", "stopped"])
 def test_an_etcd_restore_undoes_no_revocation_and_frees_no_range(
-    lab: Lab, enrolled: Callable[[], Applicant], tmp_path: Path, hub: str
+    lab: Lab, enrolled: Callable[[], CsrClient], tmp_path: Path, hub: str
 ) -> None:
     data, snapshot = lab.cluster.directory / "etcd", tmp_path / "etcd"
     revoked = enrolled()
@@ -305,7 +305,7 @@ def test_an_etcd_restore_undoes_no_revocation_and_frees_no_range(
 
 @pytest.mark.full
 def test_an_old_tombstone_spares_the_node_of_a_replacement(
-    lab: Lab, enrolled: Callable[[], Applicant], cleanup: ExitStack
+    lab: Lab, enrolled: Callable[[], CsrClient], cleanup: ExitStack
 ) -> None:
     name, machine = enrolled().name, lab.hub.machine
     lab.hub.run("revoke", name)
@@ -314,7 +314,7 @@ def test_an_old_tombstone_spares_the_node_of_a_replacement(
         lab.hub.run("allow", name)
     lab.cluster.apply({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}})
     cleanup.callback(lab.kubectl, "delete", "node", name, "--ignore-not-found")
-    assert Applicant(name).enrol(lab).chain
+    assert CsrClient(name).enrol(lab).chain
     with outage(lab, "hub"):
         lab.kubectl("delete", ",".join(KINDS), "--all")
         lab.kubectl("delete", *BACKUP, "--ignore-not-found")
@@ -326,7 +326,7 @@ def test_an_old_tombstone_spares_the_node_of_a_replacement(
 @pytest.mark.full
 def test_a_pools_limit_holds_through_a_loss(lab: Lab, cleanup: ExitStack) -> None:
     wish = {"capacity": {"cpuMillis": 2000}, "pool": {"name": "p", "limits": {"cpuMillis": 3000}}}
-    first, second = Applicant(wish=wish), Applicant(wish=wish)
+    first, second = CsrClient(wish=wish), CsrClient(wish=wish)
     cleanup.callback(lab.hub.forget, first.name, second.name)
     assert first.enrol(lab).chain
     delete_definitions(lab)
@@ -336,7 +336,7 @@ def test_a_pools_limit_holds_through_a_loss(lab: Lab, cleanup: ExitStack) -> Non
 
 @pytest.mark.full
 def test_remove_reports_lost_records_and_a_revocation_with_no_hub_running_holds(
-    lab: Lab, enrolled: Callable[[], Applicant]
+    lab: Lab, enrolled: Callable[[], CsrClient]
 ) -> None:
     name, machine = enrolled().name, lab.hub.machine
     machine.write("/root/admin", lab.cluster.login("operator", "system:masters"), 0o600)
@@ -353,7 +353,7 @@ def test_remove_reports_lost_records_and_a_revocation_with_no_hub_running_holds(
     assert lab.hub.peers()[name]["state"] == "revoked"
 
 
-def pod_status(node: Member) -> Any:
+def pod_status(node: OverlayNode) -> Any:
     return node.lab.cluster.find("pod", node.pod_name)["status"]
 
 
@@ -361,7 +361,7 @@ def pod_status(node: Member) -> Any:
 def test_pods_are_recreated_before_their_node_takes_a_new_range(
     lab: Lab, cleanup: ExitStack
 ) -> None:
-    (node,) = Mesh(Fleet(lab, cleanup))("none")
+    (node,) = OverlayCluster(Fleet(lab, cleanup))("none")
     machine, old, new = node.machine, node.pod.address, ip_network("10.161.0.0/21")
     lease = f"/run/nodegraft-ipam/nodegraft/{old}"
 
@@ -393,8 +393,8 @@ def test_pods_are_recreated_before_their_node_takes_a_new_range(
 @pytest.mark.full
 def test_a_hub_takes_nothing_from_an_earlier_cluster_and_keeps_the_ca_that_it_displaces() -> None:
     with private_lab("reset", SETTINGS) as lab:
-        machine, applicant = lab.hub.machine, Applicant()
-        assert applicant.enrol(lab).chain
+        machine, csr_client = lab.hub.machine, CsrClient()
+        assert csr_client.enrol(lab).chain
         old_secret = lab.cluster.find(*SECRET)["data"]
         old_uid = lab.cluster.find("namespace", "kube-system")["metadata"]["uid"]
         with outage(lab, "hub"):

@@ -13,10 +13,10 @@ from lab.host import TESTS
 from lab.hub import HubSettings
 from lab.instance import Lab
 from lab.machine import Machine
+from support.assertions import harmless_refusal
 from support.driver import init, init_command, refusal
-from support.enrolment import Applicant, answer_to
-from support.meshed import private_lab
-from support.refusing import harmless_refusal
+from support.enrolment import CsrClient, answer_to
+from support.overlay_cluster import private_lab
 
 CNI, INTERNAL = {"kubernetes.io/role/cni": "1"}, {"kubernetes.io/role/internal-elb": "1"}
 SUBNETS: dict[str, dict[str, Any]] = {
@@ -48,9 +48,9 @@ def is_in(address: str, subnet: str) -> bool:
     return ip_address(address.partition("/")[0]) in ip_network(SUBNETS[subnet]["cidr"])
 
 
-def applicant(pool: str, cpus: int = 2, **more: Any) -> Applicant:
+def csr_client(pool: str, cpus: int = 2, **more: Any) -> CsrClient:
     capacity = {"cpuMillis": cpus * 1000, "memoryBytes": 1 << 30}
-    return Applicant(wish={"capacity": capacity, "pool": {"name": pool, **more}})
+    return CsrClient(wish={"capacity": capacity, "pool": {"name": pool, **more}})
 
 
 def deploy(lab: Lab, pool: str) -> Any:
@@ -108,7 +108,7 @@ def test_a_second_pool_gets_another_subnet(lab: Lab, machine: Machine) -> None:
 
 def test_a_pools_limit_holds_when_twenty_enrol_at_once_on_two_hubs(lab: Lab) -> None:
     limits = {"cpuMillis": 15000}
-    applicants = [applicant("small", limits=limits) for _ in range(20)]
+    applicants = [csr_client("small", limits=limits) for _ in range(20)]
     with ThreadPoolExecutor(len(applicants)) as threads:
         requests = list(threads.map(lambda each: each.file(lab), applicants))
     answers = [answer_to(lab, each) for each in requests]
@@ -118,26 +118,26 @@ def test_a_pools_limit_holds_when_twenty_enrol_at_once_on_two_hubs(lab: Lab) -> 
     assert sum(each["pool"] == "small" for each in lab.hub.peers().values()) == 7
 
     assert taken[0].enrol(lab).chain, "a member may renew"
-    larger = replace(applicant("small", 64, limits=limits), name=taken[0].name)
+    larger = replace(csr_client("small", 64, limits=limits), name=taken[0].name)
     assert "is full" in larger.enrol(lab).denial
     lab.hub.run("revoke", taken[0].name)
-    assert applicant("small", limits=limits).enrol(lab).chain
+    assert csr_client("small", limits=limits).enrol(lab).chain
     tight = {"memoryBytes": 7 << 30}
-    assert "7 GiB of memory" in applicant("small", 1, limits=tight).enrol(lab).denial
+    assert "7 GiB of memory" in csr_client("small", 1, limits=tight).enrol(lab).denial
 
 
 def test_the_hubs_pools_beat_the_nodes_file(lab: Lab) -> None:
     claims: dict[str, Any] = {"limits": {"cpuMillis": 99000}, "podSubnets": [{"id": "web"}]}
-    first = applicant("ruled", **claims)
+    first = csr_client("ruled", **claims)
     assert first.enrol(lab).chain
     assert is_in(lab.hub.peers()[first.name]["pod_range"], "guarded")
-    assert "its limit is 2 CPUs" in applicant("ruled", **claims).enrol(lab).denial
-    stranger = applicant("other", podSubnets=[{"id": "guarded"}])
+    assert "its limit is 2 CPUs" in csr_client("ruled", **claims).enrol(lab).denial
+    stranger = csr_client("other", podSubnets=[{"id": "guarded"}])
     assert "no pod subnet matches" in stranger.enrol(lab).denial
-    assert "not open to" in applicant("closed").enrol(lab).denial
+    assert "not open to" in csr_client("closed").enrol(lab).denial
 
 
 def test_a_pools_full_subnet_is_named(lab: Lab) -> None:
-    first, second = (applicant("cramped", podSubnets=[{"id": "tiny"}]) for _ in range(2))
+    first, second = (csr_client("cramped", podSubnets=[{"id": "tiny"}]) for _ in range(2))
     assert first.enrol(lab).chain
     assert "10.164.0.0/24 (tiny) is full" in second.enrol(lab).denial

@@ -9,13 +9,14 @@ from dataclasses import dataclass
 
 import pytest
 
-from awsdouble.names import ACCOUNT, REGIONS, registry_host
+from fake_aws.names import ACCOUNT, REGIONS, registry_host
 from lab import addresses as at
 from lab.account import NODE_ROLE
 from lab.instance import Lab
 from lab.machine import Machine
 from lab.nodeconfig import Provider
-from support.consumers import (
+from support.assertions import booted_machine, diagnosis_of, fix_of
+from support.credential_clients import (
     AWS_PROVIDERS,
     IMAGE_PROVIDER,
     api_user,
@@ -31,7 +32,6 @@ from support.consumers import (
     wait_past,
 )
 from support.driver import error_of, init, refusal
-from support.refusing import diagnosis_of, fix_of, lasting_machine
 
 EKS_TOKEN_SECONDS = 15 * 60
 
@@ -45,7 +45,7 @@ class Node:
 
 @pytest.fixture(scope="module", params=AWS_PROVIDERS)
 def node(lab: Lab, request: pytest.FixtureRequest) -> Iterator[Node]:
-    with lasting_machine(lab) as machine:
+    with booted_machine(lab) as machine:
         lab.config(machine, request.param)
         yield Node(machine, init(machine)["name"], request.param)
 

@@ -6,14 +6,15 @@ from posixpath import dirname
 
 import pytest
 
-from awsdouble.control import Credentials
+from fake_aws.control import Credentials
 from lab import addresses as at
 from lab.fleet import Fleet
 from lab.host import wait_for
 from lab.instance import Lab
 from lab.machine import Machine
 from lab.nodeconfig import Provider
-from support.consumers import (
+from support.assertions import edit_config
+from support.credential_clients import (
     AWS_PROVIDERS,
     CREDENTIALS_FILE,
     CREDENTIALS_FILE_ON,
@@ -25,7 +26,6 @@ from support.consumers import (
     wait_past,
 )
 from support.driver import init, invocations, refusal
-from support.refusing import edit_config
 
 SESSION = 10
 OTHER_PROFILE = "[backup]\naws_access_key_id = AKIAOTHER\naws_secret_access_key = theirs\n"

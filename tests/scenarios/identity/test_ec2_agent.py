@@ -5,8 +5,8 @@ import pytest
 from lab.instance import Lab
 from lab.machine import Machine
 from support import ssmagent
+from support.aws_tools import SSM_AGENT
 from support.driver import init
-from support.peers import SSM_AGENT
 
 CALLS = "/root/agent-calls"
 NITRO = """

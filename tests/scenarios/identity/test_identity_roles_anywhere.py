@@ -8,15 +8,22 @@ from collections.abc import Iterator
 
 import pytest
 
-from awsdouble.control import KeyFormat, KeyType
+from fake_aws.control import KeyFormat, KeyType
 from lab import addresses as at
 from lab.host import wait_for
 from lab.instance import Lab
 from lab.machine import Machine
 from lab.nodeconfig import CERTIFICATE_PATH, KEY_PATH
-from support.consumers import IDENTITY_DIRECTORY, api_user, caller_arn, epoch, grants, keys_of
+from support.assertions import booted_machine
+from support.credential_clients import (
+    IDENTITY_DIRECTORY,
+    api_user,
+    caller_arn,
+    epoch,
+    grants,
+    keys_of,
+)
 from support.driver import differences, init, init_command, invocations, pause_repair
-from support.refusing import lasting_machine
 
 KEYS = [
     ("rsa", "pkcs1", "RSA PRIVATE KEY"),
@@ -29,28 +36,28 @@ KEYS = [
 
 
 @pytest.fixture(scope="module")
-def bare(lab: Lab) -> Iterator[Machine]:
-    with lasting_machine(lab) as machine:
+def unjoined(lab: Lab) -> Iterator[Machine]:
+    with booted_machine(lab) as machine:
         yield machine
 
 
 @pytest.mark.parametrize(("key_type", "key_format", "label"), KEYS)
 def test_each_kind_of_key_gets_a_session_with_a_chain_and_a_long_serial(
-    lab: Lab, bare: Machine, key_type: KeyType, key_format: KeyFormat, label: str
+    lab: Lab, unjoined: Machine, key_type: KeyType, key_format: KeyFormat, label: str
 ) -> None:
     certificate = lab.aws.issue_certificate(
         lab.account.arns.trust_anchor,
-        bare.name,
+        unjoined.name,
         key_type=key_type,
         key_format=key_format,
         intermediates=2,
     )
     assert certificate.key_pem.startswith(f"-----BEGIN {label}-----")
     assert certificate.serial.bit_length() > 128
-    lab.config(bare, "iam-ra", certificate=certificate)
+    lab.config(unjoined, "iam-ra", certificate=certificate)
     began = time.time()
-    init(bare, "--dry-run")
-    assert grants(lab, bare, "iam-ra", began)
+    init(unjoined, "--dry-run")
+    assert grants(lab, unjoined, "iam-ra", began)
 
 
 def test_a_renewed_certificate_is_picked_up_by_the_running_service(
@@ -89,14 +96,14 @@ def test_the_aws_config_file_gives_sdks_the_nodes_credentials(lab: Lab, machine:
     assert caller_arn(machine, keys_of(output)).endswith(f"/hybrid-node/{machine.name}")
 
 
-def test_pem_files_are_read_as_people_save_them(lab: Lab, bare: Machine) -> None:
-    config = lab.config(bare, "iam-ra")
-    chain, key = bare.read(CERTIFICATE_PATH), bare.read(KEY_PATH)
+def test_pem_files_are_read_as_people_save_them(lab: Lab, unjoined: Machine) -> None:
+    config = lab.config(unjoined, "iam-ra")
+    chain, key = unjoined.read(CERTIFICATE_PATH), unjoined.read(KEY_PATH)
     for text, encoding in (
         (f"Bag Attributes\n    friendlyName: node\n{key}subject=CN=node\n{chain}", "utf-8"),
         (f"{chain}{key}".replace("\n", "\r\n"), "utf-8-sig"),
         (f"{chain}{key}".replace("\n", "\r\n"), "utf-16"),
     ):
         for path in (CERTIFICATE_PATH, KEY_PATH):
-            (bare.root / path.lstrip("/")).write_bytes(text.encode(encoding))
-        assert "accepts this node" in bare.run(*init_command("--dry-run", config=config)).stderr
+            (unjoined.root / path.lstrip("/")).write_bytes(text.encode(encoding))
+        assert "accepts this node" in unjoined.run(*init_command("--dry-run", config=config)).stderr

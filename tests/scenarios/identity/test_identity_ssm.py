@@ -6,11 +6,12 @@ import time
 
 import pytest
 
-from awsdouble.control import FaultMode
+from fake_aws.control import FaultMode
 from lab.host import wait_for
 from lab.instance import Lab
 from lab.machine import Machine
-from support.consumers import (
+from support.assertions import diagnosis_of, fix_of, harmless_refusal
+from support.credential_clients import (
     IDENTITY_DIRECTORY,
     api_user,
     call_aws,
@@ -19,7 +20,6 @@ from support.consumers import (
     process_output,
 )
 from support.driver import init, refusal
-from support.refusing import diagnosis_of, fix_of, harmless_refusal
 
 SHORT_SESSION = 6
 """SSM asks for a new key only when it gives credentials, so these must be renewed often."""

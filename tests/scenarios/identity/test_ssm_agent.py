@@ -12,7 +12,9 @@ from lab.host import wait_for, write
 from lab.instance import Lab
 from lab.machine import Machine
 from support import ssmagent
-from support.consumers import (
+from support.assertions import booted_machine, diagnosis_of, harmless_refusal
+from support.aws_tools import SSM_AGENT, needs
+from support.credential_clients import (
     api_user,
     caller_arn,
     expiry,
@@ -23,11 +25,9 @@ from support.consumers import (
     wait_past,
 )
 from support.driver import init, init_command
-from support.joined import Joined, slots_used
-from support.leaving import SKIP_CHECKS, uninstall
-from support.peers import SSM_AGENT, needs
-from support.refusing import diagnosis_of, harmless_refusal, lasting_machine
-from support.tended import report_of
+from support.joined import JoinedNode, slots_used
+from support.node import report_of
+from support.uninstall import SKIP_CHECKS, uninstall
 
 pytestmark = needs(*ssmagent.PROGRAMS)
 
@@ -38,7 +38,7 @@ ON = ("enabled", "active")
 
 
 @dataclass(frozen=True)
-class Watched(Joined):
+class AgentNode(JoinedNode):
     """With what could be seen of its `init`."""
 
     output: str
@@ -47,8 +47,8 @@ class Watched(Joined):
 
 
 @pytest.fixture(scope="module")
-def node(lab: Lab) -> Iterator[Watched]:
-    with lasting_machine(lab) as machine:
+def node(lab: Lab) -> Iterator[AgentNode]:
+    with booted_machine(lab) as machine:
         ssmagent.install(machine)
         config = lab.config(machine, "ssm", session=SESSION)
         fault = lab.aws.add_fault("RegisterManagedInstance", "hold", client=machine.source_address)
@@ -62,7 +62,7 @@ def node(lab: Lab) -> Iterator[Watched]:
         assert command.returncode == 0, output
         assert config.activation
         name = lab.aws.instances(config.activation.id)[0].id
-        yield Watched(lab, machine, config, {"name": name}, output, arguments)
+        yield AgentNode(lab, machine, config, {"name": name}, output, arguments)
 
 
 def agents_files(machine: Machine) -> set[str]:
@@ -91,7 +91,7 @@ def wait_until_working(lab: Lab, machine: Machine, name: str) -> None:
     wait_for("a healthy status", lambda: report_of(machine, "status")["healthy"], 120)
 
 
-def test_the_agent_and_the_node_are_one_instance(lab: Lab, node: Watched) -> None:
+def test_the_agent_and_the_node_are_one_instance(lab: Lab, node: AgentNode) -> None:
     assert ssmagent.registered_as(node.machine) == node.name
     assert api_user(node.machine) == f"system:node:{node.name}"
     assert slots_used(lab, node.config) == 1
@@ -101,7 +101,7 @@ def test_the_agent_and_the_node_are_one_instance(lab: Lab, node: Watched) -> Non
     assert node.machine.traffic.metadata_packets() == 0
 
 
-def test_the_activation_code_is_shown_nowhere(node: Watched) -> None:
+def test_the_activation_code_is_shown_nowhere(node: AgentNode) -> None:
     assert node.config.activation
     assert "nodegraft init" in node.arguments
     places = {
@@ -113,7 +113,7 @@ def test_the_activation_code_is_shown_nowhere(node: Watched) -> None:
     assert [name for name, text in places.items() if node.config.activation.code in text] == []
 
 
-def test_the_node_lives_on_the_credentials_that_the_agent_renews(lab: Lab, node: Watched) -> None:
+def test_the_node_lives_on_the_credentials_that_the_agent_renews(lab: Lab, node: AgentNode) -> None:
     machine, now = node.machine, time.time()
     wait_past(expiry(machine))
     wait_until_it_uses(machine, ssmagent.CREDENTIALS, "default")
@@ -122,7 +122,7 @@ def test_the_node_lives_on_the_credentials_that_the_agent_renews(lab: Lab, node:
     lab.cluster.run_pod(node.name, image=at.PRIVATE_IMAGE)
 
 
-def test_a_stopped_agent_is_started_when_credentials_are_needed(lab: Lab, node: Watched) -> None:
+def test_a_stopped_agent_is_started_when_credentials_are_needed(lab: Lab, node: AgentNode) -> None:
     machine = node.machine
     machine.run("systemctl", "stop", SSM_AGENT)
     stopped = time.time()
@@ -133,7 +133,7 @@ def test_a_stopped_agent_is_started_when_credentials_are_needed(lab: Lab, node: 
     wait_until_working(lab, machine, node.name)
 
 
-def test_a_reboot_that_outlasts_the_credentials_is_survived(lab: Lab, node: Watched) -> None:
+def test_a_reboot_that_outlasts_the_credentials_is_survived(lab: Lab, node: AgentNode) -> None:
     node.machine.power_off()
     wait_past(time.time() + SESSION)
     node.machine.boot()

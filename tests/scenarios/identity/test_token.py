@@ -15,13 +15,13 @@ from lab.instance import Lab, erase
 from lab.machine import Machine
 from lab.nodeconfig import CONFIG_PATH
 from lab.pki import KeyPair
+from support.assertions import edit_config, harmless_refusal
 from support.driver import SAVED_CONFIG, STATE_DIRECTORY, init, init_command, refusal
-from support.leaving import uninstall
-from support.meshed import Member
-from support.refusing import edit_config, harmless_refusal
+from support.node import ManagedNode, outage, words
+from support.overlay_cluster import OverlayNode
 from support.streams import control_plane, transfer
-from support.tended import Tended, outage, words
-from support.upgrading import NEW, NEW_LINE, OLD_LINE
+from support.uninstall import uninstall
+from support.upgrade import NEW, NEW_LINE, OLD_LINE
 
 CURRENT = "/var/lib/kubelet/pki/kubelet-client-current.pem"
 CLUSTER_CA = "/etc/kubernetes/pki/ca.crt"
@@ -47,7 +47,7 @@ def test_a_token_node_joins_heals_and_leaves(lab: Lab, machine: Machine) -> None
     assert config.token
     assert {each["action"] for each in init(machine, "--dry-run")["changes"]} >= {"pending"}
     log = machine.run(*init_command("--verbose")).stderr
-    node = Tended(lab, machine, machine.name, config)
+    node = ManagedNode(lab, machine, machine.name, config)
     seen = node.node()
     assert seen["spec"]["providerID"] == f"nodegraft://{machine.name}"
     assert not [key for key in seen["metadata"]["labels"] if "eks" in key]
@@ -68,16 +68,16 @@ def test_a_token_node_joins_heals_and_leaves(lab: Lab, machine: Machine) -> None
     assert not machine.exists("/var/lib/kubelet/pki")
 
 
-def test_a_wrong_hash_and_an_expired_token_are_named(lab: Lab, bare: Machine) -> None:
-    token, right = lab.config(bare, "token").token, lab.cluster.ca.public_key_hash()
+def test_a_wrong_hash_and_an_expired_token_are_named(lab: Lab, unjoined: Machine) -> None:
+    token, right = lab.config(unjoined, "token").token, lab.cluster.ca.public_key_hash()
     assert token
-    edit_config(bare, right, f"sha256:{'0' * 64}")
-    message = harmless_refusal(bare)
+    edit_config(unjoined, right, f"sha256:{'0' * 64}")
+    message = harmless_refusal(unjoined)
     assert "does not match the CA hash" in message
     assert right in message
 
     old = expired_token(lab)
-    message = harmless_refusal(bare, "--token", old, "--discovery-token-ca-cert-hash", right)
+    message = harmless_refusal(unjoined, "--token", old, "--discovery-token-ca-cert-hash", right)
     assert f"refuses the bootstrap token {old[:6]}" in message
     assert "expired" in message
     assert old[7:] not in message
@@ -88,7 +88,7 @@ def test_a_token_node_on_the_overlay_upgrades(lab: Lab, new_machine: Fleet) -> N
     machine = new_machine(nat="hard")
     lab.config(machine, "token", overlay=True)
     machine.run("nodegraft", "install", OLD_LINE, "-p", "token")
-    member = Member(lab, machine, init(machine)["name"])
+    member = OverlayNode(lab, machine, init(machine)["name"])
     transfer(control_plane(lab), member.pod)
     lab.kubectl("delete", "pod", member.pod_name)
     machine.run("nodegraft", "upgrade", NEW_LINE)
@@ -101,7 +101,7 @@ def test_a_token_node_on_the_overlay_upgrades(lab: Lab, new_machine: Fleet) -> N
 def test_a_node_past_its_certificate_rejoins_with_a_fresh_token(lab: Lab, machine: Machine) -> None:
     config = lab.config(machine, "token")
     assert config.token
-    node = Tended(lab, machine, init(machine)["name"], config)
+    node = ManagedNode(lab, machine, init(machine)["name"], config)
     before = node.node()["metadata"]["uid"]
     lab.kubectl("delete", "-n=kube-system", "secret", f"bootstrap-token-{config.token[:6]}")
     # The API server remembers a token for some seconds, in which the service would use it.
@@ -129,7 +129,7 @@ def test_a_node_past_its_certificate_rejoins_with_a_fresh_token(lab: Lab, machin
 @pytest.mark.full
 def test_the_spare_follows_a_token_nodes_rotation(lab: Lab, machine: Machine) -> None:
     config = lab.config(machine, "token")
-    node = Tended(lab, machine, init(machine)["name"], config)
+    node = ManagedNode(lab, machine, init(machine)["name"], config)
     # It began a day ago and is near its end, so kubelet rotates it at once.
     worn = KeyPair(machine.directory / "worn")
     ends = datetime.now(UTC) + timedelta(minutes=20)

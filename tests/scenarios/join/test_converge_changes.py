@@ -4,7 +4,8 @@ import re
 
 from lab.instance import Lab
 from lab.machine import Machine
-from support.consumers import api_user
+from support.assertions import edit_config
+from support.credential_clients import api_user
 from support.driver import (
     SAVED_CONFIG,
     differences,
@@ -16,7 +17,6 @@ from support.driver import (
     refusal,
 )
 from support.joined import join
-from support.refusing import edit_config
 
 DROP_IN = "/etc/kubernetes/kubelet/config.json.d/00-nodeadm.conf"
 

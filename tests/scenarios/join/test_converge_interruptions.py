@@ -32,9 +32,9 @@ def test_a_rebooted_node_works_unaided(lab: Lab, machine: Machine, provider: Pro
     assert init(machine, "--dry-run", config=None) == {"changes": []}
 
 
-@pytest.mark.parametrize("blow", ["power-cut", "kill"])
+@pytest.mark.parametrize("fault", ["power-cut", "kill"])
 def test_an_interrupted_join_is_finished_with_one_slot(
-    lab: Lab, machine: Machine, blow: Literal["power-cut", "kill"]
+    lab: Lab, machine: Machine, fault: Literal["power-cut", "kill"]
 ) -> None:
     config = lab.config(machine, "ssm")
     keep_service_idle(machine)
@@ -46,7 +46,7 @@ def test_an_interrupted_join_is_finished_with_one_slot(
             held.wait()
             wait_for("containerd to start", lambda: invocations(machine)["containerd"])
             assert first.poll() is None
-            if blow == "power-cut":
+            if fault == "power-cut":
                 machine.reboot()
         finally:
             first.kill()

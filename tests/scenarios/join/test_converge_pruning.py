@@ -9,12 +9,12 @@ import pytest
 from lab import addresses as at
 from lab.instance import Lab
 from lab.machine import Machine
+from support.assertions import booted_machine
 from support.driver import STATE_DIRECTORY, fingerprint, keep_service_idle, repair_paused
 from support.joined import spec
-from support.refusing import lasting_machine
+from support.node import KUBECTL, ManagedNode, join_managed
 from support.runtimes import NEWER_RUNC
-from support.tended import KUBECTL, Tended, tend
-from support.upgrading import NEW_LINE, dud_kubelet, failed_upgrade, join_behind, status_of, upgrade
+from support.upgrade import NEW_LINE, dud_kubelet, failed_upgrade, join_behind, status_of, upgrade
 
 CACHE = f"{STATE_DIRECTORY}/cache"
 ORIGINALS = f"{STATE_DIRECTORY}/originals"
@@ -23,10 +23,10 @@ OWNERS = "# the owner's settings\n"
 
 
 @pytest.fixture(scope="module")
-def node(lab: Lab) -> Iterator[Tended]:
-    with lasting_machine(lab) as machine:
+def node(lab: Lab) -> Iterator[ManagedNode]:
+    with booted_machine(lab) as machine:
         machine.write(SYSCTLS, OWNERS)
-        yield tend(lab, machine, extra=spec(containerd={"source": "distro"}))
+        yield join_managed(lab, machine, extra=spec(containerd={"source": "distro"}))
 
 
 def cached(machine: Machine) -> set[str]:
@@ -43,14 +43,16 @@ def copy_of(machine: Machine, program: str) -> str:
     return f"{CACHE}/sha256/{machine.sh(f'sha256sum {program}').split()[0]}"
 
 
-def test_a_healthy_pass_prunes_the_cache_and_repair_still_needs_no_network(node: Tended) -> None:
+def test_a_healthy_pass_prunes_the_cache_and_repair_still_needs_no_network(
+    node: ManagedNode,
+) -> None:
     machine = node.machine
     needed = cached(machine)
     with repair_paused(machine):
         stray = plant(machine, "an old kubelet")
         assert node.status()["healthy"]
         assert machine.exists(stray), "status changes nothing"
-    node.wait_for_pass()
+    node.wait_for_reconcile()
     assert cached(machine) == needed
 
     files = fingerprint(machine, state=True)
@@ -66,7 +68,7 @@ def test_a_healthy_pass_prunes_the_cache_and_repair_still_needs_no_network(node:
     assert machine.traffic.requests() == downloads
 
 
-def test_a_download_that_may_go_on_is_not_pruned(node: Tended) -> None:
+def test_a_download_that_may_go_on_is_not_pruned(node: ManagedNode) -> None:
     machine = node.machine
     needed = cached(machine)
     locked = ("flock", "/run/nodegraft/driver.lock")
@@ -83,7 +85,7 @@ def test_a_download_that_may_go_on_is_not_pruned(node: Tended) -> None:
     assert cached(machine) == needed
 
 
-def test_an_updated_package_leaves_one_copy(node: Tended) -> None:
+def test_an_updated_package_leaves_one_copy(node: ManagedNode) -> None:
     machine = node.machine
     old = copy_of(machine, "/usr/sbin/runc")
     assert machine.exists(old)
@@ -94,7 +96,7 @@ def test_an_updated_package_leaves_one_copy(node: Tended) -> None:
     assert machine.exists(copy_of(machine, "/usr/sbin/runc"))
 
 
-def test_copies_of_edits_have_a_bound_and_the_original_stays(node: Tended) -> None:
+def test_copies_of_edits_have_a_bound_and_the_original_stays(node: ManagedNode) -> None:
     machine = node.machine
     edits = [f"# edit {number}\n" for number in range(12)]
     with repair_paused(machine):

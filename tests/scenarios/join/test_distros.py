@@ -11,9 +11,9 @@ from lab.machine import Machine
 from support.distros import SYSTEMS, dress
 from support.driver import init
 from support.joined import join, spec
-from support.leaving import SKIP_CHECKS, uninstall
-from support.proxied import CA_FILE, Squid
-from support.tended import Tended
+from support.node import ManagedNode
+from support.proxy import CA_FILE, Squid
+from support.uninstall import SKIP_CHECKS, uninstall
 
 pytestmark = pytest.mark.full
 
@@ -56,7 +56,7 @@ def test_each_system_joins_heals_and_leaves(
 
     shim = machine.sh("command -v containerd-shim-runc-v2")
     machine.run("rm", shim)
-    Tended(lab, machine, joined.name, joined.config).wait_until(f"test -x {shim}")
+    ManagedNode(lab, machine, joined.name, joined.config).wait_until(f"test -x {shim}")
 
     uninstall(machine, SKIP_CHECKS)
     assert packages(machine, system) == expected - {"containerd", "containerd.io"}

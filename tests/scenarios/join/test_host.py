@@ -3,11 +3,11 @@
 from lab import addresses as at
 from lab.instance import Lab
 from lab.machine import Machine
+from support.assertions import remote_node_network
 from support.driver import fingerprint, init, init_command, pause_repair, refusal
 from support.joined import join, slots_used, spec
-from support.leaving import SKIP_CHECKS, uninstall
-from support.owners import FSTAB, INSTALL_UFW, SWAP_LINES
-from support.refusing import remote_node_network
+from support.preexisting import FSTAB, INSTALL_UFW, SWAP_LINES
+from support.uninstall import SKIP_CHECKS, uninstall
 
 SYSCTLS = {
     "vm.overcommit_memory": "1",

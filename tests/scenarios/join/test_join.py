@@ -12,7 +12,7 @@ from lab.instance import Lab
 from lab.machine import Machine
 from lab.nodeconfig import Provider
 from support.driver import SAVED_CONFIG, fingerprint, init, init_command, invocations
-from support.joined import PROVIDERS, Joined, join, slots_used
+from support.joined import PROVIDERS, JoinedNode, join, slots_used
 
 SUMMARY_FIELDS = [
     *("name", "status", "os", "kernel", "architecture", "kubelet", "container_runtime"),
@@ -90,7 +90,7 @@ def test_the_summary_describes_the_node_in_every_format(lab: Lab, machine: Machi
         }
 
 
-def taints(joined: Joined) -> set[tuple[str, str, str]]:
+def taints(joined: JoinedNode) -> set[tuple[str, str, str]]:
     """Without those that the control plane manages."""
     return {
         (each["key"], each.get("value", ""), each["effect"])
@@ -110,7 +110,7 @@ def test_labels_and_taints_come_from_the_file_and_from_flags(lab: Lab, machine: 
     config = lab.config(machine, "ssm", extra=extra)
     flags = ["--zone=1.10", "--label=tier=flag", "--label=tested=1.30", "--label=backup=no"]
     summary = init(machine, *flags, "--taint=gpu=yes:NoExecute")
-    joined = Joined(lab, machine, config, summary)
+    joined = JoinedNode(lab, machine, config, summary)
 
     assert (summary["region"], summary["zone"]) == ("dc-1", "1.10")
     wanted = {REGION: "dc-1", ZONE: "1.10", "release": "1.30", "spot": "no", "rack": "007"}

@@ -10,8 +10,8 @@ from lab.host import wait_for
 from lab.instance import Lab
 from lab.machine import USER, Machine
 from lab.nodeconfig import CONFIG_PATH
+from support.assertions import assert_unchanged, diagnosis_of, fix_of, harmless_refusal
 from support.driver import STATE_DIRECTORY, error_of, init, init_command, keep_service_idle, refusal
-from support.refusing import diagnosis_of, fix_of, harmless_refusal, left_alone
 
 DPKG_LOCK = "/var/lib/dpkg/lock-frontend"
 # A whole-file write lock by fcntl, as dpkg takes it, held until standard input ends.
@@ -55,7 +55,7 @@ def mount_disk(machine: Machine, path: str, size: str) -> None:
 def test_not_root(lab: Lab, machine: Machine) -> None:
     config = lab.config(machine, "ssm")
     commands = [("init", "-c", "-"), ("install", "1.34", "-p", "ssm"), ("token",), ("credentials",)]
-    with left_alone(machine):
+    with assert_unchanged(machine):
         for command in commands:
             message = refusal(machine, *command, user=USER, stdin=config.text)
             assert "root" in diagnosis_of(message)
@@ -101,7 +101,7 @@ def test_a_disk_that_fills_during_a_download(lab: Lab, machine: Machine) -> None
 
 def test_a_dpkg_lock_that_is_held_past_the_timeout(lab: Lab, machine: Machine) -> None:
     lab.config(machine, "iam-ra")
-    with dpkg_lock(machine) as holder, left_alone(machine):
+    with dpkg_lock(machine) as holder, assert_unchanged(machine):
         # The default wait of three minutes would overrun this command's limit.
         message = refusal(machine, "init", "-c", CONFIG_PATH, "--wait-timeout", "1s", timeout=90)
     for words in (DPKG_LOCK, "upgrader", f"process {holder}"):

@@ -9,26 +9,26 @@ from lab import addresses as at
 from lab.instance import Lab
 from lab.machine import Machine
 from lab.nodeconfig import CONFIG_PATH, for_ssm
-from support.consumers import api_user, wait_for_lease_renewal
+from support.assertions import booted_machine, diagnosis_of, edit_config, fix_of, harmless_refusal
+from support.credential_clients import api_user, wait_for_lease_renewal
 from support.driver import init
-from support.refusing import diagnosis_of, edit_config, fix_of, harmless_refusal, lasting_machine
 
 ROLES_ANYWHERE = "    iamRolesAnywhere:\n"
 
 
 @pytest.fixture(scope="module")
-def reused(lab: Lab) -> Iterator[Machine]:
-    with lasting_machine(lab) as machine:
+def shared_machine(lab: Lab) -> Iterator[Machine]:
+    with booted_machine(lab) as machine:
         lab.config(machine, "iam-ra")
         init(machine)
         yield machine
 
 
 @pytest.fixture
-def node(reused: Machine) -> Iterator[Machine]:
-    good = reused.read(CONFIG_PATH)
-    yield reused
-    reused.write(CONFIG_PATH, good, 0o600)
+def node(shared_machine: Machine) -> Iterator[Machine]:
+    good = shared_machine.read(CONFIG_PATH)
+    yield shared_machine
+    shared_machine.write(CONFIG_PATH, good, 0o600)
 
 
 def refused_and_working(machine: Machine) -> str:

@@ -4,15 +4,15 @@ import re
 
 import pytest
 
-from awsdouble.control import FaultMode
+from fake_aws.control import FaultMode
 from lab import addresses as at
 from lab.instance import Lab
 from lab.machine import Machine
 from lab.nodeconfig import CONFIG_PATH, Provider
 from lab.traffic import NameFault
-from support.consumers import AWS_PROVIDERS, ISSUING_CALL
+from support.assertions import diagnosis_of, harmless_refusal
+from support.credential_clients import AWS_PROVIDERS, ISSUING_CALL
 from support.driver import init, keep_service_idle, refusal
-from support.refusing import diagnosis_of, harmless_refusal
 
 SYMPTOMS: dict[NameFault, str] = {
     "nxdomain": r"\bDNS\b",
@@ -41,33 +41,33 @@ def assert_told_apart(machine: Machine, host: str, how: NameFault) -> None:
 @pytest.mark.parametrize("server", HOSTS)
 @pytest.mark.parametrize("how", ["nxdomain", "untrusted", "no-route"])
 def test_dns_tls_and_routing_failures_are_told_apart(
-    lab: Lab, bare: Machine, server: str, how: NameFault
+    lab: Lab, unjoined: Machine, server: str, how: NameFault
 ) -> None:
-    lab.config(bare, "ssm" if server == "ssm" else "iam-ra")
-    assert_told_apart(bare, HOSTS[server], how)
+    lab.config(unjoined, "ssm" if server == "ssm" else "iam-ra")
+    assert_told_apart(unjoined, HOSTS[server], how)
 
 
 @pytest.mark.parametrize("how", ["refuse", "drop"])
-def test_a_firewall_in_front_of_the_api_server(lab: Lab, bare: Machine, how: NameFault) -> None:
-    lab.config(bare, "iam-ra")
-    assert_told_apart(bare, at.API_HOST, how)
+def test_a_firewall_in_front_of_the_api_server(lab: Lab, unjoined: Machine, how: NameFault) -> None:
+    lab.config(unjoined, "iam-ra")
+    assert_told_apart(unjoined, at.API_HOST, how)
 
 
-def test_an_aws_service_that_keeps_failing(lab: Lab, bare: Machine) -> None:
-    lab.config(bare, "iam-ra")
-    fault = lab.aws.add_fault("DescribeCluster", "fail", client=bare.source_address, times=None)
+def test_an_aws_service_that_keeps_failing(lab: Lab, unjoined: Machine) -> None:
+    lab.config(unjoined, "iam-ra")
+    fault = lab.aws.add_fault("DescribeCluster", "fail", client=unjoined.source_address, times=None)
     try:
-        diagnosis = diagnosis_of(harmless_refusal(bare))
+        diagnosis = diagnosis_of(harmless_refusal(unjoined))
     finally:
         lab.aws.remove_fault(fault)
     assert "DescribeCluster" in diagnosis
     assert "ServerException" in diagnosis
 
 
-def test_throttling_is_outlasted_where_other_failures_are_not(lab: Lab, bare: Machine) -> None:
-    lab.config(bare, "iam-ra")
-    fault = lab.aws.add_fault("CreateSession", "throttle", client=bare.source_address, times=4)
-    assert init(bare, "--dry-run")["changes"]
+def test_throttling_is_outlasted_where_other_failures_are_not(lab: Lab, unjoined: Machine) -> None:
+    lab.config(unjoined, "iam-ra")
+    fault = lab.aws.add_fault("CreateSession", "throttle", client=unjoined.source_address, times=4)
+    assert init(unjoined, "--dry-run")["changes"]
     lab.aws.wait_for_fault(fault, hits=4, timeout=0)
 
 

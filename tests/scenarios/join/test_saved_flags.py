@@ -8,47 +8,47 @@ import pytest
 
 from lab.instance import Lab
 from lab.machine import Machine
+from support.assertions import assert_unchanged, booted_machine
 from support.driver import SAVED_CONFIG, SAVED_FLAGS, STATE_DIRECTORY, init, refusal, repair_paused
-from support.joined import Joined, spec
-from support.refusing import lasting_machine, left_alone
-from support.tended import Tended, outage, words
-from support.upgrading import NEW_LINE, deployment, failed_upgrade
+from support.joined import JoinedNode, spec
+from support.node import ManagedNode, outage, words
+from support.upgrade import NEW_LINE, deployment, failed_upgrade
 
 ZONE = "topology.kubernetes.io/zone"
 FLAGS = ("--zone=rack-a", "--label=environment=production")
 
 
 @pytest.fixture(scope="module")
-def shared(lab: Lab) -> Iterator[Joined]:
-    with lasting_machine(lab) as machine:
+def shared(lab: Lab) -> Iterator[JoinedNode]:
+    with booted_machine(lab) as machine:
         config = lab.config(machine, "ssm")
         machine.write(SAVED_CONFIG, f"{config.text}# The owner's own copy.\n", 0o600)
-        yield Joined(lab, machine, config, init(machine, *FLAGS))
+        yield JoinedNode(lab, machine, config, init(machine, *FLAGS))
 
 
 @pytest.fixture
-def node(shared: Joined) -> Joined:
+def node(shared: JoinedNode) -> JoinedNode:
     shared.edit()
     init(shared.machine, "--reset-flags", *FLAGS)
     return shared
 
 
-def service_of(node: Joined) -> Tended:
-    return Tended(node.lab, node.machine, node.name, node.config)
+def service_of(node: JoinedNode) -> ManagedNode:
+    return ManagedNode(node.lab, node.machine, node.name, node.config)
 
 
-def ours(node: Joined) -> tuple[str | None, str | None]:
+def ours(node: JoinedNode) -> tuple[str | None, str | None]:
     labels = node.labels()
     return labels.get(ZONE), labels.get("environment")
 
 
-def files_with_the_code(node: Joined) -> list[str]:
+def files_with_the_code(node: JoinedNode) -> list[str]:
     assert node.config.activation
     search = ("grep", "-rlFf-", "/etc", STATE_DIRECTORY, "/run/nodegraft", "--exclude-dir=cache")
     return node.machine.run(*search, stdin=node.config.activation.code, check=False).stdout.split()
 
 
-def test_a_spent_code_is_nowhere_on_the_node(shared: Joined) -> None:
+def test_a_spent_code_is_nowhere_on_the_node(shared: JoinedNode) -> None:
     assert SAVED_CONFIG in shared.machine.read(f"{STATE_DIRECTORY}/originals/index")
     assert files_with_the_code(shared) == []
     assert "-c FILE" in refusal(shared.machine, "init", "--new-identity")
@@ -56,12 +56,12 @@ def test_a_spent_code_is_nowhere_on_the_node(shared: Joined) -> None:
     service = service_of(shared)
     service.edit(node={"labels": {"edited": "yes"}})
     service.wait("the edit", lambda: "edited" in shared.labels())
-    service.wait_for_pass()
+    service.wait_for_reconcile()
     assert files_with_the_code(shared) == []
     assert service.status()["healthy"]
 
 
-def test_flags_last_until_they_are_taken_away(node: Joined) -> None:
+def test_flags_last_until_they_are_taken_away(node: JoinedNode) -> None:
     machine, service = node.machine, service_of(node)
     assert "rack-a" not in machine.read(SAVED_CONFIG)
     assert init(machine, "--dry-run") == {"changes": []}
@@ -82,13 +82,13 @@ def test_flags_last_until_they_are_taken_away(node: Joined) -> None:
     assert not machine.exists(SAVED_FLAGS)
 
 
-def test_a_label_that_a_pod_requires_stays_until_the_pod_has_gone(node: Joined) -> None:
+def test_a_label_that_a_pod_requires_stays_until_the_pod_has_gone(node: JoinedNode) -> None:
     machine, service = node.machine, service_of(node)
     elsewhere = {"node": {"zone": "rack-b"}}
     with deployment(node, nodeSelector={"kubernetes.io/hostname": node.name, ZONE: "rack-a"}) as db:
         [pod] = containers = db.wait_for_pod()
         machine.write("/root/moved.yaml", node.config.text + spec(**elsewhere), 0o600)
-        with left_alone(machine):
+        with assert_unchanged(machine):
             for message in (
                 refusal(machine, "init", "--reset-flags"),
                 refusal(machine, "init", f"--label={ZONE}-", "--dry-run"),
@@ -108,17 +108,17 @@ def test_a_label_that_a_pod_requires_stays_until_the_pod_has_gone(node: Joined) 
 
 
 @pytest.mark.full
-def test_no_label_changes_while_nobody_can_say_what_requires_it(lab: Lab, node: Joined) -> None:
+def test_no_label_changes_while_nobody_can_say_what_requires_it(lab: Lab, node: JoinedNode) -> None:
     service = service_of(node)
     with outage(lab, "api"):
         service.edit(node={"zone": "rack-b"})
-        service.wait_for_pass()
+        service.wait_for_reconcile()
         assert "whether pods require" in words(service.status()["problems"])
         assert "rack-b" not in node.machine.read("/etc/eks/kubelet/registration")
     service.wait("the edit", lambda: ours(node) == ("rack-b", "production"))
 
 
-def test_a_taint_is_drift_until_the_node_has_had_it(lab: Lab, node: Joined) -> None:
+def test_a_taint_is_drift_until_the_node_has_had_it(lab: Lab, node: JoinedNode) -> None:
     machine, service = node.machine, service_of(node)
     flags = ("--taint=warmup=1:NoSchedule", "--taint=node.cilium.io/agent-not-ready:NoExecute")
     assert "warmup" in json.dumps(init(machine, "--dry-run", *flags))
@@ -146,13 +146,13 @@ def test_a_join_by_the_service_erases_the_code_and_keeps_the_comments(
     machine.run("nodegraft", "install", NEW_LINE)
     machine.write(SAVED_CONFIG, f"# Rack 4.\n{config.text}", 0o600)
     machine.run("systemctl", "start", "nodegraft")
-    service = Tended(lab, machine, "", config)
+    service = ManagedNode(lab, machine, "", config)
     service.wait_until_healthy()
-    assert files_with_the_code(Joined(lab, machine, config, {})) == []
+    assert files_with_the_code(JoinedNode(lab, machine, config, {})) == []
     assert machine.read(SAVED_CONFIG).startswith("# Rack 4.\n")
 
 
-def test_many_labels_reach_the_node_in_one_request(lab: Lab, node: Joined) -> None:
+def test_many_labels_reach_the_node_in_one_request(lab: Lab, node: JoinedNode) -> None:
     def patches() -> int:
         page = lab.kubectl("get", "--raw=/metrics").stdout
         counter = (
@@ -169,7 +169,7 @@ def test_many_labels_reach_the_node_in_one_request(lab: Lab, node: Joined) -> No
     assert many.items() <= node.labels().items()
 
 
-def test_settings_that_kubelet_refuses_are_rolled_back(node: Joined) -> None:
+def test_settings_that_kubelet_refuses_are_rolled_back(node: JoinedNode) -> None:
     machine = node.machine
     saved = machine.read(SAVED_CONFIG), machine.read(SAVED_FLAGS)
     node.edit(kubelet={"config": {"imageGCHighThresholdPercent": 150}})

@@ -9,9 +9,9 @@ from lab import addresses as at
 from lab.instance import Lab
 from lab.machine import Machine
 from lab.nodeconfig import CONFIG_PATH
+from support.assertions import harmless_refusal, remote_node_network
 from support.driver import SAVED_FLAGS, init, init_command, invocations, refusal
-from support.refusing import harmless_refusal, remote_node_network
-from support.upgrading import NEW, NEW_LINE, OLD_LINE
+from support.upgrade import NEW, NEW_LINE, OLD_LINE
 
 KUBELET_CONFIG = "/etc/kubernetes/kubelet/config.json"
 RECORDING_PROVIDER = """#!/bin/sh

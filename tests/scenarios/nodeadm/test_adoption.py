@@ -7,14 +7,22 @@ from dataclasses import dataclass
 
 import pytest
 
-from awsdouble.control import Credentials
+from fake_aws.control import Credentials
 from lab import addresses as at
 from lab.host import wait_for
 from lab.instance import Lab
 from lab.machine import Machine
 from lab.nodeconfig import CERTIFICATE_PATH, KEY_PATH, Provider
 from support import nodeadm, ssmagent
-from support.consumers import (
+from support.assertions import (
+    assert_unchanged,
+    booted_machine,
+    diagnosis_of,
+    fix_of,
+    harmless_refusal,
+)
+from support.aws_tools import AUTHENTICATOR, SIGNING_HELPER, SSM_AGENT, needs
+from support.credential_clients import (
     CREDENTIALS_FILE,
     CREDENTIALS_FILE_ON,
     api_user,
@@ -22,13 +30,11 @@ from support.consumers import (
     wait_for_lease_renewal,
 )
 from support.driver import SAVED_CONFIG, init, init_command, refusal
-from support.joined import Joined, slots_used, spec
-from support.leaving import SKIP_CHECKS, programs, state, uninstall
-from support.owners import DOCKERS_CONTAINERD
-from support.peers import AUTHENTICATOR, SIGNING_HELPER, SSM_AGENT, needs
-from support.refusing import diagnosis_of, fix_of, harmless_refusal, lasting_machine, left_alone
-from support.tended import report_of
-from support.upgrading import NEW, NEW_LINE, OLD, kubelet_of, upgrade
+from support.joined import JoinedNode, slots_used, spec
+from support.node import report_of
+from support.preexisting import DOCKERS_CONTAINERD
+from support.uninstall import SKIP_CHECKS, programs, state, uninstall
+from support.upgrade import NEW, NEW_LINE, OLD, kubelet_of, upgrade
 
 pytestmark = needs(*nodeadm.PROGRAMS)
 
@@ -71,12 +77,12 @@ class Workloads:
 
 @dataclass(frozen=True)
 class Adopted:
-    node: Joined
+    node: JoinedNode
     before: Workloads
     summary: dict[str, object]
 
 
-def workloads(node: Joined) -> Workloads:
+def workloads(node: JoinedNode) -> Workloads:
     here = f"--field-selector=spec.nodeName={node.name}"
     containers = {
         pod["metadata"]["name"]: (each.get("containerID", ""), each["restartCount"])
@@ -87,7 +93,7 @@ def workloads(node: Joined) -> Workloads:
     return Workloads(node.node()["metadata"]["uid"], set(tasks), containers)
 
 
-def start_workloads(node: Joined) -> Workloads:
+def start_workloads(node: JoinedNode) -> Workloads:
     """A pod of the test's, beside kube-proxy."""
     node.run_pod()
 
@@ -103,15 +109,15 @@ def present(machine: Machine, paths: tuple[str, ...]) -> list[str]:
     return [path for path in paths if machine.exists(path)]
 
 
-def wait_until_healthy(node: Joined) -> None:
+def wait_until_healthy(node: JoinedNode) -> None:
     wait_for_lease_renewal(node.lab, node.name)
     wait_for("a healthy status", lambda: report_of(node.machine, "status")["healthy"], 120)
 
 
 @contextmanager
-def joined_by_nodeadm(lab: Lab, provider: Provider) -> Iterator[Joined]:
+def joined_by_nodeadm(lab: Lab, provider: Provider) -> Iterator[JoinedNode]:
     """One minor version behind. With SSM containerd is the owner's, and otherwise nodeadm's."""
-    with lasting_machine(lab) as machine:
+    with booted_machine(lab) as machine:
         if provider == "ssm":
             machine.sh(DOCKERS_CONTAINERD)
         yield nodeadm.join(lab, machine, provider, OLD, EXTRA[provider])
@@ -188,26 +194,26 @@ def test_uninstall_removes_what_nodeadm_installed(lab: Lab, adopted: Adopted) ->
 
 
 @pytest.fixture(scope="module")
-def unadopted(lab: Lab) -> Iterator[Joined]:
+def unadopted(lab: Lab) -> Iterator[JoinedNode]:
     """The last test that takes it adopts it."""
     with joined_by_nodeadm(lab, "iam-ra") as node:
         yield node
 
 
-def assert_still_nodeadms(node: Joined) -> None:
+def assert_still_nodeadms(node: JoinedNode) -> None:
     assert present(node.machine, (*SUPERSEDED, SAVED_CONFIG)) == list(SUPERSEDED)
     assert node.machine.sh(f"systemctl is-active {nodeadm.HELPER_UNIT}") == "active"
 
 
-def test_uninstall_asks_for_an_init_first(unadopted: Joined) -> None:
-    with left_alone(unadopted.machine):
+def test_uninstall_asks_for_an_init_first(unadopted: JoinedNode) -> None:
+    with assert_unchanged(unadopted.machine):
         message = refusal(unadopted.machine, "uninstall", SKIP_CHECKS)
     assert "nodeadm" in diagnosis_of(message)
     assert "init" in fix_of(message)
     assert_still_nodeadms(unadopted)
 
 
-def test_another_name_is_refused(lab: Lab, unadopted: Joined) -> None:
+def test_another_name_is_refused(lab: Lab, unadopted: JoinedNode) -> None:
     machine = unadopted.machine
     certificate = lab.aws.issue_certificate(lab.account.arns.trust_anchor, "another")
     machine.write("/root/another.pem", certificate.certificate_pem)
@@ -223,7 +229,7 @@ def test_another_name_is_refused(lab: Lab, unadopted: Joined) -> None:
     assert_still_nodeadms(unadopted)
 
 
-def test_another_cluster_is_refused(lab: Lab, unadopted: Joined) -> None:
+def test_another_cluster_is_refused(lab: Lab, unadopted: JoinedNode) -> None:
     machine, other = unadopted.machine, "elsewhere"
     lab.aws.put_cluster(
         other,
@@ -242,14 +248,14 @@ def test_another_cluster_is_refused(lab: Lab, unadopted: Joined) -> None:
     assert_still_nodeadms(unadopted)
 
 
-def test_a_dry_run_lists_what_would_go(unadopted: Joined) -> None:
-    with left_alone(unadopted.machine):
+def test_a_dry_run_lists_what_would_go(unadopted: JoinedNode) -> None:
+    with assert_unchanged(unadopted.machine):
         plan = json.dumps(init(unadopted.machine, "--dry-run"))
     assert nodeadm.HELPER_UNIT in plan
     assert_still_nodeadms(unadopted)
 
 
-def test_an_upgrade_adopts_first(lab: Lab, unadopted: Joined) -> None:
+def test_an_upgrade_adopts_first(lab: Lab, unadopted: JoinedNode) -> None:
     machine, uid = unadopted.machine, unadopted.node()["metadata"]["uid"]
     row = upgrade(machine, NEW_LINE, "-c", nodeadm.SOURCE)
     assert (row["name"], row["result"]) == (unadopted.name, "upgraded")

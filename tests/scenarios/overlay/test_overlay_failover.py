@@ -7,13 +7,13 @@ import pytest
 
 from lab import routers, wire
 from lab.host import wait_for
-from support.meshed import Mesh
-from support.streams import MEGABYTE, Spot, connected, conversation, send_intact, transfer
+from support.overlay_cluster import OverlayCluster
+from support.streams import MEGABYTE, NetEndpoint, connected, conversation, send_intact, transfer
 
 IP_MTU_DISCOVER, NEVER_SET_DONT_FRAGMENT = 10, 0
 
 
-def test_a_connection_survives_a_cut_direct_path_and_returns_to_it(mesh: Mesh) -> None:
+def test_a_connection_survives_a_cut_direct_path_and_returns_to_it(mesh: OverlayCluster) -> None:
     one, other = mesh("easy", "easy/2")
     one.wait_for_path(other, "direct")
     with conversation(one.pod, other.pod) as talk:
@@ -24,7 +24,9 @@ def test_a_connection_survives_a_cut_direct_path_and_returns_to_it(mesh: Mesh) -
         print(f"pause on the way back to it: {talk.goes_on():.2f} s")
 
 
-def test_a_connection_survives_a_new_public_address_and_goes_direct_again(mesh: Mesh) -> None:
+def test_a_connection_survives_a_new_public_address_and_goes_direct_again(
+    mesh: OverlayCluster,
+) -> None:
     one, other = mesh("easy", "easy/2")
     one.wait_for_path(other, "direct")
     with conversation(one.pod, other.pod) as talk:
@@ -41,7 +43,7 @@ def test_a_connection_survives_a_new_public_address_and_goes_direct_again(mesh: 
 
 
 @pytest.mark.full
-def test_a_direct_path_needs_no_hub_and_a_relayed_one_waits_for_it(mesh: Mesh) -> None:
+def test_a_direct_path_needs_no_hub_and_a_relayed_one_waits_for_it(mesh: OverlayCluster) -> None:
     lab, (one, other, relayed) = mesh.lab, mesh("easy", "easy/2", "no-udp")
     one.wait_for_path(other, "direct")
     with conversation(one.pod, other.pod) as direct, conversation(one.pod, relayed.pod) as relay:
@@ -58,7 +60,7 @@ def test_a_direct_path_needs_no_hub_and_a_relayed_one_waits_for_it(mesh: Mesh) -
     lab.cluster.wait_until_serving(relayed.name)
 
 
-def lost_sizes(source: Spot, target: Spot) -> list[int]:
+def lost_sizes(source: NetEndpoint, target: NetEndpoint) -> list[int]:
     """Send one datagram of each large size, in a way that lets the sender fragment it."""
     lost = []
     with (
@@ -77,7 +79,7 @@ def lost_sizes(source: Spot, target: Spot) -> list[int]:
 
 
 @pytest.mark.parametrize("silent", [False, True], ids=["with-icmp", "without-icmp"])
-def test_a_1400_byte_link_loses_no_large_packet(mesh: Mesh, silent: bool) -> None:
+def test_a_1400_byte_link_loses_no_large_packet(mesh: OverlayCluster, silent: bool) -> None:
     label = f"easy/narrow{int(silent)}"
     with routers.narrow_link(mesh.site(label), 1400, silent=silent):
         inside, outside = mesh(label, "easy/2")
@@ -100,7 +102,7 @@ def test_a_1400_byte_link_loses_no_large_packet(mesh: Mesh, silent: bool) -> Non
         assert echoed.stdout == text
 
 
-def test_a_connection_survives_its_link_becoming_narrow(mesh: Mesh) -> None:
+def test_a_connection_survives_its_link_becoming_narrow(mesh: OverlayCluster) -> None:
     one, other = mesh("easy", "easy/2")
     one.wait_for_path(other, "direct")
     transfer(one.pod, other.pod)

@@ -9,7 +9,7 @@ import pytest
 
 from lab import wire
 from support.driver import pause_repair
-from support.meshed import Member, Mesh
+from support.overlay_cluster import OverlayCluster, OverlayNode
 from support.streams import MEGABYTE, transfer
 
 IOCTL, SETSOCKOPT, PRCTL = {"x86_64": (16, 54, 157), "aarch64": (29, 208, 167)}[platform.machine()]
@@ -44,7 +44,7 @@ def refusing(tun_offloads: int) -> bytes:
     return b"".join(struct.pack("HBBI", *instruction) for instruction in program)
 
 
-def restart_without(member: Member, tun_offloads: int) -> None:
+def restart_without(member: OverlayNode, tun_offloads: int) -> None:
     pause_repair(member.machine)
     launcher = LAUNCHER.format(filter=refusing(tun_offloads).hex(), prctl=PRCTL)
     member.machine.write("/usr/local/bin/old-kernel", launcher, 0o755)
@@ -61,7 +61,7 @@ def restart_without(member: Member, tun_offloads: int) -> None:
 
 
 @pytest.mark.parametrize("tun_offloads", [0x60, 0x7F], ids=["no-udp-offloads", "no-offloads"])
-def test_a_stream_arrives_one_packet_at_a_time(mesh: Mesh, tun_offloads: int) -> None:
+def test_a_stream_arrives_one_packet_at_a_time(mesh: OverlayCluster, tun_offloads: int) -> None:
     one, other = mesh("easy", "easy/1/b")
     for member in (one, other):
         restart_without(member, tun_offloads)

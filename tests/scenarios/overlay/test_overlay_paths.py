@@ -16,8 +16,8 @@ from lab.host import ENVIRONMENT
 from lab.instance import Lab
 from lab.network import Link
 from support.driver import refusal
-from support.meshed import PORT, Member, Mesh, Path
-from support.streams import MEGABYTE, Spot, connected, on_lan, receive, transfer
+from support.overlay_cluster import PORT, OverlayCluster, OverlayNode, Path
+from support.streams import MEGABYTE, NetEndpoint, connected, on_lan, receive, transfer
 
 IP_PROTOCOL = 23
 """Its place in an Ethernet frame."""
@@ -41,7 +41,7 @@ def grid() -> Iterator[tuple[str, str, Path]]:
         yield one, f"{other}/2", "direct" if (one, other) in DIRECT else "relay"
 
 
-def carried_in_the_clear(link: Link, source: Spot, target: Spot) -> bool:
+def carried_in_the_clear(link: Link, source: NetEndpoint, target: NetEndpoint) -> bool:
     """Send a marker many times each way, and look for it on one cable."""
     marker = secrets.token_hex(8).encode()
     text = marker * 2000
@@ -58,7 +58,7 @@ def carried_in_the_clear(link: Link, source: Spot, target: Spot) -> bool:
     [*SAMPLE, *(pytest.param(*pair, 100, marks=pytest.mark.full) for pair in grid())],
 )
 def test_pods_talk_by_the_best_path_and_never_in_the_clear(
-    mesh: Mesh, one: str, other: str, path: Path, megabytes: int
+    mesh: OverlayCluster, one: str, other: str, path: Path, megabytes: int
 ) -> None:
     sender, receiver = mesh(one, other)
     transfer(sender.pod, receiver.pod)
@@ -76,12 +76,12 @@ def test_pods_talk_by_the_best_path_and_never_in_the_clear(
         assert not carried_in_the_clear(link, sender.pod, receiver.pod)
 
 
-def test_a_capture_does_show_what_bypasses_the_overlay(mesh: Mesh) -> None:
+def test_a_capture_does_show_what_bypasses_the_overlay(mesh: OverlayCluster) -> None:
     one, other = (each.machine for each in mesh("easy", "easy/1/b"))
     assert carried_in_the_clear(one.link, on_lan(one), on_lan(other))
 
 
-def test_a_stream_leaves_in_batches_that_the_kernel_cuts_up(mesh: Mesh) -> None:
+def test_a_stream_leaves_in_batches_that_the_kernel_cuts_up(mesh: OverlayCluster) -> None:
     one, other = mesh("easy", "easy/1/b")
     transfer(one.pod, other.pod)
     one.wait_for_path(other, "lan")
@@ -94,7 +94,7 @@ def test_a_stream_leaves_in_batches_that_the_kernel_cuts_up(mesh: Mesh) -> None:
     assert batched > 0.75
 
 
-def test_a_tunnel_is_made_by_its_first_packet_which_is_not_lost(mesh: Mesh) -> None:
+def test_a_tunnel_is_made_by_its_first_packet_which_is_not_lost(mesh: OverlayCluster) -> None:
     sender, receiver = mesh("easy/2", "no-udp")
     sender.machine.run("systemctl", "restart", "nodegraft-overlay")
     sender.wait_for_hub()
@@ -108,7 +108,7 @@ def test_a_tunnel_is_made_by_its_first_packet_which_is_not_lost(mesh: Mesh) -> N
     assert sender.peer(receiver.name)["path"] == "relay"
 
 
-def test_two_hard_nats_go_direct_over_ipv6(mesh: Mesh) -> None:
+def test_two_hard_nats_go_direct_over_ipv6(mesh: OverlayCluster) -> None:
     labels = ("hard/v6a", "hard/v6b")
     for label in labels:
         routers.give_ipv6(mesh.site(label))
@@ -122,8 +122,8 @@ def test_two_hard_nats_go_direct_over_ipv6(mesh: Mesh) -> None:
     assert wire.bytes_received(mesh.lab.hub.machine.link) - before < 5 * MEGABYTE
 
 
-def forwarded_greeting(lab: Lab, node: Member) -> bytes:
-    inside = Spot(node.pod.namespace, "127.0.0.1")
+def forwarded_greeting(lab: Lab, node: OverlayNode) -> bytes:
+    inside = NetEndpoint(node.pod.namespace, "127.0.0.1")
     command = lab.cluster.kubectl_command("port-forward", node.pod_name, ":7000")
     with (
         inside.listen(7000) as listener,
@@ -133,7 +133,7 @@ def forwarded_greeting(lab: Lab, node: Member) -> bytes:
             assert forwarder.stdout
             announced = re.search(r"127\.0\.0\.1:(\d+)", forwarder.stdout.readline())
             assert announced
-            caller = Spot(lab.cloud.path, "127.0.0.1").dial("127.0.0.1", int(announced[1]))
+            caller = NetEndpoint(lab.cloud.path, "127.0.0.1").dial("127.0.0.1", int(announced[1]))
             assert caller
             with caller, listener.accept()[0] as called:
                 called.sendall(b"hello")
@@ -143,7 +143,9 @@ def forwarded_greeting(lab: Lab, node: Member) -> bytes:
 
 
 @pytest.mark.parametrize("label", ["no-udp", "hard"])
-def test_logs_exec_and_port_forward_reach_a_node_behind_nat(mesh: Mesh, label: str) -> None:
+def test_logs_exec_and_port_forward_reach_a_node_behind_nat(
+    mesh: OverlayCluster, label: str
+) -> None:
     lab, (node,) = mesh.lab, mesh(label)
     lab.cluster.wait_until_serving(node.name)
     pod = lab.cluster.run_pod(node.name, "seq 50000")
@@ -162,7 +164,9 @@ def test_logs_exec_and_port_forward_reach_a_node_behind_nat(mesh: Mesh, label: s
         ("no-udp", False, "unknown"),
     ],
 )
-def test_netcheck_names_the_kind_of_nat(mesh: Mesh, label: str, udp: bool, nat: str) -> None:
+def test_netcheck_names_the_kind_of_nat(
+    mesh: OverlayCluster, label: str, udp: bool, nat: str
+) -> None:
     (node,) = mesh(label)
     found = node.ask("netcheck")
     assert (found["udp"], found["nat"], found["ipv6"]) == (udp, nat, False)
@@ -187,7 +191,7 @@ def test_netcheck_names_the_kind_of_nat(mesh: Mesh, label: str, udp: bool, nat: 
     ],
 )
 def test_status_and_ping_give_the_path_and_why_it_is_no_better(
-    mesh: Mesh, one: str, other: str, path: Path, obstacle: str | None
+    mesh: OverlayCluster, one: str, other: str, path: Path, obstacle: str | None
 ) -> None:
     near, far = mesh(one, other)
     near.wait_for_path(far, path)
@@ -207,6 +211,6 @@ def test_status_and_ping_give_the_path_and_why_it_is_no_better(
     assert path in line.lower()
 
 
-def test_ping_refuses_a_name_that_is_no_peer(mesh: Mesh) -> None:
+def test_ping_refuses_a_name_that_is_no_peer(mesh: OverlayCluster) -> None:
     (node,) = mesh("none")
     assert "stranger" in refusal(node.machine, "overlay", "ping", "stranger")

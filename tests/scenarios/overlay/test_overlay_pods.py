@@ -9,19 +9,19 @@ import pytest
 
 from lab import addresses as at
 from lab.host import wait_for
-from support.meshed import Member, Mesh
-from support.streams import POD_PORT, Spot, control_plane, seen_as, served_as, transfer
+from support.overlay_cluster import OverlayCluster, OverlayNode
+from support.streams import POD_PORT, NetEndpoint, control_plane, seen_as, served_as, transfer
 
 HOST_PORT = 7100
 
 
 @pytest.fixture(scope="module")
-def nodes(mesh: Mesh) -> list[Member]:
+def nodes(mesh: OverlayCluster) -> list[OverlayNode]:
     return mesh("easy", "easy/2")
 
 
 @pytest.fixture(scope="module")
-def server(mesh: Mesh, nodes: list[Member]) -> Iterator[str]:
+def server(mesh: OverlayCluster, nodes: list[OverlayNode]) -> Iterator[str]:
     """The name of a pod on the second node that has a host port, and of its NodePort Service."""
     lab, name = mesh.lab, f"server-{secrets.token_hex(4)}"
     container = {
@@ -44,7 +44,7 @@ def server(mesh: Mesh, nodes: list[Member]) -> Iterator[str]:
 
 
 def test_each_node_has_a_pod_range_that_only_the_hub_records(
-    mesh: Mesh, nodes: list[Member]
+    mesh: OverlayCluster, nodes: list[OverlayNode]
 ) -> None:
     peers = mesh.lab.hub.peers()
     assert len({peers[node.name]["pod_range"] for node in nodes}) == len(nodes)
@@ -55,7 +55,9 @@ def test_each_node_has_a_pod_range_that_only_the_hub_records(
         assert "podCIDR" not in mesh.lab.cluster.find("node", node.name)["spec"]
 
 
-def test_pods_and_nodes_see_each_others_own_addresses(mesh: Mesh, nodes: list[Member]) -> None:
+def test_pods_and_nodes_see_each_others_own_addresses(
+    mesh: OverlayCluster, nodes: list[OverlayNode]
+) -> None:
     one, other = nodes
     neighbour = one.inside(mesh.lab.cluster.run_pod(one.name))
     for source, target in (
@@ -69,22 +71,28 @@ def test_pods_and_nodes_see_each_others_own_addresses(mesh: Mesh, nodes: list[Me
 
 
 def test_the_control_plane_reaches_a_pod_as_it_would_a_webhook(
-    mesh: Mesh, nodes: list[Member]
+    mesh: OverlayCluster, nodes: list[OverlayNode]
 ) -> None:
     assert seen_as(control_plane(mesh.lab), nodes[0].pod) == at.CONTROL_PLANE
     transfer(control_plane(mesh.lab), nodes[0].pod, 5)
 
 
-def test_pods_reach_the_outside_by_masquerade(mesh: Mesh, nodes: list[Member]) -> None:
+def test_pods_reach_the_outside_by_masquerade(
+    mesh: OverlayCluster, nodes: list[OverlayNode]
+) -> None:
     node = nodes[0]
-    router = Spot(node.site.router.path, str(node.site.lan[1]))
+    router = NetEndpoint(node.site.router.path, str(node.site.lan[1]))
     assert seen_as(node.pod, router) == node.machine.address
-    assert seen_as(node.pod, Spot(mesh.lab.cloud.path, at.WEB)) == node.machine.source_address
+    assert (
+        seen_as(node.pod, NetEndpoint(mesh.lab.cloud.path, at.WEB)) == node.machine.source_address
+    )
     api = wait_for("the API's Service", lambda: node.pod.dial(str(at.SERVICES[1]), 443, 2))
     api.close()
 
 
-def test_a_service_answers_from_everywhere(mesh: Mesh, nodes: list[Member], server: str) -> None:
+def test_a_service_answers_from_everywhere(
+    mesh: OverlayCluster, nodes: list[OverlayNode], server: str
+) -> None:
     far, near = nodes
     pod, service = near.inside(server), mesh.lab.cluster.find("service", server)["spec"]
     for client in (far.pod, near.pod):
@@ -94,23 +102,23 @@ def test_a_service_answers_from_everywhere(mesh: Mesh, nodes: list[Member], serv
 
 
 def test_a_node_port_answers_on_a_node_without_the_pod(
-    mesh: Mesh, nodes: list[Member], server: str
+    mesh: OverlayCluster, nodes: list[OverlayNode], server: str
 ) -> None:
     far, near = nodes
     pod, service = near.inside(server), mesh.lab.cluster.find("service", server)["spec"]
     port = service["ports"][0]["nodePort"]
-    router = Spot(far.site.router.path, str(far.site.lan[1]))
+    router = NetEndpoint(far.site.router.path, str(far.site.lan[1]))
     served_as(router, far.machine.address, port, pod)
     served_as(control_plane(mesh.lab), far.address, port, pod)
     served_as(near.pod, far.address, port, pod)
 
 
 def test_a_host_port_answers_on_the_overlay_and_on_the_lan(
-    nodes: list[Member], server: str
+    nodes: list[OverlayNode], server: str
 ) -> None:
     far, near = nodes
     pod = near.inside(server)
-    router = Spot(near.site.router.path, str(near.site.lan[1]))
+    router = NetEndpoint(near.site.router.path, str(near.site.lan[1]))
     assert served_as(far.pod, near.address, HOST_PORT, pod) == far.pod.address
     assert served_as(router, near.machine.address, HOST_PORT, pod) == router.address
     served_as(near.host, near.address, HOST_PORT, pod)

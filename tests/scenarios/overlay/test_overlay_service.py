@@ -12,10 +12,10 @@ from lab.fleet import Fleet
 from lab.host import wait_for
 from lab.instance import Lab
 from lab.nodeconfig import CNI_PATH, KEY_PATH
+from support.assertions import assert_unchanged, harmless_refusal
 from support.driver import differences, fingerprint, init, repair_paused
-from support.guest import Guest
-from support.meshed import INTERFACE, PORT, UNIT, Member, Mesh, join_overlay
-from support.refusing import harmless_refusal, left_alone
+from support.fake_peer import FakePeer
+from support.overlay_cluster import INTERFACE, PORT, UNIT, OverlayCluster, OverlayNode, join_overlay
 from support.streams import conversation, on_lan, seen_as, transfer
 
 SECRETS = ("/var/lib/nodegraft/overlay.json", KEY_PATH)
@@ -31,27 +31,27 @@ syswrite(STDOUT, "bound\n");
 
 
 @pytest.fixture
-def node(mesh: Mesh) -> Member:
+def node(mesh: OverlayCluster) -> OverlayNode:
     return mesh("easy", "easy/1/b")[0]
 
 
 @pytest.fixture
-def neighbour(mesh: Mesh) -> Member:
+def neighbour(mesh: OverlayCluster) -> OverlayNode:
     return mesh("easy", "easy/1/b")[1]
 
 
-def unit_property(node: Member, name: str, unit: str = UNIT) -> str:
+def unit_property(node: OverlayNode, name: str, unit: str = UNIT) -> str:
     return node.machine.sh(f"systemctl show --value --property={name} {unit}")
 
 
-def wiring(node: Member) -> list[object]:
+def wiring(node: OverlayNode) -> list[object]:
     """The interface's number, which a new one would not have, and all IPv4 routes and rules."""
     (link,) = json.loads(node.machine.sh(f"ip -json -4 address show {INTERFACE}"))
     routing = node.machine.sh("ip -4 route show table all; ip -4 rule")
     return [link["ifindex"], link["mtu"], link["addr_info"], routing]
 
 
-def test_the_overlay_address_is_the_node_ip(lab: Lab, node: Member) -> None:
+def test_the_overlay_address_is_the_node_ip(lab: Lab, node: OverlayNode) -> None:
     addresses = lab.cluster.find("node", node.name)["status"]["addresses"]
     assert [each["address"] for each in addresses if each["type"] == "InternalIP"] == [node.address]
     assert ip_address(node.address) in at.OVERLAY_NODES
@@ -61,7 +61,7 @@ def test_the_overlay_address_is_the_node_ip(lab: Lab, node: Member) -> None:
     assert node.peer(node.name) is None
 
 
-def test_a_node_named_by_ssm_joins_too(lab: Lab, new_machine: Fleet, node: Member) -> None:
+def test_a_node_named_by_ssm_joins_too(lab: Lab, new_machine: Fleet, node: OverlayNode) -> None:
     other = join_overlay(lab, new_machine(nat="hard"), "ssm")
     assert other.name.startswith("mi-")
     lab.cluster.wait_until_serving(other.name)
@@ -69,7 +69,7 @@ def test_a_node_named_by_ssm_joins_too(lab: Lab, new_machine: Fleet, node: Membe
 
 
 def test_a_port_that_another_vpn_holds_is_named_and_another_serves(
-    lab: Lab, new_machine: Fleet, node: Member
+    lab: Lab, new_machine: Fleet, node: OverlayNode
 ) -> None:
     machine = new_machine(nat="easy")
     config = lab.config(machine, "iam-ra", overlay=True)
@@ -80,7 +80,7 @@ def test_a_port_that_another_vpn_holds_is_named_and_another_serves(
         settings = yaml.safe_load(config.text)
         settings["spec"]["overlay"]["port"] = 41700
         machine.write(config.path, yaml.safe_dump(settings), 0o600)
-        moved = Member(lab, machine, init(machine)["name"])
+        moved = OverlayNode(lab, machine, init(machine)["name"])
         moved.wait_for_path(node, "direct")
         assert node.peer(moved.name)["endpoint"].endswith(":41700")
 
@@ -93,7 +93,7 @@ def test_a_port_that_another_vpn_holds_is_named_and_another_serves(
     wait_for("a path to the usual port", is_back, 90)
 
 
-def test_the_service_has_no_privilege_and_is_confined(node: Member) -> None:
+def test_the_service_has_no_privilege_and_is_confined(node: OverlayNode) -> None:
     machine, pid = node.machine, unit_property(node, "MainPID")
     for thread in machine.sh(f"ls /proc/{pid}/task").split():
         lines = machine.read(f"/proc/{pid}/task/{thread}/status").splitlines()
@@ -117,7 +117,7 @@ def test_the_service_has_no_privilege_and_is_confined(node: Member) -> None:
         assert not root_could("test", "-w", directory)
 
 
-def test_no_other_user_can_read_the_keys(node: Member) -> None:
+def test_no_other_user_can_read_the_keys(node: OverlayNode) -> None:
     for path in SECRETS:
         assert node.machine.exists(path)
         assert node.machine.run("cat", path, user="user", check=False).returncode != 0
@@ -128,7 +128,7 @@ def test_no_other_user_can_read_the_keys(node: Member) -> None:
 
 @pytest.mark.parametrize("ending", ["restart", "kill --signal=KILL"])
 def test_a_restart_keeps_the_interface_its_routes_and_connections(
-    node: Member, neighbour: Member, ending: str
+    node: OverlayNode, neighbour: OverlayNode, ending: str
 ) -> None:
     node.wait_for_path(neighbour, "lan")
     with repair_paused(node.machine), conversation(node.pod, neighbour.pod) as talk:
@@ -142,7 +142,7 @@ def test_a_restart_keeps_the_interface_its_routes_and_connections(
         assert unit_property(node, "InvocationID", "kubelet") == kubelet
 
 
-def test_a_second_init_changes_nothing(lab: Lab, node: Member) -> None:
+def test_a_second_init_changes_nothing(lab: Lab, node: OverlayNode) -> None:
     def enrolments() -> set[str]:
         requests = lab.cluster.find("csr", "--field-selector=spec.signerName=nodegraft.io/overlay")
         return {each["metadata"]["name"] for each in (requests or {}).get("items", [])}
@@ -150,7 +150,7 @@ def test_a_second_init_changes_nothing(lab: Lab, node: Member) -> None:
     lab.cluster.wait_until_serving(node.name)
     before, run, requests = wiring(node), unit_property(node, "InvocationID"), enrolments()
     files = fingerprint(node.machine, state=True)
-    with left_alone(node.machine):
+    with assert_unchanged(node.machine):
         assert init(node.machine)["status"] == "Ready"
     assert SECRETS[0] not in differences(files, fingerprint(node.machine, state=True))
     assert (wiring(node), unit_property(node, "InvocationID")) == (before, run)
@@ -159,10 +159,10 @@ def test_a_second_init_changes_nothing(lab: Lab, node: Member) -> None:
 
 @pytest.mark.full
 def test_an_idle_node_stays_connected_while_the_map_keeps_changing(
-    node: Member, new_guest: Callable[[], Guest]
+    node: OverlayNode, new_fake_peer: Callable[[], FakePeer]
 ) -> None:
     """The hub hangs up after 25 s of silence. It passes on one change a second, after a few."""
-    restless = new_guest()
+    restless = new_fake_peer()
     wait_for(
         "no traffic", lambda: {each["path"] for each in node.status()["peers"]} == {"idle"}, 120
     )
@@ -170,13 +170,15 @@ def test_an_idle_node_stays_connected_while_the_map_keeps_changing(
     assert connections > 0
     with restless.attached() as line:
         for port in range(1000, 1045):
-            line.say(type="endpoints", endpoints=[f"{restless.spot.address}:{port}"])
+            line.say(type="endpoints", endpoints=[f"{restless.endpoint.address}:{port}"])
             line.settle()
     assert node.machine.journal(UNIT).count("connected to the hub") == connections
     assert node.status()["hubs"][0]["connected"]
 
 
-def test_with_hub_and_api_down_a_rebooted_node_reaches_its_lan(lab: Lab, mesh: Mesh) -> None:
+def test_with_hub_and_api_down_a_rebooted_node_reaches_its_lan(
+    lab: Lab, mesh: OverlayCluster
+) -> None:
     rebooted, neighbour = mesh("easy/1/c", "easy/1/b")
     pod, address = neighbour.pod, rebooted.address
     # They have never spoken, so all that it can know of its neighbour is the saved map.
@@ -202,7 +204,7 @@ def test_with_hub_and_api_down_a_rebooted_node_reaches_its_lan(lab: Lab, mesh: M
 
 
 def test_after_a_reboot_the_overlay_is_up_before_kubelet_and_pods_talk(
-    lab: Lab, mesh: Mesh
+    lab: Lab, mesh: OverlayCluster
 ) -> None:
     rebooted, neighbour = mesh("easy/1/c", "easy/1/b")
     with repair_paused(rebooted.machine):

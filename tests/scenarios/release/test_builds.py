@@ -13,10 +13,10 @@ from lab import gpu
 from lab.host import ARCH, FOREIGN_ARCH, TESTS, run
 from lab.instance import Lab
 from lab.machine import Machine
-from support.accelerated import offered
-from support.desk import PROGRAM
 from support.driver import refusal
-from support.tended import tend
+from support.gpu_node import offered
+from support.node import join_managed
+from support.workstation import BINARY
 
 pytestmark = pytest.mark.full
 
@@ -82,9 +82,9 @@ def test_the_other_architectures_program_logs_in_under_qemu(
 
 def test_the_release_package_joins_a_node(lab: Lab, machine: Machine, version: str) -> None:
     shutil.copy(DIST / f"nodegraft_{version}_{ARCH}.deb", machine.root / "var/tmp/release.deb")
-    machine.sh(f"rm {PROGRAM}; apt-get -qqy install /var/tmp/release.deb")
+    machine.sh(f"rm {BINARY}; apt-get -qqy install /var/tmp/release.deb")
     gpu.fit(machine, [gpu.L4])
-    node = tend(lab, machine, overlay=True, extra=WITH_GPUS)
+    node = join_managed(lab, machine, overlay=True, extra=WITH_GPUS)
     node.wait_until_healthy()
     assert offered(node) == (1, 1)
 
@@ -101,9 +101,9 @@ def test_cargo_install_from_git_gives_a_program_that_joins(
     program = tmp_path / "bin/nodegraft"
     assert "INTERP" in run("readelf", "--program-headers", program)
 
-    machine.write(PROGRAM, program.read_bytes(), 0o755)
+    machine.write(BINARY, program.read_bytes(), 0o755)
     gpu.fit(machine, [gpu.L4])
-    node = tend(lab, machine, overlay=True, extra=WITH_GPUS)
+    node = join_managed(lab, machine, overlay=True, extra=WITH_GPUS)
     assert offered(node) == (1, 1)
     with node.pod_undisturbed():
         node.wait_until_healthy()

@@ -11,10 +11,10 @@ from lab.host import ARCH, TESTS, run
 from lab.instance import Lab
 from lab.machine import Machine
 from lab.product import product_binary
-from support.desk import PROGRAM, install
 from support.driver import SAVED_CONFIG, invocations
-from support.leaving import SKIP_CHECKS
-from support.tended import Tended, tend
+from support.node import ManagedNode, join_managed
+from support.uninstall import SKIP_CHECKS
+from support.workstation import BINARY, install
 
 PACKAGING = TESTS.parent / "packaging"
 FIRST, SECOND = "0.1.0", "0.1.1"
@@ -106,7 +106,7 @@ def test_install_upgrade_and_removal_leave_a_node_and_its_pods_alone(
     lab: Lab, machine: Machine, published: Path, manager: Manager
 ) -> None:
     offer(machine, published, manager)
-    machine.sh(f"rm {PROGRAM}; {manager.install}; id nodegraft-overlay")
+    machine.sh(f"rm {BINARY}; {manager.install}; id nodegraft-overlay")
     units = "systemctl show --value --property=ActiveState,UnitFileState nodegraft{,-overlay,-hub}"
     assert set(machine.sh(units).split()) == {"inactive", "disabled"}
     assert machine.sh("systemd-analyze verify /usr/lib/systemd/system/nodegraft* 2>&1") == ""
@@ -114,7 +114,7 @@ def test_install_upgrade_and_removal_leave_a_node_and_its_pods_alone(
     config = lab.config(machine, "iam-ra", overlay=True)
     machine.write(SAVED_CONFIG, config.text, 0o600)
     machine.sh("systemctl enable --now nodegraft")
-    node = Tended(lab, machine, machine.name, config)
+    node = ManagedNode(lab, machine, machine.name, config)
     node.wait_until_healthy()
     assert not machine.exists(OWN_UNIT)
 
@@ -143,10 +143,10 @@ def test_install_upgrade_and_removal_leave_a_node_and_its_pods_alone(
 def test_a_package_takes_over_a_node_and_outlasts_its_uninstall(
     lab: Lab, machine: Machine, published: Path
 ) -> None:
-    node = tend(lab, machine, overlay=True)
+    node = join_managed(lab, machine, overlay=True)
     offer(machine, published, APT)
     with node.pod_undisturbed():
-        machine.sh(f"rm {PROGRAM}; apt-get -qqy install nodegraft")
+        machine.sh(f"rm {BINARY}; apt-get -qqy install nodegraft")
         node.wait_until(f"! test -e {OWN_UNIT}")
         node.wait_until_healthy()
     machine.reboot()

@@ -20,13 +20,13 @@ from lab.instance import Lab
 from lab.machine import Machine
 from lab.nodeconfig import NodeConfig, Provider
 from lab.product import previous_binary, product_binary
-from support.desk import PROGRAM
 from support.driver import STATE_DIRECTORY, error_of, init
-from support.leaving import SKIP_CHECKS, state
-from support.meshed import Member
+from support.node import ManagedNode
+from support.overlay_cluster import OverlayNode
 from support.streams import Conversation, control_plane, conversation, transfer
-from support.tended import Tended
-from support.upgrading import OLD_LINE, complaint
+from support.uninstall import SKIP_CHECKS, state
+from support.upgrade import OLD_LINE, complaint
+from support.workstation import BINARY
 
 AGENT, STAGED = "/usr/bin/nodegraft", "/var/tmp/nodegraft-next"
 FLAGS = ("--zone=rack-a", "--label=environment=production")
@@ -53,7 +53,7 @@ class Packages:
 
 @dataclass(frozen=True)
 class OldNode:
-    member: Member
+    member: OverlayNode
     config: NodeConfig
     is_packaged: bool
 
@@ -62,8 +62,8 @@ class OldNode:
         return self.member.machine
 
     @property
-    def service(self) -> Tended:
-        return Tended(self.member.lab, self.machine, self.member.name, self.config)
+    def service(self) -> ManagedNode:
+        return ManagedNode(self.member.lab, self.machine, self.member.name, self.config)
 
     def what_must_stay(self) -> dict[str, Any]:
         lab, name = self.member.lab, self.member.name
@@ -109,11 +109,11 @@ def join_old(machine: Machine, lab: Lab, provider: Provider, packages: Packages)
     for path, text in OWNERS_FILES.items():
         machine.write(path, text, 0o755)
     if provider == PACKAGED:
-        machine.run("rm", PROGRAM)
+        machine.run("rm", BINARY)
         install_package(machine, packages.previous)
     config = lab.config(machine, provider, overlay=True)
-    member = Member(lab, machine, init(machine, *FLAGS)["name"])
-    machine.run("rm", "-f", PROGRAM)
+    member = OverlayNode(lab, machine, init(machine, *FLAGS)["name"])
+    machine.run("rm", "-f", BINARY)
     assert member.pod
     return OldNode(member, config, provider == PACKAGED)
 
@@ -133,7 +133,7 @@ def upgrade_node(node: OldNode, packages: Packages) -> None:
     else:
         printed = node.machine.run(AGENT, "upgrade", "--agent", STAGED, "-o", "json", timeout=300)
         assert json.loads(printed.stdout)["nodes"][0]["result"] == "upgraded"
-    node.service.wait_for_pass()
+    node.service.wait_for_reconcile()
     node.service.wait_until_healthy()
     assert_runs_this_build(node.machine, "nodegraft", "nodegraft-overlay")
 
@@ -141,8 +141,8 @@ def upgrade_node(node: OldNode, packages: Packages) -> None:
 def upgrade_hub(lab: Lab) -> None:
     """As a package upgrade would, it leaves the last release's manifest in the cluster."""
     machine = lab.hub.machine
-    machine.run("rm", PROGRAM)
-    shutil.copy(product_binary(), machine.root / PROGRAM.lstrip("/"))
+    machine.run("rm", BINARY)
+    shutil.copy(product_binary(), machine.root / BINARY.lstrip("/"))
     machine.run("systemctl", "restart", "nodegraft-hub")
     assert_runs_this_build(machine, "nodegraft-hub")
 
@@ -207,23 +207,23 @@ def test_a_node_that_has_not_moved_on_is_left_as_it_was(packages: Packages) -> N
     with lab_of_previous_release() as lab, ExitStack() as cleanup:
         node = join_old(Fleet(lab, cleanup)(nat="easy"), lab, "ssm", packages)
         machine, before = node.machine, node.what_must_stay()
-        machine.write(PROGRAM, product_binary().read_bytes(), 0o755)
+        machine.write(BINARY, product_binary().read_bytes(), 0o755)
 
         machine.write("/root/admin", lab.cluster.login("operator", "system:masters"), 0o600)
         node.service.wait_for_condition("True", "Healthy")
         selector = f"--selector=kubernetes.io/hostname={node.member.name}"
-        rollout = (PROGRAM, "upgrade", OLD_LINE, selector, "--kubeconfig=/root/admin", "--dry-run")
+        rollout = (BINARY, "upgrade", OLD_LINE, selector, "--kubeconfig=/root/admin", "--dry-run")
         assert "too old" in complaint(machine.run(*rollout, check=False))
 
         # This build's service runs, and writes its state, until the trial fails for the token.
-        faulty = f'#!/bin/sh\n[ "$*" != token ] || exit 1\nexec {PROGRAM} "$@"\n'
+        faulty = f'#!/bin/sh\n[ "$*" != token ] || exit 1\nexec {BINARY} "$@"\n'
         machine.write(STAGED, faulty, 0o755)
         attempt = machine.run(
             AGENT, "upgrade", "--agent", STAGED, "--wait-timeout=20s", check=False
         )
         assert "was rolled back" in error_of(attempt)
-        machine.run("rm", PROGRAM)
+        machine.run("rm", BINARY)
         assert (machine.root / AGENT.lstrip("/")).read_bytes() == previous_binary().read_bytes()
-        node.service.wait_for_pass()
+        node.service.wait_for_reconcile()
         node.service.wait_until_healthy()
         assert node.what_must_stay() == before

@@ -8,7 +8,7 @@ from lab import addresses as at
 from lab.instance import Lab
 from lab.machine import Machine
 from support.driver import SAVED_CONFIG, STATE_DIRECTORY, differences, fingerprint, invocations
-from support.tended import KUBECTL, Tended, outage
+from support.node import KUBECTL, ManagedNode, outage
 
 KUBELET_CONFIG = "/etc/kubernetes/kubelet/config.json"
 CONTAINERD_CONFIG = "/etc/containerd/config.toml"
@@ -46,16 +46,16 @@ def contents(machine: Machine, *paths: str) -> set[str]:
 
 
 def test_a_pass_over_a_healthy_node_writes_nothing_and_calls_nothing(
-    lab: Lab, tended: Tended
+    lab: Lab, managed_node: ManagedNode
 ) -> None:
-    machine = tended.machine
-    tended.wait_for_pass()
+    machine = managed_node.machine
+    managed_node.wait_for_reconcile()
     files, units, since = fingerprint(machine, state=True), invocations(machine), time.time()
-    condition, downloads = tended.condition(), machine.traffic.requests()
+    condition, downloads = managed_node.condition(), machine.traffic.requests()
 
-    assert tended.status()["healthy"]
-    assert tended.repair()["repaired"] == []
-    metrics = tended.wait_for_pass()
+    assert managed_node.status()["healthy"]
+    assert managed_node.repair()["repaired"] == []
+    metrics = managed_node.wait_for_reconcile()
 
     print(f"the service's pass took {metrics['last_pass_duration_seconds'] * 1000:.0f} ms")
     # The test itself touched that file, to prompt the pass.
@@ -63,21 +63,25 @@ def test_a_pass_over_a_healthy_node_writes_nothing_and_calls_nothing(
     assert invocations(machine) == units
     assert lab.aws.calls(client=machine.source_address, since=since) == []
     assert machine.traffic.requests() == downloads
-    assert tended.condition() == condition
-    assert tended.events("Repaired") == []
+    assert managed_node.condition() == condition
+    assert managed_node.events("Repaired") == []
 
 
-def test_damage_to_files_is_healed_from_the_cache_and_told_later(lab: Lab, tended: Tended) -> None:
-    machine = tended.machine
+def test_damage_to_files_is_healed_from_the_cache_and_told_later(
+    lab: Lab, managed_node: ManagedNode
+) -> None:
+    machine = managed_node.machine
     machine.write("/root/theirs", "# not nodegraft's\n")
     before, downloads = contents(machine, *DAMAGE, "/root/theirs"), machine.traffic.requests()
 
-    with tended.pod_undisturbed(), outage(lab, "aws", "api"):
+    with managed_node.pod_undisturbed(), outage(lab, "aws", "api"):
         units = invocations(machine)
         machine.sh("\n".join(f"it={path}; {harm}" for path, harm in DAMAGE.items()))
         machine.sh(LOSE_PAUSE_IMAGE)
-        tended.wait_until(f"test -x /usr/bin/kubelet -a -f {SAVED_CONFIG} && {HAS_PAUSE_IMAGE}")
-        tended.wait("no drift", lambda: tended.status()["drift"] == [])
+        managed_node.wait_until(
+            f"test -x /usr/bin/kubelet -a -f {SAVED_CONFIG} && {HAS_PAUSE_IMAGE}"
+        )
+        managed_node.wait("no drift", lambda: managed_node.status()["drift"] == [])
         assert contents(machine, *DAMAGE, "/root/theirs") == before
         assert differences(units, invocations(machine)) == {"kubelet", "containerd"}
 
@@ -86,69 +90,77 @@ def test_damage_to_files_is_healed_from_the_cache_and_told_later(lab: Lab, tende
     assert machine.sh("cat /etc/kubernetes/pki.nodegraft-kept-*") == "a file of mine"
     assert machine.sh(f"grep -rl 'an edit of mine' {STATE_DIRECTORY}/originals")
     assert CONTAINERD_CONFIG in machine.read(f"{STATE_DIRECTORY}/originals/index")
-    tended.wait_for_events("Repaired", "/usr/bin/kubelet", KUBECTL, CONTAINERD_CONFIG, "eks/pause")
-    tended.wait_for_condition("True", "Healthy")
-    lab.cluster.run_pod(tended.name, image=at.PRIVATE_IMAGE)
+    managed_node.wait_for_events(
+        "Repaired", "/usr/bin/kubelet", KUBECTL, CONTAINERD_CONFIG, "eks/pause"
+    )
+    managed_node.wait_for_condition("True", "Healthy")
+    lab.cluster.run_pod(managed_node.name, image=at.PRIVATE_IMAGE)
 
 
-def test_a_machine_with_no_route_out_is_repaired_and_not_reconfigured(tended: Tended) -> None:
-    machine = tended.machine
+def test_a_machine_with_no_route_out_is_repaired_and_not_reconfigured(
+    managed_node: ManagedNode,
+) -> None:
+    machine = managed_node.machine
     route, files = machine.sh("ip -4 route show default"), fingerprint(machine)
     try:
         machine.sh(f"ip route delete default; rm {KUBECTL}")
-        tended.wait_until(f"test -x {KUBECTL}")
-        tended.wait_for_pass()
+        managed_node.wait_until(f"test -x {KUBECTL}")
+        managed_node.wait_for_reconcile()
     finally:
         machine.sh(f"ip route replace {route}")
     assert differences(files, fingerprint(machine)) == {KUBECTL, SAVED_CONFIG}
 
 
 @pytest.mark.parametrize("harm", ["rm", pytest.param("cp -f /bin/true", marks=pytest.mark.full)])
-def test_the_service_puts_its_own_program_back(tended: Tended, harm: str) -> None:
-    tended.machine.sh(f"{harm} {AGENT}")
-    tended.wait_until(f"cmp /usr/local/bin/nodegraft {AGENT}")
-    tended.machine.sh(f"rm {KUBECTL}")
-    tended.wait_until(f"test -x {KUBECTL}")
+def test_the_service_puts_its_own_program_back(managed_node: ManagedNode, harm: str) -> None:
+    managed_node.machine.sh(f"{harm} {AGENT}")
+    managed_node.wait_until(f"cmp /usr/local/bin/nodegraft {AGENT}")
+    managed_node.machine.sh(f"rm {KUBECTL}")
+    managed_node.wait_until(f"test -x {KUBECTL}")
 
 
 @pytest.mark.full
-def test_stopped_and_disabled_units_are_started_and_enabled(tended: Tended) -> None:
-    with tended.pod_undisturbed():
-        tended.machine.sh("systemctl disable --now kubelet containerd")
+def test_stopped_and_disabled_units_are_started_and_enabled(managed_node: ManagedNode) -> None:
+    with managed_node.pod_undisturbed():
+        managed_node.machine.sh("systemctl disable --now kubelet containerd")
         for unit in ("kubelet", "containerd"):
-            tended.wait_until(f"systemctl is-active {unit} && systemctl is-enabled {unit}")
-    tended.wait_for_events("Repaired", "kubelet.service", "containerd.service")
+            managed_node.wait_until(f"systemctl is-active {unit} && systemctl is-enabled {unit}")
+    managed_node.wait_for_events("Repaired", "kubelet.service", "containerd.service")
 
 
-def test_kernel_settings_and_the_pause_image_are_put_back(lab: Lab, tended: Tended) -> None:
-    machine, units = tended.machine, invocations(tended.machine)
+def test_kernel_settings_and_the_pause_image_are_put_back(
+    lab: Lab, managed_node: ManagedNode
+) -> None:
+    machine, units = managed_node.machine, invocations(managed_node.machine)
     machine.sh("sysctl net.ipv4.ip_forward=0 kernel.panic=0; iptables -w -P FORWARD DROP")
     machine.sh(LOSE_PAUSE_IMAGE)
 
-    tended.wait_for_pass()
+    managed_node.wait_for_reconcile()
 
     assert machine.sh("sysctl -n net.ipv4.ip_forward kernel.panic").split() == ["1", "10"]
     assert "-P FORWARD ACCEPT" in machine.sh("iptables -w -S FORWARD")
     machine.sh(HAS_PAUSE_IMAGE)
     assert invocations(machine)["containerd"] == units["containerd"]
-    tended.wait_for_events("Repaired", "net.ipv4.ip_forward", "kernel.panic", "FORWARD")
+    managed_node.wait_for_events("Repaired", "net.ipv4.ip_forward", "kernel.panic", "FORWARD")
 
 
-def test_a_deleted_node_comes_back_with_its_labels(lab: Lab, tended: Tended) -> None:
-    tended.edit(node={"labels": {"tier": "a"}})
+def test_a_deleted_node_comes_back_with_its_labels(lab: Lab, managed_node: ManagedNode) -> None:
+    managed_node.edit(node={"labels": {"tier": "a"}})
 
     def labelled() -> bool:
-        return bool((tended.node() or {}).get("metadata", {}).get("labels", {}).get("tier") == "a")
+        return bool(
+            (managed_node.node() or {}).get("metadata", {}).get("labels", {}).get("tier") == "a"
+        )
 
-    tended.wait("the label", labelled)
-    lab.kubectl("label", "node", tended.name, "tier-")
-    tended.wait("the label again", labelled)
+    managed_node.wait("the label", labelled)
+    lab.kubectl("label", "node", managed_node.name, "tier-")
+    managed_node.wait("the label again", labelled)
 
-    with tended.pod_undisturbed():
-        lab.kubectl("delete", "node", tended.name)
-        tended.wait("the Node", labelled)
-        lab.cluster.wait_until_ready("node", tended.name)
-        tended.wait_for_condition("True", "Healthy")
+    with managed_node.pod_undisturbed():
+        lab.kubectl("delete", "node", managed_node.name)
+        managed_node.wait("the Node", labelled)
+        lab.cluster.wait_until_ready("node", managed_node.name)
+        managed_node.wait_for_condition("True", "Healthy")
 
 
 @pytest.mark.parametrize(
@@ -159,24 +171,26 @@ def test_a_deleted_node_comes_back_with_its_labels(lab: Lab, tended: Tended) -> 
         pytest.param("containerd", marks=pytest.mark.full),
     ],
 )
-def test_what_hangs_is_killed_and_started(tended: Tended, hung: str) -> None:
-    machine = tended.machine
-    with tended.pod_undisturbed():
+def test_what_hangs_is_killed_and_started(managed_node: ManagedNode, hung: str) -> None:
+    machine = managed_node.machine
+    with managed_node.pod_undisturbed():
         before = invocations(machine)
         machine.sh(f"systemctl kill --kill-whom=main --signal=STOP {hung}")
-        tended.wait(
+        managed_node.wait(
             f"new runs of {hung}",
             lambda: differences(before, invocations(machine)) >= set(hung.split()),
         )
-        tended.wait_until_healthy()
+        managed_node.wait_until_healthy()
         assert differences(before, invocations(machine)) == set(hung.split())
 
 
-def test_damage_done_while_the_service_was_off_is_healed_at_boot(lab: Lab, tended: Tended) -> None:
-    machine = tended.machine
+def test_damage_done_while_the_service_was_off_is_healed_at_boot(
+    lab: Lab, managed_node: ManagedNode
+) -> None:
+    machine = managed_node.machine
     machine.sh("systemctl stop nodegraft; systemctl disable kubelet containerd")
     machine.sh(f"rm /usr/local/bin/containerd {KUBELET_CONFIG}")
     machine.reboot()
-    tended.wait_until("systemctl is-active kubelet && systemctl is-active containerd")
-    tended.wait_until_healthy()
-    lab.cluster.run_pod(tended.name)
+    managed_node.wait_until("systemctl is-active kubelet && systemctl is-active containerd")
+    managed_node.wait_until_healthy()
+    lab.cluster.run_pod(managed_node.name)

@@ -4,8 +4,8 @@ import pytest
 
 from lab import addresses as at
 from support.driver import SAVED_CONFIG, differences, init, invocations
-from support.joined import Joined
-from support.tended import KUBECTL, Tended, words
+from support.joined import JoinedNode
+from support.node import KUBECTL, ManagedNode, words
 
 CONTAINERD_CONFIG = "/etc/containerd/config.toml"
 FRAGMENT = "/etc/containerd/config.d/50-mine.toml"
@@ -13,58 +13,60 @@ KUBELET_ENVIRONMENT = "/etc/eks/kubelet/environment"
 KUBELET_DROP_IN = "/etc/kubernetes/kubelet/config.json.d/00-nodeadm.conf"
 
 
-def wait_for_max_pods(tended: Tended, count: int) -> None:
-    tended.wait(f"{count} pods", lambda: tended.node()["status"]["capacity"]["pods"] == str(count))
+def wait_for_max_pods(managed_node: ManagedNode, count: int) -> None:
+    managed_node.wait(
+        f"{count} pods", lambda: managed_node.node()["status"]["capacity"]["pods"] == str(count)
+    )
 
 
-def test_edits_are_applied(tended: Tended) -> None:
-    machine = tended.machine
-    with tended.pod_undisturbed():
+def test_edits_are_applied(managed_node: ManagedNode) -> None:
+    machine = managed_node.machine
+    with managed_node.pod_undisturbed():
         units = invocations(machine)
-        tended.edit(kubelet={"config": {"maxPods": 42}}, node={"zone": "rack-b"})
+        managed_node.edit(kubelet={"config": {"maxPods": 42}}, node={"zone": "rack-b"})
         text = machine.read(SAVED_CONFIG)
-        wait_for_max_pods(tended, 42)
-        assert tended.node()["metadata"]["labels"]["topology.kubernetes.io/zone"] == "rack-b"
+        wait_for_max_pods(managed_node, 42)
+        assert managed_node.node()["metadata"]["labels"]["topology.kubernetes.io/zone"] == "rack-b"
         assert differences(units, invocations(machine)) == {"kubelet"}
 
         machine.write(FRAGMENT, '[debug]\nlevel = "warn"\n')
-        tended.wait_until(f"grep -q warn {CONTAINERD_CONFIG}")
-        tended.wait_for_pass()
+        managed_node.wait_until(f"grep -q warn {CONTAINERD_CONFIG}")
+        managed_node.wait_for_reconcile()
         assert differences(units, invocations(machine)) == {"kubelet", "containerd"}
 
     machine.sh(f"rm {FRAGMENT} {SAVED_CONFIG}")
-    tended.wait_until(f"test -f {SAVED_CONFIG} && ! grep -q warn {CONTAINERD_CONFIG}")
+    managed_node.wait_until(f"test -f {SAVED_CONFIG} && ! grep -q warn {CONTAINERD_CONFIG}")
     assert machine.read(SAVED_CONFIG) == text
     assert machine.sh(f"stat -c %a {SAVED_CONFIG}") == "600"
 
 
 @pytest.mark.full
-def test_many_edits_in_a_row_are_not_taken_for_a_fight(tended: Tended) -> None:
+def test_many_edits_in_a_row_are_not_taken_for_a_fight(managed_node: ManagedNode) -> None:
     for count in range(50, 55):
-        tended.edit(kubelet={"config": {"maxPods": count}})
-        tended.wait_for_pass()
-        assert str(count) in tended.machine.read(KUBELET_DROP_IN)
+        managed_node.edit(kubelet={"config": {"maxPods": count}})
+        managed_node.wait_for_reconcile()
+        assert str(count) in managed_node.machine.read(KUBELET_DROP_IN)
 
 
-def test_while_an_edit_is_invalid_the_last_good_settings_hold(tended: Tended) -> None:
-    machine = tended.machine
-    tended.edit(kubelet={"config": {"maxPods": 43}})
-    wait_for_max_pods(tended, 43)
+def test_while_an_edit_is_invalid_the_last_good_settings_hold(managed_node: ManagedNode) -> None:
+    machine = managed_node.machine
+    managed_node.edit(kubelet={"config": {"maxPods": 43}})
+    wait_for_max_pods(managed_node, 43)
     good = machine.read(KUBELET_DROP_IN)
 
-    tended.edit(kubelet={"confg": {"maxPods": 44}})
+    managed_node.edit(kubelet={"confg": {"maxPods": 44}})
     invalid = machine.read(SAVED_CONFIG)
-    tended.wait_for_condition("False", "NeedsAttention", "confg")
-    assert "confg" in words(tended.status()["problems"])
+    managed_node.wait_for_condition("False", "NeedsAttention", "confg")
+    assert "confg" in words(managed_node.status()["problems"])
 
     machine.sh(f"systemctl restart nodegraft; rm {KUBELET_DROP_IN}")
-    tended.wait_until(f"test -f {KUBELET_DROP_IN}")
-    assert not tended.repair()["healthy"]
+    managed_node.wait_until(f"test -f {KUBELET_DROP_IN}")
+    assert not managed_node.repair()["healthy"]
     assert (machine.read(KUBELET_DROP_IN), machine.read(SAVED_CONFIG)) == (good, invalid)
 
-    tended.edit(kubelet={"config": {"maxPods": 44}})
-    wait_for_max_pods(tended, 44)
-    tended.wait_for_condition("True", "Healthy")
+    managed_node.edit(kubelet={"config": {"maxPods": 44}})
+    wait_for_max_pods(managed_node, 44)
+    managed_node.wait_for_condition("True", "Healthy")
 
 
 @pytest.mark.full
@@ -78,15 +80,15 @@ def test_while_an_edit_is_invalid_the_last_good_settings_hold(tended: Tended) ->
     ids=["emptied", "not-toml", "refused-by-containerd"],
 )
 def test_a_mistake_is_reported_and_stops_no_other_repair(
-    tended: Tended, path: str, text: str, mention: str
+    managed_node: ManagedNode, path: str, text: str, mention: str
 ) -> None:
-    machine = tended.machine
+    machine = managed_node.machine
     units, settings = invocations(machine), machine.read(CONTAINERD_CONFIG)
     try:
         machine.write(path, text, 0o600)
         machine.sh(f"rm {KUBECTL}")
-        tended.wait_for_condition("False", "NeedsAttention", mention)
-        tended.wait_until(f"test -x {KUBECTL}")
+        managed_node.wait_for_condition("False", "NeedsAttention", mention)
+        managed_node.wait_until(f"test -x {KUBECTL}")
         assert (machine.read(path), machine.read(CONTAINERD_CONFIG)) == (text, settings)
         assert invocations(machine) == units
     finally:
@@ -94,26 +96,28 @@ def test_a_mistake_is_reported_and_stops_no_other_repair(
 
 
 @pytest.mark.full
-def test_an_edit_that_kubelet_dies_of_is_taken_back_once(tended: Tended) -> None:
-    machine = tended.machine
+def test_an_edit_that_kubelet_dies_of_is_taken_back_once(managed_node: ManagedNode) -> None:
+    machine = managed_node.machine
     good = machine.read(KUBELET_ENVIRONMENT)
-    with tended.pod_undisturbed():
-        tended.edit(kubelet={"flags": ["--no-such-flag=1"]})
+    with managed_node.pod_undisturbed():
+        managed_node.edit(kubelet={"flags": ["--no-such-flag=1"]})
         edited = machine.read(SAVED_CONFIG)
-        assert "no-such-flag" in tended.wait_for_condition("False", "NeedsAttention", "taken back")
+        assert "no-such-flag" in managed_node.wait_for_condition(
+            "False", "NeedsAttention", "taken back"
+        )
         units = invocations(machine)
-        assert tended.wait_for_pass()["problems"] == 1
+        assert managed_node.wait_for_reconcile()["problems"] == 1
     assert (machine.read(KUBELET_ENVIRONMENT), machine.read(SAVED_CONFIG)) == (good, edited)
     assert invocations(machine) == units
 
 
-def test_an_edit_cannot_move_the_node_to_another_cluster(tended: Tended) -> None:
-    units = invocations(tended.machine)
-    moved = tended.config.text.replace(f"name: {at.CLUSTER}\n", "name: other\n")
-    tended.machine.write(SAVED_CONFIG, moved, 0o600)
-    tended.wait_for_condition("False", "NeedsAttention", "cluster")
-    assert invocations(tended.machine) == units
-    assert tended.status()["node"] == "Ready"
+def test_an_edit_cannot_move_the_node_to_another_cluster(managed_node: ManagedNode) -> None:
+    units = invocations(managed_node.machine)
+    moved = managed_node.config.text.replace(f"name: {at.CLUSTER}\n", "name: other\n")
+    managed_node.machine.write(SAVED_CONFIG, moved, 0o600)
+    managed_node.wait_for_condition("False", "NeedsAttention", "cluster")
+    assert invocations(managed_node.machine) == units
+    assert managed_node.status()["node"] == "Ready"
 
 
 @pytest.mark.parametrize(
@@ -128,27 +132,27 @@ def test_an_edit_cannot_move_the_node_to_another_cluster(tended: Tended) -> None
     ids=["cgroup-driver", "kubelet-root", "containerd-root", "node-ip", "overlay"],
 )
 def test_an_edit_that_needs_a_drain_is_reported_and_left(
-    tended: Tended, blocks: dict[str, object]
+    managed_node: ManagedNode, blocks: dict[str, object]
 ) -> None:
-    machine = tended.machine
+    machine = managed_node.machine
     units = invocations(machine)
-    tended.edit(**blocks)
+    managed_node.edit(**blocks)
     edited = machine.read(SAVED_CONFIG)
 
-    assert tended.wait_for_pass()["problems"] == 1
-    tended.wait_for_condition("False", "NeedsAttention")
-    advice = words(tended.repair()["problems"])
+    assert managed_node.wait_for_reconcile()["problems"] == 1
+    managed_node.wait_for_condition("False", "NeedsAttention")
+    advice = words(managed_node.repair()["problems"])
     assert "drain" in advice.lower()
     assert "nodegraft init" in advice
     assert (invocations(machine), machine.read(SAVED_CONFIG)) == (units, edited)
 
 
 @pytest.mark.full
-def test_init_applies_an_edit_that_needed_a_drain(tended: Tended) -> None:
-    tended.edit(kubelet={"config": {"topologyManagerPolicy": "best-effort"}})
-    assert tended.wait_for_pass()["problems"] == 1
-    summary = init(tended.machine, config=None)
-    tended.wait_for_condition("True", "Healthy")
-    joined = Joined(tended.lab, tended.machine, tended.config, summary)
+def test_init_applies_an_edit_that_needed_a_drain(managed_node: ManagedNode) -> None:
+    managed_node.edit(kubelet={"config": {"topologyManagerPolicy": "best-effort"}})
+    assert managed_node.wait_for_reconcile()["problems"] == 1
+    summary = init(managed_node.machine, config=None)
+    managed_node.wait_for_condition("True", "Healthy")
+    joined = JoinedNode(managed_node.lab, managed_node.machine, managed_node.config, summary)
     assert joined.kubelet_settings()["topologyManagerPolicy"] == "best-effort"
-    init(tended.machine)
+    init(managed_node.machine)

@@ -10,9 +10,9 @@ from lab.instance import Lab
 from lab.machine import Machine
 from support.driver import invocations, repair_paused
 from support.joined import spec
-from support.meshed import INTERFACE, UNIT
+from support.node import ManagedNode, join_managed, joined_for_module, words
+from support.overlay_cluster import INTERFACE, UNIT
 from support.runtimes import NEWER_RUNC
-from support.tended import Tended, lasting_node, tend, words
 
 TABLE = 41641
 CHAIN = "NODEGRAFT-POSTROUTING"
@@ -40,8 +40,8 @@ MODPROBE = '#!/bin/sh\necho "$*" >> /run/modprobe\numount /proc/sys/net/bridge /
 
 
 @pytest.fixture(scope="module")
-def long_tended(lab: Lab) -> Iterator[Tended]:
-    with lasting_node(lab, overlay=True) as node:
+def shared_node(lab: Lab) -> Iterator[ManagedNode]:
+    with joined_for_module(lab, overlay=True) as node:
         yield node
 
 
@@ -50,19 +50,19 @@ def wiring(machine: Machine) -> str:
 
 
 @pytest.mark.full
-def test_the_timer_finds_routes_and_rules_that_are_lost(tended: Tended) -> None:
-    machine, before = tended.machine, wiring(tended.machine)
-    with tended.pod_undisturbed():
+def test_the_timer_finds_routes_and_rules_that_are_lost(managed_node: ManagedNode) -> None:
+    machine, before = managed_node.machine, wiring(managed_node.machine)
+    with managed_node.pod_undisturbed():
         machine.sh("; ".join(LOSSES[each] for each in ("routes", "table", "rule", "chain", "jump")))
-        tended.wait("the wiring", lambda: wiring(machine) == before)
-    tended.wait_for_events("Repaired", INTERFACE)
+        managed_node.wait("the wiring", lambda: wiring(machine) == before)
+    managed_node.wait_for_events("Repaired", INTERFACE)
 
 
 @pytest.mark.parametrize("loss", LOSSES)
-def test_each_loss_is_noticed_by_itself(tended: Tended, loss: str) -> None:
-    machine, before = tended.machine, wiring(tended.machine)
+def test_each_loss_is_noticed_by_itself(managed_node: ManagedNode, loss: str) -> None:
+    machine, before = managed_node.machine, wiring(managed_node.machine)
     machine.sh(LOSSES[loss])
-    tended.repair()
+    managed_node.repair()
     assert wiring(machine) == before
 
 
@@ -76,87 +76,89 @@ def test_each_loss_is_noticed_by_itself(tended: Tended, loss: str) -> None:
     ],
     ids=["deleted", "disabled", "hung"],
 )
-def test_the_tunnel_is_brought_back(tended: Tended, harm: str) -> None:
-    machine, before = tended.machine, wiring(tended.machine)
+def test_the_tunnel_is_brought_back(managed_node: ManagedNode, harm: str) -> None:
+    machine, before = managed_node.machine, wiring(managed_node.machine)
     units = invocations(machine)
-    with tended.pod_undisturbed():
+    with managed_node.pod_undisturbed():
         machine.sh(harm)
-        tended.wait_for_pass()
-        tended.wait_until("timeout 5 nodegraft overlay status")
-        tended.wait_until_healthy()
+        managed_node.wait_for_reconcile()
+        managed_node.wait_until("timeout 5 nodegraft overlay status")
+        managed_node.wait_until_healthy()
     assert wiring(machine) == before
     assert machine.sh(f"systemctl is-enabled {UNIT}") == "enabled"
     assert invocations(machine) == units
 
 
-def test_a_node_that_the_hub_has_forgotten_enrols_again(lab: Lab, tended: Tended) -> None:
-    lab.kubectl("delete", "overlaypeer", tended.name)
-    tended.wait("a new record", lambda: lab.cluster.find("overlaypeer", tended.name))
-    tended.wait("the hub", lambda: tended.name in lab.hub.status()["connected"])
-    tended.wait_until_healthy()
-    lab.cluster.wait_until_serving(tended.name)
+def test_a_node_that_the_hub_has_forgotten_enrols_again(
+    lab: Lab, managed_node: ManagedNode
+) -> None:
+    lab.kubectl("delete", "overlaypeer", managed_node.name)
+    managed_node.wait("a new record", lambda: lab.cluster.find("overlaypeer", managed_node.name))
+    managed_node.wait("the hub", lambda: managed_node.name in lab.hub.status()["connected"])
+    managed_node.wait_until_healthy()
+    lab.cluster.wait_until_serving(managed_node.name)
 
 
 def test_a_packages_program_is_healed_and_its_upgrade_is_not(lab: Lab, machine: Machine) -> None:
-    tended = tend(lab, machine, extra=spec(containerd={"source": "distro"}))
+    managed_node = join_managed(lab, machine, extra=spec(containerd={"source": "distro"}))
     programs = "/usr/bin/containerd /usr/bin/containerd-shim-runc-v2 /usr/sbin/runc"
     listing = f"md5sum {programs} 2>&1; stat -c %a {programs} 2>&1 || true"
     before = machine.sh(listing)
     with machine.traffic.break_name(at.APT_HOST, "refuse"):
         machine.sh(f"set -- {programs}; rm $1; chmod 0 $2; echo x > /root/x; install /root/x $3")
         wait_for("the programs", lambda: machine.sh(f"set +e; {listing}") == before, 90)
-    tended.wait_until_healthy()
+    managed_node.wait_until_healthy()
 
     with repair_paused(machine):
         machine.sh(NEWER_RUNC)
     newer = machine.sh(listing)
-    assert tended.repair()["repaired"] == []
-    assert tended.status()["healthy"]
+    assert managed_node.repair()["repaired"] == []
+    assert managed_node.status()["healthy"]
     assert machine.sh(listing) == newer != before
 
 
-def test_swap_is_switched_off_again_unless_it_would_not_fit(tended: Tended) -> None:
-    machine = tended.machine
+def test_swap_is_switched_off_again_unless_it_would_not_fit(managed_node: ManagedNode) -> None:
+    machine = managed_node.machine
     machine.write("/usr/local/sbin/swapoff", SWAP_OFF, 0o755)
     machine.sh(f"printf '/big.img\\tfile\\t{1 << 40}\\t{1 << 39}\\t-2\\n' >> /proc/swaps")
-    tended.wait_for_pass()
-    tended.wait_for_condition("False", "NeedsAttention", "swap")
-    assert "failSwapOn" in words(tended.repair()["problems"])
+    managed_node.wait_for_reconcile()
+    managed_node.wait_for_condition("False", "NeedsAttention", "swap")
+    assert "failSwapOn" in words(managed_node.repair()["problems"])
     assert not machine.exists("/run/swapoff")
     assert "swapoff" not in machine.sh("systemctl cat kubelet")
 
     machine.sh("swapoff; rm /run/swapoff")
     machine.sh("printf '/small.img\\tfile\\t1024\\t0\\t-2\\n' >> /proc/swaps")
-    tended.wait_for_pass()
+    managed_node.wait_for_reconcile()
     assert "/small.img" in machine.read("/run/swapoff")
-    tended.wait_for_condition("True", "Healthy")
+    managed_node.wait_for_condition("True", "Healthy")
 
 
-def test_a_lost_module_is_loaded_or_reported(tended: Tended) -> None:
-    machine = tended.machine
+def test_a_lost_module_is_loaded_or_reported(managed_node: ManagedNode) -> None:
+    machine = managed_node.machine
     units = invocations(machine)
     machine.write("/usr/local/sbin/modprobe", "#!/bin/sh\necho not found >&2; exit 1\n", 0o755)
     machine.sh(HIDE_MODULE)
     try:
-        tended.wait_for_pass()
-        tended.wait_for_condition("False", "NeedsAttention", "br_netfilter")
+        managed_node.wait_for_reconcile()
+        managed_node.wait_for_condition("False", "NeedsAttention", "br_netfilter")
     finally:
         machine.write("/usr/local/sbin/modprobe", MODPROBE, 0o755)
-    tended.wait_for_pass()
-    tended.wait_for_condition("True", "Healthy")
+    managed_node.wait_for_reconcile()
+    managed_node.wait_for_condition("True", "Healthy")
     assert "br_netfilter" in machine.read("/run/modprobe")
     assert invocations(machine) == units
 
 
 @pytest.mark.full
-def test_a_port_that_was_closed_in_ufw_is_opened(tended: Tended) -> None:
-    machine = tended.machine
+def test_a_port_that_was_closed_in_ufw_is_opened(managed_node: ManagedNode) -> None:
+    machine = managed_node.machine
     machine.sh("apt-get update; apt-get install -y ufw; ufw logging off; ufw --force enable")
-    assert tended.repair()["healthy"]
+    assert managed_node.repair()["healthy"]
     rules = set(machine.sh("ufw show added").splitlines())
     machine.sh("ufw delete allow 10250/tcp; ufw delete allow 41641/udp")
 
-    tended.wait_for_pass()
+    managed_node.wait_for_reconcile()
 
     assert set(machine.sh("ufw show added").splitlines()) == rules
-    tended.lab.cluster.wait_until_serving(tended.name)
+    managed_node.lab.cluster.wait_until_serving(managed_node.name)

@@ -7,10 +7,10 @@ import pytest
 from lab.host import TESTS, wait_for
 from lab.instance import Lab
 from lab.machine import Machine
-from support.consumers import api_user, epoch, grants, wait_past
+from support.credential_clients import api_user, epoch, grants, wait_past
 from support.driver import SAVED_CONFIG
 from support.joined import slots_used
-from support.tended import Tended, outage, report_of, words
+from support.node import ManagedNode, outage, report_of, words
 
 UNIT = "nodegraft.service"
 SESSION = 10
@@ -35,21 +35,21 @@ def test_the_service_joins_once_aws_is_there_and_outlasts_a_later_outage(
         assert machine.sh(f"systemctl show --value --property=NRestarts {UNIT}") == "0"
 
     [instance] = wait_for("a registration", lambda: lab.aws.instances(activation.id), 180)
-    tended = Tended(lab, machine, instance.id, config)
-    tended.wait_for_condition("True", "Healthy")
-    lab.cluster.wait_until_ready("node", tended.name)
-    assert tended.status()["state"] == "joined"
+    managed_node = ManagedNode(lab, machine, instance.id, config)
+    managed_node.wait_for_condition("True", "Healthy")
+    lab.cluster.wait_until_ready("node", managed_node.name)
+    assert managed_node.status()["state"] == "joined"
     assert slots_used(lab, config) == 1
 
     # kubelet's calls to `nodegraft token` would renew the credentials in the service's stead.
     machine.sh("nodegraft repair --pause 1h; systemctl stop kubelet")
     with outage(lab, "aws"):
         wait_past(time.time() + SESSION)
-        status = tended.status()
+        status = managed_node.status()
         assert epoch(status["credentials_until"]) < time.time()
         assert "credentials" in words(status["problems"])
     back = time.time()
-    tended.wait("new credentials", lambda: grants(lab, machine, "ssm", back))
-    assert api_user(machine) == f"system:node:{tended.name}"
+    managed_node.wait("new credentials", lambda: grants(lab, machine, "ssm", back))
+    assert api_user(machine) == f"system:node:{managed_node.name}"
     machine.sh("nodegraft repair --resume")
-    tended.wait_until_healthy()
+    managed_node.wait_until_healthy()

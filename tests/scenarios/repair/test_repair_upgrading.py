@@ -7,8 +7,8 @@ from lab.instance import Lab
 from lab.machine import Machine
 from lab.vpc.instance import VpcLab
 from support.gateway import endpoint_access, own_fleet
-from support.tended import KUBECTL, Tended, outage, words
-from support.upgrading import (
+from support.node import KUBECTL, ManagedNode, outage, words
+from support.upgrade import (
     NEW,
     NEW_LINE,
     OLD,
@@ -29,28 +29,28 @@ ExecStartPre=/bin/sh -c 'touch /run/held; until test -e /run/go; do sleep 0.1; d
 @pytest.mark.full
 def test_a_node_is_repaired_while_its_upgrade_waits(lab: Lab, machine: Machine) -> None:
     node = join_behind(lab, machine)
-    tended = Tended(lab, machine, node.name, node.config)
+    managed_node = ManagedNode(lab, machine, node.name, node.config)
     # The budget lets one of the two go, so the drain begins and then waits.
     with deployment(node, replicas=2) as workload:
         workload.protect(healthy=2)
 
         command = machine.spawn(*upgrade_command(NEW_LINE, "--timeout=40s"))
-        tended.wait("the cordon", lambda: is_cordoned(node))
+        managed_node.wait("the cordon", lambda: is_cordoned(node))
         with outage(lab, "api"):
             assert "cannot reopen the node" in complaint(outcome_of(command))
             machine.sh(f"rm {KUBECTL}")
-            tended.wait_until(f"test -x {KUBECTL}")
-            assert not tended.status()["healthy"]
-        tended.wait("the end", lambda: tended.status()["state"] == "joined")
+            managed_node.wait_until(f"test -x {KUBECTL}")
+            assert not managed_node.status()["healthy"]
+        managed_node.wait("the end", lambda: managed_node.status()["state"] == "joined")
         assert_in_service(node, OLD)
-        assert "has stopped" in words(tended.status()["warnings"])
+        assert "has stopped" in words(managed_node.status()["warnings"])
 
-        tended.wait("both pods", lambda: len(workload.wait_for_pod()) == 2)
+        managed_node.wait("both pods", lambda: len(workload.wait_for_pod()) == 2)
         lab.kubectl("annotate", "node", node.name, f"nodegraft.io/upgrade-to={NEW_LINE}")
-        tended.wait("the service's cordon", lambda: is_cordoned(node))
+        managed_node.wait("the service's cordon", lambda: is_cordoned(node))
         machine.sh("systemctl stop containerd")
-        tended.wait_until("systemctl is-active containerd")
-        assert tended.status()["state"] == "upgrading"
+        managed_node.wait_until("systemctl is-active containerd")
+        assert managed_node.status()["state"] == "upgrading"
         workload.release()
         assert_in_service(node, NEW)
 

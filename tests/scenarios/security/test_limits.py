@@ -38,18 +38,18 @@ def capped_refusal(machine: Machine, *arguments: str, stdin: str = "") -> str:
 
 
 @pytest.mark.parametrize("kind", CONFIGS)
-def test_a_configuration_that_would_explode(reused: Machine, kind: str) -> None:
+def test_a_configuration_that_would_explode(shared_machine: Machine, kind: str) -> None:
     text, words = CONFIGS[kind]
-    assert words in capped_refusal(reused, "config", "check", "-c", "-", stdin=text)
+    assert words in capped_refusal(shared_machine, "config", "check", "-c", "-", stdin=text)
 
 
-def test_endless_files(lab: Lab, bare: Machine) -> None:
-    assert "1 MiB" in capped_refusal(bare, "config", "check", "-c", "/dev/zero")
-    assert "16 MiB" in capped_refusal(bare, "install", "1.34", "-m", "/dev/zero")
-    config = lab.config(bare, "ssm")
+def test_endless_files(lab: Lab, unjoined: Machine) -> None:
+    assert "1 MiB" in capped_refusal(unjoined, "config", "check", "-c", "/dev/zero")
+    assert "16 MiB" in capped_refusal(unjoined, "install", "1.34", "-m", "/dev/zero")
+    config = lab.config(unjoined, "ssm")
     assert config.activation
     text = config.text.replace(f"Code: {config.activation.code}", "CodeFile: /dev/zero")
-    assert "activation code" in capped_refusal(bare, "init", "-c", "-", stdin=text)
+    assert "activation code" in capped_refusal(unjoined, "init", "-c", "-", stdin=text)
 
 
 def test_user_data_that_unpacks_past_the_limit(machine: Machine) -> None:
@@ -57,11 +57,13 @@ def test_user_data_that_unpacks_past_the_limit(machine: Machine) -> None:
     assert "1 MiB" in capped_refusal(machine, "config", "check", "-c", "imds://user-data")
 
 
-def test_a_bundle_with_a_name_of_a_gibibyte(bare: Machine) -> None:
+def test_a_bundle_with_a_name_of_a_gibibyte(unjoined: Machine) -> None:
     entry = tarfile.TarInfo("././@LongLink")
     entry.type, entry.size = tarfile.GNUTYPE_LONGNAME, 1 << 30
-    bare.write("/root/bundle", gzip.compress(entry.tobuf(tarfile.GNU_FORMAT)) + GIBIBYTE_OF_ZEROS)
-    assert "bundle.json" in capped_refusal(bare, "install", "1.34", "--bundle", "/root/bundle")
+    unjoined.write(
+        "/root/bundle", gzip.compress(entry.tobuf(tarfile.GNU_FORMAT)) + GIBIBYTE_OF_ZEROS
+    )
+    assert "bundle.json" in capped_refusal(unjoined, "install", "1.34", "--bundle", "/root/bundle")
 
 
 @pytest.mark.parametrize(
@@ -72,24 +74,26 @@ def test_a_bundle_with_a_name_of_a_gibibyte(bare: Machine) -> None:
         pytest.param("kubelet.sha256", b"0" * (2 << 20), id="checksums"),
     ],
 )
-def test_a_mirror_that_serves_too_much(bare: Machine, name: str, content: bytes) -> None:
-    with bare.traffic.replace(name, content):
-        assert name in error_of(bare.run(*CAPPED, "install", "1.34", check=False))
-    assert not bare.exists("/usr/bin/kubelet")
+def test_a_mirror_that_serves_too_much(unjoined: Machine, name: str, content: bytes) -> None:
+    with unjoined.traffic.replace(name, content):
+        assert name in error_of(unjoined.run(*CAPPED, "install", "1.34", check=False))
+    assert not unjoined.exists("/usr/bin/kubelet")
 
 
 @pytest.mark.full
-def test_a_download_that_unpacks_without_end(bare: Machine) -> None:
-    with bare.traffic.replace("kubelet.gz", GIBIBYTE_OF_ZEROS * 64):
+def test_a_download_that_unpacks_without_end(unjoined: Machine) -> None:
+    with unjoined.traffic.replace("kubelet.gz", GIBIBYTE_OF_ZEROS * 64):
         command = ("prlimit", f"--data={128 << 20}", f"--fsize={1 << 30}", "nodegraft")
-        assert "kubelet" in error_of(bare.run(*command, "install", "1.34", check=False))
+        assert "kubelet" in error_of(unjoined.run(*command, "install", "1.34", check=False))
 
 
-def test_a_reply_of_aws_past_the_limit(lab: Lab, bare: Machine) -> None:
-    config, authority = lab.config(bare, "iam-ra"), lab.cluster.ca.certificate.read_text()
+def test_a_reply_of_aws_past_the_limit(lab: Lab, unjoined: Machine) -> None:
+    config, authority = lab.config(unjoined, "iam-ra"), lab.cluster.ca.certificate.read_text()
     lab.aws.change_cluster(at.CLUSTER, ca_pem=authority + "\n" * (4 << 20))
     try:
-        assert "larger than" in error_of(bare.run(*CAPPED, "init", "-c", config.path, check=False))
+        assert "larger than" in error_of(
+            unjoined.run(*CAPPED, "init", "-c", config.path, check=False)
+        )
     finally:
         lab.aws.change_cluster(at.CLUSTER, ca_pem=authority)
 

@@ -9,7 +9,8 @@ from lab.host import wait_for
 from lab.instance import Lab
 from lab.machine import Machine
 from lab.nodeconfig import CONFIG_PATH, KEY_PATH, Provider
-from support.consumers import (
+from support.assertions import edit_config
+from support.credential_clients import (
     AWS_PROVIDERS,
     CREDENTIALS_FILE,
     CREDENTIALS_FILE_ON,
@@ -18,7 +19,6 @@ from support.consumers import (
 )
 from support.driver import SAVED_CONFIG, init_command
 from support.leaks import known_secrets, leaks
-from support.refusing import edit_config
 
 ARGUMENT_LOG = "/run/arguments"
 TOOLS = "apt-cache apt-get containerd ctr dpkg dpkg-query journalctl modprobe systemctl"

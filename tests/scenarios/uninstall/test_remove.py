@@ -19,17 +19,17 @@ from lab.instance import Lab
 from lab.machine import USER, Machine
 from lab.nodeconfig import CONFIG_PATH, Provider
 from support import ssmagent
-from support.accelerated import FLAG
-from support.consumers import keys_of, process_output
+from support.assertions import booted_machine, diagnosis_of, edit_config, fix_of
+from support.aws_tools import SSM_AGENT
+from support.credential_clients import keys_of, process_output
 from support.driver import init, refusal
-from support.enrolment import Applicant, call_api
+from support.enrolment import CsrClient, call_api
+from support.gpu_node import FLAG
 from support.joined import join
-from support.meshed import Member, join_overlay
-from support.peers import SSM_AGENT
-from support.refusing import diagnosis_of, edit_config, fix_of, lasting_machine
+from support.node import outage, words
+from support.overlay_cluster import OverlayNode, join_overlay
 from support.streams import control_plane
-from support.tended import outage, words
-from support.upgrading import status_of, wait_until_healthy
+from support.upgrade import status_of, wait_until_healthy
 
 HOME = f"/home/{USER}"
 
@@ -44,7 +44,7 @@ def workstation(lab: Lab) -> Iterator[Machine]:
     """Its user has a kubeconfig, and AWS keys only in the profile `admin`."""
     keys = lab.aws.admin_credentials().environment()
     profile = "".join(f"{name.lower()} = {value}\n" for name, value in keys.items())
-    with lasting_machine(lab) as machine:
+    with booted_machine(lab) as machine:
         write_as_user(machine, ".kube/config", lab.cluster.login("operator", "system:masters"))
         write_as_user(machine, ".aws/credentials", f"[admin]\n{profile}")
         yield machine
@@ -176,7 +176,7 @@ def test_a_machine_that_still_runs_stays_out_and_a_replacement_takes_its_name_on
     lab.hub.run("allow", name)
     summary = init(machine)
     assert (summary["name"], summary["status"]) == (name, "Ready")
-    assert lab.hub.peers()[name]["address"] == Member(lab, machine, name).address
+    assert lab.hub.peers()[name]["address"] == OverlayNode(lab, machine, name).address
     lab.cluster.wait_until_serving(name)
 
 
@@ -316,7 +316,7 @@ def test_a_node_removed_while_offline_stays_out_until_it_is_allowed_and_joins_ag
     assert f"deleted the Node {name}" not in lab.hub.journal(), "it never registered"
     assert_stays_out_after_a_reboot(lab, machine, name)
     assert f"hub allow {name}" in fix_of(refusal(machine, "init", "-c", CONFIG_PATH))
-    assert "revoked" in Applicant(name).enrol(lab).denial
+    assert "revoked" in CsrClient(name).enrol(lab).denial
 
     lab.kubectl("delete", "pod", pod, "--force", "--ignore-not-found")
     lab.hub.run("allow", name)
@@ -482,7 +482,7 @@ def register(lab: Lab, name: str) -> str:
 
 
 def test_the_hub_deletes_only_a_node_that_returns_under_a_revoked_name(lab: Lab) -> None:
-    kept, returning, allowed = (Applicant() for _ in range(3))
+    kept, returning, allowed = (CsrClient() for _ in range(3))
     names = [each.name for each in (kept, returning, allowed)]
     try:
         assert all(each.enrol(lab).chain for each in (kept, returning, allowed))

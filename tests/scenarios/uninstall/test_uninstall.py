@@ -12,38 +12,38 @@ from lab.fleet import Fleet
 from lab.host import CLUSTER_VERSION, wait_for
 from lab.instance import Lab, erase
 from lab.machine import USER, Machine
-from support.consumers import api_user
-from support.driver import fingerprint, init, refusal
-from support.joined import Joined, join
-from support.leaving import SKIP_CHECKS, programs, state, uninstall
-from support.meshed import join_overlay
-from support.refusing import (
+from support.assertions import (
+    assert_unchanged,
+    booted_machine,
     diagnosis_of,
     edit_config,
     fix_of,
     harmless_refusal,
-    lasting_machine,
-    left_alone,
 )
+from support.credential_clients import api_user
+from support.driver import fingerprint, init, refusal
+from support.joined import JoinedNode, join
+from support.overlay_cluster import join_overlay
+from support.uninstall import SKIP_CHECKS, programs, state, uninstall
 
 
 @pytest.fixture(scope="module")
-def busy(lab: Lab) -> Iterator[Joined]:
-    with lasting_machine(lab) as machine:
+def busy(lab: Lab) -> Iterator[JoinedNode]:
+    with booted_machine(lab) as machine:
         yield join(lab, machine, "ssm")
 
 
 @pytest.fixture(scope="module")
-def workload(lab: Lab, busy: Joined) -> Iterator[str]:
+def workload(lab: Lab, busy: JoinedNode) -> Iterator[str]:
     pod = busy.run_pod()
     yield pod
     lab.kubectl("delete", "pod", pod, "--force", "--ignore-not-found")
 
 
-def harmless(joined: Joined, *flags: str, user: str = "root") -> str:
+def harmless(joined: JoinedNode, *flags: str, user: str = "root") -> str:
     """The message of an `uninstall` that must leave the node and its workload as they are."""
     machine = joined.machine
-    with left_alone(machine):
+    with assert_unchanged(machine):
         message = refusal(machine, "uninstall", *flags, user=user, timeout=300)
     assert state(machine) == "joined"
     assert "sleep" in programs(machine)
@@ -52,7 +52,7 @@ def harmless(joined: Joined, *flags: str, user: str = "root") -> str:
 
 @pytest.mark.parametrize("flags", [(), ("--force",), ("--skip=node-validation",)], ids=str)
 def test_a_workload_is_a_reason_to_refuse(
-    lab: Lab, busy: Joined, workload: str, flags: tuple[str, ...]
+    lab: Lab, busy: JoinedNode, workload: str, flags: tuple[str, ...]
 ) -> None:
     message = harmless(busy, *flags)
     assert workload in diagnosis_of(message)
@@ -65,7 +65,7 @@ def test_a_workload_is_a_reason_to_refuse(
 
 @pytest.mark.usefixtures("workload")
 @pytest.mark.full
-def test_a_silent_api_server_is_no_proof_that_nothing_runs(lab: Lab, busy: Joined) -> None:
+def test_a_silent_api_server_is_no_proof_that_nothing_runs(lab: Lab, busy: JoinedNode) -> None:
     lab.stop("api")
     try:
         assert "pod-validation" in fix_of(harmless(busy))
@@ -76,7 +76,7 @@ def test_a_silent_api_server_is_no_proof_that_nothing_runs(lab: Lab, busy: Joine
 
 @pytest.mark.full
 def test_a_budget_that_blocks_the_drain_keeps_the_node(
-    lab: Lab, busy: Joined, workload: str
+    lab: Lab, busy: JoinedNode, workload: str
 ) -> None:
     lab.kubectl("create", "pdb", workload, f"--selector=run={workload}", "--min-available=1")
     try:
@@ -90,7 +90,7 @@ def test_a_budget_that_blocks_the_drain_keeps_the_node(
 
 
 @pytest.mark.usefixtures("workload")
-def test_with_ssm_away_the_node_stays_whole(lab: Lab, busy: Joined) -> None:
+def test_with_ssm_away_the_node_stays_whole(lab: Lab, busy: JoinedNode) -> None:
     with busy.machine.traffic.break_name(f"ssm.{at.REGION}.amazonaws.com", "refuse"):
         message = harmless(busy, SKIP_CHECKS)
     assert "SSM" in message
@@ -100,13 +100,13 @@ def test_with_ssm_away_the_node_stays_whole(lab: Lab, busy: Joined) -> None:
 
 
 @pytest.mark.usefixtures("workload")
-def test_only_root_may_uninstall(busy: Joined) -> None:
+def test_only_root_may_uninstall(busy: JoinedNode) -> None:
     assert "sudo" in fix_of(harmless(busy, SKIP_CHECKS, user=USER))
 
 
 @pytest.mark.usefixtures("workload")
-def test_a_dry_run_only_lists_what_would_go(lab: Lab, busy: Joined) -> None:
-    with left_alone(busy.machine):
+def test_a_dry_run_only_lists_what_would_go(lab: Lab, busy: JoinedNode) -> None:
+    with assert_unchanged(busy.machine):
         plan = busy.machine.run("nodegraft", "uninstall", SKIP_CHECKS, "--dry-run").stdout
     for name in ("/usr/bin/kubelet", "kubelet.service", "nodegraft.service"):
         assert name in plan

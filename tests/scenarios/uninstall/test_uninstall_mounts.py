@@ -7,10 +7,10 @@ from shlex import quote
 from lab import addresses as at
 from lab.instance import Lab
 from lab.machine import Machine
+from support.assertions import diagnosis_of
 from support.driver import STATE_DIRECTORY, fingerprint, pause_repair, refusal
-from support.joined import Joined, join
-from support.leaving import SKIP_CHECKS, mount_points, uninstall
-from support.refusing import diagnosis_of
+from support.joined import JoinedNode, join
+from support.uninstall import SKIP_CHECKS, mount_points, uninstall
 
 KUBELET = "/var/lib/kubelet"
 STAGING = f"{KUBELET}/plugins/kubernetes.io/csi"
@@ -38,7 +38,7 @@ def mounts_under(machine: Machine, directory: str) -> set[str]:
     return {each for each in mount_points(machine) if each.startswith(f"{directory}/")}
 
 
-def run_pod_with_sub_paths(joined: Joined, *paths: str) -> None:
+def run_pod_with_sub_paths(joined: JoinedNode, *paths: str) -> None:
     """kubelet binds each `subPath` of a host's volume into the pod's own directory."""
     name = f"pod-{secrets.token_hex(4)}"
     container = {

@@ -9,16 +9,16 @@ from lab import addresses as at
 from lab.host import wait_for
 from lab.instance import Lab
 from lab.machine import Machine
-from support.consumers import api_user
+from support.assertions import assert_unchanged, booted_machine
+from support.credential_clients import api_user
 from support.driver import refusal
-from support.joined import Joined, slots_used
-from support.refusing import lasting_machine, left_alone
-from support.upgrading import (
+from support.joined import JoinedNode, slots_used
+from support.upgrade import (
     NEW,
     NEW_LINE,
     OLD,
-    PATIENCE,
     SCRATCH,
+    TIMEOUT,
     assert_in_service,
     bare_pod,
     deployment,
@@ -39,23 +39,23 @@ KUBE_PROXY = ("--namespace=kube-system", "--selector=k8s-app=kube-proxy")
 
 
 @pytest.fixture(scope="module")
-def shared(lab: Lab) -> Iterator[Joined]:
-    with lasting_machine(lab) as machine:
+def shared(lab: Lab) -> Iterator[JoinedNode]:
+    with booted_machine(lab) as machine:
         yield join_behind(lab, machine, "ssm")
 
 
 @pytest.fixture
-def node(shared: Joined) -> Joined:
+def node(shared: JoinedNode) -> JoinedNode:
     shared.lab.kubectl("uncordon", shared.name)
     go_back(shared)
     return shared
 
 
-def test_an_upgrade_evicts_workloads_and_keeps_all_else(lab: Lab, node: Joined) -> None:
+def test_an_upgrade_evicts_workloads_and_keeps_all_else(lab: Lab, node: JoinedNode) -> None:
     machine = node.machine
     machine.write(FOREIGN_PLUGIN, "#!/bin/sh\n", 0o755)
     uid, key = node.node()["metadata"]["uid"], lab.aws.instance(node.name).public_key
-    daemons = wait_for("kube-proxy", lambda: running_pods(node, *KUBE_PROXY), PATIENCE)
+    daemons = wait_for("kube-proxy", lambda: running_pods(node, *KUBE_PROXY), TIMEOUT)
 
     with deployment(node) as workload:
         [evicted] = workload.wait_for_pod()
@@ -76,12 +76,12 @@ def test_an_upgrade_evicts_workloads_and_keeps_all_else(lab: Lab, node: Joined) 
     wait_for_event(node, "Upgraded", NEW)
 
 
-def test_a_second_upgrade_changes_nothing(shared: Joined) -> None:
+def test_a_second_upgrade_changes_nothing(shared: JoinedNode) -> None:
     upgrade(shared.machine)
     with deployment(shared) as workload:
         pod = workload.wait_for_pod()
         for version in (NEW_LINE, NEW):
-            with left_alone(shared.machine):
+            with assert_unchanged(shared.machine):
                 row = upgrade(shared.machine, version)
             assert (row["from"], row["to"], row["result"]) == (NEW, NEW, "unchanged")
         assert workload.wait_for_pod() == pod
@@ -89,9 +89,9 @@ def test_a_second_upgrade_changes_nothing(shared: Joined) -> None:
 
 
 @pytest.mark.full
-def test_a_downgrade_must_be_asked_for(shared: Joined) -> None:
+def test_a_downgrade_must_be_asked_for(shared: JoinedNode) -> None:
     upgrade(shared.machine)
-    with left_alone(shared.machine):
+    with assert_unchanged(shared.machine):
         assert "--allow-downgrade" in failed_upgrade(shared.machine, OLD)
     assert not is_cordoned(shared)
 
@@ -99,12 +99,12 @@ def test_a_downgrade_must_be_asked_for(shared: Joined) -> None:
     assert_in_service(shared, OLD)
 
 
-def test_a_drain_deletes_data_or_a_bare_pod_only_when_told_to(node: Joined) -> None:
+def test_a_drain_deletes_data_or_a_bare_pod_only_when_told_to(node: JoinedNode) -> None:
     data_flag, pods_flag = "--delete-emptydir-data", "--delete-unmanaged-pods"
     with deployment(node, volumes=SCRATCH) as workload, bare_pod(node) as bare:
         [scratch] = workload.wait_for_pod()
         before = running_pods(node)
-        with left_alone(node.machine):
+        with assert_unchanged(node.machine):
             for flags, named in [
                 ((), {scratch, data_flag, bare, pods_flag}),
                 (("--dry-run",), {scratch, data_flag, bare, pods_flag}),
@@ -128,12 +128,12 @@ def test_a_drain_deletes_data_or_a_bare_pod_only_when_told_to(node: Joined) -> N
         assert not {scratch, bare} & running_pods(node).keys()
 
 
-def test_a_drain_waits_uncordoned_until_every_budget_allows_it(node: Joined) -> None:
+def test_a_drain_waits_uncordoned_until_every_budget_allows_it(node: JoinedNode) -> None:
     with deployment(node) as workload, deployment(node) as database:
         [pod] = workload.wait_for_pod()
         unprotected = database.wait_for_pod()
         workload.protect()
-        with left_alone(node.machine):
+        with assert_unchanged(node.machine):
             for flag in ("--timeout=10s", "--dry-run"):
                 message = failed_upgrade(node.machine, NEW_LINE, flag)
                 assert pod in message
@@ -147,7 +147,7 @@ def test_a_drain_waits_uncordoned_until_every_budget_allows_it(node: Joined) -> 
                 assert database.wait_for_pod() == unprotected
                 node.lab.kubectl("cordon", node.name)
                 workload.release()
-                stdout, stderr = patient.communicate(timeout=PATIENCE)
+                stdout, stderr = patient.communicate(timeout=TIMEOUT)
             finally:
                 patient.kill()
         assert patient.returncode == 0, stderr
@@ -157,7 +157,7 @@ def test_a_drain_waits_uncordoned_until_every_budget_allows_it(node: Joined) -> 
 
 
 @pytest.mark.full
-def test_a_budget_that_runs_out_in_the_drain_spares_other_pods(node: Joined) -> None:
+def test_a_budget_that_runs_out_in_the_drain_spares_other_pods(node: JoinedNode) -> None:
     with deployment(node, replicas=2) as web, deployment(node) as database:
         unprotected = database.wait_for_pod()
         web.protect(healthy=2)
@@ -167,7 +167,7 @@ def test_a_budget_that_runs_out_in_the_drain_spares_other_pods(node: Joined) -> 
 
 
 @pytest.mark.full
-def test_drift_that_cannot_be_repaired_does_not_fail_an_upgrade(node: Joined) -> None:
+def test_drift_that_cannot_be_repaired_does_not_fail_an_upgrade(node: JoinedNode) -> None:
     settings = "/etc/sysctl.d/99-nodeadm.conf"
     node.machine.sh(f"echo '# theirs' > /root/theirs; mount --bind -o ro /root/theirs {settings}")
     try:
@@ -180,7 +180,7 @@ def test_drift_that_cannot_be_repaired_does_not_fail_an_upgrade(node: Joined) ->
 
 
 @pytest.mark.full
-def test_an_upgrade_that_takes_up_another_applies_its_own_file(node: Joined) -> None:
+def test_an_upgrade_that_takes_up_another_applies_its_own_file(node: JoinedNode) -> None:
     node.edit(kubelet={"config": {"maxPods": 64}})
     # The service would take the interrupted upgrade up first.
     node.machine.run("systemctl", "stop", "nodegraft")
@@ -196,7 +196,7 @@ def test_an_upgrade_that_takes_up_another_applies_its_own_file(node: Joined) -> 
 
 
 @pytest.mark.full
-def test_an_operators_cordon_stays(lab: Lab, node: Joined) -> None:
+def test_an_operators_cordon_stays(lab: Lab, node: JoinedNode) -> None:
     lab.kubectl("cordon", node.name)
     assert upgrade(node.machine)["result"] == "upgraded"
     assert kubelet_of(lab, node.name) == NEW
@@ -205,7 +205,7 @@ def test_an_operators_cordon_stays(lab: Lab, node: Joined) -> None:
 
 @pytest.mark.full
 @pytest.mark.parametrize("skipped", ["pod-validation", "pod-validation,node-validation"])
-def test_skipping_the_drain_leaves_pods_running(node: Joined, skipped: str) -> None:
+def test_skipping_the_drain_leaves_pods_running(node: JoinedNode, skipped: str) -> None:
     with deployment(node) as workload:
         containers = workload.wait_for_pod()
         workload.protect()
@@ -215,7 +215,7 @@ def test_skipping_the_drain_leaves_pods_running(node: Joined, skipped: str) -> N
 
 
 @pytest.mark.full
-def test_new_settings_arrive_with_the_software(node: Joined) -> None:
+def test_new_settings_arrive_with_the_software(node: JoinedNode) -> None:
     node.edit(kubelet={"config": {"maxPods": 42}})
     assert upgrade(node.machine, NEW_LINE, "-c", node.config.path)["result"] == "upgraded"
     assert_in_service(node, NEW)

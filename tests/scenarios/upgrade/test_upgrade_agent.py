@@ -11,9 +11,9 @@ from lab import addresses as at
 from lab.fleet import Fleet
 from lab.instance import Lab
 from lab.product import product_binary
-from support.desk import PROGRAM
 from support.driver import STATE_DIRECTORY, invocations, refusal, repair_paused
-from support.tended import Tended, tend
+from support.node import ManagedNode, join_managed
+from support.workstation import BINARY
 
 AGENT, NEW = "/usr/bin/nodegraft", "/var/tmp/nodegraft-new"
 FAULTS = {
@@ -24,30 +24,30 @@ FAULTS = {
 
 
 @pytest.fixture(scope="module")
-def node(lab: Lab) -> Iterator[Tended]:
+def node(lab: Lab) -> Iterator[ManagedNode]:
     with ExitStack() as cleanup:
-        yield tend(lab, Fleet(lab, cleanup)(nat="hard"), overlay=True)
+        yield join_managed(lab, Fleet(lab, cleanup)(nat="hard"), overlay=True)
 
 
-def installed(node: Tended) -> str:
+def installed(node: ManagedNode) -> str:
     return node.machine.sh(f"sha256sum < {AGENT}").split()[0]
 
 
-def offer_faulty(node: Tended, arguments: str, instead: str = "exit 1") -> None:
-    script = f'#!/bin/sh\n[ "$*" != {arguments} ] || {instead}\nexec {PROGRAM} "$@"\n'
+def offer_faulty(node: ManagedNode, arguments: str, instead: str = "exit 1") -> None:
+    script = f'#!/bin/sh\n[ "$*" != {arguments} ] || {instead}\nexec {BINARY} "$@"\n'
     node.machine.write(NEW, script)
 
 
-def assert_settled(node: Tended, digest: str) -> None:
+def assert_settled(node: ManagedNode, digest: str) -> None:
     node.wait_until("! find /usr/bin /etc/systemd | grep -E 'nodegraft(.previous|-rollback|-new)'")
     node.wait_until_healthy()
     assert node.repair()["repaired"] == []
     assert installed(node) == digest
 
 
-def test_a_good_program_takes_over_and_stays(node: Tended) -> None:
+def test_a_good_program_takes_over_and_stays(node: ManagedNode) -> None:
     machine = node.machine
-    machine.sh(f"cp {PROGRAM} {NEW}; echo >> {NEW}")
+    machine.sh(f"cp {BINARY} {NEW}; echo >> {NEW}")
     digest = machine.sh(f"sha256sum < {NEW}").split()[0]
     assert "fails its checksum" in refusal(machine, "upgrade", "--agent", NEW, "--sha256", "0" * 64)
     assert "not a nodegraft" in refusal(machine, "upgrade", "--agent", "/bin/ls")
@@ -69,7 +69,7 @@ def test_a_good_program_takes_over_and_stays(node: Tended) -> None:
     "fault",
     ["tunnel", *(pytest.param(each, marks=pytest.mark.full) for each in ("daemon", "token"))],
 )
-def test_a_program_that_does_not_work_is_rolled_back(node: Tended, fault: str) -> None:
+def test_a_program_that_does_not_work_is_rolled_back(node: ManagedNode, fault: str) -> None:
     (arguments, cause), digest = FAULTS[fault], installed(node)
     offer_faulty(node, arguments)
     message = refusal(node.machine, "upgrade", "--agent", NEW, "--wait-timeout", "20s")
@@ -83,7 +83,7 @@ def test_a_program_that_does_not_work_is_rolled_back(node: Tended, fault: str) -
     "edit", ['s/"format": 1/"format": 99/', 's/"sysctl:/"novelty:/'], ids=["format", "kind"]
 )
 def test_the_rollback_survives_a_ledger_that_only_the_new_program_knows(
-    node: Tended, edit: str
+    node: ManagedNode, edit: str
 ) -> None:
     machine, digest, ledger = node.machine, installed(node), f"{STATE_DIRECTORY}/ledger"
     before = json.loads(machine.read(f"{ledger}.json"))["entries"]
@@ -96,7 +96,7 @@ def test_the_rollback_survives_a_ledger_that_only_the_new_program_knows(
 @pytest.mark.full
 @pytest.mark.parametrize("accident", ["kill", "power"])
 def test_the_rollback_needs_neither_the_command_nor_the_new_program(
-    node: Tended, accident: str
+    node: ManagedNode, accident: str
 ) -> None:
     machine, digest = node.machine, installed(node)
     offer_faulty(node, '"daemon"', "exec sleep infinity")
@@ -109,7 +109,7 @@ def test_the_rollback_needs_neither_the_command_nor_the_new_program(
 
 
 @pytest.mark.full
-def test_a_program_is_checked_against_its_hash_or_the_list_beside_it(node: Tended) -> None:
+def test_a_program_is_checked_against_its_hash_or_the_list_beside_it(node: ManagedNode) -> None:
     machine, program = node.machine, product_binary().read_bytes() + b"\0\0"
     digest = hashlib.sha256(program).hexdigest()
     url = f"https://{at.APT_HOST}/key.asc"
@@ -120,14 +120,16 @@ def test_a_program_is_checked_against_its_hash_or_the_list_beside_it(node: Tende
         machine.run(AGENT, "upgrade", "--agent", url, "--sha256", digest)
     assert_settled(node, digest)
 
-    machine.sh(f"cp {PROGRAM} {NEW}; echo '{digest}  nodegraft-new' > /var/tmp/SHA256SUMS")
+    machine.sh(f"cp {BINARY} {NEW}; echo '{digest}  nodegraft-new' > /var/tmp/SHA256SUMS")
     assert "fails its checksum" in refusal(machine, "upgrade", "--agent", NEW)
     machine.run("rm", "/var/tmp/SHA256SUMS")
 
 
-def test_init_with_another_build_restarts_the_overlay_and_spares_a_newer_one(node: Tended) -> None:
+def test_init_with_another_build_restarts_the_overlay_and_spares_a_newer_one(
+    node: ManagedNode,
+) -> None:
     machine = node.machine
-    machine.sh(f"cp {PROGRAM} {NEW}; chmod +x {NEW}; echo another >> {NEW}")
+    machine.sh(f"cp {BINARY} {NEW}; chmod +x {NEW}; echo another >> {NEW}")
     with repair_paused(machine):
         machine.run(NEW, "init")
         overlay = machine.sh("systemctl show --value --property=MainPID nodegraft-overlay")

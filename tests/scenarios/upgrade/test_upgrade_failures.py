@@ -10,10 +10,10 @@ from lab import addresses as at
 from lab.assets.releases import manifest
 from lab.instance import Lab
 from lab.machine import Machine
+from support.assertions import assert_unchanged, booted_machine, diagnosis_of, edit_config
 from support.driver import SAVED_CONFIG, init
-from support.joined import Joined
-from support.refusing import diagnosis_of, edit_config, lasting_machine, left_alone
-from support.upgrading import (
+from support.joined import JoinedNode
+from support.upgrade import (
     LAST_WORDS,
     NEW,
     NEW_LINE,
@@ -46,7 +46,7 @@ DOWNLOAD_HOSTS = (at.ASSETS_HOST, at.GITHUB_HOST, at.GITHUB_ASSETS_HOST, at.APT_
 
 @pytest.fixture(scope="module")
 def shared(lab: Lab) -> Iterator[Workload]:
-    with lasting_machine(lab) as machine, deployment(join_behind(lab, machine)) as workload:
+    with booted_machine(lab) as machine, deployment(join_behind(lab, machine)) as workload:
         yield workload
 
 
@@ -59,14 +59,14 @@ def workload(shared: Workload) -> Workload:
 
 
 @pytest.fixture
-def node(workload: Workload) -> Joined:
+def node(workload: Workload) -> JoinedNode:
     return workload.node
 
 
 @contextmanager
 def untouched(workload: Workload) -> Iterator[None]:
     node, containers = workload.node, workload.wait_for_pod()
-    with left_alone(node.machine):
+    with assert_unchanged(node.machine):
         yield
     assert not is_cordoned(node)
     assert workload.wait_for_pod() == containers
@@ -136,7 +136,7 @@ def test_settings_for_another_cluster_are_refused(workload: Workload) -> None:
 
 
 def test_a_machine_that_has_not_joined_is_pointed_elsewhere(machine: Machine) -> None:
-    with left_alone(machine):
+    with assert_unchanged(machine):
         message = failed_upgrade(machine)
     assert "nodegraft init" in message or "nodegraft install" in message
 
@@ -169,7 +169,7 @@ def test_a_containerd_without_cri_is_rolled_back_with_its_settings(workload: Wor
 
 
 @pytest.mark.full
-def test_a_rollback_keeps_an_operators_cordon(lab: Lab, node: Joined) -> None:
+def test_a_rollback_keeps_an_operators_cordon(lab: Lab, node: JoinedNode) -> None:
     lab.kubectl("cordon", node.name)
     with dud_kubelet(node.machine):
         assert LAST_WORDS in failed_upgrade(node.machine)
@@ -178,7 +178,7 @@ def test_a_rollback_keeps_an_operators_cordon(lab: Lab, node: Joined) -> None:
 
 
 @pytest.mark.full
-def test_a_mended_release_is_taken_after_a_rollback(node: Joined) -> None:
+def test_a_mended_release_is_taken_after_a_rollback(node: JoinedNode) -> None:
     with dud_kubelet(node.machine):
         assert LAST_WORDS in failed_upgrade(node.machine)
     assert upgrade(node.machine)["result"] == "upgraded"

@@ -16,16 +16,16 @@ from lab.fleet import Fleet
 from lab.host import ARCH, wait_for
 from lab.instance import Lab
 from lab.machine import USER, Machine
+from support.assertions import assert_unchanged
 from support.driver import repair_paused
-from support.joined import Joined
-from support.refusing import left_alone
-from support.upgrading import (
+from support.joined import JoinedNode
+from support.upgrade import (
     LAST_WORDS,
     NEW,
     NEW_LINE,
     OLD,
-    PATIENCE,
     SCRATCH,
+    TIMEOUT,
     assert_in_service,
     complaint,
     deployment,
@@ -45,7 +45,7 @@ MARKER = "/root/marker"
 @dataclass(frozen=True)
 class Estate:
     workstation: Machine
-    nodes: list[Joined]
+    nodes: list[JoinedNode]
     """In the order of their names. One is behind a NAT, on the overlay."""
     selector: str
 
@@ -54,7 +54,7 @@ class Estate:
 
     def run(self, selector: str | None = None, *flags: str) -> Any:
         command = self.command(*flags, selector=selector)
-        return self.workstation.run(*command, user=USER, check=False, timeout=3 * PATIENCE)
+        return self.workstation.run(*command, user=USER, check=False, timeout=3 * TIMEOUT)
 
 
 def equip(lab: Lab, workstation: Machine, cleanup: ExitStack) -> None:
@@ -80,7 +80,7 @@ def shared(lab: Lab) -> Iterator[Estate]:
             ]
         nodes = sorted((each.result() for each in joins), key=lambda node: node.name)
         lab.kubectl("label", "nodes", *(node.name for node in nodes), label)
-        reported = ("--for=condition=NodegraftHealthy", f"--timeout={PATIENCE}s")
+        reported = ("--for=condition=NodegraftHealthy", f"--timeout={TIMEOUT}s")
         lab.kubectl("wait", "nodes", f"--selector={label}", *reported)
         yield Estate(workstation, nodes, label)
 
@@ -92,7 +92,7 @@ def estate(shared: Estate) -> Estate:
     return shared
 
 
-def annotations(node: Joined) -> dict[str, str]:
+def annotations(node: JoinedNode) -> dict[str, str]:
     return dict(node.node()["metadata"].get("annotations", {}))
 
 
@@ -100,7 +100,7 @@ def results(stdout: str) -> list[tuple[str, str]]:
     return [(row["name"], row["result"]) for row in json.loads(stdout)["nodes"]]
 
 
-def only(node: Joined) -> str:
+def only(node: JoinedNode) -> str:
     return f"kubernetes.io/hostname={node.name}"
 
 
@@ -116,9 +116,9 @@ def only(node: Joined) -> str:
 def test_a_node_takes_nothing_but_a_version(lab: Lab, estate: Estate, request_text: str) -> None:
     node = estate.nodes[0]
     requests = node.machine.traffic.requests()
-    with left_alone(node.machine):
+    with assert_unchanged(node.machine):
         lab.kubectl("annotate", "node", node.name, "--overwrite", f"{REQUEST}={request_text}")
-        answer = wait_for("an answer", lambda: annotations(node).get(ANSWER), PATIENCE)
+        answer = wait_for("an answer", lambda: annotations(node).get(ANSWER), TIMEOUT)
     lab.kubectl("annotate", "node", node.name, f"{REQUEST}-", f"{ANSWER}-")
     assert "failed" in answer
     assert "version" in answer
@@ -133,7 +133,7 @@ def test_a_selector_that_matches_nothing_is_an_error(estate: Estate) -> None:
 
 def test_a_paused_node_refuses(estate: Estate) -> None:
     node = estate.nodes[0]
-    with repair_paused(node.machine), left_alone(node.machine):
+    with repair_paused(node.machine), assert_unchanged(node.machine):
         result = estate.run(only(node))
     assert "pause" in complaint(result)
     assert results(result.stdout) == [(node.name, "failed")]
@@ -144,7 +144,7 @@ def test_a_workstation_hears_what_stops_a_drain(estate: Estate) -> None:
     with deployment(node, volumes=SCRATCH) as workload:
         [pod] = containers = workload.wait_for_pod()
         workload.protect()
-        with left_alone(node.machine):
+        with assert_unchanged(node.machine):
             message = complaint(estate.run(only(node)))
             assert pod in message
             assert "--delete-emptydir-data" in message
@@ -170,7 +170,7 @@ def test_a_workstation_hears_what_stops_a_drain(estate: Estate) -> None:
 @pytest.mark.full
 def test_no_node_is_started_after_a_failure(estate: Estate) -> None:
     first, second, third = estate.nodes
-    with dud_kubelet(second.machine), left_alone(third.machine):
+    with dud_kubelet(second.machine), assert_unchanged(third.machine):
         result = estate.run()
     assert second.name in complaint(result)
     expected = [(first.name, "upgraded"), (second.name, "failed"), (third.name, "skipped")]
@@ -193,11 +193,11 @@ def test_no_more_nodes_than_allowed_are_upgraded_at_once(lab: Lab, estate: Estat
         command = cleanup.enter_context(estate.workstation.spawn(*words, user=USER))
         cleanup.callback(command.kill)
         for gate in gates[:2]:
-            gate.wait(timeout=PATIENCE)
+            gate.wait(timeout=TIMEOUT)
         assert REQUEST not in annotations(third)
 
         gates[1].remove()
-        gates[2].wait(timeout=PATIENCE)
+        gates[2].wait(timeout=TIMEOUT)
         assert (kubelet_of(lab, second.name), is_cordoned(second)) == (NEW, False)
         assert kubelet_of(lab, first.name) == OLD
         for gate in gates:
@@ -211,7 +211,7 @@ def test_no_more_nodes_than_allowed_are_upgraded_at_once(lab: Lab, estate: Estat
         assert_in_service(node, NEW)
         lab.cluster.wait_until_serving(node.name)
 
-    with left_alone(first.machine):
+    with assert_unchanged(first.machine):
         again = estate.run()
     assert again.returncode == 0, again.stderr
     assert results(again.stdout) == [(node.name, "unchanged") for node in estate.nodes]

@@ -15,9 +15,9 @@ from lab.instance import Lab
 from lab.machine import USER, Machine
 from lab.nodeconfig import CERTIFICATE_PATH, CONFIG_PATH, KEY_PATH
 from lab.product import product_binary
+from support.cloud_init import FILE, SEED, URL, ready_node, seed
 from support.driver import SAVED_CONFIG, refusal
 from support.joined import slots_used
-from support.seeded import FILE, SEED, URL, ready_node, seed
 
 TRICKY = """  node:
     labels: {answer: no, version: 1.10}
@@ -57,27 +57,31 @@ def content(entry: Any) -> bytes:
     ],
     ids=["tricky", "unended", "blank", "crlf", "unicode", "spaces", "large"],
 )
-def test_the_configuration_arrives_byte_for_byte(lab: Lab, bare: Machine, ending: str) -> None:
-    config = lab.config(bare, "ssm").text + ending
-    text, log = user_data(bare, config)
+def test_the_configuration_arrives_byte_for_byte(lab: Lab, unjoined: Machine, ending: str) -> None:
+    config = lab.config(unjoined, "ssm").text + ending
+    text, log = user_data(unjoined, config)
     assert content(files(text)[SAVED_CONFIG]) == config.encode()
     assert text.isascii()
     assert len(text) < LIMIT
     assert "holds a secret" in log
 
 
-def test_user_data_past_the_limit_says_why(lab: Lab, bare: Machine) -> None:
-    text, log = user_data(bare, f"{lab.config(bare, 'ssm').text}# {secrets.token_hex(LIMIT)}\n")
+def test_user_data_past_the_limit_says_why(lab: Lab, unjoined: Machine) -> None:
+    text, log = user_data(
+        unjoined, f"{lab.config(unjoined, 'ssm').text}# {secrets.token_hex(LIMIT)}\n"
+    )
     assert f"has {len(text)} bytes, and EC2 takes {LIMIT}" in log
 
 
-def test_the_hash_is_this_programs_unless_given(lab: Lab, bare: Machine) -> None:
-    config, given = lab.config(bare, "ssm").text, "AB" * 32
-    assert hashlib.sha256(product_binary().read_bytes()).hexdigest() in user_data(bare, config)[0]
-    assert given.lower() in user_data(bare, config, "--sha256", given)[0]
+def test_the_hash_is_this_programs_unless_given(lab: Lab, unjoined: Machine) -> None:
+    config, given = lab.config(unjoined, "ssm").text, "AB" * 32
+    assert (
+        hashlib.sha256(product_binary().read_bytes()).hexdigest() in user_data(unjoined, config)[0]
+    )
+    assert given.lower() in user_data(unjoined, config, "--sha256", given)[0]
     command = ("cloud-init", "-c", CONFIG_PATH, "--url")
-    assert "64 hex digits" in refusal(bare, *command, URL, "--sha256", "abc")
-    assert "https://" in refusal(bare, *command, "nodegraft")
+    assert "64 hex digits" in refusal(unjoined, *command, URL, "--sha256", "abc")
+    assert "https://" in refusal(unjoined, *command, "nodegraft")
 
 
 @pytest.mark.parametrize("tool", ["curl", pytest.param("python", marks=pytest.mark.full)])

@@ -14,7 +14,7 @@ from lab.host import wait_for
 from lab.instance import Lab
 from lab.machine import Machine
 from support.driver import refusal
-from support.proxied import Squid
+from support.proxy import Squid
 
 pytestmark = pytest.mark.full
 

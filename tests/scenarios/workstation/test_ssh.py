@@ -14,10 +14,10 @@ from lab.host import wait_for
 from lab.instance import Lab
 from lab.machine import USER, Machine
 from lab.product import previous_binary
-from support.desk import CONFIG, KEY, KNOWN_HOSTS, SUDOER, Desk, fingerprint, hosts
 from support.driver import refusal
 from support.joined import slots_used
-from support.upgrading import NEW, NEW_LINE, OLD, OLD_LINE, kubelet_of
+from support.upgrade import NEW, NEW_LINE, OLD, OLD_LINE, kubelet_of
+from support.workstation import CONFIG, KEY, KNOWN_HOSTS, SUDOER, Workstation, fingerprint, hosts
 
 ADD = ("add", "-c", CONFIG)
 SSH_CONFIG = f"/home/{USER}/.ssh/config"
@@ -30,33 +30,33 @@ LEAVE = "--skip=node-validation,pod-validation"
 
 
 @pytest.fixture(scope="module")
-def office(lab: Lab) -> Iterator[tuple[Desk, Machine, Machine]]:
+def office(lab: Lab) -> Iterator[tuple[Workstation, Machine, Machine]]:
     with ExitStack() as cleanup, ThreadPoolExecutor() as pool:
         fleet = Fleet(lab, cleanup)
-        desk = Desk(lab, fleet())
-        desk.set_up()
-        one, other = pool.map(desk.admit, [fleet(), fleet()])
-        yield desk, one, other
+        workstation = Workstation(lab, fleet())
+        workstation.set_up()
+        one, other = pool.map(workstation.admit, [fleet(), fleet()])
+        yield workstation, one, other
 
 
 @pytest.fixture
-def desk(office: tuple[Desk, Machine, Machine]) -> Iterator[Desk]:
-    desk, *servers = office
-    desk.config()
-    desk.trust(*servers)
-    yield desk
-    desk.machine.run("sh", "-c", "rm -f .ssh/*", user=USER)
-    desk.trust(*servers)
-    desk.run("remove", LEAVE, *hosts(*servers))
+def workstation(office: tuple[Workstation, Machine, Machine]) -> Iterator[Workstation]:
+    workstation, *servers = office
+    workstation.config()
+    workstation.trust(*servers)
+    yield workstation
+    workstation.machine.run("sh", "-c", "rm -f .ssh/*", user=USER)
+    workstation.trust(*servers)
+    workstation.run("remove", LEAVE, *hosts(*servers))
 
 
 @pytest.fixture
-def one(office: tuple[Desk, Machine, Machine]) -> Machine:
+def one(office: tuple[Workstation, Machine, Machine]) -> Machine:
     return office[1]
 
 
 @pytest.fixture
-def other(office: tuple[Desk, Machine, Machine]) -> Machine:
+def other(office: tuple[Workstation, Machine, Machine]) -> Machine:
     return office[2]
 
 
@@ -69,13 +69,13 @@ def leftovers(server: Machine) -> str:
 
 
 def test_many_hosts_join_and_leave_and_one_failure_stops_no_other(
-    lab: Lab, desk: Desk, one: Machine, other: Machine
+    lab: Lab, workstation: Workstation, one: Machine, other: Machine
 ) -> None:
-    config = desk.config()
+    config = workstation.config()
     listed = f"# rack a\r\nnowhere.lab.test\r\n\r\n{SUDOER}@{other.address}:22  # by sudo\r\n"
-    desk.machine.write(f"/home/{USER}/hosts", listed.encode("utf-16"))
+    workstation.machine.write(f"/home/{USER}/hosts", listed.encode("utf-16"))
     place = ("--zone=no", "--label=version=1.10", "--taint=db=yes:PreferNoSchedule")
-    rows, log = desk.run(*ADD, *hosts(one, one), "--hosts-file=hosts", *place, "--verbose")
+    rows, log = workstation.run(*ADD, *hosts(one, one), "--hosts-file=hosts", *place, "--verbose")
     assert results(rows) == ["Ready", "failed", "Ready"]
     assert "does not resolve" in rows[1]["error"]["cause"]
     assert slots_used(lab, config) == 2
@@ -90,52 +90,56 @@ def test_many_hosts_join_and_leave_and_one_failure_stops_no_other(
         assert config.activation.code not in log + server.journal()
         assert leftovers(server) == ""
 
-    [again], _ = desk.run(*ADD, *hosts(one), "--label=version-")
+    [again], _ = workstation.run(*ADD, *hosts(one), "--label=version-")
     labels = lab.cluster.find("node", again["name"])["metadata"]["labels"]
     assert (again["report"]["zone"], labels.get("version")) == ("no", None)
 
     pod = lab.cluster.run_pod(again["name"])
-    [refused], _ = desk.run("remove", "--drain", *hosts(one))
+    [refused], _ = workstation.run("remove", "--drain", *hosts(one))
     assert pod in refused["error"]["cause"]
     assert "--delete-unmanaged-pods" in refused["error"]["source"]["fix"]
-    removed, _ = desk.run("remove", "--drain", "--delete-unmanaged-pods", *hosts(one, other))
+    removed, _ = workstation.run("remove", "--drain", "--delete-unmanaged-pods", *hosts(one, other))
     assert results(removed) == ["removed", "removed"]
     assert f"kubectl delete node {rows[0]['name']}" in removed[0]["message"]
     assert not one.exists("/usr/bin/kubelet")
-    assert results(desk.run("remove", *hosts(one))[0]) == ["unchanged"]
+    assert results(workstation.run("remove", *hosts(one))[0]) == ["unchanged"]
 
 
 @pytest.mark.full
 def test_a_change_that_breaks_one_node_reaches_no_other(
-    desk: Desk, one: Machine, other: Machine
+    workstation: Workstation, one: Machine, other: Machine
 ) -> None:
-    assert results(desk.run(*ADD, *hosts(one, other))[0]) == ["Ready", "Ready"]
-    desk.config("  kubelet: {config: {imageGCHighThresholdPercent: 150}}\n")
-    assert sorted(results(desk.run(*ADD, *hosts(one, other))[0])) == ["failed", "skipped"]
-    desk.config("  kubelet: {config: {maxPods: 42}}\n")
-    assert results(desk.run(*ADD, *hosts(one, other))[0]) == ["Ready", "Ready"]
+    assert results(workstation.run(*ADD, *hosts(one, other))[0]) == ["Ready", "Ready"]
+    workstation.config("  kubelet: {config: {imageGCHighThresholdPercent: 150}}\n")
+    assert sorted(results(workstation.run(*ADD, *hosts(one, other))[0])) == ["failed", "skipped"]
+    workstation.config("  kubelet: {config: {maxPods: 42}}\n")
+    assert results(workstation.run(*ADD, *hosts(one, other))[0]) == ["Ready", "Ready"]
 
 
-def test_a_dropped_connection_does_not_stop_the_join(lab: Lab, desk: Desk, one: Machine) -> None:
-    config = desk.config()
+def test_a_dropped_connection_does_not_stop_the_join(
+    lab: Lab, workstation: Workstation, one: Machine
+) -> None:
+    config = workstation.config()
     assert config.activation
     with one.traffic.hold("kubelet.gz") as held:
-        command = desk.start(*ADD, *hosts(one))
+        command = workstation.start(*ADD, *hosts(one))
         held.wait()
-        for machine in (one, desk.machine):
+        for machine in (one, workstation.machine):
             assert config.activation.code not in machine.sh("ps -eww -o args")
         one.sh("pkill -KILL -f '^sshd: root'")
         assert command.stderr
         assert any("connection was lost" in line for line in command.stderr)
-    assert results(desk.outcome(command)[0]) == ["Ready"]
+    assert results(workstation.outcome(command)[0]) == ["Ready"]
     assert slots_used(lab, config) == 1
 
 
 @pytest.mark.full
-def test_the_join_outlives_the_workstations_command(lab: Lab, desk: Desk, one: Machine) -> None:
-    with one.traffic.hold("kubelet.gz") as held, desk.start(*ADD, *hosts(one)) as command:
+def test_the_join_outlives_the_workstations_command(
+    lab: Lab, workstation: Workstation, one: Machine
+) -> None:
+    with one.traffic.hold("kubelet.gz") as held, workstation.start(*ADD, *hosts(one)) as command:
         held.wait()
-        desk.machine.run("pkill", "-KILL", "-u", USER)
+        workstation.machine.run("pkill", "-KILL", "-u", USER)
         command.wait()
     status = ("nodegraft", "status")
     wait_for("a healthy node", lambda: not one.run(*status, check=False).returncode, 120)
@@ -143,32 +147,34 @@ def test_the_join_outlives_the_workstations_command(lab: Lab, desk: Desk, one: M
 
 
 @pytest.mark.full
-def test_sshs_own_config_and_its_jump_host_apply(desk: Desk, one: Machine, other: Machine) -> None:
-    desk.forget_host_keys()
-    desk.write(
+def test_sshs_own_config_and_its_jump_host_apply(
+    workstation: Workstation, one: Machine, other: Machine
+) -> None:
+    workstation.forget_host_keys()
+    workstation.write(
         SSH_CONFIG,
         f"Host rack\n HostName {one.address}\n User {SUDOER}\n ProxyJump {USER}@{other.address}\n"
         f"Host *\n IdentityFile {KEY}\n StrictHostKeyChecking accept-new\n",
     )
-    (row,), _ = desk.run(*ADD, "--host=rack", "--dry-run")
+    (row,), _ = workstation.run(*ADD, "--host=rack", "--dry-run")
     assert (row["result"], row["report"]["changes"][0]["action"]) == ("planned", "register")
     assert f"Accepted publickey for {SUDOER} from {other.address}" in one.journal("ssh")
     assert not one.exists("/usr/bin/nodegraft")
 
 
 @pytest.mark.full
-def test_the_agents_key_is_used(desk: Desk, one: Machine) -> None:
+def test_the_agents_key_is_used(workstation: Workstation, one: Machine) -> None:
     script = f"ssh-add -q {KEY}; nodegraft add -c {CONFIG} --host {one.address} --dry-run"
-    table = desk.machine.run("ssh-agent", "sh", "-ec", script, user=USER).stdout.splitlines()
+    table = workstation.machine.run("ssh-agent", "sh", "-ec", script, user=USER).stdout.splitlines()
     assert [line.split()[:3] for line in table] == [
         ["HOST", "NODE", "RESULT"],
         [one.address, "-", "planned"],
     ]
 
 
-def test_each_cause_is_named(desk: Desk, one: Machine) -> None:
+def test_each_cause_is_named(workstation: Workstation, one: Machine) -> None:
     def complaint(*flags: str) -> str:
-        (row,), log = desk.run(*ADD, f"--ssh-key={KEY}", *flags)
+        (row,), log = workstation.run(*ADD, f"--ssh-key={KEY}", *flags)
         assert row["error"]["cause"] in log
         return " ".join(row["error"].values())
 
@@ -179,16 +185,16 @@ def test_each_cause_is_named(desk: Desk, one: Machine) -> None:
     assert f"refused for the user nobody with the key {KEY}" in refused
     assert "sudo wants a password" in complaint(there, f"--ssh-username={USER}")
 
-    public = desk.machine.read(f"{KEY}.pub")
+    public = workstation.machine.read(f"{KEY}.pub")
     forced = 'command="echo Please login as the user admin; exit 142"'
     one.write(f"/home/{USER}/.ssh/authorized_keys", f"{forced} {public}")
     assert "as the user admin" in complaint(there, f"--ssh-username={USER}")
 
-    desk.write(KNOWN_HOSTS, f"{one.address} {public}")
+    workstation.write(KNOWN_HOSTS, f"{one.address} {public}")
     changed = complaint(there, "--accept-new-host-keys")
     assert "host key has changed" in changed
-    desk.machine.run("sh", "-c", changed.split("`")[1], user=USER)
-    desk.write(SSH_CONFIG, "Match final all\n StrictHostKeyChecking yes\n")
+    workstation.machine.run("sh", "-c", changed.split("`")[1], user=USER)
+    workstation.write(SSH_CONFIG, "Match final all\n StrictHostKeyChecking yes\n")
     assert "is set to refuse new ones" in complaint(there, "--accept-new-host-keys")
 
 
@@ -197,32 +203,32 @@ def logins(server: Machine) -> int:
 
 
 def test_without_a_terminal_an_unknown_host_key_stops_every_command(
-    desk: Desk, one: Machine
+    workstation: Workstation, one: Machine
 ) -> None:
-    desk.forget_host_keys()
+    workstation.forget_host_keys()
     before = logins(one)
     for command in (ADD, ("upgrade", NEW_LINE), ("remove",)):
-        (row,), _ = desk.run(*command, *hosts(one))
+        (row,), _ = workstation.run(*command, *hosts(one))
         assert f"{one.address} (ED25519 {fingerprint(one)}) is not known" in row["error"]["cause"]
         assert "--accept-new-host-keys" in row["error"]["fix"]
-    captured = desk.on_terminal(f"nodegraft remove {' '.join(hosts(one))} 2>&1 | cat")
+    captured = workstation.on_terminal(f"nodegraft remove {' '.join(hosts(one))} 2>&1 | cat")
     assert "--accept-new-host-keys" in captured.finish()[1]
     assert logins(one) == before
-    assert not desk.knows(one)
+    assert not workstation.knows(one)
 
-    rows, log = desk.run("remove", "--accept-new-host-keys", *hosts(one))
+    rows, log = workstation.run("remove", "--accept-new-host-keys", *hosts(one))
     assert results(rows) == ["unchanged"]
     assert fingerprint(one) in log
-    assert desk.knows(one)
+    assert workstation.knows(one)
 
 
 def test_on_a_terminal_parallel_hosts_ask_one_after_the_other(
-    desk: Desk, one: Machine, other: Machine
+    workstation: Workstation, one: Machine, other: Machine
 ) -> None:
-    desk.forget_host_keys()
+    workstation.forget_host_keys()
     before = logins(other)
     flags = " ".join(hosts(one, other))
-    terminal = desk.on_terminal(f"nodegraft add -c - --dry-run {flags} <{CONFIG}")
+    terminal = workstation.on_terminal(f"nodegraft add -c - --dry-run {flags} <{CONFIG}")
     for _ in range(2):
         terminal.read_until("The host key of ")
         question = terminal.read_until(QUESTION)
@@ -234,75 +240,83 @@ def test_on_a_terminal_parallel_hosts_ask_one_after_the_other(
     assert code == 1
     assert re.search(rf"^{one.address} +- +planned", screen, re.MULTILINE), screen
     assert f"you did not accept the host key of {other.address}" in screen
-    assert desk.knows(one)
-    assert not desk.knows(other)
+    assert workstation.knows(one)
+    assert not workstation.knows(other)
     assert logins(other) == before
 
 
 def test_a_jump_hosts_key_is_treated_alike_and_asked_about_once(
-    desk: Desk, one: Machine, other: Machine
+    workstation: Workstation, one: Machine, other: Machine
 ) -> None:
-    desk.write(
+    workstation.write(
         SSH_CONFIG,
         f"Host rack-*\n HostName {one.address}\n ProxyJump {USER}@{other.address}\n"
         f"Host *\n IdentityFile {KEY}\n",
     )
-    desk.forget_host_keys()
-    (row,), _ = desk.run("remove", "--host=rack-1")
+    workstation.forget_host_keys()
+    (row,), _ = workstation.run("remove", "--host=rack-1")
     assert f"{other.address} (ED25519 {fingerprint(other)}) is not known" in row["error"]["cause"]
 
-    terminal = desk.on_terminal("nodegraft remove --host=rack-1 --host=rack-2")
+    terminal = workstation.on_terminal("nodegraft remove --host=rack-1 --host=rack-2")
     for server in (other, one):
         assert fingerprint(server) in terminal.read_until(QUESTION)
         terminal.type("yes")
     code, screen = terminal.finish()
     assert code == 0, screen
     assert QUESTION not in screen
-    assert desk.knows(one)
-    assert desk.knows(other)
+    assert workstation.knows(one)
+    assert workstation.knows(other)
 
     # Where nothing can be recorded, a key that is accepted holds for the whole run.
-    desk.write(SSH_CONFIG, desk.machine.read(SSH_CONFIG) + " UserKnownHostsFile /dev/null\n")
-    rows, log = desk.run("remove", "--host=rack-1", "--accept-new-host-keys")
+    workstation.write(
+        SSH_CONFIG, workstation.machine.read(SSH_CONFIG) + " UserKnownHostsFile /dev/null\n"
+    )
+    rows, log = workstation.run("remove", "--host=rack-1", "--accept-new-host-keys")
     assert results(rows) == ["unchanged"]
     assert [log.count(fingerprint(each)) for each in (one, other)] == [1, 1]
 
 
-def test_an_openssh_before_8_4_asks_in_the_same_way(desk: Desk, one: Machine) -> None:
-    desk.forget_host_keys()
-    desk.machine.write("/opt/old/ssh", OLD_SSH, 0o755)
-    terminal = desk.on_terminal(f"PATH=/opt/old:$PATH nodegraft remove {' '.join(hosts(one))}")
+def test_an_openssh_before_8_4_asks_in_the_same_way(workstation: Workstation, one: Machine) -> None:
+    workstation.forget_host_keys()
+    workstation.machine.write("/opt/old/ssh", OLD_SSH, 0o755)
+    terminal = workstation.on_terminal(
+        f"PATH=/opt/old:$PATH nodegraft remove {' '.join(hosts(one))}"
+    )
     assert fingerprint(one) in terminal.read_until(QUESTION)
     terminal.type("yes")
     assert terminal.finish()[0] == 0
-    assert desk.knows(one)
+    assert workstation.knows(one)
 
 
-def test_no_password_is_tried(desk: Desk, one: Machine) -> None:
-    (row,), _ = desk.run("remove", f"--host={SUDOER}@{one.address}")
+def test_no_password_is_tried(workstation: Workstation, one: Machine) -> None:
+    (row,), _ = workstation.run("remove", f"--host={SUDOER}@{one.address}")
     assert "password" in row["error"]["cause"]
     assert "login is refused" in row["error"]["cause"]
     assert not re.search("Failed (none|password)", one.journal("ssh"))
 
 
-def test_the_hosts_own_error_comes_back(desk: Desk, one: Machine) -> None:
-    desk.write(CONFIG, desk.config().text.replace(f"name: {at.CLUSTER}", "name: other"))
-    (row,), _ = desk.run(*ADD, *hosts(one))
+def test_the_hosts_own_error_comes_back(workstation: Workstation, one: Machine) -> None:
+    workstation.write(
+        CONFIG, workstation.config().text.replace(f"name: {at.CLUSTER}", "name: other")
+    )
+    (row,), _ = workstation.run(*ADD, *hosts(one))
     assert "cannot find the cluster other" in row["error"]["what"]
     assert "list-clusters" in row["error"]["fix"]
     assert leftovers(one) == ""
-    assert results(desk.run("remove", *hosts(one))[0]) == ["removed"]
+    assert results(workstation.run("remove", *hosts(one))[0]) == ["removed"]
     assert not one.exists("/var/lib/nodegraft")
 
 
 @pytest.mark.full
-def test_only_a_static_build_for_the_hosts_architecture_is_sent(desk: Desk, one: Machine) -> None:
-    dynamic = refusal(desk.machine, *ADD, *hosts(one), "--binary=/bin/sh", user=USER)
+def test_only_a_static_build_for_the_hosts_architecture_is_sent(
+    workstation: Workstation, one: Machine
+) -> None:
+    dynamic = refusal(workstation.machine, *ADD, *hosts(one), "--binary=/bin/sh", user=USER)
     assert "not a static" in dynamic
     foreign = "x86_64" if one.sh("uname -m") == "aarch64" else "aarch64"
     one.write("/usr/local/bin/uname", f"#!/bin/sh\necho {foreign}\n", 0o755)
     try:
-        (row,), _ = desk.run(*ADD, *hosts(one))
+        (row,), _ = workstation.run(*ADD, *hosts(one))
     finally:
         one.sh("rm /usr/local/bin/uname")
     assert "--binary" in row["error"]["fix"]
@@ -310,41 +324,41 @@ def test_only_a_static_build_for_the_hosts_architecture_is_sent(desk: Desk, one:
 
 @pytest.mark.full
 def test_an_upgrade_goes_host_by_host_and_stops_at_a_failure(
-    lab: Lab, desk: Desk, one: Machine, other: Machine
+    lab: Lab, workstation: Workstation, one: Machine, other: Machine
 ) -> None:
-    program = (desk.machine.root / "usr/local/bin/nodegraft").read_bytes()
+    program = (workstation.machine.root / "usr/local/bin/nodegraft").read_bytes()
     for server in (one, other):
         server.write("/root/nodegraft", program, 0o755)
         server.run("/root/nodegraft", "install", OLD_LINE)
-    names = [row["name"] for row in desk.run(*ADD, *hosts(one, other))[0]]
+    names = [row["name"] for row in workstation.run(*ADD, *hosts(one, other))[0]]
     order = (*hosts(one), "--host=nowhere.lab.test", f"--host={other.address}")
     pod = lab.cluster.run_pod(names[1])
-    rows, _ = desk.run("upgrade", NEW_LINE, "--dry-run", *order)
+    rows, _ = workstation.run("upgrade", NEW_LINE, "--dry-run", *order)
     assert results(rows) == ["planned", "failed", "failed"]
     assert pod in rows[2]["error"]["cause"]
-    rows, _ = desk.run("upgrade", NEW_LINE, *order)
+    rows, _ = workstation.run("upgrade", NEW_LINE, *order)
     assert results(rows) == ["upgraded", "failed", "skipped"]
     assert [kubelet_of(lab, name) for name in names] == [NEW, OLD]
 
 
 @pytest.mark.full
 def test_a_host_whose_nodegraft_would_delete_unasked_is_not_drained(
-    desk: Desk, one: Machine
+    workstation: Workstation, one: Machine
 ) -> None:
     one.write("/usr/bin/nodegraft", previous_binary().read_bytes(), 0o755)
     try:
         for command in (("upgrade", NEW_LINE), ("remove", "--drain")):
-            [row], _ = desk.run(*command, *hosts(one))
+            [row], _ = workstation.run(*command, *hosts(one))
             assert "too old" in row["error"]["cause"]
     finally:
         one.run("rm", "/usr/bin/nodegraft")
 
 
-def test_a_host_that_prints_without_end_fails(desk: Desk, one: Machine) -> None:
+def test_a_host_that_prints_without_end_fails(workstation: Workstation, one: Machine) -> None:
     one.sh("sed -i '1i yes $(printf %0999d 0); exit 1' /root/.bashrc")
     try:
         command = ("prlimit", f"--data={128 << 20}", "nodegraft", *ADD, "-o", "json", *hosts(one))
-        rows, _ = desk.outcome(desk.machine.spawn(*command, user=USER))
+        rows, _ = workstation.outcome(workstation.machine.spawn(*command, user=USER))
     finally:
         one.sh("sed -i 1d /root/.bashrc")
     assert results(rows) == ["failed"]

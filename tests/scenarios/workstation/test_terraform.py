@@ -21,9 +21,9 @@ from lab.machine import USER, Machine
 from lab.nodeconfig import NodeConfig
 from lab.product import product_binary
 from lab.vpc import plan
-from support.desk import KEY, SUDOER, Desk, fingerprint
+from support.cloud_init import FILE, URL, ready_node, seed
 from support.driver import STATE_DIRECTORY, invocations
-from support.seeded import FILE, URL, ready_node, seed
+from support.workstation import KEY, SUDOER, Workstation, fingerprint
 
 pytestmark = pytest.mark.full
 
@@ -150,30 +150,30 @@ def test_rendered_user_data_starts_a_hub(lab: Lab, machine: Machine) -> None:
 
 
 def test_a_node_over_ssh_is_joined_changed_and_destroyed(lab: Lab, new_machine: Fleet) -> None:
-    desk = Desk(lab, equip(new_machine()))
-    desk.set_up()
-    server, config = desk.admit(new_machine()), desk.config()
+    workstation = Workstation(lab, equip(new_machine()))
+    workstation.set_up()
+    server, config = workstation.admit(new_machine()), workstation.config()
     module: dict[str, object] = {
         "source": f"{MODULES}/ssh-node",
         "config": "${module.config.text}",
         "host": f"{SUDOER}@{server.address}",
         "ssh_key": KEY,
     }
-    desk.forget_host_keys()
+    workstation.forget_host_keys()
     with pytest.raises(LabError, match=re.escape(fingerprint(server))):
-        apply(desk.machine, config, "a", module={"node": module})
+        apply(workstation.machine, config, "a", module={"node": module})
     assert not server.exists(STATE_DIRECTORY)
 
     module["accept_new_host_keys"] = True
-    assert "Ready" in apply(desk.machine, config, "a", module={"node": module})
+    assert "Ready" in apply(workstation.machine, config, "a", module={"node": module})
     before, node = invocations(server), ready_node(lab, server)
     assert_placed(node, "a")
-    apply(desk.machine, config, "b", module={"node": module})
+    apply(workstation.machine, config, "b", module={"node": module})
     assert_placed(ready_node(lab, server), "b")
     assert invocations(server)["kubelet"] == before["kubelet"]
 
-    desk.forget_host_keys()
-    printed = tofu(desk.machine, "destroy", "-auto-approve")
+    workstation.forget_host_keys()
+    printed = tofu(workstation.machine, "destroy", "-auto-approve")
     assert f"kubectl delete node {node['metadata']['name']}" in printed
     assert not server.exists("/usr/bin/kubelet")
 

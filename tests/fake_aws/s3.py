@@ -1,0 +1,175 @@
+"""S3: HeadBucket, and whole objects, with the bucket in the host name or in the path."""
+
+import base64
+import hashlib
+import io
+import re
+from urllib.parse import unquote_plus
+
+from fake_aws import iam
+from fake_aws.control import Bucket, StoredObject
+from fake_aws.names import WORLD
+from fake_aws.service import UNKNOWN_OPERATION, Service
+from fake_aws.signing import CONTENT_HASH, Skewed, WrongRegion
+from fake_aws.wire import Problem, Refusal, Reply, Request, Spelling, xml_reply
+
+VIRTUAL_HOST = re.compile(r"(?P<bucket>[^.]+)\.s3\..+")
+RANGE = re.compile(r"bytes=(\d+)-(\d*)")
+OPERATIONS = {
+    ("HEAD", False): "HeadBucket",
+    ("HEAD", True): "HeadObject",
+    ("GET", True): "GetObject",
+    ("PUT", True): "PutObject",
+}
+"""By method, and by whether the request names a key."""
+STREAMED = "STREAMING-UNSIGNED-PAYLOAD-TRAILER"
+OWNERS_ACLS = ("private", "bucket-owner-full-control")
+PUBLIC_ACL = "public-read"
+
+SPELLING: Spelling = {
+    Problem.UNSIGNED: (403, "AccessDenied"),
+    Problem.MALFORMED_SIGNATURE: (400, "AuthorizationHeaderMalformed"),
+    Problem.BAD_SIGNATURE: (403, "SignatureDoesNotMatch"),
+    Problem.UNKNOWN_KEY: (403, "InvalidAccessKeyId"),
+    Problem.EXPIRED_KEY: (400, "ExpiredToken"),
+    Problem.DENIED: (403, "AccessDenied"),
+    Problem.THROTTLED: (503, "SlowDown"),
+    Problem.INTERNAL: (500, "InternalError"),
+}
+
+
+class S3(Service):
+    spelling = SPELLING
+
+    def operation(self, request: Request) -> str:
+        bucket, key = _target(request)
+        if not bucket or any(name != "x-id" for name, _ in request.parameters()):
+            return UNKNOWN_OPERATION
+        return OPERATIONS.get((request.method, bool(key)), UNKNOWN_OPERATION)
+
+    def answer(self, request: Request, operation: str) -> Reply:
+        if operation == UNKNOWN_OPERATION:
+            raise Refusal("NotImplemented", "The double does not serve this operation", 501)
+        bucket, key = self._bucket(request), _target(request)[1]
+        if bucket is None:
+            raise Refusal("NoSuchBucket", "The specified bucket does not exist", 404)
+        if bucket.region != request.region:
+            raise Refusal("PermanentRedirect", "The bucket has another endpoint", 301)
+        caller = self._caller(request)
+        if operation == "HeadBucket":
+            _require(caller, "s3:ListBucket", bucket)
+            return Reply(200, headers={"x-amz-bucket-region": bucket.region})
+        if operation == "PutObject":
+            return self._put(request, caller, bucket, key)
+        return self._get(request, caller, bucket, key)
+
+    def error(self, request: Request, status: int, code: str, message: str) -> Reply:
+        content = {"Code": code, "Message": message, "RequestId": request.id}
+        reply = xml_reply("Error", content, status)
+        with self.state.lock:
+            if bucket := self._bucket(request):
+                reply.headers["x-amz-bucket-region"] = bucket.region
+        return reply
+
+    def _bucket(self, request: Request) -> Bucket | None:
+        bucket = self.state.buckets.get(_target(request)[0])
+        near = bucket and WORLD[bucket.region].partition == WORLD[request.region].partition
+        return bucket if near else None
+
+    def _caller(self, request: Request) -> iam.Principal | None:
+        if "Authorization" not in request.headers:
+            return None
+        if CONTENT_HASH not in request.headers:
+            raise Refusal("InvalidRequest", f"Missing required header: {CONTENT_HASH}")
+        try:
+            return iam.authenticate(self.state, request, "s3")
+        except Skewed as skewed:
+            raise Refusal("RequestTimeTooSkewed", skewed.message, 403) from None
+        except WrongRegion as wrong:
+            raise Refusal(Problem.MALFORMED_SIGNATURE, wrong.message) from None
+
+    def _put(
+        self, request: Request, caller: iam.Principal | None, bucket: Bucket, key: str
+    ) -> Reply:
+        _require(caller, "s3:PutObject", bucket, key)
+        acl = request.header("x-amz-acl")
+        if acl:
+            _require(caller, "s3:PutObjectAcl", bucket, key)
+            _check_acl(acl, bucket)
+        content, claimed = _content(request), request.header("x-amz-checksum-sha256")
+        if claimed and base64.b64decode(claimed) != hashlib.sha256(content).digest():
+            raise Refusal("BadDigest", "The SHA256 did not match the calculated checksum")
+        if bucket.locked and not claimed:
+            raise Refusal("InvalidRequest", "A checksum is required with Object Lock")
+        stored = self.state.put_object(bucket.name, key, content, acl)
+        return Reply(200, headers={"ETag": _tag(stored)})
+
+    def _get(
+        self, request: Request, caller: iam.Principal | None, bucket: Bucket, key: str
+    ) -> Reply:
+        stored = self.state.objects.get(f"{bucket.name}/{key}")
+        if stored is None:
+            # Only those who may list a bucket learn that a key is absent.
+            _require(caller, "s3:ListBucket", bucket)
+            raise Refusal("NoSuchKey", "The specified key does not exist.", 404)
+        if not (bucket.public or stored.acl == PUBLIC_ACL):
+            _require(caller, "s3:GetObject", bucket, key)
+        content = self.state.content_file(stored).read_bytes()
+        headers = {"ETag": _tag(stored), "Accept-Ranges": "bytes"}
+        wanted = RANGE.fullmatch(request.header("Range"))
+        if not wanted or request.header("If-Range") not in ("", headers["ETag"]):
+            return Reply(200, content, headers)
+        first = int(wanted[1])
+        part = content[first : int(wanted[2] or stored.size) + 1]
+        if not part:
+            raise Refusal("InvalidRange", "The requested range is not satisfiable", 416)
+        headers["Content-Range"] = f"bytes {first}-{first + len(part) - 1}/{stored.size}"
+        return Reply(206, part, headers)
+
+
+def _target(request: Request) -> tuple[str, str]:
+    """The bucket and the key. S3 reads a `+` in a path as a space."""
+    path = unquote_plus(request.path).removeprefix("/")
+    if virtual := VIRTUAL_HOST.fullmatch(request.host):
+        return virtual["bucket"], path
+    return path.partition("/")[::2]
+
+
+def _require(caller: iam.Principal | None, action: str, bucket: Bucket, *key: str) -> None:
+    if caller is None:
+        raise Refusal(Problem.UNSIGNED, "Access Denied")
+    partition = WORLD[bucket.region].partition
+    caller.require(action, f"arn:{partition}:s3:::{'/'.join((bucket.name, *key))}")
+
+
+def _check_acl(acl: str, bucket: Bucket) -> None:
+    if acl in OWNERS_ACLS:
+        return
+    if acl != PUBLIC_ACL:
+        raise Refusal("InvalidArgument", f"The double knows no canned ACL named {acl}")
+    if bucket.acls == "disabled":
+        raise Refusal("AccessControlListNotSupported", "The bucket does not allow ACLs")
+    if bucket.acls == "blocked":
+        raise Refusal(Problem.DENIED, "Public ACLs are prevented by the BlockPublicAcls setting")
+
+
+def _content(request: Request) -> bytes:
+    if (claimed := request.header(CONTENT_HASH)) != STREAMED:
+        if "Transfer-Encoding" in request.headers:
+            raise Refusal("NotImplemented", "Transfer-Encoding is not implemented", 501)
+        if "Content-Length" not in request.headers:
+            raise Refusal("MissingContentLength", "You must provide Content-Length", 411)
+        if claimed not in ("UNSIGNED-PAYLOAD", hashlib.sha256(request.body).hexdigest()):
+            raise Refusal("XAmzContentSHA256Mismatch", f"{CONTENT_HASH} is not that of the body")
+        return request.body
+    stream, content = io.BytesIO(request.body), bytearray()
+    while size := int(stream.readline(), 16):
+        content += stream.read(size)
+        stream.readline()
+    if str(len(content)) != request.header("x-amz-decoded-content-length"):
+        raise Refusal("IncompleteBody", "The body is not of the length that was declared")
+    return bytes(content)
+
+
+def _tag(stored: StoredObject) -> str:
+    return f'"{stored.sha256[:32]}"'

@@ -1,0 +1,107 @@
+"""Living with the host's real firewalld, ufw, NetworkManager and networkd."""
+
+import pytest
+import yaml
+
+from lab import addresses as at
+from lab.instance import Lab
+from lab.machine import Machine
+from lab.nodeconfig import CONFIG_PATH
+from support.driver import init
+from support.node import ManagedNode
+from support.overlay_cluster import OverlayCluster, join_overlay
+from support.streams import transfer
+from support.uninstall import SKIP_CHECKS, uninstall
+from support.workstation import install
+
+pytestmark = pytest.mark.full
+
+ZONES = "firewall-cmd --list-all-zones; firewall-cmd --permanent --list-all-zones"
+# The owner's rules, which overlap nodegraft's.
+OWN_PORTS = """firewall-cmd --add-port=30022/tcp --add-port=10250/tcp
+firewall-cmd --permanent --add-port=30022/tcp --add-port=32000-33000/tcp"""
+OWN_RULES = "ufw deny 10250/tcp comment 'not just yet'; ufw limit 10256/tcp; ufw allow 30022/tcp"
+FIREWALLS = {
+    "firewalld": (f"systemctl start firewalld; {OWN_PORTS}", ZONES),
+    "ufw": (f"ufw logging off; {OWN_RULES}; ufw --force enable", "ufw status"),
+}
+CALL_API = ("nc", "-w5", at.API, "443", "-e", "true")
+# Leaves the machine's own cable and DNS as the lab has set it up.
+NOT_THE_CABLE = "[main]\ndns=none\n[keyfile]\nunmanaged-devices=interface-name:eth*\n"
+
+
+@pytest.mark.parametrize("firewall", FIREWALLS)
+def test_pods_on_the_overlay_are_reached_through_the_firewall(
+    lab: Lab, mesh: OverlayCluster, firewall: str
+) -> None:
+    start, listing = FIREWALLS[firewall]
+    machine = mesh.fleet(nat="easy")
+    install(machine, firewall, "netbase")
+    machine.sh(start)
+    before = machine.sh(listing)
+    guarded, (other,) = mesh.adopt(firewall, join_overlay(lab, machine)), mesh("none")
+    assert init(machine, "--dry-run") == {"changes": []}
+    transfer(other.pod, guarded.pod)
+    transfer(guarded.pod, other.pod)
+    other.wait_for_path(guarded, "direct")
+    lab.cluster.wait_until_serving(guarded.name)
+    lab.kubectl("exec", guarded.pod_name, "--", *CALL_API)
+
+    assert "41641/udp" in machine.sh(listing)
+    settings = yaml.safe_load(machine.read(CONFIG_PATH))
+    settings["spec"]["overlay"]["port"] = 41700
+    machine.write(CONFIG_PATH, yaml.safe_dump(settings), 0o600)
+    init(machine)
+    assert {"41641/udp", "41700/udp"} & set(machine.sh(listing).split()) == {"41700/udp"}
+
+    uninstall(machine, SKIP_CHECKS)
+    assert machine.sh(listing) == before
+
+
+def test_firewalld_follows_another_cni_and_is_repaired(lab: Lab, machine: Machine) -> None:
+    install(machine, "firewalld", "netbase")
+    machine.sh("systemctl start firewalld")
+    config = lab.config(machine, "iam-ra")
+    node = ManagedNode(lab, machine, init(machine)["name"], config)
+    ports = machine.sh("firewall-cmd --zone=public --list-ports")
+    assert ports == "10250/tcp 10256/tcp 30000-32767/tcp"
+    pod = lab.cluster.run_pod(node.name)
+    lab.cluster.wait_until_serving(node.name)
+    call = ("exec", pod, "--", *CALL_API)
+    lab.kubectl(*call)
+
+    machine.sh("nodegraft repair --pause 1h")
+    machine.sh(f"firewall-cmd --zone=trusted --remove-source={at.PODS}")
+    assert lab.kubectl(*call, check=False).returncode
+    machine.sh("cp /etc/cni/net.d/{10-lab,20-cilium}.conflist; nodegraft repair")
+    lab.kubectl(*call)
+    machine.sh("firewall-cmd --permanent --query-port=8472/udp")
+
+
+def test_a_firewalld_that_is_stopped_stays_stopped(lab: Lab, machine: Machine) -> None:
+    install(machine, "firewalld", "netbase")
+    machine.sh("systemctl disable --now firewalld")
+    settings = "find /etc/firewalld -type f -exec cksum {} +"
+    before = machine.sh(settings)
+    lab.config(machine, "iam-ra")
+    assert init(machine)["status"] == "Ready"
+    assert machine.sh("systemctl show --value --property=ActiveState firewalld") == "inactive"
+    assert machine.sh(settings) == before
+
+
+def test_network_managers_leave_the_tunnel_alone(lab: Lab, machine: Machine) -> None:
+    machine.write("/etc/NetworkManager/conf.d/10-lab.conf", NOT_THE_CABLE)
+    install(machine, "network-manager")
+    cloud_setup = "/etc/systemd/system/timers.target.wants/nm-cloud-setup.timer"
+    machine.sh(f"mkdir -p $(dirname {cloud_setup}); ln -s ../unit {cloud_setup}")
+    machine.sh("systemctl start NetworkManager systemd-networkd")
+    join_overlay(lab, machine)
+
+    states = dict(line.split(":") for line in machine.sh("nmcli -t -f DEVICE,STATE d").splitlines())
+    assert (states["graft0"], states["eth0"]) == ("unmanaged", "unmanaged")
+    assert "masked" in machine.sh("systemctl show --property=LoadState nm-cloud-setup.timer")
+    machine.sh("nodegraft repair --pause 1h; systemctl restart NetworkManager systemd-networkd")
+    assert init(machine, "--dry-run") == {"changes": []}
+
+    uninstall(machine, SKIP_CHECKS)
+    assert machine.sh("find /etc -name '*nodegraft*' -o -lname /dev/null -name 'nm-*'") == ""

@@ -1,0 +1,37 @@
+"""A machine that knows nothing but its user data."""
+
+from typing import Any
+
+from lab import addresses as at
+from lab.host import wait_for
+from lab.instance import Lab
+from lab.machine import Machine
+from support.workstation import BINARY, install
+
+# Any file of the lab's server will do, since the test serves the program in its place.
+FILE = "key.asc"
+URL = f"http://{at.APT_HOST}/{FILE}?signature='$(reboot)'&a=[1]"
+SEED = "/var/lib/cloud/seed/nocloud"
+ONLY_THE_SEED = "datasource_list: [NoCloud]\nnetwork: {config: disabled}\n"
+
+
+def seed(machine: Machine, text: str) -> None:
+    """Leaves an image that has cloud-init and this user data, and no nodegraft."""
+    install(machine, "cloud-init")
+    machine.write("/etc/cloud/cloud.cfg.d/90-lab.cfg", ONLY_THE_SEED)
+    machine.write(f"{SEED}/meta-data", f"instance-id: {machine.name}\n")
+    machine.write(f"{SEED}/user-data", text, 0o600)
+    assert "Valid" in machine.sh(f"cloud-init schema --config-file {SEED}/user-data")
+    machine.run("rm", BINARY)
+
+
+def ready_node(lab: Lab, machine: Machine) -> Any:
+    def find() -> Any:
+        nodes = (lab.cluster.find("nodes") or {}).get("items", [])
+        return [
+            each for each in nodes if each["status"]["nodeInfo"]["machineID"] == machine.identifier
+        ]
+
+    (node,) = wait_for("the Node", find, 180)
+    lab.cluster.wait_until_ready("node", node["metadata"]["name"])
+    return node
