@@ -7,7 +7,10 @@ use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
 use model::{Problem, Result};
 use serde_json::json;
 
-use crate::{Node, transport};
+use crate::Node;
+use crate::api_error::ErrorText;
+use crate::kubeconfig::settings;
+use crate::transport::from_settings as client;
 
 pub struct Admin {
     pub client: kube::Client,
@@ -15,16 +18,13 @@ pub struct Admin {
 }
 
 fn explain(error: kube::Error) -> Problem {
-    const WHAT: &str = "the cluster refused a request";
-    match transport::own_problem(error) {
-        Ok(problem) => problem.during("cannot reach the cluster"),
-        Err(kube::Error::Api(status)) if status.code < 500 && status.code != 429 => Problem::new(
-            WHAT,
-            status.message.trim(),
-            "Check the arguments, and that the kubeconfig's user may read and change Nodes.",
-        ),
-        Err(error) => Problem::new(WHAT, error.to_string(), "Try again.").transient(),
-    }
+    let text = ErrorText {
+        refused: "the cluster refused a request",
+        unreachable: Some("cannot reach the cluster"),
+        credentials_fix: "Renew the credentials in the kubeconfig.",
+        request_fix: "Check the arguments, and that the kubeconfig's user may read and change Nodes.",
+    };
+    text.explain(error)
 }
 
 async fn call<T, F: Future<Output = kube::Result<T>>>(request: impl Fn() -> F) -> Result<T> {
@@ -78,6 +78,3 @@ impl Admin {
         .await
     }
 }
-
-pub use crate::kubeconfig::settings;
-pub use crate::transport::{from_settings as client, own_problem, proxy_of, with_tokens};

@@ -2,9 +2,11 @@
 //! what an administrator does.
 
 pub mod admin;
+pub mod api_error;
 mod certificates;
 mod kubeconfig;
 mod node;
+pub mod overlay_peers;
 mod pods;
 mod reports;
 mod transport;
@@ -25,6 +27,7 @@ use model::cluster::Connection;
 use model::{Minor, Problem, Result, Secret, Version};
 use serde_json::json;
 
+use self::api_error::ErrorText;
 pub use self::certificates::Answer;
 pub use self::node::{Node, Readiness};
 pub use self::transport::reach;
@@ -85,26 +88,13 @@ impl NodeClient {
     }
 
     fn explain(&self, error: kube::Error) -> Problem {
-        let what = format!("the API server {} failed a request", self.endpoint);
-        match transport::own_problem(error) {
-            Ok(problem) => problem,
-            Err(kube::Error::Api(status)) if status.code < 500 && status.code != 429 => {
-                Problem::new(
-                    what,
-                    format!("{} (HTTP {})", status.message, status.code),
-                    self.rights_fix,
-                )
-            }
-            Err(error) => {
-                let cause = match error {
-                    kube::Error::Api(status) => {
-                        format!("{} (HTTP {})", status.message, status.code)
-                    }
-                    other => other.to_string(),
-                };
-                Problem::new(what, cause, "Check the cluster's health, then try again.").transient()
-            }
-        }
+        let text = ErrorText {
+            refused: &format!("the API server {} failed a request", self.endpoint),
+            unreachable: None,
+            credentials_fix: self.rights_fix,
+            request_fix: self.rights_fix,
+        };
+        text.explain(error)
     }
 
     /// Makes a call with retries. An HTTP status among `expected` is an answer, not a failure.

@@ -16,13 +16,13 @@ use serde_json::json;
 
 use crate::account::Account;
 use crate::api::{self, APPLY_MANIFEST, GROUP};
-use crate::backup::Backup;
 use crate::ca_secret::CaSecret;
-use crate::login::Login;
-use crate::records::{self, Records};
+use crate::records;
 use crate::rights::{self, Lacking};
 use crate::routes::{Routes, State};
-use crate::storage::{Disk, RECORDS_FILE, SharedBackup};
+use crate::storage::{Disk, RECORDS_FILE};
+use cluster::overlay_peers::backup::{Backup, BackupConfigMap};
+use cluster::overlay_peers::{HubClient, Records};
 
 pub async fn check(config: &HubConfig) -> Result<Vec<Check>> {
     let account = Account::of(config)?;
@@ -38,10 +38,10 @@ pub async fn check(config: &HubConfig) -> Result<Vec<Check>> {
 pub async fn in_cluster(
     config: &HubConfig,
     account: Option<&Arc<Account>>,
-) -> (Result<Login>, Vec<Check>) {
+) -> (Result<HubClient>, Vec<Check>) {
     let role = account.filter(|_| config.kubeconfig.is_none());
     let admitted = async {
-        let login = Login::open(config, account).await?;
+        let login = HubClient::connect(config, account.map(|account| &account.role)).await?;
         let (user, lacking) = admission(&login.client, role.map(Arc::as_ref)).await?;
         Result::<_>::Ok((login, user, lacking))
     };
@@ -56,7 +56,7 @@ pub async fn in_cluster(
         Problem::new(what, format!("{user} may not {}", rights.join(", ")), APPLY_MANIFEST)
     };
     let can_start = if lacking.essential.is_empty() {
-        Records::new(login.client.clone()).all().await.map(drop)
+        Records::new(login.client.clone()).list().await.map(drop)
     } else {
         Err(lacks("the hub lacks rights in the cluster", &lacking.essential))
     };
@@ -74,7 +74,7 @@ pub async fn in_cluster(
 }
 
 /// What a running hub puts back by itself.
-async fn of_state(login: Option<&Login>) -> [Check; 2] {
+async fn of_state(login: Option<&HubClient>) -> [Check; 2] {
     let Some(login) = login else {
         return ["records", "ca-secret"].map(|name| Check::skipped(name, "the hub cannot read it"));
     };
@@ -92,18 +92,19 @@ async fn of_state(login: Option<&Login>) -> [Check; 2] {
     [Check::new("records", records), ca_secret]
 }
 
-async fn count_records(login: &Login, disk: &Disk) -> Result<usize> {
-    let shared = SharedBackup::new(login.client.clone()).load().await?;
+async fn count_records(login: &HubClient, disk: &Disk) -> Result<usize> {
+    let shared = BackupConfigMap::new(login.client.clone()).load().await?;
     let mut backup = disk.load::<Backup>(RECORDS_FILE).unwrap_or_default();
-    let (live, _) = Records::new(login.client.clone()).live().await?;
+    let live = Records::new(login.client.clone()).list().await?;
     backup.merge(shared.unwrap_or_default(), &live);
-    if backup.awaits_restoration(&live) { Err(records::lost()) } else { Ok(live.len()) }
+    if backup.awaits_restore(&live) { Err(records::lost()) } else { Ok(live.len()) }
 }
 
 /// The hub's user name, and the rights that it lacks.
 async fn admission(client: &kube::Client, role: Option<&Account>) -> Result<(String, Lacking)> {
     let entry = async |account: &Account, verb: &str, groups: &[String], cause: &str| {
-        let (EksCluster { name, region }, role) = (&account.cluster, account.role().await?);
+        let (EksCluster { name, region }, role) =
+            (&account.role.cluster, account.role.arn().await?);
         Err(Problem::new(
             format!("the cluster {name} does not accept {role} as a hub"),
             cause,
@@ -166,9 +167,9 @@ pub async fn in_account(
 
 async fn route_tables(routes: Routes<'_>, records: Option<&Records>) -> Result<String> {
     let hubs: Option<BTreeSet<String>> = match records {
-        Some(records) => {
-            Some(records.all().await?.into_iter().flat_map(|(_, peer)| peer.interfaces).collect())
-        }
+        Some(records) => Some(
+            records.list().await?.into_values().flat_map(|peer| peer.spec.interfaces).collect(),
+        ),
         None => None,
     };
     let mut found = routes.look(&hubs.clone().unwrap_or_default()).await?;
@@ -192,7 +193,7 @@ async fn route_tables(routes: Routes<'_>, records: Option<&Records>) -> Result<S
 }
 
 async fn source_and_destination(account: &Account) -> Result<String> {
-    let (interface, region) = (account.interface().await?, &account.cluster.region);
+    let (interface, region) = (account.interface().await?, &account.role.cluster.region);
     if !account.checks_source_and_destination().await? {
         return Ok(format!("{interface} may forward"));
     }
@@ -217,7 +218,7 @@ fn covering(mut networks: Vec<IpNet>, subnets: &[Subnet]) -> (Vec<IpNet>, Vec<Ip
 }
 
 async fn remote_networks(account: &Account, config: &HubConfig) -> Result<String> {
-    let [nodes, pods] = account.describe().await?.remote_networks();
+    let [nodes, pods] = account.role.describe_cluster().await?.remote_networks();
     let (nodes, pods) =
         (covering(nodes, &config.node_subnets), covering(pods, &config.pod_subnets));
     let outside: Vec<_> = nodes.1.iter().chain(&pods.1).map(IpNet::to_string).collect();
@@ -228,7 +229,7 @@ async fn remote_networks(account: &Account, config: &HubConfig) -> Result<String
     if !pods.0.is_empty() {
         wanted["remotePodNetworks"] = json!([{"cidrs": pods.0}]);
     }
-    let EksCluster { name, region } = &account.cluster;
+    let EksCluster { name, region } = &account.role.cluster;
     Err(Problem::new(
         "the control plane cannot reach all nodes and pods",
         format!("the cluster's remote networks lack {}", outside.join(", ")),

@@ -7,27 +7,31 @@ use std::time::{Duration, Instant};
 
 use ipnet::Ipv4Net;
 use jiff::Timestamp;
+use kube::ResourceExt;
 use kube::api::{DeleteParams, ListParams, PostParams, Preconditions};
-use kube::{Api, ResourceExt};
 use mesh::map::Key;
 use model::Result;
 use model::config::Subnet;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
-use crate::api::{self, Record, explain, is_conflict};
-use crate::records::Peer;
 use crate::subnets;
+use cluster::overlay_peers::{
+    PeerRecords, PeerSpec, Record, RecordApi, RecordSpec, cidrs_overlap, explain,
+};
 
-const KIND: &str = "OverlayClaim";
 /// A list for each enrolment would swamp the API server when a fleet enrols at once.
 const LIST_SERVES_FOR: Duration = Duration::from_secs(2);
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Claim {
     owner: String,
     freed_at: Option<Timestamp>,
+}
+
+impl RecordSpec for Claim {
+    const KIND: &str = "OverlayClaim";
 }
 
 pub fn of_range(range: Ipv4Net) -> String {
@@ -39,26 +43,22 @@ pub fn of_key(key: Key) -> String {
     format!("key-{}", hex::encode(mesh::probe::sender_of(&key)))
 }
 
-pub fn overlap(first: &Ipv4Net, second: &Ipv4Net) -> bool {
-    first.contains(second) || second.contains(first)
-}
-
 /// Each claimed range with its owner.
 type Taken = Arc<BTreeMap<Ipv4Net, String>>;
 
 /// A range of another size, from another nodePrefix, has another name but may overlap.
 fn is_contested(taken: &Taken, block: &Ipv4Net, owner: &str) -> bool {
     taken.get(block).is_some_and(|holder| holder != owner)
-        || taken.iter().any(|(other, holder)| overlap(other, block) && holder != owner)
+        || taken.iter().any(|(other, holder)| cidrs_overlap(other, block) && holder != owner)
 }
 
 /// A revoked peer's addresses stay its own while it has a Node, whose pods may still have them.
-fn needed_by(peer: &Peer, has_node: bool) -> Vec<String> {
+fn needed_by(peer: &PeerSpec, has_node: bool) -> Vec<String> {
     let key = if peer.revoked { None } else { peer.key };
     if key.is_none() && !has_node {
         return Vec::new();
     }
-    let ranges = peer.pod_range.into_iter().chain(peer.address.map(Ipv4Net::from));
+    let ranges = peer.pod_cidr.into_iter().chain(peer.address.map(Ipv4Net::from));
     ranges.map(of_range).chain(key.map(of_key)).collect()
 }
 
@@ -78,38 +78,23 @@ impl Earlier {
 }
 
 pub struct Claims {
-    api: Api<Record<Claim>>,
+    api: RecordApi<Claim>,
     /// The last list, and when it was asked for.
     latest: Mutex<Option<(Instant, Taken)>>,
 }
 
 impl Claims {
     pub fn new(client: kube::Client) -> Self {
-        Self { api: Api::all_with(client, &api::resource(KIND)), latest: Mutex::default() }
+        Self { api: RecordApi::new(client), latest: Mutex::default() }
     }
 
     /// Says whether `owner` has the claim now. One of its own that was resting is taken up again.
     pub async fn hold(&self, name: &str, owner: &str) -> Result<bool> {
-        let (options, spec) =
-            (PostParams::default(), Claim { owner: owner.to_owned(), freed_at: None });
-        loop {
-            let written = match self.api.get_opt(name).await.map_err(explain)? {
-                Some(claim) if claim.spec.owner != owner => return Ok(false),
-                Some(claim) if claim.spec.freed_at.is_none() => return Ok(true),
-                Some(claim) => {
-                    self.api.replace(name, &options, &Record { spec: spec.clone(), ..claim }).await
-                }
-                None => {
-                    self.api
-                        .create(&options, &Record::new(name, &api::resource(KIND), spec.clone()))
-                        .await
-                }
-            };
-            match written {
-                Err(error) if is_conflict(&error) => {}
-                written => return written.map(|_| true).map_err(explain),
-            }
-        }
+        let held = async |claim: Option<Claim>| match claim {
+            Some(claim) if claim.owner != owner => Ok(claim),
+            _ => Ok(Claim { owner: owner.to_owned(), freed_at: None }),
+        };
+        Ok(self.api.compare_and_swap(name, held).await?.owner == owner)
     }
 
     /// Gives a claim up with no quarantine. If that fails, it rests like any other.
@@ -131,7 +116,7 @@ impl Claims {
         }
         let taken = self.taken(Duration::ZERO).await?;
         let rivals =
-            taken.iter().filter(|(other, holder)| overlap(other, &block) && *holder != owner);
+            taken.iter().filter(|(other, holder)| cidrs_overlap(other, &block) && *holder != owner);
         Ok(rivals.map(|(_, holder)| holder.clone()).collect())
     }
 
@@ -156,7 +141,7 @@ impl Claims {
             let taken = self.taken(age).await?;
             let is_free = |block: &Ipv4Net| {
                 !is_contested(&taken, block, owner)
-                    && !reserved.iter().any(|other| overlap(other, block))
+                    && !reserved.iter().any(|other| cidrs_overlap(other, block))
             };
             // Its pods may still run in a range whose claim has outlived its record.
             let claimed = taken.iter().filter(|(_, holder)| *holder == owner);
@@ -194,14 +179,14 @@ impl Claims {
     /// Puts back the claims that peers lack, and says whether all had been lost.
     pub async fn sweep(
         &self,
-        peers: impl Future<Output = Result<Vec<(String, Peer)>>>,
+        peers: impl Future<Output = Result<PeerRecords>>,
         nodes: &BTreeSet<String>,
         quarantine: Duration,
     ) -> Result<bool> {
         let claims = self.api.list(&ListParams::default()).await.map_err(explain)?;
         let mut used = BTreeMap::new();
         for (owner, peer) in peers.await? {
-            for name in needed_by(&peer, nodes.contains(&owner)) {
+            for name in needed_by(&peer.spec, nodes.contains(&owner)) {
                 used.insert(name, owner.clone());
             }
         }
@@ -246,15 +231,15 @@ mod tests {
 
     #[test]
     fn a_revoked_peer_needs_its_ranges_until_its_node_is_gone() {
-        let peer = Peer {
+        let peer = PeerSpec {
             address: "10.1.0.5".parse().ok(),
-            pod_range: "10.2.7.0/24".parse().ok(),
+            pod_cidr: "10.2.7.0/24".parse().ok(),
             revoked: true,
-            ..Peer::blank(mesh::map::Role::Node)
+            ..PeerSpec::blank(mesh::map::Role::Node)
         };
         assert_eq!(needed_by(&peer, true), ["10.2.7.0-24", "10.1.0.5-32"]);
         assert!(needed_by(&peer, false).is_empty());
-        let enrolled = Peer { revoked: false, key: Some(Key([1; 32])), ..peer };
+        let enrolled = PeerSpec { revoked: false, key: Some(Key([1; 32])), ..peer };
         assert_eq!(needed_by(&enrolled, false).len(), 3);
     }
 

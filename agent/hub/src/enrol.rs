@@ -19,8 +19,9 @@ use crate::authority::{Authority, Request};
 use crate::claims::{self, Claims, Earlier};
 use crate::keeper::Keeper;
 use crate::pools::Pools;
-use crate::records::{self, Peer, Records};
+use crate::records;
 use crate::switchboard::Switchboard;
+use cluster::overlay_peers::{PeerSpec, Records};
 
 /// Nobody waits for an older request, and answering it could undo a newer one.
 const MAX_AGE_SECONDS: i64 = 300;
@@ -172,12 +173,12 @@ impl Registrar<'_> {
     ) -> Result<Member> {
         let (tls_key, wish) = (request.map(Request::tls_key), request.map(|one| &one.wish));
         let pool = wish.and_then(AllocationRequest::pool_name).map(str::to_owned);
-        let enter = async |before: Option<Peer>| {
+        let enter = async |before: Option<PeerSpec>| {
             // The record has gone a moment ago, and it is not yet known whether it was lost.
             if before.is_none() && self.keeper.knows_as_revoked(name) {
                 return Err(records::lost().transient());
             }
-            let before = before.unwrap_or(Peer::blank(role));
+            let before = before.unwrap_or(PeerSpec::blank(role));
             if before.revoked {
                 return Err(denied(
                     format!("{name} is revoked"),
@@ -217,20 +218,20 @@ impl Registrar<'_> {
             let (config, had) = (self.config, before.address.map(Into::into));
             let nodes = offer("node", &config.node_subnets, had, |pool| &pool.node_subnets)?;
             let earlier = if before.key.is_some() { Earlier::InUse } else { Earlier::Freed };
-            let mut pod_range = None;
+            let mut pod_cidr = None;
             if role == Role::Node && config.builtin_pod_network {
                 let pods =
-                    offer("pod", &config.pod_subnets, before.pod_range, |pool| &pool.pod_subnets)?;
-                pod_range =
-                    Some(self.block("pod", &pods, name, before.pod_range.map(earlier)).await?);
+                    offer("pod", &config.pod_subnets, before.pod_cidr, |pool| &pool.pod_subnets)?;
+                pod_cidr =
+                    Some(self.block("pod", &pods, name, before.pod_cidr.map(earlier)).await?);
             }
             let address = self.block("node", &nodes, name, had.map(earlier)).await?;
             let advertise = self.config.advertise.clone().filter(|_| role == Role::Hub);
-            Ok(Peer {
+            Ok(PeerSpec {
                 key: Some(key),
                 tls_key: tls_key.clone(),
                 address: Some(address.addr()),
-                pod_range,
+                pod_cidr,
                 pool: pool.clone(),
                 capacity: pool.as_ref().and(wish).map(|wish| wish.capacity),
                 advertise,
@@ -238,7 +239,7 @@ impl Registrar<'_> {
                 ..before
             })
         };
-        let peer = self.records.change(name, enter).await?;
+        let peer = self.records.api.compare_and_swap(name, enter).await?;
         peer.member(name).ok_or_else(|| {
             denied("the cluster did not keep the record", "Apply `nodegraft hub manifest` again.")
         })
@@ -278,7 +279,7 @@ impl Registrar<'_> {
         name: &str,
         earlier: Option<Earlier>,
     ) -> Result<Ipv4Net> {
-        let reserved = self.keeper.ranges_of_others(name);
+        let reserved = self.keeper.cidrs_of_others(name);
         self.claims.allocate(subnets, name, earlier, &reserved).await?.ok_or_else(|| {
             denied(
                 format!("the overlay's {purpose} range {} is full", listed(subnets)),

@@ -13,13 +13,13 @@ use model::{Problem, Result};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
-use crate::api::{Pauses, Record, explain};
-use crate::backup::{Backup, DELETION_WINDOW, Live};
+use crate::api::{Pauses, explain};
 use crate::claims::Claims;
-use crate::records::{Peer, Records};
 use crate::restore::Restorer;
-use crate::storage::{Disk, RECORDS_FILE, SharedBackup};
+use crate::storage::{Disk, RECORDS_FILE};
 use crate::switchboard::Switchboard;
+use cluster::overlay_peers::backup::{Backup, BackupConfigMap, DELETION_WINDOW};
+use cluster::overlay_peers::{PeerRecord, PeerRecords, PeerSpec, Records};
 
 /// Records are lost one by one, so a deletion is judged once no other has come for this long.
 const QUIET: Duration = Duration::from_secs(3);
@@ -36,7 +36,7 @@ pub struct Keeper<'a> {
     board: &'a Switchboard,
     quarantine: Duration,
     disk: Disk,
-    shared: SharedBackup,
+    shared: BackupConfigMap,
     backup: watch::Sender<Backup>,
     doubts: watch::Sender<Doubts>,
     /// Marked when the records can be followed again after a loss or an outage.
@@ -67,7 +67,7 @@ impl<'a> Keeper<'a> {
             claims,
             board,
             quarantine,
-            shared: SharedBackup::new(records.client.clone()),
+            shared: BackupConfigMap::new(records.client.clone()),
             backup: watch::Sender::new(disk.load(RECORDS_FILE).unwrap_or_default()),
             disk,
             doubts: watch::Sender::default(),
@@ -127,8 +127,8 @@ impl<'a> Keeper<'a> {
     }
 
     /// These are taken even if their claims are lost.
-    pub fn ranges_of_others(&self, name: &str) -> BTreeSet<Ipv4Net> {
-        self.backup.borrow().ranges_of_others(name)
+    pub fn cidrs_of_others(&self, name: &str) -> BTreeSet<Ipv4Net> {
+        self.backup.borrow().cidrs_of_others(name)
     }
 
     pub async fn restore_quarantine(&self) -> Result<()> {
@@ -141,9 +141,9 @@ impl<'a> Keeper<'a> {
     }
 
     /// Gives the records too. They are listed last, so that no backup is newer than the list.
-    async fn merge_shared_backup(&self) -> Result<Live> {
+    async fn merge_shared_backup(&self) -> Result<PeerRecords> {
         let shared = self.shared.load().await?;
-        let (live, _) = self.records.live().await?;
+        let live = self.records.list().await?;
         if let Some(shared) = shared {
             self.backup.send_modify(|backup| backup.merge(shared, &live));
         }
@@ -153,14 +153,14 @@ impl<'a> Keeper<'a> {
     }
 
     /// Nobody deletes the record of a hub that is running, except along with all the others.
-    fn lacks_own_record(&self, backup: &Backup, live: &Live) -> bool {
+    fn lacks_own_record(&self, backup: &Backup, live: &PeerRecords) -> bool {
         backup.present().any(|(name, _)| name == self.own_name)
             && !backup.survives(self.own_name, live)
     }
 
     /// Lists the records, restores them if they are lost, and gives the version to watch from.
-    async fn reconcile(&self, is_lost: impl Fn(&Backup, &Live) -> bool) -> Result<String> {
-        let (mut live, mut version) = self.records.live().await?;
+    async fn reconcile(&self, is_lost: impl Fn(&Backup, &PeerRecords) -> bool) -> Result<String> {
+        let (mut live, mut version) = self.records.list_with_version().await?;
         if is_lost(&self.backup.borrow(), &live) {
             self.doubts.send_modify(|doubts| doubts.about_all = true);
             let own = self.backup.borrow().peers.get(self.own_name).cloned();
@@ -168,13 +168,13 @@ impl<'a> Keeper<'a> {
             live = self.merge_shared_backup().await?;
             let backup = self.backup.borrow().clone();
             self.restorer(&backup).restore(&live).await?;
-            (live, version) = self.records.live().await?;
+            (live, version) = self.records.list_with_version().await?;
             // A newer backup, from which another replica has restored, may lack this hub.
             if let Some(own) = own
                 && !live.contains_key(self.own_name)
             {
                 self.restorer(&backup).create(self.own_name, &own.peer).await?;
-                (live, version) = self.records.live().await?;
+                (live, version) = self.records.list_with_version().await?;
             }
         }
         let now = Timestamp::now();
@@ -199,7 +199,7 @@ impl<'a> Keeper<'a> {
         let mut failing = false;
         loop {
             let followed = async {
-                let is_lost = |backup: &Backup, live: &Live| {
+                let is_lost = |backup: &Backup, live: &PeerRecords| {
                     self.lacks_own_record(backup, live) || backup.is_rolled_back(live)
                 };
                 let version = self.reconcile(is_lost).await?;
@@ -232,7 +232,7 @@ impl<'a> Keeper<'a> {
                     self.take(&record)
                 }
                 Some(WatchEvent::Deleted(record))
-                    if record.spec == Peer::blank(record.spec.role) =>
+                    if record.spec == PeerSpec::blank(record.spec.role) =>
                 {
                     let name = record.name_any();
                     self.backup.send_modify(|backup| backup.discard(&name, Timestamp::now()));
@@ -252,7 +252,7 @@ impl<'a> Keeper<'a> {
         Ok(())
     }
 
-    fn take(&self, record: &Record<Peer>) {
+    fn take(&self, record: &PeerRecord) {
         let name = record.name_any();
         // It replaces one that may have been lost, and must not displace that from the backup.
         if self.doubts.borrow().deleted.contains(&name) {
@@ -273,7 +273,8 @@ impl<'a> Keeper<'a> {
             if versions == covered || !self.is_certain() {
                 continue;
             }
-            match self.records.note_checkpoint(self.own_name).await {
+            let checkpoint = Some(Timestamp::now());
+            match self.records.update(self.own_name, |hub| PeerSpec { checkpoint, ..hub }).await {
                 Ok(()) => covered = versions,
                 Err(problem) => tracing::debug!("{}", problem.one_line()),
             }

@@ -4,7 +4,6 @@ mod account;
 mod api;
 mod audience;
 mod authority;
-mod backup;
 mod ca_secret;
 mod check;
 mod claims;
@@ -14,11 +13,11 @@ mod enrol;
 mod gateway;
 mod keeper;
 mod listener;
-mod login;
 mod passage;
 mod pools;
 mod records;
 mod restore;
+mod restore_plan;
 mod revoked;
 mod rights;
 mod routes;
@@ -29,7 +28,6 @@ mod switchboard;
 mod tidy;
 
 pub use self::check::check;
-pub use self::records::{Known, Listed, Records};
 pub use self::run::{Status, run};
 
 /// The custom resources and the rights that a hub needs.

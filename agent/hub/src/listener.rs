@@ -20,8 +20,9 @@ use tokio_rustls::server::{StartHandshake, TlsStream};
 use crate::authority::{self, Authority};
 use crate::door::{Allowance, Door};
 use crate::passage::{self, Passage};
-use crate::records::Records;
+use crate::records;
 use crate::switchboard::Switchboard;
+use cluster::overlay_peers::{Records, backup};
 
 const GREETING: Duration = Duration::from_secs(10);
 /// A node pings at least every ten seconds.
@@ -188,7 +189,7 @@ impl Listener {
             self.records.api.get(name).await
         };
         let record = timeout(Duration::from_secs(2), look_up).await.ok()?.ok()?;
-        crate::records::exclusion_by(&record, tls_key, jiff::Timestamp::now())
+        backup::exclusion_by(&record, tls_key, jiff::Timestamp::now())
     }
 
     async fn listen(
@@ -222,11 +223,14 @@ impl Listener {
                         }
                         Message::Leave => {
                             let gone = Message::Gone { address: member.address };
-                            conclude(outbox, self.records.forget(member).await.map(|()| gone));
+                            conclude(
+                                outbox,
+                                records::forget(&self.records, member).await.map(|()| gone),
+                            );
                         }
                         Message::Rekey { key } => {
                             allowance.wait_to_announce().await;
-                            let changed = self.records.rekey(member, key).await;
+                            let changed = records::rekey(&self.records, member, key).await;
                             conclude(outbox, changed.map(|()| Message::Rekey { key }));
                         }
                         _ => {}

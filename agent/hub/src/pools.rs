@@ -4,17 +4,13 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
-use kube::Api;
-use kube::api::PostParams;
 use model::Result;
 use model::pool::{Capacity, Limits};
 use serde::{Deserialize, Serialize};
 
-use crate::api::{self, Record, explain, is_conflict};
 use crate::authority::Request;
-use crate::records::Records;
+use cluster::overlay_peers::{RecordApi, RecordSpec, Records};
 
-const KIND: &str = "OverlayPool";
 /// Longer than a request is answered for.
 const PROMISE: SignedDuration = SignedDuration::from_mins(10);
 
@@ -34,8 +30,12 @@ struct Share {
     promised_until: Option<Timestamp>,
 }
 
+impl RecordSpec for Shares {
+    const KIND: &str = "OverlayPool";
+}
+
 pub struct Pools {
-    api: Api<Record<Shares>>,
+    api: RecordApi<Shares>,
     records: Records,
     /// Spares this replica's own enrolments from undoing each other's tries.
     turn: tokio::sync::Mutex<()>,
@@ -43,7 +43,7 @@ pub struct Pools {
 
 impl Pools {
     pub fn new(records: &Records) -> Self {
-        let api = Api::all_with(records.client.clone(), &api::resource(KIND));
+        let api = RecordApi::new(records.client.clone());
         Self { api, records: records.clone(), turn: tokio::sync::Mutex::default() }
     }
 
@@ -52,24 +52,15 @@ impl Pools {
         pool: &str,
         change: impl AsyncFn(&mut Shares) -> Result<T>,
     ) -> Result<T> {
-        let (_turn, options) = (self.turn.lock().await, PostParams::default());
-        loop {
-            let before = self.api.get_opt(pool).await.map_err(explain)?;
-            let mut spec = before.as_ref().map(|record| record.spec.clone()).unwrap_or_default();
-            let outcome = change(&mut spec).await?;
-            let written = match before {
-                Some(record) if record.spec == spec => return Ok(outcome),
-                Some(record) => self.api.replace(pool, &options, &Record { spec, ..record }).await,
-                None if spec.nodes.is_empty() => return Ok(outcome),
-                None => {
-                    self.api.create(&options, &Record::new(pool, &api::resource(KIND), spec)).await
-                }
-            };
-            match written {
-                Err(error) if is_conflict(&error) => {}
-                written => return written.map(|_| outcome).map_err(explain),
-            }
-        }
+        let _turn = self.turn.lock().await;
+        let outcome = std::cell::Cell::new(None);
+        let changed = async |shares: Option<Shares>| {
+            let mut shares = shares.unwrap_or_default();
+            outcome.set(Some(change(&mut shares).await?));
+            Ok(shares)
+        };
+        self.api.compare_and_swap(pool, changed).await?;
+        Ok(outcome.into_inner().expect("the change has run"))
     }
 
     /// Sets room aside, or says which limit is in the way. A machine keeps the room that it has.
@@ -83,7 +74,8 @@ impl Pools {
         let capacity = request.wish.capacity;
         let promise = async |shares: &mut Shares| {
             // Listed after the shares were read, so a settled share's record is among them.
-            let peers = self.records.all().await?.into_iter();
+            let peers =
+                self.records.list().await?.into_iter().map(|(name, peer)| (name, peer.spec));
             let members =
                 peers.filter(|(_, peer)| peer.key.is_some() && peer.pool.as_deref() == Some(pool));
             let (members, now): (BTreeMap<_, _>, _) = (members.collect(), Timestamp::now());

@@ -6,10 +6,12 @@ use kube::ResourceExt;
 use kube::api::{DeleteParams, PostParams, Preconditions};
 use model::Result;
 
-use crate::api::{self, Record, explain, is_conflict};
-use crate::backup::{Backup, Live, RESTORED_FROM};
+use crate::api::{Record, explain, is_conflict};
 use crate::claims::{self, Claims};
-use crate::records::{KIND, Peer, Records};
+use crate::records;
+use crate::restore_plan::RestorePlan;
+use cluster::overlay_peers::backup::{Backup, RESTORED_FROM};
+use cluster::overlay_peers::{PeerRecord, PeerRecords, PeerSpec, RecordSpec, Records};
 
 const AT_ONCE: usize = 16;
 
@@ -21,8 +23,8 @@ pub struct Restorer<'a> {
 
 impl Restorer<'_> {
     /// It may be cut off and repeated.
-    pub async fn restore(&self, live: &Live) -> Result<()> {
-        let restoration = self.backup.restoration(live);
+    pub async fn restore(&self, live: &PeerRecords) -> Result<()> {
+        let restoration = RestorePlan::new(self.backup, live);
         let replaced = restoration.nodes.iter().map(|(name, _)| name);
         for record in replaced.chain(&restoration.obsolete).filter_map(|name| live.get(name)) {
             self.withdraw(record).await?;
@@ -49,10 +51,10 @@ impl Restorer<'_> {
     /// Reserves the addresses that no enrolled peer has, and that pods may still use: those of a
     /// revoked name that has a Node, and those in quarantine, which the next sweep starts anew.
     pub async fn restore_quarantine(&self) -> Result<()> {
-        let nodes = self.records.node_names().await?;
+        let nodes = records::node_names(self.records).await?;
         for (name, entry) in self.backup.present() {
             if entry.peer.member(name).is_none() && nodes.contains(name) {
-                for range in entry.peer.ranges() {
+                for range in entry.peer.cidrs() {
                     self.claims.hold(&claims::of_range(range), name).await?;
                 }
             }
@@ -63,7 +65,7 @@ impl Restorer<'_> {
         Ok(())
     }
 
-    async fn withdraw(&self, record: &Record<Peer>) -> Result<()> {
+    async fn withdraw(&self, record: &PeerRecord) -> Result<()> {
         let name = record.name_any();
         let unchanged = Preconditions { resource_version: record.resource_version(), uid: None };
         let options = DeleteParams::default().preconditions(unchanged);
@@ -73,8 +75,8 @@ impl Restorer<'_> {
             deleted => deleted.map_err(explain)?,
         };
         // The name had given these up before the loss, and they have passed to another.
-        let passed_on = self.backup.ranges_of_others(&name);
-        for range in record.spec.ranges_in_use() {
+        let passed_on = self.backup.cidrs_of_others(&name);
+        for range in record.spec.cidrs_in_use() {
             if passed_on.contains(&range) && self.predates_backup(record) {
                 self.claims.release(&claims::of_range(range)).await;
             }
@@ -82,13 +84,13 @@ impl Restorer<'_> {
         Ok(())
     }
 
-    fn predates_backup(&self, record: &Record<Peer>) -> bool {
+    fn predates_backup(&self, record: &PeerRecord) -> bool {
         record.annotations().contains_key(RESTORED_FROM)
             || record.creation_timestamp().is_some_and(|created| created.0 < self.backup.taken_at)
     }
 
     /// In place, since a running hub takes the deletion of its record for a loss.
-    async fn correct_hub(&self, record: &Record<Peer>, peer: &Peer) -> Result<()> {
+    async fn correct_hub(&self, record: &PeerRecord, peer: &PeerSpec) -> Result<()> {
         let mut record = Record { spec: peer.clone(), ..record.clone() };
         record.annotations_mut().insert(RESTORED_FROM.into(), self.backup.taken_at.to_string());
         match self.records.api.replace(&record.name_any(), &PostParams::default(), &record).await {
@@ -97,15 +99,15 @@ impl Restorer<'_> {
         }
     }
 
-    pub async fn create(&self, name: &str, peer: &Peer) -> Result<()> {
+    pub async fn create(&self, name: &str, peer: &PeerSpec) -> Result<()> {
         let mut peer = peer.clone();
         if !self.reclaim(name, &peer).await? {
             tracing::warn!(
                 "the addresses of {name} have passed to another, so it must enrol again"
             );
-            peer = Peer { key: None, tls_key: None, ..peer };
+            peer = PeerSpec { key: None, tls_key: None, ..peer };
         }
-        let mut record = Record::new(name, &api::resource(KIND), peer);
+        let mut record = peer.into_record(name);
         record.annotations_mut().insert(RESTORED_FROM.into(), self.backup.taken_at.to_string());
         match self.records.api.create(&PostParams::default(), &record).await {
             Err(error) if is_conflict(&error) => Ok(()),
@@ -113,9 +115,9 @@ impl Restorer<'_> {
         }
     }
 
-    async fn reclaim(&self, name: &str, peer: &Peer) -> Result<bool> {
+    async fn reclaim(&self, name: &str, peer: &PeerSpec) -> Result<bool> {
         let Some(member) = peer.member(name) else { return Ok(true) };
-        for range in peer.ranges_in_use() {
+        for range in peer.cidrs_in_use() {
             if !self.claims.hold(&claims::of_range(range), name).await?
                 || self.is_used_by_another(range, name).await?
             {

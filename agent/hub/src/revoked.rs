@@ -15,24 +15,23 @@ use mesh::map::Role;
 use model::Result;
 use tokio::time::{sleep, timeout};
 
-use crate::api::{Pauses, Record, explain};
-use crate::backup;
-use crate::records::{Peer, Records, Revocation};
+use crate::api::{Pauses, explain};
 use crate::rights;
 use crate::switchboard::Switchboard;
+use cluster::overlay_peers::{PeerRecord, PeerSpec, Records, Revocation, backup};
 
 /// For a failed deletion, a revocation that comes after its Node, and a right that is lacking.
 const RETRY: Duration = Duration::from_secs(5);
 
 /// The Node that the name had when it was revoked is the administrator's to delete.
-fn has_returned(peer: &Peer, node_uid: &str) -> bool {
+fn has_returned(peer: &PeerSpec, node_uid: &str) -> bool {
     let is_another = |revocation: &Revocation| revocation.node_uid.as_deref() != Some(node_uid);
     peer.revoked && peer.role == Role::Node && peer.revocation.as_ref().is_some_and(is_another)
 }
 
 /// A Node that was there before the tombstone was restored may be a replacement, which joined after
 /// a `hub allow` that the backup has missed.
-fn may_be_a_replacement(record: &Record<Peer>, registered: Timestamp, now: Timestamp) -> bool {
+fn may_be_a_replacement(record: &PeerRecord, registered: Timestamp, now: Timestamp) -> bool {
     backup::is_provisional(record, now)
         && record.creation_timestamp().is_some_and(|restored| registered < restored.0)
 }
@@ -93,14 +92,20 @@ pub async fn keep_out(records: &Records, board: &Switchboard) {
 async fn review(
     records: &Records,
     name: &str,
-    peer: &Peer,
+    peer: &PeerSpec,
     node_uid: Option<&String>,
     spared: &mut BTreeSet<String>,
 ) -> Result<()> {
     if peer.revocation.is_none() {
         // An earlier release revoked the name, and did not say which Node it had then.
         let revocation = Revocation { node_uid: node_uid.cloned(), ..Revocation::default() };
-        return records.complete_revocation(name, revocation).await;
+        let complete = |mut peer: PeerSpec| {
+            if peer.revoked {
+                peer.revocation.get_or_insert_with(|| revocation.clone());
+            }
+            peer
+        };
+        return records.update(name, complete).await;
     }
     match node_uid {
         Some(uid) if has_returned(peer, uid) => delete(records, name, uid, spared).await,
@@ -140,9 +145,9 @@ async fn delete(
 mod tests {
     use super::*;
 
-    fn revoked(role: Role, node_uid: Option<&str>) -> Peer {
+    fn revoked(role: Role, node_uid: Option<&str>) -> PeerSpec {
         let revocation = Revocation { node_uid: node_uid.map(Into::into), ..Revocation::default() };
-        Peer { revoked: true, revocation: Some(revocation), ..Peer::blank(role) }
+        PeerSpec { revoked: true, revocation: Some(revocation), ..PeerSpec::blank(role) }
     }
 
     #[test]
@@ -154,22 +159,22 @@ mod tests {
 
     #[test]
     fn a_name_that_is_allowed_or_a_hubs_keeps_its_node() {
-        let allowed = Peer { revoked: false, ..revoked(Role::Node, None) };
+        let allowed = PeerSpec { revoked: false, ..revoked(Role::Node, None) };
         assert!(!has_returned(&allowed, "new"));
         assert!(!has_returned(&revoked(Role::Hub, None), "new"));
     }
 
     #[test]
     fn a_revocation_by_an_earlier_release_spares_the_node_that_is_there() {
-        let earlier = Peer { revocation: None, ..revoked(Role::Node, None) };
+        let earlier = PeerSpec { revocation: None, ..revoked(Role::Node, None) };
         assert!(!has_returned(&earlier, "any"));
     }
 
     #[test]
     fn a_restored_tombstone_spares_an_older_node_for_a_while() {
         let second = |number| Timestamp::from_second(number).unwrap();
-        let resource = crate::api::resource("OverlayPeer");
-        let mut record = Record::new("a", &resource, revoked(Role::Node, None));
+        let mut record =
+            cluster::overlay_peers::RecordSpec::into_record(revoked(Role::Node, None), "a");
         record.metadata.generation = Some(1);
         record.metadata.creation_timestamp =
             Some(k8s_openapi::apimachinery::pkg::apis::meta::v1::Time(second(100)));

@@ -61,7 +61,7 @@ impl Routes<'_> {
     /// `hubs` are the interfaces of all replicas.
     pub async fn look(&self, hubs: &BTreeSet<String>) -> Result<Vec<Route>> {
         let (credentials, own) =
-            (self.account.credentials().await?, self.account.interface().await?);
+            (self.account.role.credentials().await?, self.account.interface().await?);
         let tables = self.account.ec2(&credentials).route_tables(&self.config.route_tables).await;
         let tables = tables.map_err(|error| match error {
             aws::Error::Refused(refusal) if refusal.code.starts_with("InvalidRouteTable") => {
@@ -75,7 +75,7 @@ impl Routes<'_> {
 
     pub async fn write(&self, write: Write, route: &Route, dry_run: bool) -> Result<()> {
         let (credentials, own) =
-            (self.account.credentials().await?, self.account.interface().await?);
+            (self.account.role.credentials().await?, self.account.interface().await?);
         let ec2 = self.account.ec2(&credentials);
         ec2.write_route(write, (&route.table, route.range), own, dry_run)
             .await
@@ -98,7 +98,7 @@ impl Routes<'_> {
     }
 
     pub async fn complaint(&self, routes: &[Route]) -> Result<()> {
-        let (region, own) = (&self.account.cluster.region, self.account.interface().await?);
+        let (region, own) = (&self.account.role.cluster.region, self.account.interface().await?);
         let foreign = routes.iter().filter_map(|Route { table, range, state }| {
             let State::Foreign(ec2::Route { target, propagated, .. }) = state else { return None };
             let verb = if *propagated { "create" } else { "replace" };

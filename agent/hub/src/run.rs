@@ -31,11 +31,12 @@ use crate::gateway::Gateway;
 use crate::keeper::Keeper;
 use crate::listener::{self, Listener};
 use crate::passage::Passage;
-use crate::records::Records;
+use crate::records;
 use crate::routes::Routes;
 use crate::storage::Disk;
 use crate::switchboard::Switchboard;
 use crate::{check, revoked, tidy};
+use cluster::overlay_peers::Records;
 
 const KEY_FILE: &str = "/var/lib/nodegraft-hub/key.json";
 /// For the checks that a hub can start without.
@@ -75,8 +76,9 @@ pub async fn run(config: HubConfig, ready: impl FnOnce()) -> Result<()> {
         Keeper::start(&name, &records, &claims, &board, config.quarantine, disk.clone()).await?;
     let ca_secret = CaSecret::new(login.client.clone(), disk.clone());
     let has_replicas = board.hub_names().iter().any(|hub| *hub != name);
-    let ca =
-        ca_secret.obtain(async || Ok(has_replicas || records.has_overlay_nodes().await?)).await?;
+    let ca = ca_secret
+        .obtain(async || Ok(has_replicas || records::has_overlay_nodes(&records).await?))
+        .await?;
     let authority = Authority::new(&ca, config.certificate_lifetime)?;
     let authority = authority.server().map(|_| Arc::new(authority))?;
     ca_secret.keep_copy(&ca);
@@ -92,7 +94,7 @@ pub async fn run(config: HubConfig, ready: impl FnOnce()) -> Result<()> {
     let own = registrar.enter(&name, Role::Hub, key.public()?, None, false).await?;
     let routing = account.as_deref().filter(|_| !config.route_tables.is_empty());
     if let Some(account) = routing {
-        records.note_interface(&name, account.interface().await?).await?;
+        records::note_interface(&records, &name, account.interface().await?).await?;
     }
     let checks = timeout(CHECKS, check::in_account(&config, account.as_deref(), Some(&records)));
     log_failures(checks.await.unwrap_or_default());

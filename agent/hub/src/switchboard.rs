@@ -14,7 +14,7 @@ use overlay::wire::Outbox;
 use tokio::sync::watch;
 
 use crate::audience::Audience;
-use crate::records;
+use cluster::overlay_peers::PeerSpec;
 
 #[derive(Default)]
 pub struct Switchboard {
@@ -27,7 +27,7 @@ pub struct Switchboard {
 struct Nodes {
     by_name: BTreeMap<String, Node>,
     /// The records that shut a machine out, by its name or by its key.
-    excluding: BTreeMap<String, records::Peer>,
+    excluding: BTreeMap<String, PeerSpec>,
     /// By the hub's name.
     interfaces: BTreeMap<String, Vec<String>>,
     /// The holder of the gateway's Lease, while that is known.
@@ -62,7 +62,7 @@ impl Nodes {
 
 impl Switchboard {
     /// Takes a record as it now stands in the cluster, or `None` for one that is gone.
-    pub fn record(&self, name: &str, record: Option<&records::Peer>) {
+    pub fn record(&self, name: &str, record: Option<&PeerSpec>) {
         let mut nodes = lock(&self.nodes);
         let member = record
             .and_then(|record| record.member(name))
@@ -136,7 +136,7 @@ impl Switchboard {
         nodes.excluding.get(name).is_some_and(|record| record.exclusion(tls_key).is_some())
     }
 
-    pub fn revoked(&self) -> Vec<(String, records::Peer)> {
+    pub fn revoked(&self) -> Vec<(String, PeerSpec)> {
         let nodes = lock(&self.nodes);
         let revoked = nodes.excluding.iter().filter(|(_, record)| record.revoked);
         revoked.map(|(name, record)| (name.clone(), record.clone())).collect()

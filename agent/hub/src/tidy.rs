@@ -14,8 +14,9 @@ use tokio::time::sleep;
 
 use crate::claims::Claims;
 use crate::keeper::Keeper;
-use crate::records::Records;
+use crate::records;
 use crate::switchboard::Switchboard;
+use cluster::overlay_peers::Records;
 
 /// A machine enrols some time before its kubelet makes the Node.
 const GRACE: Duration = Duration::from_secs(600);
@@ -34,8 +35,8 @@ pub async fn tidy(
         if keeper.is_certain() {
             let earlier = std::mem::take(&mut orphans);
             let tidied = async {
-                let nodes = records.node_names().await?;
-                if claims.sweep(records.all(), &nodes, config.quarantine).await? {
+                let nodes = records::node_names(records).await?;
+                if claims.sweep(records.list(), &nodes, config.quarantine).await? {
                     keeper.restore_quarantine().await?;
                 }
                 forget_deleted(records, board, &nodes, &earlier, GRACE.min(config.quarantine)).await
@@ -69,7 +70,9 @@ async fn forget_deleted(
     grace: Duration,
 ) -> Result<Orphans> {
     let mut orphans = Orphans::new();
-    for member in records.all().await?.into_iter().filter_map(|(name, peer)| peer.member(&name)) {
+    for member in
+        records.list().await?.into_iter().filter_map(|(name, peer)| peer.spec.member(&name))
+    {
         let name = &member.name;
         if member.role == Role::Hub || nodes.contains(name) || board.is_connected(name) {
             continue;
@@ -78,7 +81,7 @@ async fn forget_deleted(
         if since.elapsed() <= grace {
             orphans.insert(name.clone(), since);
         } else {
-            records.forget(&member).await?;
+            records::forget(records, &member).await?;
             tracing::info!("forgot {name}, whose Node is gone; its addresses are in quarantine");
         }
     }

@@ -1,4 +1,4 @@
-use hub::{Listed, Records};
+use cluster::overlay_peers::{PeerSummary, Records};
 use model::config::{self, HubConfig};
 use model::paths;
 use overlay::control::{self, Request};
@@ -27,7 +27,7 @@ pub async fn run(source: &str, command: HubCommand) -> Result<(), Failure> {
             output::report(&status, to.output_format)
         }
         HubCommand::Peers(to) => {
-            output::report(&Peers { peers: records().await?.list().await? }, to.output_format)
+            output::report(&Peers { peers: records().await?.summaries().await? }, to.output_format)
         }
         HubCommand::Revoke { name } => {
             records().await?.revoke(&name).await?;
@@ -51,7 +51,7 @@ async fn load(source: &str) -> Result<HubConfig, Failure> {
 
 #[derive(Serialize)]
 struct Peers {
-    peers: Vec<Listed>,
+    peers: Vec<PeerSummary>,
 }
 
 impl Report for Peers {
@@ -60,7 +60,7 @@ impl Report for Peers {
             row([
                 &peer.name,
                 &or_dash(peer.address),
-                &or_dash(peer.pod_range),
+                &or_dash(peer.pod_cidr),
                 &peer.state,
                 &or_dash(peer.pool.as_ref()),
             ])

@@ -2,8 +2,8 @@
 
 use aws::ssm::{self, Instance};
 use cluster::admin::Admin;
+use cluster::overlay_peers::{Lookup, Records};
 use host::net::Http;
-use hub::{Known, Records};
 use model::health::RETIRED;
 use model::recipes::overlay;
 use model::{Problem, Result, config, partition};
@@ -92,7 +92,7 @@ pub async fn run(
             ))?;
             // Its credentials last a while longer, and the hub deletes a Node that they register.
             if !enrolled
-                && known == Known::Unknown
+                && known == Lookup::Unknown
                 && let Err(problem) = records.remove(&name).await
             {
                 tracing::warn!("{}", problem.during("cannot tell the hub").one_line());
@@ -130,14 +130,14 @@ enum AtHub {
 }
 
 impl AtHub {
-    fn of(known: Known, has_overlay: bool) -> Self {
+    fn of(known: Lookup, has_overlay: bool) -> Self {
         match known {
-            Known::Node => Self::Revoke,
-            Known::Lost => Self::RecordsLost,
+            Lookup::Node => Self::Revoke,
+            Lookup::Lost => Self::RecordsLost,
             // Its record may have been deleted, and it would only enrol again.
-            Known::Unknown if has_overlay => Self::Revoke,
-            Known::NoHub if has_overlay => Self::RecordsLost,
-            Known::Unknown | Known::NoHub => Self::Nothing,
+            Lookup::Unknown if has_overlay => Self::Revoke,
+            Lookup::NoHub if has_overlay => Self::RecordsLost,
+            Lookup::Unknown | Lookup::NoHub => Self::Nothing,
         }
     }
 }
@@ -191,11 +191,11 @@ mod tests {
 
     #[test]
     fn an_overlay_node_is_revoked_or_reported_as_not_revoked() {
-        assert_eq!(AtHub::of(Known::Node, false), AtHub::Revoke);
-        assert_eq!(AtHub::of(Known::Unknown, true), AtHub::Revoke);
-        assert_eq!(AtHub::of(Known::Lost, false), AtHub::RecordsLost);
-        assert_eq!(AtHub::of(Known::NoHub, true), AtHub::RecordsLost);
-        assert_eq!(AtHub::of(Known::NoHub, false), AtHub::Nothing);
-        assert_eq!(AtHub::of(Known::Unknown, false), AtHub::Nothing);
+        assert_eq!(AtHub::of(Lookup::Node, false), AtHub::Revoke);
+        assert_eq!(AtHub::of(Lookup::Unknown, true), AtHub::Revoke);
+        assert_eq!(AtHub::of(Lookup::Lost, false), AtHub::RecordsLost);
+        assert_eq!(AtHub::of(Lookup::NoHub, true), AtHub::RecordsLost);
+        assert_eq!(AtHub::of(Lookup::NoHub, false), AtHub::Nothing);
+        assert_eq!(AtHub::of(Lookup::Unknown, false), AtHub::Nothing);
     }
 }
