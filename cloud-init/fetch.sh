@@ -6,8 +6,8 @@ set -eu
 ca_file=
 url='@URL@'
 sha256='@SHA256@'
-program=/usr/bin/nodegraft
-part=$program.part
+binary=/usr/bin/nodegraft
+part=$binary.part
 
 # The URL may hold a signature, so it is never an argument.
 download() {
@@ -24,7 +24,7 @@ END
     fi
 }
 
-# A proxy that inspects TLS has an authority of its own.
+# A proxy that inspects TLS has its own CA.
 download_inspected() (
     export CURL_CA_BUNDLE="$ca_file" SSL_CERT_FILE="$ca_file"
     [ -n "$ca_file" ] && download
@@ -40,12 +40,12 @@ give_up() {
     exit 1
 }
 
-if ! is_intact $program; then
+if ! is_intact $binary; then
     download || download_inspected || give_up "cannot download nodegraft; check the network and the URL in $0"
     is_intact $part || give_up "the download does not have the SHA-256 $sha256; check the URL and hash in $0"
     chmod 755 $part
     sync $part
-    mv $part $program
+    mv $part $binary
 fi
 rm -f "/etc/systemd/system/$1.d/10-fetch.conf"
 rmdir "/etc/systemd/system/$1.d" 2>/dev/null || true

@@ -29,7 +29,7 @@ variable "hubs" {
 }
 
 variable "region" {
-  description = "Where the machine stands, for the label topology.kubernetes.io/region."
+  description = "The machine's location, for the label topology.kubernetes.io/region."
   type        = string
   default     = null
 }

@@ -22,7 +22,7 @@ variable "ssh_key" {
 }
 
 variable "accept_new_host_keys" {
-  description = "Trust a host key that known_hosts lacks, unseen. A changed key is still refused."
+  description = "Trust a host key that known_hosts lacks, without verification. A changed key is still refused."
   type        = bool
   default     = false
 }
@@ -40,7 +40,7 @@ variable "delete_unmanaged_pods" {
 }
 
 variable "nodegraft" {
-  description = "The program on the machine where Terraform runs."
+  description = "The nodegraft binary on the machine where Terraform runs."
   type        = string
   default     = "nodegraft"
 }

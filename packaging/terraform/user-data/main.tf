@@ -35,7 +35,7 @@ locals {
   checkout = "${path.module}/../../.."
   unit     = var.hub ? "nodegraft-hub.service" : "nodegraft.service"
   pinned   = replace(file("${local.checkout}/cloud-init/fetch.sh"), "@SHA256@", lower(var.binary.sha256))
-  # The download goes the way that the node's traffic will.
+  # The download uses the same proxy as the node.
   proxy = try(yamldecode(var.config).spec.proxy, null)
   settings_of_fetch = [
     ["url", var.binary.url],
