@@ -1,49 +1,22 @@
-//! Runs plans. A verb opens a session, learns or recalls what its recipes wait for, and converges.
+//! Takes a machine to a goal. Each layer imports only from those before it:
+//!
+//! 1. [`state`]: what is saved on the machine, and the locks.
+//! 2. [`resources`]: how each kind of resource is observed, applied and reverted.
+//! 3. [`discover`]: finds the inputs, from the machine, AWS, the cluster and the hub.
+//! 4. [`reconcile`]: the one reconciler, which every verb calls with inputs and a policy.
+//! 5. [`health`]: the checks of a node.
+//! 6. [`ops`]: the verbs, which reach the machine only through [`ops::Platform`].
+//! 7. [`linux`]: that platform.
 
-mod activation;
-mod admission;
-pub mod adoption;
-mod apply;
-mod book;
-mod bootstrap;
+// The engine's futures stay on the thread that has made them.
+#![allow(async_fn_in_trait)]
+
 pub mod bundle;
-mod containerd;
-pub mod diagnose;
-mod drain;
-mod enrolment;
-mod gpus;
-mod install;
-mod join;
-mod labels;
-mod machine;
+pub mod discover;
+pub mod health;
+pub mod linux;
 pub mod mirror;
-mod name_claim;
-mod observe;
-mod originals;
-mod packaged;
-mod pass;
-mod place;
-mod prune;
-mod ready;
-mod recall;
-pub mod repair;
-mod rollback;
-pub mod saved_config;
-mod session;
-mod software;
-mod suites;
-pub mod taints;
-mod undo;
-pub mod uninstall;
-pub mod upgrade;
-mod way;
-
-pub use self::admission::NodeSnapshot;
-pub use self::book::Book;
-pub use self::gpus::await_gpu_plugin;
-pub use self::install::{Installation, Installed, install};
-pub use self::join::{Joined, Preview, configure, join, preview};
-pub use self::pass::run_in_order;
-pub use self::recall::{saved_api, saved_connection};
-pub use self::session::Options;
-pub use self::way::private_addresses;
+pub mod ops;
+pub mod reconcile;
+pub mod resources;
+pub mod state;

@@ -14,7 +14,7 @@ use model::mirror::SSM_INSTALLER;
 use model::os::Arch;
 use model::{Problem, Result, VersionRequest};
 
-use crate::software;
+use crate::bundle;
 
 pub struct Order {
     pub version: VersionRequest,
@@ -40,7 +40,7 @@ pub async fn fill(order: &Order, progress: Progress) -> Result<PathBuf> {
     let bucket = Bucket::open(&uploads, &credentials, &order.bucket, region).await?;
 
     let contents =
-        software::manifest(&http, &order.manifest).await?.contents(*version, *arch, region)?;
+        bundle::manifest(&http, &order.manifest).await?.contents(*version, *arch, region)?;
     let cache = Cache::new(scratch.path());
     let fetcher = Downloads::new(http.clone(), cache.clone(), progress);
     // All must have ended before their folder is removed.

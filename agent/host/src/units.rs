@@ -80,6 +80,11 @@ impl Unit {
         self.of_process("cmdline")
     }
 
+    /// The binary that its main process runs, even if that has been replaced on the disk.
+    pub fn executable(&self) -> Option<std::path::PathBuf> {
+        self.is_running().then(|| format!("/proc/{}/exe", self.get("MainPID")).into())
+    }
+
     fn of_process(&self, file: &str) -> Vec<String> {
         let block = std::fs::read(format!("/proc/{}/{file}", self.get("MainPID")));
         String::from_utf8_lossy(&block.unwrap_or_default()).split('\0').map(str::to_owned).collect()

@@ -12,7 +12,7 @@ use crate::release::Release;
 use crate::removal::Removal;
 use crate::resource::Id;
 use crate::runtime::{Runtime, fragments};
-use crate::upgrade::Upgrade;
+use crate::upgrade::{Pins, Upgrade};
 use crate::{Digest, Problem, Secret};
 
 /// How far a verb takes the machine. A later goal includes the earlier ones.
@@ -44,6 +44,21 @@ pub struct Ledger {
     pub entries: BTreeMap<Id, Entry>,
     /// Units whose files have changed since they last started.
     pub restarts_owed: BTreeSet<String>,
+    /// A file of systemd's has changed since it last read them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reload_owed: bool,
+    /// A cordon of ours that has outlasted the operation which set it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cordon: Option<OwnCordon>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum OwnCordon {
+    /// A rollback has failed. The next upgrade that succeeds lifts it.
+    Kept,
+    /// The API server could not be told to lift it, and repair tries again.
+    ToLift,
 }
 
 /// The last input that worked. It holds while the input on the machine cannot be used.
@@ -172,6 +187,19 @@ impl Ledger {
             Some(Operation::Upgrading(upgrade)) => Some(upgrade),
             _ => None,
         }
+    }
+
+    /// The versions and settings that last worked.
+    pub fn pins(&self) -> Option<Pins> {
+        let last = self.last_known_good.clone()?;
+        Some(Pins {
+            release: self.release.clone()?,
+            runtime: self.runtime.clone()?,
+            cluster: self.cluster.clone()?,
+            config: last.config,
+            flags: last.flags,
+            containerd_fragments: last.containerd_fragments,
+        })
     }
 
     pub fn has_joined(&self) -> bool {

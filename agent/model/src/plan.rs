@@ -45,6 +45,11 @@ pub struct Change {
 }
 
 impl Change {
+    /// The feature that the node lacks without this change, if it is a node all the same.
+    pub fn optional(&self) -> Option<&'static str> {
+        self.resource.as_ref()?.optional
+    }
+
     pub fn removal(id: &Id, entry: &Entry, reason: &str) -> Self {
         Self {
             action: Action::Remove,
@@ -132,13 +137,6 @@ pub fn plan(desired: &Desired, observed: &BTreeMap<Id, Observed>, ledger: &Ledge
     ordered(linked(changes))
 }
 
-/// Drops changes from a plan, and the others' waits for them.
-pub fn keep_only(changes: &mut Vec<Change>, wanted: impl Fn(&Change) -> bool) {
-    changes.retain(wanted);
-    let planned: BTreeSet<Id> = changes.iter().map(|change| change.id.clone()).collect();
-    changes.iter_mut().for_each(|change| change.after.retain(|id| planned.contains(id)));
-}
-
 /// What we own and no longer want. Packages, the node's own units and all ports but the overlay's
 /// stay, and so does whatever belongs to a recipe that is pending or out of scope.
 fn removals(desired: &Desired, ledger: &Ledger) -> Vec<Change> {
@@ -161,7 +159,11 @@ fn difference(spec: &Spec, seen: &Observed, ledger: &Ledger) -> Option<(Action, 
         |action, reason: &str| (*seen != Observed::Present).then(|| (action, reason.into()));
     match spec {
         Spec::File { text, mode, .. } => file(seen, Some(&Digest::of(text.expose())), *mode),
-        Spec::Agent { digest, .. } => file(seen, Some(digest), 0o755),
+        Spec::Agent { digest, .. } => file(seen, Some(digest), 0o755).or_else(|| {
+            // Repair keeps the build that the ledger names, and would put that one back.
+            let recorded = ledger.entries.get(&spec.id())?.digest.as_ref()?;
+            (recorded != digest).then(|| (Action::Update, "replaced by another build".into()))
+        }),
         Spec::Program { download, .. } => {
             let id = spec.id();
             let source = ledger.entries.get(&id).and_then(|entry| entry.source.as_ref());

@@ -8,6 +8,7 @@ use ipnet::{IpNet, Ipv4Net};
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::Connection;
+use crate::config::Kubelet;
 use crate::facts::Firewall;
 use crate::ledger::Ledger;
 use crate::nvidia::PackageSet;
@@ -44,6 +45,18 @@ pub enum Kind {
     Autostart,
     Unit,
     Label,
+}
+
+impl Kind {
+    /// Whether all of a plan's changes of this kind are made in one step, so that none is seen alone.
+    pub fn is_batched(self) -> bool {
+        self == Self::Label
+    }
+
+    /// Whether even a failed try disturbs the node or takes long, and so counts toward a backoff.
+    pub fn is_costly(self) -> bool {
+        matches!(self, Self::Unit | Self::PackageSet | Self::ModuleBlacklist)
+    }
 }
 
 impl fmt::Display for Kind {
@@ -162,10 +175,11 @@ pub enum Spec {
         path: String,
         target: String,
     },
-    /// A copy of the running nodegraft.
+    /// A copy of the nodegraft binary at `source`, or else of the running one.
     Agent {
         path: String,
         digest: Digest,
+        source: Option<String>,
     },
     Program {
         path: String,
@@ -277,6 +291,21 @@ pub struct Resource {
     pub run_by: &'static [&'static str],
     /// Everything that is not also first waits for this.
     pub first: bool,
+    /// Set where the machine is a node without this, to the feature that it would then lack.
+    pub optional: Option<&'static str>,
+    /// While a change of this has to wait, so does the rest of its component.
+    pub holds_component: bool,
+    /// For a unit, how to tell that it does its job.
+    pub probe: Option<Probe>,
+}
+
+/// A health check of a running service.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Probe {
+    /// Its health port, wherever these settings put that, and the Node that it registers.
+    Kubelet(Box<Kubelet>),
+    Cri,
+    OverlaySocket,
 }
 
 impl From<Spec> for Resource {
@@ -289,6 +318,9 @@ impl From<Spec> for Resource {
             restarts: None,
             run_by: &[],
             first: false,
+            optional: None,
+            holds_component: false,
+            probe: None,
         }
     }
 }
@@ -328,11 +360,21 @@ impl Resource {
     pub fn outdates(&self, ledger: &Ledger) -> Vec<&'static str> {
         let Spec::Agent { digest, .. } = &self.spec else { return Vec::new() };
         let earlier = ledger.entries.get(&self.id()).and_then(|entry| entry.digest.as_ref());
-        if earlier.is_none_or(|earlier| earlier == digest) {
+        if earlier == Some(digest) {
             return Vec::new();
         }
         let is_ours = |unit: &&str| ledger.entries.contains_key(&Id::unit(unit));
         self.run_by.iter().copied().filter(is_ours).collect()
+    }
+
+    #[must_use]
+    pub fn probed_by(self, probe: Probe) -> Self {
+        Self { probe: Some(probe), ..self }
+    }
+
+    #[must_use]
+    pub fn holding_component(self) -> Self {
+        Self { holds_component: true, ..self }
     }
 
     #[must_use]

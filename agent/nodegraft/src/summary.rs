@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use cluster::{Node, Readiness};
-use engine::{Joined, Preview};
+use engine::linux::JoinedNode;
+use engine::ops::join::Preview;
+use model::config::Provider;
 use model::plan::Step;
 use serde::Serialize;
 
@@ -30,7 +32,7 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub fn new(joined: &Joined, node: Option<&Node>, elapsed: Duration) -> Self {
+    pub fn new(joined: &JoinedNode, node: Option<&Node>, elapsed: Duration) -> Self {
         let ready = node.is_some_and(|node| node.readiness == Readiness::Ready);
         let labels = node.map_or(&joined.config.labels, |node| &node.labels);
         let capacity = |name: &str| node?.capacity.get(name).cloned();
@@ -107,8 +109,12 @@ impl From<Preview> for Plan {
             reason,
             restarts: None,
         };
-        let register =
-            step("register", "identity", "ssm", "uses one slot of the activation".into());
+        let first = match preview.config.provider {
+            Provider::Ssm(_) => {
+                step("register", "identity", "ssm", "uses one slot of the activation".into())
+            }
+            _ => step("request", "certificate", "kubelet", "with the bootstrap token".into()),
+        };
         let known = preview.changes.iter().map(Step::from);
         let pending = preview
             .pending
@@ -116,8 +122,8 @@ impl From<Preview> for Plan {
             .map(|(recipe, input)| step("pending", "recipe", recipe, format!("waits for {input}")));
         Self {
             changes: preview
-                .registers
-                .then_some(register)
+                .lacks_identity
+                .then_some(first)
                 .into_iter()
                 .chain(known)
                 .chain(preview.taints)

@@ -1,9 +1,10 @@
 //! A bundle is a `.tar.gz`: its index, then each file under its digest, then nodegraft itself. A node
 //! empties it into its cache, where every verb finds what it would otherwise download.
 
+mod manifest;
 mod pack;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -15,8 +16,8 @@ use model::bundle::Index;
 use model::os::Arch;
 use model::{Digest, Problem, Result};
 
+pub(crate) use self::manifest::manifest;
 pub use self::pack::{Order, pack};
-use crate::machine::Machine;
 
 const INDEX: &str = "bundle.json";
 const MAX_INDEX: u64 = 1 << 20;
@@ -26,8 +27,9 @@ fn member(digest: &Digest) -> String {
 }
 
 /// A dry run reads only the index.
-pub(crate) async fn open(machine: &Machine, path: &str, dry_run: bool) -> Result<Index> {
-    let (path, cache, arch) = (path.to_owned(), machine.cache.clone(), machine.arch);
+pub(crate) async fn open(cache: &Cache, arch: Arch, path: &str, dry_run: bool) -> Result<Index> {
+    let path = path.to_owned();
+    let cache = cache.clone();
     host::blocking(move || unpack(Path::new(&path), arch, (!dry_run).then_some(&cache))).await
 }
 
@@ -93,27 +95,4 @@ impl<R: Read> Read for UntilDamage<R> {
 
 pub(crate) fn last_index(cache: &Cache) -> Option<Index> {
     Index::parse(&std::fs::read(cache.find_named(INDEX)?).ok()?).ok()
-}
-
-/// Installs those of the packages that the last bundle has brought.
-pub(crate) async fn install_packages(machine: &Machine, names: &[String]) -> Result<()> {
-    let Some(index) = last_index(&machine.cache) else { return Ok(()) };
-    let (os, cache) = (host::detect::platform()?.0, &machine.cache);
-    let files_of = |name: &str| {
-        index.files_of(name, &os).filter(|files| files.values().all(|one| cache.holds(one)))
-    };
-    let (names, files): (Vec<_>, Vec<_>) =
-        names.iter().filter_map(|name| Some((name.clone(), files_of(name)?))).unzip();
-    if names.is_empty() {
-        return Ok(());
-    }
-    // The package managers go by a file's name.
-    let folder = tempfile::tempdir().or_explain("write in", &std::env::temp_dir())?;
-    let mut links = Vec::new();
-    for (name, digest) in files.into_iter().flatten().collect::<BTreeSet<_>>() {
-        let link = folder.path().join(name);
-        std::os::unix::fs::symlink(cache.path(digest), &link).or_explain("write", &link)?;
-        links.push(link);
-    }
-    machine.packages.install_from(&names, &links).await
 }

@@ -21,8 +21,7 @@ use model::recipes::Tool;
 use model::runtime::UPSTREAM;
 use model::{Digest, Problem, Result, VersionRequest};
 
-use super::{INDEX, member};
-use crate::software;
+use super::{INDEX, manifest, member};
 
 pub struct Order {
     pub version: VersionRequest,
@@ -47,8 +46,7 @@ pub async fn pack(order: Order, progress: Progress) -> Result<Index> {
     let scratch = tempfile::Builder::new().prefix(".nodegraft-").tempdir_in(folder);
     let scratch = scratch.or_explain("write in", folder)?;
     let (http, cache) = (Http::public()?, Cache::new(scratch.path()));
-    let mut release =
-        software::manifest(&http, &order.manifest_url).await?.release(*version, *arch)?;
+    let mut release = manifest(&http, &order.manifest_url).await?.release(*version, *arch)?;
     release.pause = Some(pause_image.clone());
 
     let (fetcher, runtime) =

@@ -198,7 +198,7 @@ pub struct RolesAnywhere {
     pub private_key_path: String,
 }
 
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Kubelet {
     pub config: serde_json::Map<String, serde_json::Value>,
     pub flags: Vec<Flag>,

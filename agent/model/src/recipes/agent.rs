@@ -5,23 +5,24 @@ use crate::config::Overrides;
 use crate::ledger::Goal;
 use crate::paths::{self, AGENT_UNIT, KUBELET_UNIT};
 use crate::resource::{Id, Resource, Spec};
-use crate::{Secret, render};
+use crate::{Digest, Secret, render};
+
+pub const RUN_BY: [&str; 3] = [AGENT_UNIT, paths::OVERLAY_UNIT, paths::GPU_UNIT];
+
+pub fn binary(digest: &Digest, source: Option<&str>) -> Resource {
+    let source = source.map(str::to_owned);
+    let spec = Spec::Agent { path: paths::AGENT.into(), digest: digest.clone(), source };
+    Resource::from(spec).restarts(AGENT_UNIT).run_by(&RUN_BY)
+}
 
 pub fn software(inputs: &Inputs) -> Built {
-    let program = Spec::Agent { path: paths::AGENT.into(), digest: inputs.facts.agent.clone() };
     let image_provider = Spec::Link {
         path: format!("{}/{}", paths::IMAGE_PROVIDER_DIR, paths::IMAGE_PROVIDER_NAME),
         target: paths::AGENT.into(),
     };
     let unit = unit_file(AGENT_UNIT, include_str!("../../../../systemd/nodegraft.service"));
     Ok(vec![
-        early(
-            inputs,
-            Resource::from(program)
-                .restarts(AGENT_UNIT)
-                .run_by(&[paths::OVERLAY_UNIT, paths::GPU_UNIT])
-                .before(Id::unit(KUBELET_UNIT)),
-        ),
+        early(inputs, binary(&inputs.facts.agent, None).before(Id::unit(KUBELET_UNIT))),
         early(inputs, unit),
         Resource::from(image_provider).before(Id::unit(KUBELET_UNIT)),
     ])

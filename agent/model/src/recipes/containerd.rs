@@ -6,7 +6,7 @@ use crate::os::PackageManager;
 use crate::paths::{self, CONTAINERD_UNIT, KUBELET_UNIT};
 use crate::render::containerd::{Rendered, Sources};
 use crate::render::{self, HEADER};
-use crate::resource::{Id, Kind, Resource, Spec};
+use crate::resource::{Id, Kind, Probe, Resource, Spec};
 use crate::runtime::fragments::Fragment;
 use crate::runtime::{self, Override, Provision, Source};
 use crate::skips::Skip;
@@ -175,7 +175,8 @@ pub fn service(inputs: &Inputs) -> Built {
     });
     let mut resources = Vec::from_iter(copy);
     resources.push(file.restarts(CONTAINERD_UNIT));
-    resources.extend(super::service(CONTAINERD_UNIT, source == Source::Upstream));
+    let [running, autostart] = super::service(CONTAINERD_UNIT, source == Source::Upstream);
+    resources.extend([running.probed_by(Probe::Cri), autostart]);
     Ok(resources)
 }
 

@@ -6,7 +6,7 @@ use super::{Built, Inputs, unit_file};
 use crate::config::{Config, Flag, Taint};
 use crate::paths::{self, KUBELET_UNIT};
 use crate::render::{self, HEADER, systemd::arguments_line};
-use crate::resource::{Id, Resource, Spec};
+use crate::resource::{Id, Probe, Resource, Spec};
 use crate::skips::Skip;
 use crate::{Minor, checks};
 
@@ -100,6 +100,7 @@ pub fn service(inputs: &Inputs) -> Built {
     let mut resources: Vec<_> = files.into_iter().map(|file| file.restarts(KUBELET_UNIT)).collect();
     resources.push(registration(&inputs.labels()?, config).before(Id::unit(KUBELET_UNIT)));
     let [running, autostart] = super::service(KUBELET_UNIT, true);
+    let running = running.probed_by(Probe::Kubelet(config.kubelet.clone().into()));
     resources.extend([autostart, running.needs(Id::unit(paths::CONTAINERD_UNIT))]);
     Ok(resources)
 }

@@ -21,7 +21,6 @@ mod tools;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-pub use self::nvidia::is_for_gpus;
 pub use self::tools::Tool;
 use crate::cluster::Cluster;
 use crate::config::Config;
@@ -32,40 +31,67 @@ use crate::release::Release;
 use crate::resource::{Id, Kind, Package, Resource, Spec, Tunnel};
 use crate::runtime::Runtime;
 use crate::skips::Skip;
-use crate::{Problem, Result, checks, paths};
+use crate::{Digest, Problem, Result, checks, paths};
 
 type Build = fn(&Inputs) -> Built;
 type Built = Result<Vec<Resource>, Stop>;
 
-/// Name, the first goal that includes it, and the recipe. The ledger stores the names.
-const RECIPES: &[(&str, Goal, Build)] = &[
-    ("agent", Goal::Installed, agent::software),
-    ("fapolicyd", Goal::Installed, neighbours::allowed_programs),
-    ("host-packages", Goal::Installed, tools::packages),
-    ("containerd", Goal::Installed, containerd::software),
-    ("kubelet", Goal::Installed, kubelet::software),
-    ("kubectl", Goal::Installed, kubectl::software),
-    ("cni-plugins", Goal::Installed, cni::software),
-    ("modules", Goal::Joined, kernel::modules),
-    ("sysctls", Goal::Joined, kernel::sysctls),
-    ("swap", Goal::Joined, swap::off),
-    ("firewall", Goal::Joined, firewall::ports),
-    ("overlay-port", Goal::Joined, firewall::overlay_port),
-    ("pod-forwarding", Goal::Joined, firewall::forwarding),
-    ("neighbours", Goal::Joined, neighbours::settings),
-    ("proxy", Goal::Joined, proxy::settings),
-    ("agent-service", Goal::Joined, agent::service),
-    ("overlay", Goal::Joined, overlay::tunnel),
-    ("pod-network", Goal::Joined, pod_network::bridge),
-    ("containerd-programs", Goal::Joined, containerd::packaged_programs),
-    ("containerd-service", Goal::Joined, containerd::service),
-    ("pause-image", Goal::Joined, containerd::pause_image),
-    ("kubelet-service", Goal::Joined, kubelet::service),
-    ("clone-guard", Goal::Joined, clone_guard::drop_in),
-    ("labels", Goal::Joined, labels::on_node),
-    ("nvidia", Goal::Joined, nvidia::gpus),
-    ("gpu-labels", Goal::Joined, nvidia::labels),
+const COMPONENTS: &[Component] = &[
+    Component::software("agent", agent::software),
+    Component::software("fapolicyd", neighbours::allowed_programs),
+    Component::software("host-packages", tools::packages),
+    Component::software("containerd", containerd::software),
+    Component::software("kubelet", kubelet::software),
+    Component::software("kubectl", kubectl::software),
+    Component::software("cni-plugins", cni::software),
+    Component::node("modules", kernel::modules),
+    Component::node("sysctls", kernel::sysctls),
+    Component::node("swap", swap::off),
+    Component::node("firewall", firewall::ports),
+    Component::node("overlay-port", firewall::overlay_port),
+    Component::node("pod-forwarding", firewall::forwarding),
+    Component::node("neighbours", neighbours::settings),
+    Component::node("proxy", proxy::settings),
+    Component::node("agent-service", agent::service),
+    Component::node("overlay", overlay::tunnel),
+    Component::node("pod-network", pod_network::bridge),
+    Component::node("containerd-programs", containerd::packaged_programs),
+    Component::node("containerd-service", containerd::service),
+    Component::node("pause-image", containerd::pause_image),
+    Component::node("kubelet-service", kubelet::service),
+    Component::node("clone-guard", clone_guard::drop_in),
+    Component::node("labels", labels::on_node),
+    Component::node("nvidia", nvidia::gpus).optional("GPUs"),
+    Component::node("gpu-labels", nvidia::labels).optional("GPUs"),
 ];
+
+/// The components that a new enrolment at the hub changes.
+pub const OVERLAY_COMPONENTS: &[&str] = &["overlay", "pod-network"];
+
+struct Component {
+    /// The ledger stores it.
+    name: &'static str,
+    /// The first goal that includes it.
+    goal: Goal,
+    build: Build,
+    optional: Option<&'static str>,
+}
+
+impl Component {
+    /// Part of `install`.
+    const fn software(name: &'static str, build: Build) -> Self {
+        Self { name, goal: Goal::Installed, build, optional: None }
+    }
+
+    const fn node(name: &'static str, build: Build) -> Self {
+        Self { name, goal: Goal::Joined, build, optional: None }
+    }
+
+    /// Its failure fails no upgrade, and leaves a joining machine a node without that `feature`.
+    const fn optional(self, feature: &'static str) -> Self {
+        Self { optional: Some(feature), ..self }
+    }
+}
 
 /// All that recipes may look at. Each `None` is the output of a step that has not finished.
 #[derive(Debug, Clone)]
@@ -80,6 +106,8 @@ pub struct Inputs {
     pub overlay: Option<OverlayAssignment>,
     /// No join has succeeded on this machine yet.
     pub first_join: bool,
+    /// The facts hold all of containerd's drop-ins, as they do after `init`.
+    pub reads_drop_ins: bool,
     /// The earlier choice of node IP, for a repair while the machine's link is down.
     pub last_node_ip: Option<Option<IpAddr>>,
 }
@@ -103,6 +131,8 @@ pub struct Desired {
     pub contested: Vec<Problem>,
     /// What stays as it is in this pass, whatever it looks like.
     pub held: BTreeSet<Id>,
+    /// What is created if it is missing, and otherwise stays as it is.
+    pub kept_if_present: BTreeSet<Id>,
 }
 
 enum Stop {
@@ -171,14 +201,15 @@ impl Inputs {
 
 pub fn desire(inputs: &Inputs) -> Result<Desired> {
     let mut desired = Desired::default();
-    for &(recipe, _, build) in RECIPES.iter().filter(|(_, goal, _)| *goal <= inputs.goal) {
-        match build(inputs) {
+    for component in COMPONENTS.iter().filter(|component| component.goal <= inputs.goal) {
+        let Component { name: recipe, optional, .. } = *component;
+        match (component.build)(inputs) {
             Ok(resources) => {
                 desired.complete.push(recipe);
                 let ours =
                     resources.into_iter().filter_map(|one| agent::beside_package(inputs, one));
                 for resource in ours {
-                    desired.add(Resource { recipe, ..resource })?;
+                    desired.add(Resource { recipe, optional, ..resource })?;
                 }
             }
             Err(Stop::Waiting(input)) => desired.pending.push((recipe, input)),
@@ -189,27 +220,40 @@ pub fn desire(inputs: &Inputs) -> Result<Desired> {
     // It may be in the ledger from before the package came.
     desired.held.extend(inputs.facts.packaged.then(|| Id::file(paths::AGENT)));
     desired.held.extend(containerd::held(inputs));
+    if inputs.config.as_ref().is_some_and(|config| config.skips.contains(&Skip::Config)) {
+        desired.keep_existing_settings();
+    }
     Ok(desired)
 }
 
+/// The binary at `source` in nodegraft's place, with the units that run it. This needs no facts and
+/// no configuration, so that a rollback works on a node where those cannot be read.
+pub fn desire_binary(digest: &Digest, source: &str, ledger: &Ledger) -> Desired {
+    let mut resources = vec![Resource { recipe: "agent", ..agent::binary(digest, Some(source)) }];
+    for unit in agent::RUN_BY {
+        let entry = ledger.entries.get(&Id::unit(unit));
+        if entry.is_none() && unit != paths::AGENT_UNIT {
+            continue;
+        }
+        let mut running = Resource::from(Spec::Running { unit: unit.into(), file: None });
+        let component = COMPONENTS
+            .iter()
+            .find(|component| entry.is_some_and(|entry| entry.recipe == component.name));
+        running.recipe = component.map_or("agent-service", |component| component.name);
+        running.optional = component.and_then(|component| component.optional);
+        resources.push(running);
+    }
+    Desired { resources, ..Desired::default() }
+}
+
 impl Desired {
-    pub fn hold_gpus(&mut self) {
-        self.held.extend(self.resources.iter().filter(|one| is_for_gpus(one)).map(Resource::id));
-    }
-
-    /// All of it, since the rest of that recipe would switch swap off at kubelet's next start.
-    pub fn hold_swap(&mut self) {
-        let of_swap = self.resources.iter().filter(|resource| resource.recipe == "swap");
-        self.held.extend(of_swap.map(Resource::id));
-    }
-
     /// Leaves kubelet's and containerd's settings to whoever has written them.
-    pub fn hold_settings(&mut self, exists: impl Fn(&Id) -> bool) {
+    fn keep_existing_settings(&mut self) {
         let settings = self.resources.iter().filter(|one| {
             matches!(one.recipe, "kubelet-service" | "containerd-service")
                 && one.id().kind == Kind::File
         });
-        self.held.extend(settings.map(Resource::id).filter(exists));
+        self.kept_if_present.extend(settings.map(Resource::id));
     }
 
     /// Adds the directories that we made for the files. Others' directories are theirs to set.

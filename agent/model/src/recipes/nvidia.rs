@@ -33,11 +33,6 @@ impl Inputs {
     }
 }
 
-/// A node is one without these, so their failures end neither its join nor its upgrade.
-pub fn is_for_gpus(resource: &Resource) -> bool {
-    matches!(resource.recipe, "nvidia" | "gpu-labels")
-}
-
 pub fn gpus(inputs: &Inputs) -> Built {
     let Some(wanted) = inputs.config()?.nvidia else { return Ok(Vec::new()) };
     // Trouble with the GPUs must not stop the repair of the node.
@@ -89,6 +84,8 @@ fn software(inputs: &Inputs, setup: Setup) -> Vec<Resource> {
         }
     }
     for step in &mut steps {
+        // nouveau must not go while there is no driver to follow it.
+        step.holds_component = matches!(step.spec, Spec::PackageSet(_) | Spec::NouveauBlacklisted);
         step.needs.clone_from(&earlier);
         earlier.push(step.id());
     }

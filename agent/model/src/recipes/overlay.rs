@@ -6,7 +6,7 @@ use super::{Built, Inputs, Tool, pod_network, service, unit_file};
 use crate::checks;
 use crate::paths::{self, KUBELET_UNIT, OVERLAY_PORT, OVERLAY_SOCKET_UNIT, OVERLAY_UNIT};
 use crate::render::HEADER;
-use crate::resource::{Id, Resource, Spec};
+use crate::resource::{Id, Probe, Resource, Spec};
 
 const SOCKETS: &str = include_str!("../../../../systemd/nodegraft-overlay.socket");
 
@@ -29,6 +29,7 @@ pub(super) fn tunnel(inputs: &Inputs) -> Built {
     let first = |resource: Resource| resource.before(Id::unit(OVERLAY_UNIT));
     let [socket, socket_at_boot] = service(OVERLAY_SOCKET_UNIT, true);
     let [running, at_boot] = service(OVERLAY_UNIT, true);
+    let running = running.probed_by(Probe::OverlaySocket);
     let account = Resource::from(Spec::Account(paths::OVERLAY_ACCOUNT.into()));
     // Both recreate the pods that are outside the node's range, which must come up inside it.
     let new_range = || Id::file(pod_network::config_path());

@@ -12,7 +12,9 @@ pub fn off(inputs: &Inputs) -> Built {
     if tolerated.as_deref() == Some("false") || !has_swap {
         return Ok(Vec::new());
     }
-    let off = Resource::from(Spec::SwapOff).before(Id::unit(paths::KUBELET_UNIT));
+    // The rest would switch swap off at kubelet's next start, whether its pages fit or not.
+    let off =
+        Resource::from(Spec::SwapOff).before(Id::unit(paths::KUBELET_UNIT)).holding_component();
     let lines = Resource::from(Spec::SwapLinesOff { path: paths::FSTAB.into() });
     // Swap units, zram and discovered partitions are not in fstab, but all hang from this target.
     let mask =

@@ -130,6 +130,7 @@ pub fn inputs_at(version: Minor, facts: Facts, config: Config, offers: &Offers) 
         config: Some(config),
         overlay: None,
         first_join: false,
+        reads_drop_ins: false,
         last_node_ip: None,
         facts,
     }

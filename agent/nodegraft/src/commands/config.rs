@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use engine::saved_config;
+use engine::state::StateDir;
 use model::config::{self, Config, Diagnostic, Overrides, Provider, Reading};
 use model::{Problem, paths};
 
@@ -71,8 +71,10 @@ pub async fn load(
     reset: bool,
 ) -> Result<Config, Failure> {
     let (source, bytes) = fetch_or_bare(source, flags).await?;
-    let config =
-        accept(source, config::read_with_flags(&bytes, &saved_config::earlier(), flags, reset))?;
+    let config = accept(
+        source,
+        config::read_with_flags(&bytes, &StateDir::system().earlier_settings(), flags, reset),
+    )?;
     let given = flags.arguments();
     let mut kept = config.flags.as_ref().map(Overrides::arguments).unwrap_or_default();
     kept.retain(|flag| !given.contains(flag));
@@ -95,7 +97,7 @@ pub async fn check(source: &ConfigSource) -> Result<(), Failure> {
         config::read_hub(&bytes).map_err(|mistakes| Failure::Mistakes { source, mistakes })?;
         return Ok(output::line("The hub's configuration is valid.")?);
     }
-    let flags = if source == paths::CONFIG { saved_config::flags_file() } else { None };
+    let flags = if source == paths::CONFIG { StateDir::system().flags_file() } else { None };
     let mut reading = config::read_saved(&bytes, flags.as_ref());
     if let Some(Provider::RolesAnywhere { settings, .. }) = &reading.provider
         && let Some(finding) = identity::inspect_certificate(settings)

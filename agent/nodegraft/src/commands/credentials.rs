@@ -44,7 +44,7 @@ pub async fn token() -> Result<(), Failure> {
         }
         false => client_certificate(&identity.profile().node_name)?,
     };
-    engine::await_gpu_plugin().await;
+    engine::health::await_gpu_plugin().await;
     // A client accepts only the version that it asked in.
     let asked = std::env::var("KUBERNETES_EXEC_INFO")
         .ok()

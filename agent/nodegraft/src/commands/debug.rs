@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use engine::diagnose::{self, Diagnosis};
+use engine::linux::{self, Diagnosis};
 use jiff::Timestamp;
 use model::config::Overrides;
 use model::health::{Check, Verdict};
@@ -16,17 +16,17 @@ pub async fn run(Debug { source, bundle, to, .. }: Debug) -> Result<(), Failure>
         Some(_) => Some(super::config::load(&source, &Overrides::default(), false).await?),
         None => None,
     };
-    let options = super::options(Duration::ZERO);
-    let diagnosis = diagnose::diagnose(config, &options).await;
+    let machine = super::this_machine(Duration::ZERO);
+    let diagnosis = linux::diagnose(config, &machine).await;
     let Some(path) = bundle else { return print(&diagnosis?.checks, to.output_format) };
     let diagnosis = match diagnosis {
         Ok(diagnosis) => diagnosis,
-        Err(problem) => Diagnosis::without_checks(problem, &options).await,
+        Err(problem) => Diagnosis::without_checks(problem, &machine).await,
     };
     let default =
         || format!("nodegraft-debug-{}.tar.gz", Timestamp::now().strftime("%Y%m%dT%H%M%SZ")).into();
     let path = path.unwrap_or_else(default);
-    diagnose::bundle(&diagnosis, &path).await?;
+    linux::support_bundle(&diagnosis, &path).await?;
     output::report(&Checks { checks: &diagnosis.checks }, to.output_format)?;
     tracing::info!("wrote {}; read it before you share it", path.display());
     Ok(())

@@ -2,6 +2,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use cluster::Readiness;
+use engine::ops::{Platform, join};
 use host::timeline;
 use identity::Intent;
 use model::config::Overrides;
@@ -35,13 +36,13 @@ pub async fn run(arguments: Init) -> Result<(), Failure> {
         (_, true) => Intent::New,
         _ => Intent::Unstated,
     };
-    let options = super::options(wait_timeout);
+    let machine = super::this_machine(wait_timeout);
     if arguments.dry_run {
-        let plan = Plan::from(engine::preview(config, intent, &options).await?);
+        let plan = Plan::from(join::preview(&machine, &config, intent).await?);
         return Ok(output::report(&plan, output_format)?);
     }
     if skip.has(skips::RUN) {
-        let changes = engine::configure(config, intent, &options).await?;
+        let changes = join::configure(&machine, &config, intent).await?;
         tracing::info!("started nothing; `nodegraft init` finishes the join");
         console::finish();
         let changes = changes.iter().map(Step::from).collect();
@@ -49,11 +50,11 @@ pub async fn run(arguments: Init) -> Result<(), Failure> {
     }
 
     timeline::start();
-    let joined = engine::join(config, intent, &options).await?;
+    let joined = machine.join(&config, intent).await?;
     if joined.changes == 0 {
         tracing::info!("nothing to change");
     }
-    let node = if !joined.is_admitted {
+    let node = if !joined.is_authenticated {
         None
     } else if arguments.no_wait {
         joined.api.node().await.unwrap_or_default()
@@ -67,7 +68,7 @@ pub async fn run(arguments: Init) -> Result<(), Failure> {
         );
     }
     if let Some(node) = &node {
-        engine::taints::pending(&Ok(Some(node.clone()))).check(&joined.node_name)?;
+        machine.state().pending_taints(&Ok(Some(node.clone()))).check(&joined.node_name)?;
     }
     tracing::debug!("{}", crate::timeline::draw(timeline::finish()));
     console::finish();

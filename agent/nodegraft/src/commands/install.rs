@@ -1,4 +1,5 @@
-use engine::Installation;
+use engine::discover::SoftwareRequest;
+use engine::ops::install::{self, InstallOptions, Installed};
 use model::config::Artifacts;
 use model::runtime::Source;
 
@@ -15,21 +16,23 @@ pub async fn run(arguments: Install) -> Result<(), Failure> {
     };
     let named =
         arguments.bundle.map(Artifacts::Bundle).or(mirror.manifest()?.map(Artifacts::Manifest));
-    let order = Installation {
-        request: arguments.version.parse()?,
-        source: match mirror.private_mode {
-            true => Some(Source::None),
-            false => arguments.containerd_source.as_deref().and_then(Source::parse),
+    let software = SoftwareRequest {
+        version: arguments.version.parse()?,
+        containerd: if mirror.private_mode {
+            Some(Source::None)
+        } else {
+            arguments.containerd_source.as_deref().and_then(Source::parse)
         },
         artifacts: &named.unwrap_or(published),
         region: super::region(&region)?,
-        packages: !mirror.private_mode,
     };
+    let options = InstallOptions { software, packages: !mirror.private_mode };
     // A busy package manager is given up on first, so that the error can name its holder.
-    let options = super::options(timeout / 2);
-    let installed = super::within(timeout, "install", engine::install(order, &options)).await?;
+    let machine = super::this_machine(timeout / 2);
+    let Installed { kubernetes, containerd, changes } =
+        super::within(timeout, "install", install::install(&machine, &options)).await?;
     console::finish();
-    let state = if installed.changes == 0 { "was already installed" } else { "is installed" };
-    let (version, source) = (installed.kubernetes, installed.containerd.name());
-    Ok(output::line(&format!("Kubernetes {version} {state} (containerd source: {source})."))?)
+    let state = if changes == 0 { "was already installed" } else { "is installed" };
+    let source = containerd.name();
+    Ok(output::line(&format!("Kubernetes {kubernetes} {state} (containerd source: {source})."))?)
 }

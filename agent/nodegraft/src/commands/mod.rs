@@ -18,12 +18,22 @@ pub mod upgrade;
 
 use std::time::Duration;
 
+use engine::linux::Linux;
+use engine::linux::Linux;
+use engine::resources::HostOptions;
+use engine::resources::HostOptions;
 use model::os::Arch;
 use model::{Digest, Problem, Result, partition};
 
 /// `patience` is for a package manager that is busy.
-pub fn options(patience: Duration) -> engine::Options {
-    engine::Options { patience, progress: crate::console::download_progress(), in_service: false }
+pub fn this_machine(package_lock_timeout: Duration) -> Linux {
+    let progress = crate::console::download_progress();
+    Linux::new(HostOptions { package_lock_timeout, progress, in_daemon: false })
+}
+
+pub fn this_machine_in_daemon(package_lock_timeout: Duration) -> Linux {
+    let progress = crate::console::download_progress();
+    Linux::new(HostOptions { package_lock_timeout, progress, in_daemon: true })
 }
 
 fn region(text: &str) -> Result<&str> {

@@ -48,7 +48,7 @@ async fn prepare() -> Result<()> {
         )
     })?;
     // Without the ledger the tunnel still comes up.
-    let cluster = engine::saved_connection();
+    let cluster = engine::state::StateDir::system().connection();
     host::tunnel::prepare_node(&cluster.iter().fold(enrolment.tunnel(), Tunnel::toward)).await
 }
 

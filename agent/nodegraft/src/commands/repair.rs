@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use engine::repair::{self, Caller, notes};
+use engine::ops::repair::{self, Caller};
+use engine::state::StateDir;
+use jiff::Timestamp;
 use model::health::{Health, State};
 use model::nvidia::inventory::Gpu;
 
@@ -13,7 +15,7 @@ use crate::summary::Plan;
 
 async fn health(command: &str, caller: Caller) -> Result<Health, Failure> {
     host::detect::require_root(command)?;
-    Ok(repair::run(caller, &super::options(Duration::from_secs(180))).await.health)
+    Ok(repair::run(&super::this_machine(Duration::from_secs(180)), &caller).await.health)
 }
 
 fn print(health: &Health, to: &Printed) -> Result<(), Failure> {
@@ -23,7 +25,7 @@ fn print(health: &Health, to: &Printed) -> Result<(), Failure> {
 }
 
 pub async fn status(to: &Printed) -> Result<(), Failure> {
-    print(&health("status", Caller::Onlooker).await?, to)
+    print(&health("status", Caller::ReadOnly).await?, to)
 }
 
 pub async fn run(Repair { dry_run, pause, resume, to }: Repair) -> Result<(), Failure> {
@@ -31,17 +33,17 @@ pub async fn run(Repair { dry_run, pause, resume, to }: Repair) -> Result<(), Fa
     if let Some(length) = pause {
         return Ok(output::line(&format!(
             "Repair is paused until {}.",
-            notes::pause(length).await?
+            StateDir::system().pause(Timestamp::now(), length).await?
         ))?);
     }
     if resume {
-        notes::resume()?;
+        StateDir::system().end_pause()?;
         return Ok(output::line("Repair is not paused.")?);
     }
     if !dry_run {
         return print(&health("repair", Caller::Operator).await?, &to);
     }
-    let Health { state, drift, problems, .. } = health("repair", Caller::Onlooker).await?;
+    let Health { state, drift, problems, .. } = health("repair", Caller::ReadOnly).await?;
     if let Some(problem) = problems.first().filter(|_| state != State::Joined) {
         return Err(problem.clone().into());
     }

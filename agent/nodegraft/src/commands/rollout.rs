@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cluster::Node;
 use cluster::admin::Admin;
-use engine::upgrade::READY_TIMEOUT;
+use engine::ops::upgrade::READY_TIMEOUT;
 use futures::StreamExt;
 use model::rollout::{PROGRESS, Progress, REQUEST, Request};
 use model::{Problem, Result, VersionRequest};

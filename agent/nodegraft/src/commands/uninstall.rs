@@ -1,4 +1,4 @@
-use engine::uninstall::{self, Order, Removed};
+use engine::ops::uninstall::{self, Removed, UninstallOptions};
 use model::plan::Step;
 use model::{paths, skips};
 use serde::Serialize;
@@ -13,7 +13,8 @@ pub async fn run(
 ) -> Result<(), Failure> {
     host::detect::require_root("uninstall")?;
     skip.warn_of_others("uninstall", &[skips::PODS, skips::NODE, skips::DEREGISTRATION]);
-    let order = Order {
+    let machine = super::this_machine(timeout);
+    let options = UninstallOptions {
         drain,
         may_delete: deletions.allowed(),
         ignore_workloads: skip.has(skips::PODS),
@@ -22,11 +23,12 @@ pub async fn run(
         timeout,
     };
     if dry_run {
-        let changes = uninstall::preview(&order).await?.iter().map(Step::from).collect();
+        let changes =
+            uninstall::preview(&machine, &options).await?.iter().map(Step::from).collect();
         return Ok(output::report(&Plan { changes }, to.output_format)?);
     }
     let Removed { found_something, node_name, kept_copies } =
-        uninstall::uninstall(order, &super::options(timeout)).await?;
+        uninstall::uninstall(&machine, &options).await?;
     let copies = kept_copies.then_some(paths::ORIGINALS);
     Ok(output::report(
         &Outcome { removed: found_something, name: node_name, copies },

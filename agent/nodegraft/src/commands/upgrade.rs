@@ -1,7 +1,10 @@
 use std::path::Path;
 
-use engine::adoption;
-use engine::upgrade::{self, Order, Planned, Upgraded, agent};
+use engine::discover::UpgradeRequest;
+use engine::linux;
+use engine::ops::self_update::{self, Replaced, SelfUpdateOptions};
+use engine::ops::upgrade::{self, Planned, UpgradeOptions, Upgraded};
+use engine::state::StateDir;
 use identity::Intent;
 use model::config::{Artifacts, Config, Overrides};
 use model::plan::Step;
@@ -80,27 +83,27 @@ pub async fn run(arguments: Upgrade) -> Result<(), Failure> {
         ..
     } = arguments;
     skip.warn_of_others("upgrade", &[skips::PODS, skips::NODE, skips::CONTAINERD_MAJOR]);
-    let (manifest, options) = (mirror.manifest()?, super::options(wait_timeout));
+    let manifest = mirror.manifest()?;
+    let machine = super::this_machine(wait_timeout);
     match &config {
         Some(config)
-            if !dry_run && adoption::is_due() && Path::new(paths::KUBELET_CONFIG).exists() =>
+            if !dry_run
+                && linux::adoption_is_due()
+                && Path::new(paths::KUBELET_CONFIG).exists() =>
         {
-            let joined = engine::join(config.clone(), Intent::Unstated, &options).await?;
+            let joined = machine.join(config, Intent::Unstated).await?;
             joined.wait(wait_timeout).await?;
         }
-        _ => adoption::check_is_done("upgrade")?,
+        _ => linux::check_is_adopted("upgrade")?,
     }
     if nodeadm::is_called("nodeadm") && !Path::new(paths::STATE_DIR).exists() {
         return Ok(output::line("Nothing is installed, so there is nothing to upgrade.")?);
     }
     let evict = !skip.has(skips::PODS);
     let cordon = evict || !skip.has(skips::NODE);
-    let order = Order {
+    let request = UpgradeRequest {
         version,
         config,
-        cordon,
-        evict,
-        may_delete: deletions.allowed(),
         downgrade: allow_downgrade,
         manifest,
         containerd: match (mirror.private_mode, skip.has(skips::CONTAINERD_MAJOR)) {
@@ -108,13 +111,19 @@ pub async fn run(arguments: Upgrade) -> Result<(), Failure> {
             (_, true) => Leeway::SameMajor,
             _ => Leeway::Any,
         },
+    };
+    let options = UpgradeOptions {
+        request,
+        cordon,
+        evict,
+        may_delete: deletions.allowed(),
         timeout,
         ready_timeout: wait_timeout,
     };
     let nodes = vec![if dry_run {
-        upgrade::preview(&order, &options).await?.into()
+        upgrade::preview(&machine, &options).await?.into()
     } else {
-        upgrade::upgrade(order, &options).await?.into()
+        upgrade::upgrade(&machine, &options).await?.into()
     }];
     crate::console::finish();
     Ok(output::report(&Outcomes { nodes }, printed.output_format)?)
@@ -132,7 +141,7 @@ async fn given_config(
         image_provider: nodeadm::image_provider()?,
         ..Overrides::default()
     };
-    match engine::saved_config::in_force().map(|config| config.artifacts) {
+    match StateDir::system().config_in_force().map(|config| config.artifacts) {
         // This command is the one that adopts the machine.
         None => {
             overrides.proxy = host::net::proxy::of_environment();
@@ -147,9 +156,10 @@ async fn given_config(
 async fn replace_agent(program: &str, arguments: &Upgrade) -> Result<(), Failure> {
     host::detect::require_root("upgrade")?;
     let digest = arguments.sha256.as_deref().map(super::sha256).transpose()?;
-    let order = agent::Order { program: program.into(), digest, timeout: arguments.wait_timeout };
-    let agent::Replaced { name, from, to, changed } =
-        agent::replace(&order, &super::options(order.timeout)).await?;
+    let options =
+        SelfUpdateOptions { source: program.into(), digest, timeout: arguments.wait_timeout };
+    let Replaced { name, from, to, changed } =
+        self_update::replace(&super::this_machine(options.timeout), &options).await?;
     crate::console::finish();
     let (result, message) = match changed {
         true => ("upgraded".into(), String::new()),
@@ -161,7 +171,7 @@ async fn replace_agent(program: &str, arguments: &Upgrade) -> Result<(), Failure
 
 pub async fn restore_agent() -> Result<(), Failure> {
     host::detect::require_root("restore-agent")?;
-    Ok(agent::restore().await?)
+    Ok(self_update::restore(&super::this_machine(std::time::Duration::ZERO)).await?)
 }
 
 impl Report for Outcomes {

@@ -73,7 +73,7 @@ async fn gather(rounds: &Rounds) -> Page {
 }
 
 async fn overlay(page: &mut Page) {
-    let status = engine::repair::overlay().await;
+    let status = engine::health::running_overlay().await;
     page.single(
         "overlay_up",
         "Whether the overlay's service answers.",

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cluster::Node;
-use engine::NodeSnapshot;
-use engine::repair::{self, Caller, Round, notes};
+use engine::discover::api_route;
+use engine::ops::repair::{self, Caller, RepairReport as Round};
+use engine::state::{NodeSnapshot, RemovedBy, StateDir};
 use host::watch::Watcher;
 use jiff::Timestamp;
 use model::health::{NO_COMPLAINT, RETIRED, ROUND_FAILED, State};
@@ -102,7 +103,7 @@ impl Rounds {
                 self.see(Ok(node.cloned()));
                 false
             };
-            if let Err(problem) = async { engine::saved_api()?.follow(see).await }.await {
+            if let Err(problem) = async { StateDir::system().client()?.follow(see).await }.await {
                 self.see(Err(problem));
             }
             sleep(retries.longer()).await;
@@ -113,12 +114,13 @@ impl Rounds {
     pub async fn follow_endpoint(&self) {
         let mut last = None;
         loop {
-            let connection = engine::saved_connection().filter(|one| !one.tunnelled.is_empty());
+            let connection =
+                StateDir::system().connection().filter(|one| !one.tunnelled.is_empty());
             let Some(connection) = connection else {
                 sleep(LONGEST_PAUSE).await;
                 continue;
             };
-            let found = engine::private_addresses(&connection).await.ok();
+            let found = api_route::private_addresses(&connection).await.ok();
             if found.as_ref().is_some_and(|found| *found != connection.tunnelled) && found != last {
                 self.stirred.send_replace(());
             }
@@ -129,11 +131,11 @@ impl Rounds {
 
     fn see(&self, sight: NodeSnapshot) {
         if matches!(&sight, Ok(Some(node)) if node.annotations.contains_key(RETIRED))
-            && let Err(problem) = notes::retire(notes::Source::Cluster)
+            && let Err(problem) = StateDir::system().retire(RemovedBy::Cluster)
         {
             tracing::warn!("{}", problem.one_line());
         }
-        if let Err(problem) = engine::taints::note(&sight) {
+        if let Err(problem) = StateDir::system().record_seen_taints(&sight) {
             tracing::warn!("{}", problem.one_line());
         }
         let gist = |sight: &NodeSnapshot| {
@@ -203,6 +205,6 @@ pub async fn round() -> Result<(), Failure> {
                 "Run `nodegraft repair` instead.",
             )
         })?;
-    let options = engine::Options { in_service: true, ..commands::options(LONGEST_PAUSE) };
-    Ok(output::json(&repair::run(Caller::Service(sight), &options).await)?)
+    let machine = commands::this_machine_in_daemon(LONGEST_PAUSE);
+    Ok(output::json(&repair::run(&machine, &Caller::Daemon(Some(sight))).await)?)
 }

@@ -1,0 +1,100 @@
+//! How a node of the overlay reaches an API server whose endpoint is private: by a route of its
+//! site if there is one, else through the tunnel, and until that is up through a hub.
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::select_ok;
+use host::net::{self, ApiRoute};
+use model::cluster::{Connection, only_private};
+use model::config::Config;
+use model::{Problem, Result};
+
+use super::enrolment;
+use crate::state::StateDir;
+
+/// Behind a NAT, packets for a private address simply vanish.
+const DIRECT: Duration = Duration::from_secs(3);
+const INDIRECT: Duration = Duration::from_secs(8);
+const HEAD_START: Duration = Duration::from_millis(500);
+
+/// Empty for an endpoint on the internet.
+pub async fn private_addresses(connection: &Connection) -> Result<Vec<Ipv4Addr>> {
+    Ok(only_private(&net::resolve(&connection.host_and_port().0).await?))
+}
+
+/// Brings `connection.tunnelled` up to date, and gives the route that works right now. A node that has
+/// taken to the tunnel stays with it. `own` is its overlay address, if it has one yet.
+pub(crate) async fn find(
+    connection: &mut Connection,
+    hubs: &[String],
+    own: Option<Ipv4Addr>,
+) -> Result<Option<ApiRoute>> {
+    let is_settled = !connection.tunnelled.is_empty();
+    let private = match private_addresses(connection).await {
+        // A proxy may know the name.
+        Err(_) if !is_settled => Vec::new(),
+        found => found?,
+    };
+    if private.is_empty() {
+        connection.tunnelled.clear();
+        return Ok(None);
+    }
+    let cause = if is_settled {
+        "the tunnel does not lead there".to_owned()
+    } else {
+        let Err(why) = cluster::reach(connection, None, DIRECT).await else { return Ok(None) };
+        format!("{}: {}", why.what, why.cause)
+    };
+
+    let route = first_working(connection, hubs, own).await.ok_or_else(|| {
+        Problem::new(
+            "cannot reach the cluster's private API endpoint",
+            format!("{cause}; and no hub passes connections on to it"),
+            "Check that a hub runs and reaches the API server, and set spec.gateway.enrolmentPassthrough \
+             to true on it. Or give the cluster a public endpoint too.",
+        )
+    })?;
+    connection.tunnelled = private;
+    Ok(Some(route))
+}
+
+/// The first that leads to this cluster's API server.
+async fn first_working(
+    connection: &Connection,
+    hubs: &[String],
+    own: Option<Ipv4Addr>,
+) -> Option<ApiRoute> {
+    let try_route =
+        async |route| cluster::reach(connection, Some(&route), INDIRECT).await.map(|()| route);
+    let through_hub = async |hub: &String| {
+        tokio::time::sleep(HEAD_START * own.is_some().into()).await;
+        let servers = net::resolve_with_port(hub).await?;
+        try_route(ApiRoute::Through { name: connection.host_and_port().0, servers }).await
+    };
+    let through_tunnel = own.map(|own| try_route(ApiRoute::From(own.into())).boxed_local());
+    let through_hubs = hubs.iter().map(|hub| through_hub(hub).boxed_local());
+    let routes: Vec<_> = through_tunnel.into_iter().chain(through_hubs).collect();
+    if routes.is_empty() { None } else { select_ok(routes).await.ok().map(|(route, _)| route) }
+}
+
+/// The route to the API server for now, where that is not the direct one.
+pub(crate) async fn for_join(
+    connection: &mut Connection,
+    config: &Config,
+    node_name: &str,
+) -> Result<Option<ApiRoute>> {
+    if config.hubs.is_empty() {
+        return Ok(None);
+    }
+    let earlier = StateDir::system().ledger().ok().and_then(|ledger| ledger.cluster);
+    connection.tunnelled = match earlier {
+        Some(earlier) if earlier.connection.endpoint == connection.endpoint => {
+            earlier.connection.tunnelled
+        }
+        _ => Vec::new(),
+    };
+    let assignment = enrolment::recall(config.hubs.clone(), node_name);
+    find(connection, &config.hubs, assignment.map(|assignment| assignment.tunnel.address)).await
+}

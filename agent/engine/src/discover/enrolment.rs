@@ -1,0 +1,348 @@
+//! The node's keys and addresses in the overlay: getting them, recalling them and giving them up.
+
+use std::path::Path;
+
+use futures::StreamExt;
+use futures::future::select_ok;
+use futures::stream::FuturesUnordered;
+use host::store;
+use jiff::Timestamp;
+use mesh::frame::{Exclusion, Message, SIGNER, Welcome};
+use mesh::map::{Member, Network};
+use model::cluster::Connection;
+use model::pool::AllocationRequest;
+use model::recipes::OverlayAssignment;
+use model::{Problem, Result, Secret, checks, paths};
+use overlay::control::Status;
+use overlay::enrolment::{self, Enrolment, Keys, PrivateKey};
+use overlay::link::{self, Failure};
+use serde::{Deserialize, Serialize};
+
+use super::discovered::Mode;
+use crate::state::{ClusterAccess, RemovedBy, StateDir};
+
+const KEYS: &str = "/var/lib/nodegraft/identity/overlay.json";
+const FORMAT: u32 = 1;
+/// The bytes that it adds to a packet.
+const VXLAN: u16 = 50;
+
+/// Keys belong to one node name.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct SavedKeys {
+    node_name: String,
+    keys: Keys,
+    /// What the hub last said, from which the service's file can be written again.
+    #[serde(rename = "place")]
+    assignment: Option<(Member, Network)>,
+    /// The WireGuard key that takes over once a hub has it. It is saved before any hub hears of it.
+    #[serde(default)]
+    next: Option<PrivateKey>,
+    /// What the addresses were asked for with.
+    #[serde(default, rename = "wish")]
+    request: Option<AllocationRequest>,
+}
+
+impl SavedKeys {
+    /// The service's file holds the same, and stands in if this one is lost.
+    fn load(node_name: &str) -> Option<Self> {
+        let own = store::load::<Self>(Path::new(KEYS), FORMAT).ok().flatten();
+        let given = || {
+            let path = Path::new(paths::OVERLAY_ENROLMENT);
+            let Enrolment { member, network, keys, .. } =
+                store::load(path, enrolment::FORMAT).ok()??;
+            Some(Self {
+                node_name: member.name.clone(),
+                keys,
+                assignment: Some((member, network)),
+                next: None,
+                request: None,
+            })
+        };
+        own.or_else(given).filter(|saved| saved.node_name == node_name)
+    }
+
+    fn save(&self) -> Result<()> {
+        if store::load::<Self>(Path::new(KEYS), FORMAT).ok().flatten().as_ref() == Some(self) {
+            return Ok(());
+        }
+        host::files::make_directory(Path::new(paths::IDENTITY_DIR), 0o700)?;
+        store::save(Path::new(KEYS), FORMAT, self)
+    }
+
+    /// A hub never takes a removed machine's keys again. Those without a certificate are new already.
+    fn without_retired_keys(self) -> Result<Self> {
+        if self.keys.certificates.is_empty() {
+            return Ok(self);
+        }
+        Ok(Self { keys: Keys::generate()?, next: None, ..self })
+    }
+
+    fn asked_otherwise(&self, now: &AllocationRequest) -> bool {
+        // Requirements are not saved.
+        let gist =
+            |request: &AllocationRequest| serde_json::to_value((&request.zone, &request.pool)).ok();
+        self.request.as_ref().is_some_and(|then| gist(then) != gist(now))
+    }
+
+    fn into_assignment(self, hubs: Vec<String>) -> Option<OverlayAssignment> {
+        let (member, network) = self.assignment?;
+        let enrolment =
+            Enrolment { format: enrolment::FORMAT, hubs, member, network, keys: self.keys };
+        let text = serde_json::to_string_pretty(&enrolment).expect("an enrolment is plain data");
+        Some(OverlayAssignment { tunnel: enrolment.tunnel(), enrolment: Secret::new(text) })
+    }
+}
+
+pub fn recall(hubs: Vec<String>, node_name: &str) -> Option<OverlayAssignment> {
+    if hubs.is_empty() {
+        return None;
+    }
+    SavedKeys::load(node_name)?.into_assignment(hubs)
+}
+
+/// How the hubs take the node's keys.
+pub enum HubAnswer {
+    Welcome,
+    Refused(Failure),
+    Unreachable,
+}
+
+pub async fn hub_answer(hubs: &[String], node_name: &str) -> HubAnswer {
+    let Some(saved) = SavedKeys::load(node_name) else { return HubAnswer::Unreachable };
+    let ask = async |hub: &String| match link::connect(hub, &saved.keys).await {
+        Ok(_) => HubAnswer::Welcome,
+        Err(failure) if failure.rejected => HubAnswer::Refused(failure),
+        Err(_) => HubAnswer::Unreachable,
+    };
+    let mut answers: FuturesUnordered<_> = hubs.iter().map(ask).collect();
+    let mut best = HubAnswer::Unreachable;
+    // An exclusion needs no other hub's word, and one that is away may take long to fail.
+    while let Some(answer) = answers.next().await {
+        match answer {
+            HubAnswer::Unreachable => {}
+            HubAnswer::Refused(Failure { exclusion: None, .. }) => best = answer,
+            _ => return answer,
+        }
+    }
+    best
+}
+
+/// When the certificate or the WireGuard key is next to be renewed. `None` is at once.
+pub fn renewal(node_name: &str) -> Option<Timestamp> {
+    SavedKeys::load(node_name).filter(|saved| saved.next.is_none())?.keys.renewal()
+}
+
+/// The overlay's word only prompts an enrolment, which then asks the hub for itself.
+pub fn is_due(name: &str, overlay: Option<&Status>) -> bool {
+    let hubs = overlay.map_or(&[][..], |status| &status.hubs);
+    let disputed = hubs.iter().any(|hub| hub.rejected || hub.outdated)
+        && !hubs.iter().any(|hub| hub.connected && !hub.outdated);
+    disputed || renewal(name).is_none_or(|due| due <= Timestamp::now())
+}
+
+/// Has a hub forget the node. One that cannot be reached does not hold the uninstall up.
+pub async fn leave(node_name: &str) {
+    let enrolment =
+        store::load::<Enrolment>(Path::new(paths::OVERLAY_ENROLMENT), enrolment::FORMAT);
+    let Some(Enrolment { hubs, keys, .. }) = enrolment.ok().flatten() else { return };
+    match select_ok(hubs.iter().map(|hub| Box::pin(link::request(hub, &keys, Message::Leave))))
+        .await
+    {
+        Ok(_) => tracing::info!("left the overlay"),
+        Err(failure) if failure.rejected => {}
+        Err(Failure { problem, .. }) => tracing::warn!(
+            "{}: {}. To free the node's addresses, run `kubectl delete overlaypeer {node_name}`.",
+            problem.what,
+            problem.cause
+        ),
+    }
+}
+
+/// Asks a hub what the node has, and enrols first if no hub accepts its certificate. A dry run
+/// enrols nothing, and then has no answer.
+pub async fn enrol(
+    hubs: &[String],
+    access: &ClusterAccess,
+    request: &AllocationRequest,
+    is_clone: bool,
+    in_daemon: bool,
+    mode: Mode,
+) -> Result<Option<OverlayAssignment>> {
+    let node_name = access.identity.profile().node_name.clone();
+    store::inspect::<SavedKeys>(Path::new(KEYS), FORMAT)?;
+    // A clone that joins under its original's name must not do so with the original's keys.
+    let saved = if is_clone { None } else { SavedKeys::load(&node_name) };
+    let welcome = match &saved {
+        // The addresses of a first join that failed may be the very reason for another pool or zone.
+        Some(saved)
+            if saved.asked_otherwise(request) && !StateDir::system().ledger()?.has_joined() =>
+        {
+            let leave = |hub| Box::pin(link::request(hub, &saved.keys, Message::Leave));
+            if mode == Mode::Real {
+                drop(select_ok(hubs.iter().map(|hub| leave(hub))).await);
+            }
+            None
+        }
+        Some(saved) => match still_welcome(hubs, saved).await? {
+            Greeting::Welcome(welcome) => Some(*welcome),
+            Greeting::Removed if mode == Mode::Real => {
+                StateDir::system().retire(RemovedBy::Hub).map(|()| None)?
+            }
+            Greeting::Removed | Greeting::NeedsCertificate => None,
+        },
+        None => None,
+    };
+    let (welcome, saved) = match welcome.zip(saved.clone()) {
+        Some(known) => known,
+        None => {
+            select_ok(hubs.iter().map(|hub| Box::pin(link::dial(hub)))).await?;
+            if mode.is_dry_run() {
+                return Ok(None);
+            }
+            let saved = match StateDir::system().retirement() {
+                Some(removed) if in_daemon => return Err(removed),
+                Some(_) => saved.map(SavedKeys::without_retired_keys).transpose()?,
+                None => saved,
+            };
+            let saved = request_certificate(access, &node_name, request, saved).await?;
+            (greet(hubs, &saved.keys).await.map_err(|failure| failure.problem)?, saved)
+        }
+    };
+    tracing::info!("the overlay knows this node at {}", welcome.you.address);
+    if welcome.you.pod_range.is_none() {
+        tracing::info!(
+            "the pod network is your CNI's: the tunnel's MTU is {}, which leaves pods {} over VXLAN",
+            mesh::MTU,
+            mesh::MTU - VXLAN
+        );
+    }
+    settle(hubs, &access.cluster.connection, saved, welcome, mode).await
+}
+
+/// Like [`enrol`], while the certificate is good. That needs neither AWS nor the API server, to
+/// which the tunnel may be the only route.
+pub async fn refresh(hubs: &[String], access: &ClusterAccess) -> Result<Option<OverlayAssignment>> {
+    let node_name = &access.identity.profile().node_name;
+    let Some(saved) = SavedKeys::load(node_name) else { return Ok(None) };
+    let Greeting::Welcome(welcome) = still_welcome(hubs, &saved).await? else { return Ok(None) };
+    settle(hubs, &access.cluster.connection, saved, *welcome, Mode::Real).await
+}
+
+enum Greeting {
+    Welcome(Box<Welcome>),
+    NeedsCertificate,
+    Removed,
+}
+
+async fn still_welcome(hubs: &[String], saved: &SavedKeys) -> Result<Greeting> {
+    if saved.keys.need_certificate(Timestamp::now()) {
+        return Ok(Greeting::NeedsCertificate);
+    }
+    match greet(hubs, &saved.keys).await {
+        Ok(welcome) => Ok(Greeting::Welcome(Box::new(welcome))),
+        Err(Failure { exclusion: Some(Exclusion::Removed), .. }) => Ok(Greeting::Removed),
+        Err(failure) if failure.rejected => Ok(Greeting::NeedsCertificate),
+        Err(failure) => Err(failure.problem),
+    }
+}
+
+/// Takes the addresses that the hub has named, with the next WireGuard key if one is waiting.
+async fn settle(
+    hubs: &[String],
+    cluster: &Connection,
+    mut saved: SavedKeys,
+    welcome: Welcome,
+    mode: Mode,
+) -> Result<Option<OverlayAssignment>> {
+    let Welcome { you: mut member, network, .. } = welcome;
+    host::tunnel::check_ranges(|local, on_link| network.clash(local, on_link))?;
+    // Addresses that the recipes refuse would stop all repair once they are saved.
+    checks::overlay_address(member.address.into(), cluster)?;
+    checks::gateway_leads_to_api(&network.gateway_networks, cluster)?;
+    let wanted = saved.next.clone().unwrap_or_else(|| saved.keys.wireguard.clone());
+    let key = wanted.public()?;
+    if member.key != key && mode == Mode::Real {
+        let asked = hubs
+            .iter()
+            .map(|hub| Box::pin(link::request(hub, &saved.keys, Message::Rekey { key })));
+        match select_ok(asked).await {
+            Ok((answer, _)) if answer == (Message::Rekey { key }) => member.key = key,
+            _ => tracing::warn!("no hub has taken the node's new WireGuard key yet"),
+        }
+    }
+    if member.key == key {
+        (saved.keys.wireguard, saved.next) = (wanted, None);
+    }
+    saved.assignment = Some((member, network));
+    if mode == Mode::Real {
+        saved.save()?;
+    }
+    Ok(saved.into_assignment(hubs.to_vec()))
+}
+
+/// A hub that rejects the node has more to say than one that is away.
+async fn greet(hubs: &[String], keys: &Keys) -> Result<Welcome, Failure> {
+    let rejection = std::cell::Cell::new(None);
+    let attempts = hubs.iter().map(|hub| {
+        Box::pin(async {
+            let note = |failure: &Failure| {
+                if failure.rejected {
+                    rejection.set(Some(failure.clone()));
+                }
+            };
+            link::connect(hub, keys).await.inspect_err(note)
+        })
+    });
+    let first = select_ok(attempts).await.map(|(link, _)| link.welcome);
+    first.map_err(|last| rejection.take().unwrap_or(last))
+}
+
+/// The keys are saved before the hub hears of them, so a second try asks with the same ones.
+async fn request_certificate(
+    access: &ClusterAccess,
+    node_name: &str,
+    request: &AllocationRequest,
+    earlier: Option<SavedKeys>,
+) -> Result<SavedKeys> {
+    let mut saved = match earlier {
+        Some(earlier) => earlier,
+        None => SavedKeys {
+            keys: Keys::generate()?,
+            node_name: node_name.into(),
+            assignment: None,
+            next: None,
+            request: None,
+        },
+    };
+    saved.save()?;
+    // The key changes after the certificate, because its request may need the tunnel.
+    let is_old = saved.keys.renewal().is_some_and(|due| due <= Timestamp::now());
+    let what = "cannot enrol in the overlay";
+    let answer = access
+        .api
+        .request_certificate(SIGNER, &saved.keys.request(&saved.node_name, request)?)
+        .await?;
+    saved.keys.certificates = match answer {
+        cluster::Answer::Issued(chain) => chain,
+        cluster::Answer::Denied(message) => {
+            let (cause, fix) =
+                message.split_once('\n').unwrap_or((&message, "Ask the cluster's administrator."));
+            return Err(Problem::new(what, format!("the hub refuses: {cause}"), fix));
+        }
+        cluster::Answer::None => {
+            let fix = "Check that a hub runs for this cluster, and see its log: `journalctl -u nodegraft-hub`.";
+            return Err(Problem::new(what, "no hub answered the node's certificate request", fix));
+        }
+    };
+    saved.request = Some(request.clone());
+    saved.next = saved.next.or_else(|| is_old.then(PrivateKey::generate));
+    saved.save().map(|()| saved)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn what_was_stored_opens_whole() {
+        kit::formats::assert_kept::<super::SavedKeys>("1/overlay-keys.json");
+    }
+}

@@ -1,0 +1,96 @@
+//! The network adapter that the node has joined with, which a copy of its disk does not have.
+
+use std::path::Path;
+
+use host::{files, interfaces, store};
+use model::{Result, paths};
+use serde::{Deserialize, Serialize};
+
+const UPLINK: &str = "/var/lib/nodegraft/identity/uplink.json";
+const FORMAT: u32 = 1;
+/// The kernel's `NET_ADDR_RANDOM`.
+const RANDOM_MAC: &str = "1";
+
+/// The interface that had the default route when the machine last claimed its name.
+#[derive(Serialize, Deserialize)]
+struct Uplink {
+    /// Its MAC address. Where it has none that outlasts a boot, its IP address.
+    address: String,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Adapter {
+    /// The node was joined by an earlier release, or with no default route.
+    Unrecorded,
+    Same,
+    Other,
+}
+
+pub fn adapter() -> Adapter {
+    compare(recorded().as_ref(), &present_addresses())
+}
+
+fn compare(recorded: Option<&Uplink>, present: &[String]) -> Adapter {
+    match recorded {
+        None => Adapter::Unrecorded,
+        Some(uplink) if present.contains(&uplink.address) => Adapter::Same,
+        Some(_) => Adapter::Other,
+    }
+}
+
+fn attribute(interface: &Path, name: &str) -> Option<String> {
+    let text = std::fs::read_to_string(interface.join(name)).ok()?;
+    Some(text.trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+fn present_addresses() -> Vec<String> {
+    let interfaces = std::fs::read_dir("/sys/class/net").into_iter().flatten().flatten();
+    let macs = interfaces.filter_map(|interface| attribute(&interface.path(), "address"));
+    let ips = interfaces::networks().into_iter().map(|(_, network)| network.addr().to_string());
+    macs.chain(ips).collect()
+}
+
+/// Records that the machine with this adapter is the node.
+pub fn record() -> Result<()> {
+    let Some(ip) = interfaces::default_address() else { return Ok(()) };
+    let Some((name, _)) = interfaces::networks().into_iter().find(|(_, net)| net.addr() == ip)
+    else {
+        return Ok(());
+    };
+    let interface = Path::new("/sys/class/net").join(name);
+    let is_random = attribute(&interface, "addr_assign_type").as_deref() == Some(RANDOM_MAC);
+    let address = match attribute(&interface, "address") {
+        Some(mac) if !is_random => mac,
+        _ => ip.to_string(),
+    };
+    if recorded().is_some_and(|uplink| uplink.address == address) {
+        return Ok(());
+    }
+    files::make_directory(Path::new(paths::IDENTITY_DIR), 0o700)?;
+    store::save(Path::new(UPLINK), FORMAT, &Uplink { address })
+}
+
+fn recorded() -> Option<Uplink> {
+    store::load(Path::new(UPLINK), FORMAT).ok().flatten()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn mac_addresses_are_among_those_present() {
+        let loopback = "00:00:00:00:00:00".to_owned();
+        assert!(present_addresses().contains(&loopback));
+    }
+
+    #[test]
+    fn only_a_machine_that_lacks_the_recorded_adapter_can_be_the_copy() {
+        let uplink = Uplink { address: "02:00:00:00:00:01".into() };
+        let original = ["02:00:00:00:00:09", "02:00:00:00:00:01"].map(String::from);
+        let copy = ["02:00:00:00:00:09", "02:00:00:00:00:02"].map(String::from);
+        assert_eq!(compare(Some(&uplink), &original), Adapter::Same);
+        assert_eq!(compare(Some(&uplink), &copy), Adapter::Other);
+        assert_eq!(compare(None, &copy), Adapter::Unrecorded);
+    }
+}

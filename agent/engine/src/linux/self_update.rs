@@ -1,0 +1,225 @@
+//! The steps of `upgrade --agent`.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use host::cache::Cache;
+use host::download::Downloads;
+use host::files::{self, Explain, Staged};
+use host::net::Http;
+use host::units::{self, Unit};
+use host::{blocking, detect};
+use model::paths::{self, AGENT, AGENT_UNIT, PREVIOUS_AGENT};
+use model::release::Download;
+use model::resource::Id;
+use model::{Digest, Problem, Result, Version};
+
+use super::health_gate::Baseline;
+use super::platform::Linux;
+use crate::ops::Platform;
+use crate::ops::self_update::{Binary, GUARD, SelfUpdateOptions, SelfUpdateSteps};
+use crate::resources::HostOptions;
+
+/// The list that `make dist` puts beside the binaries.
+const CHECKSUMS: &str = "SHA256SUMS";
+const GUARD_UNIT: &str = include_str!("../../../../systemd/agent-rollback.service");
+
+impl SelfUpdateSteps for Linux {
+    type Baseline = Baseline;
+
+    async fn fetch_binary(&self, options: &SelfUpdateOptions) -> Result<Binary> {
+        if detect::is_packaged() {
+            return Err(Problem::new(
+                format!("cannot replace {AGENT}"),
+                "a package owns it",
+                "Upgrade the package nodegraft with apt or dnf.",
+            ));
+        }
+        let cache = Cache::new(paths::CACHE);
+        let digest = obtain(options, &cache, &self.options).await?;
+        Ok(Binary { path: cache.path(&digest).to_string_lossy().into_owned(), digest })
+    }
+
+    fn discard_fetched(&self, binary: &Binary) -> Result<()> {
+        files::remove(Path::new(&binary.path))
+    }
+
+    async fn version_of(&self, binary: &Binary) -> Result<Version> {
+        // The cache may be on a file system that runs nothing.
+        detect::agent_version(stage(AGENT, binary).await?.waiting()).await
+    }
+
+    /// The installed file may have been replaced by hand, or be the very reason for this upgrade.
+    async fn running_binary(&self) -> Result<(Binary, Option<Version>)> {
+        let ledger = self.state().ledger()?;
+        let recorded = ledger.entries.get(&Id::file(AGENT)).and_then(|entry| entry.digest.as_ref());
+        let of_daemon = Unit::look_up(AGENT_UNIT).await?.executable();
+        let mut runnable = Vec::new();
+        for path in [PathBuf::from(AGENT)].into_iter().chain(of_daemon) {
+            let Ok(version) = detect::agent_version(&path).await else { continue };
+            let binary = read(path).await?;
+            if recorded.is_none_or(|recorded| *recorded == binary.digest) {
+                return Ok((binary, Some(version)));
+            }
+            runnable.push((binary, Some(version)));
+        }
+        match runnable.into_iter().next() {
+            Some(found) => Ok(found),
+            None => Ok((read(detect::own_program()).await?, None)),
+        }
+    }
+
+    async fn keep_previous(&self, binary: &Binary) -> Result<()> {
+        let staged = stage(PREVIOUS_AGENT, binary).await?;
+        blocking(move || staged.commit()).await
+    }
+
+    async fn previous_binary(&self) -> Result<Option<Binary>> {
+        let path = PathBuf::from(PREVIOUS_AGENT);
+        if path.exists() { read(path).await.map(Some) } else { Ok(None) }
+    }
+
+    fn discard_previous(&self) -> Result<()> {
+        files::remove(Path::new(PREVIOUS_AGENT))
+    }
+
+    async fn baseline(&self) -> Baseline {
+        Baseline::now(self).await
+    }
+
+    async fn await_baseline(&self, baseline: &Baseline, limit: Duration) -> Result<()> {
+        baseline.come_back(limit).await
+    }
+
+    async fn start_guard(&self) -> Result<()> {
+        let file = paths::unit_file(GUARD);
+        files::write(Path::new(&file), 0o644, GUARD_UNIT.as_bytes())?;
+        let [at_boot, _] = units::start_links(GUARD);
+        Staged::link(&at_boot, &file)?.commit()?;
+        units::restart(GUARD, Some(&file)).await
+    }
+
+    async fn stop_guard(&self) -> Result<()> {
+        units::stop(GUARD).await
+    }
+
+    async fn remove_guard(&self) -> Result<()> {
+        let file = paths::unit_file(GUARD);
+        if !Path::new(&file).exists() {
+            return Ok(());
+        }
+        units::disable(GUARD)?;
+        files::remove(Path::new(&file))?;
+        units::reload().await
+    }
+
+    async fn stop_daemon(&self) -> Result<()> {
+        units::stop(AGENT_UNIT).await
+    }
+}
+
+async fn read(path: PathBuf) -> Result<Binary> {
+    blocking(move || {
+        let digest = files::digest(&path).or_explain("read", &path)?;
+        Ok(Binary { path: path.to_string_lossy().into_owned(), digest })
+    })
+    .await
+}
+
+async fn stage(path: &'static str, binary: &Binary) -> Result<Staged> {
+    let source = PathBuf::from(&binary.path);
+    blocking(move || Staged::copy(Path::new(path), 0o755, None, &source)).await
+}
+
+/// Leaves the binary in the cache.
+async fn obtain(
+    request: &SelfUpdateOptions,
+    cache: &Cache,
+    options: &HostOptions,
+) -> Result<Digest> {
+    let SelfUpdateOptions { source: binary, digest: expected, .. } = request;
+    if binary.contains("://") {
+        if expected.is_none() && !binary.starts_with("https://") {
+            return Err(Problem::new(
+                "cannot verify the new nodegraft",
+                "its URL is not https://, and no checksum is given",
+                "Add --sha256.",
+            ));
+        }
+        let folder = binary.rsplit_once('/').unwrap_or_default().0;
+        let checksum_url = format!("{folder}/{CHECKSUMS}");
+        let download = Download {
+            name: "nodegraft".into(),
+            url: binary.clone(),
+            gzip_url: None,
+            checksum_url,
+        };
+        let downloads = Downloads::new(Http::public()?, cache.clone(), options.progress.clone());
+        return downloads.fetch(&download, expected.as_ref()).await;
+    }
+    let path = Path::new(binary).to_owned();
+    let cache = cache.clone();
+    let expected = expected.clone();
+    blocking(move || {
+        let expected = match expected {
+            Some(digest) => digest,
+            None => expected_digest(&path)?,
+        };
+        let file = std::fs::File::open(&path).or_explain("read", &path)?;
+        cache.receive(file, &expected)?.then(|| expected.clone()).ok_or_else(|| {
+            Problem::new(
+                format!("{} fails its checksum", path.display()),
+                format!("its SHA-256 is not {expected}"),
+                "Copy it again. The node is unchanged.",
+            )
+        })
+    })
+    .await
+}
+
+/// What the list beside the binary says, or without a list the binary's own digest. A list that
+/// cannot be read is an error, since the user would think the binary verified.
+fn expected_digest(binary: &Path) -> Result<Digest> {
+    let list_path = binary.with_file_name(CHECKSUMS);
+    let own = || files::digest(binary).or_explain("read", binary);
+    let Some(list) = files::read(&list_path)? else { return own() };
+    let list = model::text::decode(&list);
+    let name = binary.file_name().unwrap_or_default().to_string_lossy();
+    if let Some(listed) = Digest::from_checksums(&list, &name) {
+        return Ok(listed);
+    }
+    // The binary may have been renamed, or the list may be about other files.
+    if list.split_whitespace().any(|word| Digest::parse(word).is_some()) {
+        return own();
+    }
+    Err(Problem::new(
+        format!("cannot use the checksum file {}", list_path.display()),
+        "it holds no SHA-256, or is not UTF-8 text",
+        "Copy it again, or give --sha256. The node is unchanged.",
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_checksum_list_counts_however_it_was_saved() {
+        let folder = tempfile::tempdir().unwrap();
+        let binary = folder.path().join("nodegraft");
+        std::fs::write(&binary, "damaged").unwrap();
+        assert_eq!(expected_digest(&binary), Ok(Digest::of("damaged")));
+
+        let published = Digest::of("whole");
+        let list = format!("{published}  nodegraft\r\n{}  other\r\n", Digest::of("other"));
+        let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+        let with_list = |bytes: Vec<u8>| {
+            std::fs::write(folder.path().join(CHECKSUMS), bytes).unwrap();
+            expected_digest(&binary)
+        };
+        let marked = format!("\u{feff}{list}");
+        assert_eq!(with_list(utf16(&marked)), Ok(published.clone()));
+        assert_eq!(with_list(marked.into_bytes()), Ok(published));
+        assert!(with_list(utf16(&list)).unwrap_err().cause.contains("no SHA-256"));
+    }
+}

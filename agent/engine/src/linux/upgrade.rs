@@ -1,0 +1,105 @@
+//! The steps of a Kubernetes upgrade.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use host::cache::Cache;
+use host::files::Staged;
+use host::{blocking, detect, units};
+use model::config::Config;
+use model::ledger::Ledger;
+use model::upgrade::Pins;
+use model::{Digest, Result, paths, recipes};
+use tokio::time::timeout;
+
+use super::platform::{Linux, LinuxNode};
+use crate::discover::{self, Mode, UpgradeRequest};
+use crate::health::readiness::Awaited;
+use crate::ops::upgrade::{Setback, UpgradeSteps};
+use crate::resources::probe;
+use crate::state::{activation, not_joined, prune, try_get_node};
+
+/// How long the services must go on running once the Node is Ready.
+const STEADY: Duration = Duration::from_secs(3);
+
+impl UpgradeSteps for Linux {
+    async fn discover_destination(
+        &self,
+        node: &LinuxNode,
+        from: &Pins,
+        request: &UpgradeRequest,
+        mode: Mode,
+    ) -> Result<Pins> {
+        discover::upgrade::destination(node, from, request, mode).await
+    }
+
+    async fn download(&self, from: &LinuxNode, to: &LinuxNode) -> Result<BTreeMap<String, Digest>> {
+        let resources =
+            [recipes::desire(&to.inputs)?.resources, recipes::desire(&from.inputs)?.resources]
+                .concat();
+        let fetches = resources.iter().filter_map(|resource| {
+            let download = resource.spec.download()?;
+            let fetching = to.backend.fetch(&resource.id(), download);
+            Some(async { Result::<_>::Ok((download.url.clone(), fetching.await?)) })
+        });
+        Ok(try_join_all(fetches).await?.into_iter().collect())
+    }
+
+    async fn try_kubelet(&self, to: &LinuxNode, digests: &BTreeMap<String, Digest>) -> Result<()> {
+        let release = to.inputs.release.as_ref().ok_or_else(not_joined)?;
+        let Some(digest) = digests.get(&release.kubelet.url) else { return Ok(()) };
+        let cached = Cache::new(paths::CACHE).path(digest);
+        let trial =
+            blocking(move || Staged::copy(Path::new(paths::KUBELET), 0o755, None, &cached)).await?;
+        let flags = to.config()?.kubelet.flags.iter().map(ToString::to_string);
+        detect::try_kubelet(trial.waiting(), flags).await
+    }
+
+    async fn await_healthy(&self, node: &LinuxNode, limit: Duration) -> Result<(), Setback> {
+        tokio::select! {
+            healthy = await_steady_kubelet(node, limit) => healthy,
+            problem = units::exit_of(paths::CONTAINERD_UNIT) => Err(Setback::Failed(problem)),
+        }
+    }
+
+    fn without_spent_code(&self, config: &Config) -> Config {
+        activation::without_spent_code(config)
+    }
+
+    fn prune_downloads(&self, ledger: &Ledger) {
+        prune::after_upgrade(ledger);
+    }
+}
+
+async fn await_steady_kubelet(node: &LinuxNode, limit: Duration) -> Result<(), Setback> {
+    let access = node.backend.access().map_err(Setback::Inconclusive)?;
+    let kubelet = &node.config().map_err(Setback::Inconclusive)?.kubelet;
+    let release = node.inputs.release.as_ref().ok_or_else(not_joined);
+    let version = release.map_err(Setback::Inconclusive)?.version;
+    let name = access.node_name();
+    tracing::info!("waiting for the node {name} to be Ready at {version}");
+    let awaited = Awaited {
+        api: &access.api,
+        name,
+        machine_id: &node.inputs.facts.machine_id,
+        restarted: Some(kubelet),
+        version: Some(version),
+    };
+    if let Err(problem) = awaited.wait(limit).await {
+        let kubelet_runs = probe::kubelet_health(&node.backend.local, kubelet).await.is_ok();
+        return Err(match try_get_node(&access.api).await.and(access.snapshot.clone()) {
+            Err(outage) if kubelet_runs => Setback::Inconclusive(
+                outage
+                    .during(format!("cannot see whether the node is Ready at {version}"))
+                    .fixed_by("The daemon goes on with the upgrade once the API server answers."),
+            ),
+            _ => Setback::Failed(problem),
+        });
+    }
+    match timeout(STEADY, units::exit_of(paths::KUBELET_UNIT)).await {
+        Ok(exit) => Err(Setback::Failed(exit)),
+        Err(_) => Ok(()),
+    }
+}

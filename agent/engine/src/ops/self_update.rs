@@ -1,0 +1,203 @@
+//! `upgrade --agent`: nodegraft replaces itself.
+//!
+//! The old binary stays beside the new one until that has proved itself. A guard unit runs the old one,
+//! now and at each boot, to wait for the driver lock and then take back whatever is unproved. So a
+//! rollback depends neither on the new binary nor on this process.
+//!
+//! That the old binary is there is all the saved state. It cannot be an operation in the ledger: the
+//! new daemon has to reconcile freely, and may write a ledger that the old binary cannot read.
+
+use std::time::Duration;
+
+use model::resource::Id;
+use model::{Digest, Problem, Result, Version, paths};
+
+use super::platform::Platform;
+use crate::reconcile::{OnRefusal, Policy, Reconciler, Target};
+use crate::state::{ConvergeLock, not_joined};
+
+const HOLDER: &str = "nodegraft upgrade --agent";
+pub const GUARD: &str = "nodegraft-rollback.service";
+
+pub trait SelfUpdateSteps: Platform {
+    /// What works on the node.
+    type Baseline;
+
+    /// Fetches and verifies the new binary, and refuses where a package owns the installed one.
+    async fn fetch_binary(&self, options: &SelfUpdateOptions) -> Result<Binary>;
+
+    fn discard_fetched(&self, binary: &Binary) -> Result<()>;
+
+    /// Fails if it is no nodegraft that runs here. The caller holds the converge lock.
+    async fn version_of(&self, binary: &Binary) -> Result<Version>;
+
+    /// The build that the node runs now, to go back to.
+    async fn running_binary(&self) -> Result<(Binary, Option<Version>)>;
+
+    /// Keeps a copy, which lasts until it is discarded.
+    async fn keep_previous(&self, binary: &Binary) -> Result<()>;
+
+    async fn previous_binary(&self) -> Result<Option<Binary>>;
+
+    fn discard_previous(&self) -> Result<()>;
+
+    async fn baseline(&self) -> Self::Baseline;
+
+    /// Returns once all that worked before works again.
+    async fn await_baseline(&self, baseline: &Self::Baseline, limit: Duration) -> Result<()>;
+
+    async fn start_guard(&self) -> Result<()>;
+
+    async fn stop_guard(&self) -> Result<()>;
+
+    async fn remove_guard(&self) -> Result<()>;
+
+    async fn stop_daemon(&self) -> Result<()>;
+}
+
+pub struct SelfUpdateOptions {
+    /// A path or a URL.
+    pub source: String,
+    pub digest: Option<Digest>,
+    pub timeout: Duration,
+}
+
+/// A build of nodegraft on the machine's disk.
+pub struct Binary {
+    pub path: String,
+    pub digest: Digest,
+}
+
+impl Binary {
+    fn target(&self) -> Target<'_> {
+        Target::Binary { digest: &self.digest, source: &self.path }
+    }
+}
+
+pub struct Replaced {
+    pub name: String,
+    pub from: Option<Version>,
+    pub to: Version,
+    pub changed: bool,
+}
+
+pub async fn replace(
+    platform: &impl SelfUpdateSteps,
+    options: &SelfUpdateOptions,
+) -> Result<Replaced> {
+    let state = platform.state();
+    let _driver = state.lock_idle_driver(HOLDER).await?;
+    let ledger = state.ledger()?;
+    let name = match &ledger.profile {
+        Some(profile) if ledger.has_joined() => profile.node_name.clone(),
+        _ => return Err(not_joined()),
+    };
+    take_back(platform).await?;
+    let new = platform.fetch_binary(options).await?;
+    let outcome = switch_to(platform, &new, name, options.timeout).await;
+    let discarded = platform.discard_fetched(&new);
+    outcome.and_then(|replaced| discarded.map(|()| replaced))
+}
+
+/// What the guard's unit runs.
+pub async fn restore(platform: &impl SelfUpdateSteps) -> Result<()> {
+    let _driver = platform.state().lock_driver(GUARD).await?;
+    take_back(platform).await
+}
+
+async fn switch_to(
+    platform: &impl SelfUpdateSteps,
+    new: &Binary,
+    name: String,
+    limit: Duration,
+) -> Result<Replaced> {
+    let state = platform.state();
+    let lock = state.lock_converge(HOLDER).await?;
+    let to = platform.version_of(new).await?;
+    let (old, from) = platform.running_binary().await?;
+    if is_installed(platform, &lock, new).await? {
+        return Ok(Replaced { name, from, to, changed: false });
+    }
+    drop(lock);
+
+    let baseline = platform.baseline().await;
+    state.keep_previous_ledger()?;
+    platform.keep_previous(&old).await?;
+    let trial = async {
+        platform.start_guard().await?;
+        tracing::info!("switching to nodegraft {to}");
+        install(platform, &state.lock_converge(HOLDER).await?, new).await?;
+        platform.await_baseline(&baseline, limit).await
+    };
+    if let Err(why) = trial.await {
+        tracing::warn!("rolling back, because {}", why.what);
+        let back = take_back(platform).await;
+        // While the old binary is not back, the guard goes on trying.
+        if platform.previous_binary().await?.is_none() {
+            platform.stop_guard().await?;
+        }
+        return Err(rolled_back(&why, back, to));
+    }
+    platform.discard_previous()?;
+    platform.stop_guard().await?;
+    dismiss_guard(platform).await?;
+    Ok(Replaced { name, from, to, changed: true })
+}
+
+/// In its place, and recorded, so that repair keeps it.
+async fn is_installed(
+    platform: &impl Platform,
+    lock: &ConvergeLock,
+    binary: &Binary,
+) -> Result<bool> {
+    let backend = platform.backend(lock.ledger.clone())?;
+    let policy = Policy { on_refusal: OnRefusal::Defer, ..Policy::default() };
+    let plan = Reconciler::new(&backend).plan(binary.target(), &policy).await?;
+    let drift = plan.drift.iter().map(|change| &change.id);
+    let mut lacking = drift.chain(plan.unobserved.iter().map(|failure| &failure.id));
+    Ok(!lacking.any(|id| *id == Id::file(paths::AGENT)))
+}
+
+/// Puts the binary in place, and restarts the units that run it.
+async fn install(platform: &impl Platform, lock: &ConvergeLock, binary: &Binary) -> Result<()> {
+    let backend = platform.backend(lock.ledger.clone())?;
+    let policy = Policy { on_refusal: OnRefusal::Defer, ..Policy::default() };
+    Reconciler::new(&backend).run(lock, binary.target(), &policy).await?.check_required()
+}
+
+async fn take_back(platform: &impl SelfUpdateSteps) -> Result<()> {
+    let mut restarted = Ok(());
+    if let Some(previous) = platform.previous_binary().await? {
+        // A hung reconcile of the new daemon would hold the converge lock.
+        platform.stop_daemon().await?;
+        let lock = platform.state().lock_converge_for_rollback(HOLDER).await?;
+        restarted = install(platform, &lock, &previous).await;
+        if restarted.is_err() && !is_installed(platform, &lock, &previous).await? {
+            return restarted;
+        }
+        platform.discard_previous()?;
+        tracing::info!("the earlier nodegraft is back");
+    }
+    dismiss_guard(platform).await.and(restarted)
+}
+
+async fn dismiss_guard(platform: &impl SelfUpdateSteps) -> Result<()> {
+    platform.state().discard_previous_ledger()?;
+    platform.remove_guard().await
+}
+
+fn rolled_back(why: &Problem, back: Result<()>, to: Version) -> Problem {
+    let cause = format!("{}: {}", why.what, why.cause);
+    match back {
+        Ok(()) => Problem::new(
+            format!("nodegraft {to} failed, and was rolled back"),
+            cause,
+            "The node works as before. See `journalctl -u nodegraft -u nodegraft-overlay`.",
+        ),
+        Err(second) => Problem::new(
+            format!("nodegraft {to} failed, and so did the rollback"),
+            format!("{cause}\nThen {}: {}", second.what, second.cause),
+            "Run `nodegraft debug`.",
+        ),
+    }
+}

@@ -1,0 +1,256 @@
+//! Takes a saved upgrade from whatever phase it is in to its end. Each phase may be repeated.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use model::health::Event;
+use model::ledger::{Operation, OwnCordon};
+use model::recipes::{self, Inputs};
+use model::resource::{Id, Kind, Resource};
+use model::rollout::{PROGRESS, Progress, REQUEST};
+use model::upgrade::{Phase, Pins, Upgrade};
+use model::{Problem, Result, Version};
+use tokio::time::timeout;
+
+use super::options::{Setback, UpgradeSteps, Upgraded};
+use super::prepare::HOLDER;
+use crate::discover::{Discovered, Mode};
+use crate::ops::platform::{Node, Platform};
+use crate::ops::{drain, edits};
+use crate::reconcile::{OnRefusal, Policy, Reconciler, Scope, Target};
+use crate::resources::Backend;
+use crate::state::{API_TIMEOUT, ClusterApi, ConvergeLock, StateDir, not_joined};
+
+pub(super) async fn save(state: &StateDir, upgrade: &Upgrade) -> Result<()> {
+    let operation = Operation::Upgrading(upgrade.clone().into());
+    state.update_ledger(|ledger| ledger.operation = Some(operation)).await
+}
+
+/// The caller holds the driver lock.
+pub async fn finish<P: UpgradeSteps>(platform: &P) -> Result<Upgraded> {
+    let ledger = platform.state().ledger()?;
+    let mut run = Run {
+        platform,
+        api: platform.cluster()?,
+        upgrade: ledger.upgrade().cloned().ok_or_else(not_joined)?,
+        earlier_cordon: ledger.cordon,
+    };
+    let (failure, usable) = loop {
+        run.upgrade.phase = match run.upgrade.phase.clone() {
+            Phase::Draining => run.drain().await,
+            Phase::Switching => run.switch_forward().await?,
+            Phase::RollingBack { why } => run.roll_back(why).await?,
+            Phase::Closing { failure, usable } => break (failure, usable),
+        };
+        save(platform.state(), &run.upgrade).await?;
+    };
+    run.close(failure.as_ref(), usable).await?;
+    if let Some(failure) = failure {
+        return Err(failure);
+    }
+    let name = ledger.profile.map(|profile| profile.node_name).unwrap_or_default();
+    Ok(Upgraded { name, from: run.from(), to: run.to(), changed: true })
+}
+
+struct Run<'a, P: Platform> {
+    platform: &'a P,
+    api: P::Cluster,
+    upgrade: Upgrade,
+    earlier_cordon: Option<OwnCordon>,
+}
+
+impl<P: UpgradeSteps> Run<'_, P> {
+    fn from(&self) -> Version {
+        self.upgrade.from.release.version
+    }
+
+    fn to(&self) -> Version {
+        self.upgrade.to.release.version
+    }
+
+    /// Tells a workstation that is waiting how it goes. The upgrade does not depend on that.
+    async fn report(&self, phase: &str, message: &str) {
+        if self.upgrade.remote {
+            let progress = [(PROGRESS, Some(Progress::annotation(phase, message)))];
+            let _ = timeout(API_TIMEOUT, self.api.annotate(&progress)).await;
+        }
+    }
+
+    async fn drain(&mut self) -> Phase {
+        self.report("draining", "").await;
+        let mut drain = self.upgrade.drain;
+        let keep = async |drain| {
+            save(self.platform.state(), &Upgrade { drain, ..self.upgrade.clone() }).await
+        };
+        let report = async |obstacle: &str| self.report("draining", obstacle).await;
+        let owns_cordon = self.earlier_cordon.is_some();
+        let drained = drain::run(&self.api, &mut drain, owns_cordon, keep, report).await;
+        self.upgrade.drain = drain;
+        let Err(problem) = drained else { return Phase::Switching };
+        let what = format!(
+            "the upgrade to {} has stopped, with the node still at {}",
+            self.to(),
+            self.from()
+        );
+        let usable = self.earlier_cordon != Some(OwnCordon::Kept);
+        Phase::Closing { failure: Some(problem.during(what)), usable }
+    }
+
+    async fn switch_forward(&self) -> Result<Phase> {
+        self.report("switching", "").await;
+        tracing::info!("switching to Kubernetes {}", self.to());
+        match self.switch(&self.upgrade.to).await {
+            Ok(()) => Ok(Phase::Closing { failure: None, usable: true }),
+            Err(Setback::Failed(why)) => Ok(Phase::RollingBack { why }),
+            Err(Setback::Inconclusive(problem)) => Err(problem),
+        }
+    }
+
+    async fn roll_back(&self, why: Problem) -> Result<Phase> {
+        self.report("rolling-back", &why.what).await;
+        tracing::warn!("rolling back to Kubernetes {}, because {}", self.from(), why.what);
+        let back = match self.switch(&self.upgrade.from).await {
+            Ok(()) => Ok(()),
+            Err(Setback::Failed(problem)) => Err(problem),
+            Err(Setback::Inconclusive(problem)) => return Err(problem),
+        };
+        let usable = back.is_ok();
+        Ok(Phase::Closing { failure: Some(rolled_back(why, back, self.from(), self.to())), usable })
+    }
+
+    async fn switch(&self, pins: &Pins) -> Result<(), Setback> {
+        let state = self.platform.state();
+        // A machine that cannot be looked at has tried neither side.
+        let lock = state.lock_converge(HOLDER).await.map_err(Setback::Inconclusive)?;
+        let recalled = self.platform.recall(lock.ledger.clone(), None, Mode::Real).await;
+        let recalled = recalled.map_err(Setback::Inconclusive)?;
+        let node = self.reconcile(&lock, &recalled, pins).await.map_err(Setback::Failed)?;
+        drop(lock);
+        self.platform.await_healthy(&node, self.upgrade.ready_timeout).await
+    }
+
+    /// Fails for a unit, or a resource that the upgrade changes. Other drift that cannot be put right
+    /// is left to repair, since it is no better on the other side.
+    async fn reconcile(
+        &self,
+        lock: &ConvergeLock,
+        recalled: &Node<P>,
+        pins: &Pins,
+    ) -> Result<Node<P>> {
+        let state = self.platform.state();
+        let affected = affected(recalled, &self.upgrade);
+        let node = recalled.pinned_to(pins)?;
+        let reconciler = Reconciler::new(&node.backend);
+        let mut policy = policy(state, &node.inputs, self.upgrade.saves_config);
+        let fatal = loop {
+            let report = reconciler.run(lock, Target::Node(&node.inputs), &policy).await?;
+            let mut failures = report.failures;
+            failures
+                .retain(|failure| failure.optional.is_none() && !policy.held.contains(&failure.id));
+            let is_fatal = |id: &Id| id.kind == Kind::Unit || affected.contains(id);
+            let fatal = failures.iter().find(|failure| is_fatal(&failure.id));
+            if fatal.is_some() || failures.is_empty() {
+                break fatal.map(|failure| failure.problem.clone());
+            }
+            for failure in failures {
+                tracing::warn!("going on in spite of drift: {}", failure.problem.one_line());
+                policy.held.insert(failure.id);
+            }
+        };
+        // Whatever has failed, repair must go on from this side and not from the other.
+        reconciler.commit(lock, state, &node.inputs).await?;
+        fatal.map_or(Ok(node), Err)
+    }
+
+    /// A node that is not `usable` stays cordoned.
+    async fn close(&self, failure: Option<&Problem>, usable: bool) -> Result<()> {
+        let done = format!("Upgraded from {} to {}.", self.from(), self.to());
+        let event = event(self.platform.now(), failure.map_or(Ok(&done), Err));
+        let has_cordoned = self.upgrade.drain.has_cordoned();
+        let tell_cluster = async {
+            if has_cordoned && usable {
+                self.api.cordon(false).await?;
+                tracing::info!("uncordoned the node");
+            }
+            if self.upgrade.remote {
+                let phase = if event.warning { "failed" } else { "upgraded" };
+                let progress = Progress::annotation(phase, &event.message);
+                self.api.annotate(&[(REQUEST, None), (PROGRESS, Some(progress))]).await?;
+            }
+            Result::<()>::Ok(())
+        };
+        tell_cluster.await.map_err(|problem| {
+            let outcome = failure.map_or(done.clone(), Problem::one_line);
+            problem
+                .during("cannot reopen the node after its upgrade")
+                .fixed_by(format!("The daemon does so once it can. {outcome}"))
+        })?;
+        let _ = timeout(API_TIMEOUT, self.api.post(&event)).await;
+        self.platform
+            .state()
+            .update_ledger(|ledger| {
+                ledger.operation = None;
+                ledger.failed_upgrade = failure.cloned();
+                if has_cordoned {
+                    ledger.cordon = if usable { None } else { Some(OwnCordon::Kept) };
+                } else if failure.is_none() && ledger.cordon.is_some() {
+                    // This upgrade has left the cordon alone, and the reason for it is gone.
+                    ledger.cordon = Some(OwnCordon::ToLift);
+                }
+                // After a failure the downloads stay, for the next try.
+                if failure.is_none() {
+                    self.platform.prune_downloads(ledger);
+                }
+            })
+            .await
+    }
+}
+
+pub(super) fn policy(state: &StateDir, inputs: &Inputs, saves_config: bool) -> Policy<'static> {
+    let policy = Policy {
+        scope: Scope::Required,
+        on_refusal: OnRefusal::Defer,
+        // The health gate follows.
+        skip_verify: true,
+        ..Policy::default()
+    };
+    if saves_config { policy } else { edits::keep(state, inputs, policy) }
+}
+
+/// The resources that differ between the two sides.
+fn affected<B: Backend + Clone>(node: &Discovered<B>, upgrade: &Upgrade) -> BTreeSet<Id> {
+    // A side that cannot be planned must not keep the rollback from the other.
+    let resources = |pins| {
+        let desired = node.pinned_to(pins).and_then(|side| recipes::desire(&side.inputs));
+        desired.unwrap_or_default().resources
+    };
+    let from = resources(&upgrade.from);
+    let to = resources(&upgrade.to);
+    let differs = |resource: &&Resource| !(from.contains(resource) && to.contains(resource));
+    from.iter().chain(&to).filter(differs).map(Resource::id).collect()
+}
+
+fn rolled_back(why: Problem, back: Result<()>, from: Version, to: Version) -> Problem {
+    let cause = format!("{}: {}", why.what, why.cause);
+    match back {
+        Ok(()) => Problem::new(
+            format!("the upgrade to {to} failed, and was rolled back to {from}"),
+            cause,
+            "The node works as before. See `journalctl -u kubelet -u containerd`, remove the cause, and upgrade again.",
+        ),
+        Err(second) => Problem::new(
+            format!(
+                "the upgrade to {to} failed, and the node is not healthy back at {from} either"
+            ),
+            format!("{cause}\nAfter the rollback, {}: {}", second.what, second.cause),
+            "Run `nodegraft debug`. The node stays cordoned until an upgrade succeeds or you run `kubectl uncordon`.",
+        ),
+    }
+}
+
+pub(super) fn event(now: Timestamp, outcome: Result<&str, &Problem>) -> Event {
+    match outcome {
+        Ok(message) => Event::new(now, false, "Upgraded", message),
+        Err(problem) => Event::new(now, true, "UpgradeFailed", &problem.one_line()),
+    }
+}

@@ -1,0 +1,12 @@
+//! The one reconciler. Verbs differ only in the target and the policy that they give it. Nothing here
+//! knows a component, a path or a unit by name.
+
+mod policy;
+mod reconciler;
+mod report;
+mod schedule;
+
+pub use self::policy::{Backoff, OnRefusal, Policy, Scope};
+pub use self::reconciler::{Plan, Reconciler, Target};
+pub use self::report::{Failure, Report};
+pub use self::schedule::run_in_order;

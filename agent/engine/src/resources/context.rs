@@ -1,0 +1,83 @@
+//! What observing and applying have to work with.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use host::cache::Cache;
+use host::download::{Downloads, Fetching, Progress};
+use host::net::Http;
+use host::packages::Packages;
+use model::os::Arch;
+use model::release::Download;
+use model::resource::Id;
+use model::{Problem, Result, paths};
+use tokio::sync::OnceCell;
+
+use crate::state::{ClusterAccess, LedgerStore};
+
+#[derive(Clone)]
+pub struct HostOptions {
+    /// How long to wait for other software that is using the package manager.
+    pub package_lock_timeout: Duration,
+    pub progress: Progress,
+    /// This process belongs to `nodegraft.service`, and would not outlive a restart of that.
+    pub in_daemon: bool,
+}
+
+/// Clones share the ledger and the downloads.
+#[derive(Clone)]
+pub struct HostContext {
+    pub arch: Arch,
+    pub ledger: Arc<LedgerStore>,
+    pub in_daemon: bool,
+    pub http: Http,
+    /// For calls to this machine.
+    pub local: Http,
+    pub cache: Cache,
+    pub downloads: Arc<Downloads>,
+    pub packages: Arc<Packages>,
+    pub access: Option<ClusterAccess>,
+    pub pause_archive: Arc<OnceCell<Result<PathBuf>>>,
+}
+
+impl HostContext {
+    pub fn open(ledger: Arc<LedgerStore>, options: &HostOptions) -> Result<Self> {
+        let (os, arch) = host::detect::platform()?;
+        let cache = Cache::new(paths::CACHE);
+        let http = Http::public()?;
+        Ok(Self {
+            arch,
+            ledger,
+            in_daemon: options.in_daemon,
+            downloads: Downloads::new(http.clone(), cache.clone(), options.progress.clone()).into(),
+            packages: Packages::new(os.package_manager(), options.package_lock_timeout).into(),
+            access: None,
+            pause_archive: Arc::default(),
+            local: Http::local()?,
+            cache,
+            http,
+        })
+    }
+
+    #[must_use]
+    pub fn with_access(&self, access: ClusterAccess) -> Self {
+        Self { access: Some(access), ..self.clone() }
+    }
+
+    /// What was installed from a URL once must come back with the same digest.
+    pub fn fetch(&self, id: &Id, download: &Download) -> Fetching {
+        self.ledger
+            .read(|ledger| self.downloads.fetch(download, ledger.known_digest(id, &download.url)))
+    }
+
+    pub fn access(&self) -> Result<&ClusterAccess> {
+        self.access.as_ref().ok_or_else(|| {
+            Problem::new(
+                "cannot reach the cluster",
+                "the node has no identity yet",
+                "Run `nodegraft init`.",
+            )
+        })
+    }
+}

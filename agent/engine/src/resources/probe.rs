@@ -1,0 +1,92 @@
+//! The health checks of the node's services.
+
+use std::path::Path;
+use std::time::Duration;
+
+use host::files;
+use host::net::Http;
+use host::units::{self, Unit};
+use model::config::Kubelet;
+use model::{Problem, Result, paths};
+use overlay::control::{self, Request, Status};
+use tokio::time::{sleep, timeout};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A kubelet whose health port is switched off counts as healthy. Where the configured port fails,
+/// a user's own drop-in may have moved it.
+pub async fn kubelet_health(http: &Http, kubelet: &Kubelet) -> Result<(), String> {
+    let configured = health_url(kubelet);
+    let Err(answer) = ask(http, configured.as_deref()).await else { return Ok(()) };
+    let unit = Unit::look_up(paths::KUBELET_UNIT).await.unwrap_or_default();
+    if !unit.is_running() {
+        return Err(answer);
+    }
+    let mut running = kubelet.started_with(&unit.arguments());
+    let drop_ins = running.flag("config-dir").map(|folder| files::list(Path::new(folder)));
+    for path in drop_ins.iter().flatten().filter(|one| one.extension() == Some("conf".as_ref())) {
+        running.add_drop_in(&files::read(path).ok().flatten().unwrap_or_default());
+    }
+    match health_url(&running) {
+        actual if actual == configured => Err(answer),
+        actual => ask(http, actual.as_deref()).await,
+    }
+}
+
+fn health_url(kubelet: &Kubelet) -> Option<String> {
+    let port = kubelet.setting("healthz-port", "healthzPort").unwrap_or_else(|| "10248".into());
+    let host = match kubelet.setting("healthz-bind-address", "healthzBindAddress").as_deref() {
+        _ if port == "0" => return None,
+        None | Some("0.0.0.0" | "::") => "127.0.0.1".into(),
+        Some(address) if address.contains(':') => format!("[{address}]"),
+        Some(address) => address.to_owned(),
+    };
+    Some(format!("http://{host}:{port}/healthz"))
+}
+
+async fn ask(http: &Http, url: Option<&str>) -> Result<(), String> {
+    let Some(url) = url else { return Ok(()) };
+    match timeout(TIMEOUT, http.send(http.get(url))).await {
+        Ok(Ok(reply)) if reply.status().is_success() => Ok(()),
+        Ok(Ok(reply)) => Err(format!("HTTP {}", reply.status())),
+        Ok(Err(problem)) => Err(problem.cause),
+        Err(_) => Err(format!("no answer in {} s", TIMEOUT.as_secs())),
+    }
+}
+
+/// kubelet does not tell systemd when it is up, so its health port is asked.
+pub async fn until_healthy(kubelet: &Kubelet) -> Result<()> {
+    let http = Http::local()?;
+    while kubelet_health(&http, kubelet).await.is_err() {
+        sleep(Duration::from_millis(100)).await;
+    }
+    Ok(())
+}
+
+/// Fails if a kubelet that has just been started exits. One that is only slow is left to the next pass.
+pub async fn kubelet_comes_up(kubelet: &Kubelet) -> Result<()> {
+    tokio::select! {
+        healthy = timeout(Duration::from_secs(15), until_healthy(kubelet)) => healthy.unwrap_or(Ok(())),
+        problem = units::exit_of(paths::KUBELET_UNIT) => Err(problem),
+    }
+}
+
+/// Asking starts the service if it is stopped.
+pub async fn overlay_status() -> Result<Status> {
+    const FIX: &str = "Check `systemctl status nodegraft-overlay`.";
+    let answer = timeout(TIMEOUT, control::ask(paths::OVERLAY_SOCKET, &Request::Status, FIX)).await;
+    answer.unwrap_or_else(|_| {
+        Err(Problem::new(
+            "the overlay's service is silent",
+            format!("no answer in {} s", TIMEOUT.as_secs()),
+            FIX,
+        ))
+    })
+}
+
+/// `None` unless its service runs: asking would start one that someone has stopped.
+pub async fn running_overlay() -> Option<Status> {
+    let sign = host::watch::sign_of_unit(paths::OVERLAY_UNIT);
+    let running = sign.is_symlink() || Unit::look_up(paths::OVERLAY_UNIT).await.ok()?.is_running();
+    if running { overlay_status().await.ok() } else { None }
+}

@@ -1,0 +1,70 @@
+//! The configuration that is saved on this machine, with the flags beside it.
+
+use host::{files, store};
+use model::config::{self, Config, Overrides, Saved};
+use model::ledger::Ledger;
+use model::upgrade::Pins;
+use model::{ErrorKind, Problem, Result, Secret, paths};
+
+use super::dir::StateDir;
+
+pub fn parse(bytes: &[u8], flags: Option<&Overrides>) -> Result<Config> {
+    let reading = config::read_saved(bytes, flags);
+    reading.config.ok_or_else(|| {
+        let mistakes: Vec<_> = reading.mistakes.iter().take(3).map(ToString::to_string).collect();
+        Problem::new(
+            format!("{} is invalid", paths::CONFIG),
+            mistakes.join("\n").trim_end_matches('.'),
+            "Correct it. `nodegraft config check` lists every mistake.",
+        )
+        .with_kind(ErrorKind::InvalidConfig)
+    })
+}
+
+/// The last configuration that worked.
+pub fn last_known_good(ledger: &Ledger) -> Option<Config> {
+    let last = ledger.last_known_good.as_ref()?;
+    parse(last.config.expose().as_bytes(), last.flags.as_ref()).ok()
+}
+
+pub fn of_pins(pins: &Pins) -> Result<Config> {
+    parse(pins.config.expose().as_bytes(), pins.flags.as_ref())
+}
+
+impl StateDir {
+    /// `None` also for a damaged file, which repair writes again from the ledger.
+    pub fn flags_file(&self) -> Option<Overrides> {
+        store::load(&self.path(Overrides::PATH), Overrides::FORMAT).ok()?
+    }
+
+    fn flags(&self) -> Option<Overrides> {
+        self.flags_file().or_else(|| self.ledger().ok()?.last_known_good?.flags)
+    }
+
+    fn config_bytes(&self) -> Result<Option<Vec<u8>>> {
+        let path = self.path(paths::CONFIG);
+        if path.is_file() { files::read(&path) } else { Ok(None) }
+    }
+
+    /// The configuration as its file has it now, if there is one.
+    pub fn config_file(&self) -> Result<Option<Config>> {
+        self.config_bytes()?.map(|bytes| parse(&bytes, self.flags().as_ref())).transpose()
+    }
+
+    pub fn config_in_force(&self) -> Option<Config> {
+        last_known_good(&self.ledger().ok()?)
+    }
+
+    /// What a command with a new configuration or new flags builds on. A file that an uninstall has
+    /// left behind is none of that.
+    pub fn earlier_settings(&self) -> Saved {
+        if self.ledger().is_ok_and(|ledger| ledger.goal.is_none()) {
+            return Saved { text: None, flags: self.flags_file() };
+        }
+        let text = match self.config_bytes() {
+            Ok(Some(bytes)) => Some(Secret::new(model::text::decode(&bytes))),
+            _ => self.ledger().ok().and_then(|ledger| Some(ledger.last_known_good?.config)),
+        };
+        Saved { text, flags: self.flags() }
+    }
+}
