@@ -19,8 +19,6 @@ pub mod upgrade;
 use std::time::Duration;
 
 use engine::linux::Linux;
-use engine::linux::Linux;
-use engine::resources::HostOptions;
 use engine::resources::HostOptions;
 use model::os::Arch;
 use model::{Digest, Problem, Result, partition};
