@@ -3,7 +3,7 @@ HOST := $(shell rustc -vV | sed -n 's/^host: //p')
 CARGO := CARGO_BUILD_TARGET=$(HOST) RUSTFLAGS='-C target-feature=+crt-static' \
 	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/packaging/rustc-wrapper cargo
 TOOL := tests/bin/tool
-SCRIPTS := .ci/run agent/nodegraft/src/ssh/job.sh cloud-init/fetch.sh \
+SCRIPTS := .ci/run agent/fleet/src/ssh/job.sh cloud-init/fetch.sh \
 	packaging/build packaging/compile packaging/embed packaging/repositories packaging/rustc-wrapper \
 	packaging/scripts/* tests/bin/demo tests/bin/lab tests/bin/previous-release tests/bin/setup tests/bin/tool \
 	tests/lab/nvidia/modprobe tests/lab/nvidia/nvidia-ctk vm-tests/inside/*.sh

@@ -1,1 +1,1 @@
-"""Measurements on lab machines, beside other programs that do the same job."""
+"""Measurements on lab machines, beside other tools that do the same job."""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from bench.report import figure
+from bench.report import rounded
 
 PANELS = {
     "join_s": "Bare machine to Ready, s (less is better)",
@@ -25,7 +25,7 @@ def panel(title: str, bars: dict[str, Any]) -> list[str]:
             f'<text x="10" y="{y + 13}">{name.replace("_", "-")}</text>',
             f'<rect x="{LABEL}" y="{y}" width="{middle:.1f}" height="18" fill="{colour}"/>',
             f'<path d="M{LABEL + low:.1f} {y + 9}H{LABEL + high:.1f}" stroke="#000"/>',
-            f'<text x="{LABEL + high + 6:.1f}" y="{y + 13}">{figure(bars[name]["median"])}</text>',
+            f'<text x="{LABEL + high + 6:.1f}" y="{y + 13}">{rounded(bars[name]["median"])}</text>',
         ]
     return shapes
 
@@ -38,6 +38,6 @@ def draw(spread: dict[str, Any]) -> str:
     ]
     for number, (kind, title) in enumerate(PANELS.items()):
         bars = {key.split(".")[1]: each for key, each in spread.items() if key.startswith(kind)}
-        place = f"translate({number % 2 * WIDTH} {number // 2 * HEIGHT})"
-        lines += [f'<g transform="{place}">', *panel(title, bars), "</g>"]
+        position = f"translate({number % 2 * WIDTH} {number // 2 * HEIGHT})"
+        lines += [f'<g transform="{position}">', *panel(title, bars), "</g>"]
     return "\n".join([*lines, "</svg>\n"])

@@ -13,10 +13,10 @@ from lab.machine import Machine
 from support.aws_tools import place
 from support.overlay_cluster import PORT, UNIT, OverlayNode
 
-Way = Literal["direct", "relay"]
+PathKind = Literal["direct", "relay"]
 
 WIREGUARD_GO = "wireguard-go"
-TAILSCALE_PROGRAMS = ("tailscaled", "tailscale", "testcontrol")
+TAILSCALE_BINARIES = ("tailscaled", "tailscale", "testcontrol")
 TAILSCALE_PORT = PORT + 1
 
 # Each would take another's tunnel for a LAN, and run inside it.
@@ -45,8 +45,8 @@ class Overlay(Tunnel):
     def _views(self) -> list[dict[str, object]]:
         return [near.peer(far.name) or {} for near, far in (self.pair, self.pair[::-1])]
 
-    def takes(self, way: Way) -> bool:
-        return all(view.get("path") == way for view in self._views())
+    def takes(self, path: PathKind) -> bool:
+        return all(view.get("path") == path for view in self._views())
 
     def is_connected(self) -> bool:
         return all("no hub" not in str(view.get("reason", "no hub")) for view in self._views())
@@ -89,12 +89,15 @@ class Tailscale(Tunnel):
     pair: list[Machine]
 
     def _views(self) -> list[dict[str, object]]:
-        texts = [one.run("tailscale", "status", "--json", check=False).stdout for one in self.pair]
+        texts = [
+            machine.run("tailscale", "status", "--json", check=False).stdout
+            for machine in self.pair
+        ]
         peers = [json.loads(text or "{}").get("Peer") or {"": {}} for text in texts]
         return [view for each in peers for view in each.values()]
 
-    def takes(self, way: Way) -> bool:
-        return all(bool(view.get("CurAddr")) == (way == "direct") for view in self._views())
+    def takes(self, path: PathKind) -> bool:
+        return all(bool(view.get("CurAddr")) == (path == "direct") for view in self._views())
 
     def is_connected(self) -> bool:
         return all(view.get("Relay") for view in self._views())

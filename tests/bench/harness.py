@@ -25,18 +25,18 @@ class Run:
         self.samples.setdefault(key, []).append(value)
         print(f"{key}: {value:.4g}", file=sys.stderr, flush=True)
 
-    def identify(self, machine: Machine, program: str, *arguments: str) -> None:
+    def identify(self, machine: Machine, binary: str, *arguments: str) -> None:
         """Record what a peer on that machine says its version is."""
-        said = machine.run(program, *arguments, env=NO_METADATA)
-        self.versions[program] = {
-            "version": (said.stdout or said.stderr).strip().splitlines()[0],
-            "sha256": hashlib.sha256(Path(PEERS or "", program).read_bytes()).hexdigest(),
+        output = machine.run(binary, *arguments, env=NO_METADATA)
+        self.versions[binary] = {
+            "version": (output.stdout or output.stderr).strip().splitlines()[0],
+            "sha256": hashlib.sha256(Path(PEERS or "", binary).read_bytes()).hexdigest(),
         }
 
 
-def have(*programs: str) -> bool:
-    if lacking := missing(*programs):
-        print(f"PEERS has no {' and no '.join(lacking)}: those figures are null", file=sys.stderr)
+def have(*binaries: str) -> bool:
+    if lacking := missing(*binaries):
+        print(f"PEERS has no {' and no '.join(lacking)}: those results are null", file=sys.stderr)
     return not lacking
 
 
@@ -81,9 +81,13 @@ class Process:
         return cls(machine.root / "proc" / pid)
 
     def megabytes(self, kind: str) -> float:
-        """`kind` is VmRSS, VmHWM or Pss."""
+        """`kind` is a field of status or smaps_rollup, such as VmRSS or Pss."""
         text = "".join((self.directory / name).read_text() for name in ("status", "smaps_rollup"))
         return int(text.split(f"\n{kind}:")[1].split()[0]) / 1024
+
+    def anonymous_megabytes(self) -> float:
+        """What the kernel cannot drop and read again, whether it is resident or swapped out."""
+        return self.megabytes("RssAnon") + self.megabytes("VmSwap")
 
     def cpu_milliseconds(self) -> float:
         threads = self.directory.glob("task/*/schedstat")

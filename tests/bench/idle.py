@@ -1,4 +1,4 @@
-"""What a healthy node of the overlay costs: the time of one pass, and the services' memory."""
+"""What a healthy node of the overlay costs: the time of one reconcile, and the services' memory."""
 
 import asyncio
 import json
@@ -11,7 +11,7 @@ from lab.host import wait_for
 from lab.instance import Lab
 from support.overlay_cluster import UNIT, OverlayNode, join_overlay
 
-PEERS, PASSES = 100, 11
+PEERS, RECONCILES = 100, 11
 SETTLING, BETWEEN = 30, 10
 
 
@@ -28,10 +28,11 @@ def observe(run: Run, node: OverlayNode) -> None:
     for _ in range(ROUNDS):
         time.sleep(BETWEEN)
         run.add("idle_rss_mb", sum(each.megabytes("VmRSS") for each in services))
+        run.add("idle_anon_mb", sum(each.anonymous_megabytes() for each in services))
         run.add("idle_pss_mb", sum(each.megabytes("Pss") for each in services))
     for _ in range(ROUNDS):
         run.add(
-            "noop_ms", statistics.median(milliseconds(node.machine, "nodegraft repair", PASSES))
+            "noop_ms", statistics.median(milliseconds(node.machine, "nodegraft repair", RECONCILES))
         )
 
 

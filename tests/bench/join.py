@@ -1,4 +1,4 @@
-"""The way to Ready, from a bare machine and from power-on, and the cost of a token."""
+"""The time to Ready, from a bare machine and from power-on, and the cost of a token."""
 
 import json
 import statistics
@@ -25,7 +25,7 @@ TOKENS = 21
 
 
 def seconds_to_ready(lab: Lab, name: str, action: Callable[[], object]) -> float:
-    """By a watch on the API server, whatever the program itself waits for."""
+    """By a watch on the API server, whatever the tool itself waits for."""
     with api_connection(lab) as connection, ThreadPoolExecutor(1) as pool:
         own = f"/api/v1/nodes?fieldSelector=metadata.name={name}"
         connection.request("GET", own)
@@ -36,7 +36,7 @@ def seconds_to_ready(lab: Lab, name: str, action: Callable[[], object]) -> float
         try:
             for line in events:
                 conditions = json.loads(line)["object"]["status"].get("conditions", [])
-                if any((one["type"], one["status"]) == ("Ready", "True") for one in conditions):
+                if any((each["type"], each["status"]) == ("Ready", "True") for each in conditions):
                     return time.monotonic() - began
         finally:
             work.result()
@@ -73,7 +73,7 @@ def time_tokens(run: Run, machine: Machine) -> None:
         return
     place(machine, AUTHENTICATOR)
     run.identify(machine, AUTHENTICATOR, "version")
-    # Its fastest way: credentials that lie ready in a file.
+    # Its fastest setup: credentials that lie ready in a file.
     keys = json.loads(machine.sh("nodegraft credentials"))
     machine.write(
         "/root/.aws/credentials",

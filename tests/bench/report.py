@@ -12,7 +12,7 @@ class Target:
     key: str
     measured: str
     against: str | None
-    limit: float
+    limit: float | None
     is_minimum: bool = False
 
     def value(self, samples: Samples) -> float | None:
@@ -22,9 +22,16 @@ class Target:
         divisor = statistics.median(samples[self.against]) if self.against else 1
         return statistics.median(samples[self.measured]) / divisor
 
+    def goal(self) -> str:
+        if self.limit is None:
+            return "no target"
+        return f"{self.limit} or {'more' if self.is_minimum else 'less'}"
+
     def verdict(self, value: float | None) -> str:
         if value is None:
             return "not measured"
+        if self.limit is None:
+            return ""
         return (
             "met" if (value >= self.limit if self.is_minimum else value <= self.limit) else "MISSED"
         )
@@ -39,7 +46,8 @@ TARGETS = (
     Target("relay_vs_direct", "relay_gbit.nodegraft", "tcp_gbit.nodegraft", 0.3, True),
     Target("token_vs_authenticator", "token_ms.nodegraft", "token_ms.authenticator", 0.25),
     Target("noop_ms", "noop_ms", None, 100),
-    Target("idle_rss_mb", "idle_rss_mb", None, 30),
+    Target("idle_rss_mb", "idle_rss_mb", None, None),
+    Target("idle_anon_mb", "idle_anon_mb", None, 15),
     Target("hub_vs_handshake", "hub_node_ms.1000", "hub_handshake_ms.1000", 10),
 )
 
@@ -55,18 +63,18 @@ def results(samples: Samples) -> dict[str, Any]:
     }
 
 
-def figure(value: float | None) -> str:
+def rounded(value: float | None) -> str:
     return "null" if value is None else f"{value:.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def table(found: dict[str, Any]) -> str:
     lines = [
-        f"{key:34}{figure(each['median']):>8}  ({figure(each['min'])} to {figure(each['max'])})"
+        f"{key:34}{rounded(each['median']):>8}  ({rounded(each['min'])} to {rounded(each['max'])})"
         for key, each in found["spread"].items()
     ]
     lines.append("")
     for target in TARGETS:
-        value, bound = found[target.key], "or more" if target.is_minimum else "or less"
-        goal = f"{target.limit} {bound}"
-        lines.append(f"{target.key:34}{figure(value):>8}  {goal:14}{target.verdict(value)}")
+        value = found[target.key]
+        line = f"{target.key:34}{rounded(value):>8}  {target.goal():14}{target.verdict(value)}"
+        lines.append(line.rstrip())
     return "\n".join(lines)

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from bench import contenders
-from bench.contenders import TAILSCALE_PROGRAMS, WIREGUARD_GO, Overlay, Tailscale, Tunnel, Way
+from bench.contenders import TAILSCALE_BINARIES, WIREGUARD_GO, Overlay, PathKind, Tailscale, Tunnel
 from bench.harness import ROUNDS, Process, Run, have, machines, milliseconds, turns
 from lab import host, routers
 from lab.fleet import Fleet
@@ -41,12 +41,12 @@ def first_answer(target: str) -> str:
     return f"ping -c1 -i0.01 -w60 {target}"
 
 
-def require(way: Way, client: Machine, tunnel: Overlay | Tailscale) -> None:
+def require(path: PathKind, client: Machine, tunnel: Overlay | Tailscale) -> None:
     def settled() -> bool:
         client.run("ping", "-c1", "-W1", tunnel.target, check=False)
-        return tunnel.takes(way)
+        return tunnel.takes(path)
 
-    wait_for(f"{tunnel.name} to take a {way} path", settled, 120)
+    wait_for(f"{tunnel.name} to take a {path} path", settled, 120)
 
 
 def direct(run: Run, client: Machine, tunnel: Tunnel) -> None:
@@ -120,7 +120,7 @@ def measure(run: Run, lab: Lab) -> None:
         tunnels: list[Tunnel] = [contenders.overlay(client, server)]
         if have(WIREGUARD_GO):
             tunnels.append(contenders.wireguard_go(run, pair))
-        if have(*TAILSCALE_PROGRAMS):
+        if have(*TAILSCALE_BINARIES):
             tunnels.append(contenders.tailscale(run, pair, fleet(site="control")))
         serve(server.machine, PORTS[0])
         serve(server.machine, POD_PORT, in_pod(server))

@@ -13,10 +13,10 @@ pub struct Credentials {
 
 impl Credentials {
     pub(crate) fn for_sdk(&self) -> aws_credential_types::Credentials {
-        let (secret, token) = (self.secret_access_key.expose(), self.session_token.expose());
+        let token = self.session_token.expose();
         aws_credential_types::Credentials::new(
             &self.access_key_id,
-            secret,
+            self.secret_access_key.expose(),
             Some(token.to_owned()).filter(|token| !token.is_empty()),
             None,
             "nodegraft",

@@ -2,11 +2,12 @@
 
 use std::time::SystemTime;
 
-use host::net::{self, Http};
 use ipnet::Ipv4Net;
+use net::Http;
 use roxmltree::{Document, Node};
 
 use crate::error::check_clock;
+use crate::retry::retrying;
 use crate::signing::{self, Scope, encode};
 use crate::transport::{self, MAX_REPLY, malformed};
 use crate::{Credentials, Error, Refusal};
@@ -15,15 +16,15 @@ use crate::{Credentials, Error, Refusal};
 pub struct RouteTable {
     pub id: String,
     /// Those for IPv4.
-    pub routes: Vec<Route>,
+    pub routes: Vec<VpcRoute>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Route {
+pub struct VpcRoute {
     pub destination: Ipv4Net,
     /// The ID of what it leads to.
     pub target: String,
-    /// It was learnt from a VPN, cannot be changed, and gives way to one that is made.
+    /// It was learnt from a VPN, cannot be changed, and yields to a static one.
     pub propagated: bool,
 }
 
@@ -48,13 +49,13 @@ fn items<'a, 'b>(node: Node<'a, 'b>, set: &str) -> impl Iterator<Item = Node<'a,
     set.into_iter().flat_map(|set| set.children()).filter(Node::is_element)
 }
 
-fn route(item: Node<'_, '_>) -> Option<Route> {
+fn route(item: Node<'_, '_>) -> Option<VpcRoute> {
     let other = || {
         let mut fields = item.children().map(|child| (child.tag_name().name(), child.text()));
         fields.find(|(name, _)| name.ends_with("Id") || name.ends_with("Arn"))?.1
     };
     let target = text(item, "networkInterfaceId").or_else(other).unwrap_or("something else");
-    Some(Route {
+    Some(VpcRoute {
         destination: text(item, "destinationCidrBlock")?.parse().ok()?,
         target: target.to_owned(),
         propagated: matches!(
@@ -94,7 +95,8 @@ impl Ec2<'_> {
             let scope = Scope { service: "ec2", region: self.region };
             let signed = signing::with_role(request, scope, self.credentials)?;
             let response = self.http.execute(signed.try_into().map_err(malformed)?).await?;
-            let (status, date) = (response.status(), response.headers().get("date").cloned());
+            let status = response.status();
+            let date = response.headers().get("date").cloned();
             let body = net::body(response, MAX_REPLY).await?;
             let document = str::from_utf8(&body).ok().and_then(|xml| Document::parse(xml).ok());
             if status.is_success() {
@@ -104,7 +106,7 @@ impl Ec2<'_> {
             check_clock(date.as_ref().and_then(|date| date.to_str().ok()), SystemTime::now())?;
             Err(Error::Refused(Refusal::of_xml(action, status.as_u16(), &body)))
         };
-        transport::repeat(transport::may_pass, attempt).await
+        retrying(attempt).await
     }
 
     /// Tables that are asked for by ID come in one page.
@@ -166,7 +168,7 @@ mod tests {
                 <networkInterfaceId>eni-2</networkInterfaceId><origin>Advertisement</origin></item>
             <item><destinationPrefixListId>pl-1</destinationPrefixListId><gatewayId>vpce-1</gatewayId></item>
             </routeSet></item></routeTableSet></R>"#;
-        let route = |(to, via): (&str, &str)| Route {
+        let route = |(to, via): (&str, &str)| VpcRoute {
             destination: to.parse().unwrap(),
             target: via.into(),
             propagated: matches!(via, "vgw-1" | "eni-2"),

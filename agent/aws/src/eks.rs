@@ -1,8 +1,8 @@
 //! The two EKS calls that a node role may make.
 
-use host::net::Http;
 use ipnet::IpNet;
 use model::config;
+use net::Http;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -12,7 +12,7 @@ use crate::{Credentials, Error, transport};
 /// A cluster that is still being created lacks most of these.
 #[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Description {
+pub struct ClusterDescription {
     pub status: Option<String>,
     pub endpoint: Option<String>,
     pub certificate_authority: Option<CertificateAuthority>,
@@ -39,19 +39,18 @@ pub struct RemoteNetworkConfig {
     remote_pod_networks: Option<Vec<RemoteNetwork>>,
 }
 
-impl Description {
+impl ClusterDescription {
     /// Those of nodes, and those of pods.
     pub fn remote_networks(&self) -> [Vec<IpNet>; 2] {
         let config = self.remote_network_config.iter();
         let of = |pick: fn(&RemoteNetworkConfig) -> &Option<Vec<RemoteNetwork>>| {
-            let cidrs = config.clone().flat_map(pick).flatten().flat_map(|one| &one.cidrs);
+            let cidrs = config.clone().flat_map(pick).flatten().flat_map(|network| &network.cidrs);
             cidrs.flatten().filter_map(|cidr| cidr.parse().ok()).collect()
         };
         [of(|all| &all.remote_node_networks), of(|all| &all.remote_pod_networks)]
     }
 
-    /// In PEM.
-    pub fn authority(&self) -> Option<String> {
+    pub fn ca_pem(&self) -> Option<String> {
         config::certificate_authority(self.certificate_authority.as_ref()?.data.as_ref()?).ok()
     }
 }
@@ -81,10 +80,10 @@ impl Eks<'_> {
         .await
     }
 
-    pub async fn describe_cluster(&self, name: &str) -> Result<Description, Error> {
+    pub async fn describe_cluster(&self, name: &str) -> Result<ClusterDescription, Error> {
         #[derive(Deserialize)]
         struct Reply {
-            cluster: Description,
+            cluster: ClusterDescription,
         }
         let reply: Reply =
             self.get("eks:DescribeCluster", &format!("/clusters/{}", encode(name))).await?;
@@ -99,7 +98,8 @@ impl Eks<'_> {
             access_entries: Option<Vec<String>>,
             next_token: Option<String>,
         }
-        let (mut principals, mut from) = (Vec::new(), String::new());
+        let mut principals = Vec::new();
+        let mut from = String::new();
         loop {
             let path = format!("/clusters/{}/access-entries?maxResults=100{from}", encode(cluster));
             let page: Page = self.get("eks:ListAccessEntries", &path).await?;

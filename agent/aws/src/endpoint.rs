@@ -12,13 +12,13 @@ pub fn named(service: &str) -> Result<Option<String>> {
 }
 
 fn choose(service: &str, variable: impl Fn(&str) -> Option<String>) -> Result<Option<String>> {
-    let ignored = variable("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS");
+    let ignore = variable("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS");
+    if ignore.is_some_and(|text| text.eq_ignore_ascii_case("true")) {
+        return Ok(None);
+    }
     let own = format!("AWS_ENDPOINT_URL_{}", service.trim_start_matches("api.").to_uppercase());
     let set = |name| variable(name).filter(|url| !url.is_empty()).map(|url| (name, url));
-    let found = set(own.as_str()).or_else(|| set("AWS_ENDPOINT_URL"));
-    let Some((name, url)) =
-        found.filter(|_| !ignored.is_some_and(|text| text.eq_ignore_ascii_case("true")))
-    else {
+    let Some((name, url)) = set(own.as_str()).or_else(|| set("AWS_ENDPOINT_URL")) else {
         return Ok(None);
     };
     let uri = url.parse::<http::Uri>().ok().filter(|uri| {
@@ -37,7 +37,8 @@ fn choose(service: &str, variable: impl Fn(&str) -> Option<String>) -> Result<Op
 #[cfg(test)]
 mod tests {
     fn choose(service: &str, set: &[(&str, &str)]) -> Result<Option<String>, String> {
-        let variable = |name: &str| set.iter().find(|one| one.0 == name).map(|one| one.1.into());
+        let variable =
+            |name: &str| set.iter().find(|(key, _)| *key == name).map(|&(_, value)| value.into());
         super::choose(service, variable).map_err(|problem| problem.what)
     }
 

@@ -9,7 +9,7 @@ const MAX_SKEW_SECONDS: i64 = 300;
 
 #[derive(Debug)]
 pub enum Error {
-    /// AWS was not heard, or not understood.
+    /// AWS did not answer, or its answer was not understood.
     Failed(Problem),
     Refused(Refusal),
 }
@@ -32,17 +32,17 @@ impl Refusal {
         Self { action, status, code: code.unwrap_or_default().to_owned(), message }
     }
 
-    /// As EC2 and S3 word one.
+    /// From the XML of EC2 and S3.
     pub(crate) fn of_xml(action: &'static str, status: u16, body: &[u8]) -> Self {
         let document =
             str::from_utf8(body).ok().and_then(|xml| roxmltree::Document::parse(xml).ok());
-        let said = |name| {
+        let field = |name| {
             let mut all = document.iter().flat_map(roxmltree::Document::descendants);
             all.find(|node| node.has_tag_name(name))
                 .and_then(|node| node.text())
                 .unwrap_or_default()
         };
-        Self::new(action, status, said("Code"), said("Message"))
+        Self::new(action, status, field("Code"), field("Message"))
     }
 
     pub(crate) fn is_throttling(&self) -> bool {
@@ -58,8 +58,8 @@ impl Refusal {
         self.status >= 500 || self.is_throttling() || self.code == "RequestTimeout"
     }
 
-    /// AWS's own words.
-    pub fn said(&self) -> String {
+    /// AWS's own code and message.
+    pub fn detail(&self) -> String {
         let code =
             if self.code.is_empty() { format!("HTTP {}", self.status) } else { self.code.clone() };
         match self.message.trim_end_matches('.') {
@@ -82,19 +82,31 @@ impl From<Error> for Problem {
 }
 
 impl Error {
+    pub(crate) fn is_transient(&self) -> bool {
+        match self {
+            Self::Failed(problem) => problem.is_transient(),
+            Self::Refused(refusal) => refusal.is_transient(),
+        }
+    }
+
+    pub(crate) fn is_throttling(&self) -> bool {
+        matches!(self, Self::Refused(refusal) if refusal.is_throttling())
+    }
+
     pub fn explained_to(self, caller: &str) -> Problem {
         let refusal = match self {
             Error::Failed(problem) => return problem,
             Error::Refused(refusal) => refusal,
         };
-        let fix = match () {
-            () if refusal.is_transient() => "Try again in a few minutes.".into(),
-            () if refusal.is_denial() => {
-                format!("Allow {} in the policy of the {caller}'s IAM role.", refusal.action)
-            }
-            () => format!("Check the {caller}'s IAM role and the region, then try again."),
+        let fix = if refusal.is_transient() {
+            "Try again in a few minutes.".into()
+        } else if refusal.is_denial() {
+            format!("Allow {} in the policy of the {caller}'s IAM role.", refusal.action)
+        } else {
+            format!("Check the {caller}'s IAM role and the region, then try again.")
         };
-        let problem = Problem::new(format!("AWS refused {}", refusal.action), refusal.said(), fix);
+        let problem =
+            Problem::new(format!("AWS refused {}", refusal.action), refusal.detail(), fix);
         if refusal.is_transient() { problem.transient() } else { problem }
     }
 }
@@ -108,7 +120,7 @@ pub fn clock_offset(date: Option<&str>, now: SystemTime) -> Result<Option<i64>, 
     let Some(theirs) = date.and_then(|date| httpdate::parse_http_date(date).ok()) else {
         return Ok(None);
     };
-    let (off, way) = match now.duration_since(theirs) {
+    let (off, direction) = match now.duration_since(theirs) {
         Ok(ahead) => (ahead.as_secs_f64().round() as i64, "ahead of"),
         Err(behind) => (behind.duration().as_secs_f64().round() as i64, "behind"),
     };
@@ -118,7 +130,7 @@ pub fn clock_offset(date: Option<&str>, now: SystemTime) -> Result<Option<i64>, 
     Err(Problem::new(
         "this machine's clock is wrong",
         format!(
-            "it is {} minutes ({off} s) {way} AWS's, and AWS allows a skew of 5 minutes",
+            "it is {} minutes ({off} s) {direction} AWS's, and AWS allows a skew of 5 minutes",
             (off + 30) / 60
         ),
         "Set the time and keep it right with NTP (`timedatectl set-ntp true`), then try again.",

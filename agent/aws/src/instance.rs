@@ -1,8 +1,8 @@
 //! What EC2's metadata service (IMDSv2) knows of the instance that a hub runs on.
 
-use host::metadata::Metadata;
 use jiff::Timestamp;
 use model::{Problem, Result, Secret};
+use net::imds::Imds;
 use serde::Deserialize;
 
 use crate::Credentials;
@@ -18,7 +18,7 @@ pub async fn credentials() -> Result<Credentials> {
         expiration: Timestamp,
     }
     let ask = async {
-        let metadata = Metadata::open().await?;
+        let metadata = Imds::open().await?;
         let role = metadata.text("iam/security-credentials/").await?;
         let text = metadata.text(&format!("iam/security-credentials/{role}")).await?;
         // The parser's own message is left out, because it can quote a key.
@@ -26,8 +26,9 @@ pub async fn credentials() -> Result<Credentials> {
             Problem::new(format!("cannot use the role {role}"), "EC2 has no keys for it", FIX)
         })
     };
-    let found =
-        ask.await.map_err(|why| why.during("there are no AWS credentials").fixed_by(FIX))?;
+    let found = ask
+        .await
+        .map_err(|problem| problem.during("there are no AWS credentials").fixed_by(FIX))?;
     Ok(Credentials {
         access_key_id: found.access_key_id,
         secret_access_key: found.secret_access_key,
@@ -39,7 +40,7 @@ pub async fn credentials() -> Result<Credentials> {
 /// The ID of the instance's first network interface.
 pub async fn interface() -> Result<String> {
     let ask = async {
-        let metadata = Metadata::open().await?;
+        let metadata = Imds::open().await?;
         let mac = metadata.text("mac").await?;
         metadata.text(&format!("network/interfaces/macs/{mac}/interface-id")).await
     };

@@ -9,6 +9,7 @@ pub mod eks;
 mod endpoint;
 mod error;
 pub mod instance;
+mod retry;
 pub mod roles_anywhere;
 pub mod s3;
 mod sdk;
@@ -21,4 +22,4 @@ pub mod x509;
 
 pub use credentials::Credentials;
 pub use error::{Error, Refusal, clock_offset};
-pub use transport::jittered;
+pub use retry::jittered;

@@ -1,10 +1,10 @@
 //! IAM Roles Anywhere's CreateSession, which the public SDK lacks.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use host::net::Http;
 use jiff::Timestamp;
 use model::Secret;
 use model::config::RolesAnywhere;
+use net::Http;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -18,11 +18,11 @@ const SESSION_SECONDS: u32 = 3600;
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Reply {
-    credential_set: [Session; 1],
+    credential_set: [CredentialSet; 1],
 }
 
 #[derive(Deserialize)]
-struct Session {
+struct CredentialSet {
     credentials: Issued,
 }
 
@@ -49,9 +49,13 @@ pub async fn create_session(
         encode(&settings.trust_anchor_arn)
     );
     let body = json!({"durationSeconds": SESSION_SECONDS, "roleSessionName": settings.node_name});
-    let leaf = BASE64_STANDARD.encode(&signer.certificate);
-    let chain =
-        signer.chain.iter().map(|der| BASE64_STANDARD.encode(der)).collect::<Vec<_>>().join(",");
+    let leaf = BASE64_STANDARD.encode(&signer.leaf.der);
+    let chain = signer
+        .chain
+        .iter()
+        .map(|issuer| BASE64_STANDARD.encode(&issuer.der))
+        .collect::<Vec<_>>()
+        .join(",");
     let mut headers = vec![("content-type", "application/json"), ("x-amz-x509", &leaf)];
     if !chain.is_empty() {
         headers.push(("x-amz-x509-chain", &chain));
@@ -65,11 +69,11 @@ pub async fn create_session(
             body.to_string().into(),
         )?;
         let scope = Scope { service: "rolesanywhere", region: &settings.region };
-        signing::with_key(request, scope, signer.algorithm(), &signer.serial, |text| {
+        signing::with_key(request, scope, signer.algorithm(), &signer.leaf.serial, |text| {
             signer.sign(text)
         })
     };
-    let Reply { credential_set: [Session { credentials }] } =
+    let Reply { credential_set: [CredentialSet { credentials }] } =
         transport::call(http, "rolesanywhere:CreateSession", signed).await?;
     Ok(Credentials {
         access_key_id: credentials.access_key_id,

@@ -5,11 +5,12 @@ use aws_sigv4::http_request::{
     PayloadChecksumKind, PercentEncodingMode, SigningSettings, UriPathNormalizationMode,
 };
 use base64::prelude::{BASE64_STANDARD, Engine};
-use host::net::{self, Http};
 use http::Method;
 use model::{Problem, Result, partition};
+use net::Http;
 
 use crate::error::check_clock;
+use crate::retry::retrying;
 use crate::signing::{self, Scope, encode};
 use crate::transport::{self, MAX_REPLY, malformed};
 use crate::{Credentials, Error, Refusal, endpoint};
@@ -35,7 +36,7 @@ impl<'a> Bucket<'a> {
         let refuse = |cause: &str, fix: &str| {
             Problem::new(format!("cannot use the bucket {name}"), cause, fix)
         };
-        let is_allowed = |one: char| matches!(one, 'a'..='z' | '0'..='9' | '.' | '-');
+        let is_allowed = |c: char| matches!(c, 'a'..='z' | '0'..='9' | '.' | '-');
         if !(3..=63).contains(&name.len()) || !name.chars().all(is_allowed) {
             return Err(refuse(
                 "that is not a bucket's name",
@@ -43,12 +44,12 @@ impl<'a> Bucket<'a> {
             ));
         }
         let regional = partition::service_host("s3", region);
-        // S3's certificate covers one label before its own name.
-        let (host, root) =
-            match endpoint::named("s3")?.or(name.contains('.').then(|| regional.clone())) {
-                Some(host) => (host, format!("/{name}")),
-                None => (format!("{name}.{regional}"), String::new()),
-            };
+        let (host, root) = match endpoint::named("s3")? {
+            Some(host) => (host, format!("/{name}")),
+            // S3's certificate covers only one label before its own name.
+            None if name.contains('.') => (regional, format!("/{name}")),
+            None => (format!("{name}.{regional}"), String::new()),
+        };
         let bucket = Self { http, credentials, name, region, host, root };
         match bucket.call("s3:HeadBucket", Method::HEAD, "", &[], &[]).await {
             Ok(()) => Ok(bucket),
@@ -76,12 +77,15 @@ impl<'a> Bucket<'a> {
         // A bucket with Object Lock takes nothing without one.
         let checksum = BASE64_STANDARD.encode(digest(&SHA256, body));
         let mut headers = vec![("x-amz-checksum-sha256", checksum.as_str())];
-        headers.extend(public.then_some(("x-amz-acl", "public-read")));
+        if public {
+            headers.push(("x-amz-acl", "public-read"));
+        }
         self.call("s3:PutObject", Method::PUT, key, &headers, body).await.map_err(|error| {
             let problem = error.explained_to("caller").during(format!("cannot upload {key}"));
-            match public && !problem.is_transient() {
-                true => problem.fixed_by("Allow s3:PutObject. A bucket that has ACLs off, or blocks public ones, takes no --public-read."),
-                false => problem,
+            if public && !problem.is_transient() {
+                problem.fixed_by("Allow s3:PutObject. A bucket that has ACLs off, or blocks public ones, takes no --public-read.")
+            } else {
+                problem
             }
         })
     }
@@ -94,7 +98,7 @@ impl<'a> Bucket<'a> {
         headers: &[(&str, &str)],
         body: &[u8],
     ) -> Result<(), Error> {
-        transport::repeat(transport::may_pass, || async {
+        retrying(|| async {
             let mut settings = SigningSettings::default();
             settings.payload_checksum_kind = PayloadChecksumKind::XAmzSha256;
             settings.percent_encoding_mode = PercentEncodingMode::Single;
@@ -106,8 +110,8 @@ impl<'a> Bucket<'a> {
                 headers,
                 body.into(),
             )?;
-            let (scope, now) =
-                (Scope { service: "s3", region: self.region }, std::time::SystemTime::now());
+            let scope = Scope { service: "s3", region: self.region };
+            let now = std::time::SystemTime::now();
             let signed = signing::with_settings(request, scope, self.credentials, settings, now)?;
             let reply = self.http.execute(signed.try_into().map_err(malformed)?).await?;
             if reply.status().is_success() {

@@ -9,8 +9,8 @@ use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
 use aws_smithy_runtime_api::client::result::{ConnectorError, SdkError};
 use aws_smithy_types::body::SdkBody;
 use aws_smithy_types::error::metadata::ProvideErrorMetadata;
-use host::net::{self, Http};
 use model::Problem;
+use net::Http;
 
 use crate::error::{Error, Refusal, check_clock};
 use crate::transport::{MAX_REPLY, malformed};
@@ -62,7 +62,8 @@ async fn exchange(http: &Http, request: HttpRequest) -> Result<HttpResponse, Pro
         response.headers().get("date").and_then(|date| date.to_str().ok()),
         SystemTime::now(),
     )?;
-    let (status, headers) = (response.status(), response.headers().clone());
+    let status = response.status();
+    let headers = response.headers().clone();
     let mut reply =
         HttpResponse::new(status.into(), SdkBody::from(net::body(response, MAX_REPLY).await?));
     *reply.headers_mut() = headers.try_into().map_err(malformed)?;
@@ -74,8 +75,8 @@ where
     E: ProvideErrorMetadata + std::error::Error + 'static,
 {
     if let Some(response) = error.raw_response() {
-        let (code, message) =
-            (error.code().unwrap_or_default(), error.message().unwrap_or_default());
+        let code = error.code().unwrap_or_default();
+        let message = error.message().unwrap_or_default();
         return Error::Refused(Refusal::new(action, response.status().as_u16(), code, message));
     }
     let first: &(dyn std::error::Error + 'static) = error;

@@ -1,20 +1,22 @@
 //! SSM hybrid activations. Registration, role tokens, key rotation and the heartbeat are missing
 //! from the public SDK, so they follow the wire format of AWS's own agent.
 
+use std::net::IpAddr;
+
 use aws_lc_rs::encoding::{AsDer, Pkcs8V1Der, PublicKeyX509Der};
 use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::rsa::KeySize;
 use aws_lc_rs::signature::{KeyPair, RSA_PSS_SHA256, RsaKeyPair};
 use aws_sdk_ssm::types::InstanceInformationStringFilter;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use host::detect::Description;
-use host::net::Http;
 use jiff::Timestamp;
 use model::{Problem, Secret};
+use net::Http;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::retry::{retrying, retrying_when};
 use crate::signing::{self, Scope, crypto_failure};
 use crate::transport::{self, json_request, malformed};
 use crate::{Credentials, Error, sdk};
@@ -22,9 +24,9 @@ use crate::{Credentials, Error, sdk};
 /// An instance's RSA key, as base64 of PKCS#8.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Key(Secret);
+pub struct InstanceKey(Secret);
 
-impl Key {
+impl InstanceKey {
     pub fn generate() -> Result<Self, Problem> {
         let pair = RsaKeyPair::generate(KeySize::Rsa2048).map_err(crypto_failure)?;
         let der: Pkcs8V1Der<'_> = pair.as_der().map_err(crypto_failure)?;
@@ -57,7 +59,7 @@ pub async fn register(
     http: &Http,
     region: &str,
     activation: (&str, &Secret),
-    key: &Key,
+    key: &InstanceKey,
     fingerprint: &str,
 ) -> Result<String, Error> {
     #[derive(Deserialize)]
@@ -73,13 +75,13 @@ pub async fn register(
         "PublicKeyType": "Rsa",
         "Fingerprint": fingerprint,
     });
-    let turned_away =
+    let did_nothing =
         |error: &Error| matches!(error, Error::Refused(refusal) if refusal.is_transient());
     let attempt = || async {
         let request = json_request("ssm", region, "AmazonSSM.RegisterManagedInstance", &body)?;
         transport::send::<Reply>(http, "ssm:RegisterManagedInstance", request).await
     };
-    match transport::repeat(turned_away, attempt).await {
+    match retrying_when(did_nothing, attempt).await {
         Ok(Reply { instance_id }) if is_instance_id(&instance_id) => Ok(instance_id),
         Ok(_) => Err(Error::Failed(Problem::new(
             "cannot use SSM's reply to the registration",
@@ -112,6 +114,14 @@ pub struct Instance<'a> {
     pub id: &'a str,
 }
 
+/// What a heartbeat tells SSM about the machine.
+pub struct InstanceInformation {
+    pub os_name: String,
+    pub os_version: String,
+    pub hostname: String,
+    pub address: Option<IpAddr>,
+}
+
 pub struct RoleToken {
     pub credentials: Credentials,
     /// SSM wants the instance to replace its key.
@@ -130,7 +140,7 @@ impl Instance<'_> {
     async fn call_with_key<T: DeserializeOwned>(
         &self,
         action: &'static str,
-        key: &Key,
+        key: &InstanceKey,
         body: Value,
     ) -> Result<T, Error> {
         transport::call(self.http, action, || {
@@ -143,7 +153,11 @@ impl Instance<'_> {
         .await
     }
 
-    pub async fn role_token(&self, key: &Key, fingerprint: &str) -> Result<RoleToken, Error> {
+    pub async fn role_token(
+        &self,
+        key: &InstanceKey,
+        fingerprint: &str,
+    ) -> Result<RoleToken, Error> {
         #[derive(Deserialize)]
         #[serde(rename_all = "PascalCase")]
         struct Reply {
@@ -166,7 +180,7 @@ impl Instance<'_> {
         Ok(RoleToken { credentials, rotate: reply.update_key_pair == Some(true) })
     }
 
-    pub async fn replace_key(&self, old: &Key, new: &Key) -> Result<(), Error> {
+    pub async fn replace_key(&self, old: &InstanceKey, new: &InstanceKey) -> Result<(), Error> {
         let body = json!({"NewPublicKey": new.public()?, "NewPublicKeyType": "Rsa"});
         self.call_with_key::<IgnoredAny>("ssm:UpdateManagedInstancePublicKey", old, body)
             .await
@@ -176,7 +190,7 @@ impl Instance<'_> {
     pub async fn heartbeat(
         &self,
         credentials: &Credentials,
-        machine: &Description,
+        machine: &InstanceInformation,
     ) -> Result<(), Error> {
         const ACTION: &str = "ssm:UpdateInstanceInformation";
         let mut body = json!({
@@ -215,7 +229,7 @@ impl Instance<'_> {
             let reply = client.deregister_managed_instance().instance_id(self.id).send().await;
             reply.map(drop).map_err(|error| sdk::error("ssm:DeregisterManagedInstance", &error))
         };
-        match transport::repeat(transport::may_pass, attempt).await {
+        match retrying(attempt).await {
             Err(error) if is_unknown_instance(&error) => Ok(false),
             // AWS's usual role allows it by a tag, and an instance that is gone has none.
             Err(Error::Refused(refusal))

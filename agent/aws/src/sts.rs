@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use aws_sigv4::http_request::{SignatureLocation, SigningSettings};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use host::net::Http;
 use jiff::Timestamp;
 use model::{Problem, Secret, partition};
+use net::Http;
 
+use crate::retry::retrying;
 use crate::signing::{self, Scope};
 use crate::{Credentials, Error, sdk, transport};
 
@@ -41,9 +42,7 @@ pub async fn caller(http: &Http, region: &str, credentials: &Credentials) -> Res
         let reply = client.get_caller_identity().send().await;
         reply.map_err(|error| sdk::error("sts:GetCallerIdentity", &error))
     };
-    Ok(Caller {
-        arn: transport::repeat(transport::may_pass, attempt).await?.arn.unwrap_or_default(),
-    })
+    Ok(Caller { arn: retrying(attempt).await?.arn.unwrap_or_default() })
 }
 
 /// A presigned GetCallerIdentity that is good for one cluster. Making it needs no network.

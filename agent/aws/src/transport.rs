@@ -1,13 +1,14 @@
 //! Sends the calls that the SDK lacks, and reads AWS's JSON replies and errors.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use host::net::{self, Http};
 use model::Problem;
+use net::Http;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::error::{Error, Refusal, check_clock};
+use crate::retry::retrying;
 
 pub const MAX_REPLY: usize = 4 << 20;
 
@@ -67,8 +68,9 @@ pub async fn send<T: DeserializeOwned>(
 ) -> Result<T, Error> {
     let response = http.execute(request.try_into().map_err(malformed)?).await?;
     let header = |name| Some(response.headers().get(name)?.to_str().ok()?.to_owned());
-    let (status, date, error_type) =
-        (response.status(), header("date"), header("x-amzn-errortype"));
+    let status = response.status();
+    let date = header("date");
+    let error_type = header("x-amzn-errortype");
     let body = net::body(response, MAX_REPLY).await?;
     if status.is_success() {
         // The parser's own message is left out, because it can quote credentials.
@@ -82,42 +84,11 @@ pub async fn send<T: DeserializeOwned>(
     Err(Error::Refused(Refusal::new(action, status.as_u16(), code, text(["message", "Message"]))))
 }
 
-/// Repeats a call that is safe to repeat, signing it anew each time, while its failure may pass.
+/// Repeats a call that is safe to repeat, signing it anew each time, while its failure is transient.
 pub async fn call<T: DeserializeOwned>(
     http: &Http,
     action: &'static str,
     make: impl Fn() -> Result<Request, Problem>,
 ) -> Result<T, Error> {
-    repeat(may_pass, || async { send(http, action, make()?).await }).await
-}
-
-pub fn may_pass(error: &Error) -> bool {
-    match error {
-        Error::Failed(problem) => problem.is_transient(),
-        Error::Refused(refusal) => refusal.is_transient(),
-    }
-}
-
-pub async fn repeat<T, F>(again: fn(&Error) -> bool, attempt: impl Fn() -> F) -> Result<T, Error>
-where
-    F: Future<Output = Result<T, Error>>,
-{
-    // A fleet that joins at once passes the account's quotas, and has to spread out.
-    let is_throttled = |error: &Error| matches!(error, Error::Refused(one) if one.is_throttling());
-    for pause in [200, 600, 1800, 4000, 8000, 16_000, 16_000, 16_000] {
-        match attempt().await {
-            Err(error) if again(&error) && (pause < 4000 || is_throttled(&error)) => {
-                tokio::time::sleep(jittered(Duration::from_millis(pause))).await
-            }
-            result => return result,
-        }
-    }
-    attempt().await
-}
-
-/// Between half and all of `pause`, so that a fleet does not call in step.
-pub fn jittered(pause: Duration) -> Duration {
-    let mut random = [0];
-    let _ = aws_lc_rs::rand::fill(&mut random);
-    pause.mul_f64(0.5 + f64::from(random[0]) / 510.0)
+    retrying(|| async { send(http, action, make()?).await }).await
 }

@@ -8,9 +8,9 @@ use aws_config::provider_config::ProviderConfig;
 use aws_config::web_identity_token::WebIdentityTokenCredentialsProvider;
 use aws_config::{BehaviorVersion, Region};
 use aws_credential_types::provider::ProvideCredentials;
-use host::net::Http;
 use jiff::Timestamp;
 use model::{Problem, Result, Secret};
+use net::Http;
 
 use crate::{Credentials, sdk};
 
@@ -21,9 +21,11 @@ pub async fn credentials(http: &Http, region: &str, profile: Option<&str>) -> Re
     {
         return Ok(credentials);
     }
-    let builder = ProfileFileCredentialsProvider::builder().configure(&settings(http, region));
-    let provider = profile.into_iter().fold(builder, |all, name| all.profile_name(name)).build();
-    ask(provider).await
+    let mut builder = ProfileFileCredentialsProvider::builder().configure(&settings(http, region));
+    if let Some(name) = profile {
+        builder = builder.profile_name(name);
+    }
+    provide(builder.build()).await
 }
 
 fn settings(http: &Http, region: &str) -> ProviderConfig {
@@ -33,8 +35,8 @@ fn settings(http: &Http, region: &str) -> ProviderConfig {
         .with_http_client(sdk::http_client(http))
 }
 
-async fn ask(provider: impl ProvideCredentials) -> Result<Credentials> {
-    provider.provide_credentials().await.map(ours).map_err(|error| {
+async fn provide(provider: impl ProvideCredentials) -> Result<Credentials> {
+    provider.provide_credentials().await.map(from_sdk).map_err(|error| {
         let first: &(dyn std::error::Error + 'static) = &error;
         let last = std::iter::successors(Some(first), |cause| cause.source()).last();
         Problem::new(
@@ -49,23 +51,25 @@ async fn ask(provider: impl ProvideCredentials) -> Result<Credentials> {
 /// Keys, a web identity or a container's endpoint, whichever the variables name first.
 pub async fn from_environment(http: &Http, region: &str) -> Result<Option<Credentials>> {
     let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
-    if let Ok(keys) = ask(EnvironmentVariableCredentialsProvider::new()).await {
+    if let Ok(keys) = provide(EnvironmentVariableCredentialsProvider::new()).await {
         return Ok(Some(keys));
     }
     if is_set("AWS_WEB_IDENTITY_TOKEN_FILE") {
         let builder = WebIdentityTokenCredentialsProvider::builder();
-        return ask(builder.configure(&settings(http, region)).build()).await.map(Some);
+        return provide(builder.configure(&settings(http, region)).build()).await.map(Some);
     }
     if is_set("AWS_CONTAINER_CREDENTIALS_FULL_URI")
         || is_set("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI")
     {
         let settings = settings(&Http::local()?, region);
-        return ask(EcsCredentialsProvider::builder().configure(&settings).build()).await.map(Some);
+        return provide(EcsCredentialsProvider::builder().configure(&settings).build())
+            .await
+            .map(Some);
     }
     Ok(None)
 }
 
-fn ours(found: aws_credential_types::Credentials) -> Credentials {
+fn from_sdk(found: aws_credential_types::Credentials) -> Credentials {
     Credentials {
         access_key_id: found.access_key_id().into(),
         secret_access_key: Secret::new(found.secret_access_key()),

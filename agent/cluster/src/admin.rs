@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1 as core;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
 use model::{Problem, Result};
+use net::ProxyConfig;
 use serde_json::json;
 
 use crate::Node;
 use crate::api_error::ErrorText;
 use crate::kubeconfig::settings;
-use crate::transport::from_settings as client;
+use crate::transport::from_settings;
 
 pub struct Admin {
     pub client: kube::Client,
@@ -28,21 +29,30 @@ fn explain(error: kube::Error) -> Problem {
 }
 
 async fn call<T, F: Future<Output = kube::Result<T>>>(request: impl Fn() -> F) -> Result<T> {
-    host::net::retrying(|| async { request().await.map_err(explain) }).await
+    net::retrying(|| async { request().await.map_err(explain) }).await
 }
 
 impl Admin {
-    pub async fn log_in(path: Option<&str>, context: Option<String>) -> Result<Self> {
-        let client =
-            settings(path, context).await.and_then(|settings| client(&settings, "default"));
+    pub async fn connect(
+        path: Option<&str>,
+        context: Option<String>,
+        proxy: &ProxyConfig,
+    ) -> Result<Self> {
+        let client = settings(path, context)
+            .await
+            .and_then(|settings| from_settings(&settings, "default", proxy));
         let client = client.map_err(|cause| {
             Problem::new(
-                "cannot log in to the cluster",
+                "cannot use the kubeconfig",
                 cause,
                 "Name a working one with --kubeconfig.",
             )
         })?;
-        Ok(Self { nodes: kube::Api::all(client.clone()), client })
+        Ok(Self::new(client))
+    }
+
+    pub fn new(client: kube::Client) -> Self {
+        Self { nodes: kube::Api::all(client.clone()), client }
     }
 
     /// In the order of their names.
@@ -50,7 +60,7 @@ impl Admin {
         let chosen = ListParams::default().labels(selector);
         let list = call(|| self.nodes.list(&chosen)).await?;
         let mut nodes: Vec<Node> = list.into_iter().map(Node::from).collect();
-        nodes.sort_by(|one, other| one.name.cmp(&other.name));
+        nodes.sort_by(|left, right| left.name.cmp(&right.name));
         Ok(nodes)
     }
 

@@ -54,7 +54,7 @@ fn default_paths() -> Vec<PathBuf> {
     paths
 }
 
-/// The first file to set a value wins, and one that does not exist is passed over.
+/// The first file to set a value wins, and one that does not exist is skipped.
 fn read_all(paths: &[PathBuf]) -> Result<Option<Kubeconfig>, String> {
     let mut merged: Option<Kubeconfig> = None;
     for path in paths {

@@ -37,14 +37,14 @@ pub struct Node {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Readiness {
     Ready,
-    /// kubelet's only complaint is that no pod network is configured.
+    /// kubelet's only problem is that no pod network is configured.
     LacksNetwork,
     NotReady(String),
 }
 
 impl Readiness {
     fn of(status: &str, message: &str) -> Self {
-        // Several complaints come as a list in brackets.
+        // Several problems come as a list in brackets.
         let only_network = message.starts_with("container runtime network not ready");
         match status {
             "True" => Self::Ready,
@@ -69,7 +69,8 @@ impl From<core::Node> for Node {
         };
         let ours =
             status.conditions.iter().flatten().find(|condition| condition.type_ == CONDITION);
-        let internal = status.addresses.iter().flatten().find(|one| one.type_ == "InternalIP");
+        let internal =
+            status.addresses.iter().flatten().find(|address| address.type_ == "InternalIP");
         let spec = node.spec.unwrap_or_default();
         let taints = spec.taints.into_iter().flatten();
         let annotations = node.metadata.annotations.into_iter().flatten();
@@ -77,7 +78,7 @@ impl From<core::Node> for Node {
             name: node.metadata.name.unwrap_or_default(),
             provider_id: spec.provider_id.unwrap_or_default(),
             cordoned: spec.unschedulable == Some(true),
-            address: internal.and_then(|one| one.address.parse().ok()),
+            address: internal.and_then(|internal| internal.address.parse().ok()),
             annotations: annotations.filter(|(key, _)| key.starts_with("nodegraft.io/")).collect(),
             condition: ours.cloned().map(|ours| {
                 let (reason, message) =

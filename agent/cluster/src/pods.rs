@@ -7,7 +7,7 @@ use model::Result;
 use model::workload::{LabelRequirement, Workload};
 use serde_json::{Value, json};
 
-use crate::NodeClient;
+use crate::node_client::NodeClient;
 
 /// Pods that have ended, static ones and a DaemonSet's are none.
 fn workload(pod: Pod) -> Option<Workload> {

@@ -8,14 +8,14 @@ use model::Result;
 use model::health::{CONDITION, Condition, Event};
 use serde_json::json;
 
-use crate::NodeClient;
+use crate::node_client::NodeClient;
 
 impl NodeClient {
-    /// `turned` says that its status is not the one that the Node has.
-    pub async fn set_condition(&self, condition: &Condition, turned: bool) -> Result<()> {
+    /// `is_transition` says that its status is not the one that the Node has.
+    pub async fn set_condition(&self, condition: &Condition, is_transition: bool) -> Result<()> {
         let (mut entry, now) = (json!(condition), json!(Time(Timestamp::now())));
         entry["type"] = CONDITION.into();
-        if turned {
+        if is_transition {
             entry["lastTransitionTime"] = now.clone();
         }
         entry["lastHeartbeatTime"] = now;

@@ -1,18 +1,29 @@
 //! Runs the Kubernetes client over nodegraft's own HTTP client.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use host::net::{ApiRoute, ClusterProxy, Http, Route};
+use futures::future::BoxFuture;
 use kube::client::{Body, ConfigExt};
 use model::cluster::Connection;
 use model::{Problem, Result, Secret};
+use net::{ApiRoute, ClusterProxy, Http, KubeconfigRoute, ProxyConfig};
 use rustls::pki_types::{CertificateDer, ServerName};
 use tower::{BoxError, ServiceBuilder};
 
-use crate::{ClientAuth, Tokens, kubeconfig};
+use crate::kubeconfig;
+
+/// Gives a bearer token for each request.
+pub type TokenSource = Arc<dyn Fn() -> BoxFuture<'static, Result<Secret>> + Send + Sync>;
+
+pub enum ClientAuth {
+    Tokens(TokenSource),
+    /// With its key, in PEM. Without one the client is unauthenticated.
+    Certificate(Option<Secret>),
+}
 
 /// For the head of a reply. A watch's body may take as long as it likes.
-const PATIENCE: Duration = Duration::from_secs(20);
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(20);
 
 async fn send(
     http: Http,
@@ -23,19 +34,21 @@ async fn send(
     loop {
         let request = http.request(parts.method.clone(), &parts.uri.to_string());
         let request = request.headers(parts.headers.clone()).body(body.clone());
-        let reply = tokio::time::timeout(PATIENCE, http.send(request)).await??;
+        let reply = tokio::time::timeout(RESPONSE_TIMEOUT, http.send(request)).await??;
         // A budget that forbids an eviction answers alike, and its caller wants to know.
         let is_eviction = parts.uri.path().ends_with("/eviction");
-        match asked_pause(&reply).filter(|&pause| began.elapsed() + pause < PATIENCE) {
-            Some(pause) if !is_eviction => tokio::time::sleep(pause).await,
+        match retry_after(&reply).filter(|&delay| began.elapsed() + delay < RESPONSE_TIMEOUT) {
+            Some(delay) if !is_eviction => tokio::time::sleep(delay).await,
             _ => return Ok(reply.into()),
         }
     }
 }
 
 /// An API server that is busy, or whose cache is cold, says when to come back.
-fn asked_pause(reply: &reqwest::Response) -> Option<Duration> {
-    (reply.status() == http::StatusCode::TOO_MANY_REQUESTS).then_some(())?;
+fn retry_after(reply: &reqwest::Response) -> Option<Duration> {
+    if reply.status() != http::StatusCode::TOO_MANY_REQUESTS {
+        return None;
+    }
     let seconds: u8 =
         reply.headers().get(http::header::RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
     Some(Duration::from_secs(seconds.max(1).into()).mul_f64(1.0 + fastrand::f64() / 2.0))
@@ -44,46 +57,41 @@ fn asked_pause(reply: &reqwest::Response) -> Option<Duration> {
 fn open(
     endpoint: &str,
     ca: &str,
-    detour: Option<&ApiRoute>,
-    login: Option<&str>,
+    route: Option<&ApiRoute>,
+    client_cert: Option<&str>,
+    proxy: &ProxyConfig,
 ) -> Result<(Http, String)> {
-    let endpoint = match detour {
+    let endpoint = match route {
         Some(ApiRoute::Through { name, .. }) => format!("https://{name}"),
         _ => endpoint.to_owned(),
     };
-    Ok((Http::for_cluster(ca, detour, login)?, endpoint))
+    Ok((Http::for_cluster(ca, route, client_cert, proxy)?, endpoint))
 }
 
 /// Succeeds if this very cluster's API server answers, whatever it says.
 pub async fn reach(
     connection: &Connection,
-    detour: Option<&ApiRoute>,
-    patience: Duration,
+    route: Option<&ApiRoute>,
+    timeout: Duration,
+    proxy: &ProxyConfig,
 ) -> Result<()> {
-    let (http, endpoint) = open(&connection.endpoint, &connection.ca, detour, None)?;
-    http.send(http.get(&format!("{endpoint}/version")).timeout(patience)).await.map(drop)
+    let (http, endpoint) = open(&connection.endpoint, &connection.ca, route, None, proxy)?;
+    http.send(http.get(&format!("{endpoint}/version")).timeout(timeout)).await.map(drop)
 }
 
-pub fn with_tokens(
+pub fn with_auth(
     endpoint: &str,
     ca: &str,
-    detour: Option<&ApiRoute>,
-    tokens: Tokens,
+    route: Option<&ApiRoute>,
+    auth: ClientAuth,
+    proxy: &ProxyConfig,
 ) -> Result<kube::Client> {
-    with_login(endpoint, ca, detour, ClientAuth::Tokens(tokens))
-}
-
-pub fn with_login(
-    endpoint: &str,
-    ca: &str,
-    detour: Option<&ApiRoute>,
-    login: ClientAuth,
-) -> Result<kube::Client> {
-    let (tokens, pair) = match login {
+    let (tokens, client_cert) = match auth {
         ClientAuth::Tokens(tokens) => (Some(tokens), None),
-        ClientAuth::Certificate(pair) => (None, pair),
+        ClientAuth::Certificate(client_cert) => (None, client_cert),
     };
-    let (http, endpoint) = open(endpoint, ca, detour, pair.as_ref().map(Secret::expose))?;
+    let (http, endpoint) =
+        open(endpoint, ca, route, client_cert.as_ref().map(Secret::expose), proxy)?;
     let service = tower::service_fn(move |mut request: http::Request<Body>| {
         let (http, endpoint, tokens) = (http.clone(), endpoint.clone(), tokens.clone());
         async move {
@@ -98,21 +106,26 @@ pub fn with_login(
 }
 
 fn authorize(request: &mut http::Request<Body>, token: &Secret) -> Result<(), BoxError> {
-    let mut login = http::HeaderValue::try_from(format!("Bearer {}", token.expose()))?;
-    login.set_sensitive(true);
-    request.headers_mut().insert(http::header::AUTHORIZATION, login);
+    let mut header = http::HeaderValue::try_from(format!("Bearer {}", token.expose()))?;
+    header.set_sensitive(true);
+    request.headers_mut().insert(http::header::AUTHORIZATION, header);
     Ok(())
 }
 
 /// For a kubeconfig or a service account. The error is the cause alone.
-pub fn from_settings(settings: &kube::Config, namespace: &str) -> Result<kube::Client, String> {
+pub fn from_settings(
+    settings: &kube::Config,
+    namespace: &str,
+    proxy: &ProxyConfig,
+) -> Result<kube::Client, String> {
     // kube builds its TLS settings on the default provider.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let mut settings = settings.clone();
     let token_file = take_token_file(&mut settings.auth_info)?;
     let tls = settings.rustls_client_config().map_err(|error| error.to_string())?;
-    let route = Route { proxy: proxy_of(&settings)?, server_name: server_name_of(&settings)? };
-    let http = Http::with_tls(tls, route).map_err(|problem| problem.cause)?;
+    let route =
+        KubeconfigRoute { proxy: proxy_of(&settings)?, server_name: server_name_of(&settings)? };
+    let http = Http::for_kubeconfig(tls, route, proxy).map_err(|problem| problem.cause)?;
     let service = ServiceBuilder::new()
         .layer(settings.base_uri_layer())
         .option_layer(settings.auth_layer().map_err(|error| error.to_string())?)
@@ -131,7 +144,7 @@ pub fn from_settings(settings: &kube::Config, namespace: &str) -> Result<kube::C
     Ok(kube::Client::new(service, namespace))
 }
 
-/// The file of the token, if that is the login. kube would send its bytes as they are, with any
+/// The file of the token, if that is the credential. kube would send its bytes as they are, with any
 /// byte-order mark or line break.
 fn take_token_file(user: &mut kube::config::AuthInfo) -> Result<Option<String>, String> {
     if user.token.is_some() || user.password.is_some() || user.auth_provider.is_some() {
@@ -172,7 +185,7 @@ mod tests {
     use super::*;
 
     /// The status that a caller gets from a server that is busy at first.
-    async fn outcome(path: &str) -> u16 {
+    async fn status_of(path: &str) -> u16 {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}{path}", listener.local_addr().unwrap());
         tokio::spawn(async move {
@@ -189,6 +202,6 @@ mod tests {
 
     #[tokio::test]
     async fn a_busy_api_server_is_asked_again_but_not_for_an_eviction() {
-        assert_eq!((outcome("/nodes").await, outcome("/pods/a/eviction").await), (200, 429));
+        assert_eq!((status_of("/nodes").await, status_of("/pods/a/eviction").await), (200, 429));
     }
 }

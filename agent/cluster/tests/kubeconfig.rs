@@ -102,13 +102,18 @@ impl Cluster {
         self.write("config", text);
     }
 
-    async fn log_in(&self) -> model::Result<Admin> {
-        Admin::log_in(self.directory.path().join("config").to_str(), None).await
+    async fn connect(&self) -> model::Result<Admin> {
+        Admin::connect(
+            self.directory.path().join("config").to_str(),
+            None,
+            &net::ProxyConfig::direct(),
+        )
+        .await
     }
 
     async fn list_nodes(&self, cluster: &str) -> model::Result<()> {
         self.write_kubeconfig(cluster, "token: secret");
-        self.log_in().await?.nodes("").await.map(drop)
+        self.connect().await?.nodes("").await.map(drop)
     }
 
     /// A proxy that leads to this cluster whatever it is asked for, and its log.
@@ -247,7 +252,7 @@ async fn a_kubeconfig_and_its_files_may_be_saved_on_windows() {
             let text = std::fs::read_to_string(cluster.directory.path().join(name)).unwrap();
             cluster.write(name, encode(format!("\u{feff}{}", text.replace('\n', "\r\n"))));
         }
-        let admin = cluster.log_in().await.unwrap();
+        let admin = cluster.connect().await.unwrap();
         admin.nodes("").await.unwrap();
         cluster.write("token", "second");
         admin.nodes("").await.unwrap();
@@ -261,7 +266,7 @@ async fn a_kubeconfig_and_its_files_may_be_saved_on_windows() {
 #[tokio::test]
 async fn a_file_that_cannot_be_used_is_named() {
     let cluster = Cluster::with_certificate_for(&["127.0.0.1"]).await;
-    let cause = async || cluster.log_in().await.err().unwrap().cause;
+    let cause = async || cluster.connect().await.err().unwrap().cause;
     assert!(cause().await.ends_with("config is missing"));
     cluster.write("config", b"\xff\xfeu\0s");
     assert!(cause().await.contains("config is no kubeconfig"));

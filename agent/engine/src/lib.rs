@@ -11,11 +11,9 @@
 // The engine's futures stay on the thread that has made them.
 #![allow(async_fn_in_trait)]
 
-pub mod bundle;
 pub mod discover;
 pub mod health;
 pub mod linux;
-pub mod mirror;
 pub mod ops;
 pub mod reconcile;
 pub mod resources;

@@ -13,9 +13,10 @@ use model::{Digest, Problem, Result, Version, fstab, paths};
 use os_release::OsRelease;
 use sysinfo::{CpuRefreshKind, DiskRefreshKind, Disks, MemoryRefreshKind, RefreshKind, System};
 
-use crate::files::{self, Explain};
 use crate::process::{self, Command};
-use crate::{blocking, firewall, interfaces, kernel, memo, neighbours, processes};
+use crate::{digest_cache, firewall, interfaces, kernel, neighbours, processes};
+use artifacts::blocking;
+use artifacts::files::{self, Explain};
 
 /// Refuses a system that nodegraft does not support.
 pub fn platform() -> Result<(Os, Arch)> {
@@ -28,12 +29,13 @@ pub async fn facts(installed: Option<Digest>) -> Result<Facts> {
     let (os, arch) = platform()?;
     let agent = blocking(|| {
         let intact = |digest: &Digest| {
-            files::known_digest(Path::new(paths::AGENT)).is_ok_and(|actual| actual == *digest)
+            crate::digest_cache::digest(Path::new(paths::AGENT))
+                .is_ok_and(|actual| actual == *digest)
         };
         let path = own_program();
         installed
             .filter(intact)
-            .map_or_else(|| files::known_digest(&path), Ok)
+            .map_or_else(|| crate::digest_cache::digest(&path), Ok)
             .or_explain("read", &path)
     });
     let systemd_running = Path::new("/run/systemd/system").is_dir();
@@ -157,7 +159,7 @@ pub async fn agent_version(program: &Path) -> Result<Version> {
     said.strip_prefix("nodegraft ").and_then(Version::find).ok_or_else(|| {
         Problem::new(
             "the program is not a nodegraft that runs on this machine",
-            format!("`--version` gives: {}", process::last_lines(&said, 1)),
+            format!("`--version` gives: {}", model::text::last_lines(&said, 1)),
             "Give the static build for this architecture. The node is unchanged.",
         )
     })
@@ -274,7 +276,7 @@ fn resolver_stub(os: &Os) -> bool {
 async fn containerd() -> Option<Containerd> {
     let program = process::find("containerd")?.metadata().ok()?;
     let ask = Command::new("containerd", ["--version"]).answer();
-    let said = memo::or_ask("version", &program, ask).await?;
+    let said = digest_cache::or_ask("version", &program, ask).await?;
     let version = Version::find(&said)?;
     let has_unit = ["/etc", "/usr/local/lib", "/usr/lib", "/lib"]
         .iter()

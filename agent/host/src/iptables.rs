@@ -5,8 +5,8 @@ use std::path::Path;
 
 use model::Result;
 
-use crate::files::Explain;
 use crate::process::Command;
+use artifacts::files::Explain;
 
 const FIX: &str = "Check that iptables works on this kernel.";
 

@@ -7,8 +7,8 @@ use model::facts::BRIDGE_FILTER;
 use model::{Problem, Result};
 use sysinfo::System;
 
-use crate::files::{Explain, Staged};
 use crate::process::{self, Command};
+use artifacts::files::{Explain, Staged};
 
 const BRIDGE_SYSCTL: &str = "net.bridge.bridge-nf-call-iptables";
 
@@ -59,7 +59,7 @@ pub async fn rebuild_initramfs() -> Result<()> {
         .uninterruptible()
         .run(WHAT, FIX)
         .await?;
-    crate::blocking(move || Staged::copy(&image, 0o600, None, &built)?.commit()).await
+    artifacts::blocking(move || Staged::copy(&image, 0o600, None, &built)?.commit()).await
 }
 
 fn sysctl_path(key: &str) -> PathBuf {
@@ -81,7 +81,7 @@ pub fn is_relied_on(key: &str, value: &str) -> bool {
     let folders = ["/etc/sysctl.d", "/run/sysctl.d", "/usr/lib/sysctl.d"];
     let mut files = folders
         .iter()
-        .flat_map(|folder| crate::files::list(Path::new(folder)))
+        .flat_map(|folder| artifacts::files::list(Path::new(folder)))
         .chain(["/etc/sysctl.conf".into()]);
     let sets = |line: &str| line.split('=').map(str::trim).eq([key, value]);
     let bridges = ["docker0", "virbr0", "lxdbr0", "podman0", model::paths::HUB_INTERFACE];

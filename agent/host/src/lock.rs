@@ -6,19 +6,20 @@ use std::path::Path;
 
 use model::Result;
 
-use crate::files::{self, Explain};
+use artifacts::files::{self, Explain};
 
 pub struct Lock(File);
 
 impl Lock {
-    /// Waits for the lock. If it is taken, `waiting` first hears how its holder describes itself.
+    /// Waits for the lock. If it is taken, `waiting` is first given its holder's description.
     pub async fn acquire(path: &Path, holder: &str, waiting: impl FnOnce(&str)) -> Result<Self> {
         if let Some(lock) = Self::if_free(path, holder)? {
             return Ok(lock);
         }
-        let (file, other) = (open(path)?, std::fs::read_to_string(path).unwrap_or_default());
+        let file = open(path)?;
+        let other = std::fs::read_to_string(path).unwrap_or_default();
         waiting(if other.is_empty() { "another nodegraft" } else { &other });
-        let file = crate::blocking(move || file.lock().map(|()| file)).await;
+        let file = artifacts::blocking(move || file.lock().map(|()| file)).await;
         Ok(Self::held(file.or_explain("lock", path)?, holder))
     }
 

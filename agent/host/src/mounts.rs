@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use model::{Problem, Result, mounts};
 
-use crate::files::Explain;
 use crate::process::Command;
+use artifacts::files::Explain;
 
 pub fn points() -> Result<Vec<PathBuf>> {
     let path = Path::new("/proc/self/mountinfo");

@@ -47,7 +47,7 @@ pub async fn notice(path: &str) -> Result<()> {
     let fix = format!("Check `journalctl -u {unit}`.");
     let told = tell().run(format!("{unit} has not taken {path}"), fix).await;
     // Our file must not keep the service down.
-    if told.is_err() && crate::files::remove(Path::new(path)).is_ok() {
+    if told.is_err() && artifacts::files::remove(Path::new(path)).is_ok() {
         tell().answer().await;
     }
     told

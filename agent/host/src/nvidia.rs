@@ -10,7 +10,8 @@ use model::nvidia::{Card, FABRIC_MANAGER_UNIT, Found, Kernel, ModuleFile, Signin
 use crate::detect::{self, text};
 use crate::kernel::has_module;
 use crate::process::{self, Command};
-use crate::{files, memo, processes};
+use crate::{digest_cache, processes};
+use artifacts::files;
 
 const NVIDIA: u32 = 0x10de;
 const MELLANOX: u32 = 0x15b3;
@@ -106,7 +107,7 @@ fn signing() -> Signing {
 /// What a program says, which it is asked anew only when `file` has changed.
 async fn remembered(question: &str, file: &Path, ask: impl Future<Output = String>) -> String {
     let Ok(stamp) = file.metadata() else { return ask.await };
-    memo::or_ask(question, &stamp, async { Some(ask.await) }).await.unwrap_or_default()
+    digest_cache::or_ask(question, &stamp, async { Some(ask.await) }).await.unwrap_or_default()
 }
 
 async fn next_kernel() -> Option<Kernel> {

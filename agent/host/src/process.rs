@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
+use model::text::last_lines;
 use model::{Problem, Result, Secret};
+use net::ProxyConfig;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use crate::secret_argument;
@@ -58,12 +60,12 @@ impl Command {
         Self { secret_flag: Some(flag), ..self }
     }
 
-    /// Gives it the proxy of this process, and no other.
-    pub fn proxied(mut self) -> Self {
+    /// Gives it this proxy, and no other.
+    pub fn proxied(mut self, proxy: &ProxyConfig) -> Self {
         for name in ["HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY"] {
             self.inner.env_remove(name).env_remove(name.to_lowercase());
         }
-        let variables = crate::net::proxy::current().variables();
+        let variables = proxy.settings().variables();
         variables.iter().fold(self, |command, (name, value)| command.env(name, value.expose()))
     }
 
@@ -143,10 +145,4 @@ impl Output {
         let program = self.shown.split(' ').next().unwrap_or_default();
         format!("{program} said: {}", last_lines(text, 6))
     }
-}
-
-pub fn last_lines(text: &str, count: usize) -> String {
-    let lines: Vec<_> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
-    let clipped = |line: &&str| line.chars().take(500).collect::<String>();
-    lines[lines.len().saturating_sub(count)..].iter().map(clipped).collect::<Vec<_>>().join("\n")
 }

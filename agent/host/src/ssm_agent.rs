@@ -7,8 +7,9 @@ use model::{Result, Secret};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use crate::detect;
 use crate::process::Command;
-use crate::{detect, files};
+use artifacts::files;
 
 const STATE: &str = "/var/lib/amazon/ssm";
 const REGISTRATION: &str = "registration";
@@ -101,13 +102,14 @@ impl Agent {
         self,
         region: &str,
         (id, code): (&str, &Secret),
+        proxy: &net::ProxyConfig,
     ) -> Result<Result<Registration, String>> {
         let kept = IDENTITY.map(place).into_iter().map(|path| Ok((files::read(&path)?, path)));
         let kept: Vec<_> = kept.collect::<Result<_>>()?;
         let deepest = place("Vault/Store");
         let made: Vec<_> = deepest.ancestors().filter(|folder| !folder.exists()).collect();
         let command = Command::new(self.program, ["-register", "-y", "-region", region, "-id", id]);
-        let said = match command.proxied().secret_flag("-code", code).output().await {
+        let said = match command.proxied(proxy).secret_flag("-code", code).output().await {
             Ok(output) => match self.registration().filter(|_| output.succeeded) {
                 Some(registration) => return Ok(Ok(registration)),
                 None => format!("{}\n{}", output.stderr, output.stdout),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use model::{Problem, Result};
 use nix::time::{ClockId, clock_gettime};
 
-use crate::process::{self, Command};
+use crate::process::Command;
 
 #[derive(Default)]
 pub struct Unit(BTreeMap<String, String>);
@@ -112,7 +112,7 @@ pub async fn enable(name: &str) -> Result<()> {
 /// Unlike `systemctl disable`, this works whatever has become of the unit's file, and does not
 /// reload systemd.
 pub fn disable(name: &str) -> Result<()> {
-    start_links(name).iter().try_for_each(|link| crate::files::remove(link))
+    start_links(name).iter().try_for_each(|link| artifacts::files::remove(link))
 }
 
 /// Where `systemctl enable` links our units.
@@ -226,9 +226,9 @@ async fn last_words(name: &str, run: &Unit) -> Option<String> {
     };
     let errors: Vec<&str> = log.lines().filter(is_error).collect();
     let words = if errors.is_empty() {
-        process::last_lines(&log, 3)
+        model::text::last_lines(&log, 3)
     } else {
-        process::last_lines(&errors.join("\n"), 1)
+        model::text::last_lines(&errors.join("\n"), 1)
     };
     Some(words).filter(|words| !words.is_empty())
 }

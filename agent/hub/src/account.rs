@@ -22,7 +22,8 @@ impl Account {
     /// `None` unless the configuration names an EKS cluster.
     pub fn of(config: &HubConfig) -> Result<Option<Arc<Self>>> {
         let interface = OnceCell::new_with(config.interface.clone());
-        Ok(AwsRole::of(config)?.map(|role| Arc::new(Self { role, interface })))
+        Ok(AwsRole::of(config, &host::proxy::saved())?
+            .map(|role| Arc::new(Self { role, interface })))
     }
 
     pub async fn interface(&self) -> Result<&str> {
@@ -39,7 +40,7 @@ impl Account {
         answer.map_err(|error| match error {
             aws::Error::Refused(refusal) if refusal.code.starts_with("InvalidNetworkInterface") => {
                 let fix = "Correct or remove spec.gateway.networkInterfaceId.";
-                Problem::new("cannot find the hub's interface", refusal.said(), fix)
+                Problem::new("cannot find the hub's interface", refusal.detail(), fix)
             }
             error => explain(error),
         })

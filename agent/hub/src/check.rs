@@ -41,7 +41,9 @@ pub async fn in_cluster(
 ) -> (Result<HubClient>, Vec<Check>) {
     let role = account.filter(|_| config.kubeconfig.is_none());
     let admitted = async {
-        let login = HubClient::connect(config, account.map(|account| &account.role)).await?;
+        let login =
+            HubClient::connect(config, account.map(|account| &account.role), &host::proxy::saved())
+                .await?;
         let (user, lacking) = admission(&login.client, role.map(Arc::as_ref)).await?;
         Result::<_>::Ok((login, user, lacking))
     };

@@ -51,7 +51,7 @@ impl Registrar<'_> {
                 self.keeper.until_certain_of(node_name(&request).unwrap_or_default()).await?;
                 self.answer(&api, &name, board).await
             };
-            if let Err(problem) = host::net::retrying(answer).await {
+            if let Err(problem) = net::retrying(answer).await {
                 tracing::warn!("{}", problem.during(format!("cannot answer {name}")).one_line());
             }
         })

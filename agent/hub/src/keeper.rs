@@ -293,7 +293,7 @@ impl<'a> Keeper<'a> {
                 knew_cluster = knows_cluster;
                 let disk = self.disk.clone();
                 let save = move || disk.save(RECORDS_FILE, &backup).map(|()| backup);
-                match host::blocking(save).await {
+                match artifacts::blocking(save).await {
                     Ok(backup) => saved = Some(backup),
                     Err(problem) => tracing::warn!("{}", problem.one_line()),
                 }

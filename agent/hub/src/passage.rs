@@ -4,7 +4,7 @@
 use std::io;
 use std::time::Duration;
 
-use host::net::ClusterProxy;
+use net::ClusterProxy;
 use rustls::server::{Accepted, Acceptor};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy};
 use tokio::net::TcpStream;
@@ -51,7 +51,7 @@ impl Passage {
 
     pub async fn carry(&self, mut near: TcpStream, hello: &[u8]) {
         let target = format!("{}:{}", self.host, self.port);
-        let mut far = match host::net::dial_via(self.proxy.as_ref(), &target).await {
+        let mut far = match net::dial_via(self.proxy.as_ref(), &target).await {
             Ok(far) => far,
             Err(problem) => return tracing::debug!("{}", problem.one_line()),
         };

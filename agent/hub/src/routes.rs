@@ -16,7 +16,7 @@ pub enum State {
     Here,
     Missing,
     AtAnotherHub,
-    Foreign(ec2::Route),
+    Foreign(ec2::VpcRoute),
 }
 
 #[derive(Debug)]
@@ -33,7 +33,7 @@ fn survey(
     own: &str,
     hubs: &BTreeSet<String>,
 ) -> Vec<Route> {
-    let state = |found: &ec2::Route| match &found.target {
+    let state = |found: &ec2::VpcRoute| match &found.target {
         target if target == own => State::Here,
         target if hubs.contains(target) => State::AtAnotherHub,
         _ => State::Foreign(found.clone()),
@@ -66,7 +66,7 @@ impl Routes<'_> {
         let tables = tables.map_err(|error| match error {
             aws::Error::Refused(refusal) if refusal.code.starts_with("InvalidRouteTable") => {
                 let fix = "Correct spec.gateway.routeTableIds; `aws ec2 describe-route-tables` lists them.";
-                Problem::new("cannot find a route table", refusal.said(), fix)
+                Problem::new("cannot find a route table", refusal.detail(), fix)
             }
             error => account::explain(error),
         })?;
@@ -100,7 +100,9 @@ impl Routes<'_> {
     pub async fn complaint(&self, routes: &[Route]) -> Result<()> {
         let (region, own) = (&self.account.role.cluster.region, self.account.interface().await?);
         let foreign = routes.iter().filter_map(|Route { table, range, state }| {
-            let State::Foreign(ec2::Route { target, propagated, .. }) = state else { return None };
+            let State::Foreign(ec2::VpcRoute { target, propagated, .. }) = state else {
+                return None;
+            };
             let verb = if *propagated { "create" } else { "replace" };
             let command = format!(
                 "`aws ec2 {verb}-route --region {region} --route-table-id {table} \
@@ -129,7 +131,7 @@ mod tests {
 
     #[test]
     fn only_a_route_to_a_hub_is_ours() {
-        let route = |(to, via): (&str, &str)| ec2::Route {
+        let route = |(to, via): (&str, &str)| ec2::VpcRoute {
             destination: to.parse().unwrap(),
             target: via.into(),
             propagated: via == "vgw",

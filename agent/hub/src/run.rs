@@ -7,9 +7,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use host::files::{self, Explain};
+use artifacts::files::{self, Explain};
+use artifacts::store;
 use host::metrics::{self, Page};
-use host::store;
 use mesh::map::{Network, Role};
 use model::config::HubConfig;
 use model::health::Check;

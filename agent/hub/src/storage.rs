@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use artifacts::files;
+use artifacts::store::{self, Stored};
 use cluster::overlay_peers::HubClient;
-use host::files;
-use host::store::{self, Stored};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::Api;
 use model::{Problem, Result};

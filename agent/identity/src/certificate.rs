@@ -3,16 +3,17 @@
 
 use std::path::Path;
 
-use host::files::{self, Staged};
-use host::{certificates, store};
+use artifacts::files::{self, Staged};
+use artifacts::store;
 use jiff::Timestamp;
 use model::{Problem, Result, Secret, paths};
+use pki::Certificate;
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 use serde::{Deserialize, Serialize};
 
 const SPARE: &str = "/var/lib/nodegraft/identity/client.json";
 const FORMAT: u32 = 1;
-/// kubelet wants a link at the usual place, which it turns to each later file.
+/// kubelet wants a link at the usual path, which it turns to each later file.
 const FOR_KUBELET: &str = "/var/lib/kubelet/pki/kubelet-client-nodegraft.pem";
 
 /// The certificate, then its key.
@@ -21,8 +22,8 @@ pub struct ClientCert {
     pub private_pem: Secret,
 }
 
-/// A new key, and the request for its certificate in PEM.
-pub struct Request {
+/// A new key, and the CSR for it in PEM.
+pub struct Csr {
     key: Secret,
     pub pem: String,
 }
@@ -31,7 +32,7 @@ fn user(node_name: &str) -> String {
     format!("system:node:{node_name}")
 }
 
-impl Request {
+impl Csr {
     pub fn new(node_name: &str) -> Result<Self> {
         let mut parameters = CertificateParams::default();
         parameters.distinguished_name = DistinguishedName::new();
@@ -44,7 +45,7 @@ impl Request {
         made.map_err(|error| Problem::new("cannot make a key", error.to_string(), "Try again."))
     }
 
-    pub fn answered(self, chain: &str) -> ClientCert {
+    pub fn into_client_cert(self, chain: &str) -> ClientCert {
         ClientCert {
             private_pem: Secret::new(format!("{}\n{}", chain.trim_end(), self.key.expose())),
         }
@@ -58,14 +59,18 @@ impl ClientCert {
 
     fn kubelets() -> Option<Self> {
         let text = std::fs::read_to_string(paths::CLIENT_CERTIFICATE).ok()?;
-        certificates::has_key(&text).then(|| Self { private_pem: Secret::new(text) })
+        if pki::has_matching_key(&text) {
+            Some(Self { private_pem: Secret::new(text) })
+        } else {
+            None
+        }
     }
 
     /// kubelet's while that is good, else the spare, with its end. It may have expired.
     pub fn latest(node_name: &str) -> Option<(Self, Timestamp)> {
-        let dated = |pair: Self| {
-            let leaf = certificates::read(pair.private_pem.expose()).into_iter().next()?;
-            (leaf.common_name == user(node_name)).then_some((pair, leaf.until))
+        let dated = |cert: Self| {
+            let leaf = cert.leaf().filter(|leaf| leaf.common_name == user(node_name))?;
+            Some((cert, leaf.not_after))
         };
         [Self::spare(), Self::kubelets()]
             .into_iter()
@@ -74,15 +79,20 @@ impl ClientCert {
             .max_by_key(|(_, until)| *until > Timestamp::now())
     }
 
+    fn leaf(&self) -> Option<Certificate> {
+        Certificate::first_in(self.private_pem.expose())
+    }
+
     /// The certificates without the key.
     pub fn chain(&self) -> String {
-        certificates::read(self.private_pem.expose()).into_iter().map(|one| one.pem).collect()
+        Certificate::all_in(self.private_pem.expose()).iter().map(Certificate::to_pem).collect()
     }
 
     /// Whether it is past 70 % of its life, where kubelet too begins to rotate.
-    pub fn is_worn(&self) -> bool {
-        certificates::read(self.private_pem.expose()).first().is_some_and(|leaf| {
-            Timestamp::now() > leaf.since + leaf.until.duration_since(leaf.since).mul_f64(0.7)
+    pub fn needs_renewal(&self) -> bool {
+        self.leaf().is_some_and(|leaf| {
+            Timestamp::now()
+                > leaf.not_before + leaf.not_after.duration_since(leaf.not_before).mul_f64(0.7)
         })
     }
 
@@ -96,7 +106,6 @@ impl ClientCert {
             return Ok(());
         }
         let file = Path::new(FOR_KUBELET);
-        file.parent().map_or(Ok(()), |folder| files::make_directory(folder, 0o755))?;
         files::write(file, 0o600, self.private_pem.expose().as_bytes())?;
         Staged::link(Path::new(paths::CLIENT_CERTIFICATE), FOR_KUBELET)?.commit()
     }

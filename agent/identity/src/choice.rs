@@ -35,8 +35,10 @@ pub fn choose<'a>(
     let old = joined.map(|profile| profile.node_name.as_str());
     if intent == Intent::New {
         // A registration that never got as far as joining is still new, and costs no further slot.
-        let unused = |r: &&Registered<'a>| {
-            r.owner.differs(machine).is_none() && r.same_activation && Some(r.name) != old
+        let unused = |latest: &&Registered<'a>| {
+            latest.owner.differs(machine).is_none()
+                && latest.same_activation
+                && Some(latest.name) != old
         };
         return Ok(match wanted {
             Wanted::Named(name) => Some(name),
@@ -46,13 +48,15 @@ pub fn choose<'a>(
     let (name, owner) = match (wanted, joined) {
         (Wanted::Named(name), _) => (Some(*name), joined.map(|profile| &profile.owner)),
         (Wanted::Ssm(_), Some(profile)) => {
-            (old.filter(|_| profile.login.is_ssm()), Some(&profile.owner))
+            (if profile.login.is_ssm() { old } else { None }, Some(&profile.owner))
         }
         (Wanted::Ssm(latest), None) => {
-            (latest.as_ref().map(|r| r.name), latest.as_ref().map(|r| r.owner))
+            (latest.as_ref().map(|latest| latest.name), latest.as_ref().map(|latest| latest.owner))
         }
     };
-    if let Some(owner) = owner.filter(|_| intent != Intent::Keep) {
+    if intent != Intent::Keep
+        && let Some(owner) = owner
+    {
         same_machine(old.or(name).unwrap_or_default(), owner, machine)?;
     }
     match old.filter(|&old| name != Some(old)) {
@@ -70,13 +74,14 @@ pub fn choose<'a>(
 
 /// An installed SSM agent.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum AgentIs {
+pub enum AgentState {
     Absent,
     /// It has no registration, or one that nodegraft answers for.
     Free,
-    Another,
-    /// It answers under the EC2 instance's ID, which may be the owner's only way in.
-    OfInstance,
+    /// Someone else has registered it.
+    Foreign,
+    /// It answers under the EC2 instance's ID, which may be the owner's only access.
+    Ec2Instance,
 }
 
 /// Whether AWS's agent holds an SSM identity, and not nodegraft. An identity stays where it is, and a
@@ -86,12 +91,12 @@ pub fn uses_agent(
     intent: Intent,
     joined: Option<&Profile>,
     has_own_key: bool,
-    agent: AgentIs,
+    agent: AgentState,
 ) -> bool {
     match (intent, joined) {
-        (Intent::New, _) => agent == AgentIs::Free,
+        (Intent::New, _) => agent == AgentState::Free,
         (_, Some(profile)) => profile.login == AuthMethod::SsmAgent,
-        (_, None) => matches!(agent, AgentIs::Free | AgentIs::Another) && !has_own_key,
+        (_, None) => matches!(agent, AgentState::Free | AgentState::Foreign) && !has_own_key,
     }
 }
 
@@ -172,21 +177,21 @@ mod tests {
     fn an_identity_stays_with_whoever_holds_it() {
         let own = joined_as("mi-1");
         let agents = Profile { login: AuthMethod::SsmAgent, ..own.clone() };
-        assert!(!uses_agent(Intent::Unstated, Some(&own), true, AgentIs::Free));
-        assert!(!uses_agent(Intent::Unstated, None, true, AgentIs::Another));
-        assert!(uses_agent(Intent::Keep, Some(&agents), false, AgentIs::Absent));
-        assert!(uses_agent(Intent::Unstated, None, false, AgentIs::Another));
-        assert!(!uses_agent(Intent::New, Some(&agents), false, AgentIs::Another));
-        assert!(uses_agent(Intent::New, Some(&own), true, AgentIs::Free));
+        assert!(!uses_agent(Intent::Unstated, Some(&own), true, AgentState::Free));
+        assert!(!uses_agent(Intent::Unstated, None, true, AgentState::Foreign));
+        assert!(uses_agent(Intent::Keep, Some(&agents), false, AgentState::Absent));
+        assert!(uses_agent(Intent::Unstated, None, false, AgentState::Foreign));
+        assert!(!uses_agent(Intent::New, Some(&agents), false, AgentState::Foreign));
+        assert!(uses_agent(Intent::New, Some(&own), true, AgentState::Free));
     }
 
     #[test]
     fn the_agent_of_an_ec2_instance_is_never_registered() {
         let agents = Profile { login: AuthMethod::SsmAgent, ..joined_as("mi-1") };
         for intent in [Intent::Unstated, Intent::Keep, Intent::New] {
-            assert!(!uses_agent(intent, None, false, AgentIs::OfInstance));
+            assert!(!uses_agent(intent, None, false, AgentState::Ec2Instance));
         }
-        assert!(!uses_agent(Intent::New, Some(&agents), false, AgentIs::OfInstance));
+        assert!(!uses_agent(Intent::New, Some(&agents), false, AgentState::Ec2Instance));
     }
 
     #[test]

@@ -3,10 +3,12 @@
 
 use std::path::{Path, PathBuf};
 
+use artifacts::files;
 use aws::Credentials;
-use host::files;
 use model::profile::{AuthMethod, Profile};
 use model::{Digest, Result, paths};
+
+use crate::{aws_profiles, ssm_agent};
 
 const MARK: &str = "# nodegraft renews this profile.";
 
@@ -19,16 +21,16 @@ pub fn copy() -> PathBuf {
 pub fn follow(profile: &Profile, credentials: &Credentials) -> Result<()> {
     // nodeadm's link leads to the agent's credentials, which may be another identity's by now.
     let is_stale = profile.credentials_file && profile.login != AuthMethod::SsmAgent;
-    if let Some(link) = crate::ssm_agent::credentials_link().filter(|_| is_stale) {
+    if is_stale && let Some(link) = ssm_agent::credentials_link() {
         files::remove(&link)?;
     }
-    update(profile.credentials_file.then_some(credentials))
+    update(if profile.credentials_file { Some(credentials) } else { None })
 }
 
 /// Writes the default profile, or with `None` puts back the one that was there before ours. Other
 /// profiles stay.
 fn update(credentials: Option<&Credentials>) -> Result<()> {
-    if crate::ssm_agent::credentials_link().is_some() {
+    if ssm_agent::credentials_link().is_some() {
         return Ok(());
     }
     let (path, copy) = (Path::new(paths::CREDENTIALS_FILE), copy());
@@ -52,13 +54,12 @@ fn update(credentials: Option<&Credentials>) -> Result<()> {
             credentials.secret_access_key.expose(),
             credentials.session_token.expose()
         ),
-        None => profiles(
+        None => aws_profiles::only(
             &model::text::decode(&files::read(&copy)?.unwrap_or_default()),
             "default",
-            true,
         ),
     };
-    match profiles(&before, "default", false) + &default {
+    match aws_profiles::without(&before, "default") + &default {
         after if after == before => Ok(()),
         after if after.is_empty() => files::remove(path),
         after => files::write(path, 0o600, after.as_bytes()),
@@ -72,18 +73,6 @@ pub fn withdraw() -> Result<()> {
     if files::read(&copy)? == files::read(path)? {
         files::remove(&copy)?;
     }
-    path.ancestors().skip(1).take(2).for_each(host::tree::remove_if_empty);
+    path.ancestors().skip(1).take(2).for_each(host::remove_tree::remove_if_empty);
     Ok(())
-}
-
-/// The lines `within` one profile, or all the others.
-pub fn profiles(text: &str, name: &str, within: bool) -> String {
-    let (heading, mut is_within) = (format!("[{name}]"), false);
-    let lines = text.lines().filter(|line| {
-        if line.trim_start().starts_with('[') {
-            is_within = line.trim() == heading;
-        }
-        is_within == within
-    });
-    lines.flat_map(|line| [line, "\n"]).collect()
 }

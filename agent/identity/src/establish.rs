@@ -1,28 +1,28 @@
 //! The step of `init` that gives the machine a name.
 
-use host::net::Http;
 use host::ssm_agent::Agent;
-use model::config::{Config, Provider};
+use model::config::{Activation, Config, Provider};
 use model::facts::Facts;
 use model::profile::{AuthMethod, Profile};
 use model::{Problem, Result, checks};
+use net::Http;
 
-use crate::choice::{self, AgentIs, Intent, Registered, Wanted};
+use crate::choice::{self, AgentState, Intent, Registered, Wanted};
+use crate::node_identity::{Identity, saved_profile};
 use crate::ssm::{self, Registration};
 use crate::ssm_agent::{self, Record};
-use crate::{Identity, saved_profile};
 
 /// The identity that `init` would use, or `None` if it would register first. It changes nothing.
 /// `recorded` is the profile in the ledger, which is written before its file.
-pub fn foresee(
+pub fn establish_dry_run(
     http: &Http,
     config: &Config,
     facts: &Facts,
     recorded: Option<&Profile>,
     intent: Intent,
 ) -> Result<Option<Identity>> {
-    let (name, login) = decide(config, facts, recorded, intent)?;
-    Ok(name.map(|name| on_trial(http, config, name, login)))
+    let (name, method) = decide(config, facts, recorded, intent)?;
+    Ok(name.map(|name| provisional(http, config, name, method)))
 }
 
 /// The name is `None` if the machine has to register for one.
@@ -33,28 +33,27 @@ fn decide(
     intent: Intent,
 ) -> Result<(Option<String>, AuthMethod)> {
     let machine = host::detect::owner();
-    let (latest, joined) = (
-        Registration::latest(),
-        match recorded {
-            Some(profile) => Some(profile.clone()),
-            None => saved_profile()?,
-        },
-    );
+    let latest = Registration::latest();
+    let joined = match recorded {
+        Some(profile) => Some(profile.clone()),
+        None => saved_profile()?,
+    };
     // With no profile to name it, the lost one may be this machine's identity.
     if joined.is_none() && intent != Intent::New {
         Registration::check_none_is_lost()?;
     }
-    let own_name = bootstrap_name(config, joined.as_ref().filter(|_| intent != Intent::New))?;
+    let kept = if intent == Intent::New { None } else { joined.as_ref() };
+    let own_name = bootstrap_name(config, kept)?;
     let held = ssm_agent::registered();
     let record = held.as_deref().and_then(Record::of);
     let agent = match Agent::find() {
-        None => AgentIs::Absent,
-        Some(agent) if agent.has_instance_identity() => AgentIs::OfInstance,
-        Some(_) if held.is_some() && record.is_none() => AgentIs::Another,
-        Some(_) => AgentIs::Free,
+        None => AgentState::Absent,
+        Some(agent) if agent.has_instance_identity() => AgentState::Ec2Instance,
+        Some(_) if held.is_some() && record.is_none() => AgentState::Foreign,
+        Some(_) => AgentState::Free,
     };
     let uses_agent = choice::uses_agent(intent, joined.as_ref(), latest.is_some(), agent);
-    let (wanted, login) = match &config.provider {
+    let (wanted, method) = match &config.provider {
         Provider::Token(_) => (Wanted::Named(&own_name), AuthMethod::Certificate),
         Provider::RolesAnywhere { settings, .. } => {
             (Wanted::Named(&settings.node_name), AuthMethod::RolesAnywhere(settings.clone()))
@@ -65,7 +64,7 @@ fn decide(
                 owner: record.as_ref().map_or(&machine, |record| &record.owner),
                 same_activation: record
                     .as_ref()
-                    .is_some_and(|one| one.activation_id == activation.id),
+                    .is_some_and(|record| record.activation_id == activation.id),
             });
             (Wanted::Ssm(registered), AuthMethod::SsmAgent)
         }
@@ -84,7 +83,7 @@ fn decide(
         None if intent == Intent::New => {}
         None => checks::nobody_elses_node(facts, config, name)?,
     }
-    Ok((name.map(Into::into), login))
+    Ok((name.map(Into::into), method))
 }
 
 /// Without one in the configuration, a node keeps its name whatever becomes of the host's.
@@ -93,22 +92,23 @@ fn bootstrap_name(config: &Config, joined: Option<&Profile>) -> Result<String> {
     let joined = joined.filter(|profile| profile.login == AuthMethod::Certificate);
     let name = bootstrap.node_name.clone().or(joined.map(|profile| profile.node_name.clone()));
     let name = name.unwrap_or_else(|| host::detect::description().hostname.to_lowercase());
-    let is_usable = model::config::is_dns_name(&name) && !name.starts_with("localhost");
-    is_usable.then(|| name.clone()).ok_or_else(|| {
-        Problem::new(
+    if !model::config::is_dns_name(&name) || name.starts_with("localhost") {
+        return Err(Problem::new(
             "cannot name this node",
             format!("the host name is {name:?}"),
             "Give --node-name, or set spec.hybrid.bootstrapToken.nodeName.",
-        )
-    })
+        ));
+    }
+    Ok(name)
 }
 
 /// A machine that was a node, and has lost its SSM key, would come back as another node. Only a
 /// person may decide on that.
 pub fn keeps_name(config: &Config, facts: &Facts) -> Result<()> {
-    let was = facts.provider_id.as_ref().filter(|_| matches!(config.provider, Provider::Ssm(_)));
-    match was {
-        Some(was) if Registration::latest().is_none() && ssm_agent::registered().is_none() => {
+    match (&config.provider, &facts.provider_id) {
+        (Provider::Ssm(_), Some(was))
+            if Registration::latest().is_none() && ssm_agent::registered().is_none() =>
+        {
             Err(Problem::new(
                 "this machine was a node, and has no SSM key",
                 format!(
@@ -121,7 +121,7 @@ pub fn keeps_name(config: &Config, facts: &Facts) -> Result<()> {
     }
 }
 
-/// Registers if the machine has no name yet. The identity stays on trial: only the plan saves its
+/// Registers if the machine has no name yet. The identity stays provisional: only the plan saves its
 /// profile, once the cluster has accepted it.
 pub async fn establish(
     http: &Http,
@@ -130,30 +130,44 @@ pub async fn establish(
     recorded: Option<&Profile>,
     intent: Intent,
 ) -> Result<Identity> {
-    let (known, login) = decide(config, facts, recorded, intent)?;
-    let (region, machine) = (&config.cluster.region, &host::detect::owner());
-    let name = match (&config.provider, known, login == AuthMethod::SsmAgent) {
-        (Provider::Ssm(_), Some(name), true) => ssm_agent::resume(&name).await.map(|()| name)?,
-        (Provider::Ssm(activation), None, uses_agent) => match Agent::find().filter(|_| uses_agent)
-        {
-            Some(agent) => ssm_agent::register(agent, region, activation, machine).await?,
-            None => {
-                if Agent::find().is_some_and(Agent::has_instance_identity) {
-                    tracing::info!("the SSM agent belongs to this EC2 instance, and is left alone");
-                }
-                ssm::register(http, region, activation, machine).await?
-            }
-        },
-        (_, name, _) => name.unwrap_or_default(),
+    let (known, method) = decide(config, facts, recorded, intent)?;
+    let uses_agent = method == AuthMethod::SsmAgent;
+    let name = match (&config.provider, known) {
+        (Provider::Ssm(activation), None) => register(http, config, activation, uses_agent).await?,
+        (Provider::Ssm(_), Some(name)) if uses_agent => {
+            ssm_agent::resume(&name).await?;
+            name
+        }
+        (_, name) => name.unwrap_or_default(),
     };
-    Ok(on_trial(http, config, name, login))
+    Ok(provisional(http, config, name, method))
+}
+
+async fn register(
+    http: &Http,
+    config: &Config,
+    activation: &Activation,
+    uses_agent: bool,
+) -> Result<String> {
+    let region = &config.cluster.region;
+    let machine = &host::detect::owner();
+    match Agent::find() {
+        Some(agent) if uses_agent => {
+            return ssm_agent::register(agent, region, activation, machine, http.proxy()).await;
+        }
+        Some(agent) if agent.has_instance_identity() => {
+            tracing::info!("the SSM agent belongs to this EC2 instance, and is left alone");
+        }
+        _ => {}
+    }
+    ssm::register(http, region, activation, machine).await
 }
 
 /// Makes an SSM registration this machine's own, and so one that its `uninstall` ends. That waits
 /// until it is known that no other machine runs under the name.
 pub async fn bind_to_machine(identity: &Identity, config: &Config) -> Result<()> {
-    let Profile { node_name, owner, login, .. } = identity.profile();
-    match (&config.provider, login) {
+    let Profile { node_name, owner, login: method, .. } = identity.profile();
+    match (&config.provider, method) {
         (Provider::Ssm(activation), AuthMethod::Ssm) => {
             ssm::reuse(node_name, activation, owner).await
         }
@@ -162,7 +176,7 @@ pub async fn bind_to_machine(identity: &Identity, config: &Config) -> Result<()>
     }
 }
 
-fn on_trial(http: &Http, config: &Config, node_name: String, login: AuthMethod) -> Identity {
+fn provisional(http: &Http, config: &Config, node_name: String, method: AuthMethod) -> Identity {
     let profile = Profile {
         format: Profile::FORMAT,
         node_name,
@@ -170,7 +184,7 @@ fn on_trial(http: &Http, config: &Config, node_name: String, login: AuthMethod) 
         region: config.cluster.region.clone(),
         owner: host::detect::owner(),
         credentials_file: config.credentials_file,
-        login,
+        login: method,
     };
-    Identity::on_trial(profile, http)
+    Identity::provisional(profile, http)
 }

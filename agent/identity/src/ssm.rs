@@ -3,17 +3,18 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use aws::ssm::{Instance, Key, RoleToken};
+use artifacts::store::Stored;
+use artifacts::{blocking, files, store};
+use aws::ssm::{Instance, InstanceInformation, InstanceKey, RoleToken};
 use aws::{Credentials, Error};
-use host::net::Http;
-use host::store::Stored;
-use host::{blocking, files, store};
 use model::config::{self, Activation};
 use model::profile::Owner;
 use model::{Problem, Result, Secret, paths};
+use net::Http;
 use serde::{Deserialize, Serialize};
 
-use crate::CachedCredentials;
+use crate::cache::CachedCredentials;
+use crate::lock;
 
 const FORMAT: u32 = 1;
 /// Each registration is in both, since a lost key cannot be replaced.
@@ -31,9 +32,9 @@ pub struct Registration {
     sequence: u32,
     region: String,
     fingerprint: String,
-    key: Key,
+    key: InstanceKey,
     /// Saved before it is uploaded. While it is here, SSM holds one of the two keys.
-    next_key: Option<Key>,
+    next_key: Option<InstanceKey>,
 }
 
 impl Registration {
@@ -43,14 +44,14 @@ impl Registration {
 
     fn load(instance_id: &str) -> Result<Self> {
         let [path, spare] = Self::paths(instance_id);
-        let flaw = match store::inspect(&path, FORMAT)? {
+        let state = match store::inspect(&path, FORMAT)? {
             Stored::Found(registration) => return Ok(registration),
             Stored::Damaged(_) | Stored::UnknownSchema(_) => "is damaged",
             Stored::Missing => "does not exist",
         };
         let problem = Problem::new(
             format!("the SSM key of {instance_id} is gone"),
-            format!("{} {flaw}, and its spare cannot be read either", path.display()),
+            format!("{} {state}, and its spare cannot be read either", path.display()),
             "Restore it from a backup, or register anew with `nodegraft init -c FILE --new-identity`.",
         );
         store::load(&spare, FORMAT).ok().flatten().ok_or(problem)
@@ -114,7 +115,8 @@ pub async fn register(
     let code = code(activation)?;
     files::make_directory(Path::new(paths::IDENTITY_DIR), 0o700)?;
     let sequence = Registration::latest().map_or(1, |earlier| earlier.sequence + 1);
-    let (key, fingerprint) = (blocking(Key::generate).await?, uuid::Uuid::new_v4().to_string());
+    let key = blocking(InstanceKey::generate).await?;
+    let fingerprint = uuid::Uuid::new_v4().to_string();
     // A slot is spent only when there is room for the key.
     drop(files::Staged::bytes(&Registration::paths("trial")[0], 0o600, &[0; 16384])?);
     let reply = aws::ssm::register(http, region, (&activation.id, &code), &key, &fingerprint).await;
@@ -148,19 +150,19 @@ pub fn code(activation: &Activation) -> Result<Secret> {
             "Run the command again with -c FILE, naming a configuration that has an activation code.",
         ));
     }
-    host::source::credential(&activation.code, "activation code", config::activation_code)
+    artifacts::source::credential(&activation.code, "activation code", config::activation_code)
 }
 
 fn explain_registration(error: Error, activation: &Activation, region: &str) -> Problem {
     let Error::Refused(refusal) = &error else { return error.into() };
-    explain_activation(&refusal.code, &refusal.said(), activation, region)
+    explain_activation(&refusal.code, &refusal.detail(), activation, region)
         .unwrap_or_else(|| error.into())
 }
 
 /// `None` unless SSM's error `code` is about the activation.
 pub fn explain_activation(
     code: &str,
-    said: &str,
+    detail: &str,
     activation: &Activation,
     region: &str,
 ) -> Option<Problem> {
@@ -183,12 +185,12 @@ pub fn explain_activation(
         _ => return None,
     };
     let what = format!("cannot register with the SSM activation {}", activation.id);
-    Some(Problem::new(what, format!("{cause} ({said})"), fix))
+    Some(Problem::new(what, format!("{cause} ({detail})"), fix))
 }
 
-/// Goes on with a registration, and binds it to this machine if the user has said to keep it.
+/// Goes on with a registration, and binds it to this machine if the user has detail to keep it.
 pub async fn reuse(instance_id: &str, activation: &Activation, machine: &Owner) -> Result<()> {
-    let _lock = crate::lock().await?;
+    let _lock = lock::acquire().await?;
     let mut registration = Registration::load(instance_id)?;
     if registration.activation_id != activation.id {
         tracing::info!(
@@ -200,7 +202,7 @@ pub async fn reuse(instance_id: &str, activation: &Activation, machine: &Owner) 
 }
 
 /// Writes a copy that is lost or damaged anew from the other. The caller holds the lock.
-pub fn mend(instance_id: &str) -> Result<()> {
+pub fn restore_copies(instance_id: &str) -> Result<()> {
     Registration::load(instance_id)?.save()
 }
 
@@ -215,8 +217,8 @@ pub async fn deregister(http: &Http, cached: Option<CachedCredentials>) -> Resul
         };
         let credentials = async {
             // After a deregistration whose reply was lost, the key gets no new credentials.
-            match cached.clone().filter(|lease| lease.node_name == *id) {
-                Some(lease) => Ok(lease.credentials),
+            match cached.clone().filter(|cached| cached.node_name == *id) {
+                Some(cached) => Ok(cached.credentials),
                 None => Ok(registration.role_token(http).await?.credentials),
             }
         };
@@ -231,7 +233,8 @@ pub async fn end(
     owner: &Owner,
     credentials: impl Future<Output = Result<Credentials, Error>>,
 ) -> Result<bool> {
-    let (id, by_hand) = (instance.id, instance.deregister_command());
+    let id = instance.id;
+    let by_hand = instance.deregister_command();
     if owner.differs(&host::detect::owner()).is_some() {
         tracing::warn!(
             "{id} belongs to another machine, and stays registered. If that one is gone, run `{by_hand}`."
@@ -283,7 +286,7 @@ fn explain_token(error: Error, instance_id: &str) -> Problem {
     };
     Problem::new(
         format!("SSM gives no credentials to {instance_id}"),
-        format!("{cause} ({})", refusal.said()),
+        format!("{cause} ({})", refusal.detail()),
         "Check the instance and its role in Systems Manager. To register anew, under a new node name, \
          run `nodegraft init -c FILE --new-identity` with a new activation.",
     )
@@ -296,7 +299,7 @@ pub async fn rotate(http: &Http, instance_id: &str) -> Result<()> {
     let next = match registration.next_key.clone() {
         Some(next) => next,
         None => {
-            let next = blocking(Key::generate).await?;
+            let next = blocking(InstanceKey::generate).await?;
             registration.next_key = Some(next.clone());
             registration.save()?;
             next
@@ -314,6 +317,16 @@ pub async fn rotate(http: &Http, instance_id: &str) -> Result<()> {
     Ok(())
 }
 
+pub fn instance_information() -> InstanceInformation {
+    let machine = host::detect::description();
+    InstanceInformation {
+        os_name: machine.os_name,
+        os_version: machine.os_version,
+        hostname: machine.hostname,
+        address: machine.address,
+    }
+}
+
 pub async fn heartbeat(
     http: &Http,
     instance_id: &str,
@@ -322,7 +335,7 @@ pub async fn heartbeat(
 ) -> Result<()> {
     let registration = Registration::load(instance_id)?;
     let instance = registration.instance(http);
-    instance.heartbeat(credentials, &host::detect::description()).await?;
+    instance.heartbeat(credentials, &instance_information()).await?;
     // The role need not be allowed to ask.
     if report_status && let Ok(status) = instance.ping_status(credentials).await {
         tracing::info!("SSM lists {instance_id} as {}", status.as_deref().unwrap_or("unknown"));

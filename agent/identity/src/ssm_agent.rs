@@ -4,24 +4,24 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use artifacts::{files, store};
 use aws::Credentials;
 use aws::ssm::Instance;
-use host::net::Http;
 use host::ssm_agent::{self, Agent};
 use host::units::{self, Unit};
-use host::{files, store};
 use jiff::Timestamp;
 use model::config::Activation;
 use model::profile::{AuthMethod, Owner, Profile};
 use model::{Digest, Problem, Result, Secret, paths};
+use net::{Http, ProxyConfig};
 use serde::{Deserialize, Serialize};
 
-use crate::{credentials_file, ssm};
+use crate::{aws_profiles, ssm};
 
 const RECORD: &str = "/var/lib/nodegraft/identity/agent.json";
 const ROOTS_KEYS: &str = "/root/.aws/credentials";
 const FORMAT: u32 = 1;
-const PATIENCE: Duration = Duration::from_secs(60);
+const CREDENTIALS_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Marks the agent's registration as one that nodegraft answers for. Any other is its owner's.
 #[derive(Clone, Serialize, Deserialize)]
@@ -79,14 +79,16 @@ pub(crate) async fn register(
     region: &str,
     activation: &Activation,
     machine: &Owner,
+    proxy: &ProxyConfig,
 ) -> Result<String> {
-    let (code, earlier, unit) =
-        (ssm::code(activation)?, Record::load(), Unit::look_up(agent.unit).await?);
+    let code = ssm::code(activation)?;
+    let earlier = Record::load();
+    let unit = Unit::look_up(agent.unit).await?;
     if !unit.exists() {
         return Err(Problem::new(
             "cannot register through the SSM agent",
-            format!("its program is installed, but {} is missing", agent.unit),
-            "Install the agent anew, or remove its program to let nodegraft register by itself.",
+            format!("its binary is installed, but {} is missing", agent.unit),
+            "Install the agent anew, or remove its binary to let nodegraft register by itself.",
         ));
     }
     let mut record = Record {
@@ -94,20 +96,23 @@ pub(crate) async fn register(
         replaces: registered(),
         activation_id: activation.id.clone(),
         owner: machine.clone(),
-        was_enabled: earlier.as_ref().map_or(unit.starts_at_boot(), |one| one.was_enabled),
+        was_enabled: earlier.as_ref().map_or(unit.starts_at_boot(), |earlier| earlier.was_enabled),
     };
     keep_roots_keys()?;
     record.save()?;
-    let is_clone = earlier.as_ref().is_some_and(|one| one.owner.differs(machine).is_some());
-    let id = match agent.register(region, (&activation.id, &code)).await? {
+    let is_clone = earlier.as_ref().is_some_and(|earlier| earlier.owner.differs(machine).is_some());
+    let id = match agent.register(region, (&activation.id, &code), proxy).await? {
         Ok(registration) => registration.instance_id,
-        Err(said) => {
-            earlier.map_or_else(|| files::remove(Path::new(RECORD)), |earlier| earlier.save())?;
-            return Err(explain(&said, activation, region));
+        Err(output) => {
+            match earlier {
+                Some(earlier) => earlier.save()?,
+                None => files::remove(Path::new(RECORD))?,
+            }
+            return Err(explain(&output, activation, region));
         }
     };
     tracing::info!("registered with SSM as {id}, through the SSM agent");
-    if let Some(old) = record.replaces.as_ref().filter(|_| !is_clone) {
+    if !is_clone && let Some(old) = &record.replaces {
         tracing::warn!(
             "{old} stays registered; if no other machine uses it, `nodegraft remove --node {old}` on a workstation retires it"
         );
@@ -116,13 +121,14 @@ pub(crate) async fn register(
     units::restart(agent.unit, None).await?;
     record.instance_id = Some(id.clone());
     record.save()?;
-    units::enable(agent.unit).await.map(|()| id)
+    units::enable(agent.unit).await?;
+    Ok(id)
 }
 
 /// A registered agent writes over the default profile.
 fn keep_roots_keys() -> Result<()> {
     let bytes = files::read(Path::new(ROOTS_KEYS))?.unwrap_or_default();
-    let default = credentials_file::profiles(&model::text::decode(&bytes), "default", true);
+    let default = aws_profiles::only(&model::text::decode(&bytes), "default");
     if default.is_empty() || default.contains("aws_session_token") {
         return Ok(());
     }
@@ -133,13 +139,15 @@ fn keep_roots_keys() -> Result<()> {
     files::write(Path::new(&copy), 0o600, &bytes)
 }
 
-fn explain(said: &str, activation: &Activation, region: &str) -> Problem {
-    let code = said.split(|one: char| !one.is_ascii_alphabetic());
-    code.into_iter().find_map(|code| ssm::explain_activation(code, code, activation, region)).unwrap_or_else(|| {
+/// The agent exits with one status for every failure, so SSM's error code is looked for in its output.
+fn explain(output: &str, activation: &Activation, region: &str) -> Problem {
+    let mut words = output.split(|c: char| !c.is_ascii_alphabetic());
+    let known = words.find_map(|word| ssm::explain_activation(word, word, activation, region));
+    known.unwrap_or_else(|| {
         Problem::new(
             "cannot register through the SSM agent",
-            host::last_lines(said, 3),
-            "Check its way to SSM. Or register it by hand with `amazon-ssm-agent -register`, and run the command again.",
+            model::text::last_lines(output, 3),
+            "Check its route to SSM. Or register it by hand with `amazon-ssm-agent -register`, and run the command again.",
         )
     })
 }
@@ -183,17 +191,18 @@ pub fn take_over(profile: &Profile) -> Result<()> {
 /// The directory of the credentials file, if it is a link to the agent's, as nodeadm makes it.
 pub fn credentials_link() -> Option<PathBuf> {
     let link = Path::new(paths::CREDENTIALS_FILE).parent().filter(|path| path.is_symlink())?;
-    let theirs = ssm_agent::sharing().map_or(ROOTS_KEYS.into(), |one| one.share_file);
-    (link.canonicalize().ok()? == theirs.parent()?.canonicalize().ok()?).then(|| link.to_owned())
+    let theirs = ssm_agent::sharing().map_or(ROOTS_KEYS.into(), |sharing| sharing.share_file);
+    let leads_there = link.canonicalize().ok()? == theirs.parent()?.canonicalize().ok()?;
+    if leads_there { Some(link.to_owned()) } else { None }
 }
 
 /// With the time at which the agent got them.
 fn shared(instance_id: &str) -> Option<(Credentials, Timestamp)> {
-    let sharing = ssm_agent::sharing().filter(|one| one.instance_id == instance_id)?;
+    let sharing = ssm_agent::sharing().filter(|sharing| sharing.instance_id == instance_id)?;
     let bytes = std::fs::read(&sharing.share_file).ok()?;
     let text = model::text::decode(&bytes);
     let name = Some(&*sharing.share_profile).filter(|name| !name.is_empty()).unwrap_or("default");
-    let profile = credentials_file::profiles(&text, name, true);
+    let profile = aws_profiles::only(&text, name);
     let value = |key: &str| {
         let mut pairs = profile.lines().filter_map(|line| line.split_once('='));
         pairs.find(|(name, _)| name.trim() == key).map(|(_, value)| value.trim().trim_matches('"'))
@@ -225,8 +234,8 @@ pub(crate) async fn credentials(
         if !unit.is_running() && !unit.has_job() {
             break "it is not running".to_owned();
         }
-        if began.elapsed() > PATIENCE {
-            break format!("none came in {} s", PATIENCE.as_secs());
+        if began.elapsed() > CREDENTIALS_TIMEOUT {
+            break format!("none came in {} s", CREDENTIALS_TIMEOUT.as_secs());
         }
         tokio::time::sleep(Duration::from_millis(200)).await;
     };

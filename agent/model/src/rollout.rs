@@ -1,5 +1,6 @@
 //! How a workstation asks a node for an upgrade through its Node, and how the node answers.
 
+use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -75,9 +76,7 @@ impl Request {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Progress {
-    /// `downloading`, `draining`, `switching` or `rolling-back`, and in the end `upgraded`,
-    /// `unchanged`, `planned` or `failed`.
-    pub phase: String,
+    pub phase: RolloutPhase,
     #[serde(default)]
     pub message: String,
     /// False from a node that reads nothing but a version.
@@ -86,19 +85,50 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn annotation(phase: &str, message: &str) -> String {
-        let progress = Self { phase: phase.into(), message: message.into(), reads_options: true };
+    pub fn annotation(phase: RolloutPhase, message: &str) -> String {
+        let progress = Self { phase, message: message.into(), reads_options: true };
         serde_json::json!(progress).to_string()
     }
+}
 
-    pub fn is_final(&self) -> bool {
-        matches!(self.phase.as_str(), "upgraded" | "unchanged" | "planned" | "failed")
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum RolloutPhase {
+    Downloading,
+    Draining,
+    Switching,
+    RollingBack,
+    /// This and the next three are the last phase of a request.
+    Upgraded,
+    Unchanged,
+    Planned,
+    Failed,
+    /// One that only a later release knows.
+    #[serde(untagged)]
+    Other(String),
+}
+
+impl fmt::Display for RolloutPhase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_phase_keeps_its_name_even_if_it_is_unknown() {
+        for (name, phase) in [
+            ("rolling-back", RolloutPhase::RollingBack),
+            ("new", RolloutPhase::Other("new".into())),
+        ] {
+            let annotation = format!(r#"{{"phase": "{name}"}}"#);
+            assert_eq!(serde_json::from_str::<Progress>(&annotation).unwrap().phase, phase);
+            assert_eq!(phase.to_string(), name);
+        }
+    }
 
     #[test]
     fn a_bare_version_allows_no_deletion() {

@@ -1,17 +1,17 @@
-//! Progress and logs: to the journal under systemd, and otherwise to standard error.
+//! Standard error, which log lines, progress bars and questions share.
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader, IsTerminal, Write};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
 
-use host::download::Progress;
+use artifacts::download::Progress;
+use fleet::frontend::{Frontend, Prompt, StatusLine};
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
-use log::{Level, LevelFilter, Log, Metadata, Record};
-use systemd_journal_logger::{JournalLog, connected_to_journal};
 
-use crate::failure::Failure;
+use crate::output;
 
 /// The bars are drawn only on a terminal.
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
@@ -27,16 +27,12 @@ fn write_lines(lines: &str) {
     let _ = BARS.suspend(|| std::io::stderr().write_all(lines.as_bytes()));
 }
 
-struct Console {
-    began: Instant,
-    journal: Option<JournalLog>,
-}
-
-pub fn start(verbose: bool) {
-    let journal = connected_to_journal().then(JournalLog::new).and_then(Result::ok);
-    let journal = journal.map(|journal| journal.with_syslog_identifier("nodegraft".into()));
-    let _ = log::set_logger(Box::leak(Box::new(Console { began: Instant::now(), journal })));
-    log::set_max_level(if verbose { LevelFilter::Debug } else { LevelFilter::Info });
+/// Held back while a question is open.
+pub fn write_log(line: &str) {
+    match &mut *held_back() {
+        Some(lines) => lines.push_str(line),
+        None => write_lines(line),
+    }
 }
 
 pub fn finish() {
@@ -44,45 +40,31 @@ pub fn finish() {
     BARS.set_draw_target(ProgressDrawTarget::hidden());
 }
 
-pub fn fail(failure: &Failure) {
-    log::error!("{failure}");
-}
+/// The user interface of the workstation commands.
+pub struct Console;
 
-impl Log for Console {
-    /// Only our own messages pass: libraries log whole requests, credentials included.
-    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.target().starts_with("nodegraft")
+impl Frontend for Console {
+    fn print(&self, line: &str) -> model::Result<()> {
+        output::line(line)
     }
 
-    fn log(&self, record: &Record<'_>) {
-        if !self.enabled(record.metadata()) {
-            return;
-        }
-        if self.journal.as_ref().is_some_and(|journal| journal.journal_send(record).is_ok()) {
-            return;
-        }
-        let line = match record.level() {
-            Level::Error => format!("error: {}\n", record.args()),
-            Level::Warn => format!("warning: {}\n", record.args()),
-            _ => format!("[{:5.1}s] {}\n", self.began.elapsed().as_secs_f64(), record.args()),
-        };
-        match &mut *held_back() {
-            Some(lines) => lines.push_str(&line),
-            None => write_lines(&line),
-        }
+    fn status_line(&self, host: &str) -> Box<dyn StatusLine> {
+        Box::new(HostStatus::new(host))
     }
 
-    fn flush(&self) {}
+    fn prompt(&self) -> Option<Box<dyn Prompt>> {
+        Some(Box::new(Terminal::open()?))
+    }
 }
 
 /// The user's terminal, for questions. Until it is dropped, bars and logs keep off it, while the
 /// work that they report goes on.
-pub struct Terminal(Arc<File>);
+struct Terminal(Arc<File>);
 
 impl Terminal {
-    /// `None` unless standard error is a terminal: a program that captures it, as Terraform does,
+    /// `None` unless standard error is a terminal: a tool that captures it, as Terraform does,
     /// shows no question. Answers come from `/dev/tty`, since standard input may be the configuration.
-    pub fn open() -> Option<Self> {
+    fn open() -> Option<Self> {
         if !std::io::stderr().is_terminal() {
             return None;
         }
@@ -93,15 +75,21 @@ impl Terminal {
         Some(Self(Arc::new(device)))
     }
 
-    /// The line that the user types, or `None` at the end of the input.
-    pub async fn ask(&self, question: &str) -> Option<String> {
+    async fn read_answer(&self, question: &str) -> Option<String> {
         std::io::stderr().write_all(question.as_bytes()).ok()?;
         let device = self.0.clone();
-        let answer = host::blocking(move || BufReader::new(&*device).lines().next()?.ok()).await;
+        let answer =
+            artifacts::blocking(move || BufReader::new(&*device).lines().next()?.ok()).await;
         if answer.is_none() {
             let _ = writeln!(std::io::stderr());
         }
         answer
+    }
+}
+
+impl Prompt for Terminal {
+    fn ask<'a>(&'a self, question: &'a str) -> LocalBoxFuture<'a, Option<String>> {
+        self.read_answer(question).boxed_local()
     }
 }
 
@@ -131,29 +119,31 @@ pub fn download_progress() -> Progress {
     })
 }
 
-/// One machine's latest word: a line that changes on a terminal, and elsewhere a line for each word.
-pub struct Ticker {
+/// A line that changes on a terminal, and elsewhere a log line for each status.
+struct HostStatus {
     name: String,
     bar: ProgressBar,
 }
 
-impl Ticker {
-    pub fn new(name: &str) -> Self {
+impl HostStatus {
+    fn new(name: &str) -> Self {
         let style = ProgressStyle::with_template("{prefix}: {wide_msg}");
         let style = style.unwrap_or_else(|_| ProgressStyle::default_spinner());
         let bar = ProgressBar::new_spinner().with_style(style).with_prefix(name.to_owned());
         Self { name: name.to_owned(), bar: BARS.add(bar) }
     }
+}
 
-    pub fn say(&self, word: &str) {
+impl StatusLine for HostStatus {
+    fn set(&self, status: &str) {
         if ProgressDrawTarget::stderr().is_hidden() {
-            tracing::info!("{}: {word}", self.name);
+            tracing::info!("{}: {status}", self.name);
         }
-        self.bar.set_message(word.to_owned());
+        self.bar.set_message(status.to_owned());
     }
 
-    /// For the machine's own log, of which only warnings are kept unless `--verbose` is given.
-    pub fn relay(&self, line: &str) {
+    /// Only warnings are kept unless `--verbose` is given.
+    fn relay(&self, line: &str) {
         match line.strip_prefix("warning: ") {
             Some(warning) => tracing::warn!("{}: {warning}", self.name),
             None => tracing::debug!("{}: {line}", self.name),

@@ -10,9 +10,9 @@ const ERROR_FILE: &str = "NODEGRAFT_ERROR_FILE";
 
 pub enum Failure {
     Problem(Problem),
-    Mistakes {
+    InvalidConfig {
         source: String,
-        mistakes: Vec<Diagnostic>,
+        diagnostics: Vec<Diagnostic>,
     },
     /// The result that was printed says what is wrong.
     Reported,
@@ -23,8 +23,8 @@ impl Failure {
         match self {
             Self::Problem(problem) => Some(problem.clone()),
             Self::Reported => None,
-            Self::Mistakes { mistakes, .. } => {
-                let lines: Vec<_> = mistakes.iter().map(ToString::to_string).collect();
+            Self::InvalidConfig { diagnostics, .. } => {
+                let lines: Vec<_> = diagnostics.iter().map(ToString::to_string).collect();
                 let problem = Problem::new(
                     "the configuration has mistakes",
                     lines.join("\n"),
@@ -54,14 +54,14 @@ impl fmt::Display for Failure {
         match self {
             Self::Problem(problem) => problem.fmt(f),
             Self::Reported => Ok(()),
-            Self::Mistakes { source, mistakes } => {
-                let plural = if mistakes.len() == 1 { "" } else { "s" };
+            Self::InvalidConfig { source, diagnostics } => {
+                let plural = if diagnostics.len() == 1 { "" } else { "s" };
                 write!(
                     f,
                     "the configuration from {source} has {} mistake{plural}",
-                    mistakes.len()
+                    diagnostics.len()
                 )?;
-                mistakes.iter().try_for_each(|mistake| write!(f, "\n  {mistake}"))
+                diagnostics.iter().try_for_each(|mistake| write!(f, "\n  {mistake}"))
             }
         }
     }

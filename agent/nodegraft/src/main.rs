@@ -1,12 +1,12 @@
-//! The `nodegraft` program: it reads the command line, and wires the other crates together.
+//! The `nodegraft` binary: it reads the command line, and wires the other crates together.
 
 mod cli;
 mod commands;
 mod console;
 mod daemon;
 mod failure;
+mod logging;
 mod output;
-mod ssh;
 mod summary;
 mod timeline;
 
@@ -18,25 +18,26 @@ use crate::cli::{Cli, Command, ConfigCommand, nodeadm};
 use crate::failure::Failure;
 
 fn main() -> ExitCode {
-    if let Some(code) = ssh::askpass::answer_if_called() {
+    if let Some(code) = fleet::ssh::askpass::answer_if_called() {
         return code;
     }
-    let cli = match nodeadm::is_called(model::paths::IMAGE_PROVIDER_NAME) {
-        true => Cli { verbose: false, command: Command::ImageCredentials },
-        false => Cli::parse_from(nodeadm::translated(std::env::args_os())),
+    let cli = if nodeadm::is_called(model::paths::IMAGE_PROVIDER_NAME) {
+        Cli { verbose: false, command: Command::ImageCredentials }
+    } else {
+        Cli::parse_from(nodeadm::translated(std::env::args_os()))
     };
     // A dynamically linked build can load NVML itself.
     if !cfg!(target_feature = "crt-static") && matches!(cli.command, Command::GpuService) {
         return gpu::run();
     }
-    console::start(cli.verbose);
-    let outcome = run(cli.command);
+    logging::start(cli.verbose, matches!(cli.command, Command::Init(_)));
+    let result = run(cli.command);
     console::finish();
-    match outcome {
+    match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(Failure::Reported) => ExitCode::FAILURE,
         Err(failure) => {
-            console::fail(&failure);
+            tracing::error!("{failure}");
             failure.write_for_caller();
             ExitCode::FAILURE
         }
@@ -61,7 +62,7 @@ fn run(command: Command) -> Result<(), Failure> {
             "Check the limits on threads and open files.",
         )
     })?;
-    let outcome = runtime.block_on(async {
+    let result = runtime.block_on(async {
         match command {
             Command::Init(arguments) => commands::init::run(arguments).await,
             Command::Install(arguments) => commands::install::run(arguments).await,
@@ -100,5 +101,5 @@ fn run(command: Command) -> Result<(), Failure> {
     });
     // Downloads that are no longer needed, and waits for a lock, must not hold up the exit.
     runtime.shutdown_background();
-    outcome
+    result
 }

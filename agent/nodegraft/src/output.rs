@@ -52,7 +52,7 @@ pub fn json(value: &impl Serialize) -> Result<()> {
 pub fn line(text: &str) -> Result<()> {
     match writeln!(std::io::stdout(), "{text}") {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            Err(host::files::problem("write to", Path::new("standard output"), &error))
+            Err(artifacts::files::problem("write to", Path::new("standard output"), &error))
         }
         _ => Ok(()),
     }

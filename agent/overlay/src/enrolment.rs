@@ -9,8 +9,6 @@ use mesh::map::{Key, Member, Network};
 use model::resource::Tunnel;
 use model::{Problem, Result, Secret};
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair, SanType};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
 use serde::{Deserialize, Serialize};
 
@@ -78,16 +76,11 @@ impl Keys {
         request.serialize_request(&pair).and_then(|request| request.pem()).map_err(unusable)
     }
 
-    fn chain(&self) -> Vec<CertificateDer<'static>> {
-        CertificateDer::pem_slice_iter(self.certificates.as_bytes()).flatten().collect()
-    }
-
     /// Half way through the certificate's life.
     pub fn renewal(&self) -> Option<Timestamp> {
-        let chain = self.chain();
-        let (_, leaf) = x509_parser::parse_x509_certificate(chain.first()?).ok()?;
-        let (from, until) = (leaf.validity().not_before, leaf.validity().not_after);
-        Timestamp::from_second(from.timestamp().midpoint(until.timestamp())).ok()
+        let leaf = pki::Certificate::first_in(&self.certificates)?;
+        Timestamp::from_second(leaf.not_before.as_second().midpoint(leaf.not_after.as_second()))
+            .ok()
     }
 
     pub fn need_certificate(&self, now: Timestamp) -> bool {
@@ -95,11 +88,10 @@ impl Keys {
     }
 
     pub(crate) fn tls(&self) -> Result<Arc<ClientConfig>> {
-        let mut chain = self.chain();
+        let mut chain = pki::der_chain(&self.certificates);
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(chain.drain(chain.len().min(1)..));
-        let key = PrivateKeyDer::from_pem_slice(self.tls.expose().as_bytes())
-            .map_err(|_| unusable("a key is damaged"))?;
+        let key = pki::private_key(self.tls.expose()).map_err(|_| unusable("a key is damaged"))?;
         let mut config = ClientConfig::builder_with_provider(
             rustls::crypto::aws_lc_rs::default_provider().into(),
         )

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use mesh::frame::{Exclusion, Message, SERVER_NAME, VERSION, Welcome};
 use model::Problem;
+use net::ProxyConfig;
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
@@ -76,19 +77,17 @@ impl From<Problem> for Failure {
 }
 
 /// `hub` is `host:port`.
-pub async fn dial(hub: &str) -> Result<TcpStream, Problem> {
-    host::net::proxy::dial(hub)
-        .await
-        .map_err(|problem| problem.during(format!("cannot reach the hub {hub}")))
+pub async fn dial(hub: &str, proxy: &ProxyConfig) -> Result<TcpStream, Problem> {
+    proxy.dial(hub).await.map_err(|problem| problem.during(format!("cannot reach the hub {hub}")))
 }
 
 /// Goes as far as the welcome. That disturbs no other connection of the node, so it is also a check.
-pub async fn connect(hub: &str, keys: &Keys) -> Result<Link, Failure> {
-    let (connector, tcp) = (TlsConnector::from(keys.tls()?), dial(hub).await?);
-    let remote = match host::net::proxy::serving(&format!("https://{hub}")) {
+pub async fn connect(hub: &str, keys: &Keys, proxy: &ProxyConfig) -> Result<Link, Failure> {
+    let (connector, tcp) = (TlsConnector::from(keys.tls()?), dial(hub, proxy).await?);
+    let remote = match proxy.address_for(&format!("https://{hub}")) {
         None => tcp.peer_addr().ok(),
         Some(_) => {
-            let found = tokio::time::timeout(LOOKUP, host::net::resolve_with_port(hub)).await;
+            let found = tokio::time::timeout(LOOKUP, net::resolve_with_port(hub)).await;
             found.into_iter().flatten().flatten().next()
         }
     };
@@ -112,8 +111,13 @@ pub async fn connect(hub: &str, keys: &Keys) -> Result<Link, Failure> {
 }
 
 /// Makes one request on a connection of its own, and gives the answer.
-pub async fn request(hub: &str, keys: &Keys, message: Message) -> Result<Message, Failure> {
-    let Link { mut stream, mut inbox, .. } = connect(hub, keys).await?;
+pub async fn request(
+    hub: &str,
+    keys: &Keys,
+    proxy: &ProxyConfig,
+    message: Message,
+) -> Result<Message, Failure> {
+    let Link { mut stream, mut inbox, .. } = connect(hub, keys, proxy).await?;
     let exchange = async {
         write_message(&mut stream, message).await?;
         inbox.message(&mut stream).await

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
 
-use host::store;
+use artifacts::store;
 use mesh::map::Peer;
 use model::paths;
 use serde::{Deserialize, Serialize};

@@ -95,7 +95,6 @@ pub async fn run(ready: impl FnOnce()) -> Result<()> {
         never = service.plane.keep_time() => never,
         () = service.locate(answers) => Ok(()),
         () = service.save_map() => Ok(()),
-        () = host::memory::stay_small() => Ok(()),
         result = control::serve(listener, |request| service.answer(request)) => result,
     }
 }
@@ -113,7 +112,7 @@ impl Service {
         let mut changes = self.map.subscribe();
         loop {
             let map = changes.borrow_and_update().clone();
-            if let Err(problem) = host::blocking(move || peers::save(&map)).await {
+            if let Err(problem) = artifacts::blocking(move || peers::save(&map)).await {
                 tracing::warn!("{}", problem.one_line());
             }
             // Changes come in bursts.

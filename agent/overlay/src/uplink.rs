@@ -26,7 +26,8 @@ impl Service {
         let (address, mut pause) = (&self.enrolment.hubs[number], Duration::ZERO);
         loop {
             let began = Instant::now();
-            let failure = match link::connect(address, &self.enrolment.keys).await {
+            let proxy = host::proxy::saved();
+            let failure = match link::connect(address, &self.enrolment.keys, &proxy).await {
                 Ok(link) => self.attend(number, link).await,
                 Err(failure) => failure,
             };

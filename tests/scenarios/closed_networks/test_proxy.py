@@ -51,7 +51,7 @@ def test_one_setting_reaches_everything(lab: Lab, machine: Machine, squid: Squid
         return message
 
     assert "DNS lookup" in refused()
-    assert "wants a login" in refused(https=f"http://{LOGIN}:hunter2@{squid.address}")
+    assert "wants credentials" in refused(https=f"http://{LOGIN}:hunter2@{squid.address}")
     assert f"the proxy {squid.machine.address}:1" in refused(https=f"{squid.machine.address}:1")
     assert "spec.proxy.caFile" in refused(https=squid.url)
     assert "/nowhere.pem" in refused(https=squid.url, caFile="/nowhere.pem")
@@ -123,7 +123,7 @@ def test_user_data_fetches_the_program_through_it(lab: Lab, machine: Machine, sq
     config = lab.config(machine, "ssm", extra=spec(proxy={"https": squid.url, "caFile": CA_FILE}))
     url = f"https://{at.APT_HOST}/{FILE}"
     printed = machine.run(BINARY, "cloud-init", "-c", config.path, "--url", url)
-    assert "the proxy's login" in printed.stderr
+    assert "the proxy's credentials" in printed.stderr
     seed(machine, printed.stdout)
     squid.enclose(machine)
     with squid.machine.traffic.replace(FILE, product_binary().read_bytes()):

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use aws::Credentials;
-use aws::eks::{Description, Eks};
-use host::net::Http;
+use aws::eks::{ClusterDescription, Eks};
 use jiff::{SignedDuration, Timestamp};
 use model::config::{EksCluster, HubConfig};
 use model::{Problem, Result, Secret};
+use net::{Http, ProxyConfig};
 use tokio::sync::Mutex;
 
 /// EC2 offers new credentials five minutes before the old ones expire.
@@ -25,11 +25,11 @@ pub struct AwsRole {
 
 impl AwsRole {
     /// `None` unless the configuration names an EKS cluster.
-    pub fn of(config: &HubConfig) -> Result<Option<Arc<Self>>> {
+    pub fn of(config: &HubConfig, proxy: &ProxyConfig) -> Result<Option<Arc<Self>>> {
         let Some(cluster) = config.eks.clone() else { return Ok(None) };
         Ok(Some(Arc::new(Self {
             cluster,
-            http: Http::public()?,
+            http: Http::public(proxy)?,
             credentials: Mutex::default(),
             token: Mutex::default(),
         })))
@@ -70,14 +70,14 @@ impl AwsRole {
         Ok(token)
     }
 
-    pub async fn describe_cluster(&self) -> Result<Description> {
+    pub async fn describe_cluster(&self) -> Result<ClusterDescription> {
         let EksCluster { name, region } = &self.cluster;
         let credentials = &self.credentials().await?;
         let described = Eks { http: &self.http, region, credentials }.describe_cluster(name).await;
         described.map_err(|error| match error {
             aws::Error::Refused(refusal) if refusal.status == 404 => Problem::new(
                 format!("cannot find the cluster {name} in {region}"),
-                refusal.said(),
+                refusal.detail(),
                 "Check spec.cluster.name and .region.",
             ),
             error => Self::explain(error),

@@ -6,15 +6,16 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use futures::FutureExt;
-use host::net::ClusterProxy;
 use model::config::HubConfig;
 use model::{Problem, Result};
+use net::{ClusterProxy, ProxyConfig};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::api::NAMESPACE;
 use super::aws_role::AwsRole;
-use crate::{Tokens, kubeconfig, transport};
+use crate::kubeconfig;
+use crate::transport::{self, ClientAuth, TokenSource};
 
 /// The cluster's CA may change, so the client is built anew: soon after a failure, else hourly.
 const RELOAD_AFTER_FAILURE: Duration = Duration::from_secs(10);
@@ -34,6 +35,7 @@ enum CredentialSource {
 
 struct Reloading {
     source: CredentialSource,
+    machine_proxy: ProxyConfig,
     client: ArcSwap<kube::Client>,
     loaded_at: Mutex<Instant>,
 }
@@ -47,15 +49,20 @@ fn no_credentials(cause: impl ToString) -> Problem {
 }
 
 impl HubClient {
-    pub async fn connect(config: &HubConfig, role: Option<&Arc<AwsRole>>) -> Result<Self> {
+    pub async fn connect(
+        config: &HubConfig,
+        role: Option<&Arc<AwsRole>>,
+        machine_proxy: &ProxyConfig,
+    ) -> Result<Self> {
         let source = match (&config.kubeconfig, role) {
             (Some(path), _) => CredentialSource::Kubeconfig(path.clone()),
             (None, Some(role)) => CredentialSource::Role(role.clone()),
             (None, None) => CredentialSource::ServiceAccount,
         };
-        let Self { client, endpoint, proxy } = source.load().await?;
+        let Self { client, endpoint, proxy } = source.load(machine_proxy).await?;
         let reloading = Arc::new(Reloading {
             source,
+            machine_proxy: machine_proxy.clone(),
             client: ArcSwap::from_pointee(client),
             loaded_at: Mutex::new(Instant::now()),
         });
@@ -82,7 +89,7 @@ impl Reloading {
     }
 
     async fn reload(self: Arc<Self>) {
-        match self.source.load().await {
+        match self.source.load(&self.machine_proxy).await {
             Ok(loaded) => self.client.store(loaded.client.into()),
             Err(problem) => tracing::debug!("{}", problem.one_line()),
         }
@@ -90,7 +97,7 @@ impl Reloading {
 }
 
 impl CredentialSource {
-    async fn load(&self) -> Result<HubClient> {
+    async fn load(&self, machine_proxy: &ProxyConfig) -> Result<HubClient> {
         let settings = match self {
             Self::Kubeconfig(path) => {
                 kubeconfig::settings(Some(path), None).await.map_err(no_credentials)?
@@ -98,7 +105,8 @@ impl CredentialSource {
             Self::ServiceAccount => kube::Config::incluster().map_err(no_credentials)?,
             Self::Role(role) => return with_role(role).await,
         };
-        let client = transport::from_settings(&settings, NAMESPACE).map_err(no_credentials)?;
+        let client = transport::from_settings(&settings, NAMESPACE, machine_proxy)
+            .map_err(no_credentials)?;
         let proxy = transport::proxy_of(&settings).map_err(no_credentials)?;
         Ok(HubClient { client, endpoint: settings.cluster_url, proxy })
     }
@@ -106,13 +114,14 @@ impl CredentialSource {
 
 async fn with_role(role: &Arc<AwsRole>) -> Result<HubClient> {
     let description = role.describe_cluster().await?;
-    let (ca, endpoint) = (description.authority().zip(description.endpoint))
+    let (ca, endpoint) = (description.ca_pem().zip(description.endpoint))
         .ok_or_else(|| no_credentials("EKS reports no endpoint for it yet"))?;
+    let proxy = role.http.proxy();
     let role = role.clone();
-    let tokens: Tokens = Arc::new(move || {
+    let tokens: TokenSource = Arc::new(move || {
         let role = role.clone();
         async move { role.token().await }.boxed()
     });
-    let client = transport::with_tokens(&endpoint, &ca, None, tokens)?;
+    let client = transport::with_auth(&endpoint, &ca, None, ClientAuth::Tokens(tokens), proxy)?;
     Ok(HubClient { client, endpoint: endpoint.parse().map_err(no_credentials)?, proxy: None })
 }

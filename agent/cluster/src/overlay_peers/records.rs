@@ -12,6 +12,7 @@ use mesh::frame::Exclusion;
 use mesh::map::Role;
 use model::config::HubConfig;
 use model::{Problem, Result};
+use net::ProxyConfig;
 use serde::Serialize;
 
 use super::api::{RecordApi, explain};
@@ -83,9 +84,9 @@ pub struct Records {
 
 impl Records {
     /// With the credentials of the hub that has this configuration.
-    pub async fn open(config: &HubConfig) -> Result<Self> {
-        let role = AwsRole::of(config)?;
-        Ok(Self::new(HubClient::connect(config, role.as_ref()).await?.client))
+    pub async fn open(config: &HubConfig, proxy: &ProxyConfig) -> Result<Self> {
+        let role = AwsRole::of(config, proxy)?;
+        Ok(Self::new(HubClient::connect(config, role.as_ref(), proxy).await?.client))
     }
 
     pub fn new(client: kube::Client) -> Self {

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::select_ok;
-use host::net::{self, ApiRoute};
 use model::cluster::{Connection, only_private};
 use model::config::Config;
 use model::{Problem, Result};
+use net::{ApiRoute, ProxyConfig};
 
 use super::enrolment;
 use crate::state::StateDir;
@@ -30,6 +30,7 @@ pub(crate) async fn find(
     connection: &mut Connection,
     hubs: &[String],
     own: Option<Ipv4Addr>,
+    proxy: &ProxyConfig,
 ) -> Result<Option<ApiRoute>> {
     let is_settled = !connection.tunnelled.is_empty();
     let private = match private_addresses(connection).await {
@@ -44,7 +45,9 @@ pub(crate) async fn find(
     let cause = if is_settled {
         "the tunnel does not lead there".to_owned()
     } else {
-        let Err(why) = cluster::reach(connection, None, DIRECT).await else { return Ok(None) };
+        let Err(why) = cluster::reach(connection, None, DIRECT, proxy).await else {
+            return Ok(None);
+        };
         format!("{}: {}", why.what, why.cause)
     };
 
@@ -66,8 +69,11 @@ async fn first_working(
     hubs: &[String],
     own: Option<Ipv4Addr>,
 ) -> Option<ApiRoute> {
-    let try_route =
-        async |route| cluster::reach(connection, Some(&route), INDIRECT).await.map(|()| route);
+    let try_route = async |route| {
+        cluster::reach(connection, Some(&route), INDIRECT, &ProxyConfig::direct())
+            .await
+            .map(|()| route)
+    };
     let through_hub = async |hub: &String| {
         tokio::time::sleep(HEAD_START * own.is_some().into()).await;
         let servers = net::resolve_with_port(hub).await?;
@@ -83,7 +89,7 @@ async fn first_working(
 pub(crate) async fn for_join(
     connection: &mut Connection,
     config: &Config,
-    node_name: &str,
+    identity: &identity::Identity,
 ) -> Result<Option<ApiRoute>> {
     if config.hubs.is_empty() {
         return Ok(None);
@@ -95,6 +101,12 @@ pub(crate) async fn for_join(
         }
         _ => Vec::new(),
     };
-    let assignment = enrolment::recall(config.hubs.clone(), node_name);
-    find(connection, &config.hubs, assignment.map(|assignment| assignment.tunnel.address)).await
+    let assignment = enrolment::recall(config.hubs.clone(), &identity.profile().node_name);
+    find(
+        connection,
+        &config.hubs,
+        assignment.map(|assignment| assignment.tunnel.address),
+        identity.proxy(),
+    )
+    .await
 }

@@ -1,9 +1,9 @@
 //! Gets the cluster to accept the node's identity, before the machine is changed.
 
-use host::net::Http;
 use identity::Identity;
 use model::Result;
 use model::config::Config;
+use net::Http;
 
 use super::discovered::Mode;
 use super::{eks, kubeadm};

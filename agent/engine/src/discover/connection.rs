@@ -58,9 +58,10 @@ pub async fn changed(
         Some(_) if !known.tunnelled.is_empty() && (in_daemon || trouble.is_some()) => {
             found.tunnelled = api_route::private_addresses(known).await.unwrap_or(found.tunnelled);
         }
-        Some(overlay) if trouble.is_some() => {
-            drop(api_route::find(&mut found, &[], Some(overlay.tunnel.address)).await)
-        }
+        Some(overlay) if trouble.is_some() => drop(
+            api_route::find(&mut found, &[], Some(overlay.tunnel.address), node.backend.proxy())
+                .await,
+        ),
         _ => {}
     }
     Ok(Some(found).filter(|found| found != known))

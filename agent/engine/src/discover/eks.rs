@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use aws::eks::{Description, Eks};
+use aws::eks::{ClusterDescription, Eks};
 use aws::sts::Caller;
 use aws::{Credentials, Error};
 use cluster::AuthStatus;
 use host::detect;
-use host::net::Http;
 use identity::Identity;
 use model::cluster::{Cluster, Connection};
 use model::config::{ClusterSettings, Config};
 use model::profile::AuthMethod;
 use model::skips::Skip;
 use model::{Minor, Problem, Result, Version};
+use net::Http;
 
 use super::api_route;
 use crate::state::{ClusterAccess, StateDir, cluster_access};
@@ -38,7 +38,7 @@ pub async fn authenticate(
     }
 
     let identity = Arc::new(identity);
-    let route = api_route::for_join(&mut connection, config, &identity.profile().node_name).await?;
+    let route = api_route::for_join(&mut connection, config, &identity).await?;
     let api = cluster_access::client(&identity, &connection, route.as_ref())?;
     let accepted = async {
         let (auth_status, version, node) =
@@ -111,7 +111,7 @@ pub async fn connect(
             format!("cannot find the cluster {name}"),
             format!(
                 "the node's account has no EKS cluster of that name in {region} ({})",
-                refusal.said()
+                refusal.detail()
             ),
             format!(
                 "Check spec.cluster.name and .region against `aws eks list-clusters --region {region}`."
@@ -121,7 +121,7 @@ pub async fn connect(
     }
 }
 
-fn connection(description: Description, settings: &ClusterSettings) -> Result<Connection> {
+fn connection(description: ClusterDescription, settings: &ClusterSettings) -> Result<Connection> {
     let refuse = |cause: String, fix| {
         Problem::new(format!("cannot join the cluster {}", settings.name), cause, fix)
     };
@@ -142,7 +142,7 @@ fn connection(description: Description, settings: &ClusterSettings) -> Result<Co
     }
     let lacks =
         |key| refuse(format!("EKS does not report its {key}"), "Set that key under spec.cluster.");
-    let ca = description.authority();
+    let ca = description.ca_pem();
     let range = description
         .kubernetes_network_config
         .and_then(|net| net.service_ipv4_cidr.or(net.service_ipv6_cidr));
@@ -177,7 +177,7 @@ fn explain_refusal(
     );
     let listed = entries.map(|entries| entries.iter().any(|principal| caller.has_role(principal)));
     let (cause, mut fix) = match (auth_status, listed) {
-        (AuthStatus::Mistaken { username }, _) => (
+        (AuthStatus::WrongIdentity { username }, _) => (
             format!("the access entry of {role} makes it the user {username:?}, and not this node"),
             format!("Delete that entry, run {create}, then try again."),
         ),

@@ -2,17 +2,17 @@
 
 use std::path::Path;
 
+use artifacts::store;
 use futures::StreamExt;
 use futures::future::select_ok;
 use futures::stream::FuturesUnordered;
-use host::store;
 use jiff::Timestamp;
 use mesh::frame::{Exclusion, Message, SIGNER, Welcome};
 use mesh::map::{Member, Network};
-use model::cluster::Connection;
 use model::pool::AllocationRequest;
 use model::recipes::OverlayAssignment;
 use model::{Problem, Result, Secret, checks, paths};
+use net::ProxyConfig;
 use overlay::control::Status;
 use overlay::enrolment::{self, Enrolment, Keys, PrivateKey};
 use overlay::link::{self, Failure};
@@ -65,7 +65,7 @@ impl SavedKeys {
         if store::load::<Self>(Path::new(KEYS), FORMAT).ok().flatten().as_ref() == Some(self) {
             return Ok(());
         }
-        host::files::make_directory(Path::new(paths::IDENTITY_DIR), 0o700)?;
+        artifacts::files::make_directory(Path::new(paths::IDENTITY_DIR), 0o700)?;
         store::save(Path::new(KEYS), FORMAT, self)
     }
 
@@ -109,7 +109,8 @@ pub enum HubAnswer {
 
 pub async fn hub_answer(hubs: &[String], node_name: &str) -> HubAnswer {
     let Some(saved) = SavedKeys::load(node_name) else { return HubAnswer::Unreachable };
-    let ask = async |hub: &String| match link::connect(hub, &saved.keys).await {
+    let proxy = &host::proxy::saved();
+    let ask = async |hub: &String| match link::connect(hub, &saved.keys, proxy).await {
         Ok(_) => HubAnswer::Welcome,
         Err(failure) if failure.rejected => HubAnswer::Refused(failure),
         Err(_) => HubAnswer::Unreachable,
@@ -145,8 +146,11 @@ pub async fn leave(node_name: &str) {
     let enrolment =
         store::load::<Enrolment>(Path::new(paths::OVERLAY_ENROLMENT), enrolment::FORMAT);
     let Some(Enrolment { hubs, keys, .. }) = enrolment.ok().flatten() else { return };
-    match select_ok(hubs.iter().map(|hub| Box::pin(link::request(hub, &keys, Message::Leave))))
-        .await
+    let proxy = &host::proxy::saved();
+    match select_ok(
+        hubs.iter().map(|hub| Box::pin(link::request(hub, &keys, proxy, Message::Leave))),
+    )
+    .await
     {
         Ok(_) => tracing::info!("left the overlay"),
         Err(failure) if failure.rejected => {}
@@ -169,6 +173,7 @@ pub async fn enrol(
     mode: Mode,
 ) -> Result<Option<OverlayAssignment>> {
     let node_name = access.identity.profile().node_name.clone();
+    let proxy = access.identity.proxy();
     store::inspect::<SavedKeys>(Path::new(KEYS), FORMAT)?;
     // A clone that joins under its original's name must not do so with the original's keys.
     let saved = if is_clone { None } else { SavedKeys::load(&node_name) };
@@ -177,13 +182,13 @@ pub async fn enrol(
         Some(saved)
             if saved.asked_otherwise(request) && !StateDir::system().ledger()?.has_joined() =>
         {
-            let leave = |hub| Box::pin(link::request(hub, &saved.keys, Message::Leave));
+            let leave = |hub| Box::pin(link::request(hub, &saved.keys, proxy, Message::Leave));
             if mode == Mode::Real {
                 drop(select_ok(hubs.iter().map(|hub| leave(hub))).await);
             }
             None
         }
-        Some(saved) => match still_welcome(hubs, saved).await? {
+        Some(saved) => match still_welcome(hubs, saved, proxy).await? {
             Greeting::Welcome(welcome) => Some(*welcome),
             Greeting::Removed if mode == Mode::Real => {
                 StateDir::system().retire(RemovedBy::Hub).map(|()| None)?
@@ -195,7 +200,7 @@ pub async fn enrol(
     let (welcome, saved) = match welcome.zip(saved.clone()) {
         Some(known) => known,
         None => {
-            select_ok(hubs.iter().map(|hub| Box::pin(link::dial(hub)))).await?;
+            select_ok(hubs.iter().map(|hub| Box::pin(link::dial(hub, proxy)))).await?;
             if mode.is_dry_run() {
                 return Ok(None);
             }
@@ -205,7 +210,7 @@ pub async fn enrol(
                 None => saved,
             };
             let saved = request_certificate(access, &node_name, request, saved).await?;
-            (greet(hubs, &saved.keys).await.map_err(|failure| failure.problem)?, saved)
+            (greet(hubs, &saved.keys, proxy).await.map_err(|failure| failure.problem)?, saved)
         }
     };
     tracing::info!("the overlay knows this node at {}", welcome.you.address);
@@ -216,7 +221,7 @@ pub async fn enrol(
             mesh::MTU - VXLAN
         );
     }
-    settle(hubs, &access.cluster.connection, saved, welcome, mode).await
+    settle(hubs, access, saved, welcome, mode).await
 }
 
 /// Like [`enrol`], while the certificate is good. That needs neither AWS nor the API server, to
@@ -224,8 +229,11 @@ pub async fn enrol(
 pub async fn refresh(hubs: &[String], access: &ClusterAccess) -> Result<Option<OverlayAssignment>> {
     let node_name = &access.identity.profile().node_name;
     let Some(saved) = SavedKeys::load(node_name) else { return Ok(None) };
-    let Greeting::Welcome(welcome) = still_welcome(hubs, &saved).await? else { return Ok(None) };
-    settle(hubs, &access.cluster.connection, saved, *welcome, Mode::Real).await
+    let Greeting::Welcome(welcome) = still_welcome(hubs, &saved, access.identity.proxy()).await?
+    else {
+        return Ok(None);
+    };
+    settle(hubs, access, saved, *welcome, Mode::Real).await
 }
 
 enum Greeting {
@@ -234,11 +242,15 @@ enum Greeting {
     Removed,
 }
 
-async fn still_welcome(hubs: &[String], saved: &SavedKeys) -> Result<Greeting> {
+async fn still_welcome(
+    hubs: &[String],
+    saved: &SavedKeys,
+    proxy: &ProxyConfig,
+) -> Result<Greeting> {
     if saved.keys.need_certificate(Timestamp::now()) {
         return Ok(Greeting::NeedsCertificate);
     }
-    match greet(hubs, &saved.keys).await {
+    match greet(hubs, &saved.keys, proxy).await {
         Ok(welcome) => Ok(Greeting::Welcome(Box::new(welcome))),
         Err(Failure { exclusion: Some(Exclusion::Removed), .. }) => Ok(Greeting::Removed),
         Err(failure) if failure.rejected => Ok(Greeting::NeedsCertificate),
@@ -249,11 +261,13 @@ async fn still_welcome(hubs: &[String], saved: &SavedKeys) -> Result<Greeting> {
 /// Takes the addresses that the hub has named, with the next WireGuard key if one is waiting.
 async fn settle(
     hubs: &[String],
-    cluster: &Connection,
+    access: &ClusterAccess,
     mut saved: SavedKeys,
     welcome: Welcome,
     mode: Mode,
 ) -> Result<Option<OverlayAssignment>> {
+    let cluster = &access.cluster.connection;
+    let proxy = access.identity.proxy();
     let Welcome { you: mut member, network, .. } = welcome;
     host::tunnel::check_ranges(|local, on_link| network.clash(local, on_link))?;
     // Addresses that the recipes refuse would stop all repair once they are saved.
@@ -264,7 +278,7 @@ async fn settle(
     if member.key != key && mode == Mode::Real {
         let asked = hubs
             .iter()
-            .map(|hub| Box::pin(link::request(hub, &saved.keys, Message::Rekey { key })));
+            .map(|hub| Box::pin(link::request(hub, &saved.keys, proxy, Message::Rekey { key })));
         match select_ok(asked).await {
             Ok((answer, _)) if answer == (Message::Rekey { key }) => member.key = key,
             _ => tracing::warn!("no hub has taken the node's new WireGuard key yet"),
@@ -281,7 +295,7 @@ async fn settle(
 }
 
 /// A hub that rejects the node has more to say than one that is away.
-async fn greet(hubs: &[String], keys: &Keys) -> Result<Welcome, Failure> {
+async fn greet(hubs: &[String], keys: &Keys, proxy: &ProxyConfig) -> Result<Welcome, Failure> {
     let rejection = std::cell::Cell::new(None);
     let attempts = hubs.iter().map(|hub| {
         Box::pin(async {
@@ -290,7 +304,7 @@ async fn greet(hubs: &[String], keys: &Keys) -> Result<Welcome, Failure> {
                     rejection.set(Some(failure.clone()));
                 }
             };
-            link::connect(hub, keys).await.inspect_err(note)
+            link::connect(hub, keys, proxy).await.inspect_err(note)
         })
     });
     let first = select_ok(attempts).await.map(|(link, _)| link.welcome);
@@ -323,13 +337,13 @@ async fn request_certificate(
         .request_certificate(SIGNER, &saved.keys.request(&saved.node_name, request)?)
         .await?;
     saved.keys.certificates = match answer {
-        cluster::Answer::Issued(chain) => chain,
-        cluster::Answer::Denied(message) => {
+        cluster::CsrResult::Issued(chain) => chain,
+        cluster::CsrResult::Denied(message) => {
             let (cause, fix) =
                 message.split_once('\n').unwrap_or((&message, "Ask the cluster's administrator."));
             return Err(Problem::new(what, format!("the hub refuses: {cause}"), fix));
         }
-        cluster::Answer::None => {
+        cluster::CsrResult::Pending => {
             let fix = "Check that a hub runs for this cluster, and see its log: `journalctl -u nodegraft-hub`.";
             return Err(Problem::new(what, "no hub answered the node's certificate request", fix));
         }

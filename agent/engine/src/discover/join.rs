@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use host::net::proxy;
-use host::{detect, timeline};
+use host::detect;
+use host::proxy;
 use identity::Intent;
 use model::adoption::{self, FRAGMENT};
 use model::config::{Artifacts, Config};
@@ -13,6 +13,7 @@ use model::pool::{self, AllocationRequest};
 use model::recipes::{self, Inputs};
 use model::release::Manifest;
 use model::{Result, Version, checks, paths};
+use tracing::{Instrument, debug_span};
 
 use super::authenticate::authenticate;
 use super::discovered::{Discovered, Mode};
@@ -53,9 +54,9 @@ pub async fn rediscover(
     intent: Intent,
     mode: Mode,
 ) -> Result<Discovered<HostContext>> {
-    proxy::adopt(config.proxy.clone());
-    let discovery = Discovery { context: &base.backend, base: &base.inputs, config, intent, mode };
-    let outcome = discovery.run().await.inspect_err(|_| proxy::abandon());
+    let mut context = base.backend.with_proxy(&proxy::configured(config.proxy.as_ref()))?;
+    let discovery = Discovery { context: &context, base: &base.inputs, config, intent, mode };
+    let outcome = discovery.run().await;
     // A join can fail after it has spent the code.
     if mode == Mode::Real && (outcome.is_ok() || activation::is_known_to_be_spent()) {
         activation::erase_spent_code(&base.backend.ledger).await;
@@ -63,11 +64,12 @@ pub async fn rediscover(
     let (mut inputs, access) = outcome?;
     inputs.config = Some(activation::without_spent_code(config));
     inputs.facts.decoded_proxy_ca = proxy::decoded_ca(config.proxy.as_ref());
-    if let (Some(stated), Some(cluster)) = (&config.proxy, &inputs.cluster) {
+    if let Some(cluster) = &inputs.cluster {
         let tunnel = inputs.overlay.as_ref().map(|overlay| &overlay.tunnel);
-        proxy::adopt(Some(stated.around(&cluster.connection, tunnel)));
+        context.http = net::Http::public(&context.proxy().around(&cluster.connection, tunnel))?;
     }
-    Ok(Discovered { inputs, backend: HostContext { access, ..base.backend.clone() } })
+    context.access = access;
+    Ok(Discovered { inputs, backend: context })
 }
 
 struct Discovery<'a> {
@@ -87,7 +89,7 @@ impl Discovery<'_> {
         let choice = async { Ok(self.runtime_choice(&source).await) };
         let ((mut inputs, access), choice) = tokio::try_join!(
             self.cluster_and_release(&source),
-            timeline::step("choose a containerd", choice)
+            choice.instrument(debug_span!("step", name = "choose a containerd"))
         )?;
         let choice = choice?;
         let kubernetes = inputs.release.as_ref().map(|release| release.version.minor());
@@ -170,8 +172,9 @@ impl Discovery<'_> {
             Ok(if is_pinned { None } else { source.manifest(&self.context.http).await })
         };
         let (access, manifest) = tokio::try_join!(
-            timeline::step("get an identity and find the cluster", self.cluster_access()),
-            timeline::step("read the manifest", manifest)
+            self.cluster_access()
+                .instrument(debug_span!("step", name = "get an identity and find the cluster")),
+            manifest.instrument(debug_span!("step", name = "read the manifest"))
         )?;
         let mut inputs = Inputs {
             config: Some(self.config.clone()),
@@ -192,7 +195,8 @@ impl Discovery<'_> {
                 self.context.in_daemon,
                 self.mode,
             );
-            inputs.overlay = timeline::step("enrol at the hub", enrol).await?;
+            inputs.overlay =
+                enrol.instrument(debug_span!("step", name = "enrol at the hub")).await?;
         }
         Ok((inputs, access))
     }
@@ -211,7 +215,7 @@ impl Discovery<'_> {
         let recorded = context.ledger.read(|ledger| ledger.profile.clone());
         let recorded = recorded.as_ref();
         let identity = match mode {
-            Mode::DryRun => identity::foresee(http, config, facts, recorded, intent)?,
+            Mode::DryRun => identity::establish_dry_run(http, config, facts, recorded, intent)?,
             Mode::Real => Some(identity::establish(http, config, facts, recorded, intent).await?),
         };
         let Some(identity) = identity else { return Ok(None) };

@@ -3,18 +3,18 @@
 
 use std::sync::Arc;
 
-use cluster::{Answer, AuthStatus, ClientAuth, NodeClient};
+use cluster::{AuthStatus, ClientAuth, CsrResult, NodeClient};
 use futures::FutureExt;
-use host::certificates;
-use host::net::{self, ApiRoute, Http};
 use identity::Identity;
-use identity::certificate::{ClientCert, Request};
+use identity::certificate::{ClientCert, Csr};
 use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
 use model::cluster::{self as model_cluster, Cluster, Connection, KubeadmSettings};
 use model::config::{self, Bootstrap, Config};
 use model::repair::History;
 use model::{Problem, Result, checks, paths};
+use net::{ApiRoute, Http, ProxyConfig};
+use pki::Certificate;
 
 use super::api_route;
 use super::discovered::Mode;
@@ -46,7 +46,7 @@ pub async fn authenticate(
     let known = joined.as_ref().map(|cluster| &cluster.connection);
     let known = known.filter(|connection| connection.endpoint == endpoint);
     let mut connection = Connection {
-        ca: find_ca(&endpoint, settings.ca.as_ref(), known, bootstrap).await?,
+        ca: find_ca(&endpoint, settings.ca.as_ref(), known, bootstrap, identity.proxy()).await?,
         endpoint,
         service_cidr: IpNet::default(),
         node_networks: Vec::new(),
@@ -54,8 +54,13 @@ pub async fn authenticate(
         tunnelled: Vec::new(),
     };
     joined.iter().try_for_each(|joined| checks::same_api_server(joined, &connection))?;
-    let route = api_route::for_join(&mut connection, config, &name).await?;
-    let connector = Connector { connection: &connection, route: route.as_ref(), name: &name };
+    let route = api_route::for_join(&mut connection, config, &identity).await?;
+    let connector = Connector {
+        connection: &connection,
+        route: route.as_ref(),
+        name: &name,
+        proxy: identity.proxy(),
+    };
 
     let mut client_cert = ClientCert::latest(&name).map(|(client_cert, _)| client_cert);
     if client_cert.is_none()
@@ -116,12 +121,13 @@ async fn find_ca(
     given: Option<&String>,
     known: Option<&Connection>,
     Bootstrap { ca_hashes, .. }: &Bootstrap,
+    proxy: &ProxyConfig,
 ) -> Result<String> {
     let pinned = |ca: &str| {
-        let all = certificates::read(ca);
-        let matching = all.iter().filter(|cert| ca_hashes.contains(&cert.key_hash));
-        Some(matching.map(|cert| &*cert.pem).collect::<String>()).filter(|pem| !pem.is_empty()).ok_or_else(|| {
-            let found: Vec<_> = all.iter().map(|cert| format!("sha256:{}", cert.key_hash)).collect();
+        let all = Certificate::all_in(ca);
+        let matching = all.iter().filter(|cert| ca_hashes.contains(&cert.spki_hash));
+        Some(matching.map(Certificate::to_pem).collect::<String>()).filter(|pem| !pem.is_empty()).ok_or_else(|| {
+            let found: Vec<_> = all.iter().map(|cert| format!("sha256:{}", cert.spki_hash)).collect();
             Problem::new(
                 format!("the certificate authority of {endpoint} does not match the CA hash"),
                 format!("it has {}", found.join(", ")),
@@ -136,9 +142,9 @@ async fn find_ca(
     if let Some(known) = known.filter(|known| pinned(&known.ca).is_ok()) {
         return Ok(known.ca.clone());
     }
-    let proven = pinned(&cluster_info_ca(&Http::unverified()?, endpoint).await?)?;
+    let proven = pinned(&cluster_info_ca(&Http::unverified(proxy)?, endpoint).await?)?;
     // Only now is it the cluster that speaks, and it may have a second CA.
-    cluster_info_ca(&Http::for_cluster(&proven, None, None)?, endpoint).await
+    cluster_info_ca(&Http::for_cluster(&proven, None, None, proxy)?, endpoint).await
 }
 
 async fn cluster_info_ca(http: &Http, endpoint: &str) -> Result<String> {
@@ -162,22 +168,24 @@ struct Connector<'a> {
     connection: &'a Connection,
     route: Option<&'a ApiRoute>,
     name: &'a str,
+    proxy: &'a ProxyConfig,
 }
 
 impl Connector<'_> {
     fn with(&self, client_cert: Option<&ClientCert>) -> Result<NodeClient> {
         let auth =
             ClientAuth::Certificate(client_cert.map(|client_cert| client_cert.private_pem.clone()));
-        NodeClient::new(self.connection, self.route, self.name, auth)
+        NodeClient::new(self.connection, self.route, self.name, auth, self.proxy)
     }
 
     async fn with_token(&self, bootstrap: &Bootstrap) -> Result<NodeClient> {
-        let token = host::source::credential(&bootstrap.token, "token", config::bootstrap_token)?;
+        let token =
+            artifacts::source::credential(&bootstrap.token, "token", config::bootstrap_token)?;
         // The part before the dot is public.
         let id = token.expose().split('.').next().unwrap_or_default().to_owned();
         let auth =
             ClientAuth::Tokens(Arc::new(move || std::future::ready(Ok(token.clone())).boxed()));
-        let api = NodeClient::new(self.connection, self.route, self.name, auth)?;
+        let api = NodeClient::new(self.connection, self.route, self.name, auth, self.proxy)?;
         match api.auth_status().await? {
             AuthStatus::Unknown => Err(Problem::new(
                 format!("the cluster refuses the bootstrap token {id}"),
@@ -191,22 +199,22 @@ impl Connector<'_> {
 
 async fn request_certificate(api: &NodeClient, name: &str, fix: &str) -> Result<ClientCert> {
     const WHAT: &str = "cannot get the node's certificate";
-    let request = Request::new(name)?;
+    let request = Csr::new(name)?;
     let answer = api.request_certificate(SIGNER, &request.pem).await;
     let explain = |problem: Problem| problem.during(WHAT).fixed_by(fix);
     match answer.map_err(explain)? {
-        Answer::Issued(chain) => Ok(request.answered(&chain)),
-        Answer::Denied(why) => {
+        CsrResult::Issued(chain) => Ok(request.into_client_cert(&chain)),
+        CsrResult::Denied(why) => {
             Err(Problem::new(WHAT, format!("the cluster denies it: {why}"), fix))
         }
-        Answer::None => Err(Problem::new(WHAT, "nobody has approved its request", fix)),
+        CsrResult::Pending => Err(Problem::new(WHAT, "nobody has approved its request", fix)),
     }
 }
 
 /// Two clusters may have one address, as after `kubeadm reset`. A Node that is there shows that only
 /// the CA is new.
 pub fn check_is_same_cluster(access: &ClusterAccess, has_pods: bool) -> Result<()> {
-    let hashes = |pem: &str| certificates::read(pem).into_iter().map(|cert| cert.key_hash);
+    let hashes = |pem: &str| Certificate::all_in(pem).into_iter().map(|cert| cert.spki_hash);
     let old: Vec<_> =
         hashes(&std::fs::read_to_string(paths::CLUSTER_CA).unwrap_or_default()).collect();
     let is_known =
@@ -237,7 +245,9 @@ pub async fn hand_over(context: &HostContext) -> Result<bool> {
 /// Trades a certificate that is due for renewal for a new one. kubelet takes that up with no restart, when it next runs
 /// `nodegraft token`.
 pub async fn renew(access: &ClusterAccess, history: &mut History) -> Result<Option<ClientCert>> {
-    if access.snapshot.is_err() || !access.client_cert.as_ref().is_some_and(ClientCert::is_worn) {
+    if access.snapshot.is_err()
+        || !access.client_cert.as_ref().is_some_and(ClientCert::needs_renewal)
+    {
         return Ok(None);
     }
     // Each try leaves a request in the cluster.

@@ -3,13 +3,15 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use host::{detect, files, timeline};
+use artifacts::files;
+use host::detect;
 use model::facts::{Cgroup, Facts};
 use model::ledger::{Goal, Ledger};
 use model::recipes::{self, Inputs};
 use model::resource::Id;
 use model::runtime::{self, Source};
 use model::{Result, checks, paths};
+use tracing::{Instrument, debug_span};
 
 use super::containerd;
 use super::discovered::{Discovered, Mode};
@@ -25,7 +27,8 @@ pub async fn inspect(
     mode: Mode,
 ) -> Result<Discovered<HostContext>> {
     runtime::check_source(source, &detect::platform()?.0)?;
-    let facts = timeline::step("look at the machine", detect::facts(None)).await?;
+    let facts =
+        detect::facts(None).instrument(debug_span!("step", name = "look at the machine")).await?;
     tracing::info!("found {}", describe(&facts));
     if goal == Goal::Joined {
         checks::can_join(&facts, source)?;
@@ -38,7 +41,7 @@ pub async fn inspect(
         files::make_directory(Path::new(paths::STATE_DIR), 0o700)?;
     }
     let inputs = ledger.read(|ledger| first_inputs(goal, facts, ledger));
-    Ok(Discovered { inputs, backend: HostContext::open(ledger, options)? })
+    Ok(Discovered { inputs, backend: HostContext::open(ledger, options, &host::proxy::saved())? })
 }
 
 /// Inputs that hold only the facts and the pinned release.

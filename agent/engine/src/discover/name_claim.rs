@@ -9,9 +9,10 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::time::Duration;
 
+use artifacts::files;
 use cluster::{Node, NodeClient};
 use host::units::Unit;
-use host::{files, interfaces, processes};
+use host::{interfaces, processes};
 use jiff::Timestamp;
 use model::config::Config;
 use model::{Problem, Result, paths};

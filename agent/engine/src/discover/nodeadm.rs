@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use host::files;
+use artifacts::files;
 use model::adoption::{TRACKER, Tracker};
 use model::recipes::Inputs;
 use model::{Problem, Result};

@@ -1,17 +1,17 @@
 //! Which Kubernetes release a machine gets, and from where.
 
 use host::detect;
-use host::net::Http;
 use model::bundle::Index;
 use model::config::Artifacts;
 use model::os::Arch;
 use model::release::{Manifest, Release, upstream_marker};
 use model::runtime::Provision;
 use model::{Minor, Problem, Result, Version, VersionRequest, checks, partition};
+use net::Http;
 
 use super::discovered::Mode;
-use crate::bundle::{self, manifest};
 use crate::resources::HostContext;
+use artifacts::{bundle, manifest};
 
 async fn upstream_version(http: &Http, request: VersionRequest) -> Result<Version> {
     let line = match request {
@@ -48,9 +48,7 @@ impl ArtifactSource {
             Artifacts::Published => Self::Manifest(partition::manifest_url(region).into()),
             Artifacts::Upstream => Self::Upstream,
             Artifacts::Manifest(url) => Self::Manifest(url.clone()),
-            Artifacts::Bundle(path) => Self::Bundle(
-                bundle::open(&context.cache, context.arch, path, mode.is_dry_run()).await?.into(),
-            ),
+            Artifacts::Bundle(path) => Self::Bundle(open_bundle(context, path, mode).await?.into()),
         })
     }
 
@@ -67,7 +65,7 @@ impl ArtifactSource {
 
     pub async fn manifest(&self, http: &Http) -> Option<Result<Manifest>> {
         let Self::Manifest(url) = self else { return None };
-        Some(manifest(http, url).await)
+        Some(manifest::fetch(http, url).await)
     }
 
     pub async fn release(
@@ -77,7 +75,7 @@ impl ArtifactSource {
         arch: Arch,
     ) -> Result<Release> {
         match self {
-            Self::Manifest(url) => manifest(http, url).await?.release(request, arch),
+            Self::Manifest(url) => manifest::fetch(http, url).await?.release(request, arch),
             Self::Upstream => Ok(Release::upstream(upstream_version(http, request).await?, arch)),
             Self::Bundle(index) => index.release(request),
         }
@@ -109,4 +107,12 @@ pub async fn first_release(
         );
         problem.fixed_by(fix)
     })
+}
+
+/// A dry run reads only the index.
+async fn open_bundle(context: &HostContext, path: &str, mode: Mode) -> Result<Index> {
+    let path = std::path::PathBuf::from(path);
+    let arch = context.arch;
+    let cache = if mode.is_dry_run() { None } else { Some(context.cache.clone()) };
+    artifacts::blocking(move || bundle::unpack(&path, arch, cache.as_ref())).await
 }

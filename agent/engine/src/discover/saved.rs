@@ -44,15 +44,16 @@ pub async fn recall(
     let name = identity.profile().node_name.clone();
     let latest_cert = if identity.uses_iam() { None } else { ClientCert::latest(&name) };
     let client_cert = latest_cert.map(|(cert, _)| cert);
+    let context = HostContext::open(store, options, identity.proxy())?;
     let access =
         ClusterAccess { identity, api, cluster: pins.cluster.clone(), snapshot, client_cert };
     let unpinned = Discovered {
         inputs: machine::first_inputs(Goal::Joined, facts?, &ledger),
-        backend: HostContext::open(store, options)?.with_access(access),
+        backend: context.with_access(access),
     };
     let mut node = unpinned.pinned_to(&pins)?;
     let config = node.config()?.clone();
-    node.inputs.facts.decoded_proxy_ca = host::net::proxy::decoded_ca(config.proxy.as_ref());
+    node.inputs.facts.decoded_proxy_ca = host::proxy::decoded_ca(config.proxy.as_ref());
     node.inputs.overlay = enrolment::recall(config.hubs, &name);
     node.inputs.profile = ledger.profile;
     node.inputs.last_node_ip = ledger.last_known_good.map(|last| last.node_ip);

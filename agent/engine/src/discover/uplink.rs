@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use host::{files, interfaces, store};
+use artifacts::{files, store};
+use host::interfaces;
 use model::{Result, paths};
 use serde::{Deserialize, Serialize};
 

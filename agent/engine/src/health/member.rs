@@ -5,8 +5,7 @@ use std::path::Path;
 
 use cluster::{Node, Readiness};
 use futures::future::try_join_all;
-use host::net::{self, Http};
-use host::{interfaces, probes};
+use host::interfaces;
 use identity::Intent;
 use jiff::{SignedDuration, Timestamp};
 use model::config::{Config, Provider};
@@ -14,6 +13,7 @@ use model::facts::Facts;
 use model::health::{self, Check};
 use model::ledger::Ledger;
 use model::{Problem, Result, checks, paths};
+use net::Http;
 use overlay::control::{self, Netcheck, Request};
 
 use crate::discover::authenticate::authenticate;
@@ -51,7 +51,10 @@ impl Subject<'_> {
             return Check::skipped("certificate", "it is for Roles Anywhere");
         };
         let path = &settings.certificate_path;
-        match (identity::inspect_certificate(settings), probes::first_expiry(Path::new(path))) {
+        match (
+            identity::inspect_certificate(settings),
+            host::certificates::first_expiry(Path::new(path)),
+        ) {
             (Some(finding), _) if finding.key != "nodeName" => {
                 Check::new("certificate", Err(finding.problem))
             }
@@ -70,8 +73,13 @@ impl Subject<'_> {
     async fn admission(&self, checks: &mut Vec<Check>) -> Option<ClusterAccess> {
         let Self { http, config, facts, ledger } = self;
         let proven = async {
-            let identity =
-                identity::foresee(http, config, facts, ledger.profile.as_ref(), Intent::Unstated)?;
+            let identity = identity::establish_dry_run(
+                http,
+                config,
+                facts,
+                ledger.profile.as_ref(),
+                Intent::Unstated,
+            )?;
             let Some(identity) = identity else { return Ok(None) };
             if !identity.uses_iam() {
                 let said = format!("the node's name is {}", identity.profile().node_name);
@@ -198,7 +206,10 @@ impl Subject<'_> {
         }
         let outcome = async {
             if !self.ledger.has_joined() {
-                try_join_all(self.config.hubs.iter().map(|hub| overlay::link::dial(hub))).await?;
+                try_join_all(
+                    self.config.hubs.iter().map(|hub| overlay::link::dial(hub, self.http.proxy())),
+                )
+                .await?;
                 return Ok(Check::new("overlay", Ok("every hub can be reached".into())));
             }
             const FIX: &str = "Run `nodegraft repair`, and see `journalctl -u nodegraft-overlay`.";
@@ -270,8 +281,8 @@ fn readiness(node: Option<&Node>) -> Result<String> {
 fn serving_certificate(ca: &str, address: IpAddr) -> Result<String> {
     const FIX: &str = "Look for this node's request in `kubectl get csr`. EKS approves it only for an address in the remote node networks.";
     let path = Path::new(paths::SERVING_CERTIFICATE);
-    probes::verify_server(path, ca, address, FIX)?;
-    match probes::first_expiry(path).unwrap_or(Timestamp::MAX) {
+    host::certificates::verify_server(path, ca, address, FIX)?;
+    match host::certificates::first_expiry(path).unwrap_or(Timestamp::MAX) {
         until if until.duration_since(Timestamp::now()) < SignedDuration::from_mins(10) => {
             Err(Problem::new(
                 "kubelet's certificate has not been renewed",

@@ -3,13 +3,13 @@
 use std::time::SystemTime;
 
 use futures::future::join_all;
-use host::net::{self, Http};
 use host::probes;
 use host::units::Unit;
 use model::config::{Config, Provider};
 use model::facts::Facts;
 use model::health::Check;
 use model::{Problem, Result, partition, paths};
+use net::Http;
 
 pub async fn machine(config: &Config, facts: &Facts) -> Vec<Check> {
     let ntp = match probes::clock_is_synchronized().await {

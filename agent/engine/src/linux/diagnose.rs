@@ -4,7 +4,6 @@ use host::detect;
 use model::Result;
 use model::config::Config;
 use model::health::{Check, Health, State};
-use model::proxy::Proxy;
 
 use super::platform::Linux;
 use crate::health::{member, surroundings};
@@ -27,11 +26,12 @@ pub async fn diagnose(config: Option<Config>, platform: &Linux) -> Result<Diagno
                 .ok_or_else(|| not_joined().fixed_by("Name a configuration with -c SOURCE."))?,
             Err(problem) => last_good().ok_or(problem)?,
         };
-    let joined = ledger.cluster.as_ref().map(|cluster| &cluster.connection);
-    let around =
-        |proxy: &Proxy| joined.map_or_else(|| proxy.clone(), |one| proxy.around(one, None));
-    host::net::proxy::adopt(config.proxy.as_ref().map(around));
-    let (facts, http) = (detect::facts(None).await?, host::net::Http::public()?);
+    let mut proxy = host::proxy::configured(config.proxy.as_ref());
+    if let Some(cluster) = &ledger.cluster {
+        proxy = proxy.around(&cluster.connection, None);
+    }
+    let facts = detect::facts(None).await?;
+    let http = net::Http::public(&proxy)?;
     let node = member::Subject { config: &config, facts: &facts, ledger: &ledger, http: &http };
     let (machine, aws, member, round) = tokio::join!(
         surroundings::machine(&config, &facts),

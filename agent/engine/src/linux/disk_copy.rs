@@ -6,8 +6,9 @@
 use std::path::Path;
 use std::time::Duration;
 
+use artifacts::files;
+use host::images;
 use host::units::{self, Unit};
-use host::{files, images};
 use identity::Identity;
 use model::Result;
 use model::paths::{self, KUBELET_UNIT, OVERLAY_SOCKET_UNIT, OVERLAY_UNIT};
@@ -27,7 +28,8 @@ pub async fn stop_if_copy(access: &ClusterAccess) -> Result<()> {
         Adapter::Other => match name_claim::has_rival(access).await {
             Ok(true) => {
                 stop_as_copy().await?;
-                return Identity::of(access.identity.profile().clone()).map(drop);
+                return Identity::of(access.identity.profile().clone(), access.identity.proxy())
+                    .map(drop);
             }
             Ok(false) => note_if_settled().await,
             Err(problem) => Err(problem),

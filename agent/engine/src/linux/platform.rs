@@ -42,7 +42,7 @@ impl Platform for Linux {
     }
 
     fn backend(&self, ledger: Arc<LedgerStore>) -> Result<HostContext> {
-        HostContext::open(ledger, &self.options)
+        HostContext::open(ledger, &self.options, &host::proxy::saved())
     }
 
     fn cluster(&self) -> Result<NodeClient> {

@@ -141,7 +141,11 @@ pub async fn check(node: &LinuxNode) -> Result<()> {
 
 /// Asks SSM whether a deregistration is why the join has failed.
 pub async fn check_deregistration() -> Result<()> {
-    let Some(Ok(identity)) = StateDir::system().ledger()?.profile.map(Identity::of) else {
+    let Some(Ok(identity)) = StateDir::system()
+        .ledger()?
+        .profile
+        .map(|profile| Identity::of(profile, &host::proxy::saved()))
+    else {
         return Ok(());
     };
     match timeout(ANSWER, identity.is_deregistered()).await {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use host::{memo, units, watch};
+use host::{digest_cache, units, watch};
 use identity::Intent;
 use jiff::Timestamp;
 use model::cluster::Connection;
@@ -137,7 +137,7 @@ impl RepairSteps for Linux {
         let holds_lock = history.is_some();
         findings::assess(node, health, history).await?;
         if holds_lock {
-            memo::save();
+            digest_cache::save();
             prune::after_reconcile(&node.backend.cache, &node.backend.ledger, health);
         }
         Ok(())

@@ -3,16 +3,17 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use host::cache::Cache;
-use host::download::Downloads;
-use host::files::{self, Explain, Staged};
-use host::net::Http;
+use artifacts::blocking;
+use artifacts::cache::Cache;
+use artifacts::download::Downloads;
+use artifacts::files::{self, Explain, Staged};
+use host::detect;
 use host::units::{self, Unit};
-use host::{blocking, detect};
 use model::paths::{self, AGENT, AGENT_UNIT, PREVIOUS_AGENT};
 use model::release::Download;
 use model::resource::Id;
 use model::{Digest, Problem, Result, Version};
+use net::Http;
 
 use super::health_gate::Baseline;
 use super::platform::Linux;
@@ -154,7 +155,11 @@ async fn obtain(
             gzip_url: None,
             checksum_url,
         };
-        let downloads = Downloads::new(Http::public()?, cache.clone(), options.progress.clone());
+        let downloads = Downloads::new(
+            Http::public(&host::proxy::saved())?,
+            cache.clone(),
+            options.progress.clone(),
+        );
         return downloads.fetch(&download, expected.as_ref()).await;
     }
     let path = Path::new(binary).to_owned();

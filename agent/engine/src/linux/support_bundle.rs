@@ -4,10 +4,10 @@ use std::fs::OpenOptions;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use artifacts::files::{self, Explain};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use futures::future::join_all;
-use host::files::{self, Explain};
 use host::probes;
 use model::config::{self, Activation, Bootstrap, Credential, Provider};
 use model::ledger::Operation;

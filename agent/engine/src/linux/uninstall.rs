@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use host::net::Http;
-use host::{files, images, iptables, mounts, shims, tree, tunnel, units};
+use artifacts::files;
+use host::{images, iptables, mounts, remove_tree, shims, tunnel, units};
 use identity::Identity;
 use model::Result;
 use model::ledger::{Goal, Ledger, Origin};
@@ -13,6 +13,7 @@ use model::paths::{
 };
 use model::removal::{self, Removal};
 use model::resource::{Id, Kind};
+use net::Http;
 
 use super::adoption;
 use super::platform::Linux;
@@ -32,7 +33,11 @@ impl UninstallSteps for Linux {
     }
 
     fn node_name(&self, ledger: &Ledger) -> Option<String> {
-        let identity = ledger.profile.clone().map_or_else(Identity::saved, Identity::of).ok()?;
+        let identity = ledger
+            .profile
+            .clone()
+            .map_or_else(Identity::saved, |profile| Identity::of(profile, &host::proxy::saved()))
+            .ok()?;
         Some(identity.profile().node_name.clone())
     }
 
@@ -45,7 +50,7 @@ impl UninstallSteps for Linux {
     }
 
     async fn deregister(&self) -> Result<()> {
-        identity::deregister(&Http::public()?).await
+        identity::deregister(&Http::public(&host::proxy::saved())?).await
     }
 
     async fn revive_runtime(&self) {
@@ -73,7 +78,7 @@ impl UninstallSteps for Linux {
     }
 
     fn empty_cache(&self) -> Result<()> {
-        tree::remove(&self.state().path(paths::CACHE)).map(drop)
+        remove_tree::remove(&self.state().path(paths::CACHE)).map(drop)
     }
 }
 
@@ -105,17 +110,17 @@ async fn clear_kubelets(directory: &Path) -> Result<()> {
         mounts::unmount_below(&directory.join(name)).await?;
     }
     let pods = directory.join("pods");
-    tree::clear(&pods, removal::is_pod_uid)?;
+    remove_tree::clear(&pods, removal::is_pod_uid)?;
     // `checkpoints` has those of containers, which somebody asked for.
     for name in ["plugins", "checkpoints"] {
-        tree::remove_if_empty(&directory.join(name));
+        remove_tree::remove_if_empty(&directory.join(name));
     }
-    tree::clear(directory, removal::is_kubelets_state)?;
+    remove_tree::clear(directory, removal::is_kubelets_state)?;
     let drivers = Path::new("/usr/libexec/kubernetes/kubelet-plugins/volume/exec");
-    drivers.ancestors().take(4).for_each(tree::remove_if_empty);
+    drivers.ancestors().take(4).for_each(remove_tree::remove_if_empty);
     // These stay at the usual place whatever the root directory.
     let usual = Path::new(paths::KUBELET_DIR);
-    tree::clear(usual, |name| matches!(name, "pki" | "device-plugins"))
+    remove_tree::clear(usual, |name| matches!(name, "pki" | "device-plugins"))
 }
 
 /// A pod that kubelet had just asked for may still be starting, so one try is not always enough.
@@ -162,7 +167,7 @@ async fn stop_node(ledger: &Ledger, removal: &Removal) -> Result<()> {
         units::stop(unit).await?;
     }
     files::remove(Path::new(paths::OVERLAY_SOCKET))?;
-    tree::remove_if_empty(Path::new(&paths::unit_file("sockets.target.wants")));
+    remove_tree::remove_if_empty(Path::new(&paths::unit_file("sockets.target.wants")));
     tunnel::remove_node().await?;
     [paths::OVERLAY_DIR, "/run/nodegraft-ipam"].into_iter().try_for_each(discard)
 }
@@ -172,17 +177,17 @@ async fn remove_residue(ledger: &Ledger, removal: &Removal) -> Result<()> {
     // On a machine that was never our node, they are another program's.
     if removal.force && ledger.goal == Some(Goal::Joined) {
         LEFTOVERS.into_iter().try_for_each(discard)?;
-        tree::remove_if_empty(Path::new("/etc/cni"));
+        remove_tree::remove_if_empty(Path::new("/etc/cni"));
     }
     if removal.brought_runtime && !removal.keep_runtime {
         if removal.force && ledger.runtime.as_ref().is_some_and(|runtime| runtime.root.is_none()) {
-            tree::clear(Path::new("/var/lib/containerd"), |name| {
+            remove_tree::clear(Path::new("/var/lib/containerd"), |name| {
                 name.starts_with("io.containerd.") || name == "tmpmounts"
             })?;
         }
-        ["bin", "lib", ""]
-            .iter()
-            .for_each(|name| tree::remove_if_empty(&Path::new("/opt/containerd").join(name)));
+        ["bin", "lib", ""].iter().for_each(|name| {
+            remove_tree::remove_if_empty(&Path::new("/opt/containerd").join(name))
+        });
     }
     Ok(())
 }
@@ -195,7 +200,7 @@ async fn remove_self(context: &HostContext) -> Result<bool> {
     if has_systemd && !context.in_daemon {
         units::stop(AGENT_UNIT).await?;
     }
-    tree::clear(Path::new(paths::STATE_DIR), |name| {
+    remove_tree::clear(Path::new(paths::STATE_DIR), |name| {
         removal::is_own_state(name) && !name.starts_with("ledger")
     })?;
     // From here a boot no longer helps, so nothing slow comes between these.
@@ -218,7 +223,7 @@ async fn remove_self(context: &HostContext) -> Result<bool> {
 /// A link or a mount in the directory's place is its owner's work, and may lead to anything.
 fn discard(directory: &str) -> Result<()> {
     let path = Path::new(directory);
-    if path.is_symlink() || !tree::remove(path)? {
+    if path.is_symlink() || !remove_tree::remove(path)? {
         tracing::warn!("leaving {directory}, which is a link or holds a mount");
     }
     Ok(())
@@ -226,8 +231,8 @@ fn discard(directory: &str) -> Result<()> {
 
 fn remove_state() -> Result<bool> {
     let kept_copies = backups::tidy()?;
-    tree::clear(Path::new(paths::STATE_DIR), removal::is_own_state)?;
+    remove_tree::clear(Path::new(paths::STATE_DIR), removal::is_own_state)?;
     // The locks stay, for whoever is waiting on them.
-    tree::clear(Path::new(paths::RUN_DIR), |name| !name.ends_with(".lock"))?;
+    remove_tree::clear(Path::new(paths::RUN_DIR), |name| !name.ends_with(".lock"))?;
     Ok(kept_copies)
 }

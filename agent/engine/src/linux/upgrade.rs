@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
+use artifacts::blocking;
+use artifacts::cache::Cache;
+use artifacts::files::Staged;
 use futures::future::try_join_all;
-use host::cache::Cache;
-use host::files::Staged;
-use host::{blocking, detect, units};
+use host::{detect, units};
 use model::config::Config;
 use model::ledger::Ledger;
 use model::upgrade::Pins;

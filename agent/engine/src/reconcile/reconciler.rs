@@ -4,7 +4,6 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use host::timeline;
 use model::ledger::{LastKnownGood, Ledger};
 use model::plan::{self, Change};
 use model::recipes::{self, Desired, Inputs};
@@ -12,6 +11,7 @@ use model::resource::{Id, Kind, Observed, Resource, Spec};
 use model::runtime::fragments;
 use model::{Digest, ErrorKind, Problem, Result, removal};
 use tokio::sync::OnceCell;
+use tracing::{Instrument, debug_span};
 
 use super::policy::{OnRefusal, Policy};
 use super::report::{Failure, Report};
@@ -87,7 +87,11 @@ impl<'a, B: Backend> Reconciler<'a, B> {
             skip_verify: policy.skip_verify,
             change_timeout: policy.change_timeout,
         };
-        let observations = timeline::step("plan", self.backend.observe(&plan.desired)).await?;
+        let observations = self
+            .backend
+            .observe(&plan.desired)
+            .instrument(debug_span!("step", name = "plan"))
+            .await?;
         let held = held(&plan.desired, &observations, policy);
         plan.desired.held.extend(held);
         plan.unobserved = unobserved(&plan.desired, &observations);
@@ -170,7 +174,7 @@ impl<'a, B: Backend> Reconciler<'a, B> {
         let make_and_record = async |change: &Change| {
             let name = format!("{} {} {}", change.action, change.id.kind, change.id.name);
             let made = within(plan.change_timeout, change, make(change));
-            let outcome = timeline::step(name, made).await;
+            let outcome = made.instrument(debug_span!("step", name = %name)).await;
             record(&mut report.borrow_mut(), change, &outcome);
             outcome.map(drop)
         };

@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use host::files::Explain;
-use host::images::{self, RegistryCredentials};
+use artifacts::files;
+use artifacts::files::Explain;
+use artifacts::registry::RegistryCredentials;
+use host::images;
 use host::units::{self, Unit};
-use host::{files, firewall, iptables, kernel, neighbours, probes, tunnel};
+use host::{firewall, iptables, kernel, neighbours, tunnel};
 use model::ledger::{Entry, Origin};
 use model::partition::EcrRegistry;
 use model::plan::{Action, Change};
@@ -16,8 +18,8 @@ use overlay::enrolment::Enrolment;
 
 use super::context::HostContext;
 use super::{file, nouveau, observe, package_set, packaged, signing_key};
-use crate::bundle;
 use crate::state::StateDir;
+use artifacts::bundle;
 
 /// Says whether it was still needed, since an earlier change may have seen to it.
 pub async fn resource(context: &HostContext, change: &Change, resource: &Resource) -> Result<bool> {
@@ -46,7 +48,9 @@ pub async fn resource(context: &HostContext, change: &Change, resource: &Resourc
             // kubelet would serve a retired authority's certificate until it expires. Without the
             // link, its restart asks for a new one.
             let serving = Path::new(paths::SERVING_CERTIFICATE);
-            if serving.is_symlink() && probes::is_of_another_authority(serving, text.expose()) {
+            if serving.is_symlink()
+                && host::certificates::is_from_another_ca(serving, text.expose())
+            {
                 files::remove(serving)?;
             }
             file::write(context, resource, entry.clone()).await?
@@ -209,11 +213,11 @@ async fn restart(
     context.ledger.update(|ledger| ledger.restarts_owed.retain(|owed| owed != unit)).await
 }
 
-async fn registry_login(
+async fn registry_credentials(
     context: &HostContext,
     registry: &EcrRegistry,
 ) -> Result<RegistryCredentials> {
-    Ok(context.access()?.identity.registry_login(&registry.region).await?.0)
+    Ok(context.access()?.identity.registry_credentials(&registry.region).await?.0)
 }
 
 /// The archive of an image in ECR, from the cache or else from the registry.
@@ -225,8 +229,15 @@ pub async fn image_archive(
     let obtain = async || match context.cache.find_named(name) {
         Some(archive) => Ok(archive),
         None => {
-            let login = registry_login(context, registry).await?;
-            images::fetch(&context.http, &context.cache, name, context.arch, Some(&login)).await
+            let login = registry_credentials(context, registry).await?;
+            artifacts::registry::fetch(
+                &context.http,
+                &context.cache,
+                name,
+                context.arch,
+                Some(&login),
+            )
+            .await
         }
     };
     context.pause_archive.get_or_init(obtain).await.clone()
@@ -238,7 +249,9 @@ async fn load_image(context: &HostContext, name: &str) -> Result<()> {
         // With a copy in the cache, repair needs no network. Any other registry may want a login.
         if archive.is_none() && name == model::release::UPSTREAM_PAUSE {
             archive =
-                images::fetch(&context.http, &context.cache, name, context.arch, None).await.ok();
+                artifacts::registry::fetch(&context.http, &context.cache, name, context.arch, None)
+                    .await
+                    .ok();
         }
         return match archive {
             Some(archive) => images::import(name, &archive).await,
@@ -250,7 +263,7 @@ async fn load_image(context: &HostContext, name: &str) -> Result<()> {
     let Err(problem) = direct.await else { return Ok(()) };
     // containerd may know a mirror.
     tracing::debug!("leaving the pull to containerd: {}", problem.one_line());
-    let login = registry_login(context, &registry).await.ok();
+    let login = registry_credentials(context, &registry).await.ok();
     let pulled = images::pull(name, login.as_ref()).await;
     pulled.map_err(|_| problem.during(format!("cannot get the pause image {name}")))
 }

@@ -4,14 +4,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use host::cache::Cache;
-use host::download::{Downloads, Fetching, Progress};
-use host::net::Http;
+use artifacts::cache::Cache;
+use artifacts::download::{Downloads, Fetching, Progress};
 use host::packages::Packages;
 use model::os::Arch;
 use model::release::Download;
 use model::resource::Id;
 use model::{Problem, Result, paths};
+use net::{Http, ProxyConfig};
 use tokio::sync::OnceCell;
 
 use crate::state::{ClusterAccess, LedgerStore};
@@ -31,6 +31,7 @@ pub struct HostContext {
     pub arch: Arch,
     pub ledger: Arc<LedgerStore>,
     pub in_daemon: bool,
+    options: HostOptions,
     pub http: Http,
     /// For calls to this machine.
     pub local: Http,
@@ -42,22 +43,38 @@ pub struct HostContext {
 }
 
 impl HostContext {
-    pub fn open(ledger: Arc<LedgerStore>, options: &HostOptions) -> Result<Self> {
+    pub fn open(
+        ledger: Arc<LedgerStore>,
+        options: &HostOptions,
+        proxy: &ProxyConfig,
+    ) -> Result<Self> {
         let (os, arch) = host::detect::platform()?;
         let cache = Cache::new(paths::CACHE);
-        let http = Http::public()?;
+        let http = Http::public(proxy)?;
         Ok(Self {
             arch,
             ledger,
             in_daemon: options.in_daemon,
+            options: options.clone(),
             downloads: Downloads::new(http.clone(), cache.clone(), options.progress.clone()).into(),
-            packages: Packages::new(os.package_manager(), options.package_lock_timeout).into(),
+            packages: Packages::new(os.package_manager(), options.package_lock_timeout, proxy)
+                .into(),
             access: None,
             pause_archive: Arc::default(),
             local: Http::local()?,
             cache,
             http,
         })
+    }
+
+    pub fn proxy(&self) -> &ProxyConfig {
+        self.http.proxy()
+    }
+
+    /// The same machine behind another proxy. It shares no download with this context.
+    pub fn with_proxy(&self, proxy: &ProxyConfig) -> Result<Self> {
+        let context = Self::open(self.ledger.clone(), &self.options, proxy)?;
+        Ok(Self { access: self.access.clone(), ..context })
     }
 
     #[must_use]

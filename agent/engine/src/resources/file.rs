@@ -3,8 +3,9 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use host::files::{self, Explain, Staged};
-use host::{archive, blocking, images};
+use artifacts::files::{self, Explain, Staged};
+use artifacts::{archive, blocking};
+use host::images;
 use model::ledger::{Entry, Origin};
 use model::resource::{Id, Kind, Observed, Resource, Spec};
 use model::{Digest, Problem, Result, paths};
@@ -84,7 +85,9 @@ pub async fn write(context: &HostContext, resource: &Resource, entry: Entry) -> 
         .await?;
     let commit = |(staged, digest): (Staged, Option<Digest>)| {
         let path = staged.path().to_owned();
-        staged.commit().map(|()| digest.iter().for_each(|digest| files::note_digest(&path, digest)))
+        staged
+            .commit()
+            .map(|()| digest.iter().for_each(|digest| host::digest_cache::record(&path, digest)))
     };
     blocking(move || changed.into_iter().try_for_each(commit)).await
 }
@@ -96,7 +99,7 @@ fn clear_the_way(context: &HostContext, id: &Id) -> Result<()> {
         own.into_iter().chain(ledger.members(id)).map(|(id, _)| id.name.clone()).collect()
     });
     for path in ours {
-        if let Some(obstacle) = files::obstacle(Path::new(&path))? {
+        if let Some(obstacle) = host::inspect::obstacle(Path::new(&path))? {
             if obstacle.is_symlink() && !obstacle.exists() {
                 return Err(Problem::new(
                     format!("cannot write {path}"),

@@ -3,8 +3,8 @@
 use std::io::Write;
 use std::path::Path;
 
-use host::files::Explain;
-use host::{images, kernel, memo, units};
+use artifacts::files::Explain;
+use host::{digest_cache, images, kernel, units};
 use model::partition::EcrRegistry;
 use model::plan::Change;
 use model::recipes::{self, Desired, Inputs};
@@ -114,8 +114,8 @@ impl Backend for HostContext {
     }
 
     fn persist(&self) -> Result<()> {
-        memo::save();
-        host::net::proxy::keep_authorities()
+        digest_cache::save();
+        host::proxy::back_up_ca(self.proxy())
     }
 }
 

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
+use artifacts::{blocking, files};
 use futures::future::try_join_all;
 use host::firewall::{OpenPorts, Trusted};
 use host::units::Unit;
-use host::{blocking, files, images, iptables, kernel, tunnel};
+use host::{images, iptables, kernel, tunnel};
 use model::recipes::Desired;
 use model::resource::{Id, Observed, Probe, Spec};
 use model::{Result, fstab};
@@ -100,10 +101,10 @@ async fn service(context: &HostContext, probe: Option<&Probe>, unit: &Unit) -> O
 pub async fn path(path: &Path) -> Result<Observed> {
     let path = path.to_owned();
     // Most are small or known, and a thread for each would cost more than it saves.
-    if files::is_quick_to_observe(&path) {
-        files::observe(&path)
+    if host::digest_cache::is_quick(&path) {
+        host::inspect::observe(&path)
     } else {
-        blocking(move || files::observe(&path)).await
+        blocking(move || host::inspect::observe(&path)).await
     }
 }
 

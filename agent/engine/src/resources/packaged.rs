@@ -3,8 +3,8 @@
 
 use std::path::Path;
 
-use host::blocking;
-use host::files::Staged;
+use artifacts::blocking;
+use artifacts::files::Staged;
 use model::ledger::{Entry, Origin};
 use model::resource::{Id, Observed};
 use model::{Problem, Result};

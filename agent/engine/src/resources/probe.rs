@@ -3,11 +3,11 @@
 use std::path::Path;
 use std::time::Duration;
 
-use host::files;
-use host::net::Http;
+use artifacts::files;
 use host::units::{self, Unit};
 use model::config::Kubelet;
 use model::{Problem, Result, paths};
+use net::Http;
 use overlay::control::{self, Request, Status};
 use tokio::time::{sleep, timeout};
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use host::units::{self, Unit};
-use host::{accounts, firewall, images, iptables, kernel, mounts, tree, tunnel};
+use host::{accounts, firewall, images, iptables, kernel, mounts, remove_tree, tunnel};
 use model::facts::BRIDGE_FILTER;
 use model::ledger::Origin;
 use model::resource::{Id, Kind};
@@ -44,7 +44,7 @@ pub async fn effect(context: &HostContext, id: &Id, origin: &Origin) -> Result<(
                 passing(host::neighbours::notice(name).await)
             }
         }
-        (Kind::Directory, _) => tree::clear(path, |name| name.ends_with(".nodegraft-new"))?,
+        (Kind::Directory, _) => remove_tree::clear(path, |name| name.ends_with(".nodegraft-new"))?,
         (Kind::SwapLines, _) => {
             file::edit(path, fstab::restore_swap)?;
             if let (Origin::File { digest, .. }, Ok(path)) = (origin, path.canonicalize()) {
@@ -89,7 +89,7 @@ pub async fn effect(context: &HostContext, id: &Id, origin: &Origin) -> Result<(
         }
         (Kind::Unit, _) if name == paths::GPU_UNIT => {
             units::stop(name).await?;
-            host::files::remove(Path::new(model::nvidia::inventory::CDI_FILE))?
+            artifacts::files::remove(Path::new(model::nvidia::inventory::CDI_FILE))?
         }
         (Kind::Unit, _) => units::stop(name).await?,
         (

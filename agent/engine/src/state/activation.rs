@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use host::files;
+use artifacts::files;
 use identity::SpentActivations;
 use model::config::{self, Config, Provider};
 use model::ledger::{Ledger, Operation, Origin};

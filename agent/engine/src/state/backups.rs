@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use host::cache::Cache;
-use host::{files, tree};
+use artifacts::cache::Cache;
+use artifacts::files;
+use host::remove_tree;
 use jiff::Timestamp;
 use model::retention::{self, KeptCopy};
 use model::{Digest, Result, paths};
@@ -108,10 +109,10 @@ pub fn returned(path: &Path, digest: &Digest) -> Result<()> {
 pub fn tidy() -> Result<bool> {
     let (directory, lines) = (Path::new(paths::ORIGINALS), lines()?);
     if index().exists() {
-        tree::clear(&directory.join("sha256"), |name| {
+        remove_tree::clear(&directory.join("sha256"), |name| {
             !lines.iter().any(|line| line.contains(name))
         })?;
-        tree::clear(directory, |name| name == "index" && lines.is_empty())?;
+        remove_tree::clear(directory, |name| name == "index" && lines.is_empty())?;
     }
     Ok(directory.exists())
 }

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use cluster::{Node, NodeClient, Tokens};
+use cluster::{Node, NodeClient, TokenSource};
 use futures::FutureExt;
-use host::net::ApiRoute;
 use identity::Identity;
 use identity::certificate::ClientCert;
 use model::Result;
 use model::cluster::{Cluster, Connection};
 use model::ledger::Ledger;
+use net::ApiRoute;
 
 use super::cluster_api::NodeSnapshot;
 use super::dir::StateDir;
@@ -40,7 +40,7 @@ impl ClusterAccess {
 pub fn saved_client(ledger: &Ledger) -> Result<(Arc<Identity>, NodeClient)> {
     let profile = ledger.profile.clone().ok_or_else(not_joined)?;
     let cluster = ledger.cluster.as_ref().ok_or_else(not_joined)?;
-    let identity = Arc::new(Identity::of(profile)?);
+    let identity = Arc::new(Identity::of(profile, &host::proxy::saved())?);
     let api = client(&identity, &cluster.connection, None)?;
     Ok((identity, api))
 }
@@ -51,16 +51,23 @@ pub fn client(
     route: Option<&ApiRoute>,
 ) -> Result<NodeClient> {
     let name = &identity.profile().node_name;
+    let proxy = &identity.proxy().around(connection, None);
     if !identity.uses_iam() {
         let pem = ClientCert::latest(name).map(|(cert, _)| cert.private_pem);
-        return NodeClient::new(connection, route, name, cluster::ClientAuth::Certificate(pem));
+        return NodeClient::new(
+            connection,
+            route,
+            name,
+            cluster::ClientAuth::Certificate(pem),
+            proxy,
+        );
     }
     let signer = identity.clone();
-    let tokens: Tokens = Arc::new(move || {
+    let tokens: TokenSource = Arc::new(move || {
         let signer = signer.clone();
         async move { Ok(signer.token().await?.bearer) }.boxed()
     });
-    NodeClient::new(connection, route, name, cluster::ClientAuth::Tokens(tokens))
+    NodeClient::new(connection, route, name, cluster::ClientAuth::Tokens(tokens), proxy)
 }
 
 impl StateDir {

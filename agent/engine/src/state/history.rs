@@ -1,6 +1,6 @@
 //! What the reconciles since the boot have done.
 
-use host::store;
+use artifacts::store;
 use model::Result;
 use model::repair::History;
 

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use host::store::{self, Stored};
-use host::{blocking, files};
+use artifacts::store::{self, Stored};
+use artifacts::{blocking, files};
 use model::ledger::Ledger;
 use model::{ErrorKind, Problem, Result, paths};
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use host::{files, store};
+use artifacts::{files, store};
 use jiff::Timestamp;
 use model::{Problem, Result, paths};
 use serde::{Deserialize, Serialize};

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use host::cache::Cache;
+use artifacts::cache::Cache;
 use host::lock::Lock;
 use model::health::Health;
 use model::ledger::Ledger;
@@ -13,7 +13,7 @@ use model::{Digest, Result, paths};
 
 use super::backups;
 use super::ledger::LedgerStore;
-use crate::bundle;
+use artifacts::bundle;
 
 /// With nothing to delete, this writes nothing.
 pub fn after_reconcile(cache: &Cache, store: &LedgerStore, health: &Health) {

@@ -1,6 +1,6 @@
 //! The record that an administrator has removed this node from its cluster.
 
-use host::{files, store};
+use artifacts::{files, store};
 use jiff::Timestamp;
 use model::{Problem, Result};
 use serde::{Deserialize, Serialize};

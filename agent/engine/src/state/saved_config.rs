@@ -1,6 +1,6 @@
 //! The configuration that is saved on this machine, with the flags beside it.
 
-use host::{files, store};
+use artifacts::{files, store};
 use model::config::{self, Config, Overrides, Saved};
 use model::ledger::Ledger;
 use model::upgrade::Pins;

@@ -1,7 +1,7 @@
 //! The list of pending taints, which outlasts a reboot.
 
+use artifacts::{files, store};
 use cluster::Node;
-use host::{files, store};
 use model::Result;
 use model::config::{self, Config, Taint};
 use model::taints::PendingTaints;

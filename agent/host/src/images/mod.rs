@@ -2,33 +2,26 @@
 
 mod cri;
 mod pods;
-mod registry;
 mod settings;
 mod users;
 
 use std::path::Path;
 
-use model::{Result, Secret, paths};
+use artifacts::registry::RegistryCredentials;
+use model::{Result, paths};
 
 pub use self::cri::{has, health, wait_until_serving};
 pub use self::pods::{remove_pods, stop_pods, workloads};
-pub use self::registry::fetch;
 pub use self::settings::{SettingsFiles, check_configuration};
 pub use self::users::{has_other_users, other_users};
 use crate::process::Command;
-
-#[derive(Debug, Clone)]
-pub struct RegistryCredentials {
-    pub username: String,
-    pub password: Secret,
-}
 
 fn ctr(arguments: &[&str]) -> Command {
     let common = ["--address", paths::CONTAINERD_SOCKET, "--namespace", "k8s.io", "images"];
     Command::new("ctr", common.iter().chain(arguments))
 }
 
-/// Loads an archive made by [`fetch`].
+/// Loads an archive made by [`artifacts::registry::fetch`].
 pub async fn import(name: &str, archive: &Path) -> Result<()> {
     let (what, fix) =
         (format!("cannot load the image {name}"), "Check `journalctl -u containerd`.");

@@ -6,8 +6,8 @@ use model::redact::Redactor;
 use model::runtime::fragments::Files;
 use model::{Problem, Result, text};
 
-use crate::files;
 use crate::process::Command;
+use artifacts::files;
 
 /// A pattern may match a file that is no configuration at all.
 const MAX_FILE: usize = 1 << 20;

@@ -2,10 +2,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use model::{Result, Version};
+use net::ProxyConfig;
 
-use crate::files::Explain;
-use crate::net::proxy;
 use crate::process::{Command, Output};
+use artifacts::files::Explain;
 
 pub const LISTS_LOCK: &str = "/var/lib/apt/lists/lock";
 pub const INSTALL_LOCKS: [&str; 3] =
@@ -26,12 +26,12 @@ fn apt(program: &str, options: &[String], arguments: &[&str]) -> Command {
 }
 
 /// For the calls that go to the network, or change the machine.
-async fn apt_get(options: &[String], arguments: &[&str]) -> Result<Output> {
-    let (trust, mut options) = (proxy::trust_file()?, options.to_vec());
+async fn apt_get(proxy: &ProxyConfig, options: &[String], arguments: &[&str]) -> Result<Output> {
+    let (trust, mut options) = (crate::proxy::trust_file(proxy)?, options.to_vec());
     options.extend(
         trust.iter().map(|file| format!("Acquire::https::CAInfo={}", file.path().display())),
     );
-    apt("apt-get", &options, arguments).proxied().uninterruptible().output().await
+    apt("apt-get", &options, arguments).proxied(proxy).uninterruptible().output().await
 }
 
 pub fn scratch_options(directory: &Path) -> std::io::Result<Vec<String>> {
@@ -60,28 +60,33 @@ pub async fn owner(path: &str) -> Option<String> {
 }
 
 /// Gives apt's complaint if a repository failed. One dead repository need not stop an install.
-pub async fn update(options: &[String]) -> Result<Option<String>> {
-    let output = apt_get(options, &["update", "-qq"]).await?;
+pub async fn update(proxy: &ProxyConfig, options: &[String]) -> Result<Option<String>> {
+    let output = apt_get(proxy, options, &["update", "-qq"]).await?;
     Ok((!output.succeeded || output.stderr.contains("Failed to fetch")).then(|| output.complaint()))
 }
 
 /// After a `complaint` the lists may be old, so the package counts only if it can be fetched.
-pub async fn offer(name: &str, options: &[String], complaint: Option<String>) -> Option<Version> {
+pub async fn offer(
+    proxy: &ProxyConfig,
+    name: &str,
+    options: &[String],
+    complaint: Option<String>,
+) -> Option<Version> {
     let version = candidate(name, options).await;
     let Some(complaint) = complaint else { return version };
-    if version.is_some() && can_fetch(name, options).await.unwrap_or(false) {
+    if version.is_some() && can_fetch(proxy, name, options).await.unwrap_or(false) {
         return version;
     }
     tracing::info!("the system's {name} is out of reach: {complaint}");
     None
 }
 
-async fn can_fetch(name: &str, options: &[String]) -> Option<bool> {
+async fn can_fetch(proxy: &ProxyConfig, name: &str, options: &[String]) -> Option<bool> {
     let (folder, mut options) = (tempfile::tempdir().ok()?, options.to_vec());
     std::fs::create_dir(folder.path().join("partial")).ok()?;
     options.push(format!("Dir::Cache::Archives={}", folder.path().display()));
     options.extend(["APT::Sandbox::User=root", "Debug::NoLocking=1"].map(String::from));
-    Some(fetch(name, &options).await.ok()?.succeeded)
+    Some(fetch(proxy, name, &options).await.ok()?.succeeded)
 }
 
 pub async fn candidate(name: &str, options: &[String]) -> Option<Version> {
@@ -97,7 +102,12 @@ pub async fn finish_interrupted() -> Result<()> {
 }
 
 /// With `files`, apt picks from those and asks no repository.
-pub async fn install(names: &[String], files: &[PathBuf], patience: Duration) -> Result<Output> {
+pub async fn install(
+    proxy: &ProxyConfig,
+    names: &[String],
+    files: &[PathBuf],
+    patience: Duration,
+) -> Result<Output> {
     let mut options = vec![
         format!("DPkg::Lock::Timeout={}", patience.as_secs()),
         "DPkg::Options::=--force-confdef".into(),
@@ -110,12 +120,12 @@ pub async fn install(names: &[String], files: &[PathBuf], patience: Duration) ->
         options.extend(unset.into_iter().chain(unsaved).map(String::from));
         options.extend(files.iter().map(|file| format!("APT::Sources::With::={}", file.display())));
     }
-    apt_get(&options, &installing(names)).await
+    apt_get(proxy, &options, &installing(names)).await
 }
 
 /// Succeeds if apt finds a way to install them.
-pub async fn rehearse(names: &[String]) -> Result<Output> {
-    apt_get(&["APT::Get::Simulate=true".into()], &installing(names)).await
+pub async fn rehearse(proxy: &ProxyConfig, names: &[String]) -> Result<Output> {
+    apt_get(proxy, &["APT::Get::Simulate=true".into()], &installing(names)).await
 }
 
 fn installing(names: &[String]) -> Vec<&str> {
@@ -124,20 +134,26 @@ fn installing(names: &[String]) -> Vec<&str> {
 }
 
 /// Fetches a package and all that it needs, as for a machine that has nothing, into `folder`.
-pub async fn download(name: &str, scratch: &Path, folder: &Path) -> Result<Output> {
+pub async fn download(
+    proxy: &ProxyConfig,
+    name: &str,
+    scratch: &Path,
+    folder: &Path,
+) -> Result<Output> {
     let is_new = !scratch.join("partial").exists();
     let mut options = scratch_options(scratch).or_explain("write in", scratch)?;
     if is_new {
-        update(&options).await?;
+        update(proxy, &options).await?;
     }
     std::fs::create_dir_all(folder.join("partial")).or_explain("write in", folder)?;
     options.push(format!("Dir::Cache::Archives={}", folder.display()));
     options.extend(["Dir::State::status=/dev/null", "Debug::NoLocking=1"].map(String::from));
-    fetch(name, &options).await
+    fetch(proxy, name, &options).await
 }
 
-async fn fetch(name: &str, options: &[String]) -> Result<Output> {
+async fn fetch(proxy: &ProxyConfig, name: &str, options: &[String]) -> Result<Output> {
     apt_get(
+        proxy,
         options,
         &["install", "-y", "-q", "--download-only", "--no-install-recommends", "--", name],
     )

@@ -1,8 +1,8 @@
 use std::path::{Path, PathBuf};
 
 use model::{Result, Version};
+use net::ProxyConfig;
 
-use crate::net::proxy;
 use crate::process::{Command, Output};
 
 /// rpm's, then dnf's own, for which dnf would wait in silence and without end.
@@ -14,11 +14,11 @@ pub const LOCKS: [&str; 5] = [
     "/var/lib/dnf/rpmdb_lock.pid",
 ];
 
-async fn dnf(mut arguments: Vec<String>) -> Result<Output> {
-    let trust = proxy::trust_file()?;
+async fn dnf(proxy: &ProxyConfig, mut arguments: Vec<String>) -> Result<Output> {
+    let trust = crate::proxy::trust_file(proxy)?;
     arguments
         .extend(trust.iter().map(|file| format!("--setopt=sslcacert={}", file.path().display())));
-    Command::new("dnf", arguments).proxied().uninterruptible().output().await
+    Command::new("dnf", arguments).proxied(proxy).uninterruptible().output().await
 }
 
 pub async fn is_installed(name: &str) -> bool {
@@ -32,7 +32,7 @@ pub async fn owner(path: &str) -> Option<String> {
         .await
 }
 
-pub async fn candidate(name: &str, scratch: Option<&Path>) -> Option<Version> {
+pub async fn candidate(proxy: &ProxyConfig, name: &str, scratch: Option<&Path>) -> Option<Version> {
     let mut arguments = ["repoquery", "--quiet", "--assumeyes", "--queryformat=%{version}\n", name]
         .map(String::from)
         .to_vec();
@@ -40,7 +40,7 @@ pub async fn candidate(name: &str, scratch: Option<&Path>) -> Option<Version> {
         arguments
             .extend(scratch.map(|directory| format!("--setopt={option}={}", directory.display())));
     }
-    dnf(arguments)
+    dnf(proxy, arguments)
         .await
         .ok()
         .filter(|output| output.succeeded)?
@@ -53,7 +53,7 @@ pub async fn candidate(name: &str, scratch: Option<&Path>) -> Option<Version> {
 const INSTALL: [&str; 3] = ["install", "--assumeyes", "--setopt=install_weak_deps=False"];
 
 /// With `files`, dnf asks no repository, and installs those that the machine has no version of.
-pub async fn install(names: &[String], files: &[PathBuf]) -> Result<Output> {
+pub async fn install(proxy: &ProxyConfig, names: &[String], files: &[PathBuf]) -> Result<Output> {
     let mut arguments = INSTALL.map(String::from).to_vec();
     if files.is_empty() {
         arguments.extend_from_slice(names);
@@ -67,19 +67,24 @@ pub async fn install(names: &[String], files: &[PathBuf]) -> Result<Output> {
             arguments.push(file.into());
         }
     }
-    dnf(arguments).await
+    dnf(proxy, arguments).await
 }
 
 /// Succeeds if dnf finds a way to install them. What it downloads serves the install.
-pub async fn rehearse(names: &[String]) -> Result<Output> {
-    dnf([&INSTALL.map(String::from), &["--downloadonly".into()][..], names].concat()).await
+pub async fn rehearse(proxy: &ProxyConfig, names: &[String]) -> Result<Output> {
+    dnf(proxy, [&INSTALL.map(String::from), &["--downloadonly".into()][..], names].concat()).await
 }
 
 /// Fetches a package and all that it needs, as for a machine that has nothing, into `folder`.
-pub async fn download(name: &str, scratch: &Path, folder: &Path) -> Result<Output> {
+pub async fn download(
+    proxy: &ProxyConfig,
+    name: &str,
+    scratch: &Path,
+    folder: &Path,
+) -> Result<Output> {
     let mut arguments = INSTALL.map(String::from).to_vec();
     arguments.extend(["--downloadonly", "--releasever=/", name].map(String::from));
     arguments.push(format!("--installroot={}", scratch.display()));
     arguments.push(format!("--downloaddir={}", folder.display()));
-    dnf(arguments).await
+    dnf(proxy, arguments).await
 }

@@ -11,6 +11,7 @@ use std::time::Duration;
 use model::os::PackageManager;
 use model::resource::Package;
 use model::{Problem, Result, Version};
+use net::ProxyConfig;
 use tokio::sync::OnceCell;
 
 use crate::process;
@@ -19,6 +20,7 @@ pub struct Packages {
     manager: PackageManager,
     /// How long to wait for another program that is using the package manager.
     patience: Duration,
+    proxy: ProxyConfig,
     /// apt's lists are refreshed once. The inner value is its complaint, if any.
     refreshed: OnceCell<Result<Option<String>>>,
 }
@@ -36,8 +38,8 @@ impl std::fmt::Display for Installed {
 }
 
 impl Packages {
-    pub fn new(manager: PackageManager, patience: Duration) -> Self {
-        Self { manager, patience, refreshed: OnceCell::new() }
+    pub fn new(manager: PackageManager, patience: Duration, proxy: &ProxyConfig) -> Self {
+        Self { manager, patience, proxy: proxy.clone(), refreshed: OnceCell::new() }
     }
 
     async fn is_installed(&self, name: &str) -> bool {
@@ -92,10 +94,10 @@ impl Packages {
     /// The version that the repositories offer, if they can be reached.
     pub async fn offer(&self, name: &str) -> Result<Option<Version>> {
         Ok(match self.manager {
-            PackageManager::Apt => apt::offer(name, &[], self.refresh().await?).await,
+            PackageManager::Apt => apt::offer(&self.proxy, name, &[], self.refresh().await?).await,
             PackageManager::Dnf => {
                 self.wait_until_free().await?;
-                dnf::candidate(name, None).await
+                dnf::candidate(&self.proxy, name, None).await
             }
         })
     }
@@ -106,16 +108,22 @@ impl Packages {
         match self.manager {
             PackageManager::Apt => {
                 let options = apt::scratch_options(scratch.path()).ok()?;
-                apt::offer(name, &options, apt::update(&options).await.ok()?).await
+                apt::offer(
+                    &self.proxy,
+                    name,
+                    &options,
+                    apt::update(&self.proxy, &options).await.ok()?,
+                )
+                .await
             }
-            PackageManager::Dnf => dnf::candidate(name, Some(scratch.path())).await,
+            PackageManager::Dnf => dnf::candidate(&self.proxy, name, Some(scratch.path())).await,
         }
     }
 
     async fn refresh(&self) -> Result<Option<String>> {
         let refresh = || async {
             busy::wait(&[apt::LISTS_LOCK], self.patience).await?;
-            apt::update(&[]).await
+            apt::update(&self.proxy, &[]).await
         };
         self.refreshed.get_or_init(refresh).await.clone()
     }
@@ -154,8 +162,12 @@ impl Packages {
     pub async fn download(&self, name: &str, scratch: &Path) -> Result<Vec<PathBuf>> {
         let (state, folder) = (scratch.join("state"), scratch.join(format!("package-{name}")));
         let (output, ending) = match self.manager {
-            PackageManager::Apt => (apt::download(name, &state, &folder).await?, "deb"),
-            PackageManager::Dnf => (dnf::download(name, &state, &folder).await?, "rpm"),
+            PackageManager::Apt => {
+                (apt::download(&self.proxy, name, &state, &folder).await?, "deb")
+            }
+            PackageManager::Dnf => {
+                (dnf::download(&self.proxy, name, &state, &folder).await?, "rpm")
+            }
         };
         if !output.succeeded {
             let what = format!("cannot download the package {name}");
@@ -165,7 +177,7 @@ impl Packages {
                 "Check this machine's repositories.",
             ));
         }
-        let mut found = crate::files::list(&folder);
+        let mut found = artifacts::files::list(&folder);
         found.retain(|file| file.extension() == Some(ending.as_ref()));
         Ok(found)
     }
@@ -173,8 +185,8 @@ impl Packages {
     /// Installs from what [`Self::download`] has fetched, with no network.
     pub async fn install_from(&self, names: &[String], files: &[PathBuf]) -> Result<()> {
         let output = match self.manager {
-            PackageManager::Apt => apt::install(names, files, self.patience).await?,
-            PackageManager::Dnf => dnf::install(names, files).await?,
+            PackageManager::Apt => apt::install(&self.proxy, names, files, self.patience).await?,
+            PackageManager::Dnf => dnf::install(&self.proxy, names, files).await?,
         };
         output.succeeded.then_some(()).ok_or_else(|| {
             Problem::new(
@@ -191,13 +203,13 @@ impl Packages {
             PackageManager::Apt => {
                 let lists = if new_sources {
                     busy::wait(&[apt::LISTS_LOCK], self.patience).await?;
-                    apt::update(&[]).await?
+                    apt::update(&self.proxy, &[]).await?
                 } else {
                     self.refresh().await?
                 };
-                (apt::install(names, &[], self.patience).await?, lists)
+                (apt::install(&self.proxy, names, &[], self.patience).await?, lists)
             }
-            PackageManager::Dnf => (dnf::install(names, &[]).await?, None),
+            PackageManager::Dnf => (dnf::install(&self.proxy, names, &[]).await?, None),
         };
         if output.succeeded {
             return Ok(());

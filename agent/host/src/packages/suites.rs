@@ -56,7 +56,7 @@ impl Packages {
         let mut lists = None;
         if self.manager == PackageManager::Apt {
             busy::wait(&[apt::LISTS_LOCK], self.patience).await?;
-            lists = apt::update(&[]).await?;
+            lists = apt::update(&self.proxy, &[]).await?;
         }
         self.wait_until_free().await?;
         let mut refusal = String::new();
@@ -83,8 +83,8 @@ impl Packages {
 
     async fn objection(&self, names: &[String]) -> Result<Option<String>> {
         let output = match self.manager {
-            PackageManager::Apt => apt::rehearse(names).await?,
-            PackageManager::Dnf => dnf::rehearse(names).await?,
+            PackageManager::Apt => apt::rehearse(&self.proxy, names).await?,
+            PackageManager::Dnf => dnf::rehearse(&self.proxy, names).await?,
         };
         // It would come without the rest of its modules, and be the next to boot.
         if output.stdout.lines().any(brings_kernel) {
@@ -95,8 +95,8 @@ impl Packages {
 
     async fn install_now(&self, names: &[String]) -> Result<Output> {
         match self.manager {
-            PackageManager::Apt => apt::install(names, &[], self.patience).await,
-            PackageManager::Dnf => dnf::install(names, &[]).await,
+            PackageManager::Apt => apt::install(&self.proxy, names, &[], self.patience).await,
+            PackageManager::Dnf => dnf::install(&self.proxy, names, &[]).await,
         }
     }
 

@@ -9,7 +9,8 @@ use ipnet::Ipv4Net;
 use model::recipes::pod_network::{IPAM_DIR, NETWORK};
 use model::{Problem, Result};
 
-use crate::{files, images};
+use crate::images;
+use artifacts::files;
 
 /// containerd may use the old CNI configuration for a moment longer.
 const ATTEMPTS: usize = 5;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args};
+use fleet::ssh::{SshOptions, Target};
 
 use super::{ConfigSource, Init, Place, Uninstall};
 
@@ -50,6 +51,17 @@ pub struct Ssh {
 impl Ssh {
     pub fn is_used(&self) -> bool {
         !self.hosts.is_empty() || self.hosts_file.is_some()
+    }
+
+    pub fn targets(&self) -> model::Result<Vec<Target>> {
+        Target::all(&SshOptions {
+            hosts: self.hosts.clone(),
+            hosts_file: self.hosts_file.clone(),
+            username: self.ssh_username.clone(),
+            key: self.ssh_key.clone(),
+            port: self.ssh_port,
+            accept_new_host_keys: self.accept_new_host_keys,
+        })
     }
 }
 

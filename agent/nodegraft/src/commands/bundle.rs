@@ -1,35 +1,64 @@
-use engine::bundle::{self, Order};
+use std::path::Path;
+use std::time::Duration;
+
+use artifacts::bundle::{PackOptions, PackageFiles, PackageSource};
+use host::packages::Packages;
+use model::os::{Arch, Os};
+use net::ProxyConfig;
 
 use crate::cli::Bundle;
 use crate::failure::Failure;
-use crate::ssh::Programs;
 use crate::{console, output};
 
 pub async fn run(arguments: Bundle) -> Result<(), Failure> {
-    let Bundle { version, arch, output, region, manifest, pause_image, no_packages } = arguments;
-    let (own, arch) = (super::architecture(None)?, super::architecture(arch.as_deref())?);
-    let manifest_url = super::manifest(manifest.as_deref(), &region)?;
-    let system = host::detect::platform().ok().filter(|_| arch == own).map(|(os, _)| os);
-    if system.is_none() && !no_packages {
-        tracing::warn!(
-            "this machine is not a supported {arch} system, so the bundle gets no packages; the nodes must have iptables"
-        );
-    }
-    let order = Order {
-        version: version.parse()?,
-        packages: system.filter(|_| !no_packages),
-        program: Programs::gather(&[])?.for_machine(arch).ok().map(<[u8]>::to_vec),
-        output: output.clone(),
+    let arch = super::architecture(arguments.arch.as_deref())?;
+    let manifest = super::manifest(arguments.manifest.as_deref(), &arguments.region)?;
+    let proxy = host::proxy::saved();
+    let packages = if arguments.no_packages { None } else { LocalPackages::for_arch(arch, &proxy) };
+    let binaries = super::binaries(Vec::new()).load()?;
+    let options = PackOptions {
+        version: arguments.version.parse()?,
         arch,
-        manifest_url,
-        pause_image,
+        manifest: &manifest,
+        pause_image: &arguments.pause_image,
+        packages: packages.as_ref().map(|packages| packages as &dyn PackageSource),
+        binary: binaries.for_arch(arch).ok(),
+        output: &arguments.output,
     };
-    let has_program = order.program.is_some();
-    let index = bundle::pack(order, console::download_progress()).await?;
+    let summary = fleet::bundle::create(&options, &proxy, console::download_progress()).await?;
     console::finish();
-    let mut parts = vec![format!("Kubernetes {}", index.release.version), "containerd".into()];
-    parts.extend(index.release.pause);
-    parts.extend(index.system.map(|system| format!("packages for {system}")));
-    parts.extend(has_program.then(|| "nodegraft".into()));
-    Ok(output::line(&format!("{} holds, for {arch}: {}.", output.display(), parts.join(", ")))?)
+    Ok(output::line(&summary)?)
+}
+
+/// This machine's package manager.
+struct LocalPackages {
+    os: Os,
+    manager: Packages,
+}
+
+impl LocalPackages {
+    fn for_arch(arch: Arch, proxy: &ProxyConfig) -> Option<Self> {
+        match host::detect::platform() {
+            Ok((os, own_arch)) if own_arch == arch => {
+                let manager = Packages::new(os.package_manager(), Duration::ZERO, proxy);
+                Some(Self { os, manager })
+            }
+            _ => {
+                tracing::warn!(
+                    "this machine is not a supported {arch} system, so the bundle gets no packages; the nodes must have iptables"
+                );
+                None
+            }
+        }
+    }
+}
+
+impl PackageSource for LocalPackages {
+    fn os(&self) -> &Os {
+        &self.os
+    }
+
+    fn download<'a>(&'a self, name: &'a str, scratch: &'a Path) -> PackageFiles<'a> {
+        Box::pin(self.manager.download(name, scratch))
+    }
 }

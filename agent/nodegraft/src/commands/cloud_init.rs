@@ -1,76 +1,20 @@
-//! `cloud-init`: user data that fetches nodegraft and starts its service, which then joins.
-
-use std::io::Write;
-
-use base64::prelude::{BASE64_STANDARD, Engine};
-use flate2::Compression;
-use flate2::write::GzEncoder;
-use host::files::{self, Explain};
-use model::config::{Activation, Bootstrap, Config, Credential, Provider};
-use model::{Digest, Problem, Result, paths, shell};
+use artifacts::files::{self, Explain};
+use fleet::cloud_init::{self, DownloadUrl};
+use model::{Digest, Problem, Result};
 
 use crate::cli::CloudInit;
 use crate::failure::Failure;
 use crate::output;
 
-/// EC2's limit, which is the lowest of the large clouds'.
-const MAX_BYTES: usize = 16 << 10;
-
-pub async fn run(CloudInit { source, url, sha256, place }: CloudInit) -> Result<(), Failure> {
-    let (url, digest) = (checked(&url)?, digest(sha256.as_deref())?);
-    let config = super::config::load_folded(&source, &place.overrides()).await?;
-    let script = include_str!("../../../../cloud-init/fetch.sh")
-        .replace("@SHA256@", digest.as_str())
-        .replacen("'@URL@'", &(shell::quote(url.as_str()) + &proxy_lines(&config)), 1);
-    let unit = paths::unit_file(paths::AGENT_UNIT);
-    let files = [
-        (paths::CONFIG, 0o600, config.text.expose()),
-        ("/etc/nodegraft/fetch.sh", 0o600, &script),
-        (
-            &format!("{unit}.d/10-fetch.conf"),
-            0o644,
-            include_str!("../../../../cloud-init/fetch.conf"),
-        ),
-        (&unit, 0o644, include_str!("../../../../systemd/nodegraft.service")),
-    ];
-    let mut text = user_data(&files, false);
-    if text.len() >= MAX_BYTES {
-        text = user_data(&files, true);
-    }
-    if text.len() >= MAX_BYTES {
-        tracing::warn!(
-            "the user data has {} bytes, and EC2 takes {MAX_BYTES}: the configuration has {} before compression. \
-             Move its largest settings into the machine's image",
-            text.len() + 1,
-            config.text.expose().len()
-        );
-    }
-    warn_about(&config);
-    Ok(output::line(&text)?)
+pub async fn run(arguments: CloudInit) -> Result<(), Failure> {
+    let url = DownloadUrl::parse(&arguments.url)?;
+    let digest = digest(arguments.sha256.as_deref())?;
+    let config =
+        super::config::load_folded(&arguments.source, &arguments.place.overrides()).await?;
+    Ok(output::line(&cloud_init::render(&config, &url, &digest))?)
 }
 
-/// The download goes the way that the node's traffic will.
-fn proxy_lines(config: &Config) -> String {
-    let Some(proxy) = &config.proxy else { return String::new() };
-    let variables = proxy.variables().into_iter();
-    let exported =
-        variables.map(|(name, value)| format!("\nexport {name}={}", shell::quote(value.expose())));
-    exported
-        .chain(proxy.ca_file.iter().map(|path| format!("\nca_file={}", shell::quote(path))))
-        .collect()
-}
-
-fn checked(text: &str) -> Result<url::Url> {
-    let url = url::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.filter(|url| !url.as_str().contains(['"', '\\'])).ok_or_else(|| {
-        Problem::new(
-            "cannot use --url",
-            "it is not a plain http:// or https:// URL",
-            "Give the address from which the machine can download the static nodegraft.",
-        )
-    })
-}
-
+/// The one that `--sha256` gives, or else this binary's.
 fn digest(given: Option<&str>) -> Result<Digest> {
     match given {
         Some(text) => super::sha256(text),
@@ -79,98 +23,9 @@ fn digest(given: Option<&str>) -> Result<Digest> {
             files::digest(&own).or_explain("read", &own)
         }
         None => Err(Problem::new(
-            "cannot pin this program's hash",
+            "cannot pin this binary's hash",
             "it is linked dynamically, and other machines need the static build",
             super::SHA256_FIX,
         )),
-    }
-}
-
-fn warn_about(config: &Config) {
-    if let Some(path) = config.proxy.as_ref().and_then(|proxy| proxy.ca_file.as_ref()) {
-        tracing::warn!("the user data does not bring {path}; the machine joins once that is there");
-    }
-    let urls = config.proxy.iter().flat_map(|proxy| [&proxy.https, &proxy.http]);
-    if urls.flatten().any(|url| url.expose().contains('@')) {
-        tracing::warn!("the user data holds a secret, the proxy's login");
-    }
-    match &config.provider {
-        Provider::Ssm(Activation { code: Credential::Given(_), .. }) => tracing::warn!(
-            "the user data holds a secret, the activation code. Whoever can read the machine's metadata can \
-             register with it, so give the activation a short life and few registrations"
-        ),
-        Provider::Token(Bootstrap { token: Credential::Given(_), .. }) => tracing::warn!(
-            "the user data holds a secret, the bootstrap token. Whoever can read the machine's metadata can \
-             join with it, so give it a short life"
-        ),
-        Provider::Ssm(Activation { code: Credential::File(path), .. })
-        | Provider::Token(Bootstrap { token: Credential::File(path), .. }) => {
-            tracing::warn!(
-                "the user data does not bring {path}; the machine joins once that is there"
-            )
-        }
-        Provider::RolesAnywhere { settings, .. } => tracing::warn!(
-            "the user data does not bring {} and {}; the machine joins once those are there. It holds a secret if you add the key",
-            settings.certificate_path,
-            settings.private_key_path
-        ),
-    }
-}
-
-/// Each file is a path, a mode and a text. cloud-init writes them on the first boot alone and does
-/// not sync them, so a power cut would lose them for good.
-fn user_data(files: &[(&str, u32, &str)], packed: bool) -> String {
-    let entries = files.iter().map(|(path, mode, text)| {
-        format!("  - path: {path}\n    permissions: \"{mode:04o}\"\n{}", content(text, packed))
-    });
-    format!(
-        "#cloud-config\nwrite_files:\n{}runcmd:\n  - [systemctl, daemon-reload]\n  \
-         - [systemctl, enable, {unit}]\n  - [sync]\n  - [systemctl, start, --no-block, {unit}]",
-        entries.collect::<String>(),
-        unit = paths::AGENT_UNIT
-    )
-}
-
-/// A text stays readable where YAML is sure to give back the same bytes.
-fn content(text: &str, packed: bool) -> String {
-    let is_plain = text.bytes().all(|byte| matches!(byte, b' '..=b'~' | b'\n'))
-        && text.starts_with(|first: char| first.is_ascii_graphic())
-        && text.ends_with('\n')
-        && text.trim_end().len() + 1 == text.len();
-    if is_plain && !packed {
-        let lines = text
-            .lines()
-            .map(|line| if line.is_empty() { "\n".into() } else { format!("      {line}\n") });
-        return format!("    content: |\n{}", lines.collect::<String>());
-    }
-    let mut gzip = GzEncoder::new(Vec::new(), Compression::best());
-    let bytes = gzip.write_all(text.as_bytes()).and_then(|()| gzip.finish());
-    let encoded = BASE64_STANDARD.encode(bytes.expect("memory takes every write"));
-    format!("    encoding: gz+b64\n    content: {encoded}\n")
-}
-
-#[cfg(test)]
-mod tests {
-    use std::io::read_to_string;
-
-    use super::*;
-
-    #[test]
-    fn any_text_comes_out_of_user_data_unchanged() {
-        kit::random::cases(500, |random| {
-            let lines = [(); 3].map(|()| kit::random::text(random) + "\n").concat();
-            let ascii = lines.replace(|c: char| c != '\n' && !matches!(c, ' '..='~'), "");
-            for text in [lines, ascii] {
-                let data = user_data(&[("/a", 0o600, &text)], false);
-                let file =
-                    &serde_yaml::from_str::<serde_json::Value>(&data).unwrap()["write_files"][0];
-                let mut content = file["content"].as_str().unwrap().to_owned();
-                if file["encoding"] == "gz+b64" {
-                    let packed = BASE64_STANDARD.decode(content).unwrap();
-                    content = read_to_string(flate2::read::GzDecoder::new(&packed[..])).unwrap();
-                }
-                assert_eq!(content, text);
-            }
-        });
     }
 }

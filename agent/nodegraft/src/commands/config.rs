@@ -27,7 +27,7 @@ async fn fetch(source: &ConfigSource) -> Result<(String, Vec<u8>), Failure> {
             .into());
         }
     };
-    let bytes = host::source::read(source).await?;
+    let bytes = artifacts::source::read(source).await?;
     Ok((if source == "-" { "standard input" } else { source }.to_owned(), bytes))
 }
 
@@ -36,7 +36,7 @@ fn accept(source: String, mut reading: Reading) -> Result<Config, Failure> {
     reading.mistakes.sort_by_key(|mistake| mistake.line);
     match reading.config {
         Some(config) if reading.mistakes.is_empty() => Ok(config),
-        _ => Err(Failure::Mistakes { source, mistakes: reading.mistakes }),
+        _ => Err(Failure::InvalidConfig { source, diagnostics: reading.mistakes }),
     }
 }
 
@@ -94,19 +94,20 @@ pub async fn load(
 pub async fn check(source: &ConfigSource) -> Result<(), Failure> {
     let (source, bytes) = fetch(source).await?;
     if config::is_hub_config(&bytes) {
-        config::read_hub(&bytes).map_err(|mistakes| Failure::Mistakes { source, mistakes })?;
+        config::read_hub(&bytes)
+            .map_err(|diagnostics| Failure::InvalidConfig { source, diagnostics })?;
         return Ok(output::line("The hub's configuration is valid.")?);
     }
     let flags = if source == paths::CONFIG { StateDir::system().flags_file() } else { None };
     let mut reading = config::read_saved(&bytes, flags.as_ref());
     if let Some(Provider::RolesAnywhere { settings, .. }) = &reading.provider
-        && let Some(finding) = identity::inspect_certificate(settings)
+        && let Some(issue) = identity::inspect_certificate(settings)
     {
-        let field = format!("spec.hybrid.iamRolesAnywhere.{}", finding.key);
-        let Problem { what, cause, fix, .. } = finding.problem;
+        let field = format!("spec.hybrid.iamRolesAnywhere.{}", issue.key);
+        let Problem { what, cause, fix, .. } = issue.problem;
         let line = reading.lines.get(&field).copied().unwrap_or(1);
-        let notes = if finding.fatal { &mut reading.mistakes } else { &mut reading.warnings };
-        notes.push(Diagnostic { line, field, cause: format!("{what}: {cause}"), fix });
+        let list = if issue.fatal { &mut reading.mistakes } else { &mut reading.warnings };
+        list.push(Diagnostic { line, field, cause: format!("{what}: {cause}"), fix });
     }
     accept(source, reading)?;
     Ok(output::line("The configuration is valid.")?)

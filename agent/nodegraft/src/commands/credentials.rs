@@ -81,7 +81,8 @@ pub async fn image() -> Result<(), Failure> {
         .ok_or_else(|| refuse("standard input is not a CredentialProviderRequest"))?;
     let registry =
         EcrRegistry::of_image(image).ok_or_else(|| refuse(&format!("{image} is not in ECR")))?;
-    let (login, expires) = identity("image-credentials")?.registry_login(&registry.region).await?;
+    let (login, expires) =
+        identity("image-credentials")?.registry_credentials(&registry.region).await?;
     let half_life = expires.duration_since(Timestamp::now()).as_secs().max(0) / 2;
     Ok(output::json(&json!({
         "kind": "CredentialProviderResponse",

@@ -1,15 +1,13 @@
-use cluster::overlay_peers::{PeerSummary, Records};
+use fleet::peers::{self, PeerList};
 use model::config::{self, HubConfig};
 use model::paths;
 use overlay::control::{self, Request};
-use serde::Serialize;
 
 use crate::cli::HubCommand;
 use crate::failure::Failure;
 use crate::output::{self, Report, or_dash, row};
 
 pub async fn run(source: &str, command: HubCommand) -> Result<(), Failure> {
-    let records = async || Ok::<_, Failure>(Records::open(&load(source).await?).await?);
     Ok(match command {
         HubCommand::Manifest => output::line(hub::MANIFEST.trim_end()),
         HubCommand::Run => {
@@ -27,34 +25,24 @@ pub async fn run(source: &str, command: HubCommand) -> Result<(), Failure> {
             output::report(&status, to.output_format)
         }
         HubCommand::Peers(to) => {
-            output::report(&Peers { peers: records().await?.summaries().await? }, to.output_format)
+            let peers = peers::list(&load(source).await?, &host::proxy::saved()).await?;
+            output::report(&peers, to.output_format)
         }
         HubCommand::Revoke { name } => {
-            records().await?.revoke(&name).await?;
-            output::line(&format!(
-                "{name} is revoked. Withdraw its activation or certificate too, or it can join under another name."
-            ))
+            output::line(&peers::revoke(&load(source).await?, &host::proxy::saved(), &name).await?)
         }
         HubCommand::Allow { name } => {
-            records().await?.allow(&name).await?;
-            output::line(&format!(
-                "{name} may enrol again. A machine that was removed needs `nodegraft init`."
-            ))
+            output::line(&peers::allow(&load(source).await?, &host::proxy::saved(), &name).await?)
         }
     }?)
 }
 
 async fn load(source: &str) -> Result<HubConfig, Failure> {
-    let mistakes = |mistakes| Failure::Mistakes { source: source.to_owned(), mistakes };
-    config::read_hub(&host::source::read(source).await?).map_err(mistakes)
+    let invalid = |diagnostics| Failure::InvalidConfig { source: source.to_owned(), diagnostics };
+    config::read_hub(&artifacts::source::read(source).await?).map_err(invalid)
 }
 
-#[derive(Serialize)]
-struct Peers {
-    peers: Vec<PeerSummary>,
-}
-
-impl Report for Peers {
+impl Report for PeerList {
     fn rows(&self) -> Vec<Vec<String>> {
         let peers = self.peers.iter().map(|peer| {
             row([

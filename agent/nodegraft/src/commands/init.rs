@@ -3,11 +3,11 @@ use std::time::Instant;
 
 use cluster::Readiness;
 use engine::ops::{Platform, join};
-use host::timeline;
 use identity::Intent;
 use model::config::Overrides;
 use model::plan::Step;
 use model::{Version, checks, paths, skips};
+use tracing::{Instrument, debug_span};
 
 use crate::cli::{Init, nodeadm};
 use crate::failure::Failure;
@@ -20,7 +20,7 @@ pub async fn run(arguments: Init) -> Result<(), Failure> {
     let Init { place, output_format, wait_timeout, skip, mirror, .. } = arguments;
     skip.warn_of_others("init", &[skips::RUN]);
     let overrides = Overrides {
-        proxy: host::net::proxy::of_environment(),
+        proxy: host::proxy::of_environment(),
         skips: skip.lasting(),
         manifest: mirror.manifest()?,
         image_provider: nodeadm::image_provider()?,
@@ -49,7 +49,6 @@ pub async fn run(arguments: Init) -> Result<(), Failure> {
         return Ok(output::report(&Done { changes }, output_format)?);
     }
 
-    timeline::start();
     let joined = machine.join(&config, intent).await?;
     if joined.changes == 0 {
         tracing::info!("nothing to change");
@@ -60,7 +59,12 @@ pub async fn run(arguments: Init) -> Result<(), Failure> {
         joined.api.node().await.unwrap_or_default()
     } else {
         tracing::info!("waiting for the node {} to be Ready", joined.node_name);
-        Some(timeline::step("wait for Ready", joined.wait(wait_timeout)).await?)
+        Some(
+            joined
+                .wait(wait_timeout)
+                .instrument(debug_span!("step", name = "wait for Ready"))
+                .await?,
+        )
     };
     if node.as_ref().is_some_and(|node| node.readiness == Readiness::LacksNetwork) {
         tracing::info!(
@@ -70,7 +74,7 @@ pub async fn run(arguments: Init) -> Result<(), Failure> {
     if let Some(node) = &node {
         machine.state().pending_taints(&Ok(Some(node.clone()))).check(&joined.node_name)?;
     }
-    tracing::debug!("{}", crate::timeline::draw(timeline::finish()));
+    crate::timeline::log();
     console::finish();
     Ok(output::report(&Summary::new(&joined, node.as_ref(), began.elapsed()), output_format)?)
 }

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
+use artifacts::files::Explain;
 use clap::CommandFactory;
-use host::files::Explain;
 
 use crate::cli::Cli;
 use crate::failure::Failure;

@@ -16,10 +16,12 @@ pub mod sync_artifacts;
 pub mod uninstall;
 pub mod upgrade;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use engine::linux::Linux;
 use engine::resources::HostOptions;
+use fleet::binaries::BinaryPaths;
 use model::os::Arch;
 use model::{Digest, Problem, Result, partition};
 
@@ -35,10 +37,16 @@ pub fn this_machine_in_daemon(package_lock_timeout: Duration) -> Linux {
 }
 
 fn region(text: &str) -> Result<&str> {
-    partition::is_region(text).then_some(text).ok_or_else(|| {
+    if !partition::is_region(text) {
         let what = format!("cannot install for the region {text:?}");
-        Problem::new(what, "it is not an AWS region", "Give one like us-west-2.")
-    })
+        return Err(Problem::new(what, "it is not an AWS region", "Give one like us-west-2."));
+    }
+    Ok(text)
+}
+
+/// `named` are the files of `--binary`.
+fn binaries(named: Vec<PathBuf>) -> BinaryPaths {
+    BinaryPaths { named, own: host::detect::own_program() }
 }
 
 /// The one that `--arch` names, or else this machine's.
@@ -66,7 +74,7 @@ async fn within<T>(limit: Duration, job: &str, work: impl Future<Output = Result
     })?
 }
 
-const SHA256_FIX: &str = "Give --sha256 with what `sha256sum` prints for the program.";
+const SHA256_FIX: &str = "Give --sha256 with what `sha256sum` prints for the binary.";
 
 fn sha256(text: &str) -> Result<Digest> {
     Digest::parse(&text.trim().to_lowercase())

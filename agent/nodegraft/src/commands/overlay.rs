@@ -38,8 +38,10 @@ async fn ask<T: DeserializeOwned>(request: Request) -> Result<T> {
 async fn prepare() -> Result<()> {
     // A clone must not come up with its original's keys.
     identity::Identity::saved()?;
-    let saved =
-        host::store::load::<Enrolment>(Path::new(paths::OVERLAY_ENROLMENT), enrolment::FORMAT)?;
+    let saved = artifacts::store::load::<Enrolment>(
+        Path::new(paths::OVERLAY_ENROLMENT),
+        enrolment::FORMAT,
+    )?;
     let enrolment = saved.ok_or_else(|| {
         Problem::new(
             "cannot prepare the overlay",

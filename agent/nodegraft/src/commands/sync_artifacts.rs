@@ -1,4 +1,4 @@
-use engine::mirror::{self, Order};
+use fleet::sync_artifacts::{self, SyncOptions};
 use model::Problem;
 
 use crate::cli::SyncArtifacts;
@@ -6,7 +6,7 @@ use crate::failure::Failure;
 use crate::{console, output};
 
 pub async fn run(arguments: SyncArtifacts) -> Result<(), Failure> {
-    let order = Order {
+    let options = SyncOptions {
         version: arguments.version.parse()?,
         arch: super::architecture(arguments.arch.as_deref())?,
         manifest: super::manifest(arguments.manifest.as_deref(), &arguments.region)?,
@@ -14,9 +14,10 @@ pub async fn run(arguments: SyncArtifacts) -> Result<(), Failure> {
         bucket: arguments.s3_bucket,
         prefix: arguments.s3_prefix,
         profile: arguments.profile,
-        public: arguments.public_read,
+        public_read: arguments.public_read,
     };
-    let copy = mirror::fill(&order, console::download_progress());
+    let proxy = host::proxy::saved();
+    let copy = sync_artifacts::run(&options, &proxy, console::download_progress());
     // Dropping the copy removes its downloads.
     let stop = host::signals::stop_requested()?;
     let manifest = tokio::select! {

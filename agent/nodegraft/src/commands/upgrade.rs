@@ -5,57 +5,33 @@ use engine::linux;
 use engine::ops::self_update::{self, Replaced, SelfUpdateOptions};
 use engine::ops::upgrade::{self, Planned, UpgradeOptions, Upgraded};
 use engine::state::StateDir;
+use fleet::rollout::{NodeUpgrade, UpgradeReport, UpgradeResult};
 use identity::Intent;
 use model::config::{Artifacts, Config, Overrides};
-use model::plan::Step;
 use model::runtime::Leeway;
-use model::{Version, paths, skips};
-use serde::Serialize;
+use model::{paths, skips};
 
 use crate::cli::{Upgrade, nodeadm};
 use crate::failure::Failure;
 use crate::output::{self, Report, or_dash, row};
 
-#[derive(Serialize)]
-pub struct Outcomes {
-    pub nodes: Vec<Outcome>,
+fn of_upgraded(Upgraded { name, from, to, changed }: Upgraded) -> NodeUpgrade {
+    let upgrade = if changed {
+        NodeUpgrade::new(&name, UpgradeResult::Upgraded, "")
+    } else {
+        NodeUpgrade::new(&name, UpgradeResult::Unchanged, format!("it is at {to} already"))
+    };
+    NodeUpgrade { from: Some(from), to: Some(to), ..upgrade }
 }
 
-#[derive(Default, Serialize)]
-pub struct Outcome {
-    pub name: String,
-    pub from: Option<Version>,
-    pub to: Option<Version>,
-    pub result: String,
-    pub message: String,
-    /// These two are known only to a dry run on the node.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub changes: Option<Vec<Step>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub evictions: Option<Vec<String>>,
-}
-
-impl From<Upgraded> for Outcome {
-    fn from(Upgraded { name, from, to, changed }: Upgraded) -> Self {
-        let (result, message) = if changed {
-            ("upgraded".into(), String::new())
-        } else {
-            ("unchanged".into(), format!("it is at {to} already"))
-        };
-        Self { name, from: Some(from), to: Some(to), result, message, ..Self::default() }
+fn of_planned(planned: Planned) -> NodeUpgrade {
+    let summary = planned.summary();
+    let mut upgrade = of_upgraded(planned.outcome);
+    if upgrade.result == UpgradeResult::Upgraded {
+        upgrade.result = UpgradeResult::Planned;
+        upgrade.message = summary;
     }
-}
-
-impl From<Planned> for Outcome {
-    fn from(planned: Planned) -> Self {
-        let summary = planned.outcome.changed.then(|| planned.summary());
-        let mut outcome = Self::from(planned.outcome);
-        if let Some(summary) = summary {
-            outcome.result = "planned".into();
-            outcome.message = summary;
-        }
-        Self { changes: Some(planned.changes), evictions: Some(planned.evictions), ..outcome }
-    }
+    NodeUpgrade { changes: Some(planned.changes), evictions: Some(planned.evictions), ..upgrade }
 }
 
 pub async fn run(arguments: Upgrade) -> Result<(), Failure> {
@@ -121,12 +97,12 @@ pub async fn run(arguments: Upgrade) -> Result<(), Failure> {
         ready_timeout: wait_timeout,
     };
     let nodes = vec![if dry_run {
-        upgrade::preview(&machine, &options).await?.into()
+        of_planned(upgrade::preview(&machine, &options).await?)
     } else {
-        upgrade::upgrade(&machine, &options).await?.into()
+        of_upgraded(upgrade::upgrade(&machine, &options).await?)
     }];
     crate::console::finish();
-    Ok(output::report(&Outcomes { nodes }, printed.output_format)?)
+    Ok(output::report(&UpgradeReport { nodes }, printed.output_format)?)
 }
 
 /// The join may have taken settings from its environment and its flags, and those stay.
@@ -144,7 +120,7 @@ async fn given_config(
     match StateDir::system().config_in_force().map(|config| config.artifacts) {
         // This command is the one that adopts the machine.
         None => {
-            overrides.proxy = host::net::proxy::of_environment();
+            overrides.proxy = host::proxy::of_environment();
             overrides.manifest = mirror.manifest()?;
         }
         Some(Artifacts::Manifest(_)) => overrides.manifest = mirror.manifest()?,
@@ -161,12 +137,13 @@ async fn replace_agent(program: &str, arguments: &Upgrade) -> Result<(), Failure
     let Replaced { name, from, to, changed } =
         self_update::replace(&super::this_machine(options.timeout), &options).await?;
     crate::console::finish();
-    let (result, message) = match changed {
-        true => ("upgraded".into(), String::new()),
-        false => ("unchanged".into(), "it has that program already".into()),
+    let upgrade = if changed {
+        NodeUpgrade::new(&name, UpgradeResult::Upgraded, "")
+    } else {
+        NodeUpgrade::new(&name, UpgradeResult::Unchanged, "it has that binary already")
     };
-    let nodes = vec![Outcome { name, from, to: Some(to), result, message, ..Outcome::default() }];
-    Ok(output::report(&Outcomes { nodes }, arguments.to.output_format)?)
+    let nodes = vec![NodeUpgrade { from, to: Some(to), ..upgrade }];
+    Ok(output::report(&UpgradeReport { nodes }, arguments.to.output_format)?)
 }
 
 pub async fn restore_agent() -> Result<(), Failure> {
@@ -174,7 +151,7 @@ pub async fn restore_agent() -> Result<(), Failure> {
     Ok(self_update::restore(&super::this_machine(std::time::Duration::ZERO)).await?)
 }
 
-impl Report for Outcomes {
+impl Report for UpgradeReport {
     fn rows(&self) -> Vec<Vec<String>> {
         let nodes = self.nodes.iter().map(|node| {
             row([&node.name, &or_dash(node.from), &or_dash(node.to), &node.result, &node.message])

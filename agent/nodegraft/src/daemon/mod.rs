@@ -32,7 +32,6 @@ pub async fn run() -> Result<(), Failure> {
         () = credentials::heartbeat() => {}
         () = metrics::serve(&rounds) => {}
         () = watchdog() => {}
-        () = host::memory::stay_small() => {}
         () = stop => notify(NotifyState::Stopping),
     }
     Ok(())

@@ -7,7 +7,7 @@ use model::health::Event;
 use model::ledger::{Operation, OwnCordon};
 use model::recipes::{self, Inputs};
 use model::resource::{Id, Kind, Resource};
-use model::rollout::{PROGRESS, Progress, REQUEST};
+use model::rollout::{PROGRESS, Progress, REQUEST, RolloutPhase};
 use model::upgrade::{Phase, Pins, Upgrade};
 use model::{Problem, Result, Version};
 use tokio::time::timeout;
@@ -69,7 +69,7 @@ impl<P: UpgradeSteps> Run<'_, P> {
     }
 
     /// Tells a workstation that is waiting how it goes. The upgrade does not depend on that.
-    async fn report(&self, phase: &str, message: &str) {
+    async fn report(&self, phase: RolloutPhase, message: &str) {
         if self.upgrade.remote {
             let progress = [(PROGRESS, Some(Progress::annotation(phase, message)))];
             let _ = timeout(API_TIMEOUT, self.api.annotate(&progress)).await;
@@ -77,12 +77,12 @@ impl<P: UpgradeSteps> Run<'_, P> {
     }
 
     async fn drain(&mut self) -> Phase {
-        self.report("draining", "").await;
+        self.report(RolloutPhase::Draining, "").await;
         let mut drain = self.upgrade.drain;
         let keep = async |drain| {
             save(self.platform.state(), &Upgrade { drain, ..self.upgrade.clone() }).await
         };
-        let report = async |obstacle: &str| self.report("draining", obstacle).await;
+        let report = async |obstacle: &str| self.report(RolloutPhase::Draining, obstacle).await;
         let owns_cordon = self.earlier_cordon.is_some();
         let drained = drain::run(&self.api, &mut drain, owns_cordon, keep, report).await;
         self.upgrade.drain = drain;
@@ -97,7 +97,7 @@ impl<P: UpgradeSteps> Run<'_, P> {
     }
 
     async fn switch_forward(&self) -> Result<Phase> {
-        self.report("switching", "").await;
+        self.report(RolloutPhase::Switching, "").await;
         tracing::info!("switching to Kubernetes {}", self.to());
         match self.switch(&self.upgrade.to).await {
             Ok(()) => Ok(Phase::Closing { failure: None, usable: true }),
@@ -107,7 +107,7 @@ impl<P: UpgradeSteps> Run<'_, P> {
     }
 
     async fn roll_back(&self, why: Problem) -> Result<Phase> {
-        self.report("rolling-back", &why.what).await;
+        self.report(RolloutPhase::RollingBack, &why.what).await;
         tracing::warn!("rolling back to Kubernetes {}, because {}", self.from(), why.what);
         let back = match self.switch(&self.upgrade.from).await {
             Ok(()) => Ok(()),
@@ -173,7 +173,8 @@ impl<P: UpgradeSteps> Run<'_, P> {
                 tracing::info!("uncordoned the node");
             }
             if self.upgrade.remote {
-                let phase = if event.warning { "failed" } else { "upgraded" };
+                let phase =
+                    if event.warning { RolloutPhase::Failed } else { RolloutPhase::Upgraded };
                 let progress = Progress::annotation(phase, &event.message);
                 self.api.annotate(&[(REQUEST, None), (PROGRESS, Some(progress))]).await?;
             }

@@ -1,6 +1,6 @@
 //! An upgrade that the cluster asks for, through an annotation of the Node.
 
-use model::rollout::{PROGRESS, Progress, REQUEST, Request};
+use model::rollout::{PROGRESS, Progress, REQUEST, Request, RolloutPhase};
 use model::runtime::Leeway;
 use model::{Problem, Result};
 
@@ -26,7 +26,7 @@ pub async fn answer_request(platform: &impl UpgradeSteps) -> Result<()> {
             Err(problem) => {
                 tracing::warn!("{}", problem.one_line());
                 api.post(&phases::event(platform.now(), Err(&problem))).await?;
-                Progress::annotation("failed", &problem.one_line())
+                Progress::annotation(RolloutPhase::Failed, &problem.one_line())
             }
         },
     };
@@ -36,10 +36,10 @@ pub async fn answer_request(platform: &impl UpgradeSteps) -> Result<()> {
 async fn dry_run(platform: &impl UpgradeSteps, request: Request) -> String {
     match async { command::preview(platform, &options(platform, request)?).await }.await {
         Ok(planned) if planned.outcome.changed => {
-            Progress::annotation("planned", &planned.summary())
+            Progress::annotation(RolloutPhase::Planned, &planned.summary())
         }
         Ok(planned) => unchanged(&planned.outcome),
-        Err(problem) => Progress::annotation("failed", &problem.one_line()),
+        Err(problem) => Progress::annotation(RolloutPhase::Failed, &problem.one_line()),
     }
 }
 
@@ -50,12 +50,12 @@ async fn start(
 ) -> Result<Begun> {
     let options = options(platform, request)?;
     tracing::info!("the cluster asks for Kubernetes {}", request.version);
-    api.annotate(&[(PROGRESS, Some(Progress::annotation("downloading", "")))]).await?;
+    api.annotate(&[(PROGRESS, Some(Progress::annotation(RolloutPhase::Downloading, "")))]).await?;
     prepare::begin(platform, &options, true).await
 }
 
 fn unchanged(outcome: &Upgraded) -> String {
-    Progress::annotation("unchanged", &format!("it is at {} already", outcome.to))
+    Progress::annotation(RolloutPhase::Unchanged, &format!("it is at {} already", outcome.to))
 }
 
 fn options(platform: &impl Platform, request: Request) -> Result<UpgradeOptions> {

@@ -1,0 +1,15 @@
+//! `add`, `remove --host` and `upgrade --host`: a node's own commands, run over SSH.
+
+mod add;
+mod arguments;
+mod checks;
+mod remove;
+mod report;
+mod runner;
+mod upgrade;
+
+pub use self::add::{AddOptions, add};
+pub use self::arguments::MirrorFlags;
+pub use self::remove::{RemoveOptions, remove};
+pub use self::report::{HostReport, HostResult, HostsReport};
+pub use self::upgrade::{UpgradeOptions, upgrade};

@@ -1,0 +1,14 @@
+//! What a workstation does: it joins, upgrades and removes other machines, and prepares user data,
+//! bundles and mirrors for them. Nothing here needs Linux.
+
+pub mod binaries;
+pub mod bundle;
+pub mod cloud_init;
+pub mod frontend;
+pub mod hosts;
+pub mod peers;
+pub mod retire;
+pub mod rollout;
+pub mod ssh;
+pub mod sync_artifacts;
+mod terminal;

@@ -1,0 +1,15 @@
+//! Runs nodegraft on other machines, through the system's `ssh`.
+
+pub mod askpass;
+mod client;
+mod failure;
+mod host_key;
+mod hosts_file;
+mod job;
+mod settings;
+mod target;
+
+pub(crate) use self::client::SshClient;
+pub(crate) use self::host_key::HostKeyPrompt;
+pub(crate) use self::job::{Job, JobResult};
+pub use self::target::{SshOptions, Target};
