@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from lab.fleet import Fleet
-from lab.host import LabError
+from lab.host import CLUSTER_VERSION, LabError
 from lab.instance import LABS, Lab
 from lab.machine import Machine
 from lab.vpc.instance import VpcLab
@@ -20,6 +20,9 @@ from support.node import ManagedNode, joined_for_module
 from support.overlay_cluster import OverlayCluster
 
 JOURNAL_LINES = 150
+FOLDER_ORDER = ("release", "crashes", "upgrade", "hub", "workstation", "*", "gateway", "join")
+"""The longest files go first and the shortest last, so that the workers end together. The lab with
+a VPC runs from its first use to the end, and so starts late."""
 FLEET = pytest.StashKey[Fleet]()
 
 
@@ -33,12 +36,12 @@ def remove_labs_of_killed_runs() -> None:
 def for_session[L: Lab](kind: type[L], suffix: str = "") -> Iterator[L]:
     """A lab for each worker. With LAB set, all use that one, and it stays up afterwards."""
     if name := os.environ.get("LAB"):
-        shared = kind(name + suffix)
+        shared = kind(name + suffix, volatile=True)
         shared.up()
         yield shared
         return
     remove_labs_of_killed_runs()
-    own = kind(f"pytest-{os.getpid()}{suffix}")
+    own = kind(f"pytest-{os.getpid()}{suffix}", volatile=True)
     own.up()
     yield own
     own.down()
@@ -63,8 +66,9 @@ def sites(vpc: VpcLab) -> Iterator[OverlayCluster]:
 
 @pytest.fixture
 def new_machine(lab: Lab, request: pytest.FixtureRequest) -> Iterator[Fleet]:
+    version = CLUSTER_VERSION if request.node.get_closest_marker("preinstalled") else None
     with ExitStack() as cleanup:
-        request.node.stash[FLEET] = fleet = Fleet(lab, cleanup)
+        request.node.stash[FLEET] = fleet = Fleet(lab, cleanup, version)
         yield fleet
 
 
@@ -110,6 +114,14 @@ def mesh(lab: Lab) -> Iterator[OverlayCluster]:
 def new_fake_peer(lab: Lab) -> Iterator[Callable[[], FakePeer]]:
     with ExitStack() as cleanup:
         yield lambda: enrol_fake_peer(lab, cleanup)
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    def position(item: pytest.Item) -> int:
+        folder = item.path.parent.name
+        return FOLDER_ORDER.index(folder) if folder in FOLDER_ORDER else FOLDER_ORDER.index("*")
+
+    items.sort(key=position)
 
 
 @pytest.hookimpl(wrapper=True)

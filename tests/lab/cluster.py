@@ -11,6 +11,7 @@ from typing import Any
 
 from fake_aws.names import webhook_url
 from lab import addresses as at
+from lab.api import COLLECTIONS, ApiClient, path_of
 from lab.host import ENVIRONMENT, LabError, kubernetes, wait_for, write
 from lab.pki import KeyPair
 from lab.process import Daemon, Namespace
@@ -69,6 +70,12 @@ class Cluster:
     @property
     def api_server(self) -> Daemon:
         return Daemon(self.directory / "kube-apiserver.pid")
+
+    @property
+    def api(self) -> ApiClient:
+        """As the administrator."""
+        port = 443 + self.port_offset
+        return ApiClient(self.cloud, self.address, port, self.ca.certificate, self.admin)
 
     def _start(self, program: str, *flags: str) -> None:
         command = self.cloud.command(kubernetes() / "bin" / program, *flags)
@@ -156,12 +163,19 @@ class Cluster:
             Daemon(self.directory / f"{program}.pid").kill()
         self.start()
 
+    def resume(self) -> None:
+        """End an outage of the API server, for the scheduler and the controllers too.
+
+        Left running, they would back off for up to two minutes more. Meanwhile no pod would be
+        scheduled and no kubelet would get its serving certificate, in whichever test came next.
+        """
+        if not self.api_server.find():
+            for program in ("kube-controller-manager", "kube-scheduler"):
+                Daemon(self.directory / f"{program}.pid").kill()
+        self.start()
+
     def _ready(self) -> bool:
-        probe = self.cloud.command(
-            *("curl", "--disable", "--fail", "--silent", "--max-time", "5"),
-            *("--cacert", self.ca.certificate, f"{self.url(self.address)}/readyz"),
-        )
-        return subprocess.run(probe, env=ENVIRONMENT, capture_output=True).returncode == 0
+        return self.api.request("GET", "/readyz").status == 200
 
     def kill(self) -> None:
         for program in ("kube-controller-manager", "kube-scheduler", "kube-apiserver", "etcd"):
@@ -216,35 +230,50 @@ class Cluster:
 
     def find(self, *what: str) -> Any:
         """`kubectl get`, parsed. None if there is no such thing."""
+        if path := path_of(what):
+            found = self.api.call("GET", path)
+            return None if found and found.get("items") == [] else found
         output = self.kubectl("get", *what, "--ignore-not-found", "--output=json").stdout
         return json.loads(output) if output else None
 
     def wait_until_ready(self, kind: str, name: str, timeout: float = 120) -> None:
         """Wait for a node, or a pod in the default namespace, to exist and be Ready."""
-        wait_for(f"{kind} {name} to exist", lambda: self.find(kind, name), timeout)
-        waited = self.kubectl(
-            "wait", kind, name, "--for=condition=Ready", f"--timeout={timeout}s", check=False
-        )
-        if waited.returncode != 0:
-            raise LabError(waited.stderr + self.kubectl("describe", kind, name).stdout)
+
+        def ready() -> bool:
+            conditions = (self.find(kind, name) or {}).get("status", {}).get("conditions", [])
+            return any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
+
+        try:
+            wait_for(f"{kind} {name} to be Ready", ready, timeout)
+        except LabError as error:
+            error.add_note(self.kubectl("describe", kind, name, check=False).stdout)
+            raise
 
     def wait_until_serving(self, node: str) -> None:
         """Wait for the kubelet's certificate, which `kubectl logs` and `exec` need."""
-        probe = ("get", f"--raw=/api/v1/nodes/{node}/proxy/healthz")
-        wait_for(f"{node} to serve", lambda: self.kubectl(*probe, check=False).returncode == 0)
+        path = f"/api/v1/nodes/{node}/proxy/healthz"
+        try:
+            wait_for(f"{node} to serve", lambda: self.api.request("GET", path).status == 200)
+        except LabError as error:
+            error.add_note(f"the API server says: {self.api.request('GET', path).text}")
+            requests = self.kubectl("get", "csr", check=False).stdout.splitlines()
+            error.add_note(f"its CSRs: {[line for line in requests if node in line]}")
+            signer = Daemon(self.directory / "kube-controller-manager.pid")
+            error.add_note(f"the signer, process {signer.find()}: {signer.last_output()}")
+            raise
 
     def run_pod(self, node: str, script: str = "", *, image: str = at.BUSYBOX_IMAGE) -> str:
         """Run a script on a node in a pod that then idles. Returns its name once it is Ready."""
         name = f"pod-{secrets.token_hex(4)}"
+        command = ["sh", "-ec", f"{script}\nexec sleep infinity"]
         spec = {
+            "containers": [{"name": name, "image": image, "command": command}],
             "nodeSelector": {"kubernetes.io/hostname": node},
             "tolerations": [{"operator": "Exists"}],
             "terminationGracePeriodSeconds": 0,
         }
-        self.kubectl(
-            *("run", name, f"--image={image}", f"--overrides={json.dumps({'spec': spec})}"),
-            *("--command", "--", "sh", "-ec", f"{script}\nexec sleep infinity"),
-        )
+        pod = {"metadata": {"name": name, "labels": {"run": name}}, "spec": spec}
+        self.api.call("POST", "/api/v1/namespaces/default/pods", pod)
         self.wait_until_ready("pod", name)
         return name
 
@@ -272,13 +301,18 @@ class Cluster:
         return f"{identifier}.{secret}"
 
     def delete_nodes_of(self, address: str, machine_id: str) -> list[str]:
-        """Delete the Nodes that one machine registered, and return their names."""
+        """Delete the Nodes that one machine registered and their pods, and return their names."""
         names = [
             node["metadata"]["name"]
             for node in (self.find("nodes") or {}).get("items", [])
             if any(each["address"] == address for each in node["status"].get("addresses", []))
             or (machine_id and node["status"]["nodeInfo"]["machineID"] == machine_id)
         ]
-        if names:
-            self.kubectl("delete", "node", *names, "--ignore-not-found")
+        for name in names:
+            self.api.call("DELETE", f"{COLLECTIONS['node']}/{name}")
+            # The garbage collector would take a minute, in which other tests could see them.
+            pods = self.find("pods", "--all-namespaces", f"--field-selector=spec.nodeName={name}")
+            for pod in (pods or {}).get("items", []):
+                path = "/api/v1/namespaces/{namespace}/pods/{name}".format(**pod["metadata"])
+                self.api.call("DELETE", f"{path}?gracePeriodSeconds=0")
         return names

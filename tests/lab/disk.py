@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lab import addresses as at
 from lab.assets import Assets
-from lab.host import write
+from lab.host import run, write
 from lab.process import Daemon, Namespace
 
 MASKED = (
@@ -60,11 +60,40 @@ APT_KEY = "usr/share/keyrings/lab-archive-keyring.asc"
 # kubelet would report DiskPressure whenever the host's disk was nine tenths full.
 MOUNT = """
 cd "$1"
-mount -t overlay -o "lowerdir=$2,upperdir=$1/changes,workdir=$1/work" overlay root
+mount -t overlay -o "$3,upperdir=$1/changes,workdir=$1/work" overlay root
 mount -t tmpfs -o size=16g,mode=755 var root/var
-cp -a "$2/var/." root/var
+cp -a "$2/." root/var
 rm -f root/var/lib/dbus/machine-id
 """
+
+
+@dataclass(frozen=True)
+class Image:
+    """What a disk starts with. Machines share its files, and so the memory that caches them."""
+
+    layers: tuple[Path, ...]
+    """The topmost first."""
+    var: Path
+
+    @classmethod
+    def with_binary(cls, assets: Assets, binary: Path, directory: Path) -> "Image":
+        """The root filesystem and nodegraft. `directory` is filled unless it exists."""
+        if not directory.exists():
+            draft = directory.with_suffix(".draft")
+            shutil.copyfile(binary, write(draft / "usr/local/bin/nodegraft", b"", 0o755))
+            open_directories(draft)
+            draft.rename(directory)
+        return cls((directory, assets.root_filesystem), assets.root_filesystem / "var")
+
+    def with_snapshot(self, directory: Path) -> "Image":
+        """This image, with what `Disk.snapshot` has saved of a disk that started from it."""
+        return Image((directory / "changes", *self.layers), directory / "var")
+
+
+def open_directories(tree: Path) -> None:
+    """Whatever the umask. A layer's directories lend their modes to the merged ones."""
+    for directory, _, _ in tree.walk():
+        directory.chmod(0o755)
 
 
 @dataclass(frozen=True)
@@ -80,7 +109,10 @@ class Disk:
         """Empty, except inside `mounts`."""
         return self.directory / "root"
 
-    def create(self, assets: Assets, name: str, address: str, ca: Path, product: Path) -> None:
+    def create(
+        self, assets: Assets, image: Image, name: str, address: str, ca: Path, *, volatile: bool
+    ) -> None:
+        """On a `volatile` disk fsync does nothing, which only a benchmark can tell."""
         base, changes = assets.root_filesystem, self.directory / "changes"
         bundle = "etc/ssl/certs/ca-certificates.crt"
         source = f"deb [signed-by=/{APT_KEY}] http://{at.APT_HOST}/debian bookworm main\n"
@@ -103,11 +135,18 @@ class Disk:
             (units / unit).symlink_to("/dev/null")
         (units / "sysinit.target.wants").mkdir()
         (units / "sysinit.target.wants/lab-sysctl.service").symlink_to("../lab-sysctl.service")
-        shutil.copyfile(product, write(changes / "usr/local/bin/nodegraft", b"", 0o755))
-        for directory, _, _ in changes.walk():
-            directory.chmod(0o755)
+        open_directories(changes)
 
         self.root.mkdir()
         (self.directory / "work").mkdir()
         self.mounts.create()
-        self.mounts.run("sh", "-ec", MOUNT, "sh", self.directory, base)
+        options = f"lowerdir={':'.join(map(str, image.layers))}{',volatile' if volatile else ''}"
+        self.mounts.run("sh", "-ec", MOUNT, "sh", self.directory, image.var, options)
+
+    def snapshot(self, directory: Path) -> None:
+        """Save all that has been written. The machine must be off."""
+        draft = directory.with_suffix(".draft")
+        run("rm", "-rf", draft)
+        draft.mkdir()
+        self.mounts.run("cp", "-a", self.directory / "changes", self.root / "var", draft)
+        draft.rename(directory)

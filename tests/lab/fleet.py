@@ -11,16 +11,29 @@ from lab.network import Nat
 class Fleet:
     """Makes machines that last for one test, under names that no other test uses."""
 
-    def __init__(self, lab: Lab, cleanup: ExitStack) -> None:
+    def __init__(self, lab: Lab, cleanup: ExitStack, preinstalled: str | None = None) -> None:
         self.lab = lab
         self.cleanup = cleanup
+        self.preinstalled = preinstalled
+        """The Kubernetes version that its machines have installed, unless a call names one."""
         self.made: list[Machine] = []
 
     def __call__(
-        self, *, site: str | None = None, nat: Nat | None = None, systemd: bool = True
+        self,
+        *,
+        site: str | None = None,
+        nat: Nat | None = None,
+        systemd: bool = True,
+        preinstalled: str | None = None,
     ) -> Machine:
         name = f"m-{secrets.token_hex(4)}"
-        machine = self.lab.new_machine(name, site=site, nat=nat, systemd=systemd)
+        machine = self.lab.new_machine(
+            name,
+            site=site,
+            nat=nat,
+            systemd=systemd,
+            preinstalled=preinstalled or self.preinstalled,
+        )
         self.cleanup.callback(self.lab.remove_machine, name)
         self.made.append(machine)
         return machine

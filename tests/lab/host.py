@@ -73,9 +73,13 @@ def wait_for[T](what: str, probe: Callable[[], T | None], timeout: float = 60) -
     """Return the first true value that `probe` gives."""
     deadline = time.monotonic() + timeout
     pause = 0.01
-    while not (value := probe()):
-        if time.monotonic() > deadline:
+    while True:
+        began = time.monotonic()
+        if value := probe():
+            return value
+        ended = time.monotonic()
+        if ended > deadline:
             raise LabError(f"waited {timeout:g} s for {what}")
-        time.sleep(pause)
-        pause = min(pause * 1.3, 0.25)
-    return value
+        # A costly probe is run less often, to leave the processor to what it waits for.
+        time.sleep(max(pause, min(3 * (ended - began), 0.4)))
+        pause = min(pause * 1.3, 0.1)

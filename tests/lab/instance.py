@@ -16,6 +16,7 @@ from lab import network, nodeconfig
 from lab.account import Account
 from lab.assets import Assets, build_assets
 from lab.cluster import Cluster
+from lab.disk import Image
 from lab.host import CACHE, PYTHON_ENVIRONMENT, LabError, locked, run, write
 from lab.hub import Hub, HubSettings
 from lab.machine import Machine, power_off
@@ -30,6 +31,14 @@ from lab.traffic import Mailbox, Traffic
 Service = Literal["aws", "api", "hub"]
 
 LABS = CACHE / "labs"
+
+# Every node runs kube-proxy, whose image takes longer to unpack than a join takes.
+PREPULL = f"""
+containerd >/dev/null 2>&1 &
+until [ -S /run/containerd/containerd.sock ]; do kill -0 $!; sleep 0.05; done
+ctr --namespace k8s.io images pull {at.REGISTRY_HOST}/kube-proxy:latest >/dev/null
+kill $!; wait
+"""
 
 
 def checked_name(kind: str, name: str) -> str:
@@ -49,8 +58,10 @@ class Lab:
     hub_settings = HubSettings()
     """What `up` gives a hub, unless it is told otherwise."""
 
-    def __init__(self, name: str, product: Path | None = None) -> None:
+    def __init__(self, name: str, product: Path | None = None, *, volatile: bool = False) -> None:
+        """With `volatile`, fsync does nothing on its machines, which suits all but a benchmark."""
         self._product = product
+        self._volatile = volatile
         self.name = checked_name("lab", name)
         self.directory = LABS / name
         self.cloud = Namespace(Daemon(self.directory / "cloud.pid"))
@@ -173,7 +184,7 @@ class Lab:
         if service == "aws":
             self.account.start(self.key_pair("internet"))
         elif service == "api":
-            self.cluster.start()
+            self.cluster.resume()
         else:
             for hub in self.hubs:
                 hub.start()
@@ -182,9 +193,42 @@ class Lab:
         traffic = Traffic(self.mailbox(link.source_address), link)
         return Machine(directory.name, self.name, directory, link, traffic)
 
-    def _install_disk(self, machine: Machine, product: Path) -> None:
+    def _image_directory(self, product: Path, kind: str) -> Path:
+        """A lab outlives builds, and each command may name another binary."""
+        status = product.stat()
+        build = f"{status.st_ino}-{status.st_size}-{status.st_ctime_ns}"
+        return self.directory / "images" / f"{build}-{kind.replace('.', '-')}"
+
+    def _bare_image(self, product: Path) -> Image:
+        directory = self._image_directory(product, "bare")
+        with locked(directory.with_suffix(".lock")):
+            return Image.with_binary(self.assets, product, directory)
+
+    def _preinstalled_image(self, version: str) -> Image:
+        """What `nodegraft install` leaves, made once for the lab."""
+        directory = self._image_directory(self.product, version)
+        with locked(directory.with_suffix(".lock")):
+            if not directory.exists():
+                builder = self.new_machine(f"image-{version.replace('.', '-')}", systemd=False)
+                try:
+                    builder.run("nodegraft", "install", version)
+                    builder.sh(PREPULL)
+                    builder.power_off()
+                    builder.disk.snapshot(directory)
+                finally:
+                    self.remove_machine(builder.name)
+        return self._bare_image(self.product).with_snapshot(directory)
+
+    def _install_disk(
+        self, machine: Machine, product: Path, preinstalled: str | None = None
+    ) -> None:
+        image = (
+            self._preinstalled_image(preinstalled) if preinstalled else self._bare_image(product)
+        )
         ca = self.key_pair("internet-ca").certificate
-        machine.disk.create(self.assets, machine.name, machine.address, ca, product)
+        machine.disk.create(
+            self.assets, image, machine.name, machine.address, ca, volatile=self._volatile
+        )
 
     def _hub(self, name: str) -> Hub:
         link = Link(Vpc(self.directory / "vpc", self.cloud), at.HUB_NAMES.index(name))
@@ -281,12 +325,19 @@ class Lab:
         return self._assemble(directory, Link(self._site(saved["site"]), saved["index"]))
 
     def new_machine(
-        self, name: str, *, site: str | None = None, nat: Nat | None = None, systemd: bool = True
+        self,
+        name: str,
+        *,
+        site: str | None = None,
+        nat: Nat | None = None,
+        systemd: bool = True,
+        preinstalled: str | None = None,
     ) -> Machine:
         """Boot a fresh machine, in place of any other of that name.
 
         Without `site`, a routed machine joins the site `default`, and one behind a NAT gets a
         site of its own. With `systemd=False` it runs commands, but boots only on `boot()`.
+        `preinstalled` is a Kubernetes version, for which `nodegraft install` has been run.
         """
         self.require_up()
         if name in self.reserved_names:
@@ -299,7 +350,7 @@ class Lab:
             self.remove_machine(name)
         write(directory / "machine.json", json.dumps({"site": site, "index": index}))
         machine = self.machine(name)
-        self._install_disk(machine, product)
+        self._install_disk(machine, product, preinstalled)
         if systemd:
             machine.boot()
         else:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lab import cgroups
+from lab.assets.enter import enter_binary
 from lab.disk import Disk
 from lab.host import ENVIRONMENT, PYTHON_ENVIRONMENT, LabError, write
 from lab.network import Link
@@ -22,10 +23,7 @@ USER = "user"
 SYSTEMD = ("/lib/systemd/systemd",)
 IDLE = ("/usr/bin/env", "--ignore-signal=CHLD", "/bin/sleep", "infinity")
 WRITE = 'mkdir -p "${1%/*}/" && install -m "$2" /dev/stdin "$1.lab" && mv -T "$1.lab" "$1"'
-
-
-def container_program(name: str) -> list[str]:
-    return [sys.executable, "-SP", "-m", f"lab.container.{name}"]
+BOOT = (sys.executable, "-SP", "-m", "lab.container.boot")
 
 
 def power_off(directory: Path) -> None:
@@ -107,7 +105,7 @@ class Machine:
             "init": init,
         }
         started = subprocess.run(
-            container_program("boot"),
+            BOOT,
             input=json.dumps(description, default=str),
             env=PYTHON_ENVIRONMENT,
             capture_output=True,
@@ -135,14 +133,14 @@ class Machine:
     def command(
         self, *command: str, user: str = "root", env: Mapping[str, str] | None = None
     ) -> list[str]:
-        """The host's command line that runs `command` here. It needs `PYTHON_ENVIRONMENT`."""
+        """The host's command line that runs `command` here."""
         pid = self._init.pid
         home = "/root" if user == "root" else f"/home/{user}"
         variables = {"PATH": ENVIRONMENT["PATH"], "LANG": "C.UTF-8", "HOME": home, "USER": user}
         assignments = [f"{key}={value}" for key, value in {**variables, **(env or {})}.items()]
         become = [f"--reuid={user}", f"--regid={user}", "--init-groups", "--pdeathsig=keep"]
         return [
-            *container_program("enter"),
+            str(enter_binary()),
             str(pid),
             *map(str, cgroups.memberships(pid).values()),
             "--",
@@ -185,7 +183,6 @@ class Machine:
         """Start a command with three pipes. `terminate` and `kill` reach it."""
         return subprocess.Popen(
             self.command(*command, user=user, env=env),
-            env=PYTHON_ENVIRONMENT,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -64,10 +64,12 @@ class Daemon:
             return pid
         raise self._not_running()
 
+    def last_output(self) -> str:
+        return self.log.read_text(errors="replace")[-3000:] if self.log.exists() else ""
+
     def _not_running(self) -> LabError:
-        output = self.log.read_text(errors="replace")[-3000:] if self.log.exists() else ""
         name = f"{self.record.parent.name}/{self.record.stem}"
-        return LabError(f"{name} is not running\n{output}".strip())
+        return LabError(f"{name} is not running\n{self.last_output()}".strip())
 
     def adopt(self, pid: int) -> None:
         if not (found := identity(pid)):

@@ -12,10 +12,10 @@ from support.driver import differences, fingerprint, invocations, refusal
 
 
 @contextmanager
-def booted_machine(lab: Lab) -> Iterator[Machine]:
+def booted_machine(lab: Lab, preinstalled: str | None = None) -> Iterator[Machine]:
     """For a fixture that outlives one test."""
     with ExitStack() as cleanup:
-        yield Fleet(lab, cleanup)()
+        yield Fleet(lab, cleanup, preinstalled)()
 
 
 @contextmanager

@@ -109,6 +109,5 @@ def differences(before: Mapping[str, str], after: Mapping[str, str]) -> set[str]
 
 def invocations(machine: Machine) -> dict[str, str]:
     """systemd's ID for the current run of each unit; empty for one that has not started."""
-    show = 'echo "$unit=$(systemctl show --value --property=InvocationID "$unit")"'
-    listing = machine.sh(f"for unit in {' '.join(UNITS)}; do {show}; done")
-    return dict(line.split("=", 1) for line in listing.splitlines())
+    listing = machine.run("systemctl", "show", "--all", "--property=InvocationID", *UNITS).stdout
+    return dict(zip(UNITS, re.findall(r"^InvocationID=(.*)$", listing, re.MULTILINE), strict=True))

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from fnmatch import fnmatch
 from typing import Literal
 
-from lab.host import PYTHON_ENVIRONMENT
 from lab.machine import Machine
 from support.upgrade import TIMEOUT
 
@@ -69,7 +68,6 @@ def stepped(machine: Machine, command: Sequence[str]) -> Iterator[Stepper]:
     fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, select.PIPE_BUF)
     with subprocess.Popen(
         machine.command(*command),
-        env=PYTHON_ENVIRONMENT,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=writing,

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from lab.host import LabError, wait_for
+from lab.host import CLUSTER_VERSION, LabError, wait_for
 from lab.instance import Lab, Service
 from lab.machine import Machine
 from lab.nodeconfig import NodeConfig, Provider
@@ -179,5 +179,5 @@ def join_managed(
 
 @contextmanager
 def joined_for_module(lab: Lab, *, overlay: bool = False) -> Iterator[ManagedNode]:
-    with booted_machine(lab) as machine:
+    with booted_machine(lab, CLUSTER_VERSION) as machine:
         yield join_managed(lab, machine, overlay=overlay)

@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Any, Literal, get_args
 
 from lab.fleet import Fleet
-from lab.host import LabError, wait_for
+from lab.host import CLUSTER_VERSION, LabError, wait_for
 from lab.hub import HubSettings
 from lab.instance import Lab
 from lab.machine import Machine
@@ -106,7 +106,7 @@ def join_overlay(lab: Lab, machine: Machine, provider: Provider = "iam-ra") -> O
 
 @contextmanager
 def private_lab(purpose: str, settings: HubSettings) -> Iterator[Lab]:
-    lab = Lab(f"pytest-{os.getpid()}-{purpose}")
+    lab = Lab(f"pytest-{os.getpid()}-{purpose}", volatile=True)
     try:
         lab.up(settings)
         yield lab
@@ -133,7 +133,8 @@ class OverlayCluster:
         return self.lab.site(f"{kind}-{number}-{self._suffix}", nat)
 
     def _join(self, label: str) -> None:
-        self.adopt(label, join_overlay(self.lab, self.fleet(site=self.site(label).directory.name)))
+        machine = self.fleet(site=self.site(label).directory.name, preinstalled=CLUSTER_VERSION)
+        self.adopt(label, join_overlay(self.lab, machine))
 
     def adopt(self, label: str, member: OverlayNode) -> OverlayNode:
         """Take in one that the test has joined in its own way."""

@@ -1,1 +1,1 @@
-"""The two small programs that put a process inside a machine. They import little, to start fast."""
+"""The two small programs that put a process inside a machine: boot.py and enter.c."""

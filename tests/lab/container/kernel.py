@@ -22,7 +22,7 @@ DROPPED_CAPABILITIES = {
 }
 REFUSED_CALLS = (b"swapon", b"swapoff")
 
-PR_SET_PDEATHSIG, PR_CAPBSET_DROP = 1, 24
+PR_CAPBSET_DROP = 24
 MNT_DETACH = 2
 CLONE_NEWCGROUP = 1 << 25
 SECCOMP_ALLOW, SECCOMP_ERRNO, SECCOMP_NO_NEW_PRIVILEGES = 0x7FFF0000, 0x50000, 3
@@ -51,18 +51,9 @@ def make_root(directory: str) -> None:
 
 
 def join_cgroups(groups: list[str]) -> None:
-    def join(group: str) -> None:
+    for group in groups:
         with open(f"{group}/cgroup.procs", "wb") as members:
             members.write(b"0")
-
-    for group in groups:
-        try:
-            join(group)
-        except OSError:
-            # On v1, systemd moves up a level when its last unit stops using a controller.
-            if not group.endswith("/init.scope") or os.path.exists(group):
-                raise
-            join(os.path.dirname(group))
 
 
 def join_namespace(path: str) -> None:
@@ -70,18 +61,22 @@ def join_namespace(path: str) -> None:
         os.setns(namespace)
 
 
-def die_with_parent() -> None:
-    check(libc.prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL)), "prctl")
-
-
-def execute_confined(command: list[str], environment: dict[str, str]) -> None:
+def seccomp_filter() -> ctypes.c_void_p:
     rules = ctypes.c_void_p(seccomp.seccomp_init(SECCOMP_ALLOW))
     # Set-user-ID programs must keep working.
     check(seccomp.seccomp_attr_set(rules, SECCOMP_NO_NEW_PRIVILEGES, 0), "seccomp")
     for call in REFUSED_CALLS:
         number = seccomp.seccomp_syscall_resolve_name(call)
         check(seccomp.seccomp_rule_add(rules, SECCOMP_ERRNO | errno.EPERM, number, 0), "seccomp")
-    check(seccomp.seccomp_load(rules), "seccomp")
+    return rules
+
+
+def export_seccomp_filter(descriptor: int) -> None:
+    check(seccomp.seccomp_export_bpf(seccomp_filter(), descriptor), "seccomp")
+
+
+def execute_confined(command: list[str], environment: dict[str, str]) -> None:
+    check(seccomp.seccomp_load(seccomp_filter()), "seccomp")
     for name, number in DROPPED_CAPABILITIES.items():
         check(libc.prctl(PR_CAPBSET_DROP, ctypes.c_ulong(number)), f"drop CAP_{name}")
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):

@@ -40,8 +40,8 @@ def open_lab(name: str) -> Lab:
 class VpcLab(Lab):
     hub_settings = GATEWAY
 
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
+    def __init__(self, name: str, *, volatile: bool = False) -> None:
+        super().__init__(name, volatile=volatile)
         home = self.directory / "vpc"
         self.subnet = Subnet(home, self.cloud, 0, "none")
         self.balancer = Namespace(Daemon(home / "balancer.pid"))

@@ -30,6 +30,7 @@ SERVICES = {
         ),
     ],
 )
+@pytest.mark.preinstalled
 def test_a_join_calls_each_service_where_it_is_told_to(
     lab: Lab, machine: Machine, provider: Provider, own: tuple[str, ...], general: bool
 ) -> None:

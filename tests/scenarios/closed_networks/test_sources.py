@@ -102,6 +102,7 @@ def test_plain_and_compressed_user_data(lab: Lab, machine: Machine) -> None:
     assert machine.traffic.metadata_packets() > 0
 
 
+@pytest.mark.preinstalled
 def test_a_join_from_multipart_user_data(lab: Lab, machine: Machine) -> None:
     machine.traffic.serve_user_data(MULTIPART.format(config=lab.config(machine, "ssm").text))
     machine.run("rm", CONFIG_PATH)
@@ -120,6 +121,7 @@ def test_an_instance_without_user_data(machine: Machine) -> None:
     assert "user data" in message
 
 
+@pytest.mark.preinstalled
 def test_the_activation_code_file_is_needed_only_to_register(lab: Lab, machine: Machine) -> None:
     activation = lab.config(machine, "ssm").activation
     assert activation
@@ -139,6 +141,7 @@ def test_the_activation_code_file_is_needed_only_to_register(lab: Lab, machine: 
     assert machine.traffic.metadata_packets() == 0
 
 
+@pytest.mark.preinstalled
 def test_a_fully_described_cluster_needs_no_right_to_eks(lab: Lab, machine: Machine) -> None:
     actions = [action for action in NODE_ACTIONS if not action.startswith("eks:")]
     role = lab.aws.put_role(f"no-eks-{secrets.token_hex(4)}", actions)

@@ -3,6 +3,8 @@
 import tomllib
 from typing import Any
 
+import pytest
+
 from lab import addresses as at
 from lab.instance import Lab
 from lab.machine import Machine
@@ -23,6 +25,7 @@ def container(joined: JoinedNode, pod: str) -> tuple[str, int]:
     return status["containerID"], status["restartCount"]
 
 
+@pytest.mark.preinstalled
 def test_a_setting_restarts_containerd_alone_and_pods_run_on(lab: Lab, machine: Machine) -> None:
     joined = join(lab, machine)
     pod = lab.cluster.run_pod(joined.name, "echo first run >/tmp/mark-$RANDOM$RANDOM")
@@ -61,6 +64,7 @@ def test_a_setting_does_not_displace_its_section_in_containerd_1(
     assert dump["containerd"]["runtimes"]["runc"]["options"]["SystemdCgroup"]
 
 
+@pytest.mark.preinstalled
 def test_images_are_pulled_through_a_mirror(lab: Lab, machine: Machine) -> None:
     joined = join(lab, machine)
     # The lab's DNS knows neither registry, so only the mirror can supply the image.

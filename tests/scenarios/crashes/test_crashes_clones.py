@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from lab.fleet import Fleet
-from lab.host import PYTHON_ENVIRONMENT, wait_for
+from lab.host import wait_for
 from lab.instance import Lab
 from lab.machine import Machine
 from lab.nodeconfig import CONFIG_PATH, Provider, install_cni
@@ -49,7 +49,7 @@ def take_image(machine: Machine, image: Path) -> None:
     command = machine.command(*tar, "var/lib", "--no-recursion", "--files-from=-")
     with image.open("wb") as output:
         listing = "\n".join(sorted(names)).encode()
-        subprocess.run(command, env=PYTHON_ENVIRONMENT, input=listing, stdout=output, check=True)
+        subprocess.run(command, input=listing, stdout=output, check=True)
     machine.boot()
 
 
@@ -70,7 +70,7 @@ def original(
 def put_image(machine: Machine, image: Path) -> None:
     with image.open("rb") as source:
         unpack = machine.command("tar", "-xpC/", "--numeric-owner")
-        subprocess.run(unpack, env=PYTHON_ENVIRONMENT, stdin=source, check=True)
+        subprocess.run(unpack, stdin=source, check=True)
 
 
 def boot_clone(original: Original, cleanup: ExitStack, *, same_machine_id: bool) -> Machine:

@@ -21,6 +21,7 @@ PROXY_DROP_IN = "/etc/systemd/system/kubelet.service.d/proxy.conf"
 
 
 @pytest.mark.parametrize("provider", ["ssm", pytest.param("iam-ra", marks=pytest.mark.full)])
+@pytest.mark.preinstalled
 def test_a_bundle_has_logs_and_state_but_no_secret(
     lab: Lab, machine: Machine, provider: Provider
 ) -> None:

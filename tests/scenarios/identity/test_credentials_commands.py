@@ -12,6 +12,7 @@ import pytest
 from fake_aws.names import ACCOUNT, REGIONS, registry_host
 from lab import addresses as at
 from lab.account import NODE_ROLE
+from lab.host import CLUSTER_VERSION
 from lab.instance import Lab
 from lab.machine import Machine
 from lab.nodeconfig import Provider
@@ -45,7 +46,7 @@ class Node:
 
 @pytest.fixture(scope="module", params=AWS_PROVIDERS)
 def node(lab: Lab, request: pytest.FixtureRequest) -> Iterator[Node]:
-    with booted_machine(lab) as machine:
+    with booted_machine(lab, CLUSTER_VERSION) as machine:
         lab.config(machine, request.param)
         yield Node(machine, init(machine)["name"], request.param)
 
@@ -125,6 +126,7 @@ def test_before_a_join_there_is_no_token(machine: Machine) -> None:
 
 
 @pytest.mark.parametrize("provider", AWS_PROVIDERS)
+@pytest.mark.preinstalled
 def test_the_token_refreshes_its_own_cache_and_never_outlives_it(
     lab: Lab, machine: Machine, provider: Provider
 ) -> None:

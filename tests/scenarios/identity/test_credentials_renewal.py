@@ -27,6 +27,8 @@ from support.credential_clients import (
 )
 from support.driver import init, invocations, refusal
 
+pytestmark = pytest.mark.preinstalled
+
 SESSION = 10
 OTHER_PROFILE = "[backup]\naws_access_key_id = AKIAOTHER\naws_secret_access_key = theirs\n"
 

@@ -8,6 +8,8 @@ from support import ssmagent
 from support.aws_tools import SSM_AGENT
 from support.driver import init
 
+pytestmark = pytest.mark.preinstalled
+
 CALLS = "/root/agent-calls"
 NITRO = """
 mkdir -p /run/class/dmi/id; cp -a /sys/class/net /run/class

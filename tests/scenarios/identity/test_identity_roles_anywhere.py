@@ -25,6 +25,8 @@ from support.credential_clients import (
 )
 from support.driver import differences, init, init_command, invocations, pause_repair
 
+pytestmark = pytest.mark.preinstalled
+
 KEYS = [
     ("rsa", "pkcs1", "RSA PRIVATE KEY"),
     ("rsa", "pkcs8", "PRIVATE KEY"),

@@ -21,6 +21,8 @@ from support.credential_clients import (
 )
 from support.driver import init, refusal
 
+pytestmark = pytest.mark.preinstalled
+
 SHORT_SESSION = 6
 """SSM asks for a new key only when it gives credentials, so these must be renewed often."""
 

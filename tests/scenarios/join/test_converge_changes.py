@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from lab.instance import Lab
 from lab.machine import Machine
 from support.assertions import edit_config
@@ -17,6 +19,8 @@ from support.driver import (
     refusal,
 )
 from support.joined import join
+
+pytestmark = pytest.mark.preinstalled
 
 DROP_IN = "/etc/kubernetes/kubelet/config.json.d/00-nodeadm.conf"
 

@@ -89,6 +89,7 @@ def test_a_download_that_was_killed_resumes_in_the_next_run(lab: Lab, machine: M
     assert [each.range for each in machine.traffic.requests(KUBELET)] == [None, f"bytes={CUT}-"]
 
 
+@pytest.mark.preinstalled
 def test_lost_programs_come_back_from_the_cache(lab: Lab, machine: Machine) -> None:
     joined = join(lab, machine)
     pause_repair(machine)

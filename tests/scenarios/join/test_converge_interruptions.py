@@ -18,6 +18,7 @@ GATED = f"[Service]\nExecStartPre=/bin/cat {GATE}\n"
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
+@pytest.mark.preinstalled
 def test_a_rebooted_node_works_unaided(lab: Lab, machine: Machine, provider: Provider) -> None:
     joined = join(lab, machine, provider)
     pause_repair(machine)
@@ -59,6 +60,7 @@ def test_an_interrupted_join_is_finished_with_one_slot(
     lab.cluster.run_pod(summary["name"])
 
 
+@pytest.mark.preinstalled
 def test_a_restart_owed_at_a_kill_is_made_by_the_next_run(lab: Lab, machine: Machine) -> None:
     keep_service_idle(machine)
     joined = join(lab, machine)

@@ -1,5 +1,7 @@
 """nodegraft removes only what its ledger says that it made, and keeps what it replaces."""
 
+import pytest
+
 from lab.instance import Lab
 from lab.machine import Machine
 from support.driver import (
@@ -17,6 +19,7 @@ DROP_IN = "/etc/kubernetes/kubelet/config.json.d/00-nodeadm.conf"
 MAX_PODS = {"config": {"maxPods": 42}}
 
 
+@pytest.mark.preinstalled
 def test_one_copy_of_the_ledger_stands_in_for_the_other(lab: Lab, machine: Machine) -> None:
     keep_service_idle(machine)
     joined = join(lab, machine, kubelet=MAX_PODS)
@@ -35,6 +38,7 @@ def test_one_copy_of_the_ledger_stands_in_for_the_other(lab: Lab, machine: Machi
     assert not machine.exists(DROP_IN)
 
 
+@pytest.mark.preinstalled
 def test_with_both_copies_of_the_ledger_lost_nothing_is_deleted(lab: Lab, machine: Machine) -> None:
     keep_service_idle(machine)
     joined = join(lab, machine, "ssm", kubelet=MAX_PODS, node={"labels": {"tier": "a"}})

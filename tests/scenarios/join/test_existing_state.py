@@ -19,6 +19,7 @@ from support.joined import join, slots_used
 CREDENTIALS = "/eks-hybrid/.aws/credentials"
 
 
+@pytest.mark.preinstalled
 def test_a_node_with_pods_and_no_record_is_not_taken_over(lab: Lab, machine: Machine) -> None:
     joined = join(lab, machine, "ssm")
     joined.run_pod()
@@ -58,6 +59,7 @@ def test_a_name_is_refused_until_its_machine_is_gone(lab: Lab, new_machine: Flee
     assert first.node()["status"]["nodeInfo"]["machineID"] == second.sh("cat /etc/machine-id")
 
 
+@pytest.mark.preinstalled
 def test_settings_that_containerd_refuses_never_replace_good_ones(
     lab: Lab, machine: Machine
 ) -> None:
@@ -70,6 +72,7 @@ def test_settings_that_containerd_refuses_never_replace_good_ones(
     assert init(machine, "--dry-run", config=None) == {"changes": []}
 
 
+@pytest.mark.preinstalled
 def test_kubelet_starts_although_sysctl_conf_disagrees(lab: Lab, machine: Machine) -> None:
     machine.write("/etc/sysctl.d/99-sysctl.conf", "vm.overcommit_memory = 0\n")
     joined = join(lab, machine)
@@ -78,6 +81,7 @@ def test_kubelet_starts_although_sysctl_conf_disagrees(lab: Lab, machine: Machin
     joined.run_pod()
 
 
+@pytest.mark.preinstalled
 def test_an_earlier_default_profile_comes_back(lab: Lab, machine: Machine) -> None:
     theirs = "[backup]\naws_access_key_id = B\n[default]\naws_access_key_id = MINE\n"
     machine.write(CREDENTIALS, theirs, 0o600)

@@ -1,5 +1,7 @@
 """What a join does to the host's own settings, and the hosts that it refuses."""
 
+import pytest
+
 from lab import addresses as at
 from lab.instance import Lab
 from lab.machine import Machine
@@ -42,6 +44,7 @@ def swap_target(machine: Machine) -> str:
     return machine.sh("systemctl show --value --property=LoadState swap.target")
 
 
+@pytest.mark.preinstalled
 def test_swap_is_disabled_until_kubelet_is_told_to_bear_it(lab: Lab, machine: Machine) -> None:
     machine.write("/etc/fstab", b"".join(FSTAB), 0o640)
     joined = join(lab, machine)
@@ -67,6 +70,7 @@ def test_swap_is_disabled_until_kubelet_is_told_to_bear_it(lab: Lab, machine: Ma
     assert init(machine, "--dry-run") == {"changes": []}
 
 
+@pytest.mark.preinstalled
 def test_ufw_gets_the_ports_only_while_it_is_active(lab: Lab, machine: Machine) -> None:
     machine.sh(f"{INSTALL_UFW}; ufw allow 22/tcp")
     rules = machine.sh("ufw show added")
@@ -118,6 +122,7 @@ def test_an_address_outside_the_remote_node_networks_is_refused(lab: Lab, machin
     assert not lab.cluster.find("node", machine.name)
 
 
+@pytest.mark.preinstalled
 def test_a_drop_in_of_kubeadms_is_masked_until_the_uninstall(lab: Lab, machine: Machine) -> None:
     drop_in = "systemd/system/kubelet.service.d/10-kubeadm.conf"
     start = "/usr/bin/kubelet --config=/var/lib/kubelet/config.yaml"

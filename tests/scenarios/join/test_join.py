@@ -99,6 +99,7 @@ def taints(joined: JoinedNode) -> set[tuple[str, str, str]]:
     }
 
 
+@pytest.mark.preinstalled
 def test_labels_and_taints_come_from_the_file_and_from_flags(lab: Lab, machine: Machine) -> None:
     extra = (
         "  node:\n"

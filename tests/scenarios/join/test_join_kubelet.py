@@ -4,10 +4,14 @@ import json
 import math
 from typing import Any
 
+import pytest
+
 from lab import addresses as at
 from lab.instance import Lab
 from lab.machine import Machine
 from support.joined import join
+
+pytestmark = pytest.mark.preinstalled
 
 CIPHERS = {
     *(

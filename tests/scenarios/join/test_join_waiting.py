@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from lab.instance import Lab
 from lab.machine import Machine
 from lab.nodeconfig import install_cni
@@ -11,6 +13,7 @@ from support.driver import init, init_command, invocations, pause_repair, refusa
 NEVER_REGISTERS = "  kubelet: {flags: [--register-node=false]}\n"
 
 
+@pytest.mark.preinstalled
 def test_no_wait_returns_and_the_node_becomes_ready_alone(lab: Lab, machine: Machine) -> None:
     lab.config(machine, "ssm")
     summary = init(machine, "--no-wait")
@@ -25,6 +28,7 @@ def test_verbose_ends_with_a_timeline(lab: Lab, machine: Machine) -> None:
     assert 0 < ends["download kubelet"] < ends["wait for Ready"]
 
 
+@pytest.mark.preinstalled
 def test_a_node_that_never_appears_fails_only_the_init_that_waits(
     lab: Lab, machine: Machine
 ) -> None:
@@ -43,6 +47,7 @@ def test_a_node_that_never_appears_fails_only_the_init_that_waits(
     assert invocations(machine) == before
 
 
+@pytest.mark.preinstalled
 def test_a_node_with_no_cni_has_joined_and_is_ready_once_it_gets_one(
     lab: Lab, machine: Machine
 ) -> None:

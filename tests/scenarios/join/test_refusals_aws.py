@@ -166,6 +166,7 @@ def test_a_role_that_may_not_describe_the_cluster(lab: Lab, unjoined: Machine) -
 
 
 @pytest.mark.parametrize("provider", AWS_PROVIDERS)
+@pytest.mark.preinstalled
 def test_no_access_entry_until_the_printed_fix_is_applied(
     lab: Lab, machine: Machine, provider: Provider
 ) -> None:

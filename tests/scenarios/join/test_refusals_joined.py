@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import pytest
 
 from lab import addresses as at
+from lab.host import CLUSTER_VERSION
 from lab.instance import Lab
 from lab.machine import Machine
 from lab.nodeconfig import CONFIG_PATH, for_ssm
@@ -18,7 +19,7 @@ ROLES_ANYWHERE = "    iamRolesAnywhere:\n"
 
 @pytest.fixture(scope="module")
 def shared_machine(lab: Lab) -> Iterator[Machine]:
-    with booted_machine(lab) as machine:
+    with booted_machine(lab, CLUSTER_VERSION) as machine:
         lab.config(machine, "iam-ra")
         init(machine)
         yield machine

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import pytest
 
+from lab.host import CLUSTER_VERSION
 from lab.instance import Lab
 from lab.machine import Machine
 from support.assertions import assert_unchanged, booted_machine
@@ -20,7 +21,7 @@ FLAGS = ("--zone=rack-a", "--label=environment=production")
 
 @pytest.fixture(scope="module")
 def shared(lab: Lab) -> Iterator[JoinedNode]:
-    with booted_machine(lab) as machine:
+    with booted_machine(lab, CLUSTER_VERSION) as machine:
         config = lab.config(machine, "ssm")
         machine.write(SAVED_CONFIG, f"{config.text}# The owner's own copy.\n", 0o600)
         yield JoinedNode(lab, machine, config, init(machine, *FLAGS))

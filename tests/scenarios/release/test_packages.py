@@ -75,7 +75,7 @@ def published(tmp_path_factory: pytest.TempPathFactory) -> Path:
     with newer.open("ab") as stream:
         stream.write(b"\0")
     for version, program in ((FIRST, product_binary()), (SECOND, newer)):
-        run("env", f"VERSION={version}", PACKAGING / "build", program, work / "dist")
+        run("env", f"VERSION={version}", "LEVEL=0", PACKAGING / "build", program, work / "dist")
     with new_signer("packages") as signer:
         script = (PACKAGING / "repositories", work / "dist", work / "served", "packages")
         run("env", f"GNUPGHOME={signer.home}", *script)
@@ -159,9 +159,10 @@ def test_a_package_takes_over_a_node_and_outlasts_its_uninstall(
 
 @pytest.mark.full
 def test_both_formats_hold_the_same_and_lintian_has_no_complaint(
-    machine: Machine, published: Path
+    machine: Machine, published: Path, tmp_path: Path
 ) -> None:
-    dist = published / "dist"
+    dist = tmp_path / "dist"
+    run("env", f"VERSION={FIRST}", PACKAGING / "build", product_binary(), dist)
     run("env", f"--chdir={dist}", "sha256sum", "--check", "SHA256SUMS")
     deb, (rpm,) = dist / f"nodegraft_{FIRST}_{ARCH}.deb", dist.glob(f"nodegraft-{FIRST}.*.rpm")
     in_deb = {line.split()[-1][1:] for line in run("dpkg-deb", "-c", deb).splitlines()}

@@ -83,7 +83,9 @@ class OldNode:
 def packages(tmp_path_factory: pytest.TempPathFactory) -> Packages:
     def build(version: str, binary: Path) -> bytes:
         output = tmp_path_factory.mktemp("packages")
-        run("env", f"VERSION={version}", TESTS.parent / "packaging/build", binary, output)
+        run(
+            "env", f"VERSION={version}", "LEVEL=0", TESTS.parent / "packaging/build", binary, output
+        )
         return (output / f"nodegraft_{version}_{ARCH}.deb").read_bytes()
 
     return Packages(build("0.1.0", previous_binary()), build("0.2.0", product_binary()))
@@ -92,7 +94,7 @@ def packages(tmp_path_factory: pytest.TempPathFactory) -> Packages:
 @contextmanager
 def lab_of_previous_release() -> Iterator[Lab]:
     """Its hub, the hub's manifest and its machines have the last release."""
-    lab = Lab(f"pytest-{os.getpid()}-previous", product=previous_binary())
+    lab = Lab(f"pytest-{os.getpid()}-previous", product=previous_binary(), volatile=True)
     try:
         lab.up()
         yield lab

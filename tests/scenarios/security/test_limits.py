@@ -98,6 +98,7 @@ def test_a_reply_of_aws_past_the_limit(lab: Lab, unjoined: Machine) -> None:
         lab.aws.change_cluster(at.CLUSTER, ca_pem=authority)
 
 
+@pytest.mark.preinstalled
 def test_any_text_in_a_flag_passes_through_systemd(lab: Lab, machine: Machine) -> None:
     pieces = [*" '\"\\$%#;&|*?~!=:,[]{}<>`é🦀", "${HOME}", "$(id)", "%n", "\\n", "\\x41", "a"]
     seeded = random.Random(1)

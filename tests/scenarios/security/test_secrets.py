@@ -88,6 +88,7 @@ def test_a_join_and_a_working_node_keep_their_secrets(
 
 
 @pytest.mark.parametrize("provider", AWS_PROVIDERS)
+@pytest.mark.preinstalled
 def test_failures_at_each_step_keep_their_secrets(
     lab: Lab, machine: Machine, provider: Provider
 ) -> None:

@@ -31,6 +31,8 @@ from support.overlay_cluster import OverlayNode, join_overlay
 from support.streams import control_plane
 from support.upgrade import status_of, wait_until_healthy
 
+pytestmark = pytest.mark.preinstalled
+
 HOME = f"/home/{USER}"
 
 

@@ -29,7 +29,7 @@ from support.uninstall import SKIP_CHECKS, programs, state, uninstall
 
 @pytest.fixture(scope="module")
 def busy(lab: Lab) -> Iterator[JoinedNode]:
-    with booted_machine(lab) as machine:
+    with booted_machine(lab, CLUSTER_VERSION) as machine:
         yield join(lab, machine, "ssm")
 
 
@@ -114,6 +114,7 @@ def test_a_dry_run_only_lists_what_would_go(lab: Lab, busy: JoinedNode) -> None:
     assert lab.aws.instance(busy.name).registered
 
 
+@pytest.mark.preinstalled
 def test_a_drained_node_leaves_ssm_and_the_overlay_and_says_how_to_delete_it(
     lab: Lab, new_machine: Fleet
 ) -> None:
@@ -157,6 +158,7 @@ def test_an_instance_that_ssm_has_forgotten_is_no_obstacle(lab: Lab, machine: Ma
     assert f"kubectl delete node {joined.name}" in uninstall(machine)
 
 
+@pytest.mark.preinstalled
 def test_a_role_that_deregisters_by_tag_is_explained_and_an_instance_that_is_gone_needs_none(
     lab: Lab, machine: Machine
 ) -> None:
@@ -201,6 +203,7 @@ def second_cluster(lab: Lab) -> Iterator[Cluster]:
         yield cluster
 
 
+@pytest.mark.preinstalled
 def test_only_after_an_uninstall_does_a_machine_join_another_cluster(
     lab: Lab, machine: Machine, second_cluster: Cluster
 ) -> None:

@@ -4,6 +4,8 @@ import json
 import secrets
 from shlex import quote
 
+import pytest
+
 from lab import addresses as at
 from lab.instance import Lab
 from lab.machine import Machine
@@ -11,6 +13,8 @@ from support.assertions import diagnosis_of
 from support.driver import STATE_DIRECTORY, fingerprint, pause_repair, refusal
 from support.joined import JoinedNode, join
 from support.uninstall import SKIP_CHECKS, mount_points, uninstall
+
+pytestmark = pytest.mark.preinstalled
 
 KUBELET = "/var/lib/kubelet"
 STAGING = f"{KUBELET}/plugins/kubernetes.io/csi"
@@ -119,7 +123,7 @@ def test_a_busy_mount_stops_it_before_anything_is_deleted(lab: Lab, machine: Mac
 
 
 def test_mounts_that_are_no_volumes_stay_with_their_data(lab: Lab, machine: Machine) -> None:
-    machine.sh(f"mkdir {KUBELET}; mount -t tmpfs -o size=16g,mode=755 own-disk {KUBELET}")
+    machine.sh(f"mkdir -p {KUBELET}; mount -t tmpfs -o size=16g,mode=755 own-disk {KUBELET}")
     machine.write(f"{KUBELET}/notes", "the owner's\n")
     join(lab, machine)
     # kubelet would clear out the mount among the pods' logs.

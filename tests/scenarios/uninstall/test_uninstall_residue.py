@@ -145,6 +145,7 @@ def test_a_machine_in_use_gets_its_own_settings_back(lab: Lab, machine: Machine)
     assert "level=info" not in started.partition("starting containerd")[2]
 
 
+@pytest.mark.preinstalled
 def test_a_containerd_that_others_have_come_to_use_stays(lab: Lab, machine: Machine) -> None:
     join(lab, machine)
     machine.sh(
