@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from lab.baseline import Baseline
 from lab.fleet import Fleet
 from lab.host import CLUSTER_VERSION, LabError
 from lab.instance import LABS, Lab
@@ -48,8 +49,20 @@ def for_session[L: Lab](kind: type[L], suffix: str = "") -> Iterator[L]:
 
 
 @pytest.fixture(scope="session")
-def lab() -> Iterator[Lab]:
+def workers_lab() -> Iterator[Lab]:
     yield from for_session(Lab)
+
+
+@pytest.fixture(scope="module")
+def lab(workers_lab: Lab) -> Iterator[Lab]:
+    """Each file leaves it as it found it. A lab that LAB names is not ours to clean."""
+    if os.environ.get("LAB"):
+        yield workers_lab
+        return
+    baseline = Baseline.take(workers_lab)
+    yield workers_lab
+    unrestored = baseline.restore()
+    assert not unrestored, "this file has changed the lab for those after it"
 
 
 @pytest.fixture(scope="session")

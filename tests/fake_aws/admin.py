@@ -76,6 +76,9 @@ class Admin:
     def change_cluster(self, name: str, region: str, **changes: Any) -> None:
         self._state.clusters.change(cluster_arn(region, name), **changes)
 
+    def cluster(self, name: str, region: str) -> Cluster:
+        return self._state.clusters[cluster_arn(region, name)]
+
     def add_access_entry(
         self, cluster: str, role: str, kind: str, groups: list[str], region: str
     ) -> None:
@@ -219,6 +222,9 @@ class Admin:
 
     def wait_for_fault(self, fault: int, hits: int, timeout: float) -> None:
         self._faults.wait(fault, hits, timeout)
+
+    def faults_for_all(self) -> list[str]:
+        return self._faults.for_all_clients()
 
     def remove_fault(self, fault: int) -> None:
         self._faults.remove(fault)

@@ -222,6 +222,10 @@ class Control:
         """Set some of `put_cluster`'s settings, or `public_access` and `private_access`."""
         self._call("change_cluster", name=name, region=region, **changes)
 
+    def cluster(self, name: str, *, region: str = DEFAULT_REGION) -> dict[str, Any]:
+        """Its settings, and under `access` its access entries."""
+        return dict(self._call("cluster", name=name, region=region))
+
     def add_access_entry(
         self,
         cluster: str,
@@ -397,6 +401,10 @@ class Control:
     def wait_for_fault(self, fault: int, *, hits: int = 1, timeout: float = 60) -> None:
         """Wait until a fault has struck `hits` calls; for `apply-then-*`, after their effect."""
         self._call("wait_for_fault", fault=fault, hits=hits, timeout=timeout)
+
+    def faults_for_all(self) -> list[str]:
+        """The operations of the faults that are not spent, and not limited to one client."""
+        return list(self._call("faults_for_all"))
 
     def remove_fault(self, fault: int) -> None:
         self._call("remove_fault", fault=fault)

@@ -47,6 +47,11 @@ class Faults:
                     return fault
             return None
 
+    def for_all_clients(self) -> list[str]:
+        with self._changed:
+            live = [fault for fault in self._planted.values() if fault.remaining != 0]
+        return [fault.operation for fault in live if fault.client is None]
+
     def count_hit(self, fault: Fault) -> None:
         with self._changed:
             fault.hits += 1

@@ -198,8 +198,11 @@ class Machine:
 
     def write(self, path: str, content: str | bytes, mode: int = 0o644) -> None:
         """Replace a file in one step, making its directory if need be. `path` is absolute."""
-        text = content if isinstance(content, str) else content.decode(errors="surrogateescape")
-        self.run("sh", "-c", WRITE, "sh", path, f"{mode:o}", stdin=text)
+        data = content.encode(errors="surrogateescape") if isinstance(content, str) else content
+        command = self.command("sh", "-c", WRITE, "sh", path, f"{mode:o}")
+        result = subprocess.run(command, input=data, capture_output=True, timeout=300)
+        if result.returncode != 0:
+            raise LabError(f"cannot write {path} on {self.name}: {result.stderr!r}")
 
     def exists(self, path: str) -> bool:
         return self.sh(f"if [ -e {shlex.quote(path)} ]; then echo yes; fi") == "yes"

@@ -1,5 +1,6 @@
 """Runs nodegraft on a lab machine as its user would, and observes what that did to the machine."""
 
+import hashlib
 import json
 import re
 import subprocess
@@ -56,6 +57,12 @@ def repair_paused(machine: Machine) -> Iterator[None]:
 def keep_service_idle(machine: Machine) -> None:
     """Call it before `init`. Even when paused, the service finishes a command that was cut off."""
     machine.write("/etc/systemd/system/nodegraft.service.d/idle.conf", IDLE_SERVICE)
+
+
+def remove_kubelet(machine: Machine) -> None:
+    """Leave a preinstalled machine one download to make, where a bare one has five."""
+    digest = hashlib.sha256((machine.root / "usr/bin/kubelet").read_bytes()).hexdigest()
+    machine.run("rm", "/usr/bin/kubelet", f"{STATE_DIRECTORY}/cache/sha256/{digest}")
 
 
 def error_of(result: subprocess.CompletedProcess[str]) -> str:

@@ -2,14 +2,18 @@
 
 import json
 import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import yaml
 
+from lab.host import CLUSTER_VERSION
 from lab.instance import Lab
 from lab.machine import Machine
 from lab.nodeconfig import NodeConfig, Provider
+from support.assertions import booted_machine
 from support.driver import init
 
 PROVIDERS: tuple[Provider, ...] = ("ssm", "iam-ra")
@@ -59,6 +63,13 @@ class JoinedNode:
     def edit(self, **blocks: object) -> None:
         """Rewrite the configuration file with these blocks in place of any earlier ones."""
         self.machine.write(self.config.path, self.config.text + spec(**blocks), 0o600)
+
+
+@contextmanager
+def joined_node(lab: Lab, provider: Provider = "iam-ra") -> Iterator[JoinedNode]:
+    """For a fixture that a file's tests share."""
+    with booted_machine(lab, CLUSTER_VERSION) as machine:
+        yield join(lab, machine, provider)
 
 
 def join(

@@ -13,3 +13,7 @@ dpkg-deb -Znone -b . ../new.deb; dpkg -i ../new.deb
 
 def running_program(machine: Machine) -> str:
     return machine.sh("readlink /proc/$(systemctl show --value --property=MainPID containerd)/exe")
+
+
+def package_of(machine: Machine, path: str) -> str:
+    return machine.run("dpkg-query", "--search", path, check=False).stdout.partition(":")[0]

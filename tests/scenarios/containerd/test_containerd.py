@@ -10,11 +10,7 @@ from lab.machine import Machine
 from support.driver import fingerprint, init, refusal
 from support.joined import join, slots_used, spec
 from support.preexisting import DEBIANS_CONTAINERD, DOCKERS_CONTAINERD
-from support.runtimes import running_program
-
-
-def package_of(machine: Machine, path: str) -> str:
-    return machine.run("dpkg-query", "--search", path, check=False).stdout.partition(":")[0]
+from support.runtimes import package_of, running_program
 
 
 @pytest.mark.parametrize(
@@ -27,6 +23,7 @@ def package_of(machine: Machine, path: str) -> str:
         pytest.param("docker", "/usr/bin/containerd", "containerd.io", id="docker"),
     ],
 )
+@pytest.mark.full
 def test_a_pod_runs_on_containerd_from_each_source(
     lab: Lab, machine: Machine, source: str | None, program: str, package: str
 ) -> None:
@@ -85,6 +82,7 @@ def test_a_good_containerd_is_kept_with_its_data(lab: Lab, machine: Machine) -> 
     assert init(machine, "--dry-run") == {"changes": []}
 
 
+@pytest.mark.full
 def test_a_containerd_that_is_too_old_gives_way_to_upstreams(lab: Lab, machine: Machine) -> None:
     machine.sh(DEBIANS_CONTAINERD)
     joined = join(lab, machine)

@@ -139,9 +139,7 @@ DEFAULTS = f"\ncontainerd config default >{CONFIG}"
     ("owners", "source", "keys"),
     [
         pytest.param(DOCKERS_CONTAINERD, None, {"disabled_plugins"}, id="docker"),
-        pytest.param(
-            DEBIANS_CONTAINERD, "none", {"cni.bin_dir"}, id="debian", marks=pytest.mark.full
-        ),
+        pytest.param(DEBIANS_CONTAINERD, "none", {"cni.bin_dir"}, id="debian"),
         pytest.param(
             DOCKERS_CONTAINERD + DEFAULTS,
             None,
@@ -154,17 +152,16 @@ DEFAULTS = f"\ncontainerd config default >{CONFIG}"
             "none",
             {"sandbox_image", CGROUP_DRIVER},
             id="defaults-of-1",
-            marks=pytest.mark.full,
         ),
         pytest.param(
             DEBIANS_CONTAINERD + DEFAULTS,
             None,
             {"sandbox_image", CGROUP_DRIVER},
             id="defaults-of-1-for-upstream",
-            marks=pytest.mark.full,
         ),
     ],
 )
+@pytest.mark.full
 def test_a_stock_file_gives_way_only_where_a_node_needs_it(
     lab: Lab, machine: Machine, owners: str, source: str | None, keys: set[str]
 ) -> None:
@@ -203,6 +200,7 @@ def test_a_file_that_containerd_could_not_read_stops_the_join(lab: Lab, unjoined
         assert cause in message
 
 
+@pytest.mark.full
 def test_a_runtime_that_an_operator_adds_stays(lab: Lab, managed_node: ManagedNode) -> None:
     """As NVIDIA's toolkit does it: a drop-in, `config.toml` written anew, and a restart."""
     machine = managed_node.machine

@@ -1,6 +1,7 @@
 """The user's containerd settings take effect beside nodegraft's own, and disturb no pod."""
 
 import tomllib
+from collections.abc import Iterator
 from typing import Any
 
 import pytest
@@ -9,7 +10,8 @@ from lab import addresses as at
 from lab.instance import Lab
 from lab.machine import Machine
 from support.driver import differences, init, invocations
-from support.joined import JoinedNode, join
+from support.joined import JoinedNode, join, joined_node
+from support.runtimes import package_of, running_program
 
 CRI = "io.containerd.grpc.v1.cri"
 IMAGES = "io.containerd.cri.v1.images"
@@ -25,9 +27,14 @@ def container(joined: JoinedNode, pod: str) -> tuple[str, int]:
     return status["containerID"], status["restartCount"]
 
 
-@pytest.mark.preinstalled
-def test_a_setting_restarts_containerd_alone_and_pods_run_on(lab: Lab, machine: Machine) -> None:
-    joined = join(lab, machine)
+@pytest.fixture(scope="module")
+def joined(lab: Lab) -> Iterator[JoinedNode]:
+    with joined_node(lab) as node:
+        yield node
+
+
+def test_a_setting_restarts_containerd_alone_and_pods_run_on(lab: Lab, joined: JoinedNode) -> None:
+    machine = joined.machine
     pod = lab.cluster.run_pod(joined.name, "echo first run >/tmp/mark-$RANDOM$RANDOM")
     lab.cluster.wait_until_serving(joined.name)
     mark = ("exec", pod, "--", "ls", "/tmp")
@@ -52,7 +59,7 @@ def test_a_setting_restarts_containerd_alone_and_pods_run_on(lab: Lab, machine: 
     assert (container(joined, pod), lab.kubectl(*mark).stdout) == before
 
 
-def test_a_setting_does_not_displace_its_section_in_containerd_1(
+def test_the_distributions_containerd_1_runs_pods_and_a_setting_displaces_no_section(
     lab: Lab, machine: Machine
 ) -> None:
     settings = f'[plugins."{CRI}"]\nmax_concurrent_downloads = 7\n'
@@ -63,10 +70,15 @@ def test_a_setting_does_not_displace_its_section_in_containerd_1(
     assert (dump["max_concurrent_downloads"], dump["sandbox_image"]) == (7, at.PAUSE_IMAGE)
     assert dump["containerd"]["runtimes"]["runc"]["options"]["SystemdCgroup"]
 
+    assert package_of(machine, running_program(machine)) == "containerd"
+    assert not machine.traffic.requests(f"{at.GITHUB_HOST}/*")
+    assert machine.sh("systemctl is-enabled containerd") == "enabled"
+    lab.cluster.run_pod(joined.name, image=at.PRIVATE_IMAGE)
+    assert init(machine, "--dry-run") == {"changes": []}
 
-@pytest.mark.preinstalled
-def test_images_are_pulled_through_a_mirror(lab: Lab, machine: Machine) -> None:
-    joined = join(lab, machine)
+
+def test_images_are_pulled_through_a_mirror(lab: Lab, joined: JoinedNode) -> None:
+    machine = joined.machine
     # The lab's DNS knows neither registry, so only the mirror can supply the image.
     for plugin, registry in ((CRI, "two.lab.test"), (IMAGES, "three.lab.test")):
         section = f'[plugins."{plugin}".registry.mirrors."{registry}"]'

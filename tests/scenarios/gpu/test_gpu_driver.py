@@ -98,6 +98,7 @@ def test_a_gpu_driver_that_is_there_is_kept(lab: Lab, machine: Machine) -> None:
 
 
 @pytest.mark.preinstalled
+@pytest.mark.full
 def test_no_gpu_is_offered_without_fabric_manager(lab: Lab, machine: Machine) -> None:
     node, _ = join_with(lab, machine, [gpu.H100, gpu.H100, gpu.NVSWITCH])
     assert offered(node) == (2, 2)

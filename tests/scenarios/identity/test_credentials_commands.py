@@ -25,12 +25,10 @@ from support.credential_clients import (
     curl,
     epoch,
     exec_credential,
-    expiry,
     grants,
     image_request,
     keys_of,
     process_output,
-    wait_past,
 )
 from support.driver import error_of, init, refusal
 
@@ -123,20 +121,3 @@ def test_the_image_provider_has_no_login_for_other_registries(node: Node, image:
 
 def test_before_a_join_there_is_no_token(machine: Machine) -> None:
     assert "nodegraft init" in fix_of(refusal(machine, "token"))
-
-
-@pytest.mark.parametrize("provider", AWS_PROVIDERS)
-@pytest.mark.preinstalled
-def test_the_token_refreshes_its_own_cache_and_never_outlives_it(
-    lab: Lab, machine: Machine, provider: Provider
-) -> None:
-    lab.config(machine, provider, session=8)
-    name = init(machine)["name"]
-    machine.run("systemctl", "stop", "nodegraft", "kubelet")
-    wait_past(expiry(machine))
-
-    began = time.time()
-    status = exec_credential(machine)["status"]
-    [grant] = grants(lab, machine, provider, began)
-    assert api_user(machine, status["token"]) == f"system:node:{name}"
-    assert began - 1 < epoch(status["expirationTimestamp"]) <= grant.time + 8

@@ -87,17 +87,6 @@ def test_a_renewed_certificate_is_picked_up_by_the_running_service(
     assert differences(units, invocations(machine)) == set()
 
 
-def test_the_aws_config_file_gives_sdks_the_nodes_credentials(lab: Lab, machine: Machine) -> None:
-    lab.config(machine, "iam-ra")
-    init(machine)
-    settings = configparser.ConfigParser()
-    settings.read_string(machine.read("/etc/aws/hybrid/config"))
-    profile = settings["profile hybrid"]
-    assert profile["region"] == at.REGION
-    output = json.loads(machine.run(*shlex.split(profile["credential_process"])).stdout)
-    assert caller_arn(machine, keys_of(output)).endswith(f"/hybrid-node/{machine.name}")
-
-
 def test_pem_files_are_read_as_people_save_them(lab: Lab, unjoined: Machine) -> None:
     config = lab.config(unjoined, "iam-ra")
     chain, key = unjoined.read(CERTIFICATE_PATH), unjoined.read(KEY_PATH)
@@ -109,3 +98,14 @@ def test_pem_files_are_read_as_people_save_them(lab: Lab, unjoined: Machine) -> 
         for path in (CERTIFICATE_PATH, KEY_PATH):
             (unjoined.root / path.lstrip("/")).write_bytes(text.encode(encoding))
         assert "accepts this node" in unjoined.run(*init_command("--dry-run", config=config)).stderr
+
+
+def test_the_aws_config_file_gives_sdks_the_nodes_credentials(lab: Lab, machine: Machine) -> None:
+    lab.config(machine, "iam-ra")
+    init(machine)
+    settings = configparser.ConfigParser()
+    settings.read_string(machine.read("/etc/aws/hybrid/config"))
+    profile = settings["profile hybrid"]
+    assert profile["region"] == at.REGION
+    output = json.loads(machine.run(*shlex.split(profile["credential_process"])).stdout)
+    assert caller_arn(machine, keys_of(output)).endswith(f"/hybrid-node/{machine.name}")

@@ -1,16 +1,21 @@
-"""An SSM identity: its heartbeat, its key, and its tie to one machine."""
+"""An SSM identity: its heartbeat, its key, and its tie to one machine.
+
+The tests run in order on two nodes. The last test of each takes its identity away.
+"""
 
 import json
 import secrets
 import time
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import pytest
 
 from fake_aws.control import FaultMode
-from lab.host import wait_for
+from lab.host import CLUSTER_VERSION, wait_for
 from lab.instance import Lab
 from lab.machine import Machine
-from support.assertions import diagnosis_of, fix_of, harmless_refusal
+from support.assertions import booted_machine, diagnosis_of, fix_of, harmless_refusal
 from support.credential_clients import (
     IDENTITY_DIRECTORY,
     api_user,
@@ -21,15 +26,30 @@ from support.credential_clients import (
 )
 from support.driver import init, refusal
 
-pytestmark = pytest.mark.preinstalled
-
 SHORT_SESSION = 6
 """SSM asks for a new key only when it gives credentials, so these must be renewed often."""
 
 
-def join(lab: Lab, machine: Machine, session: float | None = None) -> str:
-    lab.config(machine, "ssm", session=session)
-    return str(init(machine)["name"])
+@dataclass(frozen=True)
+class SsmNode:
+    machine: Machine
+    instance: str
+
+
+def ssm_node(lab: Lab, session: float | None) -> Iterator[SsmNode]:
+    with booted_machine(lab, CLUSTER_VERSION) as machine:
+        lab.config(machine, "ssm", session=session)
+        yield SsmNode(machine, init(machine)["name"])
+
+
+@pytest.fixture(scope="module")
+def node(lab: Lab) -> Iterator[SsmNode]:
+    yield from ssm_node(lab, None)
+
+
+@pytest.fixture(scope="module")
+def renewing(lab: Lab) -> Iterator[SsmNode]:
+    yield from ssm_node(lab, SHORT_SESSION)
 
 
 def registrations(lab: Lab, instance: str) -> int:
@@ -53,8 +73,9 @@ def change_machine_id(machine: Machine) -> None:
     machine.sh(f"umount /etc/machine-id || true; echo {secrets.token_hex(16)} > /etc/machine-id")
 
 
-def test_the_heartbeat_makes_the_instance_online(lab: Lab, machine: Machine) -> None:
-    instance = join(lab, machine)
+def test_the_heartbeat_makes_the_instance_online(lab: Lab, node: SsmNode) -> None:
+    machine = node.machine
+    instance = node.instance
     wait_for("a heartbeat", lambda: lab.aws.instance(instance).heartbeats)
     answer = call_aws(
         machine,
@@ -69,8 +90,9 @@ def test_the_heartbeat_makes_the_instance_online(lab: Lab, machine: Machine) -> 
     assert (listed["ComputerName"], listed["IPAddress"]) == (machine.name, machine.address)
 
 
-def test_the_key_is_rotated_when_ssm_asks(lab: Lab, machine: Machine) -> None:
-    instance = join(lab, machine, SHORT_SESSION)
+def test_the_key_is_rotated_when_ssm_asks(lab: Lab, renewing: SsmNode) -> None:
+    machine = renewing.machine
+    instance = renewing.instance
     before = lab.aws.instance(instance)
     assert before.key_rotations == 0
     lab.aws.request_key_rotation(instance)
@@ -87,31 +109,34 @@ def test_the_key_is_rotated_when_ssm_asks(lab: Lab, machine: Machine) -> None:
     ids=["between-upload-and-save", "before-the-upload-arrives"],
 )
 def test_a_power_cut_in_a_rotation_loses_nothing(
-    lab: Lab, machine: Machine, mode: FaultMode, uploaded: int
+    lab: Lab, renewing: SsmNode, mode: FaultMode, uploaded: int
 ) -> None:
-    instance = join(lab, machine, SHORT_SESSION)
+    machine = renewing.machine
+    instance = renewing.instance
+    earlier = lab.aws.instance(instance).key_rotations
     fault = lab.aws.add_fault("UpdateManagedInstancePublicKey", mode, client=machine.source_address)
     try:
         lab.aws.request_key_rotation(instance)
         lab.aws.wait_for_fault(fault)
         machine.power_off()
-        assert lab.aws.instance(instance).key_rotations == uploaded
+        assert lab.aws.instance(instance).key_rotations == earlier + uploaded
         machine.boot()
-        wait_for_rotation(lab, machine, instance, 1)
+        wait_for_rotation(lab, machine, instance, earlier + 1)
     finally:
         lab.aws.remove_fault(fault)
 
     # A held upload has now arrived, late. Whatever it did, the node can still change its key.
     lab.aws.request_key_rotation(instance)
-    wait_for_rotation(lab, machine, instance, 2)
+    wait_for_rotation(lab, machine, instance, earlier + 2)
     assert api_user(machine) == f"system:node:{instance}"
     assert registrations(lab, instance) == 1
 
 
 def test_a_changed_machine_id_stops_everything_until_the_identity_is_kept(
-    lab: Lab, machine: Machine
+    lab: Lab, node: SsmNode
 ) -> None:
-    instance = join(lab, machine)
+    machine = node.machine
+    instance = node.instance
     files = identity_files(machine)
     change_machine_id(machine)
     for message in (
@@ -131,8 +156,9 @@ def test_a_changed_machine_id_stops_everything_until_the_identity_is_kept(
     assert registrations(lab, instance) == 1
 
 
-def test_a_clone_joins_as_a_new_node_and_spares_the_original(lab: Lab, machine: Machine) -> None:
-    original = join(lab, machine)
+def test_a_clone_joins_as_a_new_node_and_spares_the_original(lab: Lab, node: SsmNode) -> None:
+    machine = node.machine
+    original = node.instance
     original_key = {line for line in identity_files(machine) if original in line}
     assert original_key
     change_machine_id(machine)
@@ -147,8 +173,9 @@ def test_a_clone_joins_as_a_new_node_and_spares_the_original(lab: Lab, machine: 
     assert registrations(lab, original) == 2
 
 
-def test_a_deregistered_instance_is_named(lab: Lab, machine: Machine) -> None:
-    instance = join(lab, machine, SHORT_SESSION)
+def test_a_deregistered_instance_is_named(lab: Lab, renewing: SsmNode) -> None:
+    machine = renewing.machine
+    instance = renewing.instance
     lab.aws.deregister_instance(instance)
     wait_for("the service to say so", lambda: "deregistered" in machine.journal("nodegraft"))
     # It would stop kubelet at a time of its own, and that is not the doing of the commands below.

@@ -7,26 +7,15 @@ import pytest
 from lab.instance import Lab
 from lab.machine import Machine
 from lab.nodeconfig import Provider
-from support.driver import STATE_DIRECTORY, fingerprint, init, init_command, invocations
-from support.joined import PROVIDERS, join, slots_used
-
-
-@pytest.mark.parametrize("provider", PROVIDERS)
-def test_a_second_init_changes_nothing(lab: Lab, machine: Machine, provider: Provider) -> None:
-    joined = join(lab, machine, provider)
-    files, units = fingerprint(machine, state=True), invocations(machine)
-    requests = machine.traffic.requests()
-    assert all(units.values())
-
-    assert init(machine, "--dry-run") == {"changes": []}
-    again = init(machine)
-
-    assert (again["name"], again["status"]) == (joined.name, "Ready")
-    assert fingerprint(machine, state=True) == files
-    assert invocations(machine) == units
-    assert machine.traffic.requests() == requests
-    if provider == "ssm":
-        assert slots_used(lab, joined.config) == 1
+from support.driver import (
+    STATE_DIRECTORY,
+    fingerprint,
+    init,
+    init_command,
+    invocations,
+    remove_kubelet,
+)
+from support.joined import PROVIDERS, slots_used
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
@@ -51,8 +40,10 @@ def test_a_dry_run_on_a_bare_machine_only_lists_changes(
         assert slots_used(lab, config) == 0
 
 
+@pytest.mark.preinstalled
 def test_two_inits_at_once_take_turns(lab: Lab, machine: Machine) -> None:
     config = lab.config(machine, "ssm")
+    remove_kubelet(machine)
     command = init_command("-o", "json")
     held = machine.traffic.hold("kubelet.gz")
     with machine.spawn(*command) as first:

@@ -1,6 +1,7 @@
 """A changed configuration reaches the node, and restarts only what it touches."""
 
 import re
+from collections.abc import Iterator
 
 import pytest
 
@@ -16,13 +17,28 @@ from support.driver import (
     init,
     init_command,
     invocations,
+    pause_repair,
     refusal,
 )
-from support.joined import join
+from support.joined import JoinedNode, join, joined_node
 
 pytestmark = pytest.mark.preinstalled
 
 DROP_IN = "/etc/kubernetes/kubelet/config.json.d/00-nodeadm.conf"
+
+
+@pytest.fixture(scope="module")
+def shared(lab: Lab) -> Iterator[JoinedNode]:
+    with joined_node(lab) as node:
+        yield node
+
+
+@pytest.fixture
+def joined(shared: JoinedNode) -> Iterator[JoinedNode]:
+    """It gets its first configuration back after each test."""
+    yield shared
+    shared.edit()
+    init(shared.machine)
 
 
 def test_labels_and_taints_change_with_no_restart(lab: Lab, machine: Machine) -> None:
@@ -51,8 +67,8 @@ def test_labels_and_taints_change_with_no_restart(lab: Lab, machine: Machine) ->
     assert invocations(machine) == units
 
 
-def test_a_kubelet_setting_restarts_kubelet_alone(lab: Lab, machine: Machine) -> None:
-    joined = join(lab, machine)
+def test_a_kubelet_setting_restarts_kubelet_alone(joined: JoinedNode) -> None:
+    machine = joined.machine
     files, units = fingerprint(machine), invocations(machine)
 
     joined.edit(kubelet={"config": {"maxPods": 42}})
@@ -73,10 +89,11 @@ def test_a_kubelet_setting_restarts_kubelet_alone(lab: Lab, machine: Machine) ->
     assert joined.kubelet_settings()["maxPods"] == 110
 
 
-def test_a_flag_reaches_kubelet_with_its_special_characters(lab: Lab, machine: Machine) -> None:
+def test_a_flag_reaches_kubelet_with_its_special_characters(joined: JoinedNode) -> None:
     # kubelet takes any text as the name of this directory.
     flag = r"""--volume-plugin-dir=/var/a  b "c" 'd' $HOME ${HOME} $$ %n %% \n \\ `e` ;#f"""
-    joined = join(lab, machine, kubelet={"flags": [flag, "--v=3"]})
+    joined.edit(kubelet={"flags": [flag, "--v=3"]})
+    init(joined.machine)
     arguments = joined.kubelet_arguments()
     assert arguments[arguments.index("--v=3") - 1] == flag
 
@@ -99,15 +116,42 @@ def test_a_flag_that_kubelet_rejects_fails_init_until_it_is_corrected(
 
 
 def test_another_roles_anywhere_profile_is_shown_and_applied_with_no_restart_of_pods(
-    lab: Lab, machine: Machine
+    lab: Lab, joined: JoinedNode
 ) -> None:
-    node = join(lab, machine)
+    machine = joined.machine
     profile, units = lab.aws.create_profile([lab.account.arns.role]), invocations(machine)
     edit_config(machine, lab.account.arns.profile, profile)
     saved = "/var/lib/nodegraft/identity/profile.json"
     assert saved in [each["name"] for each in init(machine, "--dry-run")["changes"]]
 
-    assert init(machine)["name"] == node.name
+    assert init(machine)["name"] == joined.name
     assert profile in machine.read(saved)
     assert differences(units, invocations(machine)) <= {"nodegraft"}
-    assert api_user(machine) == f"system:node:{node.name}"
+    assert api_user(machine) == f"system:node:{joined.name}"
+
+
+def test_settings_that_containerd_refuses_never_replace_good_ones(joined: JoinedNode) -> None:
+    machine = joined.machine
+    before = invocations(machine), machine.read(SAVED_CONFIG)
+    joined.edit(containerd={"config": 'oom_score = "high"'})
+
+    assert "containerd refuses" in refusal(machine, *init_command()[1:])
+    assert (invocations(machine), machine.read(SAVED_CONFIG)) == before
+    assert init(machine, "--dry-run", config=None) == {"changes": []}
+
+
+def test_lost_programs_come_back_from_the_cache(joined: JoinedNode) -> None:
+    machine = joined.machine
+    pause_repair(machine)
+    programs = "/usr/bin/kubelet /usr/local/bin/kubectl /opt/cni/bin/bridge"
+    sums = machine.sh(f"sha256sum {programs}")
+    requests, units = machine.traffic.requests(), invocations(machine)
+
+    machine.sh("rm /usr/bin/kubelet /opt/cni/bin/bridge; echo damage >>/usr/local/bin/kubectl")
+    assert init(machine)["status"] == "Ready"
+
+    assert machine.sh(f"sha256sum {programs}") == sums
+    assert machine.traffic.requests() == requests
+    assert differences(units, invocations(machine)) <= {"kubelet"}
+    joined.run_pod()
+    machine.run("nodegraft", "repair", "--resume")

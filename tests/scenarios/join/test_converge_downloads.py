@@ -9,13 +9,11 @@ from lab.instance import Lab
 from lab.machine import Machine
 from support.driver import (
     STATE_DIRECTORY,
-    differences,
     init,
     init_command,
-    invocations,
     keep_service_idle,
-    pause_repair,
     refusal,
+    remove_kubelet,
 )
 from support.joined import join
 
@@ -23,14 +21,14 @@ KUBELET = "kubelet.gz"
 CUT = 1_000_000
 
 
-def test_all_that_kubelet_needs_is_downloaded_at_once_and_before_kubectl(
+def test_all_that_kubelet_needs_is_downloaded_at_once_and_before_kubectl_and_timed(
     lab: Lab, machine: Machine
 ) -> None:
     lab.config(machine, "iam-ra")
     files = (KUBELET, "cni-plugins.tgz", "containerd-*.tar.gz", f"runc.{ARCH}")
     with ExitStack() as cleanup:
         holds = [machine.traffic.hold(each) for each in (*files, "iptables_*.deb")]
-        process = cleanup.enter_context(machine.spawn(*init_command()))
+        process = cleanup.enter_context(machine.spawn(*init_command("--verbose")))
         cleanup.callback(process.kill)
         for held in holds:
             # Well short of the time after which a stalled download is given up.
@@ -43,22 +41,27 @@ def test_all_that_kubelet_needs_is_downloaded_at_once_and_before_kubectl(
     for each in (*files, "kubectl.gz"):
         assert [request.status for request in machine.traffic.requests(each)].count(200) == 1
 
+    chart = stderr.partition("timeline, in seconds:\n")[2]
+    ends = {line.split("| ")[-1]: float(line.split()[1]) for line in chart.splitlines()}
+    assert 0 < ends["download kubelet"] < ends["wait for Ready"]
+
 
 def test_a_cut_download_resumes_and_a_busy_server_is_asked_again(
     lab: Lab, machine: Machine
 ) -> None:
     machine.traffic.cut(KUBELET, after=CUT, times=2)
-    busy = ("manifest.yaml", "kubectl.gz", "cni-plugins.tgz.sha256")
-    for each in busy:
-        machine.traffic.fail(each, status=503, times=1)
+    busy = {"manifest.yaml": 503, "kubectl.gz": 429, "cni-plugins.tgz": 500, "kubelet.sha256": 503}
+    for each, status in busy.items():
+        machine.traffic.fail(each, status=status, times=1)
     join(lab, machine)
 
     ranges = [each.range for each in machine.traffic.requests(KUBELET)]
     assert ranges == [None, f"bytes={CUT}-", f"bytes={2 * CUT}-"]
-    for each in busy:
-        assert [request.status for request in machine.traffic.requests(each)] == [503, 200]
+    for each, status in busy.items():
+        assert [request.status for request in machine.traffic.requests(each)] == [status, 200]
 
 
+@pytest.mark.full
 def test_a_download_that_failed_resumes_in_the_next_run(lab: Lab, machine: Machine) -> None:
     config = lab.config(machine, "iam-ra")
     keep_service_idle(machine)
@@ -74,9 +77,11 @@ def test_a_download_that_failed_resumes_in_the_next_run(lab: Lab, machine: Machi
     assert (last.status, last.range) == (206, f"bytes={CUT}-")
 
 
+@pytest.mark.preinstalled
 def test_a_download_that_was_killed_resumes_in_the_next_run(lab: Lab, machine: Machine) -> None:
     lab.config(machine, "iam-ra")
     keep_service_idle(machine)
+    remove_kubelet(machine)
     received = f"find {STATE_DIRECTORY} -ignore_readdir_race -size {CUT}c"
     with machine.traffic.hold(KUBELET, after=CUT) as held, machine.spawn(*init_command()) as first:
         try:
@@ -87,23 +92,6 @@ def test_a_download_that_was_killed_resumes_in_the_next_run(lab: Lab, machine: M
 
     assert init(machine)["status"] == "Ready"
     assert [each.range for each in machine.traffic.requests(KUBELET)] == [None, f"bytes={CUT}-"]
-
-
-@pytest.mark.preinstalled
-def test_lost_programs_come_back_from_the_cache(lab: Lab, machine: Machine) -> None:
-    joined = join(lab, machine)
-    pause_repair(machine)
-    programs = "/usr/bin/kubelet /usr/local/bin/kubectl /opt/cni/bin/bridge"
-    sums = machine.sh(f"sha256sum {programs}")
-    requests, units = machine.traffic.requests(), invocations(machine)
-
-    machine.sh("rm /usr/bin/kubelet /opt/cni/bin/bridge; echo damage >>/usr/local/bin/kubectl")
-    assert init(machine)["status"] == "Ready"
-
-    assert machine.sh(f"sha256sum {programs}") == sums
-    assert machine.traffic.requests() == requests
-    assert differences(units, invocations(machine)) <= {"kubelet"}
-    joined.run_pod()
 
 
 @pytest.mark.full

@@ -5,40 +5,30 @@ from typing import Literal
 
 import pytest
 
-from lab import addresses as at
 from lab.host import wait_for
 from lab.instance import Lab
 from lab.machine import Machine
-from lab.nodeconfig import Provider
-from support.driver import init, init_command, invocations, keep_service_idle, pause_repair
-from support.joined import PROVIDERS, join, slots_used
+from support.driver import (
+    init,
+    init_command,
+    invocations,
+    keep_service_idle,
+    remove_kubelet,
+)
+from support.joined import join, slots_used
 
 GATE = "/run/gate"
 GATED = f"[Service]\nExecStartPre=/bin/cat {GATE}\n"
 
 
-@pytest.mark.parametrize("provider", PROVIDERS)
-@pytest.mark.preinstalled
-def test_a_rebooted_node_works_unaided(lab: Lab, machine: Machine, provider: Provider) -> None:
-    joined = join(lab, machine, provider)
-    pause_repair(machine)
-    machine.run("rm", joined.config.path)
-    machine.reboot()
-
-    # The Node's condition dates from before the reboot, and so proves nothing.
-    lab.cluster.run_pod(joined.name, image=at.PRIVATE_IMAGE)
-    lab.cluster.wait_until_ready("node", joined.name)
-    states = machine.sh("systemctl is-active kubelet containerd nodegraft")
-    assert states.split() == ["active"] * 3
-    assert init(machine, "--dry-run", config=None) == {"changes": []}
-
-
 @pytest.mark.parametrize("fault", ["power-cut", "kill"])
+@pytest.mark.preinstalled
 def test_an_interrupted_join_is_finished_with_one_slot(
     lab: Lab, machine: Machine, fault: Literal["power-cut", "kill"]
 ) -> None:
     config = lab.config(machine, "ssm")
     keep_service_idle(machine)
+    remove_kubelet(machine)
     with (
         machine.traffic.hold("kubelet.gz", after=1_000_000) as held,
         machine.spawn(*init_command()) as first,
@@ -61,6 +51,7 @@ def test_an_interrupted_join_is_finished_with_one_slot(
 
 
 @pytest.mark.preinstalled
+@pytest.mark.full
 def test_a_restart_owed_at_a_kill_is_made_by_the_next_run(lab: Lab, machine: Machine) -> None:
     keep_service_idle(machine)
     joined = join(lab, machine)

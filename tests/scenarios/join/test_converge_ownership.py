@@ -20,6 +20,7 @@ MAX_PODS = {"config": {"maxPods": 42}}
 
 
 @pytest.mark.preinstalled
+@pytest.mark.full
 def test_one_copy_of_the_ledger_stands_in_for_the_other(lab: Lab, machine: Machine) -> None:
     keep_service_idle(machine)
     joined = join(lab, machine, kubelet=MAX_PODS)

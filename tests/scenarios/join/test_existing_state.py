@@ -6,7 +6,6 @@ from lab.fleet import Fleet
 from lab.instance import Lab
 from lab.machine import Machine
 from support.driver import (
-    SAVED_CONFIG,
     STATE_DIRECTORY,
     init,
     init_command,
@@ -57,19 +56,6 @@ def test_a_name_is_refused_until_its_machine_is_gone(lab: Lab, new_machine: Flee
     first.machine.power_off()
     assert init(second)["name"] == first.name
     assert first.node()["status"]["nodeInfo"]["machineID"] == second.sh("cat /etc/machine-id")
-
-
-@pytest.mark.preinstalled
-def test_settings_that_containerd_refuses_never_replace_good_ones(
-    lab: Lab, machine: Machine
-) -> None:
-    joined = join(lab, machine)
-    before = invocations(machine), machine.read(SAVED_CONFIG)
-    joined.edit(containerd={"config": 'oom_score = "high"'})
-
-    assert "containerd refuses" in refusal(machine, *init_command()[1:])
-    assert (invocations(machine), machine.read(SAVED_CONFIG)) == before
-    assert init(machine, "--dry-run", config=None) == {"changes": []}
 
 
 @pytest.mark.preinstalled

@@ -11,30 +11,6 @@ from support.joined import join, slots_used, spec
 from support.preexisting import FSTAB, INSTALL_UFW, SWAP_LINES
 from support.uninstall import SKIP_CHECKS, uninstall
 
-SYSCTLS = {
-    "vm.overcommit_memory": "1",
-    "kernel.panic": "10",
-    "kernel.panic_on_oops": "1",
-    "net.ipv4.ip_forward": "1",
-}
-
-
-def sysctls(machine: Machine) -> dict[str, str]:
-    return dict(zip(SYSCTLS, machine.run("sysctl", "-n", *SYSCTLS).stdout.split(), strict=True))
-
-
-def test_sysctls_are_set_now_and_at_every_boot(lab: Lab, machine: Machine) -> None:
-    machine.run("sysctl", "net.ipv4.ip_forward=0")
-    assert not sysctls(machine).items() & SYSCTLS.items()
-    join(lab, machine)
-    assert sysctls(machine) == SYSCTLS
-    modules = machine.read("/etc/modules-load.d/containerd.conf").splitlines()
-    assert {"overlay", "br_netfilter"} <= set(modules)
-
-    pause_repair(machine)
-    machine.reboot()
-    assert sysctls(machine) == SYSCTLS
-
 
 def fstab(machine: Machine) -> bytes:
     return bytes.fromhex(machine.sh("od -An -v -tx1 /etc/fstab"))

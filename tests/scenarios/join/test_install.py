@@ -2,11 +2,13 @@
 
 import pytest
 
+from lab import addresses as at
 from lab.fleet import Fleet
 from lab.instance import Lab
 from lab.machine import Machine
 from lab.nodeconfig import Provider
 from support.driver import SAVED_CONFIG, STATE_DIRECTORY, fingerprint, init, invocations, refusal
+from support.runtimes import package_of, running_program
 
 
 @pytest.mark.parametrize(
@@ -28,6 +30,8 @@ def test_an_image_built_without_systemd_joins_with_no_download(
     image = new_machine(systemd=False)
     install = ("nodegraft", "install", asked, "-p", provider, *flags)
     assert version in image.run(*install).stdout
+    assert image.traffic.requests("kubelet.gz")
+    assert image.traffic.requests("*ssm*") == [], "it needs no installer or signing key of AWS's"
 
     assert image.sh("kubelet --version").startswith(f"Kubernetes v{version}")
     image.sh(
@@ -51,6 +55,11 @@ def test_an_image_built_without_systemd_joins_with_no_download(
     assert summary["kubelet"].startswith(f"v{version}")
     assert image.traffic.requests() == requests
     assert image.traffic.metadata_packets() == 0
+    if flags:
+        assert package_of(image, running_program(image)) == "containerd.io"
+        assert not image.traffic.requests(f"{at.GITHUB_HOST}/*")
+        assert image.sh("systemctl is-enabled containerd") == "enabled"
+        assert init(image, "--dry-run") == {"changes": []}
     lab.cluster.run_pod(summary["name"])
 
 
@@ -70,10 +79,3 @@ def test_init_without_systemd_points_to_install(lab: Lab, new_machine: Fleet) ->
     assert "nodegraft install" in refusal(image, "init", "-c", config.path)
     assert fingerprint(image) == before
     assert lab.aws.calls(client=image.source_address) == []
-
-
-def test_an_install_for_ssm_depends_on_no_installer_or_signing_key_of_aws(machine: Machine) -> None:
-    with machine.traffic.fail("*ssm*", status=404):
-        machine.run("nodegraft", "install", "1.34", "-p", "ssm")
-    assert machine.traffic.requests("kubelet.gz")
-    assert machine.traffic.requests("*ssm*") == []

@@ -1,7 +1,12 @@
-"""One command turns a bare machine into a node that does a node's work."""
+"""One command turns a bare machine into a node that does a node's work.
+
+The tests of one provider share a machine, and the reboot comes last.
+"""
 
 import json
 import re
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import pytest
 import yaml
@@ -11,22 +16,73 @@ from lab.host import ARCH, CLUSTER_VERSION
 from lab.instance import Lab
 from lab.machine import Machine
 from lab.nodeconfig import Provider
-from support.driver import SAVED_CONFIG, fingerprint, init, init_command, invocations
-from support.joined import PROVIDERS, JoinedNode, join, slots_used
+from support.assertions import booted_machine
+from support.driver import SAVED_CONFIG, fingerprint, init, init_command, invocations, pause_repair
+from support.joined import PROVIDERS, JoinedNode, slots_used
+from support.runtimes import package_of, running_program
 
 SUMMARY_FIELDS = [
     *("name", "status", "os", "kernel", "architecture", "kubelet", "container_runtime"),
     *("cpu", "cpu_allocatable", "memory", "memory_allocatable", "region", "zone", "ready_after"),
 ]
+SYSCTLS = {
+    "vm.overcommit_memory": "1",
+    "kernel.panic": "10",
+    "kernel.panic_on_oops": "1",
+    "net.ipv4.ip_forward": "1",
+}
 REGION, ZONE = "topology.kubernetes.io/region", "topology.kubernetes.io/zone"
 
 
-@pytest.mark.parametrize("provider", PROVIDERS)
-def test_a_bare_machine_joins_and_runs_a_private_image(
-    lab: Lab, machine: Machine, provider: Provider
-) -> None:
-    assert machine.sh("command -v kubelet containerd runc || true") == ""
-    joined = join(lab, machine, provider)
+@dataclass(frozen=True)
+class FirstJoin:
+    node: JoinedNode
+    provider: Provider
+    stdout: str
+    stderr: str
+
+
+def sysctls(machine: Machine) -> dict[str, str]:
+    return dict(zip(SYSCTLS, machine.run("sysctl", "-n", *SYSCTLS).stdout.split(), strict=True))
+
+
+def table_of(output: str) -> dict[str, str]:
+    return dict(re.split(r"  +", line, maxsplit=1) for line in output.splitlines())
+
+
+@pytest.fixture(scope="module", params=PROVIDERS)
+def first(lab: Lab, request: pytest.FixtureRequest) -> Iterator[FirstJoin]:
+    with booted_machine(lab) as machine:
+        assert machine.sh("command -v kubelet containerd runc || true") == ""
+        machine.run("sysctl", "net.ipv4.ip_forward=0")
+        assert not sysctls(machine).items() & SYSCTLS.items()
+        config = lab.config(machine, request.param)
+        result = machine.run(*init_command())
+        node = JoinedNode(lab, machine, config, {"name": table_of(result.stdout)["Name"]})
+        yield FirstJoin(node, request.param, result.stdout, result.stderr)
+
+
+def test_a_second_init_changes_nothing(lab: Lab, first: FirstJoin) -> None:
+    joined = first.node
+    machine = joined.machine
+    files, units = fingerprint(machine, state=True), invocations(machine)
+    requests = machine.traffic.requests()
+    assert all(units.values())
+
+    assert init(machine, "--dry-run") == {"changes": []}
+    again = init(machine)
+
+    assert (again["name"], again["status"]) == (joined.name, "Ready")
+    assert fingerprint(machine, state=True) == files
+    assert invocations(machine) == units
+    assert machine.traffic.requests() == requests
+    if first.provider == "ssm":
+        assert slots_used(lab, joined.config) == 1
+
+
+def test_a_bare_machine_joins_and_runs_a_private_image(lab: Lab, first: FirstJoin) -> None:
+    joined = first.node
+    machine = joined.machine
 
     if joined.config.activation:
         assert [joined.name] == [each.id for each in lab.aws.instances(joined.config.activation.id)]
@@ -39,12 +95,13 @@ def test_a_bare_machine_joins_and_runs_a_private_image(
     assert node["status"]["nodeInfo"]["kubeletVersion"].startswith(f"v{CLUSTER_VERSION}")
     assert node["spec"]["providerID"] == f"eks-hybrid:///{at.REGION}/{at.CLUSTER}/{joined.name}"
     assert joined.labels()["eks.amazonaws.com/compute-type"] == "hybrid"
-    assert joined.labels()["eks.amazonaws.com/hybrid-credential-provider"] == provider
+    assert joined.labels()["eks.amazonaws.com/hybrid-credential-provider"] == first.provider
 
     pod = lab.cluster.run_pod(joined.name, "echo from the log", image=at.PRIVATE_IMAGE)
     lab.cluster.wait_until_serving(joined.name)
     assert lab.kubectl("exec", pod, "--", "hostname").stdout == f"{pod}\n"
     assert lab.kubectl("logs", pod).stdout == "from the log\n"
+    assert int(lab.kubectl("exec", pod, "--", "sh", "-c", "ulimit -Sn").stdout) > 1024
 
     ctr = "ctr --namespace k8s.io"
     sandboxes = machine.sh(f"""{ctr} containers list 'labels."io.cri-containerd.kind"==sandbox'""")
@@ -55,13 +112,13 @@ def test_a_bare_machine_joins_and_runs_a_private_image(
     assert machine.traffic.metadata_packets() == 0
 
 
-def test_the_summary_describes_the_node_in_every_format(lab: Lab, machine: Machine) -> None:
-    lab.config(machine, "iam-ra")
-    first = machine.run(*init_command())
-    status = lab.cluster.find("node", machine.name)["status"]
+def test_the_summary_describes_the_node_in_every_format(lab: Lab, first: FirstJoin) -> None:
+    machine = first.node.machine
+    name = first.node.name
+    status = lab.cluster.find("node", name)["status"]
 
-    table = dict(re.split(r"  +", line, maxsplit=1) for line in first.stdout.splitlines())
-    assert (table["Name"], table["Status"]) == (machine.name, "Ready")
+    table = table_of(first.stdout)
+    assert (table["Name"], table["Status"]) == (name, "Ready")
     assert table["Kubelet"] == status["nodeInfo"]["kubeletVersion"]
     assert "downloading kubelet" in first.stderr
     assert "downloading" not in first.stdout
@@ -74,7 +131,7 @@ def test_the_summary_describes_the_node_in_every_format(lab: Lab, machine: Machi
         assert list(summary) == SUMMARY_FIELDS
         assert isinstance(summary.pop("ready_after"), float)
         assert summary == {
-            "name": machine.name,
+            "name": name,
             "status": "Ready",
             "os": status["nodeInfo"]["osImage"],
             "kernel": status["nodeInfo"]["kernelVersion"],
@@ -88,6 +145,37 @@ def test_the_summary_describes_the_node_in_every_format(lab: Lab, machine: Machi
             "region": None,
             "zone": None,
         }
+
+
+def test_containerd_is_upstreams_where_the_distributions_is_too_old(first: FirstJoin) -> None:
+    machine = first.node.machine
+    assert running_program(machine) == "/usr/local/bin/containerd"
+    assert package_of(machine, "/usr/local/bin/containerd") == ""
+    assert machine.traffic.requests(f"{at.GITHUB_HOST}/*")
+    assert machine.sh("systemctl is-enabled containerd") == "enabled"
+
+
+def test_sysctls_and_modules_are_set(first: FirstJoin) -> None:
+    machine = first.node.machine
+    assert sysctls(machine) == SYSCTLS
+    modules = machine.read("/etc/modules-load.d/containerd.conf").splitlines()
+    assert {"overlay", "br_netfilter"} <= set(modules)
+
+
+def test_a_rebooted_node_works_unaided(lab: Lab, first: FirstJoin) -> None:
+    joined = first.node
+    machine = joined.machine
+    pause_repair(machine)
+    machine.run("rm", joined.config.path)
+    machine.reboot()
+    assert sysctls(machine) == SYSCTLS
+
+    # The Node's condition dates from before the reboot, and so proves nothing.
+    lab.cluster.run_pod(joined.name, image=at.PRIVATE_IMAGE)
+    lab.cluster.wait_until_ready("node", joined.name)
+    states = machine.sh("systemctl is-active kubelet containerd nodegraft")
+    assert states.split() == ["active"] * 3
+    assert init(machine, "--dry-run", config=None) == {"changes": []}
 
 
 def taints(joined: JoinedNode) -> set[tuple[str, str, str]]:

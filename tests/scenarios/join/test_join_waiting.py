@@ -21,13 +21,6 @@ def test_no_wait_returns_and_the_node_becomes_ready_alone(lab: Lab, machine: Mac
     lab.cluster.wait_until_ready("node", summary["name"])
 
 
-def test_verbose_ends_with_a_timeline(lab: Lab, machine: Machine) -> None:
-    lab.config(machine, "iam-ra")
-    chart = machine.run(*init_command("--verbose")).stderr.partition("timeline, in seconds:\n")[2]
-    ends = {line.split("| ")[-1]: float(line.split()[1]) for line in chart.splitlines()}
-    assert 0 < ends["download kubelet"] < ends["wait for Ready"]
-
-
 @pytest.mark.preinstalled
 def test_a_node_that_never_appears_fails_only_the_init_that_waits(
     lab: Lab, machine: Machine

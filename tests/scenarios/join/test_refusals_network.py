@@ -72,6 +72,7 @@ def test_throttling_is_outlasted_where_other_failures_are_not(lab: Lab, unjoined
 
 
 @pytest.mark.parametrize("provider", AWS_PROVIDERS)
+@pytest.mark.preinstalled
 def test_throttling_and_server_errors_are_retried(
     lab: Lab, machine: Machine, provider: Provider
 ) -> None:
@@ -84,11 +85,6 @@ def test_throttling_and_server_errors_are_retried(
         for operation in operations
         for mode in modes
     ]
-    downloads = [
-        machine.traffic.fail("manifest.yaml", status=503, times=1),
-        machine.traffic.fail("kubelet.gz", status=500, times=1),
-        machine.traffic.fail("kubectl.gz", status=429, times=1),
-    ]
     try:
         assert init(machine)["status"] == "Ready"
         for fault in faults:
@@ -96,11 +92,11 @@ def test_throttling_and_server_errors_are_retried(
     finally:
         for fault in faults:
             lab.aws.remove_fault(fault)
-    assert [len(download.hits()) for download in downloads] == [1, 1, 1]
     if activation:
         assert lab.aws.activation(activation.id).registrations == 1
 
 
+@pytest.mark.full
 def test_a_bad_checksum_until_the_server_is_put_right(lab: Lab, machine: Machine) -> None:
     activation = lab.config(machine, "ssm").activation
     assert activation

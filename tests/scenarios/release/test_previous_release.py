@@ -1,6 +1,5 @@
 """A fleet that the last release has made, upgraded to this build while its pods keep talking."""
 
-import hashlib
 import json
 import os
 import shutil
@@ -121,10 +120,10 @@ def join_old(machine: Machine, lab: Lab, provider: Provider, packages: Packages)
 
 
 def assert_runs_this_build(machine: Machine, *units: str) -> None:
-    digest = hashlib.sha256(product_binary().read_bytes()).hexdigest()
+    checksum = run("cksum", product_binary()).split()[:2]
     for unit in units:
         pid = machine.sh(f"systemctl show --value --property=MainPID {unit}")
-        assert machine.sh(f"sha256sum < /proc/{pid}/exe").split()[0] == digest, unit
+        assert machine.sh(f"cksum < /proc/{pid}/exe").split() == checksum, unit
 
 
 def upgrade_node(node: OldNode, packages: Packages) -> None:

@@ -5,6 +5,8 @@ import hashlib
 import io
 import tarfile
 
+import pytest
+
 from lab.machine import USER, Machine
 from support.driver import refusal
 from support.overlay_cluster import OverlayCluster
@@ -52,6 +54,7 @@ def test_a_stolen_nodes_login_reaches_no_other_node_and_no_secret_of_the_hub(
         assert "Forbidden" in kubectl(*attempt)
 
 
+@pytest.mark.full
 def test_a_mirrors_archive_puts_nothing_outside_its_folder(machine: Machine) -> None:
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:

@@ -59,7 +59,9 @@ def verbose_init(machine: Machine, *flags: str, exit_code: int) -> str:
     return result.stdout + result.stderr
 
 
-@pytest.mark.parametrize("provider", AWS_PROVIDERS)
+@pytest.mark.parametrize(
+    "provider", ["ssm", pytest.param("iam-ra", marks=pytest.mark.preinstalled)]
+)
 def test_a_join_and_a_working_node_keep_their_secrets(
     lab: Lab, machine: Machine, provider: Provider
 ) -> None:

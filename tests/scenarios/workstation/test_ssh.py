@@ -26,6 +26,7 @@ OLD_SSH = """#!/bin/sh
 [ "$1" != -V ] || exec echo OpenSSH_8.0p1 >&2
 exec env -u SSH_ASKPASS_REQUIRE /usr/bin/ssh "$@"
 """
+RESIDUE = "/usr/bin/nodegraft /etc/nodegraft /var/lib/nodegraft"
 LEAVE = "--skip=node-validation,pod-validation"
 
 
@@ -47,7 +48,8 @@ def workstation(office: tuple[Workstation, Machine, Machine]) -> Iterator[Workst
     yield workstation
     workstation.machine.run("sh", "-c", "rm -f .ssh/*", user=USER)
     workstation.trust(*servers)
-    workstation.run("remove", LEAVE, *hosts(*servers))
+    if used := [server for server in servers if server.sh(f"ls -d {RESIDUE} 2>/dev/null || true")]:
+        workstation.run("remove", LEAVE, *hosts(*used))
 
 
 @pytest.fixture
