@@ -13,8 +13,12 @@ ARCH := $(if $(findstring aarch64,$(HOST)),arm64,amd64)
 ARCHES ?= amd64 arm64
 # Picks tests by name.
 ONLY ?=
-# A folder of tests/scenarios, to run only that one.
+# A folder of tests/scenarios, to run only that one. `make test-full` also takes harness and vm.
 PART ?=
+FOLDERS := $(notdir $(patsubst %/__init__.py,%,$(wildcard tests/scenarios/*/__init__.py)))
+ifneq ($(filter-out $(FOLDERS) harness vm,$(PART)),)
+$(error PART=$(PART) is none of these: $(sort $(FOLDERS) harness vm))
+endif
 # How many labs run scenarios side by side.
 JOBS ?= 2
 MINUTES ?= 60
@@ -23,7 +27,7 @@ fuzz: EFFORT ?= 100
 # A file's tests share machines, so each file stays in one lab.
 PYTEST := PREVIOUS_BIN=$${PREVIOUS_BIN:-$$(tests/bin/previous-release)} \
 	NODEGRAFT_BIN=$(CURDIR)/target/lab/nodegraft $(TOOL) pytest -n $(JOBS) \
-	--dist loadfile $(if $(ONLY),-k '$(ONLY)')
+	--dist loadfile --durations=25 $(if $(ONLY),-k '$(ONLY)')
 # pytest exits with 5 when ONLY matches none of its tests.
 UNLESS_NONE := $(if $(ONLY),|| [ $$? = 5 ])
 
@@ -35,11 +39,15 @@ demo: binary
 test: unit
 	$(PYTEST) tests/scenarios/$(PART) -m 'not full' $(UNLESS_NONE)
 
+ifneq ($(filter harness vm,$(PART)),)
+test-full: test-$(PART)
+else
 # Only the scenarios in release/ need the release builds.
 test-full: unit $(if $(filter-out release,$(PART)),,dist)
 	tests/bin/setup --full
 	$(PYTEST) tests/scenarios/$(PART) $(UNLESS_NONE)
 	$(if $(PART),,$(MAKE) test-harness test-vm)
+endif
 
 test-harness: binary
 	$(PYTEST) tests/selftest $(UNLESS_NONE)

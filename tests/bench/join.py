@@ -16,7 +16,6 @@ from lab.machine import Machine
 from lab.nodeconfig import CONFIG_PATH
 from support import nodeadm
 from support.aws_tools import AUTHENTICATOR, NO_METADATA, NODEADM, SIGNING_HELPER, place
-from support.enrolment import api_connection
 
 MEGABITS = 200
 ESSENTIAL = ("kubelet.gz", "cni-plugins.tgz", "containerd-*.tar.gz", f"runc.{ARCH}")
@@ -26,7 +25,7 @@ TOKENS = 21
 
 def seconds_to_ready(lab: Lab, name: str, action: Callable[[], object]) -> float:
     """By a watch on the API server, whatever the tool itself waits for."""
-    with api_connection(lab) as connection, ThreadPoolExecutor(1) as pool:
+    with lab.cluster.api.connect() as connection, ThreadPoolExecutor(1) as pool:
         own = f"/api/v1/nodes?fieldSelector=metadata.name={name}"
         connection.request("GET", own)
         since = json.load(connection.getresponse())["metadata"]["resourceVersion"]

@@ -13,6 +13,11 @@ FILE = "key.asc"
 URL = f"http://{at.APT_HOST}/{FILE}?signature='$(reboot)'&a=[1]"
 SEED = "/var/lib/cloud/seed/nocloud"
 ONLY_THE_SEED = "datasource_list: [NoCloud]\nnetwork: {config: disabled}\n"
+TRICKY = """  node:
+    labels: {answer: no, version: 1.10}
+  kubelet:
+    flags: ["--kernel-memcg-notification=false"]  # it's "$(touch /pwned)" `id` {{ x }} \\n
+"""
 
 
 def seed(machine: Machine, text: str) -> None:

@@ -3,11 +3,7 @@
 import base64
 import json
 import secrets
-import ssl
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
-from http.client import HTTPConnection
 from ipaddress import IPv4Address
 from typing import Any
 
@@ -17,36 +13,18 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from lab import addresses as at
 from lab.host import wait_for
 from lab.instance import Lab
-from support.streams import control_plane
 
 SIGNER = "nodegraft.io/overlay"
 REQUESTS = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
 
 
-@contextmanager
-def api_connection(lab: Lab) -> Iterator[HTTPConnection]:
-    """As the administrator. Much lighter than kubectl, so that many calls can overlap."""
-    tls = ssl.create_default_context(cafile=lab.cluster.ca.certificate)
-    tls.load_cert_chain(lab.cluster.admin.certificate, lab.cluster.admin.key)
-    plain = control_plane(lab).dial(at.API, 443)
-    assert plain
-    connection = HTTPConnection(at.API)
-    with tls.wrap_socket(plain, server_hostname=at.API) as connection.sock:
-        yield connection
-
-
 def call_api(lab: Lab, path: str, body: object = None, **headers: str) -> Any:
-    with api_connection(lab) as connection:
-        named = {key.replace("_", "-"): value for key, value in headers.items()}
-        named["Content-Type"] = "application/json"
-        method, text = ("POST", json.dumps(body)) if body else ("GET", None)
-        connection.request(method, path, text, named)
-        response = connection.getresponse()
-        answer = json.load(response)
-    assert response.status < 300, answer
+    """POST the body, or GET without one, as the administrator."""
+    named = {key.replace("_", "-"): value for key, value in headers.items()}
+    answer = lab.cluster.api.call("POST" if body else "GET", path, body, named)
+    assert answer, f"there is no {path}"
     return answer
 
 

@@ -11,24 +11,10 @@ from lab.instance import Lab
 from lab.machine import Machine
 from support.driver import error_of, init
 from support.joined import spec
+from support.limits import LAUGHS, LIMITS
 
-# The kernel ends a process that needs more data than this, or more seconds of CPU.
-CAPPED = ("prlimit", f"--data={128 << 20}", "--cpu=20", "nodegraft")
+CAPPED = ("prlimit", *LIMITS, "nodegraft")
 GIBIBYTE_OF_ZEROS = gzip.compress(bytes(1 << 24)) * 64
-
-LAUGHS = "a0: &a0 [x, x, x, x]\n" + "".join(
-    f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}, *a{n}]\n" for n in range(30)
-)
-NESTED_PARTS = "".join(
-    f"Content-Type: multipart/mixed; boundary=b{n}x\n\n--b{n}x\n" for n in range(10_000)
-)
-CONFIGS = {
-    "aliases": (LAUGHS, "aliases expand too far"),
-    "brackets": ("[" * 500_000, "64"),
-    "indentation": ("".join(f"{' ' * n}a:\n" for n in range(1000)), "64"),
-    "toml": (f"spec: {{containerd: {{config: 'a = {'[' * 500_000}'}}}}", "containerd.config"),
-    "parts": (NESTED_PARTS, "MIME"),
-}
 
 
 def capped_refusal(machine: Machine, *arguments: str, stdin: str = "") -> str:
@@ -37,14 +23,7 @@ def capped_refusal(machine: Machine, *arguments: str, stdin: str = "") -> str:
     return result.stderr
 
 
-@pytest.mark.parametrize("kind", CONFIGS)
-def test_a_configuration_that_would_explode(shared_machine: Machine, kind: str) -> None:
-    text, words = CONFIGS[kind]
-    assert words in capped_refusal(shared_machine, "config", "check", "-c", "-", stdin=text)
-
-
 def test_endless_files(lab: Lab, unjoined: Machine) -> None:
-    assert "1 MiB" in capped_refusal(unjoined, "config", "check", "-c", "/dev/zero")
     assert "16 MiB" in capped_refusal(unjoined, "install", "1.34", "-m", "/dev/zero")
     config = lab.config(unjoined, "ssm")
     assert config.activation

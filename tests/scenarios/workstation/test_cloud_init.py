@@ -1,30 +1,15 @@
 """User data from `nodegraft cloud-init`, as the real cloud-init checks and runs it."""
 
-import base64
-import gzip
-import hashlib
-import secrets
-from typing import Any
-
 import pytest
-import yaml
 
 from lab.fleet import Fleet
 from lab.host import TESTS, wait_for
 from lab.instance import Lab
 from lab.machine import USER, Machine
-from lab.nodeconfig import CERTIFICATE_PATH, CONFIG_PATH, KEY_PATH
+from lab.nodeconfig import CERTIFICATE_PATH, KEY_PATH
 from lab.product import product_binary
-from support.cloud_init import FILE, SEED, URL, ready_node, seed
-from support.driver import SAVED_CONFIG, refusal
+from support.cloud_init import FILE, SEED, TRICKY, URL, ready_node, seed
 from support.joined import slots_used
-
-TRICKY = """  node:
-    labels: {answer: no, version: 1.10}
-  kubelet:
-    flags: ["--kernel-memcg-notification=false"]  # it's "$(touch /pwned)" `id` {{ x }} \\n
-"""
-LIMIT = 16 * 1024
 
 
 def user_data(machine: Machine, config: str, *flags: str) -> tuple[str, str]:
@@ -32,56 +17,6 @@ def user_data(machine: Machine, config: str, *flags: str) -> tuple[str, str]:
     command = ("nodegraft", "cloud-init", "-c", "-", "--url", URL, *flags)
     result = machine.run(*command, stdin=config, user=USER)
     return result.stdout, result.stderr
-
-
-def files(text: str) -> dict[str, Any]:
-    return {each["path"]: each for each in yaml.safe_load(text)["write_files"]}
-
-
-def content(entry: Any) -> bytes:
-    if "encoding" in entry:
-        return gzip.decompress(base64.b64decode(entry["content"]))
-    return str(entry["content"]).encode()
-
-
-@pytest.mark.parametrize(
-    "ending",
-    [
-        TRICKY,
-        "# no newline",
-        "\n\n",
-        "# tab\t\r\n",
-        "# é \u2028 \x85\n",
-        "   \n#  \n#\n",
-        "#" * 40_000,
-    ],
-    ids=["tricky", "unended", "blank", "crlf", "unicode", "spaces", "large"],
-)
-def test_the_configuration_arrives_byte_for_byte(lab: Lab, unjoined: Machine, ending: str) -> None:
-    config = lab.config(unjoined, "ssm").text + ending
-    text, log = user_data(unjoined, config)
-    assert content(files(text)[SAVED_CONFIG]) == config.encode()
-    assert text.isascii()
-    assert len(text) < LIMIT
-    assert "holds a secret" in log
-
-
-def test_user_data_past_the_limit_says_why(lab: Lab, unjoined: Machine) -> None:
-    text, log = user_data(
-        unjoined, f"{lab.config(unjoined, 'ssm').text}# {secrets.token_hex(LIMIT)}\n"
-    )
-    assert f"has {len(text)} bytes, and EC2 takes {LIMIT}" in log
-
-
-def test_the_hash_is_this_programs_unless_given(lab: Lab, unjoined: Machine) -> None:
-    config, given = lab.config(unjoined, "ssm").text, "AB" * 32
-    assert (
-        hashlib.sha256(product_binary().read_bytes()).hexdigest() in user_data(unjoined, config)[0]
-    )
-    assert given.lower() in user_data(unjoined, config, "--sha256", given)[0]
-    command = ("cloud-init", "-c", CONFIG_PATH, "--url")
-    assert "64 hex digits" in refusal(unjoined, *command, URL, "--sha256", "abc")
-    assert "https://" in refusal(unjoined, *command, "nodegraft")
 
 
 @pytest.mark.parametrize("tool", ["curl", pytest.param("python", marks=pytest.mark.full)])

@@ -1,0 +1,1 @@
+"""Commands that change nothing, run on this host with no lab."""
