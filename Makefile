@@ -88,7 +88,7 @@ lint: setup
 	$(TOOL) mypy --config-file tests/pyproject.toml tests
 	cd vm-tests && ../$(TOOL) mypy --config-file pyproject.toml .
 
-# The program that the lab puts on its machines. Naming a test gives the dependencies the features
+# The binary that the lab puts on its machines. Naming a test gives the dependencies the features
 # that they have under `cargo test`, so they are compiled once for both.
 binary: setup
 	$(CARGO) build --locked --workspace --bins --test cli

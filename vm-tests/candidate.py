@@ -21,7 +21,7 @@ from lab.product import product_binary
 from lab.traffic import Traffic
 from support.enrolment import call_api
 
-# Any file of the lab's server will do, since the program is served in its place.
+# Any file of the lab's server will do, since the binary is served in its place.
 BINARY = "key.asc"
 PODS = "/api/v1/namespaces/default/pods"
 
@@ -120,7 +120,8 @@ def candidate(
     traffic = Traffic(lab.mailbox(link.source_address), link)
     vm = Vm(name, lab.name, lab.directory / "machines" / name, link, traffic, Shell(), clock_error)
     activation = lab.aws.create_activation(lab.account.arns.role)
-    config, seed = nodeconfig.for_ssm(activation).text, Seed(link)
+    config = nodeconfig.for_ssm(activation).text
+    seed = Seed(link)
     if overlay:
         config += nodeconfig.overlay_block([lab.hub.endpoint])
     else:
@@ -142,5 +143,5 @@ def candidate(
         erase(vm.directory)
 
 
-def serve_program(vm: Vm) -> None:
+def serve_binary(vm: Vm) -> None:
     vm.traffic.replace(BINARY, product_binary().read_bytes())

@@ -44,7 +44,8 @@ FILES = {
 
 SECTOR = 512
 BOOT_CODE = 440
-ROOT_START, ROOT_SIZE = 1 << 20, 8 << 30
+ROOT_START = 1 << 20
+ROOT_SIZE = 8 << 30
 
 
 def make_tree(suite: str, tree: Path) -> None:
@@ -76,7 +77,8 @@ def make_tree(suite: str, tree: Path) -> None:
 
 
 def make_image(suite: str, out: Path) -> None:
-    tree, raw = out / "tree", out / "disk.raw"
+    tree = out / "tree"
+    raw = out / "disk.raw"
     make_tree(suite, tree)
     run("truncate", f"--size={ROOT_START + ROOT_SIZE}", raw)
     run("sfdisk", raw, stdin=f"start={ROOT_START // SECTOR}, type=linux, bootable\n")

@@ -68,6 +68,7 @@ class Seed:
         with tarfile.open(tree / "files.tar", "w") as archive:
             for path, (content, mode) in self.files.items():
                 entry = tarfile.TarInfo(path.lstrip("/"))
-                entry.size, entry.mode = len(content), mode
+                entry.size = len(content)
+                entry.mode = mode
                 archive.addfile(entry, io.BytesIO(content))
         run("genisoimage", "-volid", "cidata", "-joliet", "-rock", "-output", vm.seed, tree)

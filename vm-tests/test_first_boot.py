@@ -6,7 +6,7 @@ from pathlib import Path
 
 import images
 import pytest
-from candidate import Candidate, candidate, serve_program
+from candidate import Candidate, candidate, serve_binary
 from seed import HOME
 from vm import Vm
 
@@ -25,7 +25,7 @@ PARTITION, FILE = "/dev/vdb1", "/lab.swap"
 @pytest.fixture(scope="module")
 def node(lab: Lab, image: Path) -> Iterator[Candidate]:
     with candidate(lab, image, swap=True) as made:
-        serve_program(made.vm)
+        serve_binary(made.vm)
         made.vm.boot()
         yield made
 
@@ -124,10 +124,10 @@ def test_fapolicyd_lets_the_node_run_and_nothing_else(rebooted: Candidate) -> No
     vm.sh("systemctl mask fapolicyd; apt-get -qq update; apt-get -qqy install fapolicyd")
     vm.sh("find /etc/fapolicyd/rules.d -type f ! -name '*nodegraft*' -delete")
     vm.write("/etc/fapolicyd/rules.d/90-lab.rules", FAPOLICYD_RULES)
-    vm.sh("cp /usr/bin/true /usr/local/bin/stranger; nodegraft repair")
+    vm.sh("cp /usr/bin/true /usr/local/bin/unknown; nodegraft repair")
     try:
         vm.sh("systemctl unmask fapolicyd; systemctl start fapolicyd")
-        vm.wait_for("a refusal", lambda: vm.run("stranger", check=False).returncode)
+        vm.wait_for("a refusal", lambda: vm.run("unknown", check=False).returncode)
         vm.sh("systemctl restart containerd kubelet nodegraft")
         assert rebooted.output_of_pod("echo allowed") == "allowed"
     finally:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import images
 import pytest
-from candidate import Candidate, candidate, serve_program
+from candidate import Candidate, candidate, serve_binary
 from seed import HOME
 from vm import TIMEOUT, Vm
 
@@ -32,7 +32,7 @@ INSIDE = "ip netns exec kernel"
 def unset(lab: Lab, image: Path) -> Iterator[Candidate]:
     # Ahead, since systemd moves a clock that is far behind.
     with candidate(lab, image, overlay=True, clock_error=timedelta(days=800)) as made:
-        serve_program(made.vm)
+        serve_binary(made.vm)
         made.vm.boot()
         yield made
 
@@ -56,7 +56,7 @@ def set_clock(vm: Vm, error: float = 0) -> None:
     vm.run("date", f"--set=@{time.time() + error}")
 
 
-def wait_for_complaint(vm: Vm, words: str) -> str:
+def wait_for_error(vm: Vm, words: str) -> str:
     def lines() -> list[str]:
         return [each for each in vm.journal("nodegraft").splitlines() if words in each]
 
@@ -64,13 +64,13 @@ def wait_for_complaint(vm: Vm, words: str) -> str:
 
 
 def test_a_clock_that_is_years_off_is_named(unset: Candidate) -> None:
-    assert "timedatectl" in wait_for_complaint(unset.vm, "by this machine's clock")
+    assert "timedatectl" in wait_for_error(unset.vm, "by this machine's clock")
     assert not unset.identities()
 
 
 def test_a_clock_that_is_hours_off_is_named(unset: Candidate) -> None:
     set_clock(unset.vm, -3 * 3600)
-    assert "behind AWS's" in wait_for_complaint(unset.vm, "this machine's clock is wrong")
+    assert "behind AWS's" in wait_for_error(unset.vm, "this machine's clock is wrong")
     assert not unset.nodes()
 
 
@@ -101,7 +101,8 @@ def ferry(
 
     nodegraft sends by UDP only to a peer that answers its probes, which the kernel does not.
     """
-    over, hub = threading.Event(), line.connection
+    over = threading.Event()
+    hub = line.connection
 
     def carry() -> None:
         while not over.is_set():
@@ -129,7 +130,8 @@ def ferry(
 def test_a_tunnel_with_the_kernels_wireguard(
     lab: Lab, node: Candidate, peer: OverlayNode, initiator: str
 ) -> None:
-    vm, port = node.vm, 51820
+    vm = node.vm
+    port = 51820
     if vm.run("modprobe", "wireguard", check=not images.GIVEN).returncode:
         pytest.skip("this image's kernel has no WireGuard")
     with ExitStack() as cleanup:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
-from candidate import BINARY, Candidate, candidate, serve_program
+from candidate import BINARY, Candidate, candidate, serve_binary
 from vm import Vm
 
 from lab.instance import Lab
@@ -29,10 +29,11 @@ def cut_power(vm: Vm, when: str = "true") -> bool:
 
 
 def test_the_next_boot_finishes_the_join(lab: Lab, node: Candidate) -> None:
-    vm, lost = node.vm, {}
+    vm = node.vm
+    lost = {}
     download = vm.traffic.hold(BINARY, after=100, times=1)
-    serve_program(vm)
-    login = lab.aws.add_fault(FIRST_USE_OF_IDENTITY, "drop", client=vm.address, times=None)
+    serve_binary(vm)
+    fault = lab.aws.add_fault(FIRST_USE_OF_IDENTITY, "drop", client=vm.address, times=None)
     vm.boot()
 
     vm.wait_for("the download of nodegraft", download.hits)
@@ -43,7 +44,7 @@ def test_the_next_boot_finishes_the_join(lab: Lab, node: Candidate) -> None:
     vm.wait_for("a login", lambda: lab.aws.calls(FIRST_USE_OF_IDENTITY, client=vm.address), 0.2)
     (identity,) = node.identities()
     lost["once it has registered with SSM"] = cut_power(vm)
-    lab.aws.remove_fault(login)
+    lab.aws.remove_fault(fault)
 
     lost["while the software is installed"] = cut_power(vm, "[ -e /usr/bin/kubelet ]")
 
@@ -56,6 +57,6 @@ def test_the_next_boot_finishes_the_join(lab: Lab, node: Candidate) -> None:
     assert node.output_of_pod("uname -r") == vm.sh("uname -r")
     node.wait_until_healthy()
     assert node.planned_changes() == []
-    # A program that syncs the whole disk may happen to save one of them.
+    # A process that syncs the whole disk may happen to save one of them.
     print(f"an unsynced write was lost: {lost}")
     assert any(lost.values())

@@ -41,7 +41,9 @@ class Shell:
     def close(self) -> None:
         if self._connection:
             self._connection.close()
-        self._connection, self._received, self._greeted = None, b"", False
+        self._connection = None
+        self._received = b""
+        self._greeted = False
 
     def _line(self, connection: socket.socket) -> bytes:
         while b"\n" not in self._received:
@@ -116,7 +118,8 @@ class Vm(Machine):
     def boot(self) -> None:
         """Cut the power if it is on, and switch it on. The first command waits for the boot."""
         self.power_off()
-        link, files = self.link, self.directory
+        link = self.link
+        files = self.directory
         link.site.router.ip(
             f"tuntap add {link.port} mode tap", f"link set {link.port} master lan up"
         )

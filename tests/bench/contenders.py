@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from bench.harness import Run
 from lab.host import LabError, wait_for
 from lab.machine import Machine
-from support.aws_tools import place
+from support.aws_tools import copy_binaries
 from support.overlay_cluster import PORT, UNIT, OverlayNode
 
 PathKind = Literal["direct", "relay"]
@@ -64,7 +64,7 @@ def wireguard_go(run: Run, pair: list[Machine]) -> Tunnel:
         machine = pair[own]
         machine.run("systemctl", "stop", WIREGUARD_GO, check=False)
         machine.run("rm", "-f", control)
-        place(machine, WIREGUARD_GO)
+        copy_binaries(machine, WIREGUARD_GO)
         unit = ("--collect", f"--unit={WIREGUARD_GO}")
         machine.run("systemd-run", *unit, WIREGUARD_GO, "--foreground", "wg0")
         wait_for("wireguard-go to start", (machine.root / control.lstrip("/")).exists)
@@ -122,14 +122,14 @@ table ip control {{
 
 def tailscale(run: Run, pair: list[Machine], control: Machine) -> Tailscale:
     """`control` gets the control server, the relay and STUN."""
-    place(control, "testcontrol")
+    copy_binaries(control, "testcontrol")
     control.run("systemd-run", "-ETS_DEBUG_DERP_PER_CLIENT_SEND_QUEUE_DEPTH=1024", "testcontrol")
     wait_for("the control server", lambda: control.sh("ss -Hltn sport 9911"))
     ports = ", ".join(re.findall(r":(\d+) .*testcontrol", control.sh("ss -Hltunp")))
     translate(control, "prerouting", ports, "127.0.0.1")
     for machine in pair:
         translate(machine, "output", ports, control.address)
-        place(machine, "tailscaled", "tailscale")
+        copy_binaries(machine, "tailscaled", "tailscale")
         flags = (
             f"--port={TAILSCALE_PORT}",
             "--no-logs-no-support",

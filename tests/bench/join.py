@@ -15,7 +15,7 @@ from lab.instance import Lab
 from lab.machine import Machine
 from lab.nodeconfig import CONFIG_PATH
 from support import nodeadm
-from support.aws_tools import AUTHENTICATOR, NO_METADATA, NODEADM, SIGNING_HELPER, place
+from support.aws_tools import AUTHENTICATOR, NO_METADATA, NODEADM, SIGNING_HELPER, copy_binaries
 
 MEGABITS = 200
 ESSENTIAL = ("kubelet.gz", "cni-plugins.tgz", "containerd-*.tar.gz", f"runc.{ARCH}")
@@ -70,7 +70,7 @@ def time_tokens(run: Run, machine: Machine) -> None:
     )
     if not have(AUTHENTICATOR):
         return
-    place(machine, AUTHENTICATOR)
+    copy_binaries(machine, AUTHENTICATOR)
     run.identify(machine, AUTHENTICATOR, "version")
     # Its fastest setup: credentials that lie ready in a file.
     keys = json.loads(machine.sh("nodegraft credentials"))
@@ -106,7 +106,7 @@ def ours(run: Run, lab: Lab, machine: Machine) -> None:
 
 def theirs(run: Run, lab: Lab, machine: Machine) -> None:
     nodeadm.prepare(machine, "iam-ra")
-    nodeadm.put_in_place(machine)
+    nodeadm.install_binary(machine)
     run.identify(machine, NODEADM, "--version")
     # nodeadm counts on package lists, and is not charged for them.
     machine.sh("apt-get update")

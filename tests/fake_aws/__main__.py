@@ -1,4 +1,4 @@
-"""Serve the double until it is signalled: `python -m fake_aws --help`."""
+"""Serve the fake until it is signalled: `python -m fake_aws --help`."""
 
 import argparse
 from pathlib import Path

@@ -41,7 +41,8 @@ class Admin:
         return self._port
 
     def put_role(self, name: str, region: str, **settings: Any) -> str:
-        old, partition = self._state.find_role(name), WORLD[region].partition
+        old = self._state.find_role(name)
+        partition = WORLD[region].partition
         if old and old.partition != partition:
             raise ValueError(f"{old.arn} has that name already")
         role = Role(
@@ -131,7 +132,7 @@ class Admin:
 
     def create_trust_anchor(self, region: str) -> str:
         anchor_id = uuid.uuid4()
-        root = pki.issue(None, f"Root {anchor_id}", authority=True)
+        root = pki.issue(None, f"Root {anchor_id}", is_ca=True)
         arn = resource_arn(region, "trust-anchor", anchor_id)
         self._state.anchors.put(arn, TrustAnchor(region, root.certificate_pem(), root.key_pem()))
         return arn
@@ -155,7 +156,7 @@ class Admin:
         issuer = pki.Identity.from_pem(anchor.certificate_pem, anchor.key_pem)
         chain = ""
         for depth in range(intermediates):
-            issuer = pki.issue(issuer, f"Intermediate {depth + 1}", authority=True)
+            issuer = pki.issue(issuer, f"Intermediate {depth + 1}", is_ca=True)
             chain = issuer.certificate_pem() + chain
         leaf = pki.issue(issuer, common_name, **settings)
         serial = leaf.certificate.serial_number

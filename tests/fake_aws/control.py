@@ -1,4 +1,4 @@
-"""The client of the control socket, through which tests set up and observe the double.
+"""The client of the control socket, through which tests set up and observe the fake.
 
 The wire format is one line of JSON each way. This module needs only the standard library.
 """
@@ -23,7 +23,7 @@ NODE_ACTIONS = (
     "ssm:DescribeInstanceInformation",
     "ssm:UpdateInstanceInformation",
 )
-"""What the documented hybrid node role may do, of the calls that the double serves."""
+"""What the documented hybrid node role may do, of the calls that the fake serves."""
 
 KeyType = Literal["rsa", "p256", "p384"]
 KeyFormat = Literal["pkcs1", "sec1", "pkcs8"]
@@ -34,7 +34,7 @@ FaultMode = Literal[
 
 
 class ControlError(Exception):
-    """The double refused a control request."""
+    """The fake refused a control request."""
 
 
 @dataclass(frozen=True)
@@ -286,7 +286,7 @@ class Control:
         self._call("deregister_instance", instance_id=instance_id)
 
     def create_trust_anchor(self, *, region: str = DEFAULT_REGION) -> str:
-        """Make a certificate authority, trust it, and return the anchor's ARN."""
+        """Make a CA, trust it, and return the anchor's ARN."""
         return str(self._call("create_trust_anchor", region=region))
 
     def create_profile(
@@ -321,7 +321,7 @@ class Control:
         serial: int | None = None,
         session_seconds: float | None = None,
     ) -> Certificate:
-        """Issue a certificate and key under an anchor's authority.
+        """Issue a certificate and key under an anchor's CA.
 
         Validity is in seconds from now. The default serial is 159 random bits long.
         `session_seconds` cuts this certificate's sessions shorter than AWS would allow.
@@ -373,7 +373,7 @@ class Control:
         return {key: StoredObject(**each) for key, each in answer.items()}
 
     def set_clock_skew(self, client: str, seconds: float) -> None:
-        """Run the double's clock ahead (or behind, if negative) for one client address."""
+        """Run the fake's clock ahead (or behind, if negative) for one client address."""
         self._call("set_clock_skew", client=client, seconds=seconds)
 
     def calls(
@@ -399,7 +399,7 @@ class Control:
         return int(answer)
 
     def wait_for_fault(self, fault: int, *, hits: int = 1, timeout: float = 60) -> None:
-        """Wait until a fault has struck `hits` calls; for `apply-then-*`, after their effect."""
+        """Wait until a fault has hit `hits` calls; for `apply-then-*`, after their effect."""
         self._call("wait_for_fault", fault=fault, hits=hits, timeout=timeout)
 
     def faults_for_all(self) -> list[str]:
@@ -416,7 +416,7 @@ class Control:
             with connection.makefile("rb") as stream:
                 line = stream.readline()
         if not line:
-            raise ConnectionResetError(f"the AWS double hung up during {method}")
+            raise ConnectionResetError(f"the fake AWS hung up during {method}")
         answer = json.loads(line)
         if "error" in answer:
             raise ControlError(f"{method}: {answer['error']}")

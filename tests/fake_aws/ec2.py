@@ -81,7 +81,8 @@ class Ec2(Service):
         return action if action in PARAMETERS else UNKNOWN_OPERATION
 
     def answer(self, request: Request, operation: str) -> Reply:
-        principal, form = iam.authenticate(self.state, request, "ec2"), Form(request)
+        principal = iam.authenticate(self.state, request, "ec2")
+        form = Form(request)
         if operation == UNKNOWN_OPERATION or form.text("Version") != VERSION:
             action = form.text("Action")
             raise Refusal(
@@ -134,7 +135,8 @@ class Ec2(Service):
         return self._interface(form, target).id if given == ["NetworkInterfaceId"] else target
 
     def _route(self, form: Form) -> tuple[RouteTable, str]:
-        table, destination = self._table(form, form.text("RouteTableId")), form.destination()
+        table = self._table(form, form.text("RouteTableId"))
+        destination = form.destination()
         for local in (cidr for cidr, target in table.routes.items() if target == LOCAL):
             if IPv4Network(destination).subnet_of(IPv4Network(local)):
                 message = f"The destination {destination} lies in the VPC's own range {local}"
@@ -142,14 +144,16 @@ class Ec2(Service):
         return table, destination
 
     def _create_route(self, form: Form) -> None:
-        (table, destination), target = self._route(form), self._target(form)
+        (table, destination) = self._route(form)
+        target = self._target(form)
         if table.routes.get(destination, target) != target:
             message = f"The route identified by {destination} already exists."
             raise Refusal("RouteAlreadyExists", message)
         self.state.set_route(table.id, destination, target)
 
     def _replace_route(self, form: Form) -> None:
-        (table, destination), target = self._route(form), self._target(form)
+        (table, destination) = self._route(form)
+        target = self._target(form)
         if destination not in table.routes:
             raise Refusal(
                 "InvalidParameterValue",

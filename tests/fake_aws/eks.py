@@ -79,7 +79,7 @@ def _remote_networks(cluster: Cluster, body: Input) -> dict[str, list[str]]:
     """A list that is given replaces the cluster's, and one that is left out stays."""
     given = body.members.get("remoteNetworkConfig")
     if not given:
-        raise _invalid("The double updates remoteNetworkConfig only.")
+        raise _invalid("The fake updates remoteNetworkConfig only.")
     lists = {field: getattr(cluster, field) for field in REMOTE.values()}
     for member, networks in given.items():
         if len(networks) > 1:
@@ -98,7 +98,7 @@ def _remote_networks(cluster: Cluster, body: Input) -> dict[str, list[str]]:
 def _description(cluster: Cluster) -> dict[str, object]:
     """EKS writes `null` for what it does not have, rather than leaving the member out."""
     reachable = cluster.status not in ("CREATING", "PENDING")
-    authority = base64.b64encode(cluster.ca_pem.encode()).decode()
+    ca_data = base64.b64encode(cluster.ca_pem.encode()).decode()
     remote = {
         member: [{"cidrs": cidrs}] if (cidrs := getattr(cluster, field)) else None
         for member, field in REMOTE.items()
@@ -111,7 +111,7 @@ def _description(cluster: Cluster) -> dict[str, object]:
         "platformVersion": "eks.1",
         "status": cluster.status,
         "endpoint": cluster.endpoint if reachable else None,
-        "certificateAuthority": {"data": authority if reachable else None},
+        "certificateAuthority": {"data": ca_data if reachable else None},
         "roleArn": global_arn("iam", WORLD[cluster.region].partition, "role/eks-cluster"),
         "resourcesVpcConfig": {
             "endpointPublicAccess": cluster.public_access,
@@ -130,7 +130,8 @@ def _description(cluster: Cluster) -> dict[str, object]:
 
 
 def _access_entries(cluster: Cluster, query: dict[str, str]) -> dict[str, object]:
-    size, token = query.get("maxResults", "100"), query.get("nextToken", "0")
+    size = query.get("maxResults", "100")
+    token = query.get("nextToken", "0")
     if not (size.isdecimal() and 1 <= int(size) <= 100 and token.isdecimal()):
         raise _invalid("maxResults or nextToken is not valid")
     arns = sorted(cluster.access)

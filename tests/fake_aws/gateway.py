@@ -81,7 +81,8 @@ class Gateway:
         if found := look_up(SERVICES, request.host):
             name, request.region = found
         elif route := webhook.ROUTE.fullmatch(request.path):
-            name, request.region = "webhook", route["region"]
+            name = "webhook"
+            request.region = route["region"]
         else:
             return None
         return self._services.get(_meant_service(request) if name == "any" else name)
@@ -93,7 +94,7 @@ class Gateway:
             return self._refuse(service, operation, request, refusal)
         except Exception as error:
             traceback.print_exc()
-            return self._refuse(service, operation, request, Refusal("DoubleBug", repr(error), 500))
+            return self._refuse(service, operation, request, Refusal("FakeBug", repr(error), 500))
         self._log(request, operation, reply.status)
         return reply
 

@@ -1,4 +1,4 @@
-"""The account, regions and host names that the double answers for."""
+"""The account, regions and host names that the fake answers for."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -71,13 +71,13 @@ def _services() -> dict[str, tuple[str, str]]:
         GLOBAL_STS_HOST: ("sts", "us-east-1"),
         f"*.{ENDPOINT_DOMAIN}": ("any", DEFAULT_REGION),
     }
-    for region, place in WORLD.items():
+    for region, details in WORLD.items():
         for service in ("ssm", "rolesanywhere", "sts", "eks", "ec2", "s3"):
             services[service_host(service, region)] = (service, region)
         services[service_host("*.s3", region)] = ("s3", region)
         services[service_host("api.ecr", region)] = ("ecr", region)
         services[layer_host(region)] = ("layers", region)
-        for account in (ACCOUNT, place.images_account):
+        for account in (ACCOUNT, details.images_account):
             services[registry_host(region, account)] = ("registry", region)
     return services
 
@@ -86,4 +86,4 @@ SERVICES = _services()
 """The service and region behind each AWS host name."""
 
 HOSTS = (*SERVICES, WEBHOOK_HOST)
-"""Every name that must resolve to the double and appear in its TLS certificate."""
+"""Every name that must resolve to the fake and appear in its TLS certificate."""

@@ -1,4 +1,4 @@
-"""Certificate authorities, and the certificates and keys that they issue."""
+"""CAs, and the certificates and keys that they issue."""
 
 import secrets
 import time
@@ -56,7 +56,7 @@ def issue(
     issuer: Identity | None,
     common_name: str,
     *,
-    authority: bool = False,
+    is_ca: bool = False,
     key_type: KeyType = "p256",
     valid_from: float = -YEAR,
     valid_until: float = 10 * YEAR,
@@ -73,8 +73,8 @@ def issue(
         key_encipherment=False,
         data_encipherment=False,
         key_agreement=False,
-        key_cert_sign=authority,
-        crl_sign=authority,
+        key_cert_sign=is_ca,
+        crl_sign=is_ca,
         encipher_only=False,
         decipher_only=False,
     )
@@ -87,7 +87,7 @@ def issue(
         .serial_number((1 << 158 | secrets.randbits(158)) if serial is None else serial)
         .not_valid_before(datetime.fromtimestamp(now + valid_from, UTC))
         .not_valid_after(datetime.fromtimestamp(now + valid_until, UTC))
-        .add_extension(x509.BasicConstraints(ca=authority, path_length=None), critical=True)
+        .add_extension(x509.BasicConstraints(ca=is_ca, path_length=None), critical=True)
         .add_extension(usage, critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
         .add_extension(

@@ -151,7 +151,8 @@ def _signer(request: Request) -> x509.Certificate:
 def _signed_by(claim: Claim, leaf: x509.Certificate) -> bool:
     if not re.fullmatch("([0-9a-f]{2})+", claim.signature):
         return False
-    key, signature = leaf.public_key(), bytes.fromhex(claim.signature)
+    key = leaf.public_key()
+    signature = bytes.fromhex(claim.signature)
     try:
         if isinstance(key, rsa.RSAPublicKey) and claim.algorithm == RSA_ALGORITHM:
             key.verify(signature, claim.string_to_sign, padding.PKCS1v15(), hashes.SHA256())

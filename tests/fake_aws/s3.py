@@ -49,8 +49,9 @@ class S3(Service):
 
     def answer(self, request: Request, operation: str) -> Reply:
         if operation == UNKNOWN_OPERATION:
-            raise Refusal("NotImplemented", "The double does not serve this operation", 501)
-        bucket, key = self._bucket(request), _target(request)[1]
+            raise Refusal("NotImplemented", "The fake does not serve this operation", 501)
+        bucket = self._bucket(request)
+        key = _target(request)[1]
         if bucket is None:
             raise Refusal("NoSuchBucket", "The specified bucket does not exist", 404)
         if bucket.region != request.region:
@@ -96,7 +97,8 @@ class S3(Service):
         if acl:
             _require(caller, "s3:PutObjectAcl", bucket, key)
             _check_acl(acl, bucket)
-        content, claimed = _content(request), request.header("x-amz-checksum-sha256")
+        content = _content(request)
+        claimed = request.header("x-amz-checksum-sha256")
         if claimed and base64.b64decode(claimed) != hashlib.sha256(content).digest():
             raise Refusal("BadDigest", "The SHA256 did not match the calculated checksum")
         if bucket.locked and not claimed:
@@ -146,7 +148,7 @@ def _check_acl(acl: str, bucket: Bucket) -> None:
     if acl in OWNERS_ACLS:
         return
     if acl != PUBLIC_ACL:
-        raise Refusal("InvalidArgument", f"The double knows no canned ACL named {acl}")
+        raise Refusal("InvalidArgument", f"The fake knows no canned ACL named {acl}")
     if bucket.acls == "disabled":
         raise Refusal("AccessControlListNotSupported", "The bucket does not allow ACLs")
     if bucket.acls == "blocked":
@@ -162,7 +164,8 @@ def _content(request: Request) -> bytes:
         if claimed not in ("UNSIGNED-PAYLOAD", hashlib.sha256(request.body).hexdigest()):
             raise Refusal("XAmzContentSHA256Mismatch", f"{CONTENT_HASH} is not that of the body")
         return request.body
-    stream, content = io.BytesIO(request.body), bytearray()
+    stream = io.BytesIO(request.body)
+    content = bytearray()
     while size := int(stream.readline(), 16):
         content += stream.read(size)
         stream.readline()

@@ -55,7 +55,8 @@ class HttpHandler(BaseHTTPRequestHandler):
             body = self.read_body()
         except ValueError as error:
             return self.send_error(400, explain=str(error))
-        gateway, client = self.server.gateway, self.client_address[0]
+        gateway = self.server.gateway
+        client = self.client_address[0]
         with gateway.state.lock:
             skew = gateway.state.skew(client)
         path, _, query = self.path.partition("?")
@@ -152,7 +153,8 @@ def serve(
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate, key)
     tls.set_alpn_protocols(["http/1.1"])
-    state, faults = State(state_directory, router), Faults()
+    state = State(state_directory, router)
+    faults = Faults()
     https = HttpsServer(listen, tls, Gateway(state, faults, registry))
     admin = Admin(state, faults, https.server_address[1])
     for server in (https, ControlServer(control, admin)):

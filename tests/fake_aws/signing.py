@@ -108,7 +108,8 @@ def _check_time(timestamp: str, now: float, minutes: int) -> None:
         signed = None
     if signed is None or not re.fullmatch(r"\d{8}T\d{6}Z", timestamp):
         raise _malformed(f"Date must be in ISO-8601 'basic format'. Got '{timestamp}'.")
-    earliest, latest = now - minutes * 60, now + minutes * 60
+    earliest = now - minutes * 60
+    latest = now + minutes * 60
     if signed < earliest:
         raise Skewed(
             Problem.BAD_SIGNATURE,
@@ -140,9 +141,11 @@ def _check_scope(scope: str, timestamp: str, region: str, service: str) -> None:
 def _canonical_request(request: Request, signed_headers: list[str], service: str) -> str:
     if service == "s3":
         # S3 encodes a path once, not twice, and checks the body against the header afterwards.
-        path, payload = unquote_plus(request.path), request.header(CONTENT_HASH)
+        path = unquote_plus(request.path)
+        payload = request.header(CONTENT_HASH)
     else:
-        path, payload = request.path, hashlib.sha256(request.body).hexdigest()
+        path = request.path
+        payload = hashlib.sha256(request.body).hexdigest()
     parameters = sorted(
         (quote(name, safe=""), quote(value, safe=""))
         for name, value in request.parameters()

@@ -1,4 +1,4 @@
-"""Everything that the double remembers, in journals that outlive a restart."""
+"""Everything that the fake remembers, in journals that outlive a restart."""
 
 import hashlib
 import json

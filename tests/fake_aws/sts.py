@@ -47,7 +47,8 @@ class Sts(Service):
 
     def _assume(self, request: Request) -> Reply:
         """There is no issuer: a role's own name is the one token that it trusts."""
-        form, expires = _form(request), request.arrived + 3600
+        form = _form(request)
+        expires = request.arrived + 3600
         role = self.state.roles.get(form.get("RoleArn", "").rpartition("/")[2])
         if role is None or form.get("WebIdentityToken") != role.name:
             raise Refusal("InvalidIdentityToken", "The token is not one that the role trusts")

@@ -12,7 +12,7 @@ def fit_to_sign(leaf: x509.Certificate) -> bool:
     digest = leaf.signature_hash_algorithm
     return (
         leaf.version is x509.Version.v3
-        and not _is_authority(leaf)
+        and not _is_ca(leaf)
         and usage is not None
         and usage.digital_signature
         and digest is not None
@@ -48,10 +48,10 @@ def _issued(issuer: x509.Certificate, subject: x509.Certificate) -> bool:
     except (InvalidSignature, TypeError, ValueError):
         return False
     usage = _extension(issuer, x509.KeyUsage)
-    return _is_authority(issuer) and usage is not None and usage.key_cert_sign
+    return _is_ca(issuer) and usage is not None and usage.key_cert_sign
 
 
-def _is_authority(certificate: x509.Certificate) -> bool:
+def _is_ca(certificate: x509.Certificate) -> bool:
     constraints = _extension(certificate, x509.BasicConstraints)
     return constraints is not None and constraints.ca
 

@@ -118,9 +118,11 @@ def _user(principal: iam.Principal, cluster: Cluster) -> dict[str, object]:
         raise Refusal("NoAccessEntry", f"{principal.arn} has no access entry", 403)
     session = principal.key.session
     if entry["kind"] == "HYBRID_LINUX":
-        username, groups = f"system:node:{session.replace('@', '-')}", ["system:nodes"]
+        username = f"system:node:{session.replace('@', '-')}"
+        groups = ["system:nodes"]
     else:
-        username, groups = principal.arn, entry["groups"]
+        username = principal.arn
+        groups = entry["groups"]
     return {
         "username": username,
         "uid": f"aws-iam-authenticator:{ACCOUNT}:{principal.role.id}",
@@ -137,5 +139,5 @@ def _user(principal: iam.Principal, cluster: Cluster) -> dict[str, object]:
     }
 
 
-def _invalid(complaint: str) -> Refusal:
-    return Refusal("InvalidToken", f"The token {complaint}", 403)
+def _invalid(reason: str) -> Refusal:
+    return Refusal("InvalidToken", f"The token {reason}", 403)

@@ -54,7 +54,8 @@ def parser() -> argparse.ArgumentParser:
 def parse(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
     """The lab's own arguments, and those that it passes on untouched."""
     own = {"aws": 1, "kubectl": 1, "exec": 2}.get(words[0] if words else "", len(words))
-    arguments, rest = parser().parse_args(words[:own]), words[own:]
+    arguments = parser().parse_args(words[:own])
+    rest = words[own:]
     if arguments.verb == "exec":
         rest = rest[1:] if rest[:1] == ["--"] else rest
         if not rest:
@@ -88,7 +89,8 @@ def main() -> None:
         case "machine":
             lab.new_machine(arguments.name, site=arguments.site, nat=arguments.nat)
         case "config":
-            machine, session = lab.machine(arguments.name), arguments.session
+            machine = lab.machine(arguments.name)
+            session = arguments.session
             lab.config(machine, arguments.provider, session=session, overlay=arguments.overlay)
         case "exec":
             become(lab.machine(arguments.name).command(*rest, env=terminal), PYTHON_ENVIRONMENT)

@@ -1,4 +1,4 @@
-"""The AWS double, holding the account that an operator would have prepared for hybrid nodes."""
+"""The fake AWS, holding the account that an operator would have prepared for hybrid nodes."""
 
 import json
 import sys
@@ -52,7 +52,7 @@ class Account:
             *([f"--router={self.router}"] if self.router else []),
         )
         self.daemon.start(*command, environment=PYTHON_ENVIRONMENT)
-        self.daemon.wait_until("the AWS double", self._answers)
+        self.daemon.wait_until("the fake AWS", self._answers)
 
     def _answers(self) -> bool:
         try:

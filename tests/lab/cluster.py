@@ -18,12 +18,12 @@ from lab.process import Daemon, Namespace
 
 
 def kubeconfig(server: str, ca: Path, user: KeyPair | None = None) -> str:
-    login = {"client-certificate": user.certificate, "client-key": user.key} if user else {}
+    credentials = {"client-certificate": user.certificate, "client-key": user.key} if user else {}
     config = {
         "apiVersion": "v1",
         "kind": "Config",
         "clusters": [{"name": "lab", "cluster": {"server": server, "certificate-authority": ca}}],
-        "users": [{"name": "lab", "user": login}],
+        "users": [{"name": "lab", "user": credentials}],
         "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
         "current-context": "lab",
     }
@@ -77,9 +77,9 @@ class Cluster:
         port = 443 + self.port_offset
         return ApiClient(self.cloud, self.address, port, self.ca.certificate, self.admin)
 
-    def _start(self, program: str, *flags: str) -> None:
-        command = self.cloud.command(kubernetes() / "bin" / program, *flags)
-        Daemon(self.directory / f"{program}.pid").start(*command)
+    def _start(self, binary: str, *flags: str) -> None:
+        command = self.cloud.command(kubernetes() / "bin" / binary, *flags)
+        Daemon(self.directory / f"{binary}.pid").start(*command)
 
     def issue_certificates(self) -> None:
         self.admin.create("CN=admin,O=system:masters", self.ca)
@@ -103,7 +103,8 @@ class Cluster:
 
     def start(self) -> None:
         """Start whatever is not running, and wait until the API server is ready."""
-        files, etcd = self.directory, f"http://127.0.0.1:{2379 + self.port_offset}"
+        files = self.directory
+        etcd = f"http://127.0.0.1:{2379 + self.port_offset}"
         self._start(
             "etcd",
             f"--data-dir={files}/etcd",
@@ -159,8 +160,8 @@ class Cluster:
 
     def restart(self) -> None:
         """All but etcd, so that they read their certificates again."""
-        for program in ("kube-controller-manager", "kube-scheduler", "kube-apiserver"):
-            Daemon(self.directory / f"{program}.pid").kill()
+        for binary in ("kube-controller-manager", "kube-scheduler", "kube-apiserver"):
+            Daemon(self.directory / f"{binary}.pid").kill()
         self.start()
 
     def resume(self) -> None:
@@ -170,24 +171,27 @@ class Cluster:
         scheduled and no kubelet would get its serving certificate, in whichever test came next.
         """
         if not self.api_server.find():
-            for program in ("kube-controller-manager", "kube-scheduler"):
-                Daemon(self.directory / f"{program}.pid").kill()
+            for binary in ("kube-controller-manager", "kube-scheduler"):
+                Daemon(self.directory / f"{binary}.pid").kill()
         self.start()
 
     def _ready(self) -> bool:
         return self.api.request("GET", "/readyz").status == 200
 
     def kill(self) -> None:
-        for program in ("kube-controller-manager", "kube-scheduler", "kube-apiserver", "etcd"):
-            Daemon(self.directory / f"{program}.pid").kill()
+        for binary in ("kube-controller-manager", "kube-scheduler", "kube-apiserver", "etcd"):
+            Daemon(self.directory / f"{binary}.pid").kill()
 
-    def login(self, user: str, group: str) -> str:
+    def kubeconfig_for(self, user: str, group: str) -> str:
         """A kubeconfig that needs no other file, for use on a machine."""
         pair = KeyPair(self.directory / "users" / user)
         pair.create(f"CN={user},O={group}", self.ca)
         config = json.loads(kubeconfig(self.url(), self.ca.certificate, pair))
-        cluster, login = config["clusters"][0]["cluster"], config["users"][0]["user"]
-        for block, key in [(cluster, "certificate-authority"), *((login, each) for each in login)]:
+        cluster, credentials = config["clusters"][0]["cluster"], config["users"][0]["user"]
+        for block, key in [
+            (cluster, "certificate-authority"),
+            *((credentials, each) for each in credentials),
+        ]:
             block[f"{key}-data"] = base64.b64encode(Path(block.pop(key)).read_bytes()).decode()
         return json.dumps(config)
 
@@ -279,7 +283,8 @@ class Cluster:
 
     def create_bootstrap_token(self) -> str:
         """Returns once `cluster-info` carries its signature."""
-        identifier, secret = secrets.token_hex(3), secrets.token_hex(8)
+        identifier = secrets.token_hex(3)
+        secret = secrets.token_hex(8)
         fields = {
             "token-id": identifier,
             "token-secret": secret,

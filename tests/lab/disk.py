@@ -113,7 +113,8 @@ class Disk:
         self, assets: Assets, image: Image, name: str, address: str, ca: Path, *, volatile: bool
     ) -> None:
         """On a `volatile` disk fsync does nothing, which only a benchmark can tell."""
-        base, changes = assets.root_filesystem, self.directory / "changes"
+        base = assets.root_filesystem
+        changes = self.directory / "changes"
         bundle = "etc/ssl/certs/ca-certificates.crt"
         source = f"deb [signed-by=/{APT_KEY}] http://{at.APT_HOST}/debian bookworm main\n"
         files = {

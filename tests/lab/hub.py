@@ -15,7 +15,7 @@ UNIT = "nodegraft-hub.service"
 CONFIG_PATH = "/etc/nodegraft/hub.yaml"
 KUBECONFIG_PATH = "/etc/nodegraft/hub.kubeconfig"
 GROUP = "nodegraft:hubs"
-"""Has no rights but those that `hub manifest` grants."""
+"""Has no RBAC permissions but those that `hub manifest` grants."""
 USAGE_ERROR = 2
 STATE_DIRECTORY = "/var/lib/nodegraft-hub"
 FIRST_MANIFEST = TESTS / "lab/hub-manifest-0.1.yaml"
@@ -100,7 +100,7 @@ class Hub:
         write(self.machine.directory / "settings.json", json.dumps(asdict(settings)))
 
     def apply_manifest(self) -> bool:
-        """False if the program has none, as is so of one that stands in for nodegraft."""
+        """False if the binary has none, as is so of one that stands in for nodegraft."""
         printed = self.machine.run("nodegraft", "hub", "manifest", check=False)
         if printed.returncode not in (0, USAGE_ERROR):
             raise LabError(f"`nodegraft hub manifest` failed:\n{printed.stderr}")
@@ -116,26 +116,26 @@ class Hub:
 
     def install_service(self) -> None:
         machine = self.machine
-        machine.write(KUBECONFIG_PATH, self.cluster.login(machine.name, GROUP), 0o600)
+        machine.write(KUBECONFIG_PATH, self.cluster.kubeconfig_for(machine.name, GROUP), 0o600)
         machine.write(f"/etc/systemd/system/{UNIT}", (TESTS.parent / "systemd" / UNIT).read_text())
         machine.sh(f"ln -s /usr/local/bin/nodegraft /usr/bin/; systemctl enable {UNIT}")
         self.start()
 
     def start(self) -> None:
         """Returns once it has read the cluster, or at once if the API server is stopped."""
-        patience = () if self.cluster.api_server.find() else ("--no-block",)
+        flags = () if self.cluster.api_server.find() else ("--no-block",)
         self.machine.run("systemctl", "reset-failed", UNIT, check=False)
-        if self.machine.run("systemctl", "start", *patience, UNIT, check=False).returncode:
+        if self.machine.run("systemctl", "start", *flags, UNIT, check=False).returncode:
             raise LabError(f"{self.machine.name} did not start:\n{self.journal()[-4000:]}")
 
     def stop(self) -> None:
         self.machine.run("systemctl", "stop", UNIT)
 
     def take_routes(self) -> None:
-        """Make this replica the control plane's way to the overlay, where there is no VPC."""
-        way = f"via {self.machine.address} src {at.CONTROL_PLANE}"
+        """Make this replica the control plane's route to the overlay, where there is no VPC."""
+        route = f"via {self.machine.address} src {at.CONTROL_PLANE}"
         ranges = (at.OVERLAY_NODES, at.OVERLAY_PODS)
-        self.cluster.cloud.ip(*(f"route replace {each} {way}" for each in ranges))
+        self.cluster.cloud.ip(*(f"route replace {each} {route}" for each in ranges))
 
     def run(self, *arguments: str) -> str:
         """The output of `nodegraft hub ARGUMENTS`, which must succeed."""

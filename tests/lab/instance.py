@@ -143,13 +143,14 @@ class Lab:
         network.create_cloud(self.cloud)
 
     def _create(self, settings: HubSettings) -> None:
-        assets, product = self.assets, self.product
+        assets = self.assets
+        product = self.product
         self.directory.mkdir(mode=0o700)
         hosts = [*at.HOSTS, at.AWS]
         for name in ("internet", "untrusted"):
-            authority = self.key_pair(f"{name}-ca")
-            authority.create(f"CN=Lab {name} CA")
-            self.key_pair(name).create(f"CN={name}", authority, hosts)
+            issuer = self.key_pair(f"{name}-ca")
+            issuer.create(f"CN=Lab {name} CA")
+            self.key_pair(name).create(f"CN={name}", issuer, hosts)
         self._wire()
         self.cluster.create(self.key_pair("internet-ca").certificate)
         with ThreadPoolExecutor() as pool:
@@ -302,7 +303,7 @@ class Lab:
         return self._site(name)
 
     def new_link(self, site: str, nat: Nat | None = None) -> Link:
-        """A place on a site's LAN that no machine has had."""
+        """An address on a site's LAN that no machine has had."""
         with self._lock():
             self._ensure_site(site, nat)
             return Link(self._site(site), self._next("machines", network.MAX_MACHINES))

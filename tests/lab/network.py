@@ -117,7 +117,8 @@ class Site:
             self.cloud.ip(f"route replace {pods} via {self.public_address}")
 
     def create(self) -> None:
-        router, port = self.router, f"site{self.index}"
+        router = self.router
+        port = f"site{self.index}"
         router.create()
         tune(router, forward=True)
         self.cloud.ip(
@@ -162,7 +163,7 @@ class Vpc(Site):
 
 @dataclass(frozen=True)
 class Link:
-    """A machine's place on its LAN. `index` is never used twice in a lab."""
+    """A machine's attachment to its LAN. `index` is never used twice in a lab."""
 
     site: Site
     index: int

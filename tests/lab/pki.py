@@ -1,4 +1,4 @@
-"""Certificate authorities: one for the lab's internet, one for its cluster, one nobody trusts."""
+"""CAs: one for the lab's internet, one for its cluster, one nobody trusts."""
 
 import hashlib
 from collections.abc import Iterable
@@ -47,7 +47,7 @@ class KeyPair:
         hosts: Iterable[str] = (),
         until: datetime | None = None,
     ) -> None:
-        """With no issuer, make an authority. `subject` is like `CN=name,O=group`."""
+        """With no issuer, make a CA. `subject` is like `CN=name,O=group`."""
         key = signer = ec.generate_private_key(ec.SECP256R1())
         name = issuer_name = x509.Name.from_rfc4514_string(subject)
         if issuer:
@@ -66,7 +66,7 @@ class KeyPair:
                 until or now + timedelta(days=365),
             )
             .add_extension(x509.BasicConstraints(ca=not issuer, path_length=None), critical=True)
-            .add_extension(key_usage(authority=not issuer), critical=True)
+            .add_extension(key_usage(is_ca=not issuer), critical=True)
         )
         extensions: list[x509.ExtensionType] = [
             x509.SubjectKeyIdentifier.from_public_key(key.public_key()),
@@ -91,11 +91,11 @@ def general_name(host: str) -> x509.GeneralName:
         return x509.DNSName(host)
 
 
-def key_usage(*, authority: bool) -> x509.KeyUsage:
+def key_usage(*, is_ca: bool) -> x509.KeyUsage:
     return x509.KeyUsage(
         digital_signature=True,
-        key_cert_sign=authority,
-        crl_sign=authority,
+        key_cert_sign=is_ca,
+        crl_sign=is_ca,
         content_commitment=False,
         key_encipherment=False,
         data_encipherment=False,

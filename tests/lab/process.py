@@ -112,8 +112,8 @@ class Namespace:
 
     def create(self) -> None:
         self.holder.start("unshare", f"--{self.kind}", "--propagation=slave", "sleep", "infinity")
-        program = Path(f"/proc/{self.holder.pid}/comm")
-        self.holder.wait_until("a new namespace", lambda: program.read_text() == "sleep\n")
+        comm = Path(f"/proc/{self.holder.pid}/comm")
+        self.holder.wait_until("a new namespace", lambda: comm.read_text() == "sleep\n")
 
     def command(self, *command: str | Path) -> list[str]:
         return ["nsenter", f"--{self.kind}={self.path}", "--", *map(str, command)]

@@ -1,4 +1,4 @@
-"""Two real registries: an open one, and the storage behind the AWS double's ECR login."""
+"""Two real registries: an open one, and the storage behind the fake AWS's ECR credentials."""
 
 import json
 from pathlib import Path
@@ -25,5 +25,5 @@ def start_registries(directory: Path, cloud: Namespace, assets: Assets, identity
         config = {"version": "0.1", "log": {"level": "warn"}, "storage": storage, "http": http}
         file = write(directory / f"{name}.json", json.dumps(config, default=str))
         daemon = Daemon(directory / f"{name}.pid")
-        daemon.start(*cloud.command(assets.registry_program, "serve", file))
+        daemon.start(*cloud.command(assets.registry_binary, "serve", file))
         cloud.wait_for_listener(daemon, str(http["addr"]))

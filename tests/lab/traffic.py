@@ -52,7 +52,7 @@ class DownloadRule:
     kind: DownloadFault
     pattern: str
     value: int
-    """The offset into the answer where it strikes, or the status to answer with."""
+    """The offset into the answer where the fault comes, or the status to answer with."""
     times: int | None
 
 

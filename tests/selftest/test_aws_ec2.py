@@ -1,4 +1,4 @@
-"""The AWS CLI against the double's EC2, and against the EKS calls that cure a hub's faults."""
+"""The AWS CLI against the fake's EC2, and against the EKS calls that cure a hub's faults."""
 
 import json
 from collections.abc import Iterator
@@ -19,12 +19,12 @@ ROUTE = f"--route-table-id={TABLE} --destination-cidr-block={RANGE}"
 
 @pytest.fixture(scope="module")
 def started() -> Iterator[Loopback]:
-    with running() as double:
-        yield double
+    with running() as fake:
+        yield fake
 
 
 @pytest.fixture
-def double(started: Loopback) -> Loopback:
+def fake(started: Loopback) -> Loopback:
     started.control.put_route_table(RouteTable(TABLE, "vpc-01", ROUTES))
     for name in (ONE, OTHER):
         interface = Interface(
@@ -34,36 +34,36 @@ def double(started: Loopback) -> Loopback:
     return started
 
 
-def aws(double: Loopback, command: str) -> Any:
-    result = double.aws(double.control.admin_credentials(), *command.split())
+def aws(fake: Loopback, command: str) -> Any:
+    result = fake.aws(fake.control.admin_credentials(), *command.split())
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout or "null")
 
 
-def post(double: Loopback, form: str, keys: Credentials | None = None) -> Answer:
+def post(fake: Loopback, form: str, keys: Credentials | None = None) -> Answer:
     headers = {"Content-Type": "application/x-www-form-urlencoded"}
     body = f"Version=2016-11-15&Action={form}".encode()
     draft = Draft("POST", "https://ec2.us-west-2.amazonaws.com/", headers, body)
-    return draft.sign(keys or double.control.admin_credentials(), "ec2").send(double)
+    return draft.sign(keys or fake.control.admin_credentials(), "ec2").send(fake)
 
 
-def test_a_route_is_created_replaced_and_deleted(double: Loopback) -> None:
-    assert aws(double, f"ec2 create-route {ROUTE} --network-interface-id={ONE}")["Return"] is True
-    assert double.control.routes(TABLE)[RANGE] == ONE
-    aws(double, f"ec2 replace-route {ROUTE} --network-interface-id={OTHER}")
-    [table] = aws(double, f"ec2 describe-route-tables --route-table-ids {TABLE}")["RouteTables"]
+def test_a_route_is_created_replaced_and_deleted(fake: Loopback) -> None:
+    assert aws(fake, f"ec2 create-route {ROUTE} --network-interface-id={ONE}")["Return"] is True
+    assert fake.control.routes(TABLE)[RANGE] == ONE
+    aws(fake, f"ec2 replace-route {ROUTE} --network-interface-id={OTHER}")
+    [table] = aws(fake, f"ec2 describe-route-tables --route-table-ids {TABLE}")["RouteTables"]
     local, transit, listed, _, ours = table["Routes"]
     assert (local["GatewayId"], transit["TransitGatewayId"]) == ("local", "tgw-01")
     assert listed["DestinationPrefixListId"] == "pl-01"
     assert (ours["DestinationCidrBlock"], ours["NetworkInterfaceId"]) == (RANGE, OTHER)
-    aws(double, f"ec2 delete-route {ROUTE}")
-    assert double.control.routes(TABLE) == ROUTES
+    aws(fake, f"ec2 delete-route {ROUTE}")
+    assert fake.control.routes(TABLE) == ROUTES
 
 
-def test_the_source_destination_check_is_switched_off(double: Loopback) -> None:
+def test_the_source_destination_check_is_switched_off(fake: Loopback) -> None:
     modify = f"ec2 modify-network-interface-attribute --network-interface-id={ONE}"
-    aws(double, f"{modify} --no-source-dest-check")
-    found = aws(double, f"ec2 describe-network-interfaces --network-interface-ids {ONE} {OTHER}")
+    aws(fake, f"{modify} --no-source-dest-check")
+    found = aws(fake, f"ec2 describe-network-interfaces --network-interface-ids {ONE} {OTHER}")
     assert [each["SourceDestCheck"] for each in found["NetworkInterfaces"]] == [False, True]
 
 
@@ -71,14 +71,14 @@ def test_the_source_destination_check_is_switched_off(double: Loopback) -> None:
     ("action", "code"),
     [("ec2:CreateRoute", "DryRunOperation"), ("ec2:ReplaceRoute", "UnauthorizedOperation")],
 )
-def test_a_dry_run_tells_the_permission(double: Loopback, action: str, code: str) -> None:
-    keys = double.control.role_credentials(double.control.put_role("hub", [action]), "i-01")
+def test_a_dry_run_tells_the_permission(fake: Loopback, action: str, code: str) -> None:
+    keys = fake.control.role_credentials(fake.control.put_role("hub", [action]), "i-01")
     command = f"ec2 create-route {ROUTE} --network-interface-id={ONE} --dry-run"
-    assert f"({code})" in double.aws(keys, *command.split()).stderr
-    assert double.control.routes(TABLE) == ROUTES
+    assert f"({code})" in fake.aws(keys, *command.split()).stderr
+    assert fake.control.routes(TABLE) == ROUTES
 
 
-def test_mistakes_get_ec2s_codes_and_change_nothing(double: Loopback) -> None:
+def test_mistakes_get_ec2s_codes_and_change_nothing(fake: Loopback) -> None:
     to = f"RouteTableId={TABLE}&NetworkInterfaceId={ONE}&DestinationCidrBlock="
     mistakes = {
         f"CreateRoute&{to}10.1.0.0/16": "RouteAlreadyExists",
@@ -94,10 +94,10 @@ def test_mistakes_get_ec2s_codes_and_change_nothing(double: Loopback) -> None:
         "RunInstances": "InvalidAction",
     }
     for form, code in mistakes.items():
-        assert post(double, form).refusal == (400, code), form
+        assert post(fake, form).refusal == (400, code), form
     unknown = Credentials("AKIAUNKNOWN", "secret", None)
-    assert post(double, "DescribeRouteTables", unknown).refusal == (401, "AuthFailure")
-    assert double.control.routes(TABLE) == ROUTES
+    assert post(fake, "DescribeRouteTables", unknown).refusal == (401, "AuthFailure")
+    assert fake.control.routes(TABLE) == ROUTES
 
 
 def check_against(shape: Any, element: ElementTree.Element) -> None:
@@ -114,25 +114,25 @@ def check_against(shape: Any, element: ElementTree.Element) -> None:
         assert element.text in shape.enum
 
 
-def test_every_element_of_a_description_is_in_botocores_model(double: Loopback) -> None:
+def test_every_element_of_a_description_is_in_botocores_model(fake: Loopback) -> None:
     model = import_module("botocore.session").Session().get_service_model("ec2")
     for operation in ("DescribeRouteTables", "DescribeNetworkInterfaces"):
-        root = ElementTree.fromstring(post(double, operation).body)
+        root = ElementTree.fromstring(post(fake, operation).body)
         assert root.tag == f"{{{model.metadata['xmlNamespace']}/}}{operation}Response"
         check_against(model.operation_model(operation).output_shape, root)
 
 
-def test_eks_takes_access_entries_and_remote_networks(double: Loopback) -> None:
-    double.control.put_cluster(
+def test_eks_takes_access_entries_and_remote_networks(fake: Loopback) -> None:
+    fake.control.put_cluster(
         "edge", endpoint="https://e.example", ca_pem="", version="1.34", remote_pod_cidrs=[RANGE]
     )
-    entry = f"access-entry --cluster-name=edge --principal-arn={double.control.put_role('hub')}"
-    assert aws(double, f"eks create-{entry}")["accessEntry"]["type"] == "STANDARD"
-    changed = aws(double, f"eks update-{entry} --kubernetes-groups hubs")["accessEntry"]
+    entry = f"access-entry --cluster-name=edge --principal-arn={fake.control.put_role('hub')}"
+    assert aws(fake, f"eks create-{entry}")["accessEntry"]["type"] == "STANDARD"
+    changed = aws(fake, f"eks update-{entry} --kubernetes-groups hubs")["accessEntry"]
     assert changed["kubernetesGroups"] == ["hubs"]
 
     nodes = {"remoteNodeNetworks": [{"cidrs": ["10.8.0.0/16"]}]}
     setting = json.dumps(nodes).replace(" ", "")
-    aws(double, f"eks update-cluster-config --name=edge --remote-network-config={setting}")
-    cluster = aws(double, "eks describe-cluster --name=edge")["cluster"]
+    aws(fake, f"eks update-cluster-config --name=edge --remote-network-config={setting}")
+    cluster = aws(fake, "eks describe-cluster --name=edge")["cluster"]
     assert cluster["remoteNetworkConfig"] == nodes | {"remotePodNetworks": [{"cidrs": [RANGE]}]}

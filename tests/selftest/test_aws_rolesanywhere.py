@@ -1,4 +1,4 @@
-"""The double's CreateSession: signatures, chains, profiles and session names."""
+"""The fake's CreateSession: signatures, chains, profiles and session names."""
 
 import base64
 import json
@@ -30,7 +30,7 @@ def encoded(pem: str) -> str:
 
 @dataclass(frozen=True)
 class Client:
-    double: Loopback
+    fake: Loopback
     anchor: str
     profile: str
     role: str
@@ -40,7 +40,7 @@ class Client:
     serial_format: str = "d"
 
     def issue(self, **settings: Any) -> Certificate:
-        return self.double.control.issue_certificate(self.anchor, "rack-1", **settings)
+        return self.fake.control.issue_certificate(self.anchor, "rack-1", **settings)
 
     def draft(self, certificate: Certificate) -> Draft:
         arns = {"trustAnchorArn": self.anchor, "profileArn": self.profile, "roleArn": self.role}
@@ -66,7 +66,7 @@ class Client:
         )
 
     def call(self, certificate: Certificate) -> Answer:
-        return self.draft(certificate).send(self.double)
+        return self.draft(certificate).send(self.fake)
 
     def granted(self, certificate: Certificate) -> Any:
         answer = self.call(certificate)
@@ -83,15 +83,15 @@ class Client:
         return datetime.fromisoformat(expiration).timestamp() - time.time()
 
     def with_profile(self, *roles: str, **settings: Any) -> "Client":
-        return replace(self, profile=self.double.control.create_profile(roles, **settings))
+        return replace(self, profile=self.fake.control.create_profile(roles, **settings))
 
 
 @pytest.fixture(scope="module")
 def client() -> Iterator[Client]:
-    with running() as double:
-        role = double.control.put_role("node")
-        anchor = double.control.create_trust_anchor()
-        yield Client(double, anchor, double.control.create_profile([role]), role)
+    with running() as fake:
+        role = fake.control.put_role("node")
+        anchor = fake.control.create_trust_anchor()
+        yield Client(fake, anchor, fake.control.create_profile([role]), role)
 
 
 @pytest.mark.parametrize(
@@ -110,10 +110,10 @@ def test_only_the_certificates_key_opens_a_session(
     assert certificate.key_pem.startswith(f"-----BEGIN {label}-----")
     granted = client.granted(certificate)["credentials"]
     keys = Credentials(granted["accessKeyId"], granted["secretAccessKey"], granted["sessionToken"])
-    assert b"assumed-role/node/rack-1<" in identity().sign(keys, "sts").send(client.double).body
+    assert b"assumed-role/node/rack-1<" in identity().sign(keys, "sts").send(client.fake).body
 
-    stranger = client.issue(key_type=key_type).key_pem
-    assert client.denial(replace(certificate, key_pem=stranger)) == "Invalid signature"
+    unknown = client.issue(key_type=key_type).key_pem
+    assert client.denial(replace(certificate, key_pem=unknown)) == "Invalid signature"
 
 
 def test_a_key_is_not_written_in_another_familys_format(client: Client) -> None:
@@ -138,14 +138,14 @@ def test_intermediates_must_be_sent_and_signed(client: Client) -> None:
 
     draft = client.draft(unjoined)
     draft.headers["X-Amz-X509-Chain"] = encoded(certificate.chain_pem)
-    assert "SignedHeader" in draft.send(client.double).json()["message"]
+    assert "SignedHeader" in draft.send(client.fake).json()["message"]
     assert client.call(client.issue(intermediates=6)).refusal == (400, "ValidationException")
 
 
 def test_a_certificate_must_be_current_and_under_the_anchor(client: Client) -> None:
     assert client.denial(client.issue(valid_until=-60)) == UNTRUSTED
     assert client.denial(client.issue(valid_from=600)) == UNTRUSTED
-    foreign = replace(client, anchor=client.double.control.create_trust_anchor()).issue()
+    foreign = replace(client, anchor=client.fake.control.create_trust_anchor()).issue()
     assert client.denial(foreign) == UNTRUSTED
 
 
@@ -157,14 +157,14 @@ def test_a_leaf_issues_nothing_and_an_authority_signs_no_request(client: Client)
     leaf = client.issue()
     child = pki.issue(pki.Identity.from_pem(leaf.certificate_pem, leaf.key_pem), "rack-1")
     assert client.denial(bundle(child, leaf.certificate_pem)) == UNTRUSTED
-    authority = pki.issue(None, "rack-1", authority=True)
-    assert "Insufficient certificate" in client.denial(bundle(authority, ""))
+    is_ca = pki.issue(None, "rack-1", is_ca=True)
+    assert "Insufficient certificate" in client.denial(bundle(is_ca, ""))
 
 
 def test_revocation_stops_new_sessions(client: Client) -> None:
     certificate = client.issue()
     assert client.call(certificate).status == 201
-    client.double.control.revoke_certificate(certificate.serial)
+    client.fake.control.revoke_certificate(certificate.serial)
     assert client.denial(certificate) == "Certificate revoked"
 
 
@@ -176,7 +176,7 @@ def test_the_session_name_is_the_common_name(client: Client) -> None:
 
 
 def test_without_a_name_the_session_takes_the_serial(client: Client) -> None:
-    role = client.double.control.put_role("lax", session_name_must_be_cn=False)
+    role = client.fake.control.put_role("lax", session_name_must_be_cn=False)
     nameless = replace(client.with_profile(role), role=role, name=None)
     assert nameless.granted(client.issue(serial=0xABCD))["assumedRoleUser"]["arn"].endswith("/abcd")
 

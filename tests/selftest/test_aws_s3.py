@@ -1,4 +1,4 @@
-"""The double's S3, as the AWS CLI and its signer find it."""
+"""The fake's S3, as the AWS CLI and its signer find it."""
 
 import hashlib
 import random
@@ -26,17 +26,17 @@ BUCKETS = (
 
 
 @pytest.fixture(scope="module")
-def double() -> Iterator[Loopback]:
-    with running() as double:
+def fake() -> Iterator[Loopback]:
+    with running() as fake:
         for bucket in BUCKETS:
-            double.control.put_bucket(bucket)
-        double.control.put_role("node")
-        yield double
+            fake.control.put_bucket(bucket)
+        fake.control.put_role("node")
+        yield fake
 
 
 @pytest.fixture
-def keys(double: Loopback) -> Credentials:
-    return double.control.admin_credentials()
+def keys(fake: Loopback) -> Credentials:
+    return fake.control.admin_credentials()
 
 
 def upload(bucket: str, key: str, acl: str = "") -> Draft:
@@ -48,37 +48,38 @@ def upload(bucket: str, key: str, acl: str = "") -> Draft:
     [("plain", f"plain.{S3}"), pytest.param("with.dots", S3, marks=pytest.mark.full)],
 )
 def test_the_cli_stores_and_fetches_an_object(
-    double: Loopback, keys: Credentials, tmp_path: Path, bucket: str, host: str
+    fake: Loopback, keys: Credentials, tmp_path: Path, bucket: str, host: str
 ) -> None:
-    content, key = random.randbytes(3 << 20), "a b/c+d=é"
+    content = random.randbytes(3 << 20)
+    key = "a b/c+d=é"
     (tmp_path / "sent").write_bytes(content)
     for command in (("put-object", f"--body={tmp_path}/sent"), ("get-object", f"{tmp_path}/got")):
-        result = double.aws(keys, "s3api", *command, f"--bucket={bucket}", f"--key={key}")
+        result = fake.aws(keys, "s3api", *command, f"--bucket={bucket}", f"--key={key}")
         assert result.returncode == 0, result.stderr
-        assert double.control.calls()[-1].host == host
+        assert fake.control.calls()[-1].host == host
     assert (tmp_path / "got").read_bytes() == content
     stored = StoredObject(hashlib.sha256(content).hexdigest(), len(content), acl="")
-    assert double.control.objects(bucket)[key] == stored
+    assert fake.control.objects(bucket)[key] == stored
 
 
-def test_the_cli_follows_a_bucket_to_its_region(double: Loopback, keys: Credentials) -> None:
-    result = double.aws(keys, "s3api", "head-bucket", "--bucket=eastern")
+def test_the_cli_follows_a_bucket_to_its_region(fake: Loopback, keys: Credentials) -> None:
+    result = fake.aws(keys, "s3api", "head-bucket", "--bucket=eastern")
     assert '"BucketRegion": "us-east-1"' in result.stdout, result.stderr
-    hops = [(call.region, call.status) for call in double.control.calls("HeadBucket")[-2:]]
+    hops = [(call.region, call.status) for call in fake.control.calls("HeadBucket")[-2:]]
     assert hops == [("us-west-2", 301), ("us-east-1", 200)]
 
 
-def test_head_bucket_tells_missing_from_denied(double: Loopback, keys: Credentials) -> None:
+def test_head_bucket_tells_missing_from_denied(fake: Loopback, keys: Credentials) -> None:
     def status(bucket: str, caller: Credentials) -> int:
-        return Draft("HEAD", f"https://{S3}/{bucket}", {}).sign(caller, "s3").send(double).status
+        return Draft("HEAD", f"https://{S3}/{bucket}", {}).sign(caller, "s3").send(fake).status
 
     assert status("plain", keys) == 200
     assert status("absent", keys) == status("chinese", keys) == 404
-    assert status("plain", double.control.role_credentials("node", "one")) == 403
-    assert status("plain", double.control.admin_credentials(region="cn-north-1")) == 403
+    assert status("plain", fake.control.role_credentials("node", "one")) == 403
+    assert status("plain", fake.control.admin_credentials(region="cn-north-1")) == 403
 
 
-def test_a_spoiled_upload_stores_nothing(double: Loopback, keys: Credentials) -> None:
+def test_a_spoiled_upload_stores_nothing(fake: Loopback, keys: Credentials) -> None:
     signed = upload("legacy", "spoiled").sign(keys, "s3")
     forged = replace(keys, secret_access_key="wrong")
     for draft, refusal in (
@@ -87,27 +88,27 @@ def test_a_spoiled_upload_stores_nothing(double: Loopback, keys: Credentials) ->
         (replace(signed, body=b"else"), (400, "XAmzContentSHA256Mismatch")),
         (replace(signed, headers=signed.headers | {"x-amz-acl": "private"}), (403, "AccessDenied")),
     ):
-        assert draft.send(double).refusal == refusal
-    assert "spoiled" not in double.control.objects("legacy")
+        assert draft.send(fake).refusal == refusal
+    assert "spoiled" not in fake.control.objects("legacy")
 
 
-def test_a_public_acl_needs_a_bucket_that_takes_it(double: Loopback, keys: Credentials) -> None:
+def test_a_public_acl_needs_a_bucket_that_takes_it(fake: Loopback, keys: Credentials) -> None:
     for bucket, refusal in (
         ("plain", (400, "AccessControlListNotSupported")),
         ("blocked", (403, "AccessDenied")),
     ):
-        assert upload(bucket, "x", "public-read").sign(keys, "s3").send(double).refusal == refusal
+        assert upload(bucket, "x", "public-read").sign(keys, "s3").send(fake).refusal == refusal
 
 
 @pytest.mark.parametrize(
     ("bucket", "acl", "status"),
     [("plain", "", 403), ("legacy", "", 403), ("legacy", "public-read", 206), ("open", "", 206)],
 )
-def test_a_stranger_reads_only_what_is_public(
-    double: Loopback, keys: Credentials, bucket: str, acl: str, status: int
+def test_an_anonymous_client_reads_only_what_is_public(
+    fake: Loopback, keys: Credentials, bucket: str, acl: str, status: int
 ) -> None:
     draft = upload(bucket, f"shown{acl}", acl)
-    assert draft.sign(keys, "s3").send(double).status == 200
-    answer = double.send("GET", draft.url, {"Range": "bytes=1-"})
+    assert draft.sign(keys, "s3").send(fake).status == 200
+    answer = fake.send("GET", draft.url, {"Range": "bytes=1-"})
     assert (answer.status, answer.body == b"ext") == (status, status == 206)
-    assert double.send("HEAD", f"{draft.url}.absent").status == 403
+    assert fake.send("HEAD", f"{draft.url}.absent").status == 403

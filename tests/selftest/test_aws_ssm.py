@@ -1,4 +1,4 @@
-"""The double's hybrid activations: registering, role tokens, key rotation and heartbeats."""
+"""The fake's hybrid activations: registering, role tokens, key rotation and heartbeats."""
 
 import time
 import uuid
@@ -21,7 +21,7 @@ DENIED = (400, "AccessDeniedException")
 
 @dataclass
 class Agent:
-    double: Loopback
+    fake: Loopback
     key: InstanceKey = field(default_factory=InstanceKey)
     fingerprint: str = field(default_factory=lambda: str(uuid.uuid4()))
     id: str = ""
@@ -34,7 +34,7 @@ class Agent:
             "PublicKey": self.key.public,
             "PublicKeyType": "Rsa",
         }
-        answer = ssm("RegisterManagedInstance", body, region).send(self.double)
+        answer = ssm("RegisterManagedInstance", body, region).send(self.fake)
         self.id = answer.json().get("InstanceId", self.id)
         return answer
 
@@ -43,7 +43,7 @@ class Agent:
 
     def token(self, client: str = "127.0.0.1") -> Answer:
         signed = self.token_request().sign_with(self.key.sign, self.id, "ssm")
-        return signed.send(self.double, client)
+        return signed.send(self.fake, client)
 
     def keys(self, client: str = "127.0.0.1") -> Credentials:
         token = self.token(client).json()
@@ -52,50 +52,52 @@ class Agent:
     def upload(self, key: InstanceKey) -> Answer:
         body = {"NewPublicKey": key.public, "NewPublicKeyType": "Rsa"}
         draft = ssm("UpdateManagedInstancePublicKey", body)
-        return draft.sign_with(self.key.sign, self.id, "ssm").send(self.double)
+        return draft.sign_with(self.key.sign, self.id, "ssm").send(self.fake)
 
     def call(self, operation: str, **body: object) -> Answer:
-        return ssm(operation, body).sign(self.keys(), "ssm").send(self.double)
+        return ssm(operation, body).sign(self.keys(), "ssm").send(self.fake)
 
 
 @pytest.fixture(scope="module")
-def double() -> Iterator[Loopback]:
-    with running() as double:
-        double.control.put_role("node")
-        yield double
+def fake() -> Iterator[Loopback]:
+    with running() as fake:
+        fake.control.put_role("node")
+        yield fake
 
 
 @pytest.fixture
-def agent(double: Loopback) -> Agent:
-    agent = Agent(double)
-    assert agent.register(double.control.create_activation("node")).status == 200
+def agent(fake: Loopback) -> Agent:
+    agent = Agent(fake)
+    assert agent.register(fake.control.create_activation("node")).status == 200
     return agent
 
 
-def test_a_registered_instance_gets_a_session_in_its_name(double: Loopback, agent: Agent) -> None:
-    assert double.control.instance(agent.id).public_key == agent.key.public
-    caller = identity().sign(agent.keys(), "sts").send(double)
+def test_a_registered_instance_gets_a_session_in_its_name(fake: Loopback, agent: Agent) -> None:
+    assert fake.control.instance(agent.id).public_key == agent.key.public
+    caller = identity().sign(agent.keys(), "sts").send(fake)
     assert f"assumed-role/node/{agent.id}<".encode() in caller.body
 
 
-def test_an_activation_needs_its_code_region_and_time(double: Loopback) -> None:
-    agent, good = Agent(double), double.control.create_activation("node")
+def test_an_activation_needs_its_code_region_and_time(fake: Loopback) -> None:
+    agent = Agent(fake)
+    good = fake.control.create_activation("node")
     invalid = (400, "InvalidActivation")
     assert agent.register(replace(good, code="x" * 20)).refusal == invalid
     assert agent.register(replace(good, id=str(uuid.uuid4()))).refusal == invalid
     assert agent.register(good, "us-east-1").refusal == invalid
     assert agent.register(replace(good, code="short")).refusal == (400, "ValidationException")
-    expired = double.control.create_activation("node", expires_in=-1)
+    expired = fake.control.create_activation("node", expires_in=-1)
     assert agent.register(expired).refusal == (400, "ActivationExpired")
-    assert Agent(double, InstanceKey(3072)).register(good).refusal == (400, "InvalidPublicKey")
-    assert double.control.activation(good.id).registrations == 0
+    assert Agent(fake, InstanceKey(3072)).register(good).refusal == (400, "InvalidPublicKey")
+    assert fake.control.activation(good.id).registrations == 0
 
 
-def test_each_registration_uses_a_slot_for_good(double: Loopback) -> None:
-    agent, activation = Agent(double), double.control.create_activation("node", limit=2)
+def test_each_registration_uses_a_slot_for_good(fake: Loopback) -> None:
+    agent = Agent(fake)
+    activation = fake.control.create_activation("node", limit=2)
     ids = [agent.register(activation).json()["InstanceId"] for _ in range(2)]
-    assert [each.id for each in double.control.instances(activation.id)] == ids
-    double.control.deregister_instance(agent.id)
+    assert [each.id for each in fake.control.instances(activation.id)] == ids
+    fake.control.deregister_instance(agent.id)
     assert agent.register(activation).refusal == (400, "RegistrationLimitExceeded")
 
 
@@ -109,32 +111,32 @@ def test_a_token_needs_the_key_and_the_fingerprint(agent: Agent) -> None:
     "scheme", [padding.PKCS1v15(), padding.PSS(padding.MGF1(hashes.SHA256()), 64)]
 )
 def test_only_pss_with_a_32_byte_salt_signs(
-    double: Loopback, agent: Agent, scheme: padding.AsymmetricPadding
+    fake: Loopback, agent: Agent, scheme: padding.AsymmetricPadding
 ) -> None:
     signed = agent.token_request().sign_with(
         partial(agent.key.sign, scheme=scheme), agent.id, "ssm"
     )
-    assert signed.send(double).refusal == DENIED
+    assert signed.send(fake).refusal == DENIED
 
 
-def test_a_request_may_be_chunked_like_the_official_agents(double: Loopback, agent: Agent) -> None:
+def test_a_request_may_be_chunked_like_the_official_agents(fake: Loopback, agent: Agent) -> None:
     signed = agent.token_request().sign_with(agent.key.sign, agent.id, "ssm")
-    with closing(double.connect("ssm.us-west-2.amazonaws.com")) as connection:
+    with closing(fake.connect("ssm.us-west-2.amazonaws.com")) as connection:
         for _ in range(2):
             connection.request("POST", "/", [signed.body[:5], signed.body[5:]], signed.headers)
             assert b"AccessKeyId" in connection.getresponse().read()
 
 
-def test_a_session_ends_when_the_token_says(double: Loopback) -> None:
-    agent = Agent(double)
-    agent.register(double.control.create_activation("node", session_seconds=0))
+def test_a_session_ends_when_the_token_says(fake: Loopback) -> None:
+    agent = Agent(fake)
+    agent.register(fake.control.create_activation("node", session_seconds=0))
     assert agent.token().json()["TokenExpirationDate"] == pytest.approx(time.time(), abs=30)
-    assert identity().sign(agent.keys(), "sts").send(double).refusal == (403, "ExpiredToken")
+    assert identity().sign(agent.keys(), "sts").send(fake).refusal == (403, "ExpiredToken")
 
 
-def test_rotation_is_asked_for_until_the_key_changes(double: Loopback, agent: Agent) -> None:
+def test_rotation_is_asked_for_until_the_key_changes(fake: Loopback, agent: Agent) -> None:
     assert agent.token().json()["UpdateKeyPair"] is False
-    double.control.request_key_rotation(agent.id)
+    fake.control.request_key_rotation(agent.id)
     assert agent.upload(agent.key).refusal == (400, "PublicKeyAlreadyRegistered")
     assert agent.token().json()["UpdateKeyPair"] is True
 
@@ -143,10 +145,10 @@ def test_rotation_is_asked_for_until_the_key_changes(double: Loopback, agent: Ag
     assert agent.upload(successor.key).status == 200
     assert agent.token().refusal == DENIED
     assert successor.token().json()["UpdateKeyPair"] is False
-    assert double.control.instance(agent.id).key_rotations == 1
+    assert fake.control.instance(agent.id).key_rotations == 1
 
 
-def test_a_heartbeat_brings_the_instance_online(double: Loopback, agent: Agent) -> None:
+def test_a_heartbeat_brings_the_instance_online(fake: Loopback, agent: Agent) -> None:
     def status() -> list[str]:
         filters = [{"Key": "InstanceIds", "Values": [agent.id]}]
         listing = agent.call("DescribeInstanceInformation", Filters=filters).json()
@@ -157,12 +159,12 @@ def test_a_heartbeat_brings_the_instance_online(double: Loopback, agent: Agent) 
     assert status() == ["ConnectionLost"]
     assert beat(AgentVersion="1.0.0", PlatformType="Linux").status == 200
     assert status() == ["Online"]
-    assert double.control.instance(agent.id).information["AgentVersion"] == "1.0.0"
+    assert fake.control.instance(agent.id).information["AgentVersion"] == "1.0.0"
 
 
-def test_an_instance_reports_only_on_itself(double: Loopback, agent: Agent) -> None:
-    other = Agent(double)
-    other.register(double.control.create_activation("node"))
+def test_an_instance_reports_only_on_itself(fake: Loopback, agent: Agent) -> None:
+    other = Agent(fake)
+    other.register(fake.control.create_activation("node"))
     assert other.call("UpdateInstanceInformation", InstanceId=agent.id).refusal == DENIED
 
 
@@ -171,34 +173,35 @@ def test_a_deregistered_instance_gets_no_token(agent: Agent) -> None:
     assert agent.token().refusal == (400, "InvalidInstanceId")
 
 
-def test_the_webhook_judges_a_token_by_the_nodes_clock(double: Loopback, agent: Agent) -> None:
-    double.control.put_cluster("edge", endpoint="https://x", ca_pem="", version="1.34")
-    double.control.add_access_entry("edge", "node")
+def test_the_webhook_judges_a_token_by_the_nodes_clock(fake: Loopback, agent: Agent) -> None:
+    fake.control.put_cluster("edge", endpoint="https://x", ca_pem="", version="1.34")
+    fake.control.add_access_entry("edge", "node")
     draft = replace(identity(), headers={"x-k8s-aws-id": "edge"})
     token = token_of(draft.presign(agent.keys("127.0.0.3")).url)
-    assert review(double, "edge", token).status == 200
-    double.control.set_clock_skew("127.0.0.3", 16 * 60)
-    assert review(double, "edge", token).status == 403
+    assert review(fake, "edge", token).status == 200
+    fake.control.set_clock_skew("127.0.0.3", 16 * 60)
+    assert review(fake, "edge", token).status == 403
 
 
-def test_a_lost_reply_can_leave_the_key_changed(double: Loopback, agent: Agent) -> None:
+def test_a_lost_reply_can_leave_the_key_changed(fake: Loopback, agent: Agent) -> None:
     successor = InstanceKey()
-    double.control.add_fault("UpdateManagedInstancePublicKey", "drop")
-    double.control.add_fault("UpdateManagedInstancePublicKey", "apply-then-drop")
+    fake.control.add_fault("UpdateManagedInstancePublicKey", "drop")
+    fake.control.add_fault("UpdateManagedInstancePublicKey", "apply-then-drop")
     for expected in (agent.key, successor):
         with pytest.raises(ConnectionError):
             agent.upload(successor)
-        assert double.control.instance(agent.id).public_key == expected.public
+        assert fake.control.instance(agent.id).public_key == expected.public
 
 
-def test_everything_outlives_a_kill_in_mid_write(double: Loopback, agent: Agent) -> None:
-    keys, calls = agent.keys(), double.control.calls()
+def test_everything_outlives_a_kill_in_mid_write(fake: Loopback, agent: Agent) -> None:
+    keys = agent.keys()
+    calls = fake.control.calls()
     for _ in range(2):
-        double.stop()
-        with (double.state / "calls.jsonl").open("a") as journal:
+        fake.stop()
+        with (fake.state / "calls.jsonl").open("a") as journal:
             journal.write('["half a li')
-        double.start()
-        assert double.control.calls() == calls
+        fake.start()
+        assert fake.control.calls() == calls
         assert agent.token().status == 200
-        assert identity().sign(keys, "sts").send(double).status == 200
-        calls = double.control.calls()
+        assert identity().sign(keys, "sts").send(fake).status == 200
+        calls = fake.control.calls()

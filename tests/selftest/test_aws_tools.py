@@ -1,4 +1,4 @@
-"""The double accepts AWS's own programs with the right key, and refuses them with a wrong one."""
+"""The fake accepts AWS's own binaries with the right key, and refuses them with a wrong one."""
 
 import base64
 import json
@@ -22,8 +22,8 @@ from support.aws_tools import (
     SIGNING_HELPER,
     SSM_AGENT,
     SSM_WORKER,
+    copy_binaries,
     needs,
-    place,
 )
 
 ENVIRONMENT = NO_METADATA | {"AWS_REGION": REGION}
@@ -63,7 +63,7 @@ def create_session(lab: Lab, machine: Machine, certificate: Certificate, name: s
 def test_signing_helper_needs_the_certificates_key(
     lab: Lab, machine: Machine, key_type: KeyType, key_format: KeyFormat, intermediates: int
 ) -> None:
-    place(machine, SIGNING_HELPER)
+    copy_binaries(machine, SIGNING_HELPER)
     anchor = lab.account.arns.trust_anchor
     certificate = lab.aws.issue_certificate(
         anchor, "rack-1", key_type=key_type, key_format=key_format, intermediates=intermediates
@@ -73,15 +73,15 @@ def test_signing_helper_needs_the_certificates_key(
     assert json.loads(accepted.stdout)["AccessKeyId"].startswith("ASIA")
     assert last_call(lab, machine, "CreateSession").principal.endswith("/rack-1")
 
-    stranger = lab.aws.issue_certificate(anchor, "rack-1", key_type=key_type).key_pem
-    refused = create_session(lab, machine, replace(certificate, key_pem=stranger), "rack-1")
+    unknown = lab.aws.issue_certificate(anchor, "rack-1", key_type=key_type).key_pem
+    refused = create_session(lab, machine, replace(certificate, key_pem=unknown), "rack-1")
     assert refused.returncode != 0
     assert "AccessDeniedException: Invalid signature" in refused.stderr
 
 
 @needs(SIGNING_HELPER)
 def test_signing_helper_needs_a_trusted_certificate_in_its_name(lab: Lab, machine: Machine) -> None:
-    place(machine, SIGNING_HELPER)
+    copy_binaries(machine, SIGNING_HELPER)
     certificate = lab.aws.issue_certificate(lab.account.arns.trust_anchor, "rack-1")
     assert "Unable to assume role" in create_session(lab, machine, certificate, "rack-2").stderr
     lab.aws.revoke_certificate(certificate.serial)
@@ -108,7 +108,7 @@ def api_server_verdict(lab: Lab, token: str) -> Any:
 
 @needs(AUTHENTICATOR)
 def test_authenticator_and_webhook_agree_on_tokens(lab: Lab, machine: Machine) -> None:
-    place(machine, AUTHENTICATOR)
+    copy_binaries(machine, AUTHENTICATOR)
     keys = lab.aws.role_credentials(lab.account.arns.role, "rack-1")
 
     token = make_token(machine, keys)
@@ -144,7 +144,7 @@ def start_ssm_agent(machine: Machine) -> None:
 
 @needs(SSM_AGENT)
 def test_ssm_agent_needs_a_good_activation(lab: Lab, machine: Machine) -> None:
-    place(machine, SSM_AGENT)
+    copy_binaries(machine, SSM_AGENT)
     role = lab.account.arns.role
     for activation, code in (
         (replace(lab.aws.create_activation(role), code="x" * 20), "InvalidActivation"),
@@ -159,7 +159,7 @@ def test_ssm_agent_needs_a_good_activation(lab: Lab, machine: Machine) -> None:
 
 @needs(SSM_AGENT)
 def test_ssm_agent_gets_credentials_and_rotates_its_key(lab: Lab, machine: Machine) -> None:
-    place(machine, SSM_AGENT)
+    copy_binaries(machine, SSM_AGENT)
     instance = registered(lab, machine, session_seconds=10)
     first_key = lab.aws.instance(instance).public_key
     lab.aws.request_key_rotation(instance)
@@ -179,15 +179,15 @@ def test_ssm_agent_gets_credentials_and_rotates_its_key(lab: Lab, machine: Machi
 
 @needs(SSM_AGENT)
 def test_ssm_agent_is_refused_with_another_key(lab: Lab, machine: Machine) -> None:
-    place(machine, SSM_AGENT)
+    copy_binaries(machine, SSM_AGENT)
     registered(lab, machine)
-    stranger = pki.generate_key("rsa").private_bytes(
+    unknown = pki.generate_key("rsa").private_bytes(
         serialization.Encoding.DER,
         serialization.PrivateFormat.TraditionalOpenSSL,
         serialization.NoEncryption(),
     )
     vault = json.loads(machine.read(ssmagent.VAULT))
-    vault["privateKey"] = base64.b64encode(stranger).decode()
+    vault["privateKey"] = base64.b64encode(unknown).decode()
     machine.write(ssmagent.VAULT, json.dumps(vault), 0o600)
     start_ssm_agent(machine)
 
@@ -199,7 +199,7 @@ def test_ssm_agent_is_refused_with_another_key(lab: Lab, machine: Machine) -> No
 
 @needs(SSM_AGENT, SSM_WORKER)
 def test_ssm_agent_sends_heartbeats(lab: Lab, machine: Machine) -> None:
-    place(machine, SSM_AGENT, SSM_WORKER)
+    copy_binaries(machine, SSM_AGENT, SSM_WORKER)
     instance = registered(lab, machine)
     start_ssm_agent(machine)
     wait_for("a full heartbeat", lambda: "PlatformType" in lab.aws.instance(instance).information)

@@ -34,7 +34,7 @@ def intact(machine: Machine) -> bool:
 
 
 @pytest.mark.parametrize("version", KUBERNETES_VERSIONS)
-def test_the_manifest_leads_to_real_programs(machine: Machine, version: str) -> None:
+def test_the_manifest_leads_to_real_binaries(machine: Machine, version: str) -> None:
     found = artifacts(machine, version)
     for name in ("kubelet", "kubectl"):
         machine.sh(f"{CURL} {found[name]['gzip_uri']} | gunzip >{name}; chmod +x {name}")
@@ -107,7 +107,7 @@ def test_a_held_download_goes_on_when_released(machine: Machine, kubectl: Any) -
     assert intact(machine)
 
 
-def test_a_server_error_strikes_as_often_as_asked(machine: Machine) -> None:
+def test_a_server_error_comes_as_often_as_asked(machine: Machine) -> None:
     machine.traffic.fail("manifest.yaml", status=503, times=2)
     for _ in range(3):
         machine.run("curl", at.MANIFEST_URL)

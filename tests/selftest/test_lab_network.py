@@ -42,7 +42,7 @@ def test_each_fault_on_a_name_fails_its_own_way_for_one_machine(new_machine: Fle
         assert fetch_error(machine, at.MANIFEST_URL) == ""
 
 
-def test_the_metadata_double_is_silent_until_it_has_user_data(new_machine: Fleet) -> None:
+def test_the_metadata_fake_is_silent_until_it_has_user_data(new_machine: Fleet) -> None:
     machine, bystander = new_machine(), new_machine()
     assert machine.traffic.metadata_packets() == 0
     assert machine.run(*CURL, USER_DATA_URL, check=False).returncode == 28
@@ -64,7 +64,8 @@ def listen(machine: Machine, *arguments: str) -> None:
 
 @pytest.mark.parametrize("nat", ["none", "easy"])
 def test_only_a_routed_site_can_be_called(new_machine: Fleet, nat: Nat) -> None:
-    caller, called = new_machine(), new_machine(site=f"called-{nat}", nat=nat)
+    caller = new_machine()
+    called = new_machine(site=f"called-{nat}", nat=nat)
     listen(called, "7000")
     reached = caller.run("nc", "-zw2", called.address, "7000", check=False).returncode == 0
     assert reached == (nat == "none")
@@ -75,7 +76,8 @@ def test_only_a_routed_site_can_be_called(new_machine: Fleet, nat: Nat) -> None:
 @pytest.mark.parametrize(("nat", "mappings"), [("easy", {1}), ("hard", {2, 3}), ("no-udp", {0})])
 def test_a_nat_maps_udp_by_its_kind(new_machine: Fleet, nat: Nat, mappings: set[int]) -> None:
     """One socket address sends to three ports, and the receiver notes where from."""
-    sender, receiver = new_machine(nat=nat), new_machine()
+    sender = new_machine(nat=nat)
+    receiver = new_machine()
     receiver.sh("apt-get update; apt-get install -y nftables")
     rules = """
         table ip test {

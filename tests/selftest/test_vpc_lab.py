@@ -102,7 +102,8 @@ def test_the_endpoint_resolves_and_answers_by_its_access(
 
 
 def test_a_hub_has_metadata_behind_a_token(vpc: VpcLab) -> None:
-    hub, root = vpc.hubs[1].machine, f"http://{at.METADATA}/latest"
+    hub = vpc.hubs[1].machine
+    root = f"http://{at.METADATA}/latest"
     assert hub.sh(f"curl -s -w '%{{http_code}}' {root}/meta-data/mac") == "401"
     token = hub.sh(f"curl -fsX PUT -H X-aws-ec2-metadata-token-ttl-seconds:60 {root}/api/token")
 

@@ -21,7 +21,8 @@ def soak(lab: Lab, cleanup: ExitStack, minutes: float, seed: int) -> list[str]:
     lab.up()
     cleanup.callback(lab.down)
     nodes = join_fleet(Fleet(lab, cleanup))
-    usage, began = Usage(lab, nodes), time.monotonic()
+    usage = Usage(lab, nodes)
+    began = time.monotonic()
     with steady_traffic(nodes) as traffic:
         for fault in faults.series(seed, minutes * 60, len(nodes)):
             time.sleep(max(0, began + fault.at - time.monotonic()))

@@ -28,7 +28,7 @@ FILES = (
 )
 HARMS = ("rm -f {0}", "rm -f {0}; echo junk > {0}", "chmod 000 {0}")
 
-type Strike = Callable[[Lab, Node, random.Random], None]
+type Injector = Callable[[Lab, Node, random.Random], None]
 
 
 def cut_power(_: Lab, node: Node, chance: random.Random) -> None:
@@ -48,7 +48,7 @@ def change_mappings(lab: Lab, node: Node, _: random.Random) -> None:
     routers.change_public_address(node.site, lab.spare_public_address())
 
 
-def stopping(service: Service) -> Strike:
+def stopping(service: Service) -> Injector:
     def inject(lab: Lab, _: Node, chance: random.Random) -> None:
         with outage(lab, service):
             time.sleep(chance.uniform(5, 60))
@@ -69,7 +69,7 @@ def upgrade(_: Lab, node: Node, chance: random.Random) -> None:
     print(f"         exit code {running.returncode}{said.partition('error')[2]}", flush=True)
 
 
-STRIKES: dict[str, Strike] = {
+INJECTORS: dict[str, Injector] = {
     "cut power": cut_power,
     "damage files": damage_files,
     "change NAT mappings": change_mappings,
@@ -91,14 +91,15 @@ class Fault:
         return self.kind if self.kind.startswith("stop") else f"{self.kind}: node {self.node}"
 
     def inject(self, lab: Lab, nodes: list[Node]) -> None:
-        STRIKES[self.kind](lab, nodes[self.node], random.Random(self.seed))
+        INJECTORS[self.kind](lab, nodes[self.node], random.Random(self.seed))
 
 
 def series(seed: int, seconds: float, nodes: int) -> Iterator[Fault]:
     """Each kind once in every round. Node 0 keeps its power, so that a leak has time to show."""
-    chance, at = random.Random(seed), 0.0
+    chance = random.Random(seed)
+    at = 0.0
     while True:
-        for kind in chance.sample(list(STRIKES), len(STRIKES)):
+        for kind in chance.sample(list(INJECTORS), len(INJECTORS)):
             if (at := at + chance.uniform(*PAUSE)) > seconds:
                 return
             first = 1 if kind in ("cut power", "upgrade") else 0

@@ -58,7 +58,8 @@ def start_pod(node: Node) -> None:
 def join_fleet(fleet: Fleet) -> list[Node]:
     nodes = []
     for nat, provider in KINDS:
-        machine, text = fleet(nat=nat), secrets.token_hex(16)
+        machine = fleet(nat=nat)
+        text = secrets.token_hex(16)
         for path in PLANTED:
             machine.write(path, text)
         machine.run("nodegraft", "install", OLD_LINE)

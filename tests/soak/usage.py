@@ -27,7 +27,7 @@ class Usage:
 
     def sample(self) -> None:
         for name, service in self.services.items():
-            # It may be down just now. Pages of the program itself come and go, and cannot leak.
+            # It may be down just now. Pages of the binary itself come and go, and cannot leak.
             with suppress(OSError, LabError, IndexError):
                 process = Process.of(*service)
                 self.samples[name, "MB"].append(process.megabytes("RssAnon"))

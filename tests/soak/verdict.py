@@ -11,8 +11,9 @@ from support.upgrade import status_of
 TIMEOUT = 600
 
 
-def flaws(node: Node, neighbour: Node) -> Iterator[str]:
-    status, known = status_of(node.machine), node.lab.cluster.find("node", node.name)
+def problems(node: Node, other: Node) -> Iterator[str]:
+    status = status_of(node.machine)
+    known = node.lab.cluster.find("node", node.name)
     if (status["name"], status["healthy"], status["node"]) != (node.name, True, "Ready"):
         yield f"its status is {status}"
         return
@@ -26,7 +27,7 @@ def flaws(node: Node, neighbour: Node) -> Iterator[str]:
     for path in (*PLANTED, "/var/lib/kubelet/pods/*/volumes/*/scratch/planted"):
         if node.machine.run("sh", "-c", f"cat {path}", check=False).stdout != node.planted:
             yield f"{path} is lost or changed"
-    if not arrives_intact(pod_of(node), pod_of(neighbour)):
+    if not arrives_intact(pod_of(node), pod_of(other)):
         yield "its pod's bytes are altered on the way"
 
 
@@ -36,7 +37,7 @@ def of(nodes: list[Node]) -> list[str]:
         wrong: dict[int, list[str]] = {}
         for number, pair in enumerate(ring(nodes)):
             try:
-                wrong[number] = list(flaws(*pair))
+                wrong[number] = list(problems(*pair))
             except (AssertionError, *UNREACHABLE) as error:
                 wrong[number] = [repr(error)]
         if not any(wrong.values()) or time.monotonic() > deadline:

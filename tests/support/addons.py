@@ -59,9 +59,9 @@ def deployed(
 def webhook(node: OverlayNode) -> Iterator[str]:
     """Gives the name of its pod."""
     name = f"webhook-{secrets.token_hex(4)}"
-    authority, pair = (KeyPair(node.machine.directory / each) for each in ("webhook-ca", "webhook"))
-    authority.create("CN=webhook")
-    pair.create(f"CN={name}", authority, [f"{name}.default.svc"])
+    ca, pair = (KeyPair(node.machine.directory / each) for each in ("webhook-ca", "webhook"))
+    ca.create("CN=webhook")
+    pair.create(f"CN={name}", ca, [f"{name}.default.svc"])
     files = {"pair": pair.certificate.read_text() + pair.key.read_text(), "review": REVIEW}
     container: dict[str, object] = {
         "image": f"{at.REGISTRY_HOST}/socat",
@@ -78,7 +78,7 @@ def webhook(node: OverlayNode) -> Iterator[str]:
         "rules": [rule | {"resources": ["configmaps"]}],
         "clientConfig": {
             "service": {"namespace": "default", "name": name},
-            "caBundle": base64.b64encode(authority.certificate.read_bytes()).decode(),
+            "caBundle": base64.b64encode(ca.certificate.read_bytes()).decode(),
         },
     }
     version = "admissionregistration.k8s.io/v1"

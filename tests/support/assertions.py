@@ -21,7 +21,8 @@ def booted_machine(lab: Lab, preinstalled: str | None = None) -> Iterator[Machin
 @contextmanager
 def assert_unchanged(machine: Machine) -> Iterator[None]:
     """No file outside nodegraft's own directory changes, and no unit starts or stops."""
-    files, units = fingerprint(machine), invocations(machine)
+    files = fingerprint(machine)
+    units = invocations(machine)
     yield
     assert differences(files, fingerprint(machine)) == set()
     assert invocations(machine) == units

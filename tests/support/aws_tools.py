@@ -1,4 +1,4 @@
-"""AWS's own programs. `PEERS` names the folder that holds them. They run in lab machines only."""
+"""AWS's own binaries. `PEERS` names the folder that holds them. They run in lab machines only."""
 
 import os
 from pathlib import Path
@@ -18,18 +18,18 @@ NO_METADATA = {"AWS_EC2_METADATA_DISABLED": "true"}
 """Without it, each of them asks EC2's metadata service for whatever it lacks."""
 
 
-def missing(*programs: str) -> list[str]:
-    return [name for name in programs if not (PEERS and Path(PEERS, name).is_file())]
+def missing(*binaries: str) -> list[str]:
+    return [name for name in binaries if not (PEERS and Path(PEERS, name).is_file())]
 
 
-def needs(*programs: str) -> pytest.MarkDecorator:
-    lacking = missing(*programs)
+def needs(*binaries: str) -> pytest.MarkDecorator:
+    lacking = missing(*binaries)
     reason = f"PEERS does not name a folder with {' and '.join(lacking)}"
     return pytest.mark.skipif(bool(lacking), reason=reason)
 
 
-def place(machine: Machine, *programs: str, folder: str = "/usr/bin") -> None:
-    for name in programs:
+def copy_binaries(machine: Machine, *binaries: str, folder: str = "/usr/bin") -> None:
+    for name in binaries:
         machine.write(f"{folder}/{name}", Path(PEERS or "", name).read_bytes(), 0o755)
 
 

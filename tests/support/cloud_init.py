@@ -8,7 +8,7 @@ from lab.instance import Lab
 from lab.machine import Machine
 from support.workstation import BINARY, install
 
-# Any file of the lab's server will do, since the test serves the program in its place.
+# Any file of the lab's server will do, since the test serves the binary in its place.
 FILE = "key.asc"
 URL = f"http://{at.APT_HOST}/{FILE}?signature='$(reboot)'&a=[1]"
 SEED = "/var/lib/cloud/seed/nocloud"

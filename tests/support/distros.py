@@ -27,12 +27,12 @@ gpgkey=https://{at.APT_HOST}/rpm/gpg
 """
 
 
-def link(place: Path, target: Path) -> None:
-    place.parent.mkdir(parents=True, exist_ok=True)
-    if place.resolve() != target.resolve():
-        draft = place.with_name(f".{place.name}.{os.getpid()}")
+def link(path: Path, target: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.resolve() != target.resolve():
+        draft = path.with_name(f".{path.name}.{os.getpid()}")
         draft.symlink_to(target)
-        draft.rename(place)
+        draft.rename(path)
 
 
 @functools.cache

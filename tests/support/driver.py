@@ -55,7 +55,7 @@ def repair_paused(machine: Machine) -> Iterator[None]:
 
 
 def keep_service_idle(machine: Machine) -> None:
-    """Call it before `init`. Even when paused, the service finishes a command that was cut off."""
+    """Call it before `init`. Even when paused, the daemon finishes a command that was cut off."""
     machine.write("/etc/systemd/system/nodegraft.service.d/idle.conf", IDLE_SERVICE)
 
 

@@ -46,7 +46,7 @@ class Answer:
 
 @dataclass(frozen=True)
 class CsrClient:
-    name: str = field(default_factory=lambda: f"applicant-{secrets.token_hex(4)}")
+    name: str = field(default_factory=lambda: f"csr-client-{secrets.token_hex(4)}")
     wireguard: X25519PrivateKey = field(default_factory=X25519PrivateKey.generate)
     tls: ec.EllipticCurvePrivateKey = field(
         default_factory=lambda: ec.generate_private_key(ec.SECP256R1())

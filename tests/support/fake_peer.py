@@ -93,8 +93,8 @@ class FakePeer:
         return self.answer.address
 
     def tls(self, *, anonymous: bool = False) -> ssl.SSLContext:
-        leaf, *_, authority = (each.public_bytes(Encoding.PEM) for each in self.answer.chain)
-        tls = ssl.create_default_context(cadata=authority.decode())
+        leaf, *_, ca = (each.public_bytes(Encoding.PEM) for each in self.answer.chain)
+        tls = ssl.create_default_context(cadata=ca.decode())
         tls.set_alpn_protocols([ALPN])
         if not anonymous:
             key = self.csr_client.tls.private_bytes(
@@ -133,16 +133,17 @@ class FakePeer:
             tunnel.complete(packet)
             return tunnel
 
-        patience = line.connection.gettimeout()
+        timeout = line.connection.gettimeout()
         line.connection.settimeout(2)
         tunnel = wait_for(f"a handshake with {address}", attempt)
-        line.connection.settimeout(patience)
+        line.connection.settimeout(timeout)
         return tunnel
 
 
 def enrol_fake_peer(lab: Lab, cleanup: ExitStack) -> FakePeer:
-    """Enrol a guest, which calls from the router of a routed site."""
-    csr_client, site = CsrClient(), lab.site("fake-peers", "none")
+    """Enrol a fake peer, which calls from the router of a routed site."""
+    csr_client = CsrClient()
+    site = lab.site("fake-peers", "none")
     cleanup.callback(lab.hub.forget, csr_client.name)
     endpoint = NetEndpoint(site.router.path, site.public_address)
     return FakePeer(csr_client, csr_client.enrol(lab), endpoint, lab.hub)

@@ -16,7 +16,7 @@ from support.upgrade import TIMEOUT
 Fault = Literal["kill", "power-cut"]
 
 UNINSTALL = ("nodegraft", "uninstall")
-PLACES = "/etc /opt /usr/bin /usr/local /var/lib/nodegraft* /var/lib/kubelet"
+LOCATIONS = "/etc /opt /usr/bin /usr/local /var/lib/nodegraft* /var/lib/kubelet"
 STAYING = (
     # The package manager's own, and the account tools' backups and lock.
     "/etc/alternatives/*",
@@ -81,7 +81,7 @@ def stepped(machine: Machine, command: Sequence[str]) -> Iterator[Stepper]:
 
 
 def interrupt(machine: Machine, command: Sequence[str], step: int, fault: Fault) -> None:
-    """Strike between that progress line and the next. A power cut leaves the machine off."""
+    """The fault comes between that progress line and the next. A power cut leaves it off."""
     with stepped(machine, command) as stepper:
         lines = stepper.reach(step) + stepper.inject(machine, fault)
     print(f"{fault} at step {step} of {command[1]}: {lines.splitlines()[-1]}")
@@ -96,7 +96,7 @@ def files_of(machine: Machine) -> set[str]:
     """Everything but directories, in the places where nodegraft writes."""
     find = 'find "$place" -ignore_readdir_race ! -type d'
     return set(
-        machine.sh(f'for place in {PLACES}; do [ ! -e "$place" ] || {find}; done').split("\n")
+        machine.sh(f'for place in {LOCATIONS}; do [ ! -e "$place" ] || {find}; done').split("\n")
     )
 
 
@@ -120,6 +120,6 @@ def residue(machine: Machine, before: set[str]) -> list[str]:
 
 
 def starts_at_boot(machine: Machine) -> bool:
-    """Whether nodegraft's service does. The machine may be off."""
+    """Whether nodegraft's daemon does. The machine may be off."""
     wanted = "etc/systemd/system/multi-user.target.wants/nodegraft.service"
     return (machine.directory / "changes" / wanted).is_symlink()

@@ -39,13 +39,14 @@ def tree(machine: Machine) -> dict[str, str]:
 
 def firewall(machine: Machine) -> list[str]:
     """In order. An empty built-in chain that accepts is the same as none."""
-    lines, table = [], ""
-    for program in ("iptables-save", "ip6tables-save"):
-        for line in machine.sh(f"! command -v {program} >/dev/null || {program}").splitlines():
+    lines = []
+    table = ""
+    for binary in ("iptables-save", "ip6tables-save"):
+        for line in machine.sh(f"! command -v {binary} >/dev/null || {binary}").splitlines():
             if line.startswith("*"):
                 table = line[1:]
             elif not re.match(r"#|COMMIT|:\w+ ACCEPT", line):
-                lines.append(f"{program} {table} {re.sub(r' \[\d+:\d+]$', '', line)}")
+                lines.append(f"{binary} {table} {re.sub(r' \[\d+:\d+]$', '', line)}")
     return sorted(lines, key=lambda line: line.split()[:2])
 
 

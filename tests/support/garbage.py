@@ -45,7 +45,8 @@ def backlog(machine: Machine, port: int) -> tuple[int, int]:
 
 def send_garbage(source: NetEndpoint, machine: Machine, address: str, port: int, seed: int) -> int:
     """Send bad packets no faster than they are read. Returns how many reached the service."""
-    packets, overflowed = list(bad_packets(seed)), backlog(machine, port)[1]
+    packets = list(bad_packets(seed))
+    overflowed = backlog(machine, port)[1]
     with source.open(socket.SOCK_DGRAM) as sender:
         for number, packet in enumerate(packets):
             sender.sendto(packet, (address, port))
@@ -58,7 +59,9 @@ class MonitoredService:
     """A service that must stay the same process, at about the same size."""
 
     def __init__(self, machine: Machine, unit: str, dropped: Callable[[], dict[str, int]]) -> None:
-        self.machine, self.unit, self._dropped = machine, unit, dropped
+        self.machine = machine
+        self.unit = unit
+        self._dropped = dropped
         self.pid = self._main_pid()
 
     def _main_pid(self) -> str:

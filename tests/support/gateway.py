@@ -155,7 +155,8 @@ def api_answers(lab: Lab, source: NetEndpoint, address: str = str(at.SERVICES[1]
 
 def through_service(source: NetEndpoint, node: OverlayNode) -> str:
     """Call a new Service of the node's pod, and return who the pod takes the caller for."""
-    lab, name = node.lab, f"service-{secrets.token_hex(4)}"
+    lab = node.lab
+    name = f"service-{secrets.token_hex(4)}"
     lab.kubectl("expose", "pod", node.pod_name, f"--name={name}", f"--port={POD_PORT}")
     try:
         address = lab.cluster.find("service", name)["spec"]["clusterIP"]

@@ -46,7 +46,8 @@ def wait_for_offer(node: ManagedNode, capacity: int, allocatable: int) -> None:
 
 
 def gpu_labels(node: ManagedNode) -> dict[str, str]:
-    prefix, labels = "nodegraft.io/accelerator-", node.node()["metadata"]["labels"]
+    prefix = "nodegraft.io/accelerator-"
+    labels = node.node()["metadata"]["labels"]
     return {key.removeprefix(prefix): labels[key] for key in labels if key.startswith(prefix)}
 
 
@@ -98,7 +99,7 @@ def outlive_a_reboot(node: ManagedNode, pod: str) -> None:
     def restarted() -> bool:
         status = node.lab.cluster.find("pod", pod)["status"]
         assert status["phase"] != "Failed", status
-        return any(one["restartCount"] and one["ready"] for one in status["containerStatuses"])
+        return any(each["restartCount"] and each["ready"] for each in status["containerStatuses"])
 
     node.machine.boot()
     node.wait("the pod to run again", restarted)

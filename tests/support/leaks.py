@@ -44,10 +44,10 @@ def known_secrets(lab: Lab, machine: Machine, config: NodeConfig) -> dict[str, l
     return known
 
 
-def leaks(places: dict[str, str], known: dict[str, list[str]]) -> list[str]:
+def leaks(locations: dict[str, str], known: dict[str, list[str]]) -> list[str]:
     return [
-        f"{kind} in {place}"
-        for place, text in places.items()
+        f"{kind} in {location}"
+        for location, text in locations.items()
         for kind, values in known.items()
         if any(value in text for value in values)
     ]

@@ -1,4 +1,4 @@
-"""A node in the care of its service, as an operator and the cluster see it."""
+"""A node in the care of its daemon, as an operator and the cluster see it."""
 
 import json
 import time
@@ -87,7 +87,7 @@ class ManagedNode:
         return [each["message"] for each in items for _ in range(each.get("count") or 1)]
 
     def edit(self, **blocks: object) -> None:
-        """Rewrite the service's configuration with these blocks in place of any earlier ones."""
+        """Rewrite the daemon's configuration with these blocks in place of any earlier ones."""
         self.machine.write(SAVED_CONFIG, self.config.text + spec(**blocks), 0o600)
 
     def wait[T](self, what: str, probe: Callable[[], T | None]) -> T:
@@ -124,16 +124,16 @@ class ManagedNode:
         self.wait(f"{reason} Events about {', '.join(subjects)}", told)
 
     def wait_for_reconcile(self) -> dict[str, float]:
-        """The metrics after a pass that began from now on, prompted by touching a file."""
+        """The metrics after a reconcile that began from now on, prompted by touching a file."""
         now = time.time()
         self.machine.run("touch", SAVED_CONFIG)
 
-        def after_one() -> dict[str, float] | None:
+        def after_a_reconcile() -> dict[str, float] | None:
             seen = self.metrics()
             ended = seen.get("last_pass_timestamp_seconds", 0)
             return seen if ended - seen.get("last_pass_duration_seconds", 0) > now else None
 
-        return self.wait("a pass", after_one)
+        return self.wait("a reconcile", after_a_reconcile)
 
     @contextmanager
     def pod_undisturbed(self) -> Iterator[None]:
@@ -168,7 +168,7 @@ def join_managed(
     overlay: bool = False,
     extra: str = "",
 ) -> ManagedNode:
-    """Join, with no certificate near its end, and wait for the service's first good report."""
+    """Join, with no certificate near its end, and wait for the daemon's first good report."""
     anchor = lab.account.arns.trust_anchor
     certificate = lab.aws.issue_certificate(anchor, machine.name, valid_until=365 * DAY)
     config = lab.config(machine, provider, overlay=overlay, extra=extra, certificate=certificate)

@@ -14,12 +14,12 @@ from support.aws_tools import (
     NO_METADATA,
     NODEADM,
     SIGNING_HELPER,
+    copy_binaries,
     keep_from_metadata,
-    place,
 )
 from support.joined import JoinedNode
 
-PROGRAMS = (NODEADM, AUTHENTICATOR, SIGNING_HELPER, *ssmagent.PROGRAMS)
+BINARIES = (NODEADM, AUTHENTICATOR, SIGNING_HELPER, *ssmagent.BINARIES)
 SOURCE = f"file://{CONFIG_PATH}"
 TRACKER = "/opt/nodeadm/tracker"
 SSM_INSTALLER = "/opt/ssm/ssm-setup-cli"
@@ -42,12 +42,12 @@ def prepare(machine: Machine, provider: Provider) -> None:
         ssmagent.install(machine, Ssm={"CredentialRetryMaxSleepSeconds": 60})
 
 
-def put_in_place(machine: Machine) -> None:
-    place(machine, NODEADM, folder="/usr/local/bin")
+def install_binary(machine: Machine) -> None:
+    copy_binaries(machine, NODEADM, folder="/usr/local/bin")
 
 
 def run(machine: Machine, *arguments: str, check: bool = True) -> subprocess.CompletedProcess[str]:
-    """Runs whichever program has the name there."""
+    """Runs whichever binary has the name there."""
     return machine.run(NODEADM, *arguments, env=NO_METADATA, check=check, timeout=600)
 
 
@@ -80,6 +80,6 @@ def join(
     lab: Lab, machine: Machine, provider: Provider, version: str = CLUSTER_VERSION, extra: str = ""
 ) -> JoinedNode:
     prepare(machine, provider)
-    put_in_place(machine)
+    install_binary(machine)
     install(machine, provider, version)
     return init(lab, machine, lab.config(machine, provider, extra=extra))

@@ -1,4 +1,4 @@
-"""Two machines that differ only in which program is called nodeadm, and what each shows."""
+"""Two machines that differ only in which binary is called nodeadm, and what each shows."""
 
 import json
 import tomllib
@@ -24,7 +24,7 @@ PER_MACHINE = ("bootID", "machineID", "systemUUID")
 def machine_pair(fleet: Fleet) -> tuple[Machine, Machine]:
     """The first has AWS's nodeadm, and the second a link of that name to nodegraft."""
     theirs, ours = fleet(), fleet()
-    nodeadm.put_in_place(theirs)
+    nodeadm.install_binary(theirs)
     ours.run("ln", "-s", "nodegraft", "/usr/local/bin/nodeadm")
     return theirs, ours
 

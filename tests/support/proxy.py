@@ -9,9 +9,9 @@ from lab.pki import KeyPair
 from support.workstation import install
 
 PORT = 3128
-LOGIN, PASSWORD = "node", "p@ss$word/#1"
+USERNAME, PASSWORD = "node", "p@ss$word/#1"
 CA_FILE = "/etc/corp/ca.pem"
-# The API server and the hubs are checked against authorities of their own.
+# The API server and the hubs are checked against CAs of their own.
 SQUID = f"""
 http_port {PORT} ssl-bump tls-cert=/etc/squid/ca.pem generate-host-certificates=on
 sslcrtd_program /usr/lib/squid/security_file_certgen -s /var/lib/squid-certificates -M 4MB
@@ -31,7 +31,7 @@ shutdown_lifetime 0 seconds
 START = f"""
 /usr/lib/squid/security_file_certgen -c -s /var/lib/squid-certificates -M 4MB
 chown -R proxy /var/lib/squid-certificates
-echo "{LOGIN}:$(openssl passwd -apr1 '{PASSWORD}')" > /etc/squid/users
+echo "{USERNAME}:$(openssl passwd -apr1 '{PASSWORD}')" > /etc/squid/users
 systemctl restart squid
 """
 
@@ -50,7 +50,7 @@ class Squid:
 
     @property
     def url(self) -> str:
-        return f"http://{LOGIN}:{quote(PASSWORD, safe='')}@{self.address}"
+        return f"http://{USERNAME}:{quote(PASSWORD, safe='')}@{self.address}"
 
     def set_up(self) -> None:
         self.machine.sh("systemctl mask squid")
@@ -63,7 +63,7 @@ class Squid:
         self.machine.sh(f"systemctl unmask squid; {START}")
 
     def enclose(self, machine: Machine) -> None:
-        """Leaves it no DNS and no route but to the proxy, and gives it the proxy's authority."""
+        """Leaves it no DNS and no route but to the proxy, and gives it the proxy's CA."""
         machine.write(CA_FILE, self.ca.certificate.read_text())
         table = f"closed_{machine.name.replace('-', '_')}"
         machine.link.site.router.nft(

@@ -11,7 +11,7 @@ dpkg-deb -Znone -b . ../new.deb; dpkg -i ../new.deb
 """
 
 
-def running_program(machine: Machine) -> str:
+def running_binary(machine: Machine) -> str:
     return machine.sh("readlink /proc/$(systemctl show --value --property=MainPID containerd)/exe")
 
 

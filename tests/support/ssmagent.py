@@ -7,9 +7,9 @@ import subprocess
 from fake_aws.control import Activation
 from lab.host import ARCH
 from lab.machine import Machine
-from support.aws_tools import NO_METADATA, SSM_AGENT, SSM_WORKER, keep_from_metadata, place
+from support.aws_tools import NO_METADATA, SSM_AGENT, SSM_WORKER, copy_binaries, keep_from_metadata
 
-PROGRAMS = (SSM_AGENT, SSM_WORKER)
+BINARIES = (SSM_AGENT, SSM_WORKER)
 DATA = "/var/lib/amazon/ssm"
 REGISTRATION = f"{DATA}/registration"
 RUNTIME_CONFIG = f"{DATA}/runtimeconfig/identity_config.json"
@@ -47,7 +47,7 @@ def configure(machine: Machine, **sections: object) -> None:
 def install(machine: Machine, **sections: object) -> None:
     """As a package, with these sections in its settings. The unit is left off."""
     tree = "/var/tmp/package"
-    place(machine, *PROGRAMS, folder=f"{tree}/usr/bin")
+    copy_binaries(machine, *BINARIES, folder=f"{tree}/usr/bin")
     machine.write(f"{tree}/lib/systemd/system/{SSM_AGENT}.service", UNIT)
     machine.write(f"{tree}/DEBIAN/control", CONTROL)
     machine.write(f"{tree}/DEBIAN/prerm", PRERM, 0o755)

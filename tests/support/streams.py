@@ -135,7 +135,8 @@ class Conversation:
 
     def _talk(self, ends: Ends) -> None:
         while not self._over.wait(0.02):
-            began, word = time.monotonic(), self.turns.to_bytes(8)
+            began = time.monotonic()
+            word = self.turns.to_bytes(8)
             for speaker, listener in (ends, ends[::-1]):
                 speaker.sendall(word)
                 assert receive(listener, len(word)) == word
@@ -148,7 +149,8 @@ class Conversation:
         wait_for("more turns", lambda: self.turns >= goal or self._talking.done(), 2 * TIMEOUT)
         if self._talking.done():
             self._talking.result()
-        pause, self._longest_pause = self._longest_pause, 0.0
+        pause = self._longest_pause
+        self._longest_pause = 0.0
         return pause
 
     def end(self) -> None:

@@ -21,7 +21,7 @@ def uninstall(machine: Machine, *flags: str) -> str:
     output = machine.run("nodegraft", "uninstall", *flags).stdout
     assert [path for path in INSTALLED if machine.exists(path)] == []
     assert machine.sh("systemctl list-units --all --no-legend 'kubelet*' 'nodegraft*'") == ""
-    assert not {"kubelet", "kube-proxy", "pause"} & programs(machine)
+    assert not {"kubelet", "kube-proxy", "pause"} & processes(machine)
     assert state(machine) == "absent"
     return output
 
@@ -31,7 +31,7 @@ def state(machine: Machine) -> str:
     return str(json.loads(status.stdout)["state"])
 
 
-def programs(machine: Machine) -> set[str]:
+def processes(machine: Machine) -> set[str]:
     return set(machine.sh("ps -eo comm=").split())
 
 

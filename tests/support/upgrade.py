@@ -58,7 +58,7 @@ def outcome_of(command: subprocess.Popen[str]) -> subprocess.CompletedProcess[st
     return subprocess.CompletedProcess(command.args, command.returncode, stdout, stderr)
 
 
-def complaint(result: subprocess.CompletedProcess[str]) -> str:
+def error_message(result: subprocess.CompletedProcess[str]) -> str:
     """The message of a command that failed, whether or not it printed rows too."""
     assert result.returncode == 1, f"exit code {result.returncode}:\n{result.stdout}{result.stderr}"
     _, found, message = f"\n{result.stderr}".partition("\nerror: ")
@@ -68,7 +68,7 @@ def complaint(result: subprocess.CompletedProcess[str]) -> str:
 
 
 def failed_upgrade(machine: Machine, version: str = NEW_LINE, *flags: str) -> str:
-    return complaint(machine.run(*upgrade_command(version, *flags), check=False, timeout=600))
+    return error_message(machine.run(*upgrade_command(version, *flags), check=False, timeout=600))
 
 
 def go_back(node: JoinedNode) -> None:
@@ -113,7 +113,7 @@ def wait_until_drain_waits(command: subprocess.Popen[str]) -> str:
 
 
 def wait_until_healthy(machine: Machine) -> Any:
-    """Returns the status. Only the service is at work meanwhile."""
+    """Returns the status. Only the daemon is at work meanwhile."""
     seen: list[Any] = []
 
     def healthy() -> bool:

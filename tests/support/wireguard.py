@@ -22,7 +22,8 @@ def digest(*parts: bytes) -> bytes:
 
 
 def derive(chain: bytes, material: bytes, count: int) -> list[bytes]:
-    secret, keys = hmac.digest(chain, material, "blake2s"), [b""]
+    secret = hmac.digest(chain, material, "blake2s")
+    keys = [b""]
     for number in range(1, count + 1):
         keys.append(hmac.digest(secret, keys[-1] + bytes([number]), "blake2s"))
     return keys[1:]
@@ -40,13 +41,12 @@ class Tunnel:
     """Send `initiation`, give the answer to `complete`, and then `seal` packets."""
 
     def __init__(self, own: X25519PrivateKey, peer: bytes) -> None:
-        self._own, self._ephemeral = own, X25519PrivateKey.generate()
-        self._index, self._their_index, self._key, self._counter = (
-            secrets.token_bytes(4),
-            b"",
-            b"",
-            0,
-        )
+        self._own = own
+        self._ephemeral = X25519PrivateKey.generate()
+        self._index = secrets.token_bytes(4)
+        self._their_index = b""
+        self._key = b""
+        self._counter = 0
         ephemeral = self._ephemeral.public_key().public_bytes_raw()
         chain = digest(CONSTRUCTION)
         transcript = digest(digest(digest(chain, IDENTIFIER), peer), ephemeral)
@@ -61,16 +61,19 @@ class Tunnel:
         ):
             chain, key = derive(chain, agree(private, peer), 2)
             sealed = ChaCha20Poly1305(key).encrypt(nonce(0), field, transcript)
-            transcript, message = digest(transcript, sealed), message + sealed
+            transcript = digest(transcript, sealed)
+            message = message + sealed
         mac = hashlib.blake2s(message, key=digest(b"mac1----", peer), digest_size=16).digest()
         self.initiation = message + mac + bytes(16)
-        self._chain, self._transcript = chain, transcript
+        self._chain = chain
+        self._transcript = transcript
 
     def answers(self, packet: bytes) -> bool:
         return packet[:4] == struct.pack("<I", RESPONSE) and packet[8:12] == self._index
 
     def complete(self, response: bytes) -> None:
-        theirs, chain = response[12:44], self._chain
+        theirs = response[12:44]
+        chain = self._chain
         for material in (theirs, agree(self._ephemeral, theirs), agree(self._own, theirs)):
             (chain,) = derive(chain, material, 1)
         chain, mixed, key = derive(chain, bytes(32), 3)
@@ -79,7 +82,8 @@ class Tunnel:
         self._their_index, self._key = response[4:8], derive(chain, b"", 2)[0]
 
     def seal(self, packet: bytes) -> bytes:
-        counter, self._counter = self._counter, self._counter + 1
+        counter = self._counter
+        self._counter = self._counter + 1
         padded = packet + bytes(-len(packet) % 16)
         header = struct.pack("<I4sQ", DATA, self._their_index, counter)
         return header + ChaCha20Poly1305(self._key).encrypt(nonce(counter), padded, None)

@@ -1,1 +1,1 @@
-"""What the double's own tests use to run it on loopback and to call it."""
+"""What the fake's own tests use to run it on loopback and to call it."""

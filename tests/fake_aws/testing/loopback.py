@@ -1,4 +1,4 @@
-"""A double of one's own on loopback, reachable under AWS's real host names."""
+"""A fake of one's own on loopback, reachable under AWS's real host names."""
 
 import http.client
 import json
@@ -50,8 +50,8 @@ class Loopback:
         self.proxy_port = 0
         self._directory = directory
         self._registry_port = registry_port
-        root = pki.issue(None, "Loopback root", authority=True)
-        server = pki.issue(root, "AWS double", hosts=HOSTS)
+        root = pki.issue(None, "Loopback root", is_ca=True)
+        server = pki.issue(root, "Fake AWS", hosts=HOSTS)
         (directory / "ca.pem").write_text(root.certificate_pem())
         (directory / "server.pem").write_text(server.certificate_pem() + server.key_pem())
         self._tls = ssl.create_default_context(cadata=root.certificate_pem())
@@ -116,13 +116,13 @@ class Loopback:
 
 
 class Proxy(socketserver.ThreadingTCPServer):
-    """Answers every CONNECT with a tunnel to the double, whichever host it names."""
+    """Answers every CONNECT with a tunnel to the fake, whichever host it names."""
 
     daemon_threads = True
 
-    def __init__(self, double: Loopback) -> None:
+    def __init__(self, fake: Loopback) -> None:
         super().__init__((LOOPBACK, 0), Tunnel)
-        self.double = double
+        self.fake = fake
 
 
 class Tunnel(socketserver.StreamRequestHandler):
@@ -131,7 +131,7 @@ class Tunnel(socketserver.StreamRequestHandler):
     def handle(self) -> None:
         while self.rfile.readline().strip():
             pass
-        with socket.create_connection((LOOPBACK, self.server.double.port)) as upstream:
+        with socket.create_connection((LOOPBACK, self.server.fake.port)) as upstream:
             self.wfile.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
             opposite = {upstream: self.connection, self.connection: upstream}
             with suppress(ConnectionError):
@@ -156,10 +156,10 @@ def in_background(server: socketserver.TCPServer) -> Iterator[int]:
 @contextmanager
 def running(registry_port: int | None = None) -> Iterator[Loopback]:
     with tempfile.TemporaryDirectory(prefix="fake_aws-") as directory:
-        double = Loopback(Path(directory), registry_port)
-        with in_background(Proxy(double)) as double.proxy_port:
+        fake = Loopback(Path(directory), registry_port)
+        with in_background(Proxy(fake)) as fake.proxy_port:
             try:
-                double.start()
-                yield double
+                fake.start()
+                yield fake
             finally:
-                double.stop()
+                fake.stop()

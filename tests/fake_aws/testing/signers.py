@@ -1,4 +1,4 @@
-"""Signed requests, made by the AWS CLI's botocore so that the double does not check its own work.
+"""Signed requests, made by the AWS CLI's botocore so that the fake does not check its own work.
 
 For SSM's RSA scheme and for Roles Anywhere, botocore still builds the string to sign.
 """
@@ -70,8 +70,8 @@ class Draft:
         )
         return self
 
-    def send(self, double: Loopback, client: str = LOOPBACK) -> Answer:
-        return double.send(self.method, self.url, self.headers, self.body or None, client=client)
+    def send(self, fake: Loopback, client: str = LOOPBACK) -> Answer:
+        return fake.send(self.method, self.url, self.headers, self.body or None, client=client)
 
     def _signed(self, signer: Any) -> Any:
         request = self._request()
@@ -110,13 +110,13 @@ def token_of(url: str) -> str:
     return "k8s-aws-v1." + base64.urlsafe_b64encode(url.encode()).decode().rstrip("=")
 
 
-def review(double: Loopback, cluster: str, token: str) -> Answer:
+def review(fake: Loopback, cluster: str, token: str) -> Answer:
     body = {
         "apiVersion": "authentication.k8s.io/v1",
         "kind": "TokenReview",
         "spec": {"token": token},
     }
-    return double.send("POST", webhook_url(cluster), body=json.dumps(body).encode())
+    return fake.send("POST", webhook_url(cluster), body=json.dumps(body).encode())
 
 
 class InstanceKey:

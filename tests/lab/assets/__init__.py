@@ -14,7 +14,7 @@ from lab.host import KUBERNETES_VERSIONS, kubernetes
 @dataclass(frozen=True)
 class Assets:
     root_filesystem: Path
-    registry_program: Path
+    registry_binary: Path
     images: Path
     sites: dict[str, Path]
     """The document root for each host name."""
@@ -41,6 +41,6 @@ def build_assets() -> Assets:
                 addresses.APT_HOST: cached(repositories.build_debian_repository, base.result()),
             },
             images=cached(images.build_images, tools.result(), kubernetes()),
-            registry_program=tools.result() / "registry/usr/bin/docker-registry",
+            registry_binary=tools.result() / "registry/usr/bin/docker-registry",
             root_filesystem=base.result() / "root",
         )

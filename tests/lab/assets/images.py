@@ -27,14 +27,14 @@ class Repository:
     storage: Path
     name: str
 
-    def link(self, place: str, target: object) -> None:
+    def link(self, path: str, target: object) -> None:
         repository = self.storage / "docker/registry/v2/repositories" / self.name
-        write(repository / place / "link", str(target))
+        write(repository / path / "link", str(target))
 
-    def blob(self, media_type: str, content: bytes, place: str = "_layers") -> Descriptor:
+    def blob(self, media_type: str, content: bytes, path: str = "_layers") -> Descriptor:
         name = digest(content).removeprefix("sha256:")
         write(self.storage / "docker/registry/v2/blobs/sha256" / name[:2] / name / "data", content)
-        self.link(f"{place}/sha256/{name}", f"sha256:{name}")
+        self.link(f"{path}/sha256/{name}", f"sha256:{name}")
         return {"mediaType": media_type, "size": len(content), "digest": f"sha256:{name}"}
 
     def manifest(self, media_type: str, **fields: object) -> Descriptor:
@@ -83,7 +83,7 @@ def kube_proxy_tree(tree: Path, tools: Path, kubernetes: Path) -> Path:
 
 
 def build_images(out: Path, tools: Path, kubernetes: Path) -> None:
-    """Two registries' storage: `public`, and `ecr` for those that need a login."""
+    """Two registries' storage: `public`, and `ecr` for those that need credentials."""
     trees = out / "trees"
     busybox = {arch: busybox_tree(trees / arch, tools, arch) for arch in (FOREIGN_ARCH, ARCH)}
     proxy = {ARCH: kube_proxy_tree(trees / "kube-proxy", tools, kubernetes)}

@@ -18,7 +18,7 @@ EKS_COMPANIONS = ("ecr-credential-provider", "aws-iam-authenticator")
 SIGNING_HELPER = "aws_signing_helper"
 SIGNING_HELPER_VERSION = "v1.7.0"
 COMPANIONS = (*EKS_COMPANIONS, SIGNING_HELPER)
-"""The programs that nodeadm installs, and that nodegraft only mirrors."""
+"""The binaries that nodeadm installs, and that nodegraft only mirrors."""
 
 LISTED_REGIONS = (*REGIONS, "cn-north-1", "us-gov-west-1", "eusc-de-east-1")
 """The isolated regions are left out, so that a client must know their registries itself."""
@@ -107,24 +107,24 @@ def publish(source: Path, target: Path) -> Path:
     return file
 
 
-def publish_program(source: Path, target: Path) -> None:
+def publish_binary(source: Path, target: Path) -> None:
     file = publish(source, target)
     write(target / f"{file.name}.gz", gzip.compress(file.read_bytes(), 3))
 
 
-def build_hybrid_assets(out: Path, programs: Path, *prefixes: Path) -> None:
-    """`programs` holds the companions. `prefixes` are Kubernetes releases, the last with CNI."""
+def build_hybrid_assets(out: Path, binaries: Path, *prefixes: Path) -> None:
+    """`binaries` holds the companions. `prefixes` are Kubernetes releases, the last with CNI."""
     versions = [prefix.name.removeprefix("kubernetes-") for prefix in prefixes]
     plugins = out / FILES["cni-plugins"]
     pack(plugins, prefixes[-1] / "lib/cni", ".")
     for version, prefix in zip(versions, prefixes, strict=True):
         target = out / directory(version, ARCH)
         for name in ("kubelet", "kubectl"):
-            publish_program(prefix / "bin" / name, target)
+            publish_binary(prefix / "bin" / name, target)
         for name in EKS_COMPANIONS:
-            publish_program(programs / name, target)
+            publish_binary(binaries / name, target)
         publish(plugins, target)
-    publish_program(programs / SIGNING_HELPER, out / helper_directory(ARCH))
+    publish_binary(binaries / SIGNING_HELPER, out / helper_directory(ARCH))
     plugins.unlink()
     write(out / "manifest.yaml", yaml.safe_dump(manifest(versions), sort_keys=False))
 

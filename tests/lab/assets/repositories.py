@@ -70,8 +70,8 @@ def build_debian_repository(out: Path, base: Path) -> None:
 
 def build_docker_repository(out: Path, runtime: Path) -> None:
     tree = out / "package"
-    for program in (*runtime.glob("bin/*"), runtime / "runc"):
-        copy(program, tree / "usr/bin" / program.name)
+    for binary in (*runtime.glob("bin/*"), runtime / "runc"):
+        copy(binary, tree / "usr/bin" / binary.name)
     copy(runtime / "containerd.service", tree / "lib/systemd/system/containerd.service")
     # Docker's package ships with CRI switched off.
     write(tree / "etc/containerd/config.toml", 'disabled_plugins = ["cri"]\n')

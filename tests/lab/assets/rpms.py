@@ -1,4 +1,4 @@
-"""Signed dnf repositories, packed from Debian's programs: a distribution's, and Docker's."""
+"""Signed dnf repositories, packed from Debian's binaries: a distribution's, and Docker's."""
 
 import shutil
 from pathlib import Path
@@ -71,15 +71,16 @@ def build_rpm_repositories(out: Path, base: Path, runtime: Path) -> None:
     (work / "iptables/usr/sbin").mkdir(parents=True)
     for name in IPTABLES_NAMES:
         (work / "iptables/usr/sbin" / name).symlink_to("xtables-nft-multi")
-    for program in (*runtime.glob("bin/*"), runtime / "runc"):
-        copy(program, work / "containerd/usr/bin" / program.name)
+    for binary in (*runtime.glob("bin/*"), runtime / "runc"):
+        copy(binary, work / "containerd/usr/bin" / binary.name)
     unit = work / "containerd/usr/lib/systemd/system/containerd.service"
     copy(runtime / "containerd.service", unit)
     write(work / "containerd/etc/containerd/config.toml", 'disabled_plugins = ["cri"]\n')
     version = run(runtime / "bin/containerd", "--version").split()[2].lstrip("v")
     version = version.replace("~", "+").split("+")[0]
 
-    distribution, stable = out / "distribution", out / "stable"
+    distribution = out / "distribution"
+    stable = out / "stable"
     package(distribution, "iptables-libs", "1.8", work / "libraries")
     for name in ("iptables", "iptables-nft"):
         package(distribution, name, "1.8", work / "iptables", "Requires: iptables-libs")

@@ -1,4 +1,4 @@
-"""The Kubernetes project's own release layout, with the same programs as AWS's."""
+"""The Kubernetes project's own release layout, with the same binaries as AWS's."""
 
 from pathlib import Path
 
@@ -9,7 +9,8 @@ from lab.host import ARCH, KUBERNETES_VERSIONS, write
 def build_upstream(out: Path, hybrid: Path) -> None:
     for version in KUBERNETES_VERSIONS:
         write(out / f"release/stable-{version.rpartition('.')[0]}.txt", f"v{version}")
-        source, target = hybrid / directory(version, ARCH), f"release/v{version}/bin/linux/{ARCH}"
+        source = hybrid / directory(version, ARCH)
+        target = f"release/v{version}/bin/linux/{ARCH}"
         for name, file in FILES.items():
             # The plugins are on GitHub, whose server finds them here.
             link = out / (name if name == "cni-plugins" else f"{target}/{name}")

@@ -5,7 +5,12 @@ import errno
 import os
 import signal
 
-READ_ONLY, REMOUNT, BIND, RECURSIVE, PRIVATE, SHARED = 1, 32, 1 << 12, 1 << 14, 1 << 18, 1 << 20
+READ_ONLY = 1
+REMOUNT = 32
+BIND = 1 << 12
+RECURSIVE = 1 << 14
+PRIVATE = 1 << 18
+SHARED = 1 << 20
 
 DROPPED_CAPABILITIES = {
     "SYS_MODULE": 16,

@@ -17,7 +17,8 @@ POINTER_TO_QUESTION = 0xC000 | HEADER.size
 
 def answer(query: bytes, resolve: Callable[[str], list[str]]) -> bytes:
     identifier, flags, *_ = HEADER.unpack_from(query)
-    labels, position = [], HEADER.size
+    labels = []
+    position = HEADER.size
     while length := query[position]:
         labels.append(query[position + 1 : position + 1 + length].decode("latin-1"))
         position += 1 + length

@@ -41,7 +41,8 @@ class MetadataHandler(Handler):
             self.reply(404)
 
     def user_data(self) -> bytes | None:
-        file, wanted = self.mailbox.user_data, self.resource.rstrip("/") == "/latest/user-data"
+        file = self.mailbox.user_data
+        wanted = self.resource.rstrip("/") == "/latest/user-data"
         return file.read_bytes() if wanted and file.exists() else None
 
     def meta_data(self) -> str | None:

@@ -56,8 +56,8 @@ def entity_tag(source: Path | bytes) -> str:
 
 
 class WebHandler(Handler):
-    strikes: ClassVar[Counter[str]] = Counter()
-    strikes_lock = threading.Lock()
+    hits: ClassVar[Counter[str]] = Counter()
+    hits_lock = threading.Lock()
 
     def do_GET(self) -> None:
         source = self.find()
@@ -92,11 +92,11 @@ class WebHandler(Handler):
     def claim_fault(self) -> DownloadRule | None:
         if self.command == "HEAD":
             return None
-        with self.strikes_lock:
+        with self.hits_lock:
             for rule in self.mailbox.rules():
-                spent = rule.times is not None and self.strikes[rule.id] >= rule.times
+                spent = rule.times is not None and self.hits[rule.id] >= rule.times
                 if not spent and matches(self.host + self.resource, rule.pattern):
-                    self.strikes[rule.id] += 1
+                    self.hits[rule.id] += 1
                     return rule
         return None
 
@@ -106,12 +106,14 @@ class WebHandler(Handler):
         if self.headers.get("If-None-Match") == tag:
             self.begin(304, size, headers)
             return
-        status, span = 200, range(size)
+        status = 200
+        span = range(size)
         wanted = requested_span(self.headers.get("Range", ""), size)
         if wanted is not None and self.headers.get("If-Range", tag) == tag:
-            status, span = 206 if wanted else 416, wanted
-            place = f"{span.start}-{span.stop - 1}" if span else "*"
-            headers["Content-Range"] = f"bytes {place}/{size}"
+            status = 206 if wanted else 416
+            span = wanted
+            content_range = f"{span.start}-{span.stop - 1}" if span else "*"
+            headers["Content-Range"] = f"bytes {content_range}/{size}"
         self.begin(status, len(span), headers, rule.id if rule else None)
         if self.command == "HEAD":
             return

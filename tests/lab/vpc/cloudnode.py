@@ -52,12 +52,12 @@ def install(machine: Machine) -> None:
 
 
 def start_kubelet(machine: Machine, cluster: Cluster) -> None:
-    """With new certificates from the cluster's present authority."""
+    """With new certificates from the cluster's present CA."""
     serving = KeyPair(machine.directory / "serving")
     serving.create(f"CN={machine.name}", cluster.ca, [machine.address])
     machine.write("/root/serving.crt", serving.certificate.read_text())
     machine.write("/root/serving.key", serving.key.read_text(), 0o600)
     machine.write("/root/ca.crt", cluster.trusted.read_text())
-    login = cluster.login(f"system:node:{machine.name}", "system:nodes")
-    machine.write("/root/kubeconfig", login, 0o600)
+    kubeconfig = cluster.kubeconfig_for(f"system:node:{machine.name}", "system:nodes")
+    machine.write("/root/kubeconfig", kubeconfig, 0o600)
     machine.sh(START)

@@ -95,7 +95,8 @@ class Endpoint:
 
     def publish(self) -> None:
         """Name the interfaces as the `kubernetes` Service's endpoints, whatever the access."""
-        addresses, ports = self.private_addresses, [{"name": "https", "port": 443}]
+        addresses = self.private_addresses
+        ports = [{"name": "https", "port": 443}]
         old = {
             "apiVersion": "v1",
             "kind": "Endpoints",

@@ -116,7 +116,8 @@ class VpcLab(Lab):
         role = aws.put_role(plan.HUB_ROLE, plan.HUB_ACTIONS)
         aws.add_access_entry(at.CLUSTER, role, kind="STANDARD", groups=[GROUP])
         for name in INSTANCES:
-            link, is_hub = self.attachment(name), name in at.HUB_NAMES
+            link = self.attachment(name)
+            is_hub = name in at.HUB_NAMES
             prefixes = [str(plan.CLOUD_PODS)] if name == plan.CLOUD_NODE else []
             interface = replace(link.interface, prefixes=prefixes, source_dest_check=not is_hub)
             aws.put_interface(interface)

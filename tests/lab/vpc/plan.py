@@ -12,7 +12,8 @@ MAIN_TABLE, BALANCER_TABLE = "rtb-0aaaaaaaaaaaaaaa1", "rtb-0bbbbbbbbbbbbbbb2"
 TABLES = (MAIN_TABLE, BALANCER_TABLE)
 INTERNET_GATEWAY, TRANSIT_GATEWAY = "igw-0123456789abcdef0", "tgw-0123456789abcdef0"
 
-SITES, SITE_PODS = IPv4Network("10.64.0.0/12"), IPv4Network("10.128.0.0/12")
+SITES = IPv4Network("10.64.0.0/12")
+SITE_PODS = IPv4Network("10.128.0.0/12")
 """All that sites and their machines are given. Routed ones are behind the transit gateway."""
 
 PUBLIC = IPv4Network("203.0.113.128/25")

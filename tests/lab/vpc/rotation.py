@@ -1,4 +1,4 @@
-"""A rotation of the cluster's certificate authority, in its two halves."""
+"""A rotation of the cluster's CA, in its two halves."""
 
 from lab import addresses as at
 from lab.host import wait_for, write
@@ -11,15 +11,16 @@ def successor(lab: VpcLab) -> KeyPair:
     return KeyPair(lab.cluster.directory / "next-ca")
 
 
-def add_authority(lab: VpcLab) -> None:
+def add_ca(lab: VpcLab) -> None:
     """Trust and publish a second certificate. The first goes on signing."""
     successor(lab).create("CN=kubernetes")
     trust(lab, lab.cluster.ca, successor(lab))
 
 
-def retire_authority(lab: VpcLab) -> None:
+def retire_ca(lab: VpcLab) -> None:
     """Leave the second alone: it signs everything, and nothing of the first is accepted."""
-    cluster, new = lab.cluster, successor(lab)
+    cluster = lab.cluster
+    new = successor(lab)
     new.certificate.replace(cluster.ca.certificate)
     new.key.replace(cluster.ca.key)
     cluster.issue_certificates()
@@ -29,9 +30,9 @@ def retire_authority(lab: VpcLab) -> None:
     lab.kubectl("delete", "pods", "-n=kube-system", "--selector=k8s-app=kube-proxy", "--wait=false")
 
 
-def trust(lab: VpcLab, *authorities: KeyPair) -> None:
+def trust(lab: VpcLab, *cas: KeyPair) -> None:
     cluster = lab.cluster
-    bundle = "".join(each.certificate.read_text() for each in authorities)
+    bundle = "".join(each.certificate.read_text() for each in cas)
     lab.aws.change_cluster(at.CLUSTER, ca_pem=bundle)
     write(cluster.trusted, bundle)
     cluster.restart()

@@ -15,7 +15,8 @@ from lab.routers import dropping
 from lab.vpc import plan
 
 KERNEL_TABLES = {plan.MAIN_TABLE: 100, plan.BALANCER_TABLE: 101}
-INTERNET, NAT_GATEWAY = str(plan.PUBLIC[1]), str(plan.PUBLIC[2])
+INTERNET = str(plan.PUBLIC[1])
+NAT_GATEWAY = str(plan.PUBLIC[2])
 TRANSIT = IPv4Network("169.254.100.0/30")
 GATEWAYS = {plan.INTERNET_GATEWAY: INTERNET, plan.TRANSIT_GATEWAY: str(TRANSIT[1])}
 
@@ -112,7 +113,8 @@ class Attachment(Link):
 
 
 def create_router(subnet: Subnet) -> None:
-    cloud, router = subnet.cloud, subnet.router
+    cloud = subnet.cloud
+    router = subnet.router
     router.create()
     tune(router, forward=True)
     cloud.ip(
@@ -147,7 +149,7 @@ def create_router(subnet: Subnet) -> None:
 
 
 class Follower(UnixStreamServer):
-    """Makes the router's routes and checks those that the AWS double tells it of."""
+    """Makes the router's routes and checks those that the fake AWS tells it of."""
 
     def __init__(self, path: Path, subnet: Subnet) -> None:
         super().__init__(str(path), Change)
@@ -172,7 +174,8 @@ class Follower(UnixStreamServer):
         checks = "".join(check(each) for each in interfaces if each.source_dest_check)
         if checks != self.checks:
             self.subnet.router.nft(f"flush chain ip vpc checks\n{checks}")
-        self.routes, self.checks = routes, checks
+        self.routes = routes
+        self.checks = checks
 
 
 def check(interface: Interface) -> str:

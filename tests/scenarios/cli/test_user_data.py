@@ -64,7 +64,7 @@ def test_user_data_past_the_limit_says_why() -> None:
     assert f"has {len(text)} bytes, and EC2 takes {LIMIT}" in log
 
 
-def test_the_hash_is_this_programs_unless_given() -> None:
+def test_the_hash_is_of_this_binary_unless_given() -> None:
     given = "AB" * 32
     assert hashlib.sha256(product_binary().read_bytes()).hexdigest() in user_data(CONFIG)[0]
     assert given.lower() in user_data(CONFIG, "--sha256", given)[0]

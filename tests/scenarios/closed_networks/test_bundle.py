@@ -34,7 +34,8 @@ def workstation(lab: Lab) -> Iterator[Machine]:
 
 
 def pack(workstation: Machine, version: str, *flags: str) -> Path:
-    before, path = fingerprint(workstation), f"/var/tmp/{version}.tar.gz"
+    before = fingerprint(workstation)
+    path = f"/var/tmp/{version}.tar.gz"
     command = ("nodegraft", "bundle", version, "--output", Path(path).name, *flags)
     workstation.run("env", "--chdir=/var/tmp", *command, user=USER)
     assert fingerprint(workstation) == before
@@ -66,7 +67,7 @@ def test_a_bare_machine_joins_with_no_download(lab: Lab, machine: Machine, bundl
     summary = init(machine)
     assert (summary["status"], summary["kubelet"]) == ("Ready", "v1.33.4")
     node = ManagedNode(lab, machine, summary["name"], config)
-    node.wait("a healthy pass, which prunes the cache", lambda: node.repair()["healthy"])
+    node.wait("a healthy reconcile, which prunes the cache", lambda: node.repair()["healthy"])
     brought = machine.sh(f"tar -tf {BUNDLE} | grep ^sha256/").split()
     assert set(brought) <= set(machine.sh(f"cd {STATE_DIRECTORY}/cache; ls sha256/*").split())
     machine.sh(f"rm {BUNDLE} /usr/bin/kubelet /usr/local/sbin/runc")

@@ -11,7 +11,7 @@ from lab.machine import Machine
 from lab.nodeconfig import CONFIG_PATH, Provider, render
 from support.driver import init
 
-PLACES = {
+LOCATIONS = {
     "cn-north-1": ("amazonaws.com.cn", "918309763551"),
     "us-gov-west-1": ("amazonaws.com", "013241004608"),
     "us-iso-east-1": ("c2s.ic.gov", "725322719131"),
@@ -61,7 +61,7 @@ def configure(lab: Lab, machine: Machine, region: str, provider: Provider) -> No
 def test_a_node_joins_and_pulls_inside_its_partition(
     lab: Lab, machine: Machine, region: str, provider: Provider
 ) -> None:
-    suffix, images_account = PLACES[region]
+    suffix, images_account = LOCATIONS[region]
     domain = f"{region}.{suffix}"
     configure(lab, machine, region, provider)
 

@@ -17,11 +17,11 @@ from support.cloud_init import FILE, ready_node, seed
 from support.driver import SAVED_FLAGS, init, init_command, invocations, refusal
 from support.joined import spec
 from support.node import ManagedNode
-from support.proxy import CA_FILE, LOGIN, PASSWORD, Squid
+from support.proxy import CA_FILE, PASSWORD, USERNAME, Squid
 from support.uninstall import SKIP_CHECKS, uninstall
 from support.workstation import BINARY
 
-FORMS = (PASSWORD, quote(PASSWORD, safe=""), b64encode(f"{LOGIN}:{PASSWORD}".encode()).decode())
+FORMS = (PASSWORD, quote(PASSWORD, safe=""), b64encode(f"{USERNAME}:{PASSWORD}".encode()).decode())
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +51,7 @@ def test_one_setting_reaches_everything(lab: Lab, machine: Machine, squid: Squid
         return message
 
     assert "DNS lookup" in refused()
-    assert "wants credentials" in refused(https=f"http://{LOGIN}:hunter2@{squid.address}")
+    assert "wants credentials" in refused(https=f"http://{USERNAME}:hunter2@{squid.address}")
     assert f"the proxy {squid.machine.address}:1" in refused(https=f"{squid.machine.address}:1")
     assert "spec.proxy.caFile" in refused(https=squid.url)
     assert "/nowhere.pem" in refused(https=squid.url, caFile="/nowhere.pem")
@@ -62,7 +62,7 @@ def test_one_setting_reaches_everything(lab: Lab, machine: Machine, squid: Squid
     machine.write(config.path, config.text + spec(proxy=settings))
     log = machine.run(*init_command("--verbose")).stderr
     node = ManagedNode(lab, machine, ready_node(lab, machine)["metadata"]["name"], config)
-    # Its pull takes containerd's way and the login's, and its `exec` the tunnel's.
+    # Its pull tests the proxy of containerd and of the ECR provider, and its `exec` the tunnel's.
     pod = lab.cluster.run_pod(node.name, image=at.PRIVATE_IMAGE)
     lab.cluster.wait_until_serving(node.name)
     assert lab.kubectl("exec", pod, "--", "echo", "relayed").stdout == "relayed\n"
@@ -119,7 +119,7 @@ def test_the_usual_variables_are_kept_for_the_services(
 
 
 @pytest.mark.full
-def test_user_data_fetches_the_program_through_it(lab: Lab, machine: Machine, squid: Squid) -> None:
+def test_user_data_fetches_the_binary_through_it(lab: Lab, machine: Machine, squid: Squid) -> None:
     config = lab.config(machine, "ssm", extra=spec(proxy={"https": squid.url, "caFile": CA_FILE}))
     url = f"https://{at.APT_HOST}/{FILE}"
     printed = machine.run(BINARY, "cloud-init", "-c", config.path, "--url", url)

@@ -136,13 +136,13 @@ def test_the_activation_code_file_is_needed_only_to_register(lab: Lab, machine: 
     assert init(machine)["name"] == name
     assert api_user(machine) == f"system:node:{name}"
     assert lab.aws.activation(activation.id).registrations == 1
-    # Neither the join, nor kubelet and the service since, had any use for the metadata service.
+    # Neither the join, nor kubelet and the daemon since, had any use for the metadata service.
     assert process_output(machine)["AccessKeyId"]
     assert machine.traffic.metadata_packets() == 0
 
 
 @pytest.mark.preinstalled
-def test_a_fully_described_cluster_needs_no_right_to_eks(lab: Lab, machine: Machine) -> None:
+def test_a_fully_described_cluster_needs_no_permission_for_eks(lab: Lab, machine: Machine) -> None:
     actions = [action for action in NODE_ACTIONS if not action.startswith("eks:")]
     role = lab.aws.put_role(f"no-eks-{secrets.token_hex(4)}", actions)
     lab.config(machine, "iam-ra", role=role)

@@ -22,7 +22,7 @@ from lab.instance import Lab
 from lab.machine import USER, Machine
 from lab.nodeconfig import CONFIG_PATH
 from support.assertions import assert_unchanged, booted_machine, diagnosis_of, fix_of
-from support.aws_tools import NO_METADATA, NODEADM, needs, place
+from support.aws_tools import NO_METADATA, NODEADM, copy_binaries, needs
 from support.driver import STATE_DIRECTORY, error_of, refusal
 from support.upgrade import NEW, NEW_LINE, OLD, OLD_LINE, kubelet_of
 from support.workstation import BINARY, install
@@ -31,11 +31,11 @@ HOME = f"/home/{USER}"
 S3 = service_host("s3")
 CACHE = f"{STATE_DIRECTORY}/cache"
 PREFIX = "deps/eks"
-PLACES = {
+LOCATIONS = {
     **{name: f"eks/{name}" for name in (*releases.FILES, *releases.EKS_COMPANIONS)},
     releases.SIGNING_HELPER: f"iam-ra/{releases.SIGNING_HELPER}",
 }
-CHECKED = {f"{key}{ending}" for key in PLACES.values() for ending in ("", ".sha256")}
+CHECKED = {f"{key}{ending}" for key in LOCATIONS.values() for ending in ("", ".sha256")}
 INSTALLER = ("ssm-setup-cli", "ssm-setup-cli.sig")
 SMALL = f"{HOME}/small.yaml"
 """A manifest whose artifacts are a few bytes each, in both architectures."""
@@ -102,7 +102,8 @@ class Operator:
         result = self.machine.run("nodegraft", *command, user=USER, env=env or self.keys)
         printed = re.search(r"\S*(manifest-\S+-linux-(\d+)\.yaml)", result.stdout)
         assert printed, result.stdout
-        stamp, folder = int(printed[2]), f"{prefix.rstrip('/')}/{printed[2]}/"
+        stamp = int(printed[2])
+        folder = f"{prefix.rstrip('/')}/{printed[2]}/"
         assert int(began) <= stamp <= time.time()
         stored = self.lab.aws.objects(bucket)
         mirror = Mirror(
@@ -164,7 +165,7 @@ def test_the_bucket_gets_each_artifact_as_it_was_published(lab: Lab, mirror: Mir
     for artifact in artifacts_of(releases.manifest([NEW])):
         if artifact["arch"] == ARCH:
             published = site / artifact["uri"].removeprefix(f"https://{at.ASSETS_HOST}/")
-            assert mirror.objects[PLACES[artifact["name"]]].sha256 == sha256(published)
+            assert mirror.objects[LOCATIONS[artifact["name"]]].sha256 == sha256(published)
     for name in INSTALLER:
         assert mirror.objects[f"ssm/{name}"].sha256 == digest(name)
     assert {each.acl for each in mirror.objects.values()} == {""}
@@ -178,8 +179,9 @@ def test_the_bucket_gets_each_artifact_as_it_was_published(lab: Lab, mirror: Mir
 def test_the_manifest_has_nodeadms_layout(operator: Operator, mirror: Mirror) -> None:
     assert mirror.filename == f"manifest-{NEW}-{ARCH}-linux-{mirror.stamp}.yaml"
     base = f"https://{mirror.bucket}.{S3}/{PREFIX}/{mirror.stamp}"
-    assert mirror.addresses == {name: f"{base}/{key}" for name, key in PLACES.items()}
-    manifest, number = mirror.manifest, NEW.rpartition(".")[2]
+    assert mirror.addresses == {name: f"{base}/{key}" for name, key in LOCATIONS.items()}
+    manifest = mirror.manifest
+    number = NEW.rpartition(".")[2]
     [line] = manifest["supported_eks_releases"]
     [patch] = line["patch_releases"]
     assert (line["major_minor_version"], line["latest_patch_version"]) == (NEW_LINE, number)
@@ -197,7 +199,7 @@ def test_the_manifest_has_nodeadms_layout(operator: Operator, mirror: Mirror) ->
         assert (artifact["arch"], artifact["os"]) == (ARCH, "linux")
         assert not artifact.get("gzip_uri")
         listed = operator.machine.run("curl", "-fsS", artifact["checksum_uri"]).stdout
-        assert listed.startswith(f"{mirror.objects[PLACES[artifact['name']]].sha256} ")
+        assert listed.startswith(f"{mirror.objects[LOCATIONS[artifact['name']]].sha256} ")
 
 
 def test_a_bucket_that_will_not_do_is_named_before_any_download(
@@ -213,7 +215,8 @@ def test_a_bucket_that_will_not_do_is_named_before_any_download(
     assert eastern in diagnosis_of(message)
     assert "us-east-1" in message
 
-    guarded, node = operator.bucket(), lab.aws.role_credentials(lab.account.arns.role, "node")
+    guarded = operator.bucket()
+    node = lab.aws.role_credentials(lab.account.arns.role, "node")
     message = operator.refused(guarded, env=node.environment())
     assert guarded in diagnosis_of(message)
     assert re.search("denied|denies|s3:ListBucket", message)
@@ -230,7 +233,8 @@ def test_a_corrupt_artifact_uploads_nothing(lab: Lab, operator: Operator) -> Non
 
 @pytest.mark.parametrize("name", ["kubelet", "aws-iam-authenticator"])
 def test_a_wrong_checksum_uploads_nothing(lab: Lab, operator: Operator, name: str) -> None:
-    bucket, key = operator.bucket(), f"{ARCH}/{name}"
+    bucket = operator.bucket()
+    key = f"{ARCH}/{name}"
     lab.aws.put_object("origin", key, "tampered")
     try:
         assert name in diagnosis_of(operator.refused(bucket, "-m", SMALL))
@@ -243,7 +247,8 @@ def test_another_architecture_and_partition_without_ssms_installer(
     lab: Lab, operator: Operator
 ) -> None:
     region = "cn-north-1"
-    bucket, keys = operator.bucket(region), lab.aws.admin_credentials(region=region).environment()
+    bucket = operator.bucket(region)
+    keys = lab.aws.admin_credentials(region=region).environment()
     mirror = operator.sync(bucket, "-m", SMALL, "-a", FOREIGN_ARCH, "-r", region, env=keys)
     assert mirror.filename == f"manifest-{NEW}-{FOREIGN_ARCH}-linux-{mirror.stamp}.yaml"
     assert mirror.objects.keys() == CHECKED
@@ -297,7 +302,8 @@ def test_credentials_come_from_a_profile_or_not_at_all(lab: Lab, operator: Opera
 
 
 def test_credentials_come_from_a_web_identity_or_a_container(lab: Lab, operator: Operator) -> None:
-    role, machine = lab.aws.put_role("builder", ["s3:ListBucket", "s3:PutObject"]), operator.machine
+    role = lab.aws.put_role("builder", ["s3:ListBucket", "s3:PutObject"])
+    machine = operator.machine
     machine.write("/etc/token", "builder")
     web = {"AWS_WEB_IDENTITY_TOKEN_FILE": "/etc/token", "AWS_ROLE_ARN": role}
     names = ("AccessKeyId", "SecretAccessKey", "Token")
@@ -341,7 +347,8 @@ def test_an_upload_outlasts_a_fault_but_not_the_timeout(lab: Lab, operator: Oper
 
 
 def test_an_endpoint_variable_redirects_the_uploads(operator: Operator) -> None:
-    variable, host = "AWS_ENDPOINT_URL_S3", f"s3.{ENDPOINT_DOMAIN}"
+    variable = "AWS_ENDPOINT_URL_S3"
+    host = f"s3.{ENDPOINT_DOMAIN}"
     bucket = operator.bucket()
     message = operator.refused(bucket, env=operator.keys | {variable: f"http://{host}"})
     assert variable in diagnosis_of(message)
@@ -369,7 +376,8 @@ def join_privately(machine: Machine, version: str, source: str) -> None:
 def test_a_node_joins_from_the_mirror_alone(lab: Lab, machine: Machine, mirror: Mirror) -> None:
     wall_in(lab, machine)
     machine.write("/root/manifest.yaml", mirror.text)
-    downloads, packages = machine.traffic.requests(), machine.sh("dpkg-query --show")
+    downloads = machine.traffic.requests()
+    packages = machine.sh("dpkg-query --show")
 
     join_privately(machine, NEW_LINE, "file:///root/manifest.yaml")
 
@@ -406,13 +414,13 @@ def test_a_node_is_upgraded_from_a_second_mirror(
 @pytest.mark.full
 @needs(NODEADM)
 def test_nodeadm_itself_installs_from_the_mirror(machine: Machine, mirror: Mirror) -> None:
-    place(machine, NODEADM)
+    copy_binaries(machine, NODEADM)
     machine.write("/root/manifest.yaml", mirror.text)
     private = ("--private-mode", "-m", "file:///root/manifest.yaml")
     machine.run(NODEADM, "install", NEW_LINE, "-p", "iam-ra", *private, env=NO_METADATA)
     for name in ("kubelet", "kubectl", "aws-iam-authenticator", releases.SIGNING_HELPER):
         installed = machine.sh(f'sha256sum "$(command -v {name})"').split()[0]
-        assert installed == mirror.objects[PLACES[name]].sha256
+        assert installed == mirror.objects[LOCATIONS[name]].sha256
     assert machine.traffic.requests() == []
 
 

@@ -10,11 +10,11 @@ from lab.machine import Machine
 from support.driver import fingerprint, init, refusal
 from support.joined import join, slots_used, spec
 from support.preexisting import DEBIANS_CONTAINERD, DOCKERS_CONTAINERD
-from support.runtimes import package_of, running_program
+from support.runtimes import package_of, running_binary
 
 
 @pytest.mark.parametrize(
-    ("source", "program", "package"),
+    ("source", "binary", "package"),
     [
         # Bookworm's own is too old for the lab's Kubernetes.
         pytest.param(None, "/usr/local/bin/containerd", "", id="default"),
@@ -25,12 +25,12 @@ from support.runtimes import package_of, running_program
 )
 @pytest.mark.full
 def test_a_pod_runs_on_containerd_from_each_source(
-    lab: Lab, machine: Machine, source: str | None, program: str, package: str
+    lab: Lab, machine: Machine, source: str | None, binary: str, package: str
 ) -> None:
     joined = join(lab, machine, **({"containerd": {"source": source}} if source else {}))
 
-    assert running_program(machine) == program
-    assert package_of(machine, program) == package
+    assert running_binary(machine) == binary
+    assert package_of(machine, binary) == package
     assert bool(machine.traffic.requests(f"{at.GITHUB_HOST}/*")) == (not package)
     assert machine.sh("systemctl is-enabled containerd") == "enabled"
     pod = lab.cluster.run_pod(joined.name, image=at.PRIVATE_IMAGE)
@@ -60,7 +60,7 @@ def test_the_source_none_needs_a_containerd_and_then_uses_it(lab: Lab, machine: 
 
     machine.sh(DEBIANS_CONTAINERD)
     summary = init(machine)
-    assert running_program(machine) == "/usr/bin/containerd"
+    assert running_binary(machine) == "/usr/bin/containerd"
     assert not machine.traffic.requests(f"{at.GITHUB_HOST}/*")
     lab.cluster.run_pod(summary["name"])
     assert (slots_of_the_refusal, slots_used(lab, config)) == (0, 1)
@@ -69,12 +69,12 @@ def test_the_source_none_needs_a_containerd_and_then_uses_it(lab: Lab, machine: 
 def test_a_good_containerd_is_kept_with_its_data(lab: Lab, machine: Machine) -> None:
     machine.write("/etc/containerd/config.toml", 'version = 2\nroot = "/var/elsewhere"\n')
     machine.sh(DOCKERS_CONTAINERD + "ctr namespaces create earlier")
-    program = fingerprint(machine)["/usr/bin/containerd"]
+    binary = fingerprint(machine)["/usr/bin/containerd"]
 
     joined = join(lab, machine)
 
-    assert running_program(machine) == "/usr/bin/containerd"
-    assert fingerprint(machine)["/usr/bin/containerd"] == program
+    assert running_binary(machine) == "/usr/bin/containerd"
+    assert fingerprint(machine)["/usr/bin/containerd"] == binary
     assert not machine.traffic.requests(f"{at.GITHUB_HOST}/*")
     assert tomllib.loads(machine.sh("containerd config dump"))["root"] == "/var/elsewhere"
     assert "earlier" in machine.sh("ctr namespaces list --quiet").split()
@@ -83,11 +83,11 @@ def test_a_good_containerd_is_kept_with_its_data(lab: Lab, machine: Machine) -> 
 
 
 @pytest.mark.full
-def test_a_containerd_that_is_too_old_gives_way_to_upstreams(lab: Lab, machine: Machine) -> None:
+def test_a_containerd_that_is_too_old_is_replaced_by_upstreams(lab: Lab, machine: Machine) -> None:
     machine.sh(DEBIANS_CONTAINERD)
     joined = join(lab, machine)
 
-    assert running_program(machine) == "/usr/local/bin/containerd"
+    assert running_binary(machine) == "/usr/local/bin/containerd"
     assert package_of(machine, "/usr/bin/containerd") == "containerd"
     joined.run_pod()
     assert init(machine, "--dry-run") == {"changes": []}

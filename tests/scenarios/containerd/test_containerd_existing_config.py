@@ -33,7 +33,7 @@ DROP_IN = "/etc/containerd/conf.d/99-vendor.toml"
 CRI = 'plugins."io.containerd.grpc.v1.cri"'
 RUNTIME = "io.containerd.cri.v1.runtime"
 
-# The lab's DNS does not know this registry, and kubelet has no login for it.
+# The lab's DNS does not know this registry, and kubelet has no credentials for it.
 MIRRORED = "mirrored.lab.test"
 MIRROR = f"""\
 version = 2
@@ -82,7 +82,9 @@ def run_vendors_pod(lab: Lab, machine: Machine) -> None:
     assert machine.exists("/run/vendor-was-used")
 
 
-def test_mirrors_logins_runtimes_and_imports_outlast_the_join(lab: Lab, machine: Machine) -> None:
+def test_mirrors_credentials_runtimes_and_imports_outlast_the_join(
+    lab: Lab, machine: Machine
+) -> None:
     password = run(*lab.aws_command("aws", "ecr", "get-login-password")).strip()
     owners = f"""\
 version = 2
@@ -162,7 +164,7 @@ DEFAULTS = f"\ncontainerd config default >{CONFIG}"
     ],
 )
 @pytest.mark.full
-def test_a_stock_file_gives_way_only_where_a_node_needs_it(
+def test_a_stock_file_is_overridden_only_where_a_node_needs_it(
     lab: Lab, machine: Machine, owners: str, source: str | None, keys: set[str]
 ) -> None:
     machine.sh(owners)
@@ -233,7 +235,7 @@ def test_a_runtime_that_an_operator_adds_stays(lab: Lab, managed_node: ManagedNo
 
 
 @pytest.mark.full
-def test_a_bad_drop_in_is_reported_without_its_login(managed_node: ManagedNode) -> None:
+def test_a_bad_drop_in_is_reported_without_its_credentials(managed_node: ManagedNode) -> None:
     machine = managed_node.machine
     units = invocations(machine)
     try:
@@ -246,7 +248,7 @@ def test_a_bad_drop_in_is_reported_without_its_login(managed_node: ManagedNode) 
 
 
 @pytest.mark.full
-def test_a_login_that_containerd_refuses_is_not_quoted(lab: Lab, machine: Machine) -> None:
+def test_credentials_that_containerd_refuses_are_not_quoted(lab: Lab, machine: Machine) -> None:
     machine.sh(DEBIANS_CONTAINERD)
     owners = f'version = 2\n[{CRI}.registry.configs."a.test"]\nauth = "hunter2hunter2"\n'
     machine.write(CONFIG, owners)

@@ -11,7 +11,7 @@ from lab.instance import Lab
 from lab.machine import Machine
 from support.driver import differences, init, invocations
 from support.joined import JoinedNode, join, joined_node
-from support.runtimes import package_of, running_program
+from support.runtimes import package_of, running_binary
 
 CRI = "io.containerd.grpc.v1.cri"
 IMAGES = "io.containerd.cri.v1.images"
@@ -70,7 +70,7 @@ def test_the_distributions_containerd_1_runs_pods_and_a_setting_displaces_no_sec
     assert (dump["max_concurrent_downloads"], dump["sandbox_image"]) == (7, at.PAUSE_IMAGE)
     assert dump["containerd"]["runtimes"]["runc"]["options"]["SystemdCgroup"]
 
-    assert package_of(machine, running_program(machine)) == "containerd"
+    assert package_of(machine, running_binary(machine)) == "containerd"
     assert not machine.traffic.requests(f"{at.GITHUB_HOST}/*")
     assert machine.sh("systemctl is-enabled containerd") == "enabled"
     lab.cluster.run_pod(joined.name, image=at.PRIVATE_IMAGE)

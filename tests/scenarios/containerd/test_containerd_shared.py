@@ -9,7 +9,7 @@ from support.assertions import assert_unchanged, harmless_refusal
 from support.driver import SAVED_CONFIG, init, refusal
 from support.joined import spec
 from support.preexisting import DEBIANS_CONTAINERD
-from support.runtimes import running_program
+from support.runtimes import running_binary
 from support.upgrade import NEW_LINE, failed_upgrade, upgrade
 
 CONFIG = "/etc/containerd/config.toml"
@@ -47,7 +47,7 @@ def test_an_old_containerd_that_others_use_needs_a_named_source(lab: Lab, machin
 
     machine.write(config.path, config.text + spec(containerd={"source": "upstream"}), 0o600)
     assert init(machine)["status"] == "Ready"
-    assert running_program(machine) == OURS[0]
+    assert running_binary(machine) == OURS[0]
 
 
 @pytest.mark.full
@@ -58,7 +58,7 @@ def test_an_upgrade_of_an_adopted_node_asks_too(lab: Lab, machine: Machine) -> N
     machine.write(DOCKER, "#!/bin/sh\n", 0o755)
     config = lab.config(machine, "iam-ra")
     init(machine)
-    assert running_program(machine) == "/usr/bin/containerd"
+    assert running_binary(machine) == "/usr/bin/containerd"
 
     with assert_unchanged(machine):
         assert "Docker" in failed_upgrade(machine)
@@ -70,5 +70,5 @@ def test_an_upgrade_of_an_adopted_node_asks_too(lab: Lab, machine: Machine) -> N
 
     machine.write(config.path, config.text + spec(containerd={"source": "upstream"}), 0o600)
     assert upgrade(machine, NEW_LINE, "-c", config.path)["result"] == "upgraded"
-    assert running_program(machine) == OURS[0]
+    assert running_binary(machine) == OURS[0]
     lab.cluster.run_pod(machine.name, image="mirrored.lab.test/busybox")

@@ -1,7 +1,7 @@
 """`init`, `upgrade` and `uninstall` are killed, or lose power, at one step after another.
 
 After a kill the command is run again. After a power cut the machine only boots, unless the cut
-came where the service cannot know of the job.
+came where the daemon cannot know of the job.
 """
 
 import time
@@ -33,7 +33,7 @@ from support.fault_injection import (
 )
 from support.joined import JoinedNode
 from support.node import outage
-from support.uninstall import SKIP_CHECKS, programs
+from support.uninstall import SKIP_CHECKS, processes
 from support.upgrade import (
     NEW,
     NEW_LINE,
@@ -95,7 +95,7 @@ def cut_init(lab: Lab, machine: Machine, config: NodeConfig, step: int, fault: F
         machine.boot()
     if not unaided:
         if fault == "power-cut":
-            assert not machine.exists("/usr/bin/kubelet"), "the service must come first"
+            assert not machine.exists("/usr/bin/kubelet"), "the daemon must come first"
         init(machine)
     name = wait_until_healthy(machine)["name"]
 
@@ -122,7 +122,8 @@ def overlay_addresses(lab: Lab, config: NodeConfig) -> dict[str, str]:
 
 
 def cut_uninstall(node: JoinedNode, before: set[str], step: int, fault: Fault) -> None:
-    lab, machine = node.lab, node.machine
+    lab = node.lab
+    machine = node.machine
     interrupt(machine, UNINSTALL, step, fault)
     begun = not lab.aws.instance(node.name).registered
     unaided = fault == "power-cut" and begun and starts_at_boot(machine)
@@ -130,18 +131,18 @@ def cut_uninstall(node: JoinedNode, before: set[str], step: int, fault: Fault) -
         machine.boot()
     if not unaided:
         if fault == "power-cut" and begun:
-            assert not machine.exists("/usr/bin/kubelet"), "the service must go last"
+            assert not machine.exists("/usr/bin/kubelet"), "the daemon must go last"
         machine.run(*UNINSTALL)
         assert not machine.exists("/usr/bin/nodegraft")
-    wait_for("the service to end", lambda: "nodegraft" not in programs(machine), TIMEOUT)
+    wait_for("the daemon to end", lambda: "nodegraft" not in processes(machine), TIMEOUT)
     assert not (left := residue(machine, before)), "\n".join(left)
     assert status_of(machine)["state"] == "absent"
     assert not lab.aws.instance(node.name).registered
     assert lab.hub.peers().get(node.name, {}).get("state") != "enrolled"
 
 
-def live_and_die(lab: Lab, fault: Fault, joining: int | None, leaving: int | None) -> None:
-    """Each round has a new machine, since only a first `init` installs packages."""
+def join_and_leave(lab: Lab, fault: Fault, joining: int | None, leaving: int | None) -> None:
+    """Each run has a new machine, since only a first `init` installs packages."""
     with booted_machine(lab) as machine:
         config = lab.config(machine, "ssm", overlay=True)
         before = files_of(machine)
@@ -161,7 +162,7 @@ def live_and_die(lab: Lab, fault: Fault, joining: int | None, leaving: int | Non
 
 @pytest.mark.parametrize(("fault", "part"), SAMPLE)
 def test_init_and_uninstall_are_finished(lab: Lab, steps: Steps, fault: Fault, part: float) -> None:
-    live_and_die(lab, fault, round(part * steps.init), round(part * steps.uninstall))
+    join_and_leave(lab, fault, round(part * steps.init), round(part * steps.uninstall))
 
 
 @pytest.mark.full
@@ -172,8 +173,8 @@ def test_init_and_uninstall_are_finished_from_every_step(
 ) -> None:
     pairs = list(zip_longest(range(1, 1 + steps.init), range(1, 1 + steps.uninstall)))
     with ThreadPoolExecutor(2) as pool:
-        rounds = [pool.submit(live_and_die, lab, fault, *each) for each in pairs[share::SHARES]]
-    if failures := [error for each in rounds if (error := each.exception())]:
+        runs = [pool.submit(join_and_leave, lab, fault, *each) for each in pairs[share::SHARES]]
+    if failures := [error for each in runs if (error := each.exception())]:
         raise BaseExceptionGroup("steps that were not finished", failures)
 
 
@@ -212,9 +213,11 @@ def upgradable(lab: Lab) -> Iterator[Upgradable]:
 
 
 def cut_upgrade(node: JoinedNode, step: int, fault: Fault) -> None:
-    lab, machine = node.lab, node.machine
+    lab = node.lab
+    machine = node.machine
     go_back(node)
-    uid, addresses = node.node()["metadata"]["uid"], overlay_addresses(lab, node.config)
+    uid = node.node()["metadata"]["uid"]
+    addresses = overlay_addresses(lab, node.config)
     interrupt(machine, upgrade_command(), step, fault)
     cut = time.time()
     if fault == "kill":
@@ -223,7 +226,7 @@ def cut_upgrade(node: JoinedNode, step: int, fault: Fault) -> None:
         begun = is_cordoned(node) or kubelet_of(lab, node.name) == NEW
         machine.boot()
         if wait_until_healthy(machine)["kubernetes"] == OLD:
-            assert not begun, "the service gave the upgrade up"
+            assert not begun, "the daemon gave the upgrade up"
             assert_in_service(node, OLD)
             upgrade(machine)
     wait_for_lease(lab, node.name, cut if fault == "power-cut" else 0)
@@ -249,7 +252,8 @@ def test_an_upgrade_is_finished_from_every_step(upgradable: Upgradable, fault: F
 def test_an_upgrade_outlasts_a_boot_with_the_api_server_away(
     lab: Lab, upgradable: Upgradable
 ) -> None:
-    node, machine = upgradable.node, upgradable.node.machine
+    node = upgradable.node
+    machine = upgradable.node.machine
     go_back(node)
     with stepped(machine, upgrade_command(NEW_LINE, "--wait-timeout=30s")) as stepper:
         stepper.pass_line("switching to")

@@ -58,7 +58,8 @@ def original(
     lab: Lab, request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory
 ) -> Iterator[Original]:
     with ExitStack() as cleanup:
-        fleet, image = Fleet(lab, cleanup), tmp_path_factory.mktemp("disk") / "image.tar"
+        fleet = Fleet(lab, cleanup)
+        image = tmp_path_factory.mktemp("disk") / "image.tar"
         cleanup.callback(image.unlink, missing_ok=True)
         member = join_overlay(lab, fleet(), request.param)
         take_image(member.machine, image)
@@ -177,7 +178,8 @@ def test_a_copy_with_the_same_machine_id_and_firmware_stops_by_itself(
     lab: Lab, original: Original, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     first = original.member.machine
-    before, kubelet = belongings(original.member), invocations(first)["kubelet"]
+    before = belongings(original.member)
+    kubelet = invocations(first)["kubelet"]
     with ExitStack() as cleanup:
         clone = original.fleet(systemd=False)
         cleanup.callback(clone.power_off)
@@ -225,7 +227,8 @@ def test_a_kubelet_of_its_own_does_not_get_a_clone_in(
     lab: Lab, new_machine: Fleet, tmp_path: Path
 ) -> None:
     """With a bootstrap token, a clone's kubelet has all that it needs to log in."""
-    first, clone = new_machine(), new_machine(systemd=False)
+    first = new_machine()
+    clone = new_machine(systemd=False)
     lab.config(first, "token")
     name = init(first)["name"]
     take_image(first, tmp_path / "image.tar")

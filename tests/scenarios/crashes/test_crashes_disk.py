@@ -20,8 +20,8 @@ from support.upgrade import (
     OLD,
     TIMEOUT,
     assert_in_service,
-    complaint,
     deployment,
+    error_message,
     failed_upgrade,
     join_behind,
     outcome_of,
@@ -73,7 +73,7 @@ def test_init_and_uninstall_go_on_once_there_is_room(lab: Lab, machine: Machine)
             held.wait(timeout=TIMEOUT)
             with disk_full(machine):
                 held.remove()
-                assert_blames_the_disk(complaint(outcome_of(command)))
+                assert_blames_the_disk(error_message(outcome_of(command)))
         finally:
             command.kill()
     name = init(machine)["name"]
@@ -83,7 +83,7 @@ def test_init_and_uninstall_go_on_once_there_is_room(lab: Lab, machine: Machine)
     with disk_full(machine):
         result = machine.run(*UNINSTALL, check=False)
     if result.returncode:
-        assert_blames_the_disk(complaint(result))
+        assert_blames_the_disk(error_message(result))
         machine.run(*UNINSTALL)
     assert residue(machine, before) == []
     assert not lab.aws.instance(name).registered
@@ -105,7 +105,7 @@ def test_an_upgrade_goes_on_once_there_is_room(lab: Lab, machine: Machine) -> No
                 wait_until_drain_waits(command)
                 with disk_full(machine):
                     workload.release()
-                    assert_blames_the_disk(complaint(outcome_of(command)))
+                    assert_blames_the_disk(error_message(outcome_of(command)))
             finally:
                 command.kill()
         upgrade(machine)
@@ -177,7 +177,7 @@ def test_a_key_that_is_lost_is_reported_and_never_replaced_unasked(
     node = join(lab, machine, "ssm")
     boot_torn(node, *key_files(node))
     booted = time.time()
-    wait_for("the service to say so", lambda: "--new-identity" in machine.journal("nodegraft"))
+    wait_for("the daemon to say so", lambda: "--new-identity" in machine.journal("nodegraft"))
     assert "--new-identity" in fix_of(refusal(machine, "init"))
     assert grants(lab, machine, "ssm", booted) == []
     assert slots_used(lab, node.config) == 1

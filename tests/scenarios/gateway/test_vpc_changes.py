@@ -51,11 +51,11 @@ def assert_hubs_enrol(vpc: VpcLab) -> None:
 def test_the_authority_is_rotated(vpc: VpcLab, sites: OverlayCluster) -> None:
     (early,) = sites("hard")
     assert early.pod
-    rotation.add_authority(vpc)
+    rotation.add_ca(vpc)
     (late,) = sites("hard/late")
     assert late.machine.read("/etc/kubernetes/pki/ca.crt").count("BEGIN CERTIFICATE") == 2
     ready = [(node, ready_since(node)) for node in (early, late)]
-    rotation.retire_authority(vpc)
+    rotation.retire_ca(vpc)
     for node, since in ready:
         assert_all_works(vpc, node, since)
     assert_hubs_enrol(vpc)

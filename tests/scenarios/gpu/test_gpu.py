@@ -72,7 +72,8 @@ def test_status_lists_the_gpus(node: ManagedNode) -> None:
 
 def test_a_pod_sees_its_own_gpus_and_no_others(node: ManagedNode) -> None:
     with gpu_pod(node, 2) as one, gpu_pod(node, 2) as other, gpu_pod(node, 0) as third:
-        first, second = cards_of(node, one), cards_of(node, other)
+        first = cards_of(node, one)
+        second = cards_of(node, other)
         assert (len(first), len(second), len(first | second)) == (2, 2, 4)
         assert seen_by(node, third) == set()
         assert seen_by(node, one, f"/{LIBRARIES}/libnvidia*")

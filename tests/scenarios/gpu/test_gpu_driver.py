@@ -65,14 +65,14 @@ def test_secure_boot_is_refused_until_it_trusts_the_gpu_modules_key(
         assert "mokutil --import" in harmless_refusal(unjoined, FLAG)
         unjoined.write("/sys/firmware/efi/mok-variables/MokListRT", "a key, its key, another")
         assert "nvidia-driver" in {
-            one["name"] for one in init(unjoined, FLAG, "--dry-run")["changes"]
+            each["name"] for each in init(unjoined, FLAG, "--dry-run")["changes"]
         }
     finally:
         unjoined.sh("umount /sys/firmware")
 
 
 @pytest.mark.full
-def test_the_service_finishes_the_gpus_after_a_reboot(lab: Lab, machine: Machine) -> None:
+def test_the_daemon_finishes_the_gpus_after_a_reboot(lab: Lab, machine: Machine) -> None:
     node, log = join_with(lab, machine, [gpu.P4, gpu.L4], nouveau=True, console=True)
     assert "a reboot is needed" in log
     assert "nvidia-kernel-dkms" in nvidia_packages(machine)

@@ -54,7 +54,8 @@ def test_a_token_nodes_kubelet_waits_for_the_gpu_plugin(node: ManagedNode) -> No
 def test_a_gpu_nodes_certificate_is_renewed_under_a_running_kubelet(
     lab: Lab, node: ManagedNode
 ) -> None:
-    machine, worn = node.machine, KeyPair(node.machine.directory / "worn")
+    machine = node.machine
+    worn = KeyPair(node.machine.directory / "worn")
     machine.run("systemctl", "stop", "nodegraft")
     ends = datetime.now(UTC) + timedelta(seconds=45)
     worn.create(f"CN=system:node:{node.name},O=system:nodes", lab.cluster.ca, until=ends)

@@ -113,7 +113,8 @@ def test_a_skewed_clock(lab: Lab, managed_node: ManagedNode) -> None:
 
 
 def test_a_certificate_near_its_end_and_past_it(lab: Lab, managed_node: ManagedNode) -> None:
-    machine, anchor = managed_node.machine, lab.account.arns.trust_anchor
+    machine = managed_node.machine
+    anchor = lab.account.arns.trust_anchor
     good = {path: machine.read(path) for path in (KEY_PATH, CERTIFICATE_PATH)}
     try:
         for days, result in ((10, "warn"), (-1, "fail")):
@@ -195,7 +196,8 @@ def test_a_kubelet_that_is_newer_than_the_cluster(lab: Lab, machine: Machine) ->
 def test_faults_of_the_machine_itself(lab: Lab, managed_node: ManagedNode) -> None:
     machine = managed_node.machine
     pause_repair(machine)
-    swaps, mtu = machine.read("/proc/swaps"), machine.sh(f"cat /sys/class/net/{INTERFACE}/mtu")
+    swaps = machine.read("/proc/swaps")
+    mtu = machine.sh(f"cat /sys/class/net/{INTERFACE}/mtu")
     machine.sh(f"rm {KUBECTL}; mv {SERVING_CERTIFICATE} /root/serving")
     machine.sh(r"printf '/swap.img\tfile\t1024\t0\t-2\n' >> /proc/swaps")
     machine.sh(f"ip link set {INTERFACE} mtu 4000")

@@ -27,14 +27,16 @@ def test_a_bundle_has_logs_and_state_but_no_secret(
 ) -> None:
     theirs = {kind: secrets.token_hex(12) for kind in ("registry", "fragment", "proxy", "cni")}
     registry = 'version = 2\n[plugins."io.containerd.grpc.v1.cri".registry.configs."{}".auth]\n'
-    login = registry.format("one.test") + f'username = "me"\npassword = "{theirs["registry"]}"\n'
+    credentials = (
+        registry.format("one.test") + f'username = "me"\npassword = "{theirs["registry"]}"\n'
+    )
     token = registry.format("two.test") + f"identitytoken = '{theirs['fragment']}'\n"
     proxy = f"HTTPS_PROXY=http://me:{theirs['proxy']}@127.0.0.1:3128"
     machine.write("/etc/containerd/config.d/50-mine.toml", token, 0o600)
     machine.write("/etc/cni/net.d/mine.key", theirs["cni"], 0o600)
     machine.write(PROXY_DROP_IN, f'[Service]\nEnvironment="{proxy}" NO_PROXY=*\n')
     managed_node = join_managed(
-        lab, machine, provider, overlay=True, extra=spec(containerd={"config": login})
+        lab, machine, provider, overlay=True, extra=spec(containerd={"config": credentials})
     )
     edited = managed_node.config.text.replace("  overlay:\n", CREDENTIALS_FILE_ON + "  overlay:\n")
     machine.write(SAVED_CONFIG, edited, 0o600)

@@ -56,8 +56,9 @@ def test_both_serve_prometheus_text_on_loopback_only(lab: Lab, managed_node: Man
         assert {each for each in listeners(machine) if each.endswith(f":{port}")} == {address}
 
 
-def test_passes_and_repairs_are_counted(managed_node: ManagedNode) -> None:
-    machine, files = managed_node.machine, 'repairs_total{kind="file"}'
+def test_reconciles_and_repairs_are_counted(managed_node: ManagedNode) -> None:
+    machine = managed_node.machine
+    files = 'repairs_total{kind="file"}'
     before = managed_node.wait_for_reconcile()
     assert [before[each] for each in ("healthy", "drift", "problems")] == [1, 0, 0]
     assert before["last_pass_timestamp_seconds"] <= time.time() + 1
@@ -77,8 +78,10 @@ def test_passes_and_repairs_are_counted(managed_node: ManagedNode) -> None:
 def test_the_overlays_traffic_peers_and_drops_are_counted(
     lab: Lab, managed_node: ManagedNode
 ) -> None:
-    machine, hub = managed_node.machine, lab.hub.machine
-    before, hub_before = managed_node.metrics(), scrape(hub, HUB_METRICS)
+    machine = managed_node.machine
+    hub = lab.hub.machine
+    before = managed_node.metrics()
+    hub_before = scrape(hub, HUB_METRICS)
     own = lab.hub.peers()[managed_node.name]["address"]
     machine.sh(f"ping -c20 -i0.02 -s1000 -I {own} {at.CONTROL_PLANE}")
     hub.sh(f"echo junk > /dev/udp/{machine.address}/41641")
@@ -144,7 +147,7 @@ def test_a_port_that_is_taken_stops_no_repair(managed_node: ManagedNode) -> None
     machine.sh("systemd-run --unit=squatter nc -lk 127.0.0.1 9701")
     managed_node.wait_until("ss -Hltn sport 9701 | grep -q .")
     managed_node.edit(metrics={"listen": "127.0.0.1:9701"})
-    managed_node.wait("a complaint", lambda: "9701" in machine.journal("nodegraft"))
+    managed_node.wait("an error", lambda: "9701" in machine.journal("nodegraft"))
     machine.sh(f"rm {KUBECTL}")
     managed_node.wait_until(f"test -x {KUBECTL}")
 
@@ -155,7 +158,8 @@ def test_a_port_that_is_taken_stops_no_repair(managed_node: ManagedNode) -> None
 @pytest.mark.full
 def test_a_hub_serves_elsewhere_or_not_at_all(lab: Lab, managed_node: ManagedNode) -> None:
     hub = lab.hub
-    text, others = hub.machine.read(CONFIG_PATH), listeners(hub.machine) - {HUB_METRICS}
+    text = hub.machine.read(CONFIG_PATH)
+    others = listeners(hub.machine) - {HUB_METRICS}
     elsewhere = f"{hub.machine.address}:9702"
 
     def restart_with(extra: str) -> None:

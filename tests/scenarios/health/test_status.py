@@ -126,7 +126,7 @@ def test_a_hung_kubelet_is_not_healthy(managed_node: ManagedNode) -> None:
         machine.sh("systemctl kill --kill-whom=main --signal=CONT kubelet")
 
 
-def test_status_notices_that_the_service_is_off(managed_node: ManagedNode) -> None:
+def test_status_notices_that_the_daemon_is_off(managed_node: ManagedNode) -> None:
     managed_node.machine.sh("systemctl disable --now nodegraft")
     assert names(managed_node.status()["drift"]) == {"nodegraft.service"}
     assert managed_node.repair()["healthy"]
@@ -137,7 +137,8 @@ def test_a_certificate_is_warned_of_thirty_days_ahead(lab: Lab, managed_node: Ma
     machine = managed_node.machine
 
     def install_certificate(days: int) -> None:
-        anchor, end = lab.account.arns.trust_anchor, time.time() + days * DAY
+        anchor = lab.account.arns.trust_anchor
+        end = time.time() + days * DAY
         certificate = lab.aws.issue_certificate(anchor, machine.name, valid_until=days * DAY)
         machine.write(KEY_PATH, certificate.key_pem, 0o600)
         machine.write(CERTIFICATE_PATH, certificate.certificate_pem)

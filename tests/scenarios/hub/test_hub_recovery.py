@@ -339,7 +339,7 @@ def test_remove_reports_lost_records_and_a_revocation_with_no_hub_running_holds(
     lab: Lab, enrolled: Callable[[], CsrClient]
 ) -> None:
     name, machine = enrolled().name, lab.hub.machine
-    machine.write("/root/admin", lab.cluster.login("operator", "system:masters"), 0o600)
+    machine.write("/root/admin", lab.cluster.kubeconfig_for("operator", "system:masters"), 0o600)
     remove = ("remove", "--node", name, "--kubeconfig=/root/admin")
     wait_for_backup(lab)
     with outage(lab, "hub"):

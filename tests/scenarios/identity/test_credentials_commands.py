@@ -102,8 +102,8 @@ def test_the_image_provider_logs_in_to_the_images_own_region(node: Node, region:
     assert re.fullmatch(r"[1-9]\d*s", response["cacheDuration"])
     assert int(response["cacheDuration"][:-1]) < 12 * 3600
     assert list(response["auth"]) == [host]
-    login = "{username}:{password}".format(**response["auth"][host])
-    header = f"Authorization: Basic {base64.b64encode(login.encode()).decode()}"
+    credentials = "{username}:{password}".format(**response["auth"][host])
+    header = f"Authorization: Basic {base64.b64encode(credentials.encode()).decode()}"
     manifest = curl(
         node.machine,
         f"https://{host}/v2/busybox/manifests/latest",
@@ -114,7 +114,7 @@ def test_the_image_provider_logs_in_to_the_images_own_region(node: Node, region:
 
 
 @pytest.mark.parametrize("image", [at.BUSYBOX_IMAGE, f"{registry_host()}.lab.test/busybox"])
-def test_the_image_provider_has_no_login_for_other_registries(node: Node, image: str) -> None:
+def test_the_image_provider_has_no_credentials_for_other_registries(node: Node, image: str) -> None:
     result = node.machine.run(IMAGE_PROVIDER, stdin=image_request(image), check=False)
     assert image in diagnosis_of(error_of(result))
 

@@ -62,7 +62,7 @@ def test_each_kind_of_key_gets_a_session_with_a_chain_and_a_long_serial(
     assert grants(lab, unjoined, "iam-ra", began)
 
 
-def test_a_renewed_certificate_is_picked_up_by_the_running_service(
+def test_a_renewed_certificate_is_picked_up_by_the_running_daemon(
     lab: Lab, machine: Machine
 ) -> None:
     lab.config(machine, "iam-ra", session=6)
@@ -89,7 +89,8 @@ def test_a_renewed_certificate_is_picked_up_by_the_running_service(
 
 def test_pem_files_are_read_as_people_save_them(lab: Lab, unjoined: Machine) -> None:
     config = lab.config(unjoined, "iam-ra")
-    chain, key = unjoined.read(CERTIFICATE_PATH), unjoined.read(KEY_PATH)
+    chain = unjoined.read(CERTIFICATE_PATH)
+    key = unjoined.read(KEY_PATH)
     for text, encoding in (
         (f"Bag Attributes\n    friendlyName: node\n{key}subject=CN=node\n{chain}", "utf-8"),
         (f"{chain}{key}".replace("\n", "\r\n"), "utf-8-sig"),

@@ -64,7 +64,7 @@ def wait_for_rotation(lab: Lab, machine: Machine, instance: str, count: int) -> 
 
 
 def identity_files(machine: Machine) -> set[str]:
-    """Digests with their paths. The cache is left out, since the service may renew it."""
+    """Digests with their paths. The cache is left out, since the daemon may renew it."""
     find = f"find {IDENTITY_DIRECTORY} -type f ! -name '*credentials*' -exec sha256sum {{}} +"
     return set(machine.sh(find).splitlines())
 
@@ -177,7 +177,7 @@ def test_a_deregistered_instance_is_named(lab: Lab, renewing: SsmNode) -> None:
     machine = renewing.machine
     instance = renewing.instance
     lab.aws.deregister_instance(instance)
-    wait_for("the service to say so", lambda: "deregistered" in machine.journal("nodegraft"))
+    wait_for("the daemon to say so", lambda: "deregistered" in machine.journal("nodegraft"))
     # It would stop kubelet at a time of its own, and that is not the doing of the commands below.
     machine.run("systemctl", "stop", "nodegraft")
     wait_for("the cache to run out", lambda: machine.run("nodegraft", "token", check=False).stderr)

@@ -29,7 +29,7 @@ from support.joined import JoinedNode, slots_used
 from support.node import report_of
 from support.uninstall import SKIP_CHECKS, uninstall
 
-pytestmark = needs(*ssmagent.PROGRAMS)
+pytestmark = needs(*ssmagent.BINARIES)
 
 PERSONAL = "[default]\naws_access_key_id = AKIAPERSONAL\naws_secret_access_key = personal\n"
 SESSION = 40
@@ -104,17 +104,18 @@ def test_the_agent_and_the_node_are_one_instance(lab: Lab, node: AgentNode) -> N
 def test_the_activation_code_is_shown_nowhere(node: AgentNode) -> None:
     assert node.config.activation
     assert "nodegraft init" in node.arguments
-    places = {
+    locations = {
         "arguments": node.arguments,
         "output": node.output,
         "journal": node.machine.run("journalctl", "--all", "--output=export").stdout,
         "the agent's logs": node.machine.sh("cat /var/log/amazon/ssm/*.log"),
     }
-    assert [name for name, text in places.items() if node.config.activation.code in text] == []
+    assert [name for name, text in locations.items() if node.config.activation.code in text] == []
 
 
 def test_the_node_lives_on_the_credentials_that_the_agent_renews(lab: Lab, node: AgentNode) -> None:
-    machine, now = node.machine, time.time()
+    machine = node.machine
+    now = time.time()
     wait_past(expiry(machine))
     wait_until_it_uses(machine, ssmagent.CREDENTIALS, "default")
     assert set(own_grants(lab, machine, now)) == {False}
@@ -147,7 +148,8 @@ def test_a_refused_activation_is_named_and_leaves_the_agent_alone(
 ) -> None:
     ssmagent.install(machine)
     role = lab.account.arns.role
-    files, unit = agents_files(machine), ssmagent.unit_state(machine)
+    files = agents_files(machine)
+    unit = ssmagent.unit_state(machine)
     for activation, reason in (
         (replace(lab.aws.create_activation(role), code="x" * 20), "code"),
         (lab.aws.create_activation(role, expires_in=-1), "expired"),
@@ -164,7 +166,8 @@ def test_a_refused_activation_is_named_and_leaves_the_agent_alone(
 def test_an_operators_registration_is_used_and_outlives_the_node(
     lab: Lab, machine: Machine
 ) -> None:
-    path, profile = "/var/shared/credentials", "managed"
+    path = "/var/shared/credentials"
+    profile = "managed"
     ssmagent.install(machine, Profile={"ShareCreds": True, "ShareProfile": profile})
     machine.write(
         f"/etc/systemd/system/{SSM_AGENT}.service.d/share.conf",
@@ -175,7 +178,8 @@ def test_an_operators_registration_is_used_and_outlives_the_node(
         ssmagent.register(machine, lab.aws.create_activation(lab.account.arns.role)).returncode == 0
     )
     machine.sh(f"systemctl daemon-reload; systemctl enable --now {SSM_AGENT}")
-    instance, vault = ssmagent.registered_as(machine), machine.read(ssmagent.VAULT)
+    instance = ssmagent.registered_as(machine)
+    vault = machine.read(ssmagent.VAULT)
     config = lab.config(machine, "ssm")
 
     summary = init(machine)
@@ -218,7 +222,9 @@ def test_a_node_keeps_its_own_registration_when_the_agent_comes_later(
     config = lab.config(machine, "ssm", session=10)
     name = init(machine)["name"]
     ssmagent.install(machine)
-    files, unit, installed = agents_files(machine), ssmagent.unit_state(machine), time.time()
+    files = agents_files(machine)
+    unit = ssmagent.unit_state(machine)
+    installed = time.time()
 
     assert init(machine)["name"] == name
     machine.run("systemctl", "restart", "nodegraft")

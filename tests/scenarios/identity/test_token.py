@@ -69,7 +69,8 @@ def test_a_token_node_joins_heals_and_leaves(lab: Lab, machine: Machine) -> None
 
 
 def test_a_wrong_hash_and_an_expired_token_are_named(lab: Lab, unjoined: Machine) -> None:
-    token, right = lab.config(unjoined, "token").token, lab.cluster.ca.public_key_hash()
+    token = lab.config(unjoined, "token").token
+    right = lab.cluster.ca.public_key_hash()
     assert token
     edit_config(unjoined, right, f"sha256:{'0' * 64}")
     message = harmless_refusal(unjoined)
@@ -104,9 +105,9 @@ def test_a_node_past_its_certificate_rejoins_with_a_fresh_token(lab: Lab, machin
     node = ManagedNode(lab, machine, init(machine)["name"], config)
     before = node.node()["metadata"]["uid"]
     lab.kubectl("delete", "-n=kube-system", "secret", f"bootstrap-token-{config.token[:6]}")
-    # The API server remembers a token for some seconds, in which the service would use it.
-    login = f"-H 'Authorization: Bearer {config.token}'"
-    node.wait_until(f"curl -sk {login} {at.API_ENDPOINT}/api | grep -q Unauthorized")
+    # The API server remembers a token for some seconds, in which the daemon would use it.
+    flag = f"-H 'Authorization: Bearer {config.token}'"
+    node.wait_until(f"curl -sk {flag} {at.API_ENDPOINT}/api | grep -q Unauthorized")
 
     old = KeyPair(machine.directory / "old")
     ended = datetime.now(UTC) - timedelta(hours=1)
@@ -180,7 +181,9 @@ def plain(lab: Lab, new_machine: Fleet) -> Iterator[Hub]:
 def test_a_pasted_kubeadm_line_joins_a_plain_cluster_by_token(
     lab: Lab, plain: Hub, new_machine: Fleet
 ) -> None:
-    cluster, routed, hidden = plain.cluster, new_machine(), new_machine(nat="hard")
+    cluster = plain.cluster
+    routed = new_machine()
+    hidden = new_machine(nat="hard")
     line = (
         *("nodegraft", "join", f"{cluster.address}:6443"),
         *("--token", cluster.create_bootstrap_token()),
@@ -205,15 +208,15 @@ def test_a_pasted_kubeadm_line_joins_a_plain_cluster_by_token(
     lab.config(routed, "token")
     assert "cannot move this node" in refusal(routed, "init", "-c", CONFIG_PATH)
 
-    # As after `kubeadm reset`: the same address, with another authority and no Nodes.
-    authority = routed.read(CLUSTER_CA)
+    # As after `kubeadm reset`: the same address, with another CA and no Nodes.
+    ca_pem = routed.read(CLUSTER_CA)
     routed.sh("nodegraft repair --pause 1h; systemctl stop kubelet")
     routed.write(CLUSTER_CA, lab.cluster.ca.certificate.read_text())
     cluster.kubectl("delete", "node", routed.name)
     assert "not the cluster that the machine has joined" in refusal(routed, *line[1:])
-    routed.write(CLUSTER_CA, authority)
+    routed.write(CLUSTER_CA, ca_pem)
 
     kubeconfig = "/root/admin.kubeconfig"
-    routed.write(kubeconfig, cluster.login("admin", "system:masters"), 0o600)
+    routed.write(kubeconfig, cluster.kubeconfig_for("admin", "system:masters"), 0o600)
     routed.run("nodegraft", "remove", "--node", hidden.name, "--kubeconfig", kubeconfig)
     assert not cluster.find("node", hidden.name)

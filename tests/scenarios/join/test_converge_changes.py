@@ -45,7 +45,8 @@ def test_labels_and_taints_change_with_no_restart(lab: Lab, machine: Machine) ->
     taints = ["old=1:NoSchedule"]
     joined = join(lab, machine, node={"labels": {"tier": "a", "gone": "soon"}, "taints": taints})
     lab.kubectl("label", "node", joined.name, "theirs=kept")
-    before, units = joined.labels(), invocations(machine)
+    before = joined.labels()
+    units = invocations(machine)
 
     joined.edit(node={"zone": "rack-b", "labels": {"tier": "b", "new": "1"}, "taints": taints})
     assert init(machine, "--dry-run")["changes"]
@@ -69,7 +70,8 @@ def test_labels_and_taints_change_with_no_restart(lab: Lab, machine: Machine) ->
 
 def test_a_kubelet_setting_restarts_kubelet_alone(joined: JoinedNode) -> None:
     machine = joined.machine
-    files, units = fingerprint(machine), invocations(machine)
+    files = fingerprint(machine)
+    units = invocations(machine)
 
     joined.edit(kubelet={"config": {"maxPods": 42}})
     planned = init(machine, "--dry-run")["changes"]
@@ -119,7 +121,8 @@ def test_another_roles_anywhere_profile_is_shown_and_applied_with_no_restart_of_
     lab: Lab, joined: JoinedNode
 ) -> None:
     machine = joined.machine
-    profile, units = lab.aws.create_profile([lab.account.arns.role]), invocations(machine)
+    profile = lab.aws.create_profile([lab.account.arns.role])
+    units = invocations(machine)
     edit_config(machine, lab.account.arns.profile, profile)
     saved = "/var/lib/nodegraft/identity/profile.json"
     assert saved in [each["name"] for each in init(machine, "--dry-run")["changes"]]
@@ -140,17 +143,18 @@ def test_settings_that_containerd_refuses_never_replace_good_ones(joined: Joined
     assert init(machine, "--dry-run", config=None) == {"changes": []}
 
 
-def test_lost_programs_come_back_from_the_cache(joined: JoinedNode) -> None:
+def test_lost_binaries_come_back_from_the_cache(joined: JoinedNode) -> None:
     machine = joined.machine
     pause_repair(machine)
-    programs = "/usr/bin/kubelet /usr/local/bin/kubectl /opt/cni/bin/bridge"
-    sums = machine.sh(f"sha256sum {programs}")
-    requests, units = machine.traffic.requests(), invocations(machine)
+    binaries = "/usr/bin/kubelet /usr/local/bin/kubectl /opt/cni/bin/bridge"
+    sums = machine.sh(f"sha256sum {binaries}")
+    requests = machine.traffic.requests()
+    units = invocations(machine)
 
     machine.sh("rm /usr/bin/kubelet /opt/cni/bin/bridge; echo damage >>/usr/local/bin/kubectl")
     assert init(machine)["status"] == "Ready"
 
-    assert machine.sh(f"sha256sum {programs}") == sums
+    assert machine.sh(f"sha256sum {binaries}") == sums
     assert machine.traffic.requests() == requests
     assert differences(units, invocations(machine)) <= {"kubelet"}
     joined.run_pod()

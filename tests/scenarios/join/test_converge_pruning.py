@@ -39,11 +39,11 @@ def plant(machine: Machine, text: str) -> str:
     return path
 
 
-def copy_of(machine: Machine, program: str) -> str:
-    return f"{CACHE}/sha256/{machine.sh(f'sha256sum {program}').split()[0]}"
+def copy_of(machine: Machine, binary: str) -> str:
+    return f"{CACHE}/sha256/{machine.sh(f'sha256sum {binary}').split()[0]}"
 
 
-def test_a_healthy_pass_prunes_the_cache_and_repair_still_needs_no_network(
+def test_a_healthy_reconcile_prunes_the_cache_and_repair_still_needs_no_network(
     node: ManagedNode,
 ) -> None:
     machine = node.machine
@@ -119,7 +119,8 @@ def test_copies_of_edits_have_a_bound_and_the_original_stays(node: ManagedNode) 
 def test_an_upgrades_downloads_stay_until_it_has_succeeded(lab: Lab, machine: Machine) -> None:
     keep_service_idle(machine)
     join_behind(lab, machine)
-    old_kubelet, before = copy_of(machine, "/usr/bin/kubelet"), cached(machine)
+    old_kubelet = copy_of(machine, "/usr/bin/kubelet")
+    before = cached(machine)
 
     def repair() -> None:
         report = json.loads(machine.run("nodegraft", "repair", "-o", "json", check=False).stdout)

@@ -64,7 +64,8 @@ def test_each_system_joins_heals_and_leaves(
 
 
 def test_dnf_goes_through_the_proxy(lab: Lab, new_machine: Fleet) -> None:
-    squid, machine = Squid(new_machine()), new_machine()
+    squid = Squid(new_machine())
+    machine = new_machine()
     squid.set_up()
     dress(machine, "amzn-2023")
     squid.enclose(machine)
@@ -73,7 +74,9 @@ def test_dnf_goes_through_the_proxy(lab: Lab, new_machine: Fleet) -> None:
 
 
 def test_a_bundle_brings_rpms(lab: Lab, new_machine: Fleet) -> None:
-    maker, machine, path = new_machine(), new_machine(), "var/tmp/offline.tar.gz"
+    maker = new_machine()
+    machine = new_machine()
+    path = "var/tmp/offline.tar.gz"
     for each in (maker, machine):
         dress(each, "rocky-9")
     assert "rocky-9" in maker.run("nodegraft", "bundle", "1.34", "--output", f"/{path}").stdout

@@ -46,7 +46,8 @@ def test_pods_under_another_root_directory_count_too(lab: Lab, machine: Machine)
 
 @pytest.mark.full
 def test_a_name_is_refused_until_its_machine_is_gone(lab: Lab, new_machine: Fleet) -> None:
-    first, second = join(lab, new_machine()), new_machine()
+    first = join(lab, new_machine())
+    second = new_machine()
     lab.config(second, "iam-ra")
     for path in (first.config.path, "/etc/iam/pki/server.pem", "/etc/iam/pki/server.key"):
         second.write(path, first.machine.read(path), 0o600)

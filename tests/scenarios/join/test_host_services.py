@@ -39,7 +39,8 @@ def test_pods_on_the_overlay_are_reached_through_the_firewall(
     install(machine, firewall, "netbase")
     machine.sh(start)
     before = machine.sh(listing)
-    guarded, (other,) = mesh.adopt(firewall, join_overlay(lab, machine)), mesh("none")
+    guarded = mesh.adopt(firewall, join_overlay(lab, machine))
+    (other,) = mesh("none")
     assert init(machine, "--dry-run") == {"changes": []}
     transfer(other.pod, guarded.pod)
     transfer(guarded.pod, other.pod)

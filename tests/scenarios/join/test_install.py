@@ -8,7 +8,7 @@ from lab.instance import Lab
 from lab.machine import Machine
 from lab.nodeconfig import Provider
 from support.driver import SAVED_CONFIG, STATE_DIRECTORY, fingerprint, init, invocations, refusal
-from support.runtimes import package_of, running_program
+from support.runtimes import package_of, running_binary
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,8 @@ def test_an_image_built_without_systemd_joins_with_no_download(
     assert image.read("/etc/machine-id") == ""
     assert lab.aws.calls(client=image.source_address) == []
 
-    files, requests = fingerprint(image, state=True), image.traffic.requests()
+    files = fingerprint(image, state=True)
+    requests = image.traffic.requests()
     image.run(*install)
     assert fingerprint(image, state=True) == files
 
@@ -56,7 +57,7 @@ def test_an_image_built_without_systemd_joins_with_no_download(
     assert image.traffic.requests() == requests
     assert image.traffic.metadata_packets() == 0
     if flags:
-        assert package_of(image, running_program(image)) == "containerd.io"
+        assert package_of(image, running_binary(image)) == "containerd.io"
         assert not image.traffic.requests(f"{at.GITHUB_HOST}/*")
         assert image.sh("systemctl is-enabled containerd") == "enabled"
         assert init(image, "--dry-run") == {"changes": []}

@@ -19,7 +19,7 @@ from lab.nodeconfig import Provider
 from support.assertions import booted_machine
 from support.driver import SAVED_CONFIG, fingerprint, init, init_command, invocations, pause_repair
 from support.joined import PROVIDERS, JoinedNode, slots_used
-from support.runtimes import package_of, running_program
+from support.runtimes import package_of, running_binary
 
 SUMMARY_FIELDS = [
     *("name", "status", "os", "kernel", "architecture", "kubelet", "container_runtime"),
@@ -65,7 +65,8 @@ def first(lab: Lab, request: pytest.FixtureRequest) -> Iterator[FirstJoin]:
 def test_a_second_init_changes_nothing(lab: Lab, first: FirstJoin) -> None:
     joined = first.node
     machine = joined.machine
-    files, units = fingerprint(machine, state=True), invocations(machine)
+    files = fingerprint(machine, state=True)
+    units = invocations(machine)
     requests = machine.traffic.requests()
     assert all(units.values())
 
@@ -149,7 +150,7 @@ def test_the_summary_describes_the_node_in_every_format(lab: Lab, first: FirstJo
 
 def test_containerd_is_upstreams_where_the_distributions_is_too_old(first: FirstJoin) -> None:
     machine = first.node.machine
-    assert running_program(machine) == "/usr/local/bin/containerd"
+    assert running_binary(machine) == "/usr/local/bin/containerd"
     assert package_of(machine, "/usr/local/bin/containerd") == ""
     assert machine.traffic.requests(f"{at.GITHUB_HOST}/*")
     assert machine.sh("systemctl is-enabled containerd") == "enabled"

@@ -56,7 +56,8 @@ SETTINGS: dict[str, Any] = {
 
 def shares(amount: int, *bands: tuple[float, float]) -> list[float]:
     """Each band is a width and the percentage that is reserved of it."""
-    taken, left = [], float(amount)
+    taken = []
+    left = float(amount)
     for width, percent in bands:
         taken.append(min(left, width) * percent / 100)
         left -= min(left, width)

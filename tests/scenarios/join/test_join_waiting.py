@@ -31,7 +31,7 @@ def test_a_node_that_never_appears_fails_only_the_init_that_waits(
     assert summary["status"] != "Ready"
     assert summary["ready_after"] is None
 
-    # The service would restart a kubelet whose Node is missing.
+    # The daemon would restart a kubelet whose Node is missing.
     pause_repair(machine)
     before = invocations(machine)
     message = refusal(machine, "init", "-c", config.path, "--wait-timeout=2s")

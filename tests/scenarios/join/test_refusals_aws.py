@@ -97,7 +97,7 @@ def test_a_revoked_certificate(lab: Lab, unjoined: Machine) -> None:
     assert "new certificate" in fix_of(message)
 
 
-def test_a_certificate_from_another_authority(lab: Lab, unjoined: Machine) -> None:
+def test_a_certificate_from_another_ca(lab: Lab, unjoined: Machine) -> None:
     certificate = lab.aws.issue_certificate(lab.aws.create_trust_anchor(), unjoined.name)
     lab.config(unjoined, "iam-ra", certificate=certificate)
     message = harmless_refusal(unjoined)
@@ -122,20 +122,22 @@ def test_a_profile_that_accepts_no_session_name(lab: Lab, unjoined: Machine) -> 
 
 
 @pytest.mark.parametrize("provider", AWS_PROVIDERS)
-@pytest.mark.parametrize("way", ["ahead", "behind"])
+@pytest.mark.parametrize("direction", ["ahead", "behind"])
 @pytest.mark.parametrize("minutes", [7, 90])
 def test_a_skewed_clock(
-    lab: Lab, unjoined: Machine, provider: Provider, way: str, minutes: int
+    lab: Lab, unjoined: Machine, provider: Provider, direction: str, minutes: int
 ) -> None:
     lab.config(unjoined, provider)
     # A machine that is behind sees AWS's clock ahead.
-    lab.aws.set_clock_skew(unjoined.source_address, minutes * (60 if way == "behind" else -60))
+    lab.aws.set_clock_skew(
+        unjoined.source_address, minutes * (60 if direction == "behind" else -60)
+    )
     try:
         message = harmless_refusal(unjoined)
     finally:
         lab.aws.set_clock_skew(unjoined.source_address, 0)
     assert "clock" in diagnosis_of(message)
-    assert re.search(rf"\b{minutes} minutes.* {way}", message)
+    assert re.search(rf"\b{minutes} minutes.* {direction}", message)
     assert "NTP" in fix_of(message)
 
 
@@ -170,7 +172,7 @@ def test_a_role_that_may_not_describe_the_cluster(lab: Lab, unjoined: Machine) -
 def test_no_access_entry_until_the_printed_fix_is_applied(
     lab: Lab, machine: Machine, provider: Provider
 ) -> None:
-    role = lab.aws.put_role(f"stranger-{secrets.token_hex(4)}")
+    role = lab.aws.put_role(f"unlisted-{secrets.token_hex(4)}")
     activation = lab.config(machine, provider, role=role).activation
     message = harmless_refusal(machine)
     assert "no access entry" in diagnosis_of(message)

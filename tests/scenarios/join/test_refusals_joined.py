@@ -41,7 +41,8 @@ def refused_and_working(machine: Machine) -> str:
 
 
 def test_a_role_without_an_access_entry(lab: Lab, node: Machine) -> None:
-    arns, role = lab.account.arns, lab.aws.put_role(f"stranger-{secrets.token_hex(4)}")
+    arns = lab.account.arns
+    role = lab.aws.put_role(f"unlisted-{secrets.token_hex(4)}")
     edit_config(node, arns.role, role)
     edit_config(node, arns.profile, lab.aws.create_profile([role]))
     assert role in fix_of(refused_and_working(node))

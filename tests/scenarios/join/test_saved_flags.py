@@ -63,7 +63,8 @@ def test_a_spent_code_is_nowhere_on_the_node(shared: JoinedNode) -> None:
 
 
 def test_flags_last_until_they_are_taken_away(node: JoinedNode) -> None:
-    machine, service = node.machine, service_of(node)
+    machine = node.machine
+    service = service_of(node)
     assert "rack-a" not in machine.read(SAVED_CONFIG)
     assert init(machine, "--dry-run") == {"changes": []}
 
@@ -84,7 +85,8 @@ def test_flags_last_until_they_are_taken_away(node: JoinedNode) -> None:
 
 
 def test_a_label_that_a_pod_requires_stays_until_the_pod_has_gone(node: JoinedNode) -> None:
-    machine, service = node.machine, service_of(node)
+    machine = node.machine
+    service = service_of(node)
     elsewhere = {"node": {"zone": "rack-b"}}
     with deployment(node, nodeSelector={"kubernetes.io/hostname": node.name, ZONE: "rack-a"}) as db:
         [pod] = containers = db.wait_for_pod()
@@ -120,7 +122,8 @@ def test_no_label_changes_while_nobody_can_say_what_requires_it(lab: Lab, node: 
 
 
 def test_a_taint_is_drift_until_the_node_has_had_it(lab: Lab, node: JoinedNode) -> None:
-    machine, service = node.machine, service_of(node)
+    machine = node.machine
+    service = service_of(node)
     flags = ("--taint=warmup=1:NoSchedule", "--taint=node.cilium.io/agent-not-ready:NoExecute")
     assert "warmup" in json.dumps(init(machine, "--dry-run", *flags))
     for arguments in (flags, ()):
@@ -131,7 +134,7 @@ def test_a_taint_is_drift_until_the_node_has_had_it(lab: Lab, node: JoinedNode) 
     assert (drift["kind"], drift["name"]) == ("taint", "warmup=1:NoSchedule")
     service.wait_for_condition("False", "Drift", "kubectl taint")
 
-    # As a controller would, before any pass has seen it.
+    # As a controller would, before any reconcile has seen it.
     assert command
     lab.kubectl(*command[1].split())
     lab.kubectl("taint", "node", node.name, "warmup-")
@@ -140,7 +143,7 @@ def test_a_taint_is_drift_until_the_node_has_had_it(lab: Lab, node: JoinedNode) 
 
 
 @pytest.mark.full
-def test_a_join_by_the_service_erases_the_code_and_keeps_the_comments(
+def test_a_join_by_the_daemon_erases_the_code_and_keeps_the_comments(
     lab: Lab, machine: Machine
 ) -> None:
     config = lab.config(machine, "ssm")

@@ -75,7 +75,7 @@ def test_a_node_can_be_set_up_before_its_access_entry(lab: Lab, machine: Machine
 
 
 @pytest.mark.full
-def test_another_program_can_log_in_to_ecr(lab: Lab, machine: Machine) -> None:
+def test_another_binary_can_log_in_to_ecr(lab: Lab, machine: Machine) -> None:
     lab.config(machine, "ssm")
     variable = {"ECR_CREDENTIAL_PROVIDER_BIN_PATH": "/opt/own/login"}
     assert "is not a file" in refusal(machine, "init", "-c", CONFIG_PATH, env=variable)

@@ -33,10 +33,10 @@ from support.driver import SAVED_CONFIG, init, init_command, refusal
 from support.joined import JoinedNode, slots_used, spec
 from support.node import report_of
 from support.preexisting import DOCKERS_CONTAINERD
-from support.uninstall import SKIP_CHECKS, programs, state, uninstall
+from support.uninstall import SKIP_CHECKS, processes, state, uninstall
 from support.upgrade import NEW, NEW_LINE, OLD, kubelet_of, upgrade
 
-pytestmark = needs(*nodeadm.PROGRAMS)
+pytestmark = needs(*nodeadm.BINARIES)
 
 LOG_LINE = "max_container_log_line_size = 32768"
 SETTINGS = spec(
@@ -145,7 +145,8 @@ def test_the_node_and_its_containers_stay(lab: Lab, adopted: Adopted) -> None:
 
 
 def test_the_identity_stays(lab: Lab, adopted: Adopted) -> None:
-    node, machine = adopted.node, adopted.node.machine
+    node = adopted.node
+    machine = adopted.node.machine
     assert api_user(machine) == f"system:node:{node.name}"
     if node.config.activation:
         assert slots_used(lab, node.config) == 1
@@ -157,7 +158,8 @@ def test_the_identity_stays(lab: Lab, adopted: Adopted) -> None:
 
 
 def test_the_settings_stay_and_nodeadms_own_parts_go(adopted: Adopted) -> None:
-    node, machine = adopted.node, adopted.node.machine
+    node = adopted.node
+    machine = adopted.node.machine
     assert present(machine, SUPERSEDED) == []
     assert machine.sh(f"systemctl list-units --all --no-legend '{nodeadm.HELPER_UNIT}*'") == ""
     assert machine.sh(f"find /etc/systemd -name {nodeadm.HELPER_UNIT}.service") == ""
@@ -179,18 +181,19 @@ def test_new_pods_start_before_and_after_a_reboot(lab: Lab, adopted: Adopted) ->
 
 
 def test_uninstall_removes_what_nodeadm_installed(lab: Lab, adopted: Adopted) -> None:
-    node, machine = adopted.node, adopted.node.machine
+    node = adopted.node
+    machine = adopted.node.machine
     uninstall(machine, SKIP_CHECKS)
     assert present(machine, INSTALLED_BY_NODEADM) == []
     if node.config.activation:
         assert not lab.aws.instance(node.name).registered
         assert not machine.exists(ssmagent.REGISTRATION)
         assert not ssmagent.holds_a_key(machine)
-        assert SSM_AGENT[:15] not in programs(machine)
+        assert SSM_AGENT[:15] not in processes(machine)
         assert machine.sh("systemctl is-active containerd") == "active"
     else:
         assert present(machine, (CERTIFICATE_PATH, KEY_PATH)) == [CERTIFICATE_PATH, KEY_PATH]
-        assert "containerd" not in programs(machine)
+        assert "containerd" not in processes(machine)
 
 
 @pytest.fixture(scope="module")
@@ -230,7 +233,8 @@ def test_another_name_is_refused(lab: Lab, unadopted: JoinedNode) -> None:
 
 
 def test_another_cluster_is_refused(lab: Lab, unadopted: JoinedNode) -> None:
-    machine, other = unadopted.machine, "elsewhere"
+    machine = unadopted.machine
+    other = "elsewhere"
     lab.aws.put_cluster(
         other,
         endpoint=at.API_ENDPOINT,
@@ -256,7 +260,8 @@ def test_a_dry_run_lists_what_would_go(unadopted: JoinedNode) -> None:
 
 
 def test_an_upgrade_adopts_first(lab: Lab, unadopted: JoinedNode) -> None:
-    machine, uid = unadopted.machine, unadopted.node()["metadata"]["uid"]
+    machine = unadopted.machine
+    uid = unadopted.node()["metadata"]["uid"]
     row = upgrade(machine, NEW_LINE, "-c", nodeadm.SOURCE)
     assert (row["name"], row["result"]) == (unadopted.name, "upgraded")
     assert (kubelet_of(lab, unadopted.name), state(machine)) == (NEW, "joined")

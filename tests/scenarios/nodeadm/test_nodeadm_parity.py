@@ -27,7 +27,7 @@ from support.nodeadm_parity import (
     node_object,
 )
 
-pytestmark = needs(*nodeadm.PROGRAMS)
+pytestmark = needs(*nodeadm.BINARIES)
 
 type Table = dict[str, tuple[object, object]]
 type NodePair = tuple[JoinedNode, JoinedNode]
@@ -188,7 +188,7 @@ def test_containerds_settings(pair: NodePair) -> None:
 def test_the_nodes(pair: NodePair) -> None:
     for node in pair:
         node.run_pod()
-    wait_for("the service's report", lambda: "NodegraftHealthy" in str(pair[1].node()))
+    wait_for("the daemon's report", lambda: "NodegraftHealthy" in str(pair[1].node()))
     assert compare(pair, node_object) == NODE
 
 

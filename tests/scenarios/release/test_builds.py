@@ -32,37 +32,38 @@ def version() -> str:
 
 
 @pytest.mark.parametrize("arch", MACHINES)
-def test_each_architecture_has_a_static_program_in_both_packages(
+def test_each_architecture_has_a_static_binary_in_both_packages(
     version: str, arch: str, tmp_path: Path
 ) -> None:
-    program = DIST / f"nodegraft-linux-{arch}"
+    binary = DIST / f"nodegraft-linux-{arch}"
     deb = DIST / f"nodegraft_{version}_{arch}.deb"
     rpm = DIST / f"nodegraft-{version}.{MACHINES[arch]}.rpm"
     checked = run("env", f"--chdir={DIST}", "sha256sum", "--check", "SHA256SUMS")
-    assert all(f"{each.name}: OK" in checked for each in (program, deb, rpm))
-    assert "INTERP" not in run("readelf", "--program-headers", program)
+    assert all(f"{each.name}: OK" in checked for each in (binary, deb, rpm))
+    assert "INTERP" not in run("readelf", "--program-headers", binary)
 
     assert run("dpkg-deb", "--field", deb, "Architecture").strip() == arch
     run("dpkg-deb", "--extract", deb, tmp_path)
-    assert (tmp_path / "usr/bin/nodegraft").read_bytes() == program.read_bytes()
+    assert (tmp_path / "usr/bin/nodegraft").read_bytes() == binary.read_bytes()
     query = ("rpm", "--dbpath", tmp_path / "db", "-qp", "--qf", "%{ARCH} [%{FILEDIGESTS} ]", rpm)
     machine, *digests = run(*query).split()
     assert machine == MACHINES[arch]
-    assert run("sha256sum", program).split()[0] in digests
+    assert run("sha256sum", binary).split()[0] in digests
 
 
 @pytest.mark.parametrize("arch", MACHINES)
 @pytest.mark.usefixtures("version")
 def test_the_gpu_helper_inside_needs_no_more_than_glibc_2_28(arch: str, tmp_path: Path) -> None:
-    program, packed = DIST / f"nodegraft-linux-{arch}", tmp_path / "helper.gz"
+    binary = DIST / f"nodegraft-linux-{arch}"
+    packed = tmp_path / "helper.gz"
     objcopy = f"{MACHINES[arch]}-linux-gnu-objcopy"
-    run(objcopy, f"--dump-section=.nodegraft.gpu={packed}", program, tmp_path / "rest")
+    run(objcopy, f"--dump-section=.nodegraft.gpu={packed}", binary, tmp_path / "rest")
     run("gunzip", packed)
     needs = run("readelf", "--version-info", tmp_path / "helper")
     assert max(int(minor) for minor in re.findall(r"GLIBC_2\.(\d+)", needs)) <= 28
 
 
-def test_the_other_architectures_program_logs_in_under_qemu(
+def test_the_other_architectures_binary_logs_in_under_qemu(
     lab: Lab, machine: Machine, version: str
 ) -> None:
     """That takes its DNS, TLS, signatures and hashes, which have code of their own for each CPU."""
@@ -89,19 +90,20 @@ def test_the_release_package_joins_a_node(lab: Lab, machine: Machine, version: s
     assert offered(node) == (1, 1)
 
 
-def test_cargo_install_from_git_gives_a_program_that_joins(
+def test_cargo_install_from_git_gives_a_binary_that_joins(
     lab: Lab, machine: Machine, tmp_path: Path
 ) -> None:
     """It builds the last commit, unoptimised to save time."""
-    source, built = f"file://{TESTS.parent}", TESTS.parent / "target/installed"
+    source = f"file://{TESTS.parent}"
+    built = TESTS.parent / "target/installed"
     command = ("cargo", "install", "--locked", "--git", source, "nodegraft", "--debug")
-    places = (f"--root={tmp_path}", f"--target-dir={built}")
+    locations = (f"--root={tmp_path}", f"--target-dir={built}")
     plain = {key: value for key, value in os.environ.items() if key != "RUSTFLAGS"}
-    subprocess.run([*command, *places], cwd=tmp_path, env=plain, check=True)
-    program = tmp_path / "bin/nodegraft"
-    assert "INTERP" in run("readelf", "--program-headers", program)
+    subprocess.run([*command, *locations], cwd=tmp_path, env=plain, check=True)
+    binary = tmp_path / "bin/nodegraft"
+    assert "INTERP" in run("readelf", "--program-headers", binary)
 
-    machine.write(BINARY, program.read_bytes(), 0o755)
+    machine.write(BINARY, binary.read_bytes(), 0o755)
     gpu.fit(machine, [gpu.L4])
     node = join_managed(lab, machine, overlay=True, extra=WITH_GPUS)
     assert offered(node) == (1, 1)

@@ -48,7 +48,8 @@ def printed(machine: Machine, command: str, *flags: str) -> set[str]:
 def test_a_file_of_a_newer_format_is_refused_and_left_as_it_is(
     node: OverlayNode, name: str
 ) -> None:
-    machine, files = node.machine, f"{STATE_DIRECTORY}/{name}.json"
+    machine = node.machine
+    files = f"{STATE_DIRECTORY}/{name}.json"
     machine.sh(f"""sed -i 's/"format": 1/"format": 99/' {files}""")
     before = machine.sh(f"cksum {files}")
     try:
@@ -62,7 +63,9 @@ def test_a_file_of_a_newer_format_is_refused_and_left_as_it_is(
 
 def test_json_keeps_its_fields_and_their_types(node: OverlayNode) -> None:
     """A change may add lines to the file, and take none away."""
-    machine, hub, as_json = node.machine, node.lab.hub, "--output-format=json"
+    machine = node.machine
+    hub = node.lab.hub
+    as_json = "--output-format=json"
     machine.sh("rm /usr/local/bin/kubectl")
     found = printed(machine, "token") | printed(machine, "credentials")
     for command in ("status", "init --dry-run", "repair", "init", "debug", "upgrade 1.34"):

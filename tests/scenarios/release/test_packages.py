@@ -69,19 +69,26 @@ DNF = Manager(
 
 @pytest.fixture(scope="module")
 def published(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    """Two versions, whose programs differ in a last byte."""
+    """Two versions, whose binaries differ in a last byte."""
     work = tmp_path_factory.mktemp("packages")
     newer = Path(shutil.copy(product_binary(), work / "newer"))
     with newer.open("ab") as stream:
         stream.write(b"\0")
-    for version, program in ((FIRST, product_binary()), (SECOND, newer)):
-        run("env", f"VERSION={version}", "LEVEL=0", PACKAGING / "build", program, work / "dist")
+    for version, binary in ((FIRST, product_binary()), (SECOND, newer)):
+        run("env", f"VERSION={version}", "LEVEL=0", PACKAGING / "build", binary, work / "dist")
     with new_signer("packages") as signer:
         script = (PACKAGING / "repositories", work / "dist", work / "served", "packages")
         run("env", f"GNUPGHOME={signer.home}", *script)
     (work / "base.spec").write_text(STAND_IN)
-    places = ("-D", f"_topdir {work}/top", "-D", f"_rpmdir {work}", "-D", "_rpmfilename base.rpm")
-    run("rpmbuild", "-bb", "--dbpath", work / "db", *places, work / "base.spec")
+    locations = (
+        "-D",
+        f"_topdir {work}/top",
+        "-D",
+        f"_rpmdir {work}",
+        "-D",
+        "_rpmfilename base.rpm",
+    )
+    run("rpmbuild", "-bb", "--dbpath", work / "db", *locations, work / "base.spec")
     return work
 
 
@@ -95,7 +102,7 @@ def offer(machine: Machine, published: Path, manager: Manager) -> None:
 
 
 def state(machine: Machine, manager: Manager) -> str:
-    """The version, after any complaint about the package's files."""
+    """The version, after any error about the package's files."""
     return machine.run("bash", "-c", manager.verify).stdout.strip()
 
 
@@ -123,7 +130,7 @@ def test_install_upgrade_and_removal_leave_a_node_and_its_pods_alone(
         machine.sh(manager.upgrade)
         assert node.repair()["healthy"]
         assert invocations(machine)["nodegraft"] != before["nodegraft"]
-        # On Debian, nodegraft asks only dpkg what a package's program should be.
+        # On Debian, nodegraft asks only dpkg what a package's binary should be.
         if manager is APT:
             machine.run("rm", AGENT)
             node.wait_until(f"test -x {AGENT}")
@@ -158,13 +165,14 @@ def test_a_package_takes_over_a_node_and_outlasts_its_uninstall(
 
 
 @pytest.mark.full
-def test_both_formats_hold_the_same_and_lintian_has_no_complaint(
+def test_both_formats_hold_the_same_and_lintian_has_no_warning(
     machine: Machine, published: Path, tmp_path: Path
 ) -> None:
     dist = tmp_path / "dist"
     run("env", f"VERSION={FIRST}", PACKAGING / "build", product_binary(), dist)
     run("env", f"--chdir={dist}", "sha256sum", "--check", "SHA256SUMS")
-    deb, (rpm,) = dist / f"nodegraft_{FIRST}_{ARCH}.deb", dist.glob(f"nodegraft-{FIRST}.*.rpm")
+    deb = dist / f"nodegraft_{FIRST}_{ARCH}.deb"
+    (rpm,) = dist.glob(f"nodegraft-{FIRST}.*.rpm")
     in_deb = {line.split()[-1][1:] for line in run("dpkg-deb", "-c", deb).splitlines()}
     in_rpm = set(run("rpm", "--dbpath", published / "db", "-qlp", rpm).split())
     assert {Path(each).name for each in in_deb - in_rpm if not each.endswith("/")} == {

@@ -24,7 +24,7 @@ from support.node import ManagedNode
 from support.overlay_cluster import OverlayNode
 from support.streams import Conversation, control_plane, conversation, transfer
 from support.uninstall import SKIP_CHECKS, state
-from support.upgrade import OLD_LINE, complaint
+from support.upgrade import OLD_LINE, error_message
 from support.workstation import BINARY
 
 AGENT, STAGED = "/usr/bin/nodegraft", "/var/tmp/nodegraft-next"
@@ -65,8 +65,10 @@ class OldNode:
         return ManagedNode(self.member.lab, self.machine, self.member.name, self.config)
 
     def what_must_stay(self) -> dict[str, Any]:
-        lab, name = self.member.lab, self.member.name
-        node, pod = lab.cluster.find("node", name), lab.cluster.find("pod", self.member.pod_name)
+        lab = self.member.lab
+        name = self.member.name
+        node = lab.cluster.find("node", name)
+        pod = lab.cluster.find("pod", self.member.pod_name)
         return {
             "name": self.service.status()["name"],
             "node": node["metadata"]["uid"],
@@ -207,16 +209,19 @@ def test_a_fleet_moves_to_this_build_with_nothing_lost(first: str, packages: Pac
 def test_a_node_that_has_not_moved_on_is_left_as_it_was(packages: Packages) -> None:
     with lab_of_previous_release() as lab, ExitStack() as cleanup:
         node = join_old(Fleet(lab, cleanup)(nat="easy"), lab, "ssm", packages)
-        machine, before = node.machine, node.what_must_stay()
+        machine = node.machine
+        before = node.what_must_stay()
         machine.write(BINARY, product_binary().read_bytes(), 0o755)
 
-        machine.write("/root/admin", lab.cluster.login("operator", "system:masters"), 0o600)
+        machine.write(
+            "/root/admin", lab.cluster.kubeconfig_for("operator", "system:masters"), 0o600
+        )
         node.service.wait_for_condition("True", "Healthy")
         selector = f"--selector=kubernetes.io/hostname={node.member.name}"
         rollout = (BINARY, "upgrade", OLD_LINE, selector, "--kubeconfig=/root/admin", "--dry-run")
-        assert "too old" in complaint(machine.run(*rollout, check=False))
+        assert "too old" in error_message(machine.run(*rollout, check=False))
 
-        # This build's service runs, and writes its state, until the trial fails for the token.
+        # This build's daemon runs, and writes its state, until the trial fails for the token.
         faulty = f'#!/bin/sh\n[ "$*" != token ] || exit 1\nexec {BINARY} "$@"\n'
         machine.write(STAGED, faulty, 0o755)
         attempt = machine.run(

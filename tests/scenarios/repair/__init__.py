@@ -1,1 +1,1 @@
-"""What the service puts back, and what it leaves."""
+"""What the daemon puts back, and what it leaves."""

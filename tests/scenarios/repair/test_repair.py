@@ -1,4 +1,4 @@
-"""The service heals damage unasked, and running pods do not notice."""
+"""The daemon heals damage unasked, and running pods do not notice."""
 
 import time
 
@@ -45,20 +45,23 @@ def contents(machine: Machine, *paths: str) -> set[str]:
     return set(machine.sh(f"find {' '.join(paths)} {describe}").splitlines())
 
 
-def test_a_pass_over_a_healthy_node_writes_nothing_and_calls_nothing(
+def test_a_reconcile_over_a_healthy_node_writes_nothing_and_calls_nothing(
     lab: Lab, managed_node: ManagedNode
 ) -> None:
     machine = managed_node.machine
     managed_node.wait_for_reconcile()
-    files, units, since = fingerprint(machine, state=True), invocations(machine), time.time()
-    condition, downloads = managed_node.condition(), machine.traffic.requests()
+    files = fingerprint(machine, state=True)
+    units = invocations(machine)
+    since = time.time()
+    condition = managed_node.condition()
+    downloads = machine.traffic.requests()
 
     assert managed_node.status()["healthy"]
     assert managed_node.repair()["repaired"] == []
     metrics = managed_node.wait_for_reconcile()
 
-    print(f"the service's pass took {metrics['last_pass_duration_seconds'] * 1000:.0f} ms")
-    # The test itself touched that file, to prompt the pass.
+    print(f"the daemon's reconcile took {metrics['last_pass_duration_seconds'] * 1000:.0f} ms")
+    # The test itself touched that file, to prompt the reconcile.
     assert differences(files, fingerprint(machine, state=True)) == {SAVED_CONFIG}
     assert invocations(machine) == units
     assert lab.aws.calls(client=machine.source_address, since=since) == []
@@ -72,7 +75,8 @@ def test_damage_to_files_is_healed_from_the_cache_and_told_later(
 ) -> None:
     machine = managed_node.machine
     machine.write("/root/theirs", "# not nodegraft's\n")
-    before, downloads = contents(machine, *DAMAGE, "/root/theirs"), machine.traffic.requests()
+    before = contents(machine, *DAMAGE, "/root/theirs")
+    downloads = machine.traffic.requests()
 
     with managed_node.pod_undisturbed(), outage(lab, "aws", "api"):
         units = invocations(machine)
@@ -101,7 +105,8 @@ def test_a_machine_with_no_route_out_is_repaired_and_not_reconfigured(
     managed_node: ManagedNode,
 ) -> None:
     machine = managed_node.machine
-    route, files = machine.sh("ip -4 route show default"), fingerprint(machine)
+    route = machine.sh("ip -4 route show default")
+    files = fingerprint(machine)
     try:
         machine.sh(f"ip route delete default; rm {KUBECTL}")
         managed_node.wait_until(f"test -x {KUBECTL}")
@@ -112,7 +117,7 @@ def test_a_machine_with_no_route_out_is_repaired_and_not_reconfigured(
 
 
 @pytest.mark.parametrize("harm", ["rm", pytest.param("cp -f /bin/true", marks=pytest.mark.full)])
-def test_the_service_puts_its_own_program_back(managed_node: ManagedNode, harm: str) -> None:
+def test_the_daemon_puts_its_own_binary_back(managed_node: ManagedNode, harm: str) -> None:
     managed_node.machine.sh(f"{harm} {AGENT}")
     managed_node.wait_until(f"cmp /usr/local/bin/nodegraft {AGENT}")
     managed_node.machine.sh(f"rm {KUBECTL}")
@@ -131,7 +136,8 @@ def test_stopped_and_disabled_units_are_started_and_enabled(managed_node: Manage
 def test_kernel_settings_and_the_pause_image_are_put_back(
     lab: Lab, managed_node: ManagedNode
 ) -> None:
-    machine, units = managed_node.machine, invocations(managed_node.machine)
+    machine = managed_node.machine
+    units = invocations(managed_node.machine)
     machine.sh("sysctl net.ipv4.ip_forward=0 kernel.panic=0; iptables -w -P FORWARD DROP")
     machine.sh(LOSE_PAUSE_IMAGE)
 
@@ -184,7 +190,7 @@ def test_what_hangs_is_killed_and_started(managed_node: ManagedNode, hung: str) 
         assert differences(before, invocations(machine)) == set(hung.split())
 
 
-def test_damage_done_while_the_service_was_off_is_healed_at_boot(
+def test_damage_done_while_the_daemon_was_off_is_healed_at_boot(
     lab: Lab, managed_node: ManagedNode
 ) -> None:
     machine = managed_node.machine

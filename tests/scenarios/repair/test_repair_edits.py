@@ -1,4 +1,4 @@
-"""Edits to the configuration are input: the service applies them, and never reverts one."""
+"""Edits to the configuration are input: the daemon applies them, and never reverts one."""
 
 import pytest
 
@@ -83,7 +83,8 @@ def test_a_mistake_is_reported_and_stops_no_other_repair(
     managed_node: ManagedNode, path: str, text: str, mention: str
 ) -> None:
     machine = managed_node.machine
-    units, settings = invocations(machine), machine.read(CONTAINERD_CONFIG)
+    units = invocations(machine)
+    settings = machine.read(CONTAINERD_CONFIG)
     try:
         machine.write(path, text, 0o600)
         machine.sh(f"rm {KUBECTL}")

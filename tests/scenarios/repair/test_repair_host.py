@@ -51,7 +51,8 @@ def wiring(machine: Machine) -> str:
 
 @pytest.mark.full
 def test_the_timer_finds_routes_and_rules_that_are_lost(managed_node: ManagedNode) -> None:
-    machine, before = managed_node.machine, wiring(managed_node.machine)
+    machine = managed_node.machine
+    before = wiring(managed_node.machine)
     with managed_node.pod_undisturbed():
         machine.sh("; ".join(LOSSES[each] for each in ("routes", "table", "rule", "chain", "jump")))
         managed_node.wait("the wiring", lambda: wiring(machine) == before)
@@ -60,7 +61,8 @@ def test_the_timer_finds_routes_and_rules_that_are_lost(managed_node: ManagedNod
 
 @pytest.mark.parametrize("loss", LOSSES)
 def test_each_loss_is_noticed_by_itself(managed_node: ManagedNode, loss: str) -> None:
-    machine, before = managed_node.machine, wiring(managed_node.machine)
+    machine = managed_node.machine
+    before = wiring(managed_node.machine)
     machine.sh(LOSSES[loss])
     managed_node.repair()
     assert wiring(machine) == before
@@ -77,7 +79,8 @@ def test_each_loss_is_noticed_by_itself(managed_node: ManagedNode, loss: str) ->
     ids=["deleted", "disabled", "hung"],
 )
 def test_the_tunnel_is_brought_back(managed_node: ManagedNode, harm: str) -> None:
-    machine, before = managed_node.machine, wiring(managed_node.machine)
+    machine = managed_node.machine
+    before = wiring(managed_node.machine)
     units = invocations(machine)
     with managed_node.pod_undisturbed():
         machine.sh(harm)
@@ -99,14 +102,14 @@ def test_a_node_that_the_hub_has_forgotten_enrols_again(
     lab.cluster.wait_until_serving(managed_node.name)
 
 
-def test_a_packages_program_is_healed_and_its_upgrade_is_not(lab: Lab, machine: Machine) -> None:
+def test_a_packages_binary_is_healed_and_its_upgrade_is_not(lab: Lab, machine: Machine) -> None:
     managed_node = join_managed(lab, machine, extra=spec(containerd={"source": "distro"}))
-    programs = "/usr/bin/containerd /usr/bin/containerd-shim-runc-v2 /usr/sbin/runc"
-    listing = f"md5sum {programs} 2>&1; stat -c %a {programs} 2>&1 || true"
+    binaries = "/usr/bin/containerd /usr/bin/containerd-shim-runc-v2 /usr/sbin/runc"
+    listing = f"md5sum {binaries} 2>&1; stat -c %a {binaries} 2>&1 || true"
     before = machine.sh(listing)
     with machine.traffic.break_name(at.APT_HOST, "refuse"):
-        machine.sh(f"set -- {programs}; rm $1; chmod 0 $2; echo x > /root/x; install /root/x $3")
-        wait_for("the programs", lambda: machine.sh(f"set +e; {listing}") == before, 90)
+        machine.sh(f"set -- {binaries}; rm $1; chmod 0 $2; echo x > /root/x; install /root/x $3")
+        wait_for("the binaries", lambda: machine.sh(f"set +e; {listing}") == before, 90)
     managed_node.wait_until_healthy()
 
     with repair_paused(machine):

@@ -1,4 +1,4 @@
-"""The service gets an identity by itself, and keeps it through outages."""
+"""The daemon gets an identity by itself, and keeps it through outages."""
 
 import time
 
@@ -17,7 +17,7 @@ SESSION = 10
 
 
 @pytest.mark.full
-def test_the_service_joins_once_aws_is_there_and_outlasts_a_later_outage(
+def test_the_daemon_joins_once_aws_is_there_and_outlasts_a_later_outage(
     lab: Lab, machine: Machine
 ) -> None:
     config = lab.config(machine, "ssm", session=SESSION)
@@ -41,7 +41,7 @@ def test_the_service_joins_once_aws_is_there_and_outlasts_a_later_outage(
     assert managed_node.status()["state"] == "joined"
     assert slots_used(lab, config) == 1
 
-    # kubelet's calls to `nodegraft token` would renew the credentials in the service's stead.
+    # kubelet's calls to `nodegraft token` would renew the credentials in the daemon's stead.
     machine.sh("nodegraft repair --pause 1h; systemctl stop kubelet")
     with outage(lab, "aws"):
         wait_past(time.time() + SESSION)

@@ -1,4 +1,4 @@
-"""What the service reports and leaves: it obeys modes and pauses, and never fights."""
+"""What the daemon reports and leaves: it obeys modes and pauses, and never fights."""
 
 import time
 
@@ -23,7 +23,8 @@ def test_in_report_mode_drift_is_reported_and_stays(managed_node: ManagedNode) -
     machine.sh(f"rm {KUBECTL}")
 
     managed_node.wait_for_condition("False", "Drift", KUBECTL)
-    metrics, status = managed_node.wait_for_reconcile(), managed_node.status()
+    metrics = managed_node.wait_for_reconcile()
+    status = managed_node.status()
     assert not machine.exists(KUBECTL)
     assert (metrics["healthy"], metrics["drift"]) == (0, 1)
     assert (status["repair_mode"], names(status["drift"])) == ("report", {KUBECTL})
@@ -32,7 +33,7 @@ def test_in_report_mode_drift_is_reported_and_stays(managed_node: ManagedNode) -
     managed_node.wait_for_condition("True", "Healthy")
 
 
-def test_when_disabled_the_service_waits_for_the_mode_to_change(managed_node: ManagedNode) -> None:
+def test_when_disabled_the_daemon_waits_for_the_mode_to_change(managed_node: ManagedNode) -> None:
     machine = managed_node.machine
     machine.sh(f"systemctl stop nodegraft; rm {KUBECTL}")
     managed_node.edit(repair={"mode": "disabled"})
@@ -49,7 +50,8 @@ def test_when_disabled_the_service_waits_for_the_mode_to_change(managed_node: Ma
 
 @pytest.mark.full
 def test_a_pause_holds_across_a_reboot_until_it_is_ended(managed_node: ManagedNode) -> None:
-    machine, asked = managed_node.machine, time.time()
+    machine = managed_node.machine
+    asked = time.time()
     machine.run("nodegraft", "repair", "--pause", "2h")
     until = managed_node.status()["paused_until"]
     assert asked - 1 <= epoch(until) - 7200 <= time.time() + 1
@@ -83,7 +85,7 @@ def test_a_unit_that_was_stopped_during_a_pause_stays_stopped(managed_node: Mana
 
 
 def fight(managed_node: ManagedNode) -> None:
-    """Delete one file until the service gives way."""
+    """Delete one file until the daemon gives way."""
     for _ in range(3):
         managed_node.machine.sh(f"rm {KUBECTL}")
         managed_node.wait_until(f"test -x {KUBECTL}")
@@ -111,7 +113,7 @@ def test_a_repair_that_keeps_recurring_backs_off_and_is_reported(managed_node: M
 
 
 @pytest.mark.full
-def test_after_backing_off_the_service_tries_again(managed_node: ManagedNode) -> None:
+def test_after_backing_off_the_daemon_tries_again(managed_node: ManagedNode) -> None:
     started = time.time()
     fight(managed_node)
     managed_node.wait_until(f"test -x {KUBECTL}")
@@ -136,7 +138,8 @@ def test_a_users_own_drop_ins_are_left_alone(managed_node: ManagedNode) -> None:
     for path, text in OWN_DROP_INS.items():
         machine.write(path, text)
     machine.sh("systemctl daemon-reload")
-    files, units = fingerprint(machine), invocations(machine)
+    files = fingerprint(machine)
+    units = invocations(machine)
     assert managed_node.wait_for_reconcile()["healthy"] == 1
     assert invocations(machine) == units
 
@@ -151,7 +154,8 @@ def test_a_users_own_drop_ins_are_left_alone(managed_node: ManagedNode) -> None:
 def test_a_kubelet_whose_health_port_was_moved_is_not_taken_for_hung(
     managed_node: ManagedNode, flag: str
 ) -> None:
-    machine, drop_in = managed_node.machine, "/etc/systemd/system/kubelet.service.d/95-health.conf"
+    machine = managed_node.machine
+    drop_in = "/etc/systemd/system/kubelet.service.d/95-health.conf"
     header = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
     machine.write("/root/mine/health.conf", header + "healthzPort: 10299\n")
     machine.write(drop_in, f'[Service]\nEnvironment="KUBELET_EXTRA_ARGS={flag}"\n')

@@ -13,8 +13,8 @@ from support.upgrade import (
     NEW_LINE,
     OLD,
     assert_in_service,
-    complaint,
     deployment,
+    error_message,
     is_cordoned,
     join_behind,
     outcome_of,
@@ -37,7 +37,7 @@ def test_a_node_is_repaired_while_its_upgrade_waits(lab: Lab, machine: Machine) 
         command = machine.spawn(*upgrade_command(NEW_LINE, "--timeout=40s"))
         managed_node.wait("the cordon", lambda: is_cordoned(node))
         with outage(lab, "api"):
-            assert "cannot reopen the node" in complaint(outcome_of(command))
+            assert "cannot reopen the node" in error_message(outcome_of(command))
             machine.sh(f"rm {KUBECTL}")
             managed_node.wait_until(f"test -x {KUBECTL}")
             assert not managed_node.status()["healthy"]
@@ -47,7 +47,7 @@ def test_a_node_is_repaired_while_its_upgrade_waits(lab: Lab, machine: Machine) 
 
         managed_node.wait("both pods", lambda: len(workload.wait_for_pod()) == 2)
         lab.kubectl("annotate", "node", node.name, f"nodegraft.io/upgrade-to={NEW_LINE}")
-        managed_node.wait("the service's cordon", lambda: is_cordoned(node))
+        managed_node.wait("the daemon's cordon", lambda: is_cordoned(node))
         machine.sh("systemctl stop containerd")
         managed_node.wait_until("systemctl is-active containerd")
         assert managed_node.status()["state"] == "upgrading"
@@ -65,5 +65,5 @@ def test_an_upgrade_ends_although_the_endpoint_moves_during_its_switch(vpc: VpcL
         wait_for("the switch", lambda: machine.exists("/run/held"), 120)
         vpc.endpoint.move()
         machine.sh("touch /run/go")
-        assert "cannot see whether the node is Ready" in complaint(outcome_of(command))
+        assert "cannot see whether the node is Ready" in error_message(outcome_of(command))
         assert_in_service(node, NEW)

@@ -38,7 +38,8 @@ def test_user_data_that_unpacks_past_the_limit(machine: Machine) -> None:
 
 def test_a_bundle_with_a_name_of_a_gibibyte(unjoined: Machine) -> None:
     entry = tarfile.TarInfo("././@LongLink")
-    entry.type, entry.size = tarfile.GNUTYPE_LONGNAME, 1 << 30
+    entry.type = tarfile.GNUTYPE_LONGNAME
+    entry.size = 1 << 30
     unjoined.write(
         "/root/bundle", gzip.compress(entry.tobuf(tarfile.GNU_FORMAT)) + GIBIBYTE_OF_ZEROS
     )
@@ -67,14 +68,15 @@ def test_a_download_that_unpacks_without_end(unjoined: Machine) -> None:
 
 
 def test_a_reply_of_aws_past_the_limit(lab: Lab, unjoined: Machine) -> None:
-    config, authority = lab.config(unjoined, "iam-ra"), lab.cluster.ca.certificate.read_text()
-    lab.aws.change_cluster(at.CLUSTER, ca_pem=authority + "\n" * (4 << 20))
+    config = lab.config(unjoined, "iam-ra")
+    ca_pem = lab.cluster.ca.certificate.read_text()
+    lab.aws.change_cluster(at.CLUSTER, ca_pem=ca_pem + "\n" * (4 << 20))
     try:
         assert "larger than" in error_of(
             unjoined.run(*CAPPED, "init", "-c", config.path, check=False)
         )
     finally:
-        lab.aws.change_cluster(at.CLUSTER, ca_pem=authority)
+        lab.aws.change_cluster(at.CLUSTER, ca_pem=ca_pem)
 
 
 @pytest.mark.preinstalled

@@ -20,8 +20,8 @@ def test_a_local_user_can_read_no_state_and_write_nothing_that_root_runs(
 ) -> None:
     (node,) = mesh("easy")
 
-    def found(places: str, test: str) -> str:
-        script = f"find {places} ! -type l {test} 2>/dev/null"
+    def found(locations: str, test: str) -> str:
+        script = f"find {locations} ! -type l {test} 2>/dev/null"
         return node.machine.run("sh", "-c", script, user=USER, check=False).stdout
 
     assert found("/etc/kubernetes", "-type f -readable")
@@ -29,20 +29,20 @@ def test_a_local_user_can_read_no_state_and_write_nothing_that_root_runs(
     assert found(f"{OURS} {RUN_BY_ROOT}", "-writable") == ""
 
 
-def test_a_local_user_gets_no_credentials_and_gives_no_orders(mesh: OverlayCluster) -> None:
+def test_a_local_user_gets_no_credentials_and_runs_no_command(mesh: OverlayCluster) -> None:
     (node,) = mesh("easy")
     for command in ("token", "credentials", "repair", "uninstall", "overlay status"):
         assert "root" in refusal(node.machine, *command.split(), user=USER)
 
 
-def test_a_stolen_nodes_login_reaches_no_other_node_and_no_secret_of_the_hub(
+def test_a_stolen_nodes_credentials_reach_no_other_node_and_no_secret_of_the_hub(
     mesh: OverlayCluster,
 ) -> None:
     stolen, other = mesh("easy", "none")
 
     def kubectl(*arguments: str) -> str:
-        login = "--kubeconfig=/var/lib/kubelet/kubeconfig"
-        return stolen.machine.run("kubectl", login, *arguments, check=False).stderr
+        flag = "--kubeconfig=/var/lib/kubelet/kubeconfig"
+        return stolen.machine.run("kubectl", flag, *arguments, check=False).stderr
 
     order = "nodegraft.io/example=1"
     assert kubectl("annotate", "node", stolen.name, order) == ""
@@ -59,7 +59,8 @@ def test_a_mirrors_archive_puts_nothing_outside_its_folder(machine: Machine) -> 
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
         link = tarfile.TarInfo("out")
-        link.type, link.linkname = tarfile.SYMTYPE, "/etc"
+        link.type = tarfile.SYMTYPE
+        link.linkname = "/etc"
         archive.addfile(link)
         for name in ("bridge", "out/planted", "../planted", "/etc/planted"):
             entry = tarfile.TarInfo(name)

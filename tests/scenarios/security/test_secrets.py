@@ -22,7 +22,7 @@ from support.leaks import known_secrets, leaks
 
 ARGUMENT_LOG = "/run/arguments"
 TOOLS = "apt-cache apt-get containerd ctr dpkg dpkg-query journalctl modprobe systemctl"
-# /usr/local/sbin comes first in the search path. The other programs show up in the verbose log.
+# /usr/local/sbin comes first in the search path. The other binaries show up in the verbose log.
 WRAP_TOOLS = f"""
 for tool in {TOOLS}; do
     real=$(command -v $tool) || continue
@@ -34,7 +34,7 @@ done
 """
 
 
-def public_places(machine: Machine, output: str) -> dict[str, str]:
+def public_texts(machine: Machine, output: str) -> dict[str, str]:
     return {
         "the output": output,
         "the journal": machine.run("journalctl", "--all", "--output=export").stdout,
@@ -75,13 +75,13 @@ def test_a_join_and_a_working_node_keep_their_secrets(
     # A plan that replaces the saved configuration must not show what is in it.
     output += verbose_init(machine, "--dry-run", "--zone=elsewhere", "-o", "yaml", exit_code=0)
 
-    places = public_places(machine, output)
-    assert "systemctl" in places["a tool's arguments"]
+    locations = public_texts(machine, output)
+    assert "systemctl" in locations["a tool's arguments"]
     # A renewal from here on would put secrets into the files that the search does not know.
     machine.run("systemctl", "stop", "nodegraft", "kubelet")
     known = known_secrets(lab, machine, config)
     assert all(known.values())
-    assert leaks(places, known) == []
+    assert leaks(locations, known) == []
     modes = modes_of_files_with(machine, known)
     key_file = f"{IDENTITY_DIRECTORY}/ssm-{name}.json" if config.activation else KEY_PATH
     assert {CREDENTIALS_FILE, key_file} <= set(modes)
@@ -95,7 +95,7 @@ def test_failures_at_each_step_keep_their_secrets(
     lab: Lab, machine: Machine, provider: Provider
 ) -> None:
     machine.sh(WRAP_TOOLS)
-    role = lab.aws.put_role(f"stranger-{secrets.token_hex(4)}", ["eks:*"])
+    role = lab.aws.put_role(f"unlisted-{secrets.token_hex(4)}", ["eks:*"])
     config = lab.config(machine, provider, role=role)
     client = machine.source_address
 
@@ -121,7 +121,7 @@ def test_failures_at_each_step_keep_their_secrets(
 
     known = known_secrets(lab, machine, config)
     assert all(known.values())
-    assert leaks(public_places(machine, output), known) == []
+    assert leaks(public_texts(machine, output), known) == []
 
 
 def test_a_mistake_on_the_line_of_the_activation_code_does_not_quote_it(

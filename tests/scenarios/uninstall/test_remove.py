@@ -47,7 +47,9 @@ def workstation(lab: Lab) -> Iterator[Machine]:
     keys = lab.aws.admin_credentials().environment()
     profile = "".join(f"{name.lower()} = {value}\n" for name, value in keys.items())
     with booted_machine(lab) as machine:
-        write_as_user(machine, ".kube/config", lab.cluster.login("operator", "system:masters"))
+        write_as_user(
+            machine, ".kube/config", lab.cluster.kubeconfig_for("operator", "system:masters")
+        )
         write_as_user(machine, ".aws/credentials", f"[admin]\n{profile}")
         yield machine
         assert machine.traffic.metadata_packets() == 0
@@ -63,18 +65,18 @@ def remove(
 def test_a_dead_ssm_node_is_gone_from_ssm_the_overlay_and_the_cluster(
     lab: Lab, new_machine: Fleet, workstation: Machine
 ) -> None:
-    dead, neighbour = (join_overlay(lab, new_machine(), "ssm") for _ in range(2))
-    wait_for("the map", lambda: neighbour.peer(dead.name))
+    dead, other = (join_overlay(lab, new_machine(), "ssm") for _ in range(2))
+    wait_for("the map", lambda: other.peer(dead.name))
     dead.machine.power_off()
 
     remove(workstation, dead.name, env=lab.aws.admin_credentials().environment())
 
     assert not lab.aws.instance(dead.name).registered
     assert lab.cluster.find("node", dead.name) is None
-    wait_for("its peers to forget it", lambda: not neighbour.peer(dead.name))
+    wait_for("its peers to forget it", lambda: not other.peer(dead.name))
     assert lab.hub.peers()[dead.name]["state"] == "revoked"
-    assert lab.aws.instance(neighbour.name).registered
-    assert lab.hub.peers()[neighbour.name]["state"] == "enrolled"
+    assert lab.aws.instance(other.name).registered
+    assert lab.hub.peers()[other.name]["state"] == "enrolled"
 
 
 @pytest.mark.full
@@ -104,7 +106,8 @@ def test_without_aws_credentials_it_says_so_and_a_profile_then_serves(
 def test_an_instance_whose_node_is_gone_needs_its_region(
     lab: Lab, machine: Machine, workstation: Machine
 ) -> None:
-    name, profile = join(lab, machine, "ssm").name, {"AWS_PROFILE": "admin"}
+    name = join(lab, machine, "ssm").name
+    profile = {"AWS_PROFILE": "admin"}
     machine.power_off()
     lab.kubectl("delete", "node", name)
 
@@ -117,8 +120,8 @@ def test_an_instance_whose_node_is_gone_needs_its_region(
 
 
 def test_an_unknown_name_is_refused(lab: Lab, workstation: Machine) -> None:
-    assert "stranger" in diagnosis_of(refusal(workstation, "remove", "--node=stranger", user=USER))
-    assert "stranger" not in lab.hub.peers()
+    assert "unknown" in diagnosis_of(refusal(workstation, "remove", "--node=unknown", user=USER))
+    assert "unknown" not in lab.hub.peers()
 
 
 def test_a_hub_is_not_removed_as_a_node(lab: Lab, workstation: Machine) -> None:
@@ -127,25 +130,25 @@ def test_a_hub_is_not_removed_as_a_node(lab: Lab, workstation: Machine) -> None:
 
 
 def test_a_kubeconfig_that_acts_as_another_user_is_obeyed(lab: Lab, workstation: Machine) -> None:
-    login = yaml.safe_load(lab.cluster.login("operator", "system:masters"))
-    login["users"][0]["user"]["as"] = "nobody"
-    write_as_user(workstation, "other", yaml.safe_dump(login))
-    command = ("nodegraft", "remove", "--node=stranger", f"--kubeconfig={HOME}/other")
+    admin = yaml.safe_load(lab.cluster.kubeconfig_for("operator", "system:masters"))
+    admin["users"][0]["user"]["as"] = "nobody"
+    write_as_user(workstation, "other", yaml.safe_dump(admin))
+    command = ("nodegraft", "remove", "--node=unknown", f"--kubeconfig={HOME}/other")
     said = workstation.run(*command, user=USER, check=False).stderr
     assert 'User "nobody" cannot' in said
 
 
-def last_pass(machine: Machine) -> float:
+def last_reconcile(machine: Machine) -> float:
     metrics = machine.run("curl", "--silent", "http://127.0.0.1:9641/metrics", check=False).stdout
     found = re.search(r"^nodegraft_last_pass_timestamp_seconds (\S+)", metrics, re.MULTILINE)
     return float(found[1]) if found else 0
 
 
-def wait_for_passes(machine: Machine, count: int) -> None:
+def wait_for_reconciles(machine: Machine, count: int) -> None:
     for _ in range(count):
         asked = time.time()
         machine.run("touch", "/etc/nodegraft/config.yaml")
-        wait_for("a pass", lambda: last_pass(machine) > asked, 120)  # noqa: B023
+        wait_for("a reconcile", lambda: last_reconcile(machine) > asked, 120)  # noqa: B023
 
 
 @pytest.mark.full
@@ -153,7 +156,8 @@ def test_a_machine_that_still_runs_stays_out_and_a_replacement_takes_its_name_on
     lab: Lab, new_machine: Fleet, workstation: Machine
 ) -> None:
     stolen = join_overlay(lab, new_machine(nat="easy"))
-    name, address = stolen.name, stolen.address
+    name = stolen.name
+    address = stolen.address
     serial = int((stolen.machine.directory / "serial").read_text())
 
     advice = remove(workstation, name)
@@ -161,7 +165,7 @@ def test_a_machine_that_still_runs_stays_out_and_a_replacement_takes_its_name_on
     assert "crl" in advice.lower()
 
     wait_for("the hub to reject it", lambda: stolen.status()["hubs"][0]["rejected"], 120)
-    wait_for_passes(stolen.machine, 3)
+    wait_for_reconciles(stolen.machine, 3)
     (problem,) = status_of(stolen.machine)["problems"]
     assert "has been removed" in problem["what"]
     assert lab.cluster.find("node", name) is None
@@ -234,7 +238,7 @@ def test_with_the_records_lost_remove_does_the_rest_and_says_what_is_left(
 
 
 @pytest.mark.full
-def test_the_service_does_not_finish_the_join_of_a_removed_node(
+def test_the_daemon_does_not_finish_the_join_of_a_removed_node(
     lab: Lab, machine: Machine, workstation: Machine
 ) -> None:
     name = join_overlay(lab, machine).name
@@ -249,11 +253,11 @@ def test_the_service_does_not_finish_the_join_of_a_removed_node(
     wait_until_out(machine)
 
     lab.hub.run("allow", name)
-    complaints = machine.journal("nodegraft").count("removed from its cluster")
+    errors = machine.journal("nodegraft").count("removed from its cluster")
     machine.sh("systemctl restart nodegraft")
     wait_for(
-        "the service's next round",
-        lambda: machine.journal("nodegraft").count("removed from its cluster") > complaints,
+        "the daemon's next reconcile",
+        lambda: machine.journal("nodegraft").count("removed from its cluster") > errors,
     )
     assert machine.run("nodegraft", "repair", check=False).returncode == 1
     wait_until_out(machine)
@@ -289,7 +293,7 @@ def wait_until_out(machine: Machine) -> Any:
 def assert_stays_out_after_a_reboot(lab: Lab, machine: Machine, name: str) -> None:
     problem = wait_until_out(machine)
     machine.reboot()
-    wait_for_passes(machine, 1)
+    wait_for_reconciles(machine, 1)
     assert machine.run("nodegraft", "repair", check=False).returncode == 1
     refusal(machine, "upgrade", "1.33", "--allow-downgrade", "--wait-timeout=20s")
     assert machine.sh("systemctl show --value --property=ExecMainPID kubelet") == "0"
@@ -305,7 +309,9 @@ def test_a_node_removed_while_offline_stays_out_until_it_is_allowed_and_joins_ag
     lab: Lab, new_machine: Fleet, workstation: Machine
 ) -> None:
     node = join_overlay(lab, new_machine(nat="easy"))
-    machine, name, address = node.machine, node.name, node.address
+    machine = node.machine
+    name = node.name
+    address = node.address
     pod = node.pod_name
     assert has_pod_processes(machine)
     with offline(machine):
@@ -399,7 +405,8 @@ def test_a_node_whose_key_the_ssm_agent_holds_asks_aws_too(
     lab: Lab, new_machine: Fleet, workstation: Machine
 ) -> None:
     donor = join(lab, new_machine(), "ssm")
-    name, shared = donor.name, process_output(donor.machine)
+    name = donor.name
+    shared = process_output(donor.machine)
     donor.machine.power_off()
     lab.kubectl("delete", "node", name)
     machine = new_machine()
@@ -420,7 +427,7 @@ def test_with_nobody_to_ask_remove_says_what_to_revoke(
     lab: Lab, machine: Machine, workstation: Machine, provider: Provider
 ) -> None:
     name = join(lab, machine, provider).name
-    wait_for_passes(machine, 1)
+    wait_for_reconciles(machine, 1)
     advice = remove(workstation, name)
     assert "neither SSM nor the overlay" in advice
     assert (f"CN={name}" if provider == "iam-ra" else "bootstrap token") in advice
@@ -463,14 +470,14 @@ def test_a_node_that_joins_again_without_its_gpus_is_no_longer_taken_for_removed
 ) -> None:
     gpu.fit(machine, [gpu.L4])
     name = join(lab, machine).name
-    wait_for_passes(machine, 1)
+    wait_for_reconciles(machine, 1)
     remove(workstation, name)
     wait_until_out(machine)
 
     no_headers = "Package: linux-headers-*\nPin: version *\nPin-Priority: -1\n"
     machine.write("/etc/apt/preferences.d/no-headers", no_headers)
     assert "without its GPUs" in refusal(machine, "init", "-c", CONFIG_PATH, FLAG)
-    wait_for_passes(machine, 1)
+    wait_for_reconciles(machine, 1)
     assert "has been removed" not in words(status_of(machine)["problems"])
     assert kubelet_state(machine) == ["active", "enabled"]
     lab.cluster.wait_until_ready("node", name)

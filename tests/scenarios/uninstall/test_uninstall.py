@@ -24,7 +24,7 @@ from support.credential_clients import api_user
 from support.driver import fingerprint, init, refusal
 from support.joined import JoinedNode, join
 from support.overlay_cluster import join_overlay
-from support.uninstall import SKIP_CHECKS, programs, state, uninstall
+from support.uninstall import SKIP_CHECKS, processes, state, uninstall
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +46,7 @@ def harmless(joined: JoinedNode, *flags: str, user: str = "root") -> str:
     with assert_unchanged(machine):
         message = refusal(machine, "uninstall", *flags, user=user, timeout=300)
     assert state(machine) == "joined"
-    assert "sleep" in programs(machine)
+    assert "sleep" in processes(machine)
     return message
 
 
@@ -57,8 +57,8 @@ def test_a_workload_is_a_reason_to_refuse(
     message = harmless(busy, *flags)
     assert workload in diagnosis_of(message)
     assert "kube-proxy" not in message
-    for way in ("--drain", "pod-validation"):
-        assert way in fix_of(message)
+    for option in ("--drain", "pod-validation"):
+        assert option in fix_of(message)
     assert lab.aws.instance(busy.name).registered
     assert not busy.node()["spec"].get("unschedulable")
 
@@ -146,7 +146,7 @@ def test_with_the_checks_skipped_a_node_that_is_cut_off_can_leave(
 
     output = uninstall(node.machine, f"{SKIP_CHECKS},deregistration")
 
-    assert "sleep" not in programs(node.machine)
+    assert "sleep" not in processes(node.machine)
     assert f"kubectl delete node {node.name}" in output
     assert lab.aws.instance(node.name).registered
 
@@ -162,7 +162,8 @@ def test_an_instance_that_ssm_has_forgotten_is_no_obstacle(lab: Lab, machine: Ma
 def test_a_role_that_deregisters_by_tag_is_explained_and_an_instance_that_is_gone_needs_none(
     lab: Lab, machine: Machine
 ) -> None:
-    joined, client = join(lab, machine, "ssm"), machine.source_address
+    joined = join(lab, machine, "ssm")
+    client = machine.source_address
     wait_for("a heartbeat", lambda: lab.aws.calls("UpdateInstanceInformation", client=client))
     fault = lab.aws.add_fault("DeregisterManagedInstance", "deny", client=client, times=None)
     try:
@@ -185,7 +186,7 @@ def test_a_bare_machine_is_left_as_it_is(machine: Machine) -> None:
 
 @pytest.fixture
 def second_cluster(lab: Lab) -> Iterator[Cluster]:
-    """Another control plane, with its own authority, in the same AWS account."""
+    """Another control plane, with its own CA, in the same AWS account."""
     cluster = Cluster(lab.directory / "second-cluster", lab.cloud, "second", port_offset=8000)
     with ExitStack() as cleanup:
         cleanup.callback(erase, cluster.directory)

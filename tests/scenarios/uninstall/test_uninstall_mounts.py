@@ -72,7 +72,8 @@ def test_what_pods_have_mounted_is_unmounted_and_keeps_its_data(lab: Lab, machin
     kept = (DATA, "/etc/precious", inner)
     for directory in kept:
         fill(machine, directory)
-    before, mounted = contents(machine, *kept), mounts_under(machine, "/srv")
+    before = contents(machine, *kept)
+    mounted = mounts_under(machine, "/srv")
 
     run_pod_with_sub_paths(joined, "/etc", DATA, f"{DATA}/ledger.db")
     assert len([each for each in mount_points(machine) if "volume-subpaths" in each]) == 3
@@ -109,7 +110,8 @@ def test_a_busy_mount_stops_it_before_anything_is_deleted(lab: Lab, machine: Mac
         "sleep",
         "infinity",
     )
-    files, data = fingerprint(machine), contents(machine, DATA)
+    files = fingerprint(machine)
+    data = contents(machine, DATA)
 
     assert volume in diagnosis_of(refusal(machine, "uninstall", "--force"))
     assert files.keys() - fingerprint(machine).keys() == {KUBELET_AT_BOOT}

@@ -54,7 +54,8 @@ def node(shared: JoinedNode) -> JoinedNode:
 def test_an_upgrade_evicts_workloads_and_keeps_all_else(lab: Lab, node: JoinedNode) -> None:
     machine = node.machine
     machine.write(FOREIGN_PLUGIN, "#!/bin/sh\n", 0o755)
-    uid, key = node.node()["metadata"]["uid"], lab.aws.instance(node.name).public_key
+    uid = node.node()["metadata"]["uid"]
+    key = lab.aws.instance(node.name).public_key
     daemons = wait_for("kube-proxy", lambda: running_pods(node, *KUBE_PROXY), TIMEOUT)
 
     with deployment(node) as workload:
@@ -100,7 +101,8 @@ def test_a_downgrade_must_be_asked_for(shared: JoinedNode) -> None:
 
 
 def test_a_drain_deletes_data_or_a_bare_pod_only_when_told_to(node: JoinedNode) -> None:
-    data_flag, pods_flag = "--delete-emptydir-data", "--delete-unmanaged-pods"
+    data_flag = "--delete-emptydir-data"
+    pods_flag = "--delete-unmanaged-pods"
     with deployment(node, volumes=SCRATCH) as workload, bare_pod(node) as bare:
         [scratch] = workload.wait_for_pod()
         before = running_pods(node)
@@ -182,7 +184,7 @@ def test_drift_that_cannot_be_repaired_does_not_fail_an_upgrade(node: JoinedNode
 @pytest.mark.full
 def test_an_upgrade_that_takes_up_another_applies_its_own_file(node: JoinedNode) -> None:
     node.edit(kubelet={"config": {"maxPods": 64}})
-    # The service would take the interrupted upgrade up first.
+    # The daemon would take the interrupted upgrade up first.
     node.machine.run("systemctl", "stop", "nodegraft")
     with deployment(node) as workload:
         workload.wait_for_pod()

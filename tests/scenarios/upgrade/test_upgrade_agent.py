@@ -1,4 +1,4 @@
-"""`upgrade --agent`, with programs that work and programs that only seem to."""
+"""`upgrade --agent`, with binaries that work and binaries that only seem to."""
 
 import hashlib
 import json
@@ -45,7 +45,7 @@ def assert_settled(node: ManagedNode, digest: str) -> None:
     assert installed(node) == digest
 
 
-def test_a_good_program_takes_over_and_stays(node: ManagedNode) -> None:
+def test_a_good_binary_takes_over_and_stays(node: ManagedNode) -> None:
     machine = node.machine
     machine.sh(f"cp {BINARY} {NEW}; echo >> {NEW}")
     digest = machine.sh(f"sha256sum < {NEW}").split()[0]
@@ -69,8 +69,9 @@ def test_a_good_program_takes_over_and_stays(node: ManagedNode) -> None:
     "fault",
     ["tunnel", *(pytest.param(each, marks=pytest.mark.full) for each in ("daemon", "token"))],
 )
-def test_a_program_that_does_not_work_is_rolled_back(node: ManagedNode, fault: str) -> None:
-    (arguments, cause), digest = FAULTS[fault], installed(node)
+def test_a_binary_that_does_not_work_is_rolled_back(node: ManagedNode, fault: str) -> None:
+    (arguments, cause) = FAULTS[fault]
+    digest = installed(node)
     offer_faulty(node, arguments)
     message = refusal(node.machine, "upgrade", "--agent", NEW, "--wait-timeout", "20s")
     assert "was rolled back" in message
@@ -82,10 +83,12 @@ def test_a_program_that_does_not_work_is_rolled_back(node: ManagedNode, fault: s
 @pytest.mark.parametrize(
     "edit", ['s/"format": 1/"format": 99/', 's/"sysctl:/"novelty:/'], ids=["format", "kind"]
 )
-def test_the_rollback_survives_a_ledger_that_only_the_new_program_knows(
+def test_the_rollback_survives_a_ledger_that_only_the_new_binary_knows(
     node: ManagedNode, edit: str
 ) -> None:
-    machine, digest, ledger = node.machine, installed(node), f"{STATE_DIRECTORY}/ledger"
+    machine = node.machine
+    digest = installed(node)
+    ledger = f"{STATE_DIRECTORY}/ledger"
     before = json.loads(machine.read(f"{ledger}.json"))["entries"]
     offer_faulty(node, '"daemon"', f"sed -i '{edit}' {ledger}.json {ledger}.copy.json")
     assert "was rolled back" in refusal(machine, "upgrade", "--agent", NEW, "--wait-timeout", "20s")
@@ -95,10 +98,11 @@ def test_the_rollback_survives_a_ledger_that_only_the_new_program_knows(
 
 @pytest.mark.full
 @pytest.mark.parametrize("accident", ["kill", "power"])
-def test_the_rollback_needs_neither_the_command_nor_the_new_program(
+def test_the_rollback_needs_neither_the_command_nor_the_new_binary(
     node: ManagedNode, accident: str
 ) -> None:
-    machine, digest = node.machine, installed(node)
+    machine = node.machine
+    digest = installed(node)
     offer_faulty(node, '"daemon"', "exec sleep infinity")
     with machine.spawn(AGENT, "upgrade", "--agent", NEW) as command:
         node.wait_until(f"cmp -s {AGENT} {NEW} && pgrep -u root -fx 'sleep infinity'")
@@ -109,11 +113,12 @@ def test_the_rollback_needs_neither_the_command_nor_the_new_program(
 
 
 @pytest.mark.full
-def test_a_program_is_checked_against_its_hash_or_the_list_beside_it(node: ManagedNode) -> None:
-    machine, program = node.machine, product_binary().read_bytes() + b"\0\0"
-    digest = hashlib.sha256(program).hexdigest()
+def test_a_binary_is_checked_against_its_hash_or_the_list_beside_it(node: ManagedNode) -> None:
+    machine = node.machine
+    binary = product_binary().read_bytes() + b"\0\0"
+    digest = hashlib.sha256(binary).hexdigest()
     url = f"https://{at.APT_HOST}/key.asc"
-    with machine.traffic.replace("key.asc", program):
+    with machine.traffic.replace("key.asc", binary):
         assert "SHA256SUMS" in refusal(machine, "upgrade", "--agent", url)
         assert "--sha256" in refusal(machine, "upgrade", "--agent", url.replace("https", "http"))
         assert "checksum" in refusal(machine, "upgrade", "--agent", url, "--sha256", "0" * 64)

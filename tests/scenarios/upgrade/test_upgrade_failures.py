@@ -20,9 +20,9 @@ from support.upgrade import (
     OLD,
     Workload,
     assert_in_service,
-    complaint,
     deployment,
     dud_kubelet,
+    error_message,
     failed_upgrade,
     go_back,
     is_cordoned,
@@ -65,7 +65,8 @@ def node(workload: Workload) -> JoinedNode:
 
 @contextmanager
 def untouched(workload: Workload) -> Iterator[None]:
-    node, containers = workload.node, workload.wait_for_pod()
+    node = workload.node
+    containers = workload.wait_for_pod()
     with assert_unchanged(node.machine):
         yield
     assert not is_cordoned(node)
@@ -88,7 +89,7 @@ def fail_offline(workload: Workload, *flags: str) -> str:
             cleanup.enter_context(node.machine.traffic.break_name(host, "refuse"))
         cleanup.enter_context(node.machine.traffic.fail("", status=404))
         workload.release()
-        return complaint(outcome_of(command))
+        return error_message(outcome_of(command))
 
 
 @pytest.mark.parametrize("version", [AHEAD, FAR_BEHIND])
@@ -143,13 +144,13 @@ def test_a_machine_that_has_not_joined_is_pointed_elsewhere(machine: Machine) ->
 
 def test_a_kubelet_that_does_not_run_is_rolled_back_from_the_cache(workload: Workload) -> None:
     node = workload.node
-    programs = "sha256sum /usr/bin/kubelet /usr/local/bin/kubectl /opt/cni/bin/*"
-    before = node.machine.sh(programs)
+    binaries = "sha256sum /usr/bin/kubelet /usr/local/bin/kubectl /opt/cni/bin/*"
+    before = node.machine.sh(binaries)
     with dud_kubelet(node.machine):
         message = fail_offline(workload)
     assert LAST_WORDS in diagnosis_of(message)
     assert OLD in message
-    assert node.machine.sh(programs) == before
+    assert node.machine.sh(binaries) == before
     assert_in_service(node, OLD)
     workload.wait_for_pod()
     wait_for_event(node, "UpgradeFailed", LAST_WORDS)

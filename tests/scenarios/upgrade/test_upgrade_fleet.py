@@ -27,9 +27,9 @@ from support.upgrade import (
     SCRATCH,
     TIMEOUT,
     assert_in_service,
-    complaint,
     deployment,
     dud_kubelet,
+    error_message,
     go_back,
     is_cordoned,
     join_behind,
@@ -58,19 +58,22 @@ class Estate:
 
 
 def equip(lab: Lab, workstation: Machine, cleanup: ExitStack) -> None:
-    """Give the unprivileged user a kubeconfig with the documented rights and no more."""
+    """Give the unprivileged user a kubeconfig with the documented RBAC permissions and no more."""
     name = workstation.name
     lab.kubectl("create", "clusterrole", name, "--verb=get,list,patch", "--resource=nodes")
     lab.kubectl("create", "clusterrolebinding", name, f"--clusterrole={name}", f"--user={name}")
     cleanup.callback(lab.kubectl, "delete", "clusterrole,clusterrolebinding", name)
     save = "mkdir .kube && cat >.kube/config"
-    workstation.run("sh", "-c", save, user=USER, stdin=lab.cluster.login(name, "operators"))
+    workstation.run(
+        "sh", "-c", save, user=USER, stdin=lab.cluster.kubeconfig_for(name, "operators")
+    )
 
 
 @pytest.fixture(scope="module")
 def shared(lab: Lab) -> Iterator[Estate]:
     with ExitStack() as cleanup:
-        fleet, label = Fleet(lab, cleanup), f"wave={secrets.token_hex(4)}"
+        fleet = Fleet(lab, cleanup)
+        label = f"wave={secrets.token_hex(4)}"
         workstation = fleet(nat="easy")
         equip(lab, workstation, cleanup)
         with ThreadPoolExecutor() as pool:
@@ -128,14 +131,14 @@ def test_a_node_takes_nothing_but_a_version(lab: Lab, estate: Estate, request_te
 
 
 def test_a_selector_that_matches_nothing_is_an_error(estate: Estate) -> None:
-    assert "wave=none" in complaint(estate.run("wave=none"))
+    assert "wave=none" in error_message(estate.run("wave=none"))
 
 
 def test_a_paused_node_refuses(estate: Estate) -> None:
     node = estate.nodes[0]
     with repair_paused(node.machine), assert_unchanged(node.machine):
         result = estate.run(only(node))
-    assert "pause" in complaint(result)
+    assert "pause" in error_message(result)
     assert results(result.stdout) == [(node.name, "failed")]
 
 
@@ -145,17 +148,19 @@ def test_a_workstation_hears_what_stops_a_drain(estate: Estate) -> None:
         [pod] = containers = workload.wait_for_pod()
         workload.protect()
         with assert_unchanged(node.machine):
-            message = complaint(estate.run(only(node)))
+            message = error_message(estate.run(only(node)))
             assert pod in message
             assert "--delete-emptydir-data" in message
-            message = complaint(estate.run(only(node), "--delete-emptydir-data", "--timeout=10s"))
+            message = error_message(
+                estate.run(only(node), "--delete-emptydir-data", "--timeout=10s")
+            )
             assert pod in message
             assert f"budget {workload.name}" in message
 
             workload.release()
             blocked = estate.run(None, "--dry-run")
             allowed = estate.run(None, "--dry-run", "--delete-emptydir-data")
-        assert pod in complaint(blocked)
+        assert pod in error_message(blocked)
         assert [result for _, result in results(blocked.stdout)] == ["failed", "planned", "planned"]
         assert allowed.returncode == 0, allowed.stderr
         assert pod in json.loads(allowed.stdout)["nodes"][0]["message"]
@@ -172,7 +177,7 @@ def test_no_node_is_started_after_a_failure(estate: Estate) -> None:
     first, second, third = estate.nodes
     with dud_kubelet(second.machine), assert_unchanged(third.machine):
         result = estate.run()
-    assert second.name in complaint(result)
+    assert second.name in error_message(result)
     expected = [(first.name, "upgraded"), (second.name, "failed"), (third.name, "skipped")]
     assert results(result.stdout) == expected
     assert LAST_WORDS in json.loads(result.stdout)["nodes"][1]["message"]

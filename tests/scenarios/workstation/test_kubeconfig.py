@@ -20,7 +20,7 @@ pytestmark = pytest.mark.full
 
 KUBECONFIG = "/root/kubeconfig"
 COMMANDS = {
-    ("remove", "--node=stranger"): "no such Node",
+    ("remove", "--node=unknown"): "no such Node",
     ("upgrade", "1.34", "--selector=no=node"): "no Node has those labels",
 }
 
@@ -30,7 +30,8 @@ def site(lab: Lab) -> Iterator[tuple[Squid, Machine]]:
     """A workstation that reaches nothing but the proxy."""
     with ExitStack() as cleanup:
         fleet = Fleet(lab, cleanup)
-        squid, workstation = Squid(fleet()), fleet()
+        squid = Squid(fleet())
+        workstation = fleet()
         squid.set_up()
         squid.enclose(workstation)
         yield squid, workstation
@@ -42,31 +43,35 @@ def with_settings(kubeconfig: str, settings: dict[str, str]) -> str:
     return yaml.safe_dump(document)
 
 
-def test_workstation_commands_go_the_kubeconfigs_way(lab: Lab, site: tuple[Squid, Machine]) -> None:
+def test_workstation_commands_use_the_kubeconfigs_proxy(
+    lab: Lab, site: tuple[Squid, Machine]
+) -> None:
     squid, workstation = site
-    login = lab.cluster.login("operator", "system:masters")
-    proxy, name = {"proxy-url": squid.url}, {"tls-server-name": "kubernetes.default.svc"}
+    admin = lab.cluster.kubeconfig_for("operator", "system:masters")
+    proxy = {"proxy-url": squid.url}
+    name = {"tls-server-name": "kubernetes.default.svc"}
     for settings, env in (
         (proxy, {"NO_PROXY": "*"}),
         (proxy | name, {"HTTPS_PROXY": "http://127.0.0.1:1"}),
         (name, {"HTTPS_PROXY": squid.url}),
     ):
-        workstation.write(KUBECONFIG, with_settings(login, settings).encode("utf-16"), 0o600)
+        workstation.write(KUBECONFIG, with_settings(admin, settings).encode("utf-16"), 0o600)
         for command, answer in COMMANDS.items():
             assert answer in refusal(workstation, *command, f"--kubeconfig={KUBECONFIG}", env=env)
     assert at.API_HOST in squid.visited(workstation)
 
-    wrong = with_settings(login, proxy | {"tls-server-name": "other.test"})
+    wrong = with_settings(admin, proxy | {"tls-server-name": "other.test"})
     workstation.write(KUBECONFIG, wrong, 0o600)
     listed = {"KUBECONFIG": f"/root/absent:{KUBECONFIG}"}
-    message = refusal(workstation, "remove", "--node=stranger", env=listed)
+    message = refusal(workstation, "remove", "--node=unknown", env=listed)
     assert 'not valid for name "other.test"' in message
 
 
-def test_a_hub_and_its_pass_through_go_that_way_too(
+def test_a_hub_and_its_pass_through_use_it_too(
     lab: Lab, site: tuple[Squid, Machine], machine: Machine
 ) -> None:
-    squid, host = site[0], lab.hub.machine
+    squid = site[0]
+    host = lab.hub.machine
     original = host.read(hub.KUBECONFIG_PATH)
     settings = {"proxy-url": squid.url, "tls-server-name": "kubernetes.default.svc"}
     config = host.read(hub.CONFIG_PATH)

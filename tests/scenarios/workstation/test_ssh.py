@@ -76,8 +76,10 @@ def test_many_hosts_join_and_leave_and_one_failure_stops_no_other(
     config = workstation.config()
     listed = f"# rack a\r\nnowhere.lab.test\r\n\r\n{SUDOER}@{other.address}:22  # by sudo\r\n"
     workstation.machine.write(f"/home/{USER}/hosts", listed.encode("utf-16"))
-    place = ("--zone=no", "--label=version=1.10", "--taint=db=yes:PreferNoSchedule")
-    rows, log = workstation.run(*ADD, *hosts(one, one), "--hosts-file=hosts", *place, "--verbose")
+    placement = ("--zone=no", "--label=version=1.10", "--taint=db=yes:PreferNoSchedule")
+    rows, log = workstation.run(
+        *ADD, *hosts(one, one), "--hosts-file=hosts", *placement, "--verbose"
+    )
     assert results(rows) == ["Ready", "failed", "Ready"]
     assert "does not resolve" in rows[1]["error"]["cause"]
     assert slots_used(lab, config) == 2
@@ -175,29 +177,29 @@ def test_the_agents_key_is_used(workstation: Workstation, one: Machine) -> None:
 
 
 def test_each_cause_is_named(workstation: Workstation, one: Machine) -> None:
-    def complaint(*flags: str) -> str:
+    def error_message(*flags: str) -> str:
         (row,), log = workstation.run(*ADD, f"--ssh-key={KEY}", *flags)
         assert row["error"]["cause"] in log
         return " ".join(row["error"].values())
 
     there = f"--host={one.address}"
-    assert "nothing is listening" in complaint(there, "--ssh-port=2222")
-    assert "it is unreachable" in complaint(f"--host={at.UNREACHABLE}")
-    refused = complaint(there, "--ssh-username=nobody")
+    assert "nothing is listening" in error_message(there, "--ssh-port=2222")
+    assert "it is unreachable" in error_message(f"--host={at.UNREACHABLE}")
+    refused = error_message(there, "--ssh-username=nobody")
     assert f"refused for the user nobody with the key {KEY}" in refused
-    assert "sudo wants a password" in complaint(there, f"--ssh-username={USER}")
+    assert "sudo wants a password" in error_message(there, f"--ssh-username={USER}")
 
     public = workstation.machine.read(f"{KEY}.pub")
     forced = 'command="echo Please login as the user admin; exit 142"'
     one.write(f"/home/{USER}/.ssh/authorized_keys", f"{forced} {public}")
-    assert "as the user admin" in complaint(there, f"--ssh-username={USER}")
+    assert "as the user admin" in error_message(there, f"--ssh-username={USER}")
 
     workstation.write(KNOWN_HOSTS, f"{one.address} {public}")
-    changed = complaint(there, "--accept-new-host-keys")
+    changed = error_message(there, "--accept-new-host-keys")
     assert "host key has changed" in changed
     workstation.machine.run("sh", "-c", changed.split("`")[1], user=USER)
     workstation.write(SSH_CONFIG, "Match final all\n StrictHostKeyChecking yes\n")
-    assert "is set to refuse new ones" in complaint(there, "--accept-new-host-keys")
+    assert "is set to refuse new ones" in error_message(there, "--accept-new-host-keys")
 
 
 def logins(server: Machine) -> int:
@@ -328,9 +330,9 @@ def test_only_a_static_build_for_the_hosts_architecture_is_sent(
 def test_an_upgrade_goes_host_by_host_and_stops_at_a_failure(
     lab: Lab, workstation: Workstation, one: Machine, other: Machine
 ) -> None:
-    program = (workstation.machine.root / "usr/local/bin/nodegraft").read_bytes()
+    binary = (workstation.machine.root / "usr/local/bin/nodegraft").read_bytes()
     for server in (one, other):
-        server.write("/root/nodegraft", program, 0o755)
+        server.write("/root/nodegraft", binary, 0o755)
         server.run("/root/nodegraft", "install", OLD_LINE)
     names = [row["name"] for row in workstation.run(*ADD, *hosts(one, other))[0]]
     order = (*hosts(one), "--host=nowhere.lab.test", f"--host={other.address}")

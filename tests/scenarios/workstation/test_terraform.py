@@ -152,7 +152,8 @@ def test_rendered_user_data_starts_a_hub(lab: Lab, machine: Machine) -> None:
 def test_a_node_over_ssh_is_joined_changed_and_destroyed(lab: Lab, new_machine: Fleet) -> None:
     workstation = Workstation(lab, equip(new_machine()))
     workstation.set_up()
-    server, config = workstation.admit(new_machine()), workstation.config()
+    server = workstation.admit(new_machine())
+    config = workstation.config()
     module: dict[str, object] = {
         "source": f"{MODULES}/ssh-node",
         "config": "${module.config.text}",
@@ -166,7 +167,8 @@ def test_a_node_over_ssh_is_joined_changed_and_destroyed(lab: Lab, new_machine: 
 
     module["accept_new_host_keys"] = True
     assert "Ready" in apply(workstation.machine, config, "a", module={"node": module})
-    before, node = invocations(server), ready_node(lab, server)
+    before = invocations(server)
+    node = ready_node(lab, server)
     assert_placed(node, "a")
     apply(workstation.machine, config, "b", module={"node": module})
     assert_placed(ready_node(lab, server), "b")
@@ -202,7 +204,7 @@ def test_destroy_deletes_only_what_the_last_apply_allowed(machine: Machine) -> N
 
 @pytest.mark.skipif(not PROVIDER.exists(), reason="`tests/bin/setup --full` installs the provider")
 def test_the_aws_side_fits_the_provider_and_configures_two_hubs(machine: Machine) -> None:
-    (program,) = (
+    (plugin,) = (
         each
         for each in PROVIDER.rglob("terraform-provider-aws*")
         if each.stat().st_size > 1e8 and not each.is_symlink()
@@ -210,7 +212,7 @@ def test_the_aws_side_fits_the_provider_and_configures_two_hubs(machine: Machine
     architecture = run("dpkg", "--print-architecture").strip()
     mirror = f"/var/providers/registry.opentofu.org/hashicorp/aws/6.10.0/linux_{architecture}"
     equip(machine).run("mkdir", "-p", mirror)
-    bring(machine, program, f"{mirror}/terraform-provider-aws_v6.10.0")
+    bring(machine, plugin, f"{mirror}/terraform-provider-aws_v6.10.0")
     there = f"-chdir={MODULES}/aws"
     machine.write(f"{HOME}/{MODULES}/aws/mocked.tftest.hcl", MOCKED)
     tofu(machine, there, "init", "-plugin-dir=/var/providers")
