@@ -167,7 +167,7 @@ class Cluster:
     def resume(self) -> None:
         """End an outage of the API server, for the scheduler and the controllers too.
 
-        Left running, they would back off for up to two minutes more. Meanwhile no pod would be
+        Left running, they would back off for a minute or more. Meanwhile no pod would be
         scheduled and no kubelet would get its serving certificate, in whichever test came next.
         """
         if not self.api_server.find():

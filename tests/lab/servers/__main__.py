@@ -1,6 +1,5 @@
 """`python -m lab.servers NAME`: serve that lab, from inside its cloud namespace."""
 
-import os
 import sys
 import threading
 from socketserver import BaseServer
@@ -29,8 +28,6 @@ def main() -> None:
     )
     for server in servers:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-    with open(lab.cluster.cloud.path, "rb") as control_plane:
-        os.setns(control_plane, os.CLONE_NEWNET)
     approve_forever(lab.cluster)
 
 

@@ -2,20 +2,23 @@
 
 import base64
 import json
-import ssl
 import time
-from http.client import HTTPException, HTTPResponse, HTTPSConnection
+from http.client import HTTPException
 from typing import Any
 
 from cryptography import x509
 
 from lab import addresses as at
 from lab.cluster import Cluster
+from lab.host import LabError
 
 REQUESTS = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
-# Each new watch starts with all that exist, so a request that was early is judged again.
+SIGNER = "kubernetes.io/kubelet-serving"
+# Each new watch starts with all CSRs that exist, so one that came before its Node, or between two
+# watches, is judged then. That needs `resourceVersion=0`. Without it the API server first waits for
+# its cache to catch up with etcd, which on etcd 3.4 happens only when some CSR changes.
 WATCH = (
-    f"{REQUESTS}?watch&timeoutSeconds=3&fieldSelector=spec.signerName=kubernetes.io/kubelet-serving"
+    f"{REQUESTS}?watch&resourceVersion=0&timeoutSeconds=3&fieldSelector=spec.signerName={SIGNER}"
 )
 NODE_USER = "system:node:"
 
@@ -39,43 +42,37 @@ def acceptable(spec: dict[str, Any], node: dict[str, Any]) -> bool:
     )
 
 
-class Approver:
-    def __init__(self, cluster: Cluster) -> None:
-        self.tls = ssl.create_default_context(cafile=cluster.ca.certificate)
-        self.tls.load_cert_chain(cluster.admin.certificate, cluster.admin.key)
+def judge(cluster: Cluster, request: dict[str, Any]) -> None:
+    user = request["spec"]["username"]
+    if request["status"].get("conditions") or not user.startswith(NODE_USER):
+        return
+    node = cluster.find("node", user.removeprefix(NODE_USER))
+    if not node or not acceptable(request["spec"], node):
+        return
+    request["status"]["conditions"] = [
+        {"type": "Approved", "status": "True", "reason": "AutoApproved"}
+    ]
+    name = request["metadata"]["name"]
+    response = cluster.api.request("PUT", f"{REQUESTS}/{name}/approval", request)
+    # One that fails must not hold up those after it. The next watch brings it again.
+    if response.status != 200:
+        print(f"approver: {name}: {response}", flush=True)
 
-    def call(self, method: str, path: str, body: object = None) -> HTTPResponse:
-        connection = HTTPSConnection(at.API, context=self.tls, timeout=30)
-        headers = {"Content-Type": "application/json", "Connection": "close"}
-        connection.request(method, path, json.dumps(body) if body else None, headers)
-        response = connection.getresponse()
-        if response.status not in (200, 404, 409):
-            raise HTTPException(f"{method} {path}: {response.status}")
-        return response
 
-    def judge(self, request: dict[str, Any]) -> None:
-        user = request["spec"]["username"]
-        if request["status"].get("conditions") or not user.startswith(NODE_USER):
-            return
-        with self.call("GET", f"/api/v1/nodes/{user.removeprefix(NODE_USER)}") as node:
-            if node.status != 200 or not acceptable(request["spec"], json.load(node)):
-                return
-        request["status"]["conditions"] = [
-            {"type": "Approved", "status": "True", "reason": "AutoApproved"}
-        ]
-        self.call("PUT", f"{REQUESTS}/{request['metadata']['name']}/approval", request).close()
-
-    def watch(self) -> None:
-        with self.call("GET", WATCH) as events:
-            for event in map(json.loads, events):
-                if event["type"] in ("ADDED", "MODIFIED"):
-                    self.judge(event["object"])
+def watch(cluster: Cluster) -> None:
+    with cluster.api.connect() as connection:
+        connection.request("GET", WATCH)
+        for event in map(json.loads, connection.getresponse()):
+            if event.get("type") in ("ADDED", "MODIFIED"):
+                judge(cluster, event["object"])
+            elif event.get("type") != "DELETED":
+                raise LabError(f"the watch failed: {event}")
 
 
 def approve_forever(cluster: Cluster) -> None:
     while True:
         try:
-            Approver(cluster).watch()
-        except (OSError, HTTPException, json.JSONDecodeError) as error:
+            watch(cluster)
+        except (LabError, OSError, HTTPException, json.JSONDecodeError) as error:
             print(f"approver: {error}", flush=True)
             time.sleep(0.5)
