@@ -31,8 +31,6 @@ from support.overlay_cluster import OverlayNode, join_overlay
 from support.streams import control_plane
 from support.upgrade import status_of, wait_until_healthy
 
-pytestmark = pytest.mark.preinstalled
-
 HOME = f"/home/{USER}"
 
 
@@ -62,6 +60,7 @@ def remove(
     return workstation.run(*command, user=USER, env=env).stdout
 
 
+@pytest.mark.preinstalled
 def test_a_dead_ssm_node_is_gone_from_ssm_the_overlay_and_the_cluster(
     lab: Lab, new_machine: Fleet, workstation: Machine
 ) -> None:
@@ -305,6 +304,7 @@ def has_pod_processes(machine: Machine) -> bool:
     return "sleep infinity" in machine.sh("ps -eww -o args")
 
 
+@pytest.mark.preinstalled
 def test_a_node_removed_while_offline_stays_out_until_it_is_allowed_and_joins_again(
     lab: Lab, new_machine: Fleet, workstation: Machine
 ) -> None:
