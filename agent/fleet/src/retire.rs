@@ -5,8 +5,8 @@ use aws::ssm::{self, Instance};
 use cluster::Node;
 use cluster::admin::Admin;
 use cluster::overlay_peers::{Lookup, Records};
+use model::components::overlay;
 use model::health::RETIRED;
-use model::recipes::overlay;
 use model::{Problem, Result, config, partition};
 use net::{Http, ProxyConfig};
 

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Node;
 use kube::api::{ListParams, PartialObjectMeta, PostParams};
 use kube::{Api, ResourceExt};
 use mesh::map::{Key, Member};
-use model::recipes::overlay::is_marked;
+use model::components::overlay::is_marked;
 use model::{Problem, Result};
 
 use crate::claims::{self, Claims};

@@ -11,8 +11,8 @@ use crate::{Minor, Problem, Result, paths};
 
 /// nodeadm's list of what it has installed.
 pub const TRACKER: &str = "/opt/nodeadm/tracker";
-/// The recipe of the ledger's entries that were taken over. No plan desires or removes them.
-pub const RECIPE: &str = "nodeadm";
+/// The component of the ledger's entries that were taken over. No plan desires or removes them.
+pub const COMPONENT: &str = "nodeadm";
 /// nodeadm's copy of `spec.containerd.config`.
 pub const FRAGMENT: &str = "/etc/containerd/config.d/00-nodeadm.toml";
 /// It writes the credentials file, which is now nodegraft's job.

@@ -3,9 +3,9 @@
 
 use std::collections::BTreeMap;
 
+use crate::components::Desired;
 use crate::ledger::{Ledger, Origin};
 use crate::plan::{self, Change};
-use crate::recipes::Desired;
 use crate::resource::{Id, Kind, Observed, Spec};
 use crate::workload::{self, Workload};
 use crate::{Problem, Result};

@@ -86,7 +86,8 @@ pub enum Operation {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
-    pub recipe: String,
+    #[serde(rename = "recipe")]
+    pub component: String,
     pub origin: Origin,
     /// What we last put there. For an archive, the digest of the archive.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -127,9 +128,9 @@ pub enum Origin {
 }
 
 impl Entry {
-    pub fn new(recipe: &str, origin: Origin) -> Self {
+    pub fn new(component: &str, origin: Origin) -> Self {
         Self {
-            recipe: recipe.to_owned(),
+            component: component.to_owned(),
             origin,
             digest: None,
             mode: None,
@@ -219,7 +220,7 @@ mod tests {
     fn a_file_that_was_right_as_found_is_its_owners_until_it_is_replaced() {
         let (id, mut ledger) = (Id::file("/a"), Ledger::default());
         let mut claim = |origin, text| {
-            let entry = Entry { digest: Some(Digest::of(text)), ..Entry::new("recipe", origin) };
+            let entry = Entry { digest: Some(Digest::of(text)), ..Entry::new("component", origin) };
             ledger.claim(id.clone(), entry);
             ledger.entries[&id].origin.clone()
         };

@@ -6,8 +6,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::Digest;
+use crate::components::Desired;
 use crate::ledger::{Entry, Ledger};
-use crate::recipes::Desired;
 use crate::resource::{Id, Kind, Observed, Resource, Spec};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -138,16 +138,16 @@ pub fn plan(desired: &Desired, observed: &BTreeMap<Id, Observed>, ledger: &Ledge
 }
 
 /// What we own and no longer want. Packages, the node's own units and all ports but the overlay's
-/// stay, and so does whatever belongs to a recipe that is pending or out of scope.
+/// stay, and so does whatever belongs to a component that is pending or out of scope.
 fn removals(desired: &Desired, ledger: &Ledger) -> Vec<Change> {
     let wanted: BTreeSet<Id> = desired.resources.iter().map(Resource::id).collect();
     // A firewall that is only stopped for a while keeps its rules.
     let runs = |id: &Id| wanted.iter().any(|other| other.kind == id.kind);
     let unwanted = ledger.entries.iter().filter(|(id, entry)| {
         (matches!(id.kind, Kind::File | Kind::Archive | Kind::SwapLines | Kind::Label)
-            || ((id.kind == Kind::FirewallTrust || entry.recipe == "overlay-port") && runs(id))
+            || ((id.kind == Kind::FirewallTrust || entry.component == "overlay-port") && runs(id))
             || id.name == crate::paths::GPU_UNIT)
-            && desired.complete.contains(&entry.recipe.as_str())
+            && desired.complete.contains(&entry.component.as_str())
             && !wanted.contains(entry.part_of.as_ref().unwrap_or(id))
             && !desired.held.contains(id)
     });

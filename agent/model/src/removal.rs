@@ -91,7 +91,8 @@ pub fn is_last(id: &Id) -> bool {
 }
 
 fn is_runtime(id: &Id, entry: &Entry) -> bool {
-    matches!(entry.recipe.as_str(), "containerd" | "containerd-service") || id.kind == Kind::Package
+    matches!(entry.component.as_str(), "containerd" | "containerd-service")
+        || id.kind == Kind::Package
 }
 
 /// Whether containerd would leave the machine with us.

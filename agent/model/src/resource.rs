@@ -280,7 +280,7 @@ impl Spec {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Resource {
     pub spec: Spec,
-    pub recipe: &'static str,
+    pub component: &'static str,
     /// What must be in place first.
     pub needs: Vec<Id>,
     /// What must wait for this.
@@ -312,7 +312,7 @@ impl From<Spec> for Resource {
     fn from(spec: Spec) -> Self {
         Self {
             spec,
-            recipe: "",
+            component: "",
             needs: Vec::new(),
             before: Vec::new(),
             restarts: None,

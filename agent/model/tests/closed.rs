@@ -2,11 +2,11 @@
 
 mod support;
 
+use nodegraft_model::components::{self, Inputs};
 use nodegraft_model::config::{self, Overrides};
 use nodegraft_model::facts::{Firewall, Neighbours};
 use nodegraft_model::os::{Arch, Os};
 use nodegraft_model::proxy::Proxy;
-use nodegraft_model::recipes::{self, Inputs};
 use nodegraft_model::resource::Spec;
 use support::{SSM, debian, facts, inputs};
 
@@ -58,8 +58,8 @@ fn a_bad_proxy_is_named_without_its_password() {
 }
 
 fn made_by(inputs: &Inputs, names: &[&str]) -> String {
-    let all = recipes::desire(inputs).expect("the inputs are sound").resources.into_iter();
-    let shown = all.filter(|one| names.contains(&one.recipe)).map(|one| match &one.spec {
+    let all = components::desire(inputs).expect("the inputs are sound").resources.into_iter();
+    let shown = all.filter(|one| names.contains(&one.component)).map(|one| match &one.spec {
         Spec::File { path, text, mode } => format!("== {path} ({mode:o})\n{}", text.expose()),
         Spec::Packages(all) => {
             format!("== {:?}\n", all.iter().map(|one| &one.name).collect::<Vec<_>>())

@@ -6,10 +6,10 @@ mod support;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use nodegraft_model::components::{Inputs, desire};
 use nodegraft_model::facts::{Containerd, Facts};
 use nodegraft_model::ledger::{Entry, Ledger, Origin};
 use nodegraft_model::paths::{CONTAINERD_CONFIG, CONTAINERD_OWNER_CONFIG};
-use nodegraft_model::recipes::{Inputs, desire};
 use nodegraft_model::resource::{Id, Observed, Spec};
 use nodegraft_model::runtime::fragments::{self, Files};
 use nodegraft_model::{Digest, Minor, Result, Version, repair, runtime};

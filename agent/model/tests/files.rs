@@ -3,8 +3,8 @@
 
 mod support;
 
+use nodegraft_model::components::desire;
 use nodegraft_model::facts::{Containerd, Facts};
-use nodegraft_model::recipes::desire;
 use nodegraft_model::resource::{Id, Kind, Spec};
 use nodegraft_model::runtime::Offers;
 use nodegraft_model::{Minor, Version};

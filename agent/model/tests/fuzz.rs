@@ -7,9 +7,9 @@ use std::os::unix::ffi::OsStrExt;
 
 use kit::formats::{documents, fixture};
 use kit::random::{cases, fuzz, text};
+use nodegraft_model::components::desire;
 use nodegraft_model::config::{self, Overrides};
 use nodegraft_model::ledger::Ledger;
-use nodegraft_model::recipes::desire;
 use nodegraft_model::runtime::Offers;
 use nodegraft_model::{Digest, Minor, bundle, elf, fstab, mounts, removal};
 use support::{SSM, World, debian, inputs, inputs_at};

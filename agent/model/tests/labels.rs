@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use nodegraft_model::ledger::Origin;
 use nodegraft_model::resource::{Id, Kind};
 use nodegraft_model::workload::Workload;
-use nodegraft_model::{labels, recipes};
+use nodegraft_model::{components, labels};
 use support::{World, debian, inputs};
 
 fn map(list: &str) -> BTreeMap<String, String> {
@@ -25,7 +25,7 @@ fn a_pass_changes_only_our_labels_and_gives_back_those_it_took_over() {
 
     let edit = inputs(debian(), "  node: {labels: {moved: b, new: c}}\n");
     let now = map("gone=a moved=a taken=a other=x");
-    let after = labels::after_pass(&now, &recipes::desire(&edit).unwrap(), &world.ledger);
+    let after = labels::after_pass(&now, &components::desire(&edit).unwrap(), &world.ledger);
     assert_eq!(after, map("moved=b new=c taken=theirs other=x"));
 }
 

@@ -3,11 +3,11 @@
 
 mod support;
 
+use nodegraft_model::components::Inputs;
 use nodegraft_model::facts::Facts;
 use nodegraft_model::ledger::{Entry, Origin};
-use nodegraft_model::recipes::Inputs;
 use nodegraft_model::resource::{Id, Kind};
-use nodegraft_model::{Digest, Version, checks, paths, recipes, removal, repair};
+use nodegraft_model::{Digest, Version, checks, components, paths, removal, repair};
 use support::{World, config, debian, inputs};
 
 fn joined() -> World {
@@ -96,7 +96,7 @@ fn another_build_restarts_the_services_that_run_it_and_the_same_build_does_not()
     let overlay = Id::unit(paths::OVERLAY_UNIT);
     world.ledger.entries.get_mut(&agent).unwrap().digest = Some(debian().agent);
     let outdated = |world: &World, agent: Digest| {
-        let desired = recipes::desire(&inputs(Facts { agent, ..debian() }, "")).unwrap();
+        let desired = components::desire(&inputs(Facts { agent, ..debian() }, "")).unwrap();
         let binary =
             desired.resources.iter().find(|resource| resource.id() == Id::file(paths::AGENT));
         binary.unwrap().outdates(&world.ledger)

@@ -4,9 +4,9 @@
 mod support;
 
 use nodegraft_model::adoption::{FRAGMENT, Tracker};
+use nodegraft_model::components::desire;
 use nodegraft_model::config::{Overrides, read};
 use nodegraft_model::facts::{Containerd, Facts};
-use nodegraft_model::recipes::desire;
 use nodegraft_model::runtime::{self, Leeway, Source, UPSTREAM};
 use nodegraft_model::{Minor, Version, paths};
 use support::{config, debian, inputs};

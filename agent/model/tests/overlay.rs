@@ -4,8 +4,8 @@
 mod support;
 
 use nodegraft_model::Secret;
+use nodegraft_model::components::{Inputs, OverlayAssignment, desire};
 use nodegraft_model::config::{is_hub_config, read_hub};
-use nodegraft_model::recipes::{Inputs, OverlayAssignment, desire};
 use nodegraft_model::resource::Tunnel;
 use support::{World, debian, inputs, text_of};
 
@@ -95,7 +95,7 @@ fn kubelet_waits_for_an_address_in_the_remote_node_networks() {
             .unwrap()
             .pending
             .iter()
-            .any(|(recipe, _)| *recipe == "kubelet-service")
+            .any(|(component, _)| *component == "kubelet-service")
     );
     assert!(desire(&enrolled("10.99.0.1", None)).unwrap_err().what.contains("10.99.0.1"));
 }

@@ -3,10 +3,10 @@
 
 mod support;
 
+use nodegraft_model::components::{Inputs, desire};
 use nodegraft_model::facts::{Cgroup, Containerd, Facts, Space};
 use nodegraft_model::ledger::{Goal, Ledger};
 use nodegraft_model::os::Arch;
-use nodegraft_model::recipes::{Inputs, desire};
 use nodegraft_model::resource::{Id, Kind};
 use nodegraft_model::runtime::{self, Offers, Source};
 use nodegraft_model::{Minor, Version, checks};

@@ -4,10 +4,10 @@
 mod support;
 
 use kit::random::{Rng, cases, pick, text};
+use nodegraft_model::components::{Inputs, desire};
 use nodegraft_model::facts::Firewall;
 use nodegraft_model::ledger::Origin;
 use nodegraft_model::os::{Arch, Os};
-use nodegraft_model::recipes::{Inputs, desire};
 use nodegraft_model::resource::{Kind, Observed};
 use nodegraft_model::runtime::Offers;
 use nodegraft_model::{Digest, Minor, removal};

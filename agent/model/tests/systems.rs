@@ -5,9 +5,9 @@ mod support;
 
 use std::fmt::Write;
 
+use nodegraft_model::components::Inputs;
 use nodegraft_model::facts::{Cgroup, Firewall};
 use nodegraft_model::os::{Arch, Distro, Os};
-use nodegraft_model::recipes::Inputs;
 use nodegraft_model::runtime::{self, Offers, Source};
 use nodegraft_model::{Minor, Version};
 use support::World;

@@ -116,10 +116,9 @@ impl From<Preview> for Plan {
             _ => step("request", "certificate", "kubelet", "with the bootstrap token".into()),
         };
         let known = preview.changes.iter().map(Step::from);
-        let pending = preview
-            .pending
-            .iter()
-            .map(|(recipe, input)| step("pending", "recipe", recipe, format!("waits for {input}")));
+        let pending = preview.pending.iter().map(|(component, input)| {
+            step("pending", "recipe", component, format!("waits for {input}"))
+        });
         Self {
             changes: preview
                 .lacks_identity

@@ -6,10 +6,10 @@ use std::path::Path;
 
 use host::images::{self, SettingsFiles};
 use model::Result;
+use model::components::Inputs;
 use model::facts::Facts;
 use model::ledger::{Ledger, Origin};
 use model::paths::{CONTAINERD_CONFIG, CONTAINERD_FRAGMENTS, CONTAINERD_OWNER_CONFIG};
-use model::recipes::Inputs;
 use model::resource::Id;
 use model::runtime::fragments::{self, Files, Fragment};
 use model::runtime::{self, Override};

@@ -1,8 +1,8 @@
 //! The result of discovery.
 
 use model::Result;
+use model::components::Inputs;
 use model::config::Config;
-use model::recipes::Inputs;
 use model::upgrade::Pins;
 
 use crate::resources::Backend;

@@ -9,8 +9,8 @@ use futures::stream::FuturesUnordered;
 use jiff::Timestamp;
 use mesh::frame::{Exclusion, Message, SIGNER, Welcome};
 use mesh::map::{Member, Network};
+use model::components::OverlayAssignment;
 use model::pool::AllocationRequest;
-use model::recipes::OverlayAssignment;
 use model::{Problem, Result, Secret, checks, paths};
 use net::ProxyConfig;
 use overlay::control::Status;
@@ -270,7 +270,7 @@ async fn settle(
     let proxy = access.identity.proxy();
     let Welcome { you: mut member, network, .. } = welcome;
     host::tunnel::check_ranges(|local, on_link| network.clash(local, on_link))?;
-    // Addresses that the recipes refuse would stop all repair once they are saved.
+    // Addresses that the components refuse would stop all repair once they are saved.
     checks::overlay_address(member.address.into(), cluster)?;
     checks::gateway_leads_to_api(&network.gateway_networks, cluster)?;
     let wanted = saved.next.clone().unwrap_or_else(|| saved.keys.wireguard.clone());

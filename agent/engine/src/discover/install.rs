@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use model::components::Inputs;
 use model::config::Artifacts;
 use model::ledger::{Goal, Ledger};
-use model::recipes::Inputs;
 use model::release::Release;
 use model::runtime::Source;
 use model::{Problem, Result, VersionRequest};

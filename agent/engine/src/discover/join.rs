@@ -7,10 +7,10 @@ use host::detect;
 use host::proxy;
 use identity::Intent;
 use model::adoption::{self, FRAGMENT};
+use model::components::{self, Inputs};
 use model::config::{Artifacts, Config};
 use model::ledger::Goal;
 use model::pool::{self, AllocationRequest};
-use model::recipes::{self, Inputs};
 use model::release::Manifest;
 use model::{Result, Version, checks, paths};
 use tracing::{Instrument, debug_span};
@@ -100,7 +100,7 @@ impl Discovery<'_> {
         {
             inputs.gpu_setup(wanted)?;
         }
-        for contest in recipes::desire(&inputs)?.contested {
+        for contest in components::desire(&inputs)?.contested {
             tracing::warn!("{}", contest.one_line());
         }
         containerd::report(self.context, &inputs);

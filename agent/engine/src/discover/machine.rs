@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use artifacts::files;
 use host::detect;
+use model::components::{self, Inputs};
 use model::facts::{Cgroup, Facts};
 use model::ledger::{Goal, Ledger};
-use model::recipes::{self, Inputs};
 use model::resource::Id;
 use model::runtime::{self, Source};
 use model::{Result, checks, paths};
@@ -65,7 +65,7 @@ pub fn first_inputs(goal: Goal, facts: Facts, ledger: &Ledger) -> Inputs {
 /// Starts the downloads of the components that have their inputs, while discovery goes on. One that
 /// waits for another resource is left to the reconciler.
 pub fn start_downloads(context: &HostContext, inputs: &Inputs) -> Result<()> {
-    for resource in recipes::desire(inputs)?.resources {
+    for resource in components::desire(inputs)?.resources {
         if let Some(download) = resource.spec.download()
             && resource.needs.is_empty()
         {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use artifacts::files;
 use model::adoption::{TRACKER, Tracker};
-use model::recipes::Inputs;
+use model::components::Inputs;
 use model::{Problem, Result};
 
 use crate::state::StateDir;

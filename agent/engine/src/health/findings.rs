@@ -3,8 +3,8 @@
 use cluster::Readiness;
 use host::detect;
 use jiff::{SignedDuration, Timestamp};
+use model::components::overlay::ANNOTATION;
 use model::health::{self, Event, Health};
-use model::recipes::overlay::ANNOTATION;
 use model::repair::History;
 use model::{Problem, Result};
 use overlay::control::Status;

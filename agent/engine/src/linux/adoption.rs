@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use host::units;
-use model::adoption::{self, DIRECTORIES, FRAGMENT, HELPER_UNIT, RECIPE, TRACKER};
+use model::adoption::{self, COMPONENT, DIRECTORIES, FRAGMENT, HELPER_UNIT, TRACKER};
 use model::config::Config;
 use model::ledger::{Entry, Ledger, Origin};
 use model::plan::Change;
@@ -21,7 +21,7 @@ pub async fn claim(node: &Discovered<HostContext>) -> Result<()> {
         return Ok(());
     }
     let Some(tracker) = tracker()? else { return Ok(()) };
-    let ours = Entry::new(RECIPE, Origin::Absent);
+    let ours = Entry::new(COMPONENT, Origin::Absent);
     let mut found = Vec::from_iter(tracker.packages().map(|id| (id, ours.clone())));
     for path in tracker.programs() {
         if let Observed::File { digest, .. } = observe::path(Path::new(path)).await? {
@@ -73,7 +73,7 @@ pub fn removals(node: &Discovered<HostContext>, config: &Config) -> Vec<Change> 
             && Path::new(path).exists()
             && (path != FRAGMENT || adoption::supersedes_fragment(config))
     };
-    let entry = Entry::new(RECIPE, Origin::Absent);
+    let entry = Entry::new(COMPONENT, Origin::Absent);
     let removal = |path| Change::removal(&Id::file(path), &entry, "only nodeadm needs it");
     superseded().into_iter().filter(goes).map(removal).collect()
 }

@@ -12,7 +12,7 @@ use host::{detect, units};
 use model::config::Config;
 use model::ledger::Ledger;
 use model::upgrade::Pins;
-use model::{Digest, Result, paths, recipes};
+use model::{Digest, Result, components, paths};
 use tokio::time::timeout;
 
 use super::platform::{Linux, LinuxNode};
@@ -37,9 +37,11 @@ impl UpgradeSteps for Linux {
     }
 
     async fn download(&self, from: &LinuxNode, to: &LinuxNode) -> Result<BTreeMap<String, Digest>> {
-        let resources =
-            [recipes::desire(&to.inputs)?.resources, recipes::desire(&from.inputs)?.resources]
-                .concat();
+        let resources = [
+            components::desire(&to.inputs)?.resources,
+            components::desire(&from.inputs)?.resources,
+        ]
+        .concat();
         let fetches = resources.iter().filter_map(|resource| {
             let download = resource.spec.download()?;
             let fetching = to.backend.fetch(&resource.id(), download);

@@ -1,8 +1,8 @@
 //! Keeps a reconcile from overwriting settings that somebody is editing.
 
+use model::components::Inputs;
 use model::config::Overrides;
 use model::paths;
-use model::recipes::Inputs;
 use model::resource::Id;
 
 use crate::reconcile::Policy;

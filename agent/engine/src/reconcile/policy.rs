@@ -75,8 +75,8 @@ impl Policy<'_> {
 
 fn component_of<'a>(change: &'a Change, ledger: &'a Ledger) -> Option<&'a str> {
     match &change.resource {
-        Some(resource) => Some(resource.recipe),
-        None => Some(&ledger.entries.get(&change.id)?.recipe),
+        Some(resource) => Some(resource.component),
+        None => Some(&ledger.entries.get(&change.id)?.component),
     }
 }
 

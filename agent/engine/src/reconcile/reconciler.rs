@@ -4,9 +4,9 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use model::components::{self, Desired, Inputs};
 use model::ledger::{LastKnownGood, Ledger};
 use model::plan::{self, Change};
-use model::recipes::{self, Desired, Inputs};
 use model::resource::{Id, Kind, Observed, Resource, Spec};
 use model::runtime::fragments;
 use model::{Digest, ErrorKind, Problem, Result, removal};
@@ -226,11 +226,11 @@ impl<'a, B: Backend> Reconciler<'a, B> {
 fn desire(target: Target<'_>, ledger: &Ledger) -> Result<Desired> {
     Ok(match target {
         Target::Node(inputs) => {
-            let mut desired = recipes::desire(inputs)?;
+            let mut desired = components::desire(inputs)?;
             desired.keep_directories(ledger);
             desired
         }
-        Target::Binary { digest, source } => recipes::desire_binary(digest, source, ledger),
+        Target::Binary { digest, source } => components::desire_binary(digest, source, ledger),
         Target::Nothing { .. } => Desired::default(),
     })
 }
@@ -268,9 +268,9 @@ fn deferring(desired: &Desired, deferred: BTreeSet<Id>) -> Desired {
     narrowed.held.extend(deferred);
     let waiting: BTreeSet<&str> = (desired.resources.iter())
         .filter(|resource| resource.holds_component && narrowed.held.contains(&resource.id()))
-        .map(|resource| resource.recipe)
+        .map(|resource| resource.component)
         .collect();
-    let rest = desired.resources.iter().filter(|resource| waiting.contains(resource.recipe));
+    let rest = desired.resources.iter().filter(|resource| waiting.contains(resource.component));
     narrowed.held.extend(rest.map(Resource::id));
     narrowed
 }

@@ -23,8 +23,10 @@ use artifacts::bundle;
 
 /// Says whether it was still needed, since an earlier change may have seen to it.
 pub async fn resource(context: &HostContext, change: &Change, resource: &Resource) -> Result<bool> {
-    let entry =
-        Entry { restarts: change.restarts.clone(), ..Entry::new(resource.recipe, Origin::Absent) };
+    let entry = Entry {
+        restarts: change.restarts.clone(),
+        ..Entry::new(resource.component, Origin::Absent)
+    };
     let claim = async |origin| {
         let entry = Entry { origin, ..entry.clone() };
         context.ledger.update(|ledger| ledger.claim(change.id.clone(), entry)).await
@@ -75,9 +77,9 @@ pub async fn resource(context: &HostContext, change: &Change, resource: &Resourc
             let entry = Entry { source: Some(url.clone()), ..entry.clone() };
             file::write(context, &Resource { spec: key.spec, ..resource.clone() }, entry).await?
         }
-        Spec::PackageSet(suite) => package_set::install(context, suite, resource.recipe).await?,
+        Spec::PackageSet(suite) => package_set::install(context, suite, resource.component).await?,
         Spec::NouveauBlacklisted => {
-            nouveau::blacklist(context, &change.id, resource.recipe).await?
+            nouveau::blacklist(context, &change.id, resource.component).await?
         }
         Spec::Directory { path, mode } => files::set_mode(Path::new(path), *mode)?,
         Spec::Packages(packages) => {
@@ -85,7 +87,7 @@ pub async fn resource(context: &HostContext, change: &Change, resource: &Resourc
             install(context, packages, &entry, new_sources).await?
         }
         Spec::PackagedProgram(_) => {
-            return packaged::mend(context, &change.id, resource.recipe).await;
+            return packaged::mend(context, &change.id, resource.component).await;
         }
         Spec::Account(name) => {
             claim(Origin::Absent).await?;

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use model::components::{Desired, Inputs};
 use model::plan::Change;
-use model::recipes::{Desired, Inputs};
 use model::resource::{Id, Observed, Resource};
 use model::{Problem, Result};
 

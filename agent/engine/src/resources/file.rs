@@ -42,7 +42,7 @@ pub async fn write(context: &HostContext, resource: &Resource, entry: Entry) -> 
     let directories = files::missing_directories(&directory);
     if !directories.is_empty() {
         let ids = directories.iter().map(|path| Id::new(Kind::Directory, path.to_string_lossy()));
-        let made = || Entry::new(resource.recipe, Origin::Absent);
+        let made = || Entry::new(resource.component, Origin::Absent);
         context.ledger.update(|ledger| ids.for_each(|id| ledger.claim(id, made()))).await?;
     }
     let cached = fetched.clone().map(|digest| (context.cache.path(&digest), digest));

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use model::components::{self, Desired, Inputs};
 use model::ledger::{Entry, Ledger, Origin};
 use model::plan::Change;
-use model::recipes::{self, Desired, Inputs};
 use model::resource::{Id, Kind};
 use model::{Problem, Result, labels};
 
@@ -30,7 +30,7 @@ pub async fn check(context: &HostContext, inputs: &Inputs) -> Result<()> {
     {
         return Err(outage.clone().during(UNKNOWN));
     }
-    let conflict = conflict(context, &recipes::desire(inputs)?).await;
+    let conflict = conflict(context, &components::desire(inputs)?).await;
     conflict.map_or(Ok(()), |conflict| Err(conflict.problem))
 }
 
@@ -60,7 +60,7 @@ pub async fn apply(context: &HostContext, changes: &[&Change]) -> Result<()> {
             let earlier = access.node().and_then(|node| node.labels.get(&change.id.name));
             let origin =
                 earlier.map_or(Origin::Absent, |value| Origin::Value { value: value.clone() });
-            ledger.claim(change.id.clone(), Entry::new(resource.recipe, origin));
+            ledger.claim(change.id.clone(), Entry::new(resource.component, origin));
         }
     };
     context.ledger.update(claim).await?;

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use artifacts::files::Explain;
 use host::{digest_cache, images, kernel, units};
+use model::components::{self, Desired, Inputs};
 use model::partition::EcrRegistry;
 use model::plan::Change;
-use model::recipes::{self, Desired, Inputs};
 use model::resource::{Kind, Probe, Resource, Spec};
 use model::{Result, paths};
 
@@ -131,7 +131,7 @@ async fn owe_reload(context: &HostContext, change: &Change) -> Result<()> {
 
 /// Has the installed containerd read the settings that these inputs lead to.
 async fn check_containerd(inputs: &Inputs) -> Result<()> {
-    for resource in recipes::desire(inputs)?.resources {
+    for resource in components::desire(inputs)?.resources {
         if let Spec::File { path, text, .. } = resource.spec
             && path == paths::CONTAINERD_CONFIG
             && inputs.facts.containerd.is_some()

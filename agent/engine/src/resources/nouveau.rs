@@ -12,9 +12,9 @@ pub fn has_been_tried(context: &HostContext, id: &Id) -> bool {
     tried == Some(host::nvidia::boot_id())
 }
 
-pub async fn blacklist(context: &HostContext, id: &Id, recipe: &str) -> Result<()> {
+pub async fn blacklist(context: &HostContext, id: &Id, component: &str) -> Result<()> {
     let claim = async |source| {
-        let entry = Entry { source, ..Entry::new(recipe, Origin::Absent) };
+        let entry = Entry { source, ..Entry::new(component, Origin::Absent) };
         context.ledger.update(|ledger| ledger.claim(id.clone(), entry)).await
     };
     claim(None).await?;

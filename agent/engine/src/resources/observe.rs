@@ -9,7 +9,7 @@ use futures::future::try_join_all;
 use host::firewall::{OpenPorts, Trusted};
 use host::units::Unit;
 use host::{images, iptables, kernel, tunnel};
-use model::recipes::Desired;
+use model::components::Desired;
 use model::resource::{Id, Observed, Probe, Spec};
 use model::{Result, fstab};
 

@@ -33,10 +33,10 @@ fn ours(entry: &Entry, present: &BTreeSet<String>) -> Vec<String> {
     present.iter().filter(is_ours).cloned().collect()
 }
 
-pub async fn install(context: &HostContext, suite: &PackageSet, recipe: &str) -> Result<()> {
+pub async fn install(context: &HostContext, suite: &PackageSet, component: &str) -> Result<()> {
     let id = Id::new(Kind::PackageSet, suite.name);
     let save = async |origin, added: Vec<String>| {
-        let entry = Entry { source: Some(added.join("\n")), ..Entry::new(recipe, origin) };
+        let entry = Entry { source: Some(added.join("\n")), ..Entry::new(component, origin) };
         context
             .ledger
             .update(|ledger| drop(ledger.entries.insert(id.clone(), entry)))

@@ -30,9 +30,9 @@ pub async fn is_as_recorded(context: &HostContext, id: &Id) -> Result<bool> {
 }
 
 /// Says whether the program had to be put back. One that its package has changed is only noted.
-pub async fn mend(context: &HostContext, id: &Id, recipe: &str) -> Result<bool> {
+pub async fn mend(context: &HostContext, id: &Id, component: &str) -> Result<bool> {
     let (path, cache) = (Path::new(&id.name).to_owned(), context.cache.clone());
-    let mut entry = Entry::new(recipe, Origin::Same);
+    let mut entry = Entry::new(component, Origin::Same);
     context.packages.wait_until_free().await?;
     let (package, seen) = (context.packages.owner(&id.name).await, observe::path(&path).await?);
     match (package, &seen) {

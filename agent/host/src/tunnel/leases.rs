@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ipnet::Ipv4Net;
-use model::recipes::pod_network::{IPAM_DIR, NETWORK};
+use model::components::pod_network::{IPAM_DIR, NETWORK};
 use model::{Problem, Result};
 
 use crate::images;

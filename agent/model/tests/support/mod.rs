@@ -1,16 +1,16 @@
-//! A made-up machine and cluster for the tests of recipes and plans.
+//! A made-up machine and cluster for the tests of components and plans.
 #![allow(dead_code, clippy::unwrap_used)]
 
 use std::collections::BTreeMap;
 
 use nodegraft_model::cluster::{Cluster, Connection};
+use nodegraft_model::components::{Desired, Inputs};
 use nodegraft_model::config::{self, Config, Overrides};
 use nodegraft_model::facts::{Cgroup, Facts, Swap};
 use nodegraft_model::ledger::{Entry, Goal, Ledger, Origin};
 use nodegraft_model::os::{Arch, Os};
 use nodegraft_model::plan::Change;
 use nodegraft_model::profile::{AuthMethod, Owner, Profile};
-use nodegraft_model::recipes::{Desired, Inputs};
 use nodegraft_model::release::Manifest;
 use nodegraft_model::resource::{Id, Observed, Spec};
 use nodegraft_model::runtime::{self, Offers};
@@ -158,7 +158,7 @@ pub struct World {
 impl World {
     pub fn plan(&self, inputs: &Inputs) -> Vec<Change> {
         nodegraft_model::plan::plan(
-            &nodegraft_model::recipes::desire(inputs).unwrap(),
+            &nodegraft_model::components::desire(inputs).unwrap(),
             &self.observed,
             &self.ledger,
         )
@@ -189,7 +189,7 @@ impl World {
             _ => Origin::Absent,
         };
         let mut entry =
-            Entry { restarts: change.restarts.clone(), ..Entry::new(resource.recipe, origin) };
+            Entry { restarts: change.restarts.clone(), ..Entry::new(resource.component, origin) };
         if let Some(download) = resource.spec.download() {
             (entry.source, entry.digest) =
                 (Some(download.url.clone()), Some(Digest::of(&download.url)));

@@ -1,7 +1,7 @@
 //! An edit of the configuration or of containerd's fragments, and whether it is safe unattended.
 
+use model::components::Inputs;
 use model::config::Config;
-use model::recipes::Inputs;
 use model::repair::{self, History};
 use model::runtime::fragments::Fragment;
 use model::{Digest, Problem, Result};

@@ -9,7 +9,7 @@ use model::health::{Health, State};
 use model::ledger::Ledger;
 use model::repair::History;
 use model::resource::{Id, Kind};
-use model::{Problem, Result, paths, recipes};
+use model::{Problem, Result, components, paths};
 
 use super::edit::{Edit, last_good_holds};
 use super::steps::{Caller, Metrics, RepairReport, RepairSteps};
@@ -288,7 +288,7 @@ impl<P: RepairSteps> RepairLoop<'_, P> {
             return Ok(());
         }
         let node = self.platform.with_connection(&self.node, connection)?;
-        recipes::desire(&node.inputs)?;
+        components::desire(&node.inputs)?;
         tracing::info!(
             "the cluster's certificate authority or its endpoint's addresses have changed"
         );
@@ -340,7 +340,7 @@ impl<P: RepairSteps> RepairLoop<'_, P> {
             ..Policy::default()
         };
         if scope == RepairScope::Overlay {
-            policy.scope = Scope::Components(recipes::OVERLAY_COMPONENTS);
+            policy.scope = Scope::Components(components::OVERLAY_COMPONENTS);
         }
         if scope != RepairScope::NewInputs {
             policy.backoff = Some(Backoff { history: &self.history, now: self.platform.now() });

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 use model::cluster::Connection;
+use model::components::Desired;
 use model::config::Config;
 use model::health::Health;
-use model::recipes::Desired;
 use model::repair::History;
 use model::resource::Id;
 use model::runtime::fragments::Fragment;

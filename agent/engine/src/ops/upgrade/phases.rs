@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
+use model::components::{self, Inputs};
 use model::health::Event;
 use model::ledger::{Operation, OwnCordon};
-use model::recipes::{self, Inputs};
 use model::resource::{Id, Kind, Resource};
 use model::rollout::{PROGRESS, Progress, REQUEST, RolloutPhase};
 use model::upgrade::{Phase, Pins, Upgrade};
@@ -222,7 +222,7 @@ pub(super) fn policy(state: &StateDir, inputs: &Inputs, saves_config: bool) -> P
 fn affected<B: Backend + Clone>(node: &Discovered<B>, upgrade: &Upgrade) -> BTreeSet<Id> {
     // A side that cannot be planned must not keep the rollback from the other.
     let resources = |pins| {
-        let desired = node.pinned_to(pins).and_then(|side| recipes::desire(&side.inputs));
+        let desired = node.pinned_to(pins).and_then(|side| components::desire(&side.inputs));
         desired.unwrap_or_default().resources
     };
     let from = resources(&upgrade.from);

@@ -1,4 +1,4 @@
-//! Turns configuration and facts into resources. Each recipe is one file, and this is the only
+//! Turns configuration and facts into resources. Each component is one file, and this is the only
 //! list of them.
 
 mod agent;
@@ -93,7 +93,7 @@ impl Component {
     }
 }
 
-/// All that recipes may look at. Each `None` is the output of a step that has not finished.
+/// All that components may look at. Each `None` is the output of a step that has not finished.
 #[derive(Debug, Clone)]
 pub struct Inputs {
     pub goal: Goal,
@@ -123,11 +123,11 @@ pub struct OverlayAssignment {
 #[derive(Debug, Clone, Default)]
 pub struct Desired {
     pub resources: Vec<Resource>,
-    /// The recipes that had all their inputs.
+    /// The components that had all their inputs.
     pub complete: Vec<&'static str>,
     /// The others, each with what it waits for.
     pub pending: Vec<(&'static str, &'static str)>,
-    /// Why recipes have left their place to another program, or cannot be followed here.
+    /// Why components have left their place to another program, or cannot be followed here.
     pub contested: Vec<Problem>,
     /// What stays as it is in this pass, whatever it looks like.
     pub held: BTreeSet<Id>,
@@ -202,17 +202,17 @@ impl Inputs {
 pub fn desire(inputs: &Inputs) -> Result<Desired> {
     let mut desired = Desired::default();
     for component in COMPONENTS.iter().filter(|component| component.goal <= inputs.goal) {
-        let Component { name: recipe, optional, .. } = *component;
-        match (component.build)(inputs) {
+        let Component { name: component, optional, build, .. } = *component;
+        match build(inputs) {
             Ok(resources) => {
-                desired.complete.push(recipe);
+                desired.complete.push(component);
                 let ours =
                     resources.into_iter().filter_map(|one| agent::beside_package(inputs, one));
                 for resource in ours {
-                    desired.add(Resource { recipe, optional, ..resource })?;
+                    desired.add(Resource { component, optional, ..resource })?;
                 }
             }
-            Err(Stop::Waiting(input)) => desired.pending.push((recipe, input)),
+            Err(Stop::Waiting(input)) => desired.pending.push((component, input)),
             Err(Stop::Contested(problem)) => desired.contested.push(problem),
             Err(Stop::Refused(problem)) => return Err(problem),
         }
@@ -229,7 +229,8 @@ pub fn desire(inputs: &Inputs) -> Result<Desired> {
 /// The binary at `source` in nodegraft's place, with the units that run it. This needs no facts and
 /// no configuration, so that a rollback works on a node where those cannot be read.
 pub fn desire_binary(digest: &Digest, source: &str, ledger: &Ledger) -> Desired {
-    let mut resources = vec![Resource { recipe: "agent", ..agent::binary(digest, Some(source)) }];
+    let mut resources =
+        vec![Resource { component: "agent", ..agent::binary(digest, Some(source)) }];
     for unit in agent::RUN_BY {
         let entry = ledger.entries.get(&Id::unit(unit));
         if entry.is_none() && unit != paths::AGENT_UNIT {
@@ -238,8 +239,8 @@ pub fn desire_binary(digest: &Digest, source: &str, ledger: &Ledger) -> Desired 
         let mut running = Resource::from(Spec::Running { unit: unit.into(), file: None });
         let component = COMPONENTS
             .iter()
-            .find(|component| entry.is_some_and(|entry| entry.recipe == component.name));
-        running.recipe = component.map_or("agent-service", |component| component.name);
+            .find(|component| entry.is_some_and(|entry| entry.component == component.name));
+        running.component = component.map_or("agent-service", |component| component.name);
         running.optional = component.and_then(|component| component.optional);
         resources.push(running);
     }
@@ -250,7 +251,7 @@ impl Desired {
     /// Leaves kubelet's and containerd's settings to whoever has written them.
     fn keep_existing_settings(&mut self) {
         let settings = self.resources.iter().filter(|one| {
-            matches!(one.recipe, "kubelet-service" | "containerd-service")
+            matches!(one.component, "kubelet-service" | "containerd-service")
                 && one.id().kind == Kind::File
         });
         self.kept_if_present.extend(settings.map(Resource::id));

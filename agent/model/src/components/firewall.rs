@@ -24,7 +24,7 @@ pub fn ports(inputs: &Inputs) -> Built {
         .collect())
 }
 
-/// A recipe of its own, since only this port is closed when another takes its place.
+/// A component of its own, since only this port is closed when another takes its place.
 pub fn overlay_port(inputs: &Inputs) -> Built {
     let config = inputs.config()?;
     let firewall = inputs.facts.firewall.filter(|_| !config.hubs.is_empty());
