@@ -1,0 +1,408 @@
+//! The verbs' steps on the machine in memory.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use identity::Intent;
+use jiff::Timestamp;
+use model::cluster::Connection;
+use model::config::Config;
+use model::health::Health;
+use model::ledger::{Goal, Ledger};
+use model::plan::Change;
+use model::recipes::{Desired, Inputs};
+use model::removal::{self, Removal};
+use model::repair::History;
+use model::resource::{Id, Kind};
+use model::runtime::fragments::Fragment;
+use model::upgrade::Pins;
+use model::{Digest, Problem, Result, Version, VersionRequest, paths};
+use nodegraft_engine::discover::{Discovered, Mode, SoftwareRequest, UpgradeRequest};
+use nodegraft_engine::ops::Platform;
+use nodegraft_engine::ops::install::InstallSteps;
+use nodegraft_engine::ops::join::JoinSteps;
+use nodegraft_engine::ops::repair::RepairSteps;
+use nodegraft_engine::ops::self_update::{Binary, SelfUpdateOptions, SelfUpdateSteps};
+use nodegraft_engine::ops::uninstall::UninstallSteps;
+use nodegraft_engine::ops::upgrade::{Setback, UpgradeSteps};
+use nodegraft_engine::resources::Backend;
+use nodegraft_engine::state::{ClusterApi, LedgerStore, NodeSnapshot, StateDir, not_joined};
+
+use super::backend::FakeBackend;
+use super::cluster::FakeCluster;
+use super::process::Process;
+use super::world::{NODE_NAME, OLD, World, problem};
+use crate::samples;
+
+type Node = Discovered<FakeBackend>;
+
+impl Process {
+    async fn look(&self, config: Config, ledger: Arc<LedgerStore>) -> Result<Node> {
+        if self.world().faults.facts_are_unreadable {
+            return Err(problem("cannot look at the machine"));
+        }
+        let facts = self.world().facts.clone();
+        let mut inputs = Inputs { config: Some(config), ..samples::inputs(facts, "") };
+        let first = samples::manifest().release(VersionRequest::Exact(OLD), inputs.facts.arch)?;
+        inputs.release = ledger.read(|ledger| ledger.release.clone()).or(Some(first));
+        inputs.first_join = !ledger.read(Ledger::has_joined);
+        let snapshot = Some(FakeCluster(self.clone()).node().await);
+        Ok(Node { inputs, backend: FakeBackend { process: self.clone(), ledger, snapshot } })
+    }
+
+    async fn stop(&self, unit: &str) {
+        let stop = |world: &mut World| {
+            world.resources.remove(&Id::unit(unit));
+            world.resources.remove(&Id::new(Kind::Autostart, unit));
+        };
+        self.effect(format!("stop {unit}"), stop).await;
+    }
+}
+
+impl Platform for Process {
+    type Backend = FakeBackend;
+    type Cluster = FakeCluster;
+
+    fn state(&self) -> &StateDir {
+        &self.state
+    }
+
+    fn in_daemon(&self) -> bool {
+        self.in_daemon
+    }
+
+    fn now(&self) -> Timestamp {
+        self.world().now + self.began.elapsed()
+    }
+
+    fn backend(&self, ledger: Arc<LedgerStore>) -> Result<FakeBackend> {
+        Ok(FakeBackend { process: self.clone(), ledger, snapshot: None })
+    }
+
+    fn cluster(&self) -> Result<FakeCluster> {
+        self.state.ledger()?.profile.ok_or_else(not_joined)?;
+        Ok(FakeCluster(self.clone()))
+    }
+
+    async fn recall(
+        &self,
+        ledger: Arc<LedgerStore>,
+        _: Option<NodeSnapshot>,
+        _: Mode,
+    ) -> Result<Node> {
+        let saved = ledger.read(Ledger::clone);
+        let pins = saved.pins().ok_or_else(not_joined)?;
+        let mut node = self.look(samples::config(""), ledger).await?.pinned_to(&pins)?;
+        node.inputs.facts.agent = saved.entries[&Id::file(paths::AGENT)].digest.clone().unwrap();
+        Ok(node)
+    }
+}
+
+impl InstallSteps for Process {
+    async fn discover_software(
+        &self,
+        _: &SoftwareRequest<'_>,
+        ledger: Arc<LedgerStore>,
+    ) -> Result<Node> {
+        let inputs = self.look(samples::config(""), ledger.clone()).await?.inputs;
+        let inputs = Inputs {
+            goal: Goal::Installed,
+            config: None,
+            profile: None,
+            cluster: None,
+            first_join: false,
+            ..inputs
+        };
+        Ok(Node { inputs, backend: self.backend(ledger)? })
+    }
+}
+
+impl JoinSteps for Process {
+    async fn discover_node(
+        &self,
+        config: &Config,
+        _: Intent,
+        ledger: Arc<LedgerStore>,
+        mode: Mode,
+    ) -> Result<Node> {
+        if self.world().faults.aws_is_down {
+            return Err(problem("cannot reach AWS"));
+        }
+        if mode == Mode::Real && !self.world().is_registered {
+            std::fs::create_dir_all(self.state.path(paths::IDENTITY_DIR)).unwrap();
+            self.effect("register".into(), |world| world.is_registered = true).await;
+        }
+        self.look(config.clone(), ledger).await
+    }
+
+    async fn refresh_optional(&self, node: &Node) -> Result<Node> {
+        Ok(node.clone())
+    }
+
+    async fn begin_adoption(&self, _: &Node) -> Result<()> {
+        Ok(())
+    }
+
+    async fn finish_adoption(&self, _: &Node) -> Result<()> {
+        Ok(())
+    }
+
+    fn adoption_removals(&self, _: &Node) -> Vec<Change> {
+        Vec::new()
+    }
+
+    async fn install_client_cert(&self, _: &Node) -> Result<bool> {
+        Ok(false)
+    }
+
+    async fn share_credentials(&self, _: &Node) -> Result<()> {
+        Ok(())
+    }
+
+    async fn clear_removal_mark(&self, _: &Node) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl UpgradeSteps for Process {
+    async fn discover_destination(
+        &self,
+        node: &Node,
+        from: &Pins,
+        request: &UpgradeRequest,
+        _: Mode,
+    ) -> Result<Pins> {
+        let release = samples::manifest().release(request.version, node.inputs.facts.arch)?;
+        let config = request.config.as_ref().unwrap_or(node.config()?).clone();
+        Ok(Pins { release, config: config.text, flags: config.flags, ..from.clone() })
+    }
+
+    async fn download(&self, _: &Node, _: &Node) -> Result<BTreeMap<String, Digest>> {
+        let seconds = std::mem::take(&mut self.world().faults.download_seconds);
+        tokio::time::sleep(Duration::from_secs(seconds)).await;
+        self.effect("download".into(), |_| ()).await;
+        Ok(BTreeMap::new())
+    }
+
+    async fn try_kubelet(&self, _: &Node, _: &BTreeMap<String, Digest>) -> Result<()> {
+        Ok(())
+    }
+
+    async fn await_healthy(&self, node: &Node, _: Duration) -> Result<(), Setback> {
+        let wanted = node.inputs.release.as_ref().unwrap().version;
+        if self.world().running_kubelet() != Some(wanted) {
+            return Err(Setback::Failed(problem("kubelet has exited")));
+        }
+        FakeCluster(self.clone()).node().await.map(drop).map_err(Setback::Inconclusive)
+    }
+
+    fn without_spent_code(&self, config: &Config) -> Config {
+        config.clone()
+    }
+
+    fn prune_downloads(&self, _: &Ledger) {}
+}
+
+impl UninstallSteps for Process {
+    fn check_is_ours(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn node_name(&self, _: &Ledger) -> Option<String> {
+        Some(NODE_NAME.into())
+    }
+
+    fn has_pods(&self, _: &Ledger) -> bool {
+        !self.world().pods.is_empty()
+    }
+
+    async fn running_workloads(&self) -> Result<Vec<String>> {
+        Ok(self.world().pods.iter().map(ToString::to_string).collect())
+    }
+
+    async fn deregister(&self) -> Result<()> {
+        if self.world().faults.aws_is_down {
+            return Err(problem("cannot reach AWS"));
+        }
+        self.effect("deregister".into(), |world| world.is_registered = false).await;
+        Ok(())
+    }
+
+    async fn revive_runtime(&self) {}
+
+    async fn runtime_is_shared(&self, _: &Ledger) -> Option<bool> {
+        Some(false)
+    }
+
+    async fn stop_node(&self, _: &Ledger, _: &Removal) -> Result<()> {
+        self.stop(paths::KUBELET_UNIT).await;
+        self.effect("stop pods".into(), |world| world.pods.clear()).await;
+        Ok(())
+    }
+
+    async fn remove_residue(&self, _: &Ledger, _: &Removal) -> Result<()> {
+        Ok(())
+    }
+
+    async fn remove_self(&self, backend: &FakeBackend) -> Result<bool> {
+        let last = backend.ledger.read(|ledger| removal::plan(ledger, false));
+        for change in last {
+            backend.revert(&change).await?;
+        }
+        self.remove_state()
+    }
+
+    fn remove_state(&self) -> Result<bool> {
+        drop(std::fs::remove_dir_all(self.state.path(paths::STATE_DIR)));
+        Ok(false)
+    }
+
+    fn empty_cache(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl RepairSteps for Process {
+    async fn rediscover(&self, node: &Node, config: &Config) -> Result<Node> {
+        let ledger = node.backend.ledger.clone();
+        self.discover_node(config, Intent::Unstated, ledger, Mode::Real).await
+    }
+
+    async fn await_registration(&self, node: Node) -> Result<Node> {
+        Ok(node)
+    }
+
+    async fn stop_if_copy(&self, _: &Node) -> Result<()> {
+        Ok(())
+    }
+
+    async fn check_removal(&self, _: &Node) -> Result<()> {
+        if self.world().faults.hub_refuses { Err(problem("the hub refuses")) } else { Ok(()) }
+    }
+
+    async fn check_deregistration(&self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn keep_out(&self) -> Result<()> {
+        self.stop(paths::KUBELET_UNIT).await;
+        Ok(())
+    }
+
+    fn containerd_fragments(&self, _: &Node) -> Result<Vec<Fragment>> {
+        Ok(Vec::new())
+    }
+
+    async fn held_for_edit(&self) -> Option<Id> {
+        None
+    }
+
+    fn expired_client_cert(&self, _: &Node) -> Option<Problem> {
+        None
+    }
+
+    async fn renew_client_cert(&self, _: &Node, _: &mut History) -> Result<Option<Node>> {
+        Ok(None)
+    }
+
+    async fn changed_connection(&self, node: &Node, _: &mut History) -> Result<Option<Connection>> {
+        let known = &node.inputs.cluster.as_ref().unwrap().connection;
+        let ca = self.world().ca.clone();
+        Ok((ca != known.ca).then(|| Connection { ca, ..known.clone() }))
+    }
+
+    fn with_connection(&self, node: &Node, connection: Connection) -> Result<Node> {
+        let mut inputs = node.inputs.clone();
+        inputs.cluster.as_mut().unwrap().connection = connection;
+        Ok(node.with_inputs(inputs))
+    }
+
+    async fn renew_enrolment(&self, _: &Node) -> Result<Option<Node>> {
+        Ok(None)
+    }
+
+    fn enrolment_due(&self, _: &Node) -> Option<Timestamp> {
+        None
+    }
+
+    fn watched_paths(&self, _: &Node, _: &Desired) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    async fn assess(&self, _: &Node, _: &mut Health, _: Option<&mut History>) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// A binary's path stands for its content.
+impl SelfUpdateSteps for Process {
+    type Baseline = ();
+
+    async fn fetch_binary(&self, options: &SelfUpdateOptions) -> Result<Binary> {
+        Ok(Binary { path: options.source.clone(), digest: Digest::of(&options.source) })
+    }
+
+    fn discard_fetched(&self, _: &Binary) -> Result<()> {
+        Ok(())
+    }
+
+    async fn version_of(&self, _: &Binary) -> Result<Version> {
+        Ok(Version(9, 0, 0))
+    }
+
+    async fn running_binary(&self) -> Result<(Binary, Option<Version>)> {
+        let digest = self.state.ledger()?.entries[&Id::file(paths::AGENT)].digest.clone().unwrap();
+        Ok((Binary { path: paths::AGENT.into(), digest }, None))
+    }
+
+    async fn keep_previous(&self, binary: &Binary) -> Result<()> {
+        let kept = Some(binary.digest.clone());
+        self.effect("keep previous".into(), |world| world.previous_binary = kept).await;
+        Ok(())
+    }
+
+    async fn previous_binary(&self) -> Result<Option<Binary>> {
+        let digest = self.world().previous_binary.clone();
+        Ok(digest.map(|digest| Binary { path: paths::PREVIOUS_AGENT.into(), digest }))
+    }
+
+    fn discard_previous(&self) -> Result<()> {
+        self.world().previous_binary = None;
+        Ok(())
+    }
+
+    async fn baseline(&self) {}
+
+    async fn await_baseline(&self, (): &(), _: Duration) -> Result<()> {
+        self.effect("judge".into(), |_| ()).await;
+        let world = self.world();
+        if world.faults.broken_binaries.contains(&world.installed_binary().unwrap()) {
+            return Err(problem("the new daemon does not work"));
+        }
+        Ok(())
+    }
+
+    async fn start_guard(&self) -> Result<()> {
+        self.effect("start guard".into(), |world| world.guard_is_armed = true).await;
+        Ok(())
+    }
+
+    async fn stop_guard(&self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn remove_guard(&self) -> Result<()> {
+        if self.world().guard_is_armed {
+            self.effect("remove guard".into(), |world| world.guard_is_armed = false).await;
+        }
+        Ok(())
+    }
+
+    async fn stop_daemon(&self) -> Result<()> {
+        let stop = |world: &mut World| world.resources.remove(&Id::unit(paths::AGENT_UNIT));
+        self.effect("stop daemon".into(), stop).await;
+        Ok(())
+    }
+}

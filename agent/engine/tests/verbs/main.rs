@@ -1,0 +1,17 @@
+//! The verbs, run whole on a machine and a cluster in memory, with paused time.
+#![allow(clippy::unwrap_used)]
+
+extern crate model as nodegraft_model;
+
+mod crashes;
+mod drain;
+mod fake;
+mod install;
+mod join;
+mod repair;
+mod repair_edits;
+#[path = "../../../model/tests/support/mod.rs"]
+mod samples;
+mod self_update;
+mod uninstall;
+mod upgrade;
