@@ -52,5 +52,7 @@ fn open(path: &Path) -> Result<File> {
 impl Drop for Lock {
     fn drop(&mut self) {
         let _ = self.0.set_len(0);
+        // Closing is not enough while another thread's child, forked a moment ago, has a copy.
+        let _ = self.0.unlock();
     }
 }

@@ -10,10 +10,10 @@ use model::resource::{Id, Kind};
 use model::upgrade::Pins;
 use model::{ErrorKind, Problem, Result, paths};
 
-use super::edits;
 use super::platform::{Node, Platform};
+use super::{edits, switch};
 use crate::discover::{Discovered, Mode};
-use crate::reconcile::{OnRefusal, Plan, Policy, Reconciler, Report, Scope, Target};
+use crate::reconcile::{Failure, OnRefusal, Plan, Policy, Reconciler, Report, Scope, Target};
 use crate::resources::Backend;
 use crate::state::{ConvergeLock, LedgerStore, saved_config, unfinished};
 
@@ -106,12 +106,14 @@ pub(super) async fn resume<P: JoinSteps>(
 
     let reconciler = Reconciler::new(&node.backend);
     let report = reconciler.apply(&lock, &plan).await?;
-    match (report.check_required(), last_good) {
-        (Err(why), Some(pins)) if why.kind == ErrorKind::UnitFailed => {
-            return Err(roll_back(platform, &lock, &node, &pins, plan.changes(), why).await);
-        }
-        (outcome, _) => outcome?,
+    let is_breakdown = |failure: &&Failure| {
+        failure.optional.is_none() && failure.problem.kind == ErrorKind::UnitFailed
+    };
+    if let (Some(breakdown), Some(pins)) = (report.failures.iter().find(is_breakdown), last_good) {
+        let why = breakdown.problem.clone();
+        return Err(roll_back(platform, &lock, &node, &pins, plan.changes(), why).await);
     }
+    report.check_required()?;
     reconciler.commit(&lock, platform.state(), &node.inputs).await?;
     check_optional(&report)?;
 
@@ -261,16 +263,13 @@ async fn roll_back<P: Platform>(
     tracing::warn!("going back to the last good settings, because {}", why.what);
     let go_back = async {
         let earlier = node.pinned_to(pins)?;
-        let mut policy =
-            Policy { scope: Scope::Required, on_refusal: OnRefusal::Defer, ..Policy::default() };
+        let mut policy = switch::policy();
         // A file that its owner has edited in place stays as it is, and is reported.
         let saved = [Id::file(paths::CONFIG), Id::file(Overrides::PATH)];
         if !made.iter().any(|change| saved.contains(&change.id)) {
             policy = edits::keep(platform.state(), &earlier.inputs, policy);
         }
-        let reconciler = Reconciler::new(&earlier.backend);
-        reconciler.run(lock, Target::Node(&earlier.inputs), &policy).await?.check_all()?;
-        reconciler.commit(lock, platform.state(), &earlier.inputs).await
+        switch::to(platform.state(), lock, &earlier, Some(&node.inputs), policy).await
     };
     match go_back.await {
         Ok(()) => why

@@ -8,6 +8,7 @@ pub mod join;
 mod platform;
 pub mod repair;
 pub mod self_update;
+mod switch;
 pub mod uninstall;
 pub mod upgrade;
 

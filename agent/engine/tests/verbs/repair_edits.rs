@@ -18,9 +18,9 @@ fn while_an_edit_is_invalid_the_last_good_settings_are_repaired() {
     let machine = Machine::joined_with(&max_pods(50));
     let before = machine.kubelet_config();
     machine.edit_config("  kubelet: [");
-    machine.delete(paths::KUBELET_CONFIG);
+    machine.delete(KUBELET_DROP_IN);
     assert_eq!(problems(&machine.daemon()), [format!("{} is invalid", paths::CONFIG)]);
-    assert!(machine.has_file(paths::KUBELET_CONFIG));
+    assert!(machine.has_file(KUBELET_DROP_IN));
     assert_eq!(machine.kubelet_config(), before);
     assert!(machine.config_file().ends_with('['));
 }

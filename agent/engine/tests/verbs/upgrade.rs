@@ -238,7 +238,7 @@ fn during_its_downloads_the_node_is_repaired_and_an_edit_is_not_undone() {
     machine.daemon();
     let effects = machine.world().take_effects();
     assert_in_order(&effects, &[&format!("write file {OWNERS_FILE}"), "download"]);
-    let settings = format!("write file {}", paths::KUBELET_CONFIG);
+    let settings = format!("write file {KUBELET_DROP_IN}");
     assert_eq!(effects.iter().filter(|effect| **effect == settings).count(), 1, "{effects:#?}");
     assert!(machine.kubelet_config().contains("\"maxPods\": 77"));
     machine.assert_in_service(NEW);

@@ -1,12 +1,9 @@
 //! Takes a saved upgrade from whatever phase it is in to its end. Each phase may be repeated.
 
-use std::collections::BTreeSet;
-
 use jiff::Timestamp;
-use model::components::{self, Inputs};
+use model::components::Inputs;
 use model::health::Event;
 use model::ledger::{Operation, OwnCordon};
-use model::resource::{Id, Kind, Resource};
 use model::rollout::{PROGRESS, Progress, REQUEST, RolloutPhase};
 use model::upgrade::{Phase, Pins, Upgrade};
 use model::{Problem, Result, Version};
@@ -14,12 +11,11 @@ use tokio::time::timeout;
 
 use super::options::{Setback, UpgradeSteps, Upgraded};
 use super::prepare::HOLDER;
-use crate::discover::{Discovered, Mode};
-use crate::ops::platform::{Node, Platform};
-use crate::ops::{drain, edits};
-use crate::reconcile::{OnRefusal, Policy, Reconciler, Scope, Target};
-use crate::resources::Backend;
-use crate::state::{API_TIMEOUT, ClusterApi, ConvergeLock, StateDir, not_joined};
+use crate::discover::Mode;
+use crate::ops::platform::Platform;
+use crate::ops::{drain, edits, switch};
+use crate::reconcile::Policy;
+use crate::state::{API_TIMEOUT, ClusterApi, StateDir, not_joined};
 
 pub(super) async fn save(state: &StateDir, upgrade: &Upgrade) -> Result<()> {
     let operation = Operation::Upgrading(upgrade.clone().into());
@@ -99,7 +95,7 @@ impl<P: UpgradeSteps> Run<'_, P> {
     async fn switch_forward(&self) -> Result<Phase> {
         self.report(RolloutPhase::Switching, "").await;
         tracing::info!("switching to Kubernetes {}", self.to());
-        match self.switch(&self.upgrade.to).await {
+        match self.switch(&self.upgrade.to, &self.upgrade.from).await {
             Ok(()) => Ok(Phase::Closing { failure: None, usable: true }),
             Err(Setback::Failed(why)) => Ok(Phase::RollingBack { why }),
             Err(Setback::Inconclusive(problem)) => Err(problem),
@@ -109,7 +105,7 @@ impl<P: UpgradeSteps> Run<'_, P> {
     async fn roll_back(&self, why: Problem) -> Result<Phase> {
         self.report(RolloutPhase::RollingBack, &why.what).await;
         tracing::warn!("rolling back to Kubernetes {}, because {}", self.from(), why.what);
-        let back = match self.switch(&self.upgrade.from).await {
+        let back = match self.switch(&self.upgrade.from, &self.upgrade.to).await {
             Ok(()) => Ok(()),
             Err(Setback::Failed(problem)) => Err(problem),
             Err(Setback::Inconclusive(problem)) => return Err(problem),
@@ -118,48 +114,19 @@ impl<P: UpgradeSteps> Run<'_, P> {
         Ok(Phase::Closing { failure: Some(rolled_back(why, back, self.from(), self.to())), usable })
     }
 
-    async fn switch(&self, pins: &Pins) -> Result<(), Setback> {
+    async fn switch(&self, pins: &Pins, other: &Pins) -> Result<(), Setback> {
         let state = self.platform.state();
         // A machine that cannot be looked at has tried neither side.
         let lock = state.lock_converge(HOLDER).await.map_err(Setback::Inconclusive)?;
         let recalled = self.platform.recall(lock.ledger.clone(), None, Mode::Real).await;
         let recalled = recalled.map_err(Setback::Inconclusive)?;
-        let node = self.reconcile(&lock, &recalled, pins).await.map_err(Setback::Failed)?;
+        let node = recalled.pinned_to(pins).map_err(Setback::Failed)?;
+        let other = recalled.pinned_to(other).ok();
+        let policy = policy(state, &node.inputs, self.upgrade.saves_config);
+        let other = other.as_ref().map(|other| &other.inputs);
+        switch::to(state, &lock, &node, other, policy).await.map_err(Setback::Failed)?;
         drop(lock);
         self.platform.await_healthy(&node, self.upgrade.ready_timeout).await
-    }
-
-    /// Fails for a unit, or a resource that the upgrade changes. Other drift that cannot be put right
-    /// is left to repair, since it is no better on the other side.
-    async fn reconcile(
-        &self,
-        lock: &ConvergeLock,
-        recalled: &Node<P>,
-        pins: &Pins,
-    ) -> Result<Node<P>> {
-        let state = self.platform.state();
-        let affected = affected(recalled, &self.upgrade);
-        let node = recalled.pinned_to(pins)?;
-        let reconciler = Reconciler::new(&node.backend);
-        let mut policy = policy(state, &node.inputs, self.upgrade.saves_config);
-        let fatal = loop {
-            let report = reconciler.run(lock, Target::Node(&node.inputs), &policy).await?;
-            let mut failures = report.failures;
-            failures
-                .retain(|failure| failure.optional.is_none() && !policy.held.contains(&failure.id));
-            let is_fatal = |id: &Id| id.kind == Kind::Unit || affected.contains(id);
-            let fatal = failures.iter().find(|failure| is_fatal(&failure.id));
-            if fatal.is_some() || failures.is_empty() {
-                break fatal.map(|failure| failure.problem.clone());
-            }
-            for failure in failures {
-                tracing::warn!("going on in spite of drift: {}", failure.problem.one_line());
-                policy.held.insert(failure.id);
-            }
-        };
-        // Whatever has failed, repair must go on from this side and not from the other.
-        reconciler.commit(lock, state, &node.inputs).await?;
-        fatal.map_or(Ok(node), Err)
     }
 
     /// A node that is not `usable` stays cordoned.
@@ -208,27 +175,9 @@ impl<P: UpgradeSteps> Run<'_, P> {
 }
 
 pub(super) fn policy(state: &StateDir, inputs: &Inputs, saves_config: bool) -> Policy<'static> {
-    let policy = Policy {
-        scope: Scope::Required,
-        on_refusal: OnRefusal::Defer,
-        // The health gate follows.
-        skip_verify: true,
-        ..Policy::default()
-    };
+    // The health gate follows.
+    let policy = Policy { skip_verify: true, ..switch::policy() };
     if saves_config { policy } else { edits::keep(state, inputs, policy) }
-}
-
-/// The resources that differ between the two sides.
-fn affected<B: Backend + Clone>(node: &Discovered<B>, upgrade: &Upgrade) -> BTreeSet<Id> {
-    // A side that cannot be planned must not keep the rollback from the other.
-    let resources = |pins| {
-        let desired = node.pinned_to(pins).and_then(|side| components::desire(&side.inputs));
-        desired.unwrap_or_default().resources
-    };
-    let from = resources(&upgrade.from);
-    let to = resources(&upgrade.to);
-    let differs = |resource: &&Resource| !(from.contains(resource) && to.contains(resource));
-    from.iter().chain(&to).filter(differs).map(Resource::id).collect()
 }
 
 fn rolled_back(why: Problem, back: Result<()>, from: Version, to: Version) -> Problem {

@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use model::components::{Desired, Inputs};
 use model::config::Overrides;
 use model::ledger::{Entry, Ledger, Origin};
 use model::plan::{Action, Change};
-use model::recipes::{Desired, Inputs};
 use model::resource::{Id, Kind, Observed, Resource, Spec};
 use model::{Digest, Result, Version, paths};
 use nodegraft_engine::resources::{Backend, Observations, Refusals};
 use nodegraft_engine::state::{LedgerStore, NodeSnapshot};
 
 use super::process::Process;
-use super::world::{World, file, problem};
+use super::world::{KUBELET_DROP_IN, World, file, problem};
 
 /// The verbs read these themselves, so they are real files.
 const ON_DISK: [&str; 3] = [paths::CONFIG, paths::PROFILE, Overrides::PATH];
@@ -62,7 +62,7 @@ impl FakeBackend {
         if change.follows && !self.ledger.read(|ledger| ledger.restarts_owed.contains(unit)) {
             return Ok(false);
         }
-        let entry = Entry::new(resource.recipe, Origin::Absent);
+        let entry = Entry::new(resource.component, Origin::Absent);
         self.ledger.update(|ledger| ledger.claim(change.id.clone(), entry)).await?;
         self.process.effect(format!("{} {unit}", change.action), |world| world.start(unit)).await;
         self.ledger.update(|ledger| ledger.restarts_owed.retain(|owed| owed != unit)).await?;
@@ -76,7 +76,7 @@ impl FakeBackend {
                 std::fs::create_dir_all(path.parent().unwrap()).unwrap();
                 return std::fs::write(path, text.expose()).unwrap();
             }
-            Spec::File { path, text, .. } if path == paths::KUBELET_CONFIG => {
+            Spec::File { path, text, .. } if path == KUBELET_DROP_IN => {
                 world.kubelet_config = text.expose().into();
             }
             Spec::Program { path, download } if path == paths::KUBELET => {
@@ -113,7 +113,7 @@ fn entry_for(resource: &Resource, found: &Observed) -> Entry {
         Observed::File { digest, mode, owner: uid } => Origin::File { digest, mode, uid, gid: 0 },
         _ => Origin::Absent,
     };
-    let mut entry = Entry::new(resource.recipe, origin);
+    let mut entry = Entry::new(resource.component, origin);
     entry.restarts = resource.restarts.map(str::to_owned);
     entry.source = match &resource.spec {
         Spec::Key { url, .. } => Some(url.clone()),
@@ -196,6 +196,9 @@ impl Backend for FakeBackend {
             if ON_DISK.contains(&id.name.as_str()) {
                 drop(std::fs::remove_file(self.process.state.path(&id.name)));
             }
+            if id.name == KUBELET_DROP_IN {
+                world.kubelet_config.clear();
+            }
             match entry.origin {
                 Origin::File { digest, mode, uid: owner, .. } => {
                     world.resources.insert(id.clone(), Observed::File { digest, mode, owner })
@@ -210,7 +213,7 @@ impl Backend for FakeBackend {
     async fn apply_batch(&self, changes: &[&Change]) -> Result<()> {
         let claim = |ledger: &mut Ledger| {
             for resource in changes.iter().filter_map(|change| change.resource.as_ref()) {
-                ledger.claim(resource.id(), Entry::new(resource.recipe, Origin::Absent));
+                ledger.claim(resource.id(), Entry::new(resource.component, Origin::Absent));
             }
         };
         self.ledger.update(claim).await?;

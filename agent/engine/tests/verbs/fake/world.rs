@@ -18,6 +18,8 @@ pub const NODE_NAME: &str = "mi-1";
 /// A file that the machine's owner has written before the join.
 pub const OWNERS_FILE: &str = "/etc/sysctl.d/99-nodeadm.conf";
 pub const KUBECTL: &str = "/usr/local/bin/kubectl";
+/// Where the configuration's settings for kubelet go.
+pub const KUBELET_DROP_IN: &str = "/etc/kubernetes/kubelet/config.json.d/00-nodeadm.conf";
 /// kubelet exits with a configuration that has this in it.
 pub const FATAL_SETTING: &str = "noSuchGate";
 
