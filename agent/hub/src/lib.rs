@@ -1,34 +1,21 @@
 //! The hub, where the overlay's nodes meet. Replicas share nothing but records in the cluster.
+//!
+//! [`control`] decides who is in the overlay, [`relay`] serves the nodes' connections, and
+//! [`gateway`] keeps the VPC's routes at one replica. Each uses only those before it, and none of
+//! them needs the TUN device. [`run`] joins them with it.
 
-mod account;
-mod api;
-mod audience;
-mod authority;
-mod ca_secret;
-mod check;
-mod claims;
-mod door;
-mod election;
-mod enrol;
-mod gateway;
-mod keeper;
-mod listener;
-mod passage;
-mod pools;
-mod records;
-mod restore;
-mod restore_plan;
-mod revoked;
-mod rights;
-mod routes;
-mod run;
-mod storage;
-mod subnets;
-mod switchboard;
-mod tidy;
+pub mod backoff;
+pub mod check;
+pub mod control;
+mod failure_log;
+pub mod gateway;
+pub mod key_file;
+pub mod relay;
+mod replica;
+mod status;
+mod tunnel;
 
 pub use self::check::check;
-pub use self::run::{Status, run};
-
-/// The custom resources and the rights that a hub needs.
-pub const MANIFEST: &str = include_str!("manifest.yaml");
+pub use self::control::rbac::MANIFEST;
+pub use self::replica::run;
+pub use self::status::ReplicaStatus;

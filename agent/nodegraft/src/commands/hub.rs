@@ -20,7 +20,7 @@ pub async fn run(source: &str, command: HubCommand) -> Result<(), Failure> {
         }
         HubCommand::Status(to) => {
             let absent = "Run this as root on the hub's machine, and check `systemctl status nodegraft-hub`.";
-            let status: hub::Status =
+            let status: hub::ReplicaStatus =
                 control::ask(paths::HUB_SOCKET, &Request::Status, absent).await?;
             output::report(&status, to.output_format)
         }
@@ -57,7 +57,7 @@ impl Report for PeerList {
     }
 }
 
-impl Report for hub::Status {
+impl Report for hub::ReplicaStatus {
     fn lines(&self) -> Vec<String> {
         vec![
             format!(

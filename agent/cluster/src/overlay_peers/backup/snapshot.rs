@@ -198,6 +198,10 @@ impl Backup {
         self.taken_at = now.max(self.taken_at + Duration::from_millis(1));
     }
 
+    pub fn is_revoked(&self, name: &str) -> bool {
+        self.peers.get(name).is_some_and(|entry| entry.deleted_at.is_none() && entry.peer.revoked)
+    }
+
     /// The CIDRs of all enrolled peers but one.
     pub fn cidrs_of_others(&self, name: &str) -> BTreeSet<Ipv4Net> {
         let others = self.present().filter(|(other, _)| *other != name);

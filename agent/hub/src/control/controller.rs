@@ -1,0 +1,155 @@
+//! Starts the parts of `control`, and runs them side by side.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use cluster::overlay_peers::{HubClient, Records};
+use mesh::map::{Key, Member};
+use model::Result;
+use model::config::HubConfig;
+
+use super::backup::{BackupWriter, RecordSync};
+use super::ca::{CaKeys, OverlayCa};
+use super::ca_secret::CaSecret;
+use super::csr::{CsrSigner, Enroller};
+use super::gc::GarbageCollector;
+use super::ipam::Claims;
+use super::peer_cache::{PeerCache, PeerConnections};
+use super::pools::Pools;
+use super::state_dir::StateDir;
+use super::{policy_warning, records, revoked_nodes};
+
+pub struct Controller {
+    name: String,
+    config: HubConfig,
+    records: Records,
+    claims: Arc<Claims>,
+    pools: Pools,
+    peers: Arc<PeerCache>,
+    sync: RecordSync,
+    state_dir: StateDir,
+    ca_secret: CaSecret,
+    ca_keys: CaKeys,
+    ca: Arc<OverlayCa>,
+}
+
+impl Controller {
+    /// Restores the records and the CA if they were lost while this hub was not running.
+    pub async fn start(
+        name: &str,
+        config: &HubConfig,
+        cluster: &HubClient,
+        state_dir: &Path,
+        connections: Arc<dyn PeerConnections>,
+    ) -> Result<Self> {
+        let records = Records::new(cluster.client.clone());
+        let claims = Arc::new(Claims::new(cluster.client.clone()));
+        let peers = Arc::new(PeerCache::new(connections));
+        let state_dir = StateDir::open(state_dir, cluster).await?;
+        let sync =
+            RecordSync::start(name, &records, &claims, &peers, &state_dir, config.quarantine)
+                .await?;
+
+        let ca_secret = CaSecret::new(cluster.client.clone(), state_dir.clone());
+        let has_replicas = peers.hub_names().iter().any(|hub| hub != name);
+        let has_run_before =
+            async || Ok(has_replicas || records::has_overlay_nodes(&records).await?);
+        let ca_keys = ca_secret.obtain(has_run_before).await?;
+        let ca = Arc::new(OverlayCa::new(&ca_keys, config.certificate_lifetime)?);
+        // Keys that cannot serve a connection must not displace the copy on disk.
+        ca.server_config()?;
+        ca_secret.keep_copy(&ca_keys);
+        Ok(Self {
+            name: name.to_owned(),
+            config: config.clone(),
+            pools: Pools::new(&records),
+            records,
+            claims,
+            peers,
+            sync,
+            state_dir,
+            ca_secret,
+            ca_keys,
+            ca,
+        })
+    }
+
+    pub fn records(&self) -> &Records {
+        &self.records
+    }
+
+    pub fn peers(&self) -> &Arc<PeerCache> {
+        &self.peers
+    }
+
+    pub fn ca(&self) -> &Arc<OverlayCa> {
+        &self.ca
+    }
+
+    /// Writes this replica's own record.
+    pub async fn register_hub(&self, key: Key) -> Result<Member> {
+        self.enroller().enrol_hub(&self.name, key).await
+    }
+
+    /// Takes in the changes that this replica has made while it started. Call it before [`Self::run`].
+    pub async fn resync(&self) -> Result<()> {
+        self.sync.resync().await
+    }
+
+    /// Fails once another cluster answers at the same address.
+    pub async fn run(&self) -> Result<()> {
+        let signer = CsrSigner { enroller: self.enroller(), ca: &self.ca };
+        let gc = GarbageCollector {
+            records: &self.records,
+            claims: &self.claims,
+            peers: &self.peers,
+            sync: &self.sync,
+            quarantine: self.config.quarantine,
+        };
+        let backup_writer = self.backup_writer();
+        let delete_revoked =
+            async || revoked_nodes::delete_returned(&self.records, &self.peers).await;
+        let warn_of_policies = async {
+            if self.config.builtin_pod_network {
+                policy_warning::warn_once(self.records.client.clone()).await;
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            () = self.sync.run() => {}
+            () = backup_writer.run() => {}
+            () = self.sync.restart_after_recovery(async || signer.run().await) => {}
+            () = self.sync.restart_after_recovery(delete_revoked) => {}
+            () = self.ca_secret.guard(&self.ca_keys) => {}
+            () = gc.run() => {}
+            () = warn_of_policies => {}
+            problem = self.state_dir.until_cluster_is_replaced() => return Err(problem),
+        }
+        Ok(())
+    }
+
+    /// For a hub that stops, so that the last moment's changes are not missed.
+    pub fn save_backup(&self) -> Result<()> {
+        self.backup_writer().save_now()
+    }
+
+    fn backup_writer(&self) -> BackupWriter<'_> {
+        BackupWriter {
+            own_name: &self.name,
+            records: &self.records,
+            state_dir: &self.state_dir,
+            sync: &self.sync,
+        }
+    }
+
+    fn enroller(&self) -> Enroller<'_> {
+        Enroller {
+            config: &self.config,
+            records: &self.records,
+            claims: &self.claims,
+            pools: &self.pools,
+            peers: &self.peers,
+            sync: &self.sync,
+        }
+    }
+}

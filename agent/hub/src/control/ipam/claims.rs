@@ -1,0 +1,106 @@
+//! `OverlayClaim` objects. Each is named after the CIDR or key that it reserves, so the API server
+//! itself makes sure that there is one owner.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use cluster::overlay_peers::{Record, RecordApi, RecordSpec, cidrs_overlap, explain};
+use ipnet::Ipv4Net;
+use jiff::Timestamp;
+use kube::ResourceExt;
+use kube::api::{DeleteParams, ListParams};
+use mesh::map::Key;
+use model::Result;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClaimSpec {
+    pub owner: String,
+    /// The start of its quarantine.
+    pub freed_at: Option<Timestamp>,
+}
+
+impl RecordSpec for ClaimSpec {
+    const KIND: &str = "OverlayClaim";
+}
+
+pub fn cidr_claim(cidr: Ipv4Net) -> String {
+    format!("{}-{}", cidr.network(), cidr.prefix_len())
+}
+
+/// Probes name their sender by the start of its key, so that much has to be unique.
+pub fn key_claim(key: Key) -> String {
+    format!("key-{}", hex::encode(mesh::probe::sender_of(&key)))
+}
+
+/// Each claimed CIDR with its owner.
+pub(super) type CidrOwners = Arc<BTreeMap<Ipv4Net, String>>;
+
+pub struct Claims {
+    pub(super) api: RecordApi<ClaimSpec>,
+    /// The last list, and when it was asked for.
+    cached: Mutex<Option<(Instant, CidrOwners)>>,
+}
+
+impl Claims {
+    pub fn new(client: kube::Client) -> Self {
+        Self { api: RecordApi::new(client), cached: Mutex::default() }
+    }
+
+    /// Says whether `owner` has the claim now. One of its own comes out of quarantine.
+    pub async fn hold(&self, name: &str, owner: &str) -> Result<bool> {
+        let held = async |claim: Option<ClaimSpec>| match claim {
+            Some(claim) if claim.owner != owner => Ok(claim),
+            _ => Ok(ClaimSpec { owner: owner.to_owned(), freed_at: None }),
+        };
+        Ok(self.api.compare_and_swap(name, held).await?.owner == owner)
+    }
+
+    /// Gives a claim up with no quarantine. If that fails, it is collected like any other.
+    pub async fn release(&self, name: &str) {
+        let _ = self.api.delete(name, &DeleteParams::default()).await;
+    }
+
+    /// The other owners of claims that overlap a block whose own claim is `owner`'s.
+    pub async fn overlapping_owners(
+        &self,
+        block: Ipv4Net,
+        owner: &str,
+    ) -> Result<BTreeSet<String>> {
+        if block.prefix_len() == block.max_prefix_len() {
+            return Ok(BTreeSet::new());
+        }
+        let owners = self.cidr_owners(Duration::ZERO).await?;
+        let others =
+            owners.iter().filter(|(cidr, holder)| cidrs_overlap(cidr, &block) && *holder != owner);
+        Ok(others.map(|(_, holder)| holder.clone()).collect())
+    }
+
+    pub(super) async fn list(&self) -> Result<Vec<Record<ClaimSpec>>> {
+        Ok(self.api.list(&ListParams::default()).await.map_err(explain)?.items)
+    }
+
+    /// From a list that was asked for no more than `max_age` before this call. Callers that wait for
+    /// the lock share the next one.
+    pub(super) async fn cidr_owners(&self, max_age: Duration) -> Result<CidrOwners> {
+        let called = Instant::now();
+        let mut cached = self.cached.lock().await;
+        if let Some((asked, owners)) = &*cached
+            && *asked + max_age > called
+        {
+            return Ok(owners.clone());
+        }
+        let asked = Instant::now();
+        let owned = |claim: Record<ClaimSpec>| {
+            Some((claim.name_any().replace('-', "/").parse().ok()?, claim.spec.owner))
+        };
+        let owners: CidrOwners =
+            Arc::new(self.list().await?.into_iter().filter_map(owned).collect());
+        *cached = Some((asked, owners.clone()));
+        Ok(owners)
+    }
+}

@@ -1,0 +1,22 @@
+//! Decides who is in the overlay and at which addresses. All of its state is in the cluster, with a
+//! backup on disk.
+
+pub mod backup;
+pub mod ca;
+pub mod ca_secret;
+mod controller;
+pub mod csr;
+mod denial;
+mod gc;
+pub mod ipam;
+mod peer_cache;
+mod policy_warning;
+pub mod pools;
+pub mod rbac;
+pub mod records;
+mod revoked_nodes;
+mod state_dir;
+
+pub use self::controller::Controller;
+pub use self::peer_cache::{PeerCache, PeerConnections};
+pub use self::state_dir::{STATE_DIR, StateDir};

@@ -1,0 +1,257 @@
+//! One node's connection, from its TLS handshake to its end.
+
+use std::io::{self, ErrorKind};
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cluster::overlay_peers::Records;
+use cluster::overlay_peers::backup::exclusion_by;
+use jiff::Timestamp;
+use mesh::frame::{Exclusion, Frame, Message, VERSION, Welcome};
+use mesh::map::{MAX_ENDPOINTS, Member, Network};
+use model::{Digest, Result};
+use overlay::drops::{Drops, Reason};
+use overlay::wire::{Inbox, Outbox, write_message};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio_rustls::server::{StartHandshake, TlsStream};
+
+use super::broadcast::Relayed;
+use super::limits::{NodeLimits, NodePermit};
+use super::registry::PeerRegistry;
+use crate::control::ca::{self, OverlayCa};
+use crate::control::records;
+
+/// From the welcome until the node's first endpoints.
+const ATTACH_TIMEOUT: Duration = Duration::from_secs(10);
+/// A node pings at least every ten seconds.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(25);
+/// Another replica may have enrolled the node a moment before this one hears of it.
+const RECORD_TIMEOUT: Duration = Duration::from_secs(2);
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
+/// For the last message of a connection to leave.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// Takes the packets that nodes relay to the hub's own address.
+pub trait LocalTunnel: Send + Sync {
+    /// Each connection has its own.
+    fn sink(&self) -> Box<dyn PacketSink>;
+}
+
+pub trait PacketSink: Send {
+    fn push(&mut self, source: Ipv4Addr, payload: &[u8]);
+
+    /// Ends a batch.
+    fn flush(&mut self);
+}
+
+/// What the connections of all nodes share.
+pub struct NodeService {
+    pub own: Member,
+    pub network: Network,
+    pub udp_port: u16,
+    pub ca: Arc<OverlayCa>,
+    pub records: Records,
+    pub registry: Arc<PeerRegistry>,
+    pub tunnel: Arc<dyn LocalTunnel>,
+    pub drops: Arc<Drops>,
+    pub limits: NodeLimits,
+}
+
+pub(super) struct AuthenticatedNode<S> {
+    member: Member,
+    permit: NodePermit,
+    stream: TlsStream<S>,
+    inbox: Inbox,
+}
+
+impl NodeService {
+    pub(super) async fn authenticate<S: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        handshake: StartHandshake<S>,
+    ) -> Result<AuthenticatedNode<S>, Reason> {
+        let tls = self.ca.server_config().map_err(|_| Reason::Unauthenticated)?;
+        let mut stream = handshake.into_stream(tls).await.map_err(|_| Reason::Unauthenticated)?;
+        let mut inbox = Inbox::default();
+        let member =
+            self.answer_hello(&mut stream, &mut inbox).await.map_err(|_| Reason::Malformed)?;
+        let member = member.ok_or(Reason::Unauthenticated)?;
+        let permit = self.limits.acquire(&member.name).ok_or(Reason::QueueFull)?;
+        Ok(AuthenticatedNode { member, permit, stream, inbox })
+    }
+
+    /// `None` if the node was refused.
+    async fn answer_hello<S: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        stream: &mut TlsStream<S>,
+        inbox: &mut Inbox,
+    ) -> io::Result<Option<Member>> {
+        let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+        let (name, tls_key) =
+            certificate.and_then(|der| ca::subject_of(der)).ok_or(ErrorKind::InvalidData)?;
+        let Message::Hello { version } = inbox.message(stream).await? else {
+            return Err(ErrorKind::InvalidData.into());
+        };
+        let _ = timeout(RECORD_TIMEOUT, self.registry.until_authorized(&name, &tls_key)).await;
+        let authorized = if version >= VERSION {
+            self.registry.authorize(&name, &tls_key)
+        } else {
+            Err(format!("this hub speaks protocol version {VERSION}, and the node {version}"))
+        };
+        let answer = match authorized.clone() {
+            Ok(you) => Message::Welcome(Welcome {
+                version: VERSION,
+                you,
+                hub: self.own.clone(),
+                network: self.network.clone(),
+                udp_port: self.udp_port,
+            }),
+            Err(reason) => {
+                Message::Refused { reason, exclusion: self.exclusion(&name, &tls_key).await }
+            }
+        };
+        write_message(stream, answer).await?;
+        Ok(authorized.ok())
+    }
+
+    /// A node stops its pods when it is told this, so it is told only what the cluster has now. This
+    /// replica may have missed a `hub allow`.
+    async fn exclusion(&self, name: &str, tls_key: &Digest) -> Option<Exclusion> {
+        if !self.registry.excludes(name, tls_key) {
+            return None;
+        }
+        let look_up = async {
+            let _one_at_a_time = self.limits.exclusion_lookup.lock().await;
+            self.records.api.get(name).await
+        };
+        let record = timeout(LOOKUP_TIMEOUT, look_up).await.ok()?.ok()?;
+        exclusion_by(&record, tls_key, Timestamp::now())
+    }
+
+    /// Fails if the connection has ended over bytes that are no frame.
+    pub(super) async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        node: AuthenticatedNode<S>,
+    ) -> Result<(), Reason> {
+        let AuthenticatedNode { member, permit, stream, inbox } = node;
+        let (reader, writer) = tokio::io::split(stream);
+        let outbox = Arc::new(Outbox::default());
+        let mut connection = NodeConnection {
+            service: self,
+            member: &member,
+            permit,
+            outbox: &outbox,
+            tunnel: self.tunnel.sink(),
+            attach_deadline: Some(Instant::now() + ATTACH_TIMEOUT),
+        };
+        let ended = tokio::select! {
+            ended = connection.read(reader, inbox) => ended,
+            ended = outbox.drain(writer) => ended,
+        };
+        self.registry.detach(&member, &outbox);
+        if let Err(error) = ended {
+            tracing::debug!("{} has left: {error}", member.name);
+            if error.kind() == ErrorKind::InvalidData {
+                return Err(Reason::Malformed);
+            }
+        }
+        Ok(())
+    }
+}
+
+struct NodeConnection<'a> {
+    service: &'a NodeService,
+    member: &'a Member,
+    permit: NodePermit,
+    outbox: &'a Arc<Outbox>,
+    tunnel: Box<dyn PacketSink>,
+    /// `None` once the node has attached.
+    attach_deadline: Option<Instant>,
+}
+
+impl NodeConnection<'_> {
+    fn is_attached(&self) -> bool {
+        self.attach_deadline.is_none()
+    }
+
+    async fn read(
+        &mut self,
+        mut reader: impl AsyncRead + Unpin,
+        mut inbox: Inbox,
+    ) -> io::Result<()> {
+        loop {
+            while let Some(frame) = inbox.frame()? {
+                match frame {
+                    Frame::Packet { peer, payload } => self.relay(peer, payload),
+                    Frame::Message(message) => self.handle(*message).await,
+                    Frame::Ping => self.outbox.send(Frame::Pong),
+                    Frame::Pong => {}
+                    Frame::Unknown => self.service.drops.count(Reason::Malformed),
+                }
+            }
+            self.tunnel.flush();
+            if self.is_attached() {
+                self.service.registry.note_activity();
+            }
+            // A busy connection takes turns with the others.
+            tokio::task::yield_now().await;
+            let deadline = self.attach_deadline.unwrap_or_else(|| Instant::now() + IDLE_TIMEOUT);
+            timeout_at(deadline, inbox.fill(&mut reader)).await??;
+            if self.attach_deadline.is_some_and(|deadline| Instant::now() > deadline) {
+                return Err(ErrorKind::TimedOut.into());
+            }
+            if self.outbox.is_closed() {
+                sleep(LINGER).await;
+                return Ok(());
+            }
+        }
+    }
+
+    fn relay(&mut self, destination: Ipv4Addr, payload: &[u8]) {
+        let NodeService { own, registry, drops, .. } = self.service;
+        if !self.is_attached() {
+            return drops.count(Reason::Unauthenticated);
+        }
+        if destination == own.address {
+            return self.tunnel.push(self.member.address, payload);
+        }
+        match registry.relay(self.member.address, destination, payload) {
+            Relayed::Queued => {}
+            Relayed::QueueFull => drops.count(Reason::QueueFull),
+            Relayed::NoPeer => drops.count(Reason::NoPeer),
+        }
+    }
+
+    async fn handle(&mut self, message: Message) {
+        let service = self.service;
+        match message {
+            Message::Endpoints(mut candidates) => {
+                self.permit.throttle_announcement().await;
+                self.attach_deadline = None;
+                candidates.endpoints.retain(|&endpoint| service.network.allows_endpoint(endpoint));
+                candidates.endpoints.truncate(MAX_ENDPOINTS);
+                service.registry.announce(self.member, self.outbox, candidates);
+            }
+            Message::Leave => {
+                let forgotten = records::forget(&service.records, self.member).await;
+                self.close_with(forgotten, Message::Gone { address: self.member.address });
+            }
+            Message::Rekey { key } => {
+                self.permit.throttle_announcement().await;
+                let rekeyed = records::rekey(&service.records, self.member, key).await;
+                self.close_with(rekeyed, Message::Rekey { key });
+            }
+            _ => {}
+        }
+    }
+
+    /// Ends a connection that was made for one request. A failure gets no answer.
+    fn close_with(&self, outcome: Result<()>, confirmation: Message) {
+        match outcome {
+            Ok(()) => self.outbox.send(confirmation),
+            Err(problem) => tracing::warn!("{}", problem.one_line()),
+        }
+        self.outbox.close();
+    }
+}

@@ -1,0 +1,247 @@
+//! Who is enrolled and who is connected to this replica. It tells each node of every change.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use cluster::overlay_peers::PeerSpec;
+use mesh::frame::Message;
+use mesh::map::{Candidates, Member, Peer, Role};
+use model::Digest;
+use overlay::lock;
+use overlay::wire::Outbox;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::broadcast::{Broadcast, Relayed};
+use crate::control::PeerConnections;
+
+const MAX_FLUSH_INTERVAL: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub struct PeerRegistry {
+    /// A relayed packet never takes this lock. It also puts the changes to `broadcast` in order.
+    state: Mutex<State>,
+    broadcast: Broadcast,
+    last_activity: LastActivity,
+    changed: watch::Sender<()>,
+}
+
+#[derive(Default)]
+struct State {
+    nodes: BTreeMap<String, EnrolledNode>,
+    /// The records that exclude a machine, by its name or by its key.
+    tombstones: BTreeMap<String, PeerSpec>,
+    /// The holder of the gateway's Lease, while that is known.
+    gateway: Option<String>,
+}
+
+struct EnrolledNode {
+    peer: Peer,
+    /// `peer` as every node is sent it.
+    frame: Vec<u8>,
+    tls_key: Option<Digest>,
+}
+
+impl EnrolledNode {
+    fn publish(&mut self, broadcast: &Broadcast) {
+        self.frame = Message::Peer(self.peer.clone()).encoded();
+        broadcast.publish(&self.frame);
+    }
+}
+
+/// An instant that every connection sets with no lock.
+struct LastActivity {
+    epoch: Instant,
+    /// Since `epoch`, or [`Self::NEVER`].
+    millis: AtomicU64,
+}
+
+impl LastActivity {
+    const NEVER: u64 = u64::MAX;
+}
+
+impl Default for LastActivity {
+    fn default() -> Self {
+        Self { epoch: Instant::now(), millis: AtomicU64::new(Self::NEVER) }
+    }
+}
+
+impl PeerConnections for PeerRegistry {
+    fn apply_record(&self, name: &str, record: Option<&PeerSpec>) {
+        let mut state = lock(&self.state);
+        match record.filter(|record| record.revoked || record.retired_key.is_some()) {
+            Some(record) => state.tombstones.insert(name.to_owned(), record.clone()),
+            None => state.tombstones.remove(name),
+        };
+        let member = record
+            .and_then(|record| record.member(name))
+            .filter(|member| member.role == Role::Node);
+        let tls_key = record.and_then(|record| record.tls_key.clone());
+        let is_unchanged = state.nodes.get(name).is_some_and(|node| {
+            Some(&node.peer.member) == member.as_ref() && node.tls_key == tls_key
+        });
+        if !is_unchanged {
+            self.remove_node(&mut state, name);
+            if let Some(member) = member {
+                let peer = Peer { member, candidates: Candidates::default(), online: false };
+                let mut node = EnrolledNode { peer, frame: Vec::new(), tls_key };
+                node.publish(&self.broadcast);
+                state.nodes.insert(name.to_owned(), node);
+            }
+        }
+        self.changed.send_replace(());
+    }
+
+    fn is_connected(&self, name: &str) -> bool {
+        lock(&self.state).nodes.get(name).is_some_and(|node| node.peer.online)
+    }
+}
+
+impl PeerRegistry {
+    /// The source is the sender's connection's, so no node can relay under another's address.
+    pub fn relay(&self, source: Ipv4Addr, destination: Ipv4Addr, payload: &[u8]) -> Relayed {
+        self.broadcast.relay(source, destination, payload)
+    }
+
+    /// An attached node has sent something.
+    pub fn note_activity(&self) {
+        let LastActivity { epoch, millis } = &self.last_activity;
+        millis.store(epoch.elapsed().as_millis() as u64, Ordering::Relaxed);
+    }
+
+    /// `None` if no node has been attached yet.
+    pub fn idle_time(&self) -> Option<Duration> {
+        let LastActivity { epoch, millis } = &self.last_activity;
+        match millis.load(Ordering::Relaxed) {
+            LastActivity::NEVER => None,
+            millis => Some(epoch.elapsed().saturating_sub(Duration::from_millis(millis))),
+        }
+    }
+
+    pub fn set_gateway(&self, name: Option<&str>) {
+        let mut state = lock(&self.state);
+        if state.gateway.as_deref() != name {
+            state.gateway = name.map(str::to_owned);
+            if let Some(name) = name {
+                self.broadcast.publish_now(&Message::Gateway { name: name.into() }.encoded());
+            }
+        }
+    }
+
+    pub fn enrolled_count(&self) -> usize {
+        lock(&self.state).nodes.len()
+    }
+
+    pub fn connected_names(&self) -> Vec<String> {
+        let state = lock(&self.state);
+        let connected = state.nodes.iter().filter(|(_, node)| node.peer.online);
+        connected.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Each enrolled node, with its connection if it is attached.
+    pub fn peers(&self) -> Vec<(Peer, Option<Arc<Outbox>>)> {
+        let with_outbox = |node: &EnrolledNode| {
+            (node.peer.clone(), self.broadcast.outbox(node.peer.member.address))
+        };
+        lock(&self.state).nodes.values().map(with_outbox).collect()
+    }
+
+    /// The node that holds this certificate, or why it is refused.
+    pub(super) fn authorize(&self, name: &str, tls_key: &Digest) -> Result<Member, String> {
+        let state = lock(&self.state);
+        match state.nodes.get(name) {
+            Some(node) if node.tls_key.as_ref() == Some(tls_key) => Ok(node.peer.member.clone()),
+            _ => Err(state.refusal(name)),
+        }
+    }
+
+    pub(super) async fn until_authorized(&self, name: &str, tls_key: &Digest) {
+        let mut changes = self.changed.subscribe();
+        while self.authorize(name, tls_key).is_err() && changes.changed().await.is_ok() {}
+    }
+
+    pub(super) fn excludes(&self, name: &str, tls_key: &Digest) -> bool {
+        let state = lock(&self.state);
+        state.tombstones.get(name).is_some_and(|record| record.exclusion(tls_key).is_some())
+    }
+
+    /// Attaches the connection if it is new, which ends the node's earlier one, and announces it.
+    pub(super) fn announce(&self, member: &Member, outbox: &Arc<Outbox>, candidates: Candidates) {
+        let mut state = lock(&self.state);
+        let node = match state.nodes.get_mut(&member.name) {
+            Some(node) if node.peer.member == *member && !outbox.is_closed() => node,
+            _ => return outbox.close(),
+        };
+        let announced = Peer { member: member.clone(), candidates, online: true };
+        if node.peer != announced {
+            node.peer = announced;
+            node.publish(&self.broadcast);
+        }
+        if !self.broadcast.is_subscribed(member.address, outbox) {
+            // The map goes first, since packets may follow as soon as the node is subscribed.
+            state.send_map(member, outbox);
+            if let Some(earlier) = self.broadcast.subscribe(member.address, outbox.clone()) {
+                earlier.close();
+            }
+        }
+        self.changed.send_replace(());
+    }
+
+    pub(super) fn detach(&self, member: &Member, outbox: &Arc<Outbox>) {
+        let mut state = lock(&self.state);
+        if !self.broadcast.is_subscribed(member.address, outbox) {
+            return;
+        }
+        self.broadcast.unsubscribe(member.address);
+        if let Some(node) = state.nodes.get_mut(&member.name) {
+            node.peer.online = false;
+            node.publish(&self.broadcast);
+        }
+        self.changed.send_replace(());
+    }
+
+    /// Sends the changes to the nodes in batches. `after_flush` is called after each, and at least
+    /// every ten seconds: the machine's own addresses, which stay closed to the overlay, change too.
+    pub async fn broadcast_changes(&self, after_flush: impl Fn()) {
+        let mut changes = self.changed.subscribe();
+        loop {
+            self.broadcast.flush();
+            after_flush();
+            sleep(self.broadcast.batch_time()).await;
+            let _ = timeout(MAX_FLUSH_INTERVAL, changes.changed()).await;
+        }
+    }
+
+    fn remove_node(&self, state: &mut State, name: &str) {
+        let Some(node) = state.nodes.remove(name) else { return };
+        let address = node.peer.member.address;
+        if let Some(outbox) = self.broadcast.unsubscribe(address) {
+            outbox.send(Message::Refused { reason: state.refusal(name), exclusion: None });
+            outbox.close();
+        }
+        self.broadcast.publish_now(&Message::Gone { address }.encoded());
+    }
+}
+
+impl State {
+    fn send_map(&self, recipient: &Member, outbox: &Outbox) {
+        let others =
+            self.nodes.values().filter(|node| node.peer.member.address != recipient.address);
+        outbox.send_encoded(&others.map(|node| &node.frame[..]).collect::<Vec<_>>().concat());
+        if let Some(name) = &self.gateway {
+            outbox.send(Message::Gateway { name: name.clone() });
+        }
+        outbox.send(Message::Synced);
+    }
+
+    fn refusal(&self, name: &str) -> String {
+        if self.tombstones.get(name).is_some_and(|record| record.revoked) {
+            format!("{name} is revoked")
+        } else {
+            format!("{name} is not enrolled with these keys")
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! What a replica says of itself: to `hub status`, and as metrics.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::os::unix::net::UnixListener;
+use std::path::Path;
+
+use artifacts::files::{self, Explain};
+use host::metrics::Page;
+use model::{Problem, Result, paths};
+use overlay::control::Request;
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+pub struct ReplicaStatus {
+    pub name: String,
+    pub address: Ipv4Addr,
+    /// It holds the Lease, and keeps the VPC's routes pointed at itself.
+    pub gateway: bool,
+    pub connected: Vec<String>,
+    pub dropped: BTreeMap<String, u64>,
+}
+
+impl ReplicaStatus {
+    pub(crate) fn answer(&self, request: &Request) -> Result<serde_json::Value> {
+        match request {
+            Request::Status => Ok(serde_json::json!(self)),
+            _ => Err(Problem::new(
+                "the hub does not know this request",
+                "it is one for a node",
+                "Run it on a node.",
+            )),
+        }
+    }
+
+    pub(crate) fn metrics(self, enrolled: usize) -> Page {
+        let mut page = Page::default();
+        let nodes = [("enrolled", enrolled), ("connected", self.connected.len())];
+        page.labelled("hub_nodes", "The nodes that this replica knows.", "state", nodes);
+        let roles = [("gateway", u8::from(self.gateway)), ("standby", u8::from(!self.gateway))];
+        page.labelled("hub_role", "Whether this replica holds the VPC's routes.", "role", roles);
+        page.traffic("hub_bytes_total", paths::HUB_INTERFACE);
+        let dropped = self.dropped;
+        page.labelled("hub_dropped_total", "Packets and connections dropped.", "reason", dropped);
+        page
+    }
+}
+
+pub fn bind_socket() -> Result<UnixListener> {
+    let path = Path::new(paths::HUB_SOCKET);
+    files::make_directory(path.parent().unwrap_or(path), 0o700)?;
+    files::remove(path)?;
+    UnixListener::bind(path).or_explain("listen on", path)
+}

@@ -1,0 +1,81 @@
+//! The hub's own end of the overlay: its TUN device, through which it forwards to its networks.
+
+use std::net::{Ipv4Addr, UdpSocket};
+use std::sync::Arc;
+
+use mesh::map::{Member, Network};
+use model::{Result, paths};
+use overlay::enrolment::PrivateKey;
+use overlay::plane::{self, Entry, Inbound, Plane, Relay, Stun};
+
+use crate::relay::{LocalTunnel, PacketSink, PeerRegistry};
+
+const MAX_WORKERS: usize = 8;
+
+pub struct Tunnel {
+    pub plane: Arc<Plane>,
+    address: Ipv4Addr,
+}
+
+impl Tunnel {
+    /// One socket for each worker.
+    pub fn bind(port: u16) -> Result<Vec<UdpSocket>> {
+        let workers = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS);
+        (0..workers).map(|_| plane::bind(port)).collect()
+    }
+
+    /// Fails if the overlay would hide a network that this machine is on.
+    pub fn preflight(network: &Network) -> Result<()> {
+        host::tunnel::check_ranges(|local, on_link| network.clash(local, on_link))
+    }
+
+    pub async fn start(
+        sockets: Vec<UdpSocket>,
+        key: &PrivateKey,
+        own: &Member,
+        network: &Network,
+    ) -> Result<Self> {
+        let address = own.address;
+        host::tunnel::prepare_hub(address, &network.ranges, &network.gateway_networks, mesh::MTU)
+            .await?;
+        let plane = Plane::start(
+            paths::HUB_INTERFACE,
+            sockets,
+            key,
+            own.clone(),
+            network.clone(),
+            Stun::Answer,
+        )?;
+        Ok(Self { plane, address })
+    }
+
+    pub fn set_peers(&self, registry: &PeerRegistry) {
+        let entries = registry.peers().into_iter().map(|(peer, outbox)| Entry {
+            member: peer.member,
+            endpoints: peer.candidates.endpoints,
+            relay: outbox.map(|outbox| Relay { outbox, label: self.address }),
+        });
+        self.plane.set_peers(entries.collect());
+    }
+}
+
+impl LocalTunnel for Tunnel {
+    fn sink(&self) -> Box<dyn PacketSink> {
+        Box::new(TunnelSink { plane: self.plane.clone(), inbound: Inbound::default() })
+    }
+}
+
+struct TunnelSink {
+    plane: Arc<Plane>,
+    inbound: Inbound,
+}
+
+impl PacketSink for TunnelSink {
+    fn push(&mut self, source: Ipv4Addr, payload: &[u8]) {
+        self.inbound.relayed(&self.plane, source, payload);
+    }
+
+    fn flush(&mut self) {
+        self.inbound.flush(&self.plane);
+    }
+}
