@@ -10,6 +10,7 @@ use model::{Digest, Result};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
+use super::backup::RecordSync;
 use super::denial::denied;
 
 /// Longer than a CSR is answered for.
@@ -94,10 +95,11 @@ impl Pools {
     }
 
     /// Sets room aside, or denies the enrolment. A machine keeps the room that it has.
-    pub async fn reserve(&self, wanted: &Reservation<'_>) -> Result<()> {
+    pub async fn reserve(&self, wanted: &Reservation<'_>, sync: &RecordSync) -> Result<()> {
         let reserved = async |usage: Option<PoolUsage>| {
             // Listed after the usage was read, so a settled share's record is among them.
             let mut members = self.records.list().await?;
+            sync.check_not_lost(&members)?;
             members.retain(|_, record| {
                 record.spec.key.is_some() && record.spec.pool.as_deref() == Some(wanted.pool)
             });

@@ -18,6 +18,7 @@ use super::restore::Restorer;
 use crate::backoff::WatchBackoff;
 use crate::control::ipam::Claims;
 use crate::control::peer_cache::PeerCache;
+use crate::control::records;
 use crate::control::state_dir::StateDir;
 use crate::failure_log::FailureLog;
 
@@ -147,6 +148,14 @@ impl RecordSync {
                 "`nodegraft hub check` says what to do.",
             )
         })
+    }
+
+    /// Fails for a list that shows a loss, of which the watch may not have told yet.
+    pub fn check_not_lost(&self, live: &PeerRecords) -> Result<()> {
+        if self.lacks_own_record(&self.backup(), live) {
+            return Err(records::lost().transient());
+        }
+        Ok(())
     }
 
     pub async fn restore_quarantine(&self) -> Result<()> {

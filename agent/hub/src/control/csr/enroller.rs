@@ -116,7 +116,7 @@ impl Enroller<'_> {
             capacity: allocation.capacity,
             limits: allocation.limits(&self.config.pools),
         };
-        self.pools.reserve(&reservation).await?;
+        self.pools.reserve(&reservation, self.sync).await?;
         let upserted = self.upsert_peer(&node).await;
         // After any other failure the record may still come, so its room stays reserved.
         if upserted.as_ref().err().is_none_or(is_denial) {

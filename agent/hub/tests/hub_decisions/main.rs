@@ -1,0 +1,21 @@
+//! The hub's decisions, on a fake Kubernetes API and a fake VPC, with paused time.
+//!
+//! The wall clock is not paused. A test in which a stored time has to be old edits that time.
+#![allow(clippy::unwrap_used)]
+
+mod backoff;
+mod broadcast;
+mod checks;
+mod election;
+mod enrolment;
+mod formats;
+mod gateway;
+mod gc;
+mod ipam;
+mod limits;
+mod pools;
+mod relay;
+mod restore;
+mod restore_plan;
+mod revocation;
+mod support;

@@ -1,0 +1,203 @@
+//! The nodes' connections.
+
+use mesh::frame::{Frame, Message, VERSION};
+use mesh::map::{Candidates, Key, MAX_ENDPOINTS};
+use nodegraft_hub::relay::limits::MAX_CONNECTIONS_PER_NODE;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::Instant;
+
+use crate::support::*;
+
+#[test]
+fn a_packet_arrives_under_its_senders_address_and_after_the_update_that_tells_of_it() {
+    simulate(async {
+        let (api, hub) = overlay().await;
+        let sender = Machine::new("sender");
+        let recipient = Machine::new("recipient");
+        let mut receiving = recipient.join(&api, &hub).await;
+        let (mut sending, _) = sender.connect(&hub, &sender.enrol(&api).await).await;
+
+        // In one write, so that no flush comes between.
+        let mut bytes = Message::Endpoints(Candidates::default()).encoded();
+        Frame::Packet { peer: recipient.address(&api), payload: b"hello" }.encode(&mut bytes);
+        sending.send_bytes(&bytes).await;
+        let (source, payload, mut before) = receiving.packet().await;
+        assert_eq!(source, sender.address(&api));
+        assert_eq!(payload, b"hello");
+        assert!(
+            matches!(before.pop(), Some(Message::Peer(peer)) if peer.member.name == "sender" && peer.online)
+        );
+    });
+}
+
+#[test]
+fn a_packet_for_the_hub_goes_to_its_tunnel_and_one_for_nobody_is_counted() {
+    simulate(async {
+        let (api, hub) = overlay().await;
+        let machine = Machine::new("a");
+        let (mut connection, _) = machine.connect(&hub, &machine.enrol(&api).await).await;
+        connection.send(Frame::Packet { peer: hub.own.address, payload: b"too early" }).await;
+        connection.ping().await.unwrap();
+        assert_eq!(hub.registry.idle_time(), None);
+        connection.send(Message::Endpoints(Candidates::default())).await;
+        connection.send(Frame::Packet { peer: hub.own.address, payload: b"for the hub" }).await;
+        connection.send(Frame::Packet { peer: [10, 9, 9, 9].into(), payload: b"for nobody" }).await;
+        connection.ping().await.unwrap();
+
+        assert_eq!(hub.tunnel.packets(), [(machine.address(&api), b"for the hub".to_vec())]);
+        assert_eq!(hub.dropped("unauthenticated"), 1);
+        assert_eq!(hub.dropped("no_peer"), 1);
+        advance(7).await;
+        assert_eq!(hub.registry.idle_time().unwrap().as_secs(), 7);
+    });
+}
+
+#[test]
+fn the_hub_talks_only_to_its_own_certificates_and_its_own_version() {
+    simulate(async {
+        let (api, hub) = overlay().await;
+        let machine = Machine::new("a");
+        let enrolled = machine.enrol(&api).await;
+        let (other_api, _other_hub) = overlay().await;
+        let of_another_ca = machine.enrol(&other_api).await;
+        let answer = async |certificate: Option<_>, version| {
+            let identity = certificate.map(|certificate| (&machine, certificate));
+            let mut connection = Connection::open(&hub, &enrolled.ca, identity).await;
+            connection.send(Message::Hello { version }).await;
+            connection.message().await.ok()
+        };
+        assert_eq!(answer(None, VERSION).await, None);
+        assert_eq!(answer(Some(&of_another_ca), VERSION).await, None);
+        let Some(Message::Refused { reason, .. }) = answer(Some(&enrolled), 0).await else {
+            panic!()
+        };
+        assert_contains(reason, "version");
+        let Some(Message::Welcome(welcome)) = answer(Some(&enrolled), 99).await else { panic!() };
+        assert_eq!(welcome.version, VERSION);
+        assert_eq!(welcome.hub, hub.own);
+        assert_eq!(Some(welcome.you), api.peers()["a"].member("a"));
+        assert_eq!(hub.dropped("unauthenticated"), 3);
+    });
+}
+
+#[test]
+fn a_client_that_speaks_no_tls_or_says_nothing_is_dropped_and_counted() {
+    simulate(async {
+        let (_api, hub) = overlay().await;
+        for (opening, seconds) in
+            [(&b"GET / HTTP/1.1\r\n\r\n"[..], 0), (b"\x16\x03\x01", 10), (b"", 10)]
+        {
+            let began = Instant::now();
+            let mut stream = hub.dial();
+            stream.write_all(opening).await.unwrap();
+            stream.read_to_end(&mut Vec::new()).await.unwrap();
+            assert_eq!(began.elapsed().as_secs(), seconds);
+        }
+        assert_eq!(hub.dropped("unauthenticated"), 3);
+    });
+}
+
+#[test]
+fn a_malformed_frame_ends_the_connection_and_an_unknown_one_does_not() {
+    simulate(async {
+        let (api, hub) = overlay().await;
+        let mut connection = Machine::new("a").join(&api, &hub).await;
+        connection.send_bytes(b"\x7f\x00\x00\x01x").await;
+        connection.ping().await.unwrap();
+        connection.send_bytes(b"\x01\xff\xff\xff").await;
+        assert!(connection.ping().await.is_err());
+        assert_eq!(hub.dropped("malformed"), 2);
+        assert!(hub.registry.connected_names().is_empty());
+    });
+}
+
+#[test]
+fn a_node_holds_few_connections_and_none_that_it_does_not_attach() {
+    simulate(async {
+        let (api, hub) = overlay().await;
+        let machine = Machine::new("a");
+        let enrolled = machine.enrol(&api).await;
+        let mut connections = Vec::new();
+        for _ in 0..=MAX_CONNECTIONS_PER_NODE {
+            connections.push(machine.connect(&hub, &enrolled).await.0);
+        }
+        assert!(connections.pop().unwrap().ping().await.is_err());
+        for is_open in [true, true, false] {
+            advance(4).await;
+            for connection in &mut connections {
+                assert_eq!(connection.ping().await.is_ok(), is_open);
+            }
+        }
+        machine.attach(&hub, &enrolled).await;
+    });
+}
+
+#[test]
+fn a_new_connection_replaces_the_old_and_a_silent_one_is_ended() {
+    simulate(async {
+        let (api, hub) = overlay().await;
+        let machine = Machine::new("a");
+        let enrolled = machine.enrol(&api).await;
+        let old = machine.attach(&hub, &enrolled).await;
+        let _new = machine.attach(&hub, &enrolled).await;
+        old.last_message().await;
+        advance(24).await;
+        assert_eq!(hub.registry.connected_names(), ["a"]);
+        advance(2).await;
+        assert!(hub.registry.connected_names().is_empty());
+    });
+}
+
+#[test]
+fn endpoints_are_filtered_and_capped_before_others_hear_of_them() {
+    simulate(async {
+        let (api, hub) = overlay().await;
+        let mut announcing = Machine::new("a").join(&api, &hub).await;
+        let mut listening = Machine::new("b").join(&api, &hub).await;
+        let usable: Vec<_> = (1..40).map(|port| ([192, 0, 2, 7], port).into()).collect();
+        let mut endpoints = vec!["127.0.0.1:1".parse().unwrap(), "10.127.0.9:1".parse().unwrap()];
+        endpoints.extend(&usable);
+        announcing
+            .send(Message::Endpoints(Candidates { endpoints, ..Candidates::default() }))
+            .await;
+        let Message::Peer(peer) = listening.message().await.unwrap() else { panic!() };
+        assert_eq!(peer.candidates.endpoints, usable[..MAX_ENDPOINTS]);
+    });
+}
+
+#[test]
+fn a_node_that_leaves_loses_its_record() {
+    simulate(async {
+        let (api, hub) = overlay().await;
+        let machine = Machine::new("a");
+        let (mut connection, _) = machine.connect(&hub, &machine.enrol(&api).await).await;
+        let address = machine.address(&api);
+        connection.send(Message::Leave).await;
+        assert_eq!(connection.last_message().await, Some(Message::Gone { address }));
+
+        // Not even a loss that follows at once brings it back.
+        api.delete_all(PEERS);
+        advance(30).await;
+        assert_eq!(api.peers().into_keys().collect::<Vec<_>>(), ["hub.a"]);
+    });
+}
+
+#[test]
+fn a_node_may_change_to_a_key_that_no_other_name_holds() {
+    simulate(async {
+        let (api, hub) = overlay().await;
+        let machine = Machine::new("a");
+        let enrolled = machine.enrol(&api).await;
+        let rekey = async |key| {
+            let (mut connection, _) = machine.connect(&hub, &enrolled).await;
+            connection.send(Message::Rekey { key }).await;
+            connection.last_message().await
+        };
+        assert_eq!(rekey(hub.own.key).await, None);
+        assert_eq!(api.peers()["a"].key, Some(machine.wireguard_key));
+        let key = Key([7; 32]);
+        assert_eq!(rekey(key).await, Some(Message::Rekey { key }));
+        assert_eq!(api.peers()["a"].key, Some(key));
+        assert_eq!(api.claims_of("a").len(), 3);
+    });
+}
