@@ -1,4 +1,4 @@
-"""`hub check` finds each mistake in the account and the cluster, and its command cures it."""
+"""`hub check` finds each mistake in the account and the cluster, and its command fixes it."""
 
 import json
 import re
@@ -55,14 +55,14 @@ def sole_failure(hub: Hub, name: str) -> Any:
     return found[name]
 
 
-def cure(vpc: VpcLab, hub: Hub, name: str) -> None:
+def apply_fix(vpc: VpcLab, hub: Hub, name: str) -> None:
     """Run what the fix says, as the account's administrator."""
     fix = sole_failure(hub, name)["fix"]
     commands = re.findall(r"`(aws [^`]+)`", fix)
     assert commands, fix
     for command in commands:
         subprocess.run(vpc.aws_command("bash", "-ec", command), env=ENVIRONMENT, check=True)
-    wait_for(f"the cure of {name}: {fix}", lambda: not failures(hub), TIMEOUT)
+    wait_for(f"the fix of {name}: {fix}", lambda: not failures(hub), TIMEOUT)
 
 
 def log_of_restart(hub: Hub) -> tuple[bool, str]:
@@ -89,20 +89,19 @@ def test_a_missing_access_entry_stops_the_hub(vpc: VpcLab, hub: Hub) -> None:
     started, log = log_of_restart(hub)
     assert not started
     assert "create-access-entry" in log
-    cure(vpc, hub, "access-entry")
+    apply_fix(vpc, hub, "access-entry")
     hub.start()
 
 
 @pytest.mark.full
 def test_an_access_entry_without_the_group(vpc: VpcLab, hub: Hub) -> None:
     vpc.aws.add_access_entry(at.CLUSTER, plan.HUB_ROLE, kind="STANDARD")
-    cure(vpc, hub, next(iter(wait_for("a failure", lambda: failures(hub), TIMEOUT))))
+    apply_fix(vpc, hub, next(iter(wait_for("a failure", lambda: failures(hub), TIMEOUT))))
 
 
-@pytest.mark.parametrize(
-    "lost", ["clusterrolebinding", pytest.param("rolebinding", marks=pytest.mark.full)]
-)
-def test_missing_rights_stop_the_hub(vpc: VpcLab, hub: Hub, lost: str) -> None:
+@pytest.mark.full
+@pytest.mark.parametrize("lost", ["clusterrolebinding", "rolebinding"])
+def test_missing_permissions_stop_the_hub(vpc: VpcLab, hub: Hub, lost: str) -> None:
     vpc.kubectl("delete", "--namespace=nodegraft-system", lost, "nodegraft-hub")
     assert APPLY_MANIFEST in sole_failure(hub, "rbac")["fix"]
     started, log = log_of_restart(hub)
@@ -113,20 +112,22 @@ def test_missing_rights_stop_the_hub(vpc: VpcLab, hub: Hub, lost: str) -> None:
     hub.start()
 
 
+@pytest.mark.full
 def test_a_source_destination_check_is_logged_at_start(vpc: VpcLab, hub: Hub) -> None:
     vpc.aws.set_source_dest_check(interface_of(vpc, hub), True)
     started, log = log_of_restart(hub)
     assert started
     assert "--no-source-dest-check" in log
-    cure(vpc, hub, "source-destination-check")
+    apply_fix(vpc, hub, "source-destination-check")
 
 
+@pytest.mark.full
 def test_a_route_that_leads_elsewhere(vpc: VpcLab, hub: Hub) -> None:
     vpc.aws.set_route(plan.BALANCER_TABLE, PODS, plan.TRANSIT_GATEWAY)
     detail = sole_failure(hub, "route-tables")["detail"]
     assert plan.BALANCER_TABLE in detail
     assert PODS in detail
-    cure(vpc, hub, "route-tables")
+    apply_fix(vpc, hub, "route-tables")
     assert vpc.aws.routes(plan.BALANCER_TABLE).get(PODS) != plan.TRANSIT_GATEWAY
     restart_hubs(vpc, hub.settings)
 
@@ -147,7 +148,8 @@ def test_each_action_of_the_least_policy_is_named_when_it_is_missing(vpc: VpcLab
     vpc.aws.put_role(plan.HUB_ROLE, plan.HUB_ACTIONS)
 
 
-def test_ranges_outside_the_remote_networks_are_added_to_them(vpc: VpcLab, hub: Hub) -> None:
+@pytest.mark.full
+def test_subnets_outside_the_remote_networks_are_added_to_them(vpc: VpcLab, hub: Hub) -> None:
     def set_networks(nodes: object, pods: object) -> None:
         vpc.aws.change_cluster(
             at.CLUSTER, remote_node_cidrs=[str(nodes)], remote_pod_cidrs=[str(pods)]
@@ -155,7 +157,7 @@ def test_ranges_outside_the_remote_networks_are_added_to_them(vpc: VpcLab, hub: 
 
     set_networks(plan.SITES, plan.SITE_PODS)
     try:
-        cure(vpc, hub, "remote-networks")
+        apply_fix(vpc, hub, "remote-networks")
         describe = vpc.aws_command("aws", "eks", "describe-cluster", f"--name={at.CLUSTER}")
         cluster = json.loads(subprocess.check_output(describe, env=ENVIRONMENT))["cluster"]
         assert {

@@ -64,19 +64,19 @@ def download(client: NetEndpoint, server: NetEndpoint) -> Iterator[None]:
 @pytest.fixture
 def report(vpc: VpcLab, nodes: list[OverlayNode], cloud: OverlayNode) -> Iterator[Report]:
     """Keeps connections busy for the test. Calling it waits for each, and prints its pause."""
-    one, other = nodes
+    first, other = nodes
     roles(vpc, *nodes)
-    ways = {
-        "from the balancer": (balancer(vpc), one.pod),
-        "to the cloud node": (one.pod, cloud.pod),
-        "on the relay": (one.pod, other.pod),
+    paths = {
+        "from the balancer": (balancer(vpc), first.pod),
+        "to the cloud node": (first.pod, cloud.pod),
+        "on the relay": (first.pod, other.pod),
     }
     with ExitStack() as stack:
         stack.enter_context(download(cloud.pod, other.pod))
-        talks = {way: stack.enter_context(conversation(*ends)) for way, ends in ways.items()}
+        talks = {path: stack.enter_context(conversation(*ends)) for path, ends in paths.items()}
 
         def pauses(when: str) -> None:
-            each = (f"{talk.goes_on():.2f} s {way}" for way, talk in talks.items())
+            each = (f"{talk.goes_on():.2f} s {path}" for path, talk in talks.items())
             print(f"pause {when}: {', '.join(each)}")
 
         yield pauses
@@ -124,6 +124,7 @@ def test_the_leader_is_killed(vpc: VpcLab, nodes: list[OverlayNode], report: Rep
     report("when the leader is killed")
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("cut_from", ["everything", "the API server"])
 def test_a_partitioned_leader_gives_way_and_does_not_fight(
     vpc: VpcLab, nodes: list[OverlayNode], report: Report, cut_from: str

@@ -65,13 +65,16 @@ def record(vpc: VpcLab, name: str) -> Any:
 def test_certificates_and_keys_are_renewed_under_open_connections(
     vpc: VpcLab, sites: OverlayCluster
 ) -> None:
-    one, other = nodes = sites("hard", "easy")
+    first, other = nodes = sites("hard", "easy")
     roles(vpc, *nodes)
 
     def certificates() -> list[x509.Certificate]:
         return [*map(certificate_of, nodes), *(served_by(vpc, hub) for hub in vpc.hubs)]
 
-    with conversation(one.pod, other.pod) as relay, conversation(balancer(vpc), one.pod) as gateway:
+    with (
+        conversation(first.pod, other.pod) as relay,
+        conversation(balancer(vpc), first.pod) as gateway,
+    ):
         before = [(record(vpc, each.name), ready_since(each)) for each in nodes]
         wait_until_expired(*certificates())
         print(f"longest pause on the relay: {relay.goes_on():.2f} s")

@@ -33,7 +33,7 @@ def clear_routes(vpc: VpcLab) -> None:
 
 
 def test_the_least_policy_is_enough_to_make_and_move_the_routes(vpc: VpcLab) -> None:
-    """The lab's hubs have no other rights, and no kubeconfig in their configuration."""
+    """The lab's hubs have no other permissions, and no kubeconfig in their configuration."""
     since = time.time()
     with outage(vpc, "hub"):
         clear_routes(vpc)
@@ -50,6 +50,7 @@ def test_the_least_policy_is_enough_to_make_and_move_the_routes(vpc: VpcLab) -> 
     assert {each.error for each in calls} <= {"", "DryRunOperation"}
 
 
+@pytest.mark.full
 def test_routes_that_are_not_the_hubs_own_are_left_and_reported(vpc: VpcLab) -> None:
     first, appliance = vpc.hub, vpc.attachment(plan.CLOUD_NODE).interface.id
     foreign = {
@@ -85,14 +86,16 @@ def test_routes_that_are_not_the_hubs_own_are_left_and_reported(vpc: VpcLab) -> 
 
 
 @pytest.mark.full
-def test_lost_and_stale_routes_are_put_right_and_right_ones_are_not_written(vpc: VpcLab) -> None:
+def test_lost_and_stale_routes_are_corrected_and_correct_ones_are_not_written(vpc: VpcLab) -> None:
     leader, standby = roles(vpc)
     since = time.time()
     vpc.aws.set_route(plan.MAIN_TABLE, PODS, None)
     vpc.aws.set_route(plan.BALANCER_TABLE, NODES, interface_of(vpc, standby))
     wait_for_routes(vpc, leader)
-    mended = time.time()
-    wait_for("another look", lambda: vpc.aws.calls("DescribeRouteTables", since=mended), TIMEOUT)
+    corrected = time.time()
+    wait_for(
+        "another resync", lambda: vpc.aws.calls("DescribeRouteTables", since=corrected), TIMEOUT
+    )
     assert sorted(route_writes(vpc, since)) == ["CreateRoute", "ReplaceRoute"]
 
 

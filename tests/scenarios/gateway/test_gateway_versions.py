@@ -53,19 +53,19 @@ def with_new_fields(value: object) -> object:
 
 
 def credentials(node: OverlayNode, directory: Path) -> tuple[ssl.SSLContext, ssl.SSLContext]:
-    """To be the hub toward the node, by the lab's own authority, and the node toward the hub."""
+    """To be the hub toward the node, by the lab's own CA, and the node toward the hub."""
     secret = node.lab.cluster.find("--namespace=nodegraft-system", "secret", "nodegraft-overlay-ca")
-    authority, hub = KeyPair(directory / "authority"), KeyPair(directory / "hub")
-    write(authority.certificate, base64.b64decode(secret["data"]["tls.crt"]))
-    write(authority.key, base64.b64decode(secret["data"]["tls.key"]))
-    hub.create(f"CN={SERVER_NAME}", authority, [SERVER_NAME])
+    ca, hub = KeyPair(directory / "ca"), KeyPair(directory / "hub")
+    write(ca.certificate, base64.b64decode(secret["data"]["tls.crt"]))
+    write(ca.key, base64.b64decode(secret["data"]["tls.key"]))
+    hub.create(f"CN={SERVER_NAME}", ca, [SERVER_NAME])
     server, client = (
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER),
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
     )
     server.load_cert_chain(hub.certificate, hub.key)
     keys = json.loads(node.machine.read("/var/lib/nodegraft/overlay.json"))["keys"]
-    client.load_verify_locations(authority.certificate)
+    client.load_verify_locations(ca.certificate)
     client.load_cert_chain(write(directory / "node.pem", keys["certificates"] + keys["tls"]))
     for each in (server, client):
         each.set_alpn_protocols([ALPN])
@@ -119,7 +119,7 @@ def newer_hub(node: OverlayNode, directory: Path) -> Iterator[list[str]]:
 def test_a_node_works_with_a_newer_hub(
     mesh: OverlayCluster, new_fake_peer: Callable[[], FakePeer], tmp_path: Path
 ) -> None:
-    """With no UDP, its packets have no way but that one connection."""
+    """With no UDP, its packets have no path but that one connection."""
     (node,) = mesh("no-udp")
     with newer_hub(node, tmp_path) as passed:
         node.machine.sh(f"systemctl restart {UNIT}")

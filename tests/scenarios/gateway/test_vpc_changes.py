@@ -1,4 +1,4 @@
-"""The cluster's authority and its endpoint's addresses change, and nobody touches the nodes."""
+"""The cluster's CA and its endpoint's addresses change, and nobody touches the nodes."""
 
 from collections.abc import Iterator
 
@@ -48,7 +48,7 @@ def assert_hubs_enrol(vpc: VpcLab) -> None:
 
 
 @pytest.mark.full
-def test_the_authority_is_rotated(vpc: VpcLab, sites: OverlayCluster) -> None:
+def test_the_ca_is_rotated(vpc: VpcLab, sites: OverlayCluster) -> None:
     (early,) = sites("hard")
     assert early.pod
     rotation.add_ca(vpc)

@@ -111,21 +111,21 @@ def test_a_load_balancer_reaches_a_pod_by_its_address(vpc: VpcLab, node: Overlay
 def test_only_a_private_endpoint_takes_the_nodes_own_connections_into_the_tunnel(
     vpc: VpcLab, node: OverlayNode
 ) -> None:
-    def sources(program: str) -> set[str]:
+    def sources(process: str) -> set[str]:
         lines = node.machine.sh("ss -Htnp state established dport = :443").splitlines()
-        local = (each.split()[2] for each in lines if f'"{program}"' in each)
+        local = (each.split()[2] for each in lines if f'"{process}"' in each)
         return {each.rpartition(":")[0] for each in local}
 
     private = vpc.endpoint.access == "private"
-    for program in ("kubelet", "kube-proxy"):
-        assert sources(program) == {node.address if private else node.machine.address}
+    for process in ("kubelet", "kube-proxy"):
+        assert sources(process) == {node.address if private else node.machine.address}
     for address in (at.DNS, at.AWS, *(hub.machine.source_address for hub in vpc.hubs)):
         assert "dev eth0" in node.machine.sh(f"ip route get {address}")
     filters = node.machine.sh(f"cat /proc/sys/net/ipv4/conf/{{all,eth0,{INTERFACE}}}/rp_filter")
     assert max(filters.split()[:2]) == "1", filters
 
 
-def test_a_host_of_the_site_in_the_service_range_is_reached_as_before(node: OverlayNode) -> None:
+def test_a_host_of_the_site_in_the_service_cidr_is_reached_as_before(node: OverlayNode) -> None:
     mirror = NetEndpoint(node.site.router.path, str(at.SERVICES[-2]))
     node.site.router.ip(f"address replace {mirror.address}/32 dev lo")
     assert seen_as(on_lan(node.machine), mirror) == node.machine.address

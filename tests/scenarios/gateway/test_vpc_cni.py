@@ -60,11 +60,11 @@ def test_pods_talk_over_vxlan_between_overlay_addresses(nodes: list[OverlayNode]
         assert seen_as(near.pod, far.pod) == near.pod.address
         transfer(near.pod, far.pod, 5)
         near.machine.run("ping", "-c1", "-W30", "-Mdo", f"-s{POD_MTU - 28}", far.pod.address)
-    one, other = nodes
-    (link,) = json.loads(one.machine.sh("ip -json -stats link show vxlan0"))
+    first, other = nodes
+    (link,) = json.loads(first.machine.sh("ip -json -stats link show vxlan0"))
     assert link["stats64"]["tx"]["bytes"] > 5_000_000
-    assert through_service(one.pod, other) == one.pod.address
-    through_service(one.host, other)
+    assert through_service(first.pod, other) == first.pod.address
+    through_service(first.host, other)
 
 
 def test_its_pods_reach_the_api_service(vpc: VpcLab, nodes: list[OverlayNode]) -> None:
@@ -74,15 +74,15 @@ def test_its_pods_reach_the_api_service(vpc: VpcLab, nodes: list[OverlayNode]) -
 def test_its_rules_and_kube_proxys_outlast_repair_init_and_a_restart(
     nodes: list[OverlayNode],
 ) -> None:
-    one, other = nodes
-    with conversation(one.pod, other.pod):
+    first, other = nodes
+    with conversation(first.pod, other.pod):
         # kube-proxy takes a moment to forget an earlier test's Services.
-        wait_for("kube-proxy", lambda: "default/service-" not in str(others_wiring(one)))
-        before = others_wiring(one)
+        wait_for("kube-proxy", lambda: "default/service-" not in str(others_wiring(first)))
+        before = others_wiring(first)
         assert all(word in str(before) for word in ("KUBE-SVC", "0x400", "2004", "vxlan0"))
-        one.machine.sh("ip route flush table 41641; iptables -w -t nat -F NODEGRAFT-POSTROUTING")
-        wait_for("a repair", lambda: report_of(one.machine, "repair")["healthy"], TIMEOUT)
-        assert one.machine.sh("ip route show table 41641")
-        one.machine.sh(f"systemctl restart {UNIT}")
-        assert init(one.machine)["status"] == "Ready"
-        assert others_wiring(one) == before
+        first.machine.sh("ip route flush table 41641; iptables -w -t nat -F NODEGRAFT-POSTROUTING")
+        wait_for("a repair", lambda: report_of(first.machine, "repair")["healthy"], TIMEOUT)
+        assert first.machine.sh("ip route show table 41641")
+        first.machine.sh(f"systemctl restart {UNIT}")
+        assert init(first.machine)["status"] == "Ready"
+        assert others_wiring(first) == before

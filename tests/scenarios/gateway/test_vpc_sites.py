@@ -1,4 +1,4 @@
-"""Sites whose own routes lead into the VPC's range, and a private endpoint that stays closed."""
+"""Sites whose own routes lead into the VPC's CIDR, and a private endpoint that stays closed."""
 
 import pytest
 
@@ -79,14 +79,14 @@ def test_a_node_takes_to_the_tunnel_when_the_endpoint_goes_private_and_keeps_to_
     with own_fleet(vpc) as mesh:
         (node,) = mesh("hard")
 
-        def complaints() -> str:
+        def daemon_log() -> str:
             return node.machine.journal("nodegraft")
 
         with endpoint_access(vpc, "private"):
-            wait_for("the new way", lambda: "dport 443" in node.machine.sh("ip rule"), TIMEOUT)
+            wait_for("the new route", lambda: "dport 443" in node.machine.sh("ip rule"), TIMEOUT)
             wait_for_heartbeat(node)
             with hubs_with(vpc, networks=[str(plan.BALANCER_SUBNET)]):
-                wait_for("a complaint", lambda: "spec.gateway.networks" in complaints(), TIMEOUT)
+                wait_for("a warning", lambda: "spec.gateway.networks" in daemon_log(), TIMEOUT)
             wait_for_heartbeat(node)
             timed("a healthy status", lambda: report_of(node.machine, "status")["healthy"])
 

@@ -1,4 +1,4 @@
-"""Addresses and pod ranges under contention and when they run out, in labs of their own."""
+"""Addresses and pod CIDRs under contention and when they run out, in labs of their own."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -25,47 +25,49 @@ AT_ONCE = 50
 
 @pytest.fixture(scope="module")
 def replicated() -> Iterator[Lab]:
-    """With ranges so tight that two hubs choosing at random would collide."""
+    """With subnets so tight that two hubs choosing at random would collide."""
     with private_lab("replicas", HubSettings(nodes="10.127.0.0/26", pods="10.160.0.0/18")) as lab:
         lab.add_hub()
         yield lab
 
 
+@pytest.mark.full
 def test_fifty_enrolments_at_once_on_two_replicas_get_no_duplicate(replicated: Lab) -> None:
-    lab, applicants = replicated, [CsrClient() for _ in range(AT_ONCE)]
+    lab, clients = replicated, [CsrClient() for _ in range(AT_ONCE)]
     with ThreadPoolExecutor(AT_ONCE) as pool:
-        requests = list(pool.map(lambda each: each.file(lab), applicants))
+        requests = list(pool.map(lambda each: each.file(lab), clients))
     answers = [answer_to(lab, each) for each in requests]
 
     peers = lab.hub.enrolled()
-    assert [peers[each.name]["address"] for each in applicants] == [a.address for a in answers]
+    assert [peers[each.name]["address"] for each in clients] == [a.address for a in answers]
     addresses = [ip_address(each["address"]) for each in peers.values()]
-    ranges = [ip_network(each["pod_range"]) for each in peers.values() if each["role"] == "node"]
+    cidrs = [ip_network(each["pod_range"]) for each in peers.values() if each["role"] == "node"]
     assert len(set(addresses)) == len(addresses) >= AT_ONCE + len(lab.hubs)
-    assert len(set(ranges)) == len(ranges) >= AT_ONCE
+    assert len(set(cidrs)) == len(cidrs) >= AT_ONCE
     settings = lab.hub.settings
     assert set(addresses) <= set(ip_network(settings.nodes).hosts())
-    assert set(ranges) <= set(ip_network(settings.pods).subnets(new_prefix=settings.node_prefix))
+    assert set(cidrs) <= set(ip_network(settings.pods).subnets(new_prefix=settings.node_prefix))
     assert len({each.chain[-1] for each in answers}) == 1
 
 
-def test_replicas_with_different_node_prefixes_give_out_no_overlapping_ranges() -> None:
+@pytest.mark.full
+def test_replicas_with_different_node_prefixes_give_out_no_overlapping_cidrs() -> None:
     settings = HubSettings(pods="10.160.0.0/18")
     with private_lab("prefixes", settings) as lab:
         other = lab.add_hub()
         other.stop()
         other.configure(replace(settings, node_prefix=22))
         other.start()
-        applicants = [CsrClient() for _ in range(24)]
-        with ThreadPoolExecutor(len(applicants)) as pool:
-            requests = list(pool.map(lambda each: each.file(lab), applicants))
+        clients = [CsrClient() for _ in range(24)]
+        with ThreadPoolExecutor(len(clients)) as pool:
+            requests = list(pool.map(lambda each: each.file(lab), clients))
         answers = [answer_to(lab, each) for each in requests]
         assert all(each.chain or "full" in each.denial for each in answers)
 
         peers = lab.hub.enrolled().values()
-        ranges = [ip_network(each["pod_range"]) for each in peers if each["role"] == "node"]
-        assert len(ranges) > 8
-        assert [pair for pair in combinations(ranges, 2) if pair[0].overlaps(pair[1])] == []
+        cidrs = [ip_network(each["pod_range"]) for each in peers if each["role"] == "node"]
+        assert len(cidrs) > 8
+        assert [pair for pair in combinations(cidrs, 2) if pair[0].overlaps(pair[1])] == []
 
 
 @pytest.mark.full
@@ -73,17 +75,17 @@ def test_either_replica_alone_enrols_relays_and_forwards(replicated: Lab) -> Non
     lab = replicated
     with ExitStack() as cleanup:
         fleet = Fleet(lab, cleanup)
-        one, other = (join_overlay(lab, fleet(nat="no-udp")) for _ in range(2))
-        with conversation(one.host, other.host) as talk:
+        first, other = (join_overlay(lab, fleet(nat="no-udp")) for _ in range(2))
+        with conversation(first.host, other.host) as talk:
             for lost, left in (lab.hubs, lab.hubs[::-1]):
-                for node in (one, other):
+                for node in (first, other):
                     wait_for_both_hubs(node)
                 lost.machine.power_off()
                 try:
                     left.take_routes()
                     print(f"pause when {lost.machine.name} loses power: {talk.goes_on():.2f} s")
                     assert CsrClient().enrol(lab).chain
-                    transfer(control_plane(lab), one.host)
+                    transfer(control_plane(lab), first.host)
                 finally:
                     lost.machine.boot()
 
@@ -95,12 +97,14 @@ def wait_for_both_hubs(node: OverlayNode) -> None:
 @pytest.mark.parametrize(
     ("settings", "exhausted", "room"),
     [
-        (HubSettings(nodes="10.127.0.0/29"), "10.127.0.0/29", 5),
+        pytest.param(
+            HubSettings(nodes="10.127.0.0/29"), "10.127.0.0/29", 5, marks=pytest.mark.full
+        ),
         (HubSettings(pods="10.160.0.0/23"), "10.160.0.0/23", 2),
     ],
     ids=["nodes", "pods"],
 )
-def test_a_full_range_is_a_clear_error_on_the_node(
+def test_a_full_subnet_is_a_clear_error_on_the_node(
     settings: HubSettings, exhausted: str, room: int
 ) -> None:
     with private_lab("full", settings) as lab:
@@ -119,7 +123,7 @@ def test_a_full_range_is_a_clear_error_on_the_node(
 
 
 @pytest.mark.full
-def test_a_revoked_names_range_is_freed_only_once_its_node_is_gone() -> None:
+def test_a_revoked_names_cidr_is_freed_only_once_its_node_is_gone() -> None:
     with private_lab("freed", HubSettings(pods="10.160.0.0/23", quarantine="20s")) as lab:
         with_node, without = CsrClient(), CsrClient()
         lab.cluster.apply(
@@ -140,7 +144,7 @@ def test_a_revoked_names_range_is_freed_only_once_its_node_is_gone() -> None:
 
 
 @pytest.mark.full
-def test_a_subnet_added_to_a_full_range_is_reached_by_the_nodes_already_there() -> None:
+def test_a_subnet_added_to_a_full_subnet_is_reached_by_the_nodes_already_there() -> None:
     settings, added = HubSettings(nodes="10.127.0.0/30"), "10.127.8.0/24"
     with private_lab("grown", settings) as lab:
         early = join_overlay(lab, lab.new_machine("early", nat="easy"))

@@ -22,7 +22,7 @@ def csr_client(lab: Lab) -> Iterator[CsrClient]:
 
 
 def welcome_of(fake_peer: FakePeer) -> Any:
-    """It holds the key and the addresses that the hub has for the guest."""
+    """It holds the key and the addresses that the hub has for the fake peer."""
     with fake_peer.line() as line:
         answer = line.hello()
     assert answer["type"] == "welcome"
@@ -31,8 +31,8 @@ def welcome_of(fake_peer: FakePeer) -> Any:
 
 def test_a_name_keeps_its_address_when_it_enrols_again(lab: Lab, csr_client: CsrClient) -> None:
     answer = csr_client.enrol(lab)
-    leaf, authority = answer.chain
-    leaf.verify_directly_issued_by(authority)
+    leaf, ca = answer.chain
+    leaf.verify_directly_issued_by(ca)
     assert leaf.public_key() == csr_client.tls.public_key()
     assert ip_address(answer.address) in at.OVERLAY_NODES
     listed = lab.hub.peers()[csr_client.name]
@@ -48,6 +48,7 @@ def test_a_name_keeps_its_address_when_it_enrols_again(lab: Lab, csr_client: Csr
     assert lab.hub.peers()[csr_client.name] == listed
 
 
+@pytest.mark.full
 def test_a_node_cannot_enrol_under_the_name_of_another(
     lab: Lab, csr_client: CsrClient, new_fake_peer: Callable[[], FakePeer]
 ) -> None:
@@ -61,6 +62,7 @@ def test_a_node_cannot_enrol_under_the_name_of_another(
     assert welcome_of(victim) == before
 
 
+@pytest.mark.full
 def test_a_node_cannot_take_the_name_of_a_hub(lab: Lab) -> None:
     name = lab.hub.name
     before = lab.hub.peers()[name]
@@ -68,6 +70,7 @@ def test_a_node_cannot_take_the_name_of_a_hub(lab: Lab) -> None:
     assert lab.hub.peers()[name] == before
 
 
+@pytest.mark.full
 def test_a_key_that_another_name_holds_is_denied(
     lab: Lab, csr_client: CsrClient, new_fake_peer: Callable[[], FakePeer]
 ) -> None:
@@ -76,6 +79,7 @@ def test_a_key_that_another_name_holds_is_denied(
     assert csr_client.name not in lab.hub.peers()
 
 
+@pytest.mark.full
 def test_a_connected_name_gets_no_new_key(lab: Lab, new_fake_peer: Callable[[], FakePeer]) -> None:
     fake_peer = new_fake_peer()
     with fake_peer.attached() as line:
@@ -84,6 +88,7 @@ def test_a_connected_name_gets_no_new_key(lab: Lab, new_fake_peer: Callable[[], 
         line.settle()
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("user", "group"),
     [
@@ -98,6 +103,7 @@ def test_only_a_node_is_enrolled(lab: Lab, csr_client: CsrClient, user: str, gro
     assert csr_client.name not in lab.hub.peers()
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("key", ["", "00" * 31, "zz" * 32, "11" * 33])
 def test_a_request_without_a_whole_key_is_denied(lab: Lab, csr_client: CsrClient, key: str) -> None:
     request = csr_client.file(lab, uri=f"nodegraft:wireguard:{key}")
@@ -105,6 +111,7 @@ def test_a_request_without_a_whole_key_is_denied(lab: Lab, csr_client: CsrClient
     assert csr_client.name not in lab.hub.peers()
 
 
+@pytest.mark.full
 def test_a_revoked_certificate_stays_useless_once_the_name_has_a_new_key(
     lab: Lab, new_fake_peer: Callable[[], FakePeer]
 ) -> None:

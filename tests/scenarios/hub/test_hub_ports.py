@@ -60,6 +60,7 @@ def test_a_udp_port_counts_bad_packets_and_still_answers_stun(
     assert_stun_answers(lab, outside, port)
 
 
+@pytest.mark.full
 def test_the_hub_talks_only_to_its_own_certificates_and_its_own_version(
     lab: Lab, new_fake_peer: Callable[[], FakePeer]
 ) -> None:
@@ -92,7 +93,7 @@ def test_connections_that_do_not_speak_tls_are_dropped_and_counted(
             caller = outside.dial(lab.hub.machine.address, 443)
             assert caller
             with caller:
-                say_last_words(caller, opening)
+                send_and_close(caller, opening)
         return len(openings)
 
     monitored.assert_drops_and_counts(send)
@@ -100,7 +101,7 @@ def test_connections_that_do_not_speak_tls_are_dropped_and_counted(
         pass
 
 
-def say_last_words(connection: socket.socket, words: bytes) -> None:
+def send_and_close(connection: socket.socket, words: bytes) -> None:
     """Send them, hang up, and wait for the other side to do so too."""
     with suppress(ConnectionError, ssl.SSLError):
         connection.sendall(words)
@@ -137,13 +138,14 @@ def test_bad_frames_from_a_member_are_dropped_and_counted(
             goal = monitored.dropped() + 1
             with fake_peer.line() as line:
                 assert line.hello()["type"] == "welcome"
-                say_last_words(line.connection, each)
+                send_and_close(line.connection, each)
             monitored.wait_for_drops(goal)
         return len(frames)
 
     monitored.assert_drops_and_counts(send)
 
 
+@pytest.mark.full
 def test_one_node_holds_few_connections_and_none_that_it_does_not_attach(
     new_fake_peer: Callable[[], FakePeer],
 ) -> None:
@@ -175,11 +177,11 @@ def flood(line: HubConnection, address: str, megabytes: int) -> None:
 def test_a_flood_at_a_node_that_does_not_read_is_bounded_and_holds_up_nobody(
     monitored: MonitoredService, new_fake_peer: Callable[[], FakePeer]
 ) -> None:
-    flooder, deaf, one, other = (new_fake_peer() for _ in range(4))
+    flooder, deaf, first, other = (new_fake_peer() for _ in range(4))
     with (
         flooder.attached() as flooding,
         deaf.attached(),
-        one.attached() as speaking,
+        first.attached() as speaking,
         other.attached() as hearing,
         ThreadPoolExecutor(1) as thread,
     ):
@@ -188,7 +190,7 @@ def test_a_flood_at_a_node_that_does_not_read_is_bounded_and_holds_up_nobody(
         while not running.done():
             word = b"\x04" + turns.to_bytes(63)
             speaking.connection.sendall(relayed(deaf.address, word) + relayed(other.address, word))
-            assert hearing.next(PACKET) == socket.inet_aton(one.address) + word
+            assert hearing.next(PACKET) == socket.inet_aton(first.address) + word
             turns += 1
         running.result()
         growth = monitored.memory() - memory

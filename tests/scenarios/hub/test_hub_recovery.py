@@ -77,43 +77,44 @@ def wait_for_backup(lab: Lab) -> None:
     lab.hub.run("allow", lab.hub.name)
 
 
-def take_all_free_ranges(lab: Lab, cleanup: ExitStack) -> set[str]:
-    applicants = [CsrClient() for _ in range(ROOM)]
-    cleanup.callback(lab.hub.forget, *(each.name for each in applicants))
-    denials = [each.enrol(lab).denial for each in applicants]
+def take_all_free_cidrs(lab: Lab, cleanup: ExitStack) -> set[str]:
+    clients = [CsrClient() for _ in range(ROOM)]
+    cleanup.callback(lab.hub.forget, *(each.name for each in clients))
+    denials = [each.enrol(lab).denial for each in clients]
     assert "full" in denials[-1]
     peers = lab.hub.peers()
-    return {peers[each.name]["pod_range"] for each in applicants if each.name in peers}
+    return {peers[each.name]["pod_range"] for each in clients if each.name in peers}
 
 
 def test_a_loss_of_the_custom_resources_is_only_an_outage(
     lab: Lab, mesh: OverlayCluster, enrolled: Callable[[], CsrClient], cleanup: ExitStack
 ) -> None:
-    one, other = mesh("easy", "easy/2")
+    first, other = mesh("easy", "easy/2")
     absent, revoked = enrolled(), enrolled()
     lab.hub.run("revoke", revoked.name)
-    one.wait_for_path(other, "direct")
-    before, log = lab.hub.peers(), one.machine.journal(UNIT)
+    first.wait_for_path(other, "direct")
+    before, log = lab.hub.peers(), first.machine.journal(UNIT)
 
-    with conversation(one.pod, other.pod) as talk:
+    with conversation(first.pod, other.pod) as talk:
         delete_definitions(lab)
         early = revoked.file(lab)
         wait_for("the hub to notice", lambda: "cannot follow" in lab.hub.journal())
         assert APPLY_MANIFEST in lab.hub.checks()["rbac"]["fix"]
         talk.goes_on()
-        transfer(control_plane(lab), one.host)
+        transfer(control_plane(lab), first.host)
         lab.hub.apply_manifest()
         wait_for_peers(lab, before)
 
     assert "revoked" in answer_to(lab, early).denial
-    assert one.machine.journal(UNIT) == log, "the node has noticed nothing"
-    taken = take_all_free_ranges(lab, cleanup)
+    assert first.machine.journal(UNIT) == log, "the node has noticed nothing"
+    taken = take_all_free_cidrs(lab, cleanup)
     assert len(taken) == ROOM - 4
     assert taken.isdisjoint(each["pod_range"] for each in before.values())
     assert absent.enrol(lab).address == before[absent.name]["address"]
     assert lab.hub.checks()["records"]["result"] == "pass"
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("copy", ["disk", "configmap"])
 def test_either_copy_serves_a_hub_that_was_stopped_during_the_loss(
     lab: Lab, enrolled: Callable[[], CsrClient], copy: str
@@ -150,12 +151,13 @@ def test_one_deleted_record_stays_deleted_and_all_of_them_come_back(
     assert fake_peer.name not in lab.hub.peers()
 
     lab.kubectl("delete", "overlayclaims", "--all")
-    assert before[kept.name]["pod_range"] not in take_all_free_ranges(lab, cleanup)
+    assert before[kept.name]["pod_range"] not in take_all_free_cidrs(lab, cleanup)
 
 
+@pytest.mark.full
 def test_the_ca_secret_is_put_back(lab: Lab, enrolled: Callable[[], CsrClient]) -> None:
     before, csr_client = lab.cluster.find(*SECRET)["data"], enrolled()
-    authority = csr_client.enrol(lab).chain[-1]
+    ca = csr_client.enrol(lab).chain[-1]
     assert lab.hub.checks()["ca-secret"]["result"] == "pass"
 
     lab.kubectl("delete", *SECRET)
@@ -168,9 +170,10 @@ def test_the_ca_secret_is_put_back(lab: Lab, enrolled: Callable[[], CsrClient]) 
         assert check["result"] == "fail"
         assert "is missing" in check["detail"]
     assert lab.cluster.find(*SECRET)["data"] == before
-    assert csr_client.enrol(lab).chain[-1] == authority
+    assert csr_client.enrol(lab).chain[-1] == ca
 
 
+@pytest.mark.full
 def test_with_the_first_releases_manifest_a_hub_does_all_that_it_did(
     lab: Lab, mesh: OverlayCluster, enrolled: Callable[[], CsrClient], cleanup: ExitStack
 ) -> None:
@@ -195,15 +198,15 @@ def test_with_the_first_releases_manifest_a_hub_does_all_that_it_did(
 
     lab.cluster.apply({"apiVersion": "v1", "kind": "Node", "metadata": {"name": revoked.name}})
     lab.hub.apply_manifest()
-    wait_for("the new right's use", lambda: lab.cluster.find("node", revoked.name) is None)
+    wait_for("the new permission's use", lambda: lab.cluster.find("node", revoked.name) is None)
     assert lab.hub.checks()["rbac"]["result"] == "pass"
 
 
 @pytest.mark.full
-def test_a_machine_that_is_switched_off_through_the_loss_of_the_whole_manifest_keeps_its_place(
+def test_a_machine_that_is_switched_off_through_the_loss_of_the_whole_manifest_keeps_its_addresses(
     lab: Lab, mesh: OverlayCluster, cleanup: ExitStack
 ) -> None:
-    node, neighbour = mesh("easy", "easy/2")
+    node, other = mesh("easy", "easy/2")
     before, keys = lab.hub.peers(), node.machine.read("/var/lib/nodegraft/overlay.json")
     node.machine.power_off()
     try:
@@ -211,13 +214,13 @@ def test_a_machine_that_is_switched_off_through_the_loss_of_the_whole_manifest_k
         lab.hub.apply_manifest()
         lab.hub.stop()
         lab.hub.start()
-        assert before[node.name]["pod_range"] not in take_all_free_ranges(lab, cleanup)
+        assert before[node.name]["pod_range"] not in take_all_free_cidrs(lab, cleanup)
     finally:
         node.machine.boot()
     wait_until_healthy(node.machine)
     assert lab.hub.peers()[node.name] == before[node.name]
     assert node.machine.read("/var/lib/nodegraft/overlay.json") == keys
-    node.wait_for_path(neighbour, "direct")
+    node.wait_for_path(other, "direct")
 
 
 @pytest.mark.full
@@ -282,7 +285,7 @@ def owners_of_claims(lab: Lab) -> set[str]:
 
 @pytest.mark.full
 @pytest.mark.parametrize("hub", ["running", "stopped"])
-def test_an_etcd_restore_undoes_no_revocation_and_frees_no_range(
+def test_an_etcd_restore_undoes_no_revocation_and_frees_no_cidr(
     lab: Lab, enrolled: Callable[[], CsrClient], tmp_path: Path, hub: str
 ) -> None:
     data, snapshot = lab.cluster.directory / "etcd", tmp_path / "etcd"
@@ -358,14 +361,14 @@ def pod_status(node: OverlayNode) -> Any:
 
 
 @pytest.mark.full
-def test_pods_are_recreated_before_their_node_takes_a_new_range(
+def test_pods_are_recreated_before_their_node_takes_a_new_cidr(
     lab: Lab, cleanup: ExitStack
 ) -> None:
     (node,) = OverlayCluster(Fleet(lab, cleanup))("none")
     machine, old, new = node.machine, node.pod.address, ip_network("10.161.0.0/21")
     lease = f"/run/nodegraft-ipam/nodegraft/{old}"
 
-    # A pod that is outside the range, as an earlier release left them, is drift.
+    # A pod that is outside the pod CIDR, as an earlier release left them, is drift.
     with repair_paused(machine):
         machine.sh(f"mv {lease} {lease.replace(old, '10.162.0.2')}")
         assert "all pods" in json.dumps(status_of(machine)["drift"])

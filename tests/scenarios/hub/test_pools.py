@@ -1,4 +1,4 @@
-"""Pools, in a lab whose two hubs have subnets with zones and tags."""
+"""Pools, in a lab whose hubs have subnets with zones and tags."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -40,7 +40,6 @@ def lab() -> Iterator[Lab]:
     subnets = [{"id": key, **each} for key, each in SUBNETS.items()]
     settings = HubSettings("10.127.0.0/24", pods="10.160.0.0/16", more_subnets=subnets, pools=pools)
     with private_lab("pools", settings) as made:
-        made.add_hub()
         yield made
 
 
@@ -106,13 +105,15 @@ def test_a_second_pool_gets_another_subnet(lab: Lab, machine: Machine) -> None:
     assert is_in(deploy(lab, "closed")["status"]["podIP"], "web")
 
 
+@pytest.mark.full
 def test_a_pools_limit_holds_when_twenty_enrol_at_once_on_two_hubs(lab: Lab) -> None:
+    lab.add_hub()
     limits = {"cpuMillis": 15000}
-    applicants = [csr_client("small", limits=limits) for _ in range(20)]
-    with ThreadPoolExecutor(len(applicants)) as threads:
-        requests = list(threads.map(lambda each: each.file(lab), applicants))
+    clients = [csr_client("small", limits=limits) for _ in range(20)]
+    with ThreadPoolExecutor(len(clients)) as threads:
+        requests = list(threads.map(lambda each: each.file(lab), clients))
     answers = [answer_to(lab, each) for each in requests]
-    taken = [each for each, answer in zip(applicants, answers, strict=True) if answer.chain]
+    taken = [each for each, answer in zip(clients, answers, strict=True) if answer.chain]
     assert len(taken) == 7
     assert all("its limit is 15 CPUs" in each.denial for each in answers if not each.chain)
     assert sum(each["pool"] == "small" for each in lab.hub.peers().values()) == 7
@@ -126,17 +127,19 @@ def test_a_pools_limit_holds_when_twenty_enrol_at_once_on_two_hubs(lab: Lab) -> 
     assert "7 GiB of memory" in csr_client("small", 1, limits=tight).enrol(lab).denial
 
 
+@pytest.mark.full
 def test_the_hubs_pools_beat_the_nodes_file(lab: Lab) -> None:
     claims: dict[str, Any] = {"limits": {"cpuMillis": 99000}, "podSubnets": [{"id": "web"}]}
     first = csr_client("ruled", **claims)
     assert first.enrol(lab).chain
     assert is_in(lab.hub.peers()[first.name]["pod_range"], "guarded")
     assert "its limit is 2 CPUs" in csr_client("ruled", **claims).enrol(lab).denial
-    stranger = csr_client("other", podSubnets=[{"id": "guarded"}])
-    assert "no pod subnet matches" in stranger.enrol(lab).denial
+    outsider = csr_client("other", podSubnets=[{"id": "guarded"}])
+    assert "no pod subnet matches" in outsider.enrol(lab).denial
     assert "not open to" in csr_client("closed").enrol(lab).denial
 
 
+@pytest.mark.full
 def test_a_pools_full_subnet_is_named(lab: Lab) -> None:
     first, second = (csr_client("cramped", podSubnets=[{"id": "tiny"}]) for _ in range(2))
     assert first.enrol(lab).chain
