@@ -10,10 +10,9 @@ use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyPair, KeyUsagePurpose, SanType,
 };
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::ServerConfig;
+use rustls::pki_types::PrivateKeyDer;
 use rustls::server::WebPkiClientVerifier;
-use rustls::{RootCertStore, ServerConfig};
 use serde::{Deserialize, Serialize};
 
 /// The name of the Secret.
@@ -37,9 +36,8 @@ pub struct OverlayCa {
 
 /// The name and the key's digest in a certificate that we issued.
 pub fn subject_of(certificate: &[u8]) -> Option<(String, Digest)> {
-    let (_, certificate) = x509_parser::parse_x509_certificate(certificate).ok()?;
-    let name = certificate.subject().iter_common_name().next()?.as_str().ok()?.to_owned();
-    Some((name, Digest::of(&certificate.public_key().subject_public_key.data)))
+    let certificate = pki::Certificate::from_der(certificate)?;
+    Some((certificate.common_name, Digest::of(&certificate.public_key)))
 }
 
 fn unusable(error: impl std::fmt::Display) -> Problem {
@@ -97,10 +95,7 @@ impl OverlayCa {
         parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         let key = KeyPair::generate().map_err(unusable)?;
         let certificate = parameters.signed_by(&key, &self.issuer).map_err(unusable)?;
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(
-            CertificateDer::pem_slice_iter(self.pem.as_bytes()).flatten(),
-        );
+        let roots = pki::root_store(&self.pem);
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
             .build()

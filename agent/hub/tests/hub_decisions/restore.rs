@@ -80,7 +80,7 @@ fn either_copy_serves_a_hub_that_was_stopped_during_the_loss() {
             assert_eq!(stopped.check(&api, "records").await.result, Verdict::Fail);
 
             let hub = stopped.start(&api).await;
-            // With its disk it has lost its key too.
+            // Without its disk it has a new key.
             before.get_mut("hub.a").unwrap().key = Some(hub.own.key);
             assert_eq!(api.peers(), before);
             assert_contains(Machine::new("revoked").denial(&api).await, "is revoked");

@@ -11,7 +11,6 @@ use mesh::frame::{ALPN, Frame, KEY_URI, Message, SERVER_NAME, SIGNER, VERSION, W
 use mesh::map::{Candidates, Key};
 use overlay::wire::Inbox;
 use rcgen::{CertificateParams, DnType, KeyPair, SanType};
-use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
 use serde::Deserialize;
@@ -136,7 +135,7 @@ pub async fn answer_to(api: &FakeApi, csr: &str) -> Result<Enrolled, String> {
         return Err(status["conditions"][0]["message"].as_str().unwrap().to_owned());
     };
     assert_eq!(status["conditions"][0]["type"], "Approved");
-    let chain: Vec<_> = CertificateDer::pem_slice_iter(&pem).map(Result::unwrap).collect();
+    let chain = pki::der_chain(str::from_utf8(&pem).unwrap());
     let [certificate, ca] = chain.try_into().unwrap();
     Ok(Enrolled { certificate, ca })
 }

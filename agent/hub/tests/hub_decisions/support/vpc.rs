@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
-use aws::ec2::{Route, RouteTable, Write};
+use aws::ec2::{RouteTable, VpcRoute, Write};
 use model::{Problem, Result};
-use nodegraft_hub::gateway::{Vpc, VpcRoute};
+use nodegraft_hub::gateway::{OverlayRoute, Vpc};
 use tokio::time::{Instant, sleep};
 
 const LATENCY: Duration = Duration::from_millis(30);
@@ -32,9 +32,9 @@ pub struct VpcState {
 }
 
 /// A route of a VPN gateway is a propagated one.
-pub fn route(destination: &str, target: &str) -> Route {
+pub fn route(destination: &str, target: &str) -> VpcRoute {
     let destination = destination.parse().unwrap();
-    Route { destination, target: target.into(), propagated: target.starts_with("vgw") }
+    VpcRoute { destination, target: target.into(), propagated: target.starts_with("vgw") }
 }
 
 fn refused(code: &str) -> Problem {
@@ -87,7 +87,7 @@ impl Vpc for FakeVpc {
         ids.iter().map(table).collect()
     }
 
-    async fn write_route(&self, write: Write, wanted: &VpcRoute, dry_run: bool) -> Result<()> {
+    async fn write_route(&self, write: Write, wanted: &OverlayRoute, dry_run: bool) -> Result<()> {
         sleep(LATENCY).await;
         let mut state = self.state();
         if state.forbidden.contains(&self.interface) {
@@ -98,7 +98,7 @@ impl Vpc for FakeVpc {
             return Ok(());
         }
         let table = state.tables.iter_mut().find(|table| table.id == wanted.table).unwrap();
-        let is_same = |route: &Route| route.destination == wanted.cidr && !route.propagated;
+        let is_same = |route: &VpcRoute| route.destination == wanted.cidr && !route.propagated;
         let new = route(&wanted.cidr.to_string(), &self.interface);
         match (write, table.routes.iter().position(is_same)) {
             (Write::Create, None) => table.routes.push(new),
