@@ -36,19 +36,20 @@ pub fn withdraw() {
 /// One lost GPU fails the whole description, so the second try names the `healthy` ones.
 pub fn generate(healthy: &[&str]) -> Result<(), String> {
     // CUDA would make /dev/nvidia-uvm at its first use, which is too late for the file.
-    if let Err(complaint) = tool(&["system", "create-device-nodes", "--control-devices"], &[]) {
-        log::info!("{complaint}");
+    if let Err(error) = tool(&["system", "create-device-nodes", "--control-devices"], &[]) {
+        log::info!("{error}");
     }
     if let Err(error) = link_by_number() {
         log::warn!("cannot link the GPUs in {BY_NUMBER}: {error}");
     }
-    let (output, vendor) = (format!("--output={STAGED}"), format!("--vendor={VENDOR}"));
+    let output = format!("--output={STAGED}");
+    let vendor = format!("--vendor={VENDOR}");
     let arguments =
         ["cdi", "generate", "--format=json", "--device-name-strategy=uuid", &vendor, &output];
     let named: Vec<_> = healthy.iter().map(|uuid| format!("--device-id={uuid}")).collect();
-    tool(&arguments, &[]).or_else(|complaint| tool(&arguments, &named).map_err(|_| complaint))?;
-    let place = fs::create_dir_all(DIRECTORY).and_then(|()| fs::rename(STAGED, FILE));
-    place.map_err(|error| format!("cannot write {FILE}: {error}"))
+    tool(&arguments, &[]).or_else(|error| tool(&arguments, &named).map_err(|_| error))?;
+    let moved = fs::create_dir_all(DIRECTORY).and_then(|()| fs::rename(STAGED, FILE));
+    moved.map_err(|error| format!("cannot write {FILE}: {error}"))
 }
 
 /// runc before 1.1.7 tells systemd only of devices that have such a link, and NVIDIA's driver makes
@@ -60,8 +61,8 @@ fn link_by_number() -> std::io::Result<()> {
             && let Ok(found) = entry.metadata()
             && found.file_type().is_char_device()
         {
-            let (major, minor) = (stat::major(found.rdev()), stat::minor(found.rdev()));
-            let link = format!("{BY_NUMBER}/{major}:{minor}");
+            let device = found.rdev();
+            let link = format!("{BY_NUMBER}/{}:{}", stat::major(device), stat::minor(device));
             if fs::symlink_metadata(&link).is_err() {
                 symlink(entry.path(), link)?;
             }
@@ -77,8 +78,8 @@ fn tool(arguments: &[&str], more: &[String]) -> Result<(), String> {
     if output.status.success() {
         return Ok(());
     }
-    let said = String::from_utf8_lossy(&output.stderr);
-    // Its log lines begin with the time, which would make each complaint a new one.
-    let last = said.lines().next_back().unwrap_or_default();
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    // Its log lines begin with the time, which would make a repeated error look new.
+    let last = stderr.lines().next_back().unwrap_or_default();
     Err(format!("{TOOL} said: {}", last.split_once("msg=").map_or(last, |(_, message)| message)))
 }

@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::board::Board;
 use crate::inventory::{FABRIC_MANAGER_PROCESS, FABRIC_MANAGER_UNIT, NVSWITCH_VARIABLE};
+use crate::state::SharedInventory;
 
 pub struct FabricManager {
     is_needed: bool,
@@ -17,10 +17,10 @@ impl FabricManager {
         Self { is_needed: std::env::var_os(NVSWITCH_VARIABLE).is_some(), process: None }
     }
 
-    /// Takes the GPUs off offer while it is missing.
-    pub fn check(&mut self, board: &Board) {
+    /// Marks the GPUs unhealthy while it is missing.
+    pub fn check(&mut self, state: &SharedInventory) {
         let is_missing = self.is_needed && !self.is_running();
-        board.change(|inventory| {
+        state.update(|inventory| {
             if is_missing && !inventory.lacks_fabric_manager {
                 log::warn!("Fabric Manager is not running, so no GPU is offered");
             } else if !is_missing && inventory.lacks_fabric_manager {

@@ -1,4 +1,4 @@
-//! All use of NVML, on one thread, because its calls block: the survey, and then each GPU's health.
+//! All use of NVML, on one thread, because its calls block: the scan, and then each GPU's health.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -10,16 +10,16 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, EventSet, Nvml};
 use tokio::sync::oneshot;
 
-use crate::board::Board;
 use crate::cdi;
 use crate::fabric::FabricManager;
 use crate::inventory::{Fault, Gpu, LIBRARIES, LOADED_VERSION};
+use crate::state::SharedInventory;
 
-const GLANCE: Duration = Duration::from_secs(2);
-const RETRY: Duration = Duration::from_secs(30);
-const SECOND_LOOK: Duration = Duration::from_secs(300);
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
+const RETRY_INTERVAL: Duration = Duration::from_secs(30);
+const RESCAN_INTERVAL: Duration = Duration::from_secs(300);
 /// Xids that a faulty application causes. The GPU is fine afterwards.
-const OF_APPLICATIONS: [u64; 6] = [13, 31, 43, 45, 68, 109];
+const APPLICATION_XIDS: [u64; 6] = [13, 31, 43, 45, 68, 109];
 /// NVML's number for an Xid that it cannot name.
 const UNKNOWN_XID: u64 = 999;
 
@@ -28,51 +28,53 @@ const SOCKETS: [&str; 2] = ["/run/nvidia-persistenced/socket", "/run/nvidia-fabr
 
 /// Differs once the module, the libraries, the toolkit or the driver's services have changed.
 #[derive(PartialEq)]
-struct Stamp(Option<String>, Vec<Option<(u64, i64)>>);
+struct DriverFingerprint(Option<String>, Vec<Option<(u64, i64)>>);
 
-impl Stamp {
+impl DriverFingerprint {
     fn take() -> Self {
         let tools = ["/usr/bin", "/usr/local/bin"].map(|folder| Path::new(folder).join(cdi::TOOL));
         let files =
             LIBRARIES.map(Into::into).into_iter().chain(tools).chain(SOCKETS.map(Into::into));
         // A package gives its files whatever modification time it likes.
-        let times = files.map(|path| path.metadata().ok().map(|one| (one.ino(), one.ctime())));
+        let times = files.map(|path| path.metadata().ok().map(|file| (file.ino(), file.ctime())));
         Self(std::fs::read_to_string(LOADED_VERSION).ok(), times.collect())
     }
 }
 
-/// Returns when the driver has changed. `surveyed` ends once the board says how things stand.
-pub fn run(board: &Board, surveyed: oneshot::Sender<()>) {
-    let mut surveyed = Some(surveyed);
+/// Returns when the driver has changed. `scanned` is dropped once the first scan's result is
+/// in the inventory.
+pub fn run(state: &SharedInventory, scanned: oneshot::Sender<()>) {
+    let mut scanned = Some(scanned);
     let mut fabric_manager = FabricManager::from_environment();
-    fabric_manager.check(board);
+    fabric_manager.check(state);
     loop {
         // Starting NVML may load the module, which is no change.
         let started = Nvml::init();
-        let (stamp, began) = (Stamp::take(), Instant::now());
+        let fingerprint = DriverFingerprint::take();
+        let began = Instant::now();
         let nvml = started.map_err(|error| format!("NVML does not start: {error}"));
-        let events = nvml.as_ref().map_err(String::clone).and_then(|nvml| survey(nvml, board));
-        if let Err(trouble) = &events {
-            if board.now().trouble.as_ref() != Some(trouble) {
-                log::warn!("{trouble}");
+        let events = nvml.as_ref().map_err(String::clone).and_then(|nvml| scan(nvml, state));
+        if let Err(error) = &events {
+            if state.snapshot().trouble.as_ref() != Some(error) {
+                log::warn!("{error}");
             }
-            board.change(|all| all.trouble = Some(trouble.clone()));
+            state.update(|inventory| inventory.trouble = Some(error.clone()));
         }
-        drop(surveyed.take());
-        let may_pass =
+        drop(scanned.take());
+        let is_transient =
             |gpu: &Gpu| matches!(gpu.fault, Some(Fault::Partitioned | Fault::Undescribed));
         let pause = match events {
-            Err(_) => RETRY,
-            Ok(_) if board.now().gpus.iter().any(may_pass) => SECOND_LOOK,
+            Err(_) => RETRY_INTERVAL,
+            Ok(_) if state.snapshot().gpus.iter().any(is_transient) => RESCAN_INTERVAL,
             Ok(_) => Duration::MAX,
         };
         while began.elapsed() < pause {
             match nvml.as_ref().ok().zip(events.as_ref().ok()) {
-                Some((nvml, events)) => watch(nvml, events, board),
-                None => std::thread::sleep(GLANCE),
+                Some((nvml, events)) => watch(nvml, events, state),
+                None => std::thread::sleep(POLL_INTERVAL),
             }
-            fabric_manager.check(board);
-            if Stamp::take() != stamp {
+            fabric_manager.check(state);
+            if DriverFingerprint::take() != fingerprint {
                 return log::info!("the driver or the toolkit has changed");
             }
         }
@@ -80,7 +82,8 @@ pub fn run(board: &Board, surveyed: oneshot::Sender<()>) {
 }
 
 fn describe(device: &Device<'_>) -> Result<Gpu, NvmlError> {
-    let place = device.pci_info()?;
+    let pci = device.pci_info()?;
+    let is_partitioned = device.mig_mode().is_ok_and(|mode| mode.current != 0);
     let memory = match device.memory_info() {
         // These share the machine's memory.
         Err(NvmlError::NotSupported) => 0,
@@ -88,32 +91,33 @@ fn describe(device: &Device<'_>) -> Result<Gpu, NvmlError> {
     };
     Ok(Gpu {
         uuid: device.uuid()?,
-        address: format!("{:04x}:{:02x}:{:02x}.0", place.domain, place.bus, place.device),
+        address: format!("{:04x}:{:02x}:{:02x}.0", pci.domain, pci.bus, pci.device),
         model: device.name()?,
         memory_mib: memory >> 20,
-        fault: device.mig_mode().is_ok_and(|mode| mode.current != 0).then_some(Fault::Partitioned),
+        fault: if is_partitioned { Some(Fault::Partitioned) } else { None },
     })
 }
 
 /// A GPU that has failed stays so, and one that was there earlier in this boot is lost.
 fn merged(earlier: Vec<Gpu>, mut found: Vec<Gpu>) -> Vec<Gpu> {
     for old in earlier {
-        let lasting = old.fault.filter(|fault| matches!(fault, Fault::Xid(_) | Fault::Lost));
+        let permanent = old.fault.filter(|fault| matches!(fault, Fault::Xid(_) | Fault::Lost));
         match found.iter_mut().find(|new| new.uuid == old.uuid) {
-            Some(new) => new.fault = lasting.or(new.fault),
-            None => found.push(Gpu { fault: lasting.or(Some(Fault::Lost)), ..old }),
+            Some(new) => new.fault = permanent.or(new.fault),
+            None => found.push(Gpu { fault: permanent.or(Some(Fault::Lost)), ..old }),
         }
     }
-    found.sort_by(|one, other| one.address.cmp(&other.address));
+    found.sort_by(|a, b| a.address.cmp(&b.address));
     found
 }
 
-fn survey<'a>(nvml: &'a Nvml, board: &Board) -> Result<Vec<EventSet<'a>>, String> {
+fn scan<'a>(nvml: &'a Nvml, state: &SharedInventory) -> Result<Vec<EventSet<'a>>, String> {
     let failed = |error: NvmlError| format!("NVML does not list the GPUs: {error}");
     let driver = Some(nvml.sys_driver_version().map_err(failed)?);
-    let (mut found, mut events) = (Vec::new(), Vec::new());
+    let mut found = Vec::new();
+    let mut events = Vec::new();
     for index in 0..nvml.device_count().map_err(failed)? {
-        let seen = nvml.device_by_index(index).and_then(|one| Ok((describe(&one)?, one)));
+        let seen = nvml.device_by_index(index).and_then(|device| Ok((describe(&device)?, device)));
         let Ok((gpu, device)) = seen.inspect_err(|error| log::warn!("GPU {index}: {error}")) else {
             continue;
         };
@@ -125,28 +129,32 @@ fn survey<'a>(nvml: &'a Nvml, board: &Board) -> Result<Vec<EventSet<'a>>, String
         }
         found.push(gpu);
     }
-    let earlier = board.now();
+    let earlier = state.snapshot();
     if earlier.driver != driver {
         cdi::withdraw();
     }
     let mut gpus = merged(earlier.gpus, found);
     let healthy: Vec<_> =
         gpus.iter().filter(|gpu| gpu.fault.is_none()).map(|gpu| &*gpu.uuid).collect();
-    let (generated, described) = (cdi::generate(&healthy), cdi::described());
+    let generated = cdi::generate(&healthy).inspect_err(|error| log::warn!("{error}"));
+    let described = cdi::described();
     for gpu in gpus.iter_mut().filter(|gpu| !described.contains(&gpu.uuid)) {
         gpu.fault.get_or_insert(Fault::Undescribed);
     }
     // A file from an earlier run with this driver is still good.
-    let trouble =
-        generated.inspect_err(|said| log::warn!("{said}")).err().filter(|_| described.is_empty());
+    let error = if described.is_empty() { generated.err() } else { None };
     log::info!("found {} GPUs", gpus.len());
-    board.change(|all| (all.driver, all.gpus, all.trouble) = (driver, gpus, trouble.clone()));
-    trouble.map_or(Ok(events), Err)
+    state.update(|inventory| {
+        inventory.driver = driver;
+        inventory.gpus = gpus;
+        inventory.trouble = error.clone();
+    });
+    error.map_or(Ok(events), Err)
 }
 
-/// Takes one [`GLANCE`].
-fn watch(nvml: &Nvml, events: &[EventSet<'_>], board: &Board) {
-    std::thread::sleep(GLANCE);
+/// Takes one [`POLL_INTERVAL`].
+fn watch(nvml: &Nvml, events: &[EventSet<'_>], state: &SharedInventory) {
+    std::thread::sleep(POLL_INTERVAL);
     for set in events {
         // A GPU that keeps reporting must not starve the others.
         for event in std::iter::from_fn(|| set.wait(0).ok()).take(64) {
@@ -156,25 +164,25 @@ fn watch(nvml: &Nvml, events: &[EventSet<'_>], board: &Board) {
                 None => continue,
             };
             match event.device.uuid() {
-                Ok(uuid) if OF_APPLICATIONS.contains(&xid) => {
+                Ok(uuid) if APPLICATION_XIDS.contains(&xid) => {
                     log::info!("{uuid} stays in service after an application's Xid {xid}")
                 }
-                Ok(uuid) => take_out(board, &uuid, Fault::Xid(xid)),
+                Ok(uuid) => mark_faulty(state, &uuid, Fault::Xid(xid)),
                 Err(error) => log::warn!("Xid {xid} of a GPU that does not answer: {error}"),
             }
         }
     }
-    for gpu in board.now().gpus.iter().filter(|gpu| gpu.fault.is_none()) {
+    for gpu in state.snapshot().gpus.iter().filter(|gpu| gpu.fault.is_none()) {
         let answer = nvml.device_by_uuid(gpu.uuid.as_str()).and_then(|device| device.memory_info());
         if matches!(answer, Err(NvmlError::GpuLost | NvmlError::NotFound | NvmlError::Unknown)) {
-            take_out(board, &gpu.uuid, Fault::Lost);
+            mark_faulty(state, &gpu.uuid, Fault::Lost);
         }
     }
 }
 
-fn take_out(board: &Board, uuid: &str, fault: Fault) {
-    board.change(|all| {
-        for gpu in all.gpus.iter_mut().filter(|gpu| gpu.uuid == uuid && gpu.fault.is_none()) {
+fn mark_faulty(state: &SharedInventory, uuid: &str, fault: Fault) {
+    state.update(|inventory| {
+        for gpu in inventory.gpus.iter_mut().filter(|gpu| gpu.uuid == uuid && gpu.fault.is_none()) {
             log::warn!("{uuid} is out of service: {fault}");
             gpu.fault = Some(fault);
         }

@@ -1,4 +1,4 @@
-//! Keeps the plugin registered with kubelet, unless another one serves the GPUs.
+//! Keeps the plugin registered with kubelet, unless another one plugin_enabled the GPUs.
 
 use std::error::Error;
 use std::fs;
@@ -13,9 +13,9 @@ use tokio::time::{Instant, interval, sleep, timeout};
 use tonic::transport::Endpoint;
 
 use crate::api::RegisterRequest;
-use crate::board::Board;
 use crate::inventory::Plugin;
-use crate::server::{self, Listing};
+use crate::server::{self, StreamEvent};
+use crate::state::SharedInventory;
 
 /// kubelet has these here whatever its root directory is.
 const DIRECTORY: &str = "/var/lib/kubelet/device-plugins";
@@ -23,19 +23,19 @@ const KUBELET: &str = "/var/lib/kubelet/device-plugins/kubelet.sock";
 const OWN_NAME: &str = "nodegraft-gpu.sock";
 
 /// A kubelet that starts admits its pods moments after it opens its socket.
-const KNOCK: Duration = Duration::from_millis(20);
-const LOOK_ROUND: Duration = Duration::from_secs(1);
-const PATIENCE: Duration = Duration::from_secs(10);
+const CONNECT_INTERVAL: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(10);
 /// Another plugin that is gone for less than this is only restarting.
-const RIVAL_GONE: Duration = Duration::from_secs(20);
+const RESTART_GRACE: Duration = Duration::from_secs(20);
 
-pub async fn run(board: &Board) {
-    let _ = board.follow().wait_for(|all| !all.gpus.is_empty()).await;
-    let set = |plugin| board.change(|all| all.plugin = plugin);
+pub async fn run(state: &SharedInventory) {
+    let _ = state.subscribe().wait_for(|inventory| !inventory.gpus.is_empty()).await;
+    let set = |plugin| state.update(|inventory| inventory.plugin = plugin);
     loop {
-        let has_served = board.now().plugin == Plugin::Serving;
-        if let Some(name) = rival().await {
-            log::warn!("standing aside for the plugin at {name}");
+        let has_served = state.snapshot().plugin == Plugin::Serving;
+        if let Some(name) = competing_plugin().await {
+            log::warn!("yielding to the plugin at {name}");
             set(Plugin::Aside(name));
             if has_served {
                 have_others_register_again().await;
@@ -44,42 +44,42 @@ pub async fn run(board: &Board) {
         }
         set(Plugin::Waiting);
         if UnixStream::connect(KUBELET).await.is_err() {
-            sleep(KNOCK).await;
+            sleep(CONNECT_INTERVAL).await;
             continue;
         }
         let socket = Path::new(DIRECTORY).join(OWN_NAME);
-        let outcome = offer(board, &socket).await;
+        let outcome = serve(state, &socket).await;
         let _ = fs::remove_file(&socket);
         if let Err(error) = outcome {
             log::warn!("cannot register with kubelet: {error}");
-            sleep(LOOK_ROUND).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
 }
 
-/// Serves until kubelet lets go or a rival appears. Its connections end with it.
-async fn offer(board: &Board, socket: &Path) -> Result<(), Box<dyn Error>> {
+/// Serves until kubelet disconnects or another plugin appears. Its connections end with it.
+async fn serve(state: &SharedInventory, socket: &Path) -> Result<(), Box<dyn Error>> {
     let _ = fs::remove_file(socket);
     let listener = UnixListener::bind(socket)?;
-    let (news, mut listings) = mpsc::unbounded_channel();
+    let (events, mut received) = mpsc::unbounded_channel();
     let accept = async {
         let mut connections = JoinSet::new();
         loop {
             let (connection, _) = listener.accept().await?;
             while connections.try_join_next().is_some() {}
-            connections.spawn(server::serve(connection, board.clone(), news.clone()));
+            connections.spawn(server::serve(connection, state.clone(), events.clone()));
         }
     };
-    let session = async {
-        timeout(PATIENCE, register()).await??;
-        timeout(PATIENCE, listings.recv()).await?;
-        board.change(|all| all.plugin = Plugin::Serving);
+    let registration = async {
+        timeout(REGISTRATION_TIMEOUT, register()).await??;
+        timeout(REGISTRATION_TIMEOUT, received.recv()).await?;
+        state.update(|inventory| inventory.plugin = Plugin::Serving);
         log::info!("registered with kubelet");
-        let mut ticks = interval(LOOK_ROUND);
+        let mut ticks = interval(POLL_INTERVAL);
         loop {
             tokio::select! {
-                Some(Listing::Ended) = listings.recv() => return Ok(()),
-                _ = ticks.tick() => if rival().await.is_some() {
+                Some(StreamEvent::Ended) = received.recv() => return Ok(()),
+                _ = ticks.tick() => if competing_plugin().await.is_some() {
                     return Ok(());
                 },
             }
@@ -87,7 +87,7 @@ async fn offer(board: &Board, socket: &Path) -> Result<(), Box<dyn Error>> {
     };
     tokio::select! {
         failed = accept => failed,
-        ended = session => ended,
+        ended = registration => ended,
     }
 }
 
@@ -109,15 +109,15 @@ async fn register() -> Result<(), Box<dyn Error>> {
 
 /// The API cannot ask a plugin for its resource, so this goes by the names that the plugins for
 /// `nvidia.com/gpu` give their sockets.
-fn is_rivals(name: &str) -> bool {
+fn is_competing_socket(name: &str) -> bool {
     let name = name.to_lowercase().replace('-', "");
     name == "nvidia.sock" || name.starts_with("nvidiagpu")
 }
 
-async fn rival() -> Option<String> {
+async fn competing_plugin() -> Option<String> {
     for entry in fs::read_dir(DIRECTORY).ok()?.flatten() {
         let name = entry.file_name().to_string_lossy().into_owned();
-        if is_rivals(&name) && UnixStream::connect(entry.path()).await.is_ok() {
+        if is_competing_socket(&name) && UnixStream::connect(entry.path()).await.is_ok() {
             return Some(name);
         }
     }
@@ -126,20 +126,20 @@ async fn rival() -> Option<String> {
 
 async fn wait_until_alone() {
     let mut seen = Instant::now();
-    while seen.elapsed() < RIVAL_GONE {
-        sleep(LOOK_ROUND).await;
-        if rival().await.is_some() {
+    while seen.elapsed() < RESTART_GRACE {
+        sleep(POLL_INTERVAL).await;
+        if competing_plugin().await.is_some() {
             seen = Instant::now();
         }
     }
 }
 
 /// When our stream ends, kubelet drops whichever plugin has the resource by then, and that is the
-/// rival. Plugins register again when kubelet's socket appears, so it is made to appear.
+/// other one. Plugins register again when kubelet's socket appears, so it is made to appear.
 async fn have_others_register_again() {
-    sleep(LOOK_ROUND).await;
-    let away = format!("{KUBELET}.away");
-    if let Err(error) = fs::rename(KUBELET, &away).and_then(|()| fs::rename(&away, KUBELET)) {
+    sleep(POLL_INTERVAL).await;
+    let moved = format!("{KUBELET}.away");
+    if let Err(error) = fs::rename(KUBELET, &moved).and_then(|()| fs::rename(&moved, KUBELET)) {
         log::warn!(
             "the other plugin may need a restart of kubelet: cannot move {KUBELET}: {error}"
         );
@@ -151,12 +151,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn plugins_for_other_resources_are_no_rivals() {
+    fn plugins_for_other_resources_do_not_compete() {
         for name in ["nvidia-gpu.sock", "nvidia.sock", "nvidiaGPU-1700000000.sock"] {
-            assert!(is_rivals(name), "{name}");
+            assert!(is_competing_socket(name), "{name}");
         }
         for name in [OWN_NAME, "kubelet.sock", "nvidia-mig-1g.10gb.sock", "amd.com_gpu"] {
-            assert!(!is_rivals(name), "{name}");
+            assert!(!is_competing_socket(name), "{name}");
         }
     }
 }

@@ -14,22 +14,23 @@ use tonic_prost::ProstCodec;
 use tower::service_fn;
 
 use crate::api::*;
-use crate::board::Board;
 use crate::cdi;
 use crate::inventory::{Gpu, Inventory};
+use crate::state::SharedInventory;
 
 /// What becomes of kubelet's stream of devices.
-pub enum Listing {
+pub enum StreamEvent {
     Begun,
     Ended,
 }
 
-pub type News = mpsc::UnboundedSender<Listing>;
+pub type StreamEvents = mpsc::UnboundedSender<StreamEvent>;
 
-pub async fn serve(connection: UnixStream, board: Board, news: News) {
+pub async fn serve(connection: UnixStream, state: SharedInventory, events: StreamEvents) {
     let service = hyper::service::service_fn(move |request| {
-        let (board, news) = (board.clone(), news.clone());
-        async move { Ok::<_, Infallible>(answer(request, board, news).await) }
+        let state = state.clone();
+        let events = events.clone();
+        async move { Ok::<_, Infallible>(answer(request, state, events).await) }
     });
     let server = http2::Builder::new(TokioExecutor::new());
     if let Err(error) = server.serve_connection(TokioIo::new(connection), service).await {
@@ -39,8 +40,8 @@ pub async fn serve(connection: UnixStream, board: Board, news: News) {
 
 async fn answer(
     request: http::Request<Incoming>,
-    board: Board,
-    news: News,
+    state: SharedInventory,
+    events: StreamEvents,
 ) -> http::Response<tonic::body::Body> {
     match request.uri().path() {
         // Both options are off, which an empty message says.
@@ -50,13 +51,15 @@ async fn answer(
         }
         "/v1beta1.DevicePlugin/ListAndWatch" => {
             let list = service_fn(move |_: Request<()>| {
-                std::future::ready(Ok(Response::new(lists(&board, news.clone()))))
+                std::future::ready(Ok(Response::new(list_and_watch(&state, events.clone()))))
             });
             Grpc::new(ProstCodec::default()).server_streaming(list, request).await
         }
         "/v1beta1.DevicePlugin/Allocate" => {
             let allocate = service_fn(move |request: Request<AllocateRequest>| {
-                std::future::ready(allocate(&board.now(), request.get_ref()).map(Response::new))
+                std::future::ready(
+                    allocate(&state.snapshot(), request.get_ref()).map(Response::new),
+                )
             });
             Grpc::new(ProstCodec::default()).unary(allocate, request).await
         }
@@ -64,28 +67,31 @@ async fn answer(
     }
 }
 
-struct Watched(News);
+/// Reports the end of the stream that owns it.
+struct StreamGuard(StreamEvents);
 
-impl Drop for Watched {
+impl Drop for StreamGuard {
     fn drop(&mut self) {
-        let _ = self.0.send(Listing::Ended);
+        let _ = self.0.send(StreamEvent::Ended);
     }
 }
 
-fn lists(
-    board: &Board,
-    news: News,
+fn list_and_watch(
+    state: &SharedInventory,
+    events: StreamEvents,
 ) -> impl Stream<Item = Result<ListAndWatchResponse, Status>> + use<> {
-    let mut changes = board.follow();
+    let mut changes = state.subscribe();
     changes.mark_changed();
-    let _ = news.send(Listing::Begun);
-    let inventories = stream::unfold((changes, Watched(news)), |(mut changes, watched)| async {
-        changes.changed().await.ok()?;
-        let inventory = changes.borrow_and_update().clone();
-        Some((inventory, (changes, watched)))
-    });
-    inventories.map(|all| {
-        Ok(ListAndWatchResponse { devices: all.gpus.iter().map(|gpu| device(&all, gpu)).collect() })
+    let _ = events.send(StreamEvent::Begun);
+    let inventories =
+        stream::unfold((changes, StreamGuard(events)), |(mut changes, guard)| async {
+            changes.changed().await.ok()?;
+            let inventory = changes.borrow_and_update().clone();
+            Some((inventory, (changes, guard)))
+        });
+    inventories.map(|inventory| {
+        let devices = inventory.gpus.iter().map(|gpu| device(&inventory, gpu)).collect();
+        Ok(ListAndWatchResponse { devices })
     })
 }
 
@@ -100,13 +106,11 @@ fn device(inventory: &Inventory, gpu: &Gpu) -> Device {
 }
 
 fn allocate(inventory: &Inventory, request: &AllocateRequest) -> Result<AllocateResponse, Status> {
-    let device = |id: &String| match inventory
-        .gpus
-        .iter()
-        .any(|gpu| gpu.uuid == *id && inventory.is_usable(gpu))
-    {
-        true => Ok(CdiDevice { name: cdi::name(id) }),
-        false => Err(Status::failed_precondition(format!("the GPU {id} is not in service"))),
+    let device = |id: &String| {
+        if !inventory.gpus.iter().any(|gpu| gpu.uuid == *id && inventory.is_usable(gpu)) {
+            return Err(Status::failed_precondition(format!("the GPU {id} is not in service")));
+        }
+        Ok(CdiDevice { name: cdi::name(id) })
     };
     let container = |wanted: &ContainerAllocateRequest| {
         Ok(ContainerAllocateResponse {

@@ -13,7 +13,7 @@ fn is_listed(file: &str, name: &str) -> bool {
     String::from_utf8_lossy(&accounts).lines().any(|line| line.split(':').next() == Some(name))
 }
 
-/// An account with no home and no login.
+/// An account with no home directory and no shell.
 pub async fn create(name: &str) -> Result<()> {
     Command::new("systemd-sysusers", ["--inline", &format!("u {name} - {name}")])
         .run(
@@ -23,12 +23,12 @@ pub async fn create(name: &str) -> Result<()> {
         .await
 }
 
-/// `userdel` takes the group too, unless it is cut off.
+/// `userdel` takes the group too, unless it is interrupted.
 pub async fn remove(name: &str) -> Result<()> {
-    for (file, program) in [("/etc/passwd", "userdel"), ("/etc/group", "groupdel")] {
+    for (file, tool) in [("/etc/passwd", "userdel"), ("/etc/group", "groupdel")] {
         if is_listed(file, name) {
             let what = format!("cannot remove the account {name}");
-            Command::new(program, ["--", name]).run(what, "Remove it by hand.").await?;
+            Command::new(tool, ["--", name]).run(what, "Remove it by hand.").await?;
         }
     }
     Ok(())

@@ -5,6 +5,8 @@ use std::net::IpAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use artifacts::blocking;
+use artifacts::files::{self, Explain};
 use model::checks::ROOM_NEEDED;
 use model::facts::{Cgroup, Containerd, Facts, KERNEL_MODULES, Space, Swap};
 use model::os::{Arch, Distro, Os};
@@ -14,9 +16,8 @@ use os_release::OsRelease;
 use sysinfo::{CpuRefreshKind, DiskRefreshKind, Disks, MemoryRefreshKind, RefreshKind, System};
 
 use crate::process::{self, Command};
+use crate::system_files::{foreign_sources, text};
 use crate::{digest_cache, firewall, interfaces, kernel, neighbours, processes};
-use artifacts::blocking;
-use artifacts::files::{self, Explain};
 
 /// Refuses a system that nodegraft does not support.
 pub fn platform() -> Result<(Os, Arch)> {
@@ -105,7 +106,7 @@ pub fn require_root(command: &str) -> Result<()> {
     ))
 }
 
-/// The running program, even after its file has been replaced.
+/// The running binary, even after its file has been replaced.
 pub fn own_program() -> PathBuf {
     let link = Path::new("/proc/self/exe");
     if link.exists() {
@@ -113,11 +114,14 @@ pub fn own_program() -> PathBuf {
     }
     // A chroot may have no /proc.
     let called = std::env::args().next().unwrap_or_default();
-    process::find(&called).filter(|_| !called.contains('/')).unwrap_or_else(|| called.into())
+    if called.contains('/') {
+        return called.into();
+    }
+    process::find(&called).unwrap_or_else(|| called.into())
 }
 
 pub fn owner() -> Owner {
-    let places = ["/sys/class/dmi/id/product_uuid", "/sys/firmware/devicetree/base/serial-number"];
+    let sources = ["/sys/class/dmi/id/product_uuid", "/sys/firmware/devicetree/base/serial-number"];
     // Firmware revisions disagree on the byte order of a UUID's first three fields.
     let stable = |id: String| match id.len() {
         36 if id.split('-').count() == 5 => {
@@ -127,7 +131,7 @@ pub fn owner() -> Owner {
         }
         _ => id,
     };
-    let ids = places.into_iter().map(|place| text(place).trim_end_matches('\0').to_lowercase());
+    let ids = sources.into_iter().map(|path| text(path).trim_end_matches('\0').to_lowercase());
     Owner {
         machine_id: machine_id(),
         hardware_id: ids.into_iter().find(|id| !id.is_empty()).map(stable),
@@ -144,28 +148,28 @@ pub async fn kubelet_version() -> Option<Version> {
 }
 
 /// Has a kubelet read its flags, which it does before it prints its version.
-pub async fn try_kubelet(program: &Path, flags: impl Iterator<Item = String>) -> Result<()> {
+pub async fn try_kubelet(binary: &Path, flags: impl Iterator<Item = String>) -> Result<()> {
     let fix = "If it names a flag, take that out of spec.kubelet.flags. The node is unchanged.";
-    let command = Command::new(&program.to_string_lossy(), flags.chain(["--version".into()]));
+    let command = Command::new(&binary.to_string_lossy(), flags.chain(["--version".into()]));
     command.unlogged().run("the new kubelet does not run with this node's flags", fix).await
 }
 
-/// Refuses a program that does not run here, or is not nodegraft.
-pub async fn agent_version(program: &Path) -> Result<Version> {
-    let output = Command::new(&program.to_string_lossy(), ["--version"]).output().await;
-    let said =
+/// Refuses a binary that does not run here, or is not nodegraft.
+pub async fn agent_version(binary: &Path) -> Result<Version> {
+    let output = Command::new(&binary.to_string_lossy(), ["--version"]).output().await;
+    let answer =
         output.map(|output| if output.succeeded { output.stdout } else { output.complaint() });
-    let said = said.unwrap_or_else(|problem| problem.cause);
-    said.strip_prefix("nodegraft ").and_then(Version::find).ok_or_else(|| {
+    let answer = answer.unwrap_or_else(|problem| problem.cause);
+    answer.strip_prefix("nodegraft ").and_then(Version::find).ok_or_else(|| {
         Problem::new(
-            "the program is not a nodegraft that runs on this machine",
-            format!("`--version` gives: {}", model::text::last_lines(&said, 1)),
+            "the binary is not a nodegraft that runs on this machine",
+            format!("`--version` gives: {}", model::text::last_lines(&answer, 1)),
             "Give the static build for this architecture. The node is unchanged.",
         )
     })
 }
 
-/// Runs what kubelet runs to log in.
+/// Runs the command from which kubelet gets its credentials.
 pub async fn try_token() -> Result<()> {
     Command::new(paths::AGENT, ["token"]).run("`nodegraft token` fails", "Run it by hand.").await
 }
@@ -189,7 +193,7 @@ pub fn has_pods() -> bool {
         "/etc/sysconfig/kubelet",
     ];
     let is_in = |root: &str| {
-        fs::read_dir(Path::new(root).join("pods")).is_ok_and(|mut all| all.next().is_some())
+        fs::read_dir(Path::new(root).join("pods")).is_ok_and(|mut pods| pods.next().is_some())
     };
     let leads_to_pods = |flags: String| {
         let words = flags.split([' ', '=', '"', '\'', '\\', '\n', '\0']);
@@ -197,7 +201,7 @@ pub fn has_pods() -> bool {
         words.find(|word| *word == "--root-dir").and_then(|_| words.next()).is_some_and(is_in)
     };
     let is_kubelet =
-        |line: &String| line.split('\0').next().is_some_and(|one| one.ends_with("kubelet"));
+        |line: &String| line.split('\0').next().is_some_and(|path| path.ends_with("kubelet"));
     is_in(paths::KUBELET_DIR)
         || FLAGS.into_iter().map(text).any(leads_to_pods)
         || processes::each("cmdline").map(|(_, line)| line).filter(is_kubelet).any(leads_to_pods)
@@ -219,10 +223,6 @@ pub fn description() -> Description {
         hostname: System::host_name().unwrap_or_default(),
         address: interfaces::default_address(),
     }
-}
-
-pub(crate) fn text(path: impl AsRef<Path>) -> String {
-    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).trim().to_owned()
 }
 
 fn os_release() -> Option<OsRelease> {
@@ -274,10 +274,10 @@ fn resolver_stub(os: &Os) -> bool {
 }
 
 async fn containerd() -> Option<Containerd> {
-    let program = process::find("containerd")?.metadata().ok()?;
+    let binary = process::find("containerd")?.metadata().ok()?;
     let ask = Command::new("containerd", ["--version"]).answer();
-    let said = digest_cache::or_ask("version", &program, ask).await?;
-    let version = Version::find(&said)?;
+    let answer = digest_cache::or_ask("version", &binary, ask).await?;
+    let version = Version::find(&answer)?;
     let has_unit = ["/etc", "/usr/local/lib", "/usr/lib", "/lib"]
         .iter()
         .any(|root| Path::new(root).join("systemd/system").join(paths::CONTAINERD_UNIT).is_file());
@@ -290,22 +290,4 @@ fn containerd_config() -> Option<String> {
 
 fn docker_repository() -> bool {
     foreign_sources().iter().any(|line| line.contains("download.docker.com"))
-}
-
-/// The lines in force in the package manager's lists of repositories, apart from our own lists.
-/// An empty line ends each file, as it does a stanza.
-pub(crate) fn foreign_sources() -> Vec<String> {
-    let folders = ["/etc/apt/sources.list.d", "/etc/yum.repos.d"];
-    let lists = folders.iter().flat_map(|folder| files::list(Path::new(folder)));
-    let mut lines = Vec::new();
-    for path in lists.chain(["/etc/apt/sources.list".into()]) {
-        let read =
-            path.extension().is_some_and(|ext| ext == "list" || ext == "sources" || ext == "repo");
-        let ours =
-            path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"nodegraft-"));
-        let content = if read && !ours { text(&path) } else { String::new() };
-        lines.extend(content.lines().filter(|line| !line.trim().starts_with('#')).map(Into::into));
-        lines.push(String::new());
-    }
-    lines
 }

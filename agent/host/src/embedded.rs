@@ -1,4 +1,4 @@
-//! Runs a program that nodegraft carries inside itself. It never touches the disk, so it cannot
+//! Runs a binary that nodegraft carries inside itself. It never touches the disk, so it cannot
 //! fall behind the nodegraft that is installed.
 
 use std::fs::{self, File};

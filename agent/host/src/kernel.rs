@@ -3,12 +3,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use artifacts::files::{Explain, Staged};
 use model::facts::BRIDGE_FILTER;
 use model::{Problem, Result};
 use sysinfo::System;
 
 use crate::process::{self, Command};
-use artifacts::files::{Explain, Staged};
 
 const BRIDGE_SYSCTL: &str = "net.bridge.bridge-nf-call-iptables";
 
@@ -76,7 +76,7 @@ pub fn set_sysctl(key: &str, value: &str) -> Result<()> {
 }
 
 /// Whether the machine has come to rely on a sysctl's present value: a file sets it, or it is
-/// forwarding and another program has a bridge.
+/// forwarding and other software has a bridge.
 pub fn is_relied_on(key: &str, value: &str) -> bool {
     let folders = ["/etc/sysctl.d", "/run/sysctl.d", "/usr/lib/sysctl.d"];
     let mut files = folders
@@ -124,7 +124,7 @@ pub fn check_swap_fits() -> Result<()> {
             used >> 20,
             system.available_memory() >> 20
         ),
-        format!("Stop some programs first. {KEEP_SWAP}"),
+        format!("Stop some processes first. {KEEP_SWAP}"),
     ))
 }
 

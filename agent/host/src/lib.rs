@@ -26,6 +26,7 @@ mod secret_argument;
 pub mod shims;
 pub mod signals;
 pub mod ssm_agent;
+mod system_files;
 pub mod tunnel;
 pub mod units;
 pub mod watch;

@@ -1,12 +1,13 @@
-//! Takes pods' volumes off the machine.
+//! Unmounts pods' volumes.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use artifacts::files::Explain;
 use model::{Problem, Result, mounts};
 
 use crate::process::Command;
-use artifacts::files::Explain;
 
 pub fn points() -> Result<Vec<PathBuf>> {
     let path = Path::new("/proc/self/mountinfo");
@@ -18,32 +19,35 @@ pub fn points() -> Result<Vec<PathBuf>> {
 pub async fn unmount_below(directory: &Path) -> Result<()> {
     let Ok(directory) = directory.canonicalize() else { return Ok(()) };
     let below = || Ok::<_, Problem>(mounts::below(points()?, &directory));
-    let run = async |program, option: &str, point: &Path| {
+    let run = async |tool, option: &str, point: &Path| {
         let arguments = [option.as_ref(), OsStr::new("--"), point.as_os_str()];
-        Command::new(program, arguments).output().await
+        Command::new(tool, arguments).output().await
     };
-    let (mut left, mut complaint) = (below()?, String::new());
+    let mut left = below()?;
     while !left.is_empty() {
         // A bind of a shared tree would pass the unmounts on to the host's own mounts in that tree.
         let has_others =
             |point: &PathBuf| left.iter().filter(|other| other.starts_with(point)).nth(1).is_some();
         let mut hidden = Vec::new();
+        let mut errors = BTreeMap::new();
         for point in left.iter().rev().filter(|point| has_others(point)) {
             if !run("mount", "--make-rslave", point).await?.succeeded {
                 hidden.push(point);
             }
         }
-        for point in left.iter().filter(|one| !hidden.iter().any(|point| one.starts_with(point))) {
+        for point in left.iter().filter(|point| !hidden.iter().any(|top| point.starts_with(top))) {
             let output = run("umount", "--no-canonicalize", point).await?;
-            if !output.succeeded && !output.stderr.contains("not mounted") {
-                complaint = output.complaint();
+            if !output.succeeded {
+                errors.insert(point, output.complaint());
             }
         }
         let now = below()?;
         if now.len() >= left.len() {
+            // An unmount also fails for a point that an earlier one has taken along.
+            let error = now.iter().find_map(|point| errors.remove(point)).unwrap_or_default();
             return Err(Problem::new(
                 format!("cannot unmount {}", now[0].display()),
-                format!("{} mounts remain under {}; {complaint}", now.len(), directory.display()),
+                format!("{} mounts remain under {}; {error}", now.len(), directory.display()),
                 "Stop what uses it (`fuser -vm PATH`), then run the command again. No volume has been deleted.",
             ));
         }

@@ -22,7 +22,7 @@ pub(crate) fn find() -> Neighbours {
             && !exists("/etc/fapolicyd/fapolicyd.rules"),
         kubeadm: ["/etc", "/usr/lib", "/lib"]
             .iter()
-            .any(|top| exists(&format!("{top}/systemd/system/{}", paths::KUBEADM_DROP_IN))),
+            .any(|root| exists(&format!("{root}/systemd/system/{}", paths::KUBEADM_DROP_IN))),
     }
 }
 
@@ -32,7 +32,7 @@ fn has_secondary_address() -> bool {
     networks.filter(|(name, network)| name.starts_with('e') && network.addr().is_ipv4()).count() > 1
 }
 
-/// Has the service that reads `path` do so again, if it is running.
+/// Makes the service that reads `path` reload it, if that service is running.
 pub async fn notice(path: &str) -> Result<()> {
     let (verb, unit) = match path {
         paths::NETWORK_MANAGER_SETTINGS => ("reload", "NetworkManager.service"),
@@ -43,12 +43,12 @@ pub async fn notice(path: &str) -> Result<()> {
     if Command::new("systemctl", ["is-active", "--quiet", unit]).answer().await.is_none() {
         return Ok(());
     }
-    let tell = || Command::new("systemctl", [verb, unit]);
+    let command = || Command::new("systemctl", [verb, unit]);
     let fix = format!("Check `journalctl -u {unit}`.");
-    let told = tell().run(format!("{unit} has not taken {path}"), fix).await;
+    let result = command().run(format!("{unit} has not taken {path}"), fix).await;
     // Our file must not keep the service down.
-    if told.is_err() && artifacts::files::remove(Path::new(path)).is_ok() {
-        tell().answer().await;
+    if result.is_err() && artifacts::files::remove(Path::new(path)).is_ok() {
+        command().answer().await;
     }
-    told
+    result
 }

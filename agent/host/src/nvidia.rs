@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use artifacts::files;
 use model::nvidia::inventory::{self, Inventory, LIBRARIES, LOADED_VERSION};
 use model::nvidia::{Card, FABRIC_MANAGER_UNIT, Found, Kernel, ModuleFile, Signing, Switches};
 
-use crate::detect::{self, text};
 use crate::kernel::has_module;
 use crate::process::{self, Command};
+use crate::system_files::{foreign_sources, text};
 use crate::{digest_cache, processes};
-use artifacts::files;
 
 const NVIDIA: u32 = 0x10de;
 const MELLANOX: u32 = 0x15b3;
@@ -25,18 +25,19 @@ const EFI_VARIABLES: &str = "/sys/firmware/efi/efivars";
 pub async fn find() -> Found {
     let bus = fs::read_dir("/sys/bus/pci/devices").into_iter().flatten().flatten();
     let devices: BTreeSet<PathBuf> = bus.map(|entry| entry.path()).collect();
-    let of = |vendor| devices.iter().filter(move |one| number(one, "vendor") == vendor);
+    let of = |vendor| devices.iter().filter(move |path| number(path, "vendor") == vendor);
     let cards: Vec<Card> = of(NVIDIA).filter_map(|path| card(path)).collect();
     if cards.is_empty() {
         return Found::default();
     }
-    let is_switch = |one: &PathBuf| {
-        number(one, "class") >> 8 == OTHER_BRIDGE && number(one, "device") >= FIRST_NVSWITCH
+    let is_switch = |path: &PathBuf| {
+        number(path, "class") >> 8 == OTHER_BRIDGE && number(path, "device") >= FIRST_NVSWITCH
     };
-    let manages_switches = |one: &PathBuf| text(one.join("vpd")).contains("SW_MNG");
-    let switches = match cards.iter().any(Card::may_have_infiniband_switches) {
-        true => of(MELLANOX).any(manages_switches).then_some(Switches::InfiniBand),
-        false => of(NVIDIA).any(is_switch).then_some(Switches::Pci),
+    let manages_switches = |path: &PathBuf| text(path.join("vpd")).contains("SW_MNG");
+    let switches = if cards.iter().any(Card::may_have_infiniband_switches) {
+        of(MELLANOX).any(manages_switches).then_some(Switches::InfiniBand)
+    } else {
+        of(NVIDIA).any(is_switch).then_some(Switches::Pci)
     };
     let library = LIBRARIES.iter().find_map(|path| {
         let file = Path::new(path).canonicalize().ok()?;
@@ -53,7 +54,7 @@ pub async fn find() -> Found {
         next_kernel: if library.is_some() { next_kernel().await } else { None },
         library,
         kernel_series: kernel_series().await,
-        apt_sources: detect::foreign_sources(),
+        apt_sources: foreign_sources(),
         inventory: inventory(),
         ..Found::default()
     }
@@ -66,8 +67,8 @@ fn fabric_manager_runs() -> bool {
 }
 
 pub fn inventory() -> Option<Inventory> {
-    let all: Inventory = serde_json::from_slice(&fs::read(inventory::PATH).ok()?).ok()?;
-    (all.format == inventory::FORMAT).then_some(all)
+    let inventory: Inventory = serde_json::from_slice(&fs::read(inventory::PATH).ok()?).ok()?;
+    if inventory.format == inventory::FORMAT { Some(inventory) } else { None }
 }
 
 fn number(device: &Path, name: &str) -> u32 {
@@ -81,9 +82,14 @@ fn last_part(path: &Path) -> Option<String> {
 fn card(path: &Path) -> Option<Card> {
     let driver = fs::read_link(path.join("driver")).ok().and_then(|link| last_part(&link));
     let is_free = !driver.as_ref().is_some_and(|name| name.contains("vfio") || name == "pci-stub");
-    let card =
-        Card { address: last_part(path)?, device: number(path, "device").try_into().ok()?, driver };
-    (is_free && matches!(number(path, "class") >> 8, VGA | THREE_D)).then_some(card)
+    if !is_free || !matches!(number(path, "class") >> 8, VGA | THREE_D) {
+        return None;
+    }
+    Some(Card {
+        address: last_part(path)?,
+        device: number(path, "device").try_into().ok()?,
+        driver,
+    })
 }
 
 fn signing() -> Signing {
@@ -104,19 +110,19 @@ fn signing() -> Signing {
     if keys.flat_map(fs::read).any(is_enrolled) { Signing::OwnKey } else { Signing::VendorKey }
 }
 
-/// What a program says, which it is asked anew only when `file` has changed.
-async fn remembered(question: &str, file: &Path, ask: impl Future<Output = String>) -> String {
+/// A command's output, cached until `file` changes.
+async fn cached(key: &str, file: &Path, ask: impl Future<Output = String>) -> String {
     let Ok(stamp) = file.metadata() else { return ask.await };
-    digest_cache::or_ask(question, &stamp, async { Some(ask.await) }).await.unwrap_or_default()
+    digest_cache::or_ask(key, &stamp, async { Some(ask.await) }).await.unwrap_or_default()
 }
 
 async fn next_kernel() -> Option<Kernel> {
     let images = files::list(Path::new("/boot")).into_iter().filter_map(|path| last_part(&path));
     let releases = images.filter_map(|name| name.strip_prefix("vmlinuz-").map(str::to_owned));
     let numbers = |release: &String| -> Vec<u64> {
-        release.split(|one: char| !one.is_ascii_digit()).flat_map(str::parse).collect()
+        release.split(|c: char| !c.is_ascii_digit()).flat_map(str::parse).collect()
     };
-    let release = releases.filter(|one| !one.contains("rescue")).max_by_key(numbers)?;
+    let release = releases.filter(|name| !name.contains("rescue")).max_by_key(numbers)?;
     let ask = async {
         // Debian's own packages rename the module.
         let names = ["nvidia", "nvidia-current", "nvidia-current-open"];
@@ -124,8 +130,8 @@ async fn next_kernel() -> Option<Kernel> {
         modinfo.output().await.map(|output| output.stdout).unwrap_or_default()
     };
     let index = Path::new("/lib/modules").join(&release).join("modules.dep");
-    let said = remembered("nvidia-module", &index, ask).await;
-    let field = |name: &str| said.lines().find_map(|line| Some(line.strip_prefix(name)?.trim()));
+    let output = cached("nvidia-module", &index, ask).await;
+    let field = |name: &str| output.lines().find_map(|line| Some(line.strip_prefix(name)?.trim()));
     let module = field("filename:").map(|_| ModuleFile {
         version: field("version:").map(str::to_owned),
         signed: field("sig_id:").is_some(),
@@ -140,9 +146,9 @@ async fn kernel_series() -> Vec<String> {
     }
     let format = "--showformat=${db:Status-Status} ${Package}\n";
     let query = Command::new("dpkg-query", ["--show", format, "linux-image-*"]);
-    let said = remembered("kernels", status, async { query.answer().await.unwrap_or_default() });
-    let said = said.await;
-    let names = said.lines().filter_map(|line| line.strip_prefix("installed linux-image-"));
+    let output = cached("kernels", status, async { query.answer().await.unwrap_or_default() });
+    let output = output.await;
+    let names = output.lines().filter_map(|line| line.strip_prefix("installed linux-image-"));
     let is_series = |name: &&str| {
         name.starts_with(char::is_alphabetic)
             && !["unsigned-", "extra-"].iter().any(|word| name.starts_with(word))
@@ -150,9 +156,9 @@ async fn kernel_series() -> Vec<String> {
     names.filter(is_series).map(str::to_owned).collect()
 }
 
-/// The kernel refuses while a console or a program uses a card, and then it takes a reboot.
+/// The kernel refuses while a console or a process uses a card, and then a reboot is needed.
 pub async fn unload_nouveau() {
-    for name in ["nouveau", "nova_drm", "nova_core"].into_iter().filter(|one| has_module(one)) {
+    for name in ["nouveau", "nova_drm", "nova_core"].into_iter().filter(|name| has_module(name)) {
         Command::new("modprobe", ["--remove", "--", name]).answer().await;
     }
 }

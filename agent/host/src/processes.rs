@@ -1,4 +1,4 @@
-//! What `/proc` tells of other programs.
+//! What `/proc` tells about other processes.
 
 use std::fs;
 use std::path::PathBuf;
@@ -11,13 +11,13 @@ pub(crate) fn each(file: &str) -> impl Iterator<Item = (i32, String)> {
     })
 }
 
-pub fn is_running(program: &str) -> bool {
-    each("comm").any(|(_, name)| name.trim_end() == program)
+pub fn is_running(command: &str) -> bool {
+    each("comm").any(|(_, name)| name.trim_end() == command)
 }
 
-/// The name of a program that has bound the UDP port, unless systemd holds it for a socket unit.
+/// The name of a process that has bound the UDP port, unless systemd holds it for a socket unit.
 pub fn on_udp_port(port: u16) -> Option<String> {
-    let tables = ["/proc/net/udp", "/proc/net/udp6"].map(crate::detect::text).join("\n");
+    let tables = ["/proc/net/udp", "/proc/net/udp6"].map(crate::system_files::text).join("\n");
     let socket = |row: &str| match row.split_whitespace().collect::<Vec<_>>()[..] {
         [_, local, _, _, _, _, _, _, _, inode, ..] if local.ends_with(&format!(":{port:04X}")) => {
             Some(PathBuf::from(format!("socket:[{inode}]")))
@@ -27,10 +27,13 @@ pub fn on_udp_port(port: u16) -> Option<String> {
     let holds = |id: i32, socket: &PathBuf| {
         let mut descriptors =
             fs::read_dir(format!("/proc/{id}/fd")).into_iter().flatten().flatten();
-        descriptors.any(|one| one.path().read_link().is_ok_and(|target| target == *socket))
+        descriptors.any(|fd| fd.path().read_link().is_ok_and(|target| target == *socket))
     };
     let sockets = Vec::from_iter(tables.lines().filter_map(socket));
     // Across a reload, systemd before 249 keeps only one of a unit's sockets on the same port.
-    let socket = sockets.first().filter(|_| !sockets.iter().any(|one| holds(1, one)))?;
+    if sockets.iter().any(|socket| holds(1, socket)) {
+        return None;
+    }
+    let socket = sockets.first()?;
     each("comm").find(|(id, _)| holds(*id, socket)).map(|(_, name)| name.trim().to_owned())
 }

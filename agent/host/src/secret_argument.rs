@@ -1,8 +1,8 @@
-//! Gives a secret to a program that takes it only as an argument, without showing it to other users.
+//! Gives a secret to a process that takes it only as an argument, without showing it to other users.
 //!
-//! `/proc/PID/cmdline` shows the text that a program was started with, but the program reads its
+//! `/proc/PID/cmdline` shows the text that a process was started with, but the process reads its
 //! arguments through a list of pointers. So the secret travels in the environment, which only root
-//! can read, and before the program's first instruction its last pointer is turned to that entry.
+//! can read, and before the process's first instruction its last pointer is turned to that entry.
 
 use std::fs::{File, read_to_string};
 use std::io;
@@ -16,7 +16,7 @@ use nix::unistd::Pid;
 
 const WORD: u64 = size_of::<usize>() as u64;
 
-/// Starts the program, whose last argument becomes its variable `flag`, as `flag=VALUE`.
+/// Starts the process, whose last argument becomes its variable `flag`, as `flag=VALUE`.
 #[allow(unsafe_code)]
 pub fn spawn(
     command: &mut tokio::process::Command,
@@ -53,7 +53,8 @@ fn redirect(pid: Pid, start: &[u8]) -> io::Result<()> {
     let count = word(0)? as u64;
     let mut index = count + 2;
     loop {
-        let (pointer, mut text) = (word(index)?, vec![0; start.len()]);
+        let pointer = word(index)?;
+        let mut text = vec![0; start.len()];
         memory.read_exact_at(&mut text, pointer as u64)?;
         if text == start {
             return memory.write_all_at(&pointer.to_ne_bytes(), stack + count * WORD);
@@ -69,11 +70,11 @@ mod tests {
     use crate::process::Command;
 
     #[tokio::test]
-    async fn the_program_gets_the_secret_and_its_command_line_does_not() {
+    async fn the_process_gets_the_secret_and_its_command_line_does_not() {
         let script = r#"echo "$1"; tr '\0' ' ' < /proc/$$/cmdline"#;
         let command = Command::new("sh", ["-c", script, "sh"]);
-        let said = command.secret_flag("-code", &Secret::new("s3cret")).answer().await.unwrap();
-        let (argument, shown) = said.split_once('\n').unwrap();
+        let output = command.secret_flag("-code", &Secret::new("s3cret")).answer().await.unwrap();
+        let (argument, shown) = output.split_once('\n').unwrap();
         assert_eq!(argument, "-code=s3cret");
         assert!(shown.ends_with("sh -code=hidden ") && !shown.contains("s3cret"), "{shown}");
     }

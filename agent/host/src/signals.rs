@@ -10,8 +10,8 @@ pub fn stop_requested() -> Result<impl Future<Output = ()>> {
             Problem::new("cannot listen for signals", error.to_string(), "Start it again.")
         })
     };
-    let (mut terminate, mut interrupt) =
-        (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let mut terminate = listen(SignalKind::terminate())?;
+    let mut interrupt = listen(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}

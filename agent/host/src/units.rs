@@ -51,7 +51,7 @@ impl Unit {
         self.get("ActiveState") == "activating"
     }
 
-    /// What the service has last said of itself.
+    /// The service's last `STATUS=` notification.
     pub fn status(&self) -> &str {
         self.get("StatusText")
     }
@@ -166,11 +166,11 @@ pub async fn restart(name: &str, file: Option<&str>) -> Result<()> {
         return Ok(());
     }
     let run = Unit::look_up(name).await?;
-    let cause = last_words(name, &run).await.unwrap_or_else(|| output.complaint());
+    let cause = last_error(name, &run).await.unwrap_or_else(|| output.complaint());
     Err(failed(name, "did not start", cause))
 }
 
-/// Resolves when the unit stops or crashes, with what it said last. A restart is neither.
+/// Resolves when the unit stops or crashes, with its last error. A restart is neither.
 pub async fn exit_of(name: &str) -> Problem {
     loop {
         let run = match Unit::look_up(name).await {
@@ -180,7 +180,7 @@ pub async fn exit_of(name: &str) -> Problem {
         if run.get("SubState").starts_with("auto-restart")
             || (matches!(run.get("ActiveState"), "failed" | "inactive") && !run.has_job())
         {
-            let cause = last_words(name, &run).await;
+            let cause = last_error(name, &run).await;
             return failed(
                 name,
                 "has exited",
@@ -204,7 +204,7 @@ fn failed(name: &str, how: &str, cause: String) -> Problem {
     Problem::new(format!("{name} {how}"), cause, fix)
 }
 
-async fn last_words(name: &str, run: &Unit) -> Option<String> {
+async fn last_error(name: &str, run: &Unit) -> Option<String> {
     // The journal may still be reading what the process wrote.
     Command::new("journalctl", ["--sync"]).answer().await;
     // Lines that it reads after the unit has ended lack the invocation ID, but have the process's.
@@ -216,7 +216,7 @@ async fn last_words(name: &str, run: &Unit) -> Option<String> {
     ];
     let options = ["--no-pager", "--boot", "-q", "-o", "cat", "-n", "400"].map(String::from);
     let log = Command::new("journalctl", options.iter().chain(&matches)).answer().await?;
-    // Go programs mark errors with a leading E or F and a date, or with a level.
+    // Go binaries mark errors with a leading E or F and a date, or with a level.
     let is_error = |line: &&str| {
         let klog =
             line.starts_with(['E', 'F']) && line.as_bytes().get(1).is_some_and(u8::is_ascii_digit);
@@ -225,10 +225,10 @@ async fn last_words(name: &str, run: &Unit) -> Option<String> {
             || line.contains("level=fatal")
     };
     let errors: Vec<&str> = log.lines().filter(is_error).collect();
-    let words = if errors.is_empty() {
+    let message = if errors.is_empty() {
         model::text::last_lines(&log, 3)
     } else {
         model::text::last_lines(&errors.join("\n"), 1)
     };
-    Some(words).filter(|words| !words.is_empty())
+    if message.is_empty() { None } else { Some(message) }
 }

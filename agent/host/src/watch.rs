@@ -1,4 +1,4 @@
-//! Hears when files change, and when systemd starts or stops a unit.
+//! Reports when files change, and when systemd starts or stops a unit.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -37,7 +37,8 @@ impl Watcher {
         let inotify =
             Inotify::init(InitFlags::IN_CLOEXEC).map_err(|error| failed(error.to_string()))?;
         let watcher = Self { inotify: inotify.into(), names: Arc::default() };
-        let (inotify, names) = (watcher.inotify.clone(), watcher.names.clone());
+        let inotify = watcher.inotify.clone();
+        let names = watcher.names.clone();
         let listen = move || {
             while let read @ (Ok(_) | Err(Errno::EINTR)) = inotify.read_events() {
                 let names = names.lock().unwrap_or_else(PoisonError::into_inner);

@@ -94,7 +94,8 @@ impl Tracker {
         let source = self.package().map_or(Source::None, |(source, _)| source);
         let runtime = runtime::choose(Some(source), facts, Minor(1, 0), &Offers::default());
         // nodeadm upgrades a containerd that it has installed, so a later upgrade may replace it.
-        Some(Runtime { asked: Some(source).filter(|_| source == Source::None), ..runtime })
+        let asked = if source == Source::None { Some(source) } else { None };
+        Some(Runtime { asked, ..runtime })
     }
 
     /// They can be downloaded again, so no copies are kept.
@@ -111,16 +112,22 @@ impl Tracker {
             (self.cni_plugins, "/opt/cni/plugins/cni-plugins.tgz"),
             (self.ssm, "/opt/ssm/ssm-setup-cli"),
         ];
-        all.into_iter().filter_map(|(is_listed, path)| is_listed.then_some(path))
+        all.into_iter().filter(|(is_listed, _)| *is_listed).map(|(_, path)| path)
     }
 
     /// The files that nodeadm may have written for this configuration.
     pub fn settings(&self, config: &Config) -> Vec<String> {
         let mut all: Vec<String> = SETTINGS.map(Into::into).into();
         all.push(paths::unit_file(HELPER_UNIT));
-        all.extend(config.aws_config_path().filter(|_| self.iam_roles_anywhere).map(Into::into));
-        all.extend(supersedes_fragment(config).then(|| FRAGMENT.into()));
-        all.extend(self.package().map(|_| paths::CONTAINERD_CONFIG.into()));
+        if self.iam_roles_anywhere {
+            all.extend(config.aws_config_path().map(Into::into));
+        }
+        if supersedes_fragment(config) {
+            all.push(FRAGMENT.into());
+        }
+        if self.package().is_some() {
+            all.push(paths::CONTAINERD_CONFIG.into());
+        }
         all
     }
 
@@ -129,7 +136,8 @@ impl Tracker {
     }
 }
 
-/// nodeadm would write the file anew. Otherwise it would leave it in force, and so does nodegraft.
+/// Whether nodeadm would rewrite [`FRAGMENT`]. If not, it would leave the file in force, and so does
+/// nodegraft.
 pub fn supersedes_fragment(config: &Config) -> bool {
     !config.containerd.config.is_empty() && !config.skips.contains(&Skip::Config)
 }

@@ -9,7 +9,7 @@ use crate::release::Release;
 use crate::runtime::Provision;
 use crate::{Digest, Problem, Result, VersionRequest};
 
-/// Kubernetes' own, which unlike EKS's needs no login.
+/// Kubernetes' own, which unlike EKS's needs no credentials.
 pub const PAUSE_IMAGE: &str = "registry.k8s.io/pause:3.10";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,7 +34,9 @@ impl Index {
 
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
         let value: serde_json::Value = serde_json::from_slice(bytes).unwrap_or_default();
-        if let Some(format) = value["format"].as_u64().filter(|&one| one > Self::FORMAT.into()) {
+        if let Some(format) =
+            value["format"].as_u64().filter(|&format| format > Self::FORMAT.into())
+        {
             return Err(format!("it has format {format}, which needs a newer nodegraft"));
         }
         let is_name = |name: &String| !name.contains('/') && !name.starts_with(['.', '-']);
@@ -50,10 +52,10 @@ impl Index {
     }
 
     pub fn check_arch(&self, arch: Arch) -> Result<(), String> {
-        match self.arch == arch.as_str() {
-            true => Ok(()),
-            false => Err(format!("it is for {}, and this machine is {arch}", self.arch)),
+        if self.arch != arch.as_str() {
+            return Err(format!("it is for {}, and this machine is {arch}", self.arch));
         }
+        Ok(())
     }
 
     pub fn release(&self, request: VersionRequest) -> Result<Release> {
@@ -64,12 +66,12 @@ impl Index {
             format!("cannot install Kubernetes {request}"),
             format!("the bundle holds {}", self.release.version),
             format!(
-                "Make another with `nodegraft bundle {request}`, and put it in this one's place."
+                "Make another with `nodegraft bundle {request}`, and replace this one with it."
             ),
         ))
     }
 
     pub fn files_of(&self, package: &str, os: &Os) -> Option<&BTreeMap<String, Digest>> {
-        self.packages.get(package).filter(|_| self.system == Some(os.system()))
+        if self.system == Some(os.system()) { self.packages.get(package) } else { None }
     }
 }

@@ -1,4 +1,4 @@
-//! Reasons to stop before the machine is changed.
+//! Preflight checks, which stop a command before it changes the machine.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -8,8 +8,8 @@ use ipnet::Ipv4Net;
 use crate::cluster::{Cluster, Connection};
 use crate::config::{Config, Kubelet};
 use crate::facts::{Cgroup, Facts, Space};
+use crate::kubelet::provider_id;
 use crate::profile::Profile;
-use crate::render::kubelet::provider_id;
 use crate::runtime::Source;
 use crate::{Minor, Problem, Result, Version, paths};
 
@@ -23,27 +23,32 @@ pub const ROOM_NEEDED: [(&str, u64); 4] = [
     (paths::CNI_BIN_DIR, 110),
 ];
 
-/// Checks that a first install fits, counting places that share a file system together.
+/// Checks that a first install fits, counting paths that share a file system together.
 pub fn room(space: &[Space]) -> Result<()> {
-    let mut devices: BTreeMap<u64, (u64, u64, Vec<&str>)> = BTreeMap::new();
+    #[derive(Default)]
+    struct FileSystem {
+        free: u64,
+        needed: u64,
+        paths: Vec<&'static str>,
+    }
+    let mut by_device = BTreeMap::<u64, FileSystem>::new();
     for (path, mebibytes) in ROOM_NEEDED {
-        if let Some(place) = space.iter().find(|place| place.path == path) {
-            let device = devices.entry(place.device).or_insert((place.free_bytes / MIB, 0, vec![]));
-            device.1 += mebibytes;
-            device.2.push(path);
-        }
+        let Some(space) = space.iter().find(|space| space.path == path) else { continue };
+        let file_system = by_device.entry(space.device).or_default();
+        file_system.free = space.free_bytes / MIB;
+        file_system.needed += mebibytes;
+        file_system.paths.push(path);
     }
-    match devices.into_values().find(|(free, needed, _)| free < needed) {
-        None => Ok(()),
-        Some((free, needed, places)) => Err(Problem::new(
-            "not enough disk space to install",
-            format!(
-                "the file system of {} has {free} MiB free and needs {needed} MiB",
-                places.join(", ")
-            ),
-            format!("Free at least {} MiB there, then run the command again.", needed - free),
-        )),
-    }
+    let full = by_device.into_values().find(|file_system| file_system.free < file_system.needed);
+    let Some(FileSystem { free, needed, paths }) = full else { return Ok(()) };
+    Err(Problem::new(
+        "not enough disk space to install",
+        format!(
+            "the file system of {} has {free} MiB free and needs {needed} MiB",
+            paths.join(", ")
+        ),
+        format!("Free at least {} MiB there, then run the command again.", needed - free),
+    ))
 }
 
 pub fn can_join(facts: &Facts, source: Option<Source>) -> Result<()> {
@@ -78,18 +83,18 @@ const MOVE_FIX: &str = "To move the machine, run `nodegraft uninstall --drain` f
 /// A kubelet that finds itself in another cluster deletes the pods of the old one, with their data.
 pub fn same_cluster(joined: &Profile, config: &Config) -> Result<()> {
     let wanted = &config.cluster;
-    if (&joined.cluster, &joined.region) == (&wanted.name, &wanted.region) {
+    if joined.cluster == wanted.name && joined.region == wanted.region {
         return Ok(());
     }
-    let told = |name: &str, region: &str| match region {
+    let describe = |name: &str, region: &str| match region {
         "" => name.to_owned(),
         _ => format!("{name} in {region}"),
     };
     Err(Problem::new(
-        format!("cannot move this node to the cluster {}", told(&wanted.name, &wanted.region)),
+        format!("cannot move this node to the cluster {}", describe(&wanted.name, &wanted.region)),
         format!(
             "it belongs to {}, and kubelet would delete that cluster's pods and their local data",
-            told(&joined.cluster, &joined.region)
+            describe(&joined.cluster, &joined.region)
         ),
         format!("Put spec.cluster back. {MOVE_FIX}"),
     ))
@@ -225,7 +230,7 @@ pub fn overlay_address(address: IpAddr, connection: &Connection) -> Result<IpAdd
     ))
 }
 
-/// With or without the overlay, the node and its pods have other addresses.
+/// Adding or removing the overlay would change the addresses of the node and its pods.
 pub fn keeps_network(had_overlay: Option<bool>, config: &Config) -> Result<()> {
     let (what, undo) = match (had_overlay, config.hubs.is_empty()) {
         (Some(true), true) => ("cannot take this node off the overlay", "Put spec.overlay back"),
@@ -256,7 +261,7 @@ pub fn keeps_pool(before: &Config, config: &Config) -> Result<()> {
     ))
 }
 
-/// `holder` is the program that has the overlay's port.
+/// `holder` is the name of the process that has bound the overlay's port.
 pub fn port_is_free(port: u16, holder: Option<String>) -> Result<()> {
     let Some(holder) = holder else { return Ok(()) };
     Err(Problem::new(
@@ -268,14 +273,14 @@ pub fn port_is_free(port: u16, holder: Option<String>) -> Result<()> {
 
 pub fn gateway_leads_to_api(networks: &[Ipv4Net], cluster: &Connection) -> Result<()> {
     let mut servers = cluster.tunnelled.iter();
-    let Some(server) = servers.find(|&one| !networks.iter().any(|network| network.contains(one)))
+    let Some(server) = servers.find(|&ip| !networks.iter().any(|network| network.contains(ip)))
     else {
         return Ok(());
     };
     Err(Problem::new(
         format!("the overlay does not lead to the API server at {server}"),
         "its endpoint is private, and that address is outside the hub's networks",
-        "Add the VPC's range to spec.gateway.networks on each hub.",
+        "Add the VPC's CIDR to spec.gateway.networks on each hub.",
     ))
 }
 
@@ -290,13 +295,13 @@ pub fn is_no_downgrade(installed: Option<Version>, own: Option<Version>) -> Resu
     }
 }
 
-/// A packaged nodegraft stays the node's service, and one of an earlier release would undo what this
+/// A packaged nodegraft stays the node's daemon, and one of an earlier release would undo what this
 /// one sets up.
 pub fn package_keeps_up(packaged: Option<Version>, own: Option<Version>) -> Result<()> {
     match packaged.zip(own) {
         Some((packaged, own)) if packaged.minor() < own.minor() => Err(Problem::new(
             format!("cannot set this machine up with nodegraft {own}"),
-            format!("its service would be the package's nodegraft {packaged}, which is older"),
+            format!("its daemon would be the package's nodegraft {packaged}, which is older"),
             "Upgrade the nodegraft package first.",
         )),
         _ => Ok(()),

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use base64::Engine;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
@@ -17,11 +18,9 @@ pub struct Connection {
     pub service_cidr: IpNet,
     /// Where EKS expects hybrid nodes. Empty when EKS was not asked.
     pub node_networks: Vec<IpNet>,
-    /// And their pods.
-    #[serde(default)]
+    /// Where EKS expects their pods.
     pub pod_networks: Vec<IpNet>,
-    /// The endpoint's addresses, where the node has no way to them but the overlay.
-    #[serde(default)]
+    /// The endpoint's addresses, if the node can reach them only through the overlay.
     pub tunnelled: Vec<Ipv4Addr>,
 }
 
@@ -33,7 +32,7 @@ pub struct Cluster {
     pub version: Minor,
     pub connection: Connection,
     /// `None` on EKS.
-    #[serde(default, rename = "own_ways", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "own_ways", skip_serializing_if = "Option::is_none")]
     pub kubeadm: Option<KubeadmSettings>,
 }
 
@@ -45,25 +44,33 @@ pub struct KubeadmSettings {
     pub dns: Vec<IpAddr>,
     #[serde(rename = "clusterDomain")]
     pub domain: Option<String>,
-    /// Somebody approves requests for serving certificates. Otherwise kubelet signs its own.
+    /// Something approves the CSRs for serving certificates. Otherwise kubelet signs its own.
     #[serde(rename = "serverTLSBootstrap")]
     pub signs_servers: bool,
 }
 
-/// The Service and pod ranges in kubeadm's `ClusterConfiguration`.
+/// The Service and pod CIDRs in kubeadm's `ClusterConfiguration`.
 pub fn kubeadm_ranges(text: &str) -> [Vec<IpNet>; 2] {
     let document: serde_json::Value = serde_yaml::from_str(text).unwrap_or_default();
     ["serviceSubnet", "podSubnet"].map(|key| {
         let list = document["networking"][key].as_str().unwrap_or_default();
-        list.split(',').flat_map(|one| one.trim().parse()).collect()
+        list.split(',').flat_map(|cidr| cidr.trim().parse()).collect()
     })
 }
 
-/// The authority in the kubeconfig of `cluster-info`, in PEM.
+/// The CA in the kubeconfig of `cluster-info`, in PEM.
 pub fn announced_authority(kubeconfig: &str) -> Option<String> {
     let document: serde_json::Value = serde_yaml::from_str(kubeconfig).ok()?;
     let packed = document["clusters"][0]["cluster"]["certificate-authority-data"].as_str()?;
-    crate::config::certificate_authority(packed).ok()
+    decode_ca(packed)
+}
+
+/// Decodes the base64 around a cluster's CA certificates. `None` if it holds no PEM certificate.
+pub(crate) fn decode_ca(text: &str) -> Option<String> {
+    let packed: String = text.split_whitespace().collect();
+    let bytes = base64::engine::general_purpose::STANDARD.decode(packed).ok()?;
+    let pem = crate::text::decode(&bytes).replace('\r', "");
+    if pem.contains("-----BEGIN CERTIFICATE-----") { Some(pem) } else { None }
 }
 
 impl KubeadmSettings {
@@ -81,7 +88,7 @@ pub fn only_private(addresses: &[IpAddr]) -> Vec<Ipv4Addr> {
     let is_shared = |address: &Ipv4Addr| matches!(address.octets(), [100, 64..128, ..]);
     let all: BTreeSet<Ipv4Addr> = v4.collect();
     let private = all.iter().all(|address| address.is_private() || is_shared(address));
-    all.into_iter().filter(|_| private).collect()
+    if private { all.into_iter().collect() } else { Vec::new() }
 }
 
 impl Connection {
@@ -91,7 +98,7 @@ impl Connection {
         (host, url.and_then(|url| url.port()).unwrap_or(443))
     }
 
-    /// EKS puts the cluster's DNS service at host number 10 of the service range.
+    /// EKS puts the cluster's DNS service at host number 10 of the Service CIDR.
     pub fn dns_address(&self) -> IpAddr {
         match self.service_cidr.addr() {
             IpAddr::V4(address) => Ipv4Addr::from_bits(address.to_bits() & !0xff | 10).into(),
@@ -105,10 +112,12 @@ mod tests {
     #[test]
     fn one_public_address_makes_an_endpoint_public() {
         let count = |text: &str| {
-            let addresses: Vec<_> = text.split(' ').map(|one| one.parse().unwrap()).collect();
+            let addresses: Vec<_> =
+                text.split(' ').map(|address| address.parse().unwrap()).collect();
             super::only_private(&addresses).len()
         };
         assert_eq!(count("10.0.0.1 100.64.0.1 10.0.0.1 2001:db8::1"), 2);
-        assert_eq!((count("10.0.0.1 198.51.100.1"), count("100.128.0.1")), (0, 0));
+        assert_eq!(count("10.0.0.1 198.51.100.1"), 0);
+        assert_eq!(count("100.128.0.1"), 0);
     }
 }

@@ -16,8 +16,8 @@ impl Digest {
     }
 
     pub fn parse(text: &str) -> Option<Self> {
-        (text.len() == 64 && text.bytes().all(|b| b.is_ascii_hexdigit()))
-            .then(|| Self(text.to_ascii_lowercase()))
+        let is_valid = text.len() == 64 && text.bytes().all(|b| b.is_ascii_hexdigit());
+        if is_valid { Some(Self(text.to_ascii_lowercase())) } else { None }
     }
 
     /// Finds `file` in the output of `sha256sum`. A list of one entry may name any file, because
@@ -91,7 +91,7 @@ mod tests {
 
     #[test]
     fn finds_a_file_in_a_signed_list() {
-        let (amd, arm) = (Digest::of("amd"), Digest::of("arm"));
+        let [amd, arm] = ["amd", "arm"].map(Digest::of);
         let list = format!(
             "-----BEGIN PGP SIGNED MESSAGE-----\nHash: SHA256\n\n{amd}  ./runc.amd64\n{arm} *runc.arm64\n"
         );

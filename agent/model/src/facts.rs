@@ -49,7 +49,7 @@ pub struct Facts {
     pub docker_repository: bool,
     /// The names of the files among the CNI configurations, in order.
     pub cni_files: Vec<String>,
-    /// The text of the proxy's `caFile`, unless that is plain UTF-8. A survey reads it.
+    /// The text of the proxy's `caFile`, unless that is plain UTF-8. It is read with the resources.
     pub decoded_proxy_ca: Option<String>,
     /// kubelet has pods' directories here, whoever set it up.
     pub has_pods: bool,
@@ -69,7 +69,7 @@ pub fn is_cni_config(name: &str) -> bool {
 pub const BRIDGE_FILTER: &str = "br_netfilter";
 pub const KERNEL_MODULES: [&str; 2] = ["overlay", BRIDGE_FILTER];
 
-/// The room on the file system that holds, or will hold, `path`.
+/// The free space on the file system that holds, or will hold, `path`.
 #[derive(Debug, Clone)]
 pub struct Space {
     pub path: String,
@@ -92,7 +92,7 @@ pub struct Swap {
     pub masked: bool,
 }
 
-/// Which of the services that can get in a node's way the machine has.
+/// The host's services that can interfere with a node, and whether the machine has each.
 #[derive(Debug, Clone, Default)]
 pub struct Neighbours {
     pub networkd: bool,

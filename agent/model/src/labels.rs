@@ -12,7 +12,7 @@ use crate::{Problem, Result};
 
 type Labels = BTreeMap<String, String>;
 
-/// The Node's labels once a pass has brought about what is `desired`.
+/// The Node's labels once a reconcile has applied what is `desired`.
 pub fn after_pass(now: &Labels, desired: &Desired, ledger: &Ledger) -> Labels {
     let observed =
         now.iter().map(|(key, value)| (Id::new(Kind::Label, key), Observed::Value(value.clone())));

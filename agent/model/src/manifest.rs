@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use crate::mirror::{Contents, EKS_PROGRAMS, SIGNING_HELPER};
+use crate::mirror::{Contents, EKS_BINARIES, SIGNING_HELPER};
 use crate::os::Arch;
 use crate::release::{Download, Release};
 use crate::{Problem, Result, Version, VersionRequest};
@@ -56,19 +56,23 @@ struct Region {
 
 /// What is asked of the manifest.
 #[derive(Clone, Copy)]
-struct Query(VersionRequest, Arch);
+struct Query {
+    request: VersionRequest,
+    arch: Arch,
+}
 
 impl Query {
     fn refused(self, cause: String) -> Problem {
         Problem::new(
-            format!("cannot install Kubernetes {} for {}", self.0, self.1),
+            format!("cannot install Kubernetes {} for {}", self.request, self.arch),
             cause,
             "Use a version that AWS publishes for hybrid nodes.",
         )
     }
 
     fn download(self, among: &[Artifact], name: &str) -> Result<Download> {
-        let fits = |a: &&Artifact| a.name == name && a.arch == self.1.as_str() && a.os == "linux";
+        let fits =
+            |a: &&Artifact| a.name == name && a.arch == self.arch.as_str() && a.os == "linux";
         let artifact = among.iter().find(fits).filter(|a| !a.checksum_uri.is_empty());
         let artifact = artifact
             .ok_or_else(|| self.refused(format!("the manifest has no {name} with a checksum")))?;
@@ -87,20 +91,21 @@ impl Manifest {
             Problem::new(
                 format!("cannot read the software manifest {url}"),
                 error.to_string().chars().take(200).collect::<String>(),
-                "Check that no proxy or captive portal answers in its place, then try again.",
+                "Check that no proxy or captive portal answers instead of the server, then try again.",
             )
         })
     }
 
     fn patch(&self, query: Query) -> Result<(Version, &Patch)> {
-        let (minor, lines) = (query.0.minor(), &self.supported_eks_releases);
+        let minor = query.request.minor();
+        let lines = &self.supported_eks_releases;
         let line = lines.iter().find(|line| line.major_minor_version == minor.to_string());
         let line = line.ok_or_else(|| {
             let known: Vec<_> =
                 lines.iter().map(|line| line.major_minor_version.as_str()).collect();
             query.refused(format!("the manifest lists only {}", known.join(", ")))
         })?;
-        let number = match query.0 {
+        let number = match query.request {
             VersionRequest::Latest(_) => line.latest_patch_version.clone(),
             VersionRequest::Exact(version) => version.2.to_string(),
         };
@@ -125,7 +130,7 @@ impl Manifest {
     }
 
     pub fn release(&self, request: VersionRequest, arch: Arch) -> Result<Release> {
-        let query = Query(request, arch);
+        let query = Query { request, arch };
         let (version, patch) = self.patch(query)?;
         let download = |name| query.download(&patch.artifacts, name);
         Ok(Release {
@@ -140,18 +145,17 @@ impl Manifest {
 
     /// All that a node in `region` takes from it, with nodegraft or with nodeadm.
     pub fn contents(&self, request: VersionRequest, arch: Arch, region: &str) -> Result<Contents> {
-        let query = Query(request, arch);
+        let query = Query { request, arch };
         let (version, patch) = self.patch(query)?;
         let helpers = self.iam_roles_anywhere_releases.iter().flatten();
-        let (none, helper) =
-            (Helper::default(), helpers.max_by_key(|one| Version::find(&one.version)));
-        let helper = helper.unwrap_or(&none);
-        let programs = EKS_PROGRAMS.iter().map(|name| query.download(&patch.artifacts, name));
+        let none = Helper::default();
+        let helper = helpers.max_by_key(|helper| Version::find(&helper.version)).unwrap_or(&none);
+        let binaries = EKS_BINARIES.iter().map(|name| query.download(&patch.artifacts, name));
         Ok(Contents {
             version,
             arch,
             release_date: patch.release_date.clone(),
-            programs: programs.collect::<Result<_>>()?,
+            binaries: binaries.collect::<Result<_>>()?,
             helper: query.download(&helper.artifacts, SIGNING_HELPER)?,
             helper_version: helper.version.clone(),
             region: region.into(),

@@ -14,16 +14,25 @@ pub fn points(table: &[u8]) -> Vec<PathBuf> {
 fn unescape(mut field: &[u8]) -> PathBuf {
     let mut bytes = Vec::new();
     while let Some((&first, rest)) = field.split_first() {
-        let digits = rest.get(..3).filter(|_| first == b'\\');
-        let escaped =
-            digits.and_then(|digits| u8::from_str_radix(str::from_utf8(digits).ok()?, 8).ok());
-        bytes.push(escaped.unwrap_or(first));
-        field = &rest[if escaped.is_some() { 3 } else { 0 }..];
+        if first == b'\\'
+            && let Some((digits, after)) = rest.split_at_checked(3)
+            && let Some(byte) = octal(digits)
+        {
+            bytes.push(byte);
+            field = after;
+        } else {
+            bytes.push(first);
+            field = rest;
+        }
     }
     OsString::from_vec(bytes).into()
 }
 
-/// Those inside `directory`, deepest first. The directory itself is not among them.
+fn octal(digits: &[u8]) -> Option<u8> {
+    u8::from_str_radix(str::from_utf8(digits).ok()?, 8).ok()
+}
+
+/// The points inside `directory`, deepest first. The directory itself is not among them.
 pub fn below(mut points: Vec<PathBuf>, directory: &Path) -> Vec<PathBuf> {
     points.retain(|point| point.starts_with(directory) && point != directory);
     points.sort_by_key(|point| std::cmp::Reverse(point.components().count()));

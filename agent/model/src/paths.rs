@@ -1,7 +1,7 @@
-//! Places on the node that more than one part of nodegraft knows.
+//! Paths and names on the node that more than one part of nodegraft knows.
 
 pub const AGENT: &str = "/usr/bin/nodegraft";
-/// Exists only while a new nodegraft is on trial.
+/// Exists only while a new nodegraft has not passed its health gate.
 pub const PREVIOUS_AGENT: &str = "/usr/bin/nodegraft.previous";
 pub const CONFIG: &str = "/etc/nodegraft/config.yaml";
 pub const STATE_DIR: &str = "/var/lib/nodegraft";
@@ -12,7 +12,7 @@ pub const PROXY: &str = "/var/lib/nodegraft/proxy.json";
 pub const CACHE: &str = "/var/lib/nodegraft/cache";
 pub const ORIGINALS: &str = "/var/lib/nodegraft/originals";
 pub const RUN_DIR: &str = "/run/nodegraft";
-/// Held for one pass.
+/// Held for one reconcile.
 pub const CONVERGE_LOCK: &str = "/run/nodegraft/converge.lock";
 /// Held for a whole join, upgrade or uninstall, and taken before the converge lock.
 pub const DRIVER_LOCK: &str = "/run/nodegraft/driver.lock";
@@ -28,7 +28,7 @@ pub const CNI_BIN_DIR: &str = "/opt/cni/bin";
 pub const CNI_CONFIG_DIR: &str = "/etc/cni/net.d";
 pub const LOCAL_BIN_DIR: &str = "/usr/local/bin";
 pub const IMAGE_PROVIDER_DIR: &str = "/etc/eks/image-credential-provider";
-/// kubelet runs nodegraft under this name to log in to ECR.
+/// kubelet runs nodegraft under this name to get ECR credentials.
 pub const IMAGE_PROVIDER_NAME: &str = "ecr-credential-provider";
 pub const AWS_CONFIG: &str = "/etc/aws/hybrid/config";
 pub const CREDENTIALS_FILE: &str = "/eks-hybrid/.aws/credentials";

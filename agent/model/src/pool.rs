@@ -1,4 +1,4 @@
-//! Groups of nodes: what a machine must be to join one, and which subnets and how much room it gets.
+//! Groups of nodes: what a machine must be to join one, and which subnets and how much capacity it gets.
 
 use std::collections::BTreeMap;
 
@@ -45,7 +45,7 @@ pub struct Term {
     pub tags: BTreeMap<String, String>,
 }
 
-/// What a node says of itself when it enrols.
+/// What a node reports about itself when it enrols.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct AllocationRequest {
@@ -54,7 +54,7 @@ pub struct AllocationRequest {
     pub pool: Option<Pool>,
 }
 
-/// What a hub says of a pool, which beats what the nodes say.
+/// A pool in the hub's configuration. It overrides what the nodes report.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct HubPool {
     pub name: String,
@@ -120,7 +120,8 @@ impl Requirement {
     /// What the values should have been, if they do not fit the operator.
     pub(crate) fn wants(&self) -> Option<&'static str> {
         match (self.operator, &self.values[..]) {
-            (Operator::In | Operator::NotIn, values) => values.is_empty().then_some("values"),
+            (Operator::In | Operator::NotIn, []) => Some("values"),
+            (Operator::In | Operator::NotIn, _) => None,
             (Operator::Exists | Operator::DoesNotExist, []) => None,
             (Operator::Exists | Operator::DoesNotExist, _) => Some("no values"),
             (_, [bound]) if bound.parse::<i64>().is_ok() => None,
@@ -166,24 +167,25 @@ pub fn check(config: &Config, facts: &Facts) -> Result<()> {
     }
     labels.insert("kubernetes.io/arch".into(), facts.arch.to_string());
     labels.insert("kubernetes.io/os".into(), "linux".into());
-    let unmet = pool.requirements.iter().filter(|one| !one.holds(labels.get(&one.key)));
-    let told = unmet.map(|Requirement { key, operator, values }| {
+    let unmet = pool.requirements.iter().filter(|rule| !rule.holds(labels.get(&rule.key)));
+    let reasons = unmet.map(|Requirement { key, operator, values }| {
         let has = labels.get(key).map_or("no such label", String::as_str);
         format!("it asks for {key} {operator:?} {values:?}, and the node has {has}")
     });
-    let told: Vec<_> = told.collect();
-    told.is_empty().then_some(()).ok_or_else(|| {
-        Problem::new(
-            format!("this machine does not fit the pool {}", pool.name),
-            told.join("\n"),
-            "Declare what is missing with --zone, --region or --label, or choose another pool.",
-        )
-    })
+    let reasons: Vec<_> = reasons.collect();
+    if reasons.is_empty() {
+        return Ok(());
+    }
+    Err(Problem::new(
+        format!("this machine does not fit the pool {}", pool.name),
+        reasons.join("\n"),
+        "Declare what is missing with --zone, --region or --label, or choose another pool.",
+    ))
 }
 
 impl AllocationRequest {
     pub fn of(config: &Config, facts: &Facts) -> Self {
-        // The label alone would draw the pool's pods, so the hub's rules for it apply.
+        // The label alone would attract the pool's pods, so the hub's rules for it apply.
         let by_label = || {
             let name = config.labels.get(LABEL).filter(|name| is_name(name))?.clone();
             Some(Pool { name, ..Pool::default() })
@@ -212,7 +214,7 @@ impl AllocationRequest {
         }
     }
 
-    /// Those of `all` that the node may draw from, in order. `terms` picks its selector for them.
+    /// Those of `all` that the node may be allocated from, in order. `terms` picks its selector for them.
     pub fn subnets(
         &self,
         all: &[Subnet],
@@ -220,15 +222,15 @@ impl AllocationRequest {
         terms: fn(&Pool) -> &[Term],
     ) -> Vec<Subnet> {
         let lists = |pool: &HubPool, subnet: &Subnet| pool.subnets.contains(&subnet.id);
-        let own = self.hubs_word(pools).filter(|pool| all.iter().any(|one| lists(pool, one)));
+        let own = self.hubs_word(pools).filter(|pool| all.iter().any(|subnet| lists(pool, subnet)));
         let terms = self.pool.as_ref().map_or(&[][..], terms);
         let is_chosen = |subnet: &&Subnet| match own {
             Some(pool) => lists(pool, subnet),
             None if pools.iter().any(|pool| lists(pool, subnet)) => false,
             None => terms.is_empty() || terms.iter().any(|term| term.matches(subnet)),
         };
-        let is_near = |subnet: &&Subnet| subnet.zone.is_none() || subnet.zone == self.zone;
-        all.iter().filter(is_chosen).filter(is_near).cloned().collect()
+        let is_in_zone = |subnet: &&Subnet| subnet.zone.is_none() || subnet.zone == self.zone;
+        all.iter().filter(is_chosen).filter(is_in_zone).cloned().collect()
     }
 }
 
@@ -242,7 +244,7 @@ impl Term {
 }
 
 impl Limits {
-    /// Says which limit `more` would pass, beside what is `used`.
+    /// Says which limit `more` would exceed, on top of what is `used`.
     pub fn passed_by(&self, used: &[Capacity], more: Capacity) -> Option<String> {
         let check = |limit: Option<u64>, of: fn(&Capacity) -> u64, size: f64, unit: &str| {
             let used = used.iter().map(of).fold(0, u64::saturating_add);
@@ -251,8 +253,8 @@ impl Limits {
                 [limit, used, of(&more)].map(|amount| (amount as f64 / size * 10.0).round() / 10.0);
             Some(format!("its limit is {limit} {unit}, its nodes have {used}, and this one {more}"))
         };
-        check(self.cpu_millis, |one| one.cpu_millis, 1000.0, "CPUs").or_else(|| {
-            check(self.memory_bytes, |one| one.memory_bytes, f64::from(1 << 30), "GiB of memory")
+        check(self.cpu_millis, |node| node.cpu_millis, 1000.0, "CPUs").or_else(|| {
+            check(self.memory_bytes, |node| node.memory_bytes, f64::from(1 << 30), "GiB of memory")
         })
     }
 }

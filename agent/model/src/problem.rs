@@ -14,7 +14,7 @@ pub struct Problem {
     #[serde(default)]
     pub kind: ErrorKind,
     /// The failed step that has made this larger job fail.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<Box<Problem>>,
 }
 

@@ -1,5 +1,5 @@
-//! The saved description of the node's identity. `token`, `credentials` and the service read it
-//! in place of the configuration, so a broken edit there never cuts the node off.
+//! The saved description of the node's identity. `token`, `credentials` and the daemon read it
+//! instead of the configuration, so a broken edit there never cuts the node off.
 
 use serde::{Deserialize, Serialize};
 
@@ -23,21 +23,23 @@ pub struct Profile {
 pub struct Owner {
     pub machine_id: String,
     pub hardware_id: Option<String>,
-    /// Set anew whenever the machine finds that it is a copy of a running node.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    /// Set to a new value whenever the machine finds that it is a clone of a running node.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub copy_mark: Option<String>,
 }
 
 impl Owner {
     /// Names what has changed. Firmware that stops or starts giving a number is no change.
     pub fn differs(&self, now: &Self) -> Option<&'static str> {
-        match (&self.hardware_id, &now.hardware_id) {
-            _ if self.machine_id != now.machine_id => Some("/etc/machine-id"),
-            (Some(then), Some(now)) if then != now => Some("the firmware's UUID or serial number"),
-            _ if now.copy_mark.is_some() && now.copy_mark != self.copy_mark => {
-                Some("the network adapter, while another machine ran as this node,")
-            }
-            _ => None,
+        let hardware_ids = self.hardware_id.as_ref().zip(now.hardware_id.as_ref());
+        if self.machine_id != now.machine_id {
+            Some("/etc/machine-id")
+        } else if hardware_ids.is_some_and(|(then, now)| then != now) {
+            Some("the firmware's UUID or serial number")
+        } else if now.copy_mark.is_some() && now.copy_mark != self.copy_mark {
+            Some("the network adapter, while another machine ran as this node,")
+        } else {
+            None
         }
     }
 }

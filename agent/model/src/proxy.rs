@@ -1,4 +1,4 @@
-//! The way out of a closed network, and what does not take it.
+//! The HTTP proxy of a closed network, and the destinations that bypass it.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,6 +8,9 @@ use crate::resource::Tunnel;
 
 /// containerd's copy of a `caFile` that it could not read as it is.
 pub const DECODED_CA: &str = "/etc/nodegraft/proxy/ca.pem";
+
+/// Instead of a URL in the configuration, this word says that there is no proxy.
+pub(crate) const DIRECT: &str = "direct";
 
 /// The machine itself, its link with the metadata service, and the cluster's own names.
 const NEVER_PROXIED: [&str; 7] =
@@ -19,14 +22,14 @@ pub struct Proxy {
     pub https: Option<Secret>,
     pub http: Option<Secret>,
     pub no_proxy: Vec<String>,
-    /// More authorities to trust, in PEM.
+    /// More CAs to trust, in PEM.
     pub ca_file: Option<String>,
 }
 
 impl Proxy {
     pub const FORMAT: u32 = 1;
 
-    /// From the usual variables, in either case.
+    /// From the usual variables, in upper or lower case.
     pub fn from_variables(value: impl Fn(&str) -> Option<String>) -> Option<Self> {
         let set = |name: &str| value(name).filter(|value| !value.trim().is_empty());
         let either = |name: &str| set(name).or_else(|| set(&name.to_lowercase()));
@@ -38,42 +41,50 @@ impl Proxy {
             no_proxy: exempt.split([',', ' ']).filter_map(exemption).collect(),
             ca_file: None,
         };
-        Some(proxy).filter(Self::is_used)
+        if proxy.is_used() { Some(proxy) } else { None }
     }
 
     pub fn is_used(&self) -> bool {
         self.https.is_some() || self.http.is_some()
     }
 
-    /// Also exempts the networks of the cluster and the overlay, which no proxy leads to.
+    /// Also exempts the networks of the cluster and the overlay, which no proxy can reach.
     #[must_use]
     pub fn around(&self, cluster: &Connection, tunnel: Option<&Tunnel>) -> Self {
         let networks = [&cluster.service_cidr]
             .into_iter()
             .chain(&cluster.node_networks)
             .chain(&cluster.pod_networks);
-        let ranges = tunnel.into_iter().flat_map(|tunnel| &tunnel.ranges);
-        let endpoint = (!cluster.tunnelled.is_empty()).then(|| cluster.host_and_port().0);
-        let more = networks.map(ToString::to_string).chain(ranges.map(ToString::to_string));
-        let no_proxy = self.no_proxy.iter().cloned().chain(more).chain(endpoint).collect();
+        let overlay_cidrs = tunnel.into_iter().flat_map(|tunnel| &tunnel.ranges);
+        let mut no_proxy = self.no_proxy.clone();
+        no_proxy.extend(networks.map(ToString::to_string));
+        no_proxy.extend(overlay_cidrs.map(ToString::to_string));
+        if !cluster.tunnelled.is_empty() {
+            no_proxy.push(cluster.host_and_port().0);
+        }
         Self { no_proxy, ..self.clone() }
     }
 
     /// The value of `NO_PROXY`.
     pub fn exemptions(&self) -> String {
-        if self.no_proxy.iter().any(|one| one == "*") {
+        if self.no_proxy.iter().any(|entry| entry == "*") {
             return "*".into();
         }
         let mut all = NEVER_PROXIED.to_vec();
-        for one in &self.no_proxy {
-            all.extend((!all.contains(&one.as_str())).then_some(one.as_str()));
+        for entry in &self.no_proxy {
+            if !all.contains(&entry.as_str()) {
+                all.push(entry);
+            }
         }
         all.join(",")
     }
 
-    /// Each in both cases, since programs disagree on which counts.
+    /// Each in upper and lower case, since tools disagree on which they read.
     pub fn variables(&self) -> Vec<(String, Secret)> {
-        let exempt = self.is_used().then(|| Secret::new(self.exemptions()));
+        if !self.is_used() {
+            return Vec::new();
+        }
+        let exempt = Some(Secret::new(self.exemptions()));
         let named =
             [("HTTPS_PROXY", &self.https), ("HTTP_PROXY", &self.http), ("NO_PROXY", &exempt)];
         let set = named.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
@@ -94,5 +105,5 @@ pub(crate) fn exemption(text: &str) -> Option<String> {
     let text = text.trim();
     let text = text.strip_prefix('*').filter(|rest| rest.starts_with('.')).unwrap_or(text);
     let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "._-:/[]".contains(c));
-    (text == "*" || (is_plain && !text.is_empty())).then(|| text.to_owned())
+    if text == "*" || (is_plain && !text.is_empty()) { Some(text.to_owned()) } else { None }
 }

@@ -26,7 +26,7 @@ pub struct Redactor {
 }
 
 impl Redactor {
-    /// `known` values go wherever they stand. So does each value that `settings` name as a secret.
+    /// `known` values are redacted wherever they appear. So is each secret that `settings` hold.
     pub fn new(known: impl IntoIterator<Item = String>, settings: &[String]) -> Self {
         let compile = |pattern| Regex::new(pattern).expect("the patterns are constants");
         let patterns: Vec<Regex> = SHAPES.into_iter().chain([NAMED]).map(compile).collect();
@@ -35,8 +35,8 @@ impl Redactor {
             matches
                 .filter_map(|groups| Some(groups.iter().skip(1).flatten().next()?.as_str().into()))
         });
-        let logins = settings.iter().flat_map(|text| registry_logins(text));
-        let mut known: Vec<String> = known.into_iter().chain(found).chain(logins).collect();
+        let credentials = settings.iter().flat_map(|text| registry_credentials(text));
+        let mut known: Vec<String> = known.into_iter().chain(found).chain(credentials).collect();
         known.retain(|value| value.len() >= SHORTEST);
         known.sort_by_key(|value| std::cmp::Reverse(value.len()));
         Self { patterns, known }
@@ -55,9 +55,9 @@ impl Redactor {
     }
 }
 
-/// The logins and request headers in containerd's settings, whatever their names and quoting. Each
+/// The credentials and request headers in containerd's settings, whatever their names and quoting. Each
 /// comes as it is, and as TOML and containerd's log escape it.
-fn registry_logins(text: &str) -> Vec<String> {
+fn registry_credentials(text: &str) -> Vec<String> {
     fn walk(value: &toml::Value, is_secret: bool, found: &mut Vec<String>) {
         match value {
             toml::Value::String(text) if is_secret => found.push(text.clone()),
@@ -91,7 +91,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn registry_logins_go_whatever_their_names_and_quoting() {
+    fn registry_credentials_are_redacted_whatever_their_names_and_quoting() {
         let settings = r#"
             [plugins.cri.registry]
             headers = { X-Tenant = ["first-value", "second-value"] }
@@ -107,7 +107,7 @@ mod tests {
     }
 
     #[test]
-    fn secrets_go_by_name_by_shape_and_by_value() {
+    fn secrets_are_redacted_by_name_by_shape_and_by_value() {
         let redactor = Redactor::new(["known-value".into()], &["password = 'from a file'".into()]);
         for (text, expected) in [
             (

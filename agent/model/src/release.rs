@@ -27,7 +27,7 @@ pub struct Release {
     /// The account that serves EKS's images in each region.
     pub registries: BTreeMap<String, String>,
     /// The pause image, where it is not EKS's.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub pause: Option<String>,
 }
 
@@ -49,15 +49,15 @@ impl Release {
             checksum_url: format!("{url}.sha256"),
             url,
         };
-        let program =
+        let binary =
             |name| download(name, format!("{UPSTREAM}/v{version}/bin/linux/{arch}/{name}"));
         let plugins = format!(
             "https://github.com/containernetworking/plugins/releases/download/{UPSTREAM_CNI}/cni-plugins-linux-{arch}-{UPSTREAM_CNI}.tgz"
         );
         Self {
             version,
-            kubelet: program("kubelet"),
-            kubectl: program("kubectl"),
+            kubelet: binary("kubelet"),
+            kubectl: binary("kubectl"),
             cni_plugins: download("cni-plugins", plugins),
             registries: BTreeMap::new(),
             pause: Some(UPSTREAM_PAUSE.into()),
@@ -69,9 +69,12 @@ impl Release {
     }
 
     pub fn pause_image(&self, region: &str, fips: bool) -> String {
+        if let Some(name) = &self.pause {
+            return name.clone();
+        }
         // A cluster that is not EKS has no region.
-        if let Some(name) = self.pause.as_deref().or(region.is_empty().then_some(UPSTREAM_PAUSE)) {
-            return name.to_owned();
+        if region.is_empty() {
+            return UPSTREAM_PAUSE.into();
         }
         let (account, region) = match self.registries.get(region) {
             Some(account) => (account.as_str(), region),

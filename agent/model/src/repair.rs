@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::config::Config;
 use crate::health::Event;
 use crate::resource::Id;
-use crate::{Digest, Problem, Result, render};
+use crate::runtime::config_file;
+use crate::{Digest, Problem, Result};
 
 const FREE_REPAIRS: u32 = 3;
 const FIRST_WAIT: SignedDuration = SignedDuration::from_mins(1);
@@ -114,7 +115,7 @@ pub fn check_edit(before: Input<'_>, after: Input<'_>) -> Result<()> {
         let kubelet = KUBELET_FOUNDATIONS.map(|(flag, key, default)| {
             (key, config.kubelet.setting(flag, key).filter(|value| value != default))
         });
-        let containerd = render::containerd::foundations(&config.containerd.config, fragments);
+        let containerd = config_file::disruptive_settings(&config.containerd.config, fragments);
         kubelet.into_iter().chain(containerd).collect::<Vec<_>>()
     };
     let pairs = foundations(before).into_iter().zip(foundations(after));

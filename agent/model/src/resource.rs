@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::cluster::Connection;
 use crate::config::Kubelet;
 use crate::facts::Firewall;
-use crate::ledger::Ledger;
+
 use crate::nvidia::PackageSet;
 use crate::release::Download;
 use crate::{Digest, Secret};
@@ -354,17 +354,6 @@ impl Resource {
     pub fn run_by(mut self, units: &'static [&'static str]) -> Self {
         self.before.extend(units.iter().copied().map(Id::unit));
         Self { run_by: units, ..self }
-    }
-
-    /// Those of `run_by` that run an earlier build. Putting the same build back outdates none.
-    pub fn outdates(&self, ledger: &Ledger) -> Vec<&'static str> {
-        let Spec::Agent { digest, .. } = &self.spec else { return Vec::new() };
-        let earlier = ledger.entries.get(&self.id()).and_then(|entry| entry.digest.as_ref());
-        if earlier == Some(digest) {
-            return Vec::new();
-        }
-        let is_ours = |unit: &&str| ledger.entries.contains_key(&Id::unit(unit));
-        self.run_by.iter().copied().filter(is_ours).collect()
     }
 
     #[must_use]

@@ -31,7 +31,7 @@ pub fn needed_downloads(ledger: &Ledger) -> BTreeSet<Digest> {
     installed.chain(upgrading).cloned().collect()
 }
 
-/// All spares, but for the newest while an upgrade may be tried again. An upgrade that ran out of
+/// All spares, except the newest while an upgrade may be tried again. An upgrade that ran out of
 /// time in its downloads leaves no record, only a partial file.
 pub fn expired_downloads(mut spares: Vec<Spare>, upgrade_failed: bool) -> Vec<Spare> {
     let is_recent = |spare: &Spare| spare.age < RETRY_WINDOW;

@@ -28,7 +28,7 @@ pub struct Request {
 /// that a node which does not know one of them refuses the whole.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct Written {
+struct RequestJson {
     version: String,
     timeout_seconds: Option<u32>,
     delete_empty_dir_data: bool,
@@ -40,36 +40,38 @@ impl Request {
     /// Takes a version, or a JSON object. The text is not quoted back: anyone who may annotate the
     /// Node chose it.
     pub fn parse(annotation: &str) -> Result<Self> {
-        let written = serde_json::from_str(annotation)
-            .unwrap_or_else(|_| Written { version: annotation.into(), ..Written::default() });
-        let version = written.version.parse().map_err(|_| {
+        let json = serde_json::from_str(annotation).unwrap_or_else(|_| RequestJson {
+            version: annotation.into(),
+            ..RequestJson::default()
+        });
+        let version = json.version.parse().map_err(|_| {
             Problem::new(
                 format!("cannot use the annotation {REQUEST}"),
                 "it is neither a version nor a request that this nodegraft knows",
                 "Write a version like 1.34 there, or run `nodegraft upgrade --selector`.",
             )
         })?;
-        let seconds = written.timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
+        let seconds = json.timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
         Ok(Self {
             version,
             timeout: Duration::from_secs(seconds.into()),
             may_delete: Deletions {
-                empty_dir_data: written.delete_empty_dir_data,
-                unmanaged_pods: written.delete_unmanaged_pods,
+                empty_dir_data: json.delete_empty_dir_data,
+                unmanaged_pods: json.delete_unmanaged_pods,
             },
-            dry_run: written.dry_run,
+            dry_run: json.dry_run,
         })
     }
 
     pub fn annotation(&self) -> String {
-        let written = Written {
+        let json = RequestJson {
             version: self.version.to_string(),
             timeout_seconds: Some(self.timeout.as_secs().try_into().unwrap_or(u32::MAX)),
             delete_empty_dir_data: self.may_delete.empty_dir_data,
             delete_unmanaged_pods: self.may_delete.unmanaged_pods,
             dry_run: self.dry_run,
         };
-        serde_json::json!(written).to_string()
+        serde_json::json!(json).to_string()
     }
 }
 

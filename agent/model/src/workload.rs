@@ -10,7 +10,7 @@ pub struct Workload {
     pub namespace: String,
     pub name: String,
     pub uid: String,
-    /// The UID of what will start another pod in its place.
+    /// The UID of the controller that will replace it.
     pub controller: Option<String>,
     pub terminating: bool,
     /// It has a volume that is deleted with it.

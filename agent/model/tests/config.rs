@@ -16,12 +16,12 @@ fn read(text: &str) -> Reading {
 fn report(text: &str) -> String {
     let reading = read(text);
     assert!(reading.config.is_none(), "accepted: {text}");
-    reading.mistakes.iter().map(|mistake| format!("{mistake}\n")).collect()
+    reading.mistakes.iter().map(|error| format!("{error}\n")).collect()
 }
 
 #[test]
-fn every_mistake_is_reported_with_line_and_field() {
-    let mistakes = report(
+fn every_error_is_reported_with_line_and_field() {
+    let errors = report(
         r#"apiVersion: node.eks.aws/v1
 kind: NodeConfig
 spec:
@@ -62,7 +62,7 @@ spec:
   overlays: {}
 "#,
     );
-    insta::assert_snapshot!(mistakes);
+    insta::assert_snapshot!(errors);
 }
 
 #[test]
@@ -127,7 +127,7 @@ fn flags_mean_what_they_mean_to_nodeadm() {
 }
 
 #[test]
-fn a_label_beats_the_region_and_the_command_line_beats_the_file() {
+fn a_label_overrides_the_region_and_the_command_line_overrides_the_file() {
     let text = format!(
         "{SSM}  node:\n    zone: file\n    labels: {{topology.kubernetes.io/region: label, a: file}}\n    taints: ['t=file:NoExecute']\n"
     );
@@ -163,9 +163,9 @@ fn the_saved_text_means_the_same_without_the_flags() {
 fn a_bad_flag_is_blamed_on_the_command_line() {
     let overrides =
         Overrides { labels: vec!["bare".into(), "a=b c".into()], ..Overrides::default() };
-    let mistakes = config::read(SSM.as_bytes(), &overrides).mistakes;
-    assert_eq!(mistakes.len(), 2);
-    assert!(mistakes.iter().all(|mistake| mistake.to_string().starts_with("command line: ")));
+    let errors = config::read(SSM.as_bytes(), &overrides).mistakes;
+    assert_eq!(errors.len(), 2);
+    assert!(errors.iter().all(|error| error.to_string().starts_with("command line: ")));
 }
 
 #[test]
@@ -212,7 +212,7 @@ fn a_misplaced_activation_code_is_never_quoted() {
 }
 
 #[test]
-fn input_that_is_no_configuration_gets_one_clear_mistake() {
+fn input_that_is_no_configuration_gets_one_clear_error() {
     let laughs: String =
         (1..30).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1)).collect();
     for (text, expected) in [

@@ -120,7 +120,7 @@ fn cri_is_enabled_and_other_plugins_stay_disabled() {
 }
 
 #[test]
-fn a_distributions_cni_directory_gives_way() {
+fn a_distributions_cni_directory_is_overridden() {
     let stock = "version = 2\n[CRI.cni]\nbin_dir = '/usr/lib/cni'\nconf_dir = '/etc/cni/net.d'\n\
                  [plugins.'io.containerd.internal.v1.opt']\npath = '/var/lib/containerd/opt'";
     let outcome = join(V1_7, &[("config.toml", stock)], "");
@@ -215,7 +215,7 @@ fn imports_are_followed_in_containerds_order() {
 }
 
 #[test]
-fn a_mistake_names_its_file_and_no_secret() {
+fn an_error_names_its_file_and_no_secret() {
     for (text, cause) in [
         ("\npassword = \"hunter2", "line 2"),
         ("imports = ['gone.toml']", "/etc/containerd/gone.toml"),
@@ -406,11 +406,11 @@ fn a_move_to_containerd_2_waits_until_no_registry_needs_its_old_tls_settings() {
 }
 
 #[test]
-fn a_drop_ins_copy_of_a_login_does_not_hide_the_owners_edit() {
-    let login = |password| {
+fn a_drop_ins_copy_of_credentials_does_not_hide_the_owners_edit() {
+    let credentials = |password| {
         format!("version = 2\n[CRI.registry.configs.'m.test'.auth]\npassword = '{password}'")
     };
-    let (new, copied) = (login("rotated"), login("stale"));
+    let [new, copied] = ["rotated", "stale"].map(credentials);
     let files = [("config.owner.toml", &*new), ("conf.d/99-nvidia.toml", &*copied)];
     let desired = desire(&inputs(facts(V2_1, &files).unwrap(), "")).unwrap();
     let text = text_of(&desired, CONTAINERD_CONFIG);

@@ -49,7 +49,8 @@ fn meaning(bytes: impl AsRef<[u8]>) -> Config {
 
 #[test]
 fn every_form_means_what_the_clean_file_means() {
-    let (text, ca) = (clean(), packed(CA));
+    let text = clean();
+    let ca = packed(CA);
     let json: serde_json::Value = serde_yaml::from_str(&text).unwrap();
     let json = serde_json::to_string_pretty(&json).unwrap();
     let unquoted = ["1.30", "01", "no", "true"]
@@ -77,7 +78,7 @@ fn every_form_means_what_the_clean_file_means() {
 }
 
 #[test]
-fn each_slip_is_named_with_its_line() {
+fn each_typing_error_is_named_with_its_line() {
     for (old, new, named) in [
         ("region:", "regoin:", "Did you mean region?"),
         ("b: \"01\"", "a: x", "twice"),
@@ -95,10 +96,10 @@ fn each_slip_is_named_with_its_line() {
         ("c: \"no\"", "node-role.kubernetes.io/worker: ''", "may not give itself"),
     ] {
         let line = 1 + clean().lines().position(|line| line.contains(old)).unwrap();
-        let mistakes =
+        let errors =
             config::read(clean().replace(old, new).as_bytes(), &Overrides::default()).mistakes;
-        let [mistake] = &mistakes[..] else { panic!("{new}: {mistakes:?}") };
-        assert!(mistake.line == line && mistake.to_string().contains(named), "{new}: {mistake}");
+        let [error] = &errors[..] else { panic!("{new}: {errors:?}") };
+        assert!(error.line == line && error.to_string().contains(named), "{new}: {error}");
     }
 }
 
@@ -106,7 +107,7 @@ fn each_slip_is_named_with_its_line() {
 fn depth_and_aliases_are_refused_past_their_limits() {
     let with = |settings: String| {
         let text = format!("{}  kubelet:\n    config: {{{settings}}}\n", clean());
-        config::read(text.as_bytes(), &Overrides::default()).mistakes.pop().map(|one| one.cause)
+        config::read(text.as_bytes(), &Overrides::default()).mistakes.pop().map(|error| error.cause)
     };
     let nested = |depth| format!("a: {}x{}", "[".repeat(depth), "]".repeat(depth));
     assert_eq!(with(nested(60)), None);
@@ -134,8 +135,8 @@ fn a_file_that_a_flag_rewrites_keeps_its_values() {
 fn a_file_that_outgrows_a_limit_when_a_flag_rewrites_it_is_refused() {
     let long = format!("a: {}{}{}", "[".repeat(50), "x,".repeat(20_000), "]".repeat(50));
     for settings in [long, format!("? {} : a", "k".repeat(2000))] {
-        let mistakes = with_a_flag(&settings).mistakes;
-        assert!(matches!(&mistakes[..], [one] if one.cause.contains("flags")), "{mistakes:?}");
+        let errors = with_a_flag(&settings).mistakes;
+        assert!(matches!(&errors[..], [error] if error.cause.contains("flags")), "{errors:?}");
     }
 }
 

@@ -17,7 +17,7 @@ fn map(list: &str) -> BTreeMap<String, String> {
 }
 
 #[test]
-fn a_pass_changes_only_our_labels_and_gives_back_those_it_took_over() {
+fn a_reconcile_changes_only_our_labels_and_gives_back_those_it_took_over() {
     let mut world = World::default();
     world.converge(&inputs(debian(), "  node: {labels: {gone: a, moved: a, taken: a}}\n"));
     let taken = world.ledger.entries.get_mut(&Id::new(Kind::Label, "taken")).unwrap();

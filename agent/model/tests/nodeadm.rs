@@ -53,7 +53,7 @@ fn containerds_settings_are_taken_over_only_where_nodeadm_would_replace_them() {
 
 #[test]
 fn a_skip_can_hold_containerd_to_its_major_version() {
-    let (old, patched, new) = (Some(OLD), Some(Version(1, 7, 28)), Some(Version(2, 3, 4)));
+    let [old, patched, new] = [OLD, Version(1, 7, 28), Version(2, 3, 4)].map(Some);
     assert!(Leeway::SameMajor.allows(old, patched) && !Leeway::SameMajor.allows(old, new));
     assert!(Leeway::Any.allows(old, new) && !Leeway::None.allows(old, patched));
 }
@@ -98,6 +98,6 @@ fn other_quotes_stay_text() {
     assert_eq!(config(&with_flags(&[&flag])).kubelet.flag("root-dir"), Some(path));
 
     let unclosed = format!("{}{}", support::SSM, with_flags(&[r#"--node-labels=a="b"#]));
-    let mistakes = read(unclosed.as_bytes(), &Overrides::default()).mistakes;
-    assert!(mistakes[0].cause.contains("not a valid value"), "{mistakes:?}");
+    let errors = read(unclosed.as_bytes(), &Overrides::default()).mistakes;
+    assert!(errors[0].cause.contains("not a valid value"), "{errors:?}");
 }

@@ -116,7 +116,7 @@ fn nvidia_refusals_say_what_to_do() {
         without_install(with(&[L4])),
         without_install(Found { toolkit: false, ..installed(&[L4]) }),
     ];
-    insta::assert_snapshot!(refusals.map(|one| one.unwrap_err().to_string()).join("\n"));
+    insta::assert_snapshot!(refusals.map(|result| result.unwrap_err().to_string()).join("\n"));
 }
 
 #[test]
@@ -160,8 +160,8 @@ fn nvidia_packages_on_every_system() {
         for way in &setup.driver.as_ref().unwrap().ways {
             writeln!(page, "way: {} {:?}", way.packages.join(" "), way.followers).unwrap();
         }
-        let own = |one: &Source| {
-            !format!("{one:?}").contains("toolkit") || [DEBIAN_12, RHEL_9].contains(&system)
+        let own = |source: &Source| {
+            !format!("{source:?}").contains("toolkit") || [DEBIAN_12, RHEL_9].contains(&system)
         };
         let sources = setup.sources.into_iter().filter(own).collect();
         writeln!(page, "{}\n", files(&Setup { sources, ..Setup::default() }).trim_end()).unwrap();
@@ -238,7 +238,8 @@ fn inventory(models: &[(&str, u64)]) -> Inventory {
 fn nvidia_labels_are_valid_values() {
     let values = |models| nvidia::labels(&inventory(models)).into_iter().map(|(_, value)| value);
     let a100 = ("NVIDIA A100-SXM4 (80 GB)", 81920);
-    let (alike, mixed) = ([a100, a100], [a100, ("Tesla T4", 15360)]);
+    let alike = [a100, a100];
+    let mixed = [a100, ("Tesla T4", 15360)];
     assert!(values(&alike).eq(["NVIDIA-A100-SXM4-80-GB", "2", "81920", VERSION]));
     assert!(values(&mixed).eq(["mixed", "2", "15360", VERSION]));
     assert_eq!(values(&[]).count(), 0);
@@ -282,7 +283,7 @@ fn nvidia_findings_come_before_the_harm() {
             ..good
         },
     ];
-    let told = cases.map(|found| {
+    let reports = cases.map(|found| {
         let all = nvidia::findings(&found);
         let kinds = [
             ("reboot", Vec::from_iter(all.reboot)),
@@ -292,11 +293,11 @@ fn nvidia_findings_come_before_the_harm() {
             ("warning", all.warnings),
         ];
         let lines = |(kind, problems): (&str, Vec<Problem>)| {
-            problems.iter().map(|one| format!("{kind}: {one}\n")).collect::<String>()
+            problems.iter().map(|problem| format!("{kind}: {problem}\n")).collect::<String>()
         };
         kinds.map(lines).concat()
     });
-    insta::assert_snapshot!(told.join("\n"));
+    insta::assert_snapshot!(reports.join("\n"));
 }
 
 #[test]
@@ -312,5 +313,5 @@ fn no_gpu_is_usable_without_fabric_manager() {
             .outage
     };
     assert!(outage(false).is_some());
-    assert_eq!(outage(true), None, "it runs from a place that is not on the PATH");
+    assert_eq!(outage(true), None, "it runs from a directory that is not on the PATH");
 }

@@ -41,20 +41,21 @@ fn a_hub_needs_little_more_than_two_subnets() {
 }
 
 #[test]
-fn every_mistake_of_a_hub_is_reported() {
+fn every_error_of_a_hub_is_reported() {
     let text = "apiVersion: nodegraft.io/v1alpha1\nkind: HubConfig\nspec:\n  listen: {tcp: 0}\n  \
         advertise: https://hub\n  quarantine: soon\n  certificateLifetime: 5s\n  \
         gateway: {networks: [10.0.0.1/8], routeTableIds: [eni-01234567]}\n  subnets:\n  \
         - {id: a, cidr: 10.1.0.0/16, use: node}\n  - {cidr: 10.1.2.0/24, use: pod}\n  \
         - {cidr: 10.2.0.0/25, use: pod}\n  - {cidr: 'fd00::/64', use: both}\n";
-    let mistakes: Vec<_> =
+    let errors: Vec<_> =
         read_hub(text.as_bytes()).unwrap_err().iter().map(ToString::to_string).collect();
-    insta::assert_snapshot!(mistakes.join("\n"));
+    insta::assert_snapshot!(errors.join("\n"));
 }
 
 #[test]
 fn an_edit_that_adds_or_removes_the_overlay_calls_for_a_new_join() {
-    let (with, without) = (support::config(OVERLAY), support::config(""));
+    let with = support::config(OVERLAY);
+    let without = support::config("");
     for (before, after) in [(&with, &without), (&without, &with)] {
         let refusal = nodegraft_model::repair::check_edit((before, &[]), (after, &[])).unwrap_err();
         assert!(refusal.fix.contains("uninstall --drain"), "{}", refusal.fix);
@@ -70,7 +71,8 @@ fn a_node_names_one_hub_or_several() {
 
 #[test]
 fn the_overlay_is_up_before_kubelet_and_gives_it_its_address() {
-    let (inputs, mut world) = (enrolled("10.80.9.9", Some("10.90.0.0/24")), World::default());
+    let inputs = enrolled("10.80.9.9", Some("10.90.0.0/24"));
+    let mut world = World::default();
     let desired = desire(&inputs).unwrap();
     assert!(text_of(&desired, "/etc/eks/kubelet/environment").contains("--node-ip=10.80.9.9"));
     assert!(text_of(&desired, "/etc/cni/net.d/05-nodegraft.conflist").contains("10.90.0.0/24"));
@@ -112,7 +114,8 @@ fn kubelet_registers_the_built_in_networks_label() {
 
 #[test]
 fn another_cni_stops_a_first_join_and_is_left_alone_on_a_node() {
-    let (mut inputs, mut world) = (enrolled("10.80.9.9", Some("10.90.0.0/24")), World::default());
+    let mut inputs = enrolled("10.80.9.9", Some("10.90.0.0/24"));
+    let mut world = World::default();
     world.converge(&inputs);
     world.observed.retain(|id, _| !id.name.starts_with("/etc/cni"));
     inputs.facts.cni_files = vec!["05-cilium.conflist".into()];

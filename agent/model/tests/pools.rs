@@ -32,17 +32,20 @@ fn a_pool_gives_its_labels_and_taints_and_survives_saving() {
 
 #[test]
 fn what_a_pool_has_for_ec2_is_listed_once() {
-    let told = |text: &str, labels| {
-        read(text, labels).warnings.into_iter().map(|one| one.cause).collect::<Vec<_>>()
+    let warnings = |text: &str, labels| {
+        read(text, labels).warnings.into_iter().map(|warning| warning.cause).collect::<Vec<_>>()
     };
     let start = "not applied from the pool batch: disruption";
     assert_eq!(
-        told(POOL, &[]),
+        warnings(POOL, &[]),
         [format!("{start}, karpenter.sh/capacity-type, podSecurityGroupSelectorTerms, role")]
     );
     let routed = POOL.replace("  overlay: {hub: hub.example.com}\n", "");
-    let [told] = &told(&routed, &["karpenter.sh/capacity-type=on-demand"])[..] else { panic!() };
-    assert!(!told.contains("capacity-type") && told.matches("(no overlay)").count() == 3, "{told}");
+    let [warning] = &warnings(&routed, &["karpenter.sh/capacity-type=on-demand"])[..] else {
+        panic!()
+    };
+    assert!(!warning.contains("capacity-type"), "{warning}");
+    assert_eq!(warning.matches("(no overlay)").count(), 3, "{warning}");
 }
 
 #[test]
@@ -74,7 +77,7 @@ fn a_pools_requirements_know_every_operator() {
 }
 
 #[test]
-fn mistakes_in_a_pool_have_their_lines() {
+fn errors_in_a_pool_have_their_lines() {
     for (old, new, cause) in [
         ("operator: In, values: [rack", "operator: Gt, values: [rack", "one whole number"),
         ("operator: In, values: [rack", "operator: in, values: [rack", "is not known"),
@@ -84,8 +87,8 @@ fn mistakes_in_a_pool_have_their_lines() {
         ("{team: data}", "{node-role.kubernetes.io/a: b}", "may not give itself"),
     ] {
         let line = 1 + POOL.lines().position(|line| line.contains(old)).unwrap();
-        let [mistake] = &read(&POOL.replace(old, new), &[]).mistakes[..] else { panic!("{new}") };
-        assert!(mistake.line == line && mistake.to_string().contains(cause), "{mistake}");
+        let [error] = &read(&POOL.replace(old, new), &[]).mistakes[..] else { panic!("{new}") };
+        assert!(error.line == line && error.to_string().contains(cause), "{error}");
     }
 }
 
@@ -98,7 +101,7 @@ fn of_several_pools_a_label_picks_one() {
 }
 
 #[test]
-fn a_pools_subnets_go_by_terms_and_zone_unless_the_hub_has_its_own_word() {
+fn a_pools_subnets_go_by_terms_and_zone_unless_the_hub_overrides_them() {
     let hub = |pools: &str| {
         let text = format!(
             "apiVersion: nodegraft.io/v1alpha1\nkind: HubConfig\nspec:\n  pools: {pools}\n  subnets:
@@ -110,8 +113,9 @@ fn a_pools_subnets_go_by_terms_and_zone_unless_the_hub_has_its_own_word() {
         config::read_hub(text.as_bytes()).unwrap()
     };
     let chosen = |text: &str, pools: &str| {
-        let (wish, hub) = (AllocationRequest::of(&config(text, &[]), &debian()), hub(pools));
-        let subnets = wish.subnets(&hub.pod_subnets, &hub.pools, |pool| &pool.pod_subnets);
+        let request = AllocationRequest::of(&config(text, &[]), &debian());
+        let hub = hub(pools);
+        let subnets = request.subnets(&hub.pod_subnets, &hub.pools, |pool| &pool.pod_subnets);
         subnets.into_iter().map(|subnet| subnet.id).collect::<Vec<_>>().join(" ")
     };
     let term = r#"tags: {kubernetes.io/role/cni: "1"}"#;
@@ -123,12 +127,12 @@ fn a_pools_subnets_go_by_terms_and_zone_unless_the_hub_has_its_own_word() {
     assert_eq!(chosen(POOL, "[{name: batch, subnets: [plain]}]"), "plain");
     assert_eq!(chosen(POOL, "[{name: other, subnets: [a]}]"), "");
 
-    let wish = AllocationRequest::of(&config(POOL, &[]), &debian());
-    let limits = wish.limits(&hub("[{name: batch, limits: {cpu: 8000m}}]").pools);
+    let request = AllocationRequest::of(&config(POOL, &[]), &debian());
+    let limits = request.limits(&hub("[{name: batch, limits: {cpu: 8000m}}]").pools);
     assert_eq!((limits.cpu_millis, limits.memory_bytes), (Some(8000), Some(1000 << 30)));
-    assert_eq!(limits.passed_by(&[wish.capacity], wish.capacity), None);
-    let one = Capacity { cpu_millis: 1, memory_bytes: 0 };
-    assert!(limits.passed_by(&[wish.capacity, one], wish.capacity).is_some());
+    assert_eq!(limits.passed_by(&[request.capacity], request.capacity), None);
+    let tiny = Capacity { cpu_millis: 1, memory_bytes: 0 };
+    assert!(limits.passed_by(&[request.capacity, tiny], request.capacity).is_some());
 }
 
 /// The example, with Karpenter's own kind of class under this name.
@@ -178,15 +182,15 @@ fn of_two_classes_with_one_name_the_pool_gets_the_kind_that_it_names() {
 }
 
 #[test]
-fn mistakes_in_an_ec2_node_class_are_named() {
+fn errors_in_an_ec2_node_class_are_named() {
     for (old, new, cause) in [
         ("{name: batch}", "{name: other}", "the EC2NodeClass \"batch\" is not in this file"),
         ("discovery: prod", "discovery: '${CLUSTER_NAME}'", "not filled in"),
         ("karpenter.k8s.aws/v1", "karpenter.k8s.aws/v1beta1", "karpenter.k8s.aws/v1"),
     ] {
-        let mistakes = read(&with_ec2_class("batch").replace(old, new), &[]).mistakes;
-        let [mistake] = &mistakes[..] else { panic!("{new}: {mistakes:?}") };
-        assert!(mistake.to_string().contains(cause), "{mistake}");
+        let errors = read(&with_ec2_class("batch").replace(old, new), &[]).mistakes;
+        let [error] = &errors[..] else { panic!("{new}: {errors:?}") };
+        assert!(error.to_string().contains(cause), "{error}");
     }
 }
 

@@ -30,7 +30,7 @@ fn spare_downloads_go_unless_an_upgrade_may_be_tried_again() {
 }
 
 #[test]
-fn an_unfinished_download_keeps_its_fellows_for_a_week() {
+fn an_unfinished_download_keeps_the_other_downloads_for_a_week() {
     assert!(expired(&[spare("kubectl", 60, 1), spare("partial", 5, 1)], false).is_empty());
     let abandoned = [spare("kubectl", 60, 1), spare("partial", 5, 8)];
     assert_eq!(expired(&abandoned, false), ["kubectl", "partial"]);

@@ -57,7 +57,7 @@ impl Machine {
         config::read_with_flags(text.as_bytes(), &self.0, flags, reset)
     }
 
-    /// Also checks that the service reads the same from what is saved.
+    /// Also checks that the daemon reads the same from what is saved.
     fn save(&mut self, reading: Reading) -> Config {
         let config = reading.config.unwrap_or_else(|| panic!("{:?}", reading.mistakes));
         let stored = config.flags.as_ref().map(Overrides::to_stored);
@@ -108,7 +108,7 @@ fn what_a_new_file_states_wins_for_good() {
 }
 
 #[test]
-fn an_edit_of_the_saved_file_beats_the_saved_flags() {
+fn an_edit_of_the_saved_file_overrides_the_saved_flags() {
     let edited = format!("{SSM}  node: {{zone: rack-b}}\n");
     let config = config::read_saved(edited.as_bytes(), Some(&every_flag())).config.unwrap();
     assert_eq!(config.labels[ZONE], "rack-b");
@@ -116,7 +116,7 @@ fn an_edit_of_the_saved_file_beats_the_saved_flags() {
 }
 
 #[test]
-fn a_flag_beats_the_file_that_it_comes_with() {
+fn a_flag_overrides_the_file_that_it_comes_with() {
     let mut machine = Machine::default();
     let file = format!("{SSM}  node: {{labels: {{tier: file}}}}\n");
     assert_eq!(machine.init(&file, &labels(&["tier=flag", "more=1"])).labels["tier"], "flag");
@@ -159,7 +159,7 @@ fn what_the_file_states_cannot_be_taken_away_by_a_flag() {
     let flags = Overrides { taints: vec!["db:NoSchedule-".into()], ..labels(&["tier-"]) };
     let reading = Machine::default().read(&file, &flags, false);
     assert_eq!(reading.config, None);
-    let fields: Vec<_> = reading.mistakes.iter().map(|mistake| &mistake.field).collect();
+    let fields: Vec<_> = reading.mistakes.iter().map(|error| &error.field).collect();
     assert_eq!(fields, ["--label", "--taint"]);
 }
 

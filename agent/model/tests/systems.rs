@@ -74,7 +74,8 @@ fn base() -> Inputs {
 
 /// How each system's plan differs from Debian 12's, with systems that agree listed together.
 fn differences(arch: Arch, extra: &str) -> String {
-    let (base, mut groups) = (lines(&base()), Vec::<(String, Vec<String>)>::new());
+    let base = lines(&base());
+    let mut groups = Vec::<(String, Vec<String>)>::new();
     for (id, version, offer) in systems() {
         let inputs = stock(id, version, offer, arch, extra);
         let source = inputs.config.as_ref().unwrap().containerd.source;
@@ -136,8 +137,8 @@ fn a_second_plan_is_empty_on_every_system() {
         for source in [Source::Upstream, Source::Distro, Source::Docker] {
             let extra =
                 format!("  containerd: {{source: {}}}\n  node: {{zone: a}}\n", source.name());
-            let (inputs, mut world) =
-                (stock(id, version, offer, Arch::Arm64, &extra), World::default());
+            let inputs = stock(id, version, offer, Arch::Arm64, &extra);
+            let mut world = World::default();
             assert!(!world.converge(&inputs).is_empty());
             assert_eq!(world.plan(&inputs), [], "{id} {version} {source:?}");
         }

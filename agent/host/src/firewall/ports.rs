@@ -4,7 +4,7 @@
 use model::Result;
 use model::facts::Firewall;
 
-use super::{HALVES, TURN, firewalld_commands, firewalld_undoing};
+use super::{LOCK, SCOPES, firewalld_commands, firewalld_undoing};
 use crate::process::{self, Command};
 
 fn ufw_rule(ports: &str) -> String {
@@ -54,17 +54,17 @@ impl OpenPorts {
     }
 }
 
-/// The owner's rules that opening `ports` would swallow, a line each, for [`close`].
+/// The owner's rules that opening `ports` would replace or absorb, a line each, for [`close`].
 pub async fn displaced(firewall: Firewall, ports: &str) -> Result<Vec<String>> {
-    let _turn = TURN.lock().await;
+    let _lock = LOCK.lock().await;
     let mut rules = Vec::new();
-    for (listing, half) in listings(firewall).into_iter().zip(HALVES) {
+    for (listing, scope) in listings(firewall).into_iter().zip(SCOPES) {
         let what = format!("cannot list the rules of {}", firewall.name());
         let text = listing.read(what, "Check that it runs, then run the command again.").await?;
         match firewall {
             Firewall::Ufw => rules.extend(same_in_ufw(&text, ports)),
             Firewall::Firewalld => {
-                rules.extend(overlapping(&text, ports).map(|theirs| format!("{half} {theirs}")))
+                rules.extend(overlapping(&text, ports).map(|theirs| format!("{scope} {theirs}")))
             }
         }
     }
@@ -89,13 +89,14 @@ fn same_in_ufw(listing: &str, ports: &str) -> Option<String> {
 
 /// `rule` is like `deny log 10250/tcp comment 'not yet'`.
 fn ufw_arguments(rule: &str) -> Vec<&str> {
-    let (words, comment) = rule.split_once(" comment '").unzip();
-    let comment = comment.map(|text| ["comment", text.trim_end_matches('\'')]);
-    words.unwrap_or(rule).split(' ').chain(comment.into_iter().flatten()).collect()
+    let Some((words, comment)) = rule.split_once(" comment '") else {
+        return rule.split(' ').collect();
+    };
+    words.split(' ').chain(["comment", comment.trim_end_matches('\'')]).collect()
 }
 
 pub async fn open(firewall: Firewall, ports: &str) -> Result<()> {
-    let _turn = TURN.lock().await;
+    let _lock = LOCK.lock().await;
     let commands = match firewall {
         Firewall::Ufw => {
             vec![Command::new("ufw", ["allow", &ufw_rule(ports), "comment", "nodegraft"])]
@@ -112,7 +113,7 @@ pub async fn open(firewall: Firewall, ports: &str) -> Result<()> {
 /// `rule` is the firewall's name and the ports, as the ledger has them. The firewall may have been
 /// stopped or removed since.
 pub async fn close(rule: &str, displaced: &str) -> Result<()> {
-    let _turn = TURN.lock().await;
+    let _lock = LOCK.lock().await;
     let (firewall, ports) = rule.split_once('/').unwrap_or_default();
     let mut commands = Vec::new();
     if firewall != Firewall::Ufw.name() {
@@ -120,7 +121,7 @@ pub async fn close(rule: &str, displaced: &str) -> Result<()> {
         commands.extend(removals.into_iter().map(|(_, command)| command));
         for (had, theirs) in displaced.lines().filter_map(|line| line.split_once(' ')) {
             let returns = firewalld_undoing(&[&format!("--add-port={theirs}")]).await.into_iter();
-            commands.extend(returns.filter(|(half, _)| *half == had).map(|(_, command)| command));
+            commands.extend(returns.filter(|(scope, _)| *scope == had).map(|(_, command)| command));
         }
     } else if process::find("ufw").is_some() {
         commands.push(match displaced {
@@ -139,14 +140,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn firewalld_swallows_the_ports_that_share_a_number_with_ours() {
+    fn firewalld_absorbs_the_ports_that_share_a_number_with_ours() {
         let listing = "22/tcp 29000-30000/tcp 30022/tcp 30022/udp 32768/tcp";
         let found = Vec::from_iter(overlapping(listing, "30000-32767/tcp"));
         assert_eq!(found, ["29000-30000/tcp", "30022/tcp"]);
     }
 
     #[test]
-    fn ufw_swallows_only_an_inbound_rule_for_the_same_ports() {
+    fn ufw_replaces_only_an_inbound_rule_for_the_same_ports() {
         let listing = "Added user rules:\nufw deny out 1:2/tcp\nufw deny from 10.0.0.1\n\
                        ufw limit log 1:2/tcp comment 'not just yet'";
         let rule = same_in_ufw(listing, "1-2/tcp").unwrap_or_default();

@@ -47,7 +47,7 @@ const PULL: &str = "/runtime.v1.ImageService/PullImage";
 pub(super) async fn exchange<Request, Reply>(
     method: &'static str,
     request: Request,
-    limit: Duration,
+    timeout: Duration,
 ) -> Result<Reply, Status>
 where
     Request: prost::Message + 'static,
@@ -64,27 +64,27 @@ where
         let codec = tonic_prost::ProstCodec::default();
         Ok(client.unary(tonic::Request::new(request), path, codec).await?.into_inner())
     };
-    let late = || Status::deadline_exceeded(format!("no answer in {} s", limit.as_secs()));
-    tokio::time::timeout(limit, call).await.unwrap_or_else(|_| Err(late()))
+    let timed_out = || Status::deadline_exceeded(format!("no answer in {} s", timeout.as_secs()));
+    tokio::time::timeout(timeout, call).await.unwrap_or_else(|_| Err(timed_out()))
 }
 
 async fn call(
     method: &'static str,
     name: &str,
-    login: Option<&RegistryCredentials>,
+    credentials: Option<&RegistryCredentials>,
 ) -> Result<bool, Status> {
     let request = ImageRequest {
         image: Some(ImageSpec { image: name.to_owned() }),
-        auth: login.map(|login| AuthConfig {
-            username: login.username.clone(),
-            password: login.password.expose().to_owned(),
+        auth: credentials.map(|credentials| AuthConfig {
+            username: credentials.username.clone(),
+            password: credentials.password.expose().to_owned(),
         }),
     };
-    let limit = Duration::from_secs(if method == PULL { 300 } else { 5 });
-    Ok(exchange::<_, ImageResponse>(method, request, limit).await?.image.is_some())
+    let timeout = Duration::from_secs(if method == PULL { 300 } else { 5 });
+    Ok(exchange::<_, ImageResponse>(method, request, timeout).await?.image.is_some())
 }
 
-/// Asks for the runtime's status, as kubelet does. The error is what came in place of an answer.
+/// Asks for the runtime's status, as kubelet does. The error is what came instead of an answer.
 pub async fn health() -> Result<(), String> {
     let answer = exchange("/runtime.v1.RuntimeService/Status", (), Duration::from_secs(5)).await;
     answer.map_err(|status| status.message().to_owned())
@@ -94,8 +94,8 @@ pub async fn has(name: &str) -> bool {
     call(STATUS, name, None).await.unwrap_or(false)
 }
 
-pub async fn pull(name: &str, login: Option<&RegistryCredentials>) -> Result<()> {
-    call(PULL, name, login).await.map(drop).map_err(|status| {
+pub async fn pull(name: &str, credentials: Option<&RegistryCredentials>) -> Result<()> {
+    call(PULL, name, credentials).await.map(drop).map_err(|status| {
         let fix = "Check the image's name, and that this machine can reach its registry.";
         Problem::new(format!("containerd cannot pull {name}"), status.message(), fix)
     })
@@ -103,16 +103,16 @@ pub async fn pull(name: &str, login: Option<&RegistryCredentials>) -> Result<()>
 
 /// containerd tells systemd that it is ready even when its CRI plugin did not load.
 pub async fn wait_until_serving() -> Result<()> {
-    settle("pause", |_| true).await
+    poll_until("pause", |_| true).await
 }
 
 /// CRI hears of an imported image a moment after the import.
 pub async fn wait_for(name: &str) -> Result<()> {
-    settle(name, |present| present).await
+    poll_until(name, |present| present).await
 }
 
 /// CRI announces neither its readiness nor new images, so this asks at growing intervals.
-async fn settle(name: &str, done: impl Fn(bool) -> bool) -> Result<()> {
+async fn poll_until(name: &str, done: impl Fn(bool) -> bool) -> Result<()> {
     let began = Instant::now();
     loop {
         let cause = match call(STATUS, name, None).await {

@@ -32,8 +32,8 @@ pub async fn import(name: &str, archive: &Path) -> Result<()> {
 }
 
 /// Has containerd pull the image, through the mirrors that it knows. It pins its own pause image.
-pub async fn pull(name: &str, login: Option<&RegistryCredentials>) -> Result<()> {
-    cri::pull(name, login).await
+pub async fn pull(name: &str, credentials: Option<&RegistryCredentials>) -> Result<()> {
+    cri::pull(name, credentials).await
 }
 
 /// A containerd that is not running keeps it.

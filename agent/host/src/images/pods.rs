@@ -8,8 +8,10 @@ use model::{Problem, Result};
 
 use super::cri::exchange;
 
-const PATIENCE: Duration = Duration::from_secs(60);
-const LONGEST_GRACE_SECONDS: i64 = 30;
+const STOP_TIMEOUT: Duration = Duration::from_secs(60);
+/// `SANDBOX_READY` in the API.
+const RUNNING: i32 = 0;
+const MAX_GRACE_SECONDS: i64 = 30;
 
 /// `ListPodSandboxResponse` and `ListContainersResponse`, and their items, as far as they are used.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -22,7 +24,7 @@ struct Sandboxes {
 struct Sandbox {
     #[prost(string, tag = "1")]
     id: String,
-    /// 0 while it runs.
+
     #[prost(int32, tag = "3")]
     state: i32,
     #[prost(btree_map = "string, string", tag = "5")]
@@ -77,12 +79,12 @@ pub async fn workloads() -> Result<Vec<String>> {
         // Only the DaemonSet controller sets this label.
         let stays = pod.labels.contains_key("pod-template-generation")
             || source.is_some_and(|source| source != "api");
-        let label = |key| pod.labels.get(key).filter(|_| pod.state == 0 && !stays);
-        Some(format!(
-            "{}/{}",
-            label("io.kubernetes.pod.namespace")?,
-            label("io.kubernetes.pod.name")?
-        ))
+        if pod.state != RUNNING || stays {
+            return None;
+        }
+        let namespace = pod.labels.get("io.kubernetes.pod.namespace")?;
+        let name = pod.labels.get("io.kubernetes.pod.name")?;
+        Some(format!("{namespace}/{name}"))
     };
     Ok(sandboxes().await?.into_iter().filter_map(workload).collect())
 }
@@ -90,18 +92,18 @@ pub async fn workloads() -> Result<Vec<String>> {
 /// Lets each container end by itself first. A pod whose network plugin fails is only warned of:
 /// its processes have ended by then.
 pub async fn remove_pods() -> Result<()> {
-    let tell = async |method, id: &str, timeout| {
-        let answer = exchange(method, Target { id: id.into(), timeout }, PATIENCE).await;
+    let call = async |method, id: &str, timeout| {
+        let answer = exchange(method, Target { id: id.into(), timeout }, STOP_TIMEOUT).await;
         answer.unwrap_or_else(|status| tracing::warn!("containerd said: {}", status.message()));
     };
     let containers: Containers = list("/runtime.v1.RuntimeService/ListContainers").await?;
     join_all(containers.items.iter().map(|container| {
-        tell("/runtime.v1.RuntimeService/StopContainer", &container.id, container.grace())
+        call("/runtime.v1.RuntimeService/StopContainer", &container.id, container.grace())
     }))
     .await;
     join_all(sandboxes().await?.iter().map(async |pod| {
-        tell("/runtime.v1.RuntimeService/StopPodSandbox", &pod.id, 0).await;
-        tell("/runtime.v1.RuntimeService/RemovePodSandbox", &pod.id, 0).await;
+        call("/runtime.v1.RuntimeService/StopPodSandbox", &pod.id, 0).await;
+        call("/runtime.v1.RuntimeService/RemovePodSandbox", &pod.id, 0).await;
     }))
     .await;
     Ok(())
@@ -110,23 +112,20 @@ pub async fn remove_pods() -> Result<()> {
 /// Stops the running pods whose sandbox ID is `chosen`, each container within its grace period.
 /// Their records stay, so kubelet goes by each pod's restart policy.
 pub async fn stop_pods(chosen: impl Fn(&str) -> bool) -> Result<()> {
-    let stop = async |method, id: &str, timeout| match exchange(
-        method,
-        Target { id: id.into(), timeout },
-        PATIENCE,
-    )
-    .await
-    {
-        Err(status) if status.code() != tonic::Code::NotFound => Err(Problem::new(
-            "containerd cannot stop a pod",
-            status.message(),
-            "Check `journalctl -u containerd`.",
-        )),
-        Ok(()) | Err(_) => Ok(()),
+    let stop = async |method, id: &str, timeout| {
+        let target = Target { id: id.into(), timeout };
+        match exchange(method, target, STOP_TIMEOUT).await {
+            Err(status) if status.code() != tonic::Code::NotFound => Err(Problem::new(
+                "containerd cannot stop a pod",
+                status.message(),
+                "Check `journalctl -u containerd`.",
+            )),
+            Ok(()) | Err(_) => Ok(()),
+        }
     };
     let containers: Containers = list("/runtime.v1.RuntimeService/ListContainers").await?;
     let pods = sandboxes().await?;
-    let running = pods.iter().filter(|pod| pod.state == 0 && chosen(&pod.id));
+    let running = pods.iter().filter(|pod| pod.state == RUNNING && chosen(&pod.id));
     let stopped = join_all(running.map(async |pod| {
         let own = containers.items.iter().filter(|container| container.sandbox_id == pod.id);
         // Stopping the sandbox kills whatever this has not ended.
@@ -143,6 +142,6 @@ impl Container {
     fn grace(&self) -> i64 {
         let stated = self.annotations.get("io.kubernetes.pod.terminationGracePeriod");
         let seconds = stated.and_then(|seconds| seconds.parse().ok());
-        seconds.unwrap_or(LONGEST_GRACE_SECONDS).min(LONGEST_GRACE_SECONDS)
+        seconds.unwrap_or(MAX_GRACE_SECONDS).min(MAX_GRACE_SECONDS)
     }
 }

@@ -1,13 +1,13 @@
-//! containerd's settings on the disk, and containerd's own verdict on them.
+//! containerd's settings on the disk, and their validation by containerd.
 
 use std::path::Path;
 
+use artifacts::files;
 use model::redact::Redactor;
 use model::runtime::fragments::Files;
 use model::{Problem, Result, text};
 
 use crate::process::Command;
-use artifacts::files;
 
 /// A pattern may match a file that is no configuration at all.
 const MAX_FILE: usize = 1 << 20;
@@ -47,8 +47,8 @@ pub async fn check_configuration(path: &Path) -> Result<()> {
     let fix = "Correct the setting in spec.containerd.config, or in the file under /etc/containerd \
                that has it. The old settings stay in force.";
     dump.run("containerd refuses its new settings", fix).await.map_err(|problem| {
-        // containerd quotes a value of the wrong type, which may be a login.
-        let redactor = Redactor::new([], &[crate::detect::text(path)]);
+        // containerd quotes a value of the wrong type, which may be a password.
+        let redactor = Redactor::new([], &[crate::system_files::text(path)]);
         Problem { cause: redactor.clean(&problem.cause), ..problem }
     })
 }

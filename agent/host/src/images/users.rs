@@ -9,7 +9,7 @@ use model::paths;
 use crate::process::{self, Command};
 
 const KUBERNETES: &str = "k8s.io";
-/// Programs that look for containerd or runc on the `PATH`, each with its product's name.
+/// Binaries that look for containerd or runc on the `PATH`, each with its product's name.
 const ENGINES: [(&str, &str); 3] =
     [("dockerd", "Docker"), ("buildkitd", "BuildKit"), ("crio", "CRI-O")];
 
@@ -38,7 +38,7 @@ pub async fn other_users(root: &str) -> Vec<String> {
     if !has_containerd && process::find("runc").is_none() {
         return Vec::new();
     }
-    let engines = ENGINES.iter().filter(|(program, _)| process::find(program).is_some());
+    let engines = ENGINES.iter().filter(|(binary, _)| process::find(binary).is_some());
     let mut users: Vec<String> = engines.map(|(_, name)| (*name).to_owned()).collect();
     if has_containerd {
         let namespaces = namespaces().await.unwrap_or_else(|| namespaces_with_tasks(root));

@@ -4,9 +4,9 @@ use super::{Built, Inputs, Stop, package, unit_file};
 use crate::facts::Facts;
 use crate::os::PackageManager;
 use crate::paths::{self, CONTAINERD_UNIT, KUBELET_UNIT};
-use crate::render::containerd::{Rendered, Sources};
-use crate::render::{self, HEADER};
+use crate::render::HEADER;
 use crate::resource::{Id, Kind, Probe, Resource, Spec};
+use crate::runtime::config_file::{self, Rendered, Sources};
 use crate::runtime::fragments::Fragment;
 use crate::runtime::{self, Override, Provision, Source};
 use crate::skips::Skip;
@@ -124,7 +124,7 @@ fn configuration(inputs: &Inputs) -> Result<Rendered, Stop> {
 
 fn configuration_from(inputs: &Inputs, fragments: &[Fragment]) -> Result<Rendered, Stop> {
     let (config, runtime, facts) = (inputs.config()?, inputs.runtime()?, &inputs.facts);
-    let rendered = render::containerd::render(&Sources {
+    let rendered = config_file::render(&Sources {
         runtime,
         version: runtime.version(facts),
         pause_image: &inputs.release()?.pause_image(&config.cluster.region, facts.fips),

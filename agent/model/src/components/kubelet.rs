@@ -8,7 +8,7 @@ use crate::paths::{self, KUBELET_UNIT};
 use crate::render::{self, HEADER, systemd::arguments_line};
 use crate::resource::{Id, Probe, Resource, Spec};
 use crate::skips::Skip;
-use crate::{Minor, checks};
+use crate::{Minor, checks, kubelet};
 
 const DROP_IN_DIR: &str = "/etc/kubernetes/kubelet/config.json.d";
 const KUBECONFIG: &str = "/var/lib/kubelet/kubeconfig";
@@ -58,12 +58,12 @@ pub fn service(inputs: &Inputs) -> Built {
             Flag::new("node-labels", eks_labels),
         ]);
         let aws_config = theirs.and(config.aws_config_path());
-        let settings = render::json(&render::kubelet::image_credentials(name, aws_config));
+        let settings = render::json(&kubelet::image_credentials(name, aws_config));
         files.push(Resource::file(image_credentials, settings));
     }
     flags.extend(address.map(|address| Flag::new("node-ip", address.to_string())));
 
-    let mut settings = render::kubelet::configuration(facts, cluster, &profile.node_name);
+    let mut settings = kubelet::configuration(facts, cluster, &profile.node_name);
     let rotates = cluster.kubeadm.is_some() && !config.hands_out_certificate();
     if rotates {
         settings["rotateCertificates"] = true.into();
@@ -75,12 +75,12 @@ pub fn service(inputs: &Inputs) -> Built {
         environment += "HTTP2_READ_IDLE_TIMEOUT_SECONDS=5\nHTTP2_PING_TIMEOUT_SECONDS=10\n";
     }
     if release.version.minor() < Minor(1, 29) {
-        render::kubelet::merge(&mut settings, &config.kubelet.config);
+        kubelet::merge(&mut settings, &config.kubelet.config);
         let pause = release.pause_image(&cluster.region, facts.fips);
         flags.push(Flag::new("pod-infra-container-image", pause));
     } else if !config.kubelet.config.is_empty() {
         let mut drop_in = config.kubelet.config.clone();
-        drop_in.insert("apiVersion".into(), render::kubelet::CONFIG_API.into());
+        drop_in.insert("apiVersion".into(), kubelet::CONFIG_API.into());
         drop_in.insert("kind".into(), "KubeletConfiguration".into());
         files
             .push(Resource::file(format!("{DROP_IN_DIR}/00-nodeadm.conf"), render::json(&drop_in)));
@@ -94,7 +94,7 @@ pub fn service(inputs: &Inputs) -> Built {
     files.extend([
         Resource::file(paths::CLUSTER_CA, &cluster.connection.ca),
         Resource::file(paths::KUBELET_CONFIG, render::json(&settings)),
-        Resource::file(KUBECONFIG, render::kubelet::kubeconfig(cluster, rotates)),
+        Resource::file(KUBECONFIG, kubelet::kubeconfig(cluster, rotates)),
         Resource::file(paths::KUBELET_ENVIRONMENT, environment),
     ]);
     let mut resources: Vec<_> = files.into_iter().map(|file| file.restarts(KUBELET_UNIT)).collect();

@@ -2,10 +2,12 @@
 //! list of them.
 
 mod agent;
+mod builders;
 mod clone_guard;
 mod cni;
 mod containerd;
 mod firewall;
+mod inputs;
 mod kernel;
 mod kubectl;
 mod kubelet;
@@ -18,23 +20,18 @@ mod proxy;
 mod swap;
 mod tools;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+use std::collections::BTreeSet;
 
+use self::builders::{package, service, unit_file};
+use self::inputs::{Built, Stop};
+pub use self::inputs::{Inputs, OverlayAssignment};
 pub use self::tools::Tool;
-use crate::cluster::Cluster;
-use crate::config::Config;
-use crate::facts::Facts;
 use crate::ledger::{Goal, Ledger};
-use crate::profile::Profile;
-use crate::release::Release;
-use crate::resource::{Id, Kind, Package, Resource, Spec, Tunnel};
-use crate::runtime::Runtime;
+use crate::resource::{Id, Kind, Resource, Spec};
 use crate::skips::Skip;
-use crate::{Digest, Problem, Result, checks, paths};
+use crate::{Digest, Problem, Result, paths};
 
 type Build = fn(&Inputs) -> Built;
-type Built = Result<Vec<Resource>, Stop>;
 
 const COMPONENTS: &[Component] = &[
     Component::software("agent", agent::software),
@@ -93,33 +90,6 @@ impl Component {
     }
 }
 
-/// All that components may look at. Each `None` is the output of a step that has not finished.
-#[derive(Debug, Clone)]
-pub struct Inputs {
-    pub goal: Goal,
-    pub facts: Facts,
-    pub config: Option<Config>,
-    pub profile: Option<Profile>,
-    pub cluster: Option<Cluster>,
-    pub release: Option<Release>,
-    pub runtime: Option<Runtime>,
-    pub overlay: Option<OverlayAssignment>,
-    /// No join has succeeded on this machine yet.
-    pub first_join: bool,
-    /// The facts hold all of containerd's drop-ins, as they do after `init`.
-    pub reads_drop_ins: bool,
-    /// The earlier choice of node IP, for a repair while the machine's link is down.
-    pub last_node_ip: Option<Option<IpAddr>>,
-}
-
-/// The node's place in the overlay.
-#[derive(Debug, Clone)]
-pub struct OverlayAssignment {
-    pub tunnel: Tunnel,
-    /// The input of the overlay's service.
-    pub enrolment: crate::Secret,
-}
-
 #[derive(Debug, Clone, Default)]
 pub struct Desired {
     pub resources: Vec<Resource>,
@@ -133,70 +103,6 @@ pub struct Desired {
     pub held: BTreeSet<Id>,
     /// What is created if it is missing, and otherwise stays as it is.
     pub kept_if_present: BTreeSet<Id>,
-}
-
-enum Stop {
-    Waiting(&'static str),
-    Contested(Problem),
-    Refused(Problem),
-}
-
-impl From<Problem> for Stop {
-    fn from(problem: Problem) -> Self {
-        Self::Refused(problem)
-    }
-}
-
-impl Inputs {
-    /// On a routed network. A lost link or default route is no reason to choose again.
-    pub fn node_ip(&self, config: &Config, cluster: &Cluster) -> Result<Option<IpAddr>> {
-        if self.facts.default_address.is_none() && self.last_node_ip == Some(None) {
-            return Ok(None);
-        }
-        checks::node_address(&self.facts, &config.kubelet, &cluster.connection)
-            .or_else(|refusal| config.skips.contains(&Skip::NodeIp).then_some(None).ok_or(refusal))
-            .or_else(|refusal| self.last_node_ip.ok_or(refusal))
-    }
-
-    fn config(&self) -> Result<&Config, Stop> {
-        self.config.as_ref().ok_or(Stop::Waiting("a configuration"))
-    }
-
-    fn profile(&self) -> Result<&Profile, Stop> {
-        self.profile.as_ref().ok_or(Stop::Waiting("the node's identity"))
-    }
-
-    fn cluster(&self) -> Result<&Cluster, Stop> {
-        self.cluster.as_ref().ok_or(Stop::Waiting("the cluster's details"))
-    }
-
-    fn release(&self) -> Result<&Release, Stop> {
-        self.release.as_ref().ok_or(Stop::Waiting("the cluster's version"))
-    }
-
-    /// `None` on a routed network.
-    fn overlay(&self) -> Result<Option<&OverlayAssignment>, Stop> {
-        match self.config()?.hubs.is_empty() {
-            true => Ok(None),
-            false => self.overlay.as_ref().map(Some).ok_or(Stop::Waiting("enrolment at the hub")),
-        }
-    }
-
-    fn labels(&self) -> Result<BTreeMap<String, String>, Stop> {
-        let mut labels = self.config()?.labels.clone();
-        if self.overlay()?.is_some_and(|overlay| overlay.tunnel.pod_range.is_some()) {
-            labels.insert(pod_network::LABEL.into(), "builtin".into());
-        }
-        if self.config()?.nvidia.is_some() {
-            let (key, value) = crate::nvidia::MANUFACTURER;
-            labels.entry(key.into()).or_insert_with(|| value.into());
-        }
-        Ok(labels)
-    }
-
-    fn runtime(&self) -> Result<&Runtime, Stop> {
-        self.runtime.as_ref().ok_or(Stop::Waiting("the choice of containerd"))
-    }
 }
 
 pub fn desire(inputs: &Inputs) -> Result<Desired> {
@@ -283,19 +189,4 @@ impl Desired {
         old.before.extend(new.before);
         Ok(())
     }
-}
-
-fn package(name: impl Into<String>, unless_program: Option<&'static str>) -> Resource {
-    Spec::Packages(vec![Package { name: name.into(), unless_program }]).into()
-}
-
-fn unit_file(unit: &'static str, text: &str) -> Resource {
-    Resource::file(paths::unit_file(unit), text).restarts(unit)
-}
-
-/// A unit that runs now and, once it has started, at each boot. Its file is ours or a package's.
-fn service(unit: &str, own_file: bool) -> [Resource; 2] {
-    let file = own_file.then(|| paths::unit_file(unit));
-    let running = Spec::Running { unit: unit.to_owned(), file };
-    [running.into(), Resource::from(Spec::Autostart(unit.to_owned())).needs(Id::unit(unit))]
 }

@@ -1,9 +1,9 @@
-//! Takes a spent SSM activation code out of a configuration.
+//! Erases a used SSM activation code from a configuration.
 
-use super::tree::Node;
+use super::yaml::Node;
 use super::{Activation, Credential, document, hybrid, rewrite};
 
-/// Stands in the code's place. It has a valid code's form, so the text stays a whole configuration.
+/// Replaces the code. It has the form of a valid code, so the configuration stays valid.
 const REMOVED: &str = "removed-after-registration";
 const ID: [&str; 4] = ["spec", "hybrid", "ssm", "activationId"];
 const CODE: [&str; 4] = ["spec", "hybrid", "ssm", "activationCode"];
@@ -15,7 +15,7 @@ impl Activation {
 }
 
 /// The text without its code, if it has one and `is_spent` says so of its activation's ID. Comments
-/// and layout stay wherever the code stands in the text as it is.
+/// and layout stay if the code appears literally in the text.
 pub fn without_spent_code(bytes: &[u8], is_spent: impl Fn(&str) -> bool) -> Option<String> {
     let (mut root, others) = document::trees(bytes)?;
     let code = hybrid::activation_code(root.at(&CODE)?.text()?).ok()?;

@@ -5,32 +5,32 @@ use std::collections::BTreeMap;
 
 use super::reader::{Field, Notes};
 use super::stated::{Relation, Stated};
-use super::tree::{self, Node, Pair, Value};
-use super::{Config, Diagnostic, FieldError, Overrides, pools, rewrite, spec};
+use super::yaml::{self, MAX_BYTES, Node, Pair, Value};
+use super::{Config, Overrides, Provider, pools, rewrite, spec};
 use crate::Secret;
+use crate::diagnostic::{Diagnostic, FieldError};
 
-pub const MAX_BYTES: usize = 1 << 20;
 const MAX_BOUNDARIES: usize = 256;
 const MEDIA_TYPE: &str = "application/node.eks.aws";
 
 #[derive(Debug, Default)]
 pub struct Reading {
-    /// Present when there is no mistake.
+    /// Present when there is no error.
     pub config: Option<Config>,
-    /// The credential settings, if they are sound, whatever else is wrong.
-    pub provider: Option<super::Provider>,
+    /// The credential settings, if they are valid, whatever else is wrong.
+    pub provider: Option<Provider>,
     pub mistakes: Vec<Diagnostic>,
     pub warnings: Vec<Diagnostic>,
-    /// Where each field stands, or would stand.
+    /// The line of each field, or for a missing one the line of its block.
     pub lines: BTreeMap<String, usize>,
 }
 
-/// The overrides beat the document, and are folded into the configuration's text.
+/// The overrides win over the document, and are merged into the configuration's text.
 pub fn read(bytes: &[u8], overrides: &Overrides) -> Reading {
     read_layers(bytes, overrides, None)
 }
 
-/// The saved flags count where the document is silent, and stay apart from its text.
+/// The saved flags apply to what the document leaves out, and are not merged into its text.
 pub fn read_saved(bytes: &[u8], flags: Option<&Overrides>) -> Reading {
     read_layers(bytes, &Overrides::default(), flags)
 }
@@ -41,43 +41,58 @@ pub(super) fn read_layers(
     flags: Option<&Overrides>,
 ) -> Reading {
     let notes = Notes::default();
-    let (mut config, mut provider) = (None, None);
-    match decode(bytes).and_then(|text| Ok((documents(&text, &notes)?, text))) {
-        Err(mistake) => notes.mistakes.borrow_mut().push(mistake),
-        Ok(((mut root, others), text)) => {
-            let proxy = overrides.proxy.clone().filter(|_| !Stated::of(&root).has_proxy);
-            let mut overrides = Overrides { proxy, ..overrides.clone() };
-            // The user's own text keeps its comments, so it is saved wherever it says everything.
-            let whole = overrides == Overrides::default() && !is_multipart(&text);
-            if overrides.join.token.is_some() {
-                remove(&mut root, &["spec", "hybrid", "bootstrapToken", "tokenFile"]);
-            }
-            let stated = root.get("spec").and_then(|spec| spec.get("skip"));
-            if let Some(Value::List(names)) = stated.map(|list| &list.value) {
-                let names = || names.iter().filter_map(Node::text);
-                overrides.skips.retain(|&skip| !names().any(|name| name == skip.name()));
-            }
-            merge(&mut root, overrides.to_tree(&notes), &mut Vec::new());
-            let saved = if whole { text.into_owned() } else { rewritten(&root, &others, &notes) };
-            if let Some(flags) = flags {
-                let unstated = Stated::of(&root).select(flags, &[Relation::Unstated]);
-                merge(&mut root, unstated.to_tree(&notes), &mut Vec::new());
-            }
-            (config, provider) = spec::read(&Field::root(&root, &notes), Secret::new(saved));
-            pools::read(&others, &notes, config.as_mut());
-        }
-    }
-    let mut mistakes = notes.mistakes.take();
-    mistakes.sort_by_key(|mistake| mistake.line);
+    let (config, provider) =
+        merge_layers(bytes, overrides, flags, &notes).unwrap_or_else(|error| {
+            notes.errors.borrow_mut().push(error);
+            (None, None)
+        });
+    let mut errors = notes.errors.take();
+    errors.sort_by_key(|error| error.line);
+    let config = match config {
+        Some(config) if errors.is_empty() => Some(Config { flags: flags.cloned(), ..config }),
+        _ => None,
+    };
     Reading {
-        config: config
-            .filter(|_| mistakes.is_empty())
-            .map(|config| Config { flags: flags.cloned(), ..config }),
+        config,
         provider,
-        mistakes,
+        mistakes: errors,
         warnings: notes.warnings.take(),
         lines: notes.lines.take(),
     }
+}
+
+/// Fails if the text cannot be parsed. Errors in its fields go to `notes`.
+fn merge_layers(
+    bytes: &[u8],
+    overrides: &Overrides,
+    flags: Option<&Overrides>,
+    notes: &Notes,
+) -> Result<(Option<Config>, Option<Provider>), Diagnostic> {
+    let text = decode(bytes)?;
+    let (mut root, others) = documents(&text, notes)?;
+    let mut overrides = overrides.clone();
+    if Stated::of(&root).has_proxy {
+        overrides.proxy = None;
+    }
+    // The user's own text keeps its comments, so it is saved whenever nothing is merged into it.
+    let is_complete = overrides.is_empty() && !is_multipart(&text);
+    if overrides.join.token.is_some() {
+        remove(&mut root, &["spec", "hybrid", "bootstrapToken", "tokenFile"]);
+    }
+    let stated = root.get("spec").and_then(|spec| spec.get("skip"));
+    if let Some(Value::List(names)) = stated.map(|list| &list.value) {
+        let names = || names.iter().filter_map(Node::text);
+        overrides.skips.retain(|&skip| !names().any(|name| name == skip.name()));
+    }
+    merge(&mut root, overrides.to_tree(notes), &mut Vec::new());
+    let saved = if is_complete { text.into_owned() } else { rewritten(&root, &others, notes) };
+    if let Some(flags) = flags {
+        let unstated = Stated::of(&root).select(flags, &[Relation::Unstated]);
+        merge(&mut root, unstated.to_tree(notes), &mut Vec::new());
+    }
+    let (mut config, provider) = spec::read(&Field::root(&root, notes), Secret::new(saved));
+    pools::read(&others, notes, config.as_mut());
+    Ok((config, provider))
 }
 
 /// The `NodeConfig` and the documents that describe pools, if the YAML can be read.
@@ -85,13 +100,13 @@ pub(super) fn trees(bytes: &[u8]) -> Option<(Node, Vec<Node>)> {
     documents(&decode(bytes).ok()?, &Notes::default()).ok()
 }
 
-/// The service reads this text at each start, so it too must be within the limits.
+/// The daemon reads this text at each start, so it too must be within the limits.
 fn rewritten(root: &Node, others: &[Node], notes: &Notes) -> String {
     let text = rewrite::documents([root].into_iter().chain(others));
-    if let Err(unreadable) = decode(text.as_bytes()).and_then(|text| tree::parse(&text, 0)) {
+    if let Err(unreadable) = decode(text.as_bytes()).and_then(|text| yaml::parse(&text, 0)) {
         let cause = format!("with flags merged in, it cannot be read back: {}", unreadable.cause);
-        let flaw = FieldError::new(cause, "Shorten its longest keys and lists.");
-        notes.mistakes.borrow_mut().push(flaw.at(1, ""));
+        let error = FieldError::new(cause, "Shorten its longest keys and lists.");
+        notes.errors.borrow_mut().push(error.at(1, ""));
     }
     text
 }
@@ -119,7 +134,7 @@ fn is_multipart(text: &str) -> bool {
 /// The `NodeConfig`, and the documents that describe pools.
 fn documents(text: &str, notes: &Notes) -> Result<(Node, Vec<Node>), Diagnostic> {
     let split = |text: &str, offset| {
-        Ok(tree::parse(text, offset)?.into_iter().partition::<Vec<_>, _>(pools::describes))
+        Ok(yaml::parse(text, offset)?.into_iter().partition::<Vec<_>, _>(pools::is_pool_document))
     };
     if !is_multipart(text) {
         let (others, rest) = split(text, 0)?;
@@ -135,7 +150,8 @@ fn documents(text: &str, notes: &Notes) -> Result<(Node, Vec<Node>), Diagnostic>
         FieldError::new(cause, "Check its headers and boundaries.").at(1, "")
     };
     let mail = mailparse::parse_mail(text.trim_start().as_bytes()).map_err(broken)?;
-    let (mut merged, mut others) = (None::<Node>, Vec::new());
+    let mut merged: Option<Node> = None;
+    let mut others = Vec::new();
     for part in mail.parts().filter(|part| part.ctype.mimetype == MEDIA_TYPE) {
         let body = part.get_body_raw().map_err(broken)?;
         let body = decode(&body)?;
@@ -162,7 +178,7 @@ fn documents(text: &str, notes: &Notes) -> Result<(Node, Vec<Node>), Diagnostic>
 }
 
 pub fn first_of_kind(kind: &str, bytes: &[u8], notes: &Notes) -> Result<Node, Diagnostic> {
-    pick(kind, tree::parse(&decode(bytes)?, 0)?, 0, notes)
+    pick(kind, yaml::parse(&decode(bytes)?, 0)?, 0, notes)
 }
 
 /// The first document of this kind, or failing that the first of all.
@@ -171,9 +187,9 @@ fn pick(kind: &str, all: Vec<Node>, offset: usize, notes: &Notes) -> Result<Node
     let (ours, others): (Vec<_>, Vec<_>) =
         documents.partition(|node| node.get("kind").and_then(Node::text) == Some(kind));
     for ignored in ours.iter().skip(1) {
-        let flaw =
+        let error =
             FieldError::new(format!("only the first {kind} counts"), "Merge this one into it.");
-        notes.warnings.borrow_mut().push(flaw.at(ignored.line, ""));
+        notes.warnings.borrow_mut().push(error.at(ignored.line, ""));
     }
     ours.into_iter().chain(others).next().ok_or_else(|| {
         FieldError::new("it is empty", format!("Write a {kind} there.")).at(offset + 1, "")
@@ -182,9 +198,9 @@ fn pick(kind: &str, all: Vec<Node>, offset: usize, notes: &Notes) -> Result<Node
 
 fn remove(node: &mut Node, path: &[&str]) {
     let (Value::Map(pairs), [key, rest @ ..]) = (&mut node.value, path) else { return };
-    let is_it = |pair: &Pair| pair.key.eq_ignore_ascii_case(key);
-    pairs.retain(|pair| !(rest.is_empty() && is_it(pair)));
-    pairs.iter_mut().filter(|pair| is_it(pair)).for_each(|pair| remove(&mut pair.node, rest));
+    let has_key = |pair: &Pair| pair.key.eq_ignore_ascii_case(key);
+    pairs.retain(|pair| !(rest.is_empty() && has_key(pair)));
+    pairs.iter_mut().filter(|pair| has_key(pair)).for_each(|pair| remove(&mut pair.node, rest));
 }
 
 /// Later values win, maps merge, and kubelet's flags, taints, skips and the proxy's exemptions add up.

@@ -4,9 +4,9 @@
 
 use std::fmt;
 
-use super::FieldError;
-use super::node::{Taint, labels_of_flag};
+use super::labels::{Taint, labels_of_flag};
 use super::reader::Field;
+use crate::diagnostic::FieldError;
 
 /// Flags whose values are lists of names, numbers and addresses, where a quote is never text.
 const LISTS: [&str; 14] = [
@@ -79,7 +79,9 @@ fn is_noncharacter(c: char) -> bool {
 
 /// Cuts before each ` --` that is not within quotes.
 fn pieces(text: &str) -> Vec<&str> {
-    let (mut pieces, mut start, mut quote) = (Vec::new(), 0, None);
+    let mut pieces = Vec::new();
+    let mut start = 0;
+    let mut quote = None;
     for (at, c) in text.char_indices() {
         match (quote, c) {
             (None, '"' | '\'') => quote = Some(c),

@@ -1,16 +1,16 @@
-//! Finds the flags in a text that has them folded in and no record of them beside it, as the text
-//! that `nodegraft cloud-init` writes has.
+//! Recovers the flags from a text that has them merged in and has no separate record of them.
+//! `nodegraft cloud-init` writes such a text.
 //!
-//! Such a text is in the layout of [`rewrite`], apart from comments added since, with each flag's value in quotes. A value
-//! that its author had quoted there passes for a flag too, which errs toward keeping it.
+//! It has the layout of [`rewrite`], apart from comments added since, with each flag's value in
+//! quotes. A value that its author had quoted is taken for a flag too, which errs toward keeping it.
 
-use super::tree::{Node, Value};
+use super::yaml::{Node, Value};
 use super::{Overrides, document, rewrite};
 use crate::Secret;
 use crate::proxy::Proxy;
 use crate::skips::Skip;
 
-/// The text without its flags, and the flags. `None` if it shows none.
+/// The text without its flags, and the flags. `None` if it has no flags.
 pub fn unfold(text: &str) -> Option<(String, Overrides)> {
     let (mut root, others) = document::trees(text.as_bytes())?;
     let written = |root: &Node| rewrite::documents([root].into_iter().chain(&others));
@@ -33,7 +33,7 @@ pub fn unfold(text: &str) -> Option<(String, Overrides)> {
         image_provider: take_value(spec, "kubelet", "imageCredentialProvider"),
         ..Overrides::default()
     };
-    (!flags.is_empty()).then(|| (written(&root), flags))
+    if flags.is_empty() { None } else { Some((written(&root), flags)) }
 }
 
 fn has_layout(text: &str, written: &str) -> bool {

@@ -1,4 +1,4 @@
-//! The hub's `HubConfig`, and the `overlay` block by which a node names its hubs.
+//! The hub's `HubConfig`.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,16 +6,17 @@ use std::time::Duration;
 use ipnet::Ipv4Net;
 
 use super::document::first_of_kind;
-use super::hybrid::absolute_path;
+use super::overlay::{hub_address, port};
+use super::pools;
 use super::reader::{Field, Notes};
-use super::spec::{name_and_region, one_of};
-use super::tree::Value;
-use super::{Diagnostic, FieldError, pools};
+use super::values::{credential_path, metrics, name_and_region, one_of};
+use crate::diagnostic::{Diagnostic, FieldError};
 use crate::pool::HubPool;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct HubConfig {
-    /// The login. Without one it is the AWS role, and without `eks` too, the pod's service account.
+    /// Without one, the hub authenticates with its IAM role if it has `eks`, and otherwise with
+    /// its pod's service account.
     pub kubeconfig: Option<String>,
     pub eks: Option<EksCluster>,
     pub tcp_port: u16,
@@ -27,7 +28,7 @@ pub struct HubConfig {
     pub pools: Vec<HubPool>,
     pub gateway_networks: Vec<Ipv4Net>,
     pub route_tables: Vec<String>,
-    /// Where the routes lead. Without one, the instance's first interface.
+    /// The target of the routes. Without one, the instance's first interface.
     pub interface: Option<String>,
     pub passthrough: bool,
     pub certificate_lifetime: Duration,
@@ -72,11 +73,11 @@ pub fn is_hub_config(bytes: &[u8]) -> bool {
 
 pub fn read_hub(bytes: &[u8]) -> Result<HubConfig, Vec<Diagnostic>> {
     let notes = Notes::default();
-    let root = first_of_kind("HubConfig", bytes, &notes).map_err(|one| vec![one])?;
+    let root = first_of_kind("HubConfig", bytes, &notes).map_err(|error| vec![error])?;
     let config = hub(&Field::root(&root, &notes));
-    let mut mistakes = notes.mistakes.take();
-    mistakes.sort_by_key(|mistake| mistake.line);
-    if mistakes.is_empty() { Ok(config) } else { Err(mistakes) }
+    let mut errors = notes.errors.take();
+    errors.sort_by_key(|error| error.line);
+    if errors.is_empty() { Ok(config) } else { Err(errors) }
 }
 
 fn hub(root: &Field<'_>) -> HubConfig {
@@ -108,28 +109,31 @@ fn hub(root: &Field<'_>) -> HubConfig {
         "networkInterfaceId",
         "enrolmentPassthrough",
     ]);
-    let (networks, tables) =
-        (gateway.get("networks").items(), gateway.get("routeTableIds").items());
+    let networks = gateway.get("networks").items();
+    let tables = gateway.get("routeTableIds").items();
     let cluster = spec.get("cluster").section(&["kubeconfig", "name", "region"]);
     let in_aws = !tables.is_empty()
         || ["name", "region"].iter().any(|key| cluster.get(key).node().is_some());
-    let eks = in_aws.then(|| name_and_region(&cluster)).flatten();
+    let eks = if in_aws { name_and_region(&cluster) } else { None };
     let mut route_tables: Vec<_> = (tables.iter())
         .filter_map(|item| item.required("Give a route table's ID.", ec2_id("rtb")))
         .collect();
     route_tables.sort();
     route_tables.dedup();
-    let lasting = |key, least, default| {
+    let period = |key, least, default| {
         spec.get(key).optional(|text| duration(text, least)).unwrap_or(default)
     };
     HubConfig {
-        kubeconfig: cluster.get("kubeconfig").optional(absolute_path),
+        kubeconfig: cluster.get("kubeconfig").optional(credential_path),
         eks: eks.map(|(name, region)| EksCluster { name, region }),
         tcp_port: port("tcp", 443),
         udp_port: port("udp", 3478),
         advertise: spec.get("advertise").optional(hub_address),
         builtin_pod_network,
-        pools: pools::of_hub(&spec.get("pools"), &[&node_subnets[..], &pod_subnets].concat()),
+        pools: pools::read_hub_pools(
+            &spec.get("pools"),
+            &[&node_subnets[..], &pod_subnets].concat(),
+        ),
         node_subnets,
         pod_subnets,
         gateway_networks: networks
@@ -139,9 +143,9 @@ fn hub(root: &Field<'_>) -> HubConfig {
         route_tables,
         interface: gateway.get("networkInterfaceId").optional(ec2_id("eni")),
         passthrough: gateway.get("enrolmentPassthrough").boolean(),
-        certificate_lifetime: lasting("certificateLifetime", Duration::from_secs(30), 365 * DAY),
-        quarantine: lasting("quarantine", Duration::ZERO, DAY),
-        metrics: super::spec::metrics(&spec.get("metrics"), 9642),
+        certificate_lifetime: period("certificateLifetime", Duration::from_secs(30), 365 * DAY),
+        quarantine: period("quarantine", Duration::ZERO, DAY),
+        metrics: metrics(&spec.get("metrics"), 9642),
     }
 }
 
@@ -162,13 +166,11 @@ fn ec2_id(kind: &str) -> impl Fn(&str) -> Result<String, FieldError> {
     move |text| {
         let digits = text.strip_prefix(kind).and_then(|rest| rest.strip_prefix('-'));
         let is_hex = |digits: &str| digits.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'));
-        match digits.is_some_and(|digits| digits.len() >= 8 && is_hex(digits)) {
-            true => Ok(text.to_owned()),
-            false => Err(FieldError::new(
-                format!("{text:?} is not that kind of ID"),
-                format!("Write it like {kind}-0123456789abcdef0."),
-            )),
+        if !digits.is_some_and(|digits| digits.len() >= 8 && is_hex(digits)) {
+            let fix = format!("Write it like {kind}-0123456789abcdef0.");
+            return Err(FieldError::new(format!("{text:?} is not that kind of ID"), fix));
         }
+        Ok(text.to_owned())
     }
 }
 
@@ -186,7 +188,9 @@ fn cidr(text: &str) -> Result<Ipv4Net, FieldError> {
 }
 
 fn subnets(field: &Field<'_>, builtin_pod_network: bool) -> (Vec<Subnet>, Vec<Subnet>) {
-    let (mut nodes, mut pods, mut sound) = (Vec::<Subnet>::new(), Vec::new(), true);
+    let mut nodes = Vec::<Subnet>::new();
+    let mut pods = Vec::new();
+    let mut all_parsed = true;
     for item in field.items() {
         let section = item.section(&["id", "cidr", "use", "nodePrefix", "zone", "tags"]);
         let network = section.get("cidr").required(CIDR_FIX, cidr);
@@ -198,7 +202,7 @@ fn subnets(field: &Field<'_>, builtin_pod_network: bool) -> (Vec<Subnet>, Vec<Su
             })
         });
         let Some((cidr, purpose)) = network.zip(purpose) else {
-            sound = false;
+            all_parsed = false;
             continue;
         };
         let block_prefix = if purpose == "node" { 32 } else { prefix.unwrap_or(24) };
@@ -217,7 +221,8 @@ fn subnets(field: &Field<'_>, builtin_pod_network: bool) -> (Vec<Subnet>, Vec<Su
                 "Resize it, or change nodePrefix.",
             ));
         }
-        if purpose == "node" { &mut nodes } else { &mut pods }.push(Subnet {
+        let list = if purpose == "node" { &mut nodes } else { &mut pods };
+        list.push(Subnet {
             id,
             cidr,
             block_prefix,
@@ -225,7 +230,7 @@ fn subnets(field: &Field<'_>, builtin_pod_network: bool) -> (Vec<Subnet>, Vec<Su
             tags: pools::tags(&section.get("tags")),
         });
     }
-    if sound && (nodes.is_empty() || (pods.is_empty() && builtin_pod_network)) {
+    if all_parsed && (nodes.is_empty() || (pods.is_empty() && builtin_pod_network)) {
         let purpose = if nodes.is_empty() { "node" } else { "pod" };
         field.report_missing(FieldError::new(
             format!("has no {purpose} subnet"),
@@ -233,35 +238,4 @@ fn subnets(field: &Field<'_>, builtin_pod_network: bool) -> (Vec<Subnet>, Vec<Su
         ));
     }
     (nodes, pods)
-}
-
-/// Gives `host:port`.
-fn hub_address(text: &str) -> Result<String, FieldError> {
-    let url = url::Url::parse(&format!("https://{text}"))
-        .ok()
-        .filter(|_| !text.contains(['/', '@', '?', '#', ' ']));
-    let address =
-        url.and_then(|url| Some(format!("{}:{}", url.host_str()?, url.port_or_known_default()?)));
-    address.ok_or_else(|| {
-        FieldError::new("is not a host and port", "Write it like hub.example.com:443.")
-    })
-}
-
-fn port(text: &str) -> Result<u16, FieldError> {
-    let number = text.parse().ok().filter(|port| (1..u16::MAX).contains(port));
-    number.ok_or_else(|| FieldError::new("is not a port", "Give a number from 1 to 65534."))
-}
-
-/// A node's hubs and its UDP port. With no hubs, the node is on a routed network.
-pub(super) fn overlay(overlay: &Field<'_>) -> (Vec<String>, u16) {
-    const FIX: &str = "Name the hub, like hub.example.com:443.";
-    if overlay.node().is_none() {
-        return (Vec::new(), crate::paths::OVERLAY_PORT);
-    }
-    let overlay = overlay.section(&["hub", "port"]);
-    let field = overlay.get("hub");
-    let listed = matches!(field.node().map(|node| &node.value), Some(Value::List(items)) if !items.is_empty());
-    let fields = if listed { field.items() } else { vec![field] };
-    let hubs = fields.iter().filter_map(|field| field.required(FIX, hub_address)).collect();
-    (hubs, overlay.get("port").optional(port).unwrap_or(crate::paths::OVERLAY_PORT))
 }

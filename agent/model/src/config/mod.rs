@@ -1,288 +1,44 @@
 //! The node's configuration: nodeadm's `NodeConfig` and our additions.
 
 mod activation;
-mod closed;
+mod artifacts;
 mod document;
 mod flags;
 mod folded;
 mod hub;
 mod hybrid;
+mod labels;
 mod node;
+mod overlay;
 mod overrides;
+mod placeholders;
 mod pools;
+mod proxy;
 mod reader;
 mod rewrite;
 mod saved_flags;
-mod slips;
+mod settings;
 mod spec;
 mod stated;
 mod token;
-mod tree;
-
-use std::collections::BTreeMap;
-use std::fmt;
-use std::net::SocketAddr;
-
-use ipnet::IpNet;
-use serde::{Deserialize, Serialize};
+mod values;
+mod yaml;
 
 pub use self::activation::without_spent_code;
-pub use self::closed::manifest_place;
-pub use self::document::{MAX_BYTES, Reading, read, read_saved};
+pub use self::artifacts::manifest_place;
+pub use self::document::{Reading, read, read_saved};
 pub use self::flags::Flag;
 pub use self::hub::{EksCluster, HubConfig, Subnet, is_hub_config, read_hub};
 pub use self::hybrid::activation_code;
-pub use self::node::{Taint, ZONE, is_dns_name, kubelet_taints};
+pub use self::labels::{Taint, ZONE, is_dns_name};
+pub use self::node::kubelet_taints;
 pub use self::overrides::{KubeadmJoin, Overrides};
 pub use self::saved_flags::{Saved, read_to_send, read_with_flags};
+pub use self::settings::{
+    Activation, Artifacts, Bootstrap, ClusterSettings, Config, Containerd, Credential, Kubelet,
+    Nvidia, Provider, RepairMode, RolesAnywhere,
+};
 pub use self::spec::certificate_authority;
 pub use self::token::bootstrap_token;
-use crate::pool::{self, Pool};
-use crate::proxy::Proxy;
-use crate::runtime::Source;
-use crate::skips::Skips;
-use crate::{Digest, Secret, paths};
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct Config {
-    pub cluster: ClusterSettings,
-    pub provider: Provider,
-    pub credentials_file: bool,
-    pub kubelet: Kubelet,
-    pub containerd: Containerd,
-    /// With the region, the zone and the labels among kubelet's flags folded in.
-    pub labels: BTreeMap<String, String>,
-    pub taints: Vec<Taint>,
-    /// Only for the Node's registration. Another program takes them off.
-    pub startup_taints: Vec<Taint>,
-    pub pool: Option<Pool>,
-    /// Each `host:port`. With none, the node is on a routed network.
-    pub hubs: Vec<String>,
-    /// The overlay's UDP port.
-    pub port: u16,
-    /// `None` where the GPUs are left alone.
-    pub nvidia: Option<Nvidia>,
-    pub proxy: Option<Proxy>,
-    pub artifacts: Artifacts,
-    pub skips: Skips,
-    pub repair: RepairMode,
-    /// Where to serve metrics, if anywhere.
-    pub metrics: Option<SocketAddr>,
-    /// The document as `init` saves it. It has only those flags folded in that contradict it.
-    pub text: Secret,
-    /// What `init` saves beside it. With `None`, any flags are in the text.
-    pub flags: Option<Overrides>,
-}
-
-impl Config {
-    /// Whether the two would be saved alike.
-    pub fn same_source(&self, other: &Self) -> bool {
-        self.text == other.text && self.flags == other.flags
-    }
-
-    /// Whether the other one can be applied with no word from AWS, the cluster or a hub.
-    pub fn same_membership(&self, other: &Self) -> bool {
-        (&self.cluster, &self.provider, self.credentials_file, &self.hubs, &self.proxy)
-            == (&other.cluster, &other.provider, other.credentials_file, &other.hubs, &other.proxy)
-            && (self.port, &self.pool, self.labels.get(pool::LABEL))
-                == (other.port, &other.pool, other.labels.get(pool::LABEL))
-    }
-
-    /// The file by which other programs get the node's AWS credentials, if any needs one.
-    pub fn aws_config_path(&self) -> Option<&str> {
-        match &self.provider {
-            Provider::RolesAnywhere { aws_config_path, .. } => Some(aws_config_path),
-            Provider::Ssm(_) => self.kubelet.image_provider.as_ref().map(|_| paths::AWS_CONFIG),
-            Provider::Token(_) => None,
-        }
-    }
-
-    /// Whether kubelet gets its client certificate from `nodegraft token`, which can make it wait for
-    /// the GPUs' plugin. A kubelet that rotates the certificate itself runs no such program.
-    pub fn hands_out_certificate(&self) -> bool {
-        self.provider.bootstrap().is_some() && self.nvidia.is_some_and(|one| one.device_plugin)
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Nvidia {
-    /// What is missing of driver and toolkit may be installed.
-    pub install: bool,
-    pub device_plugin: bool,
-}
-
-/// Where the node's software comes from.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Artifacts {
-    /// By AWS.
-    Published,
-    /// By the Kubernetes project.
-    Upstream,
-    /// The URL or absolute path of a manifest in AWS's layout.
-    Manifest(String),
-    /// The path of a file that `nodegraft bundle` has made.
-    Bundle(String),
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum RepairMode {
-    #[default]
-    Auto,
-    Report,
-    Disabled,
-}
-
-impl fmt::Display for RepairMode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct ClusterSettings {
-    pub name: String,
-    /// Empty with a bootstrap token.
-    pub region: String,
-    pub endpoint: Option<String>,
-    /// In PEM.
-    pub ca: Option<String>,
-    pub service_cidr: Option<IpNet>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Provider {
-    Ssm(Activation),
-    RolesAnywhere { settings: RolesAnywhere, aws_config_path: String },
-    Token(Bootstrap),
-}
-
-impl Provider {
-    pub fn bootstrap(&self) -> Option<&Bootstrap> {
-        if let Self::Token(bootstrap) = self { Some(bootstrap) } else { None }
-    }
-}
-
-/// For a cluster that is not EKS.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Bootstrap {
-    pub token: Credential,
-    /// Of the authority's public key, as kubeadm prints them.
-    pub ca_hashes: Vec<Digest>,
-    /// Without one, the machine's host name at its first join.
-    pub node_name: Option<String>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Activation {
-    pub id: String,
-    pub code: Credential,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Credential {
-    Given(Secret),
-    /// Read only to register, so the file may go afterwards.
-    File(String),
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RolesAnywhere {
-    pub node_name: String,
-    /// The trust anchor's, which may differ from the cluster's.
-    pub region: String,
-    pub trust_anchor_arn: String,
-    pub profile_arn: String,
-    pub role_arn: String,
-    pub certificate_path: String,
-    pub private_key_path: String,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Kubelet {
-    pub config: serde_json::Map<String, serde_json::Value>,
-    pub flags: Vec<Flag>,
-    /// The program that logs in to ECR, where it is not nodegraft.
-    pub image_provider: Option<String>,
-}
-
-impl Kubelet {
-    /// With the flags that a kubelet was really started with, to which drop-ins can add.
-    #[must_use]
-    pub fn started_with(&self, arguments: &[String]) -> Self {
-        let flag = |(index, argument): (usize, &String)| {
-            let flag = argument.strip_prefix("--")?;
-            let next = || Some((flag, arguments.get(index + 1)?.as_str()));
-            flag.split_once('=').or_else(next).map(|(name, value)| Flag::new(name, value))
-        };
-        let flags = arguments.iter().enumerate().filter_map(flag).collect();
-        Self { flags, ..self.clone() }
-    }
-
-    /// Takes the top-level keys of a file in kubelet's `--config-dir`.
-    pub fn add_drop_in(&mut self, text: &[u8]) {
-        let keys: serde_json::Map<_, _> = serde_yaml::from_slice(text).unwrap_or_default();
-        self.config.extend(keys);
-    }
-
-    /// The last value that the user gave a flag.
-    pub fn flag(&self, name: &str) -> Option<&str> {
-        let flag = self.flags.iter().rfind(|flag| flag.name == name)?;
-        Some(flag.value.as_deref().unwrap_or("true"))
-    }
-
-    /// A setting that exists both as a flag and as a configuration key. The flag wins.
-    pub fn setting(&self, flag: &str, key: &str) -> Option<String> {
-        let configured = || {
-            let value = self.config.get(key)?;
-            Some(value.as_str().map_or_else(|| value.to_string(), str::to_owned))
-        };
-        self.flag(flag).map(str::to_owned).or_else(configured)
-    }
-}
-
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Containerd {
-    pub source: Option<Source>,
-    pub config: toml::Table,
-}
-
-/// Something wrong in a document, or worth a warning. It never quotes a secret.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Diagnostic {
-    /// 0 for a value from the command line.
-    pub line: usize,
-    pub field: String,
-    pub cause: String,
-    pub fix: String,
-}
-
-impl fmt::Display for Diagnostic {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.line {
-            0 => f.write_str("command line: ")?,
-            line => write!(f, "line {line}: ")?,
-        }
-        if !self.field.is_empty() {
-            write!(f, "{}: ", self.field)?;
-        }
-        write!(f, "{}. {}", self.cause, self.fix)
-    }
-}
-
-/// What is wrong with a value, before it is known where the value stands.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct FieldError {
-    pub cause: String,
-    pub fix: String,
-}
-
-impl FieldError {
-    pub(crate) fn new(cause: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { cause: cause.into(), fix: fix.into() }
-    }
-
-    fn at(self, line: usize, field: impl Into<String>) -> Diagnostic {
-        Diagnostic { line, field: field.into(), cause: self.cause, fix: self.fix }
-    }
-}
+pub use self::yaml::MAX_BYTES;
+pub use crate::diagnostic::{Diagnostic, FieldError};

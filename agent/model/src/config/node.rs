@@ -1,72 +1,11 @@
-//! The `node` block: labels and taints, held to the rules that kubelet and the API server apply.
+//! The `node` block: labels and taints.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
+use super::Kubelet;
+use super::labels::{REGION, Taint, ZONE, check_label_key, check_value, labels_of_flag};
 use super::reader::Field;
-use super::tree::Value;
-use super::{FieldError, Kubelet, slips};
-
-pub const REGION: &str = "topology.kubernetes.io/region";
-pub const ZONE: &str = "topology.kubernetes.io/zone";
-
-/// The labels under Kubernetes' own domains that a node may give itself.
-const SELF_SET: [&str; 10] = [
-    REGION,
-    ZONE,
-    "kubernetes.io/hostname",
-    "kubernetes.io/os",
-    "kubernetes.io/arch",
-    "beta.kubernetes.io/os",
-    "beta.kubernetes.io/arch",
-    "beta.kubernetes.io/instance-type",
-    "failure-domain.beta.kubernetes.io/region",
-    "failure-domain.beta.kubernetes.io/zone",
-];
-
-const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
-
-#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct Taint {
-    pub key: String,
-    pub value: String,
-    pub effect: String,
-}
-
-impl Taint {
-    pub(crate) fn new(key: &str, value: &str, effect: &str) -> Result<Self, FieldError> {
-        check_key(key)?;
-        check_value(value)?;
-        if !EFFECTS.contains(&effect) {
-            let fix = "Use NoSchedule, PreferNoSchedule or NoExecute.";
-            return Err(FieldError::new(format!("{effect:?} is not a taint effect"), fix));
-        }
-        Ok(Self { key: key.into(), value: value.into(), effect: effect.into() })
-    }
-
-    pub(crate) fn parse(text: &str) -> Result<Self, FieldError> {
-        let (pair, effect) = text.rsplit_once(':').ok_or_else(|| {
-            FieldError::new(
-                format!("{text:?} has no effect"),
-                "Write it like dedicated=db:NoSchedule.",
-            )
-        })?;
-        let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
-        Self::new(key, value, effect)
-    }
-
-    /// A Node holds one taint for each key and effect.
-    pub fn same_slot(&self, other: &Self) -> bool {
-        (&self.key, &self.effect) == (&other.key, &other.effect)
-    }
-}
-
-impl fmt::Display for Taint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let equals = if self.value.is_empty() { "" } else { "=" };
-        write!(f, "{}{equals}{}:{}", self.key, self.value, self.effect)
-    }
-}
+use super::yaml::Value;
 
 /// Gathers labels and taints from kubelet's settings and the `node` block, which wins.
 pub fn read(field: &Field<'_>, kubelet: &Kubelet) -> (BTreeMap<String, String>, Vec<Taint>) {
@@ -97,7 +36,7 @@ pub fn labels(map: &Field<'_>) -> BTreeMap<String, String> {
     map.entries().into_iter().filter_map(label).collect()
 }
 
-/// Those that kubelet's own flag or key names, as in a configuration for nodeadm.
+/// The taints that kubelet's own flag or key names, as in a configuration for nodeadm.
 pub fn kubelet_taints(kubelet: &Kubelet) -> Vec<Taint> {
     if let Some(flag) = kubelet.flag("register-with-taints") {
         return flag.split(',').filter_map(|taint| Taint::parse(taint.trim()).ok()).collect();
@@ -119,70 +58,4 @@ pub fn taint(field: &Field<'_>) -> Option<Taint> {
     let effect =
         section.get("effect").required("Use NoSchedule, PreferNoSchedule or NoExecute.", Ok);
     field.accept(Taint::new(key?, section.get("value").literal().unwrap_or_default(), effect?))
-}
-
-pub fn labels_of_flag(list: &str) -> Result<Vec<(String, String)>, FieldError> {
-    let label = |label: &str| {
-        let (key, value) = label.split_once('=').ok_or_else(|| {
-            FieldError::new(format!("the label {label:?} has no \"=\""), "Write it as key=value.")
-        })?;
-        Ok((check_label_key(key.trim())?, check_value(value.trim())?))
-    };
-    list.split(',').filter(|label| !label.is_empty()).map(label).collect()
-}
-
-pub fn is_dns_name(text: &str) -> bool {
-    let label = |label: &str| {
-        !label.is_empty()
-            && !label.starts_with('-')
-            && !label.ends_with('-')
-            && label.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-'))
-    };
-    text.len() <= 253 && text.split('.').all(label)
-}
-
-fn is_name(text: &str) -> bool {
-    let edge = |c: char| c.is_ascii_alphanumeric();
-    text.len() <= 63
-        && text.starts_with(edge)
-        && text.ends_with(edge)
-        && text.chars().all(|c| edge(c) || "-_.".contains(c))
-}
-
-const NAME_RULE: &str =
-    "up to 63 letters, digits, \"-\", \"_\" and \".\", with a letter or digit at each end";
-
-fn check_key(key: &str) -> Result<(), FieldError> {
-    slips::check(key)?;
-    let valid = match key.split_once('/') {
-        Some((prefix, name)) => is_dns_name(prefix) && is_name(name),
-        None => is_name(key),
-    };
-    valid.then_some(()).ok_or_else(|| {
-        let fix = format!("Use {NAME_RULE}, after an optional prefix such as example.com/.");
-        FieldError::new(format!("{key:?} is not a valid key"), fix)
-    })
-}
-
-pub fn check_value(value: &str) -> Result<String, FieldError> {
-    slips::check(value)?;
-    (value.is_empty() || is_name(value)).then(|| value.to_owned()).ok_or_else(|| {
-        FieldError::new(format!("{value:?} is not a valid value"), format!("Use {NAME_RULE}."))
-    })
-}
-
-fn check_label_key(key: &str) -> Result<String, FieldError> {
-    check_key(key)?;
-    let prefix = key.split_once('/').map_or("", |(prefix, _)| prefix);
-    let under = |domain: &str| prefix == domain || prefix.ends_with(&format!(".{domain}"));
-    let reserved = under("kubernetes.io") || under("k8s.io");
-    let allowed =
-        under("kubelet.kubernetes.io") || under("node.kubernetes.io") || SELF_SET.contains(&key);
-    if reserved && !allowed {
-        return Err(FieldError::new(
-            format!("a node may not give itself the label {key}, and its registration would fail"),
-            "Remove it, and set it with `kubectl label node` after the join.",
-        ));
-    }
-    Ok(key.to_owned())
 }

@@ -1,14 +1,14 @@
-//! The settings that come from flags and variables, and their place in a `NodeConfig`.
+//! The settings that come from flags and variables, and the `NodeConfig` keys that they set.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use super::reader::Notes;
-use super::tree::{Node, Pair, Value};
-use super::{FieldError, closed};
+use super::yaml::{Node, Pair, Value};
 use crate::Secret;
-use crate::proxy::Proxy;
+use crate::diagnostic::FieldError;
+use crate::proxy::{DIRECT, Proxy};
 use crate::skips::Skips;
 
 /// What the command line and the environment add to a document.
@@ -17,12 +17,12 @@ use crate::skips::Skips;
 pub struct Overrides {
     pub region: Option<String>,
     pub zone: Option<String>,
-    /// Each `key=value`, or on the command line `key-` to take an earlier one away.
+    /// Each `key=value`, or on the command line `key-` to remove an earlier one.
     pub labels: Vec<String>,
     pub taints: Vec<String>,
     pub install_nvidia: bool,
     pub join: KubeadmJoin,
-    /// Counts only where the document names no proxy.
+    /// Applies only if the document names no proxy.
     pub proxy: Option<Proxy>,
     pub skips: Skips,
     pub manifest: Option<String>,
@@ -40,7 +40,7 @@ pub struct KubeadmJoin {
 }
 
 impl Overrides {
-    /// Where a node keeps those of its `init` commands.
+    /// Where a node saves the flags of its `init` commands.
     pub const PATH: &str = "/var/lib/nodegraft/flags.json";
     pub const FORMAT: u32 = 1;
 
@@ -63,73 +63,80 @@ impl Overrides {
         words.extend(self.zone.iter().map(|zone| format!("--zone={zone}")));
         words.extend(self.labels.iter().map(|label| format!("--label={label}")));
         words.extend(self.taints.iter().map(|taint| format!("--taint={taint}")));
-        words.extend(self.install_nvidia.then(|| "--install-nvidia-drivers".into()));
+        if self.install_nvidia {
+            words.push("--install-nvidia-drivers".into());
+        }
         words.extend(self.skips.iter().map(|skip| format!("--skip={}", skip.name())));
-        words.extend(self.manifest.iter().map(|place| format!("--manifest-override={place}")));
+        words.extend(self.manifest.iter().map(|url| format!("--manifest-override={url}")));
         words
     }
 
+    /// As the part of a `NodeConfig` that has the same effect.
     pub(super) fn to_tree(&self, notes: &Notes) -> Node {
-        let pair = |key: &str, node| Pair { key: key.to_owned(), line: 0, node };
-        let map = |pairs| Node::added(Value::Map(pairs));
+        let join = &self.join;
+        let bootstrap = map([
+            ("token", text(join.token.as_ref().map(Secret::expose))),
+            ("caCertHashes", list(&join.ca_hashes)),
+            ("nodeName", text(join.node_name.as_deref())),
+        ]);
+        let node = map([
+            ("region", text(self.region.as_deref())),
+            ("zone", text(self.zone.as_deref())),
+            ("labels", self.labels_tree(notes)),
+            ("taints", list(&self.taints)),
+        ]);
+        let image_provider = text(self.image_provider.as_deref());
+        let yes = Node::added(Value::Scalar { text: "true".into(), plain: true });
+        let spec = map([
+            ("node", node),
+            ("cluster", map([("apiServerEndpoint", text(join.endpoint.as_deref()))])),
+            ("artifacts", map([("manifest", text(self.manifest.as_deref()))])),
+            ("kubelet", map([("imageCredentialProvider", image_provider)])),
+            ("skip", list(self.skips.iter().map(|skip| skip.name()))),
+            ("hybrid", map([("bootstrapToken", bootstrap)])),
+            ("nvidia", if self.install_nvidia { map([("install", Some(yes))]) } else { None }),
+            ("proxy", self.proxy.as_ref().and_then(proxy_tree)),
+        ]);
+        map([("spec", spec)]).unwrap_or(Node::added(Value::Map(Vec::new())))
+    }
+
+    fn labels_tree(&self, notes: &Notes) -> Option<Node> {
         let mut labels = BTreeMap::new();
         for label in &self.labels {
             if let Some((key, value)) = label.split_once('=') {
-                labels.insert(key, value);
+                labels.insert(key, Some(Node::added_text(value)));
             } else {
-                let flaw =
-                    FieldError::new(format!("{label:?} has no \"=\""), "Write it as key=value.");
-                notes.mistakes.borrow_mut().push(flaw.at(0, "--label"));
+                let cause = format!("{label:?} has no \"=\"");
+                let error = FieldError::new(cause, "Write it as key=value.");
+                notes.errors.borrow_mut().push(error.at(0, "--label"));
             }
         }
-        let mut node = Vec::new();
-        for (key, value) in [("region", &self.region), ("zone", &self.zone)] {
-            node.extend(value.as_deref().map(|value| pair(key, Node::added_text(value))));
-        }
-        if !labels.is_empty() {
-            let labels = labels.into_iter().map(|(key, value)| pair(key, Node::added_text(value)));
-            node.push(pair("labels", map(labels.collect())));
-        }
-        if !self.taints.is_empty() {
-            let taints = self.taints.iter().map(|taint| Node::added_text(taint));
-            node.push(pair("taints", Node::added(Value::List(taints.collect()))));
-        }
-        let mut spec = Vec::new();
-        spec.extend((!node.is_empty()).then(|| pair("node", map(node))));
-        let KubeadmJoin { endpoint, token, ca_hashes, node_name } = &self.join;
-        let text = |key, value: Option<&str>| value.map(|value| pair(key, Node::added_text(value)));
-        let address = text("apiServerEndpoint", endpoint.as_deref());
-        spec.extend(address.map(|address| pair("cluster", map(vec![address]))));
-        let manifest = text("manifest", self.manifest.as_deref());
-        spec.extend(manifest.map(|place| pair("artifacts", map(vec![place]))));
-        let program = text("imageCredentialProvider", self.image_provider.as_deref());
-        spec.extend(program.map(|program| pair("kubelet", map(vec![program]))));
-        let skips = self.skips.iter().map(|skip| Node::added_text(skip.name())).collect();
-        spec.extend(
-            (!self.skips.is_empty()).then(|| pair("skip", Node::added(Value::List(skips)))),
-        );
-        let hashes = Value::List(ca_hashes.iter().map(|one| Node::added_text(one)).collect());
-        let bootstrap = [
-            text("token", token.as_ref().map(Secret::expose)),
-            (!ca_hashes.is_empty()).then(|| pair("caCertHashes", Node::added(hashes))),
-            text("nodeName", node_name.as_deref()),
-        ];
-        let bootstrap: Vec<_> = bootstrap.into_iter().flatten().collect();
-        if !bootstrap.is_empty() {
-            spec.push(pair("hybrid", map(vec![pair("bootstrapToken", map(bootstrap))])));
-        }
-        let yes = Node::added(Value::Scalar { text: "true".into(), plain: true });
-        spec.extend(self.install_nvidia.then(|| pair("nvidia", map(vec![pair("install", yes)]))));
-        if let Some(Proxy { https, http, no_proxy, .. }) = &self.proxy {
-            let url = |url: &Option<Secret>| {
-                Node::added_text(url.as_ref().map_or(closed::DIRECT, Secret::expose))
-            };
-            let exempt = no_proxy.iter().map(|one| Node::added_text(one));
-            let exempt = pair("noProxy", Node::added(Value::List(exempt.collect())));
-            let mut keys = vec![pair("https", url(https)), pair("http", url(http))];
-            keys.extend((!no_proxy.is_empty()).then_some(exempt));
-            spec.push(pair("proxy", map(keys)));
-        }
-        map((!spec.is_empty()).then(|| pair("spec", map(spec))).into_iter().collect())
+        map(labels)
     }
+}
+
+fn proxy_tree(proxy: &Proxy) -> Option<Node> {
+    let url = |url: &Option<Secret>| text(Some(url.as_ref().map_or(DIRECT, Secret::expose)));
+    map([
+        ("https", url(&proxy.https)),
+        ("http", url(&proxy.http)),
+        ("noProxy", list(&proxy.no_proxy)),
+    ])
+}
+
+fn text(value: Option<&str>) -> Option<Node> {
+    value.map(Node::added_text)
+}
+
+/// `None` if it would be empty.
+fn list(items: impl IntoIterator<Item = impl AsRef<str>>) -> Option<Node> {
+    let items: Vec<_> = items.into_iter().map(|item| Node::added_text(item.as_ref())).collect();
+    if items.is_empty() { None } else { Some(Node::added(Value::List(items))) }
+}
+
+/// Leaves out the keys that have no value. `None` if it would be empty.
+fn map<'a>(entries: impl IntoIterator<Item = (&'a str, Option<Node>)>) -> Option<Node> {
+    let pair = |(key, node): (&str, _)| Some(Pair { key: key.to_owned(), line: 0, node: node? });
+    let pairs: Vec<_> = entries.into_iter().filter_map(pair).collect();
+    if pairs.is_empty() { None } else { Some(Node::added(Value::Map(pairs))) }
 }

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::reader::{Field, Notes, Section};
-use super::spec::one_of;
-use super::tree::Node;
-use super::{Config, FieldError, Subnet, node};
+use super::values::one_of;
+use super::yaml::Node;
+use super::{Config, Subnet, labels, node, placeholders};
+use crate::diagnostic::FieldError;
 use crate::pool::{self, HubPool, Limits, Operator, Pool, Requirement, Term};
 
 /// A kind of document that a `NodePool` can refer to.
@@ -35,10 +36,10 @@ fn kind(document: &Node) -> &str {
 }
 
 fn name(document: &Node) -> &str {
-    document.get("metadata").and_then(|all| all.get("name")?.text()).unwrap_or_default()
+    document.get("metadata").and_then(|metadata| metadata.get("name")?.text()).unwrap_or_default()
 }
 
-pub fn describes(document: &Node) -> bool {
+pub fn is_pool_document(document: &Node) -> bool {
     ["NodePool", AUTO_MODE_CLASS.kind, EC2_CLASS.kind].contains(&kind(document))
 }
 
@@ -59,32 +60,37 @@ fn read_documents(documents: &[Node], notes: &Notes, config: Option<&mut Config>
     let named = config.as_ref().and_then(|config| config.labels.get(pool::LABEL).cloned());
     let chosen = match (&pools[..], &named) {
         ([only], None) => Some(only),
-        (all, named) => all.iter().find(|one| Some(name(one)) == named.as_deref()),
+        (all, named) => all.iter().find(|pool| Some(name(pool)) == named.as_deref()),
     };
     let Some(document) = chosen else {
-        let names: Vec<_> = pools.iter().map(|one| name(one)).collect();
-        let flaw = FieldError::new(
+        let names: Vec<_> = pools.iter().map(|pool| name(pool)).collect();
+        let error = FieldError::new(
             format!("the node is in none of the pools {}", names.join(", ")),
             format!("Name its pool with --label {}=NAME, or under spec.node.labels.", pool::LABEL),
         );
         if config.is_some() {
-            Field::root(pools[0], notes).report(flaw);
+            Field::root(pools[0], notes).report(error);
         }
         return;
     };
 
-    let (root, mut unused) = (Field::root(document, notes), Vec::new());
+    let root = Field::root(document, notes);
+    let mut unused = Vec::new();
     let (pool_name, spec) = header(&root, "karpenter.sh/v1");
     let spec = spec.part_of_section(&["template", "limits"], &mut unused);
     let template = spec.get("template").section(&["metadata", "spec"]);
     let metadata = template.get("metadata").part_of_section(&["labels"], &mut unused);
     let keys = ["nodeClassRef", "requirements", "taints", "startupTaints"];
     let template = template.get("spec").part_of_section(&keys, &mut unused);
-    let taints = |key| template.get(key).items().iter().filter_map(node::taint).collect::<Vec<_>>();
-    let (mut taints, startup_taints) = (taints("taints"), taints("startupTaints"));
+    let taints_at = |key| template.get(key).items().iter().filter_map(node::taint).collect();
+    let mut taints: Vec<_> = taints_at("taints");
+    let startup_taints = taints_at("startupTaints");
     let requirements = template.get("requirements").items();
     let mut pool = Pool {
-        requirements: requirements.iter().filter_map(|one| requirement(one, &mut unused)).collect(),
+        requirements: requirements
+            .iter()
+            .filter_map(|item| requirement(item, &mut unused))
+            .collect(),
         limits: limits(&spec.get("limits").part_of_section(&["cpu", "memory"], &mut unused)),
         name: pool_name.unwrap_or_default(),
         ..Pool::default()
@@ -101,16 +107,20 @@ fn read_documents(documents: &[Node], notes: &Notes, config: Option<&mut Config>
 
     let Some(config) = config else { return };
     labels.append(&mut config.labels);
-    let is_moot = |one: &mut Requirement| one.is_only_for_ec2() && !labels.contains_key(&one.key);
-    unused.extend(pool.requirements.extract_if(.., is_moot).map(|one| one.key));
+    let is_irrelevant =
+        |rule: &mut Requirement| rule.is_only_for_ec2() && !labels.contains_key(&rule.key);
+    unused.extend(pool.requirements.extract_if(.., is_irrelevant).map(|rule| rule.key));
     if config.hubs.is_empty() {
         let given = [
             (pool.limits != Limits::default(), "limits"),
             (!pool.node_subnets.is_empty(), SELECTORS[0]),
             (!pool.pod_subnets.is_empty(), SELECTORS[1]),
         ];
-        unused
-            .extend(given.iter().filter(|one| one.0).map(|one| format!("{} (no overlay)", one.1)));
+        for (is_given, key) in given {
+            if is_given {
+                unused.push(format!("{key} (no overlay)"));
+            }
+        }
     }
     unused.sort();
     unused.dedup();
@@ -120,7 +130,9 @@ fn read_documents(documents: &[Node], notes: &Notes, config: Option<&mut Config>
     }
     taints.retain(|taint| !config.taints.iter().any(|own| own.same_slot(taint)));
     config.taints.append(&mut taints);
-    (config.labels, config.startup_taints, config.pool) = (labels, startup_taints, Some(pool));
+    config.labels = labels;
+    config.startup_taints = startup_taints;
+    config.pool = Some(pool);
 }
 
 /// What a node class gives a node.
@@ -134,10 +146,10 @@ struct Class {
 
 /// An `EC2NodeClass` may be in the file only for Karpenter's sake.
 fn report_unused_class(class: &Node, notes: &Notes) {
-    let flaw =
+    let error =
         FieldError::new(format!("no NodePool refers to this {}", kind(class)), "Add the NodePool.");
     let root = Field::root(class, notes);
-    if kind(class) == EC2_CLASS.kind { root.warn(flaw) } else { root.report(flaw) }
+    if kind(class) == EC2_CLASS.kind { root.warn(error) } else { root.report(error) }
 }
 
 fn referenced_class(reference: &Section<'_>, documents: &[Node], notes: &Notes) -> Option<Class> {
@@ -146,8 +158,8 @@ fn referenced_class(reference: &Section<'_>, documents: &[Node], notes: &Notes) 
     let mut kinds = [AUTO_MODE_CLASS, EC2_CLASS];
     kinds.sort_by_key(|class| Some(class.kind) != stated_kind);
     for class in &kinds {
-        let is_it = |document: &&Node| kind(document) == class.kind && name(document) == wanted;
-        let Some(document) = documents.iter().find(is_it) else { continue };
+        let is_wanted = |document: &&Node| kind(document) == class.kind && name(document) == wanted;
+        let Some(document) = documents.iter().find(is_wanted) else { continue };
         if class.kind == EC2_CLASS.kind && wanted == DEFAULT_CLASS {
             return read_optional_class(document, class, notes);
         }
@@ -172,17 +184,17 @@ fn read_class(document: &Node, class: &ClassKind, notes: &Notes) -> Class {
 }
 
 /// Joined nodes have saved files in which nothing has checked this class, and those must stay valid.
-/// So one with mistakes is left out, with a warning for each.
+/// So one with errors is left out, with a warning for each.
 fn read_optional_class(document: &Node, class: &ClassKind, notes: &Notes) -> Option<Class> {
     let own_notes = Notes::default();
     let read = read_class(document, class, &own_notes);
-    let mistakes = own_notes.mistakes.take();
-    if mistakes.is_empty() {
+    let errors = own_notes.errors.take();
+    if errors.is_empty() {
         return Some(read);
     }
-    for mut mistake in mistakes {
-        mistake.cause = format!("{}, so the {} is not applied", mistake.cause, class.kind);
-        notes.warnings.borrow_mut().push(mistake);
+    for mut error in errors {
+        error.cause = format!("{}, so the {} is not applied", error.cause, class.kind);
+        notes.warnings.borrow_mut().push(error);
     }
     None
 }
@@ -197,19 +209,21 @@ fn header<'a>(root: &Field<'a>, version: &str) -> (Option<String>, Field<'a>) {
 
 /// It becomes a label's value and an object's name.
 fn pool_name(text: &str) -> Result<String, FieldError> {
-    pool::is_name(text).then(|| text.to_owned()).ok_or_else(|| {
+    if !pool::is_name(text) {
         let fix = "Use up to 63 lower-case letters, digits, hyphens and dots.";
-        FieldError::new(format!("{text:?} is not a valid name"), fix)
-    })
+        return Err(FieldError::new(format!("{text:?} is not a valid name"), fix));
+    }
+    Ok(text.to_owned())
 }
 
 fn requirement(field: &Field<'_>, unused: &mut Vec<String>) -> Option<Requirement> {
     let section = field.part_of_section(&["key", "operator", "values"], unused);
     let key = section.get("key").required("Name a label.", |key| Ok(key.to_owned()));
-    let operator = section.get("operator").required("Use In, for one.", one_of(&Operator::NAMES));
+    let operator =
+        section.get("operator").required("Use an operator such as In.", one_of(&Operator::NAMES));
     let operator: Operator = serde_json::from_value(operator?.into()).ok()?;
     let items = section.get("values").items();
-    let values = items.iter().filter_map(|one| one.accept(node::check_value(one.literal()?)));
+    let values = items.iter().filter_map(|item| item.accept(labels::check_value(item.literal()?)));
     let requirement = Requirement { key: key?, operator, values: values.collect() };
     let Some(wanted) = requirement.wants() else { return Some(requirement) };
     section
@@ -231,7 +245,7 @@ fn limits(section: &Section<'_>) -> Limits {
 
 pub fn tags(field: &Field<'_>) -> BTreeMap<String, String> {
     let tag = |(key, value): (&str, Field<'_>)| {
-        Some((key.to_owned(), value.accept(super::slips::check(value.literal()?))?.to_owned()))
+        Some((key.to_owned(), value.accept(placeholders::check(value.literal()?))?.to_owned()))
     };
     field.entries().into_iter().filter_map(tag).collect()
 }
@@ -250,7 +264,7 @@ fn terms(field: &Field<'_>) -> Vec<Term> {
     field.items().iter().map(term).collect()
 }
 
-pub fn of_hub(field: &Field<'_>, subnets: &[Subnet]) -> Vec<HubPool> {
+pub fn read_hub_pools(field: &Field<'_>, subnets: &[Subnet]) -> Vec<HubPool> {
     let mut pools = Vec::<HubPool>::new();
     for item in field.items() {
         let section = item.section(&["name", "limits", "subnets", "allow"]);
@@ -261,22 +275,23 @@ pub fn of_hub(field: &Field<'_>, subnets: &[Subnet]) -> Vec<HubPool> {
                 "Keep one of the two.",
             ));
         }
-        let known = |id: &str| match subnets.iter().any(|subnet| subnet.id == id) {
-            true => Ok(id.to_owned()),
-            false => Err(FieldError::new(
-                format!("no subnet has the ID {id:?}"),
-                "Give one from spec.subnets.",
-            )),
+        let known = |id: &str| {
+            if !subnets.iter().any(|subnet| subnet.id == id) {
+                let cause = format!("no subnet has the ID {id:?}");
+                return Err(FieldError::new(cause, "Give one from spec.subnets."));
+            }
+            Ok(id.to_owned())
         };
-        let (ids, allowed) = (section.get("subnets").items(), section.get("allow").items());
-        let caller = |one: &Field<'_>| {
-            one.required("Give a group or a role's ARN.", |text| Ok(text.to_owned()))
+        let ids = section.get("subnets").items();
+        let allowed = section.get("allow").items();
+        let principal = |item: &Field<'_>| {
+            item.required("Give a group or a role's ARN.", |text| Ok(text.to_owned()))
         };
         pools.push(HubPool {
             name,
             limits: limits(&section.get("limits").section(&["cpu", "memory"])),
-            subnets: ids.iter().filter_map(|one| one.required("Give an ID.", known)).collect(),
-            allow: allowed.iter().filter_map(caller).collect(),
+            subnets: ids.iter().filter_map(|item| item.required("Give an ID.", known)).collect(),
+            allow: allowed.iter().filter_map(principal).collect(),
         });
     }
     pools

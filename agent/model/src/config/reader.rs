@@ -1,28 +1,29 @@
-//! Walks a tree field by field, and collects mistakes in place of stopping at the first.
+//! Walks a tree field by field, and collects errors instead of stopping at the first.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::tree::{Node, Pair, Value};
-use super::{Diagnostic, FieldError, slips};
+use super::placeholders;
+use super::yaml::{Node, Pair, Value};
+use crate::diagnostic::{Diagnostic, FieldError};
 
 #[derive(Default)]
 pub struct Notes {
-    pub mistakes: RefCell<Vec<Diagnostic>>,
+    pub errors: RefCell<Vec<Diagnostic>>,
     pub warnings: RefCell<Vec<Diagnostic>>,
     /// The line of each field that was looked at, for checks that come later.
     pub lines: RefCell<BTreeMap<String, usize>>,
 }
 
-/// A value with its place, or the place where a missing value belongs.
+/// A value with its path and line. A missing value has the line of its block.
 #[derive(Clone)]
 pub struct Field<'a> {
     notes: &'a Notes,
     path: String,
     line: usize,
     node: Option<&'a Node>,
-    /// A mistake nearby already explains why the value is missing.
-    excused: bool,
+    /// An error nearby already explains why the value is missing.
+    suppress_missing: bool,
 }
 
 /// A map whose keys are known.
@@ -34,40 +35,46 @@ pub struct Section<'a> {
 
 impl<'a> Field<'a> {
     pub fn root(node: &'a Node, notes: &'a Notes) -> Self {
-        Self { notes, path: String::new(), line: node.line, node: Some(node), excused: false }
+        Self {
+            notes,
+            path: String::new(),
+            line: node.line,
+            node: Some(node),
+            suppress_missing: false,
+        }
     }
 
     fn child(&self, path: String, line: usize, node: Option<&'a Node>) -> Self {
-        Self { notes: self.notes, path, line, node, excused: self.excused }
+        Self { notes: self.notes, path, line, node, suppress_missing: self.suppress_missing }
     }
 
     fn below(&self, key: &str) -> String {
         if self.path.is_empty() { key.to_owned() } else { format!("{}.{key}", self.path) }
     }
 
-    pub fn report(&self, flaw: FieldError) {
-        self.notes.mistakes.borrow_mut().push(flaw.at(self.line, &self.path));
+    pub fn report(&self, error: FieldError) {
+        self.notes.errors.borrow_mut().push(error.at(self.line, &self.path));
     }
 
-    /// Reports a flaw that is `lines` into a block of text.
-    pub fn report_within(&self, lines: usize, flaw: FieldError) {
+    /// Reports an error that is `lines` into a block of text.
+    pub fn report_within(&self, lines: usize, error: FieldError) {
         let block = self.node.filter(|node| node.line > self.line);
         let line = block.map_or(self.line, |node| node.line + lines);
-        self.notes.mistakes.borrow_mut().push(flaw.at(line, &self.path));
+        self.notes.errors.borrow_mut().push(error.at(line, &self.path));
     }
 
-    pub fn report_missing(&self, flaw: FieldError) {
-        if !self.excused {
-            self.report(flaw);
+    pub fn report_missing(&self, error: FieldError) {
+        if !self.suppress_missing {
+            self.report(error);
         }
     }
 
-    pub fn warn(&self, flaw: FieldError) {
-        self.notes.warnings.borrow_mut().push(flaw.at(self.line, &self.path));
+    pub fn warn(&self, error: FieldError) {
+        self.notes.warnings.borrow_mut().push(error.at(self.line, &self.path));
     }
 
     pub fn accept<T>(&self, result: Result<T, FieldError>) -> Option<T> {
-        result.map_err(|flaw| self.report(flaw)).ok()
+        result.map_err(|error| self.report(error)).ok()
     }
 
     /// The value, unless it is missing or null.
@@ -84,7 +91,7 @@ impl<'a> Field<'a> {
         .filter(|text| !text.is_empty())
     }
 
-    /// Like [`Self::text`], for places where `null` is a word like any other and empty is a value.
+    /// Like [`Self::text`], for fields where `null` is a word like any other and empty is a value.
     pub fn literal(&self) -> Option<&'a str> {
         match self.node {
             Some(node) if node.is_null() => node.text().map(|t| if t == "~" { "" } else { t }),
@@ -94,7 +101,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn optional<T>(&self, parse: impl FnOnce(&'a str) -> Result<T, FieldError>) -> Option<T> {
-        self.accept(slips::check(self.text()?).and_then(parse))
+        self.accept(placeholders::check(self.text()?).and_then(parse))
     }
 
     pub fn required<T>(
@@ -109,14 +116,15 @@ impl<'a> Field<'a> {
     }
 
     pub fn boolean(&self) -> bool {
-        let flaw = || {
-            let slip = self.node.and_then(Node::text).and_then(|text| slips::check(text).err());
-            slip.unwrap_or(FieldError::new(
+        let error = || {
+            let placeholder =
+                self.node.and_then(Node::text).and_then(|text| placeholders::check(text).err());
+            placeholder.unwrap_or(FieldError::new(
                 "expected true or false",
                 "Write one of those, without quotes.",
             ))
         };
-        self.node().and_then(|node| self.accept(node.boolean().ok_or_else(flaw))).unwrap_or(false)
+        self.node().and_then(|node| self.accept(node.boolean().ok_or_else(error))).unwrap_or(false)
     }
 
     pub fn items(&self) -> Vec<Self> {
@@ -168,33 +176,39 @@ impl<'a> Field<'a> {
         self.section_with(known, |_| false)
     }
 
-    /// For another program's document, which has more fields. They are added to `rest`.
+    /// For another project's document, which has more fields. They are added to `rest`.
     pub fn part_of_section(&self, known: &[&'static str], rest: &mut Vec<String>) -> Section<'a> {
         self.section_with(known, |key| {
-            let is_own = nearest(key, known).is_none()
-                && key.chars().all(|one| one.is_ascii_alphanumeric() || "./-".contains(one));
-            rest.extend(is_own.then(|| key.to_owned()));
-            is_own
+            let is_foreign = nearest(key, known).is_none()
+                && key.chars().all(|c| c.is_ascii_alphanumeric() || "./-".contains(c));
+            if is_foreign {
+                rest.push(key.to_owned());
+            }
+            is_foreign
         })
     }
 
     fn section_with(
         &self,
         known: &[&'static str],
-        mut excuses: impl FnMut(&str) -> bool,
+        mut is_allowed: impl FnMut(&str) -> bool,
     ) -> Section<'a> {
         let pairs = self.pairs();
-        let field = Self { excused: self.excused || pairs.is_none(), ..self.clone() };
-        let (mut seen, mut misspelt) = (BTreeSet::new(), Vec::new());
+        let field =
+            Self { suppress_missing: self.suppress_missing || pairs.is_none(), ..self.clone() };
+        let mut seen = BTreeSet::new();
+        let mut misspelt = Vec::new();
         for pair in pairs.unwrap_or_default() {
             let name = known.iter().find(|name| name.eq_ignore_ascii_case(&pair.key));
-            let (shown, flaw) = match name {
+            let (shown, error) = match name {
                 Some(name) if seen.insert(name) => continue,
                 Some(name) => ((*name).to_owned(), twice()),
-                None if excuses(&pair.key) => continue,
-                None if pair.key.contains(slips::CURLY_QUOTES) => {
-                    misspelt.extend(nearest(pair.key.trim_matches(slips::CURLY_QUOTES), known));
-                    self.child(self.path.clone(), pair.line, None).report(slips::curly_quotes());
+                None if is_allowed(&pair.key) => continue,
+                None if pair.key.contains(placeholders::CURLY_QUOTES) => {
+                    misspelt
+                        .extend(nearest(pair.key.trim_matches(placeholders::CURLY_QUOTES), known));
+                    self.child(self.path.clone(), pair.line, None)
+                        .report(placeholders::curly_quotes());
                     continue;
                 }
                 None => {
@@ -210,7 +224,7 @@ impl<'a> Field<'a> {
                     )
                 }
             };
-            self.child(self.below(&shown), pair.line, None).report(flaw);
+            self.child(self.below(&shown), pair.line, None).report(error);
         }
         Section { field, pairs: pairs.unwrap_or_default(), misspelt }
     }
@@ -221,15 +235,16 @@ impl<'a> Section<'a> {
         let pair = self.pairs.iter().find(|pair| pair.key.eq_ignore_ascii_case(key));
         let line = pair.map_or(self.field.line, |pair| pair.line);
         let mut field = self.field.child(self.field.below(key), line, pair.map(|pair| &pair.node));
-        field.excused = pair.is_none() && (field.excused || self.misspelt.contains(&key));
+        field.suppress_missing =
+            pair.is_none() && (field.suppress_missing || self.misspelt.contains(&key));
         field.notes.lines.borrow_mut().insert(field.path.clone(), line);
         field
     }
 
     /// Reports that none of `keys` is there, unless a misspelling of one was reported.
-    pub fn report_none_of(&self, keys: &[&str], flaw: FieldError) {
+    pub fn report_none_of(&self, keys: &[&str], error: FieldError) {
         if !keys.iter().any(|key| self.misspelt.contains(key)) {
-            self.field.report_missing(flaw);
+            self.field.report_missing(error);
         }
     }
 }
@@ -242,10 +257,11 @@ fn nearest(key: &str, known: &[&'static str]) -> Option<&'static str> {
     let key = key.get(..key.len().min(64))?.to_ascii_lowercase();
     let distance = |name: &str| strsim::damerau_levenshtein(&key, &name.to_ascii_lowercase());
     let best = known.iter().copied().min_by_key(|name| distance(name))?;
-    (distance(best) <= (best.len() / 3).clamp(1, 3)).then_some(best)
+    let tolerance = (best.len() / 3).clamp(1, 3);
+    if distance(best) <= tolerance { Some(best) } else { None }
 }
 
-/// A slip such as `{activationCode:VALUE}` turns a secret into a key, so a key is shown only as
+/// A typo such as `{activationCode:VALUE}` turns a secret into a key, so a key is shown only as
 /// far as it looks like a field's name.
 fn shown_key(key: &str, near_a_name: bool, parent: &str) -> String {
     let name: String =
@@ -254,9 +270,11 @@ fn shown_key(key: &str, near_a_name: bool, parent: &str) -> String {
         && (parent.ends_with("ssm") || parent.ends_with("Token") || name.len() >= 20);
     let lowercase = name.chars().filter(char::is_ascii_lowercase).count();
     let wordlike = name.chars().all(|c| c.is_ascii_alphabetic()) && lowercase * 4 >= name.len() * 3;
-    match () {
-        () if may_be_a_code && !near_a_name && !wordlike => "...".into(),
-        () if name.len() < key.len() => name + "...",
-        () => name,
+    if may_be_a_code && !near_a_name && !wordlike {
+        "...".into()
+    } else if name.len() < key.len() {
+        name + "..."
+    } else {
+        name
     }
 }

@@ -1,6 +1,6 @@
 //! Writes trees as block YAML that reads back to the same values.
 
-use super::tree::{self, Node, Pair, Value};
+use super::yaml::{self, Node, Pair, Value};
 
 pub fn documents<'a>(roots: impl Iterator<Item = &'a Node>) -> String {
     let document = |root| {
@@ -38,7 +38,7 @@ fn write(node: &Node, out: &mut String, depth: usize) {
 
 /// Text that was bare between brackets, such as `|x`, can mean something else in a block.
 fn needs_no_quotes(text: &str) -> bool {
-    let read = tree::parse(&format!("- {text}\n"), 0).unwrap_or_default();
+    let read = yaml::parse(&format!("- {text}\n"), 0).unwrap_or_default();
     matches!(&read[..], [Node { value: Value::List(items), .. }]
         if matches!(&items[..], [item] if item.text() == Some(text)))
 }

@@ -1,10 +1,11 @@
-//! Lays a command's flags over a document, and the flags of earlier commands under it.
+//! Combines a document with this command's flags and with the flags of earlier commands.
 
 use super::document::{self, Reading};
-use super::node::{REGION, ZONE};
+use super::labels::{REGION, ZONE};
 use super::stated::{Relation, Stated};
-use super::tree::Node;
-use super::{Diagnostic, FieldError, KubeadmJoin, Overrides, Taint, folded};
+use super::yaml::Node;
+use super::{KubeadmJoin, Overrides, Taint, folded};
+use crate::diagnostic::{Diagnostic, FieldError};
 use crate::{Secret, pool};
 
 /// What earlier commands have left on a machine.
@@ -14,7 +15,7 @@ pub struct Saved {
     pub flags: Option<Overrides>,
 }
 
-/// This command's flags beat the document, which beats the earlier flags. `reset` drops the latter.
+/// This command's flags override the document, which overrides the saved flags. `reset` drops those.
 pub fn read_with_flags(bytes: &[u8], saved: &Saved, given: &Overrides, reset: bool) -> Reading {
     let saved_text = saved.text.as_ref().map(Secret::expose);
     let is_saved_text = saved_text.is_some_and(|text| text.as_bytes() == bytes);
@@ -35,7 +36,7 @@ pub fn read_with_flags(bytes: &[u8], saved: &Saved, given: &Overrides, reset: bo
         _ => Overrides::default(),
     };
     let mut given = given.clone();
-    let mistakes = take_away(&mut flags, &mut given, &stated);
+    let errors = apply_removals(&mut flags, &mut given, &stated);
     if stated.has_proxy {
         given.proxy = None;
     }
@@ -45,11 +46,11 @@ pub fn read_with_flags(bytes: &[u8], saved: &Saved, given: &Overrides, reset: bo
     add(&mut flags, given);
 
     let mut reading = document::read_layers(bytes, &to_fold, Some(&flags));
-    if !mistakes.is_empty() {
-        reading.mistakes.extend(mistakes);
+    if !errors.is_empty() {
+        reading.mistakes.extend(errors);
         reading.config = None;
     }
-    // Even an empty record is kept where its absence would make the text's values pass for flags.
+    // Even an empty record is kept where its absence would make the text's values look like flags.
     if let Some(config) = &mut reading.config
         && flags.is_empty()
         && folded::unfold(config.text.expose()).is_none()
@@ -72,17 +73,21 @@ pub fn read_to_send(bytes: &[u8], given: &Overrides) -> Reading {
 }
 
 /// Acts on each `--label KEY-` and `--taint KEY[:EFFECT]-`, and takes them out of `given`.
-fn take_away(flags: &mut Overrides, given: &mut Overrides, stated: &Stated<'_>) -> Vec<Diagnostic> {
+fn apply_removals(
+    flags: &mut Overrides,
+    given: &mut Overrides,
+    stated: &Stated<'_>,
+) -> Vec<Diagnostic> {
     let still_stated = |flag: &str, key: &str| {
         let cause = format!("cannot take {key:?} away, because the configuration states it");
         FieldError::new(cause, "Remove it there.").at(0, flag)
     };
-    let mut mistakes = Vec::new();
+    let mut errors = Vec::new();
     for removal in given.labels.extract_if(.., |text| text.ends_with('-') && !text.contains('=')) {
         let key = &removal[..removal.len() - 1];
         remove_label(flags, key);
         if stated.labels.contains_key(key) {
-            mistakes.push(still_stated("--label", key));
+            errors.push(still_stated("--label", key));
         }
     }
     for removal in given.taints.extract_if(.., |text| text.ends_with('-')) {
@@ -93,10 +98,10 @@ fn take_away(flags: &mut Overrides, given: &mut Overrides, stated: &Stated<'_>) 
         };
         flags.taints.retain(|text| !Taint::parse(text).is_ok_and(|taint| is_named(&taint)));
         if stated.taints.iter().any(is_named) {
-            mistakes.push(still_stated("--taint", name));
+            errors.push(still_stated("--taint", name));
         }
     }
-    mistakes
+    errors
 }
 
 fn remove_label(flags: &mut Overrides, key: &str) {

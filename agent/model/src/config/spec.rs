@@ -1,18 +1,16 @@
 //! The fields of a `NodeConfig`, and the rules of its cluster, kubelet and containerd blocks.
 
-use std::net::{Ipv4Addr, SocketAddr};
-
-use base64::Engine;
-
-use super::reader::{Field, Section};
-use super::tree::Node;
+use super::reader::Field;
+use super::values::{absolute_path, metrics, name_and_region, one_of};
+use super::yaml::Node;
 use super::{
-    Artifacts, ClusterSettings, Config, Containerd, FieldError, Kubelet, Nvidia, Provider,
-    RepairMode, closed, flags, hybrid, node,
+    Artifacts, ClusterSettings, Config, Containerd, Kubelet, Nvidia, Provider, RepairMode,
+    artifacts, flags, hybrid, node, overlay, proxy,
 };
-use crate::runtime::Source;
+use crate::diagnostic::FieldError;
+use crate::runtime::{Source, syntax};
 use crate::skips::{self, Skip};
-use crate::{Secret, partition, render};
+use crate::{Secret, cluster};
 
 pub fn read(root: &Field<'_>, text: Secret) -> (Option<Config>, Option<Provider>) {
     let top = root.section(&["apiVersion", "kind", "metadata", "spec"]);
@@ -41,30 +39,32 @@ pub fn read(root: &Field<'_>, text: Secret) -> (Option<Config>, Option<Provider>
     let is_eks = spec
         .get("hybrid")
         .node()
-        .is_none_or(|all| all.get("bootstrapToken").is_none_or(Node::is_null));
-    let is_pinned =
-        provider.as_ref().and_then(Provider::bootstrap).is_none_or(|one| !one.ca_hashes.is_empty());
+        .is_none_or(|hybrid| hybrid.get("bootstrapToken").is_none_or(Node::is_null));
+    let is_pinned = provider
+        .as_ref()
+        .and_then(Provider::bootstrap)
+        .is_none_or(|token| !token.ca_hashes.is_empty());
     let cluster = cluster(&spec.get("cluster"), is_eks, is_pinned);
     let kubelet = kubelet(&spec.get("kubelet"));
     let containerd = containerd(&spec.get("containerd"));
     let (labels, taints) = node::read(&spec.get("node"), &kubelet);
-    let (hubs, port) = super::hub::overlay(&spec.get("overlay"));
+    let (hubs, port) = overlay::read(&spec.get("overlay"));
     if !hubs.is_empty() && kubelet.flag("node-ip").is_some() {
-        let flaw = FieldError::new(
+        let error = FieldError::new(
             "cannot go with kubelet's --node-ip, as the overlay address is the node IP",
             "Remove the flag.",
         );
-        spec.get("overlay").report(flaw);
+        spec.get("overlay").report(error);
     }
     let nvidia = nvidia(&spec.get("nvidia"));
-    let proxy = closed::proxy(&spec.get("proxy"), !hubs.is_empty());
-    let artifacts = match closed::artifacts(&spec.get("artifacts")) {
+    let proxy = proxy::read(&spec.get("proxy"), !hubs.is_empty());
+    let artifacts = match artifacts::read(&spec.get("artifacts")) {
         Artifacts::Published if !is_eks => Artifacts::Upstream,
         stated => stated,
     };
     let names = skips::LASTING.map(|(name, _)| name);
     let skipped = spec.get("skip").items().into_iter();
-    let skips = skipped.filter_map(|one| Skip::parse(&one.optional(one_of(&names))?)).collect();
+    let skips = skipped.filter_map(|item| Skip::parse(&item.optional(one_of(&names))?)).collect();
     let mode = spec.get("repair").section(&["mode"]).get("mode");
     let repair = match mode.optional(one_of(&["auto", "report", "disabled"])).as_deref() {
         Some("report") => RepairMode::Report,
@@ -96,38 +96,15 @@ pub fn read(root: &Field<'_>, text: Secret) -> (Option<Config>, Option<Provider>
     (config, provider)
 }
 
-pub fn one_of<'a>(allowed: &'a [&str]) -> impl Fn(&str) -> Result<String, FieldError> + 'a {
-    move |text| match allowed.contains(&text) {
-        true => Ok(text.to_owned()),
-        false => Err(FieldError::new(
-            format!("{text:?} is not known"),
-            match allowed {
-                [only] => format!("Use {only}."),
-                _ => format!("Use one of {}.", allowed.join(", ")),
-            },
-        )),
-    }
-}
-
-pub fn metrics(field: &Field<'_>, default_port: u16) -> Option<SocketAddr> {
-    let listen = field.section(&["listen"]).get("listen").optional(|text| match text {
-        "off" => Ok(None),
-        _ => text.parse().map(Some).map_err(|_| {
-            let fix = format!("Write it like 127.0.0.1:{default_port}, or off.");
-            FieldError::new(format!("{text:?} is not an IP address and port"), fix)
-        }),
-    });
-    listen.unwrap_or(Some((Ipv4Addr::LOCALHOST, default_port).into()))
-}
-
 fn nvidia(field: &Field<'_>) -> Option<Nvidia> {
     let section = field.section(&["install", "devicePlugin"]);
-    let (install, plugin) = (section.get("install").boolean(), section.get("devicePlugin"));
-    let device_plugin = plugin.node().map_or(install, |_| plugin.boolean());
-    (install || device_plugin).then_some(Nvidia { install, device_plugin })
+    let install = section.get("install").boolean();
+    let plugin = section.get("devicePlugin");
+    let device_plugin = if plugin.node().is_some() { plugin.boolean() } else { install };
+    if install || device_plugin { Some(Nvidia { install, device_plugin }) } else { None }
 }
 
-/// `is_pinned` says that the authority can be checked without being given.
+/// `is_pinned` says that the CA can be verified without being in the configuration.
 fn cluster(field: &Field<'_>, is_eks: bool, is_pinned: bool) -> Option<ClusterSettings> {
     let section = field.section(&[
         "name",
@@ -138,32 +115,29 @@ fn cluster(field: &Field<'_>, is_eks: bool, is_pinned: bool) -> Option<ClusterSe
         "enableOutpost",
         "id",
     ]);
-    let (address, authority) =
-        (section.get("apiServerEndpoint"), section.get("certificateAuthority"));
-    let (named, endpoint) = if is_eks {
-        (name_and_region(&section), address.optional(endpoint))
+    let name_and_region = if is_eks {
+        name_and_region(&section)
     } else {
         let name = section.get("name").optional(|text| Ok(text.to_owned()));
-        // kubeadm writes it without the scheme.
-        let with_scheme = |text: &str| match text.contains("://") {
-            true => endpoint(text),
-            false => endpoint(&format!("https://{text}")),
-        };
-        let fix = "Give the API server's address, like https://192.0.2.1:6443.";
-        (
-            Some((name.unwrap_or("kubernetes".into()), String::new())),
-            address.required(fix, with_scheme),
-        )
+        Some((name.unwrap_or("kubernetes".into()), String::new()))
     };
-    let ca = match is_pinned {
-        true => authority.optional(certificate_authority),
-        false => authority.required(
-            "Give it, or its hash in --discovery-token-ca-cert-hash or spec.hybrid.bootstrapToken.caCertHashes.",
-            certificate_authority,
-        ),
+    let address = section.get("apiServerEndpoint");
+    let endpoint = if is_eks {
+        address.optional(endpoint)
+    } else {
+        let fix = "Give the API server's address, like https://192.0.2.1:6443.";
+        address.required(fix, kubeadm_endpoint)
+    };
+    let ca = section.get("certificateAuthority");
+    let ca = if is_pinned {
+        ca.optional(certificate_authority)
+    } else {
+        let fix = "Give it, or its hash in --discovery-token-ca-cert-hash or \
+                   spec.hybrid.bootstrapToken.caCertHashes.";
+        ca.required(fix, certificate_authority)
     };
     let service_cidr = section.get("cidr").optional(|text| {
-        let fix = "Give the cluster's service range, such as 10.100.0.0/16.";
+        let fix = "Give the cluster's Service CIDR, such as 10.100.0.0/16.";
         text.parse().map_err(|_| FieldError::new(format!("{text:?} is not a CIDR"), fix))
     });
     section.get("id").text();
@@ -171,31 +145,13 @@ fn cluster(field: &Field<'_>, is_eks: bool, is_pinned: bool) -> Option<ClusterSe
     if outpost.boolean() {
         outpost.warn(FieldError::new("has no effect on a hybrid node", "Remove it."));
     }
-    named.map(|(name, region)| ClusterSettings { name, region, endpoint, ca, service_cidr })
+    let (name, region) = name_and_region?;
+    Some(ClusterSettings { name, region, endpoint, ca, service_cidr })
 }
 
-pub fn name_and_region(cluster: &Section<'_>) -> Option<(String, String)> {
-    let name = cluster.get("name").required("Set it to the EKS cluster's name.", cluster_name);
-    let region =
-        cluster.get("region").required(REGION_FIX, |text| match partition::is_region(text) {
-            true => Ok(text.to_owned()),
-            false => Err(FieldError::new(format!("{text:?} is not an AWS region"), REGION_FIX)),
-        });
-    name.zip(region)
-}
-
-const REGION_FIX: &str = "Set it to the cluster's AWS region, such as us-west-2.";
-
-fn cluster_name(text: &str) -> Result<String, FieldError> {
-    let valid = text.len() <= 100
-        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_');
-    valid.then(|| text.to_owned()).ok_or_else(|| {
-        FieldError::new(
-            format!("{text:?} is not an EKS cluster name"),
-            "Use up to 100 letters, digits, hyphens and underscores: the name, not the ARN.",
-        )
-    })
+/// kubeadm writes the endpoint without a scheme.
+fn kubeadm_endpoint(text: &str) -> Result<String, FieldError> {
+    if text.contains("://") { endpoint(text) } else { endpoint(&format!("https://{text}")) }
 }
 
 fn endpoint(text: &str) -> Result<String, FieldError> {
@@ -212,10 +168,7 @@ fn endpoint(text: &str) -> Result<String, FieldError> {
 
 /// Decodes the base64 around a cluster's CA certificates.
 pub fn certificate_authority(text: &str) -> Result<String, FieldError> {
-    let packed: String = text.split_whitespace().collect();
-    let bytes = base64::engine::general_purpose::STANDARD.decode(packed).ok();
-    let pem = bytes.map(|bytes| crate::text::decode(&bytes).replace('\r', ""));
-    pem.filter(|pem| pem.contains("-----BEGIN CERTIFICATE-----")).ok_or_else(|| {
+    cluster::decode_ca(text).ok_or_else(|| {
         FieldError::new(
             "is not a PEM certificate in base64",
             "Copy certificateAuthority.data from `aws eks describe-cluster`.",
@@ -230,7 +183,7 @@ pub fn kubelet(field: &Field<'_>) -> Kubelet {
     Kubelet {
         config: config.collect(),
         flags: flags::read(&section.get("flags")),
-        image_provider: section.get("imageCredentialProvider").optional(closed::absolute),
+        image_provider: section.get("imageCredentialProvider").optional(absolute_path),
     }
 }
 
@@ -239,7 +192,7 @@ fn containerd(field: &Field<'_>) -> Containerd {
     let source = section.get("source").optional(one_of(&Source::NAMES));
     let field = section.get("config");
     let config = field.text().and_then(|text| {
-        render::containerd::parse(text).map_err(|(line, flaw)| field.report_within(line, flaw)).ok()
+        syntax::parse_explicit(text).map_err(|(line, error)| field.report_within(line, error)).ok()
     });
     Containerd {
         source: source.as_deref().and_then(Source::parse),

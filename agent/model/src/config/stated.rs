@@ -1,13 +1,13 @@
-//! What a document says of the settings that flags can give too.
+//! Compares flags with the same settings in a document.
 
 use std::collections::BTreeMap;
 
-use super::node::{self, REGION, ZONE};
+use super::labels::{REGION, ZONE};
 use super::reader::{Field, Notes};
-use super::tree::Node;
-use super::{KubeadmJoin, Overrides, Taint, spec};
+use super::yaml::Node;
+use super::{KubeadmJoin, Overrides, Taint, node, spec};
 
-/// How a flag stands to the document.
+/// How a flag relates to the document.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Relation {
     Unstated,
@@ -33,7 +33,7 @@ pub struct Stated<'a> {
 }
 
 impl<'a> Stated<'a> {
-    /// Mistakes are left for the full reading to report.
+    /// Errors are left for the full reading to report.
     pub fn of(root: &'a Node) -> Self {
         let notes = Notes::default();
         let top = Field::root(root, &notes).part_of_section(&["spec"], &mut Vec::new());
@@ -45,7 +45,7 @@ impl<'a> Stated<'a> {
         Self { root, labels, taints, has_proxy }
     }
 
-    /// The part of `flags` that stands in one of the `wanted` relations.
+    /// The part of `flags` that is in one of the `wanted` relations.
     pub fn select(&self, flags: &Overrides, wanted: &[Relation]) -> Overrides {
         let keeps = |relation| wanted.contains(&relation);
         let label = |key: &str, value: &str| {
@@ -62,11 +62,15 @@ impl<'a> Stated<'a> {
         let install = self.root.at(&["spec", "nvidia", "install"]).map(Node::boolean);
         kept.install_nvidia &= keeps(Relation::of(install, Some(true)));
         let proxy = if self.has_proxy { Relation::Contradicted } else { Relation::Unstated };
-        kept.proxy.take_if(|_| !keeps(proxy));
+        if !keeps(proxy) {
+            kept.proxy = None;
+        }
         // Skips add up, so none contradicts another.
-        kept.skips.retain(|_| keeps(Relation::Unstated));
-        kept.manifest.take_if(|place| {
-            !keeps(self.text(&["spec", "artifacts"], &["manifest", "bundle"], place))
+        if !keeps(Relation::Unstated) {
+            kept.skips.clear();
+        }
+        kept.manifest.take_if(|location| {
+            !keeps(self.text(&["spec", "artifacts"], &["manifest", "bundle"], location))
         });
         kept.image_provider.take_if(|path| {
             !keeps(self.text(&["spec", "kubelet"], &["imageCredentialProvider"], path))

@@ -50,7 +50,7 @@ enum Generation {
 }
 
 impl Card {
-    /// NVIDIA gives each generation a run of IDs.
+    /// NVIDIA gives each generation a range of IDs.
     fn generation(&self) -> Generation {
         match self.device {
             ..0x1340 => Generation::KeplerOrOlder,
@@ -65,7 +65,7 @@ impl Card {
         matches!(self.device, 0x2900..0x2940 | 0x3180..0x31a0)
     }
 
-    /// By nouveau, or by its successor.
+    /// Whether nouveau, or its successor, is bound to the card.
     pub fn is_taken(&self) -> bool {
         let driver = self.driver.as_deref().unwrap_or_default().to_lowercase();
         driver == "nouveau" || driver.starts_with("nova")
@@ -108,7 +108,8 @@ pub(super) fn choose(cards: &[Card], os: &Os) -> Result<Choice> {
     if let Some(card) = of(Generation::Later) {
         return refuse(format!("{card} is newer than Blackwell"), BY_HAND);
     }
-    let (old, new) = (of(Generation::MaxwellToVolta), of(Generation::Blackwell));
+    let old = of(Generation::MaxwellToVolta);
+    let new = of(Generation::Blackwell);
     if let Some((old, new)) = old.zip(new) {
         return refuse(
             format!("{old} needs the proprietary kernel modules, and {new} the open ones"),

@@ -26,9 +26,11 @@ impl Findings {
 
 pub fn findings(found: &Found) -> Findings {
     let mut findings = Findings { reboot: reboot(found), ..Findings::default() };
-    findings.next_boot = found.next_kernel.as_ref().and_then(|one| next_boot(one, found));
-    let inventory = found.inventory.as_ref().filter(|_| findings.reboot.is_none());
-    let Some(inventory) = inventory else { return findings };
+    findings.next_boot = found.next_kernel.as_ref().and_then(|kernel| next_boot(kernel, found));
+    if findings.reboot.is_some() {
+        return findings;
+    }
+    let Some(inventory) = &found.inventory else { return findings };
     findings.outage = outage(found, inventory);
     if findings.outage.is_none() {
         findings.faults = faults(found, inventory);
@@ -87,17 +89,17 @@ fn next_boot(Kernel { release, module }: &Kernel, found: &Found) -> Option<Probl
 fn outage(found: &Found, inventory: &Inventory) -> Option<Problem> {
     let lacks_fabric_manager = found.switches.is_some() && !found.fabric_manager_runs;
     let (cause, fix) = match &inventory.trouble {
-        Some(trouble) => (
-            trouble.as_str(),
+        Some(error) => (
+            error.as_str(),
             "`journalctl -u nodegraft-gpu`, `nvidia-smi` and `dmesg | grep NVRM` tell more.",
         ),
         None if lacks_fabric_manager && !found.fabric_manager => (
             "this machine has NVSwitches, and Fabric Manager is not installed",
-            "Install nvidia-fabricmanager at the driver's very version.",
+            "Install nvidia-fabricmanager at the driver's exact version.",
         ),
         None if lacks_fabric_manager => (
             "this machine has NVSwitches, and Fabric Manager is not running",
-            "`journalctl -u nvidia-fabricmanager` says why. It must have the driver's very version.",
+            "`journalctl -u nvidia-fabricmanager` says why. It must have the driver's exact version.",
         ),
         None => return None,
     };

@@ -38,13 +38,13 @@ pub struct Inventory {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Plugin {
-    /// By the configuration, or for want of any GPU.
+    /// The configuration has switched it off, or there is no GPU.
     #[default]
     Idle,
-    /// For kubelet.
+    /// Waiting for kubelet.
     Waiting,
     Serving,
-    /// The socket of this name is another plugin's for the same resource.
+    /// Another plugin serves the same resource, on the socket of this name.
     Aside(String),
 }
 

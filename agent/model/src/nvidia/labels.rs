@@ -24,7 +24,7 @@ pub fn labels(inventory: &Inventory) -> Vec<(String, String)> {
 }
 
 fn value(text: &str) -> String {
-    let words = text.split(|one: char| !one.is_ascii_alphanumeric() && one != '.');
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '.');
     let mut value = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
     value.truncate(63);
     value.trim_matches(['-', '.']).to_owned()

@@ -1,6 +1,7 @@
 //! Decisions about NVIDIA GPUs: which driver, from which packages, and what is wrong.
 
 mod cards;
+mod facts;
 mod findings;
 pub mod inventory;
 mod labels;
@@ -8,82 +9,14 @@ mod packages;
 mod repositories;
 
 pub use self::cards::{Card, Choice, Modules, Switches};
+pub use self::facts::{Found, Kernel, ModuleFile, Signing};
 pub use self::findings::{Findings, findings};
 pub use self::inventory::FABRIC_MANAGER_UNIT;
-use self::inventory::Inventory;
 pub use self::labels::{MANUFACTURER, labels};
 pub use self::packages::{
     DRIVER, PackageSet, Setup, TOOLKIT, Way, follows_kernel, is_nvidias, setup,
 };
 pub use self::repositories::Source;
-use crate::ledger::Ledger;
-use crate::resource::{Id, Kind};
 
 pub const RESOURCE: &str = "nvidia.com/gpu";
 pub const LICENCE: &str = "https://www.nvidia.com/en-us/drivers/nvidia-license/";
-
-/// What a machine has. The rest is looked at only where there are `cards`.
-#[derive(Debug, Clone, Default)]
-pub struct Found {
-    pub cards: Vec<Card>,
-    pub switches: Option<Switches>,
-    /// The version of the kernel module that is loaded.
-    pub loaded: Option<String>,
-    /// The version of the driver's libraries.
-    pub library: Option<String>,
-    /// The ledger lists the driver as ours.
-    pub ours: bool,
-    pub toolkit: bool,
-    pub toolkit_is_ours: bool,
-    pub fabric_manager: bool,
-    pub fabric_manager_runs: bool,
-    pub signing: Signing,
-    /// The newest installed kernel, which a boot loader picks unless it is told otherwise.
-    pub next_kernel: Option<Kernel>,
-    /// The kernel's metapackages on apt systems, each without `linux-image-`.
-    pub kernel_series: Vec<String>,
-    /// The lines in force in apt's sources, apart from ours.
-    pub apt_sources: Vec<String>,
-    pub inventory: Option<Inventory>,
-}
-
-/// Which modules the kernel loads.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Signing {
-    #[default]
-    Any,
-    /// Only signed ones, and it trusts the key that DKMS signs with.
-    OwnKey,
-    /// Only those that the distribution has signed.
-    VendorKey,
-}
-
-#[derive(Debug, Clone)]
-pub struct Kernel {
-    pub release: String,
-    pub module: Option<ModuleFile>,
-}
-
-/// NVIDIA's kernel module on the disk.
-#[derive(Debug, Clone)]
-pub struct ModuleFile {
-    pub version: Option<String>,
-    pub signed: bool,
-}
-
-impl Found {
-    #[must_use]
-    pub fn owned_as_in(self, ledger: &Ledger) -> Self {
-        let has = |name| ledger.entries.contains_key(&Id::new(Kind::PackageSet, name));
-        Self { ours: has(DRIVER), toolkit_is_ours: has(TOOLKIT), ..self }
-    }
-
-    /// A driver that somebody else installed stays as it is.
-    pub fn foreign_driver(&self) -> Option<&str> {
-        self.library.as_deref().filter(|_| !self.ours)
-    }
-
-    pub fn driver_works(&self) -> bool {
-        self.library.is_some() && self.library == self.loaded
-    }
-}

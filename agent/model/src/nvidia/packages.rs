@@ -37,28 +37,31 @@ pub struct Setup {
     pub driver: Option<PackageSet>,
 }
 
-/// Whether a package that came with a suite is part of it. Compilers and headers are not, and
+/// Whether a package that came with a package set is part of it. Compilers and headers are not, and
 /// neither is Ubuntu's kernel of the flavour `nvidia`.
 pub fn is_nvidias(package: &str) -> bool {
-    if ["linux-", "kernel", "libnvme"].iter().any(|one| package.starts_with(one)) {
+    if ["linux-", "kernel", "libnvme"].iter().any(|prefix| package.starts_with(prefix)) {
         return follows_kernel(package);
     }
     package.contains("nvidia")
-        || ["libcuda", "libnv", "nvlsm"].iter().any(|one| package.starts_with(one))
+        || ["libcuda", "libnv", "nvlsm"].iter().any(|prefix| package.starts_with(prefix))
 }
 
 /// Whether a package holds modules for one kernel. Those for later kernels come by themselves.
 pub fn follows_kernel(package: &str) -> bool {
     let kinds = ["linux-modules", "linux-objects", "linux-signatures", "kmod"];
     package.split_once("-nvidia-").is_some_and(|(kind, branch)| {
-        kinds.contains(&kind) && branch.starts_with(|one: char| one.is_ascii_digit())
+        kinds.contains(&kind) && branch.starts_with(|c: char| c.is_ascii_digit())
     })
 }
 
 /// What to install, or why nothing can be.
 pub fn setup(os: &Os, arch: Arch, kernel: &str, found: &Found, install: bool) -> Result<Setup> {
     cards::require_any(&found.cards)?;
-    if let Some(loaded) = found.loaded.as_ref().filter(|_| found.library.is_none() && !found.ours) {
+    if let Some(loaded) = &found.loaded
+        && found.library.is_none()
+        && !found.ours
+    {
         return Err(Problem::new(
             "cannot set the GPUs up",
             format!("NVIDIA's module {loaded} is loaded, and the machine lacks its libraries"),
@@ -66,17 +69,7 @@ pub fn setup(os: &Os, arch: Arch, kernel: &str, found: &Found, install: bool) ->
         ));
     }
     if !install {
-        let lacking = [(found.library.is_none(), "driver"), (!found.toolkit, "container toolkit")];
-        return lacking.iter().find(|(lacks, _)| *lacks).map_or(
-            Ok(Setup::default()),
-            |(_, part)| {
-                Err(Problem::new(
-                    "cannot offer the GPUs to pods",
-                    format!("NVIDIA's {part} is not installed"),
-                    "Add --install-nvidia-drivers, or set spec.nvidia.install.",
-                ))
-            },
-        );
+        return require_installed(found).map(|()| Setup::default());
     }
     let way = Way { packages: vec![TOOLKIT.into()], followers: Vec::new() };
     let fix = "Check that this machine can reach nvidia.github.io.";
@@ -112,6 +105,21 @@ pub fn setup(os: &Os, arch: Arch, kernel: &str, found: &Found, install: bool) ->
     Ok(Setup { choice: Some(choice), driver: Some(driver), ..setup })
 }
 
+fn require_installed(found: &Found) -> Result<()> {
+    let missing = if found.library.is_none() {
+        "driver"
+    } else if !found.toolkit {
+        "container toolkit"
+    } else {
+        return Ok(());
+    };
+    Err(Problem::new(
+        "cannot offer the GPUs to pods",
+        format!("NVIDIA's {missing} is not installed"),
+        "Add --install-nvidia-drivers, or set spec.nvidia.install.",
+    ))
+}
+
 fn secure_boot() -> Problem {
     Problem::new(
         "Secure Boot would reject NVIDIA's kernel module",
@@ -134,11 +142,13 @@ impl System<'_> {
         if self.choice.modules == Modules::Open { suffix } else { "" }
     }
 
-    /// The branch until a driver is there, and from then on its very version.
+    /// The branch until a driver is there, and from then on its exact version.
     fn version(&self, after_whole: &str) -> String {
         let Found { library, loaded, .. } = self.found;
         let whole = library.as_ref().or(loaded.as_ref());
-        whole.map_or(format!("{}.*", self.choice.branch), |one| format!("{one}{after_whole}"))
+        whole.map_or(format!("{}.*", self.choice.branch), |version| {
+            format!("{version}{after_whole}")
+        })
     }
 
     /// `suffix` is what this system adds to the names.
@@ -155,7 +165,10 @@ impl System<'_> {
     fn with_headers(&self, mut packages: Vec<String>) -> Way {
         packages.push(format!("linux-headers-{}", self.kernel));
         let series = self.found.kernel_series.iter();
-        Way { packages, followers: series.map(|one| format!("linux-headers-{one}")).collect() }
+        Way {
+            packages,
+            followers: series.map(|series| format!("linux-headers-{series}")).collect(),
+        }
     }
 
     fn ubuntu(&self) -> (Vec<Source>, Vec<Way>) {
@@ -208,12 +221,12 @@ impl System<'_> {
             ),
         };
         sources.push(repositories::apt_hold(&self.version("-*")));
-        let packages = [modules].into_iter().chain(rest.iter().map(|&one| one.into()));
+        let packages = [modules].into_iter().chain(rest.iter().map(|&name| name.into()));
         Ok((sources, vec![self.with_headers(packages.chain(self.fabric("")).collect())]))
     }
 
     fn rpm(&self) -> (Vec<Source>, Vec<Way>) {
-        let (os, kernel) = (self.os, self.kernel);
+        let Self { os, kernel, .. } = *self;
         let way = |modules: Vec<String>| Way {
             packages: [modules, vec!["nvidia-driver-cuda".into()], self.fabric("")].concat(),
             followers: Vec::new(),
@@ -237,7 +250,9 @@ impl System<'_> {
             let kernel = kernel.trim_end_matches("+64k");
             built.push(format!("{name}-devel-{kernel}"));
             // dkms needs one of these, and dnf would take the newest, with its kernel.
-            built.extend((os.release >= 9).then(|| format!("{name}-devel-matched-{kernel}")));
+            if os.release >= 9 {
+                built.push(format!("{name}-devel-matched-{kernel}"));
+            }
         }
         ways.push(way(built));
         (vec![repositories::nvidias_for_dnf(os, self.arch, &self.version(""))], ways)

@@ -18,17 +18,17 @@ fn file(path: impl Into<String>, text: &str) -> Source {
     Source::File { path: path.into(), text: format!("{HEADER}{text}") }
 }
 
-fn is_known(sources: &[String], place: &str) -> bool {
-    sources.iter().any(|line| line.contains(place))
+fn is_known(sources: &[String], location: &str) -> bool {
+    sources.iter().any(|line| line.contains(location))
 }
 
 /// apt refuses one repository under two keys, so the machine's own entry wins.
-fn flat(name: &str, place: &str, key: String, known: &[String]) -> Vec<Source> {
-    if is_known(known, place.trim_end_matches("/$(ARCH)")) {
+fn flat(name: &str, location: &str, key: String, known: &[String]) -> Vec<Source> {
+    if is_known(known, location.trim_end_matches("/$(ARCH)")) {
         return Vec::new();
     }
     let path = format!("/etc/apt/keyrings/nodegraft-{name}.asc");
-    let line = format!("deb [signed-by={path}] https://{place} /\n");
+    let line = format!("deb [signed-by={path}] https://{location} /\n");
     let list = file(format!("/etc/apt/sources.list.d/nodegraft-{name}.list"), &line);
     vec![Source::Key { path, url: key }, list]
 }
@@ -46,7 +46,7 @@ pub fn toolkit(os: &Os, known: &[String]) -> Vec<Source> {
     vec![file("/etc/yum.repos.d/nodegraft-nvidia-toolkit.repo", &text)]
 }
 
-/// The place of NVIDIA's driver repository, and the address of its key.
+/// The host and path of NVIDIA's driver repository, and the URL of its key.
 fn cuda(os: &Os, arch: Arch) -> (String, String) {
     let (family, key) = match (os.distro, os.release) {
         (Distro::Ubuntu, _) => ("ubuntu", "3bf863cc"),
@@ -58,14 +58,14 @@ fn cuda(os: &Os, arch: Arch) -> (String, String) {
     };
     let arch = if arch == Arch::Amd64 { "x86_64" } else { "sbsa" };
     let month = if os.distro == Distro::Ubuntu { "04" } else { "" };
-    let place = format!("{CUDA}/{family}{}{month}/{arch}", os.release);
-    let key = format!("https://{place}/{key}.pub");
-    (place, key)
+    let location = format!("{CUDA}/{family}{}{month}/{arch}", os.release);
+    let key = format!("https://{location}/{key}.pub");
+    (location, key)
 }
 
 pub fn nvidias_for_debian(os: &Os, arch: Arch, known: &[String]) -> Vec<Source> {
-    let (place, key) = cuda(os, arch);
-    flat("nvidia", &place, key, known)
+    let (location, key) = cuda(os, arch);
+    flat("nvidia", &location, key, known)
 }
 
 /// Ubuntu's archive lacks nvlsm. The driver must still come from there, so this pin is read first.
@@ -76,7 +76,9 @@ pub fn nvlsm_for_ubuntu(os: &Os, arch: Arch, known: &[String]) -> Vec<Source> {
         "Package: {HELD}\n{origin}\nPin-Priority: -1\n\nPackage: *\n{origin}\nPin-Priority: 100\n"
     );
     let is_ours = !sources.is_empty();
-    sources.extend(is_ours.then(|| file("/etc/apt/preferences.d/nodegraft-cuda", &pin)));
+    if is_ours {
+        sources.push(file("/etc/apt/preferences.d/nodegraft-cuda", &pin));
+    }
     sources
 }
 
@@ -84,7 +86,7 @@ pub fn nvlsm_for_ubuntu(os: &Os, arch: Arch, known: &[String]) -> Vec<Source> {
 /// its mirror is used, and its key, as in [`flat`].
 pub fn debians_non_free(os: &Os, known: &[String]) -> Vec<Source> {
     let has = |component| {
-        known.iter().flat_map(|line| line.split_whitespace()).any(|one| one == component)
+        known.iter().flat_map(|line| line.split_whitespace()).any(|word| word == component)
     };
     if has("non-free") && has("contrib") {
         return Vec::new();
@@ -101,16 +103,16 @@ pub fn debians_non_free(os: &Os, known: &[String]) -> Vec<Source> {
 
 /// What an entry lacks, if it is for Debian's archive. Other repositories bring keys of their own.
 fn lacking(os: &Os, entry: &str, suites: &str, components: &str) -> Option<String> {
-    let lists = |list: &str, word: &str| list.split_whitespace().any(|one| one == word);
+    let lists = |list: &str, word: &str| list.split_whitespace().any(|entry| entry == word);
     let is_debians = [os.codename, "stable"].iter().any(|suite| lists(suites, suite))
         && lists(components, "main")
         && (entry.contains("debian-archive") || !entry.to_lowercase().contains("signed-by"))
         && !entry.contains("cdrom:")
-        // A login must not be copied into a file that all can read.
+        // Credentials must not be copied into a world-readable file.
         && !entry.contains('@');
     let wanted = ["contrib", "non-free", "non-free-firmware"].into_iter();
-    let lacking: Vec<_> = wanted.filter(|one| !lists(components, one)).collect();
-    is_debians.then(|| lacking.join(" "))
+    let lacking: Vec<_> = wanted.filter(|name| !lists(components, name)).collect();
+    if is_debians { Some(lacking.join(" ")) } else { None }
 }
 
 fn non_free_line(os: &Os, line: &str) -> Option<String> {
@@ -124,9 +126,11 @@ fn non_free_line(os: &Os, line: &str) -> Option<String> {
 
 fn non_free_stanza(os: &Os, lines: &[String]) -> Option<String> {
     let field = |name| lines.iter().find_map(|line| line.strip_prefix(name));
-    let (entry, components) = (lines.join("\n"), field("Components:")?);
+    let entry = lines.join("\n");
+    let components = field("Components:")?;
     let lacking = lacking(os, &entry, field("Suites:")?, components)?;
-    let (old, new) = (format!("Components:{components}"), format!("Components: {lacking}"));
+    let old = format!("Components:{components}");
+    let new = format!("Components: {lacking}");
     Some(entry.replace(&old, &new) + "\n\n")
 }
 
@@ -139,9 +143,10 @@ pub fn apt_hold(version: &str) -> Source {
 /// The repository shows only one `version`, a glob. That selects the branch and holds the set, on
 /// systems with module streams and without, and leaves no state in dnf.
 pub fn nvidias_for_dnf(os: &Os, arch: Arch, version: &str) -> Source {
-    let ((place, key), release) = (cuda(os, arch), os.release);
+    let (location, key) = cuda(os, arch);
+    let release = os.release;
     let mut text = format!(
-        "[nodegraft-nvidia]\nname=NVIDIA driver\nbaseurl=https://{place}\n\
+        "[nodegraft-nvidia]\nname=NVIDIA driver\nbaseurl=https://{location}\n\
          includepkgs=*-{version},kmod-nvidia-{version}-*,nvlsm,dkms,nvidia-driver-selinux\n\
          module_hotfixes=1\npriority=10\ngpgcheck=1\ngpgkey={key}\n"
     );

@@ -1,7 +1,5 @@
-//! The one owner of each generated file's text.
+//! What the generated files have in common.
 
-pub mod containerd;
-pub mod kubelet;
 pub mod systemd;
 
 /// The first line of generated files whose format has comments.

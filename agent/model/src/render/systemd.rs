@@ -18,7 +18,12 @@ pub fn variable_line(name: &str, value: &str) -> String {
 }
 
 fn quoted(text: &str, special: &str) -> String {
-    let escaped =
-        text.chars().flat_map(|c| special.contains(c).then_some('\\').into_iter().chain([c]));
-    format!("\"{}\"", escaped.collect::<String>())
+    let mut escaped = String::new();
+    for c in text.chars() {
+        if special.contains(c) {
+            escaped.push('\\');
+        }
+        escaped.push(c);
+    }
+    format!("\"{escaped}\"")
 }

@@ -8,11 +8,12 @@ use std::path::{Component, Path, PathBuf};
 
 use toml::{Table, Value};
 
-use crate::config::FieldError;
+use super::syntax;
+use crate::diagnostic::FieldError;
 use crate::paths::{
     CONTAINERD_CONFIG, CONTAINERD_DROP_INS, CONTAINERD_FRAGMENTS, CONTAINERD_OWNER_CONFIG,
 };
-use crate::{Problem, Result, render};
+use crate::{Problem, Result};
 
 /// A file's path and text.
 pub type Fragment = (String, String);
@@ -101,7 +102,7 @@ fn load(first: Fragment, files: &impl Files, found: &mut Vec<Fragment>) -> Resul
         }
         if found.len() == MAX_FILES {
             let cause = format!("more than {MAX_FILES} files are imported");
-            return Err(unusable(&path, cause, "Look for a circle of links among the imports."));
+            return Err(unusable(&path, cause, "Look for a symlink loop among the imports."));
         }
         for import in imports(&path, &parse(&path, &text)?)? {
             let imported = read_import(&path, &import, files)?;
@@ -157,11 +158,8 @@ fn normalize(path: &Path) -> String {
 }
 
 pub(crate) fn parse(path: &str, text: &str) -> Result<Table> {
-    let parsed = if is_inherited(path) {
-        render::containerd::parse_toml(text)
-    } else {
-        render::containerd::parse(text)
-    };
+    let parsed =
+        if is_inherited(path) { syntax::parse_toml(text) } else { syntax::parse_explicit(text) };
     parsed.map_err(|(line, FieldError { cause, fix })| {
         unusable(path, format!("line {}: {cause}", line + 1), fix)
     })

@@ -1,4 +1,4 @@
-//! The versions of containerd's configuration format, and the moves from one to the next.
+//! The versions of containerd's configuration format, and the migrations from one to the next.
 //!
 //! Version 1 has short plugin names, version 2 has one section for CRI, and version 3 splits that
 //! section. Version 4 moves the listeners into plugins, which containerd also reads from a file of
@@ -72,7 +72,7 @@ impl Schema {
         vec!["plugins", self.pick(CRI, IMAGES), "registry", key]
     }
 
-    /// `snapshotter` and its kin.
+    /// `snapshotter` and the other keys about unpacking images.
     pub fn unpacking(self, key: &str) -> Key<'_> {
         self.pick(vec!["plugins", CRI, "containerd", key], vec!["plugins", IMAGES, key])
     }

@@ -191,8 +191,8 @@ impl World {
         let mut entry =
             Entry { restarts: change.restarts.clone(), ..Entry::new(resource.component, origin) };
         if let Some(download) = resource.spec.download() {
-            (entry.source, entry.digest) =
-                (Some(download.url.clone()), Some(Digest::of(&download.url)));
+            entry.source = Some(download.url.clone());
+            entry.digest = Some(Digest::of(&download.url));
         }
         let seen = match &resource.spec {
             Spec::File { text, mode, .. } => {

@@ -12,7 +12,7 @@ use support::{SSM, debian, facts, inputs};
 
 fn variables(pairs: &[(&str, &str)]) -> Overrides {
     let value = |name: &str| {
-        pairs.iter().find(|(one, _)| *one == name).map(|(_, value)| (*value).to_owned())
+        pairs.iter().find(|(key, _)| *key == name).map(|(_, value)| (*value).to_owned())
     };
     Overrides { proxy: Proxy::from_variables(value), ..Overrides::default() }
 }
@@ -27,9 +27,9 @@ fn urls(extra: &str, overrides: &Overrides) -> [Option<String>; 2] {
 }
 
 #[test]
-fn the_setting_beats_the_variables_and_either_is_saved() {
-    let (none, set) =
-        (variables(&[]), variables(&[("https_proxy", "env:8080"), ("HTTP_PROXY", "")]));
+fn the_setting_overrides_the_variables_and_either_is_saved() {
+    let none = variables(&[]);
+    let set = variables(&[("https_proxy", "env:8080"), ("HTTP_PROXY", "")]);
     let url = |text: &str| Some(text.to_owned());
     assert_eq!(urls("", &none), [None, None]);
     assert_eq!(urls("", &set), [url("http://env:8080"), None]);
@@ -51,20 +51,22 @@ fn a_bad_proxy_is_named_without_its_password() {
         ("artifacts: {manifest: 'https://mirror/m.yaml', bundle: /b}", "spec.artifacts"),
     ] {
         let reading = config::read(format!("{SSM}  {block}\n").as_bytes(), &Overrides::default());
-        let fields: Vec<_> = reading.mistakes.iter().map(|one| one.field.as_str()).collect();
+        let fields: Vec<_> = reading.mistakes.iter().map(|error| error.field.as_str()).collect();
         assert_eq!(fields, [field], "{block}");
         assert!(!reading.mistakes[0].to_string().contains("hunter2"));
     }
 }
 
 fn made_by(inputs: &Inputs, names: &[&str]) -> String {
-    let all = components::desire(inputs).expect("the inputs are sound").resources.into_iter();
-    let shown = all.filter(|one| names.contains(&one.component)).map(|one| match &one.spec {
-        Spec::File { path, text, mode } => format!("== {path} ({mode:o})\n{}", text.expose()),
-        Spec::Packages(all) => {
-            format!("== {:?}\n", all.iter().map(|one| &one.name).collect::<Vec<_>>())
+    let all = recipes::desire(inputs).expect("the inputs are sound").resources.into_iter();
+    let shown = all.filter(|resource| names.contains(&resource.recipe)).map(|resource| {
+        match &resource.spec {
+            Spec::File { path, text, mode } => format!("== {path} ({mode:o})\n{}", text.expose()),
+            Spec::Packages(all) => {
+                format!("== {:?}\n", all.iter().map(|package| &package.name).collect::<Vec<_>>())
+            }
+            _ => format!("== {}\n", resource.id()),
         }
-        _ => format!("== {}\n", one.id()),
     });
     shown.collect()
 }
@@ -80,7 +82,8 @@ fn a_hardened_el10_gets_what_it_needs() {
     let mut facts =
         facts(Os::identify("rhel", "10.0", "RHEL 10").expect("it is supported"), Arch::Amd64);
     facts.kernel = "6.12.0-55.el10_0.x86_64".into();
-    (facts.selinux, facts.firewall) = (true, Some(Firewall::Firewalld));
+    facts.selinux = true;
+    facts.firewall = Some(Firewall::Firewalld);
     facts.cni_files = vec!["10-calico.conflist".into()];
     facts.neighbours = Neighbours {
         networkd: true,

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use saphyr_parser::{Event, Parser, ScalarStyle, StrInput};
+use saphyr_parser::{Event, Parser, ScalarStyle, ScanError, StrInput};
 
-use super::slips::{CURLY_QUOTES, curly_quotes, unfilled};
-use super::{Diagnostic, FieldError};
+use super::placeholders::{CURLY_QUOTES, curly_quotes, unfilled};
+use crate::diagnostic::{Diagnostic, FieldError};
 
+pub const MAX_BYTES: usize = 1 << 20;
 const MAX_DEPTH: usize = 64;
 /// Counted in bytes after aliases are expanded, so a small file cannot grow into a huge tree.
-const MAX_WEIGHT: usize = super::MAX_BYTES;
+const MAX_WEIGHT: usize = MAX_BYTES;
 /// What a value weighs beside its text.
 const OVERHEAD: usize = 8;
 
@@ -152,6 +153,31 @@ fn unreadable(line: usize, cause: impl Into<String>) -> Diagnostic {
     .at(line, "")
 }
 
+/// Names the likely cause of a syntax error. The parser's errors have no kind, so its wording picks
+/// the hint, and nothing else.
+fn explain(error: &ScanError, text: &str) -> Diagnostic {
+    let mut line = error.marker().line();
+    // For a tab the parser points at the value before it.
+    if error.info().contains("tab") {
+        let mut later = text.lines().skip(line.saturating_sub(1));
+        line += later.position(|line| line.contains('\t')).unwrap_or(0);
+    }
+    let content = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
+    if content.trim_start_matches(' ').starts_with('\t') {
+        FieldError::new("it is indented with a tab", "Indent with spaces.").at(line, "")
+    } else if content.contains(CURLY_QUOTES) {
+        curly_quotes().at(line, "")
+    } else if let Some(index) = text.lines().position(|line| line.contains('\u{a0}')) {
+        FieldError::new("it has a no-break space", "Type an ordinary one.").at(index + 1, "")
+    } else if content.contains("${") {
+        unfilled().at(line, "")
+    } else if error.info().contains("recursion limit") {
+        too_deep().at(line, "")
+    } else {
+        unreadable(line, format!("not valid YAML ({})", error.info()))
+    }
+}
+
 impl<'a> Builder<'a> {
     fn next(&mut self) -> Result<(Event<'a>, usize), Diagnostic> {
         match self.parser.next() {
@@ -161,33 +187,8 @@ impl<'a> Builder<'a> {
                 Ok((event, span.start.line() + usize::from(block) + self.offset))
             }
             Some(Err(error)) => {
-                // For a tab the parser points at the value before it.
-                let from = error.marker().line();
-                let mut later = self.text.lines().skip(from.saturating_sub(1));
-                let tab = later
-                    .position(|line| line.contains('\t'))
-                    .filter(|_| error.info().contains("tab"));
-                let line = from + tab.unwrap_or(0);
-                let there = self.text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
-                Err(match () {
-                    () if there.trim_start_matches(' ').starts_with('\t') => {
-                        FieldError::new("it is indented with a tab", "Indent with spaces.")
-                    }
-                    () if there.contains(CURLY_QUOTES) => curly_quotes(),
-                    () if self.text.contains('\u{a0}') => {
-                        let line = self.text.lines().position(|one| one.contains('\u{a0}'));
-                        let flaw =
-                            FieldError::new("it has a no-break space", "Type an ordinary one.");
-                        return Err(flaw.at(1 + line.unwrap_or(0) + self.offset, ""));
-                    }
-                    () if there.contains("${") => unfilled(),
-                    () if error.info().contains("recursion limit") => too_deep(),
-                    () => {
-                        let cause = format!("not valid YAML ({})", error.info());
-                        return Err(unreadable(line + self.offset, cause));
-                    }
-                }
-                .at(line + self.offset, ""))
+                let diagnostic = explain(&error, self.text);
+                Err(Diagnostic { line: diagnostic.line + self.offset, ..diagnostic })
             }
             None => Ok((Event::StreamEnd, 0)),
         }
@@ -197,8 +198,8 @@ impl<'a> Builder<'a> {
         let (height, weight) = node.size();
         self.weight += weight;
         if self.weight > MAX_WEIGHT || depth + height > MAX_DEPTH {
-            let flaw = FieldError::new("the aliases expand too far", "Write the values out.");
-            return Err(flaw.at(node.line, ""));
+            let error = FieldError::new("the aliases expand too far", "Write the values out.");
+            return Err(error.at(node.line, ""));
         }
         Ok(())
     }
@@ -242,7 +243,8 @@ impl<'a> Builder<'a> {
     }
 
     fn map(&mut self, depth: usize) -> Result<Value, Diagnostic> {
-        let (mut pairs, mut inherited) = (Vec::<Pair>::new(), Vec::new());
+        let mut pairs = Vec::<Pair>::new();
+        let mut inherited = Vec::new();
         loop {
             let (event, line) = self.next()?;
             if event == Event::MappingEnd {

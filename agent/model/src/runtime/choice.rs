@@ -1,14 +1,8 @@
 //! Chooses where containerd comes from.
 
-pub mod fragments;
-pub(crate) mod inherited;
-pub(crate) mod schema;
-pub(crate) mod table;
-
 use serde::{Deserialize, Serialize};
 
-use self::inherited::Layer;
-pub use self::inherited::Override;
+use super::inherited::{self, Layer};
 use crate::facts::Facts;
 use crate::ledger::Ledger;
 use crate::os::{Arch, Distro, Os, PackageManager};
@@ -20,7 +14,7 @@ use crate::{Minor, Problem, Result, Version, paths, render};
 pub const UPSTREAM: Provision =
     Provision::Upstream { containerd: Version(2, 3, 4), runc: Version(1, 4, 3) };
 
-/// The user's word on where containerd comes from.
+/// The source of containerd that the user names.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Source {
@@ -115,7 +109,7 @@ impl Runtime {
         }
     }
 
-    /// Takes the place of containerd's data from the settings that are in force now.
+    /// Takes the location of containerd's data from the settings that are in force now.
     #[must_use]
     pub fn with_storage_of(self, facts: &Facts) -> Self {
         let [root, state, snapshotter] = storage(facts);
@@ -132,7 +126,7 @@ pub fn storage(facts: &Facts) -> [Option<String>; 3] {
     inherited::storage(layers, facts.containerd.as_ref().map(|containerd| containerd.version))
 }
 
-/// Whether containerd's makers recommend this version for this Kubernetes.
+/// Whether the containerd project recommends this version for this Kubernetes.
 pub fn suits(containerd: Version, kubernetes: Minor) -> bool {
     // The oldest good patch of each line. Every line after the last one listed is good too.
     let oldest: &[Version] = match kubernetes.1 {
@@ -147,7 +141,7 @@ pub fn suits(containerd: Version, kubernetes: Minor) -> bool {
         || oldest.last().is_some_and(|&last| containerd >= last)
 }
 
-/// The earlier choice, if it still binds. One that never led to a containerd may be made again.
+/// The earlier choice, if it still applies. One that never led to a containerd may be made again.
 pub fn pinned<'a>(
     ledger: &'a Ledger,
     source: Option<Source>,
@@ -171,7 +165,7 @@ pub fn docker_key_url(source: Option<Source>, facts: &Facts) -> Option<String> {
     let needed = source == Some(Source::Docker)
         && facts.os.package_manager() == PackageManager::Apt
         && !facts.docker_repository;
-    needed.then(|| format!("{}/gpg", docker_repository(&facts.os)))
+    if needed { Some(format!("{}/gpg", docker_repository(&facts.os))) } else { None }
 }
 
 pub(crate) fn docker_repository(os: &Os) -> String {
@@ -227,8 +221,8 @@ pub fn choose(
         .with_storage_of(facts)
 }
 
-/// containerd for a node that moves to `kubernetes`. Only upstream's files can be taken back, so a
-/// package is never upgraded: where the choice was ours, upstream takes the place of an old one.
+/// containerd for a node that moves to `kubernetes`. Only upstream's files can be rolled back, so a
+/// package is never upgraded. If the choice was ours, upstream replaces a package that is too old.
 pub fn upgraded(runtime: &Runtime, facts: &Facts, kubernetes: Minor, newest: Provision) -> Runtime {
     let upstream = Runtime { provision: newest, ..runtime.clone() };
     let version = runtime.version(facts);
@@ -251,7 +245,7 @@ impl Leeway {
     pub fn allows(self, from: Option<Version>, to: Option<Version>) -> bool {
         match self {
             Self::Any => true,
-            Self::SameMajor => from.map(|one| one.0) == to.map(|one| one.0),
+            Self::SameMajor => from.map(|version| version.0) == to.map(|version| version.0),
             Self::None => false,
         }
     }

@@ -8,37 +8,38 @@ use tokio::sync::watch;
 use crate::inventory::{FORMAT, Inventory, PATH, Plugin};
 
 #[derive(Clone)]
-pub struct Board {
+pub struct SharedInventory {
     inventory: Arc<watch::Sender<Inventory>>,
-    serves: bool,
+    plugin_enabled: bool,
 }
 
-impl Board {
-    /// Goes on from the last run's file, which systemd keeps across a restart but not a stop. So
+impl SharedInventory {
+    /// Starts from the last run's file, which systemd keeps across a restart but not a stop. So
     /// a failed GPU stays out of service.
-    pub fn recall(serves: bool) -> Self {
+    pub fn load(plugin_enabled: bool) -> Self {
         let saved = fs::read(PATH).ok().and_then(|text| serde_json::from_slice(&text).ok());
         let saved: Inventory =
-            saved.filter(|one: &Inventory| one.format == FORMAT).unwrap_or_default();
+            saved.filter(|saved: &Inventory| saved.format == FORMAT).unwrap_or_default();
         let inventory = Inventory { format: FORMAT, ..saved };
-        let board = Self { inventory: watch::Sender::new(inventory).into(), serves };
-        board.change(|all| all.plugin = Plugin::Idle);
-        board
+        let state = Self { inventory: watch::Sender::new(inventory).into(), plugin_enabled };
+        state.update(|inventory| inventory.plugin = Plugin::Idle);
+        state
     }
 
-    pub fn now(&self) -> Inventory {
+    pub fn snapshot(&self) -> Inventory {
         self.inventory.borrow().clone()
     }
 
-    pub fn follow(&self) -> watch::Receiver<Inventory> {
+    pub fn subscribe(&self) -> watch::Receiver<Inventory> {
         self.inventory.subscribe()
     }
 
-    pub fn change(&self, change: impl FnOnce(&mut Inventory)) {
+    pub fn update(&self, change: impl FnOnce(&mut Inventory)) {
         self.inventory.send_if_modified(|inventory| {
             let before = inventory.clone();
             change(inventory);
-            if self.serves && inventory.plugin == Plugin::Idle && !inventory.gpus.is_empty() {
+            if self.plugin_enabled && inventory.plugin == Plugin::Idle && !inventory.gpus.is_empty()
+            {
                 inventory.plugin = Plugin::Waiting;
             }
             let changed = *inventory != before;

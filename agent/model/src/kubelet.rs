@@ -5,6 +5,7 @@ use serde_json::{Map, Value, json};
 use crate::cluster::{Cluster, KubeadmSettings};
 use crate::facts::Facts;
 use crate::paths;
+use crate::render::HEADER;
 
 pub const CONFIG_API: &str = "kubelet.config.k8s.io/v1beta1";
 
@@ -113,16 +114,17 @@ fn reserved_memory(bytes: u64) -> String {
 }
 
 pub fn kubeconfig(cluster: &Cluster, reads_certificate: bool) -> String {
-    let user = match reads_certificate {
-        true => json!({
+    let user = if reads_certificate {
+        json!({
             "client-certificate": paths::CLIENT_CERTIFICATE,
             "client-key": paths::CLIENT_CERTIFICATE,
-        }),
-        false => json!({"exec": {
+        })
+    } else {
+        json!({"exec": {
             "apiVersion": "client.authentication.k8s.io/v1beta1",
             "command": paths::AGENT,
             "args": ["token"],
-        }}),
+        }})
     };
     let config = json!({
         "apiVersion": "v1",
@@ -135,16 +137,16 @@ pub fn kubeconfig(cluster: &Cluster, reads_certificate: bool) -> String {
         "contexts": [{"name": "kubelet", "context": {"cluster": "kubernetes", "user": "kubelet"}}],
         "current-context": "kubelet",
     });
-    super::HEADER.to_owned() + &serde_yaml::to_string(&config).expect("JSON values are YAML values")
+    HEADER.to_owned() + &serde_yaml::to_string(&config).expect("JSON values are YAML values")
 }
 
-/// Another program than nodegraft finds the node's credentials through `aws_config`.
-pub fn image_credentials(program: &str, aws_config: Option<&str>) -> Value {
+/// A provider other than nodegraft finds the node's credentials through `aws_config`.
+pub fn image_credentials(provider: &str, aws_config: Option<&str>) -> Value {
     let mut settings = json!({
         "apiVersion": "kubelet.config.k8s.io/v1",
         "kind": "CredentialProviderConfig",
         "providers": [{
-            "name": program,
+            "name": provider,
             "apiVersion": "credentialprovider.kubelet.k8s.io/v1",
             "defaultCacheDuration": "12h0m0s",
             "matchImages": [

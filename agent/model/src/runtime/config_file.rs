@@ -10,48 +10,22 @@
 
 use toml::{Table, Value};
 
-use crate::config::FieldError;
-use crate::runtime::Runtime;
-use crate::runtime::fragments::{self, Fragment};
-use crate::runtime::inherited::{self, Inherited, Layer, Override};
-use crate::runtime::schema::{CRI, GRPC_SERVER, Schema};
-use crate::runtime::table::{entries, get, is_empty, merge, put, stated, take, text};
+use super::Runtime;
+use super::fragments::{self, Fragment};
+use super::inherited::{self, Inherited, Layer, Override};
+use super::schema::{CRI, GRPC_SERVER, Schema};
+use super::table::{entries, get, is_empty, merge, put, stated, take, text};
+use crate::render::HEADER;
 use crate::{Problem, Result, Version, paths};
 
 const HOSTS_DIRECTORY: &str = "/etc/containerd/certs.d";
 const HOSTS_DIRECTORIES: &str = "/etc/containerd/certs.d:/etc/docker/certs.d";
 
-fn line_of(text: &str, at: usize) -> usize {
-    text.bytes().take(at).filter(|&byte| byte == b'\n').count()
-}
-
-/// An error comes with the number of lines before it.
-pub fn parse_toml(text: &str) -> Result<Table, (usize, FieldError)> {
-    text.parse().map_err(|error: toml::de::Error| {
-        let cause = format!("is not valid TOML ({})", error.message().trim().replace('\n', "; "));
-        let line = error.span().map_or(0, |span| line_of(text, span.start));
-        (line, FieldError::new(cause, "Correct it there."))
-    })
-}
-
-/// Checks settings that were written for nodegraft.
-pub fn parse(text: &str) -> Result<Table, (usize, FieldError)> {
-    let table = parse_toml(text)?;
-    let mut plugins =
-        table.get("plugins").and_then(Value::as_table).into_iter().flat_map(Table::keys);
-    if let Some(short) = plugins.find(|name| name.split('.').count() < 4) {
-        let flaw = FieldError::new(
-            format!("containerd ignores or refuses the plugin name {short:?}"),
-            format!("Write the full name in quotes, like [plugins.\"{CRI}\"]."),
-        );
-        let line = text.find(&format!("plugins.{short}")).map_or(0, |at| line_of(text, at));
-        return Err((line, flaw));
-    }
-    Ok(table)
-}
-
 /// The settings that running containers depend on. Inherited files cannot change them.
-pub fn foundations(config: &Table, files: &[Fragment]) -> [(&'static str, Option<String>); 4] {
+pub fn disruptive_settings(
+    config: &Table,
+    files: &[Fragment],
+) -> [(&'static str, Option<String>); 4] {
     let explicit = files.iter().filter(|(path, _)| !fragments::is_inherited(path));
     let layers = explicit.filter_map(|(_, text)| text.parse().ok());
     let all = merged([config.clone()].into_iter().chain(layers), Schema::V3);
@@ -137,8 +111,11 @@ pub fn render(sources: &Sources<'_>) -> Result<Rendered> {
         inherited.remove(&schema.runtime(&["enable_cdi"]));
     }
 
-    let ours = [base(sources)].into_iter().chain(sources.nvidia.then(for_nvidia));
-    let mut settings = merged(ours, schema);
+    let mut defaults = vec![base(sources)];
+    if sources.nvidia {
+        defaults.push(for_nvidia());
+    }
+    let mut settings = merged(defaults, schema);
     let hosts = hosts_directories(&mut inherited, &explicit, schema, sources.version);
     put(&mut settings, &schema.registry("config_path"), hosts.into());
     // CRI does not load with both keys.
@@ -158,7 +135,7 @@ pub fn render(sources: &Sources<'_>) -> Result<Rendered> {
         .or(text(&settings, &["grpc", "address"]));
     let body = settings.to_string();
     // An inherited file may have been private for a reason that no key's name tells.
-    let is_private = mentions_login(&body) || !inherited.settings.values().all(is_empty);
+    let is_private = mentions_credentials(&body) || !inherited.settings.values().all(is_empty);
     Ok(Rendered {
         text: header(&overrides) + &body,
         pause_image: text(&settings, &schema.pause_image()).unwrap_or(sources.pause_image).into(),
@@ -233,7 +210,7 @@ fn hosts_with_tls(settings: &Table, schema: Schema) -> Vec<String> {
     hosts.filter(|(_, host)| host.get("tls").is_some()).map(|(name, _)| name.clone()).collect()
 }
 
-fn mentions_login(text: &str) -> bool {
+fn mentions_credentials(text: &str) -> bool {
     let text = text.to_lowercase();
     ["password", "auth", "token", "header", "@"].iter().any(|sign| text.contains(sign))
 }
@@ -241,7 +218,7 @@ fn mentions_login(text: &str) -> bool {
 fn header(overrides: &[Override]) -> String {
     let mut header = format!(
         "{}# Put your own settings in spec.containerd.config or {}/*.toml.\n",
-        super::HEADER,
+        HEADER,
         paths::CONTAINERD_FRAGMENTS,
     );
     for Override { file, key } in overrides {
@@ -254,8 +231,9 @@ fn base(Sources { runtime, pause_image, .. }: &Sources<'_>) -> Table {
     let pause_image = *pause_image;
     let root = runtime.root.as_deref().unwrap_or(paths::CONTAINERD_ROOT);
     let state = runtime.state.as_deref().unwrap_or("/run/containerd");
-    let (socket, cni_bin, cni_config) =
-        (paths::CONTAINERD_SOCKET, paths::CNI_BIN_DIR, paths::CNI_CONFIG_DIR);
+    let socket = paths::CONTAINERD_SOCKET;
+    let cni_bin = paths::CNI_BIN_DIR;
+    let cni_config = paths::CNI_CONFIG_DIR;
     let mut base = toml::toml! {
         root = root
         state = state

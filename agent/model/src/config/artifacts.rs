@@ -1,0 +1,37 @@
+//! The `artifacts` block: where the node's software comes from.
+
+use super::Artifacts;
+use super::reader::Field;
+use super::values::absolute_path;
+use crate::diagnostic::FieldError;
+
+pub fn read(field: &Field<'_>) -> Artifacts {
+    let section = field.section(&["manifest", "bundle"]);
+    let manifest = section.get("manifest").optional(manifest_place);
+    match (manifest, section.get("bundle").optional(absolute_path)) {
+        (None, None) => Artifacts::Published,
+        (Some(url), None) => Artifacts::Manifest(url),
+        (None, Some(path)) => Artifacts::Bundle(path),
+        (Some(_), Some(_)) => {
+            field.report(FieldError::new("has both manifest and bundle", "Keep one of the two."));
+            Artifacts::Published
+        }
+    }
+}
+
+/// The manifest says what root will run, so it must not be fetched over plain HTTP.
+pub fn manifest_place(text: &str) -> Result<String, FieldError> {
+    if text.starts_with('/') {
+        return absolute_path(text);
+    }
+    if let Some(path) = text.strip_prefix("file://") {
+        return absolute_path(path);
+    }
+    match url::Url::parse(text) {
+        Ok(url) if url.scheme() == "https" && !url.authority().contains('@') => Ok(url.into()),
+        _ => Err(FieldError::new(
+            "is not a plain https:// URL or a path",
+            "Give the address of your copy of manifest.yaml.",
+        )),
+    }
+}

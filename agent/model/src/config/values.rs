@@ -1,0 +1,103 @@
+//! Parsers for the values that several blocks have.
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use super::reader::{Field, Section};
+use super::{Credential, is_dns_name};
+use crate::diagnostic::FieldError;
+use crate::{Secret, partition};
+
+const REGION_FIX: &str = "Set it to the cluster's AWS region, such as us-west-2.";
+
+pub fn one_of<'a>(allowed: &'a [&str]) -> impl Fn(&str) -> Result<String, FieldError> + 'a {
+    move |text| {
+        if allowed.contains(&text) {
+            return Ok(text.to_owned());
+        }
+        let fix = match allowed {
+            [only] => format!("Use {only}."),
+            _ => format!("Use one of {}.", allowed.join(", ")),
+        };
+        Err(FieldError::new(format!("{text:?} is not known"), fix))
+    }
+}
+
+pub fn absolute_path(text: &str) -> Result<String, FieldError> {
+    if !text.starts_with('/') || text.contains(char::is_control) {
+        let cause = format!("{text:?} is not an absolute path");
+        return Err(FieldError::new(cause, "Give the file's path on the node."));
+    }
+    Ok(text.to_owned())
+}
+
+/// The path of a file with credentials. The error never quotes the text, which may be the secret
+/// itself. It must be absolute because services read the file later, from another directory.
+pub fn credential_path(text: &str) -> Result<String, FieldError> {
+    if !text.starts_with('/') || text.ends_with('/') || text.contains(char::is_control) {
+        let fix = "Give the whole path, starting with /.";
+        return Err(FieldError::new("is not the absolute path of a file", fix));
+    }
+    Ok(text.to_owned())
+}
+
+/// A secret under `key`, or the path of its file under `key` with `File` added.
+pub fn credential(
+    section: &Section<'_>,
+    key: &str,
+    fix: &str,
+    parse: fn(&str) -> Result<Secret, FieldError>,
+) -> Option<Credential> {
+    let given = section.get(key);
+    let file = section.get(&format!("{key}File"));
+    match (given.node(), file.node()) {
+        (Some(_), Some(_)) => {
+            file.report(FieldError::new(format!("is given beside {key}"), "Keep one of the two."));
+            None
+        }
+        (None, Some(_)) => file.required("Give a path.", credential_path).map(Credential::File),
+        (_, None) => given.required(fix, parse).map(Credential::Given),
+    }
+}
+
+pub fn node_name(text: &str) -> Result<String, FieldError> {
+    if text.len() > 64 || !is_dns_name(text) {
+        let fix = "Use up to 64 lower-case letters, digits, hyphens and dots.";
+        return Err(FieldError::new(format!("{text:?} cannot name a node"), fix));
+    }
+    Ok(text.to_owned())
+}
+
+/// An EKS cluster's name and region.
+pub fn name_and_region(cluster: &Section<'_>) -> Option<(String, String)> {
+    let name = cluster.get("name").required("Set it to the EKS cluster's name.", cluster_name);
+    name.zip(cluster.get("region").required(REGION_FIX, region))
+}
+
+fn cluster_name(text: &str) -> Result<String, FieldError> {
+    let is_valid = text.len() <= 100
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_');
+    if !is_valid {
+        let fix = "Use up to 100 letters, digits, hyphens and underscores: the name, not the ARN.";
+        return Err(FieldError::new(format!("{text:?} is not an EKS cluster name"), fix));
+    }
+    Ok(text.to_owned())
+}
+
+fn region(text: &str) -> Result<String, FieldError> {
+    if !partition::is_region(text) {
+        return Err(FieldError::new(format!("{text:?} is not an AWS region"), REGION_FIX));
+    }
+    Ok(text.to_owned())
+}
+
+pub fn metrics(field: &Field<'_>, default_port: u16) -> Option<SocketAddr> {
+    let listen = field.section(&["listen"]).get("listen").optional(|text| match text {
+        "off" => Ok(None),
+        _ => text.parse().map(Some).map_err(|_| {
+            let fix = format!("Write it like 127.0.0.1:{default_port}, or off.");
+            FieldError::new(format!("{text:?} is not an IP address and port"), fix)
+        }),
+    });
+    listen.unwrap_or(Some((Ipv4Addr::LOCALHOST, default_port).into()))
+}

@@ -1,0 +1,43 @@
+//! Errors and warnings about a configuration file, with the line and field that they concern.
+
+use std::fmt;
+
+/// Something wrong in a document, or worth a warning. It never quotes a secret.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Diagnostic {
+    /// 0 for a value from the command line.
+    pub line: usize,
+    pub field: String,
+    pub cause: String,
+    pub fix: String,
+}
+
+impl fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.line {
+            0 => f.write_str("command line: ")?,
+            line => write!(f, "line {line}: ")?,
+        }
+        if !self.field.is_empty() {
+            write!(f, "{}: ", self.field)?;
+        }
+        write!(f, "{}. {}", self.cause, self.fix)
+    }
+}
+
+/// What is wrong with a value, before its line and field are known.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct FieldError {
+    pub cause: String,
+    pub fix: String,
+}
+
+impl FieldError {
+    pub(crate) fn new(cause: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { cause: cause.into(), fix: fix.into() }
+    }
+
+    pub(crate) fn at(self, line: usize, field: impl Into<String>) -> Diagnostic {
+        Diagnostic { line, field: field.into(), cause: self.cause, fix: self.fix }
+    }
+}

@@ -1,0 +1,12 @@
+//! The container runtime: where containerd comes from, and its configuration.
+
+mod choice;
+pub(crate) mod config_file;
+pub mod fragments;
+mod inherited;
+mod schema;
+pub(crate) mod syntax;
+mod table;
+
+pub use self::choice::*;
+pub use self::inherited::Override;
