@@ -1,4 +1,4 @@
-//! Damaged input for each parser. A failure names its seed; keep such a case as a test of its own.
+//! Mutated input for each parser. A failure prints its input. Keep that as a test of its own.
 #![allow(clippy::unwrap_used)]
 
 mod support;
@@ -6,8 +6,7 @@ mod support;
 use std::os::unix::ffi::OsStrExt;
 
 use kit::formats::{documents, fixture};
-use kit::random::{cases, fuzz, text};
-use nodegraft_model::components::desire;
+use kit::property::{check, fuzz, text};
 use nodegraft_model::config::{self, Overrides};
 use nodegraft_model::ledger::Ledger;
 use nodegraft_model::runtime::Offers;
@@ -52,7 +51,7 @@ fn fuzz_ledgers() {
         let again: Ledger = serde_json::from_value(serde_json::json!(ledger)).unwrap();
         assert_eq!(again, ledger);
         assert!(
-            removal::plan(&ledger, false).iter().all(|one| ledger.entries.contains_key(&one.id))
+            removal::plan(&ledger, false).iter().all(|step| ledger.entries.contains_key(&step.id))
         );
         !World { ledger, ..World::default() }.plan(&inputs).is_empty()
     });
@@ -68,16 +67,16 @@ fn fuzz_bundle_indexes_and_checksums() {
 }
 
 #[test]
-fn fuzz_programs() {
-    let mut program = b"\x7fELF\x02\x01\x01".to_vec();
-    program.resize(256, 0);
-    // A static x86-64 program with one segment and two sections.
+fn fuzz_elf_headers() {
+    let mut binary = b"\x7fELF\x02\x01\x01".to_vec();
+    binary.resize(256, 0);
+    // A static x86-64 binary with one segment and two sections.
     for (at, value) in
         [(16, 2), (18, 62), (32, 64), (40, 128), (54, 56), (56, 1), (58, 64), (60, 2)]
     {
-        program[at] = value;
+        binary[at] = value;
     }
-    fuzz(5000, &[program], |bytes| {
+    fuzz(5000, &[binary], |bytes| {
         let _ = elf::section(bytes, "name");
         elf::static_architecture(bytes).is_some()
     });
@@ -85,8 +84,8 @@ fn fuzz_programs() {
 
 #[test]
 fn fuzz_mount_tables() {
-    cases(2000, |random| {
-        let point = format!("/{}", text(random));
+    check(2000, text(), |name| {
+        let point = format!("/{name}");
         let escape = |c: char| match c {
             ' ' | '\t' | '\n' | '\\' => format!("\\{:03o}", c as u8),
             _ => c.to_string(),
@@ -94,7 +93,7 @@ fn fuzz_mount_tables() {
         let field: String = point.chars().map(escape).collect();
         let points = mounts::points(format!("2 1 8:1 /a {field} rw - ext4 /dev/a rw\n").as_bytes());
         assert_eq!(
-            points.iter().map(|one| one.as_os_str().as_bytes()).collect::<Vec<_>>(),
+            points.iter().map(|path| path.as_os_str().as_bytes()).collect::<Vec<_>>(),
             [point.as_bytes()]
         );
     });

@@ -3,14 +3,17 @@
 
 mod support;
 
-use kit::random::{Rng, cases, pick, text};
-use nodegraft_model::components::{Inputs, desire};
-use nodegraft_model::facts::Firewall;
+use kit::property::{check, text};
+use nodegraft_model::facts::{Facts, Firewall};
 use nodegraft_model::ledger::Origin;
 use nodegraft_model::os::{Arch, Os};
 use nodegraft_model::resource::{Kind, Observed};
 use nodegraft_model::runtime::Offers;
 use nodegraft_model::{Digest, Minor, removal};
+use proptest::collection::vec;
+use proptest::option;
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
 use support::{World, config, debian, facts, inputs, inputs_at, text_of};
 
 const SYSTEMS: [(&str, &str); 5] =
@@ -23,57 +26,93 @@ const SETTINGS: [&[&str]; 5] = [
     &["repair: {mode: report}"],
 ];
 
-/// One machine's inputs over time.
-fn history(random: &mut Rng) -> Vec<Inputs> {
-    let (id, version) = pick(random, &SYSTEMS);
-    let arch = *pick(random, &[Arch::Amd64, Arch::Arm64]);
-    let mut facts = facts(Os::identify(id, version, id).unwrap(), arch);
-    facts.firewall = *pick(random, &[None, Some(Firewall::Ufw), Some(Firewall::Firewalld)]);
-    (facts.fips, facts.selinux, facts.apparmor) = (random.bool(), random.bool(), random.bool());
-    let count = random.usize(1..4);
-    let edit = |_| {
-        let chosen = SETTINGS.iter().filter_map(|one| one.get(random.usize(..3)));
-        let extra: String = chosen.map(|line| format!("  {line}\n")).collect();
-        let version = Minor(1, *pick(random, &[28, 30, 34, 35]));
-        facts.resolver_stub = random.bool();
-        inputs_at(version, facts.clone(), config(&extra), &Offers::default())
-    };
-    (0..count).map(edit).collect()
+/// More than any plan has resources.
+const MAX_RESOURCES: usize = 128;
+
+fn machine() -> impl Strategy<Value = Facts> {
+    let arch = select(&[Arch::Amd64, Arch::Arm64]);
+    let firewall = select(&[None, Some(Firewall::Ufw), Some(Firewall::Firewalld)]);
+    (select(&SYSTEMS), arch, firewall, any::<[bool; 3]>()).prop_map(
+        |((id, version), arch, firewall, [fips, selinux, apparmor])| {
+            let os = Os::identify(id, version, id).unwrap();
+            Facts { firewall, fips, selinux, apparmor, ..facts(os, arch) }
+        },
+    )
 }
 
-/// A pass that is cut off somewhere, then a whole one.
-fn converge(world: &mut World, inputs: &Inputs, random: &mut Rng) {
-    let plan = world.plan(inputs);
-    plan[..random.usize(..=plan.len())].iter().for_each(|change| world.apply(change));
-    world.converge(inputs);
+/// One step in a machine's history.
+#[derive(Debug)]
+struct Edit {
+    settings: [Option<&'static str>; SETTINGS.len()],
+    version: Minor,
+    resolver_stub: bool,
+    /// How much of the plan is applied before the first attempt is interrupted.
+    interruption: Index,
+}
+
+fn edit() -> impl Strategy<Value = Edit> {
+    let settings = SETTINGS.map(|choices| option::of(select(choices)));
+    (settings, select(&[28, 30, 34, 35]), any::<bool>(), any::<Index>()).prop_map(
+        |(settings, minor, resolver_stub, interruption)| Edit {
+            settings,
+            version: Minor(1, minor),
+            resolver_stub,
+            interruption,
+        },
+    )
+}
+
+impl Edit {
+    fn inputs(&self, machine: &Facts) -> Inputs {
+        let extra: String =
+            self.settings.iter().flatten().map(|line| format!("  {line}\n")).collect();
+        let facts = Facts { resolver_stub: self.resolver_stub, ..machine.clone() };
+        inputs_at(self.version, facts, config(&extra), &Offers::default())
+    }
+
+    /// A reconcile that is interrupted, then a whole one.
+    fn apply(&self, world: &mut World, machine: &Facts) {
+        let inputs = self.inputs(machine);
+        let plan = world.plan(&inputs);
+        for change in &plan[..self.interruption.index(plan.len() + 1)] {
+            world.apply(change);
+        }
+        world.converge(&inputs);
+    }
 }
 
 #[test]
 fn a_second_plan_is_empty_after_any_edit_damage_or_interruption() {
-    cases(60, |random| {
+    let damage = vec(prop::bool::weighted(0.125), MAX_RESOURCES);
+    check(60, (machine(), vec((damage, edit()), 1..4)), |(machine, history)| {
         let mut world = World::default();
-        for inputs in history(random) {
-            world.observed.retain(|_, _| random.u8(..8) > 0);
-            converge(&mut world, &inputs, random);
-            assert_eq!(world.plan(&inputs), []);
+        for (damage, edit) in history {
+            let mut is_lost = damage.into_iter();
+            world.observed.retain(|_, _| !is_lost.next().unwrap());
+            edit.apply(&mut world, &machine);
+            assert_eq!(world.plan(&edit.inputs(&machine)), []);
         }
     });
 }
 
 #[test]
 fn uninstall_undoes_init_and_every_edit_since() {
-    cases(60, |random| {
-        let (history, mut world) = (history(random), World::default());
-        for change in World::default().plan(&history[0]) {
-            if change.id.kind == Kind::File && random.bool() {
-                let theirs =
-                    Observed::File { digest: Digest::of(text(random)), mode: 0o640, owner: 7 };
+    let existing_files = vec(option::of(any::<[u8; 4]>()), MAX_RESOURCES);
+    check(60, (machine(), vec(edit(), 1..4), existing_files), |(machine, history, contents)| {
+        let mut world = World::default();
+        for (change, content) in world.plan(&history[0].inputs(&machine)).into_iter().zip(contents)
+        {
+            if change.id.kind == Kind::File
+                && let Some(content) = content
+            {
+                let theirs = Observed::File { digest: Digest::of(content), mode: 0o640, owner: 7 };
                 world.observed.insert(change.id, theirs);
             }
         }
         let before = world.observed.clone();
-        history.iter().for_each(|inputs| converge(&mut world, inputs, random));
-        assert!(world.ledger.entries.values().any(|entry| entry.origin != Origin::Absent));
+        history.iter().for_each(|edit| edit.apply(&mut world, &machine));
+        let has_backups = world.ledger.entries.values().any(|entry| entry.origin != Origin::Absent);
+        assert_eq!(has_backups, !before.is_empty());
 
         removal::plan(&world.ledger, false).iter().for_each(|change| world.apply(change));
         // Labels go with the Node. Others may have come to use a module or a package.
@@ -91,8 +130,8 @@ fn escaped(text: &str) -> String {
 
 #[test]
 fn any_text_reaches_containerds_and_kubelets_settings() {
-    cases(200, |random| {
-        let (key, value) = (format!("k{}", text(random)), text(random));
+    check(200, (text(), text()), |(key, value)| {
+        let key = format!("k{key}");
         let table = toml::Table::from_iter([(key.clone(), value.clone().into())]);
         let extra = format!(
             "  containerd: {{config: {}}}\n  kubelet: {{config: {{podLogsDir: {}}}}}\n",

@@ -25,17 +25,17 @@ pub fn assert_kept<T: Serialize + DeserializeOwned>(name: &str) {
     }
 }
 
-fn assert_within(old: &Value, new: &Value, place: &str) {
+fn assert_within(old: &Value, new: &Value, path: &str) {
     match (old, new) {
         (Value::Object(old), Value::Object(new)) => {
             for (key, old) in old {
-                let new = new.get(key).unwrap_or_else(|| panic!("{place}: {key} is lost"));
-                assert_within(old, new, &format!("{place}/{key}"));
+                let new = new.get(key).unwrap_or_else(|| panic!("{path}: {key} is lost"));
+                assert_within(old, new, &format!("{path}/{key}"));
             }
         }
         (Value::Array(old), Value::Array(new)) if old.len() == new.len() => {
-            old.iter().zip(new).for_each(|(old, new)| assert_within(old, new, place));
+            old.iter().zip(new).for_each(|(old, new)| assert_within(old, new, path));
         }
-        _ => assert_eq!(old, new, "{place}"),
+        _ => assert_eq!(old, new, "{path}"),
     }
 }
