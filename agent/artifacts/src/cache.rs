@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use model::retention::Spare;
+use model::retention::UnusedDownload;
 use model::{Digest, Result};
 
 use crate::files::{self, Staged, copy_and_digest};
@@ -82,7 +82,7 @@ impl Cache {
     }
 
     /// The unfinished downloads, and the files that are neither `needed` nor kept under a name.
-    pub fn spares(&self, needed: &BTreeSet<Digest>) -> Vec<Spare> {
+    pub fn spares(&self, needed: &BTreeSet<Digest>) -> Vec<UnusedDownload> {
         let named = files::list(&self.directory.join("names"));
         let named: Vec<Digest> = named.iter().filter_map(|path| digest_in(path)).collect();
         let is_spare = |path: &PathBuf| {
@@ -99,7 +99,7 @@ impl Cache {
     }
 
     /// Also forgets the URLs whose files are gone.
-    pub fn delete(&self, spares: &[Spare]) -> Result<()> {
+    pub fn delete(&self, spares: &[UnusedDownload]) -> Result<()> {
         spares.iter().try_for_each(|spare| files::remove(&spare.path))?;
         for url_record in files::list(&self.directory.join("urls")) {
             if !digest_in(&url_record).is_some_and(|digest| self.path(&digest).exists()) {
@@ -122,9 +122,9 @@ fn digest_in(file: &Path) -> Option<Digest> {
     Digest::parse(&std::fs::read_to_string(file).ok()?)
 }
 
-fn spare(path: PathBuf, is_partial: bool) -> Option<Spare> {
+fn spare(path: PathBuf, is_partial: bool) -> Option<UnusedDownload> {
     let meta = path.metadata().ok()?;
     // A file from the future was written before the clock was set back.
     let age = meta.modified().ok()?.elapsed().unwrap_or_else(|ahead| ahead.duration());
-    Some(Spare { path, bytes: meta.len(), age, is_partial })
+    Some(UnusedDownload { path, bytes: meta.len(), age, is_partial })
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use model::Result;
-use model::release::Manifest;
+use model::manifest::Manifest;
 use net::Http;
 
 use crate::{blocking, files};

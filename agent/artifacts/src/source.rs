@@ -5,7 +5,8 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use flate2::read::MultiGzDecoder;
-use model::config::{Credential, FieldError, MAX_BYTES};
+use model::config::{Credential, MAX_BYTES};
+use model::diagnostic::FieldError;
 use model::{Problem, Result, Secret};
 use net::imds::Imds;
 

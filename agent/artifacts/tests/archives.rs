@@ -58,7 +58,7 @@ fn an_archive_past_the_limits_is_refused_from_its_headers() {
 
 #[test]
 fn fuzz_archives() {
-    kit::random::fuzz(300, &[odd_entries()], |damaged| {
+    test_support::property::fuzz(300, &[odd_entries()], |damaged| {
         // Few flaws would get past the headers' checksums.
         let mut tar = damaged.to_vec();
         for block in tar.chunks_exact_mut(512) {

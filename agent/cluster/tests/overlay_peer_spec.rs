@@ -75,5 +75,5 @@ fn only_an_enrolled_peer_uses_its_cidr() {
 
 #[test]
 fn what_was_stored_opens_whole() {
-    kit::formats::assert_kept::<PeerSpec>("1/overlay-peer.json");
+    test_support::formats::assert_kept::<PeerSpec>("1/overlay-peer.json");
 }

@@ -140,21 +140,25 @@ mod tests {
 
     #[test]
     fn any_text_comes_out_of_user_data_unchanged() {
-        kit::random::cases(500, |random| {
-            let lines = [(); 3].map(|()| kit::random::text(random) + "\n").concat();
-            let ascii = lines.replace(|c: char| c != '\n' && !matches!(c, ' '..='~'), "");
-            for text in [lines, ascii] {
-                let data = user_data(&[("/a", 0o600, &text)], false);
-                let file =
-                    &serde_yaml::from_str::<serde_json::Value>(&data).unwrap()["write_files"][0];
-                let mut content = file["content"].as_str().unwrap().to_owned();
-                if file["encoding"] == "gz+b64" {
-                    let compressed = BASE64_STANDARD.decode(content).unwrap();
-                    content =
-                        read_to_string(flate2::read::GzDecoder::new(&compressed[..])).unwrap();
+        test_support::property::check(
+            500,
+            [(); 3].map(|()| test_support::property::text()),
+            |lines| {
+                let lines = lines.map(|line| line + "\n").concat();
+                let ascii = lines.replace(|c: char| c != '\n' && !matches!(c, ' '..='~'), "");
+                for text in [lines, ascii] {
+                    let data = user_data(&[("/a", 0o600, &text)], false);
+                    let file = &serde_yaml::from_str::<serde_json::Value>(&data).unwrap()["write_files"]
+                        [0];
+                    let mut content = file["content"].as_str().unwrap().to_owned();
+                    if file["encoding"] == "gz+b64" {
+                        let compressed = BASE64_STANDARD.decode(content).unwrap();
+                        content =
+                            read_to_string(flate2::read::GzDecoder::new(&compressed[..])).unwrap();
+                    }
+                    assert_eq!(content, text);
                 }
-                assert_eq!(content, text);
-            }
-        });
+            },
+        );
     }
 }

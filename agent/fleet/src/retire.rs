@@ -7,7 +7,7 @@ use cluster::admin::Admin;
 use cluster::overlay_peers::{Lookup, Records};
 use model::components::overlay;
 use model::health::RETIRED;
-use model::{Problem, Result, config, partition};
+use model::{Problem, Result, partition};
 use net::{Http, ProxyConfig};
 
 use crate::frontend::Frontend;
@@ -105,7 +105,7 @@ pub async fn retire(
     frontend: &dyn Frontend,
 ) -> Result<()> {
     let name = options.name;
-    if !config::is_dns_name(name) {
+    if !model::names::is_dns_name(name) {
         return Err(refuse(name, "that cannot be a Node's name", LIST_NAMES));
     }
     let admin = Admin::connect(options.kubeconfig, options.context, proxy).await?;

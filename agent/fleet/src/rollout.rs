@@ -9,7 +9,7 @@ use cluster::Node;
 use cluster::admin::Admin;
 use futures::StreamExt;
 use model::plan::Step;
-use model::rollout::{PROGRESS, Progress, REQUEST, Request, RolloutPhase};
+use model::rollout::{PROGRESS, REQUEST, RolloutPhase, RolloutProgress, RolloutRequest};
 use model::{Problem, Result, Version};
 use serde::{Serialize, Serializer};
 use tokio::time::{Instant, sleep};
@@ -22,7 +22,7 @@ const DRY_RUNS_AT_ONCE: usize = 16;
 
 pub struct RolloutOptions<'a> {
     pub selector: &'a str,
-    pub request: Request,
+    pub request: RolloutRequest,
     pub max_unavailable: NonZeroUsize,
     /// How long a node waits for a version to become Ready.
     pub ready_timeout: Duration,
@@ -182,7 +182,7 @@ fn check(nodes: &[Node], selector: &str) -> Result<()> {
 
 struct Rollout<'a> {
     admin: &'a Admin,
-    request: Request,
+    request: RolloutRequest,
     ready_timeout: Duration,
 }
 
@@ -218,11 +218,11 @@ impl Rollout<'_> {
 
     /// A node that an earlier command has asked for the same version is only followed.
     async fn ask(&self, name: &str) -> Result<()> {
-        let is_same = |earlier: Request| {
+        let is_same = |earlier: RolloutRequest| {
             earlier.version == self.request.version && earlier.dry_run == self.request.dry_run
         };
         match self.admin.node(name).await?.and_then(|mut node| node.annotations.remove(REQUEST)) {
-            Some(earlier) if Request::parse(&earlier).is_ok_and(is_same) => {}
+            Some(earlier) if RolloutRequest::parse(&earlier).is_ok_and(is_same) => {}
             Some(_) => {
                 return Err(Problem::new(
                     format!("{name} is busy"),
@@ -282,11 +282,11 @@ impl Rollout<'_> {
     }
 }
 
-fn progress_of(node: &Node) -> Option<Progress> {
+fn progress_of(node: &Node) -> Option<RolloutProgress> {
     serde_json::from_str(node.annotations.get(PROGRESS)?).ok()
 }
 
-fn describe(Progress { phase, message, .. }: &Progress) -> String {
+fn describe(RolloutProgress { phase, message, .. }: &RolloutProgress) -> String {
     let text = if message.is_empty() { phase.to_string() } else { format!("{phase} ({message})") };
     printable_line(&text)
 }

@@ -10,7 +10,7 @@ use cluster::admin::Admin;
 use kube::client::Body;
 use model::drain::Deletions;
 use model::health::CONDITION;
-use model::rollout::{PROGRESS, Progress, REQUEST, Request, RolloutPhase};
+use model::rollout::{PROGRESS, REQUEST, RolloutPhase, RolloutProgress, RolloutRequest};
 use nodegraft_fleet::rollout::{self, RolloutOptions, UpgradeReport};
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -89,7 +89,7 @@ impl Cluster {
         let service = tower::service_fn(move |request| cluster.clone().serve(request));
         let options = RolloutOptions {
             selector: "rack=a",
-            request: Request {
+            request: RolloutRequest {
                 version: "1.34".parse().unwrap(),
                 timeout: Duration::from_secs(1200),
                 may_delete: Deletions::default(),
@@ -113,7 +113,7 @@ impl Cluster {
 }
 
 fn ends(phase: RolloutPhase) -> Option<String> {
-    Some(Progress::annotation(phase, "why\u{1b}[2J"))
+    Some(RolloutProgress::annotation(phase, "why\u{1b}[2J"))
 }
 
 fn results(report: &UpgradeReport) -> Vec<String> {

@@ -55,7 +55,7 @@ async fn serve(plugin_enabled: bool) -> std::io::Result<()> {
         let _ = changed.send(());
     })?;
     if tokio::time::timeout(START_TIMEOUT, first_scan).await.is_err() {
-        state.update(|inventory| inventory.trouble = Some("the driver does not answer".into()));
+        state.update(|inventory| inventory.error = Some("the driver does not answer".into()));
     }
     let _ = sd_notify::notify(&[NotifyState::Ready]);
     tokio::select! {

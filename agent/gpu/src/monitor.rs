@@ -55,10 +55,10 @@ pub fn run(state: &SharedInventory, scanned: oneshot::Sender<()>) {
         let nvml = started.map_err(|error| format!("NVML does not start: {error}"));
         let events = nvml.as_ref().map_err(String::clone).and_then(|nvml| scan(nvml, state));
         if let Err(error) = &events {
-            if state.snapshot().trouble.as_ref() != Some(error) {
+            if state.snapshot().error.as_ref() != Some(error) {
                 log::warn!("{error}");
             }
-            state.update(|inventory| inventory.trouble = Some(error.clone()));
+            state.update(|inventory| inventory.error = Some(error.clone()));
         }
         drop(scanned.take());
         let is_transient =
@@ -147,7 +147,7 @@ fn scan<'a>(nvml: &'a Nvml, state: &SharedInventory) -> Result<Vec<EventSet<'a>>
     state.update(|inventory| {
         inventory.driver = driver;
         inventory.gpus = gpus;
-        inventory.trouble = error.clone();
+        inventory.error = error.clone();
     });
     error.map_or(Ok(events), Err)
 }

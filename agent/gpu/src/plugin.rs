@@ -36,7 +36,7 @@ pub async fn run(state: &SharedInventory) {
         let has_served = state.snapshot().plugin == Plugin::Serving;
         if let Some(name) = competing_plugin().await {
             log::warn!("yielding to the plugin at {name}");
-            set(Plugin::Aside(name));
+            set(Plugin::Yielded(name));
             if has_served {
                 have_others_register_again().await;
             }

@@ -7,17 +7,17 @@ use std::path::{Path, PathBuf};
 
 use artifacts::blocking;
 use artifacts::files::{self, Explain};
-use model::checks::ROOM_NEEDED;
+use model::checks::SPACE_NEEDED;
 use model::facts::{Cgroup, Containerd, Facts, KERNEL_MODULES, Space, Swap};
 use model::os::{Arch, Distro, Os};
-use model::profile::Owner;
+use model::profile::MachineIdentity;
 use model::{Digest, Problem, Result, Version, fstab, paths};
 use os_release::OsRelease;
 use sysinfo::{CpuRefreshKind, DiskRefreshKind, Disks, MemoryRefreshKind, RefreshKind, System};
 
 use crate::process::{self, Command};
 use crate::system_files::{foreign_sources, text};
-use crate::{digest_cache, firewall, interfaces, kernel, neighbours, processes};
+use crate::{digest_cache, firewall, host_services, interfaces, kernel, processes};
 
 /// Refuses a system that nodegraft does not support.
 pub fn platform() -> Result<(Os, Arch)> {
@@ -33,7 +33,7 @@ pub async fn facts(installed: Option<Digest>) -> Result<Facts> {
             crate::digest_cache::digest(Path::new(paths::AGENT))
                 .is_ok_and(|actual| actual == *digest)
         };
-        let path = own_program();
+        let path = own_binary();
         installed
             .filter(intact)
             .map_or_else(|| crate::digest_cache::digest(&path), Ok)
@@ -58,7 +58,7 @@ pub async fn facts(installed: Option<Digest>) -> Result<Facts> {
         cpus: system.cpus().len() as u64,
         memory_bytes: system.total_memory(),
         disk_bytes: root_disk_size(),
-        space: ROOM_NEEDED.iter().filter_map(|(path, _)| space(path)).collect(),
+        space: SPACE_NEEDED.iter().filter_map(|(path, _)| space(path)).collect(),
         cgroup: if unified { Cgroup::V2 } else { Cgroup::V1 },
         systemd_running,
         swap: swap()?,
@@ -70,7 +70,7 @@ pub async fn facts(installed: Option<Digest>) -> Result<Facts> {
         missing_modules: missing.map(str::to_owned).collect(),
         default_address: interfaces::default_address(),
         addresses: interfaces::networks().iter().map(|(_, net)| net.addr()).collect(),
-        neighbours: neighbours::find(),
+        host_services: host_services::find(),
         nvidia,
         containerd,
         containerd_config: containerd_config(),
@@ -107,7 +107,7 @@ pub fn require_root(command: &str) -> Result<()> {
 }
 
 /// The running binary, even after its file has been replaced.
-pub fn own_program() -> PathBuf {
+pub fn own_binary() -> PathBuf {
     let link = Path::new("/proc/self/exe");
     if link.exists() {
         return link.to_owned();
@@ -120,7 +120,7 @@ pub fn own_program() -> PathBuf {
     process::find(&called).unwrap_or_else(|| called.into())
 }
 
-pub fn owner() -> Owner {
+pub fn machine_identity() -> MachineIdentity {
     let sources = ["/sys/class/dmi/id/product_uuid", "/sys/firmware/devicetree/base/serial-number"];
     // Firmware revisions disagree on the byte order of a UUID's first three fields.
     let stable = |id: String| match id.len() {
@@ -132,7 +132,7 @@ pub fn owner() -> Owner {
         _ => id,
     };
     let ids = sources.into_iter().map(|path| text(path).trim_end_matches('\0').to_lowercase());
-    Owner {
+    MachineIdentity {
         machine_id: machine_id(),
         hardware_id: ids.into_iter().find(|id| !id.is_empty()).map(stable),
         copy_mark: Some(text(paths::COPY_MARK)).filter(|mark| !mark.is_empty()),

@@ -13,7 +13,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 const SECTION: &str = ".nodegraft.gpu";
 
 pub fn has_gpu_helper() -> bool {
-    fs::read(crate::detect::own_program())
+    fs::read(crate::detect::own_binary())
         .is_ok_and(|own| model::elf::section(&own, SECTION).is_some())
 }
 
@@ -26,7 +26,7 @@ pub fn become_gpu_helper(name: &str) -> io::Error {
 }
 
 fn unpack(name: &str) -> io::Result<File> {
-    let own = fs::read(crate::detect::own_program())?;
+    let own = fs::read(crate::detect::own_binary())?;
     let packed = model::elf::section(&own, SECTION).ok_or(io::ErrorKind::NotFound)?;
     // Kernels from 6.3 may want to be told that it will run, and older ones refuse the flag.
     let runnable = MFdFlags::MFD_CLOEXEC | MFdFlags::from_bits_retain(nix::libc::MFD_EXEC);

@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 
 use artifacts::files;
 use model::nvidia::inventory::{self, Inventory, LIBRARIES, LOADED_VERSION};
-use model::nvidia::{Card, FABRIC_MANAGER_UNIT, Found, Kernel, ModuleFile, Signing, Switches};
+use model::nvidia::{
+    Card, FABRIC_MANAGER_UNIT, Kernel, ModuleFile, NvidiaFacts, Signing, Switches,
+};
 
 use crate::kernel::has_module;
 use crate::process::{self, Command};
@@ -22,13 +24,13 @@ const OTHER_BRIDGE: u32 = 0x0680;
 const FIRST_NVSWITCH: u32 = 0x1ac0;
 const EFI_VARIABLES: &str = "/sys/firmware/efi/efivars";
 
-pub async fn find() -> Found {
+pub async fn find() -> NvidiaFacts {
     let bus = fs::read_dir("/sys/bus/pci/devices").into_iter().flatten().flatten();
     let devices: BTreeSet<PathBuf> = bus.map(|entry| entry.path()).collect();
     let of = |vendor| devices.iter().filter(move |path| number(path, "vendor") == vendor);
     let cards: Vec<Card> = of(NVIDIA).filter_map(|path| card(path)).collect();
     if cards.is_empty() {
-        return Found::default();
+        return NvidiaFacts::default();
     }
     let is_switch = |path: &PathBuf| {
         number(path, "class") >> 8 == OTHER_BRIDGE && number(path, "device") >= FIRST_NVSWITCH
@@ -43,7 +45,7 @@ pub async fn find() -> Found {
         let file = Path::new(path).canonicalize().ok()?;
         Some(file.to_str()?.rsplit_once(".so.")?.1.to_owned())
     });
-    Found {
+    NvidiaFacts {
         cards,
         switches,
         loaded: Some(text(LOADED_VERSION)).filter(|version| !version.is_empty()),
@@ -56,13 +58,13 @@ pub async fn find() -> Found {
         kernel_series: kernel_series().await,
         apt_sources: foreign_sources(),
         inventory: inventory(),
-        ..Found::default()
+        ..NvidiaFacts::default()
     }
 }
 
 /// As its unit, or started in some other way. The GPU service goes by the same signs.
 fn fabric_manager_runs() -> bool {
-    crate::watch::sign_of_unit(FABRIC_MANAGER_UNIT).is_symlink()
+    crate::watch::invocation_link(FABRIC_MANAGER_UNIT).is_symlink()
         || processes::each("comm").any(|(_, name)| name.trim() == inventory::FABRIC_MANAGER_PROCESS)
 }
 

@@ -22,7 +22,7 @@ pub fn of_pods() -> Vec<i32> {
 
 /// Kills the shims that have no child. containerd loses track of a shim whose pod was cancelled as
 /// it started.
-pub fn end_the_empty() {
+pub fn kill_empty() {
     for id in of_pods() {
         let parent = format!("\nPPid:\t{id}\n");
         if !processes::each("status").any(|(_, status)| status.contains(&parent)) {

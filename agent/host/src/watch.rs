@@ -13,7 +13,7 @@ use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, InotifyEvent, WatchDe
 pub const ANY: &str = "*";
 
 /// systemd keeps this link for as long as the unit runs.
-pub fn sign_of_unit(unit: &str) -> PathBuf {
+pub fn invocation_link(unit: &str) -> PathBuf {
     format!("/run/systemd/units/invocation:{unit}").into()
 }
 

@@ -48,7 +48,7 @@ struct Replica {
 impl Replica {
     async fn start(config: HubConfig, udp: Vec<std::net::UdpSocket>) -> Result<Self> {
         let network =
-            Network { ranges: config.ranges(), gateway_networks: config.gateway_networks.clone() };
+            Network { ranges: config.cidrs(), gateway_networks: config.gateway_networks.clone() };
         Tunnel::preflight(&network)?;
 
         let role = AwsRole::of(&config, &host::proxy::saved())?;

@@ -103,6 +103,6 @@ mod tests {
 
     #[test]
     fn what_was_stored_opens_whole() {
-        kit::formats::assert_kept::<CachedCredentials>("1/credentials.json");
+        test_support::formats::assert_kept::<CachedCredentials>("1/credentials.json");
     }
 }

@@ -119,6 +119,6 @@ impl ClientCert {
 mod tests {
     #[test]
     fn what_was_stored_opens_whole() {
-        kit::formats::assert_kept::<super::ClientCert>("1/client.json");
+        test_support::formats::assert_kept::<super::ClientCert>("1/client.json");
     }
 }

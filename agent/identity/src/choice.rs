@@ -1,6 +1,6 @@
 //! Decides whether `init` goes on with the identity that the machine has.
 
-use model::profile::{AuthMethod, Owner, Profile};
+use model::profile::{AuthMethod, MachineIdentity, Profile};
 use model::{Problem, Result};
 
 /// What the user has said about an identity that is already there.
@@ -15,7 +15,7 @@ pub enum Intent {
 /// The machine's latest SSM registration.
 pub struct Registered<'a> {
     pub name: &'a str,
-    pub owner: &'a Owner,
+    pub owner: &'a MachineIdentity,
     /// It was made with the activation that is configured now.
     pub same_activation: bool,
 }
@@ -30,7 +30,7 @@ pub fn choose<'a>(
     intent: Intent,
     wanted: &Wanted<'a>,
     joined: Option<&'a Profile>,
-    machine: &Owner,
+    machine: &MachineIdentity,
 ) -> Result<Option<&'a str>> {
     let old = joined.map(|profile| profile.node_name.as_str());
     if intent == Intent::New {
@@ -48,7 +48,7 @@ pub fn choose<'a>(
     let (name, owner) = match (wanted, joined) {
         (Wanted::Named(name), _) => (Some(*name), joined.map(|profile| &profile.owner)),
         (Wanted::Ssm(_), Some(profile)) => {
-            (if profile.login.is_ssm() { old } else { None }, Some(&profile.owner))
+            (if profile.auth_method.is_ssm() { old } else { None }, Some(&profile.owner))
         }
         (Wanted::Ssm(latest), None) => {
             (latest.as_ref().map(|latest| latest.name), latest.as_ref().map(|latest| latest.owner))
@@ -95,12 +95,12 @@ pub fn uses_agent(
 ) -> bool {
     match (intent, joined) {
         (Intent::New, _) => agent == AgentState::Free,
-        (_, Some(profile)) => profile.login == AuthMethod::SsmAgent,
+        (_, Some(profile)) => profile.auth_method == AuthMethod::SsmAgent,
         (_, None) => matches!(agent, AgentState::Free | AgentState::Foreign) && !has_own_key,
     }
 }
 
-pub fn same_machine(node: &str, owner: &Owner, machine: &Owner) -> Result<()> {
+pub fn same_machine(node: &str, owner: &MachineIdentity, machine: &MachineIdentity) -> Result<()> {
     let Some(changed) = owner.differs(machine) else { return Ok(()) };
     Err(Problem::new(
         format!("the identity of the node {node} belongs to another machine"),
@@ -116,10 +116,14 @@ mod tests {
 
     use super::*;
 
-    static HERE: LazyLock<Owner> = LazyLock::new(|| machine("here", Some("board")));
+    static HERE: LazyLock<MachineIdentity> = LazyLock::new(|| machine("here", Some("board")));
 
-    fn machine(id: &str, hardware: Option<&str>) -> Owner {
-        Owner { machine_id: id.into(), hardware_id: hardware.map(Into::into), copy_mark: None }
+    fn machine(id: &str, hardware: Option<&str>) -> MachineIdentity {
+        MachineIdentity {
+            machine_id: id.into(),
+            hardware_id: hardware.map(Into::into),
+            copy_mark: None,
+        }
     }
 
     fn joined_as(name: &str) -> Profile {
@@ -130,7 +134,7 @@ mod tests {
             region: "us-west-2".into(),
             owner: HERE.clone(),
             credentials_file: false,
-            login: AuthMethod::Ssm,
+            auth_method: AuthMethod::Ssm,
         }
     }
 
@@ -166,7 +170,7 @@ mod tests {
 
     #[test]
     fn a_joined_node_changes_its_name_only_when_told_to() {
-        let joined = Profile { login: roles_anywhere(), ..joined_as("old") };
+        let joined = Profile { auth_method: roles_anywhere(), ..joined_as("old") };
         for wanted in [Wanted::Named("new"), Wanted::Ssm(None), registered("mi-1")] {
             assert!(choose(Intent::Keep, &wanted, Some(&joined), &HERE).is_err());
             assert!(choose(Intent::New, &wanted, Some(&joined), &HERE).is_ok());
@@ -176,7 +180,7 @@ mod tests {
     #[test]
     fn an_identity_stays_with_whoever_holds_it() {
         let own = joined_as("mi-1");
-        let agents = Profile { login: AuthMethod::SsmAgent, ..own.clone() };
+        let agents = Profile { auth_method: AuthMethod::SsmAgent, ..own.clone() };
         assert!(!uses_agent(Intent::Unstated, Some(&own), true, AgentState::Free));
         assert!(!uses_agent(Intent::Unstated, None, true, AgentState::Foreign));
         assert!(uses_agent(Intent::Keep, Some(&agents), false, AgentState::Absent));
@@ -187,7 +191,7 @@ mod tests {
 
     #[test]
     fn the_agent_of_an_ec2_instance_is_never_registered() {
-        let agents = Profile { login: AuthMethod::SsmAgent, ..joined_as("mi-1") };
+        let agents = Profile { auth_method: AuthMethod::SsmAgent, ..joined_as("mi-1") };
         for intent in [Intent::Unstated, Intent::Keep, Intent::New] {
             assert!(!uses_agent(intent, None, false, AgentState::Ec2Instance));
         }

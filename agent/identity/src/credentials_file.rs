@@ -20,7 +20,7 @@ pub fn copy() -> PathBuf {
 /// Keeps the file as the node's `profile` wants it.
 pub fn follow(profile: &Profile, credentials: &Credentials) -> Result<()> {
     // nodeadm's link leads to the agent's credentials, which may be another identity's by now.
-    let is_stale = profile.credentials_file && profile.login != AuthMethod::SsmAgent;
+    let is_stale = profile.credentials_file && profile.auth_method != AuthMethod::SsmAgent;
     if is_stale && let Some(link) = ssm_agent::credentials_link() {
         files::remove(&link)?;
     }

@@ -32,7 +32,7 @@ fn decide(
     recorded: Option<&Profile>,
     intent: Intent,
 ) -> Result<(Option<String>, AuthMethod)> {
-    let machine = host::detect::owner();
+    let machine = host::detect::machine_identity();
     let latest = Registration::latest();
     let joined = match recorded {
         Some(profile) => Some(profile.clone()),
@@ -81,7 +81,7 @@ fn decide(
     match &joined {
         Some(joined) => checks::same_cluster(joined, config)?,
         None if intent == Intent::New => {}
-        None => checks::nobody_elses_node(facts, config, name)?,
+        None => checks::not_a_foreign_node(facts, config, name)?,
     }
     Ok((name.map(Into::into), method))
 }
@@ -89,10 +89,10 @@ fn decide(
 /// Without one in the configuration, a node keeps its name whatever becomes of the host's.
 fn bootstrap_name(config: &Config, joined: Option<&Profile>) -> Result<String> {
     let Some(bootstrap) = config.provider.bootstrap() else { return Ok(String::new()) };
-    let joined = joined.filter(|profile| profile.login == AuthMethod::Certificate);
+    let joined = joined.filter(|profile| profile.auth_method == AuthMethod::Certificate);
     let name = bootstrap.node_name.clone().or(joined.map(|profile| profile.node_name.clone()));
     let name = name.unwrap_or_else(|| host::detect::description().hostname.to_lowercase());
-    if !model::config::is_dns_name(&name) || name.starts_with("localhost") {
+    if !model::names::is_dns_name(&name) || name.starts_with("localhost") {
         return Err(Problem::new(
             "cannot name this node",
             format!("the host name is {name:?}"),
@@ -150,7 +150,7 @@ async fn register(
     uses_agent: bool,
 ) -> Result<String> {
     let region = &config.cluster.region;
-    let machine = &host::detect::owner();
+    let machine = &host::detect::machine_identity();
     match Agent::find() {
         Some(agent) if uses_agent => {
             return ssm_agent::register(agent, region, activation, machine, http.proxy()).await;
@@ -166,7 +166,7 @@ async fn register(
 /// Makes an SSM registration this machine's own, and so one that its `uninstall` ends. That waits
 /// until it is known that no other machine runs under the name.
 pub async fn bind_to_machine(identity: &Identity, config: &Config) -> Result<()> {
-    let Profile { node_name, owner, login: method, .. } = identity.profile();
+    let Profile { node_name, owner, auth_method: method, .. } = identity.profile();
     match (&config.provider, method) {
         (Provider::Ssm(activation), AuthMethod::Ssm) => {
             ssm::reuse(node_name, activation, owner).await
@@ -182,9 +182,9 @@ fn provisional(http: &Http, config: &Config, node_name: String, method: AuthMeth
         node_name,
         cluster: config.cluster.name.clone(),
         region: config.cluster.region.clone(),
-        owner: host::detect::owner(),
+        owner: host::detect::machine_identity(),
         credentials_file: config.credentials_file,
-        login: method,
+        auth_method: method,
     };
     Identity::provisional(profile, http)
 }

@@ -63,7 +63,7 @@ impl Identity {
     }
 
     pub fn uses_iam(&self) -> bool {
-        self.profile.login != AuthMethod::Certificate
+        self.profile.auth_method != AuthMethod::Certificate
     }
 
     pub fn profile(&self) -> &Profile {
@@ -85,7 +85,7 @@ impl Identity {
 
     /// Changes when credentials would be obtained differently, as with a renewed certificate.
     fn source(&self) -> Digest {
-        match &self.profile.login {
+        match &self.profile.auth_method {
             AuthMethod::Ssm | AuthMethod::SsmAgent | AuthMethod::Certificate => {
                 Digest::of(&self.profile.node_name)
             }
@@ -97,7 +97,7 @@ impl Identity {
     async fn issue(&self) -> Result<(CachedCredentials, bool)> {
         let source = self.source();
         let mut issued = Timestamp::now();
-        let (credentials, rotate) = match &self.profile.login {
+        let (credentials, rotate) = match &self.profile.auth_method {
             AuthMethod::Ssm => ssm::credentials(self.http()?, &self.profile.node_name).await?,
             AuthMethod::SsmAgent => {
                 let (credentials, retrieved_at) =
@@ -141,7 +141,7 @@ impl Identity {
 
     /// The file of the Roles Anywhere certificate, and when it or its chain expires.
     pub fn certificate(&self) -> Option<(&str, Timestamp)> {
-        let AuthMethod::RolesAnywhere(settings) = &self.profile.login else { return None };
+        let AuthMethod::RolesAnywhere(settings) = &self.profile.auth_method else { return None };
         let path = &settings.certificate_path;
         Some((path, host::certificates::first_expiry(Path::new(path))?))
     }
@@ -202,8 +202,11 @@ impl Identity {
             return Ok(cached);
         }
         // The daemon may be rotating the SSM key.
-        let _lock =
-            if self.profile.login == AuthMethod::Ssm { Some(lock::acquire().await?) } else { None };
+        let _lock = if self.profile.auth_method == AuthMethod::Ssm {
+            Some(lock::acquire().await?)
+        } else {
+            None
+        };
         Ok(held.insert(self.issue().await?.0).clone())
     }
 
@@ -238,7 +241,7 @@ impl Identity {
     /// Gives the credentials in force, and whether they are new.
     pub async fn renew(&self) -> Result<(CachedCredentials, bool)> {
         let _lock = lock::acquire().await?;
-        if self.profile.login == AuthMethod::Ssm
+        if self.profile.auth_method == AuthMethod::Ssm
             && let Err(problem) = ssm::restore_copies(&self.profile.node_name)
         {
             tracing::debug!("{}", problem.one_line());
@@ -261,7 +264,7 @@ impl Identity {
 
     /// Tells SSM that the machine is alive. The SSM agent does that itself.
     pub async fn heartbeat(&self, report_status: bool) -> Result<()> {
-        if self.profile.login != AuthMethod::Ssm {
+        if self.profile.auth_method != AuthMethod::Ssm {
             return Ok(());
         }
         ssm::heartbeat(
@@ -298,7 +301,7 @@ impl Identity {
     /// True only if SSM says that the instance does not exist. Other providers cannot be asked.
     pub async fn is_deregistered(&self) -> Result<bool> {
         let id = &self.profile.node_name;
-        match self.profile.login {
+        match self.profile.auth_method {
             AuthMethod::Ssm => ssm::is_deregistered(self.http()?, id).await,
             AuthMethod::SsmAgent => {
                 // The agent has the key, so this goes by the credentials that it got last.
@@ -327,7 +330,7 @@ pub fn check_is_no_clone() -> Result<()> {
 }
 
 fn check_owner(profile: &Profile) -> Result<()> {
-    choice::same_machine(&profile.node_name, &profile.owner, &host::detect::owner())
+    choice::same_machine(&profile.node_name, &profile.owner, &host::detect::machine_identity())
 }
 
 pub(crate) fn saved_profile() -> Result<Option<Profile>> {

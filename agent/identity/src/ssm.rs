@@ -8,7 +8,7 @@ use artifacts::{blocking, files, store};
 use aws::ssm::{Instance, InstanceInformation, InstanceKey, RoleToken};
 use aws::{Credentials, Error};
 use model::config::{self, Activation};
-use model::profile::Owner;
+use model::profile::MachineIdentity;
 use model::{Problem, Result, Secret, paths};
 use net::Http;
 use serde::{Deserialize, Serialize};
@@ -26,7 +26,7 @@ const FOLDERS: [&str; 2] = [paths::IDENTITY_DIR, "/var/lib/nodegraft/spare"];
 pub struct Registration {
     pub instance_id: String,
     #[serde(flatten)]
-    pub owner: Owner,
+    pub owner: MachineIdentity,
     pub activation_id: String,
     /// Counts this machine's registrations.
     sequence: u32,
@@ -110,7 +110,7 @@ pub async fn register(
     http: &Http,
     region: &str,
     activation: &Activation,
-    machine: &Owner,
+    machine: &MachineIdentity,
 ) -> Result<String> {
     let code = code(activation)?;
     files::make_directory(Path::new(paths::IDENTITY_DIR), 0o700)?;
@@ -189,7 +189,11 @@ pub fn explain_activation(
 }
 
 /// Goes on with a registration, and binds it to this machine if the user has detail to keep it.
-pub async fn reuse(instance_id: &str, activation: &Activation, machine: &Owner) -> Result<()> {
+pub async fn reuse(
+    instance_id: &str,
+    activation: &Activation,
+    machine: &MachineIdentity,
+) -> Result<()> {
     let _lock = lock::acquire().await?;
     let mut registration = Registration::load(instance_id)?;
     if registration.activation_id != activation.id {
@@ -230,12 +234,12 @@ pub async fn deregister(http: &Http, cached: Option<CachedCredentials>) -> Resul
 /// Deregisters an instance unless it is another machine's, and says whether it did.
 pub async fn end(
     instance: Instance<'_>,
-    owner: &Owner,
+    owner: &MachineIdentity,
     credentials: impl Future<Output = Result<Credentials, Error>>,
 ) -> Result<bool> {
     let id = instance.id;
     let by_hand = instance.deregister_command();
-    if owner.differs(&host::detect::owner()).is_some() {
+    if owner.differs(&host::detect::machine_identity()).is_some() {
         tracing::warn!(
             "{id} belongs to another machine, and stays registered. If that one is gone, run `{by_hand}`."
         );
@@ -347,6 +351,6 @@ pub async fn heartbeat(
 mod tests {
     #[test]
     fn what_was_stored_opens_whole() {
-        kit::formats::assert_kept::<super::Registration>("1/ssm.json");
+        test_support::formats::assert_kept::<super::Registration>("1/ssm.json");
     }
 }

@@ -11,7 +11,7 @@ use host::ssm_agent::{self, Agent};
 use host::units::{self, Unit};
 use jiff::Timestamp;
 use model::config::Activation;
-use model::profile::{AuthMethod, Owner, Profile};
+use model::profile::{AuthMethod, MachineIdentity, Profile};
 use model::{Digest, Problem, Result, Secret, paths};
 use net::{Http, ProxyConfig};
 use serde::{Deserialize, Serialize};
@@ -32,7 +32,7 @@ pub(crate) struct Record {
     replaces: Option<String>,
     pub activation_id: String,
     #[serde(flatten)]
-    pub owner: Owner,
+    pub owner: MachineIdentity,
     /// The unit started at boot before nodegraft came.
     was_enabled: bool,
 }
@@ -78,7 +78,7 @@ pub(crate) async fn register(
     agent: Agent,
     region: &str,
     activation: &Activation,
-    machine: &Owner,
+    machine: &MachineIdentity,
     proxy: &ProxyConfig,
 ) -> Result<String> {
     let code = ssm::code(activation)?;
@@ -169,7 +169,7 @@ pub(crate) async fn resume(instance_id: &str) -> Result<()> {
 }
 
 /// Binds a registration of ours to this machine.
-pub(crate) fn bind(instance_id: &str, machine: &Owner) -> Result<()> {
+pub(crate) fn bind(instance_id: &str, machine: &MachineIdentity) -> Result<()> {
     match Record::of(instance_id) {
         Some(record) if record.owner != *machine => {
             Record { owner: machine.clone(), ..record }.save()
@@ -180,7 +180,7 @@ pub(crate) fn bind(instance_id: &str, machine: &Owner) -> Result<()> {
 
 /// Answers from now on for a registration that nodeadm has made.
 pub fn take_over(profile: &Profile) -> Result<()> {
-    if profile.login != AuthMethod::SsmAgent || Record::of(&profile.node_name).is_some() {
+    if profile.auth_method != AuthMethod::SsmAgent || Record::of(&profile.node_name).is_some() {
         return Ok(());
     }
     let (instance_id, owner) = (Some(profile.node_name.clone()), profile.owner.clone());
@@ -277,6 +277,6 @@ pub(crate) async fn deregister(http: &Http) -> Result<()> {
 mod tests {
     #[test]
     fn what_was_stored_opens_whole() {
-        kit::formats::assert_kept::<super::Record>("1/ssm-agent.json");
+        test_support::formats::assert_kept::<super::Record>("1/ssm-agent.json");
     }
 }

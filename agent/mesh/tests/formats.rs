@@ -134,15 +134,15 @@ fn fragments_fit_and_add_up_to_the_packet() {
 
 #[test]
 fn version_1_messages_keep_their_fields() {
-    kit::formats::assert_kept::<Message>("1/messages.json");
+    test_support::formats::assert_kept::<Message>("1/messages.json");
 }
 
 #[test]
 fn fuzz_frames() {
-    let messages = kit::formats::documents("1/messages.json");
+    let messages = test_support::formats::documents("1/messages.json");
     let mut samples: Vec<_> = messages.iter().map(|one| message(&one.to_string())).collect();
     samples.push(encoded(&Frame::Packet { peer: Ipv4Addr::LOCALHOST, payload: &[4; 32] }));
-    kit::random::fuzz(20_000, &samples, |bytes| {
+    test_support::property::fuzz(20_000, &samples, |bytes| {
         // Few flaws would get past the length.
         let refitted = bytes.get(4..).map(|body| message(&String::from_utf8_lossy(body)));
         let _ = Frame::decode(&refitted.unwrap_or_default());
@@ -159,7 +159,7 @@ fn fuzz_probes_and_stun() {
     let (seal, source) = (Seal::new(&[7; 32]), "192.0.2.1:1".parse().unwrap());
     let (request, call) = (stun::request([5; 12]), seal.encode(Kind::Call, [1; 8], 1, 0));
     let samples = [stun::answer(&request, source).unwrap(), request, call];
-    kit::random::fuzz(20_000, &samples, |bytes| {
+    test_support::property::fuzz(20_000, &samples, |bytes| {
         assert!(seal.decode(bytes).is_none_or(|opened| opened == (Kind::Call, 1)));
         let _ = (probe::claimed_sender(bytes), stun::is_stun(bytes), stun::read_answer(bytes));
         stun::answer(bytes, source).is_some()
@@ -168,7 +168,7 @@ fn fuzz_probes_and_stun() {
 
 #[test]
 fn fuzz_packets() {
-    kit::random::fuzz(20_000, &[syn(0), syn(1372)], |bytes| {
+    test_support::property::fuzz(20_000, &[syn(0), syn(1372)], |bytes| {
         let mut bytes = bytes.to_vec();
         packet::clamp_segment_size(&mut bytes, 1200);
         assert!(packet::too_big(&bytes, 1200).is_none_or(|complaint| complaint.len() <= 576));

@@ -99,7 +99,7 @@ impl Tracker {
     }
 
     /// They can be downloaded again, so no copies are kept.
-    pub fn programs(&self) -> impl Iterator<Item = &'static str> {
+    pub fn binaries(&self) -> impl Iterator<Item = &'static str> {
         let all = [
             (self.kubelet, paths::KUBELET),
             (self.kubectl, "/usr/local/bin/kubectl"),

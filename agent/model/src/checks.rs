@@ -9,6 +9,7 @@ use crate::cluster::{Cluster, Connection};
 use crate::config::{Config, Kubelet};
 use crate::facts::{Cgroup, Facts, Space};
 use crate::kubelet::provider_id;
+use crate::pool::{EC2_DOMAINS, Requirement, SIZE_LABELS};
 use crate::profile::Profile;
 use crate::runtime::Source;
 use crate::{Minor, Problem, Result, Version, paths};
@@ -16,7 +17,7 @@ use crate::{Minor, Problem, Result, Version, paths};
 const MIB: u64 = 1024 * 1024;
 
 /// Where a first install writes, and about how many MiB.
-pub const ROOM_NEEDED: [(&str, u64); 4] = [
+pub const SPACE_NEEDED: [(&str, u64); 4] = [
     (paths::STATE_DIR, 280),
     ("/usr/bin", 100),
     (paths::LOCAL_BIN_DIR, 170),
@@ -24,7 +25,7 @@ pub const ROOM_NEEDED: [(&str, u64); 4] = [
 ];
 
 /// Checks that a first install fits, counting paths that share a file system together.
-pub fn room(space: &[Space]) -> Result<()> {
+pub fn disk_space(space: &[Space]) -> Result<()> {
     #[derive(Default)]
     struct FileSystem {
         free: u64,
@@ -32,7 +33,7 @@ pub fn room(space: &[Space]) -> Result<()> {
         paths: Vec<&'static str>,
     }
     let mut by_device = BTreeMap::<u64, FileSystem>::new();
-    for (path, mebibytes) in ROOM_NEEDED {
+    for (path, mebibytes) in SPACE_NEEDED {
         let Some(space) = space.iter().find(|space| space.path == path) else { continue };
         let file_system = by_device.entry(space.device).or_default();
         file_system.free = space.free_bytes / MIB;
@@ -121,7 +122,7 @@ pub fn same_api_server(joined: &Cluster, new: &Connection) -> Result<()> {
 
 /// Pods on a machine that nodegraft has no record of must not be lost by surprise. They are safe if
 /// the machine would stay the very same node.
-pub fn nobody_elses_node(facts: &Facts, config: &Config, name: Option<&str>) -> Result<()> {
+pub fn not_a_foreign_node(facts: &Facts, config: &Config, name: Option<&str>) -> Result<()> {
     let ours = name.map(|name| provider_id(&config.cluster.region, &config.cluster.name, name));
     if !facts.has_pods || (ours.is_some() && ours == facts.provider_id) {
         return Ok(());
@@ -271,7 +272,7 @@ pub fn port_is_free(port: u16, holder: Option<String>) -> Result<()> {
     ))
 }
 
-pub fn gateway_leads_to_api(networks: &[Ipv4Net], cluster: &Connection) -> Result<()> {
+pub fn gateway_routes_to_api(networks: &[Ipv4Net], cluster: &Connection) -> Result<()> {
     let mut servers = cluster.tunnelled.iter();
     let Some(server) = servers.find(|&ip| !networks.iter().any(|network| network.contains(ip)))
     else {
@@ -297,7 +298,7 @@ pub fn is_no_downgrade(installed: Option<Version>, own: Option<Version>) -> Resu
 
 /// A packaged nodegraft stays the node's daemon, and one of an earlier release would undo what this
 /// one sets up.
-pub fn package_keeps_up(packaged: Option<Version>, own: Option<Version>) -> Result<()> {
+pub fn package_is_not_older(packaged: Option<Version>, own: Option<Version>) -> Result<()> {
     match packaged.zip(own) {
         Some((packaged, own)) if packaged.minor() < own.minor() => Err(Problem::new(
             format!("cannot set this machine up with nodegraft {own}"),
@@ -306,4 +307,31 @@ pub fn package_keeps_up(packaged: Option<Version>, own: Option<Version>) -> Resu
         )),
         _ => Ok(()),
     }
+}
+
+/// Refuses a machine that does not meet its pool's requirements.
+pub fn fits_pool(config: &Config, facts: &Facts) -> Result<()> {
+    let Some(pool) = &config.pool else { return Ok(()) };
+    let mut labels = config.labels.clone();
+    for domain in EC2_DOMAINS {
+        for (name, size) in SIZE_LABELS.into_iter().zip([facts.cpus, facts.memory_bytes >> 20]) {
+            labels.entry(format!("{domain}/{name}")).or_insert(size.to_string());
+        }
+    }
+    labels.insert("kubernetes.io/arch".into(), facts.arch.to_string());
+    labels.insert("kubernetes.io/os".into(), "linux".into());
+    let unmet = pool.requirements.iter().filter(|rule| !rule.holds(labels.get(&rule.key)));
+    let reasons = unmet.map(|Requirement { key, operator, values }| {
+        let has = labels.get(key).map_or("no such label", String::as_str);
+        format!("it asks for {key} {operator:?} {values:?}, and the node has {has}")
+    });
+    let reasons: Vec<_> = reasons.collect();
+    if reasons.is_empty() {
+        return Ok(());
+    }
+    Err(Problem::new(
+        format!("this machine does not fit the pool {}", pool.name),
+        reasons.join("\n"),
+        "Declare what is missing with --zone, --region or --label, or choose another pool.",
+    ))
 }

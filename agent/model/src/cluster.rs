@@ -46,11 +46,11 @@ pub struct KubeadmSettings {
     pub domain: Option<String>,
     /// Something approves the CSRs for serving certificates. Otherwise kubelet signs its own.
     #[serde(rename = "serverTLSBootstrap")]
-    pub signs_servers: bool,
+    pub server_tls_bootstrap: bool,
 }
 
 /// The Service and pod CIDRs in kubeadm's `ClusterConfiguration`.
-pub fn kubeadm_ranges(text: &str) -> [Vec<IpNet>; 2] {
+pub fn kubeadm_cidrs(text: &str) -> [Vec<IpNet>; 2] {
     let document: serde_json::Value = serde_yaml::from_str(text).unwrap_or_default();
     ["serviceSubnet", "podSubnet"].map(|key| {
         let list = document["networking"][key].as_str().unwrap_or_default();
@@ -59,7 +59,7 @@ pub fn kubeadm_ranges(text: &str) -> [Vec<IpNet>; 2] {
 }
 
 /// The CA in the kubeconfig of `cluster-info`, in PEM.
-pub fn announced_authority(kubeconfig: &str) -> Option<String> {
+pub fn cluster_info_ca(kubeconfig: &str) -> Option<String> {
     let document: serde_json::Value = serde_yaml::from_str(kubeconfig).ok()?;
     let packed = document["clusters"][0]["cluster"]["certificate-authority-data"].as_str()?;
     decode_ca(packed)

@@ -31,8 +31,8 @@ pub struct Facts {
     pub resolver_stub: bool,
     /// Which of [`KERNEL_MODULES`] are neither loaded nor built in.
     pub missing_modules: Vec<String>,
-    pub neighbours: Neighbours,
-    pub nvidia: crate::nvidia::Found,
+    pub host_services: HostServices,
+    pub nvidia: crate::nvidia::NvidiaFacts,
     pub addresses: Vec<IpAddr>,
     /// The address of the interface that has the default route, which kubelet picks unless told.
     pub default_address: Option<IpAddr>,
@@ -94,7 +94,7 @@ pub struct Swap {
 
 /// The host's services that can interfere with a node, and whether the machine has each.
 #[derive(Debug, Clone, Default)]
-pub struct Neighbours {
+pub struct HostServices {
     pub networkd: bool,
     pub network_manager: bool,
     /// NetworkManager's nm-cloud-setup is enabled, or masked, and has no second address to look after.

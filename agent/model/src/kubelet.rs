@@ -67,8 +67,8 @@ pub fn configuration(facts: &Facts, cluster: &Cluster, node_name: &str) -> Value
             "TLS_RSA_WITH_AES_256_GCM_SHA384",
         ],
     });
-    if let Some(KubeadmSettings { dns, domain, signs_servers }) = &cluster.kubeadm {
-        config["serverTLSBootstrap"] = (*signs_servers).into();
+    if let Some(KubeadmSettings { dns, domain, server_tls_bootstrap }) = &cluster.kubeadm {
+        config["serverTLSBootstrap"] = (*server_tls_bootstrap).into();
         if !dns.is_empty() {
             config["clusterDNS"] = json!(dns);
         }

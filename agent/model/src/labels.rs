@@ -13,7 +13,7 @@ use crate::{Problem, Result};
 type Labels = BTreeMap<String, String>;
 
 /// The Node's labels once a reconcile has applied what is `desired`.
-pub fn after_pass(now: &Labels, desired: &Desired, ledger: &Ledger) -> Labels {
+pub fn after_reconcile(now: &Labels, desired: &Desired, ledger: &Ledger) -> Labels {
     let observed =
         now.iter().map(|(key, value)| (Id::new(Kind::Label, key), Observed::Value(value.clone())));
     let changes = plan::plan(desired, &observed.collect(), ledger);

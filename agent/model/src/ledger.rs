@@ -9,9 +9,9 @@ use crate::cluster::Cluster;
 use crate::config::Overrides;
 use crate::profile::Profile;
 use crate::release::Release;
-use crate::removal::Removal;
 use crate::resource::Id;
 use crate::runtime::{Runtime, fragments};
+use crate::uninstall::Removal;
 use crate::upgrade::{Pins, Upgrade};
 use crate::{Digest, Problem, Secret};
 

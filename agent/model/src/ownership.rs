@@ -1,10 +1,13 @@
 //! Asks the ledger which of the things on a machine are nodegraft's own.
 
+use crate::facts::Facts;
 use crate::ledger::Ledger;
-use crate::nvidia::{DRIVER, Found, TOOLKIT};
+use crate::nvidia::{DRIVER, NvidiaFacts, TOOLKIT};
 use crate::resource::{Id, Kind, Resource, Spec};
+use crate::runtime::{Provision, Runtime, Source};
+use crate::{paths, render};
 
-impl Found {
+impl NvidiaFacts {
     #[must_use]
     pub fn owned_as_in(self, ledger: &Ledger) -> Self {
         let has = |name| ledger.entries.contains_key(&Id::new(Kind::PackageSet, name));
@@ -23,4 +26,25 @@ impl Resource {
         let is_ours = |unit: &&str| ledger.entries.contains_key(&Id::unit(unit));
         self.run_by.iter().copied().filter(is_ours).collect()
     }
+}
+
+/// The earlier choice of containerd, if it still applies. One that never led to a containerd may be made again.
+pub fn pinned_runtime<'a>(
+    ledger: &'a Ledger,
+    source: Option<Source>,
+    facts: &Facts,
+) -> Option<&'a Runtime> {
+    let unpacked = ledger.entries.contains_key(&Id::new(Kind::Archive, "containerd"));
+    ledger.runtime.as_ref().filter(|runtime| match runtime.provision {
+        Provision::None if facts.containerd.is_none() => false,
+        _ => unpacked || ledger.reached.is_some() || runtime.asked == source,
+    })
+}
+
+/// Whether containerd's `config.toml` exists, and nodegraft has never replaced it.
+pub fn config_is_owners(facts: &Facts, ledger: &Ledger) -> bool {
+    // An entry without a digest was taken over from nodeadm, and the file is still nodeadm's.
+    let entry = ledger.entries.get(&Id::file(paths::CONTAINERD_CONFIG));
+    entry.is_none_or(|entry| entry.digest.is_none())
+        && facts.containerd_config.as_ref().is_some_and(|text| !text.starts_with(render::HEADER))
 }

@@ -176,7 +176,7 @@ fn difference(spec: &Spec, seen: &Observed, ledger: &Ledger) -> Option<(Action, 
         }
         Spec::Key { url, .. } => file(seen, ledger.verified_digest(&spec.id(), url), 0o644),
         Spec::PackageSet(suite) => {
-            lacking(Action::Install, &suite.ways.first()?.packages.join(", "))
+            lacking(Action::Install, &suite.alternatives.first()?.packages.join(", "))
         }
         Spec::NouveauBlacklisted => lacking(Action::Disable, "it has a GPU"),
         Spec::Link { target, .. } => match seen {

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 
-use crate::config::{self, Config, Subnet};
-use crate::facts::Facts;
-use crate::{Problem, Result};
+use crate::names::is_dns_name;
 
 pub const LABEL: &str = "karpenter.sh/nodepool";
 pub const INSTANCE_TYPE_LABEL: &str = "node.kubernetes.io/instance-type";
@@ -35,6 +34,18 @@ pub struct Limits {
 pub struct Capacity {
     pub cpu_millis: u64,
     pub memory_bytes: u64,
+}
+
+/// One of the CIDRs that a hub allocates from.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Subnet {
+    pub id: String,
+    pub cidr: Ipv4Net,
+    /// The prefix length of what one node gets.
+    pub block_prefix: u8,
+    /// With none, it serves every zone.
+    pub zone: Option<String>,
+    pub tags: BTreeMap<String, String>,
 }
 
 /// A subnet must meet all of one term. The value `*`, or none, stands for any.
@@ -90,7 +101,7 @@ impl Operator {
 }
 
 pub fn is_name(text: &str) -> bool {
-    text.len() <= 63 && config::is_dns_name(text)
+    text.len() <= 63 && is_dns_name(text)
 }
 
 /// Karpenter stops provisioning for the whole cluster while any Node has its pool label and no
@@ -113,8 +124,8 @@ pub fn quantity(text: &str) -> Option<f64> {
     amount.filter(|amount| amount.is_finite() && *amount >= 0.0)
 }
 
-const SIZE_LABELS: [&str; 2] = ["instance-cpu", "instance-memory"];
-const EC2_DOMAINS: [&str; 2] = ["eks.amazonaws.com", "karpenter.k8s.aws"];
+pub(crate) const SIZE_LABELS: [&str; 2] = ["instance-cpu", "instance-memory"];
+pub(crate) const EC2_DOMAINS: [&str; 2] = ["eks.amazonaws.com", "karpenter.k8s.aws"];
 
 impl Requirement {
     /// What the values should have been, if they do not fit the operator.
@@ -138,7 +149,7 @@ impl Requirement {
         }
     }
 
-    fn holds(&self, value: Option<&String>) -> bool {
+    pub(crate) fn holds(&self, value: Option<&String>) -> bool {
         let number = |text: Option<&String>| text?.parse::<i64>().ok();
         let order =
             number(value).zip(number(self.values.first())).map(|(has, bound)| has.cmp(&bound));
@@ -156,58 +167,18 @@ impl Requirement {
     }
 }
 
-/// Refuses a machine that does not meet its pool's requirements.
-pub fn check(config: &Config, facts: &Facts) -> Result<()> {
-    let Some(pool) = &config.pool else { return Ok(()) };
-    let mut labels = config.labels.clone();
-    for domain in EC2_DOMAINS {
-        for (name, size) in SIZE_LABELS.into_iter().zip([facts.cpus, facts.memory_bytes >> 20]) {
-            labels.entry(format!("{domain}/{name}")).or_insert(size.to_string());
-        }
-    }
-    labels.insert("kubernetes.io/arch".into(), facts.arch.to_string());
-    labels.insert("kubernetes.io/os".into(), "linux".into());
-    let unmet = pool.requirements.iter().filter(|rule| !rule.holds(labels.get(&rule.key)));
-    let reasons = unmet.map(|Requirement { key, operator, values }| {
-        let has = labels.get(key).map_or("no such label", String::as_str);
-        format!("it asks for {key} {operator:?} {values:?}, and the node has {has}")
-    });
-    let reasons: Vec<_> = reasons.collect();
-    if reasons.is_empty() {
-        return Ok(());
-    }
-    Err(Problem::new(
-        format!("this machine does not fit the pool {}", pool.name),
-        reasons.join("\n"),
-        "Declare what is missing with --zone, --region or --label, or choose another pool.",
-    ))
-}
-
 impl AllocationRequest {
-    pub fn of(config: &Config, facts: &Facts) -> Self {
-        // The label alone would attract the pool's pods, so the hub's rules for it apply.
-        let by_label = || {
-            let name = config.labels.get(LABEL).filter(|name| is_name(name))?.clone();
-            Some(Pool { name, ..Pool::default() })
-        };
-        Self {
-            zone: config.labels.get(config::ZONE).cloned(),
-            capacity: Capacity { cpu_millis: facts.cpus * 1000, memory_bytes: facts.memory_bytes },
-            pool: config.pool.clone().or_else(by_label),
-        }
-    }
-
     pub fn pool_name(&self) -> Option<&str> {
         self.pool.as_ref().map(|pool| pool.name.as_str())
     }
 
-    pub fn hubs_word<'a>(&self, pools: &'a [HubPool]) -> Option<&'a HubPool> {
+    pub fn hub_pool<'a>(&self, pools: &'a [HubPool]) -> Option<&'a HubPool> {
         pools.iter().find(|pool| Some(&*pool.name) == self.pool_name())
     }
 
     pub fn limits(&self, pools: &[HubPool]) -> Limits {
         let own = self.pool.as_ref().map(|pool| pool.limits).unwrap_or_default();
-        let hubs = self.hubs_word(pools).map(|pool| pool.limits).unwrap_or_default();
+        let hubs = self.hub_pool(pools).map(|pool| pool.limits).unwrap_or_default();
         Limits {
             cpu_millis: hubs.cpu_millis.or(own.cpu_millis),
             memory_bytes: hubs.memory_bytes.or(own.memory_bytes),
@@ -222,7 +193,7 @@ impl AllocationRequest {
         terms: fn(&Pool) -> &[Term],
     ) -> Vec<Subnet> {
         let lists = |pool: &HubPool, subnet: &Subnet| pool.subnets.contains(&subnet.id);
-        let own = self.hubs_word(pools).filter(|pool| all.iter().any(|subnet| lists(pool, subnet)));
+        let own = self.hub_pool(pools).filter(|pool| all.iter().any(|subnet| lists(pool, subnet)));
         let terms = self.pool.as_ref().map_or(&[][..], terms);
         let is_chosen = |subnet: &&Subnet| match own {
             Some(pool) => lists(pool, subnet),
@@ -245,7 +216,7 @@ impl Term {
 
 impl Limits {
     /// Says which limit `more` would exceed, on top of what is `used`.
-    pub fn passed_by(&self, used: &[Capacity], more: Capacity) -> Option<String> {
+    pub fn exceeded_by(&self, used: &[Capacity], more: Capacity) -> Option<String> {
         let check = |limit: Option<u64>, of: fn(&Capacity) -> u64, size: f64, unit: &str| {
             let used = used.iter().map(of).fold(0, u64::saturating_add);
             let limit = limit.filter(|&limit| used.saturating_add(of(&more)) > limit)?;

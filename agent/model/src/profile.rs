@@ -13,14 +13,15 @@ pub struct Profile {
     pub region: String,
     /// The machine that this identity belongs to.
     #[serde(flatten)]
-    pub owner: Owner,
+    pub owner: MachineIdentity,
     pub credentials_file: bool,
-    pub login: AuthMethod,
+    #[serde(rename = "login")]
+    pub auth_method: AuthMethod,
 }
 
 /// What tells a machine from a copy of its disk.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Owner {
+pub struct MachineIdentity {
     pub machine_id: String,
     pub hardware_id: Option<String>,
     /// Set to a new value whenever the machine finds that it is a clone of a running node.
@@ -28,7 +29,7 @@ pub struct Owner {
     pub copy_mark: Option<String>,
 }
 
-impl Owner {
+impl MachineIdentity {
     /// Names what has changed. Firmware that stops or starts giving a number is no change.
     pub fn differs(&self, now: &Self) -> Option<&'static str> {
         let hardware_ids = self.hardware_id.as_ref().zip(now.hardware_id.as_ref());

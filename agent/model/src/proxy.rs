@@ -1,10 +1,10 @@
 //! The HTTP proxy of a closed network, and the destinations that bypass it.
 
+use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 
 use crate::Secret;
 use crate::cluster::Connection;
-use crate::resource::Tunnel;
 
 /// containerd's copy of a `caFile` that it could not read as it is.
 pub const DECODED_CA: &str = "/etc/nodegraft/proxy/ca.pem";
@@ -50,15 +50,15 @@ impl Proxy {
 
     /// Also exempts the networks of the cluster and the overlay, which no proxy can reach.
     #[must_use]
-    pub fn around(&self, cluster: &Connection, tunnel: Option<&Tunnel>) -> Self {
+    pub fn bypassing(&self, cluster: &Connection, overlay_cidrs: &[Ipv4Net]) -> Self {
         let networks = [&cluster.service_cidr]
             .into_iter()
             .chain(&cluster.node_networks)
             .chain(&cluster.pod_networks);
-        let overlay_cidrs = tunnel.into_iter().flat_map(|tunnel| &tunnel.ranges);
+
         let mut no_proxy = self.no_proxy.clone();
         no_proxy.extend(networks.map(ToString::to_string));
-        no_proxy.extend(overlay_cidrs.map(ToString::to_string));
+        no_proxy.extend(overlay_cidrs.iter().map(ToString::to_string));
         if !cluster.tunnelled.is_empty() {
             no_proxy.push(cluster.host_and_port().0);
         }

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use crate::manifest::Manifest;
 use crate::os::Arch;
 use crate::{Version, partition};
 

@@ -1,40 +1,11 @@
-//! The saved state of an uninstall, and its plan: desire nothing.
+//! The plan of an uninstall: desire nothing.
 
 use std::cmp::Reverse;
 
-use serde::{Deserialize, Serialize};
-
-use crate::drain::Drain;
 use crate::ledger::{Entry, Ledger, Origin};
 use crate::paths::{self, AGENT_UNIT, CONTAINERD_UNIT};
 use crate::plan::{Action, Change};
 use crate::resource::{Id, Kind};
-use crate::upgrade::Upgrade;
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Removal {
-    pub phase: Phase,
-    pub node_name: Option<String>,
-    pub drain: Drain,
-    pub deregister: bool,
-    pub force: bool,
-    /// containerd is ours, and has said whose data it holds.
-    pub brought_runtime: bool,
-    /// Something else has come to use the containerd that we brought.
-    pub keep_runtime: bool,
-    /// An unfinished upgrade, which goes on if the uninstall is called off.
-    pub displaced: Option<Box<Upgrade>>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Phase {
-    /// The drain and the deregistration. Until they are done, the node is intact.
-    Leaving,
-    /// Pods, their mounts and kubelet's state.
-    Stopping,
-    Undoing,
-}
 
 /// Other packages may have found other users, a firewall among them.
 const OWN_PACKAGES: [&str; 2] = ["containerd", "containerd.io"];

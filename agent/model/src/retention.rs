@@ -1,4 +1,4 @@
-//! What may be deleted from the download cache, and from the copies of overwritten files.
+//! What may be deleted from the download cache, and from the backups of overwritten files.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -10,12 +10,12 @@ use crate::ledger::{Ledger, Origin};
 pub const RETRY_WINDOW: Duration = Duration::from_secs(7 * 24 * 3600);
 /// About three upgrades' worth.
 pub const RETRY_BYTES: u64 = 1 << 30;
-pub const COPIES_PER_PATH: usize = 10;
-pub const COPIES_BYTES: u64 = 256 << 20;
+pub const BACKUPS_PER_PATH: usize = 10;
+pub const BACKUPS_BYTES: u64 = 256 << 20;
 
 /// A file in the cache that the node does not need.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Spare {
+pub struct UnusedDownload {
     pub path: std::path::PathBuf,
     pub bytes: u64,
     /// Since it was last written.
@@ -31,31 +31,36 @@ pub fn needed_downloads(ledger: &Ledger) -> BTreeSet<Digest> {
     installed.chain(upgrading).cloned().collect()
 }
 
-/// All spares, except the newest while an upgrade may be tried again. An upgrade that ran out of
+/// All unused downloads, except the newest while an upgrade may be tried again. An upgrade that ran out of
 /// time in its downloads leaves no record, only a partial file.
-pub fn expired_downloads(mut spares: Vec<Spare>, upgrade_failed: bool) -> Vec<Spare> {
-    let is_recent = |spare: &Spare| spare.age < RETRY_WINDOW;
-    if !upgrade_failed && !spares.iter().any(|spare| spare.is_partial && is_recent(spare)) {
-        return spares;
+pub fn expired_downloads(
+    mut downloads: Vec<UnusedDownload>,
+    upgrade_failed: bool,
+) -> Vec<UnusedDownload> {
+    let is_recent = |download: &UnusedDownload| download.age < RETRY_WINDOW;
+    if !upgrade_failed
+        && !downloads.iter().any(|download| download.is_partial && is_recent(download))
+    {
+        return downloads;
     }
-    spares.sort_by_key(|spare| spare.age);
+    downloads.sort_by_key(|download| download.age);
     let mut bytes = 0;
-    spares.retain(|spare| {
-        bytes += spare.bytes;
-        !is_recent(spare) || bytes > RETRY_BYTES
+    downloads.retain(|download| {
+        bytes += download.bytes;
+        !is_recent(download) || bytes > RETRY_BYTES
     });
-    spares
+    downloads
 }
 
-/// A copy of a file that was overwritten.
+/// A backup of a file that was overwritten.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct KeptCopy {
+pub struct Backup {
     pub path: String,
     pub digest: Digest,
     pub bytes: u64,
 }
 
-/// The copies that `uninstall` puts back.
+/// The backups that `uninstall` puts back.
 pub fn needed_originals(ledger: &Ledger) -> BTreeSet<Digest> {
     let digests = ledger.entries.values().filter_map(|entry| match &entry.origin {
         Origin::File { digest, .. } => Some(digest.clone()),
@@ -64,22 +69,22 @@ pub fn needed_originals(ledger: &Ledger) -> BTreeSet<Digest> {
     digests.collect()
 }
 
-/// `copies` are in the order in which they were made. A path's latest copy always stays. So does
+/// `backups` are in the order in which they were made. A path's latest backup always stays. So does
 /// its first, which is the owner's original even if the ledger has been lost since.
-pub fn expired_copies<'a>(copies: &'a [KeptCopy], needed: &BTreeSet<Digest>) -> Vec<&'a KeptCopy> {
+pub fn expired_backups<'a>(backups: &'a [Backup], needed: &BTreeSet<Digest>) -> Vec<&'a Backup> {
     let mut expired = Vec::new();
     let mut bytes = 0;
-    for (position, copy) in copies.iter().enumerate().rev() {
-        let of_path = |other: &&KeptCopy| other.path == copy.path;
-        let earlier = copies[..position].iter().filter(of_path).count();
-        let later = copies[position + 1..].iter().filter(of_path).count();
-        if earlier == 0 || later == 0 || needed.contains(&copy.digest) {
+    for (position, backup) in backups.iter().enumerate().rev() {
+        let of_path = |other: &&Backup| other.path == backup.path;
+        let earlier = backups[..position].iter().filter(of_path).count();
+        let later = backups[position + 1..].iter().filter(of_path).count();
+        if earlier == 0 || later == 0 || needed.contains(&backup.digest) {
             continue;
         }
-        if later < COPIES_PER_PATH && bytes + copy.bytes <= COPIES_BYTES {
-            bytes += copy.bytes;
+        if later < BACKUPS_PER_PATH && bytes + backup.bytes <= BACKUPS_BYTES {
+            bytes += backup.bytes;
         } else {
-            expired.push(copy);
+            expired.push(backup);
         }
     }
     expired

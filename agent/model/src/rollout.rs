@@ -8,15 +8,15 @@ use serde::{Deserialize, Serialize};
 use crate::drain::Deletions;
 use crate::{Problem, Result, VersionRequest};
 
-/// The Node's annotation that holds a [`Request`]. The node removes it when it has an outcome.
+/// The Node's annotation that holds a [`RolloutRequest`]. The node removes it when it has an outcome.
 pub const REQUEST: &str = "nodegraft.io/upgrade-to";
-/// The annotation in which the node answers with a [`Progress`].
+/// The annotation in which the node answers with a [`RolloutProgress`].
 pub const PROGRESS: &str = "nodegraft.io/upgrade-status";
 
 const DEFAULT_TIMEOUT_SECONDS: u32 = 20 * 60;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Request {
+pub struct RolloutRequest {
     pub version: VersionRequest,
     /// For the downloads and the drain together.
     pub timeout: Duration,
@@ -36,7 +36,7 @@ struct RequestJson {
     dry_run: bool,
 }
 
-impl Request {
+impl RolloutRequest {
     /// Takes a version, or a JSON object. The text is not quoted back: anyone who may annotate the
     /// Node chose it.
     pub fn parse(annotation: &str) -> Result<Self> {
@@ -77,7 +77,7 @@ impl Request {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Progress {
+pub struct RolloutProgress {
     pub phase: RolloutPhase,
     #[serde(default)]
     pub message: String,
@@ -86,7 +86,7 @@ pub struct Progress {
     pub reads_options: bool,
 }
 
-impl Progress {
+impl RolloutProgress {
     pub fn annotation(phase: RolloutPhase, message: &str) -> String {
         let progress = Self { phase, message: message.into(), reads_options: true };
         serde_json::json!(progress).to_string()
@@ -127,14 +127,14 @@ mod tests {
             ("new", RolloutPhase::Other("new".into())),
         ] {
             let annotation = format!(r#"{{"phase": "{name}"}}"#);
-            assert_eq!(serde_json::from_str::<Progress>(&annotation).unwrap().phase, phase);
+            assert_eq!(serde_json::from_str::<RolloutProgress>(&annotation).unwrap().phase, phase);
             assert_eq!(phase.to_string(), name);
         }
     }
 
     #[test]
     fn a_bare_version_allows_no_deletion() {
-        let request = Request::parse("1.34").unwrap();
+        let request = RolloutRequest::parse("1.34").unwrap();
         assert_eq!(request.version.to_string(), "1.34");
         assert_eq!(request.may_delete, Deletions::default());
         assert!(!request.dry_run);
@@ -142,20 +142,23 @@ mod tests {
 
     #[test]
     fn every_option_reaches_the_node() {
-        let request = Request {
+        let request = RolloutRequest {
             version: "1.34.3".parse().unwrap(),
             timeout: Duration::from_secs(7200),
             may_delete: Deletions { empty_dir_data: true, unmanaged_pods: false },
             dry_run: true,
         };
-        assert_eq!(Request::parse(&request.annotation()), Ok(request));
+        assert_eq!(RolloutRequest::parse(&request.annotation()), Ok(request));
         assert!(request.annotation().parse::<VersionRequest>().is_err());
     }
 
     #[test]
     fn anything_else_is_refused_and_not_quoted() {
         for text in ["", "1.34 --secret", r#"{"version": "1.34", "secret": 1}"#, r#"["secret"]"#] {
-            assert!(!Request::parse(text).unwrap_err().one_line().contains("secret"), "{text}");
+            assert!(
+                !RolloutRequest::parse(text).unwrap_err().one_line().contains("secret"),
+                "{text}"
+            );
         }
     }
 }

@@ -13,21 +13,22 @@ pub enum Skip {
     /// Asking STS who the node is.
     AwsAuth,
     /// That the API server answers, and accepts the node.
-    Admission,
+    #[serde(rename = "admission")]
+    ClusterAccess,
     /// Writing kubelet's and containerd's settings where they exist.
     Config,
 }
 
 pub type Skips = BTreeSet<Skip>;
 
-pub const LASTING: [(&str, Skip); 8] = [
+pub const SAVED: [(&str, Skip); 8] = [
     ("node-ip-validation", Skip::NodeIp),
     ("kubelet-version-skew-validation", Skip::VersionSkew),
     ("aws-auth-validation", Skip::AwsAuth),
-    ("k8s-authentication-validation", Skip::Admission),
-    ("k8s-endpoint-network-validation", Skip::Admission),
-    ("api-server-endpoint-resolution-validation", Skip::Admission),
-    ("cluster-access-validation", Skip::Admission),
+    ("k8s-authentication-validation", Skip::ClusterAccess),
+    ("k8s-endpoint-network-validation", Skip::ClusterAccess),
+    ("api-server-endpoint-resolution-validation", Skip::ClusterAccess),
+    ("cluster-access-validation", Skip::ClusterAccess),
     ("config", Skip::Config),
 ];
 
@@ -55,15 +56,15 @@ const WITHOUT_EFFECT: [&str; 13] = [
 
 impl Skip {
     pub fn parse(name: &str) -> Option<Self> {
-        LASTING.iter().find(|(known, _)| *known == name).map(|(_, skip)| *skip)
+        SAVED.iter().find(|(known, _)| *known == name).map(|(_, skip)| *skip)
     }
 
     pub fn name(self) -> &'static str {
-        LASTING.iter().find(|(_, skip)| *skip == self).map_or("", |(name, _)| name)
+        SAVED.iter().find(|(_, skip)| *skip == self).map_or("", |(name, _)| name)
     }
 }
 
 /// Whether the name asks for what nodegraft does anyway.
-pub fn is_met(name: &str) -> bool {
+pub fn has_no_effect(name: &str) -> bool {
     WITHOUT_EFFECT.contains(&name)
 }

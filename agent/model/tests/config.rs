@@ -3,20 +3,20 @@
 
 mod support;
 
-use nodegraft_model::config::{self, Overrides, Provider, Reading};
+use nodegraft_model::config::{self, Overrides, ParsedConfig, Provider};
 use nodegraft_model::skips::Skip;
 use support::SSM;
 
 const CODE: &str = "Zk3Qx9Lw2Vb7Rt5Ym8Pc";
 
-fn read(text: &str) -> Reading {
+fn read(text: &str) -> ParsedConfig {
     config::read(text.as_bytes(), &Overrides::default())
 }
 
 fn report(text: &str) -> String {
-    let reading = read(text);
-    assert!(reading.config.is_none(), "accepted: {text}");
-    reading.mistakes.iter().map(|error| format!("{error}\n")).collect()
+    let parsed = read(text);
+    assert!(parsed.config.is_none(), "accepted: {text}");
+    parsed.errors.iter().map(|error| format!("{error}\n")).collect()
 }
 
 #[test]
@@ -82,16 +82,16 @@ fn what_nodeadm_accepts_is_accepted() {
         "enableOutpost": false, "cidr": ""}}, "instance": {{"localStorage": {{"strategy": "RAID0"}}}}, "kubelet": null,
         "hybrid": {{"ssm": {{"activationID": "00000000-0000-4000-8000-000000000000", "activationCode": "{CODE}"}}}}}}}}"#
     );
-    assert_eq!(read(&json).mistakes, []);
-    assert_eq!(read(&format!("\u{feff}{}", SSM.replace('\n', "\r\n"))).mistakes, []);
+    assert_eq!(read(&json).errors, []);
+    assert_eq!(read(&format!("\u{feff}{}", SSM.replace('\n', "\r\n"))).errors, []);
 }
 
 #[test]
 fn the_node_config_is_found_among_other_documents() {
-    let reading =
+    let parsed =
         read(&format!("kind: Other\n---\n{SSM}---\n{}---\n", SSM.replace("prod", "second")));
-    assert_eq!(reading.config.unwrap().cluster.name, "prod");
-    assert_eq!(reading.warnings.len(), 1);
+    assert_eq!(parsed.config.unwrap().cluster.name, "prod");
+    assert_eq!(parsed.warnings.len(), 1);
 }
 
 #[test]
@@ -163,7 +163,7 @@ fn the_saved_text_means_the_same_without_the_flags() {
 fn a_bad_flag_is_blamed_on_the_command_line() {
     let overrides =
         Overrides { labels: vec!["bare".into(), "a=b c".into()], ..Overrides::default() };
-    let errors = config::read(SSM.as_bytes(), &overrides).mistakes;
+    let errors = config::read(SSM.as_bytes(), &overrides).errors;
     assert_eq!(errors.len(), 2);
     assert!(errors.iter().all(|error| error.to_string().starts_with("command line: ")));
 }
@@ -189,7 +189,7 @@ fn parts_of_user_data_merge_in_order() {
     assert_eq!((config.cluster.name.as_str(), config.kubelet.flags.len()), ("later", 2));
     assert_eq!(config.kubelet.config["x"], serde_json::json!({"y": 1, "z": 2}));
     let line = 1 + text.lines().position(|line| line.contains("later")).unwrap();
-    assert_eq!(read(&text.replace("later", "not valid")).mistakes[0].line, line);
+    assert_eq!(read(&text.replace("later", "not valid")).errors[0].line, line);
 }
 
 #[test]
@@ -250,7 +250,7 @@ fn nvidia_is_off_unless_the_flag_or_a_key_asks_for_it() {
 #[test]
 fn nodeadms_flags_are_saved_once() {
     let overrides = Overrides {
-        skips: [Skip::NodeIp, Skip::Admission].into(),
+        skips: [Skip::NodeIp, Skip::ClusterAccess].into(),
         manifest: Some("/srv/manifest.yaml".into()),
         image_provider: Some("/opt/login".into()),
         ..Overrides::default()
@@ -259,7 +259,7 @@ fn nodeadms_flags_are_saved_once() {
         config::read(text.as_bytes(), overrides).config.unwrap()
     };
     let first = read(&format!("{SSM}  skip: [config]\n"), &overrides);
-    assert_eq!(first.skips, [Skip::NodeIp, Skip::Admission, Skip::Config].into());
+    assert_eq!(first.skips, [Skip::NodeIp, Skip::ClusterAccess, Skip::Config].into());
     assert_eq!(first.artifacts, config::Artifacts::Manifest("/srv/manifest.yaml".into()));
     assert_eq!(read(first.text.expose(), &Overrides::default()), first);
     assert_eq!(read(first.text.expose(), &overrides), first);

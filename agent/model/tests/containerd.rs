@@ -351,7 +351,11 @@ fn config_toml_is_the_owners_until_nodegraft_has_replaced_it() {
         let facts = Facts { containerd_config: text.map(Into::into), ..debian() };
         let entries = entry.map(|entry| (Id::file(CONTAINERD_CONFIG), entry)).into_iter().collect();
         let ledger = Ledger { entries, ..Ledger::default() };
-        assert_eq!(runtime::config_is_owners(&facts, &ledger), expected, "{text:?}");
+        assert_eq!(
+            nodegraft_model::ownership::config_is_owners(&facts, &ledger),
+            expected,
+            "{text:?}"
+        );
     }
 }
 

@@ -1,9 +1,9 @@
 //! What a release has stored or accepted means the same to this one.
 #![allow(clippy::unwrap_used)]
 
-use kit::formats::{assert_kept, documents, fixture};
 use nodegraft_model::config::{self, Overrides};
 use nodegraft_model::{bundle, ledger, nvidia, profile, proxy, taints, upgrade};
+use test_support::formats::{assert_kept, documents, fixture};
 
 #[test]
 fn what_was_stored_opens_whole() {
@@ -34,7 +34,7 @@ fn a_ledger_is_written_in_the_lowest_format_that_holds_it() {
 #[test]
 fn released_configuration_keys_are_accepted() {
     for name in ["1/node.yaml", "1/node-ssm.yaml", "1/node-token.yaml"] {
-        assert_eq!(config::read(&fixture(name), &Overrides::default()).mistakes, [], "{name}");
+        assert_eq!(config::read(&fixture(name), &Overrides::default()).errors, [], "{name}");
     }
     config::read_hub(&fixture("1/hub.yaml")).unwrap();
 }

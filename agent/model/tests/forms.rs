@@ -4,7 +4,7 @@
 use base64::Engine;
 use nodegraft_model::Secret;
 use nodegraft_model::config::{self, Config, Overrides};
-use nodegraft_model::release::Manifest;
+use nodegraft_model::manifest::Manifest;
 
 const ID: &str = "abcdef00-0000-4000-8000-000000000000";
 const CA: &str = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n";
@@ -40,8 +40,8 @@ fn clean() -> String {
 }
 
 fn meaning(bytes: impl AsRef<[u8]>) -> Config {
-    let reading = config::read(bytes.as_ref(), &Overrides::default());
-    let config = reading.config.unwrap_or_else(|| panic!("{:?}", reading.mistakes));
+    let parsed = config::read(bytes.as_ref(), &Overrides::default());
+    let config = parsed.config.unwrap_or_else(|| panic!("{:?}", parsed.errors));
     let saved = config::read(config.text.expose().as_bytes(), &Overrides::default()).config;
     assert_eq!(saved.as_ref(), Some(&config));
     Config { text: Secret::new(""), ..config }
@@ -97,7 +97,7 @@ fn each_typing_error_is_named_with_its_line() {
     ] {
         let line = 1 + clean().lines().position(|line| line.contains(old)).unwrap();
         let errors =
-            config::read(clean().replace(old, new).as_bytes(), &Overrides::default()).mistakes;
+            config::read(clean().replace(old, new).as_bytes(), &Overrides::default()).errors;
         let [error] = &errors[..] else { panic!("{new}: {errors:?}") };
         assert!(error.line == line && error.to_string().contains(named), "{new}: {error}");
     }
@@ -107,7 +107,7 @@ fn each_typing_error_is_named_with_its_line() {
 fn depth_and_aliases_are_refused_past_their_limits() {
     let with = |settings: String| {
         let text = format!("{}  kubelet:\n    config: {{{settings}}}\n", clean());
-        config::read(text.as_bytes(), &Overrides::default()).mistakes.pop().map(|error| error.cause)
+        config::read(text.as_bytes(), &Overrides::default()).errors.pop().map(|error| error.cause)
     };
     let nested = |depth| format!("a: {}x{}", "[".repeat(depth), "]".repeat(depth));
     assert_eq!(with(nested(60)), None);
@@ -117,7 +117,7 @@ fn depth_and_aliases_are_refused_past_their_limits() {
     assert!(with(repeated(16)).unwrap().contains("aliases"));
 }
 
-fn with_a_flag(settings: &str) -> config::Reading {
+fn with_a_flag(settings: &str) -> config::ParsedConfig {
     let text = format!("{}  kubelet:\n    config: {{{settings}}}\n", clean());
     config::read(text.as_bytes(), &Overrides { zone: Some("a".into()), ..Overrides::default() })
 }
@@ -125,8 +125,8 @@ fn with_a_flag(settings: &str) -> config::Reading {
 #[test]
 fn a_file_that_a_flag_rewrites_keeps_its_values() {
     for value in ["|x", ">x", "[|]", "-1", "a:b", "yes", r#""\uFFFD \uFEFF \N \L \x7f é🦀""#] {
-        let reading = with_a_flag(&format!("podLogsDir: {value}"));
-        let config = reading.config.unwrap_or_else(|| panic!("{value}: {:?}", reading.mistakes));
+        let parsed = with_a_flag(&format!("podLogsDir: {value}"));
+        let config = parsed.config.unwrap_or_else(|| panic!("{value}: {:?}", parsed.errors));
         assert_eq!(meaning(config.text.expose()).kubelet, config.kubelet, "{value}");
     }
 }
@@ -135,7 +135,7 @@ fn a_file_that_a_flag_rewrites_keeps_its_values() {
 fn a_file_that_outgrows_a_limit_when_a_flag_rewrites_it_is_refused() {
     let long = format!("a: {}{}{}", "[".repeat(50), "x,".repeat(20_000), "]".repeat(50));
     for settings in [long, format!("? {} : a", "k".repeat(2000))] {
-        let errors = with_a_flag(&settings).mistakes;
+        let errors = with_a_flag(&settings).errors;
         assert!(matches!(&errors[..], [error] if error.cause.contains("flags")), "{errors:?}");
     }
 }

@@ -5,13 +5,14 @@ mod support;
 
 use std::os::unix::ffi::OsStrExt;
 
-use kit::formats::{documents, fixture};
-use kit::property::{check, fuzz, text};
+use nodegraft_model::components::desire;
 use nodegraft_model::config::{self, Overrides};
 use nodegraft_model::ledger::Ledger;
 use nodegraft_model::runtime::Offers;
 use nodegraft_model::{Digest, Minor, bundle, elf, fstab, mounts, removal};
 use support::{SSM, World, debian, inputs, inputs_at};
+use test_support::formats::{documents, fixture};
+use test_support::property::{check, fuzz, text};
 
 fn texts(name: &str) -> Vec<String> {
     documents(name).iter().map(ToString::to_string).collect()
@@ -29,10 +30,10 @@ fn fuzz_node_configurations() {
     let with_flag = Overrides { labels: vec!["added=1".into()], ..Overrides::default() };
     fuzz(3000, &samples, |bytes| {
         let reading = config::read(bytes, &with_flag);
-        assert_eq!(reading.config.is_some(), reading.mistakes.is_empty());
+        assert_eq!(reading.config.is_some(), reading.errors.is_empty());
         let Some(config) = reading.config else { return false };
         let saved = config::read(config.text.expose().as_bytes(), &Overrides::default());
-        assert_eq!(saved.config.as_ref(), Some(&config), "{:?}", saved.mistakes);
+        assert_eq!(saved.config.as_ref(), Some(&config), "{:?}", saved.errors);
         let _ = desire(&inputs_at(Minor(1, 34), debian(), config, &Offers::default()));
         true
     });

@@ -25,7 +25,7 @@ fn a_reconcile_changes_only_our_labels_and_gives_back_those_it_took_over() {
 
     let edit = inputs(debian(), "  node: {labels: {moved: b, new: c}}\n");
     let now = map("gone=a moved=a taken=a other=x");
-    let after = labels::after_pass(&now, &components::desire(&edit).unwrap(), &world.ledger);
+    let after = labels::after_reconcile(&now, &components::desire(&edit).unwrap(), &world.ledger);
     assert_eq!(after, map("moved=b new=c taken=theirs other=x"));
 }
 

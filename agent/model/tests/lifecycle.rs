@@ -115,6 +115,6 @@ fn an_older_nodegraft_neither_replaces_a_newer_one_nor_serves_under_it() {
     assert!(
         checks::is_no_downgrade(old, old).is_ok() && checks::is_no_downgrade(None, old).is_ok()
     );
-    assert!(checks::package_keeps_up(patched, new).is_err());
-    assert!(checks::package_keeps_up(old, patched).is_ok());
+    assert!(checks::package_is_not_older(patched, new).is_err());
+    assert!(checks::package_is_not_older(old, patched).is_ok());
 }

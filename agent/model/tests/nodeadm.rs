@@ -7,7 +7,7 @@ use nodegraft_model::adoption::{FRAGMENT, Tracker};
 use nodegraft_model::components::desire;
 use nodegraft_model::config::{Overrides, read};
 use nodegraft_model::facts::{Containerd, Facts};
-use nodegraft_model::runtime::{self, Leeway, Source, UPSTREAM};
+use nodegraft_model::runtime::{self, Source, UPSTREAM, UpgradeLimit};
 use nodegraft_model::{Minor, Version, paths};
 use support::{config, debian, inputs};
 
@@ -54,8 +54,10 @@ fn containerds_settings_are_taken_over_only_where_nodeadm_would_replace_them() {
 #[test]
 fn a_skip_can_hold_containerd_to_its_major_version() {
     let [old, patched, new] = [OLD, Version(1, 7, 28), Version(2, 3, 4)].map(Some);
-    assert!(Leeway::SameMajor.allows(old, patched) && !Leeway::SameMajor.allows(old, new));
-    assert!(Leeway::Any.allows(old, new) && !Leeway::None.allows(old, patched));
+    assert!(
+        UpgradeLimit::SameMajor.allows(old, patched) && !UpgradeLimit::SameMajor.allows(old, new)
+    );
+    assert!(UpgradeLimit::Any.allows(old, new) && !UpgradeLimit::None.allows(old, patched));
 }
 
 #[test]
@@ -98,6 +100,6 @@ fn other_quotes_stay_text() {
     assert_eq!(config(&with_flags(&[&flag])).kubelet.flag("root-dir"), Some(path));
 
     let unclosed = format!("{}{}", support::SSM, with_flags(&[r#"--node-labels=a="b"#]));
-    let errors = read(unclosed.as_bytes(), &Overrides::default()).mistakes;
+    let errors = read(unclosed.as_bytes(), &Overrides::default()).errors;
     assert!(errors[0].cause.contains("not a valid value"), "{errors:?}");
 }

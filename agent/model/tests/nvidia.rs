@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use nodegraft_model::nvidia::inventory::{Fault, Gpu, Inventory, Plugin};
 use nodegraft_model::nvidia::{
-    self, Card, Found, Kernel, ModuleFile, Modules, Setup, Signing, Source, Switches,
+    self, Card, Kernel, ModuleFile, Modules, NvidiaFacts, RepositoryFile, Setup, Signing, Switches,
 };
 use nodegraft_model::os::{Arch, Os};
 use nodegraft_model::{Problem, Result};
@@ -48,30 +48,42 @@ deb [signed-by=/etc/apt/keyrings/vendor.asc] http://vendor.test/debian trixie ma
 deb http://user:secret@private.test/debian trixie main
 deb cdrom:[Debian]/ trixie main";
 
-fn with(devices: &[u16]) -> Found {
+fn with(devices: &[u16]) -> NvidiaFacts {
     let card =
         |(bus, &device)| Card { address: format!("0000:{bus:02x}:00.0"), device, driver: None };
-    Found { cards: devices.iter().enumerate().map(card).collect(), ..Found::default() }
+    NvidiaFacts { cards: devices.iter().enumerate().map(card).collect(), ..NvidiaFacts::default() }
 }
 
-fn installed(devices: &[u16]) -> Found {
+fn installed(devices: &[u16]) -> NvidiaFacts {
     let version = Some(VERSION.to_owned());
-    Found { library: version.clone(), loaded: version, toolkit: true, ours: true, ..with(devices) }
+    NvidiaFacts {
+        library: version.clone(),
+        loaded: version,
+        toolkit: true,
+        ours: true,
+        ..with(devices)
+    }
 }
 
-fn setup_on((id, version, kernel, series): System, arch: Arch, found: &Found) -> Result<Setup> {
-    let found = Found { kernel_series: vec![series.into()], ..found.clone() };
+fn setup_on(
+    (id, version, kernel, series): System,
+    arch: Arch,
+    found: &NvidiaFacts,
+) -> Result<Setup> {
+    let found = NvidiaFacts { kernel_series: vec![series.into()], ..found.clone() };
     nvidia::setup(&Os::identify(id, version, id).unwrap(), arch, kernel, &found, true)
 }
 
-fn setup(system: System, found: &Found) -> Result<Setup> {
+fn setup(system: System, found: &NvidiaFacts) -> Result<Setup> {
     setup_on(system, Arch::Amd64, found)
 }
 
 fn files(setup: &Setup) -> String {
-    let text = |source: &Source| match source {
-        Source::File { path, text } => format!("{path}\n{}", text.split_once('\n').unwrap().1),
-        Source::Key { path, url } => format!("{path}\nfrom {url}\n"),
+    let text = |source: &RepositoryFile| match source {
+        RepositoryFile::File { path, text } => {
+            format!("{path}\n{}", text.split_once('\n').unwrap().1)
+        }
+        RepositoryFile::Key { path, url } => format!("{path}\nfrom {url}\n"),
     };
     setup
         .sources
@@ -101,7 +113,7 @@ fn nvidia_cards_decide_the_branch_and_the_modules() {
 
 #[test]
 fn nvidia_refusals_say_what_to_do() {
-    let secure = Found { signing: Signing::VendorKey, ..with(&[L4]) };
+    let secure = NvidiaFacts { signing: Signing::VendorKey, ..with(&[L4]) };
     let os = Os::identify("debian", "12", "").unwrap();
     let without_install = |found| nvidia::setup(&os, Arch::Amd64, "", &found, false);
     let refusals = [
@@ -110,32 +122,42 @@ fn nvidia_refusals_say_what_to_do() {
         setup(NOBLE, &with(&[P4, B200])),
         setup(NOBLE, &with(&[0x3040])),
         setup(FOCAL, &with(&[B200])),
-        setup(DEBIAN_13, &Found { switches: Some(Switches::Pci), ..with(&[V100]) }),
+        setup(DEBIAN_13, &NvidiaFacts { switches: Some(Switches::Pci), ..with(&[V100]) }),
         setup(DEBIAN_12, &secure),
-        setup(NOBLE, &Found { loaded: Some(VERSION.into()), ..with(&[L4]) }),
+        setup(NOBLE, &NvidiaFacts { loaded: Some(VERSION.into()), ..with(&[L4]) }),
         without_install(with(&[L4])),
-        without_install(Found { toolkit: false, ..installed(&[L4]) }),
+        without_install(NvidiaFacts { toolkit: false, ..installed(&[L4]) }),
     ];
     insta::assert_snapshot!(refusals.map(|result| result.unwrap_err().to_string()).join("\n"));
 }
 
 #[test]
 fn nvidia_under_secure_boot_takes_only_modules_that_will_load() {
-    let ways = |system, arch, signing| {
-        let setup = setup_on(system, arch, &Found { signing, ..with(&[L4]) }).ok()?;
-        Some(setup.driver?.ways.iter().map(|way| way.packages[0].clone()).collect::<Vec<_>>())
+    let alternatives = |system, arch, signing| {
+        let setup = setup_on(system, arch, &NvidiaFacts { signing, ..with(&[L4]) }).ok()?;
+        Some(
+            setup
+                .driver?
+                .alternatives
+                .iter()
+                .map(|alternative| alternative.packages[0].clone())
+                .collect::<Vec<_>>(),
+        )
     };
     let signed = "linux-modules-nvidia-580-server-open-6.8.0-85-generic";
-    assert_eq!(ways(NOBLE, Arch::Amd64, Signing::VendorKey).unwrap(), [signed]);
-    assert_eq!(ways(NOBLE, Arch::Amd64, Signing::OwnKey).unwrap().len(), 2);
-    assert_eq!(ways(NOBLE, Arch::Arm64, Signing::VendorKey), None);
-    assert_eq!(ways(RHEL_9, Arch::Amd64, Signing::VendorKey), None);
-    assert_eq!(ways(RHEL_9, Arch::Amd64, Signing::OwnKey).unwrap(), ["kmod-nvidia-open-dkms"]);
+    assert_eq!(alternatives(NOBLE, Arch::Amd64, Signing::VendorKey).unwrap(), [signed]);
+    assert_eq!(alternatives(NOBLE, Arch::Amd64, Signing::OwnKey).unwrap().len(), 2);
+    assert_eq!(alternatives(NOBLE, Arch::Arm64, Signing::VendorKey), None);
+    assert_eq!(alternatives(RHEL_9, Arch::Amd64, Signing::VendorKey), None);
+    assert_eq!(
+        alternatives(RHEL_9, Arch::Amd64, Signing::OwnKey).unwrap(),
+        ["kmod-nvidia-open-dkms"]
+    );
 }
 
 #[test]
 fn nvidia_packages_on_every_system() {
-    let hgx = |device, switches| Found { switches: Some(switches), ..with(&[device]) };
+    let hgx = |device, switches| NvidiaFacts { switches: Some(switches), ..with(&[device]) };
     let apt_sources = APT_SOURCES.lines().map(String::from).collect();
     let cases = [
         (FOCAL, Arch::Amd64, with(&[P4])),
@@ -145,7 +167,7 @@ fn nvidia_packages_on_every_system() {
         (("ubuntu", "26.04", "7.0.0-1005-aws", "aws"), Arch::Amd64, with(&[L4])),
         (DEBIAN_12, Arch::Amd64, hgx(B200, Switches::InfiniBand)),
         (("debian", "13", "6.12.48+deb13-arm64", "arm64"), Arch::Arm64, with(&[L4])),
-        (DEBIAN_13, Arch::Amd64, Found { apt_sources, ..with(&[P4]) }),
+        (DEBIAN_13, Arch::Amd64, NvidiaFacts { apt_sources, ..with(&[P4]) }),
         (("rocky", "8.10", "4.18.0-553.el8_10.x86_64", ""), Arch::Amd64, with(&[V100])),
         (RHEL_9, Arch::Amd64, hgx(V100, Switches::Pci)),
         (("almalinux", "10.0", "6.12.0-55.el10_0.aarch64+64k", ""), Arch::Arm64, with(&[H100])),
@@ -157,10 +179,16 @@ fn nvidia_packages_on_every_system() {
         let setup = setup_on(system, arch, &found).unwrap();
         let (id, version, ..) = system;
         writeln!(page, "== {id} {version} {arch}: {}", setup.choice.unwrap()).unwrap();
-        for way in &setup.driver.as_ref().unwrap().ways {
-            writeln!(page, "way: {} {:?}", way.packages.join(" "), way.followers).unwrap();
+        for alternative in &setup.driver.as_ref().unwrap().alternatives {
+            writeln!(
+                page,
+                "way: {} {:?}",
+                alternative.packages.join(" "),
+                alternative.metapackages
+            )
+            .unwrap();
         }
-        let own = |source: &Source| {
+        let own = |source: &RepositoryFile| {
             !format!("{source:?}").contains("toolkit") || [DEBIAN_12, RHEL_9].contains(&system)
         };
         let sources = setup.sources.into_iter().filter(own).collect();
@@ -178,8 +206,12 @@ fn nvidia_is_held_at_the_version_that_is_installed() {
 
 #[test]
 fn nvidia_driver_of_somebody_else_is_kept_whatever_the_cards() {
-    let found =
-        Found { ours: false, toolkit: false, signing: Signing::VendorKey, ..installed(&[K80]) };
+    let found = NvidiaFacts {
+        ours: false,
+        toolkit: false,
+        signing: Signing::VendorKey,
+        ..installed(&[K80])
+    };
     let setup = setup(DEBIAN_12, &found).unwrap();
     assert_eq!((&setup.driver, setup.toolkit.is_some()), (&None, true));
     assert!(!files(&setup).contains("Pin"));
@@ -189,7 +221,7 @@ fn nvidia_driver_of_somebody_else_is_kept_whatever_the_cards() {
 fn nvidia_repositories_that_apt_knows_are_not_added_again() {
     let lists = |system, device, lines: &[&str]| {
         let apt_sources = lines.iter().map(|&line| line.into()).collect();
-        files(&setup(system, &Found { apt_sources, ..with(&[device]) }).unwrap())
+        files(&setup(system, &NvidiaFacts { apt_sources, ..with(&[device]) }).unwrap())
     };
     let known = [
         "deb https://developer.download.nvidia.com/compute/cuda/repos/debian12/x86_64/ /",
@@ -257,29 +289,32 @@ fn nvidia_findings_come_before_the_harm() {
         change(&mut all);
         Some(all)
     };
-    let good = Found {
+    let good = NvidiaFacts {
         next_kernel: next(VERSION, false),
         inventory: listed(|_| {}),
         ..installed(&[L4, L4])
     };
-    assert_eq!(nvidia::findings(&good), nvidia::Findings::default());
-    let mut nouveau = Found { loaded: None, ..good.clone() };
+    assert_eq!(nvidia::findings(&good), nvidia::GpuFindings::default());
+    let mut nouveau = NvidiaFacts { loaded: None, ..good.clone() };
     nouveau.cards[1].driver = Some("nouveau".into());
     let cases = [
         nouveau,
-        Found { library: Some("580.105.08".into()), next_kernel: None, ..good.clone() },
-        Found { next_kernel: next("", false), ..good.clone() },
-        Found { next_kernel: next("580.105.08", false), ..good.clone() },
-        Found { signing: Signing::OwnKey, ..good.clone() },
-        Found { switches: Some(Switches::Pci), ..good.clone() },
-        Found {
-            inventory: listed(|all| all.trouble = Some("NVML does not start".into())),
+        NvidiaFacts { library: Some("580.105.08".into()), next_kernel: None, ..good.clone() },
+        NvidiaFacts { next_kernel: next("", false), ..good.clone() },
+        NvidiaFacts { next_kernel: next("580.105.08", false), ..good.clone() },
+        NvidiaFacts { signing: Signing::OwnKey, ..good.clone() },
+        NvidiaFacts { switches: Some(Switches::Pci), ..good.clone() },
+        NvidiaFacts {
+            inventory: listed(|all| all.error = Some("NVML does not start".into())),
             ..good.clone()
         },
-        Found { inventory: listed(|all| all.gpus[1].fault = Some(Fault::Xid(48))), ..good.clone() },
-        Found { inventory: listed(|all| drop(all.gpus.pop())), ..good.clone() },
-        Found {
-            inventory: listed(|all| all.plugin = Plugin::Aside("nvidia-gpu.sock".into())),
+        NvidiaFacts {
+            inventory: listed(|all| all.gpus[1].fault = Some(Fault::Xid(48))),
+            ..good.clone()
+        },
+        NvidiaFacts { inventory: listed(|all| drop(all.gpus.pop())), ..good.clone() },
+        NvidiaFacts {
+            inventory: listed(|all| all.plugin = Plugin::Yielded("nvidia-gpu.sock".into())),
             ..good
         },
     ];
@@ -309,8 +344,13 @@ fn no_gpu_is_usable_without_fabric_manager() {
     let outage = |fabric_manager_runs| {
         let switches = Some(Switches::Pci);
         let inventory = Some(with.clone());
-        nvidia::findings(&Found { switches, fabric_manager_runs, inventory, ..installed(&[H100]) })
-            .outage
+        nvidia::findings(&NvidiaFacts {
+            switches,
+            fabric_manager_runs,
+            inventory,
+            ..installed(&[H100])
+        })
+        .outage
     };
     assert!(outage(false).is_some());
     assert_eq!(outage(true), None, "it runs from a directory that is not on the PATH");

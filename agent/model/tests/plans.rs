@@ -129,7 +129,11 @@ fn a_containerd_whose_apparmor_profile_keeps_pods_from_ending_is_passed_over() {
 #[test]
 fn our_own_containerd_is_never_taken_for_the_hosts() {
     let ledger = Ledger { runtime: inputs(debian(), "").runtime, ..joined("").ledger };
-    let pinned = runtime::pinned(&ledger, Some(Source::Distro), &with_containerd(Version(2, 3, 4)));
+    let pinned = nodegraft_model::ownership::pinned_runtime(
+        &ledger,
+        Some(Source::Distro),
+        &with_containerd(Version(2, 3, 4)),
+    );
     assert_eq!(pinned.unwrap().source(), Source::Upstream);
 }
 
@@ -137,8 +141,11 @@ fn our_own_containerd_is_never_taken_for_the_hosts() {
 fn a_source_that_failed_can_be_changed() {
     let runtime = inputs(debian(), "  containerd: {source: docker}\n").runtime;
     let ledger = Ledger { runtime, ..Ledger::default() };
-    assert!(runtime::pinned(&ledger, Some(Source::Docker), &debian()).is_some());
-    assert!(runtime::pinned(&ledger, None, &debian()).is_none());
+    assert!(
+        nodegraft_model::ownership::pinned_runtime(&ledger, Some(Source::Docker), &debian())
+            .is_some()
+    );
+    assert!(nodegraft_model::ownership::pinned_runtime(&ledger, None, &debian()).is_none());
 }
 
 #[test]
@@ -191,7 +198,7 @@ fn the_node_address_comes_from_the_remote_node_networks() {
 #[test]
 fn places_on_one_file_system_share_its_room() {
     let space = |device: fn(usize) -> u64| -> Vec<Space> {
-        let places = checks::ROOM_NEEDED.iter().enumerate();
+        let places = checks::SPACE_NEEDED.iter().enumerate();
         places
             .map(|(n, (path, _))| Space {
                 path: (*path).into(),
@@ -200,6 +207,6 @@ fn places_on_one_file_system_share_its_room() {
             })
             .collect()
     };
-    assert!(checks::room(&space(|n| n as u64)).is_ok());
-    assert!(checks::room(&space(|_| 1)).unwrap_err().cause.contains("300 MiB free"));
+    assert!(checks::disk_space(&space(|n| n as u64)).is_ok());
+    assert!(checks::disk_space(&space(|_| 1)).unwrap_err().cause.contains("300 MiB free"));
 }

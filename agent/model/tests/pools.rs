@@ -3,21 +3,21 @@
 
 mod support;
 
-use nodegraft_model::config::{self, Config, Overrides, Reading};
-use nodegraft_model::pool::{self, AllocationRequest, Capacity};
+use nodegraft_model::config::{self, Config, Overrides, ParsedConfig};
+use nodegraft_model::pool::{self, Capacity};
 use support::debian;
 
 const POOL: &str = include_str!("../../../examples/pool.yaml");
 const ZONES: &str = "{key: topology.kubernetes.io/zone, operator: In, values: [rack-a, rack-b]}";
 
-fn read(text: &str, labels: &[&str]) -> Reading {
+fn read(text: &str, labels: &[&str]) -> ParsedConfig {
     let labels = labels.iter().map(|&label| label.into()).collect();
     config::read(text.as_bytes(), &Overrides { labels, ..Overrides::default() })
 }
 
 fn config(text: &str, labels: &[&str]) -> Config {
-    let reading = read(text, labels);
-    reading.config.unwrap_or_else(|| panic!("{:?}", reading.mistakes))
+    let parsed = read(text, labels);
+    parsed.config.unwrap_or_else(|| panic!("{:?}", parsed.errors))
 }
 
 #[test]
@@ -70,10 +70,19 @@ fn a_pools_requirements_know_every_operator() {
     ] {
         let text = POOL
             .replace(ZONES, &format!("{{key: {key}, operator: {operator}, values: [{values}]}}"));
-        assert_eq!(pool::check(&config(&text, &[]), &debian()).is_ok(), fits, "{key} {operator}");
+        assert_eq!(
+            nodegraft_model::checks::fits_pool(&config(&text, &[]), &debian()).is_ok(),
+            fits,
+            "{key} {operator}"
+        );
     }
     let declared = config(POOL, &["karpenter.sh/capacity-type=spot"]);
-    assert!(pool::check(&declared, &debian()).unwrap_err().cause.contains("the node has spot"));
+    assert!(
+        nodegraft_model::checks::fits_pool(&declared, &debian())
+            .unwrap_err()
+            .cause
+            .contains("the node has spot")
+    );
 }
 
 #[test]
@@ -87,7 +96,7 @@ fn errors_in_a_pool_have_their_lines() {
         ("{team: data}", "{node-role.kubernetes.io/a: b}", "may not give itself"),
     ] {
         let line = 1 + POOL.lines().position(|line| line.contains(old)).unwrap();
-        let [error] = &read(&POOL.replace(old, new), &[]).mistakes[..] else { panic!("{new}") };
+        let [error] = &read(&POOL.replace(old, new), &[]).errors[..] else { panic!("{new}") };
         assert!(error.line == line && error.to_string().contains(cause), "{error}");
     }
 }
@@ -96,7 +105,7 @@ fn errors_in_a_pool_have_their_lines() {
 fn of_several_pools_a_label_picks_one() {
     let text =
         format!("{POOL}---\n{}", POOL.split("---\n").nth(1).unwrap().replace("batch", "web"));
-    assert!(read(&text, &[]).mistakes[0].cause.contains("batch, web"));
+    assert!(read(&text, &[]).errors[0].cause.contains("batch, web"));
     assert_eq!(config(&text, &["karpenter.sh/nodepool=web"]).pool.unwrap().name, "web");
 }
 
@@ -113,7 +122,7 @@ fn a_pools_subnets_go_by_terms_and_zone_unless_the_hub_overrides_them() {
         config::read_hub(text.as_bytes()).unwrap()
     };
     let chosen = |text: &str, pools: &str| {
-        let request = AllocationRequest::of(&config(text, &[]), &debian());
+        let request = config(text, &[]).allocation_request(&debian());
         let hub = hub(pools);
         let subnets = request.subnets(&hub.pod_subnets, &hub.pools, |pool| &pool.pod_subnets);
         subnets.into_iter().map(|subnet| subnet.id).collect::<Vec<_>>().join(" ")
@@ -127,12 +136,12 @@ fn a_pools_subnets_go_by_terms_and_zone_unless_the_hub_overrides_them() {
     assert_eq!(chosen(POOL, "[{name: batch, subnets: [plain]}]"), "plain");
     assert_eq!(chosen(POOL, "[{name: other, subnets: [a]}]"), "");
 
-    let request = AllocationRequest::of(&config(POOL, &[]), &debian());
+    let request = config(POOL, &[]).allocation_request(&debian());
     let limits = request.limits(&hub("[{name: batch, limits: {cpu: 8000m}}]").pools);
     assert_eq!((limits.cpu_millis, limits.memory_bytes), (Some(8000), Some(1000 << 30)));
-    assert_eq!(limits.passed_by(&[request.capacity], request.capacity), None);
+    assert_eq!(limits.exceeded_by(&[request.capacity], request.capacity), None);
     let tiny = Capacity { cpu_millis: 1, memory_bytes: 0 };
-    assert!(limits.passed_by(&[request.capacity, tiny], request.capacity).is_some());
+    assert!(limits.exceeded_by(&[request.capacity, tiny], request.capacity).is_some());
 }
 
 /// The example, with Karpenter's own kind of class under this name.
@@ -188,7 +197,7 @@ fn errors_in_an_ec2_node_class_are_named() {
         ("discovery: prod", "discovery: '${CLUSTER_NAME}'", "not filled in"),
         ("karpenter.k8s.aws/v1", "karpenter.k8s.aws/v1beta1", "karpenter.k8s.aws/v1"),
     ] {
-        let errors = read(&with_ec2_class("batch").replace(old, new), &[]).mistakes;
+        let errors = read(&with_ec2_class("batch").replace(old, new), &[]).errors;
         let [error] = &errors[..] else { panic!("{new}: {errors:?}") };
         assert!(error.to_string().contains(cause), "{error}");
     }

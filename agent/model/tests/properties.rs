@@ -3,7 +3,7 @@
 
 mod support;
 
-use kit::property::{check, text};
+use nodegraft_model::components::{Inputs, desire};
 use nodegraft_model::facts::{Facts, Firewall};
 use nodegraft_model::ledger::Origin;
 use nodegraft_model::os::{Arch, Os};
@@ -15,6 +15,7 @@ use proptest::option;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use support::{World, config, debian, facts, inputs, inputs_at, text_of};
+use test_support::property::{check, text};
 
 const SYSTEMS: [(&str, &str); 5] =
     [("debian", "12"), ("ubuntu", "24.04"), ("rhel", "8.10"), ("rocky", "10.0"), ("amzn", "2023")];

@@ -4,7 +4,7 @@ mod support;
 
 use nodegraft_model::components::{self, Inputs};
 use nodegraft_model::config::{self, Overrides};
-use nodegraft_model::facts::{Firewall, Neighbours};
+use nodegraft_model::facts::{Firewall, HostServices};
 use nodegraft_model::os::{Arch, Os};
 use nodegraft_model::proxy::Proxy;
 use nodegraft_model::resource::Spec;
@@ -51,23 +51,24 @@ fn a_bad_proxy_is_named_without_its_password() {
         ("artifacts: {manifest: 'https://mirror/m.yaml', bundle: /b}", "spec.artifacts"),
     ] {
         let reading = config::read(format!("{SSM}  {block}\n").as_bytes(), &Overrides::default());
-        let fields: Vec<_> = reading.mistakes.iter().map(|error| error.field.as_str()).collect();
+        let fields: Vec<_> = reading.errors.iter().map(|error| error.field.as_str()).collect();
         assert_eq!(fields, [field], "{block}");
-        assert!(!reading.mistakes[0].to_string().contains("hunter2"));
+        assert!(!reading.errors[0].to_string().contains("hunter2"));
     }
 }
 
 fn made_by(inputs: &Inputs, names: &[&str]) -> String {
-    let all = recipes::desire(inputs).expect("the inputs are sound").resources.into_iter();
-    let shown = all.filter(|resource| names.contains(&resource.recipe)).map(|resource| {
-        match &resource.spec {
+    let all = components::desire(inputs).expect("the inputs are sound").resources.into_iter();
+    let shown =
+        all.filter(|resource| names.contains(&resource.component)).map(|resource| match &resource
+            .spec
+        {
             Spec::File { path, text, mode } => format!("== {path} ({mode:o})\n{}", text.expose()),
             Spec::Packages(all) => {
                 format!("== {:?}\n", all.iter().map(|package| &package.name).collect::<Vec<_>>())
             }
             _ => format!("== {}\n", resource.id()),
-        }
-    });
+        });
     shown.collect()
 }
 
@@ -85,7 +86,7 @@ fn a_hardened_el10_gets_what_it_needs() {
     facts.selinux = true;
     facts.firewall = Some(Firewall::Firewalld);
     facts.cni_files = vec!["10-calico.conflist".into()];
-    facts.neighbours = Neighbours {
+    facts.host_services = HostServices {
         networkd: true,
         network_manager: true,
         cloud_setup: true,

@@ -5,7 +5,7 @@ mod support;
 
 use nodegraft_model::Secret;
 use nodegraft_model::config::{
-    self, Config, KubeadmJoin, Overrides, Provider, Reading, Saved, ZONE,
+    self, Config, KubeadmJoin, Overrides, ParsedConfig, Provider, SavedConfig, ZONE,
 };
 use nodegraft_model::proxy::Proxy;
 use nodegraft_model::skips::Skip;
@@ -44,7 +44,7 @@ fn meaning(config: &Config) -> Config {
 
 /// The saved state of one machine.
 #[derive(Default)]
-struct Machine(Saved);
+struct Machine(SavedConfig);
 
 impl Machine {
     fn with_every_flag() -> (Self, Config) {
@@ -53,18 +53,18 @@ impl Machine {
         (machine, config)
     }
 
-    fn read(&self, text: &str, flags: &Overrides, reset: bool) -> Reading {
+    fn read(&self, text: &str, flags: &Overrides, reset: bool) -> ParsedConfig {
         config::read_with_flags(text.as_bytes(), &self.0, flags, reset)
     }
 
     /// Also checks that the daemon reads the same from what is saved.
-    fn save(&mut self, reading: Reading) -> Config {
-        let config = reading.config.unwrap_or_else(|| panic!("{:?}", reading.mistakes));
+    fn save(&mut self, parsed: ParsedConfig) -> Config {
+        let config = parsed.config.unwrap_or_else(|| panic!("{:?}", parsed.errors));
         let stored = config.flags.as_ref().map(Overrides::to_stored);
         let flags = stored.map(|text| serde_json::from_str(text.expose()).unwrap());
         let again = config::read_saved(config.text.expose().as_bytes(), flags.as_ref());
         assert_eq!(again.config.as_ref(), Some(&config));
-        self.0 = Saved { text: Some(config.text.clone()), flags };
+        self.0 = SavedConfig { text: Some(config.text.clone()), flags };
         config
     }
 
@@ -157,9 +157,9 @@ fn flags_can_be_taken_away() {
 fn what_the_file_states_cannot_be_taken_away_by_a_flag() {
     let file = format!("{SSM}  node: {{labels: {{tier: a}}, taints: [db:NoSchedule]}}\n");
     let flags = Overrides { taints: vec!["db:NoSchedule-".into()], ..labels(&["tier-"]) };
-    let reading = Machine::default().read(&file, &flags, false);
-    assert_eq!(reading.config, None);
-    let fields: Vec<_> = reading.mistakes.iter().map(|error| &error.field).collect();
+    let parsed = Machine::default().read(&file, &flags, false);
+    assert_eq!(parsed.config, None);
+    let fields: Vec<_> = parsed.errors.iter().map(|error| &error.field).collect();
     assert_eq!(fields, ["--label", "--taint"]);
 }
 
@@ -191,14 +191,14 @@ fn a_kubeadm_line_serves_a_later_file_that_names_no_provider() {
 fn flags_that_were_folded_into_the_saved_text_are_kept_too() {
     let file = format!("{SSM}  node:\n    labels:\n      own: plain\n");
     let folded = config::read(file.as_bytes(), &every_flag()).config.unwrap();
-    let machine = || Machine(Saved { text: Some(folded.text.clone()), flags: None });
+    let machine = || Machine(SavedConfig { text: Some(folded.text.clone()), flags: None });
 
     assert_eq!(machine().init(folded.text.expose(), &Overrides::default()), folded);
     assert_eq!(meaning(&machine().init(&file, &Overrides::default())), meaning(&folded));
     assert!(!machine().init(SSM, &Overrides::default()).labels.contains_key("own"));
     let commented =
         format!("# Rack 4.\n\n{}", folded.text.expose().replace("spec:", "spec:  # ours"));
-    let mut edited = Machine(Saved { text: Some(Secret::new(commented)), flags: None });
+    let mut edited = Machine(SavedConfig { text: Some(Secret::new(commented)), flags: None });
     assert_eq!(meaning(&edited.init(&file, &Overrides::default())), meaning(&folded));
     let mut expected = meaning(&folded);
     expected.labels.remove("tier");

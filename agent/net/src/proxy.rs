@@ -8,9 +8,10 @@ use http::Uri;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::TokioIo;
+use ipnet::Ipv4Net;
 use model::cluster::Connection;
 use model::proxy::Proxy;
-use model::{Result, Secret, resource};
+use model::{Result, Secret};
 use reqwest::Url;
 use tokio::net::TcpStream;
 use tower::ServiceExt;
@@ -71,8 +72,8 @@ impl ProxyConfig {
 
     /// Also exempts the networks of the cluster and the overlay.
     #[must_use]
-    pub fn around(&self, cluster: &Connection, tunnel: Option<&resource::Tunnel>) -> Self {
-        Self::new(self.0.settings.around(cluster, tunnel), self.0.ca_pem.clone())
+    pub fn bypassing(&self, cluster: &Connection, overlay_cidrs: &[Ipv4Net]) -> Self {
+        Self::new(self.0.settings.bypassing(cluster, overlay_cidrs), self.0.ca_pem.clone())
     }
 
     pub fn settings(&self) -> &Proxy {

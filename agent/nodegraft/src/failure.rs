@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use model::config::Diagnostic;
+use model::diagnostic::Diagnostic;
 use model::{ErrorKind, Problem};
 
 /// A variable that names a file. A job over SSH has its failure written there as JSON.

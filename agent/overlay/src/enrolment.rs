@@ -131,6 +131,6 @@ impl Enrolment {
 mod tests {
     #[test]
     fn what_was_stored_opens_whole() {
-        kit::formats::assert_kept::<super::Enrolment>("1/overlay.json");
+        test_support::formats::assert_kept::<super::Enrolment>("1/overlay.json");
     }
 }

@@ -108,6 +108,6 @@ pub fn entries(hubs: &[Hub], map: &Map) -> Vec<Entry> {
 mod tests {
     #[test]
     fn what_was_stored_opens_whole() {
-        kit::formats::assert_kept::<super::Saved>("1/map.json");
+        test_support::formats::assert_kept::<super::Saved>("1/map.json");
     }
 }

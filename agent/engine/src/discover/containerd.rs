@@ -11,8 +11,8 @@ use model::facts::Facts;
 use model::ledger::{Ledger, Origin};
 use model::paths::{CONTAINERD_CONFIG, CONTAINERD_FRAGMENTS, CONTAINERD_OWNER_CONFIG};
 use model::resource::Id;
+use model::runtime::Override;
 use model::runtime::fragments::{self, Files, Fragment};
-use model::runtime::{self, Override};
 use model::skips::Skip;
 
 use crate::resources::HostContext;
@@ -20,7 +20,7 @@ use crate::state::backups;
 
 /// Adds the facts that depend on whose `config.toml` it is.
 pub fn with_ownership(mut facts: Facts, ledger: &Ledger) -> Facts {
-    facts.containerd_config_is_owners = runtime::config_is_owners(&facts, ledger);
+    facts.containerd_config_is_owners = model::ownership::config_is_owners(&facts, ledger);
     if let Some(text) = owners_config(&facts) {
         // `read_fragments` reports a mistake in these files before any of them is used.
         facts.containerd_imports = fragments::imported_by(text, &SettingsFiles).unwrap_or_default();

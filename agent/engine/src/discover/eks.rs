@@ -58,7 +58,7 @@ pub async fn authenticate(
             entries.ok(),
             &caller,
             settings,
-            &identity.profile().login,
+            &identity.profile().auth_method,
         ))
     };
     let ClusterSettings { name, region, .. } = settings.clone();
@@ -67,7 +67,7 @@ pub async fn authenticate(
             tracing::info!("the cluster {name} (Kubernetes {version}) accepts this node");
             (version, Ok(node))
         }
-        Err(problem) if config.skips.contains(&Skip::Admission) => {
+        Err(problem) if config.skips.contains(&Skip::ClusterAccess) => {
             let version = presumed_version(&problem).await?;
             tracing::warn!("going on, as the check is skipped: {}", problem.one_line());
             (version, Err(problem))

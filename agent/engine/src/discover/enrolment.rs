@@ -272,7 +272,7 @@ async fn settle(
     host::tunnel::check_ranges(|local, on_link| network.clash(local, on_link))?;
     // Addresses that the components refuse would stop all repair once they are saved.
     checks::overlay_address(member.address.into(), cluster)?;
-    checks::gateway_leads_to_api(&network.gateway_networks, cluster)?;
+    checks::gateway_routes_to_api(&network.gateway_networks, cluster)?;
     let wanted = saved.next.clone().unwrap_or_else(|| saved.keys.wireguard.clone());
     let key = wanted.public()?;
     if member.key != key && mode == Mode::Real {
@@ -357,6 +357,6 @@ async fn request_certificate(
 mod tests {
     #[test]
     fn what_was_stored_opens_whole() {
-        kit::formats::assert_kept::<super::SavedKeys>("1/overlay-keys.json");
+        test_support::formats::assert_kept::<super::SavedKeys>("1/overlay-keys.json");
     }
 }

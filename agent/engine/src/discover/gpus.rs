@@ -1,7 +1,7 @@
 //! The machine's GPUs, and whether they can be set up.
 
 use model::config::Config;
-use model::nvidia::{self, Found};
+use model::nvidia::{self, NvidiaFacts};
 use model::{Problem, Result};
 
 use super::discovered::Discovered;
@@ -38,7 +38,7 @@ pub fn check(node: &Discovered<HostContext>, config: &Config) -> Result<()> {
 }
 
 /// The driver's exact version and the GPUs' labels are known only once the driver runs.
-pub async fn find(context: &HostContext) -> Found {
+pub async fn find(context: &HostContext) -> NvidiaFacts {
     let found = host::nvidia::find().await;
     context.ledger.read(|ledger| found.owned_as_in(ledger))
 }

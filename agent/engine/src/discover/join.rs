@@ -10,8 +10,8 @@ use model::adoption::{self, FRAGMENT};
 use model::components::{self, Inputs};
 use model::config::{Artifacts, Config};
 use model::ledger::Goal;
-use model::pool::{self, AllocationRequest};
-use model::release::Manifest;
+
+use model::manifest::Manifest;
 use model::{Result, Version, checks, paths};
 use tracing::{Instrument, debug_span};
 
@@ -34,7 +34,7 @@ pub async fn discover(
         machine::inspect(Goal::Joined, config.containerd.source, ledger, options, mode).await?;
     if found.inputs.facts.packaged && !options.in_daemon {
         let packaged = detect::agent_version(Path::new(paths::AGENT)).await.ok();
-        checks::package_keeps_up(packaged, Version::find(env!("CARGO_PKG_VERSION")))?;
+        checks::package_is_not_older(packaged, Version::find(env!("CARGO_PKG_VERSION")))?;
     }
     gpus::check(&found, config)?;
     let mut fragments = containerd::read_fragments(&found.inputs.facts)?;
@@ -65,8 +65,10 @@ pub async fn rediscover(
     inputs.config = Some(activation::without_spent_code(config));
     inputs.facts.decoded_proxy_ca = proxy::decoded_ca(config.proxy.as_ref());
     if let Some(cluster) = &inputs.cluster {
-        let tunnel = inputs.overlay.as_ref().map(|overlay| &overlay.tunnel);
-        context.http = net::Http::public(&context.proxy().around(&cluster.connection, tunnel))?;
+        let overlay_cidrs =
+            inputs.overlay.as_ref().map_or(&[][..], |overlay| &overlay.tunnel.ranges);
+        context.http =
+            net::Http::public(&context.proxy().bypassing(&cluster.connection, overlay_cidrs))?;
     }
     context.access = access;
     Ok(Discovered { inputs, backend: context })
@@ -124,7 +126,7 @@ impl Discovery<'_> {
         let is_unchanged =
             |before: &Config| before.same_source(&activation::without_spent_code(config));
         if !before.as_ref().is_some_and(is_unchanged) {
-            pool::check(config, &base.facts)?;
+            checks::fits_pool(config, &base.facts)?;
         }
         let had_overlay = match &before {
             _ if Path::new(paths::OVERLAY_ENROLMENT).exists() => Some(true),
@@ -186,7 +188,7 @@ impl Discovery<'_> {
         if let Some(access) = &access
             && !self.config.hubs.is_empty()
         {
-            let request = AllocationRequest::of(self.config, &self.base.facts);
+            let request = self.config.allocation_request(&self.base.facts);
             let enrol = enrolment::enrol(
                 &self.config.hubs,
                 access,
@@ -204,7 +206,8 @@ impl Discovery<'_> {
     fn is_clone(&self) -> bool {
         let recorded = self.context.ledger.read(|ledger| ledger.profile.clone());
         self.intent == Intent::New
-            && recorded.is_some_and(|profile| profile.owner.differs(&detect::owner()).is_some())
+            && recorded
+                .is_some_and(|profile| profile.owner.differs(&detect::machine_identity()).is_some())
     }
 
     /// `None` in a dry run on a machine that has yet to register, or to get its certificate.

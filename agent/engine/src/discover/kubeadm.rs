@@ -80,7 +80,7 @@ pub async fn authenticate(
         api.system_setting("kubeadm-config", "ClusterConfiguration"),
     )?;
     let mut kubeadm_settings = KubeadmSettings::parse(&kubelet);
-    let [services, pods] = model_cluster::kubeadm_ranges(&kubeadm);
+    let [services, pods] = model_cluster::kubeadm_cidrs(&kubeadm);
     if kubeadm_settings.dns.is_empty() {
         kubeadm_settings.dns.extend(api.service_address("kube-system", "kube-dns").await?);
     }
@@ -155,7 +155,7 @@ async fn cluster_info_ca(http: &Http, endpoint: &str) -> Result<String> {
     let status = reply.status();
     let body = net::body(reply, 1 << 20).await?;
     let found: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
-    found["data"]["kubeconfig"].as_str().and_then(model_cluster::announced_authority).ok_or_else(|| {
+    found["data"]["kubeconfig"].as_str().and_then(model_cluster::cluster_info_ca).ok_or_else(|| {
         Problem::new(
             WHAT,
             format!("{endpoint} serves unauthenticated clients no cluster-info with a CA (HTTP {status})"),

@@ -35,7 +35,7 @@ pub async fn inspect(
     }
     let has_kubelet = ledger.read(|ledger| ledger.entries.contains_key(&Id::file(paths::KUBELET)));
     if !facts.has_pods && !has_kubelet {
-        checks::room(&facts.space)?;
+        checks::disk_space(&facts.space)?;
     }
     if mode == Mode::Real {
         files::make_directory(Path::new(paths::STATE_DIR), 0o700)?;

@@ -3,8 +3,9 @@
 use host::detect;
 use model::bundle::Index;
 use model::config::Artifacts;
+use model::manifest::Manifest;
 use model::os::Arch;
-use model::release::{Manifest, Release, upstream_marker};
+use model::release::{Release, upstream_marker};
 use model::runtime::Provision;
 use model::{Minor, Problem, Result, Version, VersionRequest, checks, partition};
 use net::Http;

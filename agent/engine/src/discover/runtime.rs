@@ -1,7 +1,7 @@
 //! Which containerd a machine gets.
 
 use model::facts::Facts;
-use model::runtime::{self, Leeway, Offers, Provision, Runtime, Source};
+use model::runtime::{self, Offers, Provision, Runtime, Source, UpgradeLimit};
 use model::{Minor, Result, paths};
 
 use super::discovered::Mode;
@@ -27,8 +27,9 @@ impl RuntimeChoice {
         bundled: Option<Provision>,
         mode: Mode,
     ) -> Result<Self> {
-        if let Some(pinned) =
-            context.ledger.read(|ledger| runtime::pinned(ledger, source, facts).cloned())
+        if let Some(pinned) = context
+            .ledger
+            .read(|ledger| model::ownership::pinned_runtime(ledger, source, facts).cloned())
         {
             if let Some(source) = source.filter(|&source| source != pinned.source()) {
                 let (kept, named) = (pinned.source().name(), source.name());
@@ -98,7 +99,7 @@ pub struct RuntimeUpgrade<'a> {
     /// As the configuration names it now.
     pub source: Option<Source>,
     pub bundled: Option<Provision>,
-    pub leeway: Leeway,
+    pub leeway: UpgradeLimit,
 }
 
 impl RuntimeUpgrade<'_> {

@@ -1,7 +1,7 @@
 //! Discovery for `upgrade`: the release and the containerd to move to.
 
 use model::config::{Artifacts, Config};
-use model::runtime::Leeway;
+use model::runtime::UpgradeLimit;
 use model::upgrade::{self, Pins};
 use model::{Problem, Result, VersionRequest};
 
@@ -18,7 +18,7 @@ pub struct UpgradeRequest {
     pub downgrade: bool,
     /// Stands in for the configuration's `artifacts`.
     pub manifest: Option<String>,
-    pub containerd: Leeway,
+    pub containerd: UpgradeLimit,
 }
 
 /// `node` is at `from`.
@@ -35,7 +35,7 @@ pub async fn destination(
         Some(given) => (activation::without_spent_code(given), containerd::read_fragments(facts)?),
         None => (node.config()?.clone(), from.containerd_fragments.clone()),
     };
-    if !config.same_membership(node.config()?) {
+    if !config.same_cluster_access(node.config()?) {
         return Err(Problem::new(
             "cannot upgrade with this configuration",
             "it changes spec.cluster, spec.hybrid, spec.overlay or spec.proxy, and an upgrade keeps those",

@@ -6,7 +6,7 @@ use std::time::Duration;
 use cluster::{Node, NodeClient};
 use model::health::Health;
 use model::nvidia::inventory::Plugin;
-use model::nvidia::{self, Found};
+use model::nvidia::{self, NvidiaFacts};
 use model::{Problem, Result, paths};
 use tokio::time::{sleep, timeout};
 
@@ -16,7 +16,11 @@ use crate::resources::HostContext;
 const WITHOUT_GPUS: &str = "the node has joined without its GPUs";
 
 /// Gives the Node once it offers GPUs, or `None` if it is not going to for a known, harmless reason.
-pub async fn await_offer(api: &NodeClient, found: &Found, limit: Duration) -> Result<Option<Node>> {
+pub async fn await_offer(
+    api: &NodeClient,
+    found: &NvidiaFacts,
+    limit: Duration,
+) -> Result<Option<Node>> {
     let findings = nvidia::findings(found);
     if let Some(outage) = findings.outage {
         return Err(outage.during(WITHOUT_GPUS));

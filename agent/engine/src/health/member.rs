@@ -128,7 +128,7 @@ impl Subject<'_> {
             })
         });
         let registered = self.ledger.has_joined().then(|| readiness(node));
-        let is_signed = cluster.kubeadm.as_ref().is_none_or(|ways| ways.signs_servers);
+        let is_signed = cluster.kubeadm.as_ref().is_none_or(|ways| ways.server_tls_bootstrap);
         let serving = address
             .filter(|_| is_signed)
             .map(|address| serving_certificate(&cluster.connection.ca, address));

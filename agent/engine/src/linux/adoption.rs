@@ -23,7 +23,7 @@ pub async fn claim(node: &Discovered<HostContext>) -> Result<()> {
     let Some(tracker) = tracker()? else { return Ok(()) };
     let ours = Entry::new(COMPONENT, Origin::Absent);
     let mut found = Vec::from_iter(tracker.packages().map(|id| (id, ours.clone())));
-    for path in tracker.programs() {
+    for path in tracker.binaries() {
         if let Observed::File { digest, .. } = observe::path(Path::new(path)).await? {
             found.push((Id::file(path), Entry { digest: Some(digest), ..ours.clone() }));
         }

@@ -28,7 +28,7 @@ pub async fn diagnose(config: Option<Config>, platform: &Linux) -> Result<Diagno
         };
     let mut proxy = host::proxy::configured(config.proxy.as_ref());
     if let Some(cluster) = &ledger.cluster {
-        proxy = proxy.around(&cluster.connection, None);
+        proxy = proxy.bypassing(&cluster.connection, &[]);
     }
     let facts = detect::facts(None).await?;
     let http = net::Http::public(&proxy)?;

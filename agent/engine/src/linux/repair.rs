@@ -120,7 +120,7 @@ impl RepairSteps for Linux {
                     paths
                         .extend(ledger.members(&id).map(|(member, _)| PathBuf::from(&member.name)));
                 }),
-                Kind::Unit => paths.push(watch::sign_of_unit(&id.name)),
+                Kind::Unit => paths.push(watch::invocation_link(&id.name)),
                 Kind::Autostart => paths.extend(units::start_links(&id.name)),
                 _ => {}
             }

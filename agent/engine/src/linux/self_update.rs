@@ -66,7 +66,7 @@ impl SelfUpdateSteps for Linux {
         }
         match runnable.into_iter().next() {
             Some(found) => Ok(found),
-            None => Ok((read(detect::own_program()).await?, None)),
+            None => Ok((read(detect::own_binary()).await?, None)),
         }
     }
 

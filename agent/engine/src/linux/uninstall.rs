@@ -11,8 +11,9 @@ use model::ledger::{Goal, Ledger, Origin};
 use model::paths::{
     self, AGENT_UNIT, CONTAINERD_UNIT, KUBELET_UNIT, OVERLAY_SOCKET_UNIT, OVERLAY_UNIT,
 };
-use model::removal::{self, Removal};
+use model::removal;
 use model::resource::{Id, Kind};
+use model::uninstall::Removal;
 use net::Http;
 
 use super::adoption;
@@ -137,7 +138,7 @@ async fn stop_pods() -> Result<()> {
         }
         tokio::time::sleep(Duration::from_millis(500)).await;
     }
-    shims::end_the_empty();
+    shims::kill_empty();
     stopped
 }
 

@@ -247,7 +247,7 @@ fn settings_to_go_back_to<B>(ledger: &Ledger, node: &Discovered<B>) -> Option<Pi
     let after = node.inputs.config.as_ref()?;
     let is_edit = !before.same_source(after)
         || pins.containerd_fragments != node.inputs.facts.containerd_fragments;
-    let is_same_node = before.same_membership(after) && ledger.profile == node.inputs.profile;
+    let is_same_node = before.same_cluster_access(after) && ledger.profile == node.inputs.profile;
     (is_edit && is_same_node).then_some(pins)
 }
 

@@ -5,7 +5,8 @@ use std::time::Duration;
 use model::drain::{Deletions, Drain};
 use model::ledger::{Goal, Ledger, Operation, OwnCordon};
 use model::plan::Change;
-use model::removal::{self, Phase, Removal};
+use model::removal;
+use model::uninstall::{Phase, Removal};
 use model::{Problem, Result, paths, workload};
 
 use super::drain;

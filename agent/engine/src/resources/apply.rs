@@ -8,7 +8,7 @@ use artifacts::files::Explain;
 use artifacts::registry::RegistryCredentials;
 use host::images;
 use host::units::{self, Unit};
-use host::{firewall, iptables, kernel, neighbours, tunnel};
+use host::{firewall, host_services, iptables, kernel, tunnel};
 use model::ledger::{Entry, Origin};
 use model::partition::EcrRegistry;
 use model::plan::{Action, Change};
@@ -62,7 +62,7 @@ pub async fn resource(context: &HostContext, change: &Change, resource: &Resourc
                 tunnel::recreate_pods_outside(member.pod_range).await?;
             }
             file::write(context, resource, entry.clone()).await?;
-            neighbours::notice(path).await?
+            host_services::reload(path).await?
         }
         Spec::File { .. }
         | Spec::Link { .. }
@@ -70,7 +70,7 @@ pub async fn resource(context: &HostContext, change: &Change, resource: &Resourc
         | Spec::Program { .. }
         | Spec::Archive { .. } => {
             file::write(context, resource, entry.clone()).await?;
-            neighbours::notice(&change.id.name).await?
+            host_services::reload(&change.id.name).await?
         }
         Spec::Key { path, url } => {
             let key = Resource::file(path, signing_key::cached(context, url).await?);
@@ -116,7 +116,7 @@ pub async fn resource(context: &HostContext, change: &Change, resource: &Resourc
             firewall::open(*firewall, ports).await?
         }
         Spec::Trusted(member) => {
-            let half = firewall::Trusted::look_up().await.half_with(member);
+            let half = firewall::Trusted::look_up().await.scope_with(member);
             claim(half.map_or(Origin::Absent, |half| Origin::Value { value: half.into() })).await?;
             firewall::trust(member).await?
         }

@@ -138,7 +138,7 @@ fn stage(spec: Spec, cached: Option<(PathBuf, Digest)>) -> Result<Vec<Placement>
             result: Observed::Link(target),
         }]),
         (Spec::Agent { path, digest, source }, _) => {
-            program(&path, &source.map_or_else(host::detect::own_program, PathBuf::from), digest)
+            program(&path, &source.map_or_else(host::detect::own_binary, PathBuf::from), digest)
         }
         (Spec::Program { path, .. }, Some((source, digest))) => program(&path, &source, digest),
         (Spec::Archive { directory, folder, skip, .. }, Some((source, _))) => {

@@ -38,7 +38,7 @@ pub async fn check(context: &HostContext, inputs: &Inputs) -> Result<()> {
 pub async fn conflict(context: &HostContext, desired: &Desired) -> Option<Conflict> {
     let access = context.access.as_ref()?;
     let before = &access.node()?.labels;
-    let after = context.ledger.read(|ledger| labels::after_pass(before, desired, ledger));
+    let after = context.ledger.read(|ledger| labels::after_reconcile(before, desired, ledger));
     if after == *before {
         return None;
     }

@@ -86,7 +86,7 @@ pub async fn overlay_status() -> Result<Status> {
 
 /// `None` unless its service runs: asking would start one that someone has stopped.
 pub async fn running_overlay() -> Option<Status> {
-    let sign = host::watch::sign_of_unit(paths::OVERLAY_UNIT);
+    let sign = host::watch::invocation_link(paths::OVERLAY_UNIT);
     let running = sign.is_symlink() || Unit::look_up(paths::OVERLAY_UNIT).await.ok()?.is_running();
     if running { overlay_status().await.ok() } else { None }
 }

@@ -41,7 +41,7 @@ pub async fn effect(context: &HostContext, id: &Id, origin: &Origin) -> Result<(
             file::restore(context, path, origin).await?;
             // fapolicyd must go on allowing the programs that are still at work, this one among them.
             if name != paths::FAPOLICYD_RULES {
-                passing(host::neighbours::notice(name).await)
+                passing(host::host_services::reload(name).await)
             }
         }
         (Kind::Directory, _) => remove_tree::clear(path, |name| name.ends_with(".nodegraft-new"))?,

@@ -8,7 +8,7 @@ use artifacts::cache::Cache;
 use artifacts::files;
 use host::remove_tree;
 use jiff::Timestamp;
-use model::retention::{self, KeptCopy};
+use model::retention::{self, Backup};
 use model::{Digest, Result, paths};
 
 /// Covers the index, which changes of one pass write side by side.
@@ -36,11 +36,11 @@ fn record(path: &Path, digest: &Digest) -> String {
     format!(" sha256/{digest} {}", path.display())
 }
 
-fn parse(line: &str) -> Option<KeptCopy> {
+fn parse(line: &str) -> Option<Backup> {
     let (digest, path) = line.split_once(" sha256/")?.1.split_once(' ')?;
     let digest = Digest::parse(digest)?;
     let bytes = path_of(&digest).metadata().map_or(0, |meta| meta.len());
-    Some(KeptCopy { path: path.to_owned(), digest, bytes })
+    Some(Backup { path: path.to_owned(), digest, bytes })
 }
 
 pub fn path_of(digest: &Digest) -> PathBuf {
@@ -80,12 +80,12 @@ pub fn keep_text(path: &Path, digest: &Digest, text: &[u8]) -> Result<()> {
 pub fn prune(needed: &BTreeSet<Digest>) -> Result<()> {
     let _turn = TURN.lock();
     let mut lines = lines()?;
-    let copies: Vec<KeptCopy> = lines.iter().filter_map(|line| parse(line)).collect();
-    let expired = retention::expired_copies(&copies, needed);
+    let copies: Vec<Backup> = lines.iter().filter_map(|line| parse(line)).collect();
+    let expired = retention::expired_backups(&copies, needed);
     if expired.is_empty() {
         return Ok(());
     }
-    for KeptCopy { path, digest, .. } in expired {
+    for Backup { path, digest, .. } in expired {
         let record = record(Path::new(path), digest);
         lines.retain(|line| !line.ends_with(&record));
         // Another path may have had the same content.

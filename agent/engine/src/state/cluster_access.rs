@@ -51,7 +51,7 @@ pub fn client(
     route: Option<&ApiRoute>,
 ) -> Result<NodeClient> {
     let name = &identity.profile().node_name;
-    let proxy = &identity.proxy().around(connection, None);
+    let proxy = &identity.proxy().bypassing(connection, &[]);
     if !identity.uses_iam() {
         let pem = ClientCert::latest(name).map(|(cert, _)| cert.private_pem);
         return NodeClient::new(

@@ -50,6 +50,6 @@ impl StateDir {
 mod tests {
     #[test]
     fn what_was_stored_opens_whole() {
-        kit::formats::assert_kept::<super::Pause>("1/pause.json");
+        test_support::formats::assert_kept::<super::Pause>("1/pause.json");
     }
 }

@@ -8,7 +8,7 @@ use artifacts::cache::Cache;
 use host::lock::Lock;
 use model::health::Health;
 use model::ledger::Ledger;
-use model::retention::{self, Spare};
+use model::retention::{self, UnusedDownload};
 use model::{Digest, Result, paths};
 
 use super::backups;
@@ -65,7 +65,7 @@ fn needed(cache: &Cache, ledger: &Ledger) -> BTreeSet<Digest> {
     needed
 }
 
-fn delete(cache: &Cache, spares: &[Spare]) -> Result<()> {
+fn delete(cache: &Cache, spares: &[UnusedDownload]) -> Result<()> {
     if spares.is_empty() {
         return Ok(());
     }

@@ -74,6 +74,6 @@ impl StateDir {
 mod tests {
     #[test]
     fn what_was_stored_opens_whole() {
-        kit::formats::assert_kept::<super::Retired>("1/retired.json");
+        test_support::formats::assert_kept::<super::Retired>("1/retired.json");
     }
 }

@@ -1,7 +1,7 @@
 //! The configuration that is saved on this machine, with the flags beside it.
 
 use artifacts::{files, store};
-use model::config::{self, Config, Overrides, Saved};
+use model::config::{self, Config, Overrides, SavedConfig};
 use model::ledger::Ledger;
 use model::upgrade::Pins;
 use model::{ErrorKind, Problem, Result, Secret, paths};
@@ -11,7 +11,7 @@ use super::dir::StateDir;
 pub fn parse(bytes: &[u8], flags: Option<&Overrides>) -> Result<Config> {
     let reading = config::read_saved(bytes, flags);
     reading.config.ok_or_else(|| {
-        let mistakes: Vec<_> = reading.mistakes.iter().take(3).map(ToString::to_string).collect();
+        let mistakes: Vec<_> = reading.errors.iter().take(3).map(ToString::to_string).collect();
         Problem::new(
             format!("{} is invalid", paths::CONFIG),
             mistakes.join("\n").trim_end_matches('.'),
@@ -57,14 +57,14 @@ impl StateDir {
 
     /// What a command with a new configuration or new flags builds on. A file that an uninstall has
     /// left behind is none of that.
-    pub fn earlier_settings(&self) -> Saved {
+    pub fn earlier_settings(&self) -> SavedConfig {
         if self.ledger().is_ok_and(|ledger| ledger.goal.is_none()) {
-            return Saved { text: None, flags: self.flags_file() };
+            return SavedConfig { text: None, flags: self.flags_file() };
         }
         let text = match self.config_bytes() {
             Ok(Some(bytes)) => Some(Secret::new(model::text::decode(&bytes))),
             _ => self.ledger().ok().and_then(|ledger| Some(ledger.last_known_good?.config)),
         };
-        Saved { text, flags: self.flags() }
+        SavedConfig { text, flags: self.flags() }
     }
 }

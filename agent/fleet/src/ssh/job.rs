@@ -170,14 +170,18 @@ mod tests {
     fn any_text_passes_both_shells_as_one_argument() {
         let writes_the_call = SCRIPT.lines().find(|line| line.contains("/proc/self/fd/3")).unwrap();
         let line = writes_the_call.replace("/proc/self/fd/3", "show");
-        kit::random::cases(50, |random| {
-            let arguments = [(); 4].map(|()| kit::random::text(random));
-            let script = format!(
-                "show() {{ printf '%s\\0' \"$@\"; }}; start() {{ {line}\n}}; eval \"$(start {})\"",
-                command_line(arguments.iter().map(String::as_str))
-            );
-            let output = std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
-            assert_eq!(String::from_utf8_lossy(&output.stdout), arguments.join("\0") + "\0");
-        });
+        test_support::property::check(
+            50,
+            [(); 4].map(|()| test_support::property::text()),
+            |arguments| {
+                let script = format!(
+                    "show() {{ printf '%s\\0' \"$@\"; }}; start() {{ {line}\n}}; eval \"$(start {})\"",
+                    command_line(arguments.iter().map(String::as_str))
+                );
+                let output =
+                    std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
+                assert_eq!(String::from_utf8_lossy(&output.stdout), arguments.join("\0") + "\0");
+            },
+        );
     }
 }

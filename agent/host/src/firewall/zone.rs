@@ -28,7 +28,7 @@ impl Trusted {
     }
 
     /// The first of [`SCOPES`] that has the member.
-    pub fn half_with(&self, member: &str) -> Option<&'static str> {
+    pub fn scope_with(&self, member: &str) -> Option<&'static str> {
         self.scopes(member).first().copied()
     }
 

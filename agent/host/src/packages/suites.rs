@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use model::nvidia::{PackageSet, Way};
+use model::nvidia::{Alternative, PackageSet};
 use model::os::PackageManager;
 use model::{Problem, Result};
 
@@ -17,10 +17,10 @@ fn brings_kernel(line: &str) -> bool {
 
 impl Packages {
     pub async fn has_suite(&self, suite: &PackageSet) -> bool {
-        'ways: for Way { packages, .. } in &suite.ways {
+        'alternatives: for Alternative { packages, .. } in &suite.alternatives {
             for name in packages {
                 if !self.is_installed(name).await {
-                    continue 'ways;
+                    continue 'alternatives;
                 }
             }
             return true;
@@ -60,8 +60,8 @@ impl Packages {
         }
         self.wait_until_free().await?;
         let mut refusal = String::new();
-        for Way { packages, followers } in &suite.ways {
-            let mut tries = vec![[packages.as_slice(), followers].concat(), packages.clone()];
+        for Alternative { packages, metapackages } in &suite.alternatives {
+            let mut tries = vec![[packages.as_slice(), metapackages].concat(), packages.clone()];
             tries.dedup();
             for names in tries {
                 if let Some(complaint) = self.objection(&names).await? {

@@ -6,8 +6,9 @@ use aws::ec2::Write;
 use cluster::overlay_peers::Records;
 use futures::future::try_join_all;
 use ipnet::IpNet;
-use model::config::{EksCluster, HubConfig, Subnet};
+use model::config::{EksCluster, HubConfig};
 use model::health::Check;
+use model::pool::Subnet;
 use model::{Problem, Result};
 use serde_json::json;
 

@@ -69,7 +69,7 @@ impl PoolUsage {
             member.is_some_and(|member| member.spec.tls_key.as_ref() == Some(&wanted.tls_key));
         let others = self.nodes.iter().filter(|(name, _)| *name != node);
         let used: Vec<_> = others.map(|(_, share)| share.capacity).collect();
-        if !renews && let Some(limit) = wanted.limits.passed_by(&used, capacity) {
+        if !renews && let Some(limit) = wanted.limits.exceeded_by(&used, capacity) {
             return Err(denied(
                 format!("the pool {pool} is full: {limit}"),
                 "Raise its limits, or remove one of its nodes.",

@@ -53,7 +53,7 @@ pub struct VpcRoutes<V> {
 
 impl<V: Vpc> VpcRoutes<V> {
     pub fn new(vpc: V, config: &HubConfig) -> Self {
-        Self { vpc, table_ids: config.route_tables.clone(), cidrs: config.ranges() }
+        Self { vpc, table_ids: config.route_tables.clone(), cidrs: config.cidrs() }
     }
 
     /// The route for each overlay CIDR in each table, and any narrower route, which would beat it.

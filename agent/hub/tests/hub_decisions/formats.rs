@@ -1,9 +1,9 @@
 //! What the first release stored opens whole.
 
-use kit::formats::assert_kept;
 use nodegraft_hub::control::ipam::ClaimSpec;
 use nodegraft_hub::control::pools::PoolUsage;
 use nodegraft_hub::key_file::KeyFile;
+use test_support::formats::assert_kept;
 
 #[test]
 fn claims_pools_and_the_hubs_key_open_whole() {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use cluster::overlay_peers::{PeerSpec, cidrs_overlap};
-use model::config::Subnet;
+use model::pool::Subnet;
 use nodegraft_hub::control::ipam::blocks;
 
 use crate::support::*;

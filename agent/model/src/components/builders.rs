@@ -1,4 +1,4 @@
-//! Resources that several recipes need.
+//! Resources that several components need.
 
 use crate::paths;
 use crate::resource::{Id, Package, Resource, Spec};

@@ -9,7 +9,7 @@ use crate::resource::{Id, Resource};
 
 /// It matters only at kubelet's next start, so it restarts nothing.
 pub fn drop_in(inputs: &Inputs) -> Built {
-    if inputs.profile()?.login != AuthMethod::Certificate {
+    if inputs.profile()?.auth_method != AuthMethod::Certificate {
         return Ok(Vec::new());
     }
     // Only the exit code 1 stops kubelet. A binary that is missing or too old gives another.

@@ -1,4 +1,4 @@
-//! What a recipe takes and returns.
+//! What a component takes and returns.
 
 use std::net::IpAddr;
 
@@ -15,7 +15,7 @@ use crate::{Problem, Result, checks};
 
 pub(super) type Built = Result<Vec<Resource>, Stop>;
 
-/// All that recipes may look at. Each `None` is the output of a step that has not finished.
+/// All that components may look at. Each `None` is the output of a step that has not finished.
 #[derive(Debug, Clone)]
 pub struct Inputs {
     pub goal: Goal,

@@ -47,7 +47,7 @@ pub fn service(inputs: &Inputs) -> Built {
         let image_credentials = format!("{}/config.json", paths::IMAGE_PROVIDER_DIR);
         let eks_labels = format!(
             "eks.amazonaws.com/compute-type=hybrid,eks.amazonaws.com/hybrid-credential-provider={}",
-            profile.login.name()
+            profile.auth_method.name()
         );
         let theirs = config.kubelet.image_provider.as_ref().and_then(|path| path.rsplit_once('/'));
         let (folder, name) =

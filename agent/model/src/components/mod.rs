@@ -7,12 +7,12 @@ mod clone_guard;
 mod cni;
 mod containerd;
 mod firewall;
+mod host_services;
 mod inputs;
 mod kernel;
 mod kubectl;
 mod kubelet;
 mod labels;
-mod neighbours;
 mod nvidia;
 pub mod overlay;
 pub mod pod_network;
@@ -35,7 +35,7 @@ type Build = fn(&Inputs) -> Built;
 
 const COMPONENTS: &[Component] = &[
     Component::software("agent", agent::software),
-    Component::software("fapolicyd", neighbours::allowed_programs),
+    Component::software("fapolicyd", host_services::allowed_programs),
     Component::software("host-packages", tools::packages),
     Component::software("containerd", containerd::software),
     Component::software("kubelet", kubelet::software),
@@ -47,7 +47,7 @@ const COMPONENTS: &[Component] = &[
     Component::node("firewall", firewall::ports),
     Component::node("overlay-port", firewall::overlay_port),
     Component::node("pod-forwarding", firewall::forwarding),
-    Component::node("neighbours", neighbours::settings),
+    Component::node("neighbours", host_services::settings),
     Component::node("proxy", proxy::settings),
     Component::node("agent-service", agent::service),
     Component::node("overlay", overlay::tunnel),

@@ -3,7 +3,7 @@
 
 use super::{Built, Inputs, Stop, containerd, unit_file};
 use crate::config::Nvidia;
-use crate::nvidia::{self, Card, Setup, Source, Switches};
+use crate::nvidia::{self, Card, RepositoryFile, Setup, Switches};
 use crate::paths::{self, GPU_UNIT};
 use crate::render::HEADER;
 use crate::resource::{Id, Kind, Resource, Spec};
@@ -64,8 +64,8 @@ fn software(inputs: &Inputs, setup: Setup) -> Vec<Resource> {
 
     let mut steps: Vec<Resource> = (setup.sources.into_iter())
         .map(|source| match source {
-            Source::File { path, text } => Resource::file(path, text),
-            Source::Key { path, url } => Spec::Key { path, url }.into(),
+            RepositoryFile::File { path, text } => Resource::file(path, text),
+            RepositoryFile::Key { path, url } => Spec::Key { path, url }.into(),
         })
         .collect();
     steps.extend(

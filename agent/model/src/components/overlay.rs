@@ -25,7 +25,7 @@ pub(super) fn tunnel(inputs: &Inputs) -> Built {
     let Some(attachment) = inputs.overlay()? else { return Ok(Vec::new()) };
     let cluster = &inputs.cluster()?.connection;
     let tunnel = attachment.tunnel.clone().toward(cluster);
-    checks::gateway_leads_to_api(&tunnel.gateway_networks, cluster)?;
+    checks::gateway_routes_to_api(&tunnel.gateway_networks, cluster)?;
     let first = |resource: Resource| resource.before(Id::unit(OVERLAY_UNIT));
     let [socket, socket_at_boot] = service(OVERLAY_SOCKET_UNIT, true);
     let [running, at_boot] = service(OVERLAY_UNIT, true);

@@ -9,8 +9,8 @@ use crate::resource::{Id, Resource};
 
 pub fn settings(inputs: &Inputs) -> Built {
     let Some(stated) = &inputs.config()?.proxy else { return Ok(Vec::new()) };
-    let tunnel = inputs.overlay()?.map(|overlay| &overlay.tunnel);
-    let proxy = stated.around(&inputs.cluster()?.connection, tunnel);
+    let overlay_cidrs = inputs.overlay()?.map_or(&[][..], |overlay| &overlay.tunnel.ranges);
+    let proxy = stated.bypassing(&inputs.cluster()?.connection, overlay_cidrs);
     let mut own = serde_json::json!(proxy);
     own["format"] = Proxy::FORMAT.into();
     let own = Resource::private_file(paths::PROXY, Secret::new(render::json(&own)));
@@ -29,7 +29,7 @@ pub fn settings(inputs: &Inputs) -> Built {
     let trust = ca_file.map(|path| variable_line("SSL_CERT_FILE", &path)).unwrap_or_default();
     resources.extend(environment(CONTAINERD_UNIT, &(variables.clone() + &trust)));
     resources.extend(environment(KUBELET_UNIT, &variables));
-    if tunnel.is_some() {
+    if inputs.overlay()?.is_some() {
         resources.extend(environment(OVERLAY_UNIT, &variables));
     }
     Ok(resources)

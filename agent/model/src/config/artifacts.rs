@@ -7,7 +7,7 @@ use crate::diagnostic::FieldError;
 
 pub fn read(field: &Field<'_>) -> Artifacts {
     let section = field.section(&["manifest", "bundle"]);
-    let manifest = section.get("manifest").optional(manifest_place);
+    let manifest = section.get("manifest").optional(manifest_location);
     match (manifest, section.get("bundle").optional(absolute_path)) {
         (None, None) => Artifacts::Published,
         (Some(url), None) => Artifacts::Manifest(url),
@@ -20,7 +20,7 @@ pub fn read(field: &Field<'_>) -> Artifacts {
 }
 
 /// The manifest says what root will run, so it must not be fetched over plain HTTP.
-pub fn manifest_place(text: &str) -> Result<String, FieldError> {
+pub fn manifest_location(text: &str) -> Result<String, FieldError> {
     if text.starts_with('/') {
         return absolute_path(text);
     }

@@ -14,24 +14,24 @@ const MAX_BOUNDARIES: usize = 256;
 const MEDIA_TYPE: &str = "application/node.eks.aws";
 
 #[derive(Debug, Default)]
-pub struct Reading {
+pub struct ParsedConfig {
     /// Present when there is no error.
     pub config: Option<Config>,
     /// The credential settings, if they are valid, whatever else is wrong.
     pub provider: Option<Provider>,
-    pub mistakes: Vec<Diagnostic>,
+    pub errors: Vec<Diagnostic>,
     pub warnings: Vec<Diagnostic>,
     /// The line of each field, or for a missing one the line of its block.
     pub lines: BTreeMap<String, usize>,
 }
 
 /// The overrides win over the document, and are merged into the configuration's text.
-pub fn read(bytes: &[u8], overrides: &Overrides) -> Reading {
+pub fn read(bytes: &[u8], overrides: &Overrides) -> ParsedConfig {
     read_layers(bytes, overrides, None)
 }
 
 /// The saved flags apply to what the document leaves out, and are not merged into its text.
-pub fn read_saved(bytes: &[u8], flags: Option<&Overrides>) -> Reading {
+pub fn read_saved(bytes: &[u8], flags: Option<&Overrides>) -> ParsedConfig {
     read_layers(bytes, &Overrides::default(), flags)
 }
 
@@ -39,7 +39,7 @@ pub(super) fn read_layers(
     bytes: &[u8],
     overrides: &Overrides,
     flags: Option<&Overrides>,
-) -> Reading {
+) -> ParsedConfig {
     let notes = Notes::default();
     let (config, provider) =
         merge_layers(bytes, overrides, flags, &notes).unwrap_or_else(|error| {
@@ -52,10 +52,10 @@ pub(super) fn read_layers(
         Some(config) if errors.is_empty() => Some(Config { flags: flags.cloned(), ..config }),
         _ => None,
     };
-    Reading {
+    ParsedConfig {
         config,
         provider,
-        mistakes: errors,
+        errors,
         warnings: notes.warnings.take(),
         lines: notes.lines.take(),
     }

@@ -1,6 +1,5 @@
 //! The hub's `HubConfig`.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ipnet::Ipv4Net;
@@ -11,7 +10,7 @@ use super::pools;
 use super::reader::{Field, Notes};
 use super::values::{credential_path, metrics, name_and_region, one_of};
 use crate::diagnostic::{Diagnostic, FieldError};
-use crate::pool::HubPool;
+use crate::pool::{HubPool, Subnet};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct HubConfig {
@@ -37,7 +36,7 @@ pub struct HubConfig {
 }
 
 impl HubConfig {
-    pub fn ranges(&self) -> Vec<Ipv4Net> {
+    pub fn cidrs(&self) -> Vec<Ipv4Net> {
         self.node_subnets.iter().chain(&self.pod_subnets).map(|subnet| subnet.cidr).collect()
     }
 }
@@ -46,17 +45,6 @@ impl HubConfig {
 pub struct EksCluster {
     pub name: String,
     pub region: String,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Subnet {
-    pub id: String,
-    pub cidr: Ipv4Net,
-    /// The prefix length of what one node gets.
-    pub block_prefix: u8,
-    /// With none, it serves every zone.
-    pub zone: Option<String>,
-    pub tags: BTreeMap<String, String>,
 }
 
 /// Whether the text is meant for a hub: it has no `NodeConfig`, and says so by kind or API group.

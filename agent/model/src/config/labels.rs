@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::placeholders;
 use crate::diagnostic::FieldError;
+use crate::names::is_dns_name;
 
 pub const REGION: &str = "topology.kubernetes.io/region";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
@@ -74,16 +75,6 @@ pub fn labels_of_flag(list: &str) -> Result<Vec<(String, String)>, FieldError> {
         Ok((check_label_key(key.trim())?, check_value(value.trim())?))
     };
     list.split(',').filter(|label| !label.is_empty()).map(label).collect()
-}
-
-pub fn is_dns_name(text: &str) -> bool {
-    let label = |label: &str| {
-        !label.is_empty()
-            && !label.starts_with('-')
-            && !label.ends_with('-')
-            && label.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-'))
-    };
-    text.len() <= 253 && text.split('.').all(label)
 }
 
 fn is_name(text: &str) -> bool {

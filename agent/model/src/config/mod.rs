@@ -25,15 +25,15 @@ mod values;
 mod yaml;
 
 pub use self::activation::without_spent_code;
-pub use self::artifacts::manifest_place;
-pub use self::document::{Reading, read, read_saved};
+pub use self::artifacts::manifest_location;
+pub use self::document::{ParsedConfig, read, read_saved};
 pub use self::flags::Flag;
-pub use self::hub::{EksCluster, HubConfig, Subnet, is_hub_config, read_hub};
+pub use self::hub::{EksCluster, HubConfig, is_hub_config, read_hub};
 pub use self::hybrid::activation_code;
-pub use self::labels::{Taint, ZONE, is_dns_name};
+pub use self::labels::{Taint, ZONE};
 pub use self::node::kubelet_taints;
 pub use self::overrides::{KubeadmJoin, Overrides};
-pub use self::saved_flags::{Saved, read_to_send, read_with_flags};
+pub use self::saved_flags::{SavedConfig, read_to_send, read_with_flags};
 pub use self::settings::{
     Activation, Artifacts, Bootstrap, ClusterSettings, Config, Containerd, Credential, Kubelet,
     Nvidia, Provider, RepairMode, RolesAnywhere,
@@ -41,4 +41,3 @@ pub use self::settings::{
 pub use self::spec::certificate_authority;
 pub use self::token::bootstrap_token;
 pub use self::yaml::MAX_BYTES;
-pub use crate::diagnostic::{Diagnostic, FieldError};

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use super::reader::{Field, Notes, Section};
 use super::values::one_of;
 use super::yaml::Node;
-use super::{Config, Subnet, labels, node, placeholders};
+use super::{Config, labels, node, placeholders};
 use crate::diagnostic::FieldError;
-use crate::pool::{self, HubPool, Limits, Operator, Pool, Requirement, Term};
+use crate::pool::{self, HubPool, Limits, Operator, Pool, Requirement, Subnet, Term};
 
 /// A kind of document that a `NodePool` can refer to.
 struct ClassKind {

@@ -1,6 +1,6 @@
 //! Combines a document with this command's flags and with the flags of earlier commands.
 
-use super::document::{self, Reading};
+use super::document::{self, ParsedConfig};
 use super::labels::{REGION, ZONE};
 use super::stated::{Relation, Stated};
 use super::yaml::Node;
@@ -10,13 +10,18 @@ use crate::{Secret, pool};
 
 /// What earlier commands have left on a machine.
 #[derive(Debug, Clone, Default)]
-pub struct Saved {
+pub struct SavedConfig {
     pub text: Option<Secret>,
     pub flags: Option<Overrides>,
 }
 
 /// This command's flags override the document, which overrides the saved flags. `reset` drops those.
-pub fn read_with_flags(bytes: &[u8], saved: &Saved, given: &Overrides, reset: bool) -> Reading {
+pub fn read_with_flags(
+    bytes: &[u8],
+    saved: &SavedConfig,
+    given: &Overrides,
+    reset: bool,
+) -> ParsedConfig {
     let saved_text = saved.text.as_ref().map(Secret::expose);
     let is_saved_text = saved_text.is_some_and(|text| text.as_bytes() == bytes);
     if is_saved_text && saved.flags.is_none() && given.is_empty() && !reset {
@@ -45,30 +50,31 @@ pub fn read_with_flags(bytes: &[u8], saved: &Saved, given: &Overrides, reset: bo
         Overrides { join: given.join.clone(), ..stated.select(&given, &[Relation::Contradicted]) };
     add(&mut flags, given);
 
-    let mut reading = document::read_layers(bytes, &to_fold, Some(&flags));
+    let mut parsed = document::read_layers(bytes, &to_fold, Some(&flags));
     if !errors.is_empty() {
-        reading.mistakes.extend(errors);
-        reading.config = None;
+        parsed.errors.extend(errors);
+        parsed.config = None;
     }
     // Even an empty record is kept where its absence would make the text's values look like flags.
-    if let Some(config) = &mut reading.config
+    if let Some(config) = &mut parsed.config
         && flags.is_empty()
         && folded::unfold(config.text.expose()).is_none()
     {
         config.flags = None;
     }
-    reading
+    parsed
 }
 
 /// Checks a document for another machine, whose earlier flags are not known here. They may well
 /// choose among the document's pools, so the first pool stands in for that choice.
-pub fn read_to_send(bytes: &[u8], given: &Overrides) -> Reading {
+pub fn read_to_send(bytes: &[u8], given: &Overrides) -> ParsedConfig {
     let others = document::trees(bytes).map(|(_, others)| others).unwrap_or_default();
     let pools =
         others.iter().filter(|other| other.get("kind").and_then(Node::text) == Some("NodePool"));
     let first = pools.filter_map(|pool| pool.at(&["metadata", "name"])?.text()).next();
     let labels = Vec::from_iter(first.map(|name| format!("{}={name}", pool::LABEL)));
-    let saved = Saved { text: None, flags: Some(Overrides { labels, ..Overrides::default() }) };
+    let saved =
+        SavedConfig { text: None, flags: Some(Overrides { labels, ..Overrides::default() }) };
     read_with_flags(bytes, &saved, given, false)
 }
 

@@ -8,9 +8,10 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::flags::Flag;
-use super::labels::Taint;
+use super::labels::{Taint, ZONE};
 use super::overrides::Overrides;
-use crate::pool::{self, Pool};
+use crate::facts::Facts;
+use crate::pool::{self, AllocationRequest, Capacity, Pool};
 use crate::proxy::Proxy;
 use crate::runtime::Source;
 use crate::skips::Skips;
@@ -54,7 +55,7 @@ impl Config {
     }
 
     /// Whether the other one can be applied without a call to AWS, the cluster or a hub.
-    pub fn same_membership(&self, other: &Self) -> bool {
+    pub fn same_cluster_access(&self, other: &Self) -> bool {
         self.cluster == other.cluster
             && self.provider == other.provider
             && self.credentials_file == other.credentials_file
@@ -63,6 +64,20 @@ impl Config {
             && self.port == other.port
             && self.pool == other.pool
             && self.labels.get(pool::LABEL) == other.labels.get(pool::LABEL)
+    }
+
+    /// What the node tells the hub when it enrols.
+    pub fn allocation_request(&self, facts: &Facts) -> AllocationRequest {
+        // The label alone would attract the pool's pods, so the hub's rules for it apply.
+        let by_label = || {
+            let name = self.labels.get(pool::LABEL).filter(|name| pool::is_name(name))?.clone();
+            Some(Pool { name, ..Pool::default() })
+        };
+        AllocationRequest {
+            zone: self.labels.get(ZONE).cloned(),
+            capacity: Capacity { cpu_millis: facts.cpus * 1000, memory_bytes: facts.memory_bytes },
+            pool: self.pool.clone().or_else(by_label),
+        }
     }
 
     /// The file through which other processes get the node's AWS credentials, if any needs one.

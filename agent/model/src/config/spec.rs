@@ -62,7 +62,7 @@ pub fn read(root: &Field<'_>, text: Secret) -> (Option<Config>, Option<Provider>
         Artifacts::Published if !is_eks => Artifacts::Upstream,
         stated => stated,
     };
-    let names = skips::LASTING.map(|(name, _)| name);
+    let names = skips::SAVED.map(|(name, _)| name);
     let skipped = spec.get("skip").items().into_iter();
     let skips = skipped.filter_map(|item| Skip::parse(&item.optional(one_of(&names))?)).collect();
     let mode = spec.get("repair").section(&["mode"]).get("mode");

@@ -2,9 +2,10 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 
+use super::Credential;
 use super::reader::{Field, Section};
-use super::{Credential, is_dns_name};
 use crate::diagnostic::FieldError;
+use crate::names::is_dns_name;
 use crate::{Secret, partition};
 
 const REGION_FIX: &str = "Set it to the cluster's AWS region, such as us-west-2.";

@@ -5,7 +5,7 @@ use super::inventory::Inventory;
 
 /// The other fields are filled in only if there are `cards`.
 #[derive(Debug, Clone, Default)]
-pub struct Found {
+pub struct NvidiaFacts {
     pub cards: Vec<Card>,
     pub switches: Option<Switches>,
     /// The version of the kernel module that is loaded.
@@ -52,7 +52,7 @@ pub struct ModuleFile {
     pub signed: bool,
 }
 
-impl Found {
+impl NvidiaFacts {
     /// A driver that somebody else installed stays as it is.
     pub fn foreign_driver(&self) -> Option<&str> {
         if self.ours { None } else { self.library.as_deref() }

@@ -1,13 +1,13 @@
 //! What is wrong with a node's GPUs, or will be at its next boot.
 
 use super::inventory::{Fault, Gpu, Inventory, Plugin};
-use super::{Found, Kernel, Signing};
+use super::{Kernel, NvidiaFacts, Signing};
 use crate::Problem;
 
 const REBOOT: &str = "Drain the node and reboot it. nodegraft never does so itself, and finishes the job afterwards.";
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Findings {
+pub struct GpuFindings {
     /// Why only a reboot brings the GPUs into use.
     pub reboot: Option<Problem>,
     /// Why else no GPU can be used.
@@ -18,14 +18,14 @@ pub struct Findings {
     pub warnings: Vec<Problem>,
 }
 
-impl Findings {
+impl GpuFindings {
     pub fn problems(&self) -> impl Iterator<Item = Problem> {
         self.reboot.iter().chain(&self.outage).chain(&self.faults).chain(&self.next_boot).cloned()
     }
 }
 
-pub fn findings(found: &Found) -> Findings {
-    let mut findings = Findings { reboot: reboot(found), ..Findings::default() };
+pub fn findings(found: &NvidiaFacts) -> GpuFindings {
+    let mut findings = GpuFindings { reboot: reboot(found), ..GpuFindings::default() };
     findings.next_boot = found.next_kernel.as_ref().and_then(|kernel| next_boot(kernel, found));
     if findings.reboot.is_some() {
         return findings;
@@ -35,7 +35,7 @@ pub fn findings(found: &Found) -> Findings {
     if findings.outage.is_none() {
         findings.faults = faults(found, inventory);
     }
-    if let Plugin::Aside(socket) = &inventory.plugin {
+    if let Plugin::Yielded(socket) = &inventory.plugin {
         findings.warnings.push(Problem::new(
             "another device plugin serves nvidia.com/gpu",
             format!("it listens on {socket}, so nodegraft's stands aside"),
@@ -45,7 +45,7 @@ pub fn findings(found: &Found) -> Findings {
     findings
 }
 
-fn reboot(found: &Found) -> Option<Problem> {
+fn reboot(found: &NvidiaFacts) -> Option<Problem> {
     let library = found.library.as_ref()?;
     let taken = found.cards.iter().find(|card| card.is_taken());
     let (cause, fix) = match (&found.loaded, taken) {
@@ -62,7 +62,7 @@ fn reboot(found: &Found) -> Option<Problem> {
     Some(Problem::new("a reboot is needed before pods can use the GPUs", cause, fix))
 }
 
-fn next_boot(Kernel { release, module }: &Kernel, found: &Found) -> Option<Problem> {
+fn next_boot(Kernel { release, module }: &Kernel, found: &NvidiaFacts) -> Option<Problem> {
     let library = found.library.as_ref()?;
     let cause = match module {
         None => "has no NVIDIA module".into(),
@@ -86,9 +86,9 @@ fn next_boot(Kernel { release, module }: &Kernel, found: &Found) -> Option<Probl
     ))
 }
 
-fn outage(found: &Found, inventory: &Inventory) -> Option<Problem> {
+fn outage(found: &NvidiaFacts, inventory: &Inventory) -> Option<Problem> {
     let lacks_fabric_manager = found.switches.is_some() && !found.fabric_manager_runs;
-    let (cause, fix) = match &inventory.trouble {
+    let (cause, fix) = match &inventory.error {
         Some(error) => (
             error.as_str(),
             "`journalctl -u nodegraft-gpu`, `nvidia-smi` and `dmesg | grep NVRM` tell more.",
@@ -106,7 +106,7 @@ fn outage(found: &Found, inventory: &Inventory) -> Option<Problem> {
     Some(Problem::new("pods cannot use the GPUs", cause, fix))
 }
 
-fn faults(found: &Found, inventory: &Inventory) -> Vec<Problem> {
+fn faults(found: &NvidiaFacts, inventory: &Inventory) -> Vec<Problem> {
     const RESET: &str =
         "Drain the node and reboot it. If the fault returns, have the card looked at.";
     let fault = |gpu: &Gpu| {

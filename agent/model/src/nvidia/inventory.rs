@@ -27,7 +27,8 @@ pub struct Inventory {
     pub format: u32,
     pub driver: Option<String>,
     /// Why no GPU can be used.
-    pub trouble: Option<String>,
+    #[serde(rename = "trouble")]
+    pub error: Option<String>,
     /// The machine has NVSwitches, so CUDA fails on each GPU until Fabric Manager runs.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub lacks_fabric_manager: bool,
@@ -45,7 +46,8 @@ pub enum Plugin {
     Waiting,
     Serving,
     /// Another plugin serves the same resource, on the socket of this name.
-    Aside(String),
+    #[serde(rename = "aside")]
+    Yielded(String),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,6 +84,6 @@ impl std::fmt::Display for Fault {
 
 impl Inventory {
     pub fn is_usable(&self, gpu: &Gpu) -> bool {
-        self.trouble.is_none() && !self.lacks_fabric_manager && gpu.fault.is_none()
+        self.error.is_none() && !self.lacks_fabric_manager && gpu.fault.is_none()
     }
 }

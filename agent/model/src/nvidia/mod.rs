@@ -9,14 +9,14 @@ mod packages;
 mod repositories;
 
 pub use self::cards::{Card, Choice, Modules, Switches};
-pub use self::facts::{Found, Kernel, ModuleFile, Signing};
-pub use self::findings::{Findings, findings};
+pub use self::facts::{Kernel, ModuleFile, NvidiaFacts, Signing};
+pub use self::findings::{GpuFindings, findings};
 pub use self::inventory::FABRIC_MANAGER_UNIT;
 pub use self::labels::{MANUFACTURER, labels};
 pub use self::packages::{
-    DRIVER, PackageSet, Setup, TOOLKIT, Way, follows_kernel, is_nvidias, setup,
+    Alternative, DRIVER, PackageSet, Setup, TOOLKIT, follows_kernel, is_nvidias, setup,
 };
-pub use self::repositories::Source;
+pub use self::repositories::RepositoryFile;
 
 pub const RESOURCE: &str = "nvidia.com/gpu";
 pub const LICENCE: &str = "https://www.nvidia.com/en-us/drivers/nvidia-license/";

@@ -1,8 +1,8 @@
 //! The packages of the driver and the container toolkit on each system.
 
 use super::cards::{self, Choice, DEBIANS_OWN, Modules, Switches};
-use super::repositories::{self, Source};
-use super::{Found, Signing};
+use super::repositories::{self, RepositoryFile};
+use super::{NvidiaFacts, Signing};
 use crate::os::{Arch, Distro, Os};
 use crate::{Problem, Result};
 
@@ -14,25 +14,25 @@ pub const TOOLKIT: &str = "nvidia-container-toolkit";
 pub struct PackageSet {
     pub name: &'static str,
     /// The first that the repositories can satisfy is taken, and any one is enough.
-    pub ways: Vec<Way>,
+    pub alternatives: Vec<Alternative>,
     /// It does its job now, whichever of its packages are there.
     pub works: bool,
-    /// What to do if no way can be taken.
+    /// What to do if no alternative can be installed.
     pub fix: &'static str,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Way {
+pub struct Alternative {
     pub packages: Vec<String>,
     /// Metapackages that bring the same for future kernels. They are left out if they do not fit.
-    pub followers: Vec<String>,
+    pub metapackages: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Setup {
     /// `None` where a driver is kept.
     pub choice: Option<Choice>,
-    pub sources: Vec<Source>,
+    pub sources: Vec<RepositoryFile>,
     pub toolkit: Option<PackageSet>,
     pub driver: Option<PackageSet>,
 }
@@ -56,7 +56,13 @@ pub fn follows_kernel(package: &str) -> bool {
 }
 
 /// What to install, or why nothing can be.
-pub fn setup(os: &Os, arch: Arch, kernel: &str, found: &Found, install: bool) -> Result<Setup> {
+pub fn setup(
+    os: &Os,
+    arch: Arch,
+    kernel: &str,
+    found: &NvidiaFacts,
+    install: bool,
+) -> Result<Setup> {
     cards::require_any(&found.cards)?;
     if let Some(loaded) = &found.loaded
         && found.library.is_none()
@@ -71,20 +77,24 @@ pub fn setup(os: &Os, arch: Arch, kernel: &str, found: &Found, install: bool) ->
     if !install {
         return require_installed(found).map(|()| Setup::default());
     }
-    let way = Way { packages: vec![TOOLKIT.into()], followers: Vec::new() };
+    let alternative = Alternative { packages: vec![TOOLKIT.into()], metapackages: Vec::new() };
     let fix = "Check that this machine can reach nvidia.github.io.";
     let mut setup = Setup::default();
     if found.toolkit_is_ours || !found.toolkit {
         setup.sources = repositories::toolkit(os, &found.apt_sources);
-        setup.toolkit =
-            Some(PackageSet { name: TOOLKIT, ways: vec![way], works: found.toolkit, fix });
+        setup.toolkit = Some(PackageSet {
+            name: TOOLKIT,
+            alternatives: vec![alternative],
+            works: found.toolkit,
+            fix,
+        });
     }
     if found.foreign_driver().is_some() {
         return Ok(setup);
     }
     let choice = cards::choose(&found.cards, os)?;
     let system = System { os, arch, kernel, found, choice };
-    let (sources, mut ways) = match os.distro {
+    let (sources, mut alternatives) = match os.distro {
         Distro::Ubuntu => system.ubuntu(),
         Distro::Debian => system.debian()?,
         Distro::Rhel | Distro::RhelLike | Distro::AmazonLinux => system.rpm(),
@@ -94,18 +104,18 @@ pub fn setup(os: &Os, arch: Arch, kernel: &str, found: &Found, install: bool) ->
         if (os.distro, arch) != (Distro::Ubuntu, Arch::Amd64) {
             return Err(secure_boot());
         }
-        ways.truncate(1);
+        alternatives.truncate(1);
     }
     let fix = "Check that the repositories can be reached, and that Ubuntu's restricted and multiverse, \
         Debian's non-free, or Enterprise Linux's CRB, are among them. They drop the headers and \
         modules of old kernels: if this is one, update the system, reboot, and run the command again.";
     setup.sources.extend(sources);
     let works = found.driver_works() && (found.fabric_manager || found.switches.is_none());
-    let driver = PackageSet { name: DRIVER, ways, works, fix };
+    let driver = PackageSet { name: DRIVER, alternatives, works, fix };
     Ok(Setup { choice: Some(choice), driver: Some(driver), ..setup })
 }
 
-fn require_installed(found: &Found) -> Result<()> {
+fn require_installed(found: &NvidiaFacts) -> Result<()> {
     let missing = if found.library.is_none() {
         "driver"
     } else if !found.toolkit {
@@ -133,7 +143,7 @@ struct System<'a> {
     os: &'a Os,
     arch: Arch,
     kernel: &'a str,
-    found: &'a Found,
+    found: &'a NvidiaFacts,
     choice: Choice,
 }
 
@@ -144,7 +154,7 @@ impl System<'_> {
 
     /// The branch until a driver is there, and from then on its exact version.
     fn version(&self, after_whole: &str) -> String {
-        let Found { library, loaded, .. } = self.found;
+        let NvidiaFacts { library, loaded, .. } = self.found;
         let whole = library.as_ref().or(loaded.as_ref());
         whole.map_or(format!("{}.*", self.choice.branch), |version| {
             format!("{version}{after_whole}")
@@ -162,16 +172,16 @@ impl System<'_> {
         names
     }
 
-    fn with_headers(&self, mut packages: Vec<String>) -> Way {
+    fn with_headers(&self, mut packages: Vec<String>) -> Alternative {
         packages.push(format!("linux-headers-{}", self.kernel));
         let series = self.found.kernel_series.iter();
-        Way {
+        Alternative {
             packages,
-            followers: series.map(|series| format!("linux-headers-{series}")).collect(),
+            metapackages: series.map(|series| format!("linux-headers-{series}")).collect(),
         }
     }
 
-    fn ubuntu(&self) -> (Vec<Source>, Vec<Way>) {
+    fn ubuntu(&self) -> (Vec<RepositoryFile>, Vec<Alternative>) {
         let server = format!("{}-server", self.choice.branch);
         let kind = format!("{server}{}", self.open("-open"));
         let with = |modules: String| {
@@ -187,9 +197,9 @@ impl System<'_> {
         let modules = |kernel: &String| {
             format!("linux-modules-nvidia-{kind}-{}", kernel.replace("virtual", "generic"))
         };
-        let precompiled = Way {
+        let precompiled = Alternative {
             packages: with(modules(&self.kernel.into())),
-            followers: self.found.kernel_series.iter().map(modules).collect(),
+            metapackages: self.found.kernel_series.iter().map(modules).collect(),
         };
         let built = self.with_headers(with(format!("nvidia-dkms-{kind}")));
         let mut sources = vec![repositories::apt_hold(&self.version("-*"))];
@@ -200,7 +210,7 @@ impl System<'_> {
         (sources, vec![precompiled, built])
     }
 
-    fn debian(&self) -> Result<(Vec<Source>, Vec<Way>)> {
+    fn debian(&self) -> Result<(Vec<RepositoryFile>, Vec<Alternative>)> {
         let known = &self.found.apt_sources;
         let modules = format!("nvidia-kernel{}-dkms", self.open("-open"));
         let (mut sources, rest): (_, &[&str]) = match self.choice.branch {
@@ -225,19 +235,20 @@ impl System<'_> {
         Ok((sources, vec![self.with_headers(packages.chain(self.fabric("")).collect())]))
     }
 
-    fn rpm(&self) -> (Vec<Source>, Vec<Way>) {
+    fn rpm(&self) -> (Vec<RepositoryFile>, Vec<Alternative>) {
         let Self { os, kernel, .. } = *self;
-        let way = |modules: Vec<String>| Way {
+        let alternative = |modules: Vec<String>| Alternative {
             packages: [modules, vec!["nvidia-driver-cuda".into()], self.fabric("")].concat(),
-            followers: Vec::new(),
+            metapackages: Vec::new(),
         };
-        let mut ways = Vec::new();
+        let mut alternatives = Vec::new();
         // NVIDIA precompiles only the proprietary modules, and only for Red Hat's own kernels.
         if (os.distro, self.arch, self.choice.modules)
             == (Distro::Rhel, Arch::Amd64, Modules::Proprietary)
             && let Some((build, _)) = kernel.split_once(".el")
         {
-            ways.push(way(vec![format!("kmod-nvidia-{}-{build}", self.version(""))]));
+            alternatives
+                .push(alternative(vec![format!("kmod-nvidia-{}-{build}", self.version(""))]));
         }
         let kind = if self.choice.modules == Modules::Open { "open" } else { "latest" };
         let mut built = vec![format!("kmod-nvidia-{kind}-dkms")];
@@ -254,7 +265,7 @@ impl System<'_> {
                 built.push(format!("{name}-devel-matched-{kernel}"));
             }
         }
-        ways.push(way(built));
-        (vec![repositories::nvidias_for_dnf(os, self.arch, &self.version(""))], ways)
+        alternatives.push(alternative(built));
+        (vec![repositories::nvidias_for_dnf(os, self.arch, &self.version(""))], alternatives)
     }
 }

@@ -9,13 +9,13 @@ const HELD: &str = "*nvidia* libcuda* libnv* libxnvctrl*";
 const EPEL: &str = "https://dl.fedoraproject.org/pub/epel";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Source {
+pub enum RepositoryFile {
     File { path: String, text: String },
     Key { path: String, url: String },
 }
 
-fn file(path: impl Into<String>, text: &str) -> Source {
-    Source::File { path: path.into(), text: format!("{HEADER}{text}") }
+fn file(path: impl Into<String>, text: &str) -> RepositoryFile {
+    RepositoryFile::File { path: path.into(), text: format!("{HEADER}{text}") }
 }
 
 fn is_known(sources: &[String], location: &str) -> bool {
@@ -23,17 +23,17 @@ fn is_known(sources: &[String], location: &str) -> bool {
 }
 
 /// apt refuses one repository under two keys, so the machine's own entry wins.
-fn flat(name: &str, location: &str, key: String, known: &[String]) -> Vec<Source> {
+fn flat(name: &str, location: &str, key: String, known: &[String]) -> Vec<RepositoryFile> {
     if is_known(known, location.trim_end_matches("/$(ARCH)")) {
         return Vec::new();
     }
     let path = format!("/etc/apt/keyrings/nodegraft-{name}.asc");
     let line = format!("deb [signed-by={path}] https://{location} /\n");
     let list = file(format!("/etc/apt/sources.list.d/nodegraft-{name}.list"), &line);
-    vec![Source::Key { path, url: key }, list]
+    vec![RepositoryFile::Key { path, url: key }, list]
 }
 
-pub fn toolkit(os: &Os, known: &[String]) -> Vec<Source> {
+pub fn toolkit(os: &Os, known: &[String]) -> Vec<RepositoryFile> {
     let key = format!("https://{TOOLKIT}/gpgkey");
     if os.package_manager() == PackageManager::Apt {
         return flat("nvidia-toolkit", &format!("{TOOLKIT}/stable/deb/$(ARCH)"), key, known);
@@ -63,13 +63,13 @@ fn cuda(os: &Os, arch: Arch) -> (String, String) {
     (location, key)
 }
 
-pub fn nvidias_for_debian(os: &Os, arch: Arch, known: &[String]) -> Vec<Source> {
+pub fn nvidias_for_debian(os: &Os, arch: Arch, known: &[String]) -> Vec<RepositoryFile> {
     let (location, key) = cuda(os, arch);
     flat("nvidia", &location, key, known)
 }
 
 /// Ubuntu's archive lacks nvlsm. The driver must still come from there, so this pin is read first.
-pub fn nvlsm_for_ubuntu(os: &Os, arch: Arch, known: &[String]) -> Vec<Source> {
+pub fn nvlsm_for_ubuntu(os: &Os, arch: Arch, known: &[String]) -> Vec<RepositoryFile> {
     let mut sources = nvidias_for_debian(os, arch, known);
     let origin = "Pin: origin developer.download.nvidia.com";
     let pin = format!(
@@ -84,7 +84,7 @@ pub fn nvlsm_for_ubuntu(os: &Os, arch: Arch, known: &[String]) -> Vec<Source> {
 
 /// Repeats the machine's own entries for Debian's archive with the components that they lack. So
 /// its mirror is used, and its key, as in [`flat`].
-pub fn debians_non_free(os: &Os, known: &[String]) -> Vec<Source> {
+pub fn debians_non_free(os: &Os, known: &[String]) -> Vec<RepositoryFile> {
     let has = |component| {
         known.iter().flat_map(|line| line.split_whitespace()).any(|word| word == component)
     };
@@ -135,14 +135,14 @@ fn non_free_stanza(os: &Os, lines: &[String]) -> Option<String> {
 }
 
 /// `version` is a glob. The priority beats every repository's, and stops short of a downgrade.
-pub fn apt_hold(version: &str) -> Source {
+pub fn apt_hold(version: &str) -> RepositoryFile {
     let text = format!("Package: {HELD}\nPin: version {version}\nPin-Priority: 999\n");
     file("/etc/apt/preferences.d/nodegraft-nvidia", &text)
 }
 
 /// The repository shows only one `version`, a glob. That selects the branch and holds the set, on
 /// systems with module streams and without, and leaves no state in dnf.
-pub fn nvidias_for_dnf(os: &Os, arch: Arch, version: &str) -> Source {
+pub fn nvidias_for_dnf(os: &Os, arch: Arch, version: &str) -> RepositoryFile {
     let (location, key) = cuda(os, arch);
     let release = os.release;
     let mut text = format!(

@@ -4,11 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use super::inherited::{self, Layer};
 use crate::facts::Facts;
-use crate::ledger::Ledger;
+
 use crate::os::{Arch, Distro, Os, PackageManager};
 use crate::release::Download;
-use crate::resource::{Id, Kind};
-use crate::{Minor, Problem, Result, Version, paths, render};
+
+use crate::{Minor, Problem, Result, Version, paths};
 
 /// containerd's long-term line, with the runc that it is tested with.
 pub const UPSTREAM: Provision =
@@ -141,19 +141,6 @@ pub fn suits(containerd: Version, kubernetes: Minor) -> bool {
         || oldest.last().is_some_and(|&last| containerd >= last)
 }
 
-/// The earlier choice, if it still applies. One that never led to a containerd may be made again.
-pub fn pinned<'a>(
-    ledger: &'a Ledger,
-    source: Option<Source>,
-    facts: &Facts,
-) -> Option<&'a Runtime> {
-    let unpacked = ledger.entries.contains_key(&Id::new(Kind::Archive, "containerd"));
-    ledger.runtime.as_ref().filter(|runtime| match runtime.provision {
-        Provision::None if facts.containerd.is_none() => false,
-        _ => unpacked || ledger.reached.is_some() || runtime.asked == source,
-    })
-}
-
 /// Whether the choice depends on what the distribution's repository offers.
 pub fn asks_distro(source: Option<Source>, facts: &Facts) -> bool {
     let open = source.is_none() && facts.containerd.is_none();
@@ -235,13 +222,13 @@ pub fn upgraded(runtime: &Runtime, facts: &Facts, kubernetes: Minor, newest: Pro
 
 /// How far an upgrade may move containerd.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Leeway {
+pub enum UpgradeLimit {
     Any,
     SameMajor,
     None,
 }
 
-impl Leeway {
+impl UpgradeLimit {
     pub fn allows(self, from: Option<Version>, to: Option<Version>) -> bool {
         match self {
             Self::Any => true,
@@ -249,14 +236,6 @@ impl Leeway {
             Self::None => false,
         }
     }
-}
-
-/// Whether containerd's `config.toml` exists, and nodegraft has never replaced it.
-pub fn config_is_owners(facts: &Facts, ledger: &Ledger) -> bool {
-    // An entry without a digest was taken over from nodeadm, and the file is still nodeadm's.
-    let entry = ledger.entries.get(&Id::file(paths::CONTAINERD_CONFIG));
-    entry.is_none_or(|entry| entry.digest.is_none())
-        && facts.containerd_config.as_ref().is_some_and(|text| !text.starts_with(render::HEADER))
 }
 
 /// Refuses to put upstream's containerd and runc, unasked, in front of those that `users` run on.

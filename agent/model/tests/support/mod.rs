@@ -8,10 +8,10 @@ use nodegraft_model::components::{Desired, Inputs};
 use nodegraft_model::config::{self, Config, Overrides};
 use nodegraft_model::facts::{Cgroup, Facts, Swap};
 use nodegraft_model::ledger::{Entry, Goal, Ledger, Origin};
+use nodegraft_model::manifest::Manifest;
 use nodegraft_model::os::{Arch, Os};
 use nodegraft_model::plan::Change;
-use nodegraft_model::profile::{AuthMethod, Owner, Profile};
-use nodegraft_model::release::Manifest;
+use nodegraft_model::profile::{AuthMethod, MachineIdentity, Profile};
 use nodegraft_model::resource::{Id, Observed, Spec};
 use nodegraft_model::runtime::{self, Offers};
 use nodegraft_model::{Digest, Minor, VersionRequest};
@@ -21,7 +21,7 @@ pub const SSM: &str = include_str!("../../../../examples/ssm.yaml");
 /// The SSM example, with more lines under `spec`.
 pub fn config(extra: &str) -> Config {
     let reading = config::read(format!("{SSM}{extra}").as_bytes(), &Overrides::default());
-    reading.config.unwrap_or_else(|| panic!("{:?}", reading.mistakes))
+    reading.config.unwrap_or_else(|| panic!("{:?}", reading.errors))
 }
 
 pub fn facts(os: Os, arch: Arch) -> Facts {
@@ -52,7 +52,7 @@ pub fn facts(os: Os, arch: Arch) -> Facts {
         decoded_proxy_ca: None,
         packaged: false,
         has_pods: false,
-        neighbours: Default::default(),
+        host_services: Default::default(),
         nvidia: Default::default(),
         selinux: false,
         provider_id: None,
@@ -114,9 +114,13 @@ pub fn inputs_at(version: Minor, facts: Facts, config: Config, offers: &Offers) 
             node_name: "mi-1".into(),
             cluster: "prod".into(),
             region: "us-west-2".into(),
-            owner: Owner { machine_id: "0123".into(), hardware_id: None, copy_mark: None },
+            owner: MachineIdentity {
+                machine_id: "0123".into(),
+                hardware_id: None,
+                copy_mark: None,
+            },
             credentials_file: false,
-            login: AuthMethod::Ssm,
+            auth_method: AuthMethod::Ssm,
         }),
         cluster: Some(Cluster {
             name: "prod".into(),

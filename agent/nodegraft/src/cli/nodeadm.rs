@@ -55,8 +55,9 @@ impl Skips {
 
     /// nodeadm takes any name, so one that `command` does not know is no error.
     pub fn warn_of_others(&self, command: &str, own: &[&str]) {
-        let is_known =
-            |name: &&str| own.contains(name) || skips::is_met(name) || Skip::parse(name).is_some();
+        let is_known = |name: &&str| {
+            own.contains(name) || skips::has_no_effect(name) || Skip::parse(name).is_some()
+        };
         for name in self.all().filter(|name| !is_known(name)) {
             tracing::warn!("ignoring --skip {name:?}, which is no step of {command}");
         }
@@ -83,16 +84,16 @@ impl Mirror {
                 "Add --manifest-override with the file that `sync-artifacts` has written.",
             ));
         }
-        self.manifest.as_deref().map(manifest_place).transpose()
+        self.manifest.as_deref().map(manifest_location).transpose()
     }
 }
 
 /// A path is made absolute, since it may be saved.
-pub fn manifest_place(text: &str) -> Result<String> {
+pub fn manifest_location(text: &str) -> Result<String> {
     let path = text.strip_prefix("file://").or((!text.contains("://")).then_some(text));
     let path = path.and_then(|path| std::path::absolute(path).ok());
     let place = path.map_or(text.into(), |path| path.to_string_lossy().into_owned());
-    config::manifest_place(&place).map_err(|flaw| {
+    config::manifest_location(&place).map_err(|flaw| {
         Problem::new(
             "cannot use the manifest that is named",
             format!("it {}", flaw.cause),

@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use engine::state::StateDir;
-use model::config::{self, Config, Diagnostic, Overrides, Provider, Reading};
+use model::config::{self, Config, Overrides, ParsedConfig, Provider};
+use model::diagnostic::Diagnostic;
 use model::{Problem, paths};
 
 use crate::cli::ConfigSource;
@@ -31,12 +32,12 @@ async fn fetch(source: &ConfigSource) -> Result<(String, Vec<u8>), Failure> {
     Ok((if source == "-" { "standard input" } else { source }.to_owned(), bytes))
 }
 
-fn accept(source: String, mut reading: Reading) -> Result<Config, Failure> {
-    reading.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    reading.mistakes.sort_by_key(|mistake| mistake.line);
-    match reading.config {
-        Some(config) if reading.mistakes.is_empty() => Ok(config),
-        _ => Err(Failure::InvalidConfig { source, diagnostics: reading.mistakes }),
+fn accept(source: String, mut parsed: ParsedConfig) -> Result<Config, Failure> {
+    parsed.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    parsed.errors.sort_by_key(|mistake| mistake.line);
+    match parsed.config {
+        Some(config) if parsed.errors.is_empty() => Ok(config),
+        _ => Err(Failure::InvalidConfig { source, diagnostics: parsed.errors }),
     }
 }
 
@@ -99,16 +100,16 @@ pub async fn check(source: &ConfigSource) -> Result<(), Failure> {
         return Ok(output::line("The hub's configuration is valid.")?);
     }
     let flags = if source == paths::CONFIG { StateDir::system().flags_file() } else { None };
-    let mut reading = config::read_saved(&bytes, flags.as_ref());
-    if let Some(Provider::RolesAnywhere { settings, .. }) = &reading.provider
+    let mut parsed = config::read_saved(&bytes, flags.as_ref());
+    if let Some(Provider::RolesAnywhere { settings, .. }) = &parsed.provider
         && let Some(issue) = identity::inspect_certificate(settings)
     {
         let field = format!("spec.hybrid.iamRolesAnywhere.{}", issue.key);
         let Problem { what, cause, fix, .. } = issue.problem;
-        let line = reading.lines.get(&field).copied().unwrap_or(1);
-        let list = if issue.fatal { &mut reading.mistakes } else { &mut reading.warnings };
+        let line = parsed.lines.get(&field).copied().unwrap_or(1);
+        let list = if issue.fatal { &mut parsed.errors } else { &mut parsed.warnings };
         list.push(Diagnostic { line, field, cause: format!("{what}: {cause}"), fix });
     }
-    accept(source, reading)?;
+    accept(source, parsed)?;
     Ok(output::line("The configuration is valid.")?)
 }

@@ -46,7 +46,7 @@ fn region(text: &str) -> Result<&str> {
 
 /// `named` are the files of `--binary`.
 fn binaries(named: Vec<PathBuf>) -> BinaryPaths {
-    BinaryPaths { named, own: host::detect::own_program() }
+    BinaryPaths { named, own: host::detect::own_binary() }
 }
 
 /// The one that `--arch` names, or else this machine's.
@@ -61,7 +61,7 @@ fn architecture(named: Option<&str>) -> Result<Arch> {
 /// The manifest that is named, or else AWS's for the region.
 fn manifest(named: Option<&str>, region: &str) -> Result<String> {
     let published = partition::manifest_url(self::region(region)?);
-    crate::cli::nodeadm::manifest_place(named.unwrap_or(published))
+    crate::cli::nodeadm::manifest_location(named.unwrap_or(published))
 }
 
 async fn within<T>(limit: Duration, job: &str, work: impl Future<Output = Result<T>>) -> Result<T> {

@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use cluster::admin::Admin;
 use fleet::rollout::{self, RolloutOptions};
 use model::VersionRequest;
-use model::rollout::Request;
+use model::rollout::RolloutRequest;
 
 use crate::cli::Upgrade;
 use crate::failure::Failure;
@@ -21,7 +21,7 @@ pub async fn run(
     let admin = Admin::connect(kubeconfig, context, &host::proxy::saved()).await?;
     let options = RolloutOptions {
         selector,
-        request: Request {
+        request: RolloutRequest {
             version,
             timeout: arguments.timeout,
             may_delete: arguments.deletions.allowed(),

@@ -8,7 +8,7 @@ use engine::state::StateDir;
 use fleet::rollout::{NodeUpgrade, UpgradeReport, UpgradeResult};
 use identity::Intent;
 use model::config::{Artifacts, Config, Overrides};
-use model::runtime::Leeway;
+use model::runtime::UpgradeLimit;
 use model::{paths, skips};
 
 use crate::cli::{Upgrade, nodeadm};
@@ -83,9 +83,9 @@ pub async fn run(arguments: Upgrade) -> Result<(), Failure> {
         downgrade: allow_downgrade,
         manifest,
         containerd: match (mirror.private_mode, skip.has(skips::CONTAINERD_MAJOR)) {
-            (true, _) => Leeway::None,
-            (_, true) => Leeway::SameMajor,
-            _ => Leeway::Any,
+            (true, _) => UpgradeLimit::None,
+            (_, true) => UpgradeLimit::SameMajor,
+            _ => UpgradeLimit::Any,
         },
     };
     let options = UpgradeOptions {

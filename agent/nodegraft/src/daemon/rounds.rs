@@ -178,7 +178,7 @@ fn report(Round { health, .. }: &Round, told: &mut Vec<String>) {
 
 async fn spawn(sight: &NodeSnapshot) -> Result<Round> {
     let exchange = async {
-        let mut command = tokio::process::Command::new(host::detect::own_program());
+        let mut command = tokio::process::Command::new(host::detect::own_binary());
         command.arg0("nodegraft").args(["daemon", "--round"]).env_remove("NOTIFY_SOCKET");
         let mut child =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;

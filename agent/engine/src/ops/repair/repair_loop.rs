@@ -196,7 +196,7 @@ impl<P: RepairSteps> RepairLoop<'_, P> {
     async fn look(&mut self, edit: Option<Edit>) -> Result<()> {
         let mut node = self.node.clone();
         if let Some((edit, edited)) = self.checked(edit).await {
-            if !edit.config.same_membership(node.config()?) {
+            if !edit.config.same_cluster_access(node.config()?) {
                 self.report.health.warnings.push(Problem::new(
                     format!("an edit of {} is not in force", paths::CONFIG),
                     "it changes the cluster, the identity, the overlay or the proxy, and has not been applied",
@@ -216,7 +216,7 @@ impl<P: RepairSteps> RepairLoop<'_, P> {
             self.reconcile(&last_good, RepairScope::Drift, None).await?;
             return self.commit().await;
         };
-        let needs_discovery = !edit.config.same_membership(last_good.config()?);
+        let needs_discovery = !edit.config.same_cluster_access(last_good.config()?);
         let held = if needs_discovery { None } else { self.platform.held_for_edit().await };
         let was_broken = self.reconcile(&last_good, RepairScope::Drift, held).await?.is_some();
         if needs_discovery {

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use model::components::Inputs;
 use model::health::Event;
 use model::ledger::{Operation, OwnCordon};
-use model::rollout::{PROGRESS, Progress, REQUEST, RolloutPhase};
+use model::rollout::{PROGRESS, REQUEST, RolloutPhase, RolloutProgress};
 use model::upgrade::{Phase, Pins, Upgrade};
 use model::{Problem, Result, Version};
 use tokio::time::timeout;
@@ -67,7 +67,7 @@ impl<P: UpgradeSteps> Run<'_, P> {
     /// Tells a workstation that is waiting how it goes. The upgrade does not depend on that.
     async fn report(&self, phase: RolloutPhase, message: &str) {
         if self.upgrade.remote {
-            let progress = [(PROGRESS, Some(Progress::annotation(phase, message)))];
+            let progress = [(PROGRESS, Some(RolloutProgress::annotation(phase, message)))];
             let _ = timeout(API_TIMEOUT, self.api.annotate(&progress)).await;
         }
     }
@@ -142,7 +142,7 @@ impl<P: UpgradeSteps> Run<'_, P> {
             if self.upgrade.remote {
                 let phase =
                     if event.warning { RolloutPhase::Failed } else { RolloutPhase::Upgraded };
-                let progress = Progress::annotation(phase, &event.message);
+                let progress = RolloutProgress::annotation(phase, &event.message);
                 self.api.annotate(&[(REQUEST, None), (PROGRESS, Some(progress))]).await?;
             }
             Result::<()>::Ok(())

@@ -1,7 +1,7 @@
 //! An upgrade that the cluster asks for, through an annotation of the Node.
 
-use model::rollout::{PROGRESS, Progress, REQUEST, Request, RolloutPhase};
-use model::runtime::Leeway;
+use model::rollout::{PROGRESS, REQUEST, RolloutPhase, RolloutProgress, RolloutRequest};
+use model::runtime::UpgradeLimit;
 use model::{Problem, Result};
 
 use super::options::{READY_TIMEOUT, UpgradeOptions, UpgradeSteps, Upgraded};
@@ -18,7 +18,7 @@ pub async fn answer_request(platform: &impl UpgradeSteps) -> Result<()> {
     else {
         return Ok(());
     };
-    let answer = match Request::parse(&asked) {
+    let answer = match RolloutRequest::parse(&asked) {
         Ok(request) if request.dry_run => dry_run(platform, request).await,
         request => match async { start(platform, &api, request?).await }.await {
             Ok(Begun::Saved) => return phases::finish(platform).await.map(drop),
@@ -26,39 +26,43 @@ pub async fn answer_request(platform: &impl UpgradeSteps) -> Result<()> {
             Err(problem) => {
                 tracing::warn!("{}", problem.one_line());
                 api.post(&phases::event(platform.now(), Err(&problem))).await?;
-                Progress::annotation(RolloutPhase::Failed, &problem.one_line())
+                RolloutProgress::annotation(RolloutPhase::Failed, &problem.one_line())
             }
         },
     };
     api.annotate(&[(REQUEST, None), (PROGRESS, Some(answer))]).await
 }
 
-async fn dry_run(platform: &impl UpgradeSteps, request: Request) -> String {
+async fn dry_run(platform: &impl UpgradeSteps, request: RolloutRequest) -> String {
     match async { command::preview(platform, &options(platform, request)?).await }.await {
         Ok(planned) if planned.outcome.changed => {
-            Progress::annotation(RolloutPhase::Planned, &planned.summary())
+            RolloutProgress::annotation(RolloutPhase::Planned, &planned.summary())
         }
         Ok(planned) => unchanged(&planned.outcome),
-        Err(problem) => Progress::annotation(RolloutPhase::Failed, &problem.one_line()),
+        Err(problem) => RolloutProgress::annotation(RolloutPhase::Failed, &problem.one_line()),
     }
 }
 
 async fn start(
     platform: &impl UpgradeSteps,
     api: &impl ClusterApi,
-    request: Request,
+    request: RolloutRequest,
 ) -> Result<Begun> {
     let options = options(platform, request)?;
     tracing::info!("the cluster asks for Kubernetes {}", request.version);
-    api.annotate(&[(PROGRESS, Some(Progress::annotation(RolloutPhase::Downloading, "")))]).await?;
+    api.annotate(&[(PROGRESS, Some(RolloutProgress::annotation(RolloutPhase::Downloading, "")))])
+        .await?;
     prepare::begin(platform, &options, true).await
 }
 
 fn unchanged(outcome: &Upgraded) -> String {
-    Progress::annotation(RolloutPhase::Unchanged, &format!("it is at {} already", outcome.to))
+    RolloutProgress::annotation(
+        RolloutPhase::Unchanged,
+        &format!("it is at {} already", outcome.to),
+    )
 }
 
-fn options(platform: &impl Platform, request: Request) -> Result<UpgradeOptions> {
+fn options(platform: &impl Platform, request: RolloutRequest) -> Result<UpgradeOptions> {
     if let Some(until) = platform.state().paused_until(platform.now()) {
         return Err(Problem::new(
             "this node refuses the upgrade",
@@ -72,7 +76,7 @@ fn options(platform: &impl Platform, request: Request) -> Result<UpgradeOptions>
             config: None,
             downgrade: false,
             manifest: None,
-            containerd: Leeway::Any,
+            containerd: UpgradeLimit::Any,
         },
         cordon: true,
         evict: true,

@@ -7,7 +7,7 @@ use model::config::Config;
 use model::drain::Deletions;
 use model::health::{Health, State};
 use model::resource::Id;
-use model::runtime::Leeway;
+use model::runtime::UpgradeLimit;
 use model::{Result, Version, VersionRequest, paths};
 use nodegraft_engine::discover::UpgradeRequest;
 use nodegraft_engine::ops::join;
@@ -39,7 +39,7 @@ pub fn upgrade_to(version: Version, config: Option<Config>) -> UpgradeOptions {
             config,
             downgrade: false,
             manifest: None,
-            containerd: Leeway::Any,
+            containerd: UpgradeLimit::Any,
         },
         cordon: true,
         evict: true,

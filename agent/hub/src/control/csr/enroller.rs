@@ -106,7 +106,7 @@ impl Enroller<'_> {
         let Some(pool) = allocation.pool_name() else {
             return Ok((self.upsert_peer(&node).await?, request));
         };
-        if let Some(rules) = allocation.hubs_word(&self.config.pools) {
+        if let Some(rules) = allocation.hub_pool(&self.config.pools) {
             requester::check_may_join(csr, rules)?;
         }
         let reservation = Reservation {

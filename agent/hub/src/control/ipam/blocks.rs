@@ -2,7 +2,7 @@
 
 use ipnet::Ipv4Net;
 use model::Digest;
-use model::config::Subnet;
+use model::pool::Subnet;
 
 /// The blocks of a subnet, in the order in which `name` tries them. The order depends on the name
 /// alone, so two replicas that enrol one node agree, and two nodes seldom collide.

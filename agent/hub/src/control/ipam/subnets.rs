@@ -3,8 +3,9 @@
 use std::fmt;
 
 use ipnet::Ipv4Net;
-use model::config::{HubConfig, Subnet};
+use model::config::HubConfig;
 use model::pool::AllocationRequest;
+use model::pool::Subnet;
 use model::{Problem, Result};
 
 use crate::control::denial::denied;

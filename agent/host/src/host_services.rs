@@ -2,17 +2,17 @@
 
 use std::path::Path;
 
-use model::facts::Neighbours;
+use model::facts::HostServices;
 use model::{Result, paths};
 
 use crate::process::{self, Command};
 
-pub(crate) fn find() -> Neighbours {
+pub(crate) fn find() -> HostServices {
     let exists = |path: &str| Path::new(path).symlink_metadata().is_ok();
     let [service, timer] = paths::CLOUD_SETUP_UNITS;
     let enabled =
         [format!("NetworkManager.service.wants/{service}"), format!("timers.target.wants/{timer}")];
-    Neighbours {
+    HostServices {
         networkd: exists("/run/systemd/netif/state"),
         network_manager: process::find("NetworkManager").is_some(),
         cloud_setup: enabled.iter().any(|link| exists(&paths::unit_file(link)))
@@ -33,7 +33,7 @@ fn has_secondary_address() -> bool {
 }
 
 /// Makes the service that reads `path` reload it, if that service is running.
-pub async fn notice(path: &str) -> Result<()> {
+pub async fn reload(path: &str) -> Result<()> {
     let (verb, unit) = match path {
         paths::NETWORK_MANAGER_SETTINGS => ("reload", "NetworkManager.service"),
         // Its unit compiles the rules as it starts.

@@ -3,7 +3,7 @@
 
 use std::panic::{UnwindSafe, catch_unwind};
 
-use nodegraft_kit::property::{check, fuzz, text};
+use nodegraft_test_support::property::{check, fuzz, text};
 
 fn failure(run: impl FnOnce() + UnwindSafe) -> String {
     *catch_unwind(run).unwrap_err().downcast::<String>().unwrap()

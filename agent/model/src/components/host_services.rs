@@ -22,7 +22,7 @@ const PROGRAMS: [&str; 8] = [
 ];
 
 pub fn settings(inputs: &Inputs) -> Built {
-    let found = &inputs.facts.neighbours;
+    let found = &inputs.facts.host_services;
     let mut resources = Vec::new();
     if found.networkd {
         // It would delete our rules and routes, and a CNI's, whenever it restarts.
@@ -53,7 +53,7 @@ fn mask(name: &str) -> Resource {
 
 /// Comes before all else, since the pass itself runs these programs.
 pub fn allowed_programs(inputs: &Inputs) -> Built {
-    if !inputs.facts.neighbours.fapolicyd {
+    if !inputs.facts.host_services.fapolicyd {
         return Ok(Vec::new());
     }
     // A new program is tried under a hidden name before it takes its place.

@@ -2,4 +2,3 @@
 
 pub mod formats;
 pub mod property;
-pub mod random;
