@@ -100,6 +100,7 @@ def test_a_flag_reaches_kubelet_with_its_special_characters(joined: JoinedNode) 
     assert arguments[arguments.index("--v=3") - 1] == flag
 
 
+@pytest.mark.full
 def test_a_flag_that_kubelet_rejects_fails_init_until_it_is_corrected(
     lab: Lab, machine: Machine
 ) -> None:

@@ -15,7 +15,7 @@ from support.runtimes import package_of, running_binary
     ("asked", "version", "provider", "flags"),
     [
         pytest.param("1.34", "1.34.3", "ssm", (), id="minor"),
-        pytest.param("1.33.4", "1.33.4", "iam-ra", (), id="older-patch"),
+        pytest.param("1.33.4", "1.33.4", "iam-ra", (), id="older-patch", marks=pytest.mark.full),
         pytest.param("1.34", "1.34.3", "iam-ra", ("--containerd-source=docker",), id="package"),
     ],
 )

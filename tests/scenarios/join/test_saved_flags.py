@@ -156,6 +156,7 @@ def test_a_join_by_the_daemon_erases_the_code_and_keeps_the_comments(
     assert machine.read(SAVED_CONFIG).startswith("# Rack 4.\n")
 
 
+@pytest.mark.full
 def test_many_labels_reach_the_node_in_one_request(lab: Lab, node: JoinedNode) -> None:
     def patches() -> int:
         page = lab.kubectl("get", "--raw=/metrics").stdout

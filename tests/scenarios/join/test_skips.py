@@ -21,6 +21,7 @@ exec /etc/eks/image-credential-provider/ecr-credential-provider
 
 
 @pytest.mark.preinstalled
+@pytest.mark.full
 def test_a_join_in_two_halves_keeps_an_edit_between_them(lab: Lab, machine: Machine) -> None:
     lab.config(machine, "ssm")
     first = machine.run(*init_command("-d", "-s", "run,cni-validation", "--skip", "nope"))

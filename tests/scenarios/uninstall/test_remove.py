@@ -305,6 +305,7 @@ def has_pod_processes(machine: Machine) -> bool:
 
 
 @pytest.mark.preinstalled
+@pytest.mark.full
 def test_a_node_removed_while_offline_stays_out_until_it_is_allowed_and_joins_again(
     lab: Lab, new_machine: Fleet, workstation: Machine
 ) -> None:
