@@ -18,24 +18,24 @@ const LONGEST_WAIT: SignedDuration = SignedDuration::from_hours(1);
 const CALM: SignedDuration = SignedDuration::from_mins(10);
 const MAX_UNSENT: usize = 100;
 
-/// What the passes since the boot have done.
+/// What the reconciles since the boot have done.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct History {
     streaks: BTreeMap<Id, Streak>,
     /// Repairs by kind.
     pub totals: BTreeMap<String, u64>,
-    /// What the last pass could not do, and why.
+    /// What the last reconcile could not do, and why.
     pub failures: BTreeMap<Id, Problem>,
     /// An edit that was tried and taken back, by its digest.
     pub rejected: Option<(Digest, Problem)>,
-    /// When each standing complaint last became an Event.
+    /// When each standing problem last became an Event.
     pub announced: BTreeMap<String, Timestamp>,
     pub unsent: Vec<Event>,
-    /// When EKS was last asked for the cluster's authority.
+    /// When EKS was last asked for the cluster's CA.
     pub described: Option<Timestamp>,
     /// It has named a new one, which repair was not free to take up.
-    #[serde(default)]
-    pub authority_is_pending: bool,
+    #[serde(default, rename = "authority_is_pending")]
+    pub ca_is_pending: bool,
     /// When the cluster last gave no new client certificate, and why.
     #[serde(default)]
     pub unrenewed: Option<(Timestamp, Problem)>,
@@ -70,7 +70,8 @@ impl History {
 
     pub fn start_over(&mut self) {
         self.streaks.clear();
-        (self.rejected, self.unrenewed) = (None, None);
+        self.rejected = None;
+        self.unrenewed = None;
     }
 
     /// Refuses to repair a thing that keeps coming undone.
@@ -140,7 +141,9 @@ mod tests {
 
     #[test]
     fn a_recurring_repair_waits_ever_longer_up_to_an_hour() {
-        let (id, mut history, mut repaired) = (Id::file("/a"), History::default(), Vec::new());
+        let id = Id::file("/a");
+        let mut history = History::default();
+        let mut repaired = Vec::new();
         for now in 0..250 {
             if history.allows(&id, minute(now)).is_ok() {
                 history.count(&id, minute(now));
@@ -153,7 +156,8 @@ mod tests {
 
     #[test]
     fn calm_or_a_clock_set_back_starts_over() {
-        let (id, mut history) = (Id::file("/a"), History::default());
+        let id = Id::file("/a");
+        let mut history = History::default();
         (0..3).for_each(|_| history.count(&id, minute(100)));
         assert!(history.allows(&id, minute(100)).is_err());
         assert!(history.allows(&id, minute(99)).is_ok());

@@ -28,7 +28,7 @@ pub async fn changed(
 
     let period =
         if known.ca.matches("BEGIN CERTIFICATE").count() > 1 { DURING_ROTATION } else { SELDOM };
-    let is_old = std::mem::take(&mut history.authority_is_pending)
+    let is_old = std::mem::take(&mut history.ca_is_pending)
         || in_daemon && {
             let last = *history.described.get_or_insert(now);
             !(last..last + period).contains(&now)
@@ -45,9 +45,7 @@ pub async fn changed(
             // Another endpoint is another cluster of the same name.
             Ok(fresh) if fresh.endpoint == known.endpoint => found.ca = fresh.ca,
             Err(problem) if is_untrusted => {
-                return Err(
-                    problem.during("cannot look for the cluster's new certificate authority")
-                );
+                return Err(problem.during("cannot look for the cluster's new CA"));
             }
             _ => {}
         }

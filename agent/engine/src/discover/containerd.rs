@@ -29,7 +29,7 @@ pub fn with_ownership(mut facts: Facts, ledger: &Ledger) -> Facts {
 }
 
 fn owners_config(facts: &Facts) -> Option<&str> {
-    facts.containerd_config.as_deref().filter(|_| facts.containerd_config_is_owners)
+    if facts.containerd_config_is_owners { facts.containerd_config.as_deref() } else { None }
 }
 
 /// The fragments as the disk has them now.
@@ -37,7 +37,7 @@ pub fn read_fragments(facts: &Facts) -> Result<Vec<Fragment>> {
     fragments::collect(owners_config(facts), &SettingsFiles)
 }
 
-/// Those that the service may take up unasked.
+/// Those that the daemon may take up unasked.
 pub fn read_fragments_unattended(context: &HostContext, facts: &Facts) -> Result<Vec<Fragment>> {
     let reads_drop_ins =
         |ledger: &Ledger| ledger.last_known_good.as_ref().is_none_or(|last| last.reads_drop_ins);

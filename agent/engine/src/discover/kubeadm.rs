@@ -129,7 +129,7 @@ async fn find_ca(
         Some(matching.map(Certificate::to_pem).collect::<String>()).filter(|pem| !pem.is_empty()).ok_or_else(|| {
             let found: Vec<_> = all.iter().map(|cert| format!("sha256:{}", cert.spki_hash)).collect();
             Problem::new(
-                format!("the certificate authority of {endpoint} does not match the CA hash"),
+                format!("the CA of {endpoint} does not match the CA hash"),
                 format!("it has {}", found.join(", ")),
                 "Compare with `kubeadm token create --print-join-command` on the control plane. If \
                  that gives the hash that you used, something else is answering at this address.",
@@ -148,7 +148,7 @@ async fn find_ca(
 }
 
 async fn cluster_info_ca(http: &Http, endpoint: &str) -> Result<String> {
-    const WHAT: &str = "cannot get the cluster's certificate authority";
+    const WHAT: &str = "cannot get the cluster's CA";
     let url = format!("{endpoint}/{CLUSTER_INFO}");
     let reply = net::retrying(|| http.send(http.get(&url))).await;
     let reply = reply.map_err(|problem| problem.during(WHAT))?;

@@ -32,7 +32,8 @@ impl RuntimeChoice {
             .read(|ledger| model::ownership::pinned_runtime(ledger, source, facts).cloned())
         {
             if let Some(source) = source.filter(|&source| source != pinned.source()) {
-                let (kept, named) = (pinned.source().name(), source.name());
+                let kept = pinned.source().name();
+                let named = source.name();
                 tracing::warn!(
                     "keeping containerd from the source \"{kept}\"; \"{named}\" counts at a first install, or when an upgrade has to replace it"
                 );

@@ -1,38 +1,21 @@
 //! Observes, plans, runs preflight, applies and commits.
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use model::components::{self, Desired, Inputs};
+use model::components::{Desired, Inputs};
 use model::ledger::{LastKnownGood, Ledger};
 use model::plan::{self, Change};
-use model::resource::{Id, Kind, Observed, Resource, Spec};
-use model::runtime::fragments;
-use model::{Digest, ErrorKind, Problem, Result, removal};
-use tokio::sync::OnceCell;
+use model::{ErrorKind, Result};
 use tracing::{Instrument, debug_span};
 
+use super::apply::apply_changes;
+use super::commit::{last_known_good, record_goal};
 use super::policy::{OnRefusal, Policy};
 use super::report::{Failure, Report};
-use super::schedule::run_in_order;
-use crate::resources::{Backend, Observations, Refusals};
+use super::target::{Target, deferring, desire, held, removals, unobserved};
+use crate::resources::{Backend, Refusals};
 use crate::state::{ConvergeLock, StateDir, saved_config};
-
-/// What the machine is to become.
-#[derive(Clone, Copy)]
-pub enum Target<'a> {
-    Node(&'a Inputs),
-    /// It runs the nodegraft binary at `source`, and is otherwise left as it is.
-    Binary {
-        digest: &'a Digest,
-        source: &'a str,
-    },
-    /// What it was before, but for the daemon, which has to see the uninstall through.
-    Nothing {
-        keep_runtime: bool,
-    },
-}
 
 /// Only [`Reconciler::plan`] makes one, so nothing is applied without preflight.
 pub struct Plan<'a> {
@@ -135,7 +118,7 @@ impl<'a, B: Backend> Reconciler<'a, B> {
         if let Target::Node(inputs) = plan.target {
             self.backend.ledger().update(|ledger| record_goal(ledger, inputs)).await?;
         }
-        let mut report = self.apply_changes(plan).await?;
+        let mut report = apply_changes(self.backend, &plan.changes, plan.change_timeout).await?;
         if let Err(problem) = self.backend.finish().await {
             // What is left stays owed, and a change that has failed says more.
             if report.failures.is_empty() {
@@ -152,46 +135,6 @@ impl<'a, B: Backend> Reconciler<'a, B> {
             }
         }
         report.failures.extend(plan.unobserved.iter().cloned());
-        Ok(report)
-    }
-
-    async fn apply_changes(&self, plan: &Plan<'_>) -> Result<Report> {
-        let changes = &plan.changes;
-        let kinds = changes.iter().map(|change| change.id.kind).filter(|kind| kind.is_batched());
-        let batches: BTreeMap<Kind, OnceCell<Result<()>>> =
-            kinds.map(|kind| (kind, OnceCell::new())).collect();
-        let make = async |change: &Change| match (batches.get(&change.id.kind), &change.resource) {
-            (Some(batch), _) => {
-                let of_kind: Vec<_> =
-                    changes.iter().filter(|other| other.id.kind == change.id.kind).collect();
-                let outcome = batch.get_or_init(|| self.backend.apply_batch(&of_kind)).await;
-                outcome.clone().map(|()| true)
-            }
-            (None, Some(resource)) => self.backend.apply(change, resource).await,
-            (None, None) => self.backend.revert(change).await.map(|()| true),
-        };
-        let report = RefCell::new(Report::default());
-        let make_and_record = async |change: &Change| {
-            let name = format!("{} {} {}", change.action, change.id.kind, change.id.name);
-            let made = within(plan.change_timeout, change, make(change));
-            let outcome = made.instrument(debug_span!("step", name = %name)).await;
-            record(&mut report.borrow_mut(), change, &outcome);
-            outcome.map(drop)
-        };
-        let prefetch = async {
-            self.backend.prefetch(changes).await;
-            std::future::pending().await
-        };
-        let scheduled = tokio::select! {
-            biased;
-            never = prefetch => never,
-            outcome = run_in_order(changes, &make_and_record) => outcome,
-        };
-        let mut report = report.take();
-        if report.failures.is_empty() {
-            scheduled?;
-        }
-        report.applied.sort_by_key(|done| changes.iter().position(|change| change.id == done.id));
         Ok(report)
     }
 
@@ -220,127 +163,5 @@ impl<'a, B: Backend> Reconciler<'a, B> {
                 ledger.last_known_good = committed;
             })
             .await
-    }
-}
-
-fn desire(target: Target<'_>, ledger: &Ledger) -> Result<Desired> {
-    Ok(match target {
-        Target::Node(inputs) => {
-            let mut desired = components::desire(inputs)?;
-            desired.keep_directories(ledger);
-            desired
-        }
-        Target::Binary { digest, source } => components::desire_binary(digest, source, ledger),
-        Target::Nothing { .. } => Desired::default(),
-    })
-}
-
-/// What is left as it is, and is no drift.
-fn held(desired: &Desired, observations: &Observations, policy: &Policy<'_>) -> BTreeSet<Id> {
-    let is_left = |resource: &&Resource| {
-        let id = resource.id();
-        match (observations.seen.get(&id), &resource.spec) {
-            (None | Some(Observed::Absent), _) => false,
-            _ if desired.kept_if_present.contains(&id) => true,
-            _ if !policy.keep_edits.contains(&id) => false,
-            (Some(Observed::File { digest, .. }), Spec::File { text, .. }) => {
-                *digest != Digest::of(text.expose())
-            }
-            (seen, _) => matches!(seen, Some(Observed::Link(_))),
-        }
-    };
-    let left = desired.resources.iter().filter(is_left).map(Resource::id);
-    let unseen = observations.unknown.iter().chain(observations.failed.keys());
-    left.chain(unseen.chain(&policy.held).cloned()).collect()
-}
-
-fn unobserved(desired: &Desired, observations: &Observations) -> Vec<Failure> {
-    let failure = |resource: &Resource| {
-        let problem = observations.failed.get(&resource.id())?.clone();
-        Some(Failure { id: resource.id(), problem, optional: resource.optional })
-    };
-    desired.resources.iter().filter_map(failure).collect()
-}
-
-/// Also defers the rest of each component that cannot go ahead without a deferred resource.
-fn deferring(desired: &Desired, deferred: BTreeSet<Id>) -> Desired {
-    let mut narrowed = desired.clone();
-    narrowed.held.extend(deferred);
-    let waiting: BTreeSet<&str> = (desired.resources.iter())
-        .filter(|resource| resource.holds_component && narrowed.held.contains(&resource.id()))
-        .map(|resource| resource.component)
-        .collect();
-    let rest = desired.resources.iter().filter(|resource| waiting.contains(resource.component));
-    narrowed.held.extend(rest.map(Resource::id));
-    narrowed
-}
-
-/// Each waits for the one before it.
-fn removals(ledger: &Ledger, keep_runtime: bool, held: &BTreeSet<Id>) -> Vec<Change> {
-    let mut changes = removal::plan(ledger, keep_runtime);
-    changes.retain(|change| !removal::is_last(&change.id) && !held.contains(&change.id));
-    let mut previous = None;
-    for change in &mut changes {
-        change.after.extend(previous.replace(change.id.clone()));
-    }
-    changes
-}
-
-fn record_goal(ledger: &mut Ledger, inputs: &Inputs) {
-    ledger.goal = ledger.goal.max(Some(inputs.goal));
-    ledger.release.clone_from(&inputs.release);
-    ledger.runtime.clone_from(&inputs.runtime);
-    ledger.cluster = inputs.cluster.clone().or(ledger.cluster.take());
-    ledger.profile = inputs.profile.clone().or(ledger.profile.take());
-}
-
-fn last_known_good(inputs: &Inputs, before: Option<&LastKnownGood>) -> Option<LastKnownGood> {
-    let config = inputs.config.as_ref()?;
-    let cluster = inputs.cluster.as_ref()?;
-    let files = &inputs.facts.containerd_fragments;
-    let is_routed = config.hubs.is_empty();
-    Some(LastKnownGood {
-        config: config.text.clone(),
-        flags: config.flags.clone(),
-        containerd_fragments: files.clone(),
-        reads_drop_ins: inputs.reads_drop_ins
-            || files.iter().any(|(path, _)| fragments::is_drop_in(path))
-            || before.is_some_and(|last| last.reads_drop_ins),
-        node_ip: if is_routed { inputs.node_ip(config, cluster).unwrap_or_default() } else { None },
-    })
-}
-
-async fn within(
-    limit: Option<Duration>,
-    change: &Change,
-    work: impl Future<Output = Result<bool>>,
-) -> Result<bool> {
-    let Some(limit) = limit else { return work.await };
-    tokio::time::timeout(limit, work).await.unwrap_or_else(|_| {
-        Err(Problem::new(
-            format!("cannot {} {}", change.action, change.id),
-            format!("it has not finished in {} s", limit.as_secs()),
-            "The other repairs go on, and this one is tried again. `nodegraft repair` waits for it longer.",
-        ))
-    })
-}
-
-fn record(report: &mut Report, change: &Change, outcome: &Result<bool>) {
-    match outcome {
-        Ok(was_needed) => {
-            report.settled.insert(change.id.clone());
-            if *was_needed {
-                tracing::info!("{change}");
-                report.applied.push(change.clone());
-            }
-        }
-        Err(problem) => {
-            let mut problem = problem.clone();
-            if change.id.kind == Kind::Unit {
-                problem.kind = ErrorKind::UnitFailed;
-            }
-            let optional = change.optional();
-            report.failures.push(Failure { id: change.id.clone(), problem, optional });
-        }
     }
 }

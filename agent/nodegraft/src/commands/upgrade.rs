@@ -35,8 +35,8 @@ fn of_planned(planned: Planned) -> NodeUpgrade {
 }
 
 pub async fn run(arguments: Upgrade) -> Result<(), Failure> {
-    if let Some(program) = &arguments.agent {
-        return replace_agent(program, &arguments).await;
+    if let Some(source) = &arguments.agent {
+        return replace_agent(source, &arguments).await;
     }
     let version = arguments.version.as_deref().unwrap_or_default().parse()?;
     if let Some(selector) = &arguments.selector {
@@ -129,11 +129,11 @@ async fn given_config(
     super::config::load(source, &overrides, false).await.map(Some)
 }
 
-async fn replace_agent(program: &str, arguments: &Upgrade) -> Result<(), Failure> {
+async fn replace_agent(source: &str, arguments: &Upgrade) -> Result<(), Failure> {
     host::detect::require_root("upgrade")?;
     let digest = arguments.sha256.as_deref().map(super::sha256).transpose()?;
     let options =
-        SelfUpdateOptions { source: program.into(), digest, timeout: arguments.wait_timeout };
+        SelfUpdateOptions { source: source.into(), digest, timeout: arguments.wait_timeout };
     let Replaced { name, from, to, changed } =
         self_update::replace(&super::this_machine(options.timeout), &options).await?;
     crate::console::finish();

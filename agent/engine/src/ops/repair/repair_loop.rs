@@ -277,9 +277,9 @@ impl<P: RepairSteps> RepairLoop<'_, P> {
         // The tunnel follows in every mode. A new CA restarts kubelet, and so is a repair.
         if scope == RepairScope::Overlay && connection.ca != known.ca {
             connection.ca.clone_from(&known.ca);
-            self.history.authority_is_pending = true;
+            self.history.ca_is_pending = true;
             self.report.health.problems.push(Problem::new(
-                "the cluster's certificate authority has changed",
+                "the cluster's CA has changed",
                 "repair is paused or only reports, so kubelet has the old one",
                 "Run `nodegraft repair`.",
             ));
@@ -289,9 +289,7 @@ impl<P: RepairSteps> RepairLoop<'_, P> {
         }
         let node = self.platform.with_connection(&self.node, connection)?;
         components::desire(&node.inputs)?;
-        tracing::info!(
-            "the cluster's certificate authority or its endpoint's addresses have changed"
-        );
+        tracing::info!("the cluster's CA or its endpoint's addresses have changed");
         self.node = node.clone();
         self.reconcile(&node, scope, None).await.map(drop)
     }
