@@ -237,6 +237,7 @@ def cut_upgrade(node: JoinedNode, step: int, fault: Fault) -> None:
     assert [each.id for each in lab.aws.instances(node.config.activation.id)] == [node.name]
 
 
+@pytest.mark.full
 def test_an_upgrade_is_finished(upgradable: Upgradable) -> None:
     cut_upgrade(upgradable.node, round(0.75 * upgradable.steps), "power-cut")
 

@@ -48,6 +48,7 @@ def test_many_edits_in_a_row_are_not_taken_for_a_fight(managed_node: ManagedNode
         assert str(count) in managed_node.machine.read(KUBELET_DROP_IN)
 
 
+@pytest.mark.full
 def test_while_an_edit_is_invalid_the_last_good_settings_hold(managed_node: ManagedNode) -> None:
     machine = managed_node.machine
     managed_node.edit(kubelet={"config": {"maxPods": 43}})

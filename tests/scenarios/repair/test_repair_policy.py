@@ -17,6 +17,7 @@ OWN_DROP_INS = {
 }
 
 
+@pytest.mark.full
 def test_in_report_mode_drift_is_reported_and_stays(managed_node: ManagedNode) -> None:
     machine = managed_node.machine
     managed_node.edit(repair={"mode": "report"})
@@ -33,6 +34,7 @@ def test_in_report_mode_drift_is_reported_and_stays(managed_node: ManagedNode) -
     managed_node.wait_for_condition("True", "Healthy")
 
 
+@pytest.mark.full
 def test_when_disabled_the_daemon_waits_for_the_mode_to_change(managed_node: ManagedNode) -> None:
     machine = managed_node.machine
     machine.sh(f"systemctl stop nodegraft; rm {KUBECTL}")
@@ -93,6 +95,7 @@ def fight(managed_node: ManagedNode) -> None:
     managed_node.wait_for_condition("False", "NeedsAttention", KUBECTL)
 
 
+@pytest.mark.full
 def test_a_repair_that_keeps_recurring_backs_off_and_is_reported(managed_node: ManagedNode) -> None:
     machine = managed_node.machine
     fight(managed_node)

@@ -77,6 +77,7 @@ def test_an_upgrade_evicts_workloads_and_keeps_all_else(lab: Lab, node: JoinedNo
     wait_for_event(node, "Upgraded", NEW)
 
 
+@pytest.mark.full
 def test_a_second_upgrade_changes_nothing(shared: JoinedNode) -> None:
     upgrade(shared.machine)
     with deployment(shared) as workload:
@@ -100,6 +101,7 @@ def test_a_downgrade_must_be_asked_for(shared: JoinedNode) -> None:
     assert_in_service(shared, OLD)
 
 
+@pytest.mark.full
 def test_a_drain_deletes_data_or_a_bare_pod_only_when_told_to(node: JoinedNode) -> None:
     data_flag = "--delete-emptydir-data"
     pods_flag = "--delete-unmanaged-pods"
@@ -130,6 +132,7 @@ def test_a_drain_deletes_data_or_a_bare_pod_only_when_told_to(node: JoinedNode) 
         assert not {scratch, bare} & running_pods(node).keys()
 
 
+@pytest.mark.full
 def test_a_drain_waits_uncordoned_until_every_budget_allows_it(node: JoinedNode) -> None:
     with deployment(node) as workload, deployment(node) as database:
         [pod] = workload.wait_for_pod()

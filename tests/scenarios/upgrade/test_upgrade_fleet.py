@@ -134,6 +134,7 @@ def test_a_selector_that_matches_nothing_is_an_error(estate: Estate) -> None:
     assert "wave=none" in error_message(estate.run("wave=none"))
 
 
+@pytest.mark.full
 def test_a_paused_node_refuses(estate: Estate) -> None:
     node = estate.nodes[0]
     with repair_paused(node.machine), assert_unchanged(node.machine):
