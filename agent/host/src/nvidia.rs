@@ -36,11 +36,12 @@ pub async fn find() -> NvidiaFacts {
         number(path, "class") >> 8 == OTHER_BRIDGE && number(path, "device") >= FIRST_NVSWITCH
     };
     let manages_switches = |path: &PathBuf| text(path.join("vpd")).contains("SW_MNG");
-    let switches = if cards.iter().any(Card::may_have_infiniband_switches) {
-        of(MELLANOX).any(manages_switches).then_some(Switches::InfiniBand)
+    let (kind, is_present) = if cards.iter().any(Card::may_have_infiniband_switches) {
+        (Switches::InfiniBand, of(MELLANOX).any(manages_switches))
     } else {
-        of(NVIDIA).any(is_switch).then_some(Switches::Pci)
+        (Switches::Pci, of(NVIDIA).any(is_switch))
     };
+    let switches = if is_present { Some(kind) } else { None };
     let library = LIBRARIES.iter().find_map(|path| {
         let file = Path::new(path).canonicalize().ok()?;
         Some(file.to_str()?.rsplit_once(".so.")?.1.to_owned())

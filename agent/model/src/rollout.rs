@@ -79,7 +79,6 @@ impl RolloutRequest {
 #[serde(rename_all = "camelCase")]
 pub struct RolloutProgress {
     pub phase: RolloutPhase,
-    #[serde(default)]
     pub message: String,
     /// False from a node that reads nothing but a version.
     #[serde(default)]

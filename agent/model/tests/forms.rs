@@ -151,7 +151,8 @@ fn a_kubeadm_line_replaces_the_saved_token_and_hash() {
     };
     let token = "abcdef.0123456789abcdef";
     let mut overrides = Overrides::default();
-    (overrides.join.token, overrides.join.ca_hashes) = (Some(Secret::new(token)), vec![hash("2")]);
+    overrides.join.token = Some(Secret::new(token));
+    overrides.join.ca_hashes = vec![hash("2")];
     let merged = config::read(text("tokenFile: /token", hash("1")).as_bytes(), &overrides);
     let expected = meaning(text(&format!("token: {token}"), hash("2")));
     assert_eq!(meaning(merged.config.unwrap().text.expose()), expected);

@@ -182,7 +182,7 @@ fn nvidia_packages_on_every_system() {
         for alternative in &setup.driver.as_ref().unwrap().alternatives {
             writeln!(
                 page,
-                "way: {} {:?}",
+                "alternative: {} {:?}",
                 alternative.packages.join(" "),
                 alternative.metapackages
             )

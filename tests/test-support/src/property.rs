@@ -8,7 +8,7 @@ use std::fmt;
 
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use proptest::test_runner::{RngSeed, TestRunner};
+use proptest::test_runner::{RngAlgorithm, RngSeed, TestRunner};
 
 /// What some shell, unit file, YAML or TOML would act on.
 const METACHARACTERS: &[&str] = &[
@@ -33,6 +33,8 @@ pub fn check<S: Strategy>(cases: u32, strategy: S, test: impl FnMut(S::Value)) {
     let mut runner = TestRunner::new(ProptestConfig {
         cases: cases.saturating_mul(effort),
         rng_seed: RngSeed::Fixed(seed.into()),
+        // The default, ChaCha, would take most of an unoptimised test's time.
+        rng_algorithm: RngAlgorithm::XorShift,
         max_shrink_iters: 1000,
         failure_persistence: None,
         ..ProptestConfig::default()

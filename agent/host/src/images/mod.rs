@@ -23,8 +23,8 @@ fn ctr(arguments: &[&str]) -> Command {
 
 /// Loads an archive made by [`artifacts::registry::fetch`].
 pub async fn import(name: &str, archive: &Path) -> Result<()> {
-    let (what, fix) =
-        (format!("cannot load the image {name}"), "Check `journalctl -u containerd`.");
+    let what = format!("cannot load the image {name}");
+    let fix = "Check `journalctl -u containerd`.";
     // CRI unpacks it at first use, with whichever snapshotter is configured.
     ctr(&["import", "--no-unpack", &archive.to_string_lossy()]).run(&what, fix).await?;
     ctr(&["label", name, "io.cri-containerd.pinned=pinned"]).run(what, fix).await?;

@@ -13,7 +13,6 @@ use crate::skips::Skips;
 
 /// What the command line and the environment add to a document.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Overrides {
     pub region: Option<String>,
     pub zone: Option<String>,
@@ -31,7 +30,6 @@ pub struct Overrides {
 
 /// The values of a `kubeadm join` line.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct KubeadmJoin {
     pub endpoint: Option<String>,
     pub token: Option<Secret>,
