@@ -1,11 +1,23 @@
 //! System accounts. They are looked up in the file, because a static binary cannot ask NSS.
 
-use model::Result;
+use model::{Problem, Result};
 
 use crate::process::Command;
 
 pub fn exists(name: &str) -> bool {
     is_listed("/etc/passwd", name)
+}
+
+pub fn uid(name: &str) -> Result<u32> {
+    let accounts = std::fs::read("/etc/passwd").unwrap_or_default();
+    let uid = String::from_utf8_lossy(&accounts).lines().find_map(|line| {
+        let fields = line.strip_prefix(name)?.strip_prefix(':')?;
+        fields.split(':').nth(1)?.parse().ok()
+    });
+    uid.ok_or_else(|| {
+        let what = format!("cannot find the account {name}");
+        Problem::new(what, "/etc/passwd does not list it", "Run `nodegraft repair`.")
+    })
 }
 
 fn is_listed(file: &str, name: &str) -> bool {

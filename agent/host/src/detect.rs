@@ -68,9 +68,9 @@ pub async fn facts(installed: Option<Digest>) -> Result<Facts> {
         selinux: Path::new("/sys/fs/selinux/enforce").exists(),
         resolver_stub: resolver_stub(&os),
         missing_modules: missing.map(str::to_owned).collect(),
-        default_address: interfaces::default_address(),
-        addresses: interfaces::networks().iter().map(|(_, net)| net.addr()).collect(),
-        host_services: host_services::find(),
+        default_address: interfaces::default_address()?,
+        addresses: interfaces::networks()?.iter().map(|(_, net)| net.addr()).collect(),
+        host_services: host_services::find()?,
         nvidia,
         containerd,
         containerd_config: containerd_config(),
@@ -221,7 +221,11 @@ pub fn description() -> Description {
         os_name: release.name,
         os_version: release.version_id,
         hostname: System::host_name().unwrap_or_default(),
-        address: interfaces::default_address(),
+        // It is only shown in the console, and must not hold up a heartbeat.
+        address: interfaces::default_address().unwrap_or_else(|problem| {
+            tracing::warn!("{}", problem.one_line());
+            None
+        }),
     }
 }
 

@@ -1,118 +1,62 @@
-//! The machine's addresses and routes.
+//! What the machine's interfaces, addresses and routes amount to. A failed listing is an error.
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use ipnet::{IpNet, Ipv4Net};
-use nix::net::if_::InterfaceFlags;
-use nix::sys::socket::SockaddrStorage;
+use ipnet::IpNet;
+use model::Result;
 
-/// Each address of an interface that is up, with its network. Loopback and link-local are left out.
-pub fn networks() -> Vec<(String, IpNet)> {
-    let ip = |socket: SockaddrStorage| {
-        let v4 = socket.as_sockaddr_in().map(|v4| IpAddr::V4(v4.ip()));
-        v4.or(socket.as_sockaddr_in6().map(|v6| v6.ip().into()))
-    };
-    let interfaces = nix::ifaddrs::getifaddrs().into_iter().flatten();
-    interfaces
-        .filter(|interface| interface.flags.contains(InterfaceFlags::IFF_UP))
-        .filter_map(|interface| {
-            let address = ip(interface.address?).filter(|address| match address {
-                IpAddr::V4(v4) => !v4.is_loopback() && !v4.is_link_local(),
-                IpAddr::V6(v6) => !v6.is_loopback() && !v6.is_unicast_link_local(),
-            })?;
-            Some((
-                interface.interface_name,
-                IpNet::with_netmask(address, ip(interface.netmask?)?).ok()?,
-            ))
-        })
-        .collect()
+use crate::netlink::link::Link;
+use crate::netlink::route::{MAIN_TABLE, Route};
+use crate::netlink::{address, link, route};
+
+/// Whether other machines could use this address: it is neither loopback nor link-local.
+fn is_routable(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(v4) => !v4.is_loopback() && !v4.is_link_local(),
+        IpAddr::V6(v6) => !v6.is_loopback() && !v6.is_unicast_link_local(),
+    }
 }
 
-/// Received and sent.
-pub fn bytes_through(interface: &str) -> Option<[u64; 2]> {
-    let table = std::fs::read_to_string("/proc/net/dev").ok()?;
-    let line =
-        table.lines().find_map(|line| line.trim().strip_prefix(interface)?.strip_prefix(':'))?;
-    let count = |column| line.split_whitespace().nth(column)?.parse().ok();
-    Some([count(0)?, count(8)?])
+fn routable_addresses() -> Result<Vec<(Link, IpNet)>> {
+    let addresses = address::list()?;
+    let links = link::list()?;
+    let routable = addresses.into_iter().filter(|address| is_routable(address.cidr.addr()));
+    let with_link = routable.filter_map(|address| {
+        let link = links.iter().find(|link| link.index == address.link && link.is_up)?;
+        Some((link.clone(), address.cidr))
+    });
+    Ok(with_link.collect())
+}
+
+/// Each address of an interface that is up, with that interface's name. Loopback and link-local
+/// addresses are left out.
+pub fn networks() -> Result<Vec<(String, IpNet)>> {
+    Ok(routable_addresses()?.into_iter().map(|(link, cidr)| (link.name, cidr)).collect())
 }
 
 pub fn exists(interface: &str) -> bool {
     nix::net::if_::if_nametoindex(interface).is_ok()
 }
 
-pub fn mtu(interface: &str) -> Option<u32> {
-    std::fs::read_to_string(format!("/sys/class/net/{interface}/mtu")).ok()?.trim().parse().ok()
-}
-
-pub struct Route {
-    pub interface: String,
-    pub network: Ipv4Net,
-    pub on_link: bool,
-    pub metric: u32,
-}
-
-/// The main IPv4 table.
-pub fn routes() -> Vec<Route> {
-    let route = |line: &str| {
-        let [name, destination, gateway, _, _, _, metric, mask, ..] =
-            line.split_whitespace().collect::<Vec<_>>()[..]
-        else {
-            return None;
-        };
-        Some(Route {
-            interface: name.to_owned(),
-            network: Ipv4Net::with_netmask(address(destination)?, address(mask)?).ok()?,
-            on_link: address(gateway)?.is_unspecified(),
-            metric: metric.parse().ok()?,
-        })
-    };
-    std::fs::read_to_string("/proc/net/route")
-        .unwrap_or_default()
-        .lines()
-        .filter_map(route)
-        .collect()
+/// The name and the MTU of the interface that has this address.
+pub fn mtu_at(address: IpAddr) -> Result<Option<(String, u32)>> {
+    let found = routable_addresses()?.into_iter().find(|(_, cidr)| cidr.addr() == address);
+    Ok(found.map(|(link, _)| (link.name, link.mtu)))
 }
 
 /// The IPv4 address of the interface that has the default route.
-pub fn default_address() -> Option<IpAddr> {
-    let defaults = routes().into_iter().filter(|route| route.network.prefix_len() == 0);
-    let interface = defaults.min_by_key(|route| route.metric)?.interface;
-    networks()
-        .into_iter()
-        .find(|(name, net)| *name == interface && net.addr().is_ipv4())
-        .map(|(_, net)| net.addr())
+pub fn default_address() -> Result<Option<IpAddr>> {
+    let is_default =
+        |route: &Route| route.table == MAIN_TABLE && route.destination.prefix_len() == 0;
+    let default = route::list()?.into_iter().filter(is_default).min_by_key(|route| route.metric);
+    let Some(index) = default.and_then(|route| route.link()) else { return Ok(None) };
+    let on_link = routable_addresses()?.into_iter().filter(|(link, _)| link.index == index);
+    Ok(on_link.map(|(_, cidr)| cidr.addr()).find(IpAddr::is_ipv4))
 }
 
-/// An address as `/proc/net` writes it.
-fn address(hex: &str) -> Option<Ipv4Addr> {
-    Some(u32::from_str_radix(hex, 16).ok()?.to_ne_bytes().into())
-}
-
-fn text(paths: [&str; 2]) -> String {
-    paths.map(|path| std::fs::read_to_string(path).unwrap_or_default()).join("\n")
-}
-
+/// Those of the resolver, and those behind systemd-resolved's stub.
 pub fn name_servers() -> Vec<Ipv4Addr> {
-    let server = |line: &str| line.strip_prefix("nameserver")?.trim().parse().ok();
-    text(["/etc/resolv.conf", model::paths::RESOLVED_UPSTREAMS])
-        .lines()
-        .filter_map(server)
-        .collect()
-}
-
-/// The DNS servers, and the far ends of TCP connections that are open or have just closed.
-pub fn correspondents() -> Vec<Ipv4Addr> {
-    let remote = |line: &str| {
-        let [_, _, remote, "01" | "06", ..] = line.split_whitespace().collect::<Vec<_>>()[..]
-        else {
-            return None;
-        };
-        address(remote.split(':').next()?.trim_start_matches("0000000000000000FFFF0000"))
-    };
-    text(["/proc/net/tcp", "/proc/net/tcp6"])
-        .lines()
-        .filter_map(remote)
-        .chain(name_servers())
-        .collect()
+    let files = ["/etc/resolv.conf", model::paths::RESOLVED_UPSTREAMS];
+    let text = files.map(|path| std::fs::read_to_string(path).unwrap_or_default()).join("\n");
+    text.lines().filter_map(|line| line.strip_prefix("nameserver")?.trim().parse().ok()).collect()
 }

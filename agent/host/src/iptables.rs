@@ -54,24 +54,28 @@ pub async fn remove_kubernetes_rules() -> Result<()> {
     remove_chains("KUBE-").await
 }
 
+/// `saved` is the output of `iptables-save`.
 fn removal_script(saved: &str, prefix: &str) -> String {
-    let table = |text: &str| {
-        let name = text.lines().find(|line| line.starts_with('*'))?;
-        let chains = text.lines().filter_map(|line| line.strip_prefix(':')?.split(' ').next());
-        let chains: Vec<&str> = chains.filter(|chain| chain.starts_with(prefix)).collect();
-        let jumps = text.lines().filter_map(|line| line.strip_prefix("-A ")).filter(|rule| {
-            let last: Vec<&str> = rule.rsplit(' ').take(2).collect();
-            !rule.starts_with(prefix)
-                && matches!(last[..], [to, "-j" | "-g"] if chains.contains(&to))
-        });
-        let flushes = chains.iter().map(|chain| format!(":{chain} - [0:0]\n"));
-        let lines = flushes
-            .chain(jumps.map(|rule| format!("-D {rule}\n")))
-            .chain(chains.iter().map(|chain| format!("-X {chain}\n")));
-        let lines: String = lines.collect();
-        (!lines.is_empty()).then(|| format!("{name}\n{lines}COMMIT\n"))
-    };
-    saved.split("\nCOMMIT\n").filter_map(table).collect()
+    saved.split("\nCOMMIT\n").filter_map(|table| table_removal_script(table, prefix)).collect()
+}
+
+fn table_removal_script(table: &str, prefix: &str) -> Option<String> {
+    let header = table.lines().find(|line| line.starts_with('*'))?;
+    let declared = table.lines().filter_map(|line| line.strip_prefix(':')?.split(' ').next());
+    let chains: Vec<&str> = declared.filter(|chain| chain.starts_with(prefix)).collect();
+    if chains.is_empty() {
+        return None;
+    }
+    let jumps = table.lines().filter_map(|line| line.strip_prefix("-A ")).filter(|rule| {
+        let last_words: Vec<&str> = rule.rsplit(' ').take(2).collect();
+        !rule.starts_with(prefix)
+            && matches!(last_words[..], [target, "-j" | "-g"] if chains.contains(&target))
+    });
+    let mut script = format!("{header}\n");
+    script.extend(chains.iter().map(|chain| format!(":{chain} - [0:0]\n")));
+    script.extend(jumps.map(|rule| format!("-D {rule}\n")));
+    script.extend(chains.iter().map(|chain| format!("-X {chain}\n")));
+    Some(script + "COMMIT\n")
 }
 
 #[cfg(test)]

@@ -15,6 +15,7 @@ pub mod kernel;
 pub mod lock;
 pub mod metrics;
 pub mod mounts;
+pub mod netlink;
 pub mod nvidia;
 pub mod packages;
 pub mod probes;

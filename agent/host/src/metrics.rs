@@ -53,8 +53,10 @@ impl Page {
     }
 
     pub fn traffic(&mut self, name: &str, interface: &str) {
-        let counts = crate::interfaces::bytes_through(interface);
-        let counts = counts.into_iter().flat_map(|counts| ["in", "out"].into_iter().zip(counts));
+        // With no count there is no sample, which is not the same as zero.
+        let link = crate::netlink::link::find(interface).ok().flatten();
+        let counts =
+            link.iter().flat_map(|link| [("in", link.received_bytes), ("out", link.sent_bytes)]);
         self.labelled(name, "Bytes through the overlay's interface.", "direction", counts);
     }
 }

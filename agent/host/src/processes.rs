@@ -16,24 +16,21 @@ pub fn is_running(command: &str) -> bool {
 }
 
 /// The name of a process that has bound the UDP port, unless systemd holds it for a socket unit.
-pub fn on_udp_port(port: u16) -> Option<String> {
-    let tables = ["/proc/net/udp", "/proc/net/udp6"].map(crate::system_files::text).join("\n");
-    let socket = |row: &str| match row.split_whitespace().collect::<Vec<_>>()[..] {
-        [_, local, _, _, _, _, _, _, _, inode, ..] if local.ends_with(&format!(":{port:04X}")) => {
-            Some(PathBuf::from(format!("socket:[{inode}]")))
-        }
-        _ => None,
+pub fn on_udp_port(port: u16) -> model::Result<Option<String>> {
+    let Some(inodes) = crate::netlink::sockets::udp_inodes(port)? else {
+        // If the port is taken, the socket unit fails to start and says so.
+        tracing::warn!("cannot tell whether UDP port {port} is free: the kernel has no udp_diag");
+        return Ok(None);
     };
-    let holds = |id: i32, socket: &PathBuf| {
+    let holds = |id: i32, inode: u32| {
+        let socket = PathBuf::from(format!("socket:[{inode}]"));
         let mut descriptors =
             fs::read_dir(format!("/proc/{id}/fd")).into_iter().flatten().flatten();
-        descriptors.any(|fd| fd.path().read_link().is_ok_and(|target| target == *socket))
+        descriptors.any(|entry| entry.path().read_link().is_ok_and(|target| target == socket))
     };
-    let sockets = Vec::from_iter(tables.lines().filter_map(socket));
     // Across a reload, systemd before 249 keeps only one of a unit's sockets on the same port.
-    if sockets.iter().any(|socket| holds(1, socket)) {
-        return None;
+    if inodes.is_empty() || inodes.iter().any(|&inode| holds(1, inode)) {
+        return Ok(None);
     }
-    let socket = sockets.first()?;
-    each("comm").find(|(id, _)| holds(*id, socket)).map(|(_, name)| name.trim().to_owned())
+    Ok(each("comm").find(|(id, _)| holds(*id, inodes[0])).map(|(_, name)| name.trim().to_owned()))
 }

@@ -112,7 +112,8 @@ impl Replica {
             () = self.listener().serve(tcp) => {}
             () = relay::stun::serve(stun, &self.relay_drops) => {}
             () = self.registry.broadcast_changes(|| self.tunnel.set_peers(&self.registry)) => {}
-            never = self.tunnel.plane.keep_time() => never,
+            never = self.tunnel.plane.run_timers() => never,
+            result = overlay::plane::follow_local_networks(&self.tunnel.plane, |_| {}) => result?,
             () = host::metrics::serve(self.config.metrics, metrics) => {}
             result = overlay::control::serve(status_socket, answer) => result?,
             () = self.run_gateway_until(stop) => return self.controller.save_backup(),

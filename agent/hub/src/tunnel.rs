@@ -6,7 +6,7 @@ use std::sync::Arc;
 use mesh::map::{Member, Network};
 use model::{Result, paths};
 use overlay::enrolment::PrivateKey;
-use overlay::plane::{self, Entry, Inbound, Plane, Relay, Stun};
+use overlay::plane::{self, Inbound, PeerConfig, Plane, Relay, Stun};
 
 use crate::relay::{LocalTunnel, PacketSink, PeerRegistry};
 
@@ -26,7 +26,7 @@ impl Tunnel {
 
     /// Fails if the overlay would hide a network that this machine is on.
     pub fn preflight(network: &Network) -> Result<()> {
-        host::tunnel::check_ranges(|local, on_link| network.clash(local, on_link))
+        host::tunnel::check_ranges(|local, on_link| network.overlap(local, on_link))
     }
 
     pub async fn start(
@@ -38,19 +38,19 @@ impl Tunnel {
         let address = own.address;
         host::tunnel::prepare_hub(address, &network.ranges, &network.gateway_networks, mesh::MTU)
             .await?;
-        let plane = Plane::start(
+        let plane = plane::start(
             paths::HUB_INTERFACE,
             sockets,
             key,
             own.clone(),
             network.clone(),
-            Stun::Answer,
+            Stun::Server,
         )?;
         Ok(Self { plane, address })
     }
 
     pub fn set_peers(&self, registry: &PeerRegistry) {
-        let entries = registry.peers().into_iter().map(|(peer, outbox)| Entry {
+        let entries = registry.peers().into_iter().map(|(peer, outbox)| PeerConfig {
             member: peer.member,
             endpoints: peer.candidates.endpoints,
             relay: outbox.map(|outbox| Relay { outbox, label: self.address }),

@@ -1,23 +1,23 @@
 //! The protocol between a node and a hub, inside one TLS connection.
 //!
-//! A frame is a kind (1 byte), a length (3 bytes, big-endian) and a body. Both sides pass over kinds,
+//! A frame is a kind (1 byte), a length (3 bytes, big-endian) and a body. Both sides skip kinds,
 //! message types and fields that they do not know, so the protocol can grow within a version.
 
 use std::net::Ipv4Addr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::map::{Candidates, Key, Member, Network, Peer};
+use crate::map::{Candidates, Key, MapEntry, Member, Network};
 
 pub const VERSION: u32 = 1;
 pub const ALPN: &[u8] = b"nodegraft/1";
 /// The name in every hub's certificate. It is never looked up.
 pub const SERVER_NAME: &str = "hub.nodegraft.io";
 pub const SIGNER: &str = "nodegraft.io/overlay";
-/// A certificate request carries the WireGuard key as a URI that starts with this.
+/// A CSR carries the WireGuard key as a URI that starts with this.
 pub const KEY_URI: &str = "nodegraft:wireguard:";
 /// Followed by the node's zone, capacity and pool, as JSON in hex.
-pub const WISH_URI: &str = "nodegraft:wish:";
+pub const ALLOCATION_URI: &str = "nodegraft:wish:";
 
 pub const HEADER: usize = 4;
 pub const MAX_BODY: usize = 16 << 10;
@@ -41,7 +41,7 @@ pub enum Message {
     /// From the node. The first one attaches it: until then it is in nobody's map as online.
     Endpoints(Candidates),
     /// Adds to the map, or replaces the entry with that address.
-    Peer(Peer),
+    Peer(MapEntry),
     Gone {
         address: Ipv4Addr,
     },
@@ -85,7 +85,7 @@ pub struct Welcome {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Frame<'a> {
     Message(Box<Message>),
-    /// `peer` is the destination on the way to the hub, and the source on the way from it.
+    /// `peer` is the destination in a frame to the hub, and the source in one from it.
     Packet {
         peer: Ipv4Addr,
         payload: &'a [u8],
@@ -123,17 +123,19 @@ impl<'a> Frame<'a> {
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {
-        let mut put = |kind: u8, parts: &[&[u8]]| {
+        let mut append = |kind: u8, parts: &[&[u8]]| {
             let [_, a, b, c] =
                 (parts.iter().map(|part| part.len()).sum::<usize>() as u32).to_be_bytes();
             out.extend([kind, a, b, c]);
             parts.iter().for_each(|part| out.extend_from_slice(part));
         };
         match self {
-            Self::Message(message) => put(1, &[&serde_json::to_vec(message).unwrap_or_default()]),
-            Self::Packet { peer, payload } => put(2, &[&peer.octets(), payload]),
-            Self::Ping => put(3, &[]),
-            Self::Pong => put(4, &[]),
+            Self::Message(message) => {
+                append(1, &[&serde_json::to_vec(message).unwrap_or_default()])
+            }
+            Self::Packet { peer, payload } => append(2, &[&peer.octets(), payload]),
+            Self::Ping => append(3, &[]),
+            Self::Pong => append(4, &[]),
             Self::Unknown => {}
         }
     }

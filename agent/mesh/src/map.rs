@@ -60,8 +60,9 @@ pub struct Candidates {
     pub nat: Nat,
 }
 
+/// One peer in the map that a hub sends.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Peer {
+pub struct MapEntry {
     #[serde(flatten)]
     pub member: Member,
     #[serde(flatten)]
@@ -72,7 +73,7 @@ pub struct Peer {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Network {
-    /// The subnets that node addresses and pod ranges come from.
+    /// The subnets that node addresses and pod CIDRs come from.
     pub ranges: Vec<Ipv4Net>,
     /// What the hubs forward to.
     pub gateway_networks: Vec<Ipv4Net>,
@@ -113,13 +114,13 @@ impl Network {
             || endpoint.port() == 0)
     }
 
-    /// The first of our ranges that would hide, or be hidden by, a local network. A wider route
-    /// through a router is no clash, since ours is the more exact.
-    pub fn clash(&self, local: Ipv4Net, on_link: bool) -> Option<Ipv4Net> {
+    /// The first of our CIDRs that would hide, or be hidden by, a local network. A wider route
+    /// through a router is no overlap, since ours is the more exact.
+    pub fn overlap(&self, local: Ipv4Net, on_link: bool) -> Option<Ipv4Net> {
         self.ranges
             .iter()
             .copied()
-            .find(|range| range.contains(&local) || (on_link && local.contains(range)))
+            .find(|cidr| cidr.contains(&local) || (on_link && local.contains(cidr)))
     }
 }
 
@@ -155,10 +156,10 @@ mod tests {
     }
 
     #[test]
-    fn a_wide_route_clashes_only_when_it_is_on_the_link() {
-        let clashes =
-            |local: &str, on_link| network().clash(local.parse().unwrap(), on_link).is_some();
-        assert!(clashes("10.0.0.0/8", true) && !clashes("10.0.0.0/8", false));
-        assert!(clashes("10.2.3.0/24", false) && !clashes("10.3.0.0/24", true));
+    fn a_wide_route_overlaps_only_when_it_is_on_the_link() {
+        let overlaps =
+            |local: &str, on_link| network().overlap(local.parse().unwrap(), on_link).is_some();
+        assert!(overlaps("10.0.0.0/8", true) && !overlaps("10.0.0.0/8", false));
+        assert!(overlaps("10.2.3.0/24", false) && !overlaps("10.3.0.0/24", true));
     }
 }

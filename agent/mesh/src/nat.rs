@@ -53,7 +53,7 @@ impl Nat {
     }
 
     /// Why a pair is relayed.
-    pub fn obstacle(self, theirs: Self) -> &'static str {
+    pub fn relay_reason(self, theirs: Self) -> &'static str {
         match (self, theirs) {
             (Self::Blocked, _) => "UDP is blocked on this machine's network",
             (_, Self::Blocked) => "UDP is blocked on the peer's network",

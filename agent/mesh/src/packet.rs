@@ -19,8 +19,8 @@ fn set_word(bytes: &mut [u8], at: usize, value: u16) {
 /// The header's length, if this is one whole IPv4 packet.
 fn header_length(packet: &[u8]) -> Option<usize> {
     let length = usize::from(packet.first()? & 0x0f) * 4;
-    let whole = packet[0] >> 4 == 4 && (20..=packet.len()).contains(&length);
-    (whole && usize::from(word(packet, 2)) == packet.len()).then_some(length)
+    let has_header = packet[0] >> 4 == 4 && (20..=packet.len()).contains(&length);
+    if has_header && usize::from(word(packet, 2)) == packet.len() { Some(length) } else { None }
 }
 
 /// Source and destination.
@@ -40,21 +40,23 @@ pub fn checksum(parts: &[&[u8]]) -> u16 {
     !(sum as u16)
 }
 
-fn seal_header(packet: &mut [u8], header: usize) {
+/// Sets the total length and the checksum.
+fn finish_header(packet: &mut [u8], header: usize) {
     set_word(packet, 2, packet.len() as u16);
     set_word(packet, 10, 0);
     set_word(packet, 10, checksum(&[&packet[..header]]));
 }
 
 /// Lowers the segment size that a TCP SYN offers to what fits in `mtu`.
-pub fn clamp_segment_size(packet: &mut [u8], mtu: u16) {
+pub fn clamp_mss(packet: &mut [u8], mtu: u16) {
     let Some(header) = header_length(packet) else { return };
     let (ip, tcp) = packet.split_at_mut(header);
     let whole = word(ip, 6) & (MORE_FRAGMENTS | OFFSET) == 0;
     if ip[9] != TCP || tcp.len() < 24 || tcp[13] & 0x02 == 0 || !whole {
         return;
     }
-    let (mut at, end) = (20, tcp.len().min(usize::from(tcp[12] >> 4) * 4));
+    let end = tcp.len().min(usize::from(tcp[12] >> 4) * 4);
+    let mut at = 20;
     while at + 4 <= end {
         match tcp[at..] {
             [0, ..] => return,
@@ -71,11 +73,12 @@ pub fn clamp_segment_size(packet: &mut [u8], mtu: u16) {
     }
 }
 
-/// Cuts a packet to fit, even one that forbids it: its sender is told with [`too_big`], and nothing
+/// Cuts a packet to fit, even one that forbids it: its sender is told with [`fragmentation_needed`], and nothing
 /// is lost meanwhile. Such a packet may have no usable ID, so it gets `id`.
 pub fn fragments(packet: &[u8], mtu: u16, id: u16) -> Vec<Vec<u8>> {
     let Some(header) = header_length(packet) else { return Vec::new() };
-    let (flags, step) = (word(packet, 6), (usize::from(mtu) - header) & !7);
+    let flags = word(packet, 6);
+    let step = (usize::from(mtu) - header) & !7;
     let pieces = packet[header..].chunks(step);
     let last = pieces.len().saturating_sub(1);
     let fragment = |(number, piece): (usize, &[u8])| {
@@ -85,15 +88,18 @@ pub fn fragments(packet: &[u8], mtu: u16, id: u16) -> Vec<Vec<u8>> {
         if flags & DONT_FRAGMENT != 0 {
             set_word(&mut fragment, 4, id);
         }
-        seal_header(&mut fragment, header);
+        finish_header(&mut fragment, header);
         fragment
     };
     pieces.enumerate().map(fragment).collect()
 }
 
 /// ICMP's "fragmentation needed" for the sender, if the packet asked for it.
-pub fn too_big(packet: &[u8], mtu: u16) -> Option<Vec<u8>> {
-    let header = header_length(packet).filter(|_| word(packet, 6) & DONT_FRAGMENT != 0)?;
+pub fn fragmentation_needed(packet: &[u8], mtu: u16) -> Option<Vec<u8>> {
+    let header = header_length(packet)?;
+    if word(packet, 6) & DONT_FRAGMENT == 0 {
+        return None;
+    }
     let [high, low] = mtu.to_be_bytes();
     let mut reply = [
         &[0x45, 0, 0, 0, 0, 0, 0, 0, 64, ICMP, 0, 0][..],
@@ -105,6 +111,6 @@ pub fn too_big(packet: &[u8], mtu: u16) -> Option<Vec<u8>> {
     .concat();
     let sum = checksum(&[&reply[20..]]);
     set_word(&mut reply, 22, sum);
-    seal_header(&mut reply, 20);
+    finish_header(&mut reply, 20);
     Some(reply)
 }

@@ -12,28 +12,30 @@ const SIGNED: usize = 21;
 const LENGTH: usize = SIGNED + 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum ProbeKind {
     Ping = 1,
     /// A ping by relay that also asks the peer to probe back now, which opens both NATs at once.
     Call = 2,
     Pong = 3,
 }
 
-pub type Sender = [u8; 8];
+/// The start of a public key, by which a probe names its sender.
+pub type KeyPrefix = [u8; 8];
 
-pub fn sender_of(key: &Key) -> Sender {
+pub fn key_prefix(key: &Key) -> KeyPrefix {
     std::array::from_fn(|at| key.0[at])
 }
 
 /// Who a datagram claims to be from, if it is a probe.
-pub fn claimed_sender(datagram: &[u8]) -> Option<Sender> {
-    datagram.strip_prefix(MAGIC).filter(|_| datagram.len() >= LENGTH)?[1..].first_chunk().copied()
+pub fn claimed_sender(datagram: &[u8]) -> Option<KeyPrefix> {
+    let after_magic = datagram.get(..LENGTH)?.strip_prefix(MAGIC)?;
+    after_magic[1..].first_chunk().copied()
 }
 
 /// The key that two peers share for probes.
-pub struct Seal(hmac::Key);
+pub struct ProbeKey(hmac::Key);
 
-impl Seal {
+impl ProbeKey {
     /// `shared` is the X25519 agreement of their WireGuard keys.
     pub fn new(shared: &[u8; 32]) -> Self {
         let derived = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, b"nodegraft probe 1"), shared);
@@ -45,7 +47,7 @@ impl Seal {
     }
 
     /// The probe is padded to `length` bytes.
-    pub fn encode(&self, kind: Kind, sender: Sender, id: u64, length: usize) -> Vec<u8> {
+    pub fn encode(&self, kind: ProbeKind, sender: KeyPrefix, id: u64, length: usize) -> Vec<u8> {
         let mut probe = [&MAGIC[..], &[kind as u8], &sender, &id.to_be_bytes()].concat();
         let length = length.max(LENGTH);
         probe.extend_from_slice(&self.tag(&probe, length).as_ref()[..LENGTH - SIGNED]);
@@ -53,14 +55,14 @@ impl Seal {
         probe
     }
 
-    pub fn decode(&self, probe: &[u8]) -> Option<(Kind, u64)> {
+    pub fn decode(&self, probe: &[u8]) -> Option<(ProbeKind, u64)> {
         let (signed, tag) = probe.get(..LENGTH)?.split_at(SIGNED);
         constant_time::verify_slices_are_equal(
             &self.tag(signed, probe.len()).as_ref()[..tag.len()],
             tag,
         )
         .ok()?;
-        let kind = [Kind::Ping, Kind::Call, Kind::Pong]
+        let kind = [ProbeKind::Ping, ProbeKind::Call, ProbeKind::Pong]
             .into_iter()
             .find(|&kind| kind as u8 == signed[4])?;
         Some((kind, u64::from_be_bytes(*signed.last_chunk()?)))

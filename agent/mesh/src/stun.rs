@@ -9,7 +9,7 @@ use stun_codec::{Message, MessageClass, MessageDecoder, MessageEncoder, Transact
 
 pub type Id = [u8; 12];
 
-/// Other attributes are passed over unread.
+/// Other attributes are skipped.
 type Binding = Message<XorMappedAddress>;
 
 pub fn is_stun(datagram: &[u8]) -> bool {
@@ -22,7 +22,7 @@ fn encode(message: Binding) -> Vec<u8> {
 
 fn decode(datagram: &[u8], class: MessageClass) -> Option<Binding> {
     let message: Binding = MessageDecoder::new().decode_from_bytes(datagram).ok()?.ok()?;
-    (message.class() == class && message.method() == BINDING).then_some(message)
+    if message.class() == class && message.method() == BINDING { Some(message) } else { None }
 }
 
 pub fn request(id: Id) -> Vec<u8> {

@@ -5,8 +5,10 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use nodegraft_mesh::frame::{Frame, MAX_BODY, Malformed, Message};
 use nodegraft_mesh::packet::{self, checksum};
-use nodegraft_mesh::probe::{self, Kind, Seal};
+use nodegraft_mesh::probe::{self, ProbeKey, ProbeKind};
 use nodegraft_mesh::stun;
+use proptest::prelude::*;
+use test_support::property::fuzz;
 
 fn encoded(frame: &Frame<'_>) -> Vec<u8> {
     let mut bytes = Vec::new();
@@ -45,12 +47,12 @@ fn version_1_frames_have_these_bytes() {
 fn version_1_probes_have_these_bytes() {
     let tag = 0x8f58652974aa4d2f7af806e8bfc588ea_u128.to_be_bytes();
     let bytes = [&b"GRFT\x02"[..], &[1; 8], &42u64.to_be_bytes(), &tag, &[0; 3]].concat();
-    assert_eq!(Seal::new(&[7; 32]).encode(Kind::Call, [1; 8], 42, 40), bytes);
-    assert_eq!([Kind::Ping as u8, Kind::Pong as u8], [1, 3]);
+    assert_eq!(ProbeKey::new(&[7; 32]).encode(ProbeKind::Call, [1; 8], 42, 40), bytes);
+    assert_eq!([ProbeKind::Ping as u8, ProbeKind::Pong as u8], [1, 3]);
 }
 
 #[test]
-fn what_a_later_release_adds_is_passed_over() {
+fn what_a_later_release_adds_is_skipped() {
     let decoded = |bytes: &[u8]| format!("{:?}", Frame::decode(bytes).unwrap().unwrap().0);
     assert_eq!(decoded(&[99, 0, 0, 1, 0]), "Unknown");
     assert_eq!(decoded(&message(r#"{"type":"lease","holder":"a"}"#)), "Message(Unknown)");
@@ -68,25 +70,26 @@ fn an_oversized_frame_is_refused_from_its_header() {
 
 #[test]
 fn a_probe_is_void_if_any_signed_byte_or_its_length_changes() {
-    let seal = Seal::new(&[7; 32]);
-    let probe = seal.encode(Kind::Ping, [1; 8], 42, 100);
+    let key = ProbeKey::new(&[7; 32]);
+    let probe = key.encode(ProbeKind::Ping, [1; 8], 42, 100);
     assert_eq!(
-        (probe::claimed_sender(&probe), seal.decode(&probe)),
-        (Some([1; 8]), Some((Kind::Ping, 42)))
+        (probe::claimed_sender(&probe), key.decode(&probe)),
+        (Some([1; 8]), Some((ProbeKind::Ping, 42)))
     );
-    assert_eq!(Seal::new(&[8; 32]).decode(&probe), None);
-    assert_eq!(seal.decode(&probe[..99]), None);
+    assert_eq!(ProbeKey::new(&[8; 32]).decode(&probe), None);
+    assert_eq!(key.decode(&probe[..99]), None);
     for at in 0..37 {
         let mut altered = probe.clone();
         altered[at] ^= 2;
-        assert_eq!(seal.decode(&altered), None, "byte {at}");
+        assert_eq!(key.decode(&altered), None, "byte {at}");
     }
 }
 
 #[test]
 fn stun_shows_the_source_of_a_request() {
     for source in ["192.0.2.1:32853", "[2001:db8::1]:7"] {
-        let (source, request): (SocketAddr, _) = (source.parse().unwrap(), stun::request([5; 12]));
+        let source: SocketAddr = source.parse().unwrap();
+        let request = stun::request([5; 12]);
         let answer = stun::answer(&request, source).unwrap();
         assert!(stun::is_stun(&request) && stun::is_stun(&answer));
         assert_eq!(stun::read_answer(&answer), Some(([5; 12], source)));
@@ -97,17 +100,18 @@ fn stun_shows_the_source_of_a_request() {
 #[test]
 fn a_syn_is_clamped_with_a_right_checksum() {
     let mut packet = syn(0);
-    packet::clamp_segment_size(&mut packet, 1340);
+    packet::clamp_mss(&mut packet, 1340);
     assert_eq!(packet[43..45], 1300u16.to_be_bytes());
     assert_eq!(checksum(&[&packet[12..20], &[0, 6, 0, 28], &packet[20..]]), 0);
     let clamped = packet.clone();
-    packet::clamp_segment_size(&mut packet, 1420);
+    packet::clamp_mss(&mut packet, 1420);
     assert_eq!(packet, clamped);
 }
 
 #[test]
 fn fragments_fit_and_add_up_to_the_packet() {
-    let (packet, mut whole) = (syn(1372), Vec::new());
+    let packet = syn(1372);
+    let mut whole = Vec::new();
     let fragments = packet::fragments(&packet, 1200, 9);
     for (number, fragment) in fragments.iter().enumerate() {
         let flags = u16::from_be_bytes([fragment[6], fragment[7]]);
@@ -120,16 +124,13 @@ fn fragments_fit_and_add_up_to_the_packet() {
     }
     assert_eq!(whole, packet[20..]);
 
-    let complaint = packet::too_big(&packet, 1200).unwrap();
+    let icmp = packet::fragmentation_needed(&packet, 1200).unwrap();
     assert_eq!(
-        packet::addresses(&complaint),
+        packet::addresses(&icmp),
         Some((Ipv4Addr::new(10, 0, 0, 2), Ipv4Addr::new(10, 0, 0, 1)))
     );
-    assert_eq!(
-        (&complaint[26..28], checksum(&[&complaint[20..]])),
-        (&1200u16.to_be_bytes()[..], 0)
-    );
-    assert_eq!(packet::too_big(&fragments[0], 1200), None);
+    assert_eq!((&icmp[26..28], checksum(&[&icmp[20..]])), (&1200u16.to_be_bytes()[..], 0));
+    assert_eq!(packet::fragmentation_needed(&fragments[0], 1200), None);
 }
 
 #[test]
@@ -139,10 +140,10 @@ fn version_1_messages_keep_their_fields() {
 
 #[test]
 fn fuzz_frames() {
-    let messages = test_support::formats::documents("1/messages.json");
-    let mut samples: Vec<_> = messages.iter().map(|one| message(&one.to_string())).collect();
+    let documents = test_support::formats::documents("1/messages.json");
+    let mut samples: Vec<_> = documents.iter().map(|json| message(&json.to_string())).collect();
     samples.push(encoded(&Frame::Packet { peer: Ipv4Addr::LOCALHOST, payload: &[4; 32] }));
-    test_support::property::fuzz(20_000, &samples, |bytes| {
+    fuzz(20_000, &samples, |bytes| {
         // Few flaws would get past the length.
         let refitted = bytes.get(4..).map(|body| message(&String::from_utf8_lossy(body)));
         let _ = Frame::decode(&refitted.unwrap_or_default());
@@ -156,11 +157,12 @@ fn fuzz_frames() {
 
 #[test]
 fn fuzz_probes_and_stun() {
-    let (seal, source) = (Seal::new(&[7; 32]), "192.0.2.1:1".parse().unwrap());
-    let (request, call) = (stun::request([5; 12]), seal.encode(Kind::Call, [1; 8], 1, 0));
-    let samples = [stun::answer(&request, source).unwrap(), request, call];
-    test_support::property::fuzz(20_000, &samples, |bytes| {
-        assert!(seal.decode(bytes).is_none_or(|opened| opened == (Kind::Call, 1)));
+    let key = ProbeKey::new(&[7; 32]);
+    let source = "192.0.2.1:1".parse().unwrap();
+    let request = stun::request([5; 12]);
+    let call = key.encode(ProbeKind::Call, [1; 8], 1, 0);
+    fuzz(20_000, &[stun::answer(&request, source).unwrap(), request, call], |bytes| {
+        assert!(key.decode(bytes).is_none_or(|decoded| decoded == (ProbeKind::Call, 1)));
         let _ = (probe::claimed_sender(bytes), stun::is_stun(bytes), stun::read_answer(bytes));
         stun::answer(bytes, source).is_some()
     });
@@ -168,12 +170,23 @@ fn fuzz_probes_and_stun() {
 
 #[test]
 fn fuzz_packets() {
-    test_support::property::fuzz(20_000, &[syn(0), syn(1372)], |bytes| {
+    fuzz(20_000, &[syn(0), syn(1372)], |bytes| {
         let mut bytes = bytes.to_vec();
-        packet::clamp_segment_size(&mut bytes, 1200);
-        assert!(packet::too_big(&bytes, 1200).is_none_or(|complaint| complaint.len() <= 576));
+        packet::clamp_mss(&mut bytes, 1200);
+        assert!(packet::fragmentation_needed(&bytes, 1200).is_none_or(|icmp| icmp.len() <= 576));
         let fragments = packet::fragments(&bytes, 1200, 1);
-        assert!(fragments.iter().all(|one| one.len() <= 1200));
+        assert!(fragments.iter().all(|fragment| fragment.len() <= 1200));
         !fragments.is_empty()
     });
+}
+
+proptest! {
+    #[test]
+    fn a_packet_of_any_size_is_fragmented_without_loss(payload in 0..1373usize, mtu in 1200..=1420u16) {
+        let packet = syn(payload);
+        let fragments = packet::fragments(&packet, mtu, 9);
+        prop_assert!(fragments.iter().all(|fragment| fragment.len() <= mtu.into()));
+        let joined: Vec<u8> = fragments.iter().flat_map(|fragment| fragment[20..].to_vec()).collect();
+        prop_assert_eq!(&joined[..], &packet[20..]);
+    }
 }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use nodegraft_mesh::path::{Endpoint, Paths, Route, Time};
+use nodegraft_mesh::path::{Endpoint, PathSelector, Time, Transport};
 
 const STEP: Duration = Duration::from_millis(10);
 const SEEDS: std::ops::Range<u64> = 0..40;
@@ -34,7 +34,7 @@ struct Host {
     public: Ipv4Addr,
     /// Public port and remote address.
     mappings: BTreeSet<(u16, SocketAddr)>,
-    paths: Paths,
+    selector: PathSelector,
     last_data: Time,
     longest_gap: Duration,
     probes: usize,
@@ -65,7 +65,7 @@ impl Host {
     }
 }
 
-struct World {
+struct Simulation {
     hosts: [Host; 2],
     same_lan: bool,
     now: Time,
@@ -83,7 +83,7 @@ struct World {
     sent: u64,
 }
 
-impl World {
+impl Simulation {
     fn new(seed: u64, nats: [Nat; 2], same_lan: bool) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let hosts = [0, 1].map(|n: u8| Host {
@@ -91,12 +91,12 @@ impl World {
             local: (Ipv4Addr::new(10, if same_lan { 0 } else { n }, 0, 10 + n), 41641).into(),
             public: Ipv4Addr::new(198, 51, 100, 1 + n),
             mappings: BTreeSet::new(),
-            paths: Paths::new(random.u64(..)),
+            selector: PathSelector::new(random.u64(..)),
             last_data: Time::ZERO,
             longest_gap: Duration::ZERO,
             probes: 0,
         });
-        let mut world = Self {
+        let mut simulation = Self {
             hosts,
             same_lan,
             now: Time::ZERO,
@@ -110,8 +110,8 @@ impl World {
             sent: 0,
             random,
         };
-        world.announce();
-        world
+        simulation.announce();
+        simulation
     }
 
     fn endpoint(&self, address: SocketAddr) -> Endpoint {
@@ -124,13 +124,16 @@ impl World {
     /// Each learns the other's local address, and the public one that STUN shows.
     fn announce(&mut self) {
         for n in 0..2 {
-            let seen = (self.hosts[n].nat != Nat::NoUdp).then(|| self.hosts[n].source_for(HUB));
+            let seen = match self.hosts[n].nat {
+                Nat::NoUdp => None,
+                _ => Some(self.hosts[n].source_for(HUB)),
+            };
             let endpoints = seen
                 .into_iter()
                 .chain([self.hosts[n].local])
-                .map(|one| self.endpoint(one))
+                .map(|address| self.endpoint(address))
                 .collect();
-            self.hosts[1 - n].paths.announce(endpoints);
+            self.hosts[1 - n].selector.set_candidates(endpoints);
         }
     }
 
@@ -162,32 +165,36 @@ impl World {
             let endpoint = from.map(|from| self.endpoint(from));
             let host = &mut self.hosts[n];
             match datagram {
-                Datagram::Pong(id) => host.paths.on_pong(now, id),
+                Datagram::Pong(id) => host.selector.on_pong(now, id),
                 Datagram::Data => {
-                    host.paths.traffic(now);
+                    host.selector.on_traffic(now);
                     host.longest_gap =
                         host.longest_gap.max(now - std::mem::replace(&mut host.last_data, now));
                 }
                 Datagram::Ping(id) => {
-                    host.paths.on_ping(now, endpoint);
+                    host.selector.on_ping(now, endpoint);
                     self.send(n, from, 0, Datagram::Pong(id));
                 }
             }
         }
         for n in 0..2 {
-            let paths = &mut self.hosts[n].paths;
-            if (self.talking && paths.traffic(now)) || now.as_millis().is_multiple_of(100) {
-                paths.tick(now);
+            let selector = &mut self.hosts[n].selector;
+            if (self.talking && selector.on_traffic(now)) || now.as_millis().is_multiple_of(100) {
+                selector.tick(now);
             }
-            let (route, mtu) = (paths.route(now), paths.mtu());
-            for probe in paths.take_probes() {
+            let transport = selector.transport(now);
+            let mtu = selector.mtu();
+            for probe in selector.take_probes() {
                 self.hosts[n].probes += 1;
                 self.send(n, probe.to.map(|to| to.address), probe.size, Datagram::Ping(probe.id));
             }
-            if let (true, Route::Direct(to) | Route::Both(to)) = (self.talking, route) {
+            if !self.talking {
+                continue;
+            }
+            if let Transport::Direct(to) | Transport::Both(to) = transport {
                 self.send(n, Some(to), mtu, Datagram::Data);
             }
-            if let (true, Route::Relay | Route::Both(_)) = (self.talking, route) {
+            if let Transport::Relay | Transport::Both(_) = transport {
                 self.send(n, None, mtu, Datagram::Data);
             }
         }
@@ -201,7 +208,7 @@ impl World {
     }
 
     fn kinds(&self) -> [&'static str; 2] {
-        self.hosts.each_ref().map(|host| match host.paths.trusted(self.now) {
+        self.hosts.each_ref().map(|host| match host.selector.healthy_path(self.now) {
             Some(path) if path.endpoint.lan => "lan",
             Some(_) => "direct",
             None => "relay",
@@ -217,7 +224,7 @@ impl World {
     }
 
     fn settles_on(&mut self, kind: &str) -> bool {
-        self.reaches(20, |world| world.kinds() == [kind; 2])
+        self.reaches(20, |simulation| simulation.kinds() == [kind; 2])
     }
 
     /// How long a TCP connection would stand still: it resends after 0.2 s, and then at doubling
@@ -232,43 +239,43 @@ impl World {
     }
 }
 
-fn direct_pair(seed: u64) -> World {
-    let mut world = World::new(seed, [Nat::Easy; 2], false);
-    assert!(world.settles_on("direct"), "seed {seed}");
-    world.run(2 + seed % 5);
-    world
+fn direct_pair(seed: u64) -> Simulation {
+    let mut simulation = Simulation::new(seed, [Nat::Easy; 2], false);
+    assert!(simulation.settles_on("direct"), "seed {seed}");
+    simulation.run(2 + seed % 5);
+    simulation
 }
 
 #[test]
 fn every_pair_of_networks_gets_the_best_path_that_it_allows() {
     let all = [Nat::None, Nat::Easy, Nat::Hard, Nat::NoUdp];
-    for (seed, one, other) in
-        SEEDS.flat_map(|seed| all.map(|one| all.map(|other| (seed, one, other))).concat())
+    for (seed, near, far) in
+        SEEDS.flat_map(|seed| all.map(|near| all.map(|far| (seed, near, far))).concat())
     {
-        let expected = match (one, other) {
+        let expected = match (near, far) {
             (Nat::NoUdp, _) | (_, Nat::NoUdp) => "relay",
             (Nat::None, _) | (_, Nat::None) | (Nat::Easy, Nat::Easy) => "direct",
             _ => "relay",
         };
-        let mut world = World::new(seed, [one, other], false);
-        assert_eq!(world.hosts[0].paths.route(world.now), Route::Relay);
-        world.run(10);
+        let mut simulation = Simulation::new(seed, [near, far], false);
+        assert_eq!(simulation.hosts[0].selector.transport(simulation.now), Transport::Relay);
+        simulation.run(10);
         assert!(
-            world.settles_on(expected),
-            "seed {seed}: {one:?} and {other:?} got {:?}",
-            world.kinds()
+            simulation.settles_on(expected),
+            "seed {seed}: {near:?} and {far:?} got {:?}",
+            simulation.kinds()
         );
-        assert!(world.longest_pause() < Duration::from_secs(5), "seed {seed}");
+        assert!(simulation.longest_pause() < Duration::from_secs(5), "seed {seed}");
     }
 }
 
 #[test]
 fn a_lan_wins_and_needs_no_hub() {
     for (seed, nat) in SEEDS.flat_map(|seed| [(seed, Nat::Easy), (seed, Nat::NoUdp)]) {
-        let mut world = World::new(seed, [nat; 2], true);
-        world.relay_from = if seed % 2 == 0 { Time::MAX } else { Time::ZERO };
-        world.run(1);
-        assert_eq!(world.kinds(), ["lan"; 2], "seed {seed}");
+        let mut simulation = Simulation::new(seed, [nat; 2], true);
+        simulation.relay_from = if seed % 2 == 0 { Time::MAX } else { Time::ZERO };
+        simulation.run(1);
+        assert_eq!(simulation.kinds(), ["lan"; 2], "seed {seed}");
     }
 }
 
@@ -277,16 +284,16 @@ fn a_cut_in_one_or_both_directions_pauses_traffic_for_under_five_seconds() {
     for (seed, cut) in
         SEEDS.flat_map(|seed| [[true, true], [true, false], [false, true]].map(|cut| (seed, cut)))
     {
-        let mut world = direct_pair(seed);
-        world.cut = cut;
-        world.run(20);
-        assert_eq!(world.kinds(), ["relay"; 2], "seed {seed}");
-        world.cut = [false; 2];
-        assert!(world.settles_on("direct"), "seed {seed}");
+        let mut simulation = direct_pair(seed);
+        simulation.cut = cut;
+        simulation.run(20);
+        assert_eq!(simulation.kinds(), ["relay"; 2], "seed {seed}");
+        simulation.cut = [false; 2];
+        assert!(simulation.settles_on("direct"), "seed {seed}");
         assert!(
-            world.longest_pause() < Duration::from_secs(5),
+            simulation.longest_pause() < Duration::from_secs(5),
             "seed {seed}: {:?}",
-            world.longest_pause()
+            simulation.longest_pause()
         );
     }
 }
@@ -294,19 +301,19 @@ fn a_cut_in_one_or_both_directions_pauses_traffic_for_under_five_seconds() {
 #[test]
 fn a_new_public_address_pauses_traffic_for_under_five_seconds() {
     for seed in SEEDS {
-        let mut world = direct_pair(seed);
-        world.hosts[0].public = Ipv4Addr::new(198, 51, 100, 99);
-        world.hosts[0].mappings.clear();
+        let mut simulation = direct_pair(seed);
+        simulation.hosts[0].public = Ipv4Addr::new(198, 51, 100, 99);
+        simulation.hosts[0].mappings.clear();
         // The node notices at its next ping to the hub, connects again, and asks STUN.
-        world.relay_from = world.now + Duration::from_secs(1) + world.delay * 8;
-        world.run(3);
-        world.announce();
-        assert!(world.settles_on("direct"), "seed {seed}");
-        world.run(2);
+        simulation.relay_from = simulation.now + Duration::from_secs(1) + simulation.delay * 8;
+        simulation.run(3);
+        simulation.announce();
+        assert!(simulation.settles_on("direct"), "seed {seed}");
+        simulation.run(2);
         assert!(
-            world.longest_pause() < Duration::from_secs(5),
+            simulation.longest_pause() < Duration::from_secs(5),
             "seed {seed}: {:?}",
-            world.longest_pause()
+            simulation.longest_pause()
         );
     }
 }
@@ -314,39 +321,41 @@ fn a_new_public_address_pauses_traffic_for_under_five_seconds() {
 #[test]
 fn the_mtu_follows_the_path_down_and_up() {
     for seed in SEEDS {
-        let mut world = direct_pair(seed);
+        let mut simulation = direct_pair(seed);
         for (link, expected) in [(1340, 1340), (1210, 1200), (1440, 1420)] {
-            world.mtu = link;
-            let measured = |world: &World| {
-                world.hosts.iter().all(|host| {
-                    host.paths.trusted(world.now).is_some_and(|path| path.mtu == expected)
+            simulation.mtu = link;
+            let measured = |simulation: &Simulation| {
+                simulation.hosts.iter().all(|host| {
+                    host.selector
+                        .healthy_path(simulation.now)
+                        .is_some_and(|path| path.mtu == expected)
                 })
             };
-            assert!(world.reaches(90, measured), "seed {seed}: {link}");
+            assert!(simulation.reaches(90, measured), "seed {seed}: {link}");
         }
-        assert!(world.longest_pause() < Duration::from_secs(5), "seed {seed}");
+        assert!(simulation.longest_pause() < Duration::from_secs(5), "seed {seed}");
     }
 }
 
 #[test]
 fn heavy_loss_never_stops_traffic_for_long() {
     for seed in SEEDS {
-        let mut world = direct_pair(seed);
-        world.loss = 0.4;
-        world.run(60);
-        assert!(world.longest_pause() < Duration::from_secs(5), "seed {seed}");
+        let mut simulation = direct_pair(seed);
+        simulation.loss = 0.4;
+        simulation.run(60);
+        assert!(simulation.longest_pause() < Duration::from_secs(5), "seed {seed}");
     }
 }
 
 #[test]
 fn an_idle_pair_falls_silent() {
     for nat in [Nat::Easy, Nat::Hard] {
-        let mut world = World::new(1, [nat; 2], false);
-        world.run(5);
-        world.talking = false;
-        world.run(40);
-        let before = world.hosts.each_ref().map(|host| host.probes);
-        world.run(60);
-        assert_eq!(world.hosts.each_ref().map(|host| host.probes), before);
+        let mut simulation = Simulation::new(1, [nat; 2], false);
+        simulation.run(5);
+        simulation.talking = false;
+        simulation.run(40);
+        let before = simulation.hosts.each_ref().map(|host| host.probes);
+        simulation.run(60);
+        assert_eq!(simulation.hosts.each_ref().map(|host| host.probes), before);
     }
 }

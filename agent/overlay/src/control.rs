@@ -1,20 +1,26 @@
-//! The Unix socket on which the overlay's service and the hub answer: one line of JSON each way.
+//! The Unix socket on which the node's overlay and the hub answer: one line of JSON in each
+//! direction.
 
 use std::collections::BTreeMap;
+use std::fmt;
+use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use futures::StreamExt;
-use model::{Problem, Result};
+use futures::{Stream, StreamExt};
+use model::{ErrorKind, Problem, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 const VERSION: u32 = 1;
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
+const MAX_CLIENTS: usize = 8;
+/// An error such as a lack of descriptors lasts a while.
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "lowercase")]
@@ -27,7 +33,6 @@ pub enum Request {
 #[derive(Serialize, Deserialize)]
 pub struct Status {
     pub address: Ipv4Addr,
-    #[serde(default)]
     pub mtu: u16,
     /// The hub that holds the VPC's routes, where hubs write those.
     pub gateway: Option<String>,
@@ -51,12 +56,29 @@ pub struct HubStatus {
 pub struct PeerStatus {
     pub name: String,
     pub address: Ipv4Addr,
-    /// `lan`, `direct`, `relay` or `idle`.
-    pub path: String,
+    pub path: PathKind,
     pub endpoint: Option<SocketAddr>,
     pub mtu: u16,
     pub latency_ms: Option<f64>,
     pub reason: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PathKind {
+    Lan,
+    Direct,
+    Relay,
+    Idle,
+    /// One that only a later release knows.
+    #[serde(other)]
+    Unknown,
+}
+
+impl fmt::Display for PathKind {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -77,40 +99,69 @@ pub async fn serve<F>(
 where
     F: Future<Output = Result<Value>>,
 {
-    let listener = listener
-        .set_nonblocking(true)
-        .and_then(|()| UnixListener::from_std(listener))
-        .map_err(|error| {
-        Problem::new("cannot listen for commands", error.to_string(), "Start the service again.")
+    let listener = listener.set_nonblocking(true).and_then(|()| UnixListener::from_std(listener));
+    let listener = listener.map_err(|error| {
+        Problem::new("cannot listen for commands", error.to_string(), "Restart the unit.")
     })?;
-    let exchange = async |stream: UnixStream| {
-        let (mut stream, mut line) = (BufReader::new(stream), String::new());
-        (&mut stream).take(4096).read_line(&mut line).await?;
-        let outcome = match serde_json::from_str(&line) {
-            Ok(request) => answer(request).await,
-            Err(_) => Err(Problem::new(
-                "the service does not know this request",
-                "it is another version",
-                "Restart it.",
-            )),
-        };
-        let reply = match outcome {
-            Ok(result) => json!({"version": VERSION, "result": result}),
-            Err(Problem { what, cause, fix, .. }) => {
-                json!({"version": VERSION, "error": [what, cause, fix]})
-            }
-        };
-        stream.write_all(format!("{reply}\n").as_bytes()).await
-    };
-    let callers = futures::stream::repeat(()).then(|()| listener.accept());
-    callers
-        .for_each_concurrent(8, async |caller| {
-            if let Ok((stream, _)) = caller {
-                let _ = timeout(PATIENCE, exchange(stream)).await;
-            }
-        })
-        .await;
+    let accept = |()| async { listener.accept().await.map(|(stream, _)| stream) };
+    serve_clients(futures::stream::repeat(()).then(accept), answer).await;
     Ok(())
+}
+
+/// Answers one request from each connection that is accepted.
+pub async fn serve_clients<S, F>(
+    accepted: impl Stream<Item = io::Result<S>>,
+    answer: impl Fn(Request) -> F,
+) where
+    S: AsyncRead + AsyncWrite + Unpin,
+    F: Future<Output = Result<Value>>,
+{
+    let mut is_failing = false;
+    let clients = accepted.filter_map(|accepted| {
+        if let Err(error) = &accepted
+            && !is_failing
+        {
+            tracing::warn!("cannot accept a connection on the control socket: {error}");
+        }
+        is_failing = accepted.is_err();
+        async {
+            if accepted.is_err() {
+                sleep(ACCEPT_RETRY).await;
+            }
+            accepted.ok()
+        }
+    });
+    let serve_client = |stream| async {
+        let _ = timeout(TIMEOUT, reply(stream, &answer)).await;
+    };
+    clients.for_each_concurrent(MAX_CLIENTS, serve_client).await;
+}
+
+async fn reply<F>(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    answer: impl Fn(Request) -> F,
+) -> io::Result<()>
+where
+    F: Future<Output = Result<Value>>,
+{
+    let mut stream = BufReader::new(stream);
+    let mut line = String::new();
+    (&mut stream).take(4096).read_line(&mut line).await?;
+    let outcome = match serde_json::from_str(&line) {
+        Ok(request) => answer(request).await,
+        Err(_) => Err(Problem::new(
+            "the running daemon does not know this request",
+            "it is another version",
+            "Restart it.",
+        )),
+    };
+    let reply = match outcome {
+        Ok(result) => json!({"version": VERSION, "result": result}),
+        Err(Problem { what, cause, fix, kind, .. }) => {
+            json!({"version": VERSION, "error": [what, cause, fix], "kind": kind})
+        }
+    };
+    stream.write_all(format!("{reply}\n").as_bytes()).await
 }
 
 /// `absent` says what to do when nothing listens.
@@ -118,18 +169,21 @@ pub async fn ask<T: DeserializeOwned>(socket: &str, request: &Request, absent: &
     let mut question = json!(request);
     question["version"] = VERSION.into();
     let exchange = async {
-        let (mut stream, mut line) = (UnixStream::connect(socket).await?, String::new());
+        let mut stream = UnixStream::connect(socket).await?;
         stream.write_all(format!("{question}\n").as_bytes()).await?;
+        let mut line = String::new();
         stream.take(16 << 20).read_to_string(&mut line).await?;
-        std::io::Result::Ok(serde_json::from_str::<Value>(&line)?)
+        io::Result::Ok(serde_json::from_str::<Value>(&line)?)
     };
     let silent =
         |cause: String| Problem::new(format!("nothing answers on {socket}"), cause, absent);
     let reply =
-        timeout(PATIENCE, exchange).await.map_err(|_| silent("the request timed out".into()))?;
+        timeout(TIMEOUT, exchange).await.map_err(|_| silent("the request timed out".into()))?;
     let mut reply = reply.map_err(|error| silent(error.to_string()))?;
     if let Ok([what, cause, fix]) = serde_json::from_value::<[String; 3]>(reply["error"].take()) {
-        return Err(Problem::new(what, cause, fix));
+        // Release 0.1 names no kind.
+        let kind: ErrorKind = serde_json::from_value(reply["kind"].take()).unwrap_or_default();
+        return Err(Problem::new(what, cause, fix).with_kind(kind));
     }
     serde_json::from_value(reply["result"].take()).map_err(|error| silent(error.to_string()))
 }

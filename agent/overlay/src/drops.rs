@@ -1,4 +1,4 @@
-//! Counts what is dropped, by reason. Nothing that a stranger can send is logged.
+//! Counts what is dropped, by reason. Nothing that an unauthenticated client can send is logged.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

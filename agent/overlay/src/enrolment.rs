@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use boringtun::x25519::{PublicKey, StaticSecret};
 use jiff::Timestamp;
-use mesh::frame::{ALPN, KEY_URI, WISH_URI};
+use mesh::frame::{ALLOCATION_URI, ALPN, KEY_URI};
 use mesh::map::{Key, Member, Network};
 use model::resource::Tunnel;
 use model::{Problem, Result, Secret};
@@ -48,7 +48,7 @@ pub struct Keys {
     pub wireguard: PrivateKey,
     /// In PEM.
     tls: Secret,
-    /// The node's certificate and then the hub's authority, in PEM. Empty until the hub answers.
+    /// The node's certificate and then the hub's CA, in PEM. Empty until the hub answers.
     pub certificates: String,
 }
 
@@ -58,18 +58,18 @@ impl Keys {
         Ok(Self { wireguard: PrivateKey::generate(), tls, certificates: String::new() })
     }
 
-    /// A certificate request in PEM, whose signature also covers the WireGuard key and the wish.
+    /// A CSR in PEM, whose signature also covers the WireGuard key and the allocation request.
     pub fn request(
         &self,
         node_name: &str,
-        wish: &model::pool::AllocationRequest,
+        allocation: &model::pool::AllocationRequest,
     ) -> Result<String> {
         let mut request = CertificateParams::default();
         request.distinguished_name = DistinguishedName::new();
         request.distinguished_name.push(DnType::CommonName, node_name);
         let key = format!("{KEY_URI}{}", self.wireguard.public()?);
-        let wish = hex::encode(serde_json::to_vec(wish).map_err(unusable)?);
-        for uri in [key, format!("{WISH_URI}{wish}")] {
+        let allocation = hex::encode(serde_json::to_vec(allocation).map_err(unusable)?);
+        for uri in [key, format!("{ALLOCATION_URI}{allocation}")] {
             request.subject_alt_names.push(SanType::URI(uri.try_into().map_err(unusable)?));
         }
         let pair = KeyPair::from_pem(self.tls.expose()).map_err(unusable)?;
@@ -103,7 +103,7 @@ impl Keys {
     }
 }
 
-/// All that the overlay's service is told. It holds no other credential of the node.
+/// All that `nodegraft-overlay.service` is told. It holds no other credential of the node.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Enrolment {
     pub format: u32,

@@ -1,14 +1,15 @@
-//! The overlay: a WireGuard data plane, which the hub shares, and the node's service around it.
+//! The overlay: a WireGuard data plane, which the hub shares, and the node's daemon around it.
 
 pub mod control;
 pub mod drops;
 pub mod enrolment;
-pub mod link;
-mod locator;
-mod peers;
+pub mod hub_client;
+mod netcheck;
+mod peer_map;
 pub mod plane;
 mod report;
 pub mod service;
+mod state;
 mod uplink;
 pub mod wire;
 

@@ -1,139 +1,134 @@
-//! The service's answers to `overlay status`, `ping` and `netcheck`.
+//! The node's answers to `overlay status`, `ping` and `netcheck`.
 
 use std::time::Duration;
 
-use mesh::map::Peer;
+use mesh::map::MapEntry;
 use mesh::nat::Nat;
 use mesh::path::Time;
 use model::{Problem, Result};
 use serde_json::{Value, json};
 
-use crate::control::{HubStatus, Netcheck, PeerStatus, Request, Status};
-use crate::service::Service;
+use crate::control::{HubStatus, Netcheck, PathKind, PeerStatus, Request, Status};
+use crate::peer_map::Hub;
+use crate::state::NodeState;
 
-/// How long `ping` waits for a direct path once the relay has answered, and for any answer at all.
-const FOR_DIRECT: Duration = Duration::from_secs(2);
-const FOR_ANY: Duration = Duration::from_secs(6);
+/// How long `ping` waits for a direct path once the relay has answered.
+const DIRECT_TIMEOUT: Duration = Duration::from_secs(2);
+const PING_TIMEOUT: Duration = Duration::from_secs(6);
 
-impl Service {
-    pub async fn answer(&self, request: Request) -> Result<Value> {
-        Ok(match request {
-            Request::Status => json!(Status {
-                address: self.enrolment.member.address,
-                mtu: mesh::MTU,
-                gateway: self.gateway.borrow().clone(),
-                hubs: self.hub_statuses(),
-                peers: self
-                    .map
-                    .borrow()
-                    .values()
-                    .map(|peer| self.peer_status(peer, Time::ZERO))
-                    .collect(),
-                dropped: self.plane.drops.by_name(),
-            }),
-            Request::Ping { peer } => json!(self.ping(&peer).await?),
-            Request::Netcheck => json!(self.netcheck().await),
-        })
+pub async fn answer(state: &NodeState, request: Request) -> Result<Value> {
+    Ok(match request {
+        Request::Status => json!(status(state)),
+        Request::Ping { peer } => json!(ping(state, &peer).await?),
+        Request::Netcheck => json!(netcheck(state).await),
+    })
+}
+
+fn status(state: &NodeState) -> Status {
+    let map = state.map.borrow();
+    Status {
+        address: state.enrolment.member.address,
+        mtu: mesh::MTU,
+        gateway: state.gateway.borrow().clone(),
+        hubs: state.hubs.borrow().iter().map(hub_status).collect(),
+        peers: map.values().map(|peer| peer_status(state, peer, Time::ZERO)).collect(),
+        dropped: state.plane.drops.by_name(),
     }
+}
 
-    fn hub_statuses(&self) -> Vec<HubStatus> {
-        let hubs = self.hubs.borrow();
-        hubs.iter()
-            .map(|hub| HubStatus {
-                address: hub.address.clone(),
-                connected: hub.session.as_ref().is_some_and(|session| session.synced),
-                error: hub
-                    .failure
-                    .as_ref()
-                    .map(|failure| format!("{}: {}", failure.problem.what, failure.problem.cause)),
-                outdated: hub.session.as_ref().is_some_and(|session| session.outdated),
-                rejected: hub.failure.as_ref().is_some_and(|failure| failure.rejected),
-            })
-            .collect()
+fn hub_status(hub: &Hub) -> HubStatus {
+    let problem = hub.error.as_ref().map(|error| &error.problem);
+    HubStatus {
+        address: hub.address.clone(),
+        connected: hub.connection.as_ref().is_some_and(|connection| connection.synced),
+        error: problem.map(|problem| format!("{}: {}", problem.what, problem.cause)),
+        outdated: hub.connection.as_ref().is_some_and(|connection| connection.outdated),
+        rejected: hub.error.as_ref().is_some_and(|error| error.rejected),
     }
+}
 
-    fn peer_status(&self, peer: &Peer, since: Time) -> PeerStatus {
-        let standing =
-            self.plane.standing(peer.member.address, since).filter(|standing| standing.active);
-        let path = standing.as_ref().and_then(|standing| standing.path);
-        let obstacle = self.location.borrow().nat.obstacle(peer.candidates.nat);
-        let (kind, reason) = match (&standing, path) {
-            (_, Some(path)) if path.endpoint.lan => {
-                ("lan", "both machines are on one network".into())
+fn peer_status(state: &NodeState, peer: &MapEntry, since: Time) -> PeerStatus {
+    let active = state.plane.path_status(peer.member.address, since).filter(|path| path.active);
+    let direct = active.as_ref().and_then(|path| path.direct);
+    let kind = match direct {
+        Some(path) if path.endpoint.lan => PathKind::Lan,
+        Some(_) => PathKind::Direct,
+        None if active.is_some() => PathKind::Relay,
+        None => PathKind::Idle,
+    };
+    let latency = direct.map(|path| path.latency).or(active.and_then(|path| path.relay_latency));
+    PeerStatus {
+        name: peer.member.name.clone(),
+        address: peer.member.address,
+        path: kind,
+        endpoint: direct.map(|path| path.endpoint.address),
+        mtu: direct.map_or(mesh::MTU, |path| path.mtu),
+        latency_ms: latency.map(|latency| latency.as_micros() as f64 / 1000.0),
+        reason: explain(kind, peer, state.reachability.borrow().nat),
+    }
+}
+
+/// Why the path is no better than it is.
+fn explain(kind: PathKind, peer: &MapEntry, own_nat: Nat) -> String {
+    const NO_RELAY: &str = "no hub has both machines connected";
+    const NO_TRAFFIC: &str = "there has been no traffic lately";
+    match kind {
+        PathKind::Lan => "both machines are on one network".into(),
+        PathKind::Direct => "UDP gets through, and the two share no LAN".into(),
+        PathKind::Relay if peer.online => {
+            format!("there is no direct path: {}", own_nat.relay_reason(peer.candidates.nat))
+        }
+        PathKind::Relay => format!("no probe is answered, and {NO_RELAY}"),
+        PathKind::Idle | PathKind::Unknown if peer.online => NO_TRAFFIC.into(),
+        PathKind::Idle | PathKind::Unknown => format!("{NO_TRAFFIC}, and {NO_RELAY}"),
+    }
+}
+
+async fn ping(state: &NodeState, name: &str) -> Result<PeerStatus> {
+    let is_named =
+        |peer: &&MapEntry| peer.member.name == name || peer.member.address.to_string() == name;
+    let peer = state.map.borrow().values().find(is_named).cloned().ok_or_else(|| {
+        Problem::new(
+            format!("cannot ping {name:?}"),
+            "no peer has that name or address",
+            "`nodegraft overlay status` lists them.",
+        )
+    })?;
+    let began = state.plane.now();
+    state.plane.probe(peer.member.address);
+    // Answers arrive on the data plane's threads, which signal nothing so as to stay fast.
+    loop {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+        let status = peer_status(state, &peer, began);
+        let waited = state.plane.now() - began;
+        match status.latency_ms {
+            Some(_) if status.endpoint.is_some() || waited > DIRECT_TIMEOUT => return Ok(status),
+            None if waited > PING_TIMEOUT => {
+                let fix = "Check `nodegraft overlay status` on both machines.";
+                return Err(Problem::new(format!("{name} does not answer"), status.reason, fix));
             }
-            (_, Some(_)) => ("direct", "UDP gets through, and the two share no LAN".into()),
-            (Some(_), None) if peer.online => {
-                ("relay", format!("there is no direct path: {obstacle}"))
-            }
-            (Some(_), None) => {
-                ("relay", "no probe is answered, and no hub has both machines connected".into())
-            }
-            (None, None) if peer.online => ("idle", "there has been no traffic lately".into()),
-            (None, None) => (
-                "idle",
-                "there has been no traffic lately, and no hub has both machines connected".into(),
-            ),
-        };
-        let latency =
-            path.map(|path| path.latency).or(standing.and_then(|standing| standing.relay_latency));
-        PeerStatus {
-            name: peer.member.name.clone(),
-            address: peer.member.address,
-            path: kind.into(),
-            endpoint: path.map(|path| path.endpoint.address),
-            mtu: path.map_or(mesh::MTU, |path| path.mtu),
-            latency_ms: latency.map(|latency| latency.as_micros() as f64 / 1000.0),
-            reason,
+            _ => {}
         }
     }
+}
 
-    async fn ping(&self, name: &str) -> Result<PeerStatus> {
-        let named =
-            |peer: &&Peer| peer.member.name == name || peer.member.address.to_string() == name;
-        let peer = self.map.borrow().values().find(named).cloned().ok_or_else(|| {
-            Problem::new(
-                format!("cannot ping {name:?}"),
-                "no peer has that name or address",
-                "`nodegraft overlay status` lists them.",
-            )
-        })?;
-        let began = self.plane.now();
-        self.plane.wake(peer.member.address);
-        // Answers arrive on the data plane's threads, which signal nothing so as to stay fast.
-        loop {
-            tokio::time::sleep(Duration::from_millis(50)).await;
-            let (status, waited) = (self.peer_status(&peer, began), self.plane.now() - began);
-            match status.latency_ms {
-                Some(_) if status.endpoint.is_some() || waited > FOR_DIRECT => return Ok(status),
-                None if waited > FOR_ANY => {
-                    let fix = "Check `nodegraft overlay status` on both machines.";
-                    return Err(Problem::new(
-                        format!("{name} does not answer"),
-                        status.reason,
-                        fix,
-                    ));
-                }
-                _ => {}
-            }
-        }
-    }
-
-    async fn netcheck(&self) -> Netcheck {
-        let mut looks = self.location.subscribe();
-        self.relocate.notify_one();
-        let _ = looks.changed().await;
-        let (location, hubs) = (looks.borrow().clone(), self.hub_statuses());
-        let connected = hubs.iter().any(|hub| hub.connected);
-        Netcheck {
-            udp: location.public.is_some(),
-            nat: if location.nat == Nat::Blocked { Nat::Unknown } else { location.nat },
-            public_address: location.public,
-            ipv6: location.local.iter().any(|endpoint| endpoint.is_ipv6()),
-            advice: match connected {
-                true => location.nat.advice().into(),
-                false => "No hub is connected, so this is the last that was known. Allow outbound TCP to the hub.".into(),
-            },
-            hubs,
-        }
+async fn netcheck(state: &NodeState) -> Netcheck {
+    let mut checks = state.reachability.subscribe();
+    state.netcheck_requested.notify_one();
+    let _ = checks.changed().await;
+    let found = checks.borrow().clone();
+    let hubs: Vec<_> = state.hubs.borrow().iter().map(hub_status).collect();
+    let advice = if hubs.iter().any(|hub| hub.connected) {
+        found.nat.advice()
+    } else {
+        "No hub is connected, so this is the last that was known. Allow outbound TCP to the hub."
+    };
+    Netcheck {
+        udp: found.public.is_some(),
+        nat: if found.nat == Nat::Blocked { Nat::Unknown } else { found.nat },
+        public_address: found.public,
+        ipv6: found.local.iter().any(|endpoint| endpoint.is_ipv6()),
+        advice: advice.into(),
+        hubs,
     }
 }

@@ -1,164 +1,126 @@
 //! `nodegraft-overlay.service`. It has no privilege: systemd hands it the enrolment on standard
 //! input and its sockets as descriptors, and root has made the interface.
 
-use std::cell::RefCell;
 use std::io::Read;
-use std::sync::Arc;
+use std::net::UdpSocket;
+use std::os::unix::net::UnixListener;
 use std::time::Duration;
 
 use futures::future::join_all;
+use ipnet::IpNet;
 use listenfd::ListenFd;
-use mesh::frame::Message;
 use model::{Problem, Result, paths};
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
-use crate::control;
 use crate::enrolment::{self, Enrolment};
-use crate::locator::{self, Location};
-use crate::peers::{self, Hub, Map};
-use crate::plane::{Plane, Stun};
+use crate::netcheck::{self, StunAnswers};
+use crate::plane::{self, Stun};
+use crate::state::NodeState;
+use crate::{control, peer_map, report, uplink};
 
-pub(crate) struct Service {
-    pub enrolment: Enrolment,
-    pub plane: Arc<Plane>,
-    pub hubs: RefCell<Vec<Hub>>,
-    /// The hub that was last said to hold the VPC's routes.
-    pub gateway: RefCell<Option<String>>,
-    pub map: watch::Sender<Map>,
-    /// Its receivers also hear of a look that found nothing new.
-    pub location: watch::Sender<Location>,
-    pub relocate: Notify,
+/// Changes to the map come in bursts, which are saved as one.
+const SAVE_INTERVAL: Duration = Duration::from_millis(500);
+/// A NAT changes its mapping without notice, and asking also keeps that mapping open.
+const ACTIVE_NETCHECK_INTERVAL: Duration = Duration::from_secs(5);
+const IDLE_NETCHECK_INTERVAL: Duration = Duration::from_secs(20);
+
+struct ActivatedSockets {
+    udp: Vec<UdpSocket>,
     port: u16,
+    control: UnixListener,
 }
 
 /// `ready` is called once packets flow. It does not wait for a hub.
 pub async fn run(ready: impl FnOnce()) -> Result<()> {
     let misused = |cause: &str| {
-        Problem::new(
-            "cannot run the overlay",
-            cause,
-            "Start it with `systemctl start nodegraft-overlay`.",
-        )
+        let fix = "Start it with `systemctl start nodegraft-overlay`.";
+        Problem::new("cannot run the overlay", cause, fix)
     };
-    let enrolment: Option<Enrolment> = serde_json::from_reader(std::io::stdin().take(1 << 20)).ok();
-    let enrolment = enrolment.filter(|enrolment| enrolment.format <= enrolment::FORMAT);
-    let enrolment =
-        enrolment.ok_or_else(|| misused("standard input holds no enrolment that it can read"))?;
-    let (mut passed, mut sockets, mut listener) = (ListenFd::from_env(), Vec::new(), None);
-    for at in 0..passed.len() {
-        match passed.take_udp_socket(at) {
-            Ok(socket) => sockets.extend(socket),
-            Err(_) => listener = passed.take_unix_listener(at).ok().flatten(),
-        }
-    }
-    let port =
-        sockets.first().and_then(|socket| socket.local_addr().ok()).map(|address| address.port());
-    let (port, listener) =
-        port.zip(listener).ok_or_else(|| misused("systemd has passed it no sockets"))?;
+    let enrolment = read_enrolment()
+        .ok_or_else(|| misused("standard input holds no enrolment that it can read"))?;
+    let sockets = take_sockets().ok_or_else(|| misused("systemd has passed it no sockets"))?;
 
-    let (sender, answers) = mpsc::channel(16);
-    let (member, network) = (enrolment.member.clone(), enrolment.network.clone());
-    let plane = Plane::start(
+    let (stun_sender, stun_answers) = mpsc::channel(16);
+    let plane = plane::start(
         paths::INTERFACE,
-        sockets,
+        sockets.udp,
         &enrolment.keys.wireguard,
-        member,
-        network,
-        Stun::Ask(sender),
+        enrolment.member.clone(),
+        enrolment.network.clone(),
+        Stun::Client(stun_sender),
     )?;
-    let hubs = enrolment.hubs.iter().map(|address| Hub {
-        address: address.clone(),
-        session: None,
-        failure: None,
-    });
-    let local = locator::local_endpoints(&enrolment.network, port);
-    let service = Service {
-        hubs: RefCell::new(hubs.collect()),
-        gateway: RefCell::default(),
-        map: watch::Sender::new(peers::load()),
-        location: watch::Sender::new(Location { local, ..Location::default() }),
-        relocate: Notify::new(),
-        enrolment,
-        plane,
-        port,
-    };
-    service.publish();
+    let state = NodeState::new(enrolment, plane, peer_map::load());
+    state.publish_map();
     tracing::info!(
         "the overlay is up at {}, with {} saved peers",
-        service.enrolment.member.address,
-        service.map.borrow().len()
+        state.enrolment.member.address,
+        state.map.borrow().len()
     );
     ready();
+
+    let on_network_change = |addresses: &[(String, IpNet)]| {
+        let local = netcheck::local_endpoints(addresses, &state.enrolment.network, sockets.port);
+        state.update_reachability(|known| known.local = local);
+        state.netcheck_requested.notify_one();
+    };
+    let uplinks = (0..state.enrolment.hubs.len()).map(|hub| uplink::stay_connected(&state, hub));
     tokio::select! {
-        _ = join_all((0..service.enrolment.hubs.len()).map(|number| service.stay_connected(number))) => Ok(()),
-        never = service.plane.keep_time() => never,
-        () = service.locate(answers) => Ok(()),
-        () = service.save_map() => Ok(()),
-        result = control::serve(listener, |request| service.answer(request)) => result,
+        result = plane::follow_local_networks(&state.plane, on_network_change) => result,
+        _ = join_all(uplinks) => Ok(()),
+        never = state.plane.run_timers() => never,
+        never = run_netchecks(&state, stun_answers) => never,
+        never = save_map(&state) => never,
+        result = control::serve(sockets.control, |request| report::answer(&state, request)) => result,
     }
 }
 
-impl Service {
-    /// Hands the merged map to the data plane.
-    pub fn publish(&self) {
-        let hubs = self.hubs.borrow();
-        let merged = peers::merge(&hubs, &self.map.borrow());
-        self.plane.set_peers(peers::entries(&hubs, &merged));
-        self.map.send_if_modified(|map| std::mem::replace(map, merged) != *map);
-    }
+fn read_enrolment() -> Option<Enrolment> {
+    let enrolment = serde_json::from_reader(std::io::stdin().take(1 << 20)).ok();
+    enrolment.filter(|enrolment: &Enrolment| enrolment.format <= enrolment::FORMAT)
+}
 
-    async fn save_map(&self) {
-        let mut changes = self.map.subscribe();
-        loop {
-            let map = changes.borrow_and_update().clone();
-            if let Err(problem) = artifacts::blocking(move || peers::save(&map)).await {
-                tracing::warn!("{}", problem.one_line());
-            }
-            // Changes come in bursts.
-            sleep(Duration::from_millis(500)).await;
-            let _ = changes.changed().await;
+fn take_sockets() -> Option<ActivatedSockets> {
+    let mut passed = ListenFd::from_env();
+    let mut udp = Vec::new();
+    let mut control = None;
+    for at in 0..passed.len() {
+        match passed.take_udp_socket(at) {
+            Ok(socket) => udp.extend(socket),
+            Err(_) => control = passed.take_unix_listener(at).ok().flatten(),
         }
     }
+    let port = udp.first()?.local_addr().ok()?.port();
+    Some(ActivatedSockets { udp, port, control: control? })
+}
 
-    async fn locate(&self, mut answers: mpsc::Receiver<(mesh::stun::Id, std::net::SocketAddr)>) {
-        loop {
-            let before = self.location.borrow().clone();
-            let local = locator::local_endpoints(&self.enrolment.network, self.port);
-            let server = self.hubs.borrow().iter().find_map(|hub| hub.session.as_ref()?.udp);
-            let early = |public| {
-                self.move_to(
-                    Location { local: local.clone(), public: Some(public), nat: before.nat },
-                    false,
-                )
-            };
-            let (public, nat) = match server {
-                Some(server) => {
-                    locator::ask(&self.plane, &mut answers, server, &local, early).await
-                }
-                None => (before.public, before.nat),
-            };
-            if local != before.local {
-                self.publish();
-            }
-            self.move_to(Location { local, public, nat }, true);
-            // Asking also keeps the NAT's mapping open.
-            let pause = Duration::from_secs(if self.plane.is_active() { 5 } else { 20 });
-            let _ = timeout(pause, self.relocate.notified()).await;
+async fn save_map(state: &NodeState) -> ! {
+    let mut changes = state.map.subscribe();
+    loop {
+        let map = changes.borrow_and_update().clone();
+        if let Err(problem) = artifacts::blocking(move || peer_map::save(&map)).await {
+            tracing::warn!("{}", problem.one_line());
         }
+        sleep(SAVE_INTERVAL).await;
+        let _ = changes.changed().await;
     }
+}
 
-    fn move_to(&self, location: Location, finished: bool) {
-        self.location.send_if_modified(|known| {
-            if known.candidates() != location.candidates() {
-                let hubs = self.hubs.borrow();
-                let sessions = hubs.iter().filter_map(|hub| hub.session.as_ref());
-                sessions.for_each(|session| {
-                    session.outbox.send(Message::Endpoints(location.candidates()))
-                });
-            }
-            *known = location;
-            finished
-        });
+async fn run_netchecks(state: &NodeState, mut answers: StunAnswers) -> ! {
+    loop {
+        if let Some(server) = state.stun_server() {
+            let local = state.reachability.borrow().local.clone();
+            let on_public = |public| state.update_reachability(|known| known.public = Some(public));
+            let found = netcheck::run(&state.plane, &mut answers, server, &local, on_public).await;
+            // The local addresses may have changed meanwhile, and then another check is due.
+            state.update_reachability(|known| {
+                known.public = found.public;
+                known.nat = found.nat;
+            });
+        }
+        state.reachability.send_modify(|_| {});
+        let active = state.plane.is_active();
+        let interval = if active { ACTIVE_NETCHECK_INTERVAL } else { IDLE_NETCHECK_INTERVAL };
+        let _ = timeout(interval, state.netcheck_requested.notified()).await;
     }
 }

@@ -1,179 +1,277 @@
-//! Keeps the service connected to one hub, and takes in what the hub sends.
+//! Keeps the node connected to one hub, and takes in what the hub sends.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mesh::frame::{Frame, Message};
-use mesh::map::{Candidates, Peer, Role};
+use backon::{BackoffBuilder, ExponentialBuilder};
+use mesh::frame::{Frame, Message, Welcome};
+use mesh::map::{Candidates, MapEntry, Role};
+use mesh::nat::Nat;
 use model::Problem;
+use tokio::io::AsyncRead;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::link::{self, Failure, Link};
-use crate::peers::{Hub, Map, Session};
+use crate::hub_client::{self, HubError, HubStream};
+use crate::peer_map::{HubConnection, PeerMap};
 use crate::plane::Inbound;
-use crate::service::Service;
-use crate::wire::Outbox;
+use crate::state::NodeState;
+use crate::wire::{Inbox, Outbox};
 
 /// The hub cuts off a node that sends nothing, however much that node hears.
 const KEEPALIVE: Duration = Duration::from_secs(10);
 /// While there is traffic, a hub that is quiet for this long is pinged.
 const QUIET: Duration = Duration::from_secs(1);
-/// How long it then has to answer.
-const ANSWER: Duration = Duration::from_secs(5);
+const PING_TIMEOUT: Duration = Duration::from_secs(5);
+/// A connection that has lasted this long has worked.
+const STABLE: Duration = Duration::from_secs(5);
+/// Jitter adds up to as much again, so that a fleet does not come back to a hub all at once.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(100))
+    .with_max_delay(Duration::from_secs(4))
+    .without_max_times()
+    .with_jitter();
 
-impl Service {
-    pub async fn stay_connected(&self, number: usize) {
-        let (address, mut pause) = (&self.enrolment.hubs[number], Duration::ZERO);
-        loop {
-            let began = Instant::now();
-            let proxy = host::proxy::saved();
-            let failure = match link::connect(address, &self.enrolment.keys, &proxy).await {
-                Ok(link) => self.attend(number, link).await,
-                Err(failure) => failure,
-            };
-            let hub = |hubs: &mut Vec<Hub>| {
-                (hubs[number].session.take(), hubs[number].failure.replace(failure.clone()))
-            };
-            let (session, earlier) = hub(&mut self.hubs.borrow_mut());
-            if earlier.is_none_or(|earlier| earlier.problem != failure.problem) {
-                tracing::warn!("{}", failure.problem.one_line());
-            }
+/// `hub` is a position among the configured hubs.
+pub async fn stay_connected(state: &NodeState, hub: usize) {
+    let uplink = Uplink { state, hub };
+    reconnect(async || uplink.connect_and_serve().await).await
+}
+
+/// `attempt` says for how long it was connected.
+async fn reconnect(mut attempt: impl AsyncFnMut() -> Duration) {
+    loop {
+        for delay in BACKOFF.build() {
             // A connection that had been working is made again at once: a NAT may have moved.
-            let lasted = session.is_some() && began.elapsed() > ANSWER;
-            pause = if lasted {
-                Duration::ZERO
-            } else {
-                (pause * 2).clamp(Duration::from_millis(200), Duration::from_secs(8))
-            };
-            if session.is_some() {
-                self.publish();
+            if attempt().await > STABLE {
+                break;
             }
-            sleep(pause.mul_f32(0.5 + fastrand::f32() / 2.0)).await;
+            sleep(delay).await;
         }
+    }
+}
+
+struct Uplink<'a> {
+    state: &'a NodeState,
+    hub: usize,
+}
+
+impl Uplink<'_> {
+    fn address(&self) -> &str {
+        &self.state.enrolment.hubs[self.hub]
+    }
+
+    /// Says for how long it was connected.
+    async fn connect_and_serve(&self) -> Duration {
+        let proxy = host::proxy::saved();
+        match hub_client::connect(self.address(), &self.state.enrolment.keys, &proxy).await {
+            Ok(stream) => {
+                let connected = Instant::now();
+                self.record(self.serve(stream).await);
+                connected.elapsed()
+            }
+            Err(error) => {
+                self.record(error);
+                Duration::ZERO
+            }
+        }
+    }
+
+    fn record(&self, error: HubError) {
+        let was_connected = {
+            let hub = &mut self.state.hubs.borrow_mut()[self.hub];
+            if hub.error.as_ref().is_none_or(|last| last.problem != error.problem) {
+                tracing::warn!("{}", error.problem.one_line());
+            }
+            hub.error = Some(error);
+            hub.connection.take().is_some()
+        };
+        if was_connected {
+            self.state.publish_map();
+        }
+    }
+
+    fn check_welcome(&self, welcome: &Welcome) -> Option<HubError> {
+        let address = self.address();
+        if welcome.you != self.state.enrolment.member {
+            let cause = "this node's addresses have changed since it enrolled";
+            return Some(HubError::rejected(address, cause));
+        }
+        let hubs = self.state.hubs.borrow();
+        let mut connections = hubs.iter().flat_map(|hub| &hub.connection);
+        if connections.any(|connection| connection.map.contains_key(&welcome.hub.address)) {
+            let cause = "another of the configured addresses leads to the same hub";
+            let problem =
+                Problem::new(format!("not using {address}"), cause, "List each hub once.");
+            return Some(problem.into());
+        }
+        None
     }
 
     /// Serves one connection until it fails.
-    async fn attend(&self, number: usize, link: Link) -> Failure {
-        let (address, Link { welcome, remote, stream, mut inbox }) =
-            (&self.enrolment.hubs[number], link);
-        if welcome.you != self.enrolment.member {
-            return Failure::rejected(
-                address,
-                "this node's addresses have changed since it enrolled",
-            );
+    async fn serve(&self, HubStream { welcome, remote, stream, inbox }: HubStream) -> HubError {
+        if let Some(error) = self.check_welcome(&welcome) {
+            return error;
         }
-        let outdated = welcome.network != self.enrolment.network;
-        let same_replica = |hub: &Hub| {
-            hub.session
-                .as_ref()
-                .is_some_and(|session| session.map.contains_key(&welcome.hub.address))
-        };
-        if self.hubs.borrow().iter().any(same_replica) {
-            let cause = "another of the configured addresses leads to the same hub";
-            return Problem::new(format!("not using {address}"), cause, "List each hub once.")
-                .into();
-        }
-        let (outbox, udp) =
-            (Arc::new(Outbox::default()), remote.map(|ip| (ip, welcome.udp_port).into()));
-        let candidates = Candidates { endpoints: Vec::from_iter(udp), nat: mesh::nat::Nat::None };
-        let map = Map::from([(
-            welcome.hub.address,
-            Peer { member: welcome.hub, candidates, online: true },
-        )]);
-        let session = Some(Session {
+        let outbox = Arc::new(Outbox::default());
+        let udp = remote.map(|ip| (ip, welcome.udp_port).into());
+        let candidates = Candidates { endpoints: Vec::from_iter(udp), nat: Nat::None };
+        let hub_entry = MapEntry { member: welcome.hub, candidates, online: true };
+        let connection = HubConnection {
             outbox: outbox.clone(),
             udp,
-            map,
+            map: PeerMap::from([(hub_entry.member.address, hub_entry)]),
             synced: false,
-            doubted: false,
-            outdated,
-        });
-        self.hubs.borrow_mut()[number] = Hub { address: address.clone(), session, failure: None };
-        outbox.send(Message::Endpoints(self.location.borrow().candidates()));
-        self.relocate.notify_one();
-        tracing::info!("connected to the hub {address}");
+            ping_overdue: false,
+            outdated: welcome.network != self.state.enrolment.network,
+        };
+        self.state.hubs.borrow_mut()[self.hub].set_connected(connection);
+        outbox.send(Message::Endpoints(self.state.reachability.borrow().candidates()));
+        self.state.netcheck_requested.notify_one();
+        tracing::info!("connected to the hub {}", self.address());
 
-        let (mut reader, writer) = tokio::io::split(stream);
-        let listen = async {
-            let (mut inbound, mut pinged, mut waiting) =
-                (Inbound::default(), Instant::now(), false);
-            loop {
-                let mut changed = false;
-                while let Some(frame) = inbox.frame()? {
-                    match frame {
-                        Frame::Packet { peer, payload } => {
-                            // The sender may be in the change just before.
-                            if std::mem::take(&mut changed) {
-                                self.publish();
-                            }
-                            inbound.relayed(&self.plane, peer, payload);
-                        }
-                        Frame::Message(message) => match *message {
-                            Message::Refused { reason, .. } => {
-                                return Ok(Failure::rejected(address, reason));
-                            }
-                            message => changed |= self.take_in(number, message),
-                        },
-                        Frame::Ping => outbox.send(Frame::Pong),
-                        Frame::Pong | Frame::Unknown => {}
-                    }
-                }
-                inbound.flush(&self.plane);
-                if changed {
-                    self.publish();
-                }
-                let quiet = match timeout(QUIET, inbox.fill(&mut reader)).await {
-                    Ok(read) => read.map(|()| false)?,
-                    Err(_) => true,
-                };
-                waiting &= quiet;
-                self.doubt(number, waiting);
-                if waiting && pinged.elapsed() > ANSWER {
-                    return Err(std::io::ErrorKind::TimedOut.into());
-                }
-                if !waiting && (pinged.elapsed() > KEEPALIVE || (quiet && self.plane.is_active())) {
-                    outbox.send(Frame::Ping);
-                    (pinged, waiting) = (Instant::now(), true);
-                }
-            }
-        };
+        let (reader, writer) = tokio::io::split(stream);
         let ended = tokio::select! {
-            ended = listen => ended,
-            ended = outbox.drain(writer) => ended.and(Err(std::io::ErrorKind::BrokenPipe.into())),
+            ended = self.receive(reader, inbox, &outbox) => ended,
+            ended = outbox.drain(writer) => ended.and(Err(io::ErrorKind::BrokenPipe.into())),
         };
-        ended.unwrap_or_else(|error| Failure::broken(address, &error))
+        match ended {
+            Ok(refusal) => HubError::rejected(self.address(), refusal),
+            Err(error) => HubError::broken(self.address(), &error),
+        }
     }
 
-    fn doubt(&self, number: usize, doubted: bool) {
-        let mut hubs = self.hubs.borrow_mut();
-        let before =
-            hubs[number].session.as_mut().map(|one| std::mem::replace(&mut one.doubted, doubted));
-        drop(hubs);
-        if before == Some(!doubted) {
-            self.publish();
+    /// It ends with an error, or with the reason for which the hub refuses the node.
+    async fn receive(
+        &self,
+        mut reader: impl AsyncRead + Unpin,
+        mut inbox: Inbox,
+        outbox: &Outbox,
+    ) -> io::Result<String> {
+        let mut inbound = Inbound::default();
+        let mut last_ping = Instant::now();
+        let mut awaiting_pong = false;
+        loop {
+            if let Some(refusal) = self.on_frames(&mut inbox, &mut inbound, outbox)? {
+                return Ok(refusal);
+            }
+            let quiet = match timeout(QUIET, inbox.fill(&mut reader)).await {
+                Ok(read) => read.map(|()| false)?,
+                Err(_) => true,
+            };
+            // Anything that arrives is as good as a pong.
+            awaiting_pong &= quiet;
+            self.set_ping_overdue(awaiting_pong);
+            if awaiting_pong {
+                if last_ping.elapsed() > PING_TIMEOUT {
+                    return Err(io::ErrorKind::TimedOut.into());
+                }
+            } else if last_ping.elapsed() > KEEPALIVE || (quiet && self.state.plane.is_active()) {
+                outbox.send(Frame::Ping);
+                last_ping = Instant::now();
+                awaiting_pong = true;
+            }
         }
+    }
+
+    /// Handles the frames that have arrived, and gives the hub's refusal if one is among them.
+    fn on_frames(
+        &self,
+        inbox: &mut Inbox,
+        inbound: &mut Inbound,
+        outbox: &Outbox,
+    ) -> io::Result<Option<String>> {
+        let mut map_changed = false;
+        while let Some(frame) = inbox.frame()? {
+            match frame {
+                Frame::Packet { peer, payload } => {
+                    // The sender may be in the change just before.
+                    if std::mem::take(&mut map_changed) {
+                        self.state.publish_map();
+                    }
+                    inbound.relayed(&self.state.plane, peer, payload);
+                }
+                Frame::Message(message) => match *message {
+                    Message::Refused { reason, .. } => return Ok(Some(reason)),
+                    Message::Gateway { name } => self.set_gateway(name),
+                    message => map_changed |= self.update_map(message),
+                },
+                Frame::Ping => outbox.send(Frame::Pong),
+                Frame::Pong | Frame::Unknown => {}
+            }
+        }
+        inbound.flush(&self.state.plane);
+        if map_changed {
+            self.state.publish_map();
+        }
+        Ok(None)
+    }
+
+    fn set_ping_overdue(&self, overdue: bool) {
+        let before = match &mut self.state.hubs.borrow_mut()[self.hub].connection {
+            Some(connection) => std::mem::replace(&mut connection.ping_overdue, overdue),
+            None => return,
+        };
+        if before != overdue {
+            self.state.publish_map();
+        }
+    }
+
+    fn set_gateway(&self, name: String) {
+        let hubs = self.state.hubs.borrow();
+        let connections = hubs.iter().flat_map(|hub| &hub.connection);
+        let mut members = connections.flat_map(|hub| hub.map.values()).map(|entry| &entry.member);
+        if let Some(hub) = members.find(|member| member.role == Role::Hub && member.name == name) {
+            self.state.plane.set_gateway(hub.address);
+        }
+        self.state.gateway.replace(Some(name));
     }
 
     /// Says whether the map in force may have changed.
-    fn take_in(&self, number: usize, message: Message) -> bool {
-        let mut hubs = self.hubs.borrow_mut();
-        let Some(session) = &mut hubs[number].session else { return false };
+    fn update_map(&self, message: Message) -> bool {
+        let mut hubs = self.state.hubs.borrow_mut();
+        let Some(connection) = &mut hubs[self.hub].connection else { return false };
         match message {
-            Message::Peer(peer) if peer.member == self.enrolment.member => return false,
-            Message::Peer(peer) => drop(session.map.insert(peer.member.address, peer)),
-            Message::Gone { address } => drop(session.map.remove(&address)),
-            Message::Gateway { name } => {
-                let mut known =
-                    hubs.iter().flat_map(|hub| &hub.session).flat_map(|one| one.map.values());
-                let holder =
-                    known.find(|peer| peer.member.role == Role::Hub && peer.member.name == name);
-                holder.inspect(|holder| self.plane.send_through(holder.member.address));
-                self.gateway.replace(Some(name));
-                return false;
+            Message::Peer(entry) if entry.member != self.state.enrolment.member => {
+                connection.map.insert(entry.member.address, entry);
             }
-            Message::Synced => session.synced = true,
+            Message::Gone { address } => {
+                connection.map.remove(&address);
+            }
+            Message::Synced => connection.synced = true,
             _ => return false,
         }
-        session.synced
+        connection.synced
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The delay after each of the attempts that stay connected for these many seconds.
+    async fn delays(lifetimes: &[u64]) -> Vec<Duration> {
+        let mut starts = Vec::new();
+        let attempts = reconnect(async || {
+            starts.push(Instant::now());
+            match lifetimes.get(starts.len() - 1) {
+                Some(&seconds) => Duration::from_secs(seconds),
+                None => std::future::pending().await,
+            }
+        });
+        timeout(Duration::from_secs(3600), attempts).await.unwrap_err();
+        starts.windows(2).map(|pair| pair[1] - pair[0]).collect()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_backoff_grows_with_jitter_and_is_reset_by_a_working_connection() {
+        let lifetimes = [[0; 40].as_slice(), &[60, 1]].concat();
+        let seen = delays(&lifetimes).await;
+        let millis = |at: usize| seen[at].as_millis();
+        assert!((100..=201).contains(&millis(0)), "{seen:?}");
+        assert!((6..40).all(|at| (4000..=8001).contains(&millis(at))), "{seen:?}");
+        assert_eq!(millis(40), 0);
+        assert!((100..=201).contains(&millis(41)), "{seen:?}");
+        assert_ne!(seen, delays(&lifetimes).await);
     }
 }

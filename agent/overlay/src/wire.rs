@@ -1,4 +1,4 @@
-//! Frames over a stream, with a bounded queue for the way out.
+//! Frames over a stream, with a bounded queue for what is sent.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -13,10 +13,10 @@ use crate::lock;
 
 /// The most that may wait for one peer of a connection, and for all of them. A flood fills its own
 /// share and leaves room for the others.
-const SHARE: usize = 384 << 10;
-const ALL_PACKETS: usize = 2 << 20;
+const MAX_PEER_BYTES: usize = 384 << 10;
+const MAX_PACKET_BYTES: usize = 2 << 20;
 /// A reader that lets this much pile up has missed changes to the map, and has to start over.
-const EVERYTHING: usize = 8 << 20;
+const MAX_QUEUE_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
 pub struct Outbox {
@@ -37,7 +37,10 @@ impl Outbox {
         let queue = &mut *lock(&self.queue);
         let share = queue.shares.entry(peer).or_default();
         // A peer that has nothing waiting gets in even while several others flood.
-        if queue.closed || *share > SHARE || (queue.bytes.len() > ALL_PACKETS && *share > 0) {
+        if queue.closed
+            || *share > MAX_PEER_BYTES
+            || (queue.bytes.len() > MAX_PACKET_BYTES && *share > 0)
+        {
             return false;
         }
         *share += 2 * HEADER + payload.len();
@@ -54,7 +57,7 @@ impl Outbox {
 
     pub fn send_encoded(&self, bytes: &[u8]) {
         let mut queue = lock(&self.queue);
-        queue.closed |= queue.bytes.len() > EVERYTHING;
+        queue.closed |= queue.bytes.len() > MAX_QUEUE_BYTES;
         if !queue.closed {
             queue.bytes.extend_from_slice(bytes);
         }
@@ -163,7 +166,7 @@ mod tests {
             assert!(!outbox.packet(Ipv4Addr::from_bits(flooder), &[0; 1400]));
         }
         assert!(outbox.packet(Ipv4Addr::LOCALHOST, &[0; 1400]));
-        assert!(lock(&outbox.queue).bytes.len() < ALL_PACKETS + SHARE);
+        assert!(lock(&outbox.queue).bytes.len() < MAX_PACKET_BYTES + MAX_PEER_BYTES);
     }
 
     #[test]

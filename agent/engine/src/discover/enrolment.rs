@@ -15,7 +15,7 @@ use model::{Problem, Result, Secret, checks, paths};
 use net::ProxyConfig;
 use overlay::control::Status;
 use overlay::enrolment::{self, Enrolment, Keys, PrivateKey};
-use overlay::link::{self, Failure};
+use overlay::hub_client::{self, HubError};
 use serde::{Deserialize, Serialize};
 
 use super::discovered::Mode;
@@ -103,14 +103,14 @@ pub fn recall(hubs: Vec<String>, node_name: &str) -> Option<OverlayAssignment> {
 /// How the hubs take the node's keys.
 pub enum HubAnswer {
     Welcome,
-    Refused(Failure),
+    Refused(HubError),
     Unreachable,
 }
 
 pub async fn hub_answer(hubs: &[String], node_name: &str) -> HubAnswer {
     let Some(saved) = SavedKeys::load(node_name) else { return HubAnswer::Unreachable };
     let proxy = &host::proxy::saved();
-    let ask = async |hub: &String| match link::connect(hub, &saved.keys, proxy).await {
+    let ask = async |hub: &String| match hub_client::connect(hub, &saved.keys, proxy).await {
         Ok(_) => HubAnswer::Welcome,
         Err(failure) if failure.rejected => HubAnswer::Refused(failure),
         Err(_) => HubAnswer::Unreachable,
@@ -121,7 +121,7 @@ pub async fn hub_answer(hubs: &[String], node_name: &str) -> HubAnswer {
     while let Some(answer) = answers.next().await {
         match answer {
             HubAnswer::Unreachable => {}
-            HubAnswer::Refused(Failure { exclusion: None, .. }) => best = answer,
+            HubAnswer::Refused(HubError { exclusion: None, .. }) => best = answer,
             _ => return answer,
         }
     }
@@ -148,13 +148,13 @@ pub async fn leave(node_name: &str) {
     let Some(Enrolment { hubs, keys, .. }) = enrolment.ok().flatten() else { return };
     let proxy = &host::proxy::saved();
     match select_ok(
-        hubs.iter().map(|hub| Box::pin(link::request(hub, &keys, proxy, Message::Leave))),
+        hubs.iter().map(|hub| Box::pin(hub_client::request(hub, &keys, proxy, Message::Leave))),
     )
     .await
     {
         Ok(_) => tracing::info!("left the overlay"),
         Err(failure) if failure.rejected => {}
-        Err(Failure { problem, .. }) => tracing::warn!(
+        Err(HubError { problem, .. }) => tracing::warn!(
             "{}: {}. To free the node's addresses, run `kubectl delete overlaypeer {node_name}`.",
             problem.what,
             problem.cause
@@ -182,7 +182,8 @@ pub async fn enrol(
         Some(saved)
             if saved.asked_otherwise(request) && !StateDir::system().ledger()?.has_joined() =>
         {
-            let leave = |hub| Box::pin(link::request(hub, &saved.keys, proxy, Message::Leave));
+            let leave =
+                |hub| Box::pin(hub_client::request(hub, &saved.keys, proxy, Message::Leave));
             if mode == Mode::Real {
                 drop(select_ok(hubs.iter().map(|hub| leave(hub))).await);
             }
@@ -200,7 +201,7 @@ pub async fn enrol(
     let (welcome, saved) = match welcome.zip(saved.clone()) {
         Some(known) => known,
         None => {
-            select_ok(hubs.iter().map(|hub| Box::pin(link::dial(hub, proxy)))).await?;
+            select_ok(hubs.iter().map(|hub| Box::pin(hub_client::dial(hub, proxy)))).await?;
             if mode.is_dry_run() {
                 return Ok(None);
             }
@@ -252,7 +253,7 @@ async fn still_welcome(
     }
     match greet(hubs, &saved.keys, proxy).await {
         Ok(welcome) => Ok(Greeting::Welcome(Box::new(welcome))),
-        Err(Failure { exclusion: Some(Exclusion::Removed), .. }) => Ok(Greeting::Removed),
+        Err(HubError { exclusion: Some(Exclusion::Removed), .. }) => Ok(Greeting::Removed),
         Err(failure) if failure.rejected => Ok(Greeting::NeedsCertificate),
         Err(failure) => Err(failure.problem),
     }
@@ -269,16 +270,16 @@ async fn settle(
     let cluster = &access.cluster.connection;
     let proxy = access.identity.proxy();
     let Welcome { you: mut member, network, .. } = welcome;
-    host::tunnel::check_ranges(|local, on_link| network.clash(local, on_link))?;
+    host::tunnel::check_ranges(|local, on_link| network.overlap(local, on_link))?;
     // Addresses that the components refuse would stop all repair once they are saved.
     checks::overlay_address(member.address.into(), cluster)?;
     checks::gateway_routes_to_api(&network.gateway_networks, cluster)?;
     let wanted = saved.next.clone().unwrap_or_else(|| saved.keys.wireguard.clone());
     let key = wanted.public()?;
     if member.key != key && mode == Mode::Real {
-        let asked = hubs
-            .iter()
-            .map(|hub| Box::pin(link::request(hub, &saved.keys, proxy, Message::Rekey { key })));
+        let asked = hubs.iter().map(|hub| {
+            Box::pin(hub_client::request(hub, &saved.keys, proxy, Message::Rekey { key }))
+        });
         match select_ok(asked).await {
             Ok((answer, _)) if answer == (Message::Rekey { key }) => member.key = key,
             _ => tracing::warn!("no hub has taken the node's new WireGuard key yet"),
@@ -295,16 +296,16 @@ async fn settle(
 }
 
 /// A hub that rejects the node has more to say than one that is away.
-async fn greet(hubs: &[String], keys: &Keys, proxy: &ProxyConfig) -> Result<Welcome, Failure> {
+async fn greet(hubs: &[String], keys: &Keys, proxy: &ProxyConfig) -> Result<Welcome, HubError> {
     let rejection = std::cell::Cell::new(None);
     let attempts = hubs.iter().map(|hub| {
         Box::pin(async {
-            let note = |failure: &Failure| {
+            let note = |failure: &HubError| {
                 if failure.rejected {
                     rejection.set(Some(failure.clone()));
                 }
             };
-            link::connect(hub, keys, proxy).await.inspect_err(note)
+            hub_client::connect(hub, keys, proxy).await.inspect_err(note)
         })
     });
     let first = select_ok(attempts).await.map(|(link, _)| link.welcome);

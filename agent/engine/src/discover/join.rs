@@ -136,7 +136,7 @@ impl Discovery<'_> {
         };
         checks::keeps_network(had_overlay, config)?;
         if !config.hubs.is_empty() {
-            checks::port_is_free(config.port, host::processes::on_udp_port(config.port))?;
+            checks::port_is_free(config.port, host::processes::on_udp_port(config.port)?)?;
         }
         if context.in_daemon {
             identity::keeps_name(config, &base.facts)?;

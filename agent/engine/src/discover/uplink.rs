@@ -27,8 +27,8 @@ pub enum Adapter {
     Other,
 }
 
-pub fn adapter() -> Adapter {
-    compare(recorded().as_ref(), &present_addresses())
+pub fn adapter() -> Result<Adapter> {
+    Ok(compare(recorded().as_ref(), &present_addresses()?))
 }
 
 fn compare(recorded: Option<&Uplink>, present: &[String]) -> Adapter {
@@ -44,17 +44,17 @@ fn attribute(interface: &Path, name: &str) -> Option<String> {
     Some(text.trim().to_owned()).filter(|text| !text.is_empty())
 }
 
-fn present_addresses() -> Vec<String> {
+fn present_addresses() -> Result<Vec<String>> {
     let interfaces = std::fs::read_dir("/sys/class/net").into_iter().flatten().flatten();
     let macs = interfaces.filter_map(|interface| attribute(&interface.path(), "address"));
-    let ips = interfaces::networks().into_iter().map(|(_, network)| network.addr().to_string());
-    macs.chain(ips).collect()
+    let ips = interfaces::networks()?.into_iter().map(|(_, network)| network.addr().to_string());
+    Ok(macs.chain(ips).collect())
 }
 
 /// Records that the machine with this adapter is the node.
 pub fn record() -> Result<()> {
-    let Some(ip) = interfaces::default_address() else { return Ok(()) };
-    let Some((name, _)) = interfaces::networks().into_iter().find(|(_, net)| net.addr() == ip)
+    let Some(ip) = interfaces::default_address()? else { return Ok(()) };
+    let Some((name, _)) = interfaces::networks()?.into_iter().find(|(_, net)| net.addr() == ip)
     else {
         return Ok(());
     };
@@ -82,7 +82,7 @@ mod tests {
     #[test]
     fn mac_addresses_are_among_those_present() {
         let loopback = "00:00:00:00:00:00".to_owned();
-        assert!(present_addresses().contains(&loopback));
+        assert!(present_addresses().unwrap().contains(&loopback));
     }
 
     #[test]

@@ -207,7 +207,10 @@ impl Subject<'_> {
         let outcome = async {
             if !self.ledger.has_joined() {
                 try_join_all(
-                    self.config.hubs.iter().map(|hub| overlay::link::dial(hub, self.http.proxy())),
+                    self.config
+                        .hubs
+                        .iter()
+                        .map(|hub| overlay::hub_client::dial(hub, self.http.proxy())),
                 )
                 .await?;
                 return Ok(Check::new("overlay", Ok("every hub can be reached".into())));
@@ -250,8 +253,11 @@ impl Subject<'_> {
 
 /// The ranges are nodeadm's: ordinary frames, or jumbo ones.
 fn mtu(address: IpAddr) -> Option<Result<String>> {
-    let (name, _) = interfaces::networks().into_iter().find(|(_, net)| net.addr() == address)?;
-    Some(match interfaces::mtu(&name)? {
+    let (name, size) = match interfaces::mtu_at(address).transpose()? {
+        Ok(interface) => interface,
+        Err(problem) => return Some(Err(problem)),
+    };
+    Some(match size {
         size @ (68..=1500 | 8000..=9001) => Ok(format!("{name} has the MTU {size}")),
         size => Err(Problem::new(
             format!("{name} has the MTU {size}"),

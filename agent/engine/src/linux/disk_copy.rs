@@ -22,7 +22,7 @@ const SETTLED: Duration = Duration::from_secs(24 * 3600);
 
 /// Fails if this machine has turned out to be a copy, which is then treated like any other clone.
 pub async fn stop_if_copy(access: &ClusterAccess) -> Result<()> {
-    let noted = match uplink::adapter() {
+    let noted = match uplink::adapter()? {
         Adapter::Same => Ok(()),
         Adapter::Unrecorded => uplink::record(),
         Adapter::Other => match name_claim::has_rival(access).await {

@@ -35,7 +35,7 @@ impl Baseline {
         let (overlay, hub) =
             (status.is_ok(), status.iter().flat_map(|one| &one.hubs).any(|hub| hub.connected));
         let mut peers = status.map(|status| status.peers).unwrap_or_default();
-        peers.sort_by_key(|peer| peer.path == "idle");
+        peers.sort_by_key(|peer| peer.path == control::PathKind::Idle);
         let peers = answering(peers.into_iter().take(3).map(|peer| peer.name)).await;
         let health = repair::run(platform, &Caller::ReadOnly).await.health;
         let told = health.problems.iter().chain(&health.warnings).map(|one| one.what.clone());

@@ -176,7 +176,7 @@ pub async fn keep_out() -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use overlay::link::Failure;
+    use overlay::hub_client::HubError;
 
     use super::*;
 
@@ -184,7 +184,11 @@ mod tests {
         [NodeState::Missing, NodeState::New, NodeState::Established, NodeState::Unseen];
 
     fn refused(exclusion: Option<Exclusion>) -> HubAnswer {
-        HubAnswer::Refused(Failure { problem: Problem::new("", "", ""), rejected: true, exclusion })
+        HubAnswer::Refused(HubError {
+            problem: Problem::new("", "", ""),
+            rejected: true,
+            exclusion,
+        })
     }
 
     fn removes(answer: HubAnswer, node: NodeState) -> bool {

@@ -131,7 +131,7 @@ pub async fn resource(context: &HostContext, change: &Change, resource: &Resourc
             claim(Origin::Absent).await?;
             // The overlay's unit does the same as it starts.
             let starting = Unit::look_up(paths::OVERLAY_UNIT).await?.has_job();
-            if starting || tunnel::lacks(wanted).await.is_empty() {
+            if starting || tunnel::lacks(wanted).await?.is_empty() {
                 return Ok(false);
             }
             tunnel::recreate_pods_outside(wanted.pod_range).await?;

@@ -142,7 +142,7 @@ pub async fn one(context: &HostContext, spec: &Spec) -> Result<Option<Observed>>
             whether(!fstab::has_swap(&files::read(Path::new(path))?.unwrap_or_default()))
         }
         Spec::Forwarding => value(iptables::forward_policy().await),
-        Spec::Tunnel(wanted) => Observed::Outstanding(tunnel::lacks(wanted).await),
+        Spec::Tunnel(wanted) => Observed::Outstanding(tunnel::lacks(wanted).await?),
         Spec::Image(name) => whether(images::has(name).await),
         Spec::Label { key, .. } => {
             value(context.access()?.node().and_then(|node| node.labels.get(key).cloned()))

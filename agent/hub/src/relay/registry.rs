@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use cluster::overlay_peers::PeerSpec;
 use mesh::frame::Message;
-use mesh::map::{Candidates, Member, Peer, Role};
+use mesh::map::{Candidates, MapEntry, Member, Role};
 use model::Digest;
 use overlay::lock;
 use overlay::wire::Outbox;
@@ -39,7 +39,7 @@ struct State {
 }
 
 struct EnrolledNode {
-    peer: Peer,
+    peer: MapEntry,
     /// `peer` as every node is sent it.
     frame: Vec<u8>,
     tls_key: Option<Digest>,
@@ -86,7 +86,7 @@ impl PeerConnections for PeerRegistry {
         if !is_unchanged {
             self.remove_node(&mut state, name);
             if let Some(member) = member {
-                let peer = Peer { member, candidates: Candidates::default(), online: false };
+                let peer = MapEntry { member, candidates: Candidates::default(), online: false };
                 let mut node = EnrolledNode { peer, frame: Vec::new(), tls_key };
                 node.publish(&self.broadcast);
                 state.nodes.insert(name.to_owned(), node);
@@ -142,7 +142,7 @@ impl PeerRegistry {
     }
 
     /// Each enrolled node, with its connection if it is attached.
-    pub fn peers(&self) -> Vec<(Peer, Option<Arc<Outbox>>)> {
+    pub fn peers(&self) -> Vec<(MapEntry, Option<Arc<Outbox>>)> {
         let with_outbox = |node: &EnrolledNode| {
             (node.peer.clone(), self.broadcast.outbox(node.peer.member.address))
         };
@@ -175,7 +175,7 @@ impl PeerRegistry {
             Some(node) if node.peer.member == *member && !outbox.is_closed() => node,
             _ => return outbox.close(),
         };
-        let announced = Peer { member: member.clone(), candidates, online: true };
+        let announced = MapEntry { member: member.clone(), candidates, online: true };
         if node.peer != announced {
             node.peer = announced;
             node.publish(&self.broadcast);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Built, Inputs, Tool, pod_network, service, unit_file};
+use super::{Built, Inputs, pod_network, service, unit_file};
 use crate::checks;
 use crate::paths::{self, KUBELET_UNIT, OVERLAY_PORT, OVERLAY_SOCKET_UNIT, OVERLAY_UNIT};
 use crate::render::HEADER;
@@ -46,7 +46,6 @@ pub(super) fn tunnel(inputs: &Inputs) -> Built {
     ];
     let mut resources = vec![
         account,
-        first(Tool::Ip.resource(&inputs.facts.os)),
         enrolment.restarts(OVERLAY_UNIT),
         unit_file(OVERLAY_SOCKET_UNIT, SOCKETS),
         unit_file(OVERLAY_UNIT, include_str!("../../../../systemd/nodegraft-overlay.service")),

@@ -8,14 +8,13 @@ use crate::resource::{Id, Resource};
 #[derive(Debug, Clone, Copy)]
 pub enum Tool {
     Iptables,
-    Ip,
     Modprobe,
     /// AppArmor's parser, or SELinux's policy for containers.
     Confinement,
 }
 
 impl Tool {
-    pub const ALL: [Self; 4] = [Self::Iptables, Self::Ip, Self::Modprobe, Self::Confinement];
+    pub const ALL: [Self; 3] = [Self::Iptables, Self::Modprobe, Self::Confinement];
 
     /// Its package, and the program whose presence makes that unnecessary.
     pub fn package(self, os: &Os) -> (&'static str, Option<&'static str>) {
@@ -24,8 +23,6 @@ impl Tool {
                 ("iptables-nft", Some("iptables"))
             }
             (Self::Iptables, _) => ("iptables", Some("iptables")),
-            (Self::Ip, PackageManager::Apt) => ("iproute2", Some("ip")),
-            (Self::Ip, PackageManager::Dnf) => ("iproute", Some("ip")),
             (Self::Modprobe, _) => ("kmod", Some("modprobe")),
             (Self::Confinement, PackageManager::Apt) => ("apparmor", Some("apparmor_parser")),
             (Self::Confinement, PackageManager::Dnf) => ("container-selinux", None),

@@ -63,12 +63,12 @@ fn hub_lines(hubs: &[HubStatus]) -> impl Iterator<Item = String> {
 }
 
 pub fn dropped_line(dropped: &BTreeMap<String, u64>) -> String {
-    let some = dropped
+    let counts = dropped
         .iter()
         .filter(|(_, count)| **count > 0)
         .map(|(reason, count)| format!("{count} {reason}"));
-    let some = some.collect::<Vec<_>>().join(", ");
-    format!("Dropped: {}", if some.is_empty() { "nothing" } else { &some })
+    let counts = counts.collect::<Vec<_>>().join(", ");
+    format!("Dropped: {}", if counts.is_empty() { "nothing" } else { &counts })
 }
 
 fn latency(peer: &PeerStatus) -> String {
@@ -107,11 +107,11 @@ impl Report for Status {
 
 impl Report for PeerStatus {
     fn lines(&self) -> Vec<String> {
-        let way = self.endpoint.map_or("the hub's relay".into(), |endpoint| {
+        let path = self.endpoint.map_or("the hub's relay".into(), |endpoint| {
             format!("the {} path to {endpoint}", self.path)
         });
         vec![format!(
-            "{} ({}) answers in {} by {way}: {}.",
+            "{} ({}) answers in {} by {path}: {}.",
             self.name,
             self.address,
             latency(self),

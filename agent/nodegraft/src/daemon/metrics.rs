@@ -5,6 +5,7 @@ use std::path::Path;
 use host::metrics::{self, Page};
 use identity::Identity;
 use model::paths;
+use overlay::control::PathKind;
 
 use super::rounds::{Finished, Rounds};
 
@@ -83,12 +84,14 @@ async fn overlay(page: &mut Page) {
     let Some(status) = status else { return };
     let hubs = status.hubs.iter().map(|hub| (&hub.address, u8::from(hub.connected)));
     page.labelled("overlay_hub_connected", "Whether this hub is connected.", "hub", hubs);
-    let count = |path| (path, status.peers.iter().filter(|peer| peer.path == path).count());
+    let count = |path: PathKind| {
+        (path.to_string(), status.peers.iter().filter(|peer| peer.path == path).count())
+    };
     page.labelled(
         "overlay_peers",
         "Peers by the path to them.",
         "path",
-        ["lan", "direct", "relay", "idle"].map(count),
+        [PathKind::Lan, PathKind::Direct, PathKind::Relay, PathKind::Idle].map(count),
     );
     page.labelled("overlay_dropped_total", "Packets dropped.", "reason", &status.dropped);
 }

@@ -1,157 +1,174 @@
-//! From the interface to a peer. One read may hold 64 KiB of a TCP stream; it is split, sealed
-//! side by side in one buffer, and handed to the kernel in one call. Reads for one address share calls.
+//! From the interface to a peer. One read may hold 64 KiB of a TCP stream. It is split, encrypted
+//! side by side in one buffer, and sent in few calls, which reads for one address share.
 
+use std::io::ErrorKind;
 use std::net::Ipv4Addr;
-use std::sync::atomic::Ordering::Relaxed;
 
-use mesh::path::{Route, Time};
-use mesh::{MTU, OVERHEAD, packet};
-use tun_rs::VIRTIO_NET_HDR_LEN;
+use mesh::packet;
+use mesh::path::Transport;
 
-use super::Plane;
-use super::io::{Lane, TURN};
-use super::peer::{Exit, Live};
+use super::context::Context;
+use super::egress::{Egress, Relay};
+use super::gso::GsoQueue;
+use super::io::{Segments, TURN, WorkerIo};
+use super::peer::{Locked, TunnelPeer};
+use super::send_window::Reservation;
 use super::table::Table;
-use super::tunnel::{ROOM, Sealed, Tunnel};
+use super::wireguard::Encrypted;
 use crate::drops::Reason;
 
-const MAX_SEGMENTS: usize = 128;
-/// What one UDP send may carry.
-const MAX_RUN: usize = 65_487;
-
+#[derive(Default)]
 pub struct Outbound {
-    raw: Vec<u8>,
-    segments: Vec<[u8; MTU as usize]>,
-    sizes: Vec<usize>,
+    segments: Segments,
+    /// How many of them the last read has filled.
     count: usize,
-    run: Run,
+    /// How many more packets may be read in this turn.
+    budget: usize,
+    queue: GsoQueue,
 }
 
-/// Datagrams of one size, of which the last may be shorter.
-struct Run {
-    bytes: Vec<u8>,
-    used: usize,
-    stride: usize,
+/// Consecutive reads for one address. They all take the path that was chosen for the first.
+struct Burst {
+    transport: Transport,
+    relay: Option<Relay>,
+    reservation: Reservation,
 }
 
-impl Default for Outbound {
-    fn default() -> Self {
-        Self {
-            raw: vec![0; VIRTIO_NET_HDR_LEN + 65_535],
-            segments: vec![[0; MTU as usize]; MAX_SEGMENTS],
-            sizes: vec![0; MAX_SEGMENTS],
-            count: 0,
-            run: Run { bytes: vec![0; MAX_RUN + ROOM], used: 0, stride: 0 },
-        }
+impl Burst {
+    fn begin(locked: &mut Locked<'_>) -> Self {
+        locked.on_traffic();
+        let transport = locked.paths.transport(locked.now);
+        let relay = match transport {
+            Transport::Direct(_) => None,
+            Transport::Relay | Transport::Both(_) => locked.relay.cloned(),
+        };
+        Self { transport, relay, reservation: locked.window.reserve() }
+    }
+
+    fn sender<'a>(&'a self, context: &'a Context, io: &'a WorkerIo) -> impl FnMut(&[u8], usize) {
+        let egress = Egress { udp: &*io.udp, relay: self.relay.as_ref(), drops: &context.drops };
+        move |batch, segment_size| egress.send(self.transport, batch, Some(segment_size))
     }
 }
 
 impl Outbound {
-    pub fn forward(&mut self, plane: &Plane, table: &Table, lane: &Lane) {
-        let mut allowance = TURN;
-        let mut next = self.read(plane, lane, &mut allowance);
+    /// Takes one turn.
+    pub fn forward(&mut self, context: &Context, table: &Table, io: &WorkerIo) {
+        self.budget = TURN;
+        let mut next = self.read(context, io);
         while let Some(destination) = next {
-            // Routing may lock a peer, so none is held here.
-            let gateway = plane.gateway.load(Relaxed).into();
-            let Some(peer) = table.route(&plane.network, destination, gateway) else {
-                return plane.drops.count(Reason::NoPeer);
+            next = match table.route(context, destination) {
+                Some(peer) => self.send_burst(context, io, peer, destination),
+                None => {
+                    context.drops.count(Reason::NoPeer);
+                    self.read(context, io)
+                }
             };
-            let (mut state, now) = (peer.lock(), plane.now());
-            let (live, exit) = state.live(plane, peer, &lane.socket, now);
-            live.traffic(peer, &exit, now);
-            let (route, mut complaint) = (live.paths.route(now), None);
-            while next == Some(destination) && complaint.is_none() {
-                complaint = self.seal(live, &exit, route, now);
-                next = self.read(plane, lane, &mut allowance);
-            }
-            self.run.send(&exit, route);
-            drop(state);
-            if let Some(complaint) = complaint {
-                let header = if lane.queue.tcp_gso() { VIRTIO_NET_HDR_LEN } else { 0 };
-                let _ = lane.queue.send(&[&[0; VIRTIO_NET_HDR_LEN][..header], &complaint].concat());
-            }
         }
+    }
+
+    /// Sends the read in hand, and those after it for the same address. It gives the destination
+    /// of the read that it has left in hand.
+    fn send_burst(
+        &mut self,
+        context: &Context,
+        io: &WorkerIo,
+        peer: &TunnelPeer,
+        destination: Ipv4Addr,
+    ) -> Option<Ipv4Addr> {
+        let now = context.now();
+        let max_segments = io.udp.max_segments();
+        let mut burst = None;
+        let mut next = Some(destination);
+        let mut window_is_full = false;
+        while next == Some(destination) {
+            let icmp_error = peer.with_connection(context, &*io.udp, now, |locked| {
+                window_is_full = locked.window.is_full();
+                if window_is_full {
+                    return None;
+                }
+                let burst = burst.get_or_insert_with(|| Burst::begin(locked));
+                self.encrypt(locked, burst.transport, max_segments)
+            });
+            if window_is_full {
+                break;
+            }
+            if let Some(burst) = &burst {
+                self.queue.send_full(max_segments, burst.sender(context, io));
+            }
+            if let Some(icmp_error) = icmp_error {
+                io.tun.send(&icmp_error);
+            }
+            next = self.read(context, io);
+        }
+        if let Some(burst) = burst {
+            self.queue.send_all(burst.sender(context, io));
+            peer.release(burst.reservation);
+        }
+        if window_is_full {
+            peer.wait_for_window();
+        }
+        next
     }
 
     /// Fills `segments`, and gives their destination. `None` ends the turn.
-    fn read(&mut self, plane: &Plane, lane: &Lane, allowance: &mut usize) -> Option<Ipv4Addr> {
-        let refuse = |reason| {
-            plane.drops.count(reason);
-            None
-        };
-        if *allowance == 0 {
-            return None;
-        }
-        self.count =
-            match lane.queue.recv_multiple(&mut self.raw, &mut self.segments, &mut self.sizes, 0) {
+    fn read(&mut self, context: &Context, io: &WorkerIo) -> Option<Ipv4Addr> {
+        while self.budget > 0 {
+            self.count = match io.tun.receive(&mut self.segments) {
+                Ok(0) => return None,
                 Ok(count) => count,
-                Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => return None,
-                Err(_) => return refuse(Reason::Malformed),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return None,
+                Err(_) => {
+                    context.drops.count(Reason::Malformed);
+                    return None;
+                }
             };
-        *allowance = allowance.saturating_sub(self.count.max(1));
-        // The kernel's IPv6 chatter ends here.
-        let (source, destination) = packet::addresses(&self.segments[0][..self.sizes[0]])?;
-        if !plane.network.belongs_to(&plane.own, source) {
-            return refuse(Reason::ForeignSource);
+            self.budget = self.budget.saturating_sub(self.count);
+            match packet::addresses(&self.segments.packets[0][..self.segments.sizes[0]]) {
+                Some((source, destination)) if context.network.belongs_to(&context.own, source) => {
+                    return Some(destination);
+                }
+                Some(_) => context.drops.count(Reason::ForeignSource),
+                // The kernel's IPv6 chatter ends here.
+                None => {}
+            }
         }
-        Some(destination)
+        None
     }
 
-    /// Gives the ICMP error for a packet that is too big for the path.
-    fn seal(
+    /// Queues the read in hand. It gives the ICMP error for a packet that is too big for the path.
+    fn encrypt(
         &mut self,
-        live: &mut Live,
-        exit: &Exit<'_>,
-        route: Route,
-        now: Time,
+        locked: &mut Locked<'_>,
+        transport: Transport,
+        max_segments: usize,
     ) -> Option<Vec<u8>> {
-        let (mtu, mut complaint) = (live.paths.mtu(), None);
-        for (segment, &size) in self.segments.iter_mut().zip(&self.sizes).take(self.count) {
+        let mtu = locked.paths.mtu();
+        let mut enqueue = |packet: &[u8]| {
+            let out = self.queue.spare();
+            match locked.wireguard.encrypt(locked.now, packet, out) {
+                Encrypted::Data(length) => {
+                    self.queue.commit(length, max_segments);
+                    locked.window.advance(1);
+                }
+                Encrypted::Handshake(length) => locked.deferred.push(transport, &out[..length]),
+                Encrypted::Queued => {}
+            }
+        };
+        let mut icmp_error = None;
+        let Segments { packets, sizes, .. } = &mut self.segments;
+        for (segment, &size) in packets.iter_mut().zip(&sizes[..self.count]) {
             let segment = &mut segment[..size];
             if size <= mtu.into() {
-                packet::clamp_segment_size(segment, mtu);
-                self.run.add(&mut live.tunnel, exit, route, now, segment);
-                continue;
+                packet::clamp_mss(segment, mtu);
+                enqueue(segment);
+            } else {
+                icmp_error = icmp_error.or_else(|| packet::fragmentation_needed(segment, mtu));
+                for fragment in packet::fragments(segment, mtu, fastrand::u16(..)) {
+                    enqueue(&fragment);
+                }
             }
-            complaint = complaint.or_else(|| packet::too_big(segment, mtu));
-            for fragment in packet::fragments(segment, mtu, fastrand::u16(..)) {
-                self.run.add(&mut live.tunnel, exit, route, now, &fragment);
-            }
         }
-        complaint
-    }
-}
-
-impl Run {
-    fn add(
-        &mut self,
-        tunnel: &mut Tunnel,
-        exit: &Exit<'_>,
-        route: Route,
-        now: Time,
-        packet: &[u8],
-    ) {
-        let length = packet.len() + OVERHEAD;
-        let limit = MAX_RUN.min(self.stride * exit.socket.max_segments());
-        if length > self.stride
-            || self.used + length > limit
-            || !self.used.is_multiple_of(self.stride)
-        {
-            self.send(exit, route);
-            self.stride = length;
-        }
-        let out = &mut self.bytes[self.used..];
-        match tunnel.seal(now, packet, out) {
-            Sealed::Data(length) => self.used += length,
-            Sealed::Handshake(length) => exit.send(route, &out[..length], None),
-            Sealed::Queued => {}
-        }
-    }
-
-    fn send(&mut self, exit: &Exit<'_>, route: Route) {
-        if self.used > 0 {
-            exit.send(route, &self.bytes[..self.used], Some(self.stride));
-        }
-        (self.used, self.stride) = (0, 0);
+        icmp_error
     }
 }

@@ -1,221 +1,268 @@
 //! One peer: its tunnel, which is made on first use, and the path that the tunnel takes.
 
-use std::net::SocketAddr;
-use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use mesh::map::Member;
-use mesh::path::{Endpoint, Paths, Route, Time};
-use mesh::probe::{Kind, Seal, sender_of};
+use mesh::path::{Endpoint, Path, PathSelector, Time, Transport};
+use mesh::probe::{ProbeKey, ProbeKind, key_prefix};
 
-use super::io::Socket;
-use super::table::Relay;
-use super::tunnel::Tunnel;
-use super::{Plane, Standing};
+use super::context::Context;
+use super::egress::{Deferred, Egress, Relay};
+use super::io::Udp;
+use super::send_window::{Reservation, SendWindow};
+use super::wireguard::WireGuard;
 use crate::drops::Reason;
 use crate::lock;
 
-/// WireGuard's sessions have all expired well before this.
-const FORGET: Duration = Duration::from_secs(300);
+/// An unused tunnel is dropped after this long. WireGuard's sessions have all expired well before.
+const TUNNEL_EXPIRY: Duration = Duration::from_secs(300);
+const ACTIVE_TICK: Duration = Duration::from_millis(100);
+const IDLE_TICK: Duration = Duration::from_secs(1);
 
-pub struct Peer {
+pub struct TunnelPeer {
     pub member: Member,
     /// The upper 24 bits of our WireGuard session numbers with this peer.
     pub index: u32,
-    seal: OnceLock<Seal>,
+    probe_key: OnceLock<ProbeKey>,
+    /// Whether the state has a relay, for routing to read without the lock.
+    has_relay: AtomicBool,
     state: Mutex<State>,
+    window_opened: Condvar,
 }
 
 #[derive(Default)]
-pub struct State {
+struct State {
     endpoints: Vec<Endpoint>,
     relay: Option<Relay>,
-    live: Option<Box<Live>>,
+    connection: Option<Box<Connection>>,
+    window: SendWindow,
+    /// How many workers wait for the window. A wake-up is a system call even when none does.
+    waiting: usize,
 }
 
-pub struct Live {
-    pub tunnel: Tunnel,
-    pub paths: Paths,
-    used: Time,
+struct Connection {
+    wireguard: WireGuard,
+    paths: PathSelector,
+    last_used: Time,
 }
 
-/// The ways out to one peer.
-pub struct Exit<'a> {
-    plane: &'a Plane,
-    pub socket: &'a Socket,
-    relay: Option<&'a Relay>,
+/// How traffic to a peer goes right now.
+pub struct PathStatus {
+    pub active: bool,
+    pub direct: Option<Path>,
+    pub relay_latency: Option<Duration>,
 }
 
-impl Exit<'_> {
-    /// With `stride`, `contents` is a run of datagrams of that size.
-    pub fn send(&self, route: Route, contents: &[u8], stride: Option<usize>) {
-        if let Route::Direct(to) | Route::Both(to) = route
-            && !self.socket.send(to, contents, stride)
-        {
-            self.plane.drops.count(Reason::NoPath);
-        }
-        match (route, self.relay) {
-            (Route::Direct(_), _) | (Route::Both(_), None) => {}
-            (Route::Relay, None) => self.plane.drops.count(Reason::NoPath),
-            (_, Some(Relay { outbox, label })) => {
-                let refused = contents
-                    .chunks(stride.unwrap_or(usize::MAX))
-                    .filter(|one| !outbox.packet(*label, one));
-                refused.for_each(|_| self.plane.drops.count(Reason::QueueFull));
-            }
-        }
-    }
-
-    /// Answers by the way that a datagram came: from an address, or else by relay.
-    pub fn answer(&self, from: Option<SocketAddr>, contents: &[u8]) {
-        self.send(from.map_or(Route::Relay, Route::Direct), contents, None);
-    }
+/// A peer's connection while its mutex is held. It has no socket, so nothing can be sent yet.
+pub struct Locked<'a> {
+    pub wireguard: &'a mut WireGuard,
+    pub paths: &'a mut PathSelector,
+    pub window: &'a mut SendWindow,
+    pub relay: Option<&'a Relay>,
+    pub deferred: &'a mut Deferred,
+    pub now: Time,
+    last_used: &'a mut Time,
+    peer: &'a TunnelPeer,
+    context: &'a Context,
 }
 
-impl State {
-    pub fn live<'a>(
-        &'a mut self,
-        plane: &'a Plane,
-        peer: &Peer,
-        socket: &'a Socket,
-        now: Time,
-    ) -> (&'a mut Live, Exit<'a>) {
-        let live = self.live.get_or_insert_with(|| {
-            let mut paths = Paths::new(u64::from_ne_bytes(crate::random()));
-            paths.announce(self.endpoints.clone());
-            plane.woken.notify_one();
-            Box::new(Live {
-                tunnel: Tunnel::new(
-                    &plane.secret,
-                    &peer.member.key,
-                    peer.index,
-                    plane.limiter.clone(),
-                ),
-                paths,
-                used: now,
-            })
-        });
-        (live, Exit { plane, socket, relay: self.relay.as_ref() })
-    }
-}
-
-impl Live {
-    pub fn traffic(&mut self, peer: &Peer, exit: &Exit<'_>, now: Time) {
-        self.used = now;
-        if self.paths.traffic(now) {
-            self.paths.tick(now);
-            self.send_probes(peer, exit);
-            exit.plane.woken.notify_one();
+impl Locked<'_> {
+    /// Notes a packet in either direction.
+    pub fn on_traffic(&mut self) {
+        *self.last_used = self.now;
+        if self.paths.on_traffic(self.now) {
+            self.paths.tick(self.now);
+            self.queue_probes();
+            self.context.wake_timers.notify_one();
         }
     }
 
-    fn send_probes(&mut self, peer: &Peer, exit: &Exit<'_>) {
+    fn queue_probes(&mut self) {
         for probe in self.paths.take_probes() {
-            let kind = if probe.to.is_some() { Kind::Ping } else { Kind::Call };
-            let datagram =
-                peer.probe(exit.plane, kind, probe.id, usize::from(probe.size) + mesh::OVERHEAD);
-            // A probe that cannot be sent is an answer in itself, and no loss to count.
-            match (probe.to, exit.relay) {
-                (Some(endpoint), _) => _ = exit.socket.send(endpoint.address, &datagram, None),
-                (None, Some(Relay { outbox, label })) => _ = outbox.packet(*label, &datagram),
-                (None, None) => {}
-            }
+            let (kind, transport) = match probe.to {
+                Some(endpoint) => (ProbeKind::Ping, Transport::Direct(endpoint.address)),
+                None => (ProbeKind::Call, Transport::Relay),
+            };
+            let length = usize::from(probe.size) + mesh::OVERHEAD;
+            let datagram = self.peer.encode_probe(self.context, kind, probe.id, length);
+            self.deferred.push_probe(transport, datagram);
         }
     }
 }
 
-impl Peer {
+impl TunnelPeer {
     pub fn new(member: Member, index: u32) -> Self {
-        Self { member, index, seal: OnceLock::new(), state: Mutex::default() }
+        Self {
+            member,
+            index,
+            probe_key: OnceLock::new(),
+            has_relay: AtomicBool::default(),
+            state: Mutex::default(),
+            window_opened: Condvar::new(),
+        }
     }
 
-    pub fn lock(&self) -> MutexGuard<'_, State> {
-        lock(&self.state)
-    }
-
-    pub fn is_online(&self) -> bool {
-        self.lock().relay.is_some()
+    pub fn has_relay(&self) -> bool {
+        self.has_relay.load(Relaxed)
     }
 
     pub fn update(&self, endpoints: Vec<Endpoint>, relay: Option<Relay>) {
-        let state = &mut *self.lock();
-        if let Some(live) = &mut state.live {
-            live.paths.announce(endpoints.clone());
+        let state = &mut *lock(&self.state);
+        if let Some(connection) = &mut state.connection {
+            connection.paths.set_candidates(endpoints.clone());
             if state.relay.is_none() && relay.is_some() {
-                live.paths.hurry();
-                live.tunnel.hurry(Time::ZERO);
+                connection.paths.probe_now();
+                connection.wireguard.retry_soon(Time::ZERO);
             }
         }
-        (state.endpoints, state.relay) = (endpoints, relay);
+        self.has_relay.store(relay.is_some(), Relaxed);
+        state.endpoints = endpoints;
+        state.relay = relay;
     }
 
-    fn seal(&self, plane: &Plane) -> &Seal {
-        self.seal.get_or_init(|| {
-            Seal::new(plane.secret.diffie_hellman(&self.member.key.0.into()).as_bytes())
+    /// Runs `action` under the peer's mutex, and then sends what it has deferred.
+    pub fn with_connection<T>(
+        &self,
+        context: &Context,
+        udp: &dyn Udp,
+        now: Time,
+        action: impl FnOnce(&mut Locked<'_>) -> T,
+    ) -> T {
+        self.run_locked(lock(&self.state), context, udp, now, action)
+    }
+
+    fn run_locked<T>(
+        &self,
+        mut guard: MutexGuard<'_, State>,
+        context: &Context,
+        udp: &dyn Udp,
+        now: Time,
+        action: impl FnOnce(&mut Locked<'_>) -> T,
+    ) -> T {
+        let State { endpoints, relay, connection, window, .. } = &mut *guard;
+        let connection = connection.get_or_insert_with(|| self.connect(context, endpoints, now));
+        let Connection { wireguard, paths, last_used } = &mut **connection;
+        let mut deferred = Deferred::default();
+        let outcome = action(&mut Locked {
+            relay: relay.as_ref(),
+            deferred: &mut deferred,
+            peer: self,
+            wireguard,
+            paths,
+            window,
+            now,
+            last_used,
+            context,
+        });
+        if !deferred.is_empty() {
+            let relay = relay.clone();
+            drop(guard);
+            deferred.send(&Egress { udp, relay: relay.as_ref(), drops: &context.drops });
+        }
+        outcome
+    }
+
+    fn connect(&self, context: &Context, endpoints: &[Endpoint], now: Time) -> Box<Connection> {
+        let mut paths = PathSelector::new(u64::from_ne_bytes(crate::random()));
+        paths.set_candidates(endpoints.to_vec());
+        let limiter = context.limiter.clone();
+        let wireguard = WireGuard::new(&context.secret, &self.member.key, self.index, limiter);
+        context.wake_timers.notify_one();
+        Box::new(Connection { wireguard, paths, last_used: now })
+    }
+
+    pub fn release(&self, reservation: Reservation) {
+        let mut state = lock(&self.state);
+        state.window.release(reservation);
+        if state.waiting > 0 {
+            self.window_opened.notify_all();
+        }
+    }
+
+    /// The caller must hold no reservation.
+    pub fn wait_for_window(&self) {
+        let mut state = lock(&self.state);
+        state.waiting += 1;
+        let woken = self.window_opened.wait_while(state, |state| state.window.is_full());
+        woken.unwrap_or_else(PoisonError::into_inner).waiting -= 1;
+    }
+
+    fn probe_key(&self, context: &Context) -> &ProbeKey {
+        self.probe_key.get_or_init(|| {
+            ProbeKey::new(context.secret.diffie_hellman(&self.member.key.0.into()).as_bytes())
         })
     }
 
-    fn probe(&self, plane: &Plane, kind: Kind, id: u64, length: usize) -> Vec<u8> {
-        self.seal(plane).encode(kind, sender_of(&plane.own.key), id, length)
+    fn encode_probe(&self, context: &Context, kind: ProbeKind, id: u64, length: usize) -> Vec<u8> {
+        self.probe_key(context).encode(kind, key_prefix(&context.own.key), id, length)
     }
 
     /// `from` is `None` for a probe that came by relay.
     pub fn on_probe(
         &self,
-        plane: &Plane,
-        socket: &Socket,
+        context: &Context,
+        udp: &dyn Udp,
         now: Time,
         from: Option<Endpoint>,
         datagram: &[u8],
     ) {
-        let Some((kind, id)) = self.seal(plane).decode(datagram) else {
-            return plane.drops.count(Reason::Unauthenticated);
+        let Some((kind, id)) = self.probe_key(context).decode(datagram) else {
+            return context.drops.count(Reason::Unauthenticated);
         };
-        let mut state = self.lock();
-        let (live, exit) = state.live(plane, self, socket, now);
-        if kind == Kind::Pong {
-            let before = live.paths.route(now);
-            live.paths.on_pong(now, id);
-            if live.paths.route(now) != before {
-                live.tunnel.hurry(now);
+        self.with_connection(context, udp, now, |locked| {
+            if kind == ProbeKind::Pong {
+                let before = locked.paths.transport(now);
+                locked.paths.on_pong(now, id);
+                if locked.paths.transport(now) != before {
+                    locked.wireguard.retry_soon(now);
+                }
+            } else {
+                let back = from.map_or(Transport::Relay, |from| Transport::Direct(from.address));
+                locked.deferred.push(back, &self.encode_probe(context, ProbeKind::Pong, id, 0));
+                locked.paths.on_ping(now, from);
+                if !locked.wireguard.has_session() {
+                    locked.wireguard.expect_session(now);
+                    locked.on_traffic();
+                }
             }
-        } else {
-            exit.answer(from.map(|from| from.address), &self.probe(plane, Kind::Pong, id, 0));
-            live.paths.on_ping(now, from);
-            if !live.tunnel.has_session() {
-                live.tunnel.expect_session(now);
-                live.traffic(self, &exit, now);
-            }
-        }
-        live.send_probes(self, &exit);
+            locked.queue_probes();
+        });
     }
 
-    pub fn wake(&self, plane: &Plane) {
-        let (mut state, now) = (self.lock(), plane.now());
-        let (live, exit) = state.live(plane, self, plane.socket(), now);
-        live.paths.hurry();
-        live.traffic(self, &exit, now);
+    pub fn probe_now(&self, context: &Context, udp: &dyn Udp) {
+        self.with_connection(context, udp, context.now(), |locked| {
+            locked.paths.probe_now();
+            locked.on_traffic();
+        });
     }
 
     /// Says how soon it wants the next tick, if at all.
-    pub fn tick(&self, plane: &Plane) -> Option<Duration> {
-        let (mut state, now) = (self.lock(), plane.now());
-        state.live.take_if(|live| now > live.used + FORGET);
-        state.live.as_ref()?;
-        let (live, exit) = state.live(plane, self, plane.socket(), now);
-        live.paths.tick(now);
-        live.send_probes(self, &exit);
-        let (route, active) = (live.paths.route(now), live.paths.is_active(now));
-        live.tunnel.tick(now, active, |datagram| exit.send(route, datagram, None));
-        Some(Duration::from_millis(if active { 100 } else { 1000 }))
+    pub fn tick(&self, context: &Context, udp: &dyn Udp) -> Option<Duration> {
+        let mut state = lock(&self.state);
+        let now = context.now();
+        state.connection.take_if(|connection| now > connection.last_used + TUNNEL_EXPIRY);
+        state.connection.as_ref()?;
+        Some(self.run_locked(state, context, udp, now, |locked| {
+            locked.paths.tick(now);
+            locked.queue_probes();
+            let transport = locked.paths.transport(now);
+            let active = locked.paths.is_active(now);
+            locked
+                .wireguard
+                .tick(now, active, |datagram| locked.deferred.push(transport, datagram));
+            if active { ACTIVE_TICK } else { IDLE_TICK }
+        }))
     }
 
-    pub fn standing(&self, now: Time, since: Time) -> Standing {
-        let state = self.lock();
-        let paths = state.live.as_ref().map(|live| &live.paths);
-        Standing {
+    pub fn path_status(&self, now: Time, since: Time) -> PathStatus {
+        let state = lock(&self.state);
+        let paths = state.connection.as_ref().map(|connection| &connection.paths);
+        PathStatus {
             active: paths.is_some_and(|paths| paths.is_active(now)),
-            path: paths.and_then(|paths| paths.trusted(now)),
+            direct: paths.and_then(|paths| paths.healthy_path(now)),
             relay_latency: paths.and_then(|paths| paths.relay_latency(since)),
         }
     }

@@ -1,125 +1,134 @@
-//! The peers, by each of the ways in which a packet names one. A table never changes; it is replaced.
+//! The peers, by each name that a packet may have for one. A table never changes; it is replaced.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use ipnet::IpNet;
-use mesh::map::{Member, Network, Role};
+use mesh::map::{Member, Role};
 use mesh::path::Endpoint;
-use mesh::probe::{Sender, sender_of};
+use mesh::probe::{KeyPrefix, key_prefix};
 
-use super::peer::Peer;
-use crate::wire::Outbox;
+use super::context::Context;
+use super::egress::Relay;
+use super::peer::TunnelPeer;
 
-pub struct Entry {
+/// A peer, and how it may be reached.
+pub struct PeerConfig {
     pub member: Member,
     pub endpoints: Vec<SocketAddr>,
     pub relay: Option<Relay>,
 }
 
-#[derive(Clone)]
-pub struct Relay {
-    pub outbox: Arc<Outbox>,
-    /// The address that goes in each frame.
-    pub label: Ipv4Addr,
+/// What a table is built from.
+#[derive(Default)]
+pub struct TableConfig {
+    pub peers: Vec<PeerConfig>,
+    /// This machine's addresses, with their prefix lengths.
+    pub local_networks: Vec<IpNet>,
 }
 
 #[derive(Default)]
 pub struct Table {
-    /// By overlay address, and by the first address of each pod range.
-    routes: BTreeMap<Ipv4Addr, Arc<Peer>>,
-    by_index: BTreeMap<u32, Arc<Peer>>,
-    by_sender: BTreeMap<Sender, Arc<Peer>>,
+    /// By overlay address, and by the first address of each pod CIDR.
+    routes: BTreeMap<Ipv4Addr, Arc<TunnelPeer>>,
+    by_index: BTreeMap<u32, Arc<TunnelPeer>>,
+    by_key: BTreeMap<KeyPrefix, Arc<TunnelPeer>>,
     /// Those that are connected come first.
-    hubs: Vec<Arc<Peer>>,
-    local: Vec<IpNet>,
-    /// A hub's own addresses, which it does not open to the overlay unless they are listed singly.
+    hubs: Vec<Arc<TunnelPeer>>,
+    local_networks: Vec<IpNet>,
     closed: Vec<Ipv4Addr>,
 }
 
+/// A hub does not open its own addresses to the overlay, unless they are listed singly.
+fn closed_addresses(context: &Context, local_networks: &[IpNet]) -> Vec<Ipv4Addr> {
+    if context.own.role != Role::Hub {
+        return Vec::new();
+    }
+    let own = local_networks.iter().flat_map(|network| [network.addr(), network.broadcast()]);
+    let unlisted = own.filter_map(|address| match address {
+        IpAddr::V4(v4) if !context.network.gateway_networks.contains(&v4.into()) => Some(v4),
+        _ => None,
+    });
+    unlisted.collect()
+}
+
 impl Table {
-    pub fn rebuilt(&self, entries: Vec<Entry>, own: &Member, network: &Network) -> Self {
-        let local: Vec<IpNet> =
-            host::interfaces::networks().into_iter().map(|(_, net)| net).collect();
-        let hosts = local.iter().flat_map(|net| [net.addr(), net.broadcast()]);
-        let closed = hosts.filter_map(|host| match host {
-            IpAddr::V4(host)
-                if own.role == Role::Hub && !network.gateway_networks.contains(&host.into()) =>
-            {
-                Some(host)
+    /// A peer whose assignment is unchanged keeps its tunnel.
+    pub fn rebuilt(&self, context: &Context, config: &TableConfig) -> Self {
+        let mut table = Self {
+            closed: closed_addresses(context, &config.local_networks),
+            local_networks: config.local_networks.clone(),
+            ..Self::default()
+        };
+        for PeerConfig { member, endpoints, relay } in &config.peers {
+            if member.key == context.own.key {
+                continue;
             }
-            _ => None,
-        });
-        let mut table = Self { closed: closed.collect(), local, ..Self::default() };
-        for Entry { member, endpoints, relay } in
-            entries.into_iter().filter(|entry| entry.member.key != own.key)
-        {
-            let kept =
-                self.by_address(member.address).filter(|peer| peer.member == member).cloned();
-            let peer = kept.unwrap_or_else(|| {
-                let indices = std::iter::repeat_with(|| fastrand::u32(..1 << 24));
-                let mut free = indices.filter(|index| {
-                    !self.by_index.contains_key(index) && !table.by_index.contains_key(index)
-                });
-                Arc::new(Peer::new(member, free.next().unwrap_or_default()))
-            });
-            let allowed =
-                endpoints.into_iter().filter(|&endpoint| network.allows_endpoint(endpoint));
-            let online = relay.is_some();
-            peer.update(allowed.map(|address| table.endpoint(address)).collect(), relay);
-            for first in peer
-                .member
-                .pod_range
-                .map(|range| range.network())
-                .into_iter()
-                .chain([peer.member.address])
-            {
-                table.routes.insert(first, peer.clone());
-            }
-            if peer.member.role == Role::Hub {
-                table.hubs.insert(if online { 0 } else { table.hubs.len() }, peer.clone());
-            }
-            table.by_sender.insert(sender_of(&peer.member.key), peer.clone());
-            table.by_index.insert(peer.index, peer);
+            let peer = match self.by_address(member.address) {
+                Some(kept) if kept.member == *member => kept.clone(),
+                _ => Arc::new(TunnelPeer::new(member.clone(), unused_index([self, &table]))),
+            };
+            let allowed = endpoints.iter().filter(|&&to| context.network.allows_endpoint(to));
+            peer.update(allowed.map(|&address| table.endpoint(address)).collect(), relay.clone());
+            table.insert(peer);
         }
         table
     }
 
-    pub fn endpoint(&self, address: SocketAddr) -> Endpoint {
-        Endpoint { address, lan: self.local.iter().any(|net| net.contains(&address.ip())) }
+    fn insert(&mut self, peer: Arc<TunnelPeer>) {
+        if let Some(pods) = peer.member.pod_range {
+            self.routes.insert(pods.network(), peer.clone());
+        }
+        self.routes.insert(peer.member.address, peer.clone());
+        if peer.member.role == Role::Hub {
+            let position = if peer.has_relay() { 0 } else { self.hubs.len() };
+            self.hubs.insert(position, peer.clone());
+        }
+        self.by_key.insert(key_prefix(&peer.member.key), peer.clone());
+        self.by_index.insert(peer.index, peer);
     }
 
-    pub fn peers(&self) -> impl Iterator<Item = &Arc<Peer>> {
+    pub fn endpoint(&self, address: SocketAddr) -> Endpoint {
+        let lan = self.local_networks.iter().any(|network| network.contains(&address.ip()));
+        Endpoint { address, lan }
+    }
+
+    pub fn peers(&self) -> impl Iterator<Item = &Arc<TunnelPeer>> {
         self.by_index.values()
     }
 
-    pub fn by_address(&self, address: Ipv4Addr) -> Option<&Arc<Peer>> {
+    pub fn by_address(&self, address: Ipv4Addr) -> Option<&Arc<TunnelPeer>> {
         self.routes.get(&address).filter(|peer| peer.member.address == address)
     }
 
-    pub fn by_index(&self, index: u32) -> Option<&Arc<Peer>> {
+    pub fn by_index(&self, index: u32) -> Option<&Arc<TunnelPeer>> {
         self.by_index.get(&index)
     }
 
-    pub fn by_sender(&self, sender: Sender) -> Option<&Arc<Peer>> {
-        self.by_sender.get(&sender)
+    pub fn by_key(&self, prefix: KeyPrefix) -> Option<&Arc<TunnelPeer>> {
+        self.by_key.get(&prefix)
     }
 
     pub fn is_closed(&self, address: Ipv4Addr) -> bool {
         self.closed.contains(&address)
     }
 
-    pub fn route(
-        &self,
-        network: &Network,
-        destination: Ipv4Addr,
-        gateway: Ipv4Addr,
-    ) -> Option<&Arc<Peer>> {
-        if network.is_behind_gateway(destination) {
-            return self.by_address(gateway).filter(|hub| hub.is_online()).or(self.hubs.first());
+    pub fn route(&self, context: &Context, destination: Ipv4Addr) -> Option<&Arc<TunnelPeer>> {
+        if context.network.is_behind_gateway(destination) {
+            let gateway = self.by_address(context.gateway()).filter(|hub| hub.has_relay());
+            return gateway.or(self.hubs.first());
         }
-        let (_, nearest) = self.routes.range(..=destination).next_back()?;
-        network.belongs_to(&nearest.member, destination).then_some(nearest)
+        let nearest = self.routes.range(..=destination).next_back().map(|(_, peer)| peer);
+        nearest.filter(|peer| context.network.belongs_to(&peer.member, destination))
+    }
+}
+
+fn unused_index(tables: [&Table; 2]) -> u32 {
+    loop {
+        let index = fastrand::u32(..1 << 24);
+        if tables.iter().all(|table| !table.by_index.contains_key(&index)) {
+            return index;
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! What a node asks for in its CSR. The subject and every other extension are ignored.
 
-use mesh::frame::{KEY_URI, WISH_URI};
+use mesh::frame::{ALLOCATION_URI, KEY_URI};
 use mesh::map::Key;
 use model::Digest;
 use model::pool::{self, AllocationRequest};
@@ -23,7 +23,7 @@ impl EnrolmentRequest {
             })
         };
         let wireguard_key = Key::try_from(uri_after(KEY_URI)?.to_owned()).ok()?;
-        let allocation: AllocationRequest = match uri_after(WISH_URI) {
+        let allocation: AllocationRequest = match uri_after(ALLOCATION_URI) {
             Some(text) => serde_json::from_slice(&hex::decode(text).ok()?).ok()?,
             None => AllocationRequest::default(),
         };

@@ -34,7 +34,7 @@ pub fn cidr_claim(cidr: Ipv4Net) -> String {
 
 /// Probes name their sender by the start of its key, so that much has to be unique.
 pub fn key_claim(key: Key) -> String {
-    format!("key-{}", hex::encode(mesh::probe::sender_of(&key)))
+    format!("key-{}", hex::encode(mesh::probe::key_prefix(&key)))
 }
 
 /// Each claimed CIDR with its owner.

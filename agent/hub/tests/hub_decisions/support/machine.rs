@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use k8s_openapi::ByteString;
-use mesh::frame::{ALPN, Frame, KEY_URI, Message, SERVER_NAME, SIGNER, VERSION, WISH_URI};
+use mesh::frame::{ALLOCATION_URI, ALPN, Frame, KEY_URI, Message, SERVER_NAME, SIGNER, VERSION};
 use mesh::map::{Candidates, Key};
 use overlay::wire::Inbox;
 use rcgen::{CertificateParams, DnType, KeyPair, SanType};
@@ -56,7 +56,7 @@ impl Machine {
         let mut params = CertificateParams::default();
         params.distinguished_name.push(DnType::CommonName, subject);
         let allocation = hex::encode(self.allocation.to_string());
-        for uri in [format!("{KEY_URI}{key}"), format!("{WISH_URI}{allocation}")] {
+        for uri in [format!("{KEY_URI}{key}"), format!("{ALLOCATION_URI}{allocation}")] {
             params.subject_alt_names.push(SanType::URI(uri.try_into().unwrap()));
         }
         params.serialize_request(&*self.tls_key).unwrap().pem().unwrap()

@@ -16,9 +16,11 @@ use crate::enrolment::Keys;
 use crate::wire::{Inbox, write_message};
 
 /// A closed network may leave queries for outside names unanswered.
-const LOOKUP: Duration = Duration::from_secs(1);
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct Link {
+/// A TLS connection on which the hub has welcomed the node.
+pub struct HubStream {
     pub welcome: Welcome,
     /// The hub's address. Behind a proxy it may be unknown, and then all traffic is relayed.
     pub remote: Option<IpAddr>,
@@ -27,14 +29,14 @@ pub struct Link {
 }
 
 #[derive(Debug, Clone)]
-pub struct Failure {
+pub struct HubError {
     pub problem: Problem,
     /// The hub was reached, and one of the two does not accept the other's certificate.
     pub rejected: bool,
     pub exclusion: Option<Exclusion>,
 }
 
-impl Failure {
+impl HubError {
     pub(crate) fn rejected(hub: &str, cause: impl Into<String>) -> Self {
         let fix = "If `nodegraft hub peers` on the hub lists it as revoked, run `nodegraft hub allow \
             NAME` there. Then run `nodegraft init` here to enrol again.";
@@ -55,9 +57,9 @@ impl Failure {
             tls @ (rustls::Error::InvalidCertificate(_) | rustls::Error::AlertReceived(_)),
         ) = tls
         {
-            let mut failure = Self::rejected(hub, format!("the TLS handshake failed ({tls})"));
-            failure.problem.fix = "Check that spec.overlay.hub is this cluster's hub, and that no proxy opens its TLS.".into();
-            return failure;
+            let mut rejection = Self::rejected(hub, format!("the TLS handshake failed ({tls})"));
+            rejection.problem.fix = "Check that spec.overlay.hub is this cluster's hub, and that no proxy opens its TLS.".into();
+            return rejection;
         }
         let what = format!("the connection to the hub {hub} failed");
         Problem::new(
@@ -70,7 +72,7 @@ impl Failure {
     }
 }
 
-impl From<Problem> for Failure {
+impl From<Problem> for HubError {
     fn from(problem: Problem) -> Self {
         Self { problem, rejected: false, exclusion: None }
     }
@@ -82,32 +84,34 @@ pub async fn dial(hub: &str, proxy: &ProxyConfig) -> Result<TcpStream, Problem> 
 }
 
 /// Goes as far as the welcome. That disturbs no other connection of the node, so it is also a check.
-pub async fn connect(hub: &str, keys: &Keys, proxy: &ProxyConfig) -> Result<Link, Failure> {
-    let (connector, tcp) = (TlsConnector::from(keys.tls()?), dial(hub, proxy).await?);
+pub async fn connect(hub: &str, keys: &Keys, proxy: &ProxyConfig) -> Result<HubStream, HubError> {
+    let connector = TlsConnector::from(keys.tls()?);
+    let tcp = dial(hub, proxy).await?;
     let remote = match proxy.address_for(&format!("https://{hub}")) {
         None => tcp.peer_addr().ok(),
         Some(_) => {
-            let found = tokio::time::timeout(LOOKUP, net::resolve_with_port(hub)).await;
+            let found = tokio::time::timeout(LOOKUP_TIMEOUT, net::resolve_with_port(hub)).await;
             found.into_iter().flatten().flatten().next()
         }
     };
     let remote = remote.map(|address| address.ip());
     let greet = async {
         let name = ServerName::try_from(SERVER_NAME).map_err(io::Error::other)?;
-        let (mut stream, mut inbox) = (connector.connect(name, tcp).await?, Inbox::default());
+        let mut stream = connector.connect(name, tcp).await?;
+        let mut inbox = Inbox::default();
         write_message(&mut stream, Message::Hello { version: VERSION }).await?;
         match inbox.message(&mut stream).await? {
-            Message::Welcome(welcome) => Ok(Ok(Link { welcome, remote, stream, inbox })),
+            Message::Welcome(welcome) => Ok(Ok(HubStream { welcome, remote, stream, inbox })),
             Message::Refused { reason, exclusion } => {
-                Ok(Err(Failure { exclusion, ..Failure::rejected(hub, reason) }))
+                Ok(Err(HubError { exclusion, ..HubError::rejected(hub, reason) }))
             }
             _ => Err(io::Error::other("it sent no welcome")),
         }
     };
-    let greeted = tokio::time::timeout(Duration::from_secs(10), greet).await;
+    let greeted = tokio::time::timeout(REPLY_TIMEOUT, greet).await;
     greeted
         .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
-        .map_err(|error| Failure::broken(hub, &error))?
+        .map_err(|error| HubError::broken(hub, &error))?
 }
 
 /// Makes one request on a connection of its own, and gives the answer.
@@ -116,12 +120,12 @@ pub async fn request(
     keys: &Keys,
     proxy: &ProxyConfig,
     message: Message,
-) -> Result<Message, Failure> {
-    let Link { mut stream, mut inbox, .. } = connect(hub, keys, proxy).await?;
+) -> Result<Message, HubError> {
+    let HubStream { mut stream, mut inbox, .. } = connect(hub, keys, proxy).await?;
     let exchange = async {
         write_message(&mut stream, message).await?;
         inbox.message(&mut stream).await
     };
-    let answered = tokio::time::timeout(Duration::from_secs(10), exchange).await;
-    answered.map_err(io::Error::from).flatten().map_err(|error| Failure::broken(hub, &error))
+    let answered = tokio::time::timeout(REPLY_TIMEOUT, exchange).await;
+    answered.map_err(io::Error::from).flatten().map_err(|error| HubError::broken(hub, &error))
 }

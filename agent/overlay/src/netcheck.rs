@@ -1,8 +1,9 @@
-//! Finds the addresses at which this machine may be reached.
+//! Finds the addresses at which this machine may be reached, and the kind of NAT that it is behind.
 
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use ipnet::IpNet;
 use mesh::map::{Candidates, MAX_ENDPOINTS, Network};
 use mesh::nat::Nat;
 use mesh::stun;
@@ -28,15 +29,20 @@ const PRIVATE_INTERFACES: [&str; 15] = [
     "vxlan.calico",
     "wireguard.cali",
 ];
+/// One for each time that a STUN request is sent.
+const STUN_TIMEOUTS: [Duration; 3] =
+    [Duration::from_millis(200), Duration::from_millis(400), Duration::from_millis(900)];
 
-#[derive(Clone, Default, PartialEq, Eq)]
-pub struct Location {
+pub type StunAnswers = mpsc::Receiver<(stun::Id, SocketAddr)>;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Reachability {
     pub local: Vec<SocketAddr>,
     pub public: Option<SocketAddr>,
     pub nat: Nat,
 }
 
-impl Location {
+impl Reachability {
     pub fn candidates(&self) -> Candidates {
         let public = self.public.filter(|public| !self.local.contains(public));
         let endpoints = public.into_iter().chain(self.local.iter().copied()).take(MAX_ENDPOINTS);
@@ -44,30 +50,36 @@ impl Location {
     }
 }
 
-pub fn local_endpoints(network: &Network, port: u16) -> Vec<SocketAddr> {
-    let shared = host::interfaces::networks().into_iter();
-    let shared = shared
-        .filter(|(name, _)| !PRIVATE_INTERFACES.iter().any(|prefix| name.starts_with(prefix)));
-    shared
-        .map(|(_, net)| SocketAddr::new(net.addr(), port))
-        .filter(|&one| network.allows_endpoint(one))
+/// `addresses` are this machine's, with the names of their interfaces.
+pub fn local_endpoints(
+    addresses: &[(String, IpNet)],
+    network: &Network,
+    port: u16,
+) -> Vec<SocketAddr> {
+    addresses
+        .iter()
+        .filter(|(name, _)| !PRIVATE_INTERFACES.iter().any(|prefix| name.starts_with(prefix)))
+        .map(|(_, cidr)| SocketAddr::new(cidr.addr(), port))
+        .filter(|&endpoint| network.allows_endpoint(endpoint))
         .collect()
 }
 
-/// Asks the hub's two STUN ports. `first` hears the public address as soon as it is known, since
-/// the second port may well be closed.
-pub async fn ask(
+/// Asks the hub's two STUN ports. `on_public` hears the public address as soon as it is known,
+/// since the second port may well be closed.
+pub async fn run(
     plane: &Plane,
-    answers: &mut mpsc::Receiver<(stun::Id, SocketAddr)>,
+    answers: &mut StunAnswers,
     server: SocketAddr,
     local: &[SocketAddr],
-    mut first: impl FnMut(SocketAddr),
-) -> (Option<SocketAddr>, Nat) {
+    mut on_public: impl FnMut(SocketAddr),
+) -> Reachability {
     let ids: [stun::Id; 2] = [crate::random(), crate::random()];
     let servers = [server, SocketAddr::new(server.ip(), server.port().wrapping_add(1))];
     let mut seen = [None; 2];
-    for patience in [200, 400, 900] {
-        (0..2).filter(|&at| seen[at].is_none()).for_each(|at| plane.ask_stun(servers[at], ids[at]));
+    for timeout in STUN_TIMEOUTS {
+        for at in (0..2).filter(|&at| seen[at].is_none()) {
+            plane.send_stun_request(servers[at], ids[at]);
+        }
         let listen = async {
             while seen.contains(&None)
                 && let Some((id, address)) = answers.recv().await
@@ -75,11 +87,12 @@ pub async fn ask(
                 let Some(at) = ids.iter().position(|asked| *asked == id) else { continue };
                 seen[at] = Some(address);
                 if at == 0 {
-                    first(address);
+                    on_public(address);
                 }
             }
         };
-        let _ = tokio::time::timeout(Duration::from_millis(patience), listen).await;
+        let _ = tokio::time::timeout(timeout, listen).await;
     }
-    (seen[0], Nat::classify(seen, &local.iter().map(SocketAddr::ip).collect::<Vec<IpAddr>>()))
+    let own: Vec<IpAddr> = local.iter().map(SocketAddr::ip).collect();
+    Reachability { local: local.to_vec(), public: seen[0], nat: Nat::classify(seen, &own) }
 }

@@ -1,0 +1,69 @@
+//! What every part of the data plane knows of this machine.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use boringtun::noise::rate_limiter::RateLimiter;
+use boringtun::x25519::{PublicKey, StaticSecret};
+use mesh::map::{Member, Network};
+use mesh::path::Time;
+use mesh::stun;
+use tokio::sync::{Notify, mpsc};
+use tokio::time::Instant;
+
+use crate::drops::Drops;
+
+/// Handshakes a second from all sources, above which a sender must first prove its address.
+const HANDSHAKES: u64 = 500;
+
+/// This machine's part in STUN, which shares the tunnel's port.
+pub enum Stun {
+    Server,
+    /// Where the answers to our own requests go.
+    Client(mpsc::Sender<(stun::Id, SocketAddr)>),
+}
+
+pub struct Context {
+    pub own: Member,
+    pub network: Network,
+    pub secret: StaticSecret,
+    /// Shared with every tunnel, since a handshake can answer only one limiter's challenge.
+    pub limiter: Arc<RateLimiter>,
+    /// Has the timers run now.
+    pub wake_timers: Notify,
+    pub stun: Stun,
+    pub drops: Arc<Drops>,
+    /// The hub that last forwarded to us or took the VPC's routes, so both directions use one hub.
+    gateway: AtomicU32,
+    started: Instant,
+}
+
+impl Context {
+    pub fn new(secret: StaticSecret, own: Member, network: Network, stun: Stun) -> Self {
+        Self {
+            limiter: RateLimiter::new(&PublicKey::from(&secret), HANDSHAKES).into(),
+            wake_timers: Notify::new(),
+            drops: Arc::default(),
+            gateway: AtomicU32::default(),
+            started: Instant::now(),
+            own,
+            network,
+            secret,
+            stun,
+        }
+    }
+
+    pub fn now(&self) -> Time {
+        self.started.elapsed()
+    }
+
+    pub fn gateway(&self) -> Ipv4Addr {
+        self.gateway.load(Relaxed).into()
+    }
+
+    pub fn set_gateway(&self, hub: Ipv4Addr) {
+        self.gateway.store(hub.into(), Relaxed);
+    }
+}

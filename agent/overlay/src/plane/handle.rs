@@ -1,0 +1,178 @@
+//! The data plane as its users see it. It starts no thread and opens no device.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use ipnet::IpNet;
+use mesh::map::{Member, Network};
+use mesh::path::Time;
+use mesh::stun;
+use model::Result;
+
+use super::context::{Context, Stun};
+use super::inbound::{GroBatch, Ingress};
+use super::io::{TURN, WorkerIo};
+use super::outbound::Outbound;
+use super::peer::PathStatus;
+use super::table::{PeerConfig, Table, TableConfig};
+use crate::drops::Drops;
+use crate::enrolment::PrivateKey;
+use crate::lock;
+
+/// The handshake limiter's count must not stand forever.
+const LONGEST_TICK: Duration = Duration::from_secs(5);
+
+pub struct Plane {
+    pub drops: Arc<Drops>,
+    context: Context,
+    workers: Vec<WorkerIo>,
+    table: ArcSwap<Table>,
+    /// Only those who replace the table take this lock.
+    config: Mutex<TableConfig>,
+}
+
+impl Plane {
+    /// There must be at least one worker. Timers and relayed packets use the first one's devices.
+    pub fn new(
+        workers: Vec<WorkerIo>,
+        key: &PrivateKey,
+        own: Member,
+        network: Network,
+        stun: Stun,
+    ) -> Result<Self> {
+        assert!(!workers.is_empty(), "a data plane needs a worker");
+        let context = Context::new(key.secret()?, own, network, stun);
+        let drops = context.drops.clone();
+        Ok(Self { drops, context, workers, table: ArcSwap::default(), config: Mutex::default() })
+    }
+
+    pub fn worker(self: &Arc<Self>, number: usize) -> Worker {
+        Worker {
+            plane: self.clone(),
+            number,
+            outbound: Outbound::default(),
+            datagrams: Vec::new(),
+            batch: GroBatch::default(),
+        }
+    }
+
+    pub fn now(&self) -> Time {
+        self.context.now()
+    }
+
+    /// Replaces the set of peers. One whose assignment is unchanged keeps its tunnel.
+    pub fn set_peers(&self, peers: Vec<PeerConfig>) {
+        self.reconfigure(|config| config.peers = peers);
+    }
+
+    /// This machine's addresses tell which endpoints are on a LAN, and what a hub keeps closed.
+    pub fn set_local_networks(&self, networks: Vec<IpNet>) {
+        self.reconfigure(|config| config.local_networks = networks);
+    }
+
+    fn reconfigure(&self, change: impl FnOnce(&mut TableConfig)) {
+        let mut config = lock(&self.config);
+        change(&mut config);
+        let table = self.table.load().rebuilt(&self.context, &config);
+        self.table.store(Arc::new(table));
+        self.context.wake_timers.notify_one();
+    }
+
+    /// Prefers this hub for what lies behind the gateway.
+    pub fn set_gateway(&self, hub: Ipv4Addr) {
+        self.context.set_gateway(hub);
+    }
+
+    pub fn send_stun_request(&self, server: SocketAddr, id: stun::Id) {
+        self.workers[0].udp.send(server, &stun::request(id), None);
+    }
+
+    /// Drives probes and WireGuard's timers once, and says when that is next due.
+    pub fn tick(&self) -> Duration {
+        self.context.limiter.reset_count();
+        let udp = &*self.workers[0].udp;
+        let table = self.table.load();
+        let soonest = table.peers().filter_map(|peer| peer.tick(&self.context, udp)).min();
+        soonest.unwrap_or(LONGEST_TICK)
+    }
+
+    pub async fn run_timers(&self) -> ! {
+        loop {
+            let _ = tokio::time::timeout(self.tick(), self.context.wake_timers.notified()).await;
+        }
+    }
+
+    pub fn is_active(&self) -> bool {
+        let now = self.now();
+        self.table.load().peers().any(|peer| peer.path_status(now, Time::ZERO).active)
+    }
+
+    /// Only an answer by relay that came after `since` is reported.
+    pub fn path_status(&self, address: Ipv4Addr, since: Time) -> Option<PathStatus> {
+        Some(self.table.load().by_address(address)?.path_status(self.now(), since))
+    }
+
+    /// Probes a peer now, as if there were traffic for it.
+    pub fn probe(&self, address: Ipv4Addr) {
+        if let Some(peer) = self.table.load().by_address(address) {
+            peer.probe_now(&self.context, &*self.workers[0].udp);
+        }
+    }
+}
+
+/// The buffers of one thread. Each call handles a bounded number of packets.
+pub struct Worker {
+    plane: Arc<Plane>,
+    number: usize,
+    outbound: Outbound,
+    datagrams: Vec<u8>,
+    batch: GroBatch,
+}
+
+impl Worker {
+    pub fn on_tun_readable(&mut self) {
+        let Plane { context, table, workers, .. } = &*self.plane;
+        self.outbound.forward(context, &table.load(), &workers[self.number]);
+    }
+
+    pub fn on_udp_readable(&mut self) {
+        let Plane { context, table, workers, .. } = &*self.plane;
+        let io = &workers[self.number];
+        let table = &table.load();
+        let mut ingress =
+            Ingress { context, table, io, now: context.now(), batch: &mut self.batch };
+        let mut handled = 0;
+        let mut more = true;
+        while more && handled < TURN {
+            more = io.udp.receive(&mut self.datagrams, &mut |from, datagram| {
+                handled += 1;
+                ingress.on_udp(from, datagram);
+            });
+        }
+        self.batch.deliver(&*io.tun);
+    }
+}
+
+/// The packets that arrive over one connection between a node and a hub.
+#[derive(Default)]
+pub struct Inbound(GroBatch);
+
+impl Inbound {
+    /// Takes a packet that a hub relayed from `source`. Call [`Self::flush`] after a batch.
+    pub fn relayed(&mut self, plane: &Plane, source: Ipv4Addr, datagram: &[u8]) {
+        let mut ingress = Ingress {
+            context: &plane.context,
+            table: &plane.table.load(),
+            io: &plane.workers[0],
+            now: plane.now(),
+            batch: &mut self.0,
+        };
+        ingress.on_relayed(source, datagram);
+    }
+
+    pub fn flush(&mut self, plane: &Plane) {
+        self.0.deliver(&*plane.workers[0].tun);
+    }
+}

@@ -1,0 +1,254 @@
+//! The data plane on Linux: TUN queues and UDP sockets with their offloads, and a thread for each
+//! pair. Where the kernel lacks an offload, packets go one at a time.
+
+use std::io::{self, IoSliceMut};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use host::interfaces;
+use host::netlink::{Monitor, NetworkChange};
+use ipnet::IpNet;
+use mesh::map::{Member, Network};
+use model::{Problem, Result};
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::socket::{setsockopt, sockopt};
+use quinn_udp::{RecvMeta, Transmit, UdpSocketState};
+use socket2::{Domain, Type};
+use tun_rs::{DeviceBuilder, GROTable, SyncDevice, VIRTIO_NET_HDR_LEN};
+
+use super::context::Stun;
+use super::handle::{Plane, Worker};
+use super::io::{HEADROOM, Segments, Tun, Udp, WorkerIo};
+use crate::enrolment::PrivateKey;
+
+const SOCKET_BUFFER: usize = 7 << 20;
+/// One call receives up to this many datagrams, each of which the kernel may have merged (GRO).
+const RECEIVE_BATCH: usize = 8;
+const MAX_MERGED: usize = 1 << 16;
+/// How soon a failed listing of the machine's addresses is repeated.
+const RELIST: Duration = Duration::from_secs(1);
+
+impl Tun for Arc<SyncDevice> {
+    fn receive(&self, segments: &mut Segments) -> io::Result<usize> {
+        self.recv_multiple(&mut segments.raw, &mut segments.packets, &mut segments.sizes, 0)
+    }
+
+    fn send_batch(&self, packets: &mut [Vec<u8>], gro: &mut GROTable) {
+        let _ = self.send_multiple(gro, packets, HEADROOM);
+    }
+
+    fn send(&self, packet: &[u8]) {
+        let header: &[u8] = if self.tcp_gso() { &[0; VIRTIO_NET_HDR_LEN] } else { &[] };
+        let _ = SyncDevice::send(self, &[header, packet].concat());
+    }
+}
+
+struct OffloadSocket {
+    socket: UdpSocket,
+    state: UdpSocketState,
+}
+
+impl Udp for Arc<OffloadSocket> {
+    fn max_segments(&self) -> usize {
+        self.state.max_gso_segments()
+    }
+
+    fn send(&self, to: SocketAddr, contents: &[u8], segment_size: Option<usize>) -> bool {
+        // quinn-udp takes any EINVAL, even a probe's to a blackhole route, for a lack of offload.
+        if segment_size.is_none_or(|size| contents.len() <= size) {
+            return self.socket.send_to(contents, to).is_ok();
+        }
+        let transmit =
+            Transmit { destination: to, ecn: None, contents, segment_size, src_ip: None };
+        self.state.try_send((&self.socket).into(), &transmit).is_ok()
+    }
+
+    fn receive(&self, buffer: &mut Vec<u8>, each: &mut dyn FnMut(SocketAddr, &[u8])) -> bool {
+        if buffer.is_empty() {
+            // Unlike `resize`, this leaves the pages untouched until the kernel writes to them.
+            *buffer = vec![0; RECEIVE_BATCH * MAX_MERGED];
+        }
+        let mut chunks = buffer.chunks_mut(MAX_MERGED);
+        let mut buffers: [_; RECEIVE_BATCH] =
+            std::array::from_fn(|_| IoSliceMut::new(chunks.next().unwrap_or_default()));
+        let mut metas = [RecvMeta::default(); RECEIVE_BATCH];
+        let count = self.state.recv((&self.socket).into(), &mut buffers, &mut metas).unwrap_or(0);
+        for (meta, buffer) in metas.iter().zip(&buffers).take(count) {
+            let from = SocketAddr::new(meta.addr.ip().to_canonical(), meta.addr.port());
+            if meta.len == 0 {
+                each(from, &[]);
+            }
+            for datagram in buffer[..meta.len].chunks(meta.stride.max(1)) {
+                each(from, datagram);
+            }
+        }
+        count == RECEIVE_BATCH
+    }
+}
+
+/// The devices of one worker.
+struct Devices {
+    queue: Arc<SyncDevice>,
+    socket: Arc<OffloadSocket>,
+}
+
+impl Devices {
+    fn open_all(interface: &str, sockets: Vec<UdpSocket>) -> io::Result<Vec<Self>> {
+        let attach = |offload| {
+            DeviceBuilder::new()
+                .name(interface)
+                .offload(offload)
+                .multi_queue(true)
+                .inherit_enable_state()
+                .build_sync()
+        };
+        let first = attach(true).or_else(|_| attach(false))?;
+        let mut queues =
+            (1..sockets.len()).map(|_| first.try_clone()).collect::<io::Result<Vec<_>>>()?;
+        queues.push(first);
+        let pair = |(queue, socket): (SyncDevice, UdpSocket)| {
+            queue.set_nonblocking(true)?;
+            let state = UdpSocketState::new((&socket).into())?;
+            Ok(Self { queue: queue.into(), socket: OffloadSocket { socket, state }.into() })
+        };
+        queues.into_iter().zip(sockets).map(pair).collect()
+    }
+
+    fn io(&self) -> WorkerIo {
+        WorkerIo { tun: Box::new(self.queue.clone()), udp: Box::new(self.socket.clone()) }
+    }
+
+    /// It returns only when the interface is gone.
+    fn serve(&self, mut worker: Worker) -> io::Error {
+        loop {
+            let mut descriptors = [self.queue.as_fd(), self.socket.socket.as_fd()]
+                .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN));
+            match poll(&mut descriptors, PollTimeout::NONE) {
+                Ok(_) | Err(Errno::EINTR) => {}
+                Err(error) => return error.into(),
+            }
+            let [queue, socket] =
+                descriptors.map(|descriptor| descriptor.revents().unwrap_or(PollFlags::empty()));
+            if queue.contains(PollFlags::POLLERR) {
+                // The same flag is raised while the interface is merely down.
+                if let Err(error) = self.queue.name() {
+                    return error;
+                }
+                std::thread::sleep(Duration::from_millis(100));
+            }
+            if queue.contains(PollFlags::POLLIN) {
+                worker.on_tun_readable();
+            }
+            if !socket.is_empty() {
+                worker.on_udp_readable();
+            }
+        }
+    }
+}
+
+/// Without one of its workers a share of all traffic would vanish, so the process must start anew.
+struct ExitOnDrop;
+
+impl Drop for ExitOnDrop {
+    fn drop(&mut self) {
+        std::process::exit(1);
+    }
+}
+
+/// Attaches to an interface that exists already, and starts one worker for each socket. The caller
+/// then drives [`Plane::run_timers`] and [`follow_local_networks`].
+pub fn start(
+    interface: &str,
+    sockets: Vec<UdpSocket>,
+    key: &PrivateKey,
+    own: Member,
+    network: Network,
+    stun: Stun,
+) -> Result<Arc<Plane>> {
+    let unusable = |error: io::Error| {
+        let fix = "Check that /dev/net/tun exists, and that no other process uses the interface.";
+        Problem::new(format!("cannot attach to the interface {interface}"), error.to_string(), fix)
+    };
+    let devices = Devices::open_all(interface, sockets).map_err(unusable)?;
+    let workers = devices.iter().map(Devices::io).collect();
+    let plane = Arc::new(Plane::new(workers, key, own, network, stun)?);
+    // A hub's own addresses must be closed before its first packet.
+    plane.set_local_networks(cidrs(&interfaces::networks()?));
+    for (number, devices) in devices.into_iter().enumerate() {
+        let plane = plane.clone();
+        let work = move || {
+            let _exit = ExitOnDrop;
+            let error = devices.serve(plane.worker(number));
+            tracing::error!("the overlay's interface is gone: {error}");
+        };
+        std::thread::Builder::new()
+            .name(format!("tunnel-{number}"))
+            .spawn(work)
+            .map_err(unusable)?;
+    }
+    Ok(plane)
+}
+
+fn cidrs(networks: &[(String, IpNet)]) -> Vec<IpNet> {
+    networks.iter().map(|(_, cidr)| *cidr).collect()
+}
+
+/// Keeps the data plane told of this machine's addresses. `on_change` gets them at the start, and
+/// whenever they or a default route change. It returns only if the kernel cannot be watched.
+pub async fn follow_local_networks(
+    plane: &Plane,
+    mut on_change: impl FnMut(&[(String, IpNet)]),
+) -> Result<()> {
+    let mut monitor = Monitor::subscribe()?;
+    let mut known = None;
+    let mut change = NetworkChange::default();
+    loop {
+        let networks = match interfaces::networks() {
+            Ok(networks) => networks,
+            Err(problem) => {
+                tracing::warn!("{}", problem.one_line());
+                tokio::time::sleep(RELIST).await;
+                continue;
+            }
+        };
+        // Most notifications are of pods' interfaces, which come and go without an address.
+        if change.default_route || known.as_ref() != Some(&networks) {
+            plane.set_local_networks(cidrs(&networks));
+            on_change(&networks);
+            known = Some(networks);
+        }
+        change = monitor.changed().await?;
+    }
+}
+
+/// A socket for IPv4 and, where the machine has it, IPv6. Several may share one port.
+pub fn bind(port: u16) -> Result<UdpSocket> {
+    let open = |address: SocketAddr| {
+        let socket = socket2::Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
+        if address.is_ipv6() {
+            socket.set_only_v6(false)?;
+        }
+        socket.set_reuse_port(true)?;
+        // Only a privileged process may go past the system's limit.
+        let forced = setsockopt(&socket, sockopt::RcvBufForce, &SOCKET_BUFFER);
+        if forced.and_then(|()| setsockopt(&socket, sockopt::SndBufForce, &SOCKET_BUFFER)).is_err()
+        {
+            socket.set_recv_buffer_size(SOCKET_BUFFER)?;
+            socket.set_send_buffer_size(SOCKET_BUFFER)?;
+        }
+        socket.bind(&address.into())?;
+        io::Result::Ok(socket.into())
+    };
+    open((Ipv6Addr::UNSPECIFIED, port).into())
+        .or_else(|_| open((Ipv4Addr::UNSPECIFIED, port).into()))
+        .map_err(|error| {
+            Problem::new(
+                format!("cannot listen on UDP port {port}"),
+                error.to_string(),
+                "Free the port, or choose another.",
+            )
+        })
+}

@@ -1,0 +1,66 @@
+//! What the tasks of `nodegraft-overlay.service` share. They all run on one thread.
+
+use std::cell::RefCell;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use mesh::frame::Message;
+use tokio::sync::{Notify, watch};
+
+use crate::enrolment::Enrolment;
+use crate::netcheck::Reachability;
+use crate::peer_map::{self, Hub, PeerMap};
+use crate::plane::Plane;
+
+pub struct NodeState {
+    pub enrolment: Enrolment,
+    pub plane: Arc<Plane>,
+    pub hubs: RefCell<Vec<Hub>>,
+    /// The hub that was last said to hold the VPC's routes.
+    pub gateway: RefCell<Option<String>>,
+    pub map: watch::Sender<PeerMap>,
+    /// Its receivers hear of each finished netcheck, even one that found nothing new.
+    pub reachability: watch::Sender<Reachability>,
+    pub netcheck_requested: Notify,
+}
+
+impl NodeState {
+    pub fn new(enrolment: Enrolment, plane: Arc<Plane>, saved: PeerMap) -> Self {
+        let hubs = enrolment.hubs.iter().map(|address| Hub::new(address));
+        Self {
+            hubs: RefCell::new(hubs.collect()),
+            gateway: RefCell::default(),
+            map: watch::Sender::new(saved),
+            reachability: watch::Sender::default(),
+            netcheck_requested: Notify::new(),
+            enrolment,
+            plane,
+        }
+    }
+
+    /// Hands the merged map to the data plane.
+    pub fn publish_map(&self) {
+        let hubs = self.hubs.borrow();
+        let merged = peer_map::merge(&hubs, &self.map.borrow());
+        self.plane.set_peers(peer_map::peer_configs(&hubs, &merged));
+        self.map.send_if_modified(|map| std::mem::replace(map, merged) != *map);
+    }
+
+    pub fn stun_server(&self) -> Option<SocketAddr> {
+        self.hubs.borrow().iter().find_map(|hub| hub.connection.as_ref()?.udp)
+    }
+
+    /// Tells the hubs if that changes this machine's candidates. It wakes no receiver.
+    pub fn update_reachability(&self, update: impl FnOnce(&mut Reachability)) {
+        self.reachability.send_if_modified(|known| {
+            let before = known.candidates();
+            update(known);
+            if known.candidates() != before {
+                for connection in self.hubs.borrow().iter().flat_map(|hub| &hub.connection) {
+                    connection.outbox.send(Message::Endpoints(known.candidates()));
+                }
+            }
+            false
+        });
+    }
+}

@@ -1,0 +1,316 @@
+//! Machines joined by a UDP network and a relay, on tokio's paused clock.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use mesh::frame::Frame;
+use mesh::map::{Key, Member, Network, Role};
+use mesh::path::{Path, Time};
+use nodegraft_overlay::enrolment::PrivateKey;
+use nodegraft_overlay::lock;
+use nodegraft_overlay::plane::{Inbound, PeerConfig, Plane, Relay, Stun, Worker};
+use nodegraft_overlay::wire::Outbox;
+
+use crate::devices::{Devices, UdpSend};
+use crate::packets;
+
+pub const STEP: Duration = Duration::from_millis(100);
+/// An address behind the hubs.
+pub const CONTROL_PLANE: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
+
+pub fn member(number: u8, role: Role, key: Key) -> Member {
+    let pods = format!("10.160.{number}.0/24").parse().unwrap();
+    Member {
+        name: format!("machine-{number}"),
+        role,
+        key,
+        address: Ipv4Addr::new(10, 127, 0, number),
+        pod_range: if role == Role::Node { Some(pods) } else { None },
+    }
+}
+
+pub struct Machine {
+    pub member: Member,
+    pub endpoint: SocketAddr,
+    pub plane: Arc<Plane>,
+    /// Those of the first worker, which is the one that the simulation drives.
+    pub devices: Devices,
+    pub second_devices: Devices,
+    /// Its connection to the relay.
+    pub outbox: Arc<Outbox>,
+    key: PrivateKey,
+    worker: Worker,
+    inbound: Inbound,
+}
+
+impl Machine {
+    pub fn new(number: u8, role: Role) -> Self {
+        Self::with_key(number, role, PrivateKey::generate())
+    }
+
+    fn with_key(number: u8, role: Role, key: PrivateKey) -> Self {
+        let member = member(number, role, key.public().unwrap());
+        let network = Network {
+            ranges: vec!["10.127.0.0/16".parse().unwrap(), "10.160.0.0/12".parse().unwrap()],
+            gateway_networks: vec![
+                "192.0.2.0/24".parse().unwrap(),
+                "192.0.2.11/32".parse().unwrap(),
+            ],
+        };
+        let [devices, second_devices] = [Devices::default(), Devices::default()];
+        let sends = devices.with(|queues| queues.udp_sends.clone());
+        second_devices.with(|queues| queues.udp_sends = sends);
+        let workers = vec![devices.io(), second_devices.io()];
+        let plane = Plane::new(workers, &key, member.clone(), network, Stun::Server).unwrap();
+        let plane = Arc::new(plane);
+        Self {
+            endpoint: (Ipv4Addr::new(198, 51, 100, number), 41641).into(),
+            worker: plane.worker(0),
+            inbound: Inbound::default(),
+            outbox: Arc::default(),
+            member,
+            plane,
+            devices,
+            second_devices,
+            key,
+        }
+    }
+
+    /// The same machine, with no tunnel and no peer.
+    pub fn restarted(&self) -> Self {
+        Self::with_key(self.member.address.octets()[3], self.member.role, self.key.clone())
+    }
+
+    pub fn pod(&self) -> Ipv4Addr {
+        self.member.pod_range.unwrap().hosts().nth(4).unwrap()
+    }
+
+    pub fn send(&self, packet: Vec<u8>) {
+        self.devices.with(|queues| queues.tun_reads.push_back((packet, None)));
+    }
+
+    pub fn take_delivered(&self) -> Vec<Vec<u8>> {
+        self.devices.with(|queues| std::mem::take(&mut queues.tun_writes))
+    }
+
+    pub fn receive_udp(&self, from: SocketAddr, datagram: Vec<u8>) {
+        self.devices.with(|queues| queues.udp_arrivals.push_back((from, datagram)));
+    }
+
+    pub fn receive_relayed(&mut self, source: Ipv4Addr, datagram: &[u8]) {
+        self.inbound.relayed(&self.plane, source, datagram);
+    }
+
+    /// The counters that are not zero.
+    pub fn drops(&self) -> BTreeMap<String, u64> {
+        self.plane.drops.by_name().into_iter().filter(|(_, count)| *count > 0).collect()
+    }
+
+    pub fn assert_drops<const N: usize>(&self, expected: [(&str, u64); N]) {
+        assert_eq!(self.drops(), expected.map(|(name, count)| (name.to_owned(), count)).into());
+    }
+
+    /// Empties its TUN queue and its socket.
+    pub fn work(&mut self) {
+        self.inbound.flush(&self.plane);
+        while self.devices.with(|queues| !queues.tun_reads.is_empty()) {
+            self.worker.on_tun_readable();
+        }
+        while self.devices.with(|queues| !queues.udp_arrivals.is_empty()) {
+            self.worker.on_udp_readable();
+        }
+    }
+
+    fn take_udp_sends(&self) -> Vec<UdpSend> {
+        self.devices.with(|queues| std::mem::take(&mut *lock(&queues.udp_sends)))
+    }
+
+    fn take_relay_frames(&self) -> Vec<(Ipv4Addr, Vec<u8>)> {
+        let mut bytes = Vec::new();
+        assert!(self.outbox.drain(&mut bytes).now_or_never().is_none());
+        let mut rest = &bytes[..];
+        let mut frames = Vec::new();
+        while let Some((Frame::Packet { peer, payload }, length)) = Frame::decode(rest).unwrap() {
+            frames.push((peer, payload.to_vec()));
+            rest = &rest[length..];
+        }
+        assert!(rest.is_empty());
+        frames
+    }
+}
+
+pub struct Simulation {
+    pub machines: Vec<Machine>,
+    /// Peers that the test plays itself.
+    pub raw_peers: Vec<Member>,
+    pub udp_works: bool,
+    /// A longer UDP payload vanishes without an ICMP error.
+    pub max_datagram: usize,
+    /// Call [`Self::publish_map`] after changing it.
+    pub relay_works: bool,
+    /// All that was sent over UDP, whether or not it arrived.
+    pub udp_log: Vec<UdpSend>,
+    /// All that was sent to the relay, with its destination.
+    pub relay_log: Vec<(Ipv4Addr, Vec<u8>)>,
+}
+
+impl Simulation {
+    pub fn new(roles: &[Role]) -> Self {
+        let simulation = Self {
+            machines: (1..).zip(roles).map(|(number, &role)| Machine::new(number, role)).collect(),
+            raw_peers: Vec::new(),
+            udp_works: true,
+            max_datagram: usize::MAX,
+            relay_works: true,
+            udp_log: Vec::new(),
+            relay_log: Vec::new(),
+        };
+        simulation.publish_map();
+        simulation
+    }
+
+    pub fn pair() -> Self {
+        Self::new(&[Role::Node; 2])
+    }
+
+    /// Two nodes that have a session and a direct path, with empty logs.
+    pub async fn direct_pair() -> Self {
+        let mut simulation = Self::pair();
+        simulation.converse(Duration::from_secs(1)).await;
+        assert!(simulation.is_direct());
+        simulation.clear_logs();
+        simulation
+    }
+
+    /// What the hub would tell machine `at` of everybody, itself included.
+    pub fn map_for(&self, at: usize) -> Vec<PeerConfig> {
+        let config = |member: &Member, endpoints| {
+            let relay = Relay { outbox: self.machines[at].outbox.clone(), label: member.address };
+            let relay = if self.relay_works { Some(relay) } else { None };
+            PeerConfig { member: member.clone(), endpoints, relay }
+        };
+        let machines = self.machines.iter().map(|peer| config(&peer.member, vec![peer.endpoint]));
+        machines.chain(self.raw_peers.iter().map(|member| config(member, Vec::new()))).collect()
+    }
+
+    pub fn publish_map(&self) {
+        for (at, machine) in self.machines.iter().enumerate() {
+            machine.plane.set_peers(self.map_for(at));
+        }
+    }
+
+    pub fn clear_logs(&mut self) {
+        self.udp_log.clear();
+        self.relay_log.clear();
+    }
+
+    /// Carries packets until none is left. No time passes.
+    pub fn settle(&mut self) {
+        loop {
+            let logged = self.udp_log.len() + self.relay_log.len();
+            for at in 0..self.machines.len() {
+                self.machines[at].work();
+                self.carry_udp(at);
+                self.carry_relayed(at);
+            }
+            if logged == self.udp_log.len() + self.relay_log.len() {
+                return;
+            }
+        }
+    }
+
+    fn carry_udp(&mut self, from: usize) {
+        let sender = &self.machines[from];
+        for send in sender.take_udp_sends() {
+            let receiver = self.machines.iter().find(|machine| machine.endpoint == send.to);
+            for datagram in &send.datagrams {
+                if let Some(receiver) = receiver
+                    && self.udp_works
+                    && datagram.len() <= self.max_datagram
+                {
+                    receiver.receive_udp(sender.endpoint, datagram.clone());
+                }
+            }
+            self.udp_log.push(send);
+        }
+    }
+
+    fn carry_relayed(&mut self, from: usize) {
+        let source = self.machines[from].member.address;
+        for (to, datagram) in self.machines[from].take_relay_frames() {
+            if let Some(receiver) = self.machines.iter_mut().find(|peer| peer.member.address == to)
+            {
+                receiver.receive_relayed(source, &datagram);
+            }
+            self.relay_log.push((to, datagram));
+        }
+    }
+
+    pub async fn run(&mut self, duration: Duration) {
+        for _ in 0..duration.div_duration_f64(STEP).round() as u32 {
+            self.settle();
+            tokio::time::advance(STEP).await;
+            for machine in &self.machines {
+                machine.plane.tick();
+            }
+            self.settle();
+        }
+    }
+
+    /// Sends a packet between the pods of two machines, and says whether it arrives at once.
+    pub fn reaches(&mut self, from: usize, to: usize) -> bool {
+        let payload = fastrand::u64(..).to_be_bytes();
+        let packet = packets::udp(self.machines[from].pod(), self.machines[to].pod(), &payload);
+        self.machines[from].send(packet.clone());
+        self.settle();
+        let delivered = self.machines[to].take_delivered();
+        let copies = delivered.iter().filter(|&arrived| *arrived == packet).count();
+        assert!(copies <= 1, "a packet was delivered twice");
+        copies == 1
+    }
+
+    /// Has the first two machines send to each other at every step, and gives the longest time for
+    /// which that failed.
+    pub async fn converse(&mut self, duration: Duration) -> Duration {
+        let end = tokio::time::Instant::now() + duration;
+        let mut outage = Duration::ZERO;
+        let mut longest = Duration::ZERO;
+        while tokio::time::Instant::now() < end {
+            let works = [self.reaches(0, 1), self.reaches(1, 0)] == [true; 2];
+            outage = if works { Duration::ZERO } else { outage + STEP };
+            longest = longest.max(outage);
+            self.run(STEP).await;
+        }
+        longest
+    }
+
+    pub fn direct_path(&self, from: usize, to: usize) -> Option<Path> {
+        let address = self.machines[to].member.address;
+        self.machines[from].plane.path_status(address, Time::ZERO)?.direct
+    }
+
+    pub fn is_direct(&self) -> bool {
+        self.direct_path(0, 1).is_some() && self.direct_path(1, 0).is_some()
+    }
+
+    pub fn udp_datagrams(&self) -> impl Iterator<Item = &Vec<u8>> {
+        self.udp_log.iter().flat_map(|send| &send.datagrams)
+    }
+
+    pub fn relayed_datagrams(&self) -> impl Iterator<Item = &Vec<u8>> {
+        self.relay_log.iter().map(|(_, datagram)| datagram)
+    }
+
+    /// How many of WireGuard's handshake initiations were sent by either path.
+    pub fn handshakes(&self) -> usize {
+        let all = self.udp_datagrams().chain(self.relayed_datagrams());
+        all.filter(|datagram| datagram.starts_with(&[1, 0, 0, 0])).count()
+    }
+}
+
+pub fn is_wireguard_data(datagram: &[u8]) -> bool {
+    datagram.starts_with(&[4, 0, 0, 0])
+}
