@@ -13,49 +13,53 @@ from support.streams import MEGABYTE, NetEndpoint, connected, conversation, send
 IP_MTU_DISCOVER, NEVER_SET_DONT_FRAGMENT = 10, 0
 
 
+@pytest.mark.full
 def test_a_connection_survives_a_cut_direct_path_and_returns_to_it(mesh: OverlayCluster) -> None:
-    one, other = mesh("easy", "easy/2")
-    one.wait_for_path(other, "direct")
-    with conversation(one.pod, other.pod) as talk:
-        with routers.udp_cut(one.site, other.site):
+    first, second = mesh("easy", "easy/2")
+    first.wait_for_path(second, "direct")
+    with conversation(first.pod, second.pod) as talk:
+        with routers.udp_cut(first.site, second.site):
             print(f"pause when the direct path is cut: {talk.goes_on():.2f} s")
-            one.wait_for_path(other, "relay")
-        one.wait_for_path(other, "direct")
+            first.wait_for_path(second, "relay")
+        first.wait_for_path(second, "direct")
         print(f"pause on the way back to it: {talk.goes_on():.2f} s")
 
 
 def test_a_connection_survives_a_new_public_address_and_goes_direct_again(
     mesh: OverlayCluster,
 ) -> None:
-    one, other = mesh("easy", "easy/2")
-    one.wait_for_path(other, "direct")
-    with conversation(one.pod, other.pod) as talk:
+    first, second = mesh("easy", "easy/2")
+    first.wait_for_path(second, "direct")
+    with conversation(first.pod, second.pod) as talk:
         address = mesh.lab.spare_public_address()
-        routers.change_public_address(one.site, address)
+        routers.change_public_address(first.site, address)
         print(f"pause when the public address changes: {talk.goes_on():.2f} s")
         wait_for(
             "a direct path to the new address",
-            lambda: (other.peer(one.name)["endpoint"] or "").startswith(f"{address}:"),
+            lambda: (second.peer(first.name)["endpoint"] or "").startswith(f"{address}:"),
             90,
         )
-        one.wait_for_path(other, "direct")
-    mesh.lab.cluster.wait_until_serving(one.name)
+        first.wait_for_path(second, "direct")
+    mesh.lab.cluster.wait_until_serving(first.name)
 
 
 @pytest.mark.full
 def test_a_direct_path_needs_no_hub_and_a_relayed_one_waits_for_it(mesh: OverlayCluster) -> None:
-    lab, (one, other, relayed) = mesh.lab, mesh("easy", "easy/2", "no-udp")
-    one.wait_for_path(other, "direct")
-    with conversation(one.pod, other.pod) as direct, conversation(one.pod, relayed.pod) as relay:
+    lab, (first, second, relayed) = mesh.lab, mesh("easy", "easy/2", "no-udp")
+    first.wait_for_path(second, "direct")
+    with (
+        conversation(first.pod, second.pod) as direct,
+        conversation(first.pod, relayed.pod) as relay,
+    ):
         lab.stop("hub")
         try:
-            wait_for("the hub to be missed", lambda: not one.status()["hubs"][0]["connected"])
+            wait_for("the hub to be missed", lambda: not first.status()["hubs"][0]["connected"])
             direct.goes_on()
-            assert not one.reaches(relayed.address)
+            assert not first.reaches(relayed.address)
         finally:
             lab.start("hub")
         print(f"pause on the relay across a restart of the hub: {relay.goes_on():.2f} s")
-    for node in (one, other, relayed):
+    for node in (first, second, relayed):
         node.wait_for_hub()
     lab.cluster.wait_until_serving(relayed.name)
 
@@ -78,7 +82,13 @@ def lost_sizes(source: NetEndpoint, target: NetEndpoint) -> list[int]:
     return lost
 
 
-@pytest.mark.parametrize("silent", [False, True], ids=["with-icmp", "without-icmp"])
+@pytest.mark.parametrize(
+    "silent",
+    [
+        pytest.param(False, id="with-icmp"),
+        pytest.param(True, id="without-icmp", marks=pytest.mark.full),
+    ],
+)
 def test_a_1400_byte_link_loses_no_large_packet(mesh: OverlayCluster, silent: bool) -> None:
     label = f"easy/narrow{int(silent)}"
     with routers.narrow_link(mesh.site(label), 1400, silent=silent):
@@ -102,11 +112,15 @@ def test_a_1400_byte_link_loses_no_large_packet(mesh: OverlayCluster, silent: bo
         assert echoed.stdout == text
 
 
+@pytest.mark.full
 def test_a_connection_survives_its_link_becoming_narrow(mesh: OverlayCluster) -> None:
-    one, other = mesh("easy", "easy/2")
-    one.wait_for_path(other, "direct")
-    transfer(one.pod, other.pod)
-    with connected(one.pod, other.pod) as ends, routers.narrow_link(one.site, 1400, silent=True):
+    first, second = mesh("easy", "easy/2")
+    first.wait_for_path(second, "direct")
+    transfer(first.pod, second.pod)
+    with (
+        connected(first.pod, second.pod) as ends,
+        routers.narrow_link(first.site, 1400, silent=True),
+    ):
         began = time.monotonic()
         for sender, receiver in (ends, ends[::-1]):
             send_intact(sender, receiver, 1)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from ipaddress import ip_network
+from ipaddress import ip_address, ip_network
 
 import pytest
 
@@ -29,8 +29,8 @@ def nodes(mesh: OverlayCluster) -> list[OverlayNode]:
 
 
 @dataclass(frozen=True)
-class Intruder:
-    """A guest with a real tunnel to one peer."""
+class RawTunnel:
+    """A fake peer with a real tunnel to one peer."""
 
     fake_peer: FakePeer
     tunnel: Tunnel
@@ -39,23 +39,25 @@ class Intruder:
     def send(self, source: str, listener: socket.socket, payload: bytes) -> None:
         self.post(self.tunnel.seal(datagram(source, listener.getsockname(), payload)))
 
-    def assert_next_is_honest(self, listener: socket.socket) -> None:
+    def assert_next_is_valid(self, listener: socket.socket) -> None:
         """Packets keep their order, so whatever was sent before this one has been dealt with."""
-        self.send(self.fake_peer.address, listener, b"honest")
-        assert listener.recv(100) == b"honest"
+        self.send(self.fake_peer.address, listener, b"valid")
+        assert listener.recv(100) == b"valid"
 
 
 @contextmanager
-def intruding(fake_peer: FakePeer, name: str, door: tuple[str, int] | None) -> Iterator[Intruder]:
-    """Packets go to the UDP port `door`, or with None by relay."""
+def raw_tunnel(
+    fake_peer: FakePeer, name: str, udp_address: tuple[str, int] | None
+) -> Iterator[RawTunnel]:
+    """Packets go to the UDP address `udp_address`, or with None by relay."""
     address = fake_peer.hub.peers()[name]["address"]
-    with fake_peer.attached() as line, fake_peer.endpoint.open(socket.SOCK_DGRAM) as udp:
-        yield Intruder(
+    with fake_peer.attached() as hub, fake_peer.endpoint.open(socket.SOCK_DGRAM) as udp:
+        yield RawTunnel(
             fake_peer,
-            fake_peer.handshake(line, address),
-            (lambda packet: udp.sendto(packet, door))
-            if door
-            else (lambda packet: line.connection.sendall(relayed(address, packet))),
+            fake_peer.handshake(hub, address),
+            (lambda packet: udp.sendto(packet, udp_address))
+            if udp_address
+            else (lambda packet: hub.connection.sendall(relayed(address, packet))),
         )
 
 
@@ -65,8 +67,8 @@ def assert_nothing_waits(listener: socket.socket) -> None:
         listener.recv(100)
 
 
-def door_of(node: OverlayNode, way: str) -> tuple[str, int] | None:
-    return (node.machine.address, PORT) if way == "direct" else None
+def udp_address_of(node: OverlayNode, path: str) -> tuple[str, int] | None:
+    return (node.machine.address, PORT) if path == "direct" else None
 
 
 def known_to(node: OverlayNode, fake_peer: FakePeer) -> FakePeer:
@@ -74,9 +76,10 @@ def known_to(node: OverlayNode, fake_peer: FakePeer) -> FakePeer:
     return fake_peer
 
 
-@pytest.mark.parametrize("way", ["direct", "relay"])
+@pytest.mark.full
+@pytest.mark.parametrize("path", ["direct", "relay"])
 def test_a_peer_cannot_send_from_the_addresses_of_another(
-    nodes: list[OverlayNode], new_fake_peer: Callable[[], FakePeer], way: str
+    nodes: list[OverlayNode], new_fake_peer: Callable[[], FakePeer], path: str
 ) -> None:
     target, other = nodes
     fake_peer = known_to(target, new_fake_peer())
@@ -84,20 +87,21 @@ def test_a_peer_cannot_send_from_the_addresses_of_another(
     foreign = (other.address, other.pod.address, target.address, at.CONTROL_PLANE, at.WEB)
     before = target.status()["dropped"].get("foreign_source", 0)
     with (
-        intruding(fake_peer, target.name, door_of(target, way)) as intruder,
+        raw_tunnel(fake_peer, target.name, udp_address_of(target, path)) as sender,
         target.pod.listen(kind=socket.SOCK_DGRAM) as listener,
     ):
-        intruder.send(own_pod, listener, b"from its own pod")
+        sender.send(own_pod, listener, b"from its own pod")
         assert listener.recv(100) == b"from its own pod"
         for source in foreign:
-            intruder.send(source, listener, f"as {source}".encode())
-        intruder.assert_next_is_honest(listener)
+            sender.send(source, listener, f"as {source}".encode())
+        sender.assert_next_is_valid(listener)
     assert target.status()["dropped"]["foreign_source"] == before + len(foreign)
 
 
-@pytest.mark.parametrize("way", ["direct", "relay"])
-def test_a_node_is_no_door_to_its_lan_or_to_other_nodes(
-    nodes: list[OverlayNode], new_fake_peer: Callable[[], FakePeer], way: str
+@pytest.mark.full
+@pytest.mark.parametrize("path", ["direct", "relay"])
+def test_a_node_forwards_neither_to_its_lan_nor_to_other_nodes(
+    nodes: list[OverlayNode], new_fake_peer: Callable[[], FakePeer], path: str
 ) -> None:
     target, other = nodes
     fake_peer = known_to(target, new_fake_peer())
@@ -108,18 +112,18 @@ def test_a_node_is_no_door_to_its_lan_or_to_other_nodes(
     )
     before = target.status()["dropped"].get("foreign_destination", 0)
     with (
-        intruding(fake_peer, target.name, door_of(target, way)) as intruder,
+        raw_tunnel(fake_peer, target.name, udp_address_of(target, path)) as sender,
         target.host.listen(kind=socket.SOCK_DGRAM) as allowed,
     ):
         for endpoint in beyond:
             with endpoint.listen(kind=socket.SOCK_DGRAM) as forbidden:
-                intruder.send(fake_peer.address, forbidden, b"through")
-                intruder.assert_next_is_honest(allowed)
+                sender.send(fake_peer.address, forbidden, b"through")
+                sender.assert_next_is_valid(allowed)
                 assert_nothing_waits(forbidden)
     assert target.status()["dropped"]["foreign_destination"] == before + len(beyond)
 
 
-def test_the_gateway_forwards_only_honest_packets_and_only_to_its_networks(
+def test_the_gateway_forwards_only_valid_packets_and_only_to_its_networks(
     mesh: OverlayCluster, nodes: list[OverlayNode], new_fake_peer: Callable[[], FakePeer]
 ) -> None:
     lab, hub = mesh.lab, mesh.lab.hub.machine
@@ -129,39 +133,65 @@ def test_the_gateway_forwards_only_honest_packets_and_only_to_its_networks(
         nodes[0].host,
     )
     with (
-        intruding(new_fake_peer(), lab.hub.name, None) as intruder,
+        raw_tunnel(new_fake_peer(), lab.hub.name, None) as sender,
         control_plane(lab).listen(kind=socket.SOCK_DGRAM) as allowed,
     ):
-        intruder.send(nodes[0].address, allowed, b"as another node")
-        intruder.assert_next_is_honest(allowed)
+        sender.send(nodes[0].address, allowed, b"as another node")
+        sender.assert_next_is_valid(allowed)
         for endpoint in beyond:
             with endpoint.listen(kind=socket.SOCK_DGRAM) as forbidden:
-                intruder.send(intruder.fake_peer.address, forbidden, b"through")
-                intruder.assert_next_is_honest(allowed)
+                sender.send(sender.fake_peer.address, forbidden, b"through")
+                sender.assert_next_is_valid(allowed)
                 assert_nothing_waits(forbidden)
 
 
+def test_an_address_that_the_hub_gains_is_closed_to_the_overlay(
+    mesh: OverlayCluster, new_fake_peer: Callable[[], FakePeer]
+) -> None:
+    lab = mesh.lab
+    network = lab.hub.machine.network
+    gained = NetEndpoint(network.path, str(ip_address(lab.hub.machine.address) + 100))
+
+    def refused() -> int:
+        return int(lab.hub.status()["dropped"]["foreign_destination"])
+
+    with raw_tunnel(new_fake_peer(), lab.hub.name, None) as sender:
+        network.ip(f"address add {gained.address}/32 dev lo")
+        try:
+            with gained.listen(kind=socket.SOCK_DGRAM) as listener:
+                before = refused()
+
+                def is_closed() -> bool:
+                    sender.send(sender.fake_peer.address, listener, b"through")
+                    return refused() > before
+
+                wait_for("the hub to close its new address", is_closed)
+        finally:
+            network.ip(f"address delete {gained.address}/32 dev lo")
+
+
+@pytest.mark.full
 def test_a_replayed_packet_is_delivered_once(
     nodes: list[OverlayNode], new_fake_peer: Callable[[], FakePeer]
 ) -> None:
     target = nodes[0]
     fake_peer = known_to(target, new_fake_peer())
     with (
-        intruding(fake_peer, target.name, door_of(target, "direct")) as intruder,
+        raw_tunnel(fake_peer, target.name, udp_address_of(target, "direct")) as sender,
         target.host.listen(kind=socket.SOCK_DGRAM) as listener,
     ):
-        packet = intruder.tunnel.seal(datagram(fake_peer.address, listener.getsockname(), b"once"))
-        intruder.post(packet)
-        intruder.post(packet)
+        packet = sender.tunnel.seal(datagram(fake_peer.address, listener.getsockname(), b"once"))
+        sender.post(packet)
+        sender.post(packet)
         assert listener.recv(100) == b"once"
-        intruder.assert_next_is_honest(listener)
+        sender.assert_next_is_valid(listener)
 
 
 def watch(node: OverlayNode) -> MonitoredService:
     return MonitoredService(node.machine, UNIT, lambda: node.status()["dropped"])
 
 
-@pytest.mark.parametrize("version", [4, 6])
+@pytest.mark.parametrize("version", [4, pytest.param(6, marks=pytest.mark.full)])
 def test_bad_packets_at_the_port_are_dropped_and_counted(
     nodes: list[OverlayNode], version: int
 ) -> None:
@@ -180,25 +210,26 @@ def test_bad_packets_at_the_port_are_dropped_and_counted(
     transfer(other.host, target.host)
 
 
+@pytest.mark.full
 def test_bad_packets_by_relay_or_inside_a_tunnel_are_dropped_and_counted(
     nodes: list[OverlayNode], new_fake_peer: Callable[[], FakePeer]
 ) -> None:
     target, other = nodes
     fake_peer, monitored = known_to(target, new_fake_peer()), watch(target)
 
-    def send(line: HubConnection, seed: int) -> int:
-        """In batches that no queue on the way is too short for."""
-        tunnel = fake_peer.handshake(line, target.address)
+    def send(hub: HubConnection, seed: int) -> int:
+        """In batches that no queue along the path is too short for."""
+        tunnel = fake_peer.handshake(hub, target.address)
         packets = list(bad_packets(seed, largest=1400))[seed::16]
         packets = [each for each in packets if len(each) <= 1400]
         for batch in (packets, [tunnel.seal(each) for each in packets]):
             goal = monitored.dropped() + len(batch)
-            line.connection.sendall(b"".join(relayed(target.address, each) for each in batch))
+            hub.connection.sendall(b"".join(relayed(target.address, each) for each in batch))
             monitored.wait_for_drops(goal)
         return 2 * len(packets)
 
-    with fake_peer.attached() as line:
-        monitored.assert_drops_and_counts(partial(send, line))
+    with fake_peer.attached() as hub:
+        monitored.assert_drops_and_counts(partial(send, hub))
     transfer(other.host, target.host)
 
 

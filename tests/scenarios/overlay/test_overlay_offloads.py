@@ -62,13 +62,13 @@ def restart_without(member: OverlayNode, tun_offloads: int) -> None:
 
 @pytest.mark.parametrize("tun_offloads", [0x60, 0x7F], ids=["no-udp-offloads", "no-offloads"])
 def test_a_stream_arrives_one_packet_at_a_time(mesh: OverlayCluster, tun_offloads: int) -> None:
-    one, other = mesh("easy", "easy/1/b")
-    for member in (one, other):
+    first, second = mesh("easy", "easy/1/b")
+    for member in (first, second):
         restart_without(member, tun_offloads)
-    transfer(one.pod, other.pod)
-    one.wait_for_path(other, "lan")
-    with wire.capture(one.machine.link) as frames:
-        transfer(one.pod, other.pod, 5)
+    transfer(first.pod, second.pod)
+    first.wait_for_path(second, "lan")
+    with wire.capture(first.machine.link) as frames:
+        transfer(first.pod, second.pod, 5)
     sizes = [len(frame) for frame in frames if frame[23] == socket.IPPROTO_UDP]
     assert sum(sizes) > MEGABYTE
     assert max(sizes) <= 1514

@@ -20,15 +20,15 @@ from support.overlay_cluster import PORT, OverlayCluster, OverlayNode, Path
 from support.streams import MEGABYTE, NetEndpoint, connected, on_lan, receive, transfer
 
 IP_PROTOCOL = 23
-"""Its place in an Ethernet frame."""
+"""Its offset in an Ethernet frame."""
 
 NATS = ("none", "easy", "hard", "no-udp")
 DIRECT = {("none", "none"), ("none", "easy"), ("none", "hard"), ("easy", "easy")}
 
 SAMPLE: list[tuple[str, str, Path, int]] = [
-    ("easy", "easy/1/b", "lan", 100),
-    ("easy", "easy/2", "direct", 100),
-    ("no-udp", "none", "relay", 100),
+    ("easy", "easy/1/b", "lan", 10),
+    ("easy", "easy/2", "direct", 10),
+    ("no-udp", "none", "relay", 10),
     ("none", "hard", "direct", 10),
     ("easy", "hard", "relay", 10),
 ]
@@ -37,8 +37,8 @@ SAMPLE: list[tuple[str, str, Path, int]] = [
 def grid() -> Iterator[tuple[str, str, Path]]:
     for nat in NATS:
         yield nat, f"{nat}/1/b", "lan"
-    for one, other in itertools.combinations_with_replacement(NATS, 2):
-        yield one, f"{other}/2", "direct" if (one, other) in DIRECT else "relay"
+    for first, second in itertools.combinations_with_replacement(NATS, 2):
+        yield first, f"{second}/2", "direct" if (first, second) in DIRECT else "relay"
 
 
 def carried_in_the_clear(link: Link, source: NetEndpoint, target: NetEndpoint) -> bool:
@@ -54,20 +54,20 @@ def carried_in_the_clear(link: Link, source: NetEndpoint, target: NetEndpoint) -
 
 
 @pytest.mark.parametrize(
-    ("one", "other", "path", "megabytes"),
+    ("first", "second", "path", "megabytes"),
     [*SAMPLE, *(pytest.param(*pair, 100, marks=pytest.mark.full) for pair in grid())],
 )
 def test_pods_talk_by_the_best_path_and_never_in_the_clear(
-    mesh: OverlayCluster, one: str, other: str, path: Path, megabytes: int
+    mesh: OverlayCluster, first: str, second: str, path: Path, megabytes: int
 ) -> None:
-    sender, receiver = mesh(one, other)
+    sender, receiver = mesh(first, second)
     transfer(sender.pod, receiver.pod)
     sender.wait_for_path(receiver, path)
 
     hub = mesh.lab.hub.machine.link
     before, began = wire.bytes_received(hub), time.monotonic()
     transfer(sender.pod, receiver.pod, megabytes)
-    print(f"{one} to {other}, {path}: {megabytes} MB in {time.monotonic() - began:.1f} s")
+    print(f"{first} to {second}, {path}: {megabytes} MB in {time.monotonic() - began:.1f} s")
     through_hub = (wire.bytes_received(hub) - before) / (megabytes * MEGABYTE)
     assert through_hub > 1 if path == "relay" else through_hub < 0.5
     assert sender.peer(receiver.name)["path"] == path
@@ -77,23 +77,24 @@ def test_pods_talk_by_the_best_path_and_never_in_the_clear(
 
 
 def test_a_capture_does_show_what_bypasses_the_overlay(mesh: OverlayCluster) -> None:
-    one, other = (each.machine for each in mesh("easy", "easy/1/b"))
-    assert carried_in_the_clear(one.link, on_lan(one), on_lan(other))
+    first, second = (each.machine for each in mesh("easy", "easy/1/b"))
+    assert carried_in_the_clear(first.link, on_lan(first), on_lan(second))
 
 
 def test_a_stream_leaves_in_batches_that_the_kernel_cuts_up(mesh: OverlayCluster) -> None:
-    one, other = mesh("easy", "easy/1/b")
-    transfer(one.pod, other.pod)
-    one.wait_for_path(other, "lan")
-    with wire.capture(one.machine.link) as frames:
+    first, second = mesh("easy", "easy/1/b")
+    transfer(first.pod, second.pod)
+    first.wait_for_path(second, "lan")
+    with wire.capture(first.machine.link) as frames:
         # Long enough for TCP to reach its largest segments.
-        transfer(one.pod, other.pod, 30)
+        transfer(first.pod, second.pod, 30)
     sizes = [len(frame) for frame in frames if frame[IP_PROTOCOL] == socket.IPPROTO_UDP]
     assert sum(sizes) > 15 * MEGABYTE
     batched = sum(size for size in sizes if size > 2 * 1500) / sum(sizes)
     assert batched > 0.75
 
 
+@pytest.mark.full
 def test_a_tunnel_is_made_by_its_first_packet_which_is_not_lost(mesh: OverlayCluster) -> None:
     sender, receiver = mesh("easy/2", "no-udp")
     sender.machine.run("systemctl", "restart", "nodegraft-overlay")
@@ -112,13 +113,13 @@ def test_two_hard_nats_go_direct_over_ipv6(mesh: OverlayCluster) -> None:
     labels = ("hard/v6a", "hard/v6b")
     for label in labels:
         routers.give_ipv6(mesh.site(label))
-    one, other = mesh(*labels)
-    one.wait_for_path(other, "direct")
-    assert one.peer(other.name)["endpoint"] == f"[{other.machine.link.address6}]:{PORT}"
-    assert one.ask("netcheck")["ipv6"] is True
+    first, second = mesh(*labels)
+    first.wait_for_path(second, "direct")
+    assert first.peer(second.name)["endpoint"] == f"[{second.machine.link.address6}]:{PORT}"
+    assert first.ask("netcheck")["ipv6"] is True
 
     before = wire.bytes_received(mesh.lab.hub.machine.link)
-    transfer(one.pod, other.pod, 10)
+    transfer(first.pod, second.pod, 10)
     assert wire.bytes_received(mesh.lab.hub.machine.link) - before < 5 * MEGABYTE
 
 
@@ -181,7 +182,7 @@ def test_netcheck_names_the_kind_of_nat(
 
 
 @pytest.mark.parametrize(
-    ("one", "other", "path", "obstacle"),
+    ("first", "second", "path", "obstacle"),
     [
         ("easy", "easy/1/b", "lan", None),
         ("easy", "easy/2", "direct", None),
@@ -191,9 +192,9 @@ def test_netcheck_names_the_kind_of_nat(
     ],
 )
 def test_status_and_ping_give_the_path_and_why_it_is_no_better(
-    mesh: OverlayCluster, one: str, other: str, path: Path, obstacle: str | None
+    mesh: OverlayCluster, first: str, second: str, path: Path, obstacle: str | None
 ) -> None:
-    near, far = mesh(one, other)
+    near, far = mesh(first, second)
     near.wait_for_path(far, path)
     pinged, listed = near.ask("ping", far.name), near.peer(far.name)
     assert (pinged["name"], pinged["path"]) == (far.name, path)
@@ -213,4 +214,4 @@ def test_status_and_ping_give_the_path_and_why_it_is_no_better(
 
 def test_ping_refuses_a_name_that_is_no_peer(mesh: OverlayCluster) -> None:
     (node,) = mesh("none")
-    assert "stranger" in refusal(node.machine, "overlay", "ping", "stranger")
+    assert "unknown-peer" in refusal(node.machine, "overlay", "ping", "unknown-peer")

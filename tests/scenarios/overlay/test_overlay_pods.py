@@ -43,7 +43,7 @@ def server(mesh: OverlayCluster, nodes: list[OverlayNode]) -> Iterator[str]:
     lab.kubectl("delete", "service", name)
 
 
-def test_each_node_has_a_pod_range_that_only_the_hub_records(
+def test_each_node_has_a_pod_cidr_that_only_the_hub_records(
     mesh: OverlayCluster, nodes: list[OverlayNode]
 ) -> None:
     peers = mesh.lab.hub.peers()
@@ -58,14 +58,14 @@ def test_each_node_has_a_pod_range_that_only_the_hub_records(
 def test_pods_and_nodes_see_each_others_own_addresses(
     mesh: OverlayCluster, nodes: list[OverlayNode]
 ) -> None:
-    one, other = nodes
-    neighbour = one.inside(mesh.lab.cluster.run_pod(one.name))
+    first, second = nodes
+    neighbour = first.inside(mesh.lab.cluster.run_pod(first.name))
     for source, target in (
-        (one.pod, other.pod),
-        (one.pod, neighbour),
-        (one.pod, other.host),
-        (one.host, other.pod),
-        (one.host, other.host),
+        (first.pod, second.pod),
+        (first.pod, neighbour),
+        (first.pod, second.host),
+        (first.host, second.pod),
+        (first.host, second.host),
     ):
         assert seen_as(source, target) == source.address
 

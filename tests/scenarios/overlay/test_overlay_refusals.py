@@ -64,7 +64,7 @@ def test_a_local_network_that_overlaps_the_overlay(
 
 
 @pytest.mark.full
-def test_a_range_that_tailscale_would_drop() -> None:
+def test_a_cidr_that_tailscale_would_drop() -> None:
     settings = HubSettings(nodes="100.100.0.0/24")
     with private_lab("shared", settings) as lab, booted_machine(lab) as machine:
         lab.config(machine, "iam-ra", overlay=True)
@@ -74,7 +74,7 @@ def test_a_range_that_tailscale_would_drop() -> None:
         )
 
 
-def test_a_name_server_inside_the_overlays_range(unjoined: Machine) -> None:
+def test_a_name_server_inside_the_overlays_cidr(unjoined: Machine) -> None:
     resolvers, server = unjoined.read("/etc/resolv.conf"), str(at.OVERLAY_NODES[-3])
     unjoined.write("/etc/resolv.conf", f"{resolvers}nameserver {server}\n")
     try:
@@ -85,7 +85,8 @@ def test_a_name_server_inside_the_overlays_range(unjoined: Machine) -> None:
     assert str(at.OVERLAY_NODES) in diagnosis
 
 
-def test_an_open_connection_into_the_overlays_range(lab: Lab, machine: Machine) -> None:
+@pytest.mark.full
+def test_an_open_connection_into_the_overlays_cidr(lab: Lab, machine: Machine) -> None:
     lab.config(machine, "iam-ra", overlay=True)
     router, address = machine.link.site.router, str(at.OVERLAY_NODES[-4])
     router.ip(f"address add {address}/32 dev lo")

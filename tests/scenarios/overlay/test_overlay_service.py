@@ -36,7 +36,7 @@ def node(mesh: OverlayCluster) -> OverlayNode:
 
 
 @pytest.fixture
-def neighbour(mesh: OverlayCluster) -> OverlayNode:
+def lan_peer(mesh: OverlayCluster) -> OverlayNode:
     return mesh("easy", "easy/1/b")[1]
 
 
@@ -44,7 +44,7 @@ def unit_property(node: OverlayNode, name: str, unit: str = UNIT) -> str:
     return node.machine.sh(f"systemctl show --value --property={name} {unit}")
 
 
-def wiring(node: OverlayNode) -> list[object]:
+def network_state(node: OverlayNode) -> list[object]:
     """The interface's number, which a new one would not have, and all IPv4 routes and rules."""
     (link,) = json.loads(node.machine.sh(f"ip -json -4 address show {INTERFACE}"))
     routing = node.machine.sh("ip -4 route show table all; ip -4 rule")
@@ -93,7 +93,7 @@ def test_a_port_that_another_vpn_holds_is_named_and_another_serves(
     wait_for("a path to the usual port", is_back, 90)
 
 
-def test_the_service_has_no_privilege_and_is_confined(node: OverlayNode) -> None:
+def test_the_unit_has_no_privilege_and_is_confined(node: OverlayNode) -> None:
     machine, pid = node.machine, unit_property(node, "MainPID")
     for thread in machine.sh(f"ls /proc/{pid}/task").split():
         lines = machine.read(f"/proc/{pid}/task/{thread}/status").splitlines()
@@ -117,6 +117,28 @@ def test_the_service_has_no_privilege_and_is_confined(node: OverlayNode) -> None
         assert not root_could("test", "-w", directory)
 
 
+def test_the_confined_unit_hears_of_a_new_address(node: OverlayNode) -> None:
+    network = node.machine.network
+    address = "2001:db8:ffff::1/128"
+    assert node.ask("netcheck")["ipv6"] is False
+    network.ip(f"address add {address} dev lo")
+    try:
+        wait_for("the address to be a candidate", lambda: node.ask("netcheck")["ipv6"])
+    finally:
+        network.ip(f"address delete {address} dev lo")
+    wait_for("the address to be withdrawn", lambda: not node.ask("netcheck")["ipv6"])
+
+
+@pytest.mark.full
+def test_a_machine_without_iproute2_joins_and_is_not_given_it(
+    lab: Lab, new_machine: Fleet, node: OverlayNode
+) -> None:
+    machine = new_machine(nat="easy")
+    machine.run("dpkg", "--purge", "--force-depends", "iproute2")
+    transfer(join_overlay(lab, machine).host, node.host)
+    assert machine.sh("command -v ip || true") == ""
+
+
 def test_no_other_user_can_read_the_keys(node: OverlayNode) -> None:
     for path in SECRETS:
         assert node.machine.exists(path)
@@ -128,17 +150,17 @@ def test_no_other_user_can_read_the_keys(node: OverlayNode) -> None:
 
 @pytest.mark.parametrize("ending", ["restart", "kill --signal=KILL"])
 def test_a_restart_keeps_the_interface_its_routes_and_connections(
-    node: OverlayNode, neighbour: OverlayNode, ending: str
+    node: OverlayNode, lan_peer: OverlayNode, ending: str
 ) -> None:
-    node.wait_for_path(neighbour, "lan")
-    with repair_paused(node.machine), conversation(node.pod, neighbour.pod) as talk:
-        before, run = wiring(node), unit_property(node, "InvocationID")
+    node.wait_for_path(lan_peer, "lan")
+    with repair_paused(node.machine), conversation(node.pod, lan_peer.pod) as talk:
+        before, run = network_state(node), unit_property(node, "InvocationID")
         kubelet = unit_property(node, "InvocationID", "kubelet")
         node.machine.sh(f"systemctl {ending} {UNIT}")
         wait_for("a new run", lambda: unit_property(node, "InvocationID") not in (run, ""))
         print(f"pause across `systemctl {ending}`: {talk.goes_on():.2f} s")
-        node.wait_for_path(neighbour, "lan")
-        assert wiring(node) == before
+        node.wait_for_path(lan_peer, "lan")
+        assert network_state(node) == before
         assert unit_property(node, "InvocationID", "kubelet") == kubelet
 
 
@@ -148,12 +170,12 @@ def test_a_second_init_changes_nothing(lab: Lab, node: OverlayNode) -> None:
         return {each["metadata"]["name"] for each in (requests or {}).get("items", [])}
 
     lab.cluster.wait_until_serving(node.name)
-    before, run, requests = wiring(node), unit_property(node, "InvocationID"), enrolments()
+    before, run, requests = network_state(node), unit_property(node, "InvocationID"), enrolments()
     files = fingerprint(node.machine, state=True)
     with assert_unchanged(node.machine):
         assert init(node.machine)["status"] == "Ready"
     assert SECRETS[0] not in differences(files, fingerprint(node.machine, state=True))
-    assert (wiring(node), unit_property(node, "InvocationID")) == (before, run)
+    assert (network_state(node), unit_property(node, "InvocationID")) == (before, run)
     assert enrolments() <= requests
 
 
@@ -179,16 +201,16 @@ def test_an_idle_node_stays_connected_while_the_map_keeps_changing(
 def test_with_hub_and_api_down_a_rebooted_node_reaches_its_lan(
     lab: Lab, mesh: OverlayCluster
 ) -> None:
-    rebooted, neighbour = mesh("easy/1/c", "easy/1/b")
-    pod, address = neighbour.pod, rebooted.address
-    # They have never spoken, so all that it can know of its neighbour is the saved map.
-    wait_for("the map", lambda: rebooted.peer(neighbour.name) and neighbour.peer(rebooted.name))
+    rebooted, lan_peer = mesh("easy/1/c", "easy/1/b")
+    pod, address = lan_peer.pod, rebooted.address
+    # They have never spoken, so all that it can know of its peer is the saved map.
+    wait_for("the map", lambda: rebooted.peer(lan_peer.name) and lan_peer.peer(rebooted.name))
     try:
         lab.stop("hub")
         lab.stop("api")
         with repair_paused(rebooted.machine):
             rebooted.machine.reboot()
-            rebooted.wait_for_path(neighbour, "lan")
+            rebooted.wait_for_path(lan_peer, "lan")
         transfer(rebooted.host, pod)
         status = rebooted.status()
         assert status["address"] == address
@@ -206,12 +228,12 @@ def test_with_hub_and_api_down_a_rebooted_node_reaches_its_lan(
 def test_after_a_reboot_the_overlay_is_up_before_kubelet_and_pods_talk(
     lab: Lab, mesh: OverlayCluster
 ) -> None:
-    rebooted, neighbour = mesh("easy/1/c", "easy/1/b")
+    rebooted, lan_peer = mesh("easy/1/c", "easy/1/b")
     with repair_paused(rebooted.machine):
         rebooted.machine.reboot()
         lab.cluster.wait_until_serving(rebooted.name)
     ready = int(unit_property(rebooted, "ActiveEnterTimestampMonotonic"))
     assert 0 < ready < int(unit_property(rebooted, "ExecMainStartTimestampMonotonic", "kubelet"))
     pod = rebooted.inside(lab.cluster.run_pod(rebooted.name))
-    assert seen_as(pod, neighbour.pod) == pod.address
-    assert seen_as(pod, on_lan(neighbour.machine)) == rebooted.machine.address
+    assert seen_as(pod, lan_peer.pod) == pod.address
+    assert seen_as(pod, on_lan(lan_peer.machine)) == rebooted.machine.address
