@@ -1,6 +1,6 @@
 //! Chooses the path to one peer: the relay at first, then the best endpoint that answers.
 //!
-//! Only an answer to our own probe makes a path count, so a path that works in one direction is never used.
+//! Only an answer to our own probe makes a path count, so a one-way path is never used.
 //! Heartbeats are as large as the packets that the path is trusted with. When its MTU shrinks it
 //! falls silent like any broken path, and is measured again.
 

@@ -13,12 +13,10 @@ use model::Digest;
 use overlay::lock;
 use overlay::wire::Outbox;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use super::broadcast::{Broadcast, Relayed};
 use crate::control::PeerConnections;
-
-const MAX_FLUSH_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct PeerRegistry {
@@ -203,15 +201,14 @@ impl PeerRegistry {
         self.changed.send_replace(());
     }
 
-    /// Sends the changes to the nodes in batches. `after_flush` is called after each, and at least
-    /// every ten seconds: the machine's own addresses, which stay closed to the overlay, change too.
+    /// Sends the changes to the nodes in batches. `after_flush` is called after each.
     pub async fn broadcast_changes(&self, after_flush: impl Fn()) {
         let mut changes = self.changed.subscribe();
         loop {
             self.broadcast.flush();
             after_flush();
             sleep(self.broadcast.batch_time()).await;
-            let _ = timeout(MAX_FLUSH_INTERVAL, changes.changed()).await;
+            let _ = changes.changed().await;
         }
     }
 
