@@ -1,6 +1,7 @@
 //! `hub run`: starts one replica and keeps its parts going. Once it is up, it relays and forwards
 //! whether or not the API server is there.
 
+use std::net::UdpSocket;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use model::config::HubConfig;
 use model::health::Check;
 use model::{Problem, Result};
 use overlay::drops::Drops;
-use tokio::net::{TcpListener, UdpSocket};
+use tokio::net::TcpListener;
 use tokio::time::timeout;
 
 use crate::control::{Controller, STATE_DIR, records};
@@ -29,7 +30,7 @@ pub async fn run(config: HubConfig, ready: impl FnOnce()) -> Result<()> {
     // The TCP port goes first: UDP ports are shared, and would not show that a hub is running.
     let tcp = relay::bind(config.tcp_port).await?;
     let udp = Tunnel::bind(config.udp_port)?;
-    let stun = relay::stun::bind(config.udp_port + 1)?;
+    let stun = overlay::plane::bind(config.udp_port + 1)?;
     Replica::start(config, udp).await?.serve(tcp, stun, ready).await
 }
 
@@ -46,7 +47,7 @@ struct Replica {
 }
 
 impl Replica {
-    async fn start(config: HubConfig, udp: Vec<std::net::UdpSocket>) -> Result<Self> {
+    async fn start(config: HubConfig, udp: Vec<UdpSocket>) -> Result<Self> {
         let network =
             Network { ranges: config.cidrs(), gateway_networks: config.gateway_networks.clone() };
         Tunnel::preflight(&network)?;
@@ -110,7 +111,7 @@ impl Replica {
         tokio::select! {
             result = self.controller.run() => result?,
             () = self.listener().serve(tcp) => {}
-            () = relay::stun::serve(stun, &self.relay_drops) => {}
+            result = relay::stun::serve(stun, &self.relay_drops) => result?,
             () = self.registry.broadcast_changes(|| self.tunnel.set_peers(&self.registry)) => {}
             never = self.tunnel.plane.run_timers() => never,
             result = overlay::plane::follow_local_networks(&self.tunnel.plane, |_| {}) => result?,

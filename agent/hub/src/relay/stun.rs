@@ -11,18 +11,11 @@ use crate::backoff::retry_socket;
 
 const MAX_REQUEST: usize = 512;
 
-pub fn bind(port: u16) -> Result<UdpSocket> {
-    let socket = overlay::plane::bind(port)?;
-    socket.set_nonblocking(true).and_then(|()| UdpSocket::from_std(socket)).map_err(|error| {
-        Problem::new(
-            format!("cannot listen on UDP port {port}"),
-            error.to_string(),
-            "Start the hub again.",
-        )
-    })
-}
-
-pub async fn serve(socket: UdpSocket, drops: &Drops) {
+pub async fn serve(socket: std::net::UdpSocket, drops: &Drops) -> Result<()> {
+    let socket = socket.set_nonblocking(true).and_then(|()| UdpSocket::from_std(socket));
+    let socket = socket.map_err(|error| {
+        Problem::new("cannot answer STUN", error.to_string(), "Start the hub again.")
+    })?;
     let receive = || async {
         let mut request = [0; MAX_REQUEST];
         let (length, from) = socket.recv_from(&mut request).await?;
