@@ -82,6 +82,7 @@ def report(vpc: VpcLab, nodes: list[OverlayNode], cloud: OverlayNode) -> Iterato
         yield pauses
 
 
+@pytest.mark.full
 def test_a_planned_stop_hands_over(vpc: VpcLab, nodes: list[OverlayNode], report: Report) -> None:
     leader, standby = roles(vpc, *nodes)
     try:
@@ -167,6 +168,7 @@ def test_a_leader_whose_packets_ec2_drops_is_relieved(
     assert roles(vpc, *nodes) == (standby, leader)
 
 
+@pytest.mark.full
 def test_the_gateway_forwards_while_the_api_server_is_away(
     vpc: VpcLab, nodes: list[OverlayNode], cloud: OverlayNode, report: Report
 ) -> None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from lab.host import wait_for
-from lab.hub import Hub
+from lab.hub import UNIT, Hub
 from lab.vpc import plan
 from lab.vpc.instance import ROUTES, VpcLab
 from support.gateway import (
@@ -21,6 +21,7 @@ from support.gateway import (
     restart_hubs,
     roles,
     route_writes,
+    targets,
     wait_for_routes,
 )
 from support.node import outage
@@ -41,7 +42,11 @@ def test_the_least_policy_is_enough_to_make_and_move_the_routes(vpc: VpcLab) -> 
     for table in plan.TABLES:
         assert vpc.aws.routes(table) == ROUTES | dict.fromkeys(RANGES, interface_of(vpc, leader))
     leader.stop()
-    leader.start()
+    try:
+        assert targets(vpc) == {interface_of(vpc, standby)}
+        assert leader.machine.sh(f"systemctl show --value --property=Result {UNIT}") == "success"
+    finally:
+        leader.start()
     assert roles(vpc) == (standby, leader)
 
     calls = [each for each in vpc.aws.calls(since=since) if f"/{plan.HUB_ROLE}/" in each.principal]

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import pytest
+
 from lab.host import wait_for, write
 from lab.pki import KeyPair
 from support.fake_peer import ALPN, MESSAGE, PACKET, SERVER_NAME, FakePeer, frame, relayed
@@ -29,6 +31,7 @@ table ip newer {{
 """
 
 
+@pytest.mark.full
 def test_a_hub_serves_a_newer_node(
     mesh: OverlayCluster, new_fake_peer: Callable[[], FakePeer]
 ) -> None:

@@ -111,6 +111,7 @@ def send_and_close(connection: socket.socket, words: bytes) -> None:
             pass
 
 
+@pytest.mark.full
 def test_bad_frames_from_a_member_are_dropped_and_counted(
     monitored: MonitoredService, new_fake_peer: Callable[[], FakePeer]
 ) -> None:

@@ -97,17 +97,83 @@ fn a_client_that_speaks_no_tls_or_says_nothing_is_dropped_and_counted() {
     });
 }
 
+/// The kinds of frame.
+const MESSAGE: u8 = 1;
+const PACKET: u8 = 2;
+const OF_A_LATER_VERSION: u8 = 0x7f;
+
+fn raw_frame(kind: u8, body: &[u8]) -> Vec<u8> {
+    [&[kind], &(body.len() as u32).to_be_bytes()[1..], body].concat()
+}
+
 #[test]
-fn a_malformed_frame_ends_the_connection_and_an_unknown_one_does_not() {
+fn a_malformed_frame_is_counted_and_ends_that_connection_alone() {
     simulate(async {
         let (api, hub) = overlay().await;
-        let mut connection = Machine::new("a").join(&api, &hub).await;
-        connection.send_bytes(b"\x7f\x00\x00\x01x").await;
-        connection.ping().await.unwrap();
-        connection.send_bytes(b"\x01\xff\xff\xff").await;
-        assert!(connection.ping().await.is_err());
-        assert_eq!(hub.dropped("malformed"), 2);
-        assert!(hub.registry.connected_names().is_empty());
+        let mut bystander = Machine::new("b").join(&api, &hub).await;
+        let machine = Machine::new("a");
+        let enrolled = machine.enrol(&api).await;
+        let malformed = [
+            vec![PACKET, 0],
+            raw_frame(PACKET, &[0; 1000])[..500].to_vec(),
+            raw_frame(PACKET, b"\x0a"),
+            raw_frame(PACKET, &[0; 20_000]),
+            vec![MESSAGE, 0xff, 0xff, 0xff],
+            raw_frame(MESSAGE, b"\xfe\x00not JSON"),
+            raw_frame(MESSAGE, &[b'['; 10_000]),
+            raw_frame(MESSAGE, br#"{"type": "endpoints", "endpoints": 7}"#),
+        ];
+        for (count, bytes) in (1..).zip(malformed) {
+            let (mut connection, _) = machine.connect(&hub, &enrolled).await;
+            connection.send_bytes(&bytes).await;
+            connection.hang_up().await;
+            assert_eq!(connection.last_message().await, None);
+            assert_eq!(hub.dropped("malformed"), count);
+        }
+        bystander.ping().await.unwrap();
+    });
+}
+
+#[test]
+fn a_newer_node_is_served_in_spite_of_its_unknown_frames_messages_and_fields() {
+    simulate(async {
+        let (api, hub) = overlay().await;
+        let recipient = Machine::new("recipient");
+        let mut receiving = recipient.join(&api, &hub).await;
+        let newer = Machine::new("newer");
+        let enrolled = newer.enrol(&api).await;
+        let mut sending = Connection::open(&hub, &enrolled.ca, Some((&newer, &enrolled))).await;
+        for message in [
+            r#"{"type": "hello", "version": 2, "novelty": [1]}"#,
+            r#"{"type": "novelty"}"#,
+            r#"{"type": "endpoints", "endpoints": [], "nat": "a-new-kind", "novelty": [1]}"#,
+        ] {
+            sending.send_bytes(&raw_frame(MESSAGE, message.as_bytes())).await;
+            sending.send_bytes(&raw_frame(OF_A_LATER_VERSION, b"novelty")).await;
+        }
+        sending.send(Frame::Packet { peer: recipient.address(&api), payload: b"hello" }).await;
+        assert_eq!(receiving.packet().await.0, newer.address(&api));
+        assert_eq!(hub.registry.connected_names(), ["newer", "recipient"]);
+    });
+}
+
+#[test]
+fn nodes_connect_and_their_packets_flow_while_the_api_server_is_away() {
+    simulate(async {
+        let (api, hub) = overlay().await;
+        let sender = Machine::new("sender");
+        let enrolled = sender.enrol(&api).await;
+        let recipient = Machine::new("recipient");
+        let mut receiving = recipient.join(&api, &hub).await;
+        hub.link.cut();
+        receiving.listen_for(120).await;
+
+        let mut sending = sender.attach(&hub, &enrolled).await;
+        for peer in [hub.own.address, recipient.address(&api)] {
+            sending.send(Frame::Packet { peer, payload: b"hello" }).await;
+        }
+        assert_eq!(receiving.packet().await.0, sender.address(&api));
+        assert_eq!(hub.tunnel.packets().len(), 1);
     });
 }
 

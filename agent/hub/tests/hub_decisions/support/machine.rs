@@ -194,6 +194,10 @@ impl Connection {
         }
     }
 
+    pub async fn hang_up(&mut self) {
+        let _ = self.stream.shutdown().await;
+    }
+
     pub async fn send<'a>(&mut self, frame: impl Into<Frame<'a>>) {
         let mut bytes = Vec::new();
         frame.into().encode(&mut bytes);
