@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use model::components::ServiceReader;
 use model::facts::HostServices;
 use model::{Result, paths};
 
@@ -33,23 +34,12 @@ fn has_secondary_address() -> Result<bool> {
         > 1)
 }
 
-/// Makes the service that reads `path` reload it, if that service is running.
-pub async fn reload(path: &str) -> Result<()> {
-    let (verb, unit) = match path {
-        paths::NETWORK_MANAGER_SETTINGS => ("reload", "NetworkManager.service"),
-        // Its unit compiles the rules as it starts.
-        paths::FAPOLICYD_RULES => ("restart", "fapolicyd.service"),
-        _ => return Ok(()),
-    };
-    if Command::new("systemctl", ["is-active", "--quiet", unit]).answer().await.is_none() {
-        return Ok(());
-    }
-    let command = || Command::new("systemctl", [verb, unit]);
+pub async fn is_active(unit: &str) -> bool {
+    Command::new("systemctl", ["is-active", "--quiet", unit]).answer().await.is_some()
+}
+
+/// Makes the service read its file again.
+pub async fn reload(&ServiceReader { path, unit, verb, .. }: &ServiceReader) -> Result<()> {
     let fix = format!("Check `journalctl -u {unit}`.");
-    let result = command().run(format!("{unit} has not taken {path}"), fix).await;
-    // Our file must not keep the service down.
-    if result.is_err() && artifacts::files::remove(Path::new(path)).is_ok() {
-        command().answer().await;
-    }
-    result
+    Command::new("systemctl", [verb, unit]).run(format!("{unit} has not taken {path}"), fix).await
 }

@@ -30,6 +30,17 @@ pub async fn load_module(name: &str) -> Result<()> {
         .await
 }
 
+/// The kernel refuses for one that is in use, and then a reboot is needed.
+pub async fn unload_modules(names: &[&str]) {
+    for name in names.iter().copied().filter(|name| has_module(name)) {
+        Command::new("modprobe", ["--remove", "--", name]).answer().await;
+    }
+}
+
+pub fn boot_id() -> String {
+    crate::system_files::text("/proc/sys/kernel/random/boot_id")
+}
+
 /// With the module loaded, a `FORWARD` policy of drop cuts off the guests on the machine's bridges.
 pub async fn stop_filtering_bridges() -> Result<()> {
     if crate::interfaces::exists("docker0") || is_relied_on(BRIDGE_SYSCTL, "1") {

@@ -10,7 +10,6 @@ use model::nvidia::{
     Card, FABRIC_MANAGER_UNIT, Kernel, ModuleFile, NvidiaFacts, Signing, Switches,
 };
 
-use crate::kernel::has_module;
 use crate::process::{self, Command};
 use crate::system_files::{foreign_sources, text};
 use crate::{digest_cache, processes};
@@ -159,13 +158,6 @@ async fn kernel_series() -> Vec<String> {
     names.filter(is_series).map(str::to_owned).collect()
 }
 
-/// The kernel refuses while a console or a process uses a card, and then a reboot is needed.
-pub async fn unload_nouveau() {
-    for name in ["nouveau", "nova_drm", "nova_core"].into_iter().filter(|name| has_module(name)) {
-        Command::new("modprobe", ["--remove", "--", name]).answer().await;
-    }
-}
-
 /// For a driver whose packages are gone.
 pub async fn unload_driver() {
     for unit in [FABRIC_MANAGER_UNIT, "nvidia-persistenced.service"] {
@@ -175,8 +167,4 @@ pub async fn unload_driver() {
         // modprobe would look for the module's file.
         Command::new("rmmod", [name]).answer().await;
     }
-}
-
-pub fn boot_id() -> String {
-    text("/proc/sys/kernel/random/boot_id")
 }

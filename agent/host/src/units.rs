@@ -101,6 +101,11 @@ impl Unit {
     }
 }
 
+/// It is not while an image is being built.
+pub fn is_booted() -> bool {
+    Path::new("/run/systemd/system").is_dir()
+}
+
 pub async fn enable(name: &str) -> Result<()> {
     let fix =
         format!("If it is masked, run `systemctl unmask {name}`. Then run the command again.");

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use crate::components::Desired;
-use crate::ledger::{Ledger, Origin};
+use crate::ledger::{Ledger, Prior};
 use crate::plan::{self, Change};
 use crate::resource::{Id, Kind, Observed, Spec};
 use crate::workload::{self, Workload};
@@ -32,8 +32,8 @@ pub fn new_value<'a>(change: &'a Change, ledger: &'a Ledger) -> Option<&'a Strin
     if let Some(Spec::Label { value, .. }) = change.resource.as_ref().map(|wanted| &wanted.spec) {
         return Some(value);
     }
-    match &ledger.entries.get(&change.id)?.origin {
-        Origin::Value { value } => Some(value),
+    match &ledger.entries.get(&change.id)?.prior {
+        Prior::Label { value } => Some(value),
         _ => None,
     }
 }

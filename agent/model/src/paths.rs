@@ -11,6 +11,8 @@ pub const PROFILE: &str = "/var/lib/nodegraft/identity/profile.json";
 pub const PROXY: &str = "/var/lib/nodegraft/proxy.json";
 pub const CACHE: &str = "/var/lib/nodegraft/cache";
 pub const ORIGINALS: &str = "/var/lib/nodegraft/originals";
+/// Ends the name of a file that is staged beside its destination.
+pub const STAGED_SUFFIX: &str = ".nodegraft-new";
 pub const RUN_DIR: &str = "/run/nodegraft";
 /// Held for one reconcile.
 pub const CONVERGE_LOCK: &str = "/run/nodegraft/converge.lock";

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::Digest;
-use crate::components::Desired;
+use crate::components::{self, Desired, Prune};
 use crate::ledger::{Entry, Ledger};
 use crate::resource::{Id, Kind, Observed, Resource, Spec};
 
@@ -35,7 +35,7 @@ pub struct Change {
     pub id: Id,
     /// Never quotes a file's text, which may be secret.
     pub reason: String,
-    /// What to bring about. A removal has none.
+    /// What to apply. A removal has none.
     pub resource: Option<Resource>,
     /// The changes of this plan that must succeed first.
     pub after: BTreeSet<Id>,
@@ -112,7 +112,9 @@ pub fn plan(desired: &Desired, observed: &BTreeMap<Id, Observed>, ledger: &Ledge
         follows: false,
     };
     let mut healthy_units = Vec::new();
-    for resource in desired.resources.iter().filter(|one| !desired.held.contains(&one.id())) {
+    for resource in
+        desired.resources.iter().filter(|resource| !desired.held.contains(&resource.id()))
+    {
         let seen = observed.get(&resource.id()).unwrap_or(&Observed::Absent);
         match difference(&resource.spec, seen, ledger) {
             Some(difference) => changes.push(change(resource, difference)),
@@ -137,17 +139,23 @@ pub fn plan(desired: &Desired, observed: &BTreeMap<Id, Observed>, ledger: &Ledge
     ordered(linked(changes))
 }
 
-/// What we own and no longer want. Packages, the node's own units and all ports but the overlay's
-/// stay, and so does whatever belongs to a component that is pending or out of scope.
+/// What we own and no longer want, as far as its component prunes that. Whatever belongs to a
+/// component that is pending or out of scope stays.
 fn removals(desired: &Desired, ledger: &Ledger) -> Vec<Change> {
     let wanted: BTreeSet<Id> = desired.resources.iter().map(Resource::id).collect();
-    // A firewall that is only stopped for a while keeps its rules.
-    let runs = |id: &Id| wanted.iter().any(|other| other.kind == id.kind);
+    let is_pruned = |kind: Kind, prune: Prune| match kind {
+        Kind::File | Kind::Archive | Kind::SwapLines | Kind::Label => true,
+        Kind::Unit | Kind::Autostart => prune == Prune::SettingsAndUnits,
+        Kind::FirewallPort | Kind::FirewallTrust => {
+            // No rule is wanted of a firewall that does not run.
+            prune == Prune::SettingsAndFirewallRules && wanted.iter().any(|id| id.kind == kind)
+        }
+        _ => false,
+    };
     let unwanted = ledger.entries.iter().filter(|(id, entry)| {
-        (matches!(id.kind, Kind::File | Kind::Archive | Kind::SwapLines | Kind::Label)
-            || ((id.kind == Kind::FirewallTrust || entry.component == "overlay-port") && runs(id))
-            || id.name == crate::paths::GPU_UNIT)
-            && desired.complete.contains(&entry.component.as_str())
+        let Some(component) = components::named(&entry.component) else { return false };
+        is_pruned(id.kind, component.prune)
+            && desired.complete.contains(&component.name)
             && !wanted.contains(entry.part_of.as_ref().unwrap_or(id))
             && !desired.held.contains(id)
     });
@@ -164,21 +172,21 @@ fn difference(spec: &Spec, seen: &Observed, ledger: &Ledger) -> Option<(Action, 
             let recorded = ledger.entries.get(&spec.id())?.digest.as_ref()?;
             (recorded != digest).then(|| (Action::Update, "replaced by another build".into()))
         }),
-        Spec::Program { download, .. } => {
+        Spec::Binary { download, .. } => {
             let id = spec.id();
-            let source = ledger.entries.get(&id).and_then(|entry| entry.source.as_ref());
+            let url = ledger.entries.get(&id).and_then(Entry::url);
             match seen {
-                Observed::File { .. } if source.is_some_and(|source| *source != download.url) => {
+                Observed::File { .. } if url.is_some_and(|url| url != download.url) => {
                     Some((Action::Update, "another version".into()))
                 }
                 _ => file(seen, ledger.verified_digest(&id, &download.url), 0o755),
             }
         }
         Spec::Key { url, .. } => file(seen, ledger.verified_digest(&spec.id(), url), 0o644),
-        Spec::PackageSet(suite) => {
-            lacking(Action::Install, &suite.alternatives.first()?.packages.join(", "))
+        Spec::PackageSet(set) => {
+            lacking(Action::Install, &set.alternatives.first()?.packages.join(", "))
         }
-        Spec::NouveauBlacklisted => lacking(Action::Disable, "it has a GPU"),
+        Spec::ModuleBlacklist { reason, .. } => lacking(Action::Disable, reason),
         Spec::Link { target, .. } => match seen {
             Observed::Link(actual) if actual == target => None,
             Observed::Absent => Some((Action::Create, format!("a link to {target}"))),
@@ -217,11 +225,11 @@ fn difference(spec: &Spec, seen: &Observed, ledger: &Ledger) -> Option<(Action, 
             _ => Some((Action::Create, format!("{value:?}"))),
         },
         Spec::SwapLinesOff { .. } => lacking(Action::Disable, "swap would return at boot"),
-        Spec::PackagedProgram(_) => lacking(Action::Update, "not known to be intact"),
+        Spec::PackagedBinary(_) => lacking(Action::Update, "not known to be intact"),
         Spec::Account(_) => lacking(Action::Create, "missing"),
         Spec::Module(_) => lacking(Action::Enable, "not loaded"),
         Spec::OpenPort { .. } | Spec::Trusted(_) => lacking(Action::Create, "closed"),
-        Spec::Image(_) => lacking(Action::Install, "not in containerd"),
+        Spec::Image { .. } => lacking(Action::Install, "not in containerd"),
         Spec::Autostart(_) => lacking(Action::Enable, "does not start at boot"),
         Spec::Running { .. } => match seen {
             Observed::Unhealthy(sign) => Some((Action::Restart, sign.clone())),
@@ -272,7 +280,8 @@ fn linked(mut changes: Vec<Change>) -> Vec<Change> {
         let later = before.chain(change.restarts.as_deref().map(Id::unit));
         edges.extend(later.map(|later| (change.id.clone(), later)));
     }
-    let is_first = |change: &&Change| change.resource.as_ref().is_some_and(|one| one.first);
+    let is_first =
+        |change: &&Change| change.resource.as_ref().is_some_and(|resource| resource.first);
     let (first, others): (Vec<_>, Vec<_>) = changes.iter().partition(is_first);
     for first in first {
         edges.extend(others.iter().map(|later| (first.id.clone(), later.id.clone())));

@@ -1,123 +1,96 @@
-//! The plan of an uninstall: desire nothing.
+//! The plan of an uninstall: which of the ledger's entries are reverted, and in which order.
 
 use std::cmp::Reverse;
 
-use crate::ledger::{Entry, Ledger, Origin};
-use crate::paths::{self, AGENT_UNIT, CONTAINERD_UNIT};
+use crate::components::{self, RevertRule};
+use crate::ledger::{Entry, Ledger, Prior};
 use crate::plan::{Action, Change};
 use crate::resource::{Id, Kind};
 
-/// Other packages may have found other users, a firewall among them.
-const OWN_PACKAGES: [&str; 2] = ["containerd", "containerd.io"];
-
-/// Where in its root directory kubelet and storage drivers mount volumes.
-pub const VOLUME_FOLDERS: [&str; 2] = ["pods", "plugins"];
-
-/// A static pod's has no dashes.
-pub fn is_pod_uid(name: &str) -> bool {
-    matches!(name.len(), 32 | 36) && name.chars().all(|one| one == '-' || one.is_ascii_hexdigit())
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Order {
+    /// While the runtime that holds them still runs.
+    Images,
+    Autostarts,
+    Units,
+    Rules,
+    Files,
+    /// What the files were part of, or kept in force.
+    Software,
+    Directories,
+    ResumedUnits,
 }
 
-/// For the names in kubelet's root directory.
-pub fn is_kubelets_state(name: &str) -> bool {
-    const KNOWN: [&str; 11] = [
-        "plugins_registry",
-        "device-plugins",
-        "pod-resources",
-        "image_manager",
-        "actuated_pods_state",
-        "allocated_pods_state",
-        "cpu_manager_state",
-        "dra_manager_state",
-        "graceful_node_shutdown_state",
-        "memory_manager_state",
-        "pod_status_manager_state",
-    ];
-    KNOWN.contains(&name)
+/// The changes, to be made one after the other.
+pub fn plan(ledger: &Ledger, keep_runtime: bool) -> Vec<Change> {
+    let mut ordered = Vec::new();
+    for (id, entry) in &ledger.entries {
+        if entry.prior == Prior::Same || (keep_runtime && is_runtime(id, entry)) {
+            continue;
+        }
+        ordered.extend(order(id, entry).map(|order| (order, id, entry)));
+    }
+    // In reverse by name, a directory comes before its parent.
+    ordered.sort_by_key(|&(order, id, _)| (is_last(id), order, Reverse(id)));
+    ordered.into_iter().map(|(_, id, entry)| change(id, entry)).collect()
 }
 
-/// For the names in [`paths::STATE_DIR`], which may be a disk or a link to a shared directory.
-/// `originals` has copies of the owner's files.
-pub fn is_own_state(name: &str) -> bool {
-    const KNOWN: [&str; 12] = [
-        "cache",
-        "flags.json",
-        "identity",
-        "spare",
-        "ledger.json",
-        "ledger.copy.json",
-        "ledger.previous.json",
-        "overlay.json",
-        "pause.json",
-        "proxy.json",
-        "retired.json",
-        "taints.json",
-    ];
-    KNOWN.contains(&name) || name.ends_with(".nodegraft-new")
+pub fn rule(id: &Id) -> Option<&'static RevertRule> {
+    components::revert_rule(id).map(|(_, rule)| rule)
 }
 
 /// What lets a boot finish the uninstall, and so goes last.
 pub fn is_last(id: &Id) -> bool {
-    [AGENT_UNIT, paths::AGENT, &paths::unit_file(AGENT_UNIT)].contains(&id.name.as_str())
+    rule(id).is_some_and(|rule| rule.is_last)
+}
+
+/// Whether a unit is restarted with its earlier settings, and not stopped.
+pub fn resumes(id: &Id, prior: &Prior) -> bool {
+    *prior == Prior::Running && rule(id).is_some_and(|rule| rule.resumes)
 }
 
 fn is_runtime(id: &Id, entry: &Entry) -> bool {
-    matches!(entry.component.as_str(), "containerd" | "containerd-service")
-        || id.kind == Kind::Package
+    let by_rule = components::revert_rule(id).map(|(component, _)| component);
+    let by_entry = components::named(&entry.component);
+    by_rule.into_iter().chain(by_entry).any(|component| component.is_runtime)
 }
 
-/// Whether containerd would leave the machine with us.
-pub fn brought_runtime(ledger: &Ledger) -> bool {
-    let has = |kind, name: &str| ledger.entries.contains_key(&Id::new(kind, name));
-    let ran_before = ledger.entries.get(&Id::unit(CONTAINERD_UNIT)).is_some_and(ran_before);
-    OWN_PACKAGES.iter().any(|name| has(Kind::Package, name))
-        || (has(Kind::Archive, "containerd") && !ran_before)
+/// `None` for what stays.
+fn order(id: &Id, entry: &Entry) -> Option<Order> {
+    Some(match id.kind {
+        Kind::Package | Kind::Module if rule(id).is_none() => return None,
+        Kind::Label | Kind::Packages | Kind::PackagedBinary => return None,
+        Kind::Image => Order::Images,
+        Kind::Autostart => Order::Autostarts,
+        Kind::Unit if resumes(id, &entry.prior) => Order::ResumedUnits,
+        Kind::Unit => Order::Units,
+        Kind::Tunnel
+        | Kind::FirewallPolicy
+        | Kind::FirewallPort
+        | Kind::FirewallTrust
+        | Kind::SwapLines => Order::Rules,
+        Kind::File => Order::Files,
+        Kind::Archive
+        | Kind::Package
+        | Kind::PackageSet
+        | Kind::Account
+        | Kind::Swap
+        | Kind::Sysctl
+        | Kind::Module
+        | Kind::ModuleBlacklist => Order::Software,
+        Kind::Directory => Order::Directories,
+    })
 }
 
-fn ran_before(entry: &Entry) -> bool {
-    matches!(entry.origin, Origin::Value { .. })
-}
-
-/// The ledger's entries in the order in which they are undone, one after the other.
-pub fn plan(ledger: &Ledger, keep_runtime: bool) -> Vec<Change> {
-    let rank = |id: &Id, entry: &Entry| {
-        Some(match id.kind {
-            _ if keep_runtime && is_runtime(id, entry) => return None,
-            _ if entry.origin == Origin::Same => return None,
-            Kind::Package if !OWN_PACKAGES.contains(&id.name.as_str()) => return None,
-            Kind::Module if id.name != crate::facts::BRIDGE_FILTER => return None,
-            Kind::Label | Kind::Packages | Kind::PackagedProgram => return None,
-            Kind::Image => 0,
-            Kind::Autostart => 1,
-            // It starts again once its own files are back.
-            Kind::Unit if id.name == CONTAINERD_UNIT && ran_before(entry) => 7,
-            Kind::Unit => 2,
-            Kind::Tunnel
-            | Kind::FirewallPolicy
-            | Kind::FirewallPort
-            | Kind::FirewallTrust
-            | Kind::SwapLines => 3,
-            Kind::File => 4,
-            Kind::Archive | Kind::Package | Kind::Account | Kind::Swap | Kind::Sysctl => 5,
-            Kind::PackageSet | Kind::ModuleBlacklist | Kind::Module => 5,
-            Kind::Directory => 6,
-        })
+fn change(id: &Id, entry: &Entry) -> Change {
+    let is_added = entry.prior == Prior::Absent
+        || matches!(id.kind, Kind::Unit | Kind::Package | Kind::PackageSet);
+    let (action, reason) = if resumes(id, &entry.prior) {
+        (Action::Restart, "with its earlier settings")
+    } else if is_added {
+        (Action::Remove, "nodegraft added it")
+    } else {
+        (Action::Update, "back to what it was")
     };
-    let mut ranked: Vec<_> = (ledger.entries.iter())
-        .filter_map(|(id, entry)| Some((rank(id, entry)?, id, entry)))
-        .collect();
-    ranked.sort_by_key(|&(rank, id, _)| (is_last(id), rank, Reverse(id)));
-    let change = |(_, id, entry): (u8, &Id, &Entry)| {
-        let (action, reason) = match (id.kind, &entry.origin) {
-            (Kind::Unit, Origin::Value { .. }) if id.name == CONTAINERD_UNIT => {
-                (Action::Restart, "with its earlier settings")
-            }
-            (Kind::Unit | Kind::Package | Kind::PackageSet, _) | (_, Origin::Absent) => {
-                (Action::Remove, "nodegraft added it")
-            }
-            _ => (Action::Update, "back to what it was"),
-        };
-        Change { action, restarts: None, ..Change::removal(id, entry, reason) }
-    };
-    ranked.into_iter().map(change).collect()
+    Change { action, restarts: None, ..Change::removal(id, entry, reason) }
 }

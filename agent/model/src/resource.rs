@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cluster::Connection;
 use crate::config::Kubelet;
-use crate::facts::Firewall;
+use crate::facts::{Facts, Firewall};
 
 use crate::nvidia::PackageSet;
 use crate::release::Download;
@@ -18,13 +18,14 @@ use crate::{Digest, Secret};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Kind {
-    /// Anything at one path: text, a program or a link.
+    /// Anything at one path: text, a binary or a link.
     File,
     Directory,
     Archive,
     Packages,
     Package,
-    PackagedProgram,
+    #[serde(rename = "packaged-program")]
+    PackagedBinary,
     #[serde(rename = "suite")]
     PackageSet,
     /// A kernel module that is kept from the hardware.
@@ -117,8 +118,23 @@ impl TryFrom<String> for Id {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Package {
     pub name: String,
-    /// The package is not needed where this program exists, whatever brought it.
-    pub unless_program: Option<&'static str>,
+    /// The package is not needed where this binary exists, whatever brought it.
+    pub unless_binary: Option<&'static str>,
+    /// The files that add its repository. The package lists are refreshed after one has changed.
+    pub repository_files: Vec<Id>,
+    /// A configuration file that the package adopts if it finds one.
+    pub conffile: Option<&'static str>,
+}
+
+impl Package {
+    pub fn new(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            unless_binary: None,
+            repository_files: Vec::new(),
+            conffile: None,
+        }
+    }
 }
 
 /// What root sets up for the overlay's service.
@@ -147,7 +163,7 @@ impl Tunnel {
             api_servers: cluster
                 .tunnelled
                 .iter()
-                .map(|&one| SocketAddrV4::new(one, port))
+                .map(|&address| SocketAddrV4::new(address, port))
                 .collect(),
             ..self
         }
@@ -181,7 +197,7 @@ pub enum Spec {
         digest: Digest,
         source: Option<String>,
     },
-    Program {
+    Binary {
         path: String,
         download: Download,
     },
@@ -199,10 +215,15 @@ pub enum Spec {
         url: String,
     },
     PackageSet(PackageSet),
-    /// nouveau is out of the initramfs, and has been asked to leave the running kernel.
-    NouveauBlacklisted,
-    /// A program that stays as its package has it, if a package has that path.
-    PackagedProgram(&'static str),
+    /// A driver is out of the initramfs, and its `modules` have been asked to leave the running kernel.
+    ModuleBlacklist {
+        name: &'static str,
+        modules: &'static [&'static str],
+        /// Why, for the plan.
+        reason: &'static str,
+    },
+    /// A binary that stays as its package has it, if a package has that path.
+    PackagedBinary(&'static str),
     Account(String),
     Module(String),
     Sysctl {
@@ -223,7 +244,11 @@ pub enum Spec {
     /// iptables lets through what no rule drops between pods and the outside.
     Forwarding,
     Tunnel(Tunnel),
-    Image(String),
+    Image {
+        name: String,
+        /// Its registry is known to ask for no credentials.
+        is_public: bool,
+    },
     Autostart(String),
     /// `file` is the unit file that systemd must have loaded, where it is ours.
     Running {
@@ -243,12 +268,12 @@ impl Spec {
             | Self::Link { path, .. }
             | Self::Agent { path, .. }
             | Self::Key { path, .. }
-            | Self::Program { path, .. } => Id::file(path),
-            Self::PackageSet(suite) => Id::new(Kind::PackageSet, suite.name),
-            Self::NouveauBlacklisted => Id::new(Kind::ModuleBlacklist, "nouveau"),
+            | Self::Binary { path, .. } => Id::file(path),
+            Self::PackageSet(set) => Id::new(Kind::PackageSet, set.name),
+            Self::ModuleBlacklist { name, .. } => Id::new(Kind::ModuleBlacklist, *name),
             Self::Archive { download, .. } => Id::new(Kind::Archive, &download.name),
             Self::Packages(_) => Id::packages(),
-            Self::PackagedProgram(path) => Id::new(Kind::PackagedProgram, *path),
+            Self::PackagedBinary(path) => Id::new(Kind::PackagedBinary, *path),
             Self::Account(name) => Id::new(Kind::Account, name),
             Self::Module(name) => Id::new(Kind::Module, name),
             Self::Sysctl { key, .. } => Id::new(Kind::Sysctl, key),
@@ -261,7 +286,7 @@ impl Spec {
             Self::Directory { path, .. } => Id::new(Kind::Directory, path),
             Self::Forwarding => Id::new(Kind::FirewallPolicy, "FORWARD"),
             Self::Tunnel(_) => Id::new(Kind::Tunnel, crate::paths::INTERFACE),
-            Self::Image(name) => Id::new(Kind::Image, name),
+            Self::Image { name, .. } => Id::new(Kind::Image, name),
             Self::Autostart(unit) => Id::new(Kind::Autostart, unit),
             Self::Running { unit, .. } => Id::unit(unit),
             Self::Label { key, .. } => Id::new(Kind::Label, key),
@@ -270,13 +295,13 @@ impl Spec {
 
     pub fn download(&self) -> Option<&Download> {
         match self {
-            Self::Program { download, .. } | Self::Archive { download, .. } => Some(download),
+            Self::Binary { download, .. } | Self::Archive { download, .. } => Some(download),
             _ => None,
         }
     }
 }
 
-/// A [`Spec`] with its place in the order of work.
+/// A [`Spec`] with its position in the order of work, and with what is special about it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Resource {
     pub spec: Spec,
@@ -297,6 +322,36 @@ pub struct Resource {
     pub holds_component: bool,
     /// For a unit, how to tell that it does its job.
     pub probe: Option<Probe>,
+    /// For a unit, that the daemon runs in it and would not outlive its restart.
+    pub is_daemon: bool,
+    /// For a file, what must accept its text before that is put in place.
+    pub validator: Option<Validator>,
+    pub before_change: Option<Hook>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Validator {
+    /// The container runtime reads it as its configuration.
+    RuntimeConfig,
+}
+
+impl Validator {
+    pub fn is_installed(self, facts: &Facts) -> bool {
+        match self {
+            Self::RuntimeConfig => facts.containerd.is_some(),
+        }
+    }
+}
+
+/// What is done just before a resource is changed. If it fails, so does the change.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Hook {
+    /// Fails on a node that has been removed from its cluster.
+    RefuseIfRetired,
+    /// Removes the link to a certificate that `ca` has not signed.
+    UnlinkCertificateOfOtherCa { link: &'static str, ca: String },
+    /// Has the pods recreated whose addresses are outside this CIDR.
+    RecreatePodsOutside(Option<Ipv4Net>),
 }
 
 /// A health check of a running service.
@@ -321,6 +376,9 @@ impl From<Spec> for Resource {
             optional: None,
             holds_component: false,
             probe: None,
+            is_daemon: false,
+            validator: None,
+            before_change: None,
         }
     }
 }
@@ -362,6 +420,16 @@ impl Resource {
     }
 
     #[must_use]
+    pub fn validated_by(self, validator: Validator) -> Self {
+        Self { validator: Some(validator), ..self }
+    }
+
+    #[must_use]
+    pub fn before_change(self, hook: Hook) -> Self {
+        Self { before_change: Some(hook), ..self }
+    }
+
+    #[must_use]
     pub fn holding_component(self) -> Self {
         Self { holds_component: true, ..self }
     }
@@ -396,4 +464,10 @@ pub enum Observed {
     Value(String),
     /// What is out of place: missing packages, swap areas in use, or lost routes.
     Outstanding(Vec<String>),
+}
+
+impl Observed {
+    pub fn present_if(is_present: bool) -> Self {
+        if is_present { Self::Present } else { Self::Absent }
+    }
 }

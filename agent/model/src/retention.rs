@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::Digest;
-use crate::ledger::{Ledger, Origin};
+use crate::ledger::{Ledger, Prior};
 
 /// How long the downloads of an upgrade that failed or was cut off wait for the next try.
 pub const RETRY_WINDOW: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -62,8 +62,8 @@ pub struct Backup {
 
 /// The backups that `uninstall` puts back.
 pub fn needed_originals(ledger: &Ledger) -> BTreeSet<Digest> {
-    let digests = ledger.entries.values().filter_map(|entry| match &entry.origin {
-        Origin::File { digest, .. } => Some(digest.clone()),
+    let digests = ledger.entries.values().filter_map(|entry| match &entry.prior {
+        Prior::File { digest, .. } => Some(digest.clone()),
         _ => None,
     });
     digests.collect()

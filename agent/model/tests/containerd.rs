@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use nodegraft_model::components::{Inputs, desire};
 use nodegraft_model::facts::{Containerd, Facts};
-use nodegraft_model::ledger::{Entry, Ledger, Origin};
+use nodegraft_model::ledger::{Entry, Ledger, Prior};
 use nodegraft_model::paths::{CONTAINERD_CONFIG, CONTAINERD_OWNER_CONFIG};
 use nodegraft_model::resource::{Id, Observed, Spec};
 use nodegraft_model::runtime::fragments::{self, Files};
@@ -339,8 +339,8 @@ fn the_owners_file_is_copied_once_and_then_left_to_its_owner() {
 #[test]
 fn config_toml_is_the_owners_until_nodegraft_has_replaced_it() {
     let ours = text_of(&desire(&inputs(debian(), "")).unwrap(), CONTAINERD_CONFIG).to_owned();
-    let written = Entry { digest: Some(Digest::of(&ours)), ..Entry::new("", Origin::Absent) };
-    let adopted = Entry::new("nodeadm", Origin::Absent);
+    let written = Entry { digest: Some(Digest::of(&ours)), ..Entry::new("", Prior::Absent) };
+    let adopted = Entry::new("nodeadm", Prior::Absent);
     for (text, entry, expected) in [
         (Some("version = 2"), None, true),
         (Some("version = 2"), Some(adopted), true),

@@ -3,32 +3,20 @@
 
 use nodegraft_model::config::{self, Overrides};
 use nodegraft_model::{bundle, ledger, nvidia, profile, proxy, taints, upgrade};
-use test_support::formats::{assert_kept, documents, fixture};
+use test_support::formats::{assert_kept, fixture};
 
 #[test]
 fn what_was_stored_opens_whole() {
-    assert_kept::<ledger::Ledger>("1/ledger.json");
+    assert_kept::<ledger::StoredLedger>("1/ledger.json");
     assert_kept::<upgrade::Phase>("1/upgrade-phases.json");
     assert_kept::<profile::Profile>("1/profile.json");
     assert_kept::<proxy::Proxy>("1/proxy.json");
     assert_kept::<bundle::Index>("1/bundle.json");
     assert_kept::<nvidia::inventory::Inventory>("1/gpus.json");
-    assert_kept::<ledger::Ledger>("2/ledger.json");
+    assert_kept::<ledger::StoredLedger>("2/ledger.json");
+    assert_kept::<ledger::StoredLedger>("2/ledger-entries.json");
     assert_kept::<Overrides>("2/flags.json");
     assert_kept::<taints::PendingTaints>("2/taints.json");
-}
-
-/// A rollback of `upgrade --agent` counts on that.
-#[test]
-fn a_ledger_is_written_in_the_lowest_format_that_holds_it() {
-    for document in documents("2/ledger.json") {
-        let mut ledger: ledger::Ledger = serde_json::from_value(document).unwrap();
-        assert_eq!(ledger.format(), 2);
-        let accepted = ledger.last_known_good.as_mut().unwrap();
-        accepted.flags = None;
-        accepted.containerd_fragments = vec![("/etc/containerd/config.d/a.toml".into(), "".into())];
-        assert_eq!(ledger.format(), 1);
-    }
 }
 
 #[test]

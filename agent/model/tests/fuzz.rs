@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use nodegraft_model::components::desire;
 use nodegraft_model::config::{self, Overrides};
-use nodegraft_model::ledger::Ledger;
+use nodegraft_model::ledger::StoredLedger;
 use nodegraft_model::runtime::Offers;
 use nodegraft_model::{Digest, Minor, bundle, elf, fstab, mounts, removal};
 use support::{SSM, World, debian, inputs, inputs_at};
@@ -47,10 +47,11 @@ fn fuzz_hub_configurations() {
 #[test]
 fn fuzz_ledgers() {
     let inputs = inputs(debian(), "");
-    fuzz(1000, &texts("1/ledger.json"), |bytes| {
-        let Ok(ledger) = serde_json::from_slice::<Ledger>(bytes) else { return false };
-        let again: Ledger = serde_json::from_value(serde_json::json!(ledger)).unwrap();
-        assert_eq!(again, ledger);
+    let samples = [texts("1/ledger.json"), texts("2/ledger-entries.json")].concat();
+    fuzz(1000, &samples, |bytes| {
+        let Ok(stored) = serde_json::from_slice::<StoredLedger>(bytes) else { return false };
+        let ledger = stored.ledger;
+        assert_eq!(serde_json::from_value(serde_json::json!(ledger)).ok().as_ref(), Some(&ledger));
         assert!(
             removal::plan(&ledger, false).iter().all(|step| ledger.entries.contains_key(&step.id))
         );

@@ -5,7 +5,7 @@ mod support;
 
 use std::collections::BTreeMap;
 
-use nodegraft_model::ledger::Origin;
+use nodegraft_model::ledger::Prior;
 use nodegraft_model::resource::{Id, Kind};
 use nodegraft_model::workload::Workload;
 use nodegraft_model::{components, labels};
@@ -21,7 +21,7 @@ fn a_reconcile_changes_only_our_labels_and_gives_back_those_it_took_over() {
     let mut world = World::default();
     world.converge(&inputs(debian(), "  node: {labels: {gone: a, moved: a, taken: a}}\n"));
     let taken = world.ledger.entries.get_mut(&Id::new(Kind::Label, "taken")).unwrap();
-    taken.origin = Origin::Value { value: "theirs".into() };
+    taken.prior = Prior::Label { value: "theirs".into() };
 
     let edit = inputs(debian(), "  node: {labels: {moved: b, new: c}}\n");
     let now = map("gone=a moved=a taken=a other=x");

@@ -5,7 +5,7 @@ mod support;
 
 use nodegraft_model::components::Inputs;
 use nodegraft_model::facts::Facts;
-use nodegraft_model::ledger::{Entry, Origin};
+use nodegraft_model::ledger::{Entry, Prior};
 use nodegraft_model::resource::{Id, Kind};
 use nodegraft_model::{Digest, Version, checks, components, paths, removal, repair};
 use support::{World, config, debian, inputs};
@@ -56,7 +56,7 @@ fn an_uninstall_spares_what_was_there_and_a_runtime_in_use() {
         |ledger: &_, keep, id: &Id| removal::plan(ledger, keep).iter().any(|one| one.id == *id);
     let containerd = Id::unit("containerd.service");
     assert!(touches(&ledger, false, &kubectl) && touches(&ledger, false, &containerd));
-    ledger.entries.get_mut(&kubectl).unwrap().origin = Origin::Same;
+    ledger.entries.get_mut(&kubectl).unwrap().prior = Prior::Same;
     assert!(!touches(&ledger, false, &kubectl) && !touches(&ledger, true, &containerd));
 }
 
@@ -102,7 +102,7 @@ fn another_build_restarts_the_services_that_run_it_and_the_same_build_does_not()
         binary.unwrap().outdates(&world.ledger)
     };
     assert!(outdated(&world, Digest::of("another")).is_empty());
-    world.ledger.claim(overlay, Entry::new("overlay", Origin::Absent));
+    world.ledger.claim(overlay, Entry::new("overlay", Prior::Absent));
     assert_eq!(outdated(&world, Digest::of("another")), [paths::OVERLAY_UNIT]);
     assert!(outdated(&world, debian().agent).is_empty());
 }

@@ -5,7 +5,7 @@ mod support;
 
 use nodegraft_model::components::{Inputs, desire};
 use nodegraft_model::facts::{Facts, Firewall};
-use nodegraft_model::ledger::Origin;
+use nodegraft_model::ledger::Prior;
 use nodegraft_model::os::{Arch, Os};
 use nodegraft_model::resource::{Kind, Observed};
 use nodegraft_model::runtime::Offers;
@@ -112,7 +112,7 @@ fn uninstall_undoes_init_and_every_edit_since() {
         }
         let before = world.observed.clone();
         history.iter().for_each(|edit| edit.apply(&mut world, &machine));
-        let has_backups = world.ledger.entries.values().any(|entry| entry.origin != Origin::Absent);
+        let has_backups = world.ledger.entries.values().any(|entry| entry.prior != Prior::Absent);
         assert_eq!(has_backups, !before.is_empty());
 
         removal::plan(&world.ledger, false).iter().for_each(|change| world.apply(change));

@@ -111,7 +111,7 @@ def test_copies_of_edits_have_a_bound_and_the_original_stays(node: ManagedNode) 
     assert set(on_disk) == {copy for _, copy, _ in index}
 
     entry = json.loads(machine.read(f"{STATE_DIRECTORY}/ledger.json"))["entries"][f"file:{SYSCTLS}"]
-    restored_by_uninstall = f"{ORIGINALS}/sha256/{entry['origin']['digest']}"
+    restored_by_uninstall = f"{ORIGINALS}/sha256/{entry['prior']['digest']}"
     assert machine.read(restored_by_uninstall) == OWNERS
 
 

@@ -28,6 +28,7 @@ from support.upgrade import OLD_LINE, error_message
 from support.workstation import BINARY
 
 AGENT, STAGED = "/usr/bin/nodegraft", "/var/tmp/nodegraft-next"
+LEDGER = f"{STATE_DIRECTORY}/ledger.json"
 FLAGS = ("--zone=rack-a", "--label=environment=production")
 CONTAINERD_CONFIG = "/etc/containerd/config.toml"
 OWNERS_FILES = {
@@ -121,6 +122,10 @@ def join_old(machine: Machine, lab: Lab, provider: Provider, packages: Packages)
     return OldNode(member, config, provider == PACKAGED)
 
 
+def ledger_format(machine: Machine) -> int:
+    return int(json.loads(machine.read(LEDGER))["format"])
+
+
 def assert_runs_this_build(machine: Machine, *units: str) -> None:
     checksum = run("cksum", product_binary()).split()[:2]
     for unit in units:
@@ -185,6 +190,7 @@ def test_a_fleet_moves_to_this_build_with_nothing_lost(first: str, packages: Pac
             lab.hub.apply_manifest()
             assert_all_talk(lab, nodes, talks)
         assert [node.what_must_stay() for node in nodes] == before
+        assert {ledger_format(node.machine) for node in nodes} == {1}
         assert not any("stale" in node.machine.read(CONTAINERD_CONFIG) for node in nodes)
 
         # The last release folded the flags into the saved file, and kept the activation code there.
@@ -192,6 +198,7 @@ def test_a_fleet_moves_to_this_build_with_nothing_lost(first: str, packages: Pac
             assert init(node.machine)["name"] == then["name"]
             assert node.what_must_stay() == then
             assert "stale" in node.machine.read(CONTAINERD_CONFIG)
+            assert ledger_format(node.machine) == 2
             if activation := node.config.activation:
                 search = ("grep", "-rlFf-", "--exclude-dir=cache", "/etc", STATE_DIRECTORY)
                 assert node.machine.run(*search, stdin=activation.code, check=False).stdout == ""
@@ -222,14 +229,33 @@ def test_a_node_that_has_not_moved_on_is_left_as_it_was(packages: Packages) -> N
         assert "too old" in error_message(machine.run(*rollout, check=False))
 
         # This build's daemon runs, and writes its state, until the trial fails for the token.
-        faulty = f'#!/bin/sh\n[ "$*" != token ] || exit 1\nexec {BINARY} "$@"\n'
+        fail = f"{{ cp {LEDGER} /root/on-trial.json; exit 1; }}"
+        faulty = f'#!/bin/sh\n[ "$*" != token ] || {fail}\nexec {BINARY} "$@"\n'
         machine.write(STAGED, faulty, 0o755)
         attempt = machine.run(
             AGENT, "upgrade", "--agent", STAGED, "--wait-timeout=20s", check=False
         )
         assert "was rolled back" in error_of(attempt)
+        on_trial = json.loads(machine.read("/root/on-trial.json"))
+        assert "reads_drop_ins" in on_trial["accepted"], "only this build writes that"
+        assert on_trial["format"] == 1
         machine.run("rm", BINARY)
         assert (machine.root / AGENT.lstrip("/")).read_bytes() == previous_binary().read_bytes()
         node.service.wait_for_reconcile()
         node.service.wait_until_healthy()
         assert node.what_must_stay() == before
+
+
+@pytest.mark.full
+def test_a_package_can_be_downgraded(packages: Packages) -> None:
+    with lab_of_previous_release() as lab, ExitStack() as cleanup:
+        node = join_old(Fleet(lab, cleanup)(nat="easy"), lab, PACKAGED, packages)
+        before = node.what_must_stay()
+        upgrade_node(node, packages)
+
+        install_package(node.machine, packages.previous)
+        node.service.wait_for_reconcile()
+        node.service.wait_until_healthy()
+        assert node.what_must_stay() == before
+        node.machine.run("nodegraft", "uninstall", SKIP_CHECKS)
+        assert {path: node.machine.read(path) for path in OWNERS_FILES} == OWNERS_FILES

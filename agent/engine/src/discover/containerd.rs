@@ -8,7 +8,7 @@ use host::images::{self, SettingsFiles};
 use model::Result;
 use model::components::Inputs;
 use model::facts::Facts;
-use model::ledger::{Ledger, Origin};
+use model::ledger::{Ledger, Prior};
 use model::paths::{CONTAINERD_CONFIG, CONTAINERD_FRAGMENTS, CONTAINERD_OWNER_CONFIG};
 use model::resource::Id;
 use model::runtime::Override;
@@ -89,7 +89,7 @@ fn dropped_config(context: &HostContext, inputs: &Inputs) -> Option<String> {
     if entry(CONTAINERD_OWNER_CONFIG).is_some() || Path::new(CONTAINERD_OWNER_CONFIG).exists() {
         return None;
     }
-    let Origin::File { digest, .. } = entry(CONTAINERD_CONFIG)?.origin else { return None };
+    let Prior::File { digest, .. } = entry(CONTAINERD_CONFIG)?.prior else { return None };
     let original = backups::path_of(&digest).to_string_lossy().into_owned();
     let text = SettingsFiles.read(&original).ok()??;
     let fragments = fragments::collect(Some(&text), &SettingsFiles).ok()?;

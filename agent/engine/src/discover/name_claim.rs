@@ -70,7 +70,7 @@ struct ThisMachine {
 impl ThisMachine {
     fn detect(name: &str) -> Result<Self> {
         Ok(Self {
-            boot_id: host::nvidia::boot_id(),
+            boot_id: host::kernel::boot_id(),
             addresses: interfaces::networks()?.iter().map(|(_, network)| network.addr()).collect(),
             has_claimed_name: files::read(Path::new(CLAIM))?.as_deref() == Some(name.as_bytes()),
         })

@@ -11,7 +11,7 @@ use model::{Result, paths};
 
 use super::discovered::{Discovered, Mode};
 use super::{enrolment, machine};
-use crate::resources::observe::REGISTRATION;
+use crate::resources::unit::REGISTRATION;
 use crate::resources::{HostContext, HostOptions};
 use crate::state::{
     ClusterAccess, LedgerStore, NodeSnapshot, activation, cluster_access, not_joined, try_get_node,

@@ -6,14 +6,14 @@ use std::path::Path;
 use host::units;
 use model::adoption::{self, COMPONENT, DIRECTORIES, FRAGMENT, HELPER_UNIT, TRACKER};
 use model::config::Config;
-use model::ledger::{Entry, Ledger, Origin};
+use model::ledger::{Entry, Ledger, Prior};
 use model::plan::Change;
 use model::resource::{Id, Kind, Observed};
 use model::{Result, paths};
 
 use crate::discover::Discovered;
 use crate::discover::nodeadm::{is_being_adopted, tracker};
-use crate::resources::{HostContext, observe, revert};
+use crate::resources::{Backend, HostContext, dispatch, placement};
 
 /// Records nodeadm's work as ours, so that an uninstall removes it.
 pub async fn claim(node: &Discovered<HostContext>) -> Result<()> {
@@ -21,10 +21,10 @@ pub async fn claim(node: &Discovered<HostContext>) -> Result<()> {
         return Ok(());
     }
     let Some(tracker) = tracker()? else { return Ok(()) };
-    let ours = Entry::new(COMPONENT, Origin::Absent);
+    let ours = Entry::new(COMPONENT, Prior::Absent);
     let mut found = Vec::from_iter(tracker.packages().map(|id| (id, ours.clone())));
     for path in tracker.binaries() {
-        if let Observed::File { digest, .. } = observe::path(Path::new(path)).await? {
+        if let Observed::File { digest, .. } = placement::observe(Path::new(path)).await? {
             found.push((Id::file(path), Entry { digest: Some(digest), ..ours.clone() }));
         }
     }
@@ -41,7 +41,7 @@ pub async fn claim(node: &Discovered<HostContext>) -> Result<()> {
             ledger
                 .entries
                 .entry(id)
-                .and_modify(|known| known.origin = Origin::Absent)
+                .and_modify(|known| known.prior = Prior::Absent)
                 .or_insert(entry);
         }
     };
@@ -73,7 +73,7 @@ pub fn removals(node: &Discovered<HostContext>, config: &Config) -> Vec<Change> 
             && Path::new(path).exists()
             && (path != FRAGMENT || adoption::supersedes_fragment(config))
     };
-    let entry = Entry::new(COMPONENT, Origin::Absent);
+    let entry = Entry::new(COMPONENT, Prior::Absent);
     let removal = |path| Change::removal(&Id::file(path), &entry, "only nodeadm needs it");
     superseded().into_iter().filter(goes).map(removal).collect()
 }
@@ -91,20 +91,20 @@ pub async fn finish(node: &Discovered<HostContext>) -> Result<()> {
     let own_plugins = |ledger: &mut Ledger| {
         let is_nodeadms = |entry: &&mut Entry| {
             tracker.cni_plugins
-                && entry.origin == Origin::Same
+                && entry.prior == Prior::Same
                 && entry.part_of == Some(plugins.clone())
         };
         ledger
             .entries
             .values_mut()
             .filter(is_nodeadms)
-            .for_each(|entry| entry.origin = Origin::Absent);
+            .for_each(|entry| entry.prior = Prior::Absent);
     };
     context.ledger.update(own_plugins).await?;
     for path in superseded() {
-        revert::entry(context, &Id::file(path)).await?;
+        dispatch::revert_entry(context, &Id::file(path)).await?;
     }
-    units::reload().await?;
+    context.finish().await?;
     tracing::info!("the node is nodegraft's now");
     Ok(())
 }

@@ -115,7 +115,7 @@ impl RepairSteps for Linux {
         paths.push(Path::new(paths::CNI_CONFIG_DIR).join(watch::ANY));
         for id in desired.resources.iter().map(|resource| resource.id()) {
             match id.kind {
-                Kind::File | Kind::PackagedProgram | Kind::SwapLines => paths.push(id.name.into()),
+                Kind::File | Kind::PackagedBinary | Kind::SwapLines => paths.push(id.name.into()),
                 Kind::Archive => node.backend.ledger.read(|ledger| {
                     paths
                         .extend(ledger.members(&id).map(|(member, _)| PathBuf::from(&member.name)));

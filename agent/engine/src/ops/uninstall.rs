@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use model::components::containerd;
 use model::drain::{Deletions, Drain};
 use model::ledger::{Goal, Ledger, Operation, OwnCordon};
 use model::plan::Change;
@@ -123,7 +124,7 @@ pub async fn uninstall(
             drain: plan_drain(platform, &ledger, options).await?,
             deregister: options.deregister,
             force: options.force,
-            brought_runtime: removal::brought_runtime(&ledger),
+            brought_runtime: containerd::is_ours(&ledger),
             keep_runtime: false,
             displaced: ledger.upgrade().cloned().map(Box::new),
         },

@@ -1,13 +1,18 @@
 //! What the reconciler asks of a machine.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
+use futures::future::join_all;
 use model::components::{Desired, Inputs};
 use model::plan::Change;
 use model::resource::{Id, Observed, Resource};
 use model::{Problem, Result};
 
 use crate::state::{LedgerStore, NodeSnapshot};
+
+/// Enough for a health check that is tried twice, or to hash the largest binaries on a slow disk.
+pub const OBSERVATION_TIMEOUT: Duration = Duration::from_secs(45);
 
 #[derive(Default)]
 pub struct Observations {
@@ -16,6 +21,36 @@ pub struct Observations {
     pub unknown: BTreeSet<Id>,
     /// What could not be looked at.
     pub failed: BTreeMap<Id, Problem>,
+}
+
+impl Observations {
+    /// Runs the observations side by side. One that fails or hangs holds up no other.
+    pub async fn gather<F>(each: impl IntoIterator<Item = (Id, F)>) -> Self
+    where
+        F: Future<Output = Result<Observed>>,
+    {
+        let within_deadline = |(id, observation): (Id, F)| async move {
+            let outcome = tokio::time::timeout(OBSERVATION_TIMEOUT, observation).await;
+            let outcome = outcome.unwrap_or_else(|_| Err(timed_out(&id)));
+            (id, outcome)
+        };
+        let mut observations = Self::default();
+        for (id, outcome) in join_all(each.into_iter().map(within_deadline)).await {
+            match outcome {
+                Ok(seen) => drop(observations.seen.insert(id, seen)),
+                Err(problem) => drop(observations.failed.insert(id, problem)),
+            }
+        }
+        observations
+    }
+}
+
+fn timed_out(id: &Id) -> Problem {
+    Problem::new(
+        format!("cannot check {id}"),
+        format!("there was no answer in {} s", OBSERVATION_TIMEOUT.as_secs()),
+        "Look for a hung process or a dead mount. It is checked again in the next reconcile.",
+    )
 }
 
 /// The changes that would do harm now, each with the reason.

@@ -7,9 +7,10 @@ use std::time::Duration;
 use artifacts::cache::Cache;
 use artifacts::download::{Downloads, Fetching, Progress};
 use host::packages::Packages;
+use model::ledger::{Entry, Prior};
 use model::os::Arch;
 use model::release::Download;
-use model::resource::Id;
+use model::resource::{Id, Resource};
 use model::{Problem, Result, paths};
 use net::{Http, ProxyConfig};
 use tokio::sync::OnceCell;
@@ -86,6 +87,16 @@ impl HostContext {
     pub fn fetch(&self, id: &Id, download: &Download) -> Fetching {
         self.ledger
             .read(|ledger| self.downloads.fetch(download, ledger.known_digest(id, &download.url)))
+    }
+
+    pub(super) fn entry(&self, id: &Id) -> Option<Entry> {
+        self.ledger.read(|ledger| ledger.entries.get(id).cloned())
+    }
+
+    /// Returns once the intent to change the resource is on the disk.
+    pub(super) async fn claim(&self, resource: &Resource, prior: Prior) -> Result<()> {
+        let entry = Entry::for_resource(resource, prior);
+        self.ledger.update(|ledger| ledger.claim(resource.id(), entry)).await
     }
 
     pub fn access(&self) -> Result<&ClusterAccess> {

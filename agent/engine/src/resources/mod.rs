@@ -1,18 +1,30 @@
-//! How each kind of resource is observed, applied and reverted on Linux.
+//! How each kind of resource is observed, checked, applied and reverted on Linux. A kind has one file,
+//! and [`dispatch`] leads to it. What is special about a component comes as data on its resources,
+//! or from its rules in [`model::components`].
 
-mod apply;
+mod account;
+mod archive;
 mod backend;
+pub(crate) mod cleanup;
 mod context;
+mod directory;
+pub(crate) mod dispatch;
 mod file;
+mod firewall;
+mod hook;
+mod image;
+mod kernel;
 mod label;
-mod linux_backend;
-mod nouveau;
-pub(crate) mod observe;
+mod package;
 mod package_set;
-mod packaged;
+mod packaged_binary;
+pub(crate) mod placement;
 pub(crate) mod probe;
-pub(crate) mod revert;
+mod reload;
 pub(crate) mod signing_key;
+mod swap;
+mod tunnel;
+pub(crate) mod unit;
 
-pub use self::backend::{Backend, Observations, Refusals};
+pub use self::backend::{Backend, OBSERVATION_TIMEOUT, Observations, Refusals};
 pub use self::context::{HostContext, HostOptions};

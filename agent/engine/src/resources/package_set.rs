@@ -1,81 +1,72 @@
-//! Sets of packages. In the ledger the origin lists NVIDIA's packages that were there before an
-//! install that was cut off, and the source lists those that other installs have added.
+//! Packages that come and go together. Which ones an install brings is known only afterwards, so the
+//! ledger lists the members that were there before it, and then those that it has added.
 
 use std::collections::BTreeSet;
 
-use model::Result;
-use model::ledger::{Entry, Origin};
-use model::nvidia::{self, PackageSet};
-use model::resource::{Id, Kind};
+use model::ledger::{Applied, Entry, Prior};
+use model::nvidia::PackageSet;
+use model::resource::{Id, Observed, Resource};
+use model::{Result, removal};
 
 use super::context::HostContext;
+use super::package;
 
-fn recorded(context: &HostContext, name: &str) -> Option<Entry> {
-    context.ledger.read(|ledger| ledger.entries.get(&Id::new(Kind::PackageSet, name)).cloned())
+pub async fn observe(context: &HostContext, id: &Id, set: &PackageSet) -> Observed {
+    let has_finished = context.entry(id).is_some_and(|entry| entry.prior == Prior::Absent);
+    Observed::present_if(has_finished && (set.works || context.packages.has_suite(set).await))
 }
 
-pub async fn is_in_place(context: &HostContext, suite: &PackageSet) -> bool {
-    recorded(context, suite.name).is_some_and(|entry| entry.origin == Origin::Absent)
-        && (suite.works || context.packages.has_suite(suite).await)
-}
-
-async fn nvidias(context: &HostContext) -> Result<BTreeSet<String>> {
-    Ok(context.packages.names().await?.into_iter().filter(|one| nvidia::is_nvidias(one)).collect())
-}
-
-/// Which of the `present` packages came with this entry.
-fn ours(entry: &Entry, present: &BTreeSet<String>) -> Vec<String> {
-    let lists = |list: &str, name: &str| list.lines().any(|line| line == name);
-    let is_ours = |name: &&String| {
-        entry.source.as_ref().is_some_and(|added| lists(added, name))
-            || matches!(&entry.origin, Origin::Value { value } if !lists(value, name))
+pub async fn apply(context: &HostContext, resource: &Resource, set: &PackageSet) -> Result<()> {
+    let id = resource.id();
+    let entry = |prior, added| Entry {
+        applied: Some(Applied::Packages { added }),
+        ..Entry::for_resource(resource, prior)
     };
-    present.iter().filter(is_ours).cloned().collect()
-}
-
-pub async fn install(context: &HostContext, suite: &PackageSet, component: &str) -> Result<()> {
-    let id = Id::new(Kind::PackageSet, suite.name);
-    let save = async |origin, added: Vec<String>| {
-        let entry = Entry { source: Some(added.join("\n")), ..Entry::new(component, origin) };
-        context
-            .ledger
-            .update(|ledger| drop(ledger.entries.insert(id.clone(), entry)))
-            .await
-            .map(drop)
+    // Unlike a claim, this replaces the prior state.
+    let save = async |entry: &Entry| {
+        context.ledger.update(|ledger| drop(ledger.entries.insert(id.clone(), entry.clone()))).await
     };
-    context.packages.wait_until_free().await?;
-    let (earlier, before) = (recorded(context, suite.name), nvidias(context).await?);
-    if earlier.is_some() {
+    package::wait_for_manager(context).await?;
+    let installed = installed_members(context, &id).await?;
+    let mut added = BTreeSet::new();
+    if let Some(earlier) = context.entry(&id) {
         context.packages.finish_interrupted().await?;
+        added = earlier.added_among(&installed);
     }
-    let kept = earlier.map(|entry| ours(&entry, &before)).unwrap_or_default();
-    save(Origin::Value { value: Vec::from_iter(before).join("\n") }, kept).await?;
-    tracing::info!("installing {}, which can take several minutes", suite.name);
-    let installed = context.packages.install_suite(suite).await;
-    let present = nvidias(context).await?;
-    let added = recorded(context, suite.name).map(|entry| ours(&entry, &present));
-    match added.unwrap_or_default() {
-        // A driver that somebody now installs by hand is not ours.
-        added if added.is_empty() && installed.is_err() => {
-            context.ledger.update(|ledger| drop(ledger.entries.remove(&id))).await.and(installed)
-        }
-        added => save(Origin::Absent, added).await.and(installed),
+    let unfinished = entry(Prior::Packages { installed }, added);
+    save(&unfinished).await?;
+
+    tracing::info!("installing {}, which can take several minutes", set.name);
+    let outcome = context.packages.install_suite(set).await;
+    let added = unfinished.added_among(&installed_members(context, &id).await?);
+    if added.is_empty() && outcome.is_err() {
+        // What somebody now installs by hand is not ours.
+        context.ledger.update(|ledger| drop(ledger.entries.remove(&id))).await?;
+    } else {
+        save(&entry(Prior::Absent, added)).await?;
     }
+    outcome
 }
 
-pub async fn remove(context: &HostContext, name: &str) -> Result<()> {
-    let Some(entry) = recorded(context, name) else { return Ok(()) };
-    let present = nvidias(context).await?;
-    let mut names = ours(&entry, &present);
-    if name == nvidia::DRIVER && !names.is_empty() {
-        let later =
-            present.iter().filter(|one| nvidia::follows_kernel(one) && !names.contains(one));
-        names.extend(later.cloned().collect::<Vec<_>>());
+/// Says whether it has removed any package.
+pub async fn revert(context: &HostContext, id: &Id, entry: &Entry) -> Result<bool> {
+    let installed = installed_members(context, id).await?;
+    let mut ours = entry.added_among(&installed);
+    if ours.is_empty() {
+        return Ok(false);
     }
-    match context.packages.remove_together(&names).await? {
-        Some(complaint) => tracing::warn!("leaving {name}: {complaint}"),
-        None if name == nvidia::DRIVER && !names.is_empty() => host::nvidia::unload_driver().await,
-        None => {}
+    if let Some(rule) = removal::rule(id) {
+        ours.extend(installed.into_iter().filter(|name| (rule.is_follower)(name)));
     }
-    Ok(())
+    let refusal = context.packages.remove_together(&Vec::from_iter(ours)).await?;
+    if let Some(refusal) = &refusal {
+        tracing::warn!("leaving {}: {refusal}", id.name);
+    }
+    Ok(refusal.is_none())
+}
+
+async fn installed_members(context: &HostContext, id: &Id) -> Result<BTreeSet<String>> {
+    let rule = removal::rule(id);
+    let is_member = |name: &String| rule.is_some_and(|rule| (rule.is_member)(name));
+    Ok(context.packages.names().await?.into_iter().filter(is_member).collect())
 }

@@ -24,7 +24,7 @@ pub async fn kubelet_health(http: &Http, kubelet: &Kubelet) -> Result<(), String
     }
     let mut running = kubelet.started_with(&unit.arguments());
     let drop_ins = running.flag("config-dir").map(|folder| files::list(Path::new(folder)));
-    for path in drop_ins.iter().flatten().filter(|one| one.extension() == Some("conf".as_ref())) {
+    for path in drop_ins.iter().flatten().filter(|path| path.extension() == Some("conf".as_ref())) {
         running.add_drop_in(&files::read(path).ok().flatten().unwrap_or_default());
     }
     match health_url(&running) {
@@ -63,7 +63,7 @@ pub async fn until_healthy(kubelet: &Kubelet) -> Result<()> {
     Ok(())
 }
 
-/// Fails if a kubelet that has just been started exits. One that is only slow is left to the next pass.
+/// Fails if a kubelet that has just been started exits. One that is only slow is left to the next reconcile.
 pub async fn kubelet_comes_up(kubelet: &Kubelet) -> Result<()> {
     tokio::select! {
         healthy = timeout(Duration::from_secs(15), until_healthy(kubelet)) => healthy.unwrap_or(Ok(())),

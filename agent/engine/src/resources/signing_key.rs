@@ -22,6 +22,6 @@ pub async fn fetch(context: &HostContext, url: &str) -> Result<String> {
     let key =
         String::from_utf8(key.into()).ok().filter(|key| key.contains("BEGIN PGP PUBLIC KEY BLOCK"));
     key.ok_or_else(|| {
-        Problem::new(WHAT, format!("{url} is not a PGP key"), "Check any proxy on the way.")
+        Problem::new(WHAT, format!("{url} is not a PGP key"), "Check any proxy in between.")
     })
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use artifacts::files;
 use identity::SpentActivations;
 use model::config::{self, Config, Provider};
-use model::ledger::{Ledger, Operation, Origin};
+use model::ledger::{Ledger, Operation, Prior};
 use model::resource::Id;
 use model::{Digest, Result, Secret, paths};
 
@@ -40,7 +40,7 @@ pub async fn erase_spent_code(store: &LedgerStore) {
     let outcomes = [
         erase_from_ledger(store, &spent).await,
         erase_from_file(store, &spent).await,
-        erase_from_copies(store, &spent).await,
+        erase_from_backups(store, &spent).await,
     ];
     for problem in outcomes.into_iter().filter_map(Result::err) {
         tracing::warn!("{}", problem.during("cannot erase the activation code").one_line());
@@ -56,9 +56,7 @@ async fn erase_from_ledger(store: &LedgerStore, spent: &SpentActivations) -> Res
         };
         let sides =
             upgrade.into_iter().flat_map(|sides| [&mut sides.from.config, &mut sides.to.config]);
-        for text in
-            sides.chain(ledger.last_known_good.as_mut().map(|accepted| &mut accepted.config))
-        {
+        for text in sides.chain(ledger.last_known_good.as_mut().map(|last| &mut last.config)) {
             if let Some(clean) = cleaned(spent, text.expose().as_bytes()) {
                 *text = Secret::new(clean);
             }
@@ -82,16 +80,16 @@ async fn erase_from_file(store: &LedgerStore, spent: &SpentActivations) -> Resul
     follow_digest(store, &Digest::of(&text), &Digest::of(&clean)).await
 }
 
-async fn erase_from_copies(store: &LedgerStore, spent: &SpentActivations) -> Result<()> {
+async fn erase_from_backups(store: &LedgerStore, spent: &SpentActivations) -> Result<()> {
     let path = Path::new(paths::CONFIG);
-    for old in backups::copies_of(path)? {
+    for old in backups::digests_of(path)? {
         let text = files::read(&backups::path_of(&old))?.unwrap_or_default();
         let Some(clean) = cleaned(spent, &text) else { continue };
         let new = Digest::of(&clean);
         backups::keep_text(path, &new, clean.as_bytes())?;
         follow_digest(store, &old, &new).await?;
         files::remove(&backups::path_of(&old))?;
-        backups::returned(path, &old)?;
+        backups::forget(path, &old)?;
     }
     Ok(())
 }
@@ -101,8 +99,8 @@ async fn follow_digest(store: &LedgerStore, old: &Digest, new: &Digest) -> Resul
     store
         .update(|ledger| {
             let Some(entry) = ledger.entries.get_mut(&Id::file(paths::CONFIG)) else { return };
-            let original = match &mut entry.origin {
-                Origin::File { digest, .. } => Some(digest),
+            let original = match &mut entry.prior {
+                Prior::File { digest, .. } => Some(digest),
                 _ => None,
             };
             for digest in entry.digest.iter_mut().chain(original).filter(|digest| *digest == old) {

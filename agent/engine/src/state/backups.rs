@@ -1,4 +1,4 @@
-//! Copies of the files that nodegraft has overwritten, and their index.
+//! Backups of the files that nodegraft has overwritten, and their index.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -11,8 +11,8 @@ use jiff::Timestamp;
 use model::retention::{self, Backup};
 use model::{Digest, Result, paths};
 
-/// Covers the index, which changes of one pass write side by side.
-static TURN: Mutex<()> = Mutex::new(());
+/// Covers the index, which changes of one reconcile write side by side.
+static INDEX_LOCK: Mutex<()> = Mutex::new(());
 
 fn index() -> PathBuf {
     Path::new(paths::ORIGINALS).join("index")
@@ -48,9 +48,11 @@ pub fn path_of(digest: &Digest) -> PathBuf {
 }
 
 pub fn keep(path: &Path, digest: &Digest) -> Result<()> {
-    let _turn = TURN.lock();
-    let (mut lines, record) = (lines()?, record(path, digest));
-    let is_of_path = |line: &&String| parse(line).is_some_and(|copy| Path::new(&copy.path) == path);
+    let _index = INDEX_LOCK.lock();
+    let mut lines = lines()?;
+    let record = record(path, digest);
+    let is_of_path =
+        |line: &&String| parse(line).is_some_and(|backup| Path::new(&backup.path) == path);
     let ends = [lines.iter().find(is_of_path), lines.iter().rfind(is_of_path)];
     // Content that comes back counts as the latest again, unless it was the first.
     if !ends.into_iter().flatten().any(|line| line.ends_with(&record)) {
@@ -63,25 +65,28 @@ pub fn keep(path: &Path, digest: &Digest) -> Result<()> {
     Ok(())
 }
 
-/// The copies that are kept of one file.
-pub fn copies_of(path: &Path) -> Result<Vec<Digest>> {
+/// The backups that are kept of one file.
+pub fn digests_of(path: &Path) -> Result<Vec<Digest>> {
     let lines = lines()?;
-    let copies = lines.iter().filter_map(|line| parse(line));
-    Ok(copies.filter(|copy| Path::new(&copy.path) == path).map(|copy| copy.digest).collect())
+    let backups = lines.iter().filter_map(|line| parse(line));
+    Ok(backups
+        .filter(|backup| Path::new(&backup.path) == path)
+        .map(|backup| backup.digest)
+        .collect())
 }
 
-/// Keeps `text` as a copy of `path`.
+/// Keeps `text` as a backup of `path`.
 pub fn keep_text(path: &Path, digest: &Digest, text: &[u8]) -> Result<()> {
     files::write(&path_of(digest), 0o600, text)?;
     keep(path, digest)
 }
 
-/// Deletes the copies beyond the bound. One that the index does not list is never deleted.
+/// Deletes the backups beyond the bound. One that the index does not list is never deleted.
 pub fn prune(needed: &BTreeSet<Digest>) -> Result<()> {
-    let _turn = TURN.lock();
+    let _index = INDEX_LOCK.lock();
     let mut lines = lines()?;
-    let copies: Vec<Backup> = lines.iter().filter_map(|line| parse(line)).collect();
-    let expired = retention::expired_backups(&copies, needed);
+    let backups: Vec<Backup> = lines.iter().filter_map(|line| parse(line)).collect();
+    let expired = retention::expired_backups(&backups, needed);
     if expired.is_empty() {
         return Ok(());
     }
@@ -97,17 +102,19 @@ pub fn prune(needed: &BTreeSet<Digest>) -> Result<()> {
     write(&lines)
 }
 
-/// Notes that a file is back in its place.
-pub fn returned(path: &Path, digest: &Digest) -> Result<()> {
-    let _turn = TURN.lock();
-    let (mut lines, record) = (lines()?, record(path, digest));
+/// Drops a backup from the index, since its file is back.
+pub fn forget(path: &Path, digest: &Digest) -> Result<()> {
+    let _index = INDEX_LOCK.lock();
+    let mut lines = lines()?;
+    let record = record(path, digest);
     lines.retain(|line| !line.ends_with(&record));
     write(&lines)
 }
 
-/// Deletes the copies of files that are back in their places, and says whether others remain.
-pub fn tidy() -> Result<bool> {
-    let (directory, lines) = (Path::new(paths::ORIGINALS), lines()?);
+/// Deletes the backups of files that are back, and says whether others remain.
+pub fn delete_restored() -> Result<bool> {
+    let directory = Path::new(paths::ORIGINALS);
+    let lines = lines()?;
     if index().exists() {
         remove_tree::clear(&directory.join("sha256"), |name| {
             !lines.iter().any(|line| line.contains(name))

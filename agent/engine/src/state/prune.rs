@@ -1,9 +1,10 @@
-//! Keeps the cache and the copies of overwritten files within their bounds. Whoever calls holds the
+//! Keeps the cache and the backups of overwritten files within their bounds. Whoever calls holds the
 //! converge lock. A failure is only logged, since the node is none the worse for it.
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use artifacts::bundle;
 use artifacts::cache::Cache;
 use host::lock::Lock;
 use model::health::Health;
@@ -13,7 +14,6 @@ use model::{Digest, Result, paths};
 
 use super::backups;
 use super::ledger::LedgerStore;
-use artifacts::bundle;
 
 /// With nothing to delete, this writes nothing.
 pub fn after_reconcile(cache: &Cache, store: &LedgerStore, health: &Health) {
@@ -35,18 +35,18 @@ pub fn after_upgrade(ledger: &Ledger) {
     log_failure(delete(&cache, &cache.spares(&needed(&cache, ledger))));
 }
 
-/// Deletes the copy of a packaged program whose package has been updated. This does not wait for
+/// Deletes the copy of a packaged binary whose package has been updated. This does not wait for
 /// a healthy reconcile, which some nodes lack for months.
 pub fn superseded(cache: &Cache, store: &LedgerStore, digest: &Digest) {
-    let mut spares = cache.spares(&store.read(|ledger| needed(cache, ledger)));
-    spares.retain(|spare| spare.path == cache.path(digest));
-    log_failure(delete(cache, &spares));
+    let mut unused = cache.spares(&store.read(|ledger| needed(cache, ledger)));
+    unused.retain(|download| download.path == cache.path(digest));
+    log_failure(delete(cache, &unused));
 }
 
 fn prune_cache(cache: &Cache, ledger: &Ledger) -> Result<()> {
     let expired = || {
-        let spares = cache.spares(&needed(cache, ledger));
-        retention::expired_downloads(spares, ledger.failed_upgrade.is_some())
+        let unused = cache.spares(&needed(cache, ledger));
+        retention::expired_downloads(unused, ledger.failed_upgrade.is_some())
     };
     if expired().is_empty() {
         return Ok(());
@@ -65,12 +65,12 @@ fn needed(cache: &Cache, ledger: &Ledger) -> BTreeSet<Digest> {
     needed
 }
 
-fn delete(cache: &Cache, spares: &[UnusedDownload]) -> Result<()> {
-    if spares.is_empty() {
+fn delete(cache: &Cache, unused: &[UnusedDownload]) -> Result<()> {
+    if unused.is_empty() {
         return Ok(());
     }
-    cache.delete(spares)?;
-    let mebibytes = spares.iter().map(|spare| spare.bytes).sum::<u64>().div_ceil(1 << 20);
+    cache.delete(unused)?;
+    let mebibytes = unused.iter().map(|download| download.bytes).sum::<u64>().div_ceil(1 << 20);
     tracing::info!("deleted {mebibytes} MiB from the cache, which the node no longer needs");
     Ok(())
 }

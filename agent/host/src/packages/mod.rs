@@ -52,7 +52,7 @@ impl Packages {
     pub async fn missing(&self, packages: &[Package]) -> Vec<String> {
         let mut missing = Vec::new();
         for package in packages {
-            let present = match package.unless_program {
+            let present = match package.unless_binary {
                 Some(program) => process::find(program).is_some(),
                 None => self.is_installed(&package.name).await,
             };

@@ -1,11 +1,36 @@
-//! nodegraft itself: the program, its service, and what that service reads.
+//! nodegraft itself: the binary, its daemon, and what the daemon reads.
 
-use super::{Built, Inputs, unit_file};
+use super::builders::{self, unit_file};
+use super::component::Component;
+use super::inputs::{Built, Inputs};
+use super::teardown::RevertRule;
 use crate::config::Overrides;
 use crate::ledger::Goal;
 use crate::paths::{self, AGENT_UNIT, KUBELET_UNIT};
-use crate::resource::{Id, Resource, Spec};
+use crate::resource::{Id, Kind, Resource, Spec};
 use crate::{Digest, Secret, render};
+
+const UNIT_FILE: &str = "/etc/systemd/system/nodegraft.service";
+
+pub const SOFTWARE: Component = Component {
+    held: packaged_binary,
+    reverts: &[
+        RevertRule { stays_if_packaged: true, ..RevertRule::last(Kind::File, paths::AGENT) },
+        RevertRule::last(Kind::File, UNIT_FILE),
+    ],
+    // `originals` is not among them, because it has the backups of the owner's files.
+    state_files: &["cache", "ledger.json", "ledger.copy.json", "ledger.previous.json"],
+    ..Component::software("agent", software)
+};
+
+pub const SERVICE: Component = Component {
+    reverts: &[
+        RevertRule::last(Kind::Unit, AGENT_UNIT),
+        RevertRule::last(Kind::Autostart, AGENT_UNIT),
+    ],
+    state_files: &["flags.json", "identity", "spare", "pause.json", "retired.json"],
+    ..Component::node("agent-service", service)
+};
 
 pub const RUN_BY: [&str; 3] = [AGENT_UNIT, paths::OVERLAY_UNIT, paths::GPU_UNIT];
 
@@ -15,7 +40,7 @@ pub fn binary(digest: &Digest, source: Option<&str>) -> Resource {
     Resource::from(spec).restarts(AGENT_UNIT).run_by(&RUN_BY)
 }
 
-pub fn software(inputs: &Inputs) -> Built {
+fn software(inputs: &Inputs) -> Built {
     let image_provider = Spec::Link {
         path: format!("{}/{}", paths::IMAGE_PROVIDER_DIR, paths::IMAGE_PROVIDER_NAME),
         target: paths::AGENT.into(),
@@ -28,16 +53,23 @@ pub fn software(inputs: &Inputs) -> Built {
     ])
 }
 
-/// Leaves the program and our units to the package, where one has brought them.
+/// It may be in the ledger from before the package came.
+fn packaged_binary(inputs: &Inputs) -> Option<Id> {
+    inputs.facts.packaged.then(|| Id::file(paths::AGENT))
+}
+
+/// Leaves the binary and our units to the package, where one has brought them.
 pub fn beside_package(inputs: &Inputs, mut resource: Resource) -> Option<Resource> {
     const UNITS: [&str; 4] =
         [AGENT_UNIT, paths::GPU_UNIT, paths::OVERLAY_UNIT, paths::OVERLAY_SOCKET_UNIT];
+    if !inputs.facts.packaged {
+        return Some(resource);
+    }
     match &mut resource.spec {
-        _ if !inputs.facts.packaged => {}
-        Spec::Agent { .. } => {
-            return (inputs.goal == Goal::Joined)
-                .then(|| Spec::PackagedProgram(paths::AGENT).into());
+        Spec::Agent { .. } if inputs.goal == Goal::Joined => {
+            return Some(Spec::PackagedBinary(paths::AGENT).into());
         }
+        Spec::Agent { .. } => return None,
         Spec::File { path, .. } if UNITS.iter().any(|unit| *path == paths::unit_file(unit)) => {
             return None;
         }
@@ -54,14 +86,16 @@ fn early(inputs: &Inputs, resource: Resource) -> Resource {
     Resource { first: inputs.first_join, ..resource }
 }
 
-pub fn service(inputs: &Inputs) -> Built {
-    let (config, profile) = (inputs.config()?, inputs.profile()?);
+fn service(inputs: &Inputs) -> Built {
+    let config = inputs.config()?;
+    let profile = inputs.profile()?;
     let mut saved = Resource::private_file(paths::CONFIG, config.text.clone());
     let mut flags = (config.flags.as_ref())
         .map(|flags| Resource::private_file(Overrides::PATH, flags.to_stored()));
     // A run that is cut off between the two must not leave the file without its flags.
     saved.needs.extend(flags.as_ref().map(Resource::id));
-    let [mut running, _] = super::service(AGENT_UNIT, true);
+    let [mut running, _] = builders::service(AGENT_UNIT, true);
+    running.is_daemon = true;
     if inputs.first_join {
         // A join that fails is not taken up behind its user's back.
         running = running.needs(Id::unit(KUBELET_UNIT));
@@ -72,8 +106,10 @@ pub fn service(inputs: &Inputs) -> Built {
     }
     let mut at_boot = Resource::from(Spec::Autostart(AGENT_UNIT.into()))
         .needs(Id::file(paths::AGENT))
-        .needs(Id::file(paths::unit_file(AGENT_UNIT)));
-    at_boot.needs.extend(inputs.first_join.then(|| saved.id()));
+        .needs(Id::file(UNIT_FILE));
+    if inputs.first_join {
+        at_boot.needs.push(saved.id());
+    }
     let mut resources = vec![
         early(inputs, saved),
         early(inputs, at_boot),

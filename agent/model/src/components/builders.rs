@@ -3,8 +3,8 @@
 use crate::paths;
 use crate::resource::{Id, Package, Resource, Spec};
 
-pub fn package(name: impl Into<String>, unless_program: Option<&'static str>) -> Resource {
-    Spec::Packages(vec![Package { name: name.into(), unless_program }]).into()
+pub fn package(package: Package) -> Resource {
+    Spec::Packages(vec![package]).into()
 }
 
 pub fn unit_file(unit: &'static str, text: &str) -> Resource {

@@ -1,14 +1,17 @@
-//! Keeps kubelet from starting on a copy of a node's disk. With AWS credentials, kubelet logs in
+//! Keeps kubelet from starting on a copy of a node's disk. With AWS credentials, kubelet authenticates
 //! through `nodegraft token`, which refuses a copy. With a client certificate it needs nobody's help.
 
-use super::{Built, Inputs};
+use super::component::Component;
+use super::inputs::{Built, Inputs};
 use crate::paths::{self, KUBELET_UNIT};
 use crate::profile::AuthMethod;
 use crate::render::HEADER;
 use crate::resource::{Id, Resource};
 
+pub const DROP_IN: Component = Component::node("clone-guard", drop_in);
+
 /// It matters only at kubelet's next start, so it restarts nothing.
-pub fn drop_in(inputs: &Inputs) -> Built {
+fn drop_in(inputs: &Inputs) -> Built {
     if inputs.profile()?.auth_method != AuthMethod::Certificate {
         return Ok(Vec::new());
     }

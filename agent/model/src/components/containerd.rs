@@ -1,41 +1,86 @@
 //! containerd from any of its sources, its configuration, and the pause image.
 
-use super::{Built, Inputs, Stop, package, unit_file};
+use super::builders::{self, package, unit_file};
+use super::component::Component;
+use super::inputs::{Built, Inputs, Stop};
+use super::teardown::{Cleanup, Residue, RevertRule, Stage, Teardown};
 use crate::facts::Facts;
+use crate::ledger::{Ledger, Prior};
 use crate::os::PackageManager;
 use crate::paths::{self, CONTAINERD_UNIT, KUBELET_UNIT};
 use crate::render::HEADER;
-use crate::resource::{Id, Kind, Probe, Resource, Spec};
+use crate::resource::{Id, Kind, Package, Probe, Resource, Spec, Validator};
 use crate::runtime::config_file::{self, Rendered, Sources};
 use crate::runtime::fragments::Fragment;
 use crate::runtime::{self, Override, Provision, Source};
 use crate::skips::Skip;
-use crate::{Problem, Result, Secret};
+use crate::{Problem, Result, Secret, release};
 
-pub fn software(inputs: &Inputs) -> Built {
+const DISTRO_PACKAGE: &str = "containerd";
+const DOCKER_PACKAGE: &str = "containerd.io";
+
+pub(super) const SOFTWARE: Component = Component {
+    is_runtime: true,
+    reverts: &[
+        RevertRule::of(Kind::Package, DISTRO_PACKAGE),
+        RevertRule::of(Kind::Package, DOCKER_PACKAGE),
+    ],
+    residue,
+    ..Component::software("containerd", software)
+};
+
+pub(super) const PACKAGED_BINARIES: Component =
+    Component::node("containerd-programs", packaged_binaries);
+
+pub(super) const SERVICE: Component = Component {
+    is_runtime: true,
+    held: owners_config,
+    config_is_skippable: true,
+    reverts: &[RevertRule { resumes: true, ..RevertRule::of(Kind::Unit, CONTAINERD_UNIT) }],
+    ..Component::node("containerd-service", service)
+};
+
+pub(super) const PAUSE_IMAGE: Component = Component::node("pause-image", pause_image);
+
+/// Whether containerd would leave the machine with us.
+pub fn is_ours(ledger: &Ledger) -> bool {
+    let has = |kind, name: &str| ledger.entries.contains_key(&Id::new(kind, name));
+    let unit = ledger.entries.get(&Id::unit(CONTAINERD_UNIT));
+    let ran_before = unit.is_some_and(|entry| entry.prior == Prior::Running);
+    has(Kind::Package, DISTRO_PACKAGE)
+        || has(Kind::Package, DOCKER_PACKAGE)
+        || (has(Kind::Archive, "containerd") && !ran_before)
+}
+
+fn software(inputs: &Inputs) -> Built {
     let facts = &inputs.facts;
-    let from_package = |name| package(name, None).before(Id::unit(CONTAINERD_UNIT));
+    let from_package = |name, repository_files| {
+        let conffile = Some(paths::CONTAINERD_CONFIG);
+        package(Package { repository_files, conffile, ..Package::new(name) })
+            .before(Id::unit(CONTAINERD_UNIT))
+    };
     Ok(match &inputs.runtime()?.provision {
         Provision::None => Vec::new(),
-        Provision::Distro { .. } => vec![from_package("containerd")],
+        Provision::Distro { .. } => vec![from_package(DISTRO_PACKAGE, Vec::new())],
         Provision::Docker { key } => {
             let repository = docker_repository(facts, key.as_deref());
+            let files = repository.iter().map(Resource::id).collect();
             let repository = repository.into_iter().map(|file| file.before(Id::packages()));
-            repository.chain([from_package("containerd.io")]).collect()
+            repository.chain([from_package(DOCKER_PACKAGE, files)]).collect()
         }
         Provision::Upstream { containerd, runc } => {
-            let programs = Spec::Archive {
+            let binaries = Spec::Archive {
                 directory: paths::LOCAL_BIN_DIR.into(),
                 download: runtime::containerd_download(*containerd, facts.arch),
                 folder: "bin",
                 skip: &["containerd-stress"],
             };
-            let runc = Spec::Program {
+            let runc = Spec::Binary {
                 path: "/usr/local/sbin/runc".into(),
                 download: runtime::runc_download(*runc, facts.arch),
             };
             vec![
-                Resource::from(programs).restarts(CONTAINERD_UNIT),
+                Resource::from(binaries).restarts(CONTAINERD_UNIT),
                 Resource::from(runc).before(Id::unit(KUBELET_UNIT)),
                 unit_file(CONTAINERD_UNIT, include_str!("../../../../systemd/containerd.service")),
             ]
@@ -43,17 +88,17 @@ pub fn software(inputs: &Inputs) -> Built {
     })
 }
 
-pub const PACKAGED: [&str; 4] =
+pub(super) const PACKAGED: [&str; 4] =
     ["/usr/bin/containerd", "/usr/bin/containerd-shim-runc-v2", "/usr/bin/runc", "/usr/sbin/runc"];
 
-pub fn packaged_programs(inputs: &Inputs) -> Built {
+fn packaged_binaries(inputs: &Inputs) -> Built {
     if matches!(inputs.runtime()?.provision, Provision::Upstream { .. } | Provision::None) {
         return Ok(Vec::new());
     }
     let guarded = PACKAGED.map(|path| {
-        let program = Resource::from(Spec::PackagedProgram(path)).needs(Id::packages());
+        let binary = Resource::from(Spec::PackagedBinary(path)).needs(Id::packages());
         // A first join only takes copies, for which nothing has to wait.
-        if inputs.first_join { program } else { program.before(Id::unit(CONTAINERD_UNIT)) }
+        if inputs.first_join { binary } else { binary.before(Id::unit(CONTAINERD_UNIT)) }
     });
     Ok(guarded.into())
 }
@@ -61,7 +106,8 @@ pub fn packaged_programs(inputs: &Inputs) -> Built {
 /// The names are ours, so that the host's own entry for Docker can be told from this one.
 fn docker_repository(facts: &Facts, key: Option<&str>) -> Vec<Resource> {
     const KEY: &str = "/etc/apt/keyrings/nodegraft-docker.asc";
-    let (os, url) = (&facts.os, runtime::docker_repository(&facts.os));
+    let os = &facts.os;
+    let url = runtime::docker_repository(os);
     match (os.package_manager(), key) {
         // apt refuses one repository under two keys.
         _ if facts.docker_repository => Vec::new(),
@@ -100,7 +146,7 @@ impl Inputs {
         }
     }
 
-    /// The text of the owner's `config.toml`, in the pass that replaces that file.
+    /// The text of the owner's `config.toml`, in the reconcile that replaces that file.
     pub fn containerd_config_to_keep(&self) -> Option<&str> {
         let is_skipped = self.config.as_ref()?.skips.contains(&Skip::Config);
         if is_skipped || !self.facts.containerd_config_is_owners {
@@ -112,8 +158,8 @@ impl Inputs {
     }
 }
 
-/// Once it is written, the copy of the owner's file is input, which no pass changes or removes.
-pub fn held(inputs: &Inputs) -> Option<Id> {
+/// Once it is written, the copy of the owner's file is input, which no reconcile changes or removes.
+fn owners_config(inputs: &Inputs) -> Option<Id> {
     let is_input = inputs.containerd_config_to_keep().is_none();
     is_input.then(|| Id::file(paths::CONTAINERD_OWNER_CONFIG))
 }
@@ -123,7 +169,9 @@ fn configuration(inputs: &Inputs) -> Result<Rendered, Stop> {
 }
 
 fn configuration_from(inputs: &Inputs, fragments: &[Fragment]) -> Result<Rendered, Stop> {
-    let (config, runtime, facts) = (inputs.config()?, inputs.runtime()?, &inputs.facts);
+    let config = inputs.config()?;
+    let runtime = inputs.runtime()?;
+    let facts = &inputs.facts;
     let rendered = config_file::render(&Sources {
         runtime,
         version: runtime.version(facts),
@@ -157,7 +205,7 @@ fn configuration_from(inputs: &Inputs, fragments: &[Fragment]) -> Result<Rendere
     Ok(rendered)
 }
 
-pub fn service(inputs: &Inputs) -> Built {
+fn service(inputs: &Inputs) -> Built {
     let source = inputs.runtime()?.source();
     let Rendered { text, is_private, .. } = configuration(inputs)?;
     let mut file = if is_private {
@@ -174,14 +222,33 @@ pub fn service(inputs: &Inputs) -> Built {
         Resource::private_file(paths::CONTAINERD_OWNER_CONFIG, Secret::new(text)).before(file.id())
     });
     let mut resources = Vec::from_iter(copy);
-    resources.push(file.restarts(CONTAINERD_UNIT));
-    let [running, autostart] = super::service(CONTAINERD_UNIT, source == Source::Upstream);
+    resources.push(file.validated_by(Validator::RuntimeConfig).restarts(CONTAINERD_UNIT));
+    let [running, autostart] = builders::service(CONTAINERD_UNIT, source == Source::Upstream);
     resources.extend([running.probed_by(Probe::Cri), autostart]);
     Ok(resources)
 }
 
-/// containerd cannot log in to ECR by itself, so the image is put there before any pod needs it.
-pub fn pause_image(inputs: &Inputs) -> Built {
-    let image = Resource::from(Spec::Image(configuration(inputs)?.pause_image));
+/// containerd cannot authenticate to ECR by itself, so the image is put there before any pod needs it.
+fn pause_image(inputs: &Inputs) -> Built {
+    let name = configuration(inputs)?.pause_image;
+    let image = Resource::from(Spec::Image { is_public: name == release::UPSTREAM_PAUSE, name });
     Ok(vec![image.needs(Id::unit(CONTAINERD_UNIT)).before(Id::unit(KUBELET_UNIT))])
+}
+
+/// Images and snapshots go only with `--force`, and only from the default root directory.
+fn residue(teardown: &Teardown) -> Vec<Residue> {
+    let Teardown { ledger, removal, .. } = teardown;
+    if !removal.brought_runtime || removal.keep_runtime {
+        return Vec::new();
+    }
+    let mut cleanups = Vec::new();
+    if removal.force && ledger.runtime.as_ref().is_some_and(|runtime| runtime.root.is_none()) {
+        cleanups.push(Cleanup::Entries {
+            directory: paths::CONTAINERD_ROOT.into(),
+            chosen: |name| name.starts_with("io.containerd.") || name == "tmpmounts",
+        });
+    }
+    let made_at_start = ["/opt/containerd/bin", "/opt/containerd/lib", "/opt/containerd"];
+    cleanups.extend(made_at_start.map(|path| Cleanup::EmptyDirectory(path.into())));
+    Stage::Reverted.removes(cleanups)
 }

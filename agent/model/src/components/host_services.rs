@@ -1,16 +1,39 @@
 //! Settings for the host's own services that would otherwise undo or block a node's work.
 
-use super::{Built, Inputs};
+use super::component::{Component, ServiceReader};
+use super::inputs::{Built, Inputs};
 use crate::paths::{self, CONTAINERD_UNIT, KUBELET_UNIT, OVERLAY_UNIT};
 use crate::render::HEADER;
 use crate::resource::{Id, Resource, Spec};
+
+pub const SETTINGS: Component = Component {
+    readers: &[ServiceReader {
+        path: paths::NETWORK_MANAGER_SETTINGS,
+        unit: "NetworkManager.service",
+        verb: "reload",
+        is_told_of_revert: true,
+    }],
+    ..Component::node("neighbours", settings)
+};
+
+pub const FAPOLICYD: Component = Component {
+    readers: &[ServiceReader {
+        path: paths::FAPOLICYD_RULES,
+        unit: "fapolicyd.service",
+        // Its unit compiles the rules as it starts.
+        verb: "restart",
+        // It must go on allowing the binaries that are still at work, nodegraft among them.
+        is_told_of_revert: false,
+    }],
+    ..Component::software("fapolicyd", allowed_binaries)
+};
 
 /// The overlay's, and those of Calico, Cilium, Flannel and the reference bridge.
 const INTERFACES: [&str; 8] =
     ["graft*", "cali*", "tunl0", "vxlan*.calico", "cilium_*", "lxc_health", "flannel*", "cni0"];
 
 /// What comes from no package, and so is not among the files that fapolicyd trusts.
-const PROGRAMS: [&str; 8] = [
+const BINARIES: [&str; 8] = [
     paths::AGENT,
     paths::PREVIOUS_AGENT,
     paths::KUBELET,
@@ -21,7 +44,7 @@ const PROGRAMS: [&str; 8] = [
     "/usr/local/sbin/runc",
 ];
 
-pub fn settings(inputs: &Inputs) -> Built {
+fn settings(inputs: &Inputs) -> Built {
     let found = &inputs.facts.host_services;
     let mut resources = Vec::new();
     if found.networkd {
@@ -51,18 +74,18 @@ fn mask(name: &str) -> Resource {
     Spec::Link { path: paths::unit_file(name), target: "/dev/null".into() }.into()
 }
 
-/// Comes before all else, since the pass itself runs these programs.
-pub fn allowed_programs(inputs: &Inputs) -> Built {
+/// Comes before all else, since the reconcile itself runs these binaries.
+fn allowed_binaries(inputs: &Inputs) -> Built {
     if !inputs.facts.host_services.fapolicyd {
         return Ok(Vec::new());
     }
-    // A new program is tried under a hidden name before it takes its place.
+    // A new binary is tried under a hidden name before it takes its place.
     let trials = [paths::AGENT, paths::KUBELET]
-        .map(|path| path.replace("/bin/", "/bin/.") + ".nodegraft-new");
-    let programs = PROGRAMS.into_iter().chain(trials.iter().map(String::as_str));
-    let programs = programs.map(|path| format!("path={path}"));
+        .map(|path| path.replace("/bin/", "/bin/.") + paths::STAGED_SUFFIX);
+    let binaries = BINARIES.into_iter().chain(trials.iter().map(String::as_str));
+    let binaries = binaries.map(|path| format!("path={path}"));
     let folders = [paths::CNI_BIN_DIR, "/run/containerd"].map(|path| format!("dir={path}/"));
-    let rules = programs.chain(folders).map(|object| format!("allow perm=any all : {object}\n"));
+    let rules = binaries.chain(folders).map(|object| format!("allow perm=any all : {object}\n"));
     let file =
         Resource::file(paths::FAPOLICYD_RULES, HEADER.to_owned() + &rules.collect::<String>());
     Ok(vec![Resource { first: true, ..file.before(Id::unit(CONTAINERD_UNIT)) }])

@@ -1,13 +1,25 @@
 //! What containers need from the kernel: modules and sysctls.
 
-use super::{Built, Inputs};
-use crate::facts::KERNEL_MODULES;
+use super::component::Component;
+use super::inputs::{Built, Inputs};
+use super::teardown::{Cleanup, RevertRule};
+use crate::facts::{BRIDGE_FILTER, KERNEL_MODULES};
 use crate::paths::{CONTAINERD_UNIT, KUBELET_UNIT};
 use crate::render::HEADER;
-use crate::resource::{Id, Resource, Spec};
+use crate::resource::{Id, Kind, Resource, Spec};
+
+pub const MODULES: Component = Component {
+    reverts: &[RevertRule {
+        then: Some(|| Cleanup::BridgeFiltering),
+        ..RevertRule::of(Kind::Module, BRIDGE_FILTER)
+    }],
+    ..Component::node("modules", modules)
+};
+
+pub const SYSCTLS: Component = Component::node("sysctls", sysctls);
 
 /// kubelet runs with `protectKernelDefaults`, and exits if any but the last of these differs.
-const SYSCTLS: [(&str, &str); 7] = [
+const VALUES: [(&str, &str); 7] = [
     ("kernel.keys.root_maxbytes", "25000000"),
     ("kernel.keys.root_maxkeys", "1000000"),
     ("kernel.panic", "10"),
@@ -17,7 +29,7 @@ const SYSCTLS: [(&str, &str); 7] = [
     ("net.ipv4.ip_forward", "1"),
 ];
 
-pub fn modules(inputs: &Inputs) -> Built {
+fn modules(inputs: &Inputs) -> Built {
     let at_boot = format!("{HEADER}{}\n", KERNEL_MODULES.join("\n"));
     let mut resources = vec![Resource::file("/etc/modules-load.d/containerd.conf", at_boot)];
     resources.extend(inputs.facts.missing_modules.iter().map(|name| {
@@ -28,11 +40,11 @@ pub fn modules(inputs: &Inputs) -> Built {
     Ok(resources)
 }
 
-pub fn sysctls(_: &Inputs) -> Built {
-    let lines = SYSCTLS.map(|(key, value)| format!("{key} = {value}\n"));
+fn sysctls(_: &Inputs) -> Built {
+    let lines = VALUES.map(|(key, value)| format!("{key} = {value}\n"));
     let mut resources =
         vec![Resource::file("/etc/sysctl.d/99-nodeadm.conf", HEADER.to_owned() + &lines.concat())];
-    resources.extend(SYSCTLS.map(|(key, value)| {
+    resources.extend(VALUES.map(|(key, value)| {
         Resource::from(Spec::Sysctl { key: key.into(), value: value.into() })
             .before(Id::unit(KUBELET_UNIT))
     }));

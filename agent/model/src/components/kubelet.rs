@@ -1,12 +1,16 @@
 //! kubelet and its files, at nodeadm's paths.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
-use super::{Built, Inputs, unit_file};
+use super::builders::{self, unit_file};
+use super::component::Component;
+use super::inputs::{Built, Inputs};
+use super::teardown::{Cleanup, Residue, Stage, Teardown};
 use crate::config::{Config, Flag, Taint};
 use crate::paths::{self, KUBELET_UNIT};
 use crate::render::{self, HEADER, systemd::arguments_line};
-use crate::resource::{Id, Probe, Resource, Spec};
+use crate::resource::{Hook, Id, Probe, Resource, Spec};
 use crate::skips::Skip;
 use crate::{Minor, checks, kubelet};
 
@@ -14,18 +18,50 @@ const DROP_IN_DIR: &str = "/etc/kubernetes/kubelet/config.json.d";
 const KUBECONFIG: &str = "/var/lib/kubelet/kubeconfig";
 const REGISTRATION: &str = "/etc/eks/kubelet/registration";
 
-pub fn software(inputs: &Inputs) -> Built {
+/// What kubelet keeps in its root directory, apart from its pods.
+const STATE: [&str; 11] = [
+    "plugins_registry",
+    "device-plugins",
+    "pod-resources",
+    "image_manager",
+    "actuated_pods_state",
+    "allocated_pods_state",
+    "cpu_manager_state",
+    "dra_manager_state",
+    "graceful_node_shutdown_state",
+    "memory_manager_state",
+    "pod_status_manager_state",
+];
+
+pub(super) const SOFTWARE: Component = Component::software("kubelet", software);
+
+pub(super) const SERVICE: Component = Component {
+    config_is_skippable: true,
+    residue,
+    state_files: &["taints.json"],
+    ..Component::node("kubelet-service", service)
+};
+
+pub fn root_directory(config: Option<&Config>) -> PathBuf {
+    let stated = config.and_then(|config| config.kubelet.flag("root-dir"));
+    Path::new("/").join(stated.unwrap_or(paths::KUBELET_DIR))
+}
+
+fn software(inputs: &Inputs) -> Built {
     let download = inputs.release()?.kubelet.clone();
     Ok(vec![
-        Resource::from(Spec::Program { path: paths::KUBELET.into(), download })
+        Resource::from(Spec::Binary { path: paths::KUBELET.into(), download })
             .restarts(KUBELET_UNIT),
         unit_file(KUBELET_UNIT, include_str!("../../../../systemd/kubelet.service")),
     ])
 }
 
-pub fn service(inputs: &Inputs) -> Built {
-    let (config, profile, facts) = (inputs.config()?, inputs.profile()?, &inputs.facts);
-    let (cluster, release) = (inputs.cluster()?, inputs.release()?);
+fn service(inputs: &Inputs) -> Built {
+    let config = inputs.config()?;
+    let profile = inputs.profile()?;
+    let cluster = inputs.cluster()?;
+    let release = inputs.release()?;
+    let facts = &inputs.facts;
     if !config.skips.contains(&Skip::VersionSkew) {
         checks::version_skew(release.version, cluster.version)?;
     }
@@ -91,15 +127,22 @@ pub fn service(inputs: &Inputs) -> Built {
     environment +=
         &arguments_line("NODEADM_KUBELET_ARGS", flags.iter().chain(theirs).map(Flag::to_string));
 
+    // kubelet would serve a retired CA's certificate until it expires. Without the link, its restart
+    // asks for a new one.
+    let ca = &cluster.connection.ca;
+    let unlink =
+        Hook::UnlinkCertificateOfOtherCa { link: paths::SERVING_CERTIFICATE, ca: ca.clone() };
     files.extend([
-        Resource::file(paths::CLUSTER_CA, &cluster.connection.ca),
+        Resource::file(paths::CLUSTER_CA, ca).before_change(unlink),
         Resource::file(paths::KUBELET_CONFIG, render::json(&settings)),
         Resource::file(KUBECONFIG, kubelet::kubeconfig(cluster, rotates)),
         Resource::file(paths::KUBELET_ENVIRONMENT, environment),
     ]);
     let mut resources: Vec<_> = files.into_iter().map(|file| file.restarts(KUBELET_UNIT)).collect();
     resources.push(registration(&inputs.labels()?, config).before(Id::unit(KUBELET_UNIT)));
-    let [running, autostart] = super::service(KUBELET_UNIT, true);
+    // Only `init` takes a removed node back in, and it clears the record of that first.
+    let [running, autostart] = builders::service(KUBELET_UNIT, true)
+        .map(|resource| resource.before_change(Hook::RefuseIfRetired));
     let running = running.probed_by(Probe::Kubelet(config.kubelet.clone().into()));
     resources.extend([autostart, running.needs(Id::unit(paths::CONTAINERD_UNIT))]);
     Ok(resources)
@@ -124,4 +167,44 @@ fn registration(labels: &BTreeMap<String, String>, config: &Config) -> Resource 
         REGISTRATION,
         HEADER.to_owned() + &arguments_line("NODEGRAFT_REGISTRATION_ARGS", flags),
     )
+}
+
+/// The root directory may be a disk that holds other things, and storage drivers keep volumes in it.
+/// So only what is known to be kubelet's is unmounted or deleted.
+fn residue(teardown: &Teardown) -> Vec<Residue> {
+    let root = root_directory(teardown.config);
+    let volume_drivers = Path::new("/usr/libexec/kubernetes/kubelet-plugins/volume/exec");
+    let mut after_pods = vec![
+        Cleanup::MountsBelow(root.join("pods")),
+        Cleanup::MountsBelow(root.join("plugins")),
+        Cleanup::Entries { directory: root.join("pods"), chosen: is_pod_uid },
+        Cleanup::EmptyDirectory(root.join("plugins")),
+        // It has the checkpoints of containers, which somebody asked for.
+        Cleanup::EmptyDirectory(root.join("checkpoints")),
+        Cleanup::Entries { directory: root, chosen: |name| STATE.contains(&name) },
+    ];
+    let parents = volume_drivers.ancestors().take(4);
+    after_pods.extend(parents.map(|path| Cleanup::EmptyDirectory(path.into())));
+    after_pods.extend([
+        // These are in the default root directory, whichever one kubelet has.
+        Cleanup::Entries {
+            directory: paths::KUBELET_DIR.into(),
+            chosen: |name| matches!(name, "pki" | "device-plugins"),
+        },
+        Cleanup::KubernetesRules,
+    ]);
+
+    let mut residue = Stage::BeforePods.removes([Cleanup::Unit(KUBELET_UNIT)]);
+    residue.extend(Stage::AfterPods.removes(after_pods));
+    if teardown.removes_node_data() {
+        let logs = ["/var/log/pods", "/var/log/containers"];
+        residue.extend(Stage::Reverted.removes(logs.map(|path| Cleanup::Tree(path.into()))));
+    }
+    residue
+}
+
+/// A static pod's has no dashes.
+fn is_pod_uid(name: &str) -> bool {
+    matches!(name.len(), 32 | 36)
+        && name.chars().all(|character| character == '-' || character.is_ascii_hexdigit())
 }

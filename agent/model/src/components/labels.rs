@@ -2,10 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::{Built, Inputs, Stop, pod_network};
+use super::component::Component;
+use super::inputs::{Built, Inputs, Stop};
+use super::pod_network;
 use crate::resource::{Resource, Spec};
 
-pub fn on_node(inputs: &Inputs) -> Built {
+pub const ON_NODE: Component = Component::node("labels", on_node);
+
+fn on_node(inputs: &Inputs) -> Built {
     inputs.cluster()?;
     let labels = inputs.labels()?.into_iter().map(|(key, value)| Spec::Label { key, value });
     Ok(labels.map(Resource::from).collect())

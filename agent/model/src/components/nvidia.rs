@@ -1,13 +1,50 @@
 //! NVIDIA's driver and toolkit, and the service that offers the GPUs to pods. kubelet waits for
 //! none of it, so a driver is built beside the rest of a join.
 
-use super::{Built, Inputs, Stop, containerd, unit_file};
+use super::builders::{self, unit_file};
+use super::component::{Component, Prune};
+use super::containerd;
+use super::inputs::{Built, Inputs, Stop};
+use super::teardown::{Cleanup, RevertRule};
 use crate::config::Nvidia;
 use crate::nvidia::{self, Card, RepositoryFile, Setup, Switches};
 use crate::paths::{self, GPU_UNIT};
 use crate::render::HEADER;
 use crate::resource::{Id, Kind, Resource, Spec};
 use crate::{Problem, Result, Version};
+
+const FEATURE: &str = "GPUs";
+
+pub const GPUS: Component = Component {
+    optional: Some(FEATURE),
+    prune: Prune::SettingsAndUnits,
+    reverts: &[
+        RevertRule {
+            is_member: nvidia::is_nvidias,
+            ..RevertRule::of(Kind::PackageSet, nvidia::TOOLKIT)
+        },
+        RevertRule {
+            is_member: nvidia::is_nvidias,
+            is_follower: nvidia::follows_kernel,
+            then: Some(|| Cleanup::GpuDriver),
+            ..RevertRule::of(Kind::PackageSet, nvidia::DRIVER)
+        },
+        RevertRule {
+            then: Some(|| Cleanup::File(nvidia::inventory::CDI_FILE.into())),
+            ..RevertRule::of(Kind::Unit, GPU_UNIT)
+        },
+    ],
+    ..Component::node("nvidia", gpus)
+};
+
+pub const LABELS: Component =
+    Component { optional: Some(FEATURE), ..Component::node("gpu-labels", labels) };
+
+const NOUVEAU: Spec = Spec::ModuleBlacklist {
+    name: "nouveau",
+    modules: &["nouveau", "nova_drm", "nova_core"],
+    reason: "it has a GPU",
+};
 
 const NO_NOUVEAU: &str = "blacklist nouveau\noptions nouveau modeset=0\nblacklist nova_core\n";
 
@@ -33,7 +70,7 @@ impl Inputs {
     }
 }
 
-pub fn gpus(inputs: &Inputs) -> Built {
+fn gpus(inputs: &Inputs) -> Built {
     let Some(wanted) = inputs.config()?.nvidia else { return Ok(Vec::new()) };
     // Trouble with the GPUs must not stop the repair of the node.
     let mut resources = software(inputs, inputs.gpu_setup(wanted).map_err(Stop::Contested)?);
@@ -44,7 +81,7 @@ pub fn gpus(inputs: &Inputs) -> Built {
     if inputs.facts.nvidia.switches.is_some() {
         settings += &format!("{}=1\n", nvidia::inventory::NVSWITCH_VARIABLE);
     }
-    let [mut running, at_boot] = super::service(GPU_UNIT, true);
+    let [mut running, at_boot] = builders::service(GPU_UNIT, true);
     running.needs.extend(resources.iter().map(Resource::id).chain([Id::file(paths::AGENT)]));
     resources.extend([
         unit_file(GPU_UNIT, include_str!("../../../../systemd/nodegraft-gpu.service")),
@@ -60,7 +97,7 @@ fn software(inputs: &Inputs, setup: Setup) -> Vec<Resource> {
     // What the node itself needs of the package manager goes first.
     let mut earlier = vec![Id::packages()];
     let guarded = containerd::PACKAGED.into_iter().chain([paths::AGENT]);
-    earlier.extend(guarded.map(|path| Id::new(Kind::PackagedProgram, path)));
+    earlier.extend(guarded.map(|path| Id::new(Kind::PackagedBinary, path)));
 
     let mut steps: Vec<Resource> = (setup.sources.into_iter())
         .map(|source| match source {
@@ -69,14 +106,14 @@ fn software(inputs: &Inputs, setup: Setup) -> Vec<Resource> {
         })
         .collect();
     steps.extend(
-        setup.toolkit.into_iter().chain(setup.driver).map(|one| Spec::PackageSet(one).into()),
+        setup.toolkit.into_iter().chain(setup.driver).map(|set| Spec::PackageSet(set).into()),
     );
     if setup.choice.is_some() {
         let blacklist = HEADER.to_owned() + NO_NOUVEAU;
         steps.push(Resource::file("/etc/modprobe.d/nodegraft-nouveau.conf", blacklist));
-        steps.extend(
-            found.cards.iter().any(Card::is_taken).then(|| Spec::NouveauBlacklisted.into()),
-        );
+        if found.cards.iter().any(Card::is_taken) {
+            steps.push(NOUVEAU.into());
+        }
         if found.switches == Some(Switches::InfiniBand) {
             let at_boot = format!("{HEADER}ib_umad\n");
             steps.push(Resource::file("/etc/modules-load.d/nodegraft-nvidia.conf", at_boot));
@@ -85,7 +122,8 @@ fn software(inputs: &Inputs, setup: Setup) -> Vec<Resource> {
     }
     for step in &mut steps {
         // nouveau must not go while there is no driver to follow it.
-        step.holds_component = matches!(step.spec, Spec::PackageSet(_) | Spec::NouveauBlacklisted);
+        step.holds_component =
+            matches!(step.spec, Spec::PackageSet(_) | Spec::ModuleBlacklist { .. });
         step.needs.clone_from(&earlier);
         earlier.push(step.id());
     }
@@ -93,7 +131,7 @@ fn software(inputs: &Inputs, setup: Setup) -> Vec<Resource> {
 }
 
 /// While the service cannot say what it sees, the labels stay as they are.
-pub fn labels(inputs: &Inputs) -> Built {
+fn labels(inputs: &Inputs) -> Built {
     let config = inputs.config()?;
     if config.nvidia.is_none() {
         return Ok(Vec::new());

@@ -2,11 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use super::{Built, Inputs, pod_network, service, unit_file};
+use super::builders::{service, unit_file};
+use super::component::Component;
+use super::inputs::{Built, Inputs};
+use super::pod_network;
+use super::teardown::{Cleanup, Residue, Stage, Teardown};
 use crate::checks;
 use crate::paths::{self, KUBELET_UNIT, OVERLAY_PORT, OVERLAY_SOCKET_UNIT, OVERLAY_UNIT};
 use crate::render::HEADER;
-use crate::resource::{Id, Probe, Resource, Spec};
+use crate::resource::{Hook, Id, Probe, Resource, Spec};
+
+pub(super) const SERVICE: Component =
+    Component { residue, state_files: &["overlay.json"], ..Component::node("overlay", tunnel) };
 
 const SOCKETS: &str = include_str!("../../../../systemd/nodegraft-overlay.socket");
 
@@ -21,10 +28,10 @@ pub fn is_marked(
     annotations.contains_key(ANNOTATION) || labels.contains_key(pod_network::LABEL)
 }
 
-pub(super) fn tunnel(inputs: &Inputs) -> Built {
-    let Some(attachment) = inputs.overlay()? else { return Ok(Vec::new()) };
+fn tunnel(inputs: &Inputs) -> Built {
+    let Some(assignment) = inputs.overlay()? else { return Ok(Vec::new()) };
     let cluster = &inputs.cluster()?.connection;
-    let tunnel = attachment.tunnel.clone().toward(cluster);
+    let tunnel = assignment.tunnel.clone().toward(cluster);
     checks::gateway_routes_to_api(&tunnel.gateway_networks, cluster)?;
     let first = |resource: Resource| resource.before(Id::unit(OVERLAY_UNIT));
     let [socket, socket_at_boot] = service(OVERLAY_SOCKET_UNIT, true);
@@ -33,8 +40,9 @@ pub(super) fn tunnel(inputs: &Inputs) -> Built {
     let account = Resource::from(Spec::Account(paths::OVERLAY_ACCOUNT.into()));
     // Both recreate the pods that are outside the node's range, which must come up inside it.
     let new_range = || Id::file(pod_network::config_path());
-    let enrolment = Resource::private_file(paths::OVERLAY_ENROLMENT, attachment.enrolment.clone())
-        .needs(new_range());
+    let enrolment = Resource::private_file(paths::OVERLAY_ENROLMENT, assignment.enrolment.clone())
+        .needs(new_range())
+        .before_change(Hook::RecreatePodsOutside(tunnel.pod_range));
     // A datagram on the socket starts the service, so all that the service needs comes first.
     let needs = [
         account.id(),
@@ -67,4 +75,16 @@ fn other_port(port: u16) -> Option<Resource> {
         format!("{HEADER}[Socket]\nListenDatagram=\n{}", String::from_iter(listens.map(moved)));
     let path = format!("{}.d/10-port.conf", paths::unit_file(OVERLAY_SOCKET_UNIT));
     (port != OVERLAY_PORT).then(|| Resource::file(path, text).restarts(OVERLAY_SOCKET_UNIT))
+}
+
+/// The socket goes first, since it would start the service again.
+fn residue(_: &Teardown) -> Vec<Residue> {
+    Stage::Disconnected.removes([
+        Cleanup::Unit(OVERLAY_SOCKET_UNIT),
+        Cleanup::Unit(OVERLAY_UNIT),
+        Cleanup::File(paths::OVERLAY_SOCKET.into()),
+        Cleanup::EmptyDirectory(paths::unit_file("sockets.target.wants").into()),
+        Cleanup::Tunnel,
+        Cleanup::Tree(paths::OVERLAY_DIR.into()),
+    ])
 }

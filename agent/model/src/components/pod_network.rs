@@ -2,9 +2,11 @@
 
 use serde_json::json;
 
-use super::{Built, Inputs, Stop};
+use super::component::Component;
+use super::inputs::{Built, Inputs, Stop};
+use super::teardown::{Cleanup, Stage};
 use crate::facts::is_cni_config;
-use crate::resource::{Id, Resource};
+use crate::resource::{Id, Resource, Tunnel};
 use crate::{Problem, paths, render};
 
 pub const LABEL: &str = "nodegraft.io/pod-network";
@@ -12,15 +14,19 @@ pub const NETWORK: &str = "nodegraft";
 pub const IPAM_DIR: &str = "/run/nodegraft-ipam";
 const FILE: &str = "05-nodegraft.conflist";
 
+pub(super) const BRIDGE: Component = Component {
+    residue: |_| Stage::Disconnected.removes([Cleanup::Tree(IPAM_DIR.into())]),
+    ..Component::node("pod-network", bridge)
+};
+
 pub fn config_path() -> String {
     format!("{}/{FILE}", paths::CNI_CONFIG_DIR)
 }
 
-/// A bridge with the node's range. Traffic to other ranges follows the routes into the tunnel.
-pub(super) fn bridge(inputs: &Inputs) -> Built {
-    let Some((range, mtu)) =
-        inputs.overlay()?.and_then(|overlay| Some((overlay.tunnel.pod_range?, overlay.tunnel.mtu)))
-    else {
+/// A bridge with the node's pod CIDR. Traffic to other CIDRs follows the routes into the tunnel.
+fn bridge(inputs: &Inputs) -> Built {
+    let tunnel = inputs.overlay()?.map(|overlay| &overlay.tunnel);
+    let Some(&Tunnel { pod_range: Some(cidr), mtu, .. }) = tunnel else {
         return Ok(Vec::new());
     };
     if let Some(problem) = takeover(&inputs.facts.cni_files) {
@@ -41,7 +47,7 @@ pub(super) fn bridge(inputs: &Inputs) -> Built {
                 "hairpinMode": true,
                 "forceAddress": true,
                 "mtu": mtu,
-                "ipam": {"type": "host-local", "ranges": [[{"subnet": range}]], "dataDir": IPAM_DIR},
+                "ipam": {"type": "host-local", "ranges": [[{"subnet": cidr}]], "dataDir": IPAM_DIR},
             },
             {"type": "portmap", "capabilities": {"portMappings": true}},
         ],

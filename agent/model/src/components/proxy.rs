@@ -1,13 +1,17 @@
 //! Gives the proxy to each of the node's services.
 
-use super::{Built, Inputs};
+use super::component::Component;
+use super::inputs::{Built, Inputs};
 use crate::Secret;
 use crate::paths::{self, AGENT_UNIT, CONTAINERD_UNIT, KUBELET_UNIT, OVERLAY_UNIT};
 use crate::proxy::{DECODED_CA, Proxy};
 use crate::render::{self, HEADER, systemd::variable_line};
 use crate::resource::{Id, Resource};
 
-pub fn settings(inputs: &Inputs) -> Built {
+pub const SETTINGS: Component =
+    Component { state_files: &["proxy.json"], ..Component::node("proxy", settings) };
+
+fn settings(inputs: &Inputs) -> Built {
     let Some(stated) = &inputs.config()?.proxy else { return Ok(Vec::new()) };
     let overlay_cidrs = inputs.overlay()?.map_or(&[][..], |overlay| &overlay.tunnel.ranges);
     let proxy = stated.bypassing(&inputs.cluster()?.connection, overlay_cidrs);
@@ -25,7 +29,7 @@ pub fn settings(inputs: &Inputs) -> Built {
         resources.push(Resource::file(DECODED_CA, text).restarts(CONTAINERD_UNIT));
         ca_file = Some(DECODED_CA.into());
     }
-    // Go takes this file beside the system's directories of authorities, and not in their place.
+    // Go takes this file beside the system's directories of CAs, and not instead of them.
     let trust = ca_file.map(|path| variable_line("SSL_CERT_FILE", &path)).unwrap_or_default();
     resources.extend(environment(CONTAINERD_UNIT, &(variables.clone() + &trust)));
     resources.extend(environment(KUBELET_UNIT, &variables));

@@ -1,11 +1,14 @@
 //! Switches swap off, now and for later boots, unless kubelet is told to tolerate it.
 
-use super::{Built, Inputs};
+use super::component::Component;
+use super::inputs::{Built, Inputs};
 use crate::paths;
 use crate::render::HEADER;
 use crate::resource::{Id, Resource, Spec};
 
-pub fn off(inputs: &Inputs) -> Built {
+pub const OFF: Component = Component::node("swap", off);
+
+fn off(inputs: &Inputs) -> Built {
     let tolerated = inputs.config()?.kubelet.setting("fail-swap-on", "failSwapOn");
     let swap = &inputs.facts.swap;
     let has_swap = !swap.active.is_empty() || swap.in_fstab || swap.masked;

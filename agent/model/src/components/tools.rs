@@ -1,9 +1,13 @@
 //! What a node needs from its distribution.
 
-use super::{Built, Inputs, package};
+use super::builders::package;
+use super::component::Component;
+use super::inputs::{Built, Inputs};
 use crate::os::{Os, PackageManager};
 use crate::paths::{CONTAINERD_UNIT, KUBELET_UNIT};
-use crate::resource::{Id, Resource};
+use crate::resource::{Id, Package, Resource};
+
+pub const PACKAGES: Component = Component::software("host-packages", packages);
 
 #[derive(Debug, Clone, Copy)]
 pub enum Tool {
@@ -16,7 +20,7 @@ pub enum Tool {
 impl Tool {
     pub const ALL: [Self; 3] = [Self::Iptables, Self::Modprobe, Self::Confinement];
 
-    /// Its package, and the program whose presence makes that unnecessary.
+    /// Its package, and the binary whose presence makes that unnecessary.
     pub fn package(self, os: &Os) -> (&'static str, Option<&'static str>) {
         match (self, os.package_manager()) {
             (Self::Iptables, PackageManager::Dnf) if os.release > 8 => {
@@ -30,13 +34,14 @@ impl Tool {
     }
 
     pub(super) fn resource(self, os: &Os) -> Resource {
-        let (name, program) = self.package(os);
-        package(name, program)
+        let (name, unless_binary) = self.package(os);
+        package(Package { unless_binary, ..Package::new(name) })
     }
 }
 
-pub fn packages(inputs: &Inputs) -> Built {
-    let (facts, os) = (&inputs.facts, &inputs.facts.os);
+fn packages(inputs: &Inputs) -> Built {
+    let facts = &inputs.facts;
+    let os = &facts.os;
     let mut packages = vec![Tool::Iptables.resource(os).before(Id::unit(KUBELET_UNIT))];
     let confines = match os.package_manager() {
         PackageManager::Apt => facts.apparmor,
@@ -50,10 +55,9 @@ pub fn packages(inputs: &Inputs) -> Built {
     }
     // Named with the running kernel's release, or dnf fetches modules for a newer kernel only. An
     // image build runs on another system's kernel, so there the join installs it.
-    if os.is_enterprise_linux() && os.release >= 10 && facts.systemd_running {
-        let stock = facts.kernel.contains(".el");
-        packages
-            .extend(stock.then(|| package(format!("kernel-modules-extra-{}", facts.kernel), None)));
+    let is_stock_kernel = facts.kernel.contains(".el");
+    if os.is_enterprise_linux() && os.release >= 10 && facts.systemd_running && is_stock_kernel {
+        packages.push(package(Package::new(format!("kernel-modules-extra-{}", facts.kernel))));
     }
     Ok(packages)
 }

@@ -7,7 +7,7 @@ use nodegraft_model::cluster::{Cluster, Connection};
 use nodegraft_model::components::{Desired, Inputs};
 use nodegraft_model::config::{self, Config, Overrides};
 use nodegraft_model::facts::{Cgroup, Facts, Swap};
-use nodegraft_model::ledger::{Entry, Goal, Ledger, Origin};
+use nodegraft_model::ledger::{Applied, Entry, Goal, Ledger, Prior};
 use nodegraft_model::manifest::Manifest;
 use nodegraft_model::os::{Arch, Os};
 use nodegraft_model::plan::Change;
@@ -178,24 +178,23 @@ impl World {
     pub fn apply(&mut self, change: &Change) {
         let id = change.id.clone();
         let Some(resource) = &change.resource else {
-            match self.ledger.entries.remove(&id).map(|entry| entry.origin) {
-                Some(Origin::File { digest, mode, uid: owner, .. }) => {
+            match self.ledger.entries.remove(&id).map(|entry| entry.prior) {
+                Some(Prior::File { digest, mode, uid: owner, .. }) => {
                     self.observed.insert(id, Observed::File { digest, mode, owner })
                 }
                 _ => self.observed.remove(&id),
             };
             return;
         };
-        let origin = match self.observed.get(&id).cloned() {
+        let prior = match self.observed.get(&id).cloned() {
             Some(Observed::File { digest, mode, owner: uid }) => {
-                Origin::File { digest, mode, uid, gid: 0 }
+                Prior::File { digest, mode, uid, gid: 0 }
             }
-            _ => Origin::Absent,
+            _ => Prior::Absent,
         };
-        let mut entry =
-            Entry { restarts: change.restarts.clone(), ..Entry::new(resource.component, origin) };
+        let mut entry = Entry::for_resource(resource, prior);
         if let Some(download) = resource.spec.download() {
-            entry.source = Some(download.url.clone());
+            entry.applied = Some(Applied::Download { url: download.url.clone() });
             entry.digest = Some(Digest::of(&download.url));
         }
         let seen = match &resource.spec {
@@ -205,7 +204,7 @@ impl World {
             Spec::Agent { digest, .. } => {
                 Observed::File { digest: digest.clone(), mode: 0o755, owner: 0 }
             }
-            Spec::Program { download, .. } => {
+            Spec::Binary { download, .. } => {
                 Observed::File { digest: Digest::of(&download.url), mode: 0o755, owner: 0 }
             }
             Spec::Archive { .. } => Observed::Members(BTreeMap::new()),

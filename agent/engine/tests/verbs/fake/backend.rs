@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use model::components::{Desired, Inputs};
 use model::config::Overrides;
-use model::ledger::{Entry, Ledger, Origin};
+use model::ledger::{Applied, Entry, Ledger, Prior};
 use model::plan::{Action, Change};
 use model::resource::{Id, Kind, Observed, Resource, Spec};
 use model::{Digest, Result, Version, paths};
@@ -62,7 +62,7 @@ impl FakeBackend {
         if change.follows && !self.ledger.read(|ledger| ledger.restarts_owed.contains(unit)) {
             return Ok(false);
         }
-        let entry = Entry::new(resource.component, Origin::Absent);
+        let entry = Entry::new(resource.component, Prior::Absent);
         self.ledger.update(|ledger| ledger.claim(change.id.clone(), entry)).await?;
         self.process.effect(format!("{} {unit}", change.action), |world| world.start(unit)).await;
         self.ledger.update(|ledger| ledger.restarts_owed.retain(|owed| owed != unit)).await?;
@@ -79,7 +79,7 @@ impl FakeBackend {
             Spec::File { path, text, .. } if path == KUBELET_DROP_IN => {
                 world.kubelet_config = text.expose().into();
             }
-            Spec::Program { path, download } if path == paths::KUBELET => {
+            Spec::Binary { path, download } if path == paths::KUBELET => {
                 world.kubelet_binary = Version::find(&download.url);
             }
             Spec::SwapOff => return world.facts.swap.active.clear(),
@@ -97,7 +97,7 @@ fn in_place(spec: &Spec) -> Observed {
         Spec::Agent { digest, .. } => {
             Observed::File { digest: digest.clone(), mode: 0o755, owner: 0 }
         }
-        Spec::Program { download, .. } => file(&download.url, 0o755),
+        Spec::Binary { download, .. } => file(&download.url, 0o755),
         Spec::Key { url, .. } => file(url, 0o644),
         Spec::Archive { .. } => Observed::Members(BTreeMap::new()),
         Spec::Link { target, .. } => Observed::Link(target.clone()),
@@ -109,20 +109,20 @@ fn in_place(spec: &Spec) -> Observed {
 }
 
 fn entry_for(resource: &Resource, found: &Observed) -> Entry {
-    let origin = match found.clone() {
-        Observed::File { digest, mode, owner: uid } => Origin::File { digest, mode, uid, gid: 0 },
-        _ => Origin::Absent,
+    let prior = match found.clone() {
+        Observed::File { digest, mode, owner: uid } => Prior::File { digest, mode, uid, gid: 0 },
+        _ => Prior::Absent,
     };
-    let mut entry = Entry::new(resource.component, origin);
-    entry.restarts = resource.restarts.map(str::to_owned);
-    entry.source = match &resource.spec {
+    let mut entry = Entry::for_resource(resource, prior);
+    let url = match &resource.spec {
         Spec::Key { url, .. } => Some(url.clone()),
         spec => spec.download().map(|download| download.url.clone()),
     };
     entry.digest = match in_place(&resource.spec) {
         Observed::File { digest, .. } => Some(digest),
-        _ => entry.source.as_ref().map(Digest::of),
+        _ => url.as_ref().map(Digest::of),
     };
+    entry.applied = url.map(|url| Applied::Download { url });
     entry
 }
 
@@ -199,8 +199,8 @@ impl Backend for FakeBackend {
             if id.name == KUBELET_DROP_IN {
                 world.kubelet_config.clear();
             }
-            match entry.origin {
-                Origin::File { digest, mode, uid: owner, .. } => {
+            match entry.prior {
+                Prior::File { digest, mode, uid: owner, .. } => {
                     world.resources.insert(id.clone(), Observed::File { digest, mode, owner })
                 }
                 _ => world.resources.remove(id),
@@ -213,7 +213,7 @@ impl Backend for FakeBackend {
     async fn apply_batch(&self, changes: &[&Change]) -> Result<()> {
         let claim = |ledger: &mut Ledger| {
             for resource in changes.iter().filter_map(|change| change.resource.as_ref()) {
-                ledger.claim(resource.id(), Entry::new(resource.component, Origin::Absent));
+                ledger.claim(resource.id(), Entry::new(resource.component, Prior::Absent));
             }
         };
         self.ledger.update(claim).await?;

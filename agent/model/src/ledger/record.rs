@@ -1,16 +1,17 @@
-//! The record of what nodegraft owns on a machine. It never stands in for looking.
+//! The ledger: the goal, the inputs that last worked, the entries and what is still owed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use super::entry::{Entry, Prior};
 use crate::cluster::Cluster;
 use crate::config::Overrides;
 use crate::profile::Profile;
 use crate::release::Release;
 use crate::resource::Id;
-use crate::runtime::{Runtime, fragments};
+use crate::runtime::Runtime;
 use crate::uninstall::Removal;
 use crate::upgrade::{Pins, Upgrade};
 use crate::{Digest, Problem, Secret};
@@ -27,9 +28,9 @@ pub enum Goal {
 pub struct Ledger {
     /// Counts saves, so that the newer of the two copies can be told.
     pub generation: u64,
-    /// Saved before a pass begins.
+    /// Saved before a reconcile begins.
     pub goal: Option<Goal>,
-    /// The furthest goal for which a pass has succeeded.
+    /// The furthest goal for which a reconcile has succeeded.
     pub reached: Option<Goal>,
     pub release: Option<Release>,
     pub runtime: Option<Runtime>,
@@ -44,9 +45,9 @@ pub struct Ledger {
     pub entries: BTreeMap<Id, Entry>,
     /// Units whose files have changed since they last started.
     pub restarts_owed: BTreeSet<String>,
-    /// A file of systemd's has changed since it last read them.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub reload_owed: bool,
+    /// Files that have changed since systemd, or the host's service that reads them, last did so.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub reloads_owed: BTreeSet<String>,
     /// A cordon of ours that has outlasted the operation which set it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cordon: Option<OwnCordon>,
@@ -76,7 +77,7 @@ pub struct LastKnownGood {
     pub node_ip: Option<IpAddr>,
 }
 
-/// A goal that takes more than one pass. Whoever holds the driver lock goes on from its phase.
+/// A goal that takes more than one reconcile. Whoever holds the driver lock goes on from its phase.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "goal", rename_all = "lowercase")]
 pub enum Operation {
@@ -84,98 +85,25 @@ pub enum Operation {
     Removing(Removal),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Entry {
-    #[serde(rename = "recipe")]
-    pub component: String,
-    pub origin: Origin,
-    /// What we last put there. For an archive, the digest of the archive.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub digest: Option<Digest>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub mode: Option<u32>,
-    /// The URL that the digest was verified for.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub source: Option<String>,
-    /// The archive that the file came out of.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub part_of: Option<Id>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub restarts: Option<String>,
-}
-
-/// What was there before our first change, and so what removal goes back to.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(tag = "was", rename_all = "lowercase")]
-pub enum Origin {
-    /// Nothing: we created it.
-    Absent,
-    /// The very thing that we wanted. It stays its owner's.
-    Same,
-    /// Another file, of which a copy is kept under its digest.
-    File {
-        digest: Digest,
-        mode: u32,
-        uid: u32,
-        gid: u32,
-    },
-    Link {
-        target: String,
-    },
-    Value {
-        value: String,
-    },
-}
-
-impl Entry {
-    pub fn new(component: &str, origin: Origin) -> Self {
-        Self {
-            component: component.to_owned(),
-            origin,
-            digest: None,
-            mode: None,
-            source: None,
-            part_of: None,
-            restarts: None,
-        }
-    }
-}
-
 impl Ledger {
-    /// The highest format that can be read.
-    pub const FORMAT: u32 = 2;
-
-    /// Format 2 adds the saved flags and the inherited containerd settings. A reader of format 1
-    /// would overlook the flags, and apply those settings unfiltered. Without either, an agent
-    /// upgrade can still be rolled back to such a reader.
-    pub fn format(&self) -> u32 {
-        let accepted =
-            self.last_known_good.iter().map(|last| (&last.flags, &last.containerd_fragments));
-        let next =
-            self.upgrade().map(|upgrade| (&upgrade.to.flags, &upgrade.to.containerd_fragments));
-        let needs_2 = accepted.chain(next).any(|(flags, files)| {
-            flags.is_some() || files.iter().any(|(path, _)| fragments::is_inherited(path))
-        });
-        if needs_2 { 2 } else { 1 }
-    }
-
-    /// Records a change that is about to be made. The first origin stands, because from then on
+    /// Records a change that is about to be made. The first prior state stands, because from then on
     /// what we find is our own work.
     pub fn claim(&mut self, id: Id, mut entry: Entry) {
-        if entry.origin != Origin::Same {
+        if entry.prior != Prior::Same {
             self.restarts_owed.extend(entry.restarts.clone());
         }
         // A file that was right as found stays its owner's when it is only repaired.
-        let stands = |one: &&Entry| one.origin != Origin::Same || one.digest == entry.digest;
-        if let Some(earlier) = self.entries.get(&id).filter(stands) {
-            entry.origin = earlier.origin.clone();
+        if let Some(earlier) = self.entries.get(&id)
+            && (earlier.prior != Prior::Same || earlier.digest == entry.digest)
+        {
+            entry.prior = earlier.prior.clone();
         }
         self.entries.insert(id, entry);
     }
 
     /// The digest that was verified for `url` when `id` was installed from it.
     pub fn verified_digest(&self, id: &Id, url: &str) -> Option<&Digest> {
-        self.entries.get(id).filter(|entry| entry.source.as_deref() == Some(url))?.digest.as_ref()
+        self.entries.get(id).filter(|entry| entry.url() == Some(url))?.digest.as_ref()
     }
 
     /// Also knows the files on both sides of an upgrade, so that neither needs the network.
@@ -218,14 +146,15 @@ mod tests {
 
     #[test]
     fn a_file_that_was_right_as_found_is_its_owners_until_it_is_replaced() {
-        let (id, mut ledger) = (Id::file("/a"), Ledger::default());
-        let mut claim = |origin, text| {
-            let entry = Entry { digest: Some(Digest::of(text)), ..Entry::new("component", origin) };
+        let id = Id::file("/a");
+        let mut ledger = Ledger::default();
+        let mut claim = |prior, text| {
+            let entry = Entry { digest: Some(Digest::of(text)), ..Entry::new("component", prior) };
             ledger.claim(id.clone(), entry);
-            ledger.entries[&id].origin.clone()
+            ledger.entries[&id].prior.clone()
         };
-        assert_eq!(claim(Origin::Same, "one"), Origin::Same);
-        assert_eq!(claim(Origin::Absent, "one"), Origin::Same);
-        assert_eq!(claim(Origin::Absent, "two"), Origin::Absent);
+        assert_eq!(claim(Prior::Same, "one"), Prior::Same);
+        assert_eq!(claim(Prior::Absent, "one"), Prior::Same);
+        assert_eq!(claim(Prior::Absent, "two"), Prior::Absent);
     }
 }

@@ -1,0 +1,31 @@
+//! The checks and effects that a component can attach to a resource.
+
+use std::path::Path;
+
+use artifacts::files;
+use host::{certificates, images, tunnel};
+use model::Result;
+use model::resource::{Hook, Resource, Validator};
+
+use crate::state::StateDir;
+
+pub async fn before_change(resource: &Resource) -> Result<()> {
+    match &resource.before_change {
+        None => Ok(()),
+        Some(Hook::RefuseIfRetired) => StateDir::system().check_not_retired(),
+        Some(Hook::UnlinkCertificateOfOtherCa { link, ca }) => {
+            let link = Path::new(link);
+            if link.is_symlink() && certificates::is_from_another_ca(link, ca) {
+                files::remove(link)?;
+            }
+            Ok(())
+        }
+        Some(Hook::RecreatePodsOutside(cidr)) => tunnel::recreate_pods_outside(*cidr).await,
+    }
+}
+
+pub async fn validate(validator: Validator, path: &Path) -> Result<()> {
+    match validator {
+        Validator::RuntimeConfig => images::check_configuration(path).await,
+    }
+}
