@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use artifacts::bundle;
+use artifacts::files::Explain;
 use model::Result;
 use model::ledger::{Entry, Ledger, Prior};
 use model::plan::Change;
@@ -85,8 +86,15 @@ async fn install_bundled(context: &HostContext, names: &[String]) -> Result<()> 
     if bundled.is_empty() {
         return Ok(());
     }
-    let files = files.iter().map(|(name, digest)| (name.as_str(), cache.path(digest)));
-    context.packages.install_from(&bundled, &Vec::from_iter(files)).await
+    // The package managers go by a file's name.
+    let folder = tempfile::tempdir().or_explain("write in", &std::env::temp_dir())?;
+    let mut links = Vec::new();
+    for (name, digest) in files {
+        let link = folder.path().join(name);
+        std::os::unix::fs::symlink(cache.path(digest), &link).or_explain("write", &link)?;
+        links.push(link);
+    }
+    context.packages.install_from(&bundled, &links).await
 }
 
 pub async fn revert(context: &HostContext, name: &str, prior: &Prior) -> Result<()> {

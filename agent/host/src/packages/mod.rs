@@ -128,12 +128,19 @@ impl Packages {
         self.refreshed.get_or_init(refresh).await.clone()
     }
 
-    pub async fn wait_until_free(&self) -> Result<()> {
-        let locks: &[&str] = match self.manager {
+    fn locks(&self) -> &'static [&'static str] {
+        match self.manager {
             PackageManager::Apt => &apt::INSTALL_LOCKS,
             PackageManager::Dnf => &dnf::LOCKS,
-        };
-        busy::wait(locks, self.patience).await
+        }
+    }
+
+    pub async fn wait_until_free(&self) -> Result<()> {
+        busy::wait(self.locks(), self.patience).await
+    }
+
+    pub async fn check_is_free(&self) -> Result<()> {
+        busy::wait(self.locks(), Duration::ZERO).await
     }
 
     /// Says whether it is gone. A package that another one needs stays.
