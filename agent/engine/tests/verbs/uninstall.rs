@@ -16,7 +16,7 @@ pub fn uninstall(machine: &Machine, options: &UninstallOptions) -> Result<Remove
 #[track_caller]
 pub fn assert_as_new(machine: &Machine) {
     let mut left: BTreeMap<Id, Observed> = machine.world().resources.clone();
-    left.retain(|id, _| !matches!(id.kind, Kind::Packages | Kind::PackagedProgram | Kind::Module));
+    left.retain(|id, _| !matches!(id.kind, Kind::Packages | Kind::PackagedBinary | Kind::Module));
     assert_eq!(left, World::default().resources);
     assert!(!machine.world().is_registered);
     assert!(!machine.state.path(paths::CONFIG).exists());
