@@ -9,7 +9,7 @@ use model::resource::{Kind, Observed, Resource, Tunnel};
 use super::context::HostContext;
 
 pub async fn observe(wanted: &Tunnel) -> Result<Observed> {
-    Ok(Observed::Outstanding(tunnel::lacks(wanted).await))
+    Ok(Observed::Outstanding(tunnel::lacks(wanted).await?))
 }
 
 pub async fn apply(context: &HostContext, resource: &Resource, wanted: &Tunnel) -> Result<bool> {
@@ -20,7 +20,7 @@ pub async fn apply(context: &HostContext, resource: &Resource, wanted: &Tunnel) 
             return Ok(false);
         }
     }
-    if tunnel::lacks(wanted).await.is_empty() {
+    if tunnel::lacks(wanted).await?.is_empty() {
         return Ok(false);
     }
     tunnel::recreate_pods_outside(wanted.pod_range).await?;
