@@ -28,7 +28,7 @@ const GUARD_UNIT: &str = include_str!("../../../../systemd/agent-rollback.servic
 impl SelfUpdateSteps for Linux {
     type Baseline = Baseline;
 
-    async fn fetch_binary(&self, options: &SelfUpdateOptions) -> Result<Binary> {
+    fn check_is_replaceable(&self) -> Result<()> {
         if detect::is_packaged() {
             return Err(Problem::new(
                 format!("cannot replace {AGENT}"),
@@ -36,6 +36,10 @@ impl SelfUpdateSteps for Linux {
                 "Upgrade the package nodegraft with apt or dnf.",
             ));
         }
+        Ok(())
+    }
+
+    async fn fetch_binary(&self, options: &SelfUpdateOptions) -> Result<Binary> {
         let cache = Cache::new(paths::CACHE);
         let digest = obtain(options, &cache, &self.options).await?;
         Ok(Binary { path: cache.path(&digest).to_string_lossy().into_owned(), digest })
@@ -116,6 +120,10 @@ impl SelfUpdateSteps for Linux {
 
     async fn stop_daemon(&self) -> Result<()> {
         units::stop(AGENT_UNIT).await
+    }
+
+    async fn start_daemon(&self) -> Result<()> {
+        units::restart(AGENT_UNIT, None).await
     }
 }
 

@@ -28,12 +28,12 @@ pub async fn preview(api: &impl ClusterApi, may_delete: Deletions) -> Result<Vec
 /// Waits until every eviction is allowed, then cordons and evicts. Faults on the way are tried
 /// again until the time is up.
 ///
-/// With `owns_cordon`, a cordon that is there already is ours, and this drain takes it over.
+/// `owns_cordon` says whether a cordon that is there already is ours, for this drain to take over.
 /// `save` must make the drain's new state durable. `report` hears what the drain waits for.
 pub async fn run(
     api: &impl ClusterApi,
     drain: &mut Drain,
-    owns_cordon: bool,
+    owns_cordon: impl Fn() -> bool,
     save: impl AsyncFn(Drain) -> Result<()>,
     report: impl AsyncFn(&str),
 ) -> Result<()> {
@@ -45,11 +45,11 @@ pub async fn run(
                 let pods = api.workloads().await?;
                 check(api, &pods, drain.may_delete).await?;
             }
-            Ok(api.node().await?)
+            // An operator's cordon stays, even one that came during the wait.
+            let is_ours = owns_cordon();
+            Ok(api.node().await?.is_some_and(|node| is_ours || !node.cordoned))
         };
-        let node = retry.until_done(Step::Begin, may_begin).await?;
-        // An operator's cordon stays, even one that came during the wait.
-        let cordon = drain.cordon && node.is_some_and(|node| owns_cordon || !node.cordoned);
+        let cordon = retry.until_done(Step::Begin, may_begin).await? && drain.cordon;
         let begun = Drain { cordon, waiting: false, ..*drain };
         save(begun).await?;
         *drain = begun;

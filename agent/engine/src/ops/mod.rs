@@ -1,6 +1,7 @@
 //! The verbs. Each reaches the machine only through [`Platform`] and the steps that it declares, so
 //! the tests run the same code on a machine in memory.
 
+mod cordon;
 mod drain;
 mod edits;
 pub mod install;

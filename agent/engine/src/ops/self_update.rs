@@ -23,7 +23,10 @@ pub trait SelfUpdateSteps: Platform {
     /// What works on the node.
     type Baseline;
 
-    /// Fetches and verifies the new binary, and refuses where a package owns the installed one.
+    /// Refuses where a package owns the installed binary.
+    fn check_is_replaceable(&self) -> Result<()>;
+
+    /// Fetches and verifies the new binary.
     async fn fetch_binary(&self, options: &SelfUpdateOptions) -> Result<Binary>;
 
     fn discard_fetched(&self, binary: &Binary) -> Result<()>;
@@ -53,6 +56,8 @@ pub trait SelfUpdateSteps: Platform {
     async fn remove_guard(&self) -> Result<()>;
 
     async fn stop_daemon(&self) -> Result<()>;
+
+    async fn start_daemon(&self) -> Result<()>;
 }
 
 pub struct SelfUpdateOptions {
@@ -85,6 +90,7 @@ pub async fn replace(
     platform: &impl SelfUpdateSteps,
     options: &SelfUpdateOptions,
 ) -> Result<Replaced> {
+    platform.check_is_replaceable()?;
     let state = platform.state();
     let _driver = state.lock_idle_driver(HOLDER).await?;
     let ledger = state.ledger()?;
@@ -170,15 +176,27 @@ async fn take_back(platform: &impl SelfUpdateSteps) -> Result<()> {
     if let Some(previous) = platform.previous_binary().await? {
         // A hung reconcile of the new daemon would hold the converge lock.
         platform.stop_daemon().await?;
-        let lock = platform.state().lock_converge_for_rollback(HOLDER).await?;
-        restarted = install(platform, &lock, &previous).await;
-        if restarted.is_err() && !is_installed(platform, &lock, &previous).await? {
-            return restarted;
+        match reinstall(platform, &previous).await {
+            Ok(outcome) => restarted = outcome,
+            Err(problem) => {
+                // Any daemon is better than none until the next try.
+                let _ = platform.start_daemon().await;
+                return Err(problem);
+            }
         }
         platform.discard_previous()?;
         tracing::info!("the earlier nodegraft is back");
     }
     dismiss_guard(platform).await.and(restarted)
+}
+
+/// Fails if the binary is not back. The inner result says whether its units have restarted too.
+async fn reinstall(platform: &impl Platform, previous: &Binary) -> Result<Result<()>> {
+    let lock = platform.state().lock_converge_for_rollback(HOLDER).await?;
+    match install(platform, &lock, previous).await {
+        Err(problem) if !is_installed(platform, &lock, previous).await? => Err(problem),
+        outcome => Ok(outcome),
+    }
 }
 
 async fn dismiss_guard(platform: &impl SelfUpdateSteps) -> Result<()> {

@@ -252,7 +252,8 @@ async fn leave(platform: &impl UninstallSteps, removal: &mut Removal) -> Result<
     {
         let saved = removal.clone();
         let keep = async |drain| save(state, &Removal { drain, ..saved.clone() }).await;
-        if let Err(problem) = drain::run(&api, &mut removal.drain, false, keep, async |_| {}).await
+        if let Err(problem) =
+            drain::run(&api, &mut removal.drain, || false, keep, async |_| {}).await
             && removal.drain.evict
         {
             return call_off(platform, removal, problem).await;

@@ -1,4 +1,5 @@
 use model::paths;
+use model::resource::Id;
 
 use crate::fake::*;
 
@@ -86,4 +87,50 @@ fn an_edit_that_needs_aws_waits_for_it_and_other_repairs_go_on() {
     machine.world().faults.aws_is_down = false;
     assert!(machine.daemon().healthy);
     assert!(machine.state.config_in_force().unwrap().proxy.is_some());
+}
+
+#[test]
+fn an_edit_that_could_not_be_tried_does_not_become_the_last_good_one() {
+    let faults: [fn(&Machine); 2] = [
+        |machine| {
+            machine.delete(paths::KUBELET_CONFIG);
+            machine.world().faults.unwritable.insert(Id::file(paths::KUBELET_CONFIG));
+        },
+        |machine| {
+            machine.world().resources.remove(&Id::unit(paths::KUBELET_UNIT));
+            machine.world().faults.broken_kubelets.insert(OLD);
+        },
+    ];
+    for arrange in faults {
+        let machine = Machine::joined();
+        arrange(&machine);
+        machine.edit_config(&fatal_setting());
+        assert!(
+            problems(&machine.daemon()).contains(&"an edit of the settings is not in force yet")
+        );
+        assert!(!machine.kubelet_config().contains(FATAL_SETTING));
+
+        machine.world().faults = Faults::default();
+        assert_eq!(problems(&machine.daemon()), ["an edit of the settings was taken back"]);
+        assert_eq!(machine.world().running_kubelet(), Some(OLD));
+    }
+}
+
+#[test]
+fn such_an_edit_is_tried_again_with_a_backoff() {
+    let machine = Machine::joined();
+    machine.delete(paths::KUBELET_CONFIG);
+    machine.world().faults.unwritable.insert(Id::file(paths::KUBELET_CONFIG));
+    machine.edit_config(&max_pods(77));
+    for _ in 0..3 {
+        machine.daemon();
+        assert_ne!(machine.world().take_effects(), [""; 0]);
+    }
+    assert!(!machine.daemon().healthy);
+    assert_eq!(machine.world().take_effects(), [""; 0]);
+
+    machine.world().faults = Faults::default();
+    machine.wait(MINUTE);
+    assert!(machine.daemon().healthy);
+    assert!(machine.kubelet_config().contains("77"));
 }

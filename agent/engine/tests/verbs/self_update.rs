@@ -29,6 +29,7 @@ fn a_good_binary_takes_over_under_a_guard_and_restarts_only_its_own_units() {
             "write file /usr/bin/nodegraft",
             "restart nodegraft.service",
             "judge",
+            "stop guard",
             "remove guard"
         ]
     );
@@ -77,8 +78,27 @@ fn the_old_binary_is_kept_until_it_is_back() {
     machine.world().faults.unwritable.insert(Id::file(paths::AGENT));
     machine.run(async |process| self_update::restore(process).await).unwrap_err();
     assert!(machine.world().guard_is_armed);
+    assert!(machine.world().runs(paths::AGENT_UNIT));
 
     machine.world().faults.unwritable.clear();
     machine.run(async |process| self_update::restore(process).await).unwrap();
     assert_settled_on(&machine, "nodegraft");
+}
+
+#[test]
+fn the_guard_goes_on_when_the_commands_own_rollback_fails() {
+    let machine = Machine::joined();
+    machine.world().resources.insert(Id::file(paths::AGENT), file("damaged", 0o755));
+    machine.world().faults.unwritable.insert(Id::file(paths::AGENT));
+    assert!(update(&machine, "new").err().unwrap().what.ends_with("and so did the rollback"));
+    assert!(!machine.world().effects.contains(&"stop guard".into()));
+}
+
+#[test]
+fn a_packages_binary_is_not_touched_whatever_an_earlier_run_has_left() {
+    let machine = Machine::joined();
+    machine.world().previous_binary = Some(Digest::of("stale"));
+    machine.world().facts.packaged = true;
+    assert_eq!(update(&machine, "new").err(), Some(problem("a package owns it")));
+    assert_eq!(machine.world().take_effects(), [""; 0]);
 }

@@ -2,6 +2,7 @@ use model::health::State;
 use model::paths;
 use model::resource::Id;
 use model::rollout::{PROGRESS, REQUEST};
+use nodegraft_engine::ops::repair::{self, Caller};
 use nodegraft_engine::ops::{Platform, upgrade};
 
 use crate::fake::*;
@@ -271,4 +272,60 @@ fn a_paused_node_refuses_the_request() {
 fn a_machine_that_has_not_joined_is_pointed_to_init() {
     let failure = Machine::new().upgrade(&upgrade_to(NEW, None)).err().unwrap();
     assert!(failure.fix.contains("nodegraft init"));
+}
+
+#[test]
+fn that_cordon_is_warned_of_until_an_upgrade_to_the_same_version_finds_the_node_working() {
+    let machine = after_a_failed_rollback();
+    let is_warned_of = || {
+        machine.status().warnings.iter().any(|warning| warning.what == "the node is still cordoned")
+    };
+    machine.world().resources.remove(&Id::unit(paths::KUBELET_UNIT));
+    assert_eq!(
+        machine.upgrade(&upgrade_to(OLD, None)).err().unwrap().what,
+        "the node stays cordoned"
+    );
+    assert!(is_warned_of());
+
+    machine.daemon();
+    assert!(!machine.upgrade(&upgrade_to(OLD, None)).unwrap().changed);
+    assert!(!is_warned_of());
+    machine.assert_in_service(OLD);
+}
+
+#[test]
+fn that_cordon_also_becomes_the_operators_while_a_drain_waits() {
+    let machine = after_a_failed_rollback();
+    machine.world().pods.push(pod("web"));
+    machine.world().faults.protected_pods.insert("web".into());
+    ask_for_upgrade(&machine);
+    let caller = Caller::Daemon(Some(Box::new(Ok(machine.world().node.clone()))));
+    machine.run_in_daemon(async |process| {
+        let operator = async {
+            for cordoned in [false, true] {
+                tokio::time::sleep(2 * MINUTE).await;
+                process.world().set_cordoned(cordoned);
+            }
+            process.world().faults.protected_pods.clear();
+        };
+        tokio::join!(repair::run(process, &caller), operator)
+    });
+    machine.daemon();
+    assert_eq!(machine.world().running_kubelet(), Some(NEW));
+    assert!(machine.world().is_cordoned());
+}
+
+#[test]
+fn a_repair_that_has_begun_outlasts_downloads_that_time_out() {
+    let machine = Machine::joined();
+    machine.world().faults.download_seconds = 3600;
+    machine.world().resources.remove(&Id::packages());
+    machine.world().faults.hanging.insert(Id::packages());
+    let request = format!(r#"{{"version": "{NEW}", "timeoutSeconds": 40}}"#);
+    machine.world().node.as_mut().unwrap().annotations.insert(REQUEST.into(), request);
+    let began = machine.world().now;
+    machine.daemon();
+    assert!(answer(&machine).contains("timed out"));
+    // The repair during the downloads and the one after them have each had their two minutes.
+    assert!(machine.world().now >= began + 4 * MINUTE);
 }

@@ -7,9 +7,33 @@ use model::Problem;
 use model::health::Health;
 use model::plan::Step;
 use model::repair::History;
-use model::resource::Id;
+use model::resource::{Id, Kind};
 
 use crate::reconcile::{Plan, Report};
+
+/// What a reconcile shows about the inputs that it has run with.
+pub enum Services {
+    Up,
+    Failed(Problem),
+    /// A start or a restart that the node needs was held back.
+    NotTried,
+}
+
+impl Services {
+    pub fn after(plan: &Plan<'_>, report: &Report) -> Self {
+        if let Some(failure) = report.failures.iter().find(|failure| failure.id.kind == Kind::Unit)
+        {
+            return Self::Failed(failure.problem.clone());
+        }
+        let mut needed = (plan.drift.iter())
+            .filter(|change| change.id.kind == Kind::Unit && change.optional().is_none());
+        if needed.all(|change| report.settled.contains(&change.id)) {
+            Self::Up
+        } else {
+            Self::NotTried
+        }
+    }
+}
 
 /// For a plan that is not applied, with the failures of earlier tries.
 pub fn record_plan(plan: &Plan<'_>, history: &History, health: &mut Health) {

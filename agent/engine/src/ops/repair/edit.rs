@@ -1,8 +1,10 @@
 //! An edit of the configuration or of containerd's fragments, and whether it is safe unattended.
 
+use jiff::Timestamp;
 use model::components::Inputs;
 use model::config::Config;
 use model::repair::{self, History};
+use model::resource::Id;
 use model::runtime::fragments::Fragment;
 use model::{Digest, Problem, Result};
 
@@ -14,7 +16,7 @@ use crate::resources::Backend;
 pub struct Edit {
     pub config: Config,
     fragments: Vec<Fragment>,
-    pub digest: Digest,
+    digest: Digest,
 }
 
 impl Edit {
@@ -38,12 +40,14 @@ impl Edit {
         &self,
         node: &Discovered<B>,
         history: &History,
+        now: Timestamp,
     ) -> Result<Discovered<B>> {
         if let Some((digest, problem)) = &history.rejected
             && *digest == self.digest
         {
             return Err(problem.clone());
         }
+        history.allows(&self.backoff_key(), now).map_err(|_| unproved())?;
         let before = (node.config()?, &node.inputs.facts.containerd_fragments[..]);
         repair::check_edit(before, (&self.config, &self.fragments))?;
         let mut inputs = Inputs { config: Some(self.config.clone()), ..node.inputs.clone() };
@@ -52,6 +56,32 @@ impl Edit {
         node.backend.validate(&inputs).await.map_err(last_good_holds)?;
         Ok(node.with_inputs(inputs))
     }
+
+    /// A service has failed with it, and so it is not tried again.
+    pub fn reject(self, breakdown: Problem, history: &mut History) -> Problem {
+        let problem = last_good_holds(breakdown.during("an edit of the settings was taken back"));
+        history.rejected = Some((self.digest, problem.clone()));
+        problem
+    }
+
+    /// Another fault has kept it from proving itself. It is tried again, with a backoff.
+    pub fn postpone(self, history: &mut History, now: Timestamp) -> Problem {
+        history.count(&self.backoff_key(), now);
+        unproved()
+    }
+
+    /// Another edit starts afresh, since it may be the very cure.
+    fn backoff_key(&self) -> Id {
+        Id::file(self.digest.as_str())
+    }
+}
+
+fn unproved() -> Problem {
+    last_good_holds(Problem::new(
+        "an edit of the settings is not in force yet",
+        "another fault keeps the services from starting with it",
+        "Remove that fault, and run `nodegraft repair`.",
+    ))
 }
 
 pub fn last_good_holds(problem: Problem) -> Problem {

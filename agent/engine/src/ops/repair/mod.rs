@@ -1,7 +1,6 @@
 //! `status`, `repair` and the daemon's reconciles: finish what was cut off, then repair the node.
 
 mod accounting;
-mod cordon;
 mod edit;
 mod repair_loop;
 mod resume;

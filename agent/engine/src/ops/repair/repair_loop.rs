@@ -8,16 +8,17 @@ use model::config::RepairMode;
 use model::health::{Health, State};
 use model::ledger::Ledger;
 use model::repair::History;
-use model::resource::{Id, Kind};
+use model::resource::Id;
 use model::{Problem, Result, components, paths};
 
+use super::accounting::{self, Services};
 use super::edit::{Edit, last_good_holds};
 use super::steps::{Caller, Metrics, RepairReport, RepairSteps};
-use super::{accounting, cordon};
 use crate::discover::Mode;
-use crate::ops::edits;
 use crate::ops::platform::Node;
+use crate::ops::{cordon, edits};
 use crate::reconcile::{Backoff, OnRefusal, Policy, Reconciler, Scope, Target};
+use crate::resources::Backend;
 use crate::state::{ConvergeLock, StateDir, not_joined, unfinished};
 
 /// The daemon gives one change this long, so that a stuck one does not keep the others waiting.
@@ -155,6 +156,7 @@ impl<P: RepairSteps> RepairLoop<'_, P> {
         if renews {
             self.renew(acts).await;
         }
+        self.report.health.warnings.extend(self.node.backend.ledger().read(cordon::warning));
         self.report.due = self.platform.enrolment_due(&self.node);
         Ok(())
     }
@@ -189,7 +191,7 @@ impl<P: RepairSteps> RepairLoop<'_, P> {
     /// The node with the edit, if there is one that may be tried.
     async fn checked(&mut self, edit: Option<Edit>) -> Option<(Edit, Node<P>)> {
         let edit = edit?;
-        let checked = edit.check(&self.node, &self.history).await;
+        let checked = edit.check(&self.node, &self.history, self.platform.now()).await;
         Some((edit, self.noted(checked)?))
     }
 
@@ -218,7 +220,7 @@ impl<P: RepairSteps> RepairLoop<'_, P> {
         };
         let needs_discovery = !edit.config.same_cluster_access(last_good.config()?);
         let held = if needs_discovery { None } else { self.platform.held_for_edit().await };
-        let was_broken = self.reconcile(&last_good, RepairScope::Drift, held).await?.is_some();
+        let before = self.reconcile(&last_good, RepairScope::Drift, held).await?;
         if needs_discovery {
             edited = self.platform.rediscover(&edited, &edit.config).await.map_err(|problem| {
                 last_good_holds(
@@ -228,21 +230,21 @@ impl<P: RepairSteps> RepairLoop<'_, P> {
             self.platform.install_client_cert(&edited).await?;
         }
         tracing::info!("applying the edited settings");
-        match self.reconcile(&edited, RepairScope::NewInputs, None).await? {
-            Some(breakdown) if !was_broken => {
-                let problems = &mut self.report.health.problems;
-                problems.retain(|problem| *problem != breakdown);
-                let problem =
-                    last_good_holds(breakdown.during("an edit of the settings was taken back"));
-                problems.push(problem.clone());
-                self.history.rejected = Some((edit.digest, problem));
-                self.reconcile(&last_good, RepairScope::NewInputs, None).await.map(drop)
-            }
-            _ => {
+        let problem = match self.reconcile(&edited, RepairScope::NewInputs, None).await? {
+            Services::Up => {
                 self.node = edited;
-                self.commit().await
+                return self.commit().await;
             }
-        }
+            Services::Failed(breakdown) if !matches!(before, Services::Failed(_)) => {
+                self.report.health.problems.retain(|problem| *problem != breakdown);
+                edit.reject(breakdown, &mut self.history)
+            }
+            Services::Failed(_) | Services::NotTried => {
+                edit.postpone(&mut self.history, self.platform.now())
+            }
+        };
+        self.report.health.problems.push(problem);
+        self.reconcile(&last_good, RepairScope::NewInputs, None).await.map(drop)
     }
 
     async fn commit(&self) -> Result<()> {
@@ -303,13 +305,12 @@ impl<P: RepairSteps> RepairLoop<'_, P> {
         self.reconcile(&node, scope, None).await.map(drop)
     }
 
-    /// Gives the reason why a service did not come up, if one did not.
     async fn reconcile(
         &mut self,
         node: &Node<P>,
         scope: RepairScope,
         held: Option<Id>,
-    ) -> Result<Option<Problem>> {
+    ) -> Result<Services> {
         let reconciler = Reconciler::new(&node.backend);
         let policy = edits::keep(self.platform.state(), &node.inputs, self.policy(scope, held));
         let plan = reconciler.plan(Target::Node(&node.inputs), &policy).await?;
@@ -318,7 +319,7 @@ impl<P: RepairSteps> RepairLoop<'_, P> {
             Some(lock) if scope != RepairScope::ReportOnly => lock,
             _ => {
                 accounting::record_plan(&plan, &self.history, &mut self.report.health);
-                return Ok(None);
+                return Ok(Services::NotTried);
             }
         };
         let outcome = reconciler.apply(lock, &plan).await?;
@@ -326,9 +327,7 @@ impl<P: RepairSteps> RepairLoop<'_, P> {
         if scope == RepairScope::Drift {
             accounting::count_repairs(&outcome, &mut self.history, self.platform.now());
         }
-        let mut of_units =
-            outcome.failures.into_iter().filter(|failure| failure.id.kind == Kind::Unit);
-        Ok(of_units.next().map(|failure| failure.problem))
+        Ok(Services::after(&plan, &outcome))
     }
 
     fn policy(&self, scope: RepairScope, held: Option<Id>) -> Policy<'_> {

@@ -8,6 +8,8 @@ use model::ledger::Ledger;
 use model::nvidia::inventory;
 use model::upgrade::Phase;
 use model::{Problem, Result, paths};
+use tokio::sync::Notify;
+use tokio::time::timeout;
 
 use super::repair_loop::repair_node;
 use super::resume::resume_operation;
@@ -23,10 +25,16 @@ pub async fn run(platform: &impl RepairSteps, caller: &Caller) -> RepairReport {
     let resumed = match caller {
         Caller::ReadOnly => Ok(()),
         Caller::Operator => resume(platform, caller).await,
-        Caller::Daemon(_) => tokio::select! {
-            resumed = resume(platform, caller) => resumed,
-            never = Box::pin(keep_repairing(platform)) => never,
-        },
+        Caller::Daemon(_) => {
+            let ended = Notify::new();
+            let resume = async {
+                let resumed = resume(platform, caller).await;
+                ended.notify_one();
+                resumed
+            };
+            let (resumed, ()) = tokio::join!(resume, Box::pin(keep_repairing(platform, &ended)));
+            resumed
+        }
     };
     let mut report = RepairReport::default();
     let repaired = repair_node(platform, caller, is_at_rest, &mut report).await;
@@ -72,10 +80,9 @@ fn unclosed_upgrade(state: &StateDir) -> Option<Problem> {
 }
 
 /// An upgrade by the daemon itself holds up its reconcile, and a drain cannot end while kubelet or
-/// containerd is down.
-async fn keep_repairing(platform: &impl RepairSteps) -> Result<()> {
-    loop {
-        tokio::time::sleep(MEANWHILE).await;
+/// containerd is down. A repair that has begun is never cut short.
+async fn keep_repairing(platform: &impl RepairSteps, ended: &Notify) {
+    while timeout(MEANWHILE, ended.notified()).await.is_err() {
         repair_quietly(platform, is_at_rest).await;
     }
 }

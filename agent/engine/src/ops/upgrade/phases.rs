@@ -29,7 +29,6 @@ pub async fn finish<P: UpgradeSteps>(platform: &P) -> Result<Upgraded> {
         platform,
         api: platform.cluster()?,
         upgrade: ledger.upgrade().cloned().ok_or_else(not_joined)?,
-        earlier_cordon: ledger.cordon,
     };
     let (failure, usable) = loop {
         run.upgrade.phase = match run.upgrade.phase.clone() {
@@ -52,7 +51,6 @@ struct Run<'a, P: Platform> {
     platform: &'a P,
     api: P::Cluster,
     upgrade: Upgrade,
-    earlier_cordon: Option<OwnCordon>,
 }
 
 impl<P: UpgradeSteps> Run<'_, P> {
@@ -79,7 +77,8 @@ impl<P: UpgradeSteps> Run<'_, P> {
             save(self.platform.state(), &Upgrade { drain, ..self.upgrade.clone() }).await
         };
         let report = async |obstacle: &str| self.report(RolloutPhase::Draining, obstacle).await;
-        let owns_cordon = self.earlier_cordon.is_some();
+        let own_cordon = || self.platform.state().ledger().ok()?.cordon;
+        let owns_cordon = || own_cordon().is_some();
         let drained = drain::run(&self.api, &mut drain, owns_cordon, keep, report).await;
         self.upgrade.drain = drain;
         let Err(problem) = drained else { return Phase::Switching };
@@ -88,7 +87,7 @@ impl<P: UpgradeSteps> Run<'_, P> {
             self.to(),
             self.from()
         );
-        let usable = self.earlier_cordon != Some(OwnCordon::Kept);
+        let usable = own_cordon() != Some(OwnCordon::Kept);
         Phase::Closing { failure: Some(problem.during(what)), usable }
     }
 
@@ -161,9 +160,9 @@ impl<P: UpgradeSteps> Run<'_, P> {
                 ledger.failed_upgrade = failure.cloned();
                 if has_cordoned {
                     ledger.cordon = if usable { None } else { Some(OwnCordon::Kept) };
-                } else if failure.is_none() && ledger.cordon.is_some() {
-                    // This upgrade has left the cordon alone, and the reason for it is gone.
-                    ledger.cordon = Some(OwnCordon::ToLift);
+                } else if ledger.cordon.is_some() && (failure.is_none() || !usable) {
+                    // This upgrade has left an earlier cordon alone, but knows better what it is good for.
+                    ledger.cordon = Some(if usable { OwnCordon::ToLift } else { OwnCordon::Kept });
                 }
                 // After a failure the downloads stay, for the next try.
                 if failure.is_none() {

@@ -1,13 +1,14 @@
 //! The checks and downloads of an upgrade. A failure here leaves the node as it was.
 
 use model::drain::{self, Drain};
-use model::ledger::{Ledger, Operation};
+use model::ledger::{Ledger, Operation, OwnCordon};
 use model::upgrade::{Phase, Pins, Upgrade};
 use model::{Problem, Result, repair};
 use tokio::time::{Instant, timeout_at};
 
-use super::options::{UpgradeOptions, UpgradeSteps, Upgraded};
+use super::options::{Setback, UpgradeOptions, UpgradeSteps, Upgraded};
 use crate::discover::Mode;
+use crate::ops::cordon;
 use crate::ops::platform::{Node, Platform};
 use crate::resources::Backend;
 use crate::state::{ClusterApi, not_joined, saved_config};
@@ -79,7 +80,7 @@ pub async fn begin(
         let Sides { from, to, before, after, outcome } =
             discover(platform, options, Mode::Real).await?;
         if !outcome.changed {
-            state.update_ledger(|ledger| ledger.failed_upgrade = None).await?;
+            forget_failure(platform, &before, options).await?;
             return Ok(Begun::Unchanged(outcome));
         }
         if options.evict {
@@ -119,6 +120,28 @@ pub async fn begin(
         lock.ledger.update(|ledger| ledger.operation = Some(operation)).await?;
         return Ok(Begun::Saved);
     }
+}
+
+/// The node is where it is asked to be. If it also works, an earlier failure no longer keeps it cordoned.
+async fn forget_failure<P: UpgradeSteps>(
+    platform: &P,
+    node: &Node<P>,
+    options: &UpgradeOptions,
+) -> Result<()> {
+    let is_kept = node.backend.ledger().read(|ledger| ledger.cordon == Some(OwnCordon::Kept));
+    if is_kept
+        && let Err(Setback::Failed(problem) | Setback::Inconclusive(problem)) =
+            platform.await_healthy(node, options.ready_timeout).await
+    {
+        return Err(problem.during("the node stays cordoned"));
+    }
+    let lock = platform.state().lock_converge(HOLDER).await?;
+    let forget = |ledger: &mut Ledger| {
+        ledger.failed_upgrade = None;
+        ledger.cordon = ledger.cordon.and(Some(OwnCordon::ToLift));
+    };
+    lock.ledger.update(forget).await?;
+    cordon::settle(platform, &lock).await
 }
 
 fn timed_out() -> Problem {

@@ -341,6 +341,10 @@ impl RepairSteps for Process {
 impl SelfUpdateSteps for Process {
     type Baseline = ();
 
+    fn check_is_replaceable(&self) -> Result<()> {
+        if self.world().facts.packaged { Err(problem("a package owns it")) } else { Ok(()) }
+    }
+
     async fn fetch_binary(&self, options: &SelfUpdateOptions) -> Result<Binary> {
         Ok(Binary { path: options.source.clone(), digest: Digest::of(&options.source) })
     }
@@ -390,7 +394,13 @@ impl SelfUpdateSteps for Process {
         Ok(())
     }
 
+    async fn start_daemon(&self) -> Result<()> {
+        self.effect("start daemon".into(), |world| world.start(paths::AGENT_UNIT)).await;
+        Ok(())
+    }
+
     async fn stop_guard(&self) -> Result<()> {
+        self.effect("stop guard".into(), |_| ()).await;
         Ok(())
     }
 

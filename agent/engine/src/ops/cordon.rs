@@ -1,16 +1,17 @@
 //! Looks after a cordon of ours that has outlasted the operation which set it.
 
-use model::Result;
-use model::ledger::OwnCordon;
+use model::ledger::{Ledger, Operation, OwnCordon};
+use model::{Problem, Result};
 
-use crate::ops::platform::Platform;
+use super::platform::Platform;
 use crate::state::{ClusterApi, ConvergeLock, try_get_node};
 
 pub async fn settle(platform: &impl Platform, lock: &ConvergeLock) -> Result<()> {
-    let own = lock.ledger.read(|ledger| match ledger.operation {
-        // An upgrade takes the cordon over.
-        Some(_) => None,
+    let own = lock.ledger.read(|ledger| match &ledger.operation {
         None => ledger.cordon,
+        Some(Operation::Upgrading(upgrade)) if upgrade.drain.waiting => ledger.cordon,
+        // Its drain has taken the cordon over.
+        Some(_) => None,
     });
     let Some(own) = own else { return Ok(()) };
     let api = platform.cluster()?;
@@ -25,4 +26,14 @@ pub async fn settle(platform: &impl Platform, lock: &ConvergeLock) -> Result<()>
         tracing::info!("uncordoned the node");
     }
     lock.ledger.update(|ledger| ledger.cordon = None).await
+}
+
+pub fn warning(ledger: &Ledger) -> Option<Problem> {
+    (ledger.cordon == Some(OwnCordon::Kept)).then(|| {
+        Problem::new(
+            "the node is still cordoned",
+            "the rollback of an upgrade has failed",
+            "Once the node works, run `nodegraft upgrade` again, or `kubectl uncordon`.",
+        )
+    })
 }
