@@ -10,6 +10,7 @@ import pytest
 
 from lab import addresses as at
 from lab.fleet import Fleet
+from lab.host import wait_for
 from lab.instance import Lab
 from lab.machine import Machine
 from lab.product import product_binary
@@ -17,6 +18,7 @@ from support.cloud_init import FILE, ready_node, seed
 from support.driver import SAVED_FLAGS, init, init_command, invocations, refusal
 from support.joined import spec
 from support.node import ManagedNode
+from support.overlay_cluster import OverlayNode
 from support.proxy import CA_FILE, PASSWORD, USERNAME, Squid
 from support.uninstall import SKIP_CHECKS, uninstall
 from support.workstation import BINARY
@@ -93,6 +95,36 @@ def test_one_setting_reaches_everything(lab: Lab, machine: Machine, squid: Squid
     node.wait_until_healthy()
     uninstall(machine, SKIP_CHECKS)
     assert machine.sh("find /etc -name '*nodegraft*'") == ""
+
+
+@pytest.mark.full
+def test_the_daemon_and_the_overlay_follow_a_changed_proxy(
+    lab: Lab, machine: Machine, squid: Squid
+) -> None:
+    squid.enclose(machine)
+    users = squid.machine.read("/etc/squid/users")
+    squid.machine.sh("echo old:$(openssl passwd -apr1 old) >> /etc/squid/users")
+    squid.machine.sh("systemctl restart squid")
+    config = lab.config(machine, "ssm", overlay=True)
+    for url in (f"http://old:old@{squid.address}", squid.url):
+        machine.write(config.path, config.text + spec(proxy={"https": url, "caFile": CA_FILE}))
+        machine.run(*init_command())
+
+    squid.machine.write("/etc/squid/users", users)
+    # That ends every connection, and the old credentials get no new one.
+    squid.machine.sh("systemctl stop squid; : > /var/log/squid/access.log; systemctl start squid")
+    cache = "/var/lib/nodegraft/identity/credentials.json"
+    machine.sh(f"rm {cache}")
+    daemon = machine.sh("systemctl show --value --property=MainPID nodegraft")
+    wait_for(
+        "the daemon to watch its Node through the proxy",
+        lambda: f"pid={daemon}," in machine.sh(f"ss -Htnp state established dst {squid.address}"),
+    )
+    wait_for(
+        "new AWS credentials", lambda: machine.run("test", "-e", cache, check=False).returncode == 0
+    )
+    OverlayNode(lab, machine, ready_node(lab, machine)["metadata"]["name"]).wait_for_hub()
+    assert "TCP_DENIED/407" not in squid.machine.read("/var/log/squid/access.log")
 
 
 @pytest.mark.full
