@@ -69,7 +69,7 @@ impl Cache {
 
     pub(crate) fn digest_of_url(&self, url: &str) -> Option<Digest> {
         let digest = digest_in(&self.url_record(url))?;
-        self.path(&digest).exists().then_some(digest)
+        Some(digest).filter(|digest| self.path(digest).exists())
     }
 
     fn url_record(&self, url: &str) -> PathBuf {

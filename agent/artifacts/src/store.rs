@@ -32,7 +32,7 @@ pub fn inspect<T: DeserializeOwned>(path: &Path, format: u32) -> Result<Stored<T
         ));
     }
     // The parser's own message is left out, because it can quote a key.
-    Ok(match value.filter(|_| found.is_some()).map(serde_json::from_value) {
+    Ok(match value.zip(found).map(|(value, _)| serde_json::from_value(value)) {
         Some(Ok(state)) => Stored::Found(state),
         Some(Err(_)) => Stored::UnknownSchema(Problem::new(
             what(),

@@ -23,16 +23,17 @@ fn header(name: &str, kind: EntryType, size: u64) -> Vec<u8> {
 /// The names and modes of what came out. Nothing may land outside the target.
 fn unpack(tar: &[u8]) -> Result<Vec<(String, u32)>, String> {
     let directory = tempfile::tempdir().unwrap();
-    let (path, target) = (directory.path().join("archive"), directory.path().join("out"));
+    let path = directory.path().join("archive");
+    let target = directory.path().join("out");
     let mut gzip = GzEncoder::new(fs::File::create(&path).unwrap(), Compression::fast());
     gzip.write_all(tar).and_then(|()| gzip.finish()).unwrap();
     let staged = archive::stage(&path, "bin", &["skipped"], &target);
-    assert!(files::list(directory.path()).iter().all(|one| [&path, &target].contains(&one)));
+    assert!(files::list(directory.path()).iter().all(|file| [&path, &target].contains(&file)));
     let describe = |member: archive::Member| {
-        let place = member.staged.path().to_owned();
+        let staged_at = member.staged.path().to_owned();
         member.staged.commit().unwrap();
-        let name = place.strip_prefix(&target).unwrap().to_str().unwrap().to_owned();
-        (name, place.metadata().unwrap().permissions().mode() & 0o7777)
+        let name = staged_at.strip_prefix(&target).unwrap().to_str().unwrap().to_owned();
+        (name, staged_at.metadata().unwrap().permissions().mode() & 0o7777)
     };
     Ok(staged.map_err(|problem| problem.cause)?.into_iter().map(describe).collect())
 }

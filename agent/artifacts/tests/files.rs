@@ -35,7 +35,8 @@ fn a_write_that_fails_leaves_the_old_file_and_nothing_else() {
 #[test]
 fn our_own_file_replaces_a_link_and_spares_its_target() {
     let directory = tempfile::tempdir().unwrap();
-    let (link, target) = (directory.path().join("link"), directory.path().join("target"));
+    let link = directory.path().join("link");
+    let target = directory.path().join("target");
     fs::write(&target, "theirs").unwrap();
     symlink(&target, &link).unwrap();
     files::write(&link, 0o600, b"ours").unwrap();
@@ -46,7 +47,8 @@ fn our_own_file_replaces_a_link_and_spares_its_target() {
 #[test]
 fn a_shared_file_keeps_its_link_and_mode() {
     let directory = tempfile::tempdir().unwrap();
-    let (link, target) = (directory.path().join("link"), directory.path().join("target"));
+    let link = directory.path().join("link");
+    let target = directory.path().join("target");
     fs::write(&target, "before").unwrap();
     fs::set_permissions(&target, Permissions::from_mode(0o640)).unwrap();
     symlink(&target, &link).unwrap();
@@ -59,7 +61,8 @@ fn a_shared_file_keeps_its_link_and_mode() {
 #[test]
 fn a_file_of_a_newer_format_is_neither_used_nor_replaced() {
     let directory = tempfile::tempdir().unwrap();
-    let (path, state) = (directory.path().join("state"), serde_json::json!({"key": "old"}));
+    let path = directory.path().join("state");
+    let state = serde_json::json!({"key": "old"});
     store::save(&path, 2, &state).unwrap();
     let before = fs::read(&path).unwrap();
     assert!(store::load::<serde_json::Value>(&path, 1).unwrap_err().cause.contains("format 2"));

@@ -70,10 +70,8 @@ impl Admin {
 
     pub async fn annotate(&self, name: &str, annotations: &[(&str, Option<String>)]) -> Result<()> {
         let annotations: BTreeMap<_, _> = annotations.iter().cloned().collect();
-        let (patch, options) = (
-            Patch::Merge(json!({"metadata": {"annotations": annotations}})),
-            PatchParams::default(),
-        );
+        let patch = Patch::Merge(json!({"metadata": {"annotations": annotations}}));
+        let options = PatchParams::default();
         call(|| self.nodes.patch(name, &options, &patch)).await.map(drop)
     }
 

@@ -46,10 +46,8 @@ impl NodeClient {
             },
             status: None,
         };
-        let (requests, options) = (
-            kube::Api::<CertificateSigningRequest>::all(self.client.clone()),
-            PostParams::default(),
-        );
+        let requests = kube::Api::<CertificateSigningRequest>::all(self.client.clone());
+        let options = PostParams::default();
         let filed = self
             .call(&[], || requests.create(&options, &request))
             .await?

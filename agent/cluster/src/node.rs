@@ -81,8 +81,8 @@ impl From<core::Node> for Node {
             address: internal.and_then(|internal| internal.address.parse().ok()),
             annotations: annotations.filter(|(key, _)| key.starts_with("nodegraft.io/")).collect(),
             condition: ours.cloned().map(|ours| {
-                let (reason, message) =
-                    (ours.reason.unwrap_or_default(), ours.message.unwrap_or_default());
+                let reason = ours.reason.unwrap_or_default();
+                let message = ours.message.unwrap_or_default();
                 let confirmed = ours.last_heartbeat_time.map(|time| time.0).unwrap_or_default();
                 (Condition { status: ours.status, reason, message }, confirmed)
             }),

@@ -103,7 +103,8 @@ impl NodeClient {
 
     pub async fn auth_status(&self) -> Result<AuthStatus> {
         let reviews = kube::Api::<SelfSubjectReview>::all(self.client.clone());
-        let (options, review) = (PostParams::default(), SelfSubjectReview::default());
+        let options = PostParams::default();
+        let review = SelfSubjectReview::default();
         let user = match self.call(&[401, 403, 404], || reviews.create(&options, &review)).await? {
             Err(401 | 403) => return Ok(AuthStatus::Unknown),
             // Before 1.28 there is no such review, and getting this far has to do.
@@ -171,7 +172,9 @@ impl NodeClient {
     }
 
     async fn patch(&self, change: serde_json::Value) -> Result<()> {
-        let (nodes, options, patch) = (self.nodes(), PatchParams::default(), Patch::Merge(change));
+        let nodes = self.nodes();
+        let options = PatchParams::default();
+        let patch = Patch::Merge(change);
         self.call(&[404], || nodes.patch(&self.node_name, &options, &patch)).await.map(drop)
     }
 
@@ -206,7 +209,8 @@ impl NodeClient {
         &self,
         mut done: impl FnMut(Option<&Node>) -> bool,
     ) -> Result<Option<Node>> {
-        let (own, nodes) = (format!("metadata.name={}", self.node_name), self.nodes());
+        let own = format!("metadata.name={}", self.node_name);
+        let nodes = self.nodes();
         let only_own = ListParams::default().fields(&own);
         let Ok(now) = self.call(&[], || nodes.list(&only_own)).await? else { return Ok(None) };
         let node = now.items.into_iter().next().map(Node::from);

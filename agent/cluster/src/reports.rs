@@ -13,7 +13,8 @@ use crate::node_client::NodeClient;
 impl NodeClient {
     /// `is_transition` says that its status is not the one that the Node has.
     pub async fn set_condition(&self, condition: &Condition, is_transition: bool) -> Result<()> {
-        let (mut entry, now) = (json!(condition), json!(Time(Timestamp::now())));
+        let mut entry = json!(condition);
+        let now = json!(Time(Timestamp::now()));
         entry["type"] = CONDITION.into();
         if is_transition {
             entry["lastTransitionTime"] = now.clone();
@@ -21,7 +22,8 @@ impl NodeClient {
         entry["lastHeartbeatTime"] = now;
         // A strategic patch merges conditions by their type, so kubelet's stay.
         let patch = Patch::Strategic(json!({"status": {"conditions": [entry]}}));
-        let (nodes, options) = (self.nodes(), PatchParams::default());
+        let nodes = self.nodes();
+        let options = PatchParams::default();
         self.call(&[404], || nodes.patch_status(&self.node_name, &options, &patch)).await.map(drop)
     }
 

@@ -30,7 +30,8 @@ async fn send(
     request: http::Request<Body>,
 ) -> Result<http::Response<reqwest::Body>, BoxError> {
     let (parts, body) = request.into_parts();
-    let (body, began) = (body.collect_bytes().await?, Instant::now());
+    let body = body.collect_bytes().await?;
+    let began = Instant::now();
     loop {
         let request = http.request(parts.method.clone(), &parts.uri.to_string());
         let request = request.headers(parts.headers.clone()).body(body.clone());
@@ -93,7 +94,9 @@ pub fn with_auth(
     let (http, endpoint) =
         open(endpoint, ca, route, client_cert.as_ref().map(Secret::expose), proxy)?;
     let service = tower::service_fn(move |mut request: http::Request<Body>| {
-        let (http, endpoint, tokens) = (http.clone(), endpoint.clone(), tokens.clone());
+        let http = http.clone();
+        let endpoint = endpoint.clone();
+        let tokens = tokens.clone();
         async move {
             *request.uri_mut() = format!("{endpoint}{}", request.uri()).parse()?;
             if let Some(tokens) = tokens {

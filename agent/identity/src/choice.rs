@@ -200,7 +200,8 @@ mod tests {
 
     #[test]
     fn a_replacement_that_failed_is_taken_up_again_only_on_request() {
-        let (joined, spare) = (joined_as("mi-1"), registered("mi-2"));
+        let joined = joined_as("mi-1");
+        let spare = registered("mi-2");
         assert_eq!(choose(Intent::New, &spare, Some(&joined), &HERE), Ok(Some("mi-2")));
         assert_eq!(choose(Intent::Unstated, &spare, Some(&joined), &HERE), Ok(Some("mi-1")));
         assert_eq!(choose(Intent::New, &registered("mi-1"), Some(&joined), &HERE), Ok(None));

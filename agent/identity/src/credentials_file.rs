@@ -33,7 +33,8 @@ fn update(credentials: Option<&Credentials>) -> Result<()> {
     if ssm_agent::credentials_link().is_some() {
         return Ok(());
     }
-    let (path, copy) = (Path::new(paths::CREDENTIALS_FILE), copy());
+    let path = Path::new(paths::CREDENTIALS_FILE);
+    let copy = copy();
     let bytes = files::read(path)?.unwrap_or_default();
     let before = model::text::decode(&bytes);
     let ours = before.contains(MARK);
@@ -69,7 +70,8 @@ fn update(credentials: Option<&Credentials>) -> Result<()> {
 /// Also removes the copy of a file that is back as it was, and the directories if that empties them.
 pub fn withdraw() -> Result<()> {
     update(None)?;
-    let (path, copy) = (Path::new(paths::CREDENTIALS_FILE), copy());
+    let path = Path::new(paths::CREDENTIALS_FILE);
+    let copy = copy();
     if files::read(&copy)? == files::read(path)? {
         files::remove(&copy)?;
     }

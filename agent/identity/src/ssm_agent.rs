@@ -183,7 +183,8 @@ pub fn take_over(profile: &Profile) -> Result<()> {
     if profile.auth_method != AuthMethod::SsmAgent || Record::of(&profile.node_name).is_some() {
         return Ok(());
     }
-    let (instance_id, owner) = (Some(profile.node_name.clone()), profile.owner.clone());
+    let instance_id = Some(profile.node_name.clone());
+    let owner = profile.owner.clone();
     Record { instance_id, replaces: None, activation_id: String::new(), owner, was_enabled: false }
         .save()
 }
@@ -222,7 +223,8 @@ pub(crate) async fn credentials(
     instance_id: &str,
     may_start: bool,
 ) -> Result<(Credentials, Timestamp)> {
-    let (agent, began) = (agent_of(instance_id)?, Instant::now());
+    let agent = agent_of(instance_id)?;
+    let began = Instant::now();
     if may_start {
         units::start_later(agent.unit).await;
     }

@@ -10,11 +10,12 @@ use reqwest::redirect::{Action, Attempt, Policy};
 use reqwest::{Client, ClientBuilder, Method, Request, RequestBuilder, Response};
 use rustls::{ClientConfig, RootCertStore};
 
+use crate::defaults::{CONNECT_TIMEOUT, USER_AGENT};
 use crate::kubeconfig::{KubeconfigClient, KubeconfigRoute};
 use crate::proxy::ProxyConfig;
 use crate::response::{body, successful};
 use crate::retry::retrying;
-use crate::{CONNECT_TIMEOUT, USER_AGENT, dns, failure, tls};
+use crate::{dns, failure, tls};
 
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 const LOCAL_TIMEOUT: Duration = Duration::from_secs(15);

@@ -11,7 +11,8 @@ use model::Result;
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::{sleep, timeout};
 
-use crate::{CONNECT_TIMEOUT, dns, failure};
+use crate::defaults::CONNECT_TIMEOUT;
+use crate::{dns, failure};
 
 /// How long each of a host's addresses is tried before the next joins in.
 const HEAD_START: Duration = Duration::from_millis(250);

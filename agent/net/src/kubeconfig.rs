@@ -24,9 +24,10 @@ use tokio::net::TcpStream;
 use tower::util::BoxCloneSyncService;
 use tower::{ServiceExt, service_fn};
 
+use crate::defaults::{CONNECT_TIMEOUT, USER_AGENT};
 use crate::dial::{already_connected, dial};
 use crate::proxy::ProxyConfig;
-use crate::{CONNECT_TIMEOUT, USER_AGENT, failure, tls};
+use crate::{failure, tls};
 
 /// It has TLS of its own where it leads through an `https://` proxy.
 type Stream = MaybeHttpsStream<TokioIo<TcpStream>>;

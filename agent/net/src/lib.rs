@@ -2,6 +2,7 @@
 //! resolve the same way everywhere, and DNS, routing and TLS failures are told apart in one place.
 
 mod client;
+mod defaults;
 mod dial;
 mod dns;
 mod failure;
@@ -12,14 +13,9 @@ mod response;
 mod retry;
 mod tls;
 
-use std::time::Duration;
-
 pub use self::client::{ApiRoute, Http};
 pub use self::dial::{dial, dial_from, resolve, resolve_with_port};
 pub use self::kubeconfig::{ClusterProxy, KubeconfigRoute, dial_via};
 pub use self::proxy::ProxyConfig;
 pub use self::response::{body, next_chunk, successful};
 pub use self::retry::retrying;
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const USER_AGENT: &str = concat!("nodegraft/", env!("CARGO_PKG_VERSION"));

@@ -16,8 +16,9 @@ use reqwest::Url;
 use tokio::net::TcpStream;
 use tower::ServiceExt;
 
+use crate::defaults::CONNECT_TIMEOUT;
 use crate::dial::{already_connected, dial};
-use crate::{CONNECT_TIMEOUT, failure};
+use crate::failure;
 
 /// Cheap to clone.
 #[derive(Clone)]

@@ -66,7 +66,7 @@ fn run(command: Command) -> Result<(), Failure> {
         match command {
             Command::Init(arguments) => commands::init::run(arguments).await,
             Command::Install(arguments) => commands::install::run(arguments).await,
-            Command::Status(to) => commands::repair::status(&to).await,
+            Command::Status(printing) => commands::repair::status(&printing).await,
             Command::Repair(arguments) => commands::repair::run(arguments).await,
             Command::Debug(arguments) => commands::debug::run(arguments).await,
             Command::Upgrade(arguments) => commands::upgrade::run(arguments).await,

@@ -39,9 +39,9 @@ fn wrong_usage_exits_with_2() {
 
 #[test]
 fn a_file_in_the_place_of_an_api_server_gets_the_flag_that_it_lacks() {
-    let (code, _, said) = run(&["cloud-init", "node.yaml"], "");
+    let (code, _, errors) = run(&["cloud-init", "node.yaml"], "");
     assert_eq!(code, 2);
-    assert!(said.contains("-c node.yaml"), "{said}");
+    assert!(errors.contains("-c node.yaml"), "{errors}");
 }
 
 #[test]
@@ -77,10 +77,10 @@ fn a_missing_certificate_is_a_warning_and_a_broken_one_a_mistake() {
     let text = std::fs::read_to_string(format!("{EXAMPLES}/roles-anywhere.yaml"))
         .unwrap()
         .replace("      nodeName", &paths);
-    let place = "line 11: spec.hybrid.iamRolesAnywhere.certificatePath";
+    let location = "line 11: spec.hybrid.iamRolesAnywhere.certificatePath";
     let (code, _, errors) = run(&["config", "check", "-c", "-"], &text);
-    assert!(code == 0 && errors.starts_with(&format!("warning: {place}")), "{errors}");
+    assert!(code == 0 && errors.starts_with(&format!("warning: {location}")), "{errors}");
     std::fs::write(&file, "not a certificate").unwrap();
     let (code, _, errors) = run(&["config", "check", "-c", "-"], &text);
-    assert!(code == 1 && errors.contains(place), "{errors}");
+    assert!(code == 1 && errors.contains(location), "{errors}");
 }

@@ -15,7 +15,7 @@ use model::runtime::UPSTREAM;
 use model::{Digest, Problem, Result, VersionRequest};
 use net::Http;
 
-use super::{INDEX, member};
+use super::layout::{INDEX, member};
 use crate::cache::Cache;
 use crate::download::{Downloads, Progress};
 use crate::files::{self, Explain, Staged};

@@ -10,7 +10,7 @@ use model::bundle::Index;
 use model::os::Arch;
 use model::{Digest, Problem, Result};
 
-use super::{INDEX, member};
+use super::layout::{INDEX, member};
 use crate::cache::Cache;
 use crate::download::MAX_BYTES;
 use crate::files::Explain;

@@ -9,14 +9,15 @@ use model::{Problem, Result, config};
 
 const SWITCHES: [&str; 5] = ["--development", "--force", "-f", "--no-color", "--private-mode"];
 
-/// The program's name, without its directory.
+/// The binary's name, without its directory.
 pub fn is_called(name: &str) -> bool {
     Path::new(&std::env::args_os().next().unwrap_or_default()).ends_with(name)
 }
 
 /// Drops the flags that do nothing in nodeadm either, and reads Go's `--switch=true`.
 pub fn translated(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
-    let (mut rest, mut kept) = (arguments.peekable(), Vec::new());
+    let mut rest = arguments.peekable();
+    let mut kept = Vec::new();
     let names_daemons = |next: &OsString| {
         next.to_string_lossy().split(',').all(|name| matches!(name, "containerd" | "kubelet"))
     };
@@ -46,7 +47,7 @@ impl Skips {
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.all().any(|one| one == name)
+        self.all().any(|given| given == name)
     }
 
     pub fn lasting(&self) -> skips::Skips {
@@ -90,19 +91,19 @@ impl Mirror {
 
 /// A path is made absolute, since it may be saved.
 pub fn manifest_location(text: &str) -> Result<String> {
-    let path = text.strip_prefix("file://").or((!text.contains("://")).then_some(text));
+    let path = if text.contains("://") { text.strip_prefix("file://") } else { Some(text) };
     let path = path.and_then(|path| std::path::absolute(path).ok());
-    let place = path.map_or(text.into(), |path| path.to_string_lossy().into_owned());
-    config::manifest_location(&place).map_err(|flaw| {
+    let location = path.map_or(text.into(), |path| path.to_string_lossy().into_owned());
+    config::manifest_location(&location).map_err(|error| {
         Problem::new(
             "cannot use the manifest that is named",
-            format!("it {}", flaw.cause),
-            flaw.fix,
+            format!("it {}", error.cause),
+            error.fix,
         )
     })
 }
 
-/// The program that nodeadm's variable names to log in to ECR.
+/// The credential provider for ECR that nodeadm's variable names.
 pub fn image_provider() -> Result<Option<String>> {
     const VARIABLE: &str = "ECR_CREDENTIAL_PROVIDER_BIN_PATH";
     let usual = Path::new(model::paths::IMAGE_PROVIDER_DIR).join(model::paths::IMAGE_PROVIDER_NAME);
@@ -110,7 +111,7 @@ pub fn image_provider() -> Result<Option<String>> {
         Some(path) if !Path::new(&path).is_file() => Err(Problem::new(
             format!("cannot use {VARIABLE}"),
             format!("{path:?} is not a file"),
-            "Name the provider's program, or unset the variable to let nodegraft log in to ECR.",
+            "Name the provider's binary, or unset the variable to let nodegraft get the credentials for ECR.",
         )),
         path => Ok(path),
     }

@@ -1,69 +1,13 @@
 //! The flags of the commands that run on a workstation.
 
-use std::num::{NonZeroU16, NonZeroUsize};
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args};
-use fleet::ssh::{SshOptions, Target};
 
-use super::{ConfigSource, Init, Place, Uninstall};
-
-#[derive(Args)]
-pub struct Login {
-    /// The kubeconfig [default: $KUBECONFIG, or ~/.kube/config]
-    #[arg(long, value_name = "FILE")]
-    pub kubeconfig: Option<String>,
-
-    /// The context in it [default: the current one]
-    #[arg(long, value_name = "NAME")]
-    pub context: Option<String>,
-}
-
-#[derive(Args)]
-#[command(group(ArgGroup::new("machines").multiple(true).args(["hosts", "hosts_file"])))]
-pub struct Ssh {
-    /// A machine to reach over SSH; may be repeated
-    #[arg(long = "host", value_name = "[USER@]HOST[:PORT]")]
-    pub hosts: Vec<String>,
-
-    /// A file with one such machine on each line
-    #[arg(long, value_name = "FILE")]
-    pub hosts_file: Option<PathBuf>,
-
-    /// Who to log in as; others than root need sudo [default: from ssh's config, else root]
-    #[arg(long, value_name = "USER", requires = "machines")]
-    pub ssh_username: Option<String>,
-
-    /// The private key [default: the agent's keys, and those of ssh's config]
-    #[arg(long, value_name = "FILE", requires = "machines")]
-    pub ssh_key: Option<PathBuf>,
-
-    /// [default: from ssh's config, else 22]
-    #[arg(long, value_name = "PORT", requires = "machines")]
-    pub ssh_port: Option<NonZeroU16>,
-
-    /// Trust and record unknown host keys without asking; a changed key is still refused
-    #[arg(long, requires = "machines")]
-    pub accept_new_host_keys: bool,
-}
-
-impl Ssh {
-    pub fn is_used(&self) -> bool {
-        !self.hosts.is_empty() || self.hosts_file.is_some()
-    }
-
-    pub fn targets(&self) -> model::Result<Vec<Target>> {
-        Target::all(&SshOptions {
-            hosts: self.hosts.clone(),
-            hosts_file: self.hosts_file.clone(),
-            username: self.ssh_username.clone(),
-            key: self.ssh_key.clone(),
-            port: self.ssh_port,
-            accept_new_host_keys: self.accept_new_host_keys,
-        })
-    }
-}
+use super::flags::{ConfigSource, KubeconfigFlags, NodeFlags, Ssh, limit};
+use super::node::{Init, Uninstall};
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("where").required(true).multiple(true).args(["hosts", "hosts_file"])))]
@@ -93,7 +37,7 @@ pub struct Remove {
     pub node: Option<String>,
 
     #[command(flatten)]
-    pub login: Login,
+    pub cluster: KubeconfigFlags,
 
     /// The AWS profile [default: keys in the environment, else $AWS_PROFILE]
     #[arg(long, value_name = "NAME")]
@@ -123,12 +67,12 @@ pub struct CloudInit {
     #[arg(long)]
     pub url: String,
 
-    /// The SHA-256 of that file [default: that of this program]
+    /// The SHA-256 of that file [default: that of this binary]
     #[arg(long, value_name = "HEX")]
     pub sha256: Option<String>,
 
     #[command(flatten)]
-    pub place: Place,
+    pub node: NodeFlags,
 }
 
 #[derive(Args)]
@@ -153,7 +97,7 @@ pub struct Bundle {
     #[arg(long, value_name = "URL", conflicts_with = "region")]
     pub manifest: Option<String>,
 
-    /// The pause image, from a registry that needs no login
+    /// The pause image, from a registry that needs no credentials
     #[arg(long, value_name = "IMAGE", default_value = model::bundle::PAUSE_IMAGE)]
     pub pause_image: String,
 
@@ -197,6 +141,6 @@ pub struct SyncArtifacts {
     pub manifest: Option<String>,
 
     /// How long it all may take
-    #[arg(short, long, value_name = "DURATION", default_value = "30m", value_parser = super::limit)]
+    #[arg(short, long, value_name = "DURATION", default_value = "30m", value_parser = limit)]
     pub timeout: Duration,
 }

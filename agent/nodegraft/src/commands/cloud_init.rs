@@ -9,8 +9,7 @@ use crate::output;
 pub async fn run(arguments: CloudInit) -> Result<(), Failure> {
     let url = DownloadUrl::parse(&arguments.url)?;
     let digest = digest(arguments.sha256.as_deref())?;
-    let config =
-        super::config::load_folded(&arguments.source, &arguments.place.overrides()).await?;
+    let config = super::config::load_folded(&arguments.source, &arguments.node.overrides()).await?;
     Ok(output::line(&cloud_init::render(&config, &url, &digest))?)
 }
 

@@ -10,7 +10,7 @@ use crate::cli::Debug;
 use crate::failure::Failure;
 use crate::output::{self, Format, Report};
 
-pub async fn run(Debug { source, bundle, to, .. }: Debug) -> Result<(), Failure> {
+pub async fn run(Debug { source, bundle, printing, .. }: Debug) -> Result<(), Failure> {
     host::detect::require_root("debug")?;
     let config = match source.config_source {
         Some(_) => Some(super::config::load(&source, &Overrides::default(), false).await?),
@@ -18,7 +18,7 @@ pub async fn run(Debug { source, bundle, to, .. }: Debug) -> Result<(), Failure>
     };
     let machine = super::this_machine(Duration::ZERO);
     let diagnosis = linux::diagnose(config, &machine).await;
-    let Some(path) = bundle else { return print(&diagnosis?.checks, to.output_format) };
+    let Some(path) = bundle else { return print(&diagnosis?.checks, printing.output_format) };
     let diagnosis = match diagnosis {
         Ok(diagnosis) => diagnosis,
         Err(problem) => Diagnosis::without_checks(problem, &machine).await,
@@ -27,7 +27,7 @@ pub async fn run(Debug { source, bundle, to, .. }: Debug) -> Result<(), Failure>
         || format!("nodegraft-debug-{}.tar.gz", Timestamp::now().strftime("%Y%m%dT%H%M%SZ")).into();
     let path = path.unwrap_or_else(default);
     linux::support_bundle(&diagnosis, &path).await?;
-    output::report(&Checks { checks: &diagnosis.checks }, to.output_format)?;
+    output::report(&Checks { checks: &diagnosis.checks }, printing.output_format)?;
     tracing::info!("wrote {}; read it before you share it", path.display());
     Ok(())
 }

@@ -17,7 +17,7 @@ fn mirror_flags(mirror: &Mirror) -> MirrorFlags<'_> {
 
 pub async fn add(Add { ssh, binaries, parallel, init }: Add) -> Result<(), Failure> {
     let targets = ssh.targets()?;
-    let overrides = init.place.overrides();
+    let overrides = init.node.overrides();
     let options = AddOptions {
         config: &super::config::load_to_send(&init.source, &overrides).await?,
         overrides: &overrides,
@@ -50,7 +50,10 @@ pub async fn remove(
         dry_run: arguments.dry_run,
         skips: &arguments.skip.names,
     };
-    finish(&hosts::remove(&ssh.targets()?, &options, &Console).await, arguments.to.output_format)
+    finish(
+        &hosts::remove(&ssh.targets()?, &options, &Console).await,
+        arguments.printing.output_format,
+    )
 }
 
 pub async fn upgrade(arguments: Upgrade) -> Result<(), Failure> {
@@ -73,7 +76,7 @@ pub async fn upgrade(arguments: Upgrade) -> Result<(), Failure> {
         mirror: mirror_flags(&arguments.mirror),
     };
     let report = hosts::upgrade(&arguments.ssh.targets()?, &options, &Console).await;
-    finish(&report, arguments.to.output_format)
+    finish(&report, arguments.printing.output_format)
 }
 
 fn finish(report: &HostsReport, format: Format) -> Result<(), Failure> {

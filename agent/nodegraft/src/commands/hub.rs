@@ -15,18 +15,21 @@ pub async fn run(source: &str, command: HubCommand) -> Result<(), Failure> {
             host::detect::require_root("hub run")?;
             hub::run(config, crate::daemon::announce_ready).await
         }
-        HubCommand::Check(to) => {
-            return super::debug::print(&hub::check(&load(source).await?).await?, to.output_format);
+        HubCommand::Check(printing) => {
+            return super::debug::print(
+                &hub::check(&load(source).await?).await?,
+                printing.output_format,
+            );
         }
-        HubCommand::Status(to) => {
+        HubCommand::Status(printing) => {
             let absent = "Run this as root on the hub's machine, and check `systemctl status nodegraft-hub`.";
             let status: hub::ReplicaStatus =
                 control::ask(paths::HUB_SOCKET, &Request::Status, absent).await?;
-            output::report(&status, to.output_format)
+            output::report(&status, printing.output_format)
         }
-        HubCommand::Peers(to) => {
+        HubCommand::Peers(printing) => {
             let peers = peers::list(&load(source).await?, &host::proxy::saved()).await?;
-            output::report(&peers, to.output_format)
+            output::report(&peers, printing.output_format)
         }
         HubCommand::Revoke { name } => {
             output::line(&peers::revoke(&load(source).await?, &host::proxy::saved(), &name).await?)

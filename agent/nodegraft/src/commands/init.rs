@@ -17,14 +17,14 @@ use crate::{console, output};
 pub async fn run(arguments: Init) -> Result<(), Failure> {
     let began = Instant::now();
     host::detect::require_root("init")?;
-    let Init { place, output_format, wait_timeout, skip, mirror, .. } = arguments;
+    let Init { node: node_flags, output_format, wait_timeout, skip, mirror, .. } = arguments;
     skip.warn_of_others("init", &[skips::RUN]);
     let overrides = Overrides {
         proxy: host::proxy::of_environment(),
         skips: skip.lasting(),
         manifest: mirror.manifest()?,
         image_provider: nodeadm::image_provider()?,
-        ..place.overrides()
+        ..node_flags.overrides()
     };
     let config = super::config::load(&arguments.source, &overrides, arguments.reset_flags).await?;
     if !arguments.allow_downgrade && !host::detect::is_packaged() {

@@ -15,14 +15,15 @@ use crate::output::{self, Report, or_dash, row};
 
 pub async fn run(command: OverlayCommand) -> Result<(), Failure> {
     Ok(match command {
-        OverlayCommand::Status(to) => {
-            output::report(&ask::<Status>(Request::Status).await?, to.output_format)
+        OverlayCommand::Status(printing) => {
+            output::report(&ask::<Status>(Request::Status).await?, printing.output_format)
         }
-        OverlayCommand::Ping { peer, to } => {
-            output::report(&ask::<PeerStatus>(Request::Ping { peer }).await?, to.output_format)
-        }
-        OverlayCommand::Netcheck(to) => {
-            output::report(&ask::<Netcheck>(Request::Netcheck).await?, to.output_format)
+        OverlayCommand::Ping { peer, printing } => output::report(
+            &ask::<PeerStatus>(Request::Ping { peer }).await?,
+            printing.output_format,
+        ),
+        OverlayCommand::Netcheck(printing) => {
+            output::report(&ask::<Netcheck>(Request::Netcheck).await?, printing.output_format)
         }
         OverlayCommand::Prepare => prepare().await,
         OverlayCommand::Run => overlay::service::run(crate::daemon::announce_ready).await,

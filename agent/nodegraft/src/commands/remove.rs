@@ -10,8 +10,8 @@ pub async fn run(arguments: Remove) -> Result<(), Failure> {
     };
     let options = RetireOptions {
         name,
-        kubeconfig: arguments.login.kubeconfig.as_deref(),
-        context: arguments.login.context,
+        kubeconfig: arguments.cluster.kubeconfig.as_deref(),
+        context: arguments.cluster.context,
         profile: arguments.profile.as_deref(),
         region: arguments.region.as_deref(),
     };

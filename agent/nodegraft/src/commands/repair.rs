@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use model::health::{Health, State};
 use model::nvidia::inventory::Gpu;
 
-use crate::cli::{Printed, Repair};
+use crate::cli::{OutputFlags, Repair};
 use crate::failure::Failure;
 use crate::output::{self, Report, or_dash};
 use crate::summary::Plan;
@@ -18,17 +18,17 @@ async fn health(command: &str, caller: Caller) -> Result<Health, Failure> {
     Ok(repair::run(&super::this_machine(Duration::from_secs(180)), &caller).await.health)
 }
 
-fn print(health: &Health, to: &Printed) -> Result<(), Failure> {
+fn print(health: &Health, printing: &OutputFlags) -> Result<(), Failure> {
     crate::console::finish();
-    output::report(health, to.output_format)?;
+    output::report(health, printing.output_format)?;
     if health.healthy { Ok(()) } else { Err(Failure::Reported) }
 }
 
-pub async fn status(to: &Printed) -> Result<(), Failure> {
-    print(&health("status", Caller::ReadOnly).await?, to)
+pub async fn status(printing: &OutputFlags) -> Result<(), Failure> {
+    print(&health("status", Caller::ReadOnly).await?, printing)
 }
 
-pub async fn run(Repair { dry_run, pause, resume, to }: Repair) -> Result<(), Failure> {
+pub async fn run(Repair { dry_run, pause, resume, printing }: Repair) -> Result<(), Failure> {
     host::detect::require_root("repair")?;
     if let Some(length) = pause {
         return Ok(output::line(&format!(
@@ -41,14 +41,14 @@ pub async fn run(Repair { dry_run, pause, resume, to }: Repair) -> Result<(), Fa
         return Ok(output::line("Repair is not paused.")?);
     }
     if !dry_run {
-        return print(&health("repair", Caller::Operator).await?, &to);
+        return print(&health("repair", Caller::Operator).await?, &printing);
     }
     let Health { state, drift, problems, .. } = health("repair", Caller::ReadOnly).await?;
     if let Some(problem) = problems.first().filter(|_| state != State::Joined) {
         return Err(problem.clone().into());
     }
     problems.iter().for_each(|problem| tracing::warn!("{}", problem.one_line()));
-    Ok(output::report(&Plan { changes: drift }, to.output_format)?)
+    Ok(output::report(&Plan { changes: drift }, printing.output_format)?)
 }
 
 fn gpu_line(Gpu { uuid, address, model, memory_mib, fault }: &Gpu) -> String {

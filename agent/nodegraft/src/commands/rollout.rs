@@ -16,8 +16,8 @@ pub async fn run(
     selector: &str,
     arguments: &Upgrade,
 ) -> Result<(), Failure> {
-    let kubeconfig = arguments.login.kubeconfig.as_deref();
-    let context = arguments.login.context.clone();
+    let kubeconfig = arguments.cluster.kubeconfig.as_deref();
+    let context = arguments.cluster.context.clone();
     let admin = Admin::connect(kubeconfig, context, &host::proxy::saved()).await?;
     let options = RolloutOptions {
         selector,
@@ -31,6 +31,6 @@ pub async fn run(
         ready_timeout: engine::ops::upgrade::READY_TIMEOUT,
     };
     let report = rollout::run(&admin, &options).await?;
-    output::report(&report, arguments.to.output_format)?;
+    output::report(&report, arguments.printing.output_format)?;
     Ok(report.verdict(arguments.dry_run)?)
 }

@@ -9,7 +9,7 @@ use crate::output::{self, Report};
 use crate::summary::Plan;
 
 pub async fn run(
-    Uninstall { drain, deletions, timeout, skip, force, dry_run, to }: Uninstall,
+    Uninstall { drain, deletions, timeout, skip, force, dry_run, printing }: Uninstall,
 ) -> Result<(), Failure> {
     host::detect::require_root("uninstall")?;
     skip.warn_of_others("uninstall", &[skips::PODS, skips::NODE, skips::DEREGISTRATION]);
@@ -25,14 +25,14 @@ pub async fn run(
     if dry_run {
         let changes =
             uninstall::preview(&machine, &options).await?.iter().map(Step::from).collect();
-        return Ok(output::report(&Plan { changes }, to.output_format)?);
+        return Ok(output::report(&Plan { changes }, printing.output_format)?);
     }
     let Removed { found_something, node_name, kept_copies } =
         uninstall::uninstall(&machine, &options).await?;
     let copies = kept_copies.then_some(paths::ORIGINALS);
     Ok(output::report(
         &Outcome { removed: found_something, name: node_name, copies },
-        to.output_format,
+        printing.output_format,
     )?)
 }
 

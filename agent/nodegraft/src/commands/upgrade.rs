@@ -55,7 +55,7 @@ pub async fn run(arguments: Upgrade) -> Result<(), Failure> {
         timeout,
         wait_timeout,
         allow_downgrade,
-        to: printed,
+        printing,
         ..
     } = arguments;
     skip.warn_of_others("upgrade", &[skips::PODS, skips::NODE, skips::CONTAINERD_MAJOR]);
@@ -102,7 +102,7 @@ pub async fn run(arguments: Upgrade) -> Result<(), Failure> {
         of_upgraded(upgrade::upgrade(&machine, &options).await?)
     }];
     crate::console::finish();
-    Ok(output::report(&UpgradeReport { nodes }, printed.output_format)?)
+    Ok(output::report(&UpgradeReport { nodes }, printing.output_format)?)
 }
 
 /// The join may have taken settings from its environment and its flags, and those stay.
@@ -143,7 +143,7 @@ async fn replace_agent(source: &str, arguments: &Upgrade) -> Result<(), Failure>
         NodeUpgrade::new(&name, UpgradeResult::Unchanged, "it has that binary already")
     };
     let nodes = vec![NodeUpgrade { from, to: Some(to), ..upgrade }];
-    Ok(output::report(&UpgradeReport { nodes }, arguments.to.output_format)?)
+    Ok(output::report(&UpgradeReport { nodes }, arguments.printing.output_format)?)
 }
 
 pub async fn restore_agent() -> Result<(), Failure> {
