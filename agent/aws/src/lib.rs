@@ -22,4 +22,3 @@ pub mod x509;
 
 pub use credentials::Credentials;
 pub use error::{Error, Refusal, clock_offset};
-pub use retry::jittered;

@@ -40,13 +40,6 @@ where
     attempt.retry(BACKOFF).when(should_retry).await
 }
 
-/// Between half and all of `delay`, so that a fleet does not call in step.
-pub fn jittered(delay: Duration) -> Duration {
-    let mut random = [0];
-    let _ = aws_lc_rs::rand::fill(&mut random);
-    delay.mul_f64(0.5 + f64::from(random[0]) / 510.0)
-}
-
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeSet;

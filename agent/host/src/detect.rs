@@ -158,7 +158,7 @@ pub async fn try_kubelet(binary: &Path, flags: impl Iterator<Item = String>) -> 
 pub async fn agent_version(binary: &Path) -> Result<Version> {
     let output = Command::new(&binary.to_string_lossy(), ["--version"]).output().await;
     let answer =
-        output.map(|output| if output.succeeded { output.stdout } else { output.complaint() });
+        output.map(|output| if output.succeeded { output.stdout } else { output.error_message() });
     let answer = answer.unwrap_or_else(|problem| problem.cause);
     answer.strip_prefix("nodegraft ").and_then(Version::find).ok_or_else(|| {
         Problem::new(

@@ -1,98 +1,130 @@
-//! Serves figures in Prometheus' text format.
+//! Serves metrics in Prometheus's text format.
 
 use std::convert::Infallible;
-use std::fmt::{Display, Write};
+use std::fmt::Debug;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
 use futures::StreamExt;
-use http::{Request, Response, StatusCode, header};
+use http::{HeaderValue, Request, Response, StatusCode, header};
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
+use prometheus_client::encoding::{EncodeGaugeValue, prometheus_text};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::registry::Registry;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
-pub struct Page(String);
+const REBIND: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_secs(10)).without_max_times();
 
-impl Default for Page {
+type Labels = [(&'static str, String); 1];
+
+/// The metrics of one scrape. Each name gets the prefix `nodegraft_`.
+pub struct Exposition(Registry);
+
+impl Default for Exposition {
     fn default() -> Self {
-        let mut page = Self(String::new());
+        let mut metrics = Self(Registry::with_prefix("nodegraft"));
         let version = [(env!("CARGO_PKG_VERSION"), 1)];
-        page.labelled("build_info", "The version of nodegraft.", "version", version);
-        page
+        metrics.gauges("build_info", "The version of nodegraft", "version", version);
+        metrics
     }
 }
 
-impl Page {
-    /// A name that ends in `_total` is a counter, and any other a gauge.
-    fn describe(&mut self, name: &str, help: &str) {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        let _ = writeln!(self.0, "# HELP nodegraft_{name} {help}\n# TYPE nodegraft_{name} {kind}");
+impl Exposition {
+    pub fn gauge<N>(&mut self, name: &str, help: &str, value: N)
+    where
+        N: EncodeGaugeValue + Debug + Send + Sync + 'static,
+    {
+        self.0.register(name, help, ConstGauge::new(value));
     }
 
-    /// A value that is not known is left out.
-    pub fn single(&mut self, name: &str, help: &str, value: Option<impl Display>) {
-        if let Some(value) = value {
-            self.describe(name, help);
-            let _ = writeln!(self.0, "nodegraft_{name} {value}");
-        }
-    }
-
-    pub fn labelled(
+    /// One gauge for each value of the label.
+    pub fn gauges(
         &mut self,
         name: &str,
         help: &str,
-        label: &str,
-        values: impl IntoIterator<Item = (impl AsRef<str>, impl Display)>,
+        label: &'static str,
+        samples: impl IntoIterator<Item = (impl ToString, usize)>,
     ) {
-        self.describe(name, help);
-        for (text, value) in values {
-            let text = text.as_ref().replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-            let _ = writeln!(self.0, "nodegraft_{name}{{{label}=\"{text}\"}} {value}");
+        let family = Family::<Labels, Gauge>::default();
+        for (text, value) in samples {
+            let value = i64::try_from(value).unwrap_or(i64::MAX);
+            family.get_or_create(&[(label, text.to_string())]).set(value);
         }
+        self.0.register(name, help, family);
     }
 
+    /// One counter for each value of the label. The name gets the suffix `_total`.
+    pub fn counters(
+        &mut self,
+        name: &str,
+        help: &str,
+        label: &'static str,
+        samples: impl IntoIterator<Item = (impl ToString, u64)>,
+    ) {
+        let family = Family::<Labels, Counter>::default();
+        for (text, value) in samples {
+            family.get_or_create(&[(label, text.to_string())]).inc_by(value);
+        }
+        self.0.register(name, help, family);
+    }
+
+    /// The counters of the bytes through an interface.
     pub fn traffic(&mut self, name: &str, interface: &str) {
         // With no count there is no sample, which is not the same as zero.
         let link = crate::netlink::link::find(interface).ok().flatten();
         let counts =
             link.iter().flat_map(|link| [("in", link.received_bytes), ("out", link.sent_bytes)]);
-        self.labelled(name, "Bytes through the overlay's interface.", "direction", counts);
+        self.counters(name, "Bytes through the overlay's interface", "direction", counts);
+    }
+
+    pub fn text(&self) -> String {
+        let mut text = String::new();
+        prometheus_text::encode(&mut text, &self.0).expect("a String takes any text");
+        text
     }
 }
 
 /// Never returns. A port that is taken stops nothing else, and is tried again.
-pub async fn serve(address: Option<SocketAddr>, gather: impl AsyncFn() -> Page) {
+pub async fn serve(address: Option<SocketAddr>, gather: impl AsyncFn() -> Exposition) {
     let Some(address) = address else { return std::future::pending().await };
-    let mut warned = false;
-    let listener = loop {
-        match TcpListener::bind(address).await {
-            Ok(listener) => break listener,
-            Err(error) if !std::mem::replace(&mut warned, true) => tracing::warn!(
+    let mut has_warned = false;
+    let warn_once = |error: &std::io::Error, _| {
+        if !std::mem::replace(&mut has_warned, true) {
+            tracing::warn!(
                 "cannot serve metrics on {address}: {error}. Free the port, or set spec.metrics.listen."
-            ),
-            Err(_) => {}
+            );
         }
-        sleep(Duration::from_secs(10)).await;
+    };
+    let Ok(listener) = (|| TcpListener::bind(address)).retry(REBIND).notify(warn_once).await else {
+        return std::future::pending().await;
     };
     let answer = async |request: Request<hyper::body::Incoming>| {
-        let found = request.uri().path() == "/metrics";
-        let mut response = Response::new(if found { gather().await.0 } else { String::new() });
-        *response.status_mut() = if found { StatusCode::OK } else { StatusCode::NOT_FOUND };
-        let format = header::HeaderValue::from_static("text/plain; version=0.0.4");
-        response.headers_mut().insert(header::CONTENT_TYPE, format);
+        let mut response = Response::new(String::new());
+        if request.uri().path() == "/metrics" {
+            *response.body_mut() = gather().await.text();
+            let format = HeaderValue::from_static(prometheus_text::CONTENT_TYPE);
+            response.headers_mut().insert(header::CONTENT_TYPE, format);
+        } else {
+            *response.status_mut() = StatusCode::NOT_FOUND;
+        }
         Ok::<_, Infallible>(response)
     };
-    let attend = async |stream: TcpStream| {
+    let serve_client = async |stream: TcpStream| {
         let service = hyper::service::service_fn(&answer);
         let exchange =
             http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
         let _ = timeout(Duration::from_secs(10), exchange).await;
     };
-    let callers = futures::stream::repeat(()).then(|()| listener.accept());
-    callers
-        .for_each_concurrent(16, async |caller| match caller {
-            Ok((stream, _)) => attend(stream).await,
+    let clients = futures::stream::repeat(()).then(|()| listener.accept());
+    clients
+        .for_each_concurrent(16, async |client| match client {
+            Ok((stream, _)) => serve_client(stream).await,
             Err(_) => sleep(Duration::from_millis(100)).await,
         })
         .await;

@@ -38,7 +38,7 @@ pub async fn unmount_below(directory: &Path) -> Result<()> {
         for point in left.iter().filter(|point| !hidden.iter().any(|top| point.starts_with(top))) {
             let output = run("umount", "--no-canonicalize", point).await?;
             if !output.succeeded {
-                errors.insert(point, output.complaint());
+                errors.insert(point, output.error_message());
             }
         }
         let now = below()?;

@@ -1,52 +1,88 @@
-//! Runs the machine's own tools. Arguments go to them as they are, never through a shell.
+//! Runs the machine's own tools. Arguments go to them as they are, never through a shell. Each
+//! has a deadline.
+
+mod activity;
+pub mod deadline;
+mod scope;
 
 use std::ffi::OsStr;
-use std::io::{Read, Seek};
+use std::fs::File;
+use std::io::{self, Read, Seek};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::time::Duration;
 
 use model::text::last_lines;
 use model::{Problem, Result, Secret};
 use net::ProxyConfig;
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use tokio::process::Child;
 
-use crate::secret_argument;
+use self::activity::Activity;
+use crate::{progress, secret_argument};
 
 /// The search path of systemd's services, and not the caller's.
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-pub fn find(program: &str) -> Option<PathBuf> {
+pub fn find(tool: &str) -> Option<PathBuf> {
     let runs = |path: &PathBuf| {
         path.metadata().is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0)
     };
-    PATH.split(':').map(|directory| Path::new(directory).join(program)).find(runs)
+    PATH.split(':').map(|directory| Path::new(directory).join(tool)).find(runs)
+}
+
+/// Has the kernel kill this process when its parent ends, however that does.
+pub fn end_with_parent() {
+    if let Err(error) = nix::sys::prctl::set_pdeathsig(Signal::SIGKILL) {
+        tracing::debug!("cannot follow the parent process: {error}");
+    }
+}
+
+/// Kills a child that leads a process group, with the commands that it runs. Uninterruptible ones
+/// are not in that group.
+pub fn kill_group(leader: &Child) {
+    if let Some(id) = leader.id() {
+        let _ = killpg(Pid::from_raw(id.cast_signed()), Signal::SIGKILL);
+    }
 }
 
 pub struct Command {
     inner: tokio::process::Command,
+    tool: String,
     shown: String,
-    limit: Option<Duration>,
+    lifetime: Lifetime,
     secret_flag: Option<&'static str>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Lifetime {
+    Short,
+    Long,
+    Uninterruptible,
+}
+
+/// Files, because a closed pipe would kill a command that outlives its caller.
+struct Capture {
+    stdout: File,
+    stderr: File,
+}
+
 pub struct Output {
-    shown: String,
+    tool: String,
     pub succeeded: bool,
     pub stdout: String,
     pub stderr: String,
 }
 
 impl Command {
-    pub fn new<S: AsRef<OsStr>>(program: &str, arguments: impl IntoIterator<Item = S>) -> Self {
-        let mut inner =
-            tokio::process::Command::new(find(program).unwrap_or_else(|| program.into()));
+    pub fn new<S: AsRef<OsStr>>(tool: &str, arguments: impl IntoIterator<Item = S>) -> Self {
+        let mut inner = tokio::process::Command::new(find(tool).unwrap_or_else(|| tool.into()));
         inner.args(arguments).env("PATH", PATH).env("LC_ALL", "C").env_remove("NOTIFY_SOCKET");
-        inner.stdin(Stdio::null()).kill_on_drop(true);
         let words = inner.as_std().get_args().map(OsStr::to_string_lossy).collect::<Vec<_>>();
-        let shown = format!("{program} {}", words.join(" "));
-        Self { inner, shown, limit: Some(Duration::from_secs(120)), secret_flag: None }
+        let shown = format!("{tool} {}", words.join(" "));
+        Self { inner, tool: tool.into(), shown, lifetime: Lifetime::Short, secret_flag: None }
     }
 
     pub fn env(mut self, name: &str, value: &str) -> Self {
@@ -71,50 +107,98 @@ impl Command {
 
     /// Keeps the arguments out of messages.
     pub fn unlogged(mut self) -> Self {
-        self.shown.truncate(self.shown.find(' ').unwrap_or(self.shown.len()));
+        self.shown.clone_from(&self.tool);
         self
     }
 
-    /// Lets the program finish even if nodegraft is interrupted or killed. A package manager that
-    /// is cut short leaves the machine half configured.
-    pub fn uninterruptible(mut self) -> Self {
-        self.inner.kill_on_drop(false).process_group(0);
-        Self { limit: None, ..self }
+    /// For a download or the like, which may take as long as it keeps working.
+    pub fn long_running(self) -> Self {
+        Self { lifetime: Lifetime::Long, ..self }
+    }
+
+    /// For a package transaction or the like, which would leave the machine half configured if it were
+    /// cut short. It runs to its end even if the wait for it is given up, or nodegraft is killed.
+    pub fn uninterruptible(self) -> Self {
+        Self { lifetime: Lifetime::Uninterruptible, ..self }
     }
 
     pub async fn output(mut self) -> Result<Output> {
         tracing::debug!("running {}", self.shown);
-        let shown = self.shown;
-        let failed = |cause: String| {
-            Problem::new(
-                format!("cannot run `{shown}`"),
-                cause,
-                "Check that the command works by hand.",
-            )
-        };
-        let run = async {
-            // Files, because a pipe would kill a program that outlives us.
-            let capture = || memfd_create("output", MFdFlags::MFD_CLOEXEC).map(std::fs::File::from);
-            let (out, err) = (capture()?, capture()?);
-            let command = self.inner.stdout(out.try_clone()?).stderr(err.try_clone()?);
-            let mut child = match self.secret_flag {
-                Some(flag) => secret_argument::spawn(command, flag)?,
-                None => command.spawn()?,
-            };
-            let status = child.wait().await?;
-            std::io::Result::Ok((status.success(), text_of(out)?, text_of(err)?))
-        };
-        let result = match self.limit {
-            None => run.await,
-            Some(limit) => tokio::time::timeout(limit, run)
-                .await
-                .map_err(|_| failed(format!("it did not finish in {} s", limit.as_secs())))?,
-        };
-        let (succeeded, stdout, stderr) = result.map_err(|error| failed(error.to_string()))?;
-        Ok(Output { shown, succeeded, stdout, stderr })
+        if self.lifetime == Lifetime::Uninterruptible {
+            self.wait_for_earlier_run().await?;
+            if scope::is_available().await {
+                self.inner = scope::around(&self.tool, self.inner.as_std()).into();
+            }
+            // Ctrl-C goes to the caller's process group, as does the daemon's signal to a stuck reconcile.
+            self.inner.process_group(0);
+        }
+        let outcome = self.spawn_and_wait().await;
+        progress::note();
+        outcome
     }
 
-    /// Gives standard output if the program runs and succeeds.
+    async fn spawn_and_wait(&mut self) -> Result<Output> {
+        let (mut child, capture) = self.spawn().map_err(|error| self.failed(error))?;
+        let id = child.id().unwrap_or_default();
+        let status = tokio::select! {
+            biased;
+            status = child.wait() => status.map_err(|error| self.failed(error))?,
+            problem = self.deadline(id) => return Err(problem),
+        };
+        Ok(Output {
+            tool: self.tool.clone(),
+            succeeded: status.success(),
+            stdout: text_of(capture.stdout).map_err(|error| self.failed(error))?,
+            stderr: text_of(capture.stderr).map_err(|error| self.failed(error))?,
+        })
+    }
+
+    fn spawn(&mut self) -> io::Result<(Child, Capture)> {
+        let file = || memfd_create("output", MFdFlags::MFD_CLOEXEC).map(File::from);
+        let capture = Capture { stdout: file()?, stderr: file()? };
+        self.inner.stdin(Stdio::null());
+        self.inner.stdout(capture.stdout.try_clone()?).stderr(capture.stderr.try_clone()?);
+        self.inner.kill_on_drop(self.lifetime != Lifetime::Uninterruptible);
+        let child = match self.secret_flag {
+            Some(flag) => secret_argument::spawn(&mut self.inner, flag)?,
+            None => self.inner.spawn()?,
+        };
+        Ok((child, capture))
+    }
+
+    /// Two at once would get in each other's way, and pile up behind one that hangs.
+    async fn wait_for_earlier_run(&self) -> Result<()> {
+        let Some(id) = scope::earlier_run(&self.tool) else { return Ok(()) };
+        tracing::info!("waiting for an earlier {} (process {id}) to finish", self.tool);
+        tokio::select! {
+            () = scope::exit_of(id) => Ok(()),
+            problem = self.deadline(id) => Err(problem),
+        }
+    }
+
+    /// Resolves when the process has had its time.
+    async fn deadline(&self, id: u32) -> Problem {
+        let mut activity = Activity::of(id);
+        let long = deadline::of_long_command(|| activity.has_worked());
+        match self.lifetime {
+            Lifetime::Short => self.failed(deadline::of_short_command().await),
+            Lifetime::Long => self.failed(long.await),
+            Lifetime::Uninterruptible => Problem::new(
+                format!("{} (process {id}) has not finished", self.tool),
+                format!("{}, and is left running because stopping it could do damage", long.await),
+                format!(
+                    "See what it waits for with `systemctl status {id}`. Once it has ended, run the command again."
+                ),
+            ),
+        }
+    }
+
+    fn failed(&self, cause: impl ToString) -> Problem {
+        let what = format!("cannot run `{}`", self.shown);
+        Problem::new(what, cause.to_string(), "Check that the command works by hand.")
+    }
+
+    /// Gives standard output if the command runs and succeeds.
     pub async fn answer(self) -> Option<String> {
         self.output().await.ok().filter(|output| output.succeeded).map(|output| output.stdout)
     }
@@ -125,14 +209,14 @@ impl Command {
 
     pub async fn read(self, what: impl Into<String>, fix: impl Into<String>) -> Result<String> {
         let output = self.output().await?;
-        match output.succeeded {
-            true => Ok(output.stdout),
-            false => Err(Problem::new(what, output.complaint(), fix)),
+        if !output.succeeded {
+            return Err(Problem::new(what, output.error_message(), fix));
         }
+        Ok(output.stdout)
     }
 }
 
-fn text_of(mut file: std::fs::File) -> std::io::Result<String> {
+fn text_of(mut file: File) -> io::Result<String> {
     let mut bytes = Vec::new();
     file.rewind()?;
     file.read_to_end(&mut bytes)?;
@@ -140,9 +224,8 @@ fn text_of(mut file: std::fs::File) -> std::io::Result<String> {
 }
 
 impl Output {
-    pub fn complaint(&self) -> String {
+    pub fn error_message(&self) -> String {
         let text = if self.stderr.trim().is_empty() { &self.stdout } else { &self.stderr };
-        let program = self.shown.split(' ').next().unwrap_or_default();
-        format!("{program} said: {}", last_lines(text, 6))
+        format!("{} said: {}", self.tool, last_lines(text, 6))
     }
 }

@@ -24,12 +24,12 @@ impl Unit {
         }
         let properties = "--property=LoadState,ActiveState,SubState,UnitFileState,FragmentPath,\
             NeedDaemonReload,MainPID,ExecMainPID,InvocationID,Job,\
-            ActiveEnterTimestampMonotonic,StatusText";
+            ActiveEnterTimestampMonotonic";
         let arguments = ["show", properties, "--"].into_iter().chain(names.iter().copied());
         let output = Command::new("systemctl", arguments).output().await?;
         if !output.succeeded {
             let what = format!("cannot ask systemd about {}", names.join(", "));
-            return Err(Problem::new(what, output.complaint(), "Check `systemctl status`."));
+            return Err(Problem::new(what, output.error_message(), "Check `systemctl status`."));
         }
         let unit = |text: &str| {
             let pairs = text.lines().filter_map(|line| line.split_once('='));
@@ -51,9 +51,9 @@ impl Unit {
         self.get("ActiveState") == "activating"
     }
 
-    /// The service's last `STATUS=` notification.
-    pub fn status(&self) -> &str {
-        self.get("StatusText")
+    /// systemd's ID for this run of the unit.
+    pub fn invocation(&self) -> &str {
+        self.get("InvocationID")
     }
 
     pub fn exists(&self) -> bool {
@@ -130,7 +130,7 @@ pub async fn stop(name: &str) -> Result<()> {
     let output = Command::new("systemctl", ["stop", "--", name]).output().await?;
     if !output.succeeded && Unit::look_up(name).await?.is_running() {
         let fix = format!("Check `systemctl status {name}`.");
-        return Err(Problem::new(format!("cannot stop {name}"), output.complaint(), fix));
+        return Err(Problem::new(format!("cannot stop {name}"), output.error_message(), fix));
     }
     Command::new("systemctl", ["reset-failed", "--", name]).answer().await;
     Ok(())
@@ -171,7 +171,7 @@ pub async fn restart(name: &str, file: Option<&str>) -> Result<()> {
         return Ok(());
     }
     let run = Unit::look_up(name).await?;
-    let cause = last_error(name, &run).await.unwrap_or_else(|| output.complaint());
+    let cause = last_error(name, &run).await.unwrap_or_else(|| output.error_message());
     Err(failed(name, "did not start", cause))
 }
 

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixListener;
 use std::path::Path;
 
 use artifacts::files::{self, Explain};
-use host::metrics::Page;
+use host::metrics::Exposition;
 use model::{Problem, Result, paths};
 use overlay::control::Request;
 use serde::{Deserialize, Serialize};
@@ -33,16 +33,17 @@ impl ReplicaStatus {
         }
     }
 
-    pub(crate) fn metrics(self, enrolled: usize) -> Page {
-        let mut page = Page::default();
+    pub(crate) fn metrics(self, enrolled: usize) -> Exposition {
+        let mut metrics = Exposition::default();
         let nodes = [("enrolled", enrolled), ("connected", self.connected.len())];
-        page.labelled("hub_nodes", "The nodes that this replica knows.", "state", nodes);
-        let roles = [("gateway", u8::from(self.gateway)), ("standby", u8::from(!self.gateway))];
-        page.labelled("hub_role", "Whether this replica holds the VPC's routes.", "role", roles);
-        page.traffic("hub_bytes_total", paths::HUB_INTERFACE);
+        metrics.gauges("hub_nodes", "The nodes that this replica knows", "state", nodes);
+        let roles =
+            [("gateway", usize::from(self.gateway)), ("standby", usize::from(!self.gateway))];
+        metrics.gauges("hub_role", "Whether this replica holds the VPC's routes", "role", roles);
+        metrics.traffic("hub_bytes", paths::HUB_INTERFACE);
         let dropped = self.dropped;
-        page.labelled("hub_dropped_total", "Packets and connections dropped.", "reason", dropped);
-        page
+        metrics.counters("hub_dropped", "Packets and connections dropped", "reason", dropped);
+        metrics
     }
 }
 

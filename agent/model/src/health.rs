@@ -1,10 +1,16 @@
-//! How a node is doing, as people, scripts and the cluster are told.
+//! How a node is doing, as people, scripts and the cluster are told. Every output is made from
+//! [`Health::findings`].
+
+mod check;
+mod findings;
 
 use std::fmt;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use self::check::{Check, Verdict};
+pub use self::findings::{Finding, Findings, Outcome};
 use crate::config::RepairMode;
 use crate::ledger::{Goal, Ledger, Operation};
 use crate::nvidia::inventory::Gpu;
@@ -14,11 +20,15 @@ use crate::{Problem, Version};
 pub const CONDITION: &str = "NodegraftHealthy";
 /// `remove --node` sets this annotation just before it deletes the Node.
 pub const RETIRED: &str = "nodegraft.io/retired";
-/// The service's status when it has no complaint.
-pub const NO_COMPLAINT: &str = "Healthy";
-/// And when a round has crashed.
-pub const ROUND_FAILED: &str = "a round of the service has failed";
-const CERTIFICATE_NOTICE: SignedDuration = SignedDuration::from_hours(30 * 24);
+
+/// The check ID of what differs from the desired state.
+pub const DRIFT_CHECK: &str = "drift";
+/// The check ID of what a reconcile could not do.
+pub const REPAIR_CHECK: &str = "repair";
+/// The check ID of whether the daemon's reconciles come to an end.
+pub const DAEMON_CHECK: &str = "daemon";
+/// The check ID of the Node's readiness.
+pub const NODE_CHECK: &str = "node";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -55,9 +65,32 @@ impl fmt::Display for State {
 pub struct Health {
     pub name: Option<String>,
     pub state: State,
+    /// Set by [`Self::judged`].
     pub healthy: bool,
     pub kubernetes: Option<Version>,
     /// `Ready`, `NotReady` or `Missing`.
+    pub node: Option<String>,
+    pub repair_mode: RepairMode,
+    pub paused_until: Option<Timestamp>,
+    pub credentials_until: Option<Timestamp>,
+    pub gpus: Vec<Gpu>,
+    pub repaired: Vec<Step>,
+    pub drift: Vec<Step>,
+    /// What the reconcile itself could not do.
+    pub problems: Vec<Problem>,
+    /// What the reconcile itself has to point out.
+    pub warnings: Vec<Problem>,
+    /// What the health checks have found.
+    pub checked: Vec<Finding>,
+}
+
+/// What `status` and `repair` print.
+#[derive(Debug, Clone, Serialize)]
+pub struct NodeStatus {
+    pub name: Option<String>,
+    pub state: State,
+    pub healthy: bool,
+    pub kubernetes: Option<Version>,
     pub node: Option<String>,
     pub repair_mode: RepairMode,
     pub paused_until: Option<Timestamp>,
@@ -104,88 +137,83 @@ impl Health {
         }
     }
 
+    /// The reconcile's own outcome, and then that of the health checks.
+    pub fn findings(&self) -> Findings {
+        let mut repair: Vec<_> = self.problems.iter().cloned().map(Outcome::Fail).collect();
+        repair.extend(self.warnings.iter().cloned().map(Outcome::Warn));
+        if repair.is_empty() {
+            repair.push(Outcome::Pass("nothing has failed or is held back".into()));
+        }
+        let mut drift: Vec<_> = self.drift.iter().cloned().map(Outcome::Drift).collect();
+        if drift.is_empty() {
+            drift.push(Outcome::Pass("no drift was found".into()));
+        }
+        let repair = repair.into_iter().map(|outcome| Finding::new(REPAIR_CHECK, outcome));
+        let drift = drift.into_iter().map(|outcome| Finding::new(DRIFT_CHECK, outcome));
+        repair.chain(drift).chain(self.checked.iter().cloned()).collect()
+    }
+
     #[must_use]
     pub fn judged(self) -> Self {
-        Self { healthy: self.drift.is_empty() && self.problems.is_empty(), ..self }
+        Self { healthy: self.findings().is_healthy(), ..self }
+    }
+
+    /// The same findings, once a later reconcile of the daemon has crashed or is stuck.
+    #[must_use]
+    pub fn with_daemon_failure(mut self, problem: Problem) -> Self {
+        self.checked.retain(|finding| finding.check != DAEMON_CHECK);
+        self.checked.insert(0, Finding::new(DAEMON_CHECK, Outcome::Fail(problem)));
+        self.judged()
+    }
+
+    /// Whether the daemon removes drift, as opposed to only reporting it.
+    pub fn repairs_drift(&self) -> bool {
+        self.repair_mode == RepairMode::Auto && self.paused_until.is_none()
+    }
+
+    pub fn status(&self) -> NodeStatus {
+        let findings = self.findings();
+        NodeStatus {
+            name: self.name.clone(),
+            state: self.state,
+            healthy: findings.is_healthy(),
+            kubernetes: self.kubernetes,
+            node: self.node.clone(),
+            repair_mode: self.repair_mode,
+            paused_until: self.paused_until,
+            credentials_until: self.credentials_until,
+            gpus: self.gpus.clone(),
+            repaired: self.repaired.clone(),
+            drift: findings.drift().cloned().collect(),
+            problems: findings.problems().cloned().collect(),
+            warnings: findings.warnings().cloned().collect(),
+        }
     }
 
     pub fn condition(&self) -> Condition {
-        let told = |problems: &[Problem]| problems.iter().map(Problem::one_line).collect();
-        let (status, reason, lines): (_, _, Vec<String>) = match () {
-            () if self.repair_mode == RepairMode::Disabled => {
-                ("Unknown", "RepairDisabled", vec!["repair.mode is disabled".into()])
-            }
-            () if !self.problems.is_empty() => ("False", "NeedsAttention", told(&self.problems)),
-            () if !self.drift.is_empty() => {
-                ("False", "Drift", self.drift.iter().map(|step| format!("{step}.")).collect())
-            }
-            () if !self.warnings.is_empty() => ("True", "Healthy", told(&self.warnings)),
-            () => ("True", "Healthy", vec!["Everything is in place.".into()]),
-        };
-        Condition {
-            status: status.into(),
-            reason: reason.into(),
-            message: clipped(&lines.join(" ")),
+        if self.repair_mode == RepairMode::Disabled {
+            return Condition::new("Unknown", "RepairDisabled", "repair.mode is disabled");
         }
-    }
-}
-
-/// The notice for a certificate that only its owner can replace, once its end is near.
-pub fn expiring(path: &str, until: Timestamp, now: Timestamp) -> Option<Problem> {
-    (until.duration_since(now) < CERTIFICATE_NOTICE).then(|| {
-        Problem::new(
-            format!("the certificate {path} expires at {until}"),
-            "nodegraft cannot renew it, and without it the node gets no AWS credentials",
-            "Get a new certificate from your CA, and put it and its key in place of the old ones.",
-        )
-    })
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Verdict {
-    Pass,
-    Warn,
-    Fail,
-    Skip,
-}
-
-impl fmt::Display for Verdict {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
-/// One line of `debug`.
-#[derive(Debug, Clone, Serialize)]
-pub struct Check {
-    pub name: &'static str,
-    pub result: Verdict,
-    pub detail: String,
-    pub fix: Option<String>,
-}
-
-impl Check {
-    /// A pass with what was seen, or a failure.
-    pub fn new(name: &'static str, outcome: Result<String, Problem>) -> Self {
-        match outcome {
-            Ok(detail) => Self { name, result: Verdict::Pass, detail, fix: None },
-            Err(Problem { what, cause, fix, .. }) => Self {
-                name,
-                result: Verdict::Fail,
-                detail: format!("{what}: {cause}"),
-                fix: Some(fix),
-            },
+        let findings = self.findings();
+        if findings.is_healthy() {
+            let warnings: Vec<_> = findings.warnings().map(Problem::one_line).collect();
+            if warnings.is_empty() {
+                return Condition::new("True", "Healthy", "Everything is in place.");
+            }
+            return Condition::new("True", "Healthy", &warnings.join(" "));
         }
+        // Unrepaired drift, such as a stopped kubelet, explains a Node that is not Ready.
+        let drift: Vec<_> = findings.drift().map(|step| format!("{step}.")).collect();
+        if !drift.is_empty() && findings.failures().all(|(check, _)| check == NODE_CHECK) {
+            return Condition::new("False", "Drift", &drift.join(" "));
+        }
+        let problems: Vec<_> = findings.problems().map(Problem::one_line).collect();
+        Condition::new("False", "NeedsAttention", &problems.join(" "))
     }
+}
 
-    /// Like [`Self::new`], for what a node can live with.
-    pub fn advisory(name: &'static str, outcome: Result<String, Problem>) -> Self {
-        let result = if outcome.is_ok() { Verdict::Pass } else { Verdict::Warn };
-        Self { result, ..Self::new(name, outcome) }
-    }
-
-    pub fn skipped(name: &'static str, why: &str) -> Self {
-        Self { name, result: Verdict::Skip, detail: why.into(), fix: None }
+impl Condition {
+    fn new(status: &str, reason: &str, message: &str) -> Self {
+        Self { status: status.into(), reason: reason.into(), message: clipped(message) }
     }
 }

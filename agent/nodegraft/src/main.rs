@@ -95,8 +95,8 @@ fn run(command: Command) -> Result<(), Failure> {
             Command::Token => commands::credentials::token().await,
             Command::Credentials => commands::credentials::process().await,
             Command::ImageCredentials => commands::credentials::image().await,
-            Command::Daemon { round: false } => daemon::run().await,
-            Command::Daemon { round: true } => daemon::round().await,
+            Command::Daemon { reconcile_once: false } => daemon::run().await,
+            Command::Daemon { reconcile_once: true } => daemon::reconcile_once().await,
         }
     });
     // Downloads that are no longer needed, and waits for a lock, must not hold up the exit.

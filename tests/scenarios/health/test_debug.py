@@ -23,6 +23,7 @@ CHECKS = (
     *("swap", "limits", "proxy", "dns", "endpoints", "clock", "ntp", "certificate", "identity"),
     *("access-entry", "api-addresses", "version-skew", "node-ip", "mtu", "node"),
     *("serving-certificate", "overlay", "drift"),
+    *("credentials", "gpus", "upgrade", "daemon", "repair"),
 )
 UP_TO_THE_HOST = {"limits", "ntp"}
 STS = f"sts.{at.REGION}.amazonaws.com"
@@ -63,7 +64,7 @@ def test_a_good_node_passes_and_is_left_as_it_was(managed_node: ManagedNode) -> 
     files = fingerprint(machine, state=True)
     checks = debug(machine)
     assert having(checks, "fail", "warn") <= UP_TO_THE_HOST, checks
-    assert having(checks, "skip") <= {"proxy", *UP_TO_THE_HOST}
+    assert having(checks, "skip") <= {"proxy", "gpus", *UP_TO_THE_HOST}
     table = machine.sh("nodegraft debug --no-color")
     assert [name for name in CHECKS if name not in table] == []
     assert "\x1b" not in table
@@ -99,8 +100,8 @@ def test_a_name_or_an_endpoint(
     expect(checks[failing], "fail", STS, "")
     assert symptom in checks[failing]["detail"] + checks[failing]["fix"]
     assert (checks["dns"]["result"] == "fail") == (how == "nxdomain")
-    assert [checks[each]["result"] for each in ("identity", "node", "drift")] == [
-        *("fail", "skip", "pass")
+    assert [checks[each]["result"] for each in ("identity", "mtu", "node", "drift")] == [
+        *("fail", "skip", "pass", "pass")
     ]
 
 
@@ -112,6 +113,7 @@ def test_a_skewed_clock(lab: Lab, managed_node: ManagedNode) -> None:
         lab.aws.set_clock_skew(managed_node.machine.source_address, 0)
 
 
+@pytest.mark.full
 def test_a_certificate_near_its_end_and_past_it(lab: Lab, managed_node: ManagedNode) -> None:
     machine = managed_node.machine
     anchor = lab.account.arns.trust_anchor
@@ -178,6 +180,7 @@ def test_an_address_behind_the_kubernetes_service(lab: Lab, managed_node: Manage
     expect(managed_node.wait("a failure", check_with_it), "fail", at.REFUSING, "")
 
 
+@pytest.mark.full
 def test_a_cluster_that_no_longer_suits_the_node(lab: Lab, managed_node: ManagedNode) -> None:
     with remote_node_network(lab, "192.168.77.0/24"):
         checks = debug(managed_node.machine)
@@ -213,21 +216,24 @@ def test_faults_of_the_machine_itself(lab: Lab, managed_node: ManagedNode) -> No
     expect(checks["serving-certificate"], "fail", SERVING_CERTIFICATE, "kubectl get csr")
 
     lab.kubectl("delete", "node", managed_node.name)
-    expect(debug(machine)["node"], "fail", "no such Node", "nodegraft repair")
+    expect(debug(machine)["node"], "fail", "has no Node", "nodegraft repair")
 
 
+@pytest.mark.full
 def test_a_low_limit(managed_node: ManagedNode) -> None:
     said = managed_node.machine.run("prlimit", "--nofile=512", "nodegraft", "debug", check=False)
     assert said.returncode == 1
     assert re.search(r"fail +limits +the limit nofile is low", said.stdout), said.stdout
 
 
+@pytest.mark.full
 def test_a_proxy_that_the_units_do_not_use(managed_node: ManagedNode) -> None:
     proxy = {"HTTPS_PROXY": "http://127.0.0.1:3128", "NO_PROXY": "*"}
     check = debug(managed_node.machine, env=proxy)["proxy"]
     expect(check, "fail", "containerd.service, kubelet.service", "spec.proxy")
 
 
+@pytest.mark.full
 def test_a_hub_that_is_away(lab: Lab, managed_node: ManagedNode) -> None:
     with outage(lab, "hub"):
         managed_node.wait_until("! nodegraft overlay status -o json | grep -q 'connected.: *true'")

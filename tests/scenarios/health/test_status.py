@@ -133,6 +133,7 @@ def test_status_notices_that_the_daemon_is_off(managed_node: ManagedNode) -> Non
     managed_node.machine.sh("systemctl is-active nodegraft; systemctl is-enabled nodegraft")
 
 
+@pytest.mark.full
 def test_a_certificate_is_warned_of_thirty_days_ahead(lab: Lab, managed_node: ManagedNode) -> None:
     machine = managed_node.machine
 

@@ -1,17 +1,13 @@
-//! Waits for the GPUs, and reports on them.
+//! The waits for the GPUs.
 
 use std::path::Path;
 use std::time::Duration;
 
 use cluster::{Node, NodeClient};
-use model::health::Health;
 use model::nvidia::inventory::Plugin;
 use model::nvidia::{self, NvidiaFacts};
 use model::{Problem, Result, paths};
 use tokio::time::{sleep, timeout};
-
-use crate::discover::{self, Discovered};
-use crate::resources::HostContext;
 
 const WITHOUT_GPUS: &str = "the node has joined without its GPUs";
 
@@ -25,8 +21,9 @@ pub async fn await_offer(
     if let Some(outage) = findings.outage {
         return Err(outage.during(WITHOUT_GPUS));
     }
-    let complaints = findings.problems().chain(findings.warnings.clone());
-    complaints.for_each(|problem| tracing::warn!("{}", problem.one_line()));
+    for problem in findings.problems().chain(findings.warnings.clone()) {
+        tracing::warn!("{}", problem.one_line());
+    }
     let offers = found.inventory.as_ref().is_some_and(|all| {
         matches!(all.plugin, Plugin::Waiting | Plugin::Serving)
             && all.gpus.iter().any(|gpu| all.is_usable(gpu))
@@ -38,24 +35,10 @@ pub async fn await_offer(
     timeout(limit, api.watch(|news| news.is_ok_and(has_any))).await.map(Some).map_err(|_| {
         Problem::new(
             format!("the node does not offer {} after {} s", nvidia::RESOURCE, limit.as_secs()),
-            "kubelet has not reported the GPUs that the service has found",
+            "kubelet has not reported the GPUs that the device plugin has found",
             "See `journalctl -u nodegraft-gpu -u kubelet`.",
         )
     })
-}
-
-pub async fn report(node: &Discovered<HostContext>, health: &mut Health) {
-    if node.inputs.config.as_ref().is_none_or(|config| config.nvidia.is_none()) {
-        return;
-    }
-    let found = match health.repaired.is_empty() {
-        true => node.inputs.facts.nvidia.clone(),
-        false => discover::gpus::find(&node.backend).await,
-    };
-    let findings = nvidia::findings(&found);
-    health.problems.extend(findings.problems());
-    health.warnings.extend(findings.warnings);
-    health.gpus = found.inventory.map(|all| all.gpus).unwrap_or_default();
 }
 
 /// kubelet fails for good each GPU pod that it sees before the plugin has registered. It sees no
@@ -64,7 +47,7 @@ pub async fn await_gpu_plugin() {
     let is_waiting = || host::nvidia::inventory().is_some_and(|all| all.plugin == Plugin::Waiting);
     let caller =
         || std::fs::read_link(format!("/proc/{}/exe", std::os::unix::process::parent_id()));
-    if !is_waiting() || !caller().is_ok_and(|program| program == Path::new(paths::KUBELET)) {
+    if !is_waiting() || !caller().is_ok_and(|binary| binary == Path::new(paths::KUBELET)) {
         return;
     }
     let registered = async {

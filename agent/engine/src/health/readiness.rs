@@ -1,16 +1,18 @@
-//! The wait for the Node after a reconcile.
+//! The wait for the `node` check to stop failing, after a join or an upgrade of Kubernetes.
 
 use std::time::Duration;
 
-use cluster::{Node, NodeClient, Readiness};
-use host::{detect, units};
+use cluster::{Node, NodeClient};
+use host::{detect, progress, units};
 use model::config::Kubelet;
+use model::health::Outcome;
 use model::{Problem, Result, Version, paths};
 use tokio::time::timeout;
 
+use super::checks;
 use crate::resources::probe::until_healthy;
 
-pub struct Awaited<'a> {
+pub struct ReadinessGate<'a> {
     pub api: &'a NodeClient,
     pub name: &'a str,
     pub machine_id: &'a str,
@@ -19,7 +21,7 @@ pub struct Awaited<'a> {
     pub version: Option<Version>,
 }
 
-impl Awaited<'_> {
+impl ReadinessGate<'_> {
     /// Gives the Node once it is Ready, or once all that it lacks is a pod network that nobody has
     /// begun to set up. It fails as soon as kubelet exits.
     pub async fn wait(&self, limit: Duration) -> Result<Node> {
@@ -29,17 +31,19 @@ impl Awaited<'_> {
                 "kubelet has not passed its health check".clone_into(&mut latest);
                 until_healthy(kubelet).await?;
             }
-            let judge = |news: Result<&Node, Problem>| {
-                let lack = match news {
-                    Ok(node) => self.lack(node),
+            let is_up = |seen: Result<&Node, Problem>| {
+                let obstacle = match seen {
+                    Ok(node) => self.obstacle(node),
                     Err(problem) => Some(format!("{}: {}", problem.what, problem.cause)),
                 };
-                lack.map(|lack| latest = lack).is_none()
+                let Some(obstacle) = obstacle else { return true };
+                latest = obstacle;
+                false
             };
-            Ok(self.api.watch(judge).await)
+            Ok(self.api.watch(is_up).await)
         };
         tokio::select! {
-            outcome = timeout(limit, settled) => outcome.unwrap_or_else(|_| Err(Problem::new(
+            outcome = progress::while_waiting(timeout(limit, settled)) => outcome.unwrap_or_else(|_| Err(Problem::new(
                 format!("the node {} is not Ready after {} s", self.name, limit.as_secs()),
                 latest,
                 "kubelet keeps trying; see `journalctl -u kubelet`. Run `nodegraft init` to wait again.",
@@ -48,20 +52,17 @@ impl Awaited<'_> {
         }
     }
 
-    fn lack(&self, node: &Node) -> Option<String> {
-        Some(match &node.readiness {
-            _ if self.restarted.is_some() && node.info.machine_id != self.machine_id => {
-                "another machine reports under this node's name".into()
-            }
-            _ if self.version.is_some() && node.kubelet() != self.version => {
-                format!("it reports kubelet {}", node.info.kubelet_version)
-            }
-            Readiness::Ready => return None,
-            Readiness::LacksNetwork if !detect::has_cni_config() => return None,
-            Readiness::LacksNetwork => {
-                format!("the pod network in {} does not work", paths::CNI_CONFIG_DIR)
-            }
-            Readiness::NotReady(why) => why.clone(),
-        })
+    /// Why the Node does not count as up yet.
+    fn obstacle(&self, node: &Node) -> Option<String> {
+        if self.restarted.is_some() && node.info.machine_id != self.machine_id {
+            return Some("another machine reports under this node's name".into());
+        }
+        if self.version.is_some() && node.kubelet() != self.version {
+            return Some(format!("it reports kubelet {}", node.info.kubelet_version));
+        }
+        match checks::node::readiness(&node.readiness, detect::has_cni_config()) {
+            Outcome::Fail(problem) => Some(problem.cause),
+            _ => None,
+        }
     }
 }

@@ -1,12 +1,14 @@
-//! `debug`: checks everything that a node depends on, and changes nothing.
+//! `debug`: runs every health check, and changes nothing.
 
 use host::detect;
-use model::Result;
 use model::config::Config;
-use model::health::{Check, Health, State};
+use model::health::{Check, Health};
+use model::ledger::Ledger;
+use model::{Problem, Result};
 
 use super::platform::Linux;
-use crate::health::{member, surroundings};
+use crate::health::{Survey, checks};
+use crate::ops::Platform;
 use crate::ops::repair::{self, Caller};
 use crate::state::{StateDir, not_joined, saved_config};
 
@@ -15,59 +17,38 @@ pub struct Diagnosis {
     pub health: Health,
 }
 
-/// Without a `config`, the one on the machine is checked, or failing that the last good one.
+/// Without a `config`, the one on the machine is checked.
 pub async fn diagnose(config: Option<Config>, platform: &Linux) -> Result<Diagnosis> {
-    let ledger = StateDir::system().ledger()?;
-    let last_good = || saved_config::last_known_good(&ledger);
-    let config =
-        match config.map_or_else(|| StateDir::system().config_file(), |given| Ok(Some(given))) {
-            Ok(Some(config)) => config,
-            Ok(None) => last_good()
-                .ok_or_else(|| not_joined().fixed_by("Name a configuration with -c SOURCE."))?,
-            Err(problem) => last_good().ok_or(problem)?,
-        };
+    let ledger = platform.state().ledger()?;
+    let config = match config {
+        Some(given) => given,
+        None => config_on_machine(platform.state(), &ledger)?,
+    };
     let mut proxy = host::proxy::configured(config.proxy.as_ref());
     if let Some(cluster) = &ledger.cluster {
         proxy = proxy.bypassing(&cluster.connection, &[]);
     }
-    let facts = detect::facts(None).await?;
-    let http = net::Http::public(&proxy)?;
-    let node = member::Subject { config: &config, facts: &facts, ledger: &ledger, http: &http };
-    let (machine, aws, member, round) = tokio::join!(
-        surroundings::machine(&config, &facts),
-        surroundings::aws(&config, &http),
-        node.checks(),
-        repair::run(platform, &Caller::ReadOnly)
-    );
-    let health = round.health;
-    let checks = [machine, aws, member, vec![drift(&health)]].concat();
-    Ok(Diagnosis { checks, health })
+    let survey =
+        Survey::new(config, detect::facts(None).await?, ledger, net::Http::public(&proxy)?);
+    let (probed, report) =
+        tokio::join!(checks::probe(&survey), Box::pin(repair::run(platform, &Caller::ReadOnly)));
+    Ok(Diagnosis { checks: checks::debug_lines(&report.health, probed), health: report.health })
+}
+
+/// The file, or where that is missing or invalid, the last known good configuration.
+fn config_on_machine(state: &StateDir, ledger: &Ledger) -> Result<Config> {
+    let problem = match state.config_file() {
+        Ok(Some(config)) => return Ok(config),
+        Ok(None) => not_joined().fixed_by("Name a configuration with -c SOURCE."),
+        Err(problem) => problem,
+    };
+    saved_config::last_known_good(ledger).ok_or(problem)
 }
 
 impl Diagnosis {
     /// For a bundle from a machine where the checks cannot even begin.
-    pub async fn without_checks(problem: model::Problem, platform: &Linux) -> Self {
-        let health = repair::run(platform, &Caller::ReadOnly).await.health;
+    pub async fn without_checks(problem: Problem, platform: &Linux) -> Self {
+        let health = Box::pin(repair::run(platform, &Caller::ReadOnly)).await.health;
         Self { checks: vec![Check::new("config", Err(problem))], health }
-    }
-}
-
-fn drift(health: &Health) -> Check {
-    let steps: Vec<String> = health.drift.iter().map(ToString::to_string).collect();
-    match (health.state, health.problems.first()) {
-        (State::Absent | State::Installed, _) => {
-            Check::skipped("drift", "the machine has not joined")
-        }
-        _ if !steps.is_empty() => {
-            let problem = model::Problem::new(
-                "the node has drifted",
-                steps.join("; "),
-                "Run `nodegraft repair`.",
-            );
-            Check::new("drift", Err(problem))
-        }
-        // Where another check has the same cause, that one says more.
-        (_, Some(problem)) => Check::advisory("drift", Err(problem.clone())),
-        (_, None) => Check::new("drift", Ok("everything is in place".into())),
     }
 }

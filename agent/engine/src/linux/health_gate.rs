@@ -5,46 +5,48 @@ use std::time::Duration;
 use futures::future::join_all;
 use host::detect;
 use host::units::Unit;
-use model::health::{NO_COMPLAINT, ROUND_FAILED};
 use model::paths::{self, AGENT_UNIT, OVERLAY_UNIT};
 use model::{Problem, Result};
-use overlay::control::{self, PeerStatus, Request};
+use overlay::control::{self, PathKind, PeerStatus, Request, Status};
 use tokio::time::{Instant, sleep};
 
 use super::platform::Linux;
+use crate::health::daemon_report::DaemonReport;
+use crate::health::gate::FindingsBaseline;
 use crate::ops::repair::{self, Caller};
 use crate::resources::probe::overlay_status;
 
 /// How long the services must go on running.
 const STEADY: Duration = Duration::from_secs(3);
 
-/// What works on the node. What did not work before is not held against the new program.
+/// What works on the node. What did not work before is not held against the new binary.
 pub struct Baseline {
-    /// As the service would give them for its status.
-    complaints: Vec<String>,
-    token: bool,
-    overlay: bool,
-    hub: bool,
-    /// A few that answer through the tunnel.
+    findings: FindingsBaseline,
+    gets_token: bool,
+    tunnel: Option<Tunnel>,
+}
+
+struct Tunnel {
+    has_hub: bool,
+    /// A few that answer a ping.
     peers: Vec<String>,
 }
 
 impl Baseline {
     pub async fn now(platform: &Linux) -> Self {
-        let (token, status) = tokio::join!(detect::try_token(), overlay_status());
-        let (overlay, hub) =
-            (status.is_ok(), status.iter().flat_map(|one| &one.hubs).any(|hub| hub.connected));
-        let mut peers = status.map(|status| status.peers).unwrap_or_default();
-        peers.sort_by_key(|peer| peer.path == control::PathKind::Idle);
-        let peers = answering(peers.into_iter().take(3).map(|peer| peer.name)).await;
-        let health = repair::run(platform, &Caller::ReadOnly).await.health;
-        let told = health.problems.iter().chain(&health.warnings).map(|one| one.what.clone());
-        let mut complaints: Vec<_> =
-            told.chain(health.drift.iter().map(ToString::to_string)).collect();
-        complaints.extend(Unit::look_up(AGENT_UNIT).await.ok().map(|one| one.status().to_owned()));
-        Self { complaints, token: token.is_ok(), overlay, hub, peers }
+        let (token, overlay) = tokio::join!(detect::try_token(), overlay_status());
+        let tunnel = match overlay {
+            Ok(status) => Some(Tunnel::of(status).await),
+            Err(_) => None,
+        };
+        let findings = FindingsBaseline {
+            observed: Box::pin(repair::run(platform, &Caller::ReadOnly)).await.health.findings(),
+            reported: DaemonReport::of_running_daemon().await,
+        };
+        Self { findings, gets_token: token.is_ok(), tunnel }
     }
 
+    /// Returns once all of it works again, or fails with what does not when the time is up.
     pub async fn come_back(&self, limit: Duration) -> Result<()> {
         let deadline = Instant::now() + limit;
         loop {
@@ -56,41 +58,56 @@ impl Baseline {
     }
 
     async fn check(&self) -> Result<()> {
-        let lacks = |what: &str, cause: &str| Err(Problem::new(what, cause, "See its log."));
-        let names = [AGENT_UNIT].into_iter().chain(self.overlay.then_some(OVERLAY_UNIT));
-        let names: Vec<_> = names.collect();
-        let units = Unit::look_up_all(&names).await?;
-        for (name, unit) in names.iter().zip(&units) {
-            if !unit.is_running() || unit.running_for() < STEADY {
-                return lacks(&format!("{name} has not come back"), "it does not keep running");
-            }
+        check_keeps_running(AGENT_UNIT).await?;
+        if let Some(tunnel) = &self.tunnel {
+            check_keeps_running(OVERLAY_UNIT).await?;
+            tunnel.check().await?;
         }
-        let status = units.first().map_or("", Unit::status);
-        if matches!(status, "" | ROUND_FAILED) {
-            return lacks("nodegraft.service has not come back", "it has not finished a round");
-        }
-        if status != NO_COMPLAINT && !self.complaints.iter().any(|one| one == status) {
-            return lacks("nodegraft.service has a new complaint", status);
-        }
-        if self.token {
+        if self.gets_token {
             detect::try_token().await?;
         }
-        if !self.overlay {
-            return Ok(());
+        self.findings.judge(DaemonReport::of_running_daemon().await.as_ref())
+    }
+}
+
+impl Tunnel {
+    async fn of(mut status: Status) -> Self {
+        status.peers.sort_by_key(|peer| peer.path == PathKind::Idle);
+        let candidates: Vec<_> = status.peers.into_iter().take(3).map(|peer| peer.name).collect();
+        Self {
+            has_hub: status.hubs.iter().any(|hub| hub.connected),
+            peers: answering(&candidates).await,
         }
-        if !overlay_status().await?.hubs.iter().any(|hub| hub.connected) && self.hub {
-            return lacks("the tunnel has not come back", "it is connected to no hub");
+    }
+
+    async fn check(&self) -> Result<()> {
+        let status = overlay_status().await?;
+        if self.has_hub && !status.hubs.iter().any(|hub| hub.connected) {
+            return Err(not_back("the tunnel", "it is connected to no hub"));
         }
-        if !self.peers.is_empty() && answering(self.peers.iter().cloned()).await.is_empty() {
-            return lacks("the tunnel has not come back", "no peer answers");
+        if !self.peers.is_empty() && answering(&self.peers).await.is_empty() {
+            return Err(not_back("the tunnel", "no peer answers"));
         }
         Ok(())
     }
 }
 
-async fn answering(peers: impl Iterator<Item = String>) -> Vec<String> {
-    let ping = async |peer| {
-        control::ask::<PeerStatus>(paths::OVERLAY_SOCKET, &Request::Ping { peer }, "").await
+async fn check_keeps_running(name: &str) -> Result<()> {
+    let unit = Unit::look_up(name).await?;
+    if !unit.is_running() || unit.running_for() < STEADY {
+        return Err(not_back(name, "it does not keep running"));
+    }
+    Ok(())
+}
+
+fn not_back(subject: &str, cause: &str) -> Problem {
+    Problem::new(format!("{subject} has not come back"), cause, "See its log.")
+}
+
+async fn answering(peers: &[String]) -> Vec<String> {
+    let ping = async |peer: &String| {
+        let request = Request::Ping { peer: peer.clone() };
+        control::ask::<PeerStatus>(paths::OVERLAY_SOCKET, &request, "").await
     };
-    join_all(peers.map(ping)).await.into_iter().flatten().map(|peer| peer.name).collect()
+    join_all(peers.iter().map(ping)).await.into_iter().flatten().map(|peer| peer.name).collect()
 }

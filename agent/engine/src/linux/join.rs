@@ -16,7 +16,7 @@ use super::adoption;
 use super::platform::{Linux, LinuxNode};
 use crate::discover::{self, Mode, kubeadm};
 use crate::health::gpus;
-use crate::health::readiness::Awaited;
+use crate::health::readiness::ReadinessGate;
 use crate::ops::Platform;
 use crate::ops::join::{self, JoinSteps, Joined};
 use crate::resources::unit::REGISTRATION;
@@ -110,14 +110,14 @@ impl Linux {
 
 impl JoinedNode {
     pub async fn wait(&self, limit: Duration) -> Result<Node> {
-        let awaited = Awaited {
+        let gate = ReadinessGate {
             api: &self.api,
             name: &self.node_name,
             machine_id: &self.facts.machine_id,
             restarted: self.status_is_old.then_some(&self.config.kubelet),
             version: None,
         };
-        let node = awaited.wait(limit).await.map_err(unless_uninstalled)?;
+        let node = gate.wait(limit).await.map_err(unless_uninstalled)?;
         if self.config.nvidia.is_none() {
             return Ok(node);
         }

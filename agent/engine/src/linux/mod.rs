@@ -1,6 +1,7 @@
 //! The verbs' steps on a real machine.
 
 mod adoption;
+mod assessment;
 mod diagnose;
 mod disk_copy;
 mod health_gate;

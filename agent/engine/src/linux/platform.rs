@@ -1,10 +1,12 @@
 //! The machine that this process runs on.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use cluster::NodeClient;
 use jiff::Timestamp;
 use model::Result;
+use model::health::Health;
 
 use crate::discover::{self, Discovered, Mode, SoftwareRequest};
 use crate::ops::Platform;
@@ -17,11 +19,17 @@ pub type LinuxNode = Discovered<HostContext>;
 pub struct Linux {
     state: StateDir,
     pub(super) options: HostOptions,
+    pub(super) assessed: RefCell<Option<Health>>,
 }
 
 impl Linux {
     pub fn new(options: HostOptions) -> Self {
-        Self { state: StateDir::system(), options }
+        Self { state: StateDir::system(), options, assessed: RefCell::default() }
+    }
+
+    /// The health after the latest repair, once. An upgrade repairs the node while it waits.
+    pub fn take_assessment(&self) -> Option<Health> {
+        self.assessed.take()
     }
 }
 

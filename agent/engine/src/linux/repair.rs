@@ -15,9 +15,8 @@ use model::runtime::fragments::{self, Fragment};
 use model::{Problem, Result, paths};
 
 use super::platform::{Linux, LinuxNode};
-use super::{disk_copy, removal};
+use super::{assessment, disk_copy, removal};
 use crate::discover::{self, Discovered, Mode, connection, containerd, enrolment, kubeadm};
-use crate::health::findings;
 use crate::ops::repair::RepairSteps;
 use crate::resources::probe;
 use crate::state::{ClusterAccess, cluster_access, prune};
@@ -135,7 +134,8 @@ impl RepairSteps for Linux {
         history: Option<&mut History>,
     ) -> Result<()> {
         let holds_lock = history.is_some();
-        findings::assess(node, health, history).await?;
+        assessment::assess(node, health, history).await?;
+        self.assessed.replace(Some(health.clone()));
         if holds_lock {
             digest_cache::save();
             prune::after_reconcile(&node.backend.cache, &node.backend.ledger, health);

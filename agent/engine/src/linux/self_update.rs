@@ -17,6 +17,7 @@ use net::Http;
 
 use super::health_gate::Baseline;
 use super::platform::Linux;
+use crate::health::gate;
 use crate::ops::Platform;
 use crate::ops::self_update::{Binary, GUARD, SelfUpdateOptions, SelfUpdateSteps};
 use crate::resources::HostOptions;
@@ -51,7 +52,8 @@ impl SelfUpdateSteps for Linux {
 
     async fn version_of(&self, binary: &Binary) -> Result<Version> {
         // The cache may be on a file system that runs nothing.
-        detect::agent_version(stage(AGENT, binary).await?.waiting()).await
+        let version = detect::agent_version(stage(AGENT, binary).await?.waiting()).await?;
+        gate::check_can_judge(version).map(|()| version)
     }
 
     /// The installed file may have been replaced by hand, or be the very reason for this upgrade.

@@ -10,17 +10,18 @@ use flate2::write::GzEncoder;
 use futures::future::join_all;
 use host::probes;
 use model::config::{self, Activation, Bootstrap, Credential, Provider};
-use model::ledger::Operation;
+use model::ledger::{Ledger, Operation};
 use model::redact::Redactor;
 use model::{Result, Secret, paths};
 use serde_json::{Value, json};
 
 use super::diagnose::Diagnosis;
+use crate::health::daemon_report;
 use crate::resources::probe;
 use crate::state::StateDir;
 
 /// The identity's files are not among them: only their secrets are read, to be taken out elsewhere.
-const FILES: [&str; 14] = [
+const FILES: [&str; 15] = [
     paths::CONFIG,
     paths::PROFILE,
     paths::KUBELET_CONFIG,
@@ -31,6 +32,7 @@ const FILES: [&str; 14] = [
     "/etc/eks/kubelet/registration",
     "/var/lib/kubelet/kubeconfig",
     "/run/nodegraft/history.json",
+    daemon_report::PATH,
     "/etc/os-release",
     "/etc/resolv.conf",
     "/proc/swaps",
@@ -53,89 +55,107 @@ const COMMANDS: [(&str, &str, &[&str]); 6] = [
     ("kernel", "uname", &["-a"]),
 ];
 
-pub async fn support_bundle(diagnosis: &Diagnosis, output: &Path) -> Result<()> {
-    let text = |path: &Path| Some(model::text::decode(&files::read(path).ok()??).into_owned());
-    let pretty = |value: Value| format!("{value:#}\n");
-    // A CNI may keep a kubeconfig or a key beside its settings.
-    let is_setting = |path: &PathBuf| {
-        ["conf", "conflist", "json", "toml"]
-            .iter()
-            .any(|one| path.extension() == Some(one.as_ref()))
-    };
-    let places = FILES
-        .iter()
-        .map(PathBuf::from)
-        .chain(FOLDERS.iter().flat_map(|one| files::list(Path::new(one))).filter(is_setting));
-    let mut members: Vec<(String, String)> = places
-        .filter_map(|path| Some((format!("files{}", path.display()), text(&path)?)))
-        .collect();
+/// A file of the archive: its name, and its text before redaction.
+type Member = (String, String);
 
-    // The ledger's copies of the settings are taken out whole.
+pub async fn support_bundle(diagnosis: &Diagnosis, output: &Path) -> Result<()> {
+    let mut members = copied_files();
     let mut ledger = StateDir::system().ledger().unwrap_or_default();
     let mut settings: Vec<String> = members.iter().map(|(_, text)| text.clone()).collect();
-    let mut texts: Vec<(&mut Secret, &mut Vec<_>)> = Vec::new();
-    texts.extend(
-        ledger.last_known_good.as_mut().map(|one| (&mut one.config, &mut one.containerd_fragments)),
-    );
+    settings.extend(take_settings(&mut ledger));
+
+    let pretty = |value: Value| format!("{value:#}\n");
+    members.extend([
+        ("ledger.json".into(), pretty(json!(ledger))),
+        ("checks.json".into(), pretty(json!({"checks": diagnosis.checks}))),
+        ("status.json".into(), pretty(json!(diagnosis.health.status()))),
+        ("overlay.json".into(), pretty(json!(probe::running_overlay().await))),
+        ("version.txt".into(), format!("{}\n", env!("CARGO_PKG_VERSION"))),
+    ]);
+    members.extend(transcripts().await);
+    let redactor = Redactor::new(known_secrets(&settings), &settings);
+    pack(&members, &redactor, output).or_explain("write", output)
+}
+
+fn read_text(path: &Path) -> Option<String> {
+    Some(model::text::decode(&files::read(path).ok()??).into_owned())
+}
+
+fn copied_files() -> Vec<Member> {
+    // A CNI may keep a kubeconfig or a key beside its settings.
+    let is_setting = |path: &PathBuf| {
+        let extension = path.extension().and_then(|extension| extension.to_str());
+        matches!(extension, Some("conf" | "conflist" | "json" | "toml"))
+    };
+    let listed = FOLDERS.iter().flat_map(|folder| files::list(Path::new(folder)));
+    let paths = FILES.iter().map(PathBuf::from).chain(listed.filter(is_setting));
+    paths.filter_map(|path| Some((format!("files{}", path.display()), read_text(&path)?))).collect()
+}
+
+/// Takes the ledger's copies of the settings out of it whole.
+fn take_settings(ledger: &mut Ledger) -> Vec<String> {
+    let mut settings = Vec::new();
+    let mut take = |config: &mut Secret, fragments: &mut Vec<(String, String)>| {
+        settings.push(std::mem::replace(config, Secret::new("")).expose().to_owned());
+        settings.extend(fragments.drain(..).map(|(_, text)| text));
+    };
+    if let Some(last) = &mut ledger.last_known_good {
+        take(&mut last.config, &mut last.containerd_fragments);
+    }
     let upgrade = match &mut ledger.operation {
         Some(Operation::Upgrading(upgrade)) => Some(upgrade),
         Some(Operation::Removing(removal)) => removal.displaced.as_mut(),
         None => None,
     };
     if let Some(upgrade) = upgrade {
-        texts.extend(
-            [&mut upgrade.from, &mut upgrade.to]
-                .map(|one| (&mut one.config, &mut one.containerd_fragments)),
-        );
+        for side in [&mut upgrade.from, &mut upgrade.to] {
+            take(&mut side.config, &mut side.containerd_fragments);
+        }
     }
-    for (config, fragments) in texts {
-        settings.push(std::mem::replace(config, Secret::new("")).expose().to_owned());
-        settings.extend(fragments.drain(..).map(|(_, text)| text));
-    }
-    members.extend([
-        ("ledger.json".into(), pretty(json!(ledger))),
-        ("checks.json".into(), pretty(json!({"checks": diagnosis.checks}))),
-        ("status.json".into(), pretty(json!(diagnosis.health))),
-        ("overlay.json".into(), pretty(json!(probe::running_overlay().await))),
-        ("version.txt".into(), format!("{}\n", env!("CARGO_PKG_VERSION"))),
-    ]);
+    settings
+}
+
+async fn transcripts() -> Vec<Member> {
     let logs = UNITS.map(async |unit| {
         let arguments =
             ["--no-pager", "--output=short-iso-precise", "--lines=5000", "--unit", unit];
         (format!("logs/{unit}.log"), probes::transcript("journalctl", &arguments).await)
     });
-    let answers = COMMANDS.map(async |(name, program, arguments)| {
-        (format!("{name}.txt"), probes::transcript(program, arguments).await)
+    let outputs = COMMANDS.map(async |(name, tool, arguments)| {
+        (format!("{name}.txt"), probes::transcript(tool, arguments).await)
     });
-    members.extend([join_all(logs).await, join_all(answers).await].concat());
-
-    let mut known = Vec::new();
-    for state in files::list(Path::new(paths::IDENTITY_DIR)).iter().filter_map(|path| text(path)) {
-        secrets_in(&serde_json::from_str(&state).unwrap_or_default(), false, &mut known);
-    }
-    for provider in
-        settings.iter().filter_map(|text| config::read_saved(text.as_bytes(), None).provider)
-    {
-        known.extend(match provider {
-            Provider::Ssm(Activation { code: secret, .. })
-            | Provider::Token(Bootstrap { token: secret, .. }) => match secret {
-                Credential::Given(code) => Some(code.expose().to_owned()),
-                Credential::File(path) => text(Path::new(&path)).map(|code| code.trim().into()),
-            },
-            Provider::RolesAnywhere { .. } => None,
-        });
-    }
-    pack(&members, &Redactor::new(known, &settings), output).or_explain("write", output)
+    [join_all(logs).await, join_all(outputs).await].concat()
 }
 
-fn secrets_in(value: &Value, secret: bool, found: &mut Vec<String>) {
+/// The identity's keys, and the activation codes and tokens that the settings hold or point to.
+fn known_secrets(settings: &[String]) -> Vec<String> {
+    let mut known = Vec::new();
+    for path in files::list(Path::new(paths::IDENTITY_DIR)) {
+        let state = read_text(&path).unwrap_or_default();
+        secrets_in(&serde_json::from_str(&state).unwrap_or_default(), false, &mut known);
+    }
+    for text in settings {
+        let secret = match config::read_saved(text.as_bytes(), None).provider {
+            Some(Provider::Ssm(Activation { code, .. })) => code,
+            Some(Provider::Token(Bootstrap { token, .. })) => token,
+            Some(Provider::RolesAnywhere { .. }) | None => continue,
+        };
+        known.extend(match secret {
+            Credential::Given(code) => Some(code.expose().to_owned()),
+            Credential::File(path) => read_text(Path::new(&path)).map(|code| code.trim().into()),
+        });
+    }
+    known
+}
+
+fn secrets_in(value: &Value, is_secret: bool, found: &mut Vec<String>) {
     match value {
-        Value::String(text) if secret => found.push(text.clone()),
+        Value::String(text) if is_secret => found.push(text.clone()),
         Value::Object(fields) => fields.iter().for_each(|(name, value)| {
             let names = ["key", "next_key", "fingerprint", "credentials", "wireguard", "tls"];
             secrets_in(
                 value,
-                name != "expires" && (secret || names.contains(&name.as_str())),
+                name != "expires" && (is_secret || names.contains(&name.as_str())),
                 found,
             )
         }),
@@ -143,11 +163,12 @@ fn secrets_in(value: &Value, secret: bool, found: &mut Vec<String>) {
     }
 }
 
-fn pack(members: &[(String, String)], redactor: &Redactor, output: &Path) -> std::io::Result<()> {
+fn pack(members: &[Member], redactor: &Redactor, output: &Path) -> std::io::Result<()> {
     let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(output)?;
     let mut archive = tar::Builder::new(GzEncoder::new(file, Compression::default()));
     for (name, text) in members {
-        let (text, mut header) = (redactor.clean(text), tar::Header::new_gnu());
+        let text = redactor.clean(text);
+        let mut header = tar::Header::new_gnu();
         header.set_size(text.len() as u64);
         header.set_mode(0o600);
         header.set_mtime(jiff::Timestamp::now().as_second().unsigned_abs());

@@ -17,7 +17,7 @@ use tokio::time::timeout;
 
 use super::platform::{Linux, LinuxNode};
 use crate::discover::{self, Mode, UpgradeRequest};
-use crate::health::readiness::Awaited;
+use crate::health::readiness::ReadinessGate;
 use crate::ops::upgrade::{Setback, UpgradeSteps};
 use crate::resources::probe;
 use crate::state::{activation, not_joined, prune, try_get_node};
@@ -54,10 +54,10 @@ impl UpgradeSteps for Linux {
         let release = to.inputs.release.as_ref().ok_or_else(not_joined)?;
         let Some(digest) = digests.get(&release.kubelet.url) else { return Ok(()) };
         let cached = Cache::new(paths::CACHE).path(digest);
-        let trial =
+        let staged =
             blocking(move || Staged::copy(Path::new(paths::KUBELET), 0o755, None, &cached)).await?;
         let flags = to.config()?.kubelet.flags.iter().map(ToString::to_string);
-        detect::try_kubelet(trial.waiting(), flags).await
+        detect::try_kubelet(staged.waiting(), flags).await
     }
 
     async fn await_healthy(&self, node: &LinuxNode, limit: Duration) -> Result<(), Setback> {
@@ -83,14 +83,14 @@ async fn await_steady_kubelet(node: &LinuxNode, limit: Duration) -> Result<(), S
     let version = release.map_err(Setback::Inconclusive)?.version;
     let name = access.node_name();
     tracing::info!("waiting for the node {name} to be Ready at {version}");
-    let awaited = Awaited {
+    let gate = ReadinessGate {
         api: &access.api,
         name,
         machine_id: &node.inputs.facts.machine_id,
         restarted: Some(kubelet),
         version: Some(version),
     };
-    if let Err(problem) = awaited.wait(limit).await {
+    if let Err(problem) = gate.wait(limit).await {
         let kubelet_runs = probe::kubelet_health(&node.backend.local, kubelet).await.is_ok();
         return Err(match try_get_node(&access.api).await.and(access.snapshot.clone()) {
             Err(outage) if kubelet_runs => Setback::Inconclusive(

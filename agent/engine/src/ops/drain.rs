@@ -165,13 +165,15 @@ impl<R: AsyncFn(&str)> Retry<R> {
                 sleep(pause.clamp(Duration::from_millis(200), Duration::from_secs(5))).await;
             }
         };
-        timeout_at(self.began + self.limit, attempts).await.unwrap_or_else(|_| {
-            let limit = humantime::format_duration(Duration::from_secs(self.limit.as_secs()));
-            let what = match step {
-                Step::Begin => format!("the drain could not begin in {limit}"),
-                Step::Finish => format!("the drain did not finish in {limit}"),
-            };
-            Err(Problem::new(what, latest, BUDGET_FIX))
-        })
+        host::progress::while_waiting(timeout_at(self.began + self.limit, attempts))
+            .await
+            .unwrap_or_else(|_| {
+                let limit = humantime::format_duration(Duration::from_secs(self.limit.as_secs()));
+                let what = match step {
+                    Step::Begin => format!("the drain could not begin in {limit}"),
+                    Step::Finish => format!("the drain did not finish in {limit}"),
+                };
+                Err(Problem::new(what, latest, BUDGET_FIX))
+            })
     }
 }

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use artifacts::bundle;
-use artifacts::files::Explain;
 use model::Result;
 use model::ledger::{Entry, Ledger, Prior};
 use model::plan::Change;
@@ -20,7 +19,10 @@ pub async fn observe(context: &HostContext, packages: &[Package]) -> Observed {
 /// For every kind that needs the package manager. A command waits for a busy one later. The daemon
 /// has other repairs to make, and tries again in its next reconcile.
 pub async fn preflight(context: &HostContext) -> Result<()> {
-    if context.in_daemon { context.packages.check_is_free().await } else { Ok(()) }
+    if context.in_daemon || !context.packages.waits_for_lock() {
+        return context.packages.check_is_free().await;
+    }
+    Ok(())
 }
 
 /// Other software may have taken the package manager since preflight.
@@ -86,15 +88,8 @@ async fn install_bundled(context: &HostContext, names: &[String]) -> Result<()> 
     if bundled.is_empty() {
         return Ok(());
     }
-    // The package managers go by a file's name.
-    let folder = tempfile::tempdir().or_explain("write in", &std::env::temp_dir())?;
-    let mut links = Vec::new();
-    for (name, digest) in files {
-        let link = folder.path().join(name);
-        std::os::unix::fs::symlink(cache.path(digest), &link).or_explain("write", &link)?;
-        links.push(link);
-    }
-    context.packages.install_from(&bundled, &links).await
+    let files = files.iter().map(|(name, digest)| (name.as_str(), cache.path(digest)));
+    context.packages.install_from(&bundled, &Vec::from_iter(files)).await
 }
 
 pub async fn revert(context: &HostContext, name: &str, prior: &Prior) -> Result<()> {

@@ -13,7 +13,7 @@ use super::package;
 
 pub async fn observe(context: &HostContext, id: &Id, set: &PackageSet) -> Observed {
     let has_finished = context.entry(id).is_some_and(|entry| entry.prior == Prior::Absent);
-    Observed::present_if(has_finished && (set.works || context.packages.has_suite(set).await))
+    Observed::present_if(has_finished && (set.works || context.packages.has_set(set).await))
 }
 
 pub async fn apply(context: &HostContext, resource: &Resource, set: &PackageSet) -> Result<()> {
@@ -37,7 +37,7 @@ pub async fn apply(context: &HostContext, resource: &Resource, set: &PackageSet)
     save(&unfinished).await?;
 
     tracing::info!("installing {}, which can take several minutes", set.name);
-    let outcome = context.packages.install_suite(set).await;
+    let outcome = context.packages.install_set(set).await;
     let added = unfinished.added_among(&installed_members(context, &id).await?);
     if added.is_empty() && outcome.is_err() {
         // What somebody now installs by hand is not ours.

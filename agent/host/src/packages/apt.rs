@@ -11,27 +11,30 @@ pub const LISTS_LOCK: &str = "/var/lib/apt/lists/lock";
 pub const INSTALL_LOCKS: [&str; 3] =
     ["/var/lib/dpkg/lock-frontend", "/var/lib/dpkg/lock", "/var/cache/apt/archives/lock"];
 
-fn apt(program: &str, options: &[String], arguments: &[&str]) -> Command {
+fn apt(tool: &str, options: &[String], arguments: &[&str]) -> Command {
     let options = options
         .iter()
         .map(String::as_str)
         .chain(["Acquire::http::Timeout=15", "Acquire::Retries=1"]);
-    Command::new(
-        program,
-        options.flat_map(|option| ["-o", option]).chain(arguments.iter().copied()),
-    )
-    .env("DEBIAN_FRONTEND", "noninteractive")
-    // needrestart would otherwise restart other people's services.
-    .env("NEEDRESTART_SUSPEND", "1")
+    Command::new(tool, options.flat_map(|option| ["-o", option]).chain(arguments.iter().copied()))
+        .env("DEBIAN_FRONTEND", "noninteractive")
+        // needrestart would otherwise restart other people's services.
+        .env("NEEDRESTART_SUSPEND", "1")
 }
 
 /// For the calls that go to the network, or change the machine.
-async fn apt_get(proxy: &ProxyConfig, options: &[String], arguments: &[&str]) -> Result<Output> {
-    let (trust, mut options) = (crate::proxy::trust_file(proxy)?, options.to_vec());
+async fn apt_get(
+    proxy: &ProxyConfig,
+    options: &[String],
+    arguments: &[&str],
+    lifetime: fn(Command) -> Command,
+) -> Result<Output> {
+    let trust = crate::proxy::trust_file(proxy)?;
+    let mut options = options.to_vec();
     options.extend(
         trust.iter().map(|file| format!("Acquire::https::CAInfo={}", file.path().display())),
     );
-    apt("apt-get", &options, arguments).proxied(proxy).uninterruptible().output().await
+    lifetime(apt("apt-get", &options, arguments).proxied(proxy)).output().await
 }
 
 pub fn scratch_options(directory: &Path) -> std::io::Result<Vec<String>> {
@@ -59,30 +62,35 @@ pub async fn owner(path: &str) -> Option<String> {
         .await
 }
 
-/// Gives apt's complaint if a repository failed. One dead repository need not stop an install.
+/// Gives apt's error message if a repository failed. One dead repository need not stop an install.
 pub async fn update(proxy: &ProxyConfig, options: &[String]) -> Result<Option<String>> {
-    let output = apt_get(proxy, options, &["update", "-qq"]).await?;
-    Ok((!output.succeeded || output.stderr.contains("Failed to fetch")).then(|| output.complaint()))
+    let output = apt_get(proxy, options, &["update", "-qq"], Command::long_running).await?;
+    // apt succeeds with a warning where it can fall back on old lists.
+    if output.succeeded && !output.stderr.contains("Failed to fetch") {
+        return Ok(None);
+    }
+    Ok(Some(output.error_message()))
 }
 
-/// After a `complaint` the lists may be old, so the package counts only if it can be fetched.
+/// After an `update_error` the lists may be old, so the package counts only if it can be fetched.
 pub async fn offer(
     proxy: &ProxyConfig,
     name: &str,
     options: &[String],
-    complaint: Option<String>,
+    update_error: Option<String>,
 ) -> Option<Version> {
     let version = candidate(name, options).await;
-    let Some(complaint) = complaint else { return version };
+    let Some(update_error) = update_error else { return version };
     if version.is_some() && can_fetch(proxy, name, options).await.unwrap_or(false) {
         return version;
     }
-    tracing::info!("the system's {name} is out of reach: {complaint}");
+    tracing::info!("the system's {name} is out of reach: {update_error}");
     None
 }
 
 async fn can_fetch(proxy: &ProxyConfig, name: &str, options: &[String]) -> Option<bool> {
-    let (folder, mut options) = (tempfile::tempdir().ok()?, options.to_vec());
+    let folder = tempfile::tempdir().ok()?;
+    let mut options = options.to_vec();
     std::fs::create_dir(folder.path().join("partial")).ok()?;
     options.push(format!("Dir::Cache::Archives={}", folder.path().display()));
     options.extend(["APT::Sandbox::User=root", "Debug::NoLocking=1"].map(String::from));
@@ -94,7 +102,7 @@ pub async fn candidate(name: &str, options: &[String]) -> Option<Version> {
     Version::find(policy.lines().find_map(|line| line.trim().strip_prefix("Candidate:"))?)
 }
 
-/// apt does nothing more once dpkg has been cut off. What this cannot mend, apt goes on to report.
+/// apt does nothing more once dpkg has been cut off. What this cannot fix, apt goes on to report.
 pub async fn finish_interrupted() -> Result<()> {
     let arguments = ["--force-confdef", "--force-confold", "--configure", "--pending"];
     let dpkg = Command::new("dpkg", arguments).env("DEBIAN_FRONTEND", "noninteractive");
@@ -106,10 +114,10 @@ pub async fn install(
     proxy: &ProxyConfig,
     names: &[String],
     files: &[PathBuf],
-    patience: Duration,
+    lock_timeout: Duration,
 ) -> Result<Output> {
     let mut options = vec![
-        format!("DPkg::Lock::Timeout={}", patience.as_secs()),
+        format!("DPkg::Lock::Timeout={}", lock_timeout.as_secs()),
         "DPkg::Options::=--force-confdef".into(),
         "DPkg::Options::=--force-confold".into(),
     ];
@@ -120,12 +128,13 @@ pub async fn install(
         options.extend(unset.into_iter().chain(unsaved).map(String::from));
         options.extend(files.iter().map(|file| format!("APT::Sources::With::={}", file.display())));
     }
-    apt_get(proxy, &options, &installing(names)).await
+    apt_get(proxy, &options, &installing(names), Command::uninterruptible).await
 }
 
-/// Succeeds if apt finds a way to install them.
-pub async fn rehearse(proxy: &ProxyConfig, names: &[String]) -> Result<Output> {
-    apt_get(proxy, &["APT::Get::Simulate=true".into()], &installing(names)).await
+/// Succeeds if apt can install them.
+pub async fn simulate_install(proxy: &ProxyConfig, names: &[String]) -> Result<Output> {
+    apt_get(proxy, &["APT::Get::Simulate=true".into()], &installing(names), Command::long_running)
+        .await
 }
 
 fn installing(names: &[String]) -> Vec<&str> {
@@ -156,6 +165,7 @@ async fn fetch(proxy: &ProxyConfig, name: &str, options: &[String]) -> Result<Ou
         proxy,
         options,
         &["install", "-y", "-q", "--download-only", "--no-install-recommends", "--", name],
+        Command::long_running,
     )
     .await
 }

@@ -1,4 +1,4 @@
-//! Waits for another program to finish with the package manager. Its lock is never taken or removed.
+//! Waits for another process to finish with the package manager. Its lock is never taken or removed.
 
 use std::fs::{self, File};
 use std::time::{Duration, Instant};
@@ -7,24 +7,29 @@ use model::{Problem, Result};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 
-pub async fn wait(locks: &[&str], patience: Duration) -> Result<()> {
+pub async fn wait(locks: &[&str], timeout: Duration) -> Result<()> {
     let began = Instant::now();
     let mut announced = None;
     while let Some((lock, holder)) = locks.iter().find_map(|lock| Some((lock, holder(lock)?))) {
-        if began.elapsed() >= patience {
+        if began.elapsed() >= timeout {
+            let mut cause = format!("{holder} holds the lock {lock}");
+            if !timeout.is_zero() {
+                cause += &format!(", and has not released it in {} s", timeout.as_secs());
+            }
             return Err(Problem::new(
                 "the package manager is busy",
-                format!("{holder} still holds the lock {lock} after {} s", patience.as_secs()),
+                cause,
                 "Let it finish, then run the command again. Do not delete the lock.",
             ));
         }
         if announced.as_ref() != Some(&holder) {
             tracing::info!(
                 "waiting up to {} s for {holder}, which holds the lock {lock}",
-                patience.as_secs()
+                timeout.as_secs()
             );
             announced = Some(holder);
         }
+        crate::progress::note();
         // The only event for a lock's release is getting it, which would get in apt's way.
         tokio::time::sleep(Duration::from_millis(200)).await;
     }

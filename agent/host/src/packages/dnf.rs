@@ -14,11 +14,15 @@ pub const LOCKS: [&str; 5] = [
     "/var/lib/dnf/rpmdb_lock.pid",
 ];
 
-async fn dnf(proxy: &ProxyConfig, mut arguments: Vec<String>) -> Result<Output> {
+async fn dnf(
+    proxy: &ProxyConfig,
+    mut arguments: Vec<String>,
+    lifetime: fn(Command) -> Command,
+) -> Result<Output> {
     let trust = crate::proxy::trust_file(proxy)?;
     arguments
         .extend(trust.iter().map(|file| format!("--setopt=sslcacert={}", file.path().display())));
-    Command::new("dnf", arguments).proxied(proxy).uninterruptible().output().await
+    lifetime(Command::new("dnf", arguments).proxied(proxy)).output().await
 }
 
 pub async fn is_installed(name: &str) -> bool {
@@ -40,7 +44,7 @@ pub async fn candidate(proxy: &ProxyConfig, name: &str, scratch: Option<&Path>) 
         arguments
             .extend(scratch.map(|directory| format!("--setopt={option}={}", directory.display())));
     }
-    dnf(proxy, arguments)
+    dnf(proxy, arguments, Command::long_running)
         .await
         .ok()
         .filter(|output| output.succeeded)?
@@ -67,12 +71,14 @@ pub async fn install(proxy: &ProxyConfig, names: &[String], files: &[PathBuf]) -
             arguments.push(file.into());
         }
     }
-    dnf(proxy, arguments).await
+    dnf(proxy, arguments, Command::uninterruptible).await
 }
 
-/// Succeeds if dnf finds a way to install them. What it downloads serves the install.
-pub async fn rehearse(proxy: &ProxyConfig, names: &[String]) -> Result<Output> {
-    dnf(proxy, [&INSTALL.map(String::from), &["--downloadonly".into()][..], names].concat()).await
+/// Succeeds if dnf can install them. What it downloads serves the install.
+pub async fn simulate_install(proxy: &ProxyConfig, names: &[String]) -> Result<Output> {
+    let arguments = [&INSTALL.map(String::from), &["--downloadonly".into()][..], names].concat();
+    // It may import a signing key into rpm's database.
+    dnf(proxy, arguments, Command::uninterruptible).await
 }
 
 /// Fetches a package and all that it needs, as for a machine that has nothing, into `folder`.
@@ -86,5 +92,5 @@ pub async fn download(
     arguments.extend(["--downloadonly", "--releasever=/", name].map(String::from));
     arguments.push(format!("--installroot={}", scratch.display()));
     arguments.push(format!("--downloaddir={}", folder.display()));
-    dnf(proxy, arguments).await
+    dnf(proxy, arguments, Command::long_running).await
 }

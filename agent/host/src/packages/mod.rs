@@ -3,11 +3,12 @@
 mod apt;
 mod busy;
 mod dnf;
-mod suites;
+mod sets;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use artifacts::files::Explain;
 use model::os::PackageManager;
 use model::resource::Package;
 use model::{Problem, Result, Version};
@@ -18,10 +19,10 @@ use crate::process;
 
 pub struct Packages {
     manager: PackageManager,
-    /// How long to wait for another program that is using the package manager.
-    patience: Duration,
+    /// How long to wait for another process that is using the package manager.
+    lock_timeout: Duration,
     proxy: ProxyConfig,
-    /// apt's lists are refreshed once. The inner value is its complaint, if any.
+    /// apt's lists are refreshed once. The inner value is its error message, if any.
     refreshed: OnceCell<Result<Option<String>>>,
 }
 
@@ -38,8 +39,8 @@ impl std::fmt::Display for Installed {
 }
 
 impl Packages {
-    pub fn new(manager: PackageManager, patience: Duration, proxy: &ProxyConfig) -> Self {
-        Self { manager, patience, proxy: proxy.clone(), refreshed: OnceCell::new() }
+    pub fn new(manager: PackageManager, lock_timeout: Duration, proxy: &ProxyConfig) -> Self {
+        Self { manager, lock_timeout, proxy: proxy.clone(), refreshed: OnceCell::new() }
     }
 
     async fn is_installed(&self, name: &str) -> bool {
@@ -56,7 +57,9 @@ impl Packages {
                 Some(program) => process::find(program).is_some(),
                 None => self.is_installed(&package.name).await,
             };
-            missing.extend((!present).then(|| package.name.clone()));
+            if !present {
+                missing.push(package.name.clone());
+            }
         }
         missing
     }
@@ -121,24 +124,30 @@ impl Packages {
     }
 
     async fn refresh(&self) -> Result<Option<String>> {
-        let refresh = || async {
-            busy::wait(&[apt::LISTS_LOCK], self.patience).await?;
-            apt::update(&self.proxy, &[]).await
-        };
-        self.refreshed.get_or_init(refresh).await.clone()
+        self.refreshed.get_or_init(|| self.update_lists()).await.clone()
     }
 
-    fn locks(&self) -> &'static [&'static str] {
+    async fn update_lists(&self) -> Result<Option<String>> {
+        busy::wait(&[apt::LISTS_LOCK], self.lock_timeout).await?;
+        apt::update(&self.proxy, &[]).await
+    }
+
+    fn locks(&self) -> &[&str] {
         match self.manager {
             PackageManager::Apt => &apt::INSTALL_LOCKS,
             PackageManager::Dnf => &dnf::LOCKS,
         }
     }
 
-    pub async fn wait_until_free(&self) -> Result<()> {
-        busy::wait(self.locks(), self.patience).await
+    pub fn waits_for_lock(&self) -> bool {
+        !self.lock_timeout.is_zero()
     }
 
+    pub async fn wait_until_free(&self) -> Result<()> {
+        busy::wait(self.locks(), self.lock_timeout).await
+    }
+
+    /// Fails at once if the package manager is in use, be it by a transaction of an earlier reconcile.
     pub async fn check_is_free(&self) -> Result<()> {
         busy::wait(self.locks(), Duration::ZERO).await
     }
@@ -159,6 +168,7 @@ impl Packages {
 
     /// For after an install of ours that did not end. rpm needs nothing of the kind.
     pub async fn finish_interrupted(&self) -> Result<()> {
+        self.wait_until_free().await?;
         match self.manager {
             PackageManager::Apt => apt::finish_interrupted().await,
             PackageManager::Dnf => Ok(()),
@@ -167,7 +177,8 @@ impl Packages {
 
     /// Fetches a package with all that it needs on a bare system, and changes nothing on this one.
     pub async fn download(&self, name: &str, scratch: &Path) -> Result<Vec<PathBuf>> {
-        let (state, folder) = (scratch.join("state"), scratch.join(format!("package-{name}")));
+        let state = scratch.join("state");
+        let folder = scratch.join(format!("package-{name}"));
         let (output, ending) = match self.manager {
             PackageManager::Apt => {
                 (apt::download(&self.proxy, name, &state, &folder).await?, "deb")
@@ -180,7 +191,7 @@ impl Packages {
             let what = format!("cannot download the package {name}");
             return Err(Problem::new(
                 what,
-                output.complaint(),
+                output.error_message(),
                 "Check this machine's repositories.",
             ));
         }
@@ -189,44 +200,57 @@ impl Packages {
         Ok(found)
     }
 
-    /// Installs from what [`Self::download`] has fetched, with no network.
-    pub async fn install_from(&self, names: &[String], files: &[PathBuf]) -> Result<()> {
-        let output = match self.manager {
-            PackageManager::Apt => apt::install(&self.proxy, names, files, self.patience).await?,
-            PackageManager::Dnf => dnf::install(&self.proxy, names, files).await?,
-        };
-        output.succeeded.then_some(()).ok_or_else(|| {
-            Problem::new(
-                format!("cannot install the packages {} from the bundle", names.join(", ")),
-                output.complaint(),
-                "Make the bundle on a machine at this one's patch level, or install them by hand.",
-            )
-        })
+    /// Installs from what [`Self::download`] has fetched, with no network. Each of the `files` is the
+    /// name that it was fetched under, and its path now.
+    pub async fn install_from(&self, names: &[String], files: &[(&str, PathBuf)]) -> Result<()> {
+        // The package managers go by a file's name.
+        let mut folder = tempfile::tempdir().or_explain("write in", &std::env::temp_dir())?;
+        let mut links = Vec::new();
+        for (name, path) in files {
+            let link = folder.path().join(name);
+            std::os::unix::fs::symlink(path, &link).or_explain("write", &link)?;
+            links.push(link);
+        }
+        self.wait_until_free().await?;
+        // A transaction that outlives the wait for it still needs the links.
+        folder.disable_cleanup(true);
+        let output = self.run_install(names, &links).await?;
+        folder.disable_cleanup(false);
+        if output.succeeded {
+            return Ok(());
+        }
+        Err(Problem::new(
+            format!("cannot install the packages {} from the bundle", names.join(", ")),
+            output.error_message(),
+            "Make the bundle on a machine at this one's patch level, or install them by hand.",
+        ))
     }
 
     /// `new_sources` says that a repository was added since this run began.
     pub async fn install(&self, names: &[String], new_sources: bool) -> Result<()> {
-        let (output, lists) = match self.manager {
-            PackageManager::Apt => {
-                let lists = if new_sources {
-                    busy::wait(&[apt::LISTS_LOCK], self.patience).await?;
-                    apt::update(&self.proxy, &[]).await?
-                } else {
-                    self.refresh().await?
-                };
-                (apt::install(&self.proxy, names, &[], self.patience).await?, lists)
-            }
-            PackageManager::Dnf => (dnf::install(&self.proxy, names, &[]).await?, None),
+        let update_error = match self.manager {
+            PackageManager::Apt if new_sources => self.update_lists().await?,
+            PackageManager::Apt => self.refresh().await?,
+            PackageManager::Dnf => None,
         };
+        self.wait_until_free().await?;
+        let output = self.run_install(names, &[]).await?;
         if output.succeeded {
             return Ok(());
         }
-        let earlier =
-            lists.map(|complaint| format!("\nBefore that, {complaint}")).unwrap_or_default();
+        let mut cause = output.error_message();
+        cause.extend(update_error.map(|error| format!("\nBefore that, {error}")));
         Err(Problem::new(
             format!("cannot install the packages {}", names.join(", ")),
-            output.complaint() + &earlier,
+            cause,
             "Correct what the package manager reports, or install them by hand. Then run the command again.",
         ))
+    }
+
+    async fn run_install(&self, names: &[String], files: &[PathBuf]) -> Result<process::Output> {
+        match self.manager {
+            PackageManager::Apt => apt::install(&self.proxy, names, files, self.lock_timeout).await,
+            PackageManager::Dnf => dnf::install(&self.proxy, names, files).await,
+        }
     }
 }

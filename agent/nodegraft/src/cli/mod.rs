@@ -90,9 +90,9 @@ pub enum Command {
     ImageCredentials,
     /// Join, repair and renew credentials (nodegraft.service runs this)
     Daemon {
-        /// Reconcile once for the daemon, which gives the Node on standard input
+        /// Run one reconcile for the daemon, which gives the Node on standard input
         #[arg(long, hide = true)]
-        round: bool,
+        reconcile_once: bool,
     },
 }
 

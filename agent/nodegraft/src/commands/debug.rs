@@ -1,3 +1,5 @@
+//! `debug`.
+
 use std::time::Duration;
 
 use engine::linux::{self, Diagnosis};
@@ -49,15 +51,13 @@ struct Checks<'a> {
 
 impl Report for Checks<'_> {
     fn rows(&self) -> Vec<Vec<String>> {
-        let rows = self.checks.iter().flat_map(|check| {
-            let fix = check
-                .fix
-                .iter()
-                .map(|fix| vec![String::new(), String::new(), format!("fix: {fix}")]);
-            [vec![check.result.to_string(), check.name.into(), check.detail.replace('\n', " ")]]
-                .into_iter()
-                .chain(fix)
-        });
-        rows.collect()
+        let mut rows = Vec::new();
+        for check in self.checks {
+            rows.push(output::row([&check.result, &check.name, &check.detail.replace('\n', " ")]));
+            if let Some(fix) = &check.fix {
+                rows.push(output::row([&"", &"", &format!("fix: {fix}")]));
+            }
+        }
+        rows
     }
 }

@@ -25,14 +25,17 @@ use fleet::binaries::BinaryPaths;
 use model::os::Arch;
 use model::{Digest, Problem, Result, partition};
 
-/// `patience` is for a package manager that is busy.
 pub fn this_machine(package_lock_timeout: Duration) -> Linux {
     let progress = crate::console::download_progress();
     Linux::new(HostOptions { package_lock_timeout, progress, in_daemon: false })
 }
 
 pub fn this_machine_in_daemon(package_lock_timeout: Duration) -> Linux {
-    let progress = crate::console::download_progress();
+    let show = crate::console::download_progress();
+    let progress = std::sync::Arc::new(move |name: &str, done, total| {
+        host::progress::note();
+        show(name, done, total);
+    });
     Linux::new(HostOptions { package_lock_timeout, progress, in_daemon: true })
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use engine::ops::repair::{self, Caller};
 use engine::state::StateDir;
 use jiff::Timestamp;
-use model::health::{Health, State};
+use model::health::{NodeStatus, State};
 use model::nvidia::inventory::Gpu;
 
 use crate::cli::{OutputFlags, Repair};
@@ -13,19 +13,24 @@ use crate::failure::Failure;
 use crate::output::{self, Report, or_dash};
 use crate::summary::Plan;
 
-async fn health(command: &str, caller: Caller) -> Result<Health, Failure> {
+async fn reconcile(command: &str, caller: Caller) -> Result<NodeStatus, Failure> {
     host::detect::require_root(command)?;
-    Ok(repair::run(&super::this_machine(Duration::from_secs(180)), &caller).await.health)
+    // `status` reports a busy package manager, as the daemon does. `repair` waits for it.
+    let machine = super::this_machine(match caller {
+        Caller::ReadOnly => Duration::ZERO,
+        _ => Duration::from_secs(180),
+    });
+    Ok(Box::pin(repair::run(&machine, &caller)).await.health.status())
 }
 
-fn print(health: &Health, printing: &OutputFlags) -> Result<(), Failure> {
+fn print(status: &NodeStatus, printing: &OutputFlags) -> Result<(), Failure> {
     crate::console::finish();
-    output::report(health, printing.output_format)?;
-    if health.healthy { Ok(()) } else { Err(Failure::Reported) }
+    output::report(status, printing.output_format)?;
+    if status.healthy { Ok(()) } else { Err(Failure::Reported) }
 }
 
 pub async fn status(printing: &OutputFlags) -> Result<(), Failure> {
-    print(&health("status", Caller::ReadOnly).await?, printing)
+    print(&reconcile("status", Caller::ReadOnly).await?, printing)
 }
 
 pub async fn run(Repair { dry_run, pause, resume, printing }: Repair) -> Result<(), Failure> {
@@ -41,13 +46,17 @@ pub async fn run(Repair { dry_run, pause, resume, printing }: Repair) -> Result<
         return Ok(output::line("Repair is not paused.")?);
     }
     if !dry_run {
-        return print(&health("repair", Caller::Operator).await?, &printing);
+        return print(&reconcile("repair", Caller::Operator).await?, &printing);
     }
-    let Health { state, drift, problems, .. } = health("repair", Caller::ReadOnly).await?;
-    if let Some(problem) = problems.first().filter(|_| state != State::Joined) {
+    let NodeStatus { state, drift, problems, .. } = reconcile("repair", Caller::ReadOnly).await?;
+    if let Some(problem) = problems.first()
+        && state != State::Joined
+    {
         return Err(problem.clone().into());
     }
-    problems.iter().for_each(|problem| tracing::warn!("{}", problem.one_line()));
+    for problem in &problems {
+        tracing::warn!("{}", problem.one_line());
+    }
     Ok(output::report(&Plan { changes: drift }, printing.output_format)?)
 }
 
@@ -56,7 +65,7 @@ fn gpu_line(Gpu { uuid, address, model, memory_mib, fault }: &Gpu) -> String {
     format!("{:13}{address}, {model}, {memory_mib} MiB, {uuid}: {state}", "GPU")
 }
 
-impl Report for Health {
+impl Report for NodeStatus {
     fn lines(&self) -> Vec<String> {
         let repair = match self.paused_until {
             Some(until) => format!("paused until {until}"),
@@ -71,21 +80,13 @@ impl Report for Health {
             ("Repair", repair),
             ("Credentials", or_dash(self.credentials_until.map(|until| format!("until {until}")))),
         ];
-        let steps = [("repaired", &self.repaired), ("drift", &self.drift)];
-        let complaints = [("problem", &self.problems), ("warning", &self.warnings)];
-        (facts.iter().map(|(name, value)| format!("{name:13}{value}")))
-            .chain(self.gpus.iter().map(gpu_line))
-            .chain([String::new()])
-            .chain(
-                steps
-                    .iter()
-                    .flat_map(|(kind, all)| all.iter().map(move |one| format!("{kind}: {one}"))),
-            )
-            .chain(
-                complaints
-                    .iter()
-                    .flat_map(|(kind, all)| all.iter().map(move |one| format!("{kind}: {one}"))),
-            )
-            .collect()
+        let mut lines = Vec::from(facts.map(|(name, value)| format!("{name:13}{value}")));
+        lines.extend(self.gpus.iter().map(gpu_line));
+        lines.push(String::new());
+        lines.extend(self.repaired.iter().map(|step| format!("repaired: {step}")));
+        lines.extend(self.drift.iter().map(|step| format!("drift: {step}")));
+        lines.extend(self.problems.iter().map(|problem| format!("problem: {problem}")));
+        lines.extend(self.warnings.iter().map(|warning| format!("warning: {warning}")));
+        lines
     }
 }

@@ -2,55 +2,63 @@
 
 use std::time::Duration;
 
+use backon::Retryable;
 use identity::Identity;
 use jiff::Timestamp;
+use model::{Problem, Result};
 use tokio::time::sleep;
 
-use super::{LONGEST_PAUSE, Retries};
+use super::backoff::{BACKOFF, Delays, MAX_DELAY};
 
 const HEARTBEAT: Duration = Duration::from_secs(300);
 
-/// Waits while the machine has none of AWS's, or has another's. The rounds report that.
+/// Waits while the machine has no AWS identity, or has another machine's. The reconciles report that.
 async fn identity() -> Identity {
-    let mut retries = Retries::default();
+    let mut delays = Delays::default();
     loop {
         match Identity::saved() {
             Ok(identity) if identity.uses_iam() => return identity,
-            _ => sleep(retries.longer()).await,
+            _ => sleep(delays.longer()).await,
         }
     }
 }
 
+/// Backs off without end. A failure that goes on is logged once.
+async fn persevere<T, F>(job: &str, attempt: impl FnMut() -> F) -> Result<T>
+where
+    F: Future<Output = Result<T>>,
+{
+    let mut logged = String::new();
+    let log_if_new = |problem: &Problem, _| {
+        if logged != problem.what {
+            logged.clone_from(&problem.what);
+            tracing::warn!("{}", problem.clone().during(job).one_line());
+        }
+    };
+    attempt.retry(BACKOFF).notify(log_if_new).await
+}
+
 pub async fn renew() {
-    let mut retries = Retries::default();
-    loop {
-        let pause = match identity().await.renew().await {
-            Ok((lease, new)) => {
-                if new {
-                    let until = lease.credentials.expires;
-                    tracing::info!("renewed the AWS credentials; they last until {until:.0}");
-                }
-                retries = Retries::default();
-                let due = Duration::try_from(lease.renew_at().duration_since(Timestamp::now()));
-                // With a clock that is far off, new credentials are due at once.
-                due.unwrap_or(LONGEST_PAUSE).clamp(Duration::from_millis(100), LONGEST_PAUSE)
-            }
-            Err(problem) => retries.after(problem, "cannot renew the AWS credentials"),
-        };
-        sleep(pause).await;
+    let attempt = || async { identity().await.renew().await };
+    while let Ok((cached, is_new)) = persevere("cannot renew the AWS credentials", attempt).await {
+        if is_new {
+            let until = cached.credentials.expires;
+            tracing::info!("renewed the AWS credentials; they last until {until:.0}");
+        }
+        let due = Duration::try_from(cached.renew_at().duration_since(Timestamp::now()));
+        // With a clock that is far off, new credentials are due at once.
+        sleep(due.unwrap_or(MAX_DELAY).clamp(Duration::from_millis(100), MAX_DELAY)).await;
     }
 }
 
-pub async fn heartbeat() {
-    let (mut retries, mut first) = (Retries::default(), true);
-    loop {
-        let pause = match identity().await.heartbeat(first).await {
-            Ok(()) => {
-                (retries, first) = (Retries::default(), false);
-                HEARTBEAT
-            }
-            Err(problem) => retries.after(problem, "cannot send SSM's heartbeat"),
-        };
-        sleep(pause).await;
+pub async fn send_ssm_heartbeats() {
+    let send = |is_first| {
+        let attempt = move || async move { identity().await.heartbeat(is_first).await };
+        persevere("cannot send SSM's heartbeat", attempt)
+    };
+    let mut is_first = true;
+    while send(is_first).await.is_ok() {
+        is_first = false;
+        sleep(HEARTBEAT).await;
     }
 }

@@ -1,97 +1,69 @@
-//! The figures of the agent and the overlay.
+//! The metrics of the node and its overlay.
 
 use std::path::Path;
 
-use host::metrics::{self, Page};
+use host::metrics::{self, Exposition};
 use identity::Identity;
 use model::paths;
 use overlay::control::PathKind;
 
-use super::rounds::{Finished, Rounds};
+use super::shared::Shared;
 
-/// Listens where the last round that read the configuration said to.
-pub async fn serve(rounds: &Rounds) {
-    let (mut news, mut address) = (rounds.last.subscribe(), None);
+pub async fn serve(shared: &Shared) {
+    let mut addresses = shared.metrics_address.subscribe();
     loop {
-        let wanted = |last: &Option<Finished>| Some(last.as_ref()?.round.metrics?.listen);
-        let moved = news.wait_for(|last| wanted(last).is_some_and(|wanted| wanted != address));
+        let address = *addresses.borrow_and_update();
         tokio::select! {
-            () = metrics::serve(address, async || gather(rounds).await) => {}
-            Ok(last) = moved => address = wanted(&last).flatten(),
+            () = metrics::serve(address, async || gather(shared).await) => {}
+            _ = addresses.wait_for(|wanted| *wanted != address) => {}
         }
     }
 }
 
-async fn gather(rounds: &Rounds) -> Page {
-    let mut page = Page::default();
-    if let Some(Finished { round, at, took }) = &*rounds.last.borrow() {
-        let health = &round.health;
-        page.single(
-            "healthy",
-            "Whether the last pass left the node in order.",
-            Some(u8::from(health.healthy)),
-        );
-        page.single(
-            "drift",
-            "Things that the last pass left out of place.",
-            Some(health.drift.len()),
-        );
-        page.single(
-            "problems",
-            "Problems that the last pass reported.",
-            Some(health.problems.len()),
-        );
-        page.single(
-            "last_pass_timestamp_seconds",
-            "When the last pass ended.",
-            Some(at.as_duration().as_secs_f64()),
-        );
-        page.single(
-            "last_pass_duration_seconds",
-            "How long the last pass took.",
-            Some(took.as_secs_f64()),
-        );
-        page.labelled("repairs_total", "Repairs since the boot.", "kind", &round.totals);
+async fn gather(shared: &Shared) -> Exposition {
+    let mut metrics = Exposition::default();
+    // The supervisor publishes in the other order, so the findings are never older than the timestamp.
+    if let Some(last) = &*shared.last_reconcile.borrow() {
+        let ended = last.at.as_duration().as_secs_f64();
+        metrics.gauge("last_pass_timestamp_seconds", "When the last reconcile ended", ended);
+        let duration = last.duration.as_secs_f64();
+        metrics.gauge("last_pass_duration_seconds", "How long the last reconcile took", duration);
+        metrics.counters("repairs", "Repairs since the boot", "kind", last.totals.clone());
+    }
+    if let Some(assessment) = &*shared.health.borrow() {
+        engine::health::metrics::expose(&assessment.health.findings(), &mut metrics);
     }
     if let Ok(identity) = Identity::saved() {
-        let credentials = identity.credentials_until().map(|until| until.as_second());
-        page.single(
-            "credentials_expiry_timestamp_seconds",
-            "When the AWS credentials end.",
-            credentials,
-        );
-        let certificate = identity.certificate().map(|(_, until)| until.as_second());
-        page.single(
-            "certificate_expiry_timestamp_seconds",
-            "When the Roles Anywhere certificate ends.",
-            certificate,
-        );
+        expose_expiries(&identity, &mut metrics);
     }
     if Path::new(paths::OVERLAY_ENROLMENT).exists() {
-        overlay(&mut page).await;
+        expose_overlay(&mut metrics).await;
     }
-    page
+    metrics
 }
 
-async fn overlay(page: &mut Page) {
+fn expose_expiries(identity: &Identity, metrics: &mut Exposition) {
+    if let Some(until) = identity.credentials_until() {
+        let help = "When the AWS credentials expire";
+        metrics.gauge("credentials_expiry_timestamp_seconds", help, until.as_second());
+    }
+    if let Some((_, until)) = identity.certificate() {
+        let help = "When the Roles Anywhere certificate expires";
+        metrics.gauge("certificate_expiry_timestamp_seconds", help, until.as_second());
+    }
+}
+
+async fn expose_overlay(metrics: &mut Exposition) {
     let status = engine::health::running_overlay().await;
-    page.single(
-        "overlay_up",
-        "Whether the overlay's service answers.",
-        Some(u8::from(status.is_some())),
-    );
-    page.traffic("overlay_bytes_total", paths::INTERFACE);
+    let is_up = u32::from(status.is_some());
+    metrics.gauge("overlay_up", "Whether nodegraft-overlay.service answers", is_up);
+    metrics.traffic("overlay_bytes", paths::INTERFACE);
     let Some(status) = status else { return };
-    let hubs = status.hubs.iter().map(|hub| (&hub.address, u8::from(hub.connected)));
-    page.labelled("overlay_hub_connected", "Whether this hub is connected.", "hub", hubs);
-    let count = |path: PathKind| {
-        (path.to_string(), status.peers.iter().filter(|peer| peer.path == path).count())
-    };
-    page.labelled(
-        "overlay_peers",
-        "Peers by the path to them.",
-        "path",
-        [PathKind::Lan, PathKind::Direct, PathKind::Relay, PathKind::Idle].map(count),
-    );
-    page.labelled("overlay_dropped_total", "Packets dropped.", "reason", &status.dropped);
+    let hubs = status.hubs.iter().map(|hub| (&hub.address, usize::from(hub.connected)));
+    metrics.gauges("overlay_hub_connected", "Whether this hub is connected", "hub", hubs);
+    let count =
+        |path: PathKind| (path, status.peers.iter().filter(|peer| peer.path == path).count());
+    let peers = [PathKind::Lan, PathKind::Direct, PathKind::Relay, PathKind::Idle].map(count);
+    metrics.gauges("overlay_peers", "Peers by the path to them", "path", peers);
+    metrics.counters("overlay_dropped", "Packets dropped", "reason", status.dropped);
 }

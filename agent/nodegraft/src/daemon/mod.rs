@@ -1,78 +1,82 @@
-//! `nodegraft.service`. It only keeps time and listens: each round runs in a process of its own,
-//! so the service stays small and outlives whatever a round does. kubelet, the pods and the tunnel
-//! do not depend on it.
+//! `nodegraft.service`. Each reconcile runs in a process of its own, so the daemon stays small and
+//! outlives whatever a reconcile does. kubelet, the pods and the tunnel do not depend on it.
+//!
+//! The main thread supervises the reconciles and feeds systemd's watchdog, and touches no file.
+//! Everything that does runs on the worker thread.
 
+mod backoff;
+mod child;
+mod cluster_watch;
 mod credentials;
+mod file_watch;
 mod metrics;
-mod rounds;
+mod publish;
+mod shared;
+mod supervisor;
+mod systemd;
 
-use std::time::Duration;
+use std::sync::Arc;
 
-use model::Problem;
+use model::{Problem, Result};
 use sd_notify::NotifyState;
-use tokio::time::sleep;
+use tokio::sync::oneshot;
 
-use self::rounds::Rounds;
-pub use self::rounds::round;
+use self::child::ReconcileProcess;
+pub use self::child::reconcile_once;
+use self::shared::Shared;
+pub use self::systemd::announce_ready;
 use crate::failure::Failure;
 
-/// Also bounds how late a suspend, a clock step or a renewed certificate is noticed.
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// The AWS SDK's futures are large.
+const WORKER_STACK: usize = 8 << 20;
 
 pub async fn run() -> Result<(), Failure> {
     host::detect::require_root("daemon")?;
     let stop = host::signals::stop_requested()?;
-    let rounds = Rounds::default();
+    let shared = Arc::new(Shared::default());
+    let worker_ended = start_worker(shared.clone())?;
     announce_ready();
     tokio::select! {
-        () = rounds.keep_going() => tracing::info!("restarting, because the service's own files have changed"),
-        () = rounds.follow_node() => {}
-        () = rounds.follow_endpoint() => {}
-        () = credentials::renew() => {}
-        () = credentials::heartbeat() => {}
-        () = metrics::serve(&rounds) => {}
-        () = watchdog() => {}
-        () = stop => notify(NotifyState::Stopping),
+        () = supervisor::run(&shared, ReconcileProcess::spawn) => {
+            tracing::info!("restarting, because the daemon's own files have changed");
+        }
+        () = systemd::feed_watchdog([&shared.supervisor_progress, &shared.worker_progress]) => {}
+        () = stop => systemd::notify(NotifyState::Stopping),
+        _ = worker_ended => {
+            let fix = "Report this as a bug in nodegraft.";
+            return Err(Problem::new("the daemon has failed", "its worker has ended", fix).into());
+        }
     }
     Ok(())
 }
 
-pub fn announce_ready() {
-    notify(NotifyState::Ready);
+/// The receiver resolves if the thread ends.
+fn start_worker(shared: Arc<Shared>) -> Result<oneshot::Receiver<()>> {
+    let failed = |error: std::io::Error| {
+        let fix = "Check the limits on threads and open files.";
+        Problem::new("cannot start the daemon", error.to_string(), fix)
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(failed)?;
+    let (running, ended) = oneshot::channel();
+    let thread = std::thread::Builder::new().name("worker".into()).stack_size(WORKER_STACK);
+    let spawned = thread.spawn(move || {
+        let _running = running;
+        runtime.block_on(work(&shared));
+    });
+    spawned.map(|_| ended).map_err(failed)
 }
 
-fn notify(state: NotifyState<'_>) {
-    if let Err(error) = sd_notify::notify(&[state]) {
-        tracing::debug!("cannot notify systemd: {error}");
-    }
-}
-
-async fn watchdog() {
-    let Some(limit) = sd_notify::watchdog_enabled() else { return std::future::pending().await };
-    loop {
-        notify(NotifyState::Watchdog);
-        sleep(limit / 3).await;
-    }
-}
-
-/// Pauses between failed attempts. They stay short, so that a node is back soon after AWS is, and
-/// a failure that goes on is logged once.
-#[derive(Default)]
-struct Retries {
-    pause: Duration,
-    logged: Option<String>,
-}
-
-impl Retries {
-    fn after(&mut self, problem: Problem, what: &str) -> Duration {
-        if self.logged.replace(problem.what.clone()).as_ref() != Some(&problem.what) {
-            tracing::warn!("{}", problem.during(what).one_line());
-        }
-        self.longer()
-    }
-
-    fn longer(&mut self) -> Duration {
-        self.pause = (self.pause * 2).clamp(Duration::from_secs(1), LONGEST_PAUSE);
-        aws::jittered(self.pause)
-    }
+async fn work(shared: &Arc<Shared>) {
+    tokio::join!(
+        file_watch::follow(shared),
+        publish::on_machine(shared),
+        publish::in_cluster(shared),
+        metrics::serve(shared),
+        cluster_watch::follow_node(shared),
+        cluster_watch::follow_endpoint(shared),
+        credentials::renew(),
+        credentials::send_ssm_heartbeats(),
+        shared.worker_progress.mark_while_scheduled(),
+    );
 }

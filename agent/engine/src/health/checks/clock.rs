@@ -1,0 +1,15 @@
+//! The clock's skew from that of AWS.
+
+use model::health::Outcome;
+
+use super::Probed;
+use crate::health::survey::Survey;
+
+pub async fn probe(survey: &Survey) -> Probed {
+    survey.aws_hosts()?;
+    Ok(match &survey.aws_replies().await.clock_offset {
+        Some(Ok(seconds)) => Outcome::pass(format!("it is within {} s of AWS's", seconds + 1)),
+        Some(Err(problem)) => Outcome::Fail(problem.clone()),
+        None => Outcome::skip("no AWS endpoint has told its time"),
+    })
+}

@@ -1,0 +1,129 @@
+//! The health checks. To add one, write its file and list it in [`CHECKS`].
+
+mod access_entry;
+mod api_addresses;
+mod certificate;
+mod clock;
+mod credentials;
+mod daemon;
+mod dns;
+mod endpoints;
+mod gpus;
+mod identity;
+mod limits;
+mod mtu;
+pub(crate) mod node;
+mod node_ip;
+mod ntp;
+mod overlay;
+mod proxy;
+mod serving_certificate;
+mod swap;
+mod upgrade;
+mod version_skew;
+
+use cluster::Readiness;
+use futures::future::{LocalBoxFuture, join_all};
+use model::health::{
+    Check, DAEMON_CHECK, DRIFT_CHECK, Finding, Findings, Health, NODE_CHECK, Outcome, REPAIR_CHECK,
+    State, Verdict,
+};
+
+use self::Cadence::{DebugOnly, EveryReconcile};
+use super::survey::Survey;
+use super::view::NodeView;
+
+pub const CERTIFICATE_CHECK: &str = "certificate";
+
+/// A probe's outcome. `Err` lets it end early, with the outcome of something that it depends on.
+type Probed = Result<Outcome, Outcome>;
+
+enum Cadence {
+    /// A pure function, whose findings reach every output.
+    EveryReconcile(fn(&NodeView) -> Vec<Outcome>),
+    /// For what is too costly for that, or depends on the caller's environment.
+    DebugOnly(fn(&Survey) -> LocalBoxFuture<'_, Probed>),
+}
+
+/// By ID, in the order of `debug`. An ID may have a part at each cadence.
+const CHECKS: &[(&str, Cadence)] = &[
+    ("swap", DebugOnly(|survey| Box::pin(swap::probe(survey)))),
+    ("limits", DebugOnly(|_| Box::pin(limits::probe()))),
+    ("proxy", DebugOnly(|survey| Box::pin(proxy::probe(survey)))),
+    ("ntp", DebugOnly(|_| Box::pin(ntp::probe()))),
+    ("dns", DebugOnly(|survey| Box::pin(dns::probe(survey)))),
+    ("endpoints", DebugOnly(|survey| Box::pin(endpoints::probe(survey)))),
+    ("clock", DebugOnly(|survey| Box::pin(clock::probe(survey)))),
+    (CERTIFICATE_CHECK, EveryReconcile(certificate::judge)),
+    (CERTIFICATE_CHECK, DebugOnly(|survey| Box::pin(certificate::probe(survey)))),
+    ("credentials", EveryReconcile(credentials::judge)),
+    ("identity", DebugOnly(|survey| Box::pin(identity::probe(survey)))),
+    ("access-entry", DebugOnly(|survey| Box::pin(access_entry::probe(survey)))),
+    ("api-addresses", DebugOnly(|survey| Box::pin(api_addresses::probe(survey)))),
+    ("version-skew", DebugOnly(|survey| Box::pin(version_skew::probe(survey)))),
+    ("node-ip", DebugOnly(|survey| Box::pin(node_ip::probe(survey)))),
+    ("mtu", DebugOnly(|survey| Box::pin(mtu::probe(survey)))),
+    ("overlay", EveryReconcile(overlay::judge)),
+    ("overlay", DebugOnly(|survey| Box::pin(overlay::probe(survey)))),
+    ("gpus", EveryReconcile(gpus::judge)),
+    (NODE_CHECK, EveryReconcile(node::judge)),
+    ("serving-certificate", DebugOnly(|survey| Box::pin(serving_certificate::probe(survey)))),
+    ("upgrade", EveryReconcile(upgrade::judge)),
+    (DAEMON_CHECK, EveryReconcile(daemon::judge)),
+];
+
+/// Runs the checks of every reconcile, and completes `health` with what they find.
+pub fn judge(view: &NodeView, health: &mut Health) {
+    health.checked.clear();
+    for (id, cadence) in CHECKS {
+        if let EveryReconcile(judge) = cadence {
+            health.checked.extend(judge(view).into_iter().map(|outcome| Finding::new(id, outcome)));
+        }
+    }
+    // Whatever else is wrong follows from a removal.
+    if let Some(retirement) = &view.retirement {
+        health.problems = vec![retirement.clone()];
+        health.drift.clear();
+        for finding in &mut health.checked {
+            if finding.outcome.verdict() == Verdict::Fail {
+                finding.outcome = Outcome::skip("the node has been removed");
+            }
+        }
+    }
+    health.credentials_until = view.credentials_until;
+    health.node = match view.readiness {
+        Ok(Some(Readiness::Ready)) => Some("Ready".into()),
+        Ok(Some(_)) => Some("NotReady".into()),
+        Ok(None) => Some("Missing".into()),
+        Err(_) => None,
+    };
+    let inventory = view.nvidia.as_ref().and_then(|nvidia| nvidia.inventory.as_ref());
+    health.gpus = inventory.map(|inventory| inventory.gpus.clone()).unwrap_or_default();
+}
+
+/// Runs the checks that only `debug` runs, side by side.
+pub async fn probe(survey: &Survey) -> Vec<Finding> {
+    let probes = CHECKS.iter().filter_map(|(id, cadence)| match cadence {
+        DebugOnly(probe) => Some(async move {
+            let (Ok(outcome) | Err(outcome)) = probe(survey).await;
+            Finding::new(id, outcome)
+        }),
+        EveryReconcile(_) => None,
+    });
+    join_all(probes).await
+}
+
+/// One line for each check ID, from the findings of a reconcile and of [`probe`].
+pub fn debug_lines(health: &Health, probed: Vec<Finding>) -> Vec<Check> {
+    // Before a join, `debug` says whether the machine could join.
+    let (reconciled, why_not_run) = match health.state {
+        State::Absent | State::Installed => (Findings::default(), "the machine has not joined"),
+        _ => (health.findings(), "it needs repair to pass"),
+    };
+    let findings: Findings = reconciled.iter().cloned().chain(probed).collect();
+    let mut ids: Vec<_> = CHECKS.iter().map(|(id, _)| *id).collect();
+    ids.dedup();
+    ids.extend([REPAIR_CHECK, DRIFT_CHECK]);
+    let line = |id| findings.line_of(id).unwrap_or_else(|| Check::skipped(id, why_not_run));
+    ids.into_iter().map(line).collect()
+}

@@ -1,0 +1,62 @@
+//! What the checks of every reconcile judge.
+
+use cluster::Readiness;
+use host::detect;
+use jiff::Timestamp;
+use model::nvidia::NvidiaFacts;
+use model::{Problem, Result};
+use overlay::control::Status;
+
+use crate::discover::{self, Discovered};
+use crate::resources::{HostContext, probe};
+use crate::state::StateDir;
+
+/// Plain data, gathered with no call to AWS or the API server.
+pub struct NodeView {
+    pub now: Timestamp,
+    /// `Ok(None)` if the cluster has no Node. This is from before the reconcile.
+    pub readiness: Result<Option<Readiness>>,
+    /// The reconcile has changed the machine since `readiness` was seen.
+    pub has_repaired: bool,
+    pub has_cni_config: bool,
+    pub credentials_until: Option<Timestamp>,
+    /// The Roles Anywhere certificate's path, and when it expires.
+    pub certificate: Option<(String, Timestamp)>,
+    /// `None` unless the overlay is configured and running.
+    pub overlay: Option<Status>,
+    /// `None` unless `spec.nvidia` is set.
+    pub nvidia: Option<NvidiaFacts>,
+    pub failed_upgrade: Option<Problem>,
+    /// Why the daemon's latest reconcile has not finished.
+    pub daemon_failure: Option<Problem>,
+    /// An administrator has removed the node.
+    pub retirement: Option<Problem>,
+}
+
+impl NodeView {
+    pub(crate) async fn of(node: &Discovered<HostContext>, has_repaired: bool) -> Result<Self> {
+        let access = node.backend.access()?;
+        let overlay = match node.inputs.overlay {
+            Some(_) => probe::running_overlay().await,
+            None => None,
+        };
+        let nvidia = match node.config()?.nvidia {
+            Some(_) if has_repaired => Some(discover::gpus::find(&node.backend).await),
+            Some(_) => Some(node.inputs.facts.nvidia.clone()),
+            None => None,
+        };
+        Ok(Self {
+            now: Timestamp::now(),
+            readiness: access.snapshot.clone().map(|node| node.map(|node| node.readiness)),
+            has_repaired,
+            has_cni_config: detect::has_cni_config(),
+            credentials_until: access.identity.credentials_until(),
+            certificate: access.identity.certificate().map(|(path, until)| (path.into(), until)),
+            overlay,
+            nvidia,
+            failed_upgrade: node.backend.ledger.read(|ledger| ledger.failed_upgrade.clone()),
+            daemon_failure: None,
+            retirement: StateDir::system().retirement(),
+        })
+    }
+}
