@@ -101,9 +101,9 @@ fn another_build_restarts_the_services_that_run_it_and_the_same_build_does_not()
             desired.resources.iter().find(|resource| resource.id() == Id::file(paths::AGENT));
         binary.unwrap().outdates(&world.ledger)
     };
-    assert!(outdated(&world, Digest::of("another")).is_empty());
+    assert_eq!(outdated(&world, Digest::of("another")), [paths::AGENT_UNIT]);
     world.ledger.claim(overlay, Entry::new("overlay", Prior::Absent));
-    assert_eq!(outdated(&world, Digest::of("another")), [paths::OVERLAY_UNIT]);
+    assert_eq!(outdated(&world, Digest::of("another")), [paths::AGENT_UNIT, paths::OVERLAY_UNIT]);
     assert!(outdated(&world, debian().agent).is_empty());
 }
 
