@@ -54,6 +54,11 @@ impl Kind {
         self == Self::Label
     }
 
+    /// Whether a later try gains from one that was given up. The initramfs is rebuilt from the start.
+    pub fn is_resumable(self) -> bool {
+        self != Self::ModuleBlacklist
+    }
+
     /// Whether even a failed try disturbs the node or takes long, and so counts toward a backoff.
     pub fn is_costly(self) -> bool {
         matches!(self, Self::Unit | Self::PackageSet | Self::ModuleBlacklist)

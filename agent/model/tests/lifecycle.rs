@@ -31,7 +31,9 @@ fn a_first_join_begins_with_what_lets_a_boot_finish_it() {
         ]
     );
     assert!(
-        plan[4..].iter().all(|later| plan[..4].iter().all(|one| later.after.contains(&one.id)))
+        plan[4..]
+            .iter()
+            .all(|later| plan[..4].iter().all(|change| later.after.contains(&change.id)))
     );
 }
 
@@ -43,8 +45,8 @@ fn an_uninstall_stops_units_before_their_files_go_and_itself_last() {
     assert!(at(Id::unit("containerd.service")) < at(Id::new(Kind::Archive, "containerd")));
     assert!(
         plan.iter()
-            .skip_while(|one| !removal::is_last(&one.id))
-            .all(|one| removal::is_last(&one.id))
+            .skip_while(|change| !removal::is_last(&change.id))
+            .all(|change| removal::is_last(&change.id))
     );
     assert!(removal::is_last(&plan.last().unwrap().id));
 }
@@ -52,8 +54,9 @@ fn an_uninstall_stops_units_before_their_files_go_and_itself_last() {
 #[test]
 fn an_uninstall_spares_what_was_there_and_a_runtime_in_use() {
     let (mut ledger, kubectl) = (joined().ledger, Id::file("/usr/local/bin/kubectl"));
-    let touches =
-        |ledger: &_, keep, id: &Id| removal::plan(ledger, keep).iter().any(|one| one.id == *id);
+    let touches = |ledger: &_, keep, id: &Id| {
+        removal::plan(ledger, keep).iter().any(|change| change.id == *id)
+    };
     let containerd = Id::unit("containerd.service");
     assert!(touches(&ledger, false, &kubectl) && touches(&ledger, false, &containerd));
     ledger.entries.get_mut(&kubectl).unwrap().prior = Prior::Same;

@@ -171,7 +171,7 @@ def test_the_gpu_plugin_stands_aside_and_follows_edits(lab: Lab, machine: Machin
     wait_for_offer(node, 2, 0)
     assert len(node.status()["gpus"]) == 2
 
-    node.edit()
+    node.edit(nvidia={"install": False})
     node.wait("the labels to go", lambda: not gpu_labels(node))
     node.wait_until("! systemctl is-active nodegraft-gpu")
     node.wait_until_healthy()

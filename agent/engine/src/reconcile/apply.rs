@@ -62,7 +62,10 @@ async fn within(
     change: &Change,
     work: impl Future<Output = Result<bool>>,
 ) -> Result<bool> {
-    let Some(limit) = limit else { return work.await };
+    let limit = match limit {
+        Some(limit) if change.id.kind.is_resumable() => limit,
+        _ => return work.await,
+    };
     tokio::time::timeout(limit, work).await.unwrap_or_else(|_| {
         Err(Problem::new(
             format!("cannot {} {}", change.action, change.id),

@@ -37,12 +37,11 @@ fn client_certificate(node_name: &str) -> model::Result<Value> {
 
 pub async fn token() -> Result<(), Failure> {
     let identity = identity("token")?;
-    let status = match identity.uses_iam() {
-        true => {
-            let token = identity.token().await?;
-            json!({"token": token.bearer, "expirationTimestamp": rfc3339(token.expires)})
-        }
-        false => client_certificate(&identity.profile().node_name)?,
+    let status = if identity.uses_iam() {
+        let token = identity.token().await?;
+        json!({"token": token.bearer, "expirationTimestamp": rfc3339(token.expires)})
+    } else {
+        client_certificate(&identity.profile().node_name)?
     };
     engine::health::await_gpu_plugin().await;
     // A client accepts only the version that it asked in.
