@@ -44,7 +44,8 @@ fn overlay(connected: bool, error: Option<&str>, gateway: Option<&str>) -> Optio
         "rejected": false, "outdated": false,
     });
     let status = json!({
-        "address": "10.0.0.2", "gateway": gateway, "hubs": [hub], "peers": [], "dropped": {},
+        "address": "10.0.0.2", "mtu": 1420, "gateway": gateway,
+        "hubs": [hub], "peers": [], "dropped": {},
     });
     Some(serde_json::from_value(status).expect("an overlay's status"))
 }

@@ -4,12 +4,11 @@
 mod activity;
 pub mod deadline;
 mod scope;
+mod search_path;
 
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read, Seek};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use model::text::last_lines;
@@ -21,17 +20,9 @@ use nix::unistd::Pid;
 use tokio::process::Child;
 
 use self::activity::Activity;
+use self::search_path::PATH;
+pub use self::search_path::find;
 use crate::{progress, secret_argument};
-
-/// The search path of systemd's services, and not the caller's.
-const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-
-pub fn find(tool: &str) -> Option<PathBuf> {
-    let runs = |path: &PathBuf| {
-        path.metadata().is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0)
-    };
-    PATH.split(':').map(|directory| Path::new(directory).join(tool)).find(runs)
-}
 
 /// Has the kernel kill this process when its parent ends, however that does.
 pub fn end_with_parent() {

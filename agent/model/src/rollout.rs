@@ -125,7 +125,7 @@ mod tests {
             ("rolling-back", RolloutPhase::RollingBack),
             ("new", RolloutPhase::Other("new".into())),
         ] {
-            let annotation = format!(r#"{{"phase": "{name}"}}"#);
+            let annotation = format!(r#"{{"phase": "{name}", "message": ""}}"#);
             assert_eq!(serde_json::from_str::<RolloutProgress>(&annotation).unwrap().phase, phase);
             assert_eq!(phase.to_string(), name);
         }

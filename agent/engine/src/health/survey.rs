@@ -17,6 +17,9 @@ use crate::discover::Mode;
 use crate::discover::authenticate::authenticate;
 use crate::state::ClusterAccess;
 
+/// A probe's outcome. `Err` lets it end early, with the outcome of something that it depends on.
+pub type Probed = Result<Outcome, Outcome>;
+
 /// A machine that need not have joined. The calls that several checks depend on are made once.
 pub struct Survey {
     pub config: Config,

@@ -14,8 +14,9 @@ const NAME_LENGTH: usize = 15;
 
 /// `systemd-run` becomes the command, which so keeps its process ID, environment and descriptors.
 fn systemd_run() -> Command {
-    let mut command =
-        Command::new(super::find("systemd-run").unwrap_or_else(|| "systemd-run".into()));
+    let mut command = Command::new(
+        super::search_path::find("systemd-run").unwrap_or_else(|| "systemd-run".into()),
+    );
     command.args(["--scope", "--quiet", "--collect", "--no-ask-password"]);
     command
 }

@@ -30,15 +30,6 @@ pub fn this_machine(package_lock_timeout: Duration) -> Linux {
     Linux::new(HostOptions { package_lock_timeout, progress, in_daemon: false })
 }
 
-pub fn this_machine_in_daemon(package_lock_timeout: Duration) -> Linux {
-    let show = crate::console::download_progress();
-    let progress = std::sync::Arc::new(move |name: &str, done, total| {
-        host::progress::note();
-        show(name, done, total);
-    });
-    Linux::new(HostOptions { package_lock_timeout, progress, in_daemon: true })
-}
-
 fn region(text: &str) -> Result<&str> {
     if !partition::is_region(text) {
         let what = format!("cannot install for the region {text:?}");

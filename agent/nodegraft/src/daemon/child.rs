@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use engine::linux::Linux;
 use engine::ops::repair::{self, Caller, RepairReport};
+use engine::resources::HostOptions;
 use engine::state::NodeSnapshot;
 use host::{process, progress};
 use model::health::Health;
@@ -17,7 +18,7 @@ use tokio::time::sleep;
 
 use super::backoff::MAX_DELAY;
 use crate::failure::Failure;
-use crate::{commands, output};
+use crate::output;
 
 const REPORT_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -92,7 +93,7 @@ pub async fn reconcile_once() -> Result<(), Failure> {
         Problem::new("standard input holds no Node", error.to_string(), fix)
     })?;
     let caller = Caller::Daemon(snapshot);
-    let machine = commands::this_machine_in_daemon(MAX_DELAY);
+    let machine = this_machine(MAX_DELAY);
     let report = tokio::select! {
         biased;
         report = Box::pin(repair::run(&machine, &caller)) => report,
@@ -121,4 +122,13 @@ async fn report_progress(machine: &Linux) -> Problem {
 
 fn send(message: &Message) -> Result<()> {
     output::line(&serde_json::to_string(message).map_err(crashed)?)
+}
+
+fn this_machine(package_lock_timeout: Duration) -> Linux {
+    let show = crate::console::download_progress();
+    let progress = std::sync::Arc::new(move |name: &str, done, total| {
+        progress::note();
+        show(name, done, total);
+    });
+    Linux::new(HostOptions { package_lock_timeout, progress, in_daemon: true })
 }

@@ -5,9 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 use futures::future::try_join_all;
 use model::health::Outcome;
 
-use super::Probed;
 use crate::discover::enrolment;
-use crate::health::survey::Survey;
+use crate::health::survey::{Probed, Survey};
 
 pub async fn probe(survey: &Survey) -> Probed {
     let access = survey.access().await?;

@@ -7,8 +7,7 @@ use model::Problem;
 use model::config::Provider;
 use model::health::Outcome;
 
-use super::Probed;
-use crate::health::survey::Survey;
+use crate::health::survey::{Probed, Survey};
 use crate::health::view::NodeView;
 
 const NOTICE: SignedDuration = SignedDuration::from_hours(30 * 24);

@@ -3,8 +3,7 @@
 use futures::future::try_join_all;
 use model::health::Outcome;
 
-use super::Probed;
-use crate::health::survey::Survey;
+use crate::health::survey::{Probed, Survey};
 
 pub async fn probe(survey: &Survey) -> Probed {
     let hosts = survey.aws_hosts()?;

@@ -4,7 +4,7 @@ use host::probes;
 use model::Problem;
 use model::health::Outcome;
 
-use super::Probed;
+use crate::health::survey::Probed;
 
 pub async fn probe() -> Probed {
     Ok(judge(probes::limit("Max open files"), probes::limit("Max processes")))

@@ -30,13 +30,10 @@ use model::health::{
 };
 
 use self::Cadence::{DebugOnly, EveryReconcile};
-use super::survey::Survey;
+use super::survey::{Probed, Survey};
 use super::view::NodeView;
 
 pub const CERTIFICATE_CHECK: &str = "certificate";
-
-/// A probe's outcome. `Err` lets it end early, with the outcome of something that it depends on.
-type Probed = Result<Outcome, Outcome>;
 
 enum Cadence {
     /// A pure function, whose findings reach every output.

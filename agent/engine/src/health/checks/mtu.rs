@@ -4,8 +4,7 @@ use host::interfaces;
 use model::Problem;
 use model::health::Outcome;
 
-use super::Probed;
-use crate::health::survey::Survey;
+use crate::health::survey::{Probed, Survey};
 
 pub async fn probe(survey: &Survey) -> Probed {
     survey.access().await?;

@@ -6,8 +6,7 @@ use ipnet::IpNet;
 use model::Problem;
 use model::health::Outcome;
 
-use super::Probed;
-use crate::health::survey::Survey;
+use crate::health::survey::{Probed, Survey};
 
 pub async fn probe(survey: &Survey) -> Probed {
     let connection = &survey.access().await?.cluster.connection;

@@ -3,7 +3,7 @@
 use model::Problem;
 use model::health::Outcome;
 
-use super::Probed;
+use crate::health::survey::Probed;
 
 pub async fn probe() -> Probed {
     if host::probes::clock_is_synchronized().await {

@@ -5,8 +5,7 @@ use model::health::Outcome;
 use model::{Problem, paths};
 use overlay::control::{self, HubStatus, Netcheck, Request};
 
-use super::Probed;
-use crate::health::survey::Survey;
+use crate::health::survey::{Probed, Survey};
 use crate::health::view::NodeView;
 use crate::resources::probe;
 

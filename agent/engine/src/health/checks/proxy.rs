@@ -5,8 +5,7 @@ use host::units::Unit;
 use model::health::Outcome;
 use model::{Problem, paths};
 
-use super::Probed;
-use crate::health::survey::Survey;
+use crate::health::survey::{Probed, Survey};
 
 const UNITS: [&str; 3] = [paths::AGENT_UNIT, paths::CONTAINERD_UNIT, paths::KUBELET_UNIT];
 

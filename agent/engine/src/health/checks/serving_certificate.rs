@@ -7,8 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use model::health::Outcome;
 use model::{Problem, paths};
 
-use super::Probed;
-use crate::health::survey::Survey;
+use crate::health::survey::{Probed, Survey};
 
 const FIX: &str = "Look for this node's CSR in `kubectl get csr`. EKS approves it only for an address in the remote node networks.";
 

@@ -3,8 +3,7 @@
 use model::Problem;
 use model::health::Outcome;
 
-use super::Probed;
-use crate::health::survey::Survey;
+use crate::health::survey::{Probed, Survey};
 
 pub async fn probe(survey: &Survey) -> Probed {
     let fail_swap_on = survey.config.kubelet.setting("fail-swap-on", "failSwapOn");
