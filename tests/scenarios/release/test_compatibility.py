@@ -50,7 +50,8 @@ def test_a_file_of_a_newer_format_is_refused_and_left_as_it_is(
 ) -> None:
     machine = node.machine
     files = f"{STATE_DIRECTORY}/{name}.json"
-    machine.sh(f"""sed -i 's/"format": 1/"format": 99/' {files}""")
+    current = 2 if name == "ledger*" else 1
+    machine.sh(f"""sed -i 's/"format": {current}/"format": 99/' {files}""")
     before = machine.sh(f"cksum {files}")
     try:
         result = machine.run("nodegraft", "init", check=False)
@@ -58,7 +59,7 @@ def test_a_file_of_a_newer_format_is_refused_and_left_as_it_is(
         assert (result.returncode, "format 99" in result.stderr) == (1, True), result.stderr
         assert machine.sh(f"cksum {files}") == before
     finally:
-        machine.sh(f"""sed -i 's/"format": 99/"format": 1/' {files}""")
+        machine.sh(f"""sed -i 's/"format": 99/"format": {current}/' {files}""")
 
 
 def test_json_keeps_its_fields_and_their_types(node: OverlayNode) -> None:

@@ -81,7 +81,7 @@ def test_a_binary_that_does_not_work_is_rolled_back(node: ManagedNode, fault: st
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    "edit", ['s/"format": 1/"format": 99/', 's/"sysctl:/"novelty:/'], ids=["format", "kind"]
+    "edit", ['s/"format": 2/"format": 99/', 's/"sysctl:/"novelty:/'], ids=["format", "kind"]
 )
 def test_the_rollback_survives_a_ledger_that_only_the_new_binary_knows(
     node: ManagedNode, edit: str
