@@ -44,14 +44,16 @@ pub fn mtu_at(address: IpAddr) -> Result<Option<(String, u32)>> {
     Ok(found.map(|(link, _)| (link.name, link.mtu)))
 }
 
-/// The IPv4 address of the interface that has the default route.
+/// The IPv4 address of the interface that has the default route. An alias may float to another
+/// machine, and does not count.
 pub fn default_address() -> Result<Option<IpAddr>> {
     let is_default =
         |route: &Route| route.table == MAIN_TABLE && route.destination.prefix_len() == 0;
     let default = route::list()?.into_iter().filter(is_default).min_by_key(|route| route.metric);
     let Some(index) = default.and_then(|route| route.link()) else { return Ok(None) };
-    let on_link = routable_addresses()?.into_iter().filter(|(link, _)| link.index == index);
-    Ok(on_link.map(|(_, cidr)| cidr.addr()).find(IpAddr::is_ipv4))
+    let own =
+        address::list()?.into_iter().filter(|address| address.link == index && !address.is_alias);
+    Ok(own.map(|address| address.cidr.addr()).find(|ip| ip.is_ipv4() && is_routable(*ip)))
 }
 
 /// Those of the resolver, and those behind systemd-resolved's stub.

@@ -207,6 +207,29 @@ address add 172.17.0.2/24 dev off0");
 }
 
 #[test]
+fn a_floating_alias_is_not_the_machines_address() {
+    in_new_namespace(|| {
+        ip("link add wan0 up type bridge
+address add 172.16.1.9/24 dev wan0 label wan0:vip
+address add 172.16.0.2/24 dev wan0
+route flush exact 0.0.0.0/0
+route add default via 172.16.0.1");
+        assert_eq!(interfaces::default_address().unwrap(), Some([172, 16, 0, 2].into()));
+    });
+}
+
+#[test]
+fn an_owners_wider_blackhole_is_not_shadowed() {
+    in_new_namespace(|| {
+        ip("route add blackhole 10.0.0.0/8");
+        let ours = cidr("10.80.0.0/16");
+        let overlap =
+            |local: Ipv4Net, is_whole| (is_whole && local.contains(&ours)).then_some(ours);
+        assert!(check_ranges(overlap).unwrap_err().cause.contains("10.0.0.0/8"));
+    });
+}
+
+#[test]
 fn sockets_and_byte_counters_are_read() {
     in_new_namespace(|| {
         let socket = UdpSocket::bind("127.0.0.1:41641").unwrap();

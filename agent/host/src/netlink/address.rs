@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use model::Result;
 use nix::errno::Errno;
-use nix::libc::{IFA_ADDRESS, IFA_LOCAL};
+use nix::libc::{IFA_ADDRESS, IFA_LABEL, IFA_LOCAL};
 use rtnetlink::packet_core::{NLM_F_CREATE, NLM_F_REPLACE};
 use rtnetlink::packet_route::AddressFamily;
 use rtnetlink::packet_route::RouteNetlinkMessage::{DelAddress, GetAddress, NewAddress};
@@ -23,6 +23,14 @@ pub struct Address {
     pub link: u32,
     /// The address, with the prefix length of its network.
     pub cidr: IpNet,
+    /// It has a label such as `eth0:vip`, as a floating address usually does.
+    pub is_alias: bool,
+}
+
+impl Address {
+    pub fn new(link: u32, cidr: IpNet) -> Self {
+        Self { link, cidr, is_alias: false }
+    }
 }
 
 fn read(body: &Body) -> io::Result<Option<Address>> {
@@ -30,19 +38,21 @@ fn read(body: &Body) -> io::Result<Option<Address>> {
     if !matches!(header.family, AddressFamily::Inet | AddressFamily::Inet6) {
         return Ok(None);
     }
-    let message: AddressMessage = body.decode_only(HEADER, &[IFA_ADDRESS, IFA_LOCAL])?;
+    let message: AddressMessage = body.decode_only(HEADER, &[IFA_ADDRESS, IFA_LABEL, IFA_LOCAL])?;
     let mut own = None;
+    let mut is_alias = false;
     for attribute in message.attributes {
         match attribute {
             AddressAttribute::Local(address) => own = Some(address),
             // Beside a local address, this one is the far end of a point-to-point link.
             AddressAttribute::Address(address) => own = own.or(Some(address)),
+            AddressAttribute::Label(label) => is_alias = label.contains(':'),
             _ => {}
         }
     }
     let Some(own) = own else { return Ok(None) };
     let cidr = IpNet::new(own, header.prefix_len).map_err(transport::invalid)?;
-    Ok(Some(Address { link: header.index, cidr }))
+    Ok(Some(Address { link: header.index, cidr, is_alias }))
 }
 
 fn message(address: Address) -> AddressMessage {

@@ -48,6 +48,11 @@ pub enum NextHop {
 }
 
 impl Route {
+    /// Whether it claims its whole CIDR: as a LAN, or as a blackhole or another block of its owner's.
+    pub fn has_no_gateway(&self) -> bool {
+        !matches!(self.next_hop, NextHop::Gateway(_))
+    }
+
     /// The index of its interface.
     pub fn link(&self) -> Option<u32> {
         match self.next_hop {

@@ -28,11 +28,38 @@ fn list(protocol: u8, states: StateFlags) -> io::Result<Vec<InetResponseHeader>>
 
 /// The far ends of TCP connections that are open or have just closed.
 pub fn tcp_peers() -> Result<Vec<IpAddr>> {
-    let sockets = list(IPPROTO_TCP, StateFlags::ESTABLISHED | StateFlags::TIME_WAIT).map_err(|error| {
+    let peers = match list(IPPROTO_TCP, StateFlags::ESTABLISHED | StateFlags::TIME_WAIT) {
+        Ok(sockets) => {
+            Ok(sockets.iter().map(|socket| socket.socket_id.destination_address).collect())
+        }
+        // A hardened kernel may be unable to load `tcp_diag`.
+        Err(error) if error.kind() == io::ErrorKind::NotFound => tcp_peers_in_proc(),
+        Err(error) => Err(error),
+    };
+    let peers = peers.map_err(|error| {
         transport::failure("cannot list this machine's TCP connections".into(), &error)
-            .fixed_by("Check that `modprobe tcp_diag` works, and that AF_NETLINK sockets are allowed.")
     })?;
-    Ok(sockets.iter().map(|socket| socket.socket_id.destination_address.to_canonical()).collect())
+    Ok(peers.iter().map(IpAddr::to_canonical).collect())
+}
+
+fn tcp_peers_in_proc() -> io::Result<Vec<IpAddr>> {
+    let mut table = std::fs::read_to_string("/proc/net/tcp")?;
+    // It is missing where IPv6 is off.
+    table += &std::fs::read_to_string("/proc/net/tcp6").unwrap_or_default();
+    Ok(table.lines().filter_map(ipv4_peer).collect())
+}
+
+/// The states `01` and `06` are established and time-wait.
+fn ipv4_peer(row: &str) -> Option<IpAddr> {
+    let [_, _, remote, "01" | "06", ..] = row.split_whitespace().collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    let (address, _port) = remote.split_once(':')?;
+    let address = address.strip_prefix("0000000000000000FFFF0000").unwrap_or(address);
+    if address.len() != 8 {
+        return None;
+    }
+    Some(u32::from_str_radix(address, 16).ok()?.to_ne_bytes().into())
 }
 
 /// The inodes of the sockets that are bound to a UDP port. It is `None` where the kernel cannot
@@ -47,5 +74,19 @@ pub fn udp_inodes(port: u16) -> Result<Option<Vec<u32>>> {
         Err(error) => {
             Err(transport::failure("cannot list this machine's UDP sockets".into(), &error))
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, TcpStream};
+
+    use super::*;
+
+    #[test]
+    fn a_connection_is_found_without_the_kernels_module_too() {
+        let listener = TcpListener::bind("127.0.3.7:0").unwrap();
+        let _connection = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        assert!(tcp_peers_in_proc().unwrap().contains(&IpAddr::from([127, 0, 3, 7])));
     }
 }

@@ -7,7 +7,7 @@ use model::paths::{HUB_INTERFACE, INTERFACE, POD_BRIDGE};
 use model::{Problem, Result};
 
 use crate::interfaces;
-use crate::netlink::route::{MAIN_TABLE, NextHop};
+use crate::netlink::route::MAIN_TABLE;
 use crate::netlink::{link, route, sockets};
 
 const TAILSCALE: &str = "tailscale0";
@@ -40,7 +40,7 @@ fn local_networks() -> Result<Vec<LocalNetwork>> {
         networks.push(LocalNetwork {
             cidr: route.destination,
             interface: link.map_or("a route with no interface", |link| &link.name).to_owned(),
-            on_link: matches!(route.next_hop, NextHop::OnLink(_)),
+            on_link: route.has_no_gateway(),
         });
     }
     // Tailscale has a routing table of its own, and drops what comes from its CIDR on another link.

@@ -78,8 +78,7 @@ fn free_part(services: Ipv4Net, routes: &[Route], name_servers: &[Ipv4Addr]) -> 
     let cluster_dns = Ipv4Net::from(services.hosts().nth(9)?);
     let mut used: Vec<Ipv4Net> = name_servers.iter().map(|&server| server.into()).collect();
     for route in routes.iter().filter(|route| route.table == MAIN_TABLE) {
-        let is_lan =
-            matches!(route.next_hop, NextHop::OnLink(_)) && route.destination.prefix_len() > 0;
+        let is_lan = route.has_no_gateway() && route.destination.prefix_len() > 0;
         // A LAN that holds the whole CIDR uses all of it.
         let holds_all = is_lan && route.destination.contains(&services);
         used.push(if holds_all { services } else { route.destination });

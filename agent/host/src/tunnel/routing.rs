@@ -52,10 +52,10 @@ impl Interface<'_> {
 
         for (name, cidr) in interfaces::networks()? {
             if name == self.name && cidr.addr() != self.address {
-                address::delete(Address { link: link.index, cidr })?;
+                address::delete(Address::new(link.index, cidr))?;
             }
         }
-        address::replace(Address { link: link.index, cidr: IpNet::V4(self.address.into()) })?;
+        address::replace(Address::new(link.index, IpNet::V4(self.address.into())))?;
 
         for &destination in self.cidrs {
             let next_hop = NextHop::OnLink(link.index);
