@@ -3,24 +3,55 @@
 use std::fs::{File, OpenOptions, TryLockError};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
-
-use model::Result;
+use std::time::{Duration, SystemTime};
 
 use artifacts::files::{self, Explain};
+use model::Result;
+use tokio::task::JoinHandle;
+use tokio::time::sleep;
 
-pub struct Lock(File);
+use crate::progress;
+
+/// How often a holder shows its progress, and a waiter looks for that.
+const HEARTBEAT: Duration = Duration::from_secs(5);
+
+pub struct Lock {
+    file: File,
+    heartbeat: Option<JoinHandle<()>>,
+}
 
 impl Lock {
     /// Waits for the lock. If it is taken, `waiting` is first given its holder's description.
+    ///
+    /// The holder's progress counts as the waiter's, so only one that hangs makes the waiter look stuck.
     pub async fn acquire(path: &Path, holder: &str, waiting: impl FnOnce(&str)) -> Result<Self> {
         if let Some(lock) = Self::if_free(path, holder)? {
-            return Ok(lock);
+            return Ok(lock.with_heartbeat());
         }
         let file = open(path)?;
         let other = std::fs::read_to_string(path).unwrap_or_default();
         waiting(if other.is_empty() { "another nodegraft" } else { &other });
-        let file = artifacts::blocking(move || file.lock().map(|()| file)).await;
-        Ok(Self::held(file.or_explain("lock", path)?, holder))
+        let file = tokio::select! {
+            locked = artifacts::blocking(move || file.lock().map(|()| file)) => locked,
+            never = follow_heartbeat(path) => match never {},
+        };
+        Ok(Self::held(file.or_explain("lock", path)?, holder).with_heartbeat())
+    }
+
+    /// Touches the file whenever this process has made progress.
+    fn with_heartbeat(mut self) -> Self {
+        let Ok(file) = self.file.try_clone() else { return self };
+        let mut shown = progress::count();
+        self.heartbeat = Some(tokio::spawn(async move {
+            loop {
+                sleep(HEARTBEAT).await;
+                if shown != progress::count() {
+                    shown = progress::count();
+                    let _ = file.set_modified(SystemTime::now());
+                }
+            }
+        }));
+        self
     }
 
     pub fn if_free(path: &Path, holder: &str) -> Result<Option<Self>> {
@@ -36,7 +67,19 @@ impl Lock {
         // The description is a courtesy, and a full disk must not keep anyone from the lock.
         let description = format!("{holder} (process {})", std::process::id());
         let _ = file.set_len(0).and_then(|()| file.write_all_at(description.as_bytes(), 0));
-        Self(file)
+        Self { file, heartbeat: None }
+    }
+}
+
+async fn follow_heartbeat(path: &Path) -> std::convert::Infallible {
+    let touched = || path.metadata().and_then(|meta| meta.modified()).ok();
+    let mut last = touched();
+    loop {
+        sleep(HEARTBEAT).await;
+        if last != touched() {
+            last = touched();
+            progress::note();
+        }
     }
 }
 
@@ -51,8 +94,11 @@ fn open(path: &Path) -> Result<File> {
 
 impl Drop for Lock {
     fn drop(&mut self) {
-        let _ = self.0.set_len(0);
+        if let Some(heartbeat) = &self.heartbeat {
+            heartbeat.abort();
+        }
+        let _ = self.file.set_len(0);
         // Closing is not enough while another thread's child, forked a moment ago, has a copy.
-        let _ = self.0.unlock();
+        let _ = self.file.unlock();
     }
 }

@@ -166,7 +166,9 @@ pub async fn reload() -> Result<()> {
 
 pub async fn restart(name: &str, file: Option<&str>) -> Result<()> {
     load(name, file).await?;
-    let output = Command::new("systemctl", ["restart", "--", name]).output().await?;
+    // systemd limits the stop and the start, and may allow them more than an ordinary command has.
+    let restart = Command::new("systemctl", ["restart", "--", name]).long_running();
+    let output = crate::progress::while_waiting(restart.output()).await?;
     if output.succeeded {
         return Ok(());
     }

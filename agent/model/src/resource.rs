@@ -54,9 +54,10 @@ impl Kind {
         self == Self::Label
     }
 
-    /// Whether a later try gains from one that was given up. The initramfs is rebuilt from the start.
+    /// Whether the wait for a change may be given up. The initramfs would be rebuilt from the start, and
+    /// the packages of a set are told from the owner's only as its install ends.
     pub fn is_resumable(self) -> bool {
-        self != Self::ModuleBlacklist
+        !matches!(self, Self::ModuleBlacklist | Self::PackageSet)
     }
 
     /// Whether even a failed try disturbs the node or takes long, and so counts toward a backoff.

@@ -48,7 +48,8 @@ impl NodeView {
         Ok(Self {
             now: Timestamp::now(),
             readiness: access.snapshot.clone().map(|node| node.map(|node| node.readiness)),
-            has_repaired,
+            // The daemon sees the Node again as soon as it changes, and until then says what it knows.
+            has_repaired: has_repaired && !node.backend.in_daemon,
             has_cni_config: detect::has_cni_config(),
             credentials_until: access.identity.credentials_until(),
             certificate: access.identity.certificate().map(|(path, until)| (path.into(), until)),

@@ -57,7 +57,12 @@ impl HostContext {
             ledger,
             in_daemon: options.in_daemon,
             options: options.clone(),
-            downloads: Downloads::new(http.clone(), cache.clone(), options.progress.clone()).into(),
+            downloads: Downloads::new(
+                http.clone(),
+                cache.clone(),
+                noting_progress(options.progress.clone()),
+            )
+            .into(),
             packages: Packages::new(os.package_manager(), options.package_lock_timeout, proxy)
                 .into(),
             access: None,
@@ -108,4 +113,12 @@ impl HostContext {
             )
         })
     }
+}
+
+/// A download that receives data shows that this process is not stuck.
+fn noting_progress(show: Progress) -> Progress {
+    Arc::new(move |name: &str, done, total| {
+        host::progress::note();
+        show(name, done, total);
+    })
 }

@@ -3,6 +3,7 @@ use model::health::State;
 use model::nvidia::{self, Card};
 use model::paths;
 use model::resource::{Id, Kind};
+use nodegraft_engine::ops::repair::{self, Caller};
 use nodegraft_engine::ops::{join, upgrade};
 use nodegraft_engine::state::RemovedBy;
 
@@ -173,4 +174,18 @@ fn a_join_waits_for_an_unfinished_upgrade() {
     let options = upgrade_to(NEW, None);
     machine.kill_at("cordon", async |process| upgrade::upgrade(process, &options).await);
     assert_eq!(machine.init("").unwrap_err().what, "an upgrade of this node has not finished");
+}
+
+#[test]
+fn the_daemon_waits_for_a_driver_build_however_long_it_takes() {
+    let machine = Machine::joined();
+    add_gpu(&machine);
+    let driver = Id::new(Kind::PackageSet, nvidia::DRIVER);
+    machine.world().faults.hanging.insert(driver);
+    machine.edit_config(WITH_GPUS);
+    let caller = Caller::Daemon(None);
+    let has_ended = machine.run_in_daemon(async |process| {
+        tokio::time::timeout(60 * MINUTE, repair::run(process, &caller)).await.is_ok()
+    });
+    assert!(!has_ended);
 }

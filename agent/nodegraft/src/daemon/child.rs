@@ -125,10 +125,6 @@ fn send(message: &Message) -> Result<()> {
 }
 
 fn this_machine(package_lock_timeout: Duration) -> Linux {
-    let show = crate::console::download_progress();
-    let progress = std::sync::Arc::new(move |name: &str, done, total| {
-        progress::note();
-        show(name, done, total);
-    });
+    let progress = crate::console::download_progress();
     Linux::new(HostOptions { package_lock_timeout, progress, in_daemon: true })
 }
