@@ -90,7 +90,9 @@ def test_the_rollback_survives_a_ledger_that_only_the_new_binary_knows(
     digest = installed(node)
     ledger = f"{STATE_DIRECTORY}/ledger"
     before = json.loads(machine.read(f"{ledger}.json"))["entries"]
-    offer_faulty(node, '"daemon"', f"sed -i '{edit}' {ledger}.json {ledger}.copy.json")
+    # Like a real daemon, it reports that it has started, and writes the ledger only under the lock.
+    write = f"flock /run/nodegraft/converge.lock sed -i '{edit}' {ledger}.json {ledger}.copy.json"
+    offer_faulty(node, '"daemon"', f"{{ systemd-notify --ready; {write}; }}")
     assert "was rolled back" in refusal(machine, "upgrade", "--agent", NEW, "--wait-timeout", "20s")
     assert_settled(node, digest)
     assert json.loads(machine.read(f"{ledger}.json"))["entries"] == before
