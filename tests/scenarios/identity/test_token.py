@@ -10,6 +10,7 @@ from lab import addresses as at
 from lab import nodeconfig
 from lab.cluster import Cluster
 from lab.fleet import Fleet
+from lab.host import wait_for
 from lab.hub import Hub, HubSettings
 from lab.instance import Lab, erase
 from lab.machine import Machine
@@ -201,7 +202,9 @@ def test_a_pasted_kubeadm_line_joins_a_plain_cluster_by_token(
         assert f"nameserver {cluster.dns}" in said
         assert f"svc.{cluster.domain}" in said
         machine.run("nodegraft", "status")
-    cluster.kubectl("exec", pod, "--", "nc", "-w5", str(at.SERVICES[1]), "443", "-e", "true")
+    # kube-proxy may start later than the pod.
+    connect = ("exec", pod, "--", "nc", "-w5", str(at.SERVICES[1]), "443", "-e", "true")
+    wait_for("the Service", lambda: cluster.kubectl(*connect, check=False).returncode == 0)
     requests = cluster.find("csr")["items"]
     assert not [each for each in requests if "serving" in each["spec"]["signerName"]]
 
