@@ -94,11 +94,8 @@ pub(crate) async fn for_join(
     if config.hubs.is_empty() {
         return Ok(None);
     }
-    let earlier = StateDir::system().ledger().ok().and_then(|ledger| ledger.cluster);
-    connection.tunnelled = match earlier {
-        Some(earlier) if earlier.connection.endpoint == connection.endpoint => {
-            earlier.connection.tunnelled
-        }
+    connection.tunnelled = match StateDir::system().connection() {
+        Some(earlier) if earlier.endpoint == connection.endpoint => earlier.tunnelled,
         _ => Vec::new(),
     };
     let assignment = enrolment::recall(config.hubs.clone(), &identity.profile().node_name);

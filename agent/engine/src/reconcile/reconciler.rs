@@ -101,7 +101,12 @@ impl<'a, B: Backend> Reconciler<'a, B> {
                 _ => drop(deferred.insert(change.id.clone())),
             }
         }
-        plan.changes = changes_toward(&deferring(&plan.desired, deferred));
+        let narrowed = deferring(&plan.desired, deferred);
+        plan.changes = if narrowed.held == plan.desired.held {
+            plan.drift.clone()
+        } else {
+            changes_toward(&narrowed)
+        };
 
         if policy.on_refusal == OnRefusal::Abort {
             if let Some(failure) = plan.unobserved.iter().find(|failure| failure.optional.is_none())
