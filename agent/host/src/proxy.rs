@@ -11,6 +11,8 @@ use model::{Problem, Result, paths, text};
 use net::ProxyConfig;
 use tempfile::NamedTempFile;
 
+use crate::process::{Command, Output};
+
 const SYSTEM_CA_FILES: [&str; 3] = [
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
@@ -79,8 +81,24 @@ pub fn decoded_ca(proxy: Option<&Proxy>) -> Option<String> {
     if decoded.as_bytes() == bytes { None } else { Some(decoded.into_owned()) }
 }
 
-/// The machine's CAs and the proxy's in one file, for a tool that takes only one. Anyone may read it.
-pub(crate) fn trust_file(proxy: &ProxyConfig) -> Result<Option<NamedTempFile>> {
+/// Runs a tool through the proxy. `command` is given the one file of CAs that the tool must trust, if the
+/// proxy has a CA of its own.
+pub(crate) async fn run_through(
+    proxy: &ProxyConfig,
+    command: impl FnOnce(Option<&Path>) -> Command,
+) -> Result<Output> {
+    let Some(mut file) = trust_file(proxy)? else {
+        return command(None).proxied(proxy).output().await;
+    };
+    // A transaction that outlives the wait for it still needs the file.
+    file.disable_cleanup(true);
+    let output = command(Some(file.path())).proxied(proxy).output().await?;
+    file.disable_cleanup(false);
+    Ok(output)
+}
+
+/// The machine's CAs and the proxy's. Anyone may read it.
+fn trust_file(proxy: &ProxyConfig) -> Result<Option<NamedTempFile>> {
     let Some(pem) = proxy.ca_pem()? else { return Ok(None) };
     let system = SYSTEM_CA_FILES.iter().find_map(|path| std::fs::read(path).ok());
     let bundle = [system.unwrap_or_default(), pem.into()].join(&b'\n');
@@ -89,4 +107,32 @@ pub(crate) fn trust_file(proxy: &ProxyConfig) -> Result<Option<NamedTempFile>> {
     file.write_all(&bundle).or_explain("write in", &folder)?;
     files::set_mode(file.path(), 0o644)?;
     Ok(Some(file))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::PathBuf;
+
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn the_file_of_cas_goes_with_the_tool_and_not_with_the_wait_for_it() {
+        let proxy = ProxyConfig::new(Proxy::default(), Ok(Some("the proxy's CA".into())));
+        let mut path = PathBuf::new();
+        let finished = run_through(&proxy, |file| {
+            path = file.unwrap().into();
+            Command::new("cat", file)
+        });
+        assert!(finished.await.unwrap().stdout.ends_with("the proxy's CA"));
+        assert!(!path.exists());
+
+        let given_up = run_through(&proxy, |file| {
+            path = file.unwrap().into();
+            Command::new("sleep", ["60"])
+        });
+        assert!(given_up.now_or_never().is_none());
+        std::fs::remove_file(path).unwrap();
+    }
 }

@@ -29,12 +29,12 @@ async fn apt_get(
     arguments: &[&str],
     lifetime: fn(Command) -> Command,
 ) -> Result<Output> {
-    let trust = crate::proxy::trust_file(proxy)?;
-    let mut options = options.to_vec();
-    options.extend(
-        trust.iter().map(|file| format!("Acquire::https::CAInfo={}", file.path().display())),
-    );
-    lifetime(apt("apt-get", &options, arguments).proxied(proxy)).output().await
+    crate::proxy::run_through(proxy, |trusted| {
+        let mut options = options.to_vec();
+        options.extend(trusted.map(|file| format!("Acquire::https::CAInfo={}", file.display())));
+        lifetime(apt("apt-get", &options, arguments))
+    })
+    .await
 }
 
 pub fn scratch_options(directory: &Path) -> std::io::Result<Vec<String>> {

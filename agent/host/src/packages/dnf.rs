@@ -19,10 +19,11 @@ async fn dnf(
     mut arguments: Vec<String>,
     lifetime: fn(Command) -> Command,
 ) -> Result<Output> {
-    let trust = crate::proxy::trust_file(proxy)?;
-    arguments
-        .extend(trust.iter().map(|file| format!("--setopt=sslcacert={}", file.path().display())));
-    lifetime(Command::new("dnf", arguments).proxied(proxy)).output().await
+    crate::proxy::run_through(proxy, |trusted| {
+        arguments.extend(trusted.map(|file| format!("--setopt=sslcacert={}", file.display())));
+        lifetime(Command::new("dnf", arguments))
+    })
+    .await
 }
 
 pub async fn is_installed(name: &str) -> bool {
