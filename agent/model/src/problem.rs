@@ -70,6 +70,14 @@ impl Problem {
         }
     }
 
+    /// Adds the failure of the rollback that this problem has led to.
+    #[must_use]
+    pub fn and_rollback_failed(self, rollback: &Self) -> Self {
+        let cause =
+            format!("{}\nAfter the rollback, {}: {}", self.cause, rollback.what, rollback.cause);
+        Self { cause, ..self }.fixed_by("Run `nodegraft debug`.")
+    }
+
     #[must_use]
     pub fn fixed_by(self, fix: impl Into<String>) -> Self {
         Self { fix: fix.into(), ..self }

@@ -275,10 +275,8 @@ async fn roll_back<P: Platform>(
         Ok(()) => why
             .during("the new settings failed, and were rolled back")
             .fixed_by("The node runs as before. Correct the settings, and run the command again."),
-        Err(second) => {
-            let problem = why.during("the new settings failed, and so did the rollback");
-            let cause = format!("{}\nThen {}: {}", problem.cause, second.what, second.cause);
-            Problem { cause, ..problem }.fixed_by("Run `nodegraft debug`.")
-        }
+        Err(second) => why
+            .during("the new settings failed, and so did the rollback")
+            .and_rollback_failed(&second),
     }
 }

@@ -142,7 +142,7 @@ async fn switch_to(
         if platform.previous_binary().await?.is_none() {
             platform.stop_guard().await?;
         }
-        return Err(rolled_back(&why, back, to));
+        return Err(rolled_back(why, back, to));
     }
     platform.discard_previous()?;
     platform.stop_guard().await?;
@@ -204,18 +204,13 @@ async fn dismiss_guard(platform: &impl SelfUpdateSteps) -> Result<()> {
     platform.remove_guard().await
 }
 
-fn rolled_back(why: &Problem, back: Result<()>, to: Version) -> Problem {
-    let cause = format!("{}: {}", why.what, why.cause);
+fn rolled_back(why: Problem, back: Result<()>, to: Version) -> Problem {
     match back {
-        Ok(()) => Problem::new(
-            format!("nodegraft {to} failed, and was rolled back"),
-            cause,
+        Ok(()) => why.during(format!("nodegraft {to} failed, and was rolled back")).fixed_by(
             "The node works as before. See `journalctl -u nodegraft -u nodegraft-overlay`.",
         ),
-        Err(second) => Problem::new(
-            format!("nodegraft {to} failed, and so did the rollback"),
-            format!("{cause}\nThen {}: {}", second.what, second.cause),
-            "Run `nodegraft debug`.",
-        ),
+        Err(second) => why
+            .during(format!("nodegraft {to} failed, and so did the rollback"))
+            .and_rollback_failed(&second),
     }
 }

@@ -180,20 +180,14 @@ pub(super) fn policy(state: &StateDir, inputs: &Inputs, saves_config: bool) -> P
 }
 
 fn rolled_back(why: Problem, back: Result<()>, from: Version, to: Version) -> Problem {
-    let cause = format!("{}: {}", why.what, why.cause);
     match back {
-        Ok(()) => Problem::new(
-            format!("the upgrade to {to} failed, and was rolled back to {from}"),
-            cause,
-            "The node works as before. See `journalctl -u kubelet -u containerd`, remove the cause, and upgrade again.",
-        ),
-        Err(second) => Problem::new(
-            format!(
-                "the upgrade to {to} failed, and the node is not healthy back at {from} either"
-            ),
-            format!("{cause}\nAfter the rollback, {}: {}", second.what, second.cause),
-            "Run `nodegraft debug`. The node stays cordoned until an upgrade succeeds or you run `kubectl uncordon`.",
-        ),
+        Ok(()) => why
+            .during(format!("the upgrade to {to} failed, and was rolled back to {from}"))
+            .fixed_by("The node works as before. See `journalctl -u kubelet -u containerd`, remove the cause, and upgrade again."),
+        Err(second) => why
+            .during(format!("the upgrade to {to} failed, and the node is not healthy back at {from} either"))
+            .and_rollback_failed(&second)
+            .fixed_by("Run `nodegraft debug`. The node stays cordoned until an upgrade succeeds or you run `kubectl uncordon`."),
     }
 }
 
