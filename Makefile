@@ -19,8 +19,8 @@ FOLDERS := $(notdir $(patsubst %/__init__.py,%,$(wildcard tests/scenarios/*/__in
 ifneq ($(filter-out $(FOLDERS) harness vm,$(PART)),)
 $(error PART=$(PART) is none of these: $(sort $(FOLDERS) harness vm))
 endif
-# How many labs run scenarios side by side.
-JOBS ?= 2
+# How many labs run scenarios side by side. Scenarios wait often, so three keep two cores busy.
+JOBS ?= 3
 MINUTES ?= 60
 # How many times the usual number of cases `make fuzz` tries.
 fuzz: EFFORT ?= 100

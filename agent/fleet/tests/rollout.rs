@@ -85,6 +85,14 @@ impl Cluster {
     }
 
     async fn roll_out(&self, max_unavailable: usize, dry_run: bool) -> UpgradeReport {
+        self.try_to_roll_out(max_unavailable, dry_run).await.unwrap()
+    }
+
+    async fn try_to_roll_out(
+        &self,
+        max_unavailable: usize,
+        dry_run: bool,
+    ) -> model::Result<UpgradeReport> {
         let cluster = self.clone();
         let service = tower::service_fn(move |request| cluster.clone().serve(request));
         let options = RolloutOptions {
@@ -98,7 +106,7 @@ impl Cluster {
             max_unavailable: max_unavailable.try_into().unwrap(),
             ready_timeout: Duration::from_secs(180),
         };
-        rollout::run(&Admin::new(kube::Client::new(service, "default")), &options).await.unwrap()
+        rollout::run(&Admin::new(kube::Client::new(service, "default")), &options).await
     }
 
     /// For each node, in which minute it was asked.
@@ -166,4 +174,10 @@ async fn a_node_that_reads_no_options_is_called_too_old() {
     let cluster = Cluster::answering(&[Some(r#"{"phase": "failed", "message": "?"}"#.into())]);
     let report = cluster.roll_out(1, false).await;
     assert!(report.nodes[0].message.contains("too old"), "{}", report.nodes[0].message);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_selector_that_matches_nothing_is_an_error() {
+    let refusal = Cluster::answering(&[]).try_to_roll_out(1, false).await.err().unwrap();
+    assert!(refusal.one_line().contains("rack=a"), "{refusal}");
 }

@@ -66,6 +66,7 @@ def test_the_source_none_needs_a_containerd_and_then_uses_it(lab: Lab, machine: 
     assert (slots_of_the_refusal, slots_used(lab, config)) == (0, 1)
 
 
+@pytest.mark.full
 def test_a_good_containerd_is_kept_with_its_data(lab: Lab, machine: Machine) -> None:
     machine.write("/etc/containerd/config.toml", 'version = 2\nroot = "/var/elsewhere"\n')
     machine.sh(DOCKERS_CONTAINERD + "ctr namespaces create earlier")

@@ -26,6 +26,7 @@ endpoint = ["https://{at.REGISTRY_HOST}"]
 """
 
 
+@pytest.mark.full
 def test_an_old_containerd_that_others_use_needs_a_named_source(lab: Lab, machine: Machine) -> None:
     machine.sh(DEBIANS_CONTAINERD)
     config = lab.config(machine, "iam-ra")

@@ -53,7 +53,7 @@ from support.upgrade import (
 )
 
 FAULTS: tuple[Fault, ...] = get_args(Fault)
-SAMPLE: list[tuple[Fault, float]] = [("kill", 0.5), ("power-cut", 0.35)]
+SAMPLE = [pytest.param("kill", 0.5, marks=pytest.mark.full), ("power-cut", 0.35)]
 """Each with how far through the command it comes."""
 SHARES = 5
 """The whole sweep is dealt out to so many tests."""

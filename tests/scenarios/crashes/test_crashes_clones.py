@@ -203,6 +203,7 @@ def test_a_copy_with_the_same_machine_id_and_firmware_stops_by_itself(
     assert_undisturbed(original, before)
 
 
+@pytest.mark.full
 def test_of_two_machines_from_one_template_the_second_waits_for_the_firsts_end(
     lab: Lab, new_machine: Fleet
 ) -> None:

@@ -119,6 +119,7 @@ def newer_hub(node: OverlayNode, directory: Path) -> Iterator[list[str]]:
             node.machine.sh(f"systemctl restart {UNIT}")
 
 
+@pytest.mark.full
 def test_a_node_works_with_a_newer_hub(
     mesh: OverlayCluster, new_fake_peer: Callable[[], FakePeer], tmp_path: Path
 ) -> None:

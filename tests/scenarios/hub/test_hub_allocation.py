@@ -94,12 +94,11 @@ def wait_for_both_hubs(node: OverlayNode) -> None:
     wait_for("two hubs", lambda: sum(each["connected"] for each in node.status()["hubs"]) == 2, 90)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("settings", "exhausted", "room"),
     [
-        pytest.param(
-            HubSettings(nodes="10.127.0.0/29"), "10.127.0.0/29", 5, marks=pytest.mark.full
-        ),
+        (HubSettings(nodes="10.127.0.0/29"), "10.127.0.0/29", 5),
         (HubSettings(pods="10.160.0.0/23"), "10.160.0.0/23", 2),
     ],
     ids=["nodes", "pods"],

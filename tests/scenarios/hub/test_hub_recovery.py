@@ -86,6 +86,7 @@ def take_all_free_cidrs(lab: Lab, cleanup: ExitStack) -> set[str]:
     return {peers[each.name]["pod_range"] for each in clients if each.name in peers}
 
 
+@pytest.mark.full
 def test_a_loss_of_the_custom_resources_is_only_an_outage(
     lab: Lab, mesh: OverlayCluster, enrolled: Callable[[], CsrClient], cleanup: ExitStack
 ) -> None:

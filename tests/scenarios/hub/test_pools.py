@@ -65,6 +65,7 @@ def deploy(lab: Lab, pool: str) -> Any:
     return pod
 
 
+@pytest.mark.full
 def test_a_pools_pods_get_the_tagged_subnet_of_the_nodes_zone(lab: Lab, machine: Machine) -> None:
     config = lab.config(machine, "iam-ra", overlay=True, extra=EXAMPLE)
     assert "the node has rack-c" in harmless_refusal(machine, "--zone=rack-c")

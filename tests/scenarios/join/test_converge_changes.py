@@ -41,6 +41,7 @@ def joined(shared: JoinedNode) -> Iterator[JoinedNode]:
     init(shared.machine)
 
 
+@pytest.mark.full
 def test_labels_and_taints_change_with_no_restart(lab: Lab, machine: Machine) -> None:
     taints = ["old=1:NoSchedule"]
     joined = join(lab, machine, node={"labels": {"tier": "a", "gone": "soon"}, "taints": taints})
@@ -144,6 +145,7 @@ def test_settings_that_containerd_refuses_never_replace_good_ones(joined: Joined
     assert init(machine, "--dry-run", config=None) == {"changes": []}
 
 
+@pytest.mark.full
 def test_lost_binaries_come_back_from_the_cache(joined: JoinedNode) -> None:
     machine = joined.machine
     pause_repair(machine)

@@ -46,6 +46,7 @@ def test_all_that_kubelet_needs_is_downloaded_at_once_and_before_kubectl_and_tim
     assert 0 < ends["download kubelet"] < ends["wait for Ready"]
 
 
+@pytest.mark.full
 def test_a_cut_download_resumes_and_a_busy_server_is_asked_again(
     lab: Lab, machine: Machine
 ) -> None:

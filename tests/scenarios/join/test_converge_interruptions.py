@@ -21,7 +21,8 @@ GATE = "/run/gate"
 GATED = f"[Service]\nExecStartPre=/bin/cat {GATE}\n"
 
 
-@pytest.mark.parametrize("fault", ["power-cut", pytest.param("kill", marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("fault", ["power-cut", "kill"])
 @pytest.mark.preinstalled
 def test_an_interrupted_join_is_finished_with_one_slot(
     lab: Lab, machine: Machine, fault: Literal["power-cut", "kill"]

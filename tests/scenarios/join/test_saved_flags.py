@@ -84,6 +84,7 @@ def test_flags_last_until_they_are_taken_away(node: JoinedNode) -> None:
     assert not machine.exists(SAVED_FLAGS)
 
 
+@pytest.mark.full
 def test_a_label_that_a_pod_requires_stays_until_the_pod_has_gone(node: JoinedNode) -> None:
     machine = node.machine
     service = service_of(node)
@@ -121,6 +122,7 @@ def test_no_label_changes_while_nobody_can_say_what_requires_it(lab: Lab, node: 
     service.wait("the edit", lambda: ours(node) == ("rack-b", "production"))
 
 
+@pytest.mark.full
 def test_a_taint_is_drift_until_the_node_has_had_it(lab: Lab, node: JoinedNode) -> None:
     machine = node.machine
     service = service_of(node)
@@ -174,6 +176,7 @@ def test_many_labels_reach_the_node_in_one_request(lab: Lab, node: JoinedNode) -
     assert many.items() <= node.labels().items()
 
 
+@pytest.mark.full
 def test_settings_that_kubelet_refuses_are_rolled_back(node: JoinedNode) -> None:
     machine = node.machine
     saved = machine.read(SAVED_CONFIG), machine.read(SAVED_FLAGS)

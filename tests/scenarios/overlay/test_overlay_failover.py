@@ -82,11 +82,12 @@ def lost_sizes(source: NetEndpoint, target: NetEndpoint) -> list[int]:
     return lost
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "silent",
     [
         pytest.param(False, id="with-icmp"),
-        pytest.param(True, id="without-icmp", marks=pytest.mark.full),
+        pytest.param(True, id="without-icmp"),
     ],
 )
 def test_a_1400_byte_link_loses_no_large_packet(mesh: OverlayCluster, silent: bool) -> None:

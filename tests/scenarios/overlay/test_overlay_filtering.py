@@ -233,6 +233,7 @@ def test_bad_packets_by_relay_or_inside_a_tunnel_are_dropped_and_counted(
     transfer(other.host, target.host)
 
 
+@pytest.mark.full
 def test_a_revoked_node_is_shut_out_until_it_is_allowed(
     mesh: OverlayCluster, nodes: list[OverlayNode]
 ) -> None:

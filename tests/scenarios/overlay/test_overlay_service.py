@@ -61,6 +61,7 @@ def test_the_overlay_address_is_the_node_ip(lab: Lab, node: OverlayNode) -> None
     assert node.peer(node.name) is None
 
 
+@pytest.mark.full
 def test_a_node_named_by_ssm_joins_too(lab: Lab, new_machine: Fleet, node: OverlayNode) -> None:
     other = join_overlay(lab, new_machine(nat="hard"), "ssm")
     assert other.name.startswith("mi-")

@@ -150,6 +150,7 @@ def test_kernel_settings_and_the_pause_image_are_put_back(
     managed_node.wait_for_events("Repaired", "net.ipv4.ip_forward", "kernel.panic", "FORWARD")
 
 
+@pytest.mark.full
 def test_a_deleted_node_comes_back_with_its_labels(lab: Lab, managed_node: ManagedNode) -> None:
     managed_node.edit(node={"labels": {"tier": "a"}})
 
@@ -190,6 +191,7 @@ def test_what_hangs_is_killed_and_started(managed_node: ManagedNode, hung: str) 
         assert differences(before, invocations(machine)) == set(hung.split())
 
 
+@pytest.mark.full
 def test_damage_done_while_the_daemon_was_off_is_healed_at_boot(
     lab: Lab, managed_node: ManagedNode
 ) -> None:

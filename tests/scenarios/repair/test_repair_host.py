@@ -120,6 +120,7 @@ def test_a_packages_binary_is_healed_and_its_upgrade_is_not(lab: Lab, machine: M
     assert machine.sh(listing) == newer != before
 
 
+@pytest.mark.full
 def test_swap_is_switched_off_again_unless_it_would_not_fit(managed_node: ManagedNode) -> None:
     machine = managed_node.machine
     machine.write("/usr/local/sbin/swapoff", SWAP_OFF, 0o755)

@@ -156,6 +156,7 @@ def test_a_kubelet_that_does_not_run_is_rolled_back_from_the_cache(workload: Wor
     wait_for_event(node, "UpgradeFailed", LAST_WORDS)
 
 
+@pytest.mark.full
 def test_a_containerd_without_cri_is_rolled_back_with_its_settings(workload: Workload) -> None:
     node = workload.node
     settings = f"cat {SAVED_CONFIG} /etc/containerd/config.toml"

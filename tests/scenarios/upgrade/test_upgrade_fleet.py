@@ -107,6 +107,7 @@ def only(node: JoinedNode) -> str:
     return f"kubernetes.io/hostname={node.name}"
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "request_text",
     [
@@ -130,6 +131,7 @@ def test_a_node_takes_nothing_but_a_version(lab: Lab, estate: Estate, request_te
     assert not is_cordoned(node)
 
 
+@pytest.mark.full
 def test_a_selector_that_matches_nothing_is_an_error(estate: Estate) -> None:
     assert "wave=none" in error_message(estate.run("wave=none"))
 
@@ -143,6 +145,7 @@ def test_a_paused_node_refuses(estate: Estate) -> None:
     assert results(result.stdout) == [(node.name, "failed")]
 
 
+@pytest.mark.full
 def test_a_workstation_hears_what_stops_a_drain(estate: Estate) -> None:
     node = estate.nodes[0]
     with deployment(node, volumes=SCRATCH) as workload:
