@@ -5,12 +5,18 @@ import os
 import sys
 from typing import Any
 
-from bench import chart, hub, idle, join, report, tunnel
+from bench import chart, hub, idle, join, policy, report, tunnel
 from bench.harness import Run, own_lab
 from lab import host
 from lab.host import TESTS, LabError
 
-PARTS = {"join": join.measure, "tunnel": tunnel.measure, "idle": idle.measure, "hub": hub.measure}
+PARTS = {
+    "join": join.measure,
+    "tunnel": tunnel.measure,
+    "idle": idle.measure,
+    "hub": hub.measure,
+    "policy": policy.measure,
+}
 CHECKOUT = TESTS.parent
 
 

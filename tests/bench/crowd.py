@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import random
 import resource
 import ssl
@@ -27,6 +26,7 @@ def message(**fields: object) -> bytes:
 
 @dataclass(frozen=True)
 class Player:
+    name: str
     tls: ssl.SSLContext
     source: str
     hub: str
@@ -110,7 +110,7 @@ class Crowd:
             csr_client, source = CsrClient(), str(self.site.lan[10 + number])
             endpoint, hub = NetEndpoint(self.site.router.path, source), self.lab.hub
             fake_peer = FakePeer(csr_client, csr_client.enrol(self.lab), endpoint, hub)
-            return Player(fake_peer.tls(), source, hub.machine.address)
+            return Player(fake_peer.name, fake_peer.tls(), source, hub.machine.address)
 
         with ThreadPoolExecutor(4) as pool:
             self.players += pool.map(enrol, range(len(self.players), size))
@@ -119,8 +119,7 @@ class Crowd:
         """Run it on a thread whose sockets are the site's."""
 
         def inside() -> None:
-            with open(self.site.router.path, "rb") as namespace:
-                os.setns(namespace, os.CLONE_NEWNET)
+            NetEndpoint(self.site.router.path, self.site.public_address).enter()
             asyncio.run(script())
 
         with ThreadPoolExecutor(1) as thread:

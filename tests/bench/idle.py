@@ -9,6 +9,7 @@ from bench.crowd import Crowd, linger
 from bench.harness import ROUNDS, Process, Run, machines, milliseconds
 from lab.host import wait_for
 from lab.instance import Lab
+from support import policies
 from support.overlay_cluster import UNIT, OverlayNode, join_overlay
 
 PEERS, RECONCILES = 100, 11
@@ -23,7 +24,7 @@ def is_settled(node: OverlayNode) -> bool:
 
 def observe(run: Run, node: OverlayNode) -> None:
     wait_for("a healthy node that knows its peers", lambda: is_settled(node))
-    services = [Process.of(node.machine, unit) for unit in ("nodegraft", UNIT)]
+    services = [Process.of(node.machine, unit) for unit in ("nodegraft", UNIT, policies.UNIT)]
     time.sleep(SETTLING)
     for _ in range(ROUNDS):
         time.sleep(BETWEEN)

@@ -16,6 +16,7 @@ from lab.host import TOOLS, wait_for
 from lab.instance import Lab
 from lab.machine import Machine
 from support.overlay_cluster import OverlayNode, join_overlay
+from support.streams import NetEndpoint
 
 LONG, SHORT, PINGS = 5, 2, 100
 PORTS = range(5201, 5209)
@@ -79,8 +80,8 @@ def roaming(run: Run, client: Machine, server: Machine, tunnel: Overlay | Tailsc
     run.add(f"first_packet_ms.{name}", *milliseconds(client, first_answer(target)))
 
 
-def in_pod(member: OverlayNode) -> tuple[str, ...]:
-    return ("nsenter", f"--net={member.pod.namespace.removeprefix(str(member.machine.root))}")
+def nsenter(member: OverlayNode, pod: NetEndpoint) -> tuple[str, ...]:
+    return ("nsenter", f"--net={pod.namespace.removeprefix(str(member.machine.root))}")
 
 
 def serve(machine: Machine, port: int, inside: tuple[str, ...] = ()) -> None:
@@ -123,8 +124,8 @@ def measure(run: Run, lab: Lab) -> None:
         if have(*TAILSCALE_BINARIES):
             tunnels.append(contenders.tailscale(run, pair, fleet(site="control")))
         serve(server.machine, PORTS[0])
-        serve(server.machine, POD_PORT, in_pod(server))
-        from_pod = in_pod(client)
+        serve(server.machine, POD_PORT, nsenter(server, server.pod))
+        from_pod = nsenter(client, client.pod)
 
         for tunnel in turns(tunnels):
             if isinstance(tunnel, Overlay | Tailscale):

@@ -14,6 +14,7 @@ COLLECTIONS = (
     ("/apis/apps/v1", "deployments"),
     ("/apis/apps/v1", "daemonsets"),
     ("/apis/policy/v1", "poddisruptionbudgets"),
+    ("/apis/networking.k8s.io/v1", "networkpolicies"),
     ("/api/v1", "services"),
     ("/api/v1", "nodes"),
     ("/api/v1/namespaces/default", "pods"),

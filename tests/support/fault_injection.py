@@ -114,6 +114,7 @@ def residue(machine: Machine, before: set[str]) -> list[str]:
         "grep -E 'kubelet|containerd|netns/' /proc/self/mounts || true\n"
         "ip -brief link | grep graft || true\n"
         "grep nodegraft /etc/passwd /etc/group || true\n"
+        "! command -v nft >/dev/null || nft list tables | grep nodegraft || true\n"
         "! command -v iptables-save >/dev/null || iptables-save | grep '^:KUBE-' || true"
     )
     return sorted([*added, *(f"lost {path}" for path in before - after), *live.splitlines()])

@@ -47,6 +47,8 @@ def firewall(machine: Machine) -> list[str]:
                 table = line[1:]
             elif not re.match(r"#|COMMIT|:\w+ ACCEPT", line):
                 lines.append(f"{binary} {table} {re.sub(r' \[\d+:\d+]$', '', line)}")
+    tables = machine.sh("! command -v nft >/dev/null || nft list tables").splitlines()
+    lines += [f"nft {each}" for each in tables if "nodegraft" in each]
     return sorted(lines, key=lambda line: line.split()[:2])
 
 

@@ -57,13 +57,15 @@ class OverlayNode:
         return self.inside(self.pod_name)
 
     def inside(self, pod: str) -> NetEndpoint:
-        address = self.lab.cluster.find("pod", pod)["status"]["podIP"]
+        return self.endpoint_at(self.lab.cluster.find("pod", pod)["status"]["podIP"])
+
+    def endpoint_at(self, address: str) -> NetEndpoint:
         for namespace in (self.machine.root / "run/netns").iterdir():
             endpoint = NetEndpoint(str(namespace), address)
             # Only the namespace that has an address can bind to it.
             with suppress(OSError), endpoint.listen(kind=socket.SOCK_DGRAM):
                 return endpoint
-        raise LabError(f"no namespace on {self.name} has the address {address} of {pod}")
+        raise LabError(f"no namespace on {self.name} has the address {address}")
 
     def say(self, *arguments: str) -> str:
         """The output of `nodegraft overlay ARGUMENTS`, which must succeed."""

@@ -1,6 +1,7 @@
 """Traffic between pods, machines and the control plane, on sockets of their own namespaces."""
 
 import hashlib
+import os
 import random
 import socket
 import threading
@@ -33,6 +34,11 @@ class NetEndpoint:
         made = socket_in(self.namespace, family, kind)
         made.settimeout(TIMEOUT)
         return made
+
+    def enter(self) -> None:
+        """Move the calling thread there, for good."""
+        with open(self.namespace, "rb") as namespace:
+            os.setns(namespace, os.CLONE_NEWNET)
 
     def listen(self, port: int = 0, kind: int = socket.SOCK_STREAM) -> socket.socket:
         listener = self.open(kind)

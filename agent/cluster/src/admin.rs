@@ -23,12 +23,14 @@ fn explain(error: kube::Error) -> Problem {
         refused: "the cluster refused a request",
         unreachable: Some("cannot reach the cluster"),
         credentials_fix: "Renew the credentials in the kubeconfig.",
-        request_fix: "Check the arguments, and that the kubeconfig's user may read and change Nodes.",
+        request_fix: "Check the arguments, and that the kubeconfig's user has the RBAC permission for it.",
     };
     text.explain(error)
 }
 
-async fn call<T, F: Future<Output = kube::Result<T>>>(request: impl Fn() -> F) -> Result<T> {
+pub(crate) async fn call<T, F: Future<Output = kube::Result<T>>>(
+    request: impl Fn() -> F,
+) -> Result<T> {
     net::retrying(|| async { request().await.map_err(explain) }).await
 }
 

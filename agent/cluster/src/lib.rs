@@ -9,6 +9,7 @@ mod node;
 mod node_client;
 pub mod overlay_peers;
 mod pods;
+pub mod policies;
 mod reports;
 mod transport;
 

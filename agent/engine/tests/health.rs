@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cluster::Readiness;
+use firewall::control::HubLink;
 use host::metrics::Exposition;
 use jiff::{SignedDuration, Timestamp};
 use model::config::RepairMode;
@@ -50,6 +51,17 @@ fn overlay(connected: bool, error: Option<&str>, gateway: Option<&str>) -> Optio
     Some(serde_json::from_value(status).expect("an overlay's status"))
 }
 
+/// One that follows a hub, but for these fields.
+fn firewall(fields: serde_json::Value) -> Option<firewall::control::Status> {
+    let hub = HubLink::Following { address: "hub:443".into() };
+    let mut status =
+        json!(firewall::control::Status { hub, has_rules: true, ..Default::default() });
+    for (key, value) in fields.as_object()? {
+        status[key] = value.clone();
+    }
+    Some(serde_json::from_value(status).expect("a firewall's status"))
+}
+
 fn assess(faults: &[Fault]) -> Health {
     let mut view = NodeView {
         now: NOW,
@@ -59,6 +71,7 @@ fn assess(faults: &[Fault]) -> Health {
         credentials_until: Some(NOW + DAY),
         certificate: Some(("/etc/iam/pki/server.pem".into(), NOW + 365 * DAY)),
         overlay: overlay(true, None, None),
+        firewall: firewall(json!({})),
         nvidia: Some(NvidiaFacts::default()),
         failed_upgrade: None,
         daemon_failure: None,
@@ -80,12 +93,14 @@ const NO_CNI: Fault = |view, _| {
     view.readiness = Ok(Some(Readiness::LacksNetwork));
     view.has_cni_config = false;
 };
+const NO_POLICY_FROM_HUB: Fault =
+    |view, _| view.firewall = firewall(json!({"hub": HubLink::Failed(problem("none"))}));
 const DRIFT: Fault = |_, health| health.drift.push(drift("/a"));
 const FAILED_REPAIR: Fault = |_, health| health.problems.push(problem("cannot write"));
 const STUCK: Fault = |view, _| view.daemon_failure = Some(problem("stuck"));
 
 /// Each with the one check that it must show in, and that check's verdict.
-const FAULTS: [(Fault, &str, Verdict); 13] = [
+const FAULTS: [(Fault, &str, Verdict); 17] = [
     (NO_CREDENTIALS, "credentials", Verdict::Fail),
     (NOT_READY, "node", Verdict::Fail),
     (NO_API_SERVER, "node", Verdict::Fail),
@@ -96,6 +111,22 @@ const FAULTS: [(Fault, &str, Verdict); 13] = [
     (|view, _| view.overlay = overlay(false, Some("refused"), None), "overlay", Verdict::Fail),
     (|view, _| view.overlay = overlay(true, None, Some("hub-2")), "overlay", Verdict::Fail),
     (|view, _| view.failed_upgrade = Some(problem("rolled back")), "upgrade", Verdict::Warn),
+    (NO_POLICY_FROM_HUB, "network-policy", Verdict::Warn),
+    (
+        |view, _| view.firewall = firewall(json!({"oversized_policies": ["a/b"]})),
+        "network-policy",
+        Verdict::Warn,
+    ),
+    (
+        |view, _| view.firewall = firewall(json!({"unidentified_pods": ["10.0.0.9"]})),
+        "network-policy",
+        Verdict::Fail,
+    ),
+    (
+        |view, _| view.firewall = firewall(json!({"failure": problem("nft")})),
+        "network-policy",
+        Verdict::Fail,
+    ),
     (STUCK, "daemon", Verdict::Fail),
     (DRIFT, "drift", Verdict::Fail),
     (FAILED_REPAIR, "repair", Verdict::Fail),

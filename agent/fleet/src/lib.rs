@@ -7,6 +7,7 @@ pub mod cloud_init;
 pub mod frontend;
 pub mod hosts;
 pub mod peers;
+pub mod policy;
 pub mod retire;
 pub mod rollout;
 pub mod ssh;

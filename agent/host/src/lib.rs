@@ -16,6 +16,7 @@ pub mod lock;
 pub mod metrics;
 pub mod mounts;
 pub mod netlink;
+pub mod nftables;
 pub mod nvidia;
 pub mod packages;
 pub mod probes;

@@ -8,7 +8,7 @@ mod search_path;
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{self, Read, Seek, Write};
 use std::process::Stdio;
 
 use model::text::last_lines;
@@ -45,6 +45,7 @@ pub struct Command {
     shown: String,
     lifetime: Lifetime,
     secret_flag: Option<&'static str>,
+    input: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -73,12 +74,24 @@ impl Command {
         inner.args(arguments).env("PATH", PATH).env("LC_ALL", "C").env_remove("NOTIFY_SOCKET");
         let words = inner.as_std().get_args().map(OsStr::to_string_lossy).collect::<Vec<_>>();
         let shown = format!("{tool} {}", words.join(" "));
-        Self { inner, tool: tool.into(), shown, lifetime: Lifetime::Short, secret_flag: None }
+        Self {
+            inner,
+            tool: tool.into(),
+            shown,
+            lifetime: Lifetime::Short,
+            secret_flag: None,
+            input: None,
+        }
     }
 
     pub fn env(mut self, name: &str, value: &str) -> Self {
         self.inner.env(name, value);
         self
+    }
+
+    /// For its standard input.
+    pub fn input(self, text: String) -> Self {
+        Self { input: Some(text), ..self }
     }
 
     /// Adds a last argument, `flag=SECRET`, that other users cannot see.
@@ -145,9 +158,15 @@ impl Command {
     }
 
     fn spawn(&mut self) -> io::Result<(Child, Capture)> {
-        let file = || memfd_create("output", MFdFlags::MFD_CLOEXEC).map(File::from);
+        let file = || memfd_create("stdio", MFdFlags::MFD_CLOEXEC).map(File::from);
         let capture = Capture { stdout: file()?, stderr: file()? };
         self.inner.stdin(Stdio::null());
+        if let Some(text) = self.input.take() {
+            let mut input = file()?;
+            input.write_all(text.as_bytes())?;
+            input.rewind()?;
+            self.inner.stdin(input);
+        }
         self.inner.stdout(capture.stdout.try_clone()?).stderr(capture.stderr.try_clone()?);
         self.inner.kill_on_drop(self.lifetime != Lifetime::Uninterruptible);
         let child = match self.secret_flag {

@@ -135,6 +135,7 @@ impl Replica {
             ca: self.controller.ca().clone(),
             records: self.controller.records().clone(),
             registry: self.registry.clone(),
+            policy: self.controller.policy().clone(),
             tunnel: self.tunnel.clone(),
             drops: self.relay_drops.clone(),
             limits: Default::default(),

@@ -57,6 +57,9 @@ pub enum Message {
     Rekey {
         key: Key,
     },
+    /// From a node that wants its NetworkPolicy rules on this connection. The hub repeats it, and
+    /// from then on both send lines of JSON in place of frames.
+    Policy,
     #[serde(other)]
     Unknown,
 }
@@ -80,6 +83,9 @@ pub struct Welcome {
     pub network: Network,
     /// STUN and the hub's own tunnel. The port after it answers STUN alone.
     pub udp_port: u16,
+    /// It knows [`Message::Policy`]. Release 0.1 does not.
+    #[serde(default)]
+    pub sends_policy: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]

@@ -57,6 +57,8 @@ pub struct Facts {
     pub provider_id: Option<String>,
     /// nodegraft and its units belong to a package.
     pub packaged: bool,
+    /// An `upgrade --agent` may still go back to the earlier binary.
+    pub agent_is_on_trial: bool,
     /// The digest of the nodegraft that the machine is to have.
     pub agent: Digest,
 }

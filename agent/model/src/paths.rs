@@ -71,6 +71,14 @@ pub const OVERLAY_SOCKET: &str = "/run/nodegraft-overlay.sock";
 pub const INTERFACE: &str = "graft0";
 pub const POD_BRIDGE: &str = "graft-pods";
 
+pub const FIREWALL_UNIT: &str = "nodegraft-firewall.service";
+pub const FIREWALL_DIR: &str = "/var/lib/nodegraft-firewall";
+pub const FIREWALL_SOCKET: &str = "/run/nodegraft-firewall/control.sock";
+/// The container runtime runs nodegraft under this name to connect a pod.
+pub const CNI_PLUGIN_NAME: &str = "nodegraft-cni";
+/// In nftables' families `ip` and `bridge`.
+pub const POLICY_TABLE: &str = "nodegraft-policy";
+
 pub const HUB_CONFIG: &str = "/etc/nodegraft/hub.yaml";
 pub const HUB_SOCKET: &str = "/run/nodegraft-hub/control.sock";
 pub const HUB_INTERFACE: &str = "graft-hub";

@@ -367,6 +367,7 @@ pub enum Probe {
     Kubelet(Box<Kubelet>),
     Cri,
     OverlaySocket,
+    FirewallSocket,
 }
 
 impl From<Spec> for Resource {

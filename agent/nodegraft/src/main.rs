@@ -23,6 +23,8 @@ fn main() -> ExitCode {
     }
     let cli = if nodeadm::is_called(model::paths::IMAGE_PROVIDER_NAME) {
         Cli { verbose: false, command: Command::ImageCredentials }
+    } else if nodeadm::is_called(model::paths::CNI_PLUGIN_NAME) {
+        Cli { verbose: false, command: Command::Cni }
     } else {
         Cli::parse_from(nodeadm::translated(std::env::args_os()))
     };
@@ -82,6 +84,9 @@ fn run(command: Command) -> Result<(), Failure> {
                 commands::config::check(&source).await
             }
             Command::Overlay(command) => commands::overlay::run(command).await,
+            Command::Policy(command) => commands::policy::run(command).await,
+            Command::FirewallService => Ok(firewall::service::run(daemon::announce_ready).await?),
+            Command::Cni => commands::cni::run().await,
             Command::Hub { config_source, command } => {
                 commands::hub::run(&config_source, command).await
             }

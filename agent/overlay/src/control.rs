@@ -1,4 +1,4 @@
-//! The Unix socket on which the node's overlay and the hub answer: one line of JSON in each
+//! The Unix socket on which the node's services and the hub answer: one line of JSON in each
 //! direction.
 
 use std::collections::BTreeMap;
@@ -92,9 +92,9 @@ pub struct Netcheck {
     pub advice: String,
 }
 
-pub async fn serve<F>(
+pub async fn serve<R: DeserializeOwned, F>(
     listener: std::os::unix::net::UnixListener,
-    answer: impl Fn(Request) -> F,
+    answer: impl Fn(R) -> F,
 ) -> Result<()>
 where
     F: Future<Output = Result<Value>>,
@@ -109,9 +109,9 @@ where
 }
 
 /// Answers one request from each connection that is accepted.
-pub async fn serve_clients<S, F>(
+pub async fn serve_clients<S, R: DeserializeOwned, F>(
     accepted: impl Stream<Item = io::Result<S>>,
-    answer: impl Fn(Request) -> F,
+    answer: impl Fn(R) -> F,
 ) where
     S: AsyncRead + AsyncWrite + Unpin,
     F: Future<Output = Result<Value>>,
@@ -137,9 +137,9 @@ pub async fn serve_clients<S, F>(
     clients.for_each_concurrent(MAX_CLIENTS, serve_client).await;
 }
 
-async fn reply<F>(
+async fn reply<R: DeserializeOwned, F>(
     stream: impl AsyncRead + AsyncWrite + Unpin,
-    answer: impl Fn(Request) -> F,
+    answer: impl Fn(R) -> F,
 ) -> io::Result<()>
 where
     F: Future<Output = Result<Value>>,
@@ -165,7 +165,11 @@ where
 }
 
 /// `absent` says what to do when nothing listens.
-pub async fn ask<T: DeserializeOwned>(socket: &str, request: &Request, absent: &str) -> Result<T> {
+pub async fn ask<T: DeserializeOwned>(
+    socket: &str,
+    request: &impl Serialize,
+    absent: &str,
+) -> Result<T> {
     let mut question = json!(request);
     question["version"] = VERSION.into();
     let exchange = async {

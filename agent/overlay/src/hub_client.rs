@@ -51,7 +51,7 @@ impl HubError {
         }
     }
 
-    pub(crate) fn broken(hub: &str, error: &io::Error) -> Self {
+    pub fn broken(hub: &str, error: &io::Error) -> Self {
         let tls = error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>());
         if let Some(
             tls @ (rustls::Error::InvalidCertificate(_) | rustls::Error::AlertReceived(_)),
@@ -114,6 +114,22 @@ pub async fn connect(hub: &str, keys: &Keys, proxy: &ProxyConfig) -> Result<HubS
         .map_err(|error| HubError::broken(hub, &error))?
 }
 
+impl HubStream {
+    pub async fn ask(&mut self, hub: &str, message: Message) -> Result<Message, HubError> {
+        let exchange = async {
+            write_message(&mut self.stream, message).await?;
+            self.inbox.message(&mut self.stream).await
+        };
+        let answered = tokio::time::timeout(REPLY_TIMEOUT, exchange).await;
+        answered.map_err(io::Error::from).flatten().map_err(|error| HubError::broken(hub, &error))
+    }
+
+    /// For when the hub has agreed to send no more frames.
+    pub fn into_stream(self) -> TlsStream<TcpStream> {
+        self.stream
+    }
+}
+
 /// Makes one request on a connection of its own, and gives the answer.
 pub async fn request(
     hub: &str,
@@ -121,11 +137,5 @@ pub async fn request(
     proxy: &ProxyConfig,
     message: Message,
 ) -> Result<Message, HubError> {
-    let HubStream { mut stream, mut inbox, .. } = connect(hub, keys, proxy).await?;
-    let exchange = async {
-        write_message(&mut stream, message).await?;
-        inbox.message(&mut stream).await
-    };
-    let answered = tokio::time::timeout(REPLY_TIMEOUT, exchange).await;
-    answered.map_err(io::Error::from).flatten().map_err(|error| HubError::broken(hub, &error))
+    connect(hub, keys, proxy).await?.ask(hub, message).await
 }

@@ -4,6 +4,7 @@ pub mod control;
 pub mod drops;
 pub mod enrolment;
 pub mod hub_client;
+pub mod lines;
 mod netcheck;
 mod peer_map;
 pub mod plane;

@@ -65,7 +65,7 @@ def build_base(out: Path) -> None:
         # A bundle takes these with all that they need on a bare system.
         "--customize-hook=APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get install --yes --download-only"
         f" -o Dir::Cache::archives={out}/debs -o Dir::State::status=/dev/null"
-        " apparmor iproute2 iptables kmod",
+        " apparmor iproute2 iptables kmod nftables",
         '--customize-hook=chroot "$1" useradd --create-home --shell /bin/bash user',
         '--customize-hook=rm "$1/etc/apt/apt.conf.d/99mmdebstrap"',
     )

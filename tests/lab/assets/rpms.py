@@ -55,19 +55,22 @@ def publish(folder: Path) -> str:
         return signer.public_key()
 
 
+def unpack_debs(base: Path, tree: Path, *patterns: str) -> None:
+    tree.mkdir(parents=True)
+    for pattern in patterns:
+        for deb in (base / "debs").glob(f"{pattern}.deb"):
+            run("dpkg-deb", "--extract", deb, tree)
+    shutil.rmtree(tree / "usr/share")
+
+
 def build_rpm_repositories(out: Path, base: Path, runtime: Path) -> None:
     work = out / "work"
-    for pattern in (
-        "iptables_*",
-        "libip?tc*",
-        "libnetfilter-conntrack*",
-        "libnfnetlink*",
-        "libnftnl*",
-    ):
-        for deb in (base / "debs").glob(f"{pattern}.deb"):
-            (work / "libraries").mkdir(parents=True, exist_ok=True)
-            run("dpkg-deb", "--extract", deb, work / "libraries")
-    shutil.rmtree(work / "libraries/usr/share")
+    libraries = ("libip?tc*", "libnetfilter-conntrack*", "libnfnetlink*", "libnftnl*")
+    unpack_debs(base, work / "libraries", "iptables_*", *libraries)
+    libraries = ("libnftables1_*", "libjansson4_*", "libedit2_*", "libbsd0_*")
+    unpack_debs(base, work / "nftables", "nftables_*", *libraries)
+    # Its unit would take /lib, which is a link on the machine.
+    shutil.rmtree(work / "nftables/lib")
     (work / "iptables/usr/sbin").mkdir(parents=True)
     for name in IPTABLES_NAMES:
         (work / "iptables/usr/sbin" / name).symlink_to("xtables-nft-multi")
@@ -84,6 +87,7 @@ def build_rpm_repositories(out: Path, base: Path, runtime: Path) -> None:
     package(distribution, "iptables-libs", "1.8", work / "libraries")
     for name in ("iptables", "iptables-nft"):
         package(distribution, name, "1.8", work / "iptables", "Requires: iptables-libs")
+    package(distribution, "nftables", "1", work / "nftables", "Requires: iptables-libs")
     for name in ("container-selinux", "iproute", "kmod"):
         package(distribution, name, "1", work / "empty")
     package(distribution, "containerd", version, work / "containerd")

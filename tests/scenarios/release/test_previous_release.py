@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -20,8 +20,9 @@ from lab.machine import Machine
 from lab.nodeconfig import NodeConfig, Provider
 from lab.product import previous_binary, product_binary
 from support.driver import STATE_DIRECTORY, error_of, init
-from support.node import ManagedNode
+from support.node import ManagedNode, words
 from support.overlay_cluster import OverlayNode
+from support.policies import Flow, Namespace, wait_until_only
 from support.streams import Conversation, control_plane, conversation, transfer
 from support.uninstall import SKIP_CHECKS, state
 from support.upgrade import OLD_LINE, error_message
@@ -143,7 +144,7 @@ def upgrade_node(node: OldNode, packages: Packages) -> None:
         assert json.loads(printed.stdout)["nodes"][0]["result"] == "upgraded"
     node.service.wait_for_reconcile()
     node.service.wait_until_healthy()
-    assert_runs_this_build(node.machine, "nodegraft", "nodegraft-overlay")
+    assert_runs_this_build(node.machine, "nodegraft", "nodegraft-overlay", "nodegraft-firewall")
 
 
 def upgrade_hub(lab: Lab) -> None:
@@ -161,6 +162,22 @@ def assert_all_talk(lab: Lab, nodes: list[OldNode], talks: list[Conversation]) -
     for node in nodes:
         node.member.wait_for_hub()
         transfer(control_plane(lab), node.member.pod)
+
+
+def assert_says_hub_sends_no_policy(node: OldNode) -> None:
+    service = node.service
+    service.wait("a warning", lambda: "sends no policy" in words(service.status()["warnings"]))
+
+
+def assert_old_pods_are_policed(lab: Lab, nodes: list[OldNode]) -> None:
+    pods = [node.member.pod for node in nodes]
+    calls = [Flow(*pair) for pair in pairwise([*pods, pods[0]])]
+    rules = [{"ports": [{"port": 81}]}]
+    with Namespace(lab, "default").policy("one-port", ingress=rules):
+        wait_until_only([replace(each, port=81) for each in calls], calls)
+        for node in nodes:
+            node.service.wait_for_reconcile()
+        assert lab.hub.checks()["network-policy"]["result"] == "pass"
 
 
 @pytest.mark.parametrize("first", ["hub", pytest.param("nodes", marks=pytest.mark.full)])
@@ -184,10 +201,14 @@ def test_a_fleet_moves_to_this_build_with_nothing_lost(first: str, packages: Pac
                 assert_all_talk(lab, nodes, talks)
             for node in nodes:
                 upgrade_node(node, packages)
+                assert_says_hub_sends_no_policy(node)
                 assert_all_talk(lab, nodes, talks)
             if first == "nodes":
                 upgrade_hub(lab)
+            unpoliced = lab.hub.checks()["network-policy"]["detail"]
+            assert all(node.member.name in unpoliced for node in nodes), unpoliced
             lab.hub.apply_manifest()
+            assert_old_pods_are_policed(lab, nodes)
             assert_all_talk(lab, nodes, talks)
         assert [node.what_must_stay() for node in nodes] == before
         assert {ledger_format(node.machine) for node in nodes} == {1}

@@ -24,6 +24,8 @@ pub struct NodeView {
     pub certificate: Option<(String, Timestamp)>,
     /// `None` unless the overlay is configured and running.
     pub overlay: Option<Status>,
+    /// `None` unless the node has the built-in pod network, and its firewall service answers.
+    pub firewall: Option<firewall::control::Status>,
     /// `None` unless `spec.nvidia` is set.
     pub nvidia: Option<NvidiaFacts>,
     pub failed_upgrade: Option<Problem>,
@@ -40,6 +42,12 @@ impl NodeView {
             Some(_) => probe::running_overlay().await,
             None => None,
         };
+        let firewall = match &node.inputs.overlay {
+            Some(overlay) if overlay.tunnel.pod_range.is_some() => {
+                firewall::control::status().await.ok()
+            }
+            _ => None,
+        };
         let nvidia = match node.config()?.nvidia {
             Some(_) if has_repaired => Some(discover::gpus::find(&node.backend).await),
             Some(_) => Some(node.inputs.facts.nvidia.clone()),
@@ -54,6 +62,7 @@ impl NodeView {
             credentials_until: access.identity.credentials_until(),
             certificate: access.identity.certificate().map(|(path, until)| (path.into(), until)),
             overlay,
+            firewall,
             nvidia,
             failed_upgrade: node.backend.ledger.read(|ledger| ledger.failed_upgrade.clone()),
             daemon_failure: None,

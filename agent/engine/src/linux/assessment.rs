@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use model::Result;
-use model::components::overlay::ANNOTATION;
+use model::components::{overlay, pod_network};
 use model::health::{DAEMON_CHECK, Health};
 use model::repair::History;
 use tokio::time::timeout;
@@ -35,21 +35,31 @@ pub async fn assess(
 
     if let Some(history) = history {
         events::queue(history, health, Timestamp::now());
-        mark_overlay(access, !node.config()?.hubs.is_empty()).await;
+        let marks = [
+            (overlay::ANNOTATION, !node.config()?.hubs.is_empty()),
+            (
+                pod_network::ENFORCES_POLICY,
+                view.firewall.is_some_and(|status| status.is_enforcing()),
+            ),
+        ];
+        mark_node(access, marks).await;
         send_events(access, history).await;
     }
     Ok(())
 }
 
-/// Tells `remove --node` and the hubs that the node is in the overlay, even when the hub's records
-/// are lost.
-async fn mark_overlay(access: &ClusterAccess, has_overlay: bool) {
+/// Sets or removes each annotation. They tell `remove --node` and the hubs about the node, even when
+/// the hub's records are lost.
+async fn mark_node(access: &ClusterAccess, marks: [(&str, bool); 2]) {
     let Some(node) = access.node() else { return };
-    if node.annotations.contains_key(ANNOTATION) == has_overlay {
+    let wrong =
+        marks.into_iter().filter(|&(key, is_set)| node.annotations.contains_key(key) != is_set);
+    let changes =
+        Vec::from_iter(wrong.map(|(key, is_set)| (key, is_set.then(|| "true".to_owned()))));
+    if changes.is_empty() {
         return;
     }
-    let value = if has_overlay { Some("true".to_owned()) } else { None };
-    let annotated = timeout(API_TIMEOUT, access.api.annotate(&[(ANNOTATION, value)])).await;
+    let annotated = timeout(API_TIMEOUT, access.api.annotate(&changes)).await;
     if let Ok(Err(problem)) = annotated {
         tracing::debug!("{}", problem.one_line());
     }

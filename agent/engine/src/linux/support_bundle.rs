@@ -44,13 +44,19 @@ const FOLDERS: [&str; 4] = [
     paths::CNI_CONFIG_DIR,
     "/etc/kubernetes/kubelet/config.json.d",
 ];
-const UNITS: [&str; 4] =
-    [paths::AGENT_UNIT, paths::KUBELET_UNIT, paths::CONTAINERD_UNIT, paths::OVERLAY_UNIT];
-const COMMANDS: [(&str, &str, &[&str]); 6] = [
+const UNITS: [&str; 5] = [
+    paths::AGENT_UNIT,
+    paths::KUBELET_UNIT,
+    paths::CONTAINERD_UNIT,
+    paths::OVERLAY_UNIT,
+    paths::FIREWALL_UNIT,
+];
+const COMMANDS: [(&str, &str, &[&str]); 7] = [
     ("addresses", "ip", &["address"]),
     ("routes", "ip", &["route", "show", "table", "all"]),
     ("rules", "ip", &["rule"]),
     ("iptables", "iptables-save", &[]),
+    ("nftables", "nft", &["list", "ruleset"]),
     ("disks", "df", &["--local", "-h"]),
     ("kernel", "uname", &["-a"]),
 ];

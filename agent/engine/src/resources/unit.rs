@@ -81,6 +81,9 @@ async fn check_health(context: &HostContext, probe: &Probe) -> Result<(), String
     match probe {
         Probe::Kubelet(kubelet) => probe::kubelet_health(&context.local, kubelet).await,
         Probe::Cri => images::health().await,
+        Probe::FirewallSocket => {
+            firewall::control::status().await.map(drop).map_err(|problem| problem.cause)
+        }
         Probe::OverlaySocket => {
             probe::overlay_status().await.map(drop).map_err(|problem| problem.cause)
         }

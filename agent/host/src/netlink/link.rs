@@ -5,11 +5,11 @@ use std::io;
 use model::Result;
 use nix::errno::Errno;
 use nix::libc::{IFLA_IFNAME, IFLA_MTU, IFLA_STATS64};
-use rtnetlink::LinkUnspec;
-use rtnetlink::packet_route::RouteNetlinkMessage::{DelLink, GetLink, SetLink};
+use rtnetlink::packet_route::RouteNetlinkMessage::{DelLink, GetLink, NewLink, SetLink};
 use rtnetlink::packet_route::link::{
     AfSpecInet6, AfSpecUnspec, In6AddrGenMode, LinkAttribute, LinkFlags, LinkMessage,
 };
+use rtnetlink::{LinkBridge, LinkMessageBuilder, LinkUnspec};
 
 use super::transport::{self, Body};
 
@@ -69,6 +69,12 @@ pub fn disable_ipv6_link_local(link: &Link) -> Result<()> {
         .append_extra_attribute(LinkAttribute::AfSpecUnspec(vec![mode]))
         .build();
     transport::change(&format!("turn IPv6 off on {}", link.name), SetLink(message), 0, &[])
+}
+
+/// Has the bridge's IPv4 frames pass through netfilter's IP hooks, whatever the sysctl for all bridges says.
+pub fn filter_bridged_ipv4(bridge: &str) -> Result<()> {
+    let message = LinkMessageBuilder::<LinkBridge>::new(bridge).nf_call_iptables(true).build();
+    transport::change(&format!("filter the traffic on {bridge}"), NewLink(message), 0, &[])
 }
 
 pub fn delete(link: &Link) -> Result<()> {

@@ -101,8 +101,19 @@ fn read_replies(mut receive: impl FnMut() -> io::Result<Vec<u8>>) -> io::Result<
     }
 }
 
-fn exchange(
+pub fn exchange(
     protocol: isize,
+    request: impl NetlinkSerializable,
+    flags: u16,
+) -> io::Result<Vec<Body>> {
+    // Connected to the kernel, the socket takes no datagram from a process.
+    let socket = Socket::new(protocol)?;
+    socket.connect(&SocketAddr::new(0, 0))?;
+    exchange_on(&socket, request, flags)
+}
+
+pub fn exchange_on(
+    socket: &Socket,
     request: impl NetlinkSerializable,
     flags: u16,
 ) -> io::Result<Vec<Body>> {
@@ -112,10 +123,6 @@ fn exchange(
     message.finalize();
     let mut bytes = vec![0; message.buffer_len()];
     message.serialize(&mut bytes);
-
-    // Connected to the kernel, the socket takes no datagram from a process.
-    let socket = Socket::new(protocol)?;
-    socket.connect(&SocketAddr::new(0, 0))?;
     socket.send(&bytes, 0)?;
     read_replies(|| Ok(socket.recv_from_full()?.0))
 }

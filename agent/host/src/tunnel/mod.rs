@@ -17,7 +17,7 @@ use model::paths::OVERLAY_ACCOUNT;
 use model::resource::Tunnel;
 
 pub use self::overlap::check_ranges;
-pub use self::pod_addresses::recreate_pods_outside;
+pub use self::pod_addresses::{recreate_pods_outside, reservations};
 use crate::{accounts, kernel};
 
 const IP_FORWARD: &str = "net.ipv4.ip_forward";

@@ -1,6 +1,7 @@
 //! The pod addresses that the host-local IPAM plugin has given out. It keeps a file for each, named
 //! after the address, whose first line is the ID of the pod's sandbox.
 
+use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -15,12 +16,24 @@ use crate::images;
 /// containerd may use the old CNI configuration for a moment longer.
 const ATTEMPTS: usize = 5;
 
-fn outside(directory: &Path, cidr: Option<Ipv4Net>) -> Vec<PathBuf> {
-    let is_outside = |path: &PathBuf| {
-        let address = path.file_name().and_then(|name| name.to_str()?.parse::<Ipv4Addr>().ok());
-        address.is_some_and(|address| !cidr.is_some_and(|cidr| cidr.contains(&address)))
+/// The sandbox that holds each address.
+pub fn reservations() -> BTreeMap<Ipv4Addr, String> {
+    reservations_in(&directory())
+}
+
+fn reservations_in(directory: &Path) -> BTreeMap<Ipv4Addr, String> {
+    let read = |path: PathBuf| {
+        let address = path.file_name()?.to_str()?.parse().ok()?;
+        let text = std::fs::read_to_string(&path).unwrap_or_default();
+        Some((address, text.lines().next().unwrap_or_default().trim().to_owned()))
     };
-    files::list(directory).into_iter().filter(is_outside).collect()
+    files::list(directory).into_iter().filter_map(read).collect()
+}
+
+fn outside(directory: &Path, cidr: Option<Ipv4Net>) -> BTreeMap<Ipv4Addr, String> {
+    let mut reservations = reservations_in(directory);
+    reservations.retain(|address, _| !cidr.is_some_and(|cidr| cidr.contains(address)));
+    reservations
 }
 
 fn directory() -> PathBuf {
@@ -43,17 +56,12 @@ pub async fn recreate_pods_outside(cidr: Option<Ipv4Net>) -> Result<()> {
             "recreating {} pods whose addresses are no longer this node's",
             reservations.len()
         );
-        let sandbox = |reservation: &PathBuf| {
-            let text = std::fs::read_to_string(reservation).ok()?;
-            Some(text.lines().next()?.trim().to_owned())
-        };
-        let sandboxes: Vec<String> = reservations.iter().filter_map(sandbox).collect();
         images::wait_until_serving().await?;
-        images::stop_pods(|id| sandboxes.iter().any(|sandbox| sandbox == id)).await?;
+        images::stop_pods(|id| reservations.values().any(|sandbox| sandbox == id)).await?;
         // The plugin has removed most. What is left belongs to sandboxes that were gone before.
-        for reservation in &reservations {
-            if sandbox(reservation).is_none_or(|id| sandboxes.contains(&id)) {
-                files::remove(reservation)?;
+        for (address, sandbox) in outside(&directory(), cidr) {
+            if reservations.get(&address) == Some(&sandbox) {
+                files::remove(&directory().join(address.to_string()))?;
             }
         }
         tokio::time::sleep(Duration::from_millis(500)).await;
@@ -76,7 +84,7 @@ mod tests {
             std::fs::write(directory.path().join(name), "id\r\neth0").unwrap();
         }
         let found = |cidr: &str| outside(directory.path(), cidr.parse().ok());
-        assert_eq!(found("10.1.0.0/24"), [directory.path().join("10.1.1.2")]);
+        assert_eq!(found("10.1.0.0/24"), [([10, 1, 1, 2].into(), "id".into())].into());
         assert!(found("10.1.0.0/23").is_empty());
         assert_eq!(found("no CIDR").len(), 2);
     }

@@ -3,6 +3,7 @@
 
 mod access;
 mod aws_account;
+mod network_policy;
 mod state;
 
 use std::path::Path;
@@ -16,6 +17,7 @@ pub(crate) use self::access::connect;
 pub use self::access::{ClusterPermissions, cluster_permissions};
 pub(crate) use self::aws_account::aws_account;
 pub use self::aws_account::{remote_networks, route_tables, source_destination_check};
+pub use self::network_policy::network_policy;
 pub use self::state::stored_state;
 use crate::control::STATE_DIR;
 use crate::gateway::Ec2Vpc;
@@ -25,6 +27,7 @@ pub async fn check(config: &HubConfig) -> Result<Vec<Check>> {
     let (cluster, mut checks) = connect(config, role.as_ref()).await;
     let cluster = cluster.ok();
     checks.extend(stored_state(cluster.as_ref(), Path::new(STATE_DIR)).await);
+    checks.push(network_policy(config, cluster.as_ref().map(|cluster| &cluster.client)).await);
     let records = cluster.map(|cluster| Records::new(cluster.client));
     let vpc = role.map(|role| Ec2Vpc::new(role, config.interface.clone()));
     checks.extend(aws_account(config, vpc.as_ref(), records.as_ref()).await);

@@ -15,9 +15,10 @@ use super::csr::{CsrSigner, Enroller};
 use super::gc::GarbageCollector;
 use super::ipam::Claims;
 use super::peer_cache::{PeerCache, PeerConnections};
+use super::policy::PolicyFeed;
 use super::pools::Pools;
 use super::state_dir::StateDir;
-use super::{policy_warning, records, revoked_nodes};
+use super::{policy, records, revoked_nodes};
 
 pub struct Controller {
     name: String,
@@ -31,6 +32,7 @@ pub struct Controller {
     ca_secret: CaSecret,
     ca_keys: CaKeys,
     ca: Arc<OverlayCa>,
+    policy: Arc<PolicyFeed>,
 }
 
 impl Controller {
@@ -71,6 +73,7 @@ impl Controller {
             ca_secret,
             ca_keys,
             ca,
+            policy: Arc::default(),
         })
     }
 
@@ -84,6 +87,10 @@ impl Controller {
 
     pub fn ca(&self) -> &Arc<OverlayCa> {
         &self.ca
+    }
+
+    pub fn policy(&self) -> &Arc<PolicyFeed> {
+        &self.policy
     }
 
     /// Writes this replica's own record.
@@ -109,9 +116,9 @@ impl Controller {
         let backup_writer = self.backup_writer();
         let delete_revoked =
             async || revoked_nodes::delete_returned(&self.records, &self.peers).await;
-        let warn_of_policies = async {
+        let compile_policies = async {
             if self.config.builtin_pod_network {
-                policy_warning::warn_once(self.records.client.clone()).await;
+                policy::follow_cluster(&self.records.client, &self.policy).await;
             }
             std::future::pending().await
         };
@@ -122,7 +129,7 @@ impl Controller {
             () = self.sync.restart_after_recovery(delete_revoked) => {}
             () = self.ca_secret.guard(&self.ca_keys) => {}
             () = gc.run() => {}
-            () = warn_of_policies => {}
+            () = compile_policies => {}
             problem = self.state_dir.until_cluster_is_replaced() => return Err(problem),
         }
         Ok(())

@@ -144,6 +144,13 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [list]
+  # To compile each node's NetworkPolicy rules.
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [watch]
+  - apiGroups: [""]
+    resources: [namespaces, pods]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -10,7 +10,7 @@ mod denial;
 mod gc;
 pub mod ipam;
 mod peer_cache;
-mod policy_warning;
+pub mod policy;
 pub mod pools;
 pub mod rbac;
 pub mod records;

@@ -19,8 +19,10 @@ use tokio_rustls::server::{StartHandshake, TlsStream};
 
 use super::broadcast::Relayed;
 use super::limits::{NodeLimits, NodePermit};
+use super::policy_stream;
 use super::registry::PeerRegistry;
 use crate::control::ca::{self, OverlayCa};
+use crate::control::policy::PolicyFeed;
 use crate::control::records;
 
 /// From the welcome until the node's first endpoints.
@@ -54,6 +56,7 @@ pub struct NodeService {
     pub ca: Arc<OverlayCa>,
     pub records: Records,
     pub registry: Arc<PeerRegistry>,
+    pub policy: Arc<PolicyFeed>,
     pub tunnel: Arc<dyn LocalTunnel>,
     pub drops: Arc<Drops>,
     pub limits: NodeLimits,
@@ -61,6 +64,7 @@ pub struct NodeService {
 
 pub(super) struct AuthenticatedNode<S> {
     member: Member,
+    tls_key: Digest,
     permit: NodePermit,
     stream: TlsStream<S>,
     inbox: Inbox,
@@ -76,9 +80,9 @@ impl NodeService {
         let mut inbox = Inbox::default();
         let member =
             self.answer_hello(&mut stream, &mut inbox).await.map_err(|_| Reason::Malformed)?;
-        let member = member.ok_or(Reason::Unauthenticated)?;
+        let (member, tls_key) = member.ok_or(Reason::Unauthenticated)?;
         let permit = self.limits.acquire(&member.name).ok_or(Reason::QueueFull)?;
-        Ok(AuthenticatedNode { member, permit, stream, inbox })
+        Ok(AuthenticatedNode { member, tls_key, permit, stream, inbox })
     }
 
     /// `None` if the node was refused.
@@ -86,7 +90,7 @@ impl NodeService {
         &self,
         stream: &mut TlsStream<S>,
         inbox: &mut Inbox,
-    ) -> io::Result<Option<Member>> {
+    ) -> io::Result<Option<(Member, Digest)>> {
         let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
         let (name, tls_key) =
             certificate.and_then(|der| ca::subject_of(der)).ok_or(ErrorKind::InvalidData)?;
@@ -106,13 +110,14 @@ impl NodeService {
                 hub: self.own.clone(),
                 network: self.network.clone(),
                 udp_port: self.udp_port,
+                sends_policy: true,
             }),
             Err(reason) => {
                 Message::Refused { reason, exclusion: self.exclusion(&name, &tls_key).await }
             }
         };
         write_message(stream, answer).await?;
-        Ok(authorized.ok())
+        Ok(authorized.ok().map(|member| (member, tls_key)))
     }
 
     /// A node stops its pods when it is told this, so it is told only what the cluster has now. This
@@ -134,8 +139,8 @@ impl NodeService {
         &self,
         node: AuthenticatedNode<S>,
     ) -> Result<(), Reason> {
-        let AuthenticatedNode { member, permit, stream, inbox } = node;
-        let (reader, writer) = tokio::io::split(stream);
+        let AuthenticatedNode { member, tls_key, permit, stream, inbox } = node;
+        let (mut reader, mut writer) = tokio::io::split(stream);
         let outbox = Arc::new(Outbox::default());
         let mut connection = NodeConnection {
             service: self,
@@ -146,10 +151,18 @@ impl NodeService {
             attach_deadline: Some(Instant::now() + ATTACH_TIMEOUT),
         };
         let ended = tokio::select! {
-            ended = connection.read(reader, inbox) => ended,
-            ended = outbox.drain(writer) => ended,
+            ended = connection.read(&mut reader, inbox) => ended,
+            ended = outbox.drain(&mut writer) => ended.map(|()| Next::Close),
         };
         self.registry.detach(&member, &outbox);
+        let ended = match ended {
+            Ok(Next::Policy) => {
+                let is_authorized =
+                    || self.registry.authorize(&member.name, &tls_key).as_ref() == Ok(&member);
+                policy_stream::serve(&self.policy, &member, is_authorized, reader, writer).await
+            }
+            ended => ended.map(drop),
+        };
         if let Err(error) = ended {
             tracing::debug!("{} has left: {error}", member.name);
             if error.kind() == ErrorKind::InvalidData {
@@ -158,6 +171,12 @@ impl NodeService {
         }
         Ok(())
     }
+}
+
+/// What follows a connection's last frame.
+enum Next {
+    Close,
+    Policy,
 }
 
 struct NodeConnection<'a> {
@@ -179,11 +198,16 @@ impl NodeConnection<'_> {
         &mut self,
         mut reader: impl AsyncRead + Unpin,
         mut inbox: Inbox,
-    ) -> io::Result<()> {
+    ) -> io::Result<Next> {
         loop {
             while let Some(frame) = inbox.frame()? {
                 match frame {
                     Frame::Packet { peer, payload } => self.relay(peer, payload),
+                    Frame::Message(message)
+                        if *message == Message::Policy && !self.is_attached() =>
+                    {
+                        return Ok(Next::Policy);
+                    }
                     Frame::Message(message) => self.handle(*message).await,
                     Frame::Ping => self.outbox.send(Frame::Pong),
                     Frame::Pong => {}
@@ -203,7 +227,7 @@ impl NodeConnection<'_> {
             }
             if self.outbox.is_closed() {
                 sleep(LINGER).await;
-                return Ok(());
+                return Ok(Next::Close);
             }
         }
     }

@@ -17,8 +17,8 @@ const PASSTHROUGH_RATE_PER_SOURCE: Rate =
     Rate { cost: Duration::from_millis(200), burst: Duration::from_secs(20) };
 const PASSTHROUGH_RATE: Rate =
     Rate { cost: Duration::from_millis(20), burst: Duration::from_secs(20) };
-/// One that is attached, one that is closing, and health checks.
-pub const MAX_CONNECTIONS_PER_NODE: usize = 4;
+/// For the tunnel and for policy, one that is in use and one that is closing. And health checks.
+pub const MAX_CONNECTIONS_PER_NODE: usize = 6;
 /// Each change of a node's endpoints goes to every other node, so after a few it gets one a second.
 const ANNOUNCEMENT_RATE: Rate =
     Rate { cost: Duration::from_secs(1), burst: Duration::from_secs(8) };

@@ -5,6 +5,7 @@ pub mod broadcast;
 mod connection;
 pub mod limits;
 mod listener;
+mod policy_stream;
 mod registry;
 mod sni_passthrough;
 pub mod stun;

@@ -13,6 +13,7 @@ mod gateway;
 mod gc;
 mod ipam;
 mod limits;
+mod policy;
 mod pools;
 mod relay;
 mod restore;

@@ -32,7 +32,8 @@ pub const SERVICE: Component = Component {
     ..Component::node("agent-service", service)
 };
 
-pub const RUN_BY: [&str; 3] = [AGENT_UNIT, paths::OVERLAY_UNIT, paths::GPU_UNIT];
+pub const RUN_BY: [&str; 4] =
+    [AGENT_UNIT, paths::OVERLAY_UNIT, paths::FIREWALL_UNIT, paths::GPU_UNIT];
 
 pub fn binary(digest: &Digest, source: Option<&str>) -> Resource {
     let source = source.map(str::to_owned);
@@ -60,8 +61,13 @@ fn packaged_binary(inputs: &Inputs) -> Option<Id> {
 
 /// Leaves the binary and our units to the package, where one has brought them.
 pub fn beside_package(inputs: &Inputs, mut resource: Resource) -> Option<Resource> {
-    const UNITS: [&str; 4] =
-        [AGENT_UNIT, paths::GPU_UNIT, paths::OVERLAY_UNIT, paths::OVERLAY_SOCKET_UNIT];
+    const UNITS: [&str; 5] = [
+        AGENT_UNIT,
+        paths::FIREWALL_UNIT,
+        paths::GPU_UNIT,
+        paths::OVERLAY_UNIT,
+        paths::OVERLAY_SOCKET_UNIT,
+    ];
     if !inputs.facts.packaged {
         return Some(resource);
     }

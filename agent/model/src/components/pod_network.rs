@@ -2,20 +2,30 @@
 
 use serde_json::json;
 
-use super::component::Component;
+use super::builders::{service, unit_file};
+use super::component::{Component, Prune};
 use super::inputs::{Built, Inputs, Stop};
-use super::teardown::{Cleanup, Stage};
+use super::teardown::{Cleanup, Residue, RevertRule, Stage, Teardown};
+use super::tools::Tool;
 use crate::facts::is_cni_config;
-use crate::resource::{Id, Resource, Tunnel};
-use crate::{Problem, paths, render};
+use crate::paths::{self, FIREWALL_UNIT, KUBELET_UNIT};
+use crate::resource::{Id, Kind, Probe, Resource, Spec, Tunnel};
+use crate::{Problem, render};
 
 pub const LABEL: &str = "nodegraft.io/pod-network";
+/// On a Node whose pods are under the rules that a hub has sent.
+pub const ENFORCES_POLICY: &str = "nodegraft.io/network-policy";
 pub const NETWORK: &str = "nodegraft";
 pub const IPAM_DIR: &str = "/run/nodegraft-ipam";
 const FILE: &str = "05-nodegraft.conflist";
 
 pub(super) const BRIDGE: Component = Component {
-    residue: |_| Stage::Disconnected.removes([Cleanup::Tree(IPAM_DIR.into())]),
+    prune: Prune::SettingsAndUnits,
+    reverts: &[RevertRule {
+        then: Some(|| Cleanup::Tables(paths::POLICY_TABLE)),
+        ..RevertRule::of(Kind::Unit, FIREWALL_UNIT)
+    }],
+    residue,
     ..Component::node("pod-network", bridge)
 };
 
@@ -36,12 +46,16 @@ fn bridge(inputs: &Inputs) -> Built {
             Stop::Contested(problem)
         });
     }
+    // Release 0.1 is no CNI plugin, and its rollback would leave the pods without one.
+    if inputs.facts.agent_is_on_trial && !inputs.first_join {
+        return Err(Stop::Waiting("the end of `upgrade --agent`"));
+    }
     let network = json!({
         "cniVersion": "1.0.0",
         "name": NETWORK,
         "plugins": [
             {
-                "type": "bridge",
+                "type": paths::CNI_PLUGIN_NAME,
                 "bridge": paths::POD_BRIDGE,
                 "isDefaultGateway": true,
                 "hairpinMode": true,
@@ -52,8 +66,47 @@ fn bridge(inputs: &Inputs) -> Built {
             {"type": "portmap", "capabilities": {"portMappings": true}},
         ],
     });
-    let file = Resource::file(config_path(), render::json(&network));
-    Ok(vec![file.before(Id::unit(paths::CONTAINERD_UNIT))])
+    let mut resources = firewall(inputs);
+    let mut file = Resource::file(config_path(), render::json(&network));
+    if !inputs.first_join {
+        // Until the plugin can work, pods go on starting with the file that is there.
+        file.needs.extend(resources.iter().map(Resource::id));
+    }
+    resources.push(file.before(Id::unit(paths::CONTAINERD_UNIT)));
+    Ok(resources)
+}
+
+/// The service that enforces NetworkPolicy, and the CNI plugin that holds a new pod until it does.
+fn firewall(inputs: &Inputs) -> Vec<Resource> {
+    let plugin = Spec::Link {
+        path: format!("{}/{}", paths::CNI_BIN_DIR, paths::CNI_PLUGIN_NAME),
+        target: paths::AGENT.into(),
+    };
+    let [running, at_boot] = service(FIREWALL_UNIT, true);
+    let mut running = running
+        .probed_by(Probe::FirewallSocket)
+        .needs(Id::packages())
+        .needs(Id::file(paths::AGENT));
+    let mut plugin = Resource::from(plugin);
+    if inputs.first_join {
+        running = running.before(Id::unit(KUBELET_UNIT));
+        plugin = plugin.before(Id::unit(KUBELET_UNIT));
+    }
+    vec![
+        Tool::Nftables.resource(&inputs.facts.os),
+        plugin,
+        unit_file(FIREWALL_UNIT, include_str!("../../../../systemd/nodegraft-firewall.service")),
+        running,
+        at_boot,
+    ]
+}
+
+fn residue(_: &Teardown) -> Vec<Residue> {
+    Stage::Disconnected.removes([
+        Cleanup::Unit(FIREWALL_UNIT),
+        Cleanup::Tree(paths::FIREWALL_DIR.into()),
+        Cleanup::Tree(IPAM_DIR.into()),
+    ])
 }
 
 /// containerd uses the first file by name, and Cilium renames all that are not its own. Multus only

@@ -3,6 +3,7 @@
 use super::builders::package;
 use super::component::Component;
 use super::inputs::{Built, Inputs};
+use crate::ledger::Goal;
 use crate::os::{Os, PackageManager};
 use crate::paths::{CONTAINERD_UNIT, KUBELET_UNIT};
 use crate::resource::{Id, Package, Resource};
@@ -12,13 +13,14 @@ pub const PACKAGES: Component = Component::software("host-packages", packages);
 #[derive(Debug, Clone, Copy)]
 pub enum Tool {
     Iptables,
+    Nftables,
     Modprobe,
     /// AppArmor's parser, or SELinux's policy for containers.
     Confinement,
 }
 
 impl Tool {
-    pub const ALL: [Self; 3] = [Self::Iptables, Self::Modprobe, Self::Confinement];
+    pub const ALL: [Self; 4] = [Self::Iptables, Self::Nftables, Self::Modprobe, Self::Confinement];
 
     /// Its package, and the binary whose presence makes that unnecessary.
     pub fn package(self, os: &Os) -> (&'static str, Option<&'static str>) {
@@ -27,6 +29,7 @@ impl Tool {
                 ("iptables-nft", Some("iptables"))
             }
             (Self::Iptables, _) => ("iptables", Some("iptables")),
+            (Self::Nftables, _) => ("nftables", Some("nft")),
             (Self::Modprobe, _) => ("kmod", Some("modprobe")),
             (Self::Confinement, PackageManager::Apt) => ("apparmor", Some("apparmor_parser")),
             (Self::Confinement, PackageManager::Dnf) => ("container-selinux", None),
@@ -43,6 +46,10 @@ fn packages(inputs: &Inputs) -> Built {
     let facts = &inputs.facts;
     let os = &facts.os;
     let mut packages = vec![Tool::Iptables.resource(os).before(Id::unit(KUBELET_UNIT))];
+    // Only the built-in pod network needs it, and an image cannot know whether it will join one.
+    if inputs.goal == Goal::Installed {
+        packages.push(Tool::Nftables.resource(os));
+    }
     let confines = match os.package_manager() {
         PackageManager::Apt => facts.apparmor,
         PackageManager::Dnf => facts.selinux,

@@ -51,6 +51,7 @@ pub fn facts(os: Os, arch: Arch) -> Facts {
         cni_files: Vec::new(),
         decoded_proxy_ca: None,
         packaged: false,
+        agent_is_on_trial: false,
         has_pods: false,
         host_services: Default::default(),
         nvidia: Default::default(),

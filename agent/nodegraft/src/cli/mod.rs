@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
-pub use self::flags::{ConfigSource, OutputFlags, Ssh};
+pub use self::flags::{ConfigSource, KubeconfigFlags, OutputFlags, Ssh};
 pub use self::node::{Debug, Init, Install, Repair, Uninstall, Upgrade};
 pub use self::nodeadm::Mirror;
 pub use self::workstation::{Add, Bundle, CloudInit, Remove, SyncArtifacts};
@@ -59,6 +59,9 @@ pub enum Command {
     /// Look at the overlay from this node
     #[command(subcommand)]
     Overlay(OverlayCommand),
+    /// See what NetworkPolicies allow and deny
+    #[command(subcommand)]
+    Policy(PolicyCommand),
     /// Run or manage the overlay's hub
     Hub {
         /// The HubConfig: a path, file://PATH, or - for standard input
@@ -85,6 +88,12 @@ pub enum Command {
     /// Watch the GPUs and offer them to kubelet (nodegraft-gpu.service runs this)
     #[command(hide = true)]
     GpuService,
+    /// Enforce NetworkPolicy (nodegraft-firewall.service runs this)
+    #[command(hide = true)]
+    FirewallService,
+    /// Connect or disconnect a pod (the container runtime runs this)
+    #[command(hide = true)]
+    Cni,
     /// Answer kubelet's request for ECR credentials
     #[command(hide = true)]
     ImageCredentials,
@@ -124,6 +133,24 @@ pub enum OverlayCommand {
     /// Carry the overlay's traffic (nodegraft-overlay.service runs this)
     #[command(hide = true)]
     Run,
+}
+
+#[derive(Subcommand)]
+pub enum PolicyCommand {
+    /// From a workstation, say whether a connection is allowed and by which policy; exit with 1 if not
+    Explain {
+        /// A pod as NAMESPACE/NAME, or an IPv4 address
+        source: fleet::policy::Target,
+        /// The same, with a port and optionally a protocol, as in shop/db:5432 or 10.0.0.2:53/udp
+        #[arg(value_name = "DESTINATION:PORT")]
+        destination: fleet::policy::Destination,
+        #[command(flatten)]
+        cluster: KubeconfigFlags,
+        #[command(flatten)]
+        printing: OutputFlags,
+    },
+    /// On a node, list the isolated pods and the connections that were denied lately
+    Status(OutputFlags),
 }
 
 #[derive(Subcommand)]

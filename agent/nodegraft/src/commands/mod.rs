@@ -1,5 +1,6 @@
 pub mod bundle;
 pub mod cloud_init;
+pub mod cni;
 pub mod config;
 pub mod credentials;
 pub mod debug;
@@ -9,6 +10,7 @@ pub mod init;
 pub mod install;
 pub mod manual;
 pub mod overlay;
+pub mod policy;
 pub mod remove;
 pub mod repair;
 mod rollout;

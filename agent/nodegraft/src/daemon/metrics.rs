@@ -1,10 +1,12 @@
-//! The metrics of the node and its overlay.
+//! The metrics of the node, its overlay and its NetworkPolicy.
 
 use std::path::Path;
 
+use firewall::control::HubLink;
 use host::metrics::{self, Exposition};
 use identity::Identity;
 use model::paths;
+use netpol::policy::Direction;
 use overlay::control::PathKind;
 
 use super::shared::Shared;
@@ -39,6 +41,9 @@ async fn gather(shared: &Shared) -> Exposition {
     if Path::new(paths::OVERLAY_ENROLMENT).exists() {
         expose_overlay(&mut metrics).await;
     }
+    if let Ok(status) = firewall::control::status().await {
+        expose_policy(status, &mut metrics);
+    }
     metrics
 }
 
@@ -66,4 +71,19 @@ async fn expose_overlay(metrics: &mut Exposition) {
     let peers = [PathKind::Lan, PathKind::Direct, PathKind::Relay, PathKind::Idle].map(count);
     metrics.gauges("overlay_peers", "Peers by the path to them", "path", peers);
     metrics.counters("overlay_dropped", "Packets dropped", "reason", status.dropped);
+}
+
+fn expose_policy(status: firewall::control::Status, metrics: &mut Exposition) {
+    let is_following = u32::from(matches!(status.hub, HubLink::Following { .. }));
+    metrics.gauge(
+        "policy_up_to_date",
+        "Whether a hub is sending this node its rules",
+        is_following,
+    );
+    let isolated = Direction::ALL.map(|direction| {
+        let pods = status.pods.iter().filter(|pod| pod.isolated_by.contains_key(&direction));
+        (direction, pods.count())
+    });
+    metrics.gauges("policy_isolated_pods", "Pods that a policy isolates", "direction", isolated);
+    metrics.counters("policy_denied", "Packets that policies denied", "direction", status.denied);
 }

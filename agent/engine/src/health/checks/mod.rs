@@ -12,6 +12,7 @@ mod gpus;
 mod identity;
 mod limits;
 mod mtu;
+mod network_policy;
 pub(crate) mod node;
 mod node_ip;
 mod ntp;
@@ -62,6 +63,7 @@ const CHECKS: &[(&str, Cadence)] = &[
     ("mtu", DebugOnly(|survey| Box::pin(mtu::probe(survey)))),
     ("overlay", EveryReconcile(overlay::judge)),
     ("overlay", DebugOnly(|survey| Box::pin(overlay::probe(survey)))),
+    ("network-policy", EveryReconcile(network_policy::judge)),
     ("gpus", EveryReconcile(gpus::judge)),
     (NODE_CHECK, EveryReconcile(node::judge)),
     ("serving-certificate", DebugOnly(|survey| Box::pin(serving_certificate::probe(survey)))),

@@ -149,8 +149,10 @@ pub async fn enrol_at_once(api: &FakeApi, machines: &[Machine]) -> Vec<Result<En
     answers
 }
 
+pub type RawStream = TlsStream<DuplexStream>;
+
 pub struct Connection {
-    stream: TlsStream<DuplexStream>,
+    stream: RawStream,
     inbox: Inbox,
 }
 
@@ -192,6 +194,10 @@ impl Connection {
         if self.stream.write_all(bytes).await.is_ok() {
             let _ = self.stream.flush().await;
         }
+    }
+
+    pub fn into_stream(self) -> RawStream {
+        self.stream
     }
 
     pub async fn hang_up(&mut self) {

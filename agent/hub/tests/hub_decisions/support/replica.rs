@@ -110,6 +110,7 @@ impl Stopped {
             ca: controller.ca().clone(),
             records: controller.records().clone(),
             registry: registry.clone(),
+            policy: controller.policy().clone(),
             tunnel: Arc::new(tunnel.clone()),
             drops: drops.clone(),
             limits: Default::default(),

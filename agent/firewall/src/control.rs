@@ -1,0 +1,107 @@
+//! What the service is asked on its socket, which only root can reach.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
+use ipnet::Ipv4Net;
+use jiff::Timestamp;
+use model::{Problem, Result, paths};
+use netpol::Name;
+use netpol::policy::Direction;
+use netpol::rules::PodId;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::sandbox::Sandbox;
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "command", rename_all = "lowercase")]
+pub(crate) enum Request {
+    Status,
+    /// The answer is the address for the pod's new sandbox.
+    Reserve {
+        pod: PodId,
+        cidr: Ipv4Net,
+    },
+    /// The answer comes once the pod's rules are in the kernel.
+    Connect {
+        pod: PodId,
+        address: Ipv4Addr,
+        sandbox: Sandbox,
+    },
+    Disconnect {
+        sandbox: String,
+    },
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Status {
+    pub hub: HubLink,
+    /// A hub has sent them, now or earlier.
+    pub has_rules: bool,
+    /// Why the kernel does not have the rules as they are.
+    pub failure: Option<Problem>,
+    pub pods: Vec<PodStatus>,
+    /// In use on the bridge by pods that cannot be named, and which are therefore closed.
+    pub unidentified_pods: Vec<Ipv4Addr>,
+    pub oversized_policies: Vec<Name>,
+    /// Packets, since the service has started.
+    pub denied: BTreeMap<Direction, u64>,
+    /// The latest comes first.
+    pub denials: Vec<Denial>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "state", rename_all = "lowercase")]
+pub enum HubLink {
+    #[default]
+    Connecting,
+    Following {
+        address: String,
+    },
+    /// Every hub has been tried.
+    Failed(Problem),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct PodStatus {
+    pub name: Name,
+    pub address: Ipv4Addr,
+    /// Where it is isolated. With no policies, it is closed until a hub has judged it.
+    pub isolated_by: BTreeMap<Direction, Vec<Name>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Denial {
+    pub last_seen: Timestamp,
+    pub packets: u64,
+    #[serde(flatten)]
+    pub flow: DeniedFlow,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeniedFlow {
+    /// Whose policies have denied it. `None` for an address that no pod has.
+    pub pod: Option<Name>,
+    pub direction: Direction,
+    pub source: Ipv4Addr,
+    pub destination: Ipv4Addr,
+    /// Its name, or else its number.
+    pub protocol: String,
+    pub port: Option<u16>,
+}
+
+impl Status {
+    pub fn is_enforcing(&self) -> bool {
+        self.has_rules && self.failure.is_none()
+    }
+}
+
+pub(crate) async fn ask<T: DeserializeOwned>(request: &Request) -> Result<T> {
+    let absent = "Only a node with the built-in pod network has it. There, check `systemctl status nodegraft-firewall`.";
+    overlay::control::ask(paths::FIREWALL_SOCKET, request, absent).await
+}
+
+pub async fn status() -> Result<Status> {
+    ask(&Request::Status).await
+}

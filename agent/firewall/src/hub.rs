@@ -1,0 +1,160 @@
+//! Follows one hub's rules at a time, since two may lag differently.
+//!
+//! The connection is root's own and checks the hub's certificate. Nothing in it passes through the
+//! overlay's service, which could otherwise loosen the rules.
+
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use mesh::frame::Message;
+use model::{Problem, Result, paths};
+use netpol::rules::PodAddresses;
+use overlay::enrolment::{self, Enrolment};
+use overlay::hub_client::{self, HubError};
+use overlay::lines::{self, KEEPALIVE};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::control::HubLink;
+use crate::state::State;
+
+const MAX_UPDATE_BYTES: usize = 64 << 20;
+/// A connection that has lasted this long has worked.
+const STABLE: Duration = Duration::from_secs(5);
+/// Jitter adds up to as much again.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(100))
+    .with_max_delay(Duration::from_secs(8))
+    .without_max_times()
+    .with_jitter();
+/// On a first join the service may start just before the enrolment is saved.
+const ENROLMENT_POLL: Duration = Duration::from_millis(100);
+
+pub async fn stay_connected(state: &State) -> ! {
+    let mut delays = BACKOFF.build();
+    loop {
+        match try_each_hub(state).await {
+            Ok(()) => {
+                state.hub.send_replace(HubLink::Connecting);
+                delays = BACKOFF.build();
+            }
+            Err(problem) => {
+                let failed = HubLink::Failed(problem.clone());
+                if state.hub.send_replace(failed.clone()) != failed {
+                    tracing::warn!("{}", problem.one_line());
+                }
+            }
+        }
+        sleep(delays.next().unwrap_or_default()).await;
+    }
+}
+
+/// `None` before the node has enrolled.
+fn enrolment() -> Result<Option<Enrolment>> {
+    let saved = artifacts::store::load(Path::new(paths::OVERLAY_ENROLMENT), enrolment::FORMAT)?;
+    if saved.is_some() {
+        // A clone must not speak for its original's pods.
+        identity::Identity::saved()?;
+    }
+    Ok(saved)
+}
+
+/// Succeeds when a connection that has worked comes to its end.
+async fn try_each_hub(state: &State) -> Result<()> {
+    let enrolment = loop {
+        match enrolment()? {
+            Some(enrolment) => break enrolment,
+            None => sleep(ENROLMENT_POLL).await,
+        }
+    };
+    let mut outcome = Ok(());
+    for hub in &enrolment.hubs {
+        match subscribe(hub, &enrolment).await {
+            Ok(stream) => {
+                let connected = Instant::now();
+                let Err(error) = follow(state, hub, &enrolment, stream).await else {
+                    return Ok(());
+                };
+                if connected.elapsed() > STABLE
+                    && matches!(*state.hub.borrow(), HubLink::Following { .. })
+                {
+                    return Ok(());
+                }
+                outcome = Err(HubError::broken(hub, &error).problem);
+            }
+            Err(problem) => outcome = Err(problem),
+        }
+    }
+    outcome
+}
+
+async fn subscribe(
+    hub: &str,
+    enrolment: &Enrolment,
+) -> Result<impl AsyncRead + AsyncWrite + use<>> {
+    let connected = hub_client::connect(hub, &enrolment.keys, &host::proxy::saved()).await;
+    let mut stream = connected.map_err(|error| error.problem)?;
+    let sends_none =
+        |cause: &str, fix| Problem::new(format!("the hub {hub} sends no policy"), cause, fix);
+    if !stream.welcome.sends_policy {
+        let fix = "Upgrade the hub, then run `nodegraft hub manifest | kubectl apply -f -`.";
+        return Err(sends_none("it runs nodegraft 0.1", fix));
+    }
+    let fix = "Run `nodegraft hub check` on the hub.";
+    match stream.ask(hub, Message::Policy).await.map_err(|error| error.problem)? {
+        Message::Policy => Ok(stream.into_stream()),
+        Message::Refused { reason, .. } => Err(sends_none(&reason, fix)),
+        _ => Err(sends_none("it has not answered the request", fix)),
+    }
+}
+
+/// Succeeds if it has ended because the node's enrolment has changed.
+async fn follow(
+    state: &State,
+    hub: &str,
+    used: &Enrolment,
+    stream: impl AsyncRead + AsyncWrite,
+) -> io::Result<()> {
+    let (reader, writer) = tokio::io::split(stream);
+    let is_outdated = async {
+        while enrolment().is_ok_and(|saved| saved.as_ref() == Some(used)) {
+            sleep(KEEPALIVE).await;
+        }
+    };
+    tokio::select! {
+        ended = receive_rules(state, hub, reader) => ended,
+        ended = report_addresses(state, writer) => ended,
+        () = is_outdated => Ok(()),
+    }
+}
+
+async fn receive_rules(state: &State, hub: &str, reader: impl AsyncRead + Unpin) -> io::Result<()> {
+    let mut reader = BufReader::new(reader);
+    let snapshot = loop {
+        if let Some(snapshot) = lines::read(&mut reader, MAX_UPDATE_BYTES).await? {
+            break snapshot;
+        }
+    };
+    state.replace_rules(snapshot);
+    state.hub.send_replace(HubLink::Following { address: hub.into() });
+    tracing::info!("following the NetworkPolicy rules of the hub {hub}");
+    loop {
+        if let Some(update) = lines::read(&mut reader, MAX_UPDATE_BYTES).await? {
+            state.update_rules(update);
+        }
+    }
+}
+
+async fn report_addresses(state: &State, mut writer: impl AsyncWrite + Unpin) -> io::Result<()> {
+    let mut leases = state.leases.subscribe();
+    let mut reported: Option<PodAddresses> = None;
+    loop {
+        let addresses = leases.borrow_and_update().addresses();
+        let news = if reported.as_ref() == Some(&addresses) { None } else { Some(&addresses) };
+        lines::write(&mut writer, news).await?;
+        reported = Some(addresses);
+        let _ = timeout(KEEPALIVE, leases.changed()).await;
+    }
+}

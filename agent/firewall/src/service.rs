@@ -1,0 +1,95 @@
+//! Starts the service's parts, and answers on its socket.
+
+use std::cell::RefCell;
+use std::os::unix::net::UnixListener;
+use std::path::Path;
+
+use artifacts::files::{self, Explain};
+use model::{Result, paths};
+use netpol::nftables::Endpoint;
+use netpol::policy::Direction;
+use netpol::rules::{Access, Rules};
+use serde_json::{Value, json};
+
+use crate::control::{PodStatus, Request, Status};
+use crate::denials::{self, Denials};
+use crate::enforcer::Enforcer;
+use crate::state::State;
+use crate::{adoption, hub, pods};
+
+struct Service<'a> {
+    state: &'a State,
+    enforcer: Enforcer<'a>,
+    denials: RefCell<Denials>,
+}
+
+/// `ready` is called once the saved rules are in force. It does not wait for a hub.
+pub async fn run(ready: impl FnOnce()) -> Result<()> {
+    host::detect::require_root("firewall-service")?;
+    let state = State::load();
+    adoption::scan(&state);
+    let enforcer = Enforcer::new(&state)?;
+    enforcer.sync().await?;
+
+    let path = Path::new(paths::FIREWALL_SOCKET);
+    files::remove(path)?;
+    let socket = UnixListener::bind(path).or_explain("listen on", path)?;
+    ready();
+
+    let service = Service { state: &state, enforcer, denials: RefCell::default() };
+    tokio::select! {
+        result = service.enforcer.run() => result,
+        result = overlay::control::serve(socket, |request| service.answer(request)) => result,
+        never = hub::stay_connected(&state) => never,
+        never = adoption::keep_scanning(&state) => never,
+        never = denials::count(&state, &service.denials) => never,
+        never = state.save_what_is_due() => never,
+    }
+}
+
+impl Service<'_> {
+    async fn answer(&self, request: Request) -> Result<Value> {
+        Ok(match request {
+            Request::Status => json!(self.status()),
+            Request::Reserve { pod, cidr } => json!(pods::reserve(self.state, &pod, cidr).await?),
+            Request::Connect { pod, address, sandbox } => {
+                pods::connect(self.state, &self.enforcer, pod, address, sandbox).await?;
+                Value::Null
+            }
+            Request::Disconnect { sandbox: id } => {
+                self.state.change_leases(|leases| leases.disconnect(|sandbox| sandbox.id == id));
+                Value::Null
+            }
+        })
+    }
+
+    fn status(&self) -> Status {
+        let rules = self.state.rules.borrow();
+        let leases = self.state.leases.borrow();
+        let denials = self.denials.borrow();
+        let oversized = rules.policies.iter().filter(|(_, policy)| policy.is_oversized);
+        Status {
+            hub: self.state.hub.borrow().clone(),
+            has_rules: self.state.has_rules.get(),
+            failure: self.enforcer.failure(),
+            pods: leases.endpoints().iter().map(|pod| pod_status(pod, &rules)).collect(),
+            unidentified_pods: if rules.restrict_anything() {
+                self.state.unidentified_pods.borrow().clone()
+            } else {
+                Vec::new()
+            },
+            oversized_policies: oversized.map(|(name, _)| name.clone()).collect(),
+            denied: denials.packets.clone(),
+            denials: denials.flows.iter().cloned().collect(),
+        }
+    }
+}
+
+fn pod_status(&Endpoint { pod, address, .. }: &Endpoint, rules: &Rules) -> PodStatus {
+    let isolation = |direction| match rules.access(pod, address, direction) {
+        Access::Open => None,
+        Access::Isolated(policies) => Some((direction, policies.into_iter().cloned().collect())),
+    };
+    let isolated_by = Direction::ALL.into_iter().filter_map(isolation).collect();
+    PodStatus { name: pod.name.clone(), address, isolated_by }
+}

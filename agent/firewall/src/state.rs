@@ -1,0 +1,117 @@
+//! What the service's tasks share, and its copy on disk. They all run on one thread.
+
+use std::cell::{Cell, RefCell};
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use artifacts::store;
+use model::paths::FIREWALL_DIR;
+use netpol::rules::{Rules, Update};
+use serde::Serialize;
+use tokio::sync::{Notify, watch};
+use tokio::time::sleep;
+
+use crate::control::HubLink;
+use crate::leases::Leases;
+
+const FORMAT: u32 = 1;
+const RULES: &str = "rules.json";
+const LEASES: &str = "leases.json";
+/// Groups change with every pod of the cluster, and a node's disk may be flash.
+const GROUPS_SAVE_DELAY: Duration = Duration::from_secs(10);
+
+pub struct State {
+    pub rules: watch::Sender<Rules>,
+    pub has_rules: Cell<bool>,
+    pub leases: watch::Sender<Leases>,
+    pub hub: watch::Sender<HubLink>,
+    pub unidentified_pods: RefCell<Vec<Ipv4Addr>>,
+    save_is_due: Notify,
+}
+
+fn path(name: &str) -> PathBuf {
+    Path::new(FIREWALL_DIR).join(name)
+}
+
+/// A full disk must not keep rules out of the kernel.
+fn save(name: &str, value: &impl Serialize) -> bool {
+    let saved = store::overwrite(&path(name), FORMAT, value);
+    saved.inspect_err(|problem| tracing::warn!("{}", problem.one_line())).is_ok()
+}
+
+impl State {
+    pub fn load() -> Self {
+        let saved = store::load::<Rules>(&path(RULES), FORMAT);
+        let has_rules = matches!(saved, Ok(Some(_)));
+        let rules = saved.map(Option::unwrap_or_default).unwrap_or_else(|problem| {
+            tracing::warn!(
+                "every pod is closed until a hub answers: {}: {}",
+                problem.what,
+                problem.cause
+            );
+            Rules { are_lost: true, ..Rules::default() }
+        });
+        // The container runtime's own records bring back those of the running pods.
+        let leases = store::load(&path(LEASES), FORMAT).ok().flatten().unwrap_or_default();
+        Self {
+            rules: watch::Sender::new(rules),
+            has_rules: Cell::new(has_rules),
+            leases: watch::Sender::new(leases),
+            hub: watch::Sender::default(),
+            unidentified_pods: RefCell::default(),
+            save_is_due: Notify::new(),
+        }
+    }
+
+    /// `change` says whether it has changed anything.
+    pub fn change_leases(&self, change: impl FnOnce(&mut Leases) -> bool) {
+        if self.leases.send_if_modified(change) {
+            save(LEASES, &*self.leases.borrow());
+        }
+    }
+
+    pub fn replace_rules(&self, snapshot: Update) {
+        let mut rules = Rules::default();
+        rules.apply(snapshot);
+        if !self.has_rules.replace(true) || *self.rules.borrow() != rules {
+            self.rules.send_replace(rules);
+            self.save_rules();
+        }
+    }
+
+    /// A policy is on disk before it is in force, so that no power cut takes it back.
+    pub fn update_rules(&self, update: Update) {
+        let can_wait = update.changes_only_groups();
+        self.rules.send_modify(|rules| rules.apply(update));
+        if can_wait {
+            self.save_is_due.notify_one();
+        } else {
+            self.save_rules();
+        }
+    }
+
+    fn save_rules(&self) {
+        if !save(RULES, &*self.rules.borrow()) {
+            // The older rules may allow more. An empty file needs no room, and reads as lost rules.
+            let _ = std::fs::write(path(RULES), "");
+            self.save_is_due.notify_one();
+        }
+    }
+
+    pub async fn save_what_is_due(&self) -> ! {
+        loop {
+            self.save_is_due.notified().await;
+            sleep(GROUPS_SAVE_DELAY).await;
+            self.save_rules();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn what_was_stored_opens_whole() {
+        test_support::formats::assert_kept::<super::Rules>("1/firewall-rules.json");
+    }
+}

@@ -1,0 +1,122 @@
+//! The compiler, and a queue of updates for each node that has subscribed to it.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use netpol::compiler::{Compiler, SubscriberId};
+use netpol::rules::{PodAddresses, Update};
+use overlay::lock;
+use tokio::sync::{Notify, mpsc, watch};
+use tokio::time::{Instant, sleep, timeout};
+
+/// A node that falls this far behind is cut off, and starts over.
+const MAX_QUEUED: usize = 1024;
+/// The changes of this long go out together.
+const BATCH_TIME: Duration = Duration::from_millis(10);
+/// A replica that has lost sight of the cluster for this long lets its nodes look for another.
+const MAX_STALENESS: Duration = Duration::from_secs(30);
+/// How long a node waits for a list that is under way.
+const LIST_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct PolicyFeed {
+    state: Mutex<State>,
+    changed: Notify,
+    /// `None` while the compiler has the cluster as it is.
+    outage: watch::Sender<Option<Outage>>,
+}
+
+#[derive(Default)]
+struct State {
+    compiler: Compiler,
+    queues: BTreeMap<SubscriberId, mpsc::Sender<Update>>,
+}
+
+struct Outage {
+    since: Instant,
+    reason: String,
+}
+
+impl Default for PolicyFeed {
+    fn default() -> Self {
+        let reason = "it has not listed the cluster's pods and policies".into();
+        let outage = watch::Sender::new(Some(Outage { since: Instant::now(), reason }));
+        Self { state: Mutex::default(), changed: Notify::new(), outage }
+    }
+}
+
+impl PolicyFeed {
+    pub(super) fn change<T>(&self, change: impl FnOnce(&mut Compiler) -> T) -> T {
+        self.changed.notify_one();
+        change(&mut lock(&self.state).compiler)
+    }
+
+    pub(super) fn set_current(&self) {
+        self.outage.send_replace(None);
+    }
+
+    pub(super) fn set_stale(&self, reason: String) {
+        self.outage.send_modify(|outage| {
+            let since = outage.as_ref().map_or_else(Instant::now, |outage| outage.since);
+            *outage = Some(Outage { since, reason });
+        });
+    }
+
+    /// Fails with the reason why it is not. A node must not trade its rules for older or partial ones.
+    pub async fn until_current(&self) -> Result<(), String> {
+        let _ = timeout(LIST_TIMEOUT, self.outage.subscribe().wait_for(Option::is_none)).await;
+        self.outage.borrow().as_ref().map_or(Ok(()), |outage| Err(outage.reason.clone()))
+    }
+
+    pub fn is_long_stale(&self) -> bool {
+        self.outage.borrow().as_ref().is_some_and(|outage| outage.since.elapsed() > MAX_STALENESS)
+    }
+
+    /// Call it once the feed is current. The first update holds all of the node's rules.
+    pub fn subscribe(
+        &self,
+        node: &str,
+        addresses: PodAddresses,
+    ) -> (Subscription<'_>, mpsc::Receiver<Update>) {
+        let (queue, updates) = mpsc::channel(MAX_QUEUED);
+        let mut state = lock(&self.state);
+        let id = state.compiler.subscribe(node, addresses);
+        state.queues.insert(id, queue);
+        self.changed.notify_one();
+        (Subscription { feed: self, id }, updates)
+    }
+
+    pub(super) async fn distribute(&self) -> ! {
+        loop {
+            self.changed.notified().await;
+            {
+                let State { compiler, queues } = &mut *lock(&self.state);
+                for (id, update) in compiler.flush() {
+                    if queues.get(&id).is_some_and(|queue| queue.try_send(update).is_err()) {
+                        queues.remove(&id);
+                    }
+                }
+            }
+            sleep(BATCH_TIME).await;
+        }
+    }
+}
+
+/// It ends when it is dropped.
+pub struct Subscription<'a> {
+    feed: &'a PolicyFeed,
+    id: SubscriberId,
+}
+
+impl Subscription<'_> {
+    pub fn report(&self, addresses: PodAddresses) {
+        self.feed.change(|compiler| compiler.report_addresses(self.id, addresses));
+    }
+}
+
+impl Drop for Subscription<'_> {
+    fn drop(&mut self) {
+        lock(&self.feed.state).queues.remove(&self.id);
+        self.feed.change(|compiler| compiler.unsubscribe(self.id));
+    }
+}

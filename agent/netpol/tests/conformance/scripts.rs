@@ -1,0 +1,41 @@
+//! The text that `nft` gets.
+
+use crate::cluster::{Cluster, pod, policy, yaml};
+
+const EVERY_FORM: &str = "
+podSelector: {matchLabels: {app: db}}
+ingress:
+  - from: [{podSelector: {}}, {ipBlock: {cidr: 10.0.0.0/8, except: [10.1.0.0/16]}}]
+    ports: [{port: 80, endPort: 90}, {port: 443}, {port: sql}, {protocol: SCTP}]
+egress:
+  - ports: [{port: sql}]
+  - to: [{ipBlock: {cidr: 192.0.2.1/32}}]
+";
+
+fn with_every_form() -> Cluster {
+    let mut cluster = Cluster::connected();
+    let mut db = pod("shop/db", "10.0.0.2");
+    db["spec"]["containers"] = yaml("[{ports: [{name: sql, containerPort: 5432}]}]");
+    cluster.run_pod(&db);
+    cluster.run_pod(&pod("shop/web", "10.0.0.3"));
+    cluster.set_policy(policy("shop/db", yaml(EVERY_FORM)));
+    cluster.settle();
+    cluster
+}
+
+#[test]
+fn the_whole_script() {
+    insta::assert_snapshot!(with_every_form().nodes[0].ruleset().whole());
+}
+
+#[test]
+fn a_peer_that_comes_or_goes_changes_one_element() {
+    let mut cluster = with_every_form();
+    let before = cluster.nodes[0].ruleset();
+    cluster.run_pod(&pod("shop/far", "10.0.1.2"));
+    cluster.settle();
+    let after = cluster.nodes[0].ruleset();
+    assert_eq!(after.since(&before), "add element ip nodegraft-policy peers-1 { 10.0.1.2 }\n");
+    assert_eq!(before.since(&after), "delete element ip nodegraft-policy peers-1 { 10.0.1.2 }\n");
+    assert_eq!(after.since(&after), "");
+}

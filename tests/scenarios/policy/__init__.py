@@ -1,0 +1,1 @@
+"""NetworkPolicy on the built-in pod network."""

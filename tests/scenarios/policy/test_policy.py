@@ -1,0 +1,283 @@
+"""What policies allow and deny in the real kernel, and what people are shown of that."""
+
+import json
+from collections.abc import Iterator
+
+import pytest
+
+from lab import addresses as at
+from lab.host import wait_for
+from support import frames
+from support.driver import pause_repair
+from support.node import outage, scrape
+from support.overlay_cluster import OverlayCluster
+from support.policies import (
+    UNIT,
+    Flow,
+    assert_only,
+    flow,
+    isolation_of,
+    labelled,
+    policy_status,
+    wait_until_only,
+)
+from support.shop import HOST_PORT, Shop, open_shop
+from support.streams import NetEndpoint, control_plane, conversation
+
+GUESTS = {"matchLabels": {"team": "guests"}}
+
+
+@pytest.fixture(scope="module")
+def shop(mesh: OverlayCluster) -> Iterator[Shop]:
+    with open_shop(mesh) as opened:
+        yield opened
+
+
+def test_ingress_by_selector_block_port_and_protocol(shop: Shop) -> None:
+    db, web, neighbour, stranger = shop.db, shop.web, shop.neighbour, shop.stranger
+    api_server = control_plane(shop.near.lab)
+    rules = [
+        {"from": [{"podSelector": labelled("web")}], "ports": [{"port": "sql"}]},
+        {
+            "from": [{"namespaceSelector": GUESTS, "podSelector": labelled("web")}],
+            "ports": [
+                {"protocol": "UDP", "port": 100, "endPort": 102},
+                {"protocol": "SCTP", "port": 9},
+            ],
+        },
+        {
+            "from": [{"ipBlock": {"cidr": "0.0.0.0/0", "except": [str(at.OVERLAY_PODS)]}}],
+            "ports": [{"port": 443}],
+        },
+    ]
+    with shop.own.policy("db", "db", ingress=rules):
+        allowed = [
+            flow(web, db, 5432),
+            flow(neighbour, db, 100, "udp"),
+            flow(stranger, db, 102, "udp"),
+            flow(neighbour, db, 9, "sctp"),
+            Flow(api_server, db.endpoint, 443),
+            # A pod on another node's network counts as that node.
+            Flow(shop.far.host, db.endpoint, 443),
+            # As kubelet's probes do.
+            Flow(shop.near.host, db.endpoint),
+            flow(db, stranger),
+        ]
+        denied = [
+            flow(web, db, 5433),
+            flow(web, db, 5432, "udp"),
+            flow(web, db, 100, "udp"),
+            flow(neighbour, db, 5432),
+            flow(stranger, db, 103, "udp"),
+            flow(stranger, db, 100),
+            flow(neighbour, db, 10, "sctp"),
+            flow(stranger, db, 443),
+            Flow(api_server, db.endpoint),
+            Flow(shop.far.host, db.endpoint),
+        ]
+        wait_until_only(allowed, denied)
+    wait_until_only(denied, [])
+
+
+def test_egress_to_pods_to_the_outside_and_to_the_pods_own_node(shop: Shop) -> None:
+    guest = shop.neighbour
+    outside = NetEndpoint(shop.near.lab.cloud.path, at.WEB)
+    rules = [
+        {"ports": [{"port": "sql"}]},
+        {"to": [{"ipBlock": {"cidr": f"{at.WEB}/32"}}], "ports": [{"port": 7001}]},
+    ]
+    allowed = [
+        flow(guest, shop.db, 5432),
+        flow(guest, shop.web, 5433),
+        Flow(guest.endpoint, outside, 7001),
+        flow(shop.web, guest),
+    ]
+    denied = [
+        flow(guest, shop.db, 5433),
+        flow(guest, shop.web, 5432),
+        flow(guest, shop.stranger, 5432),
+        Flow(guest.endpoint, outside, 7002),
+        Flow(guest.endpoint, shop.near.host, 5432),
+        Flow(guest.endpoint, shop.far.host, 5432),
+    ]
+    with shop.guests.policy("out", policyTypes=["Egress"], egress=rules):
+        wait_until_only(allowed, denied)
+    wait_until_only(denied, [])
+
+
+def test_services_and_host_ports_are_judged_by_the_pod_behind_them(shop: Shop) -> None:
+    lab, db = shop.near.lab, shop.db
+    spec = {
+        "type": "NodePort",
+        "selector": {"app": "db"},
+        "ports": [{"port": 8080, "targetPort": 80}],
+    }
+    services = f"/api/v1/namespaces/{shop.own.name}/services"
+    made = lab.cluster.api.call("POST", services, {"metadata": {"name": "db"}, "spec": spec})[
+        "spec"
+    ]
+    service, node_port = (made["clusterIP"], 8080), made["ports"][0]["nodePort"]
+    allowed = [
+        flow(shop.web, db).by(*service),
+        flow(db, db).by(*service),
+        flow(shop.web, db).by(shop.near.address, node_port),
+        flow(shop.web, db).by(shop.near.address, HOST_PORT),
+    ]
+    denied = [
+        flow(shop.neighbour, db).by(*service),
+        flow(shop.stranger, db).by(*service),
+        flow(shop.neighbour, db).by(shop.near.address, node_port),
+        flow(shop.neighbour, db).by(shop.near.address, HOST_PORT),
+        flow(shop.stranger, db).by(shop.near.address, node_port),
+        # The node that it enters by masquerades it, and is no peer.
+        flow(shop.web, db).by(shop.far.address, node_port),
+    ]
+    wait_until_only(allowed + denied, [])
+    with shop.only_web_to_db(), shop.own.policy("db-out", "db", policyTypes=["Egress"]):
+        wait_until_only(allowed, [*denied, flow(db, shop.web)])
+
+
+def test_a_connection_that_is_open_outlasts_a_new_policy(shop: Shop) -> None:
+    wait_until_only(shop.denied, [])
+    with conversation(shop.stranger.endpoint, shop.db.endpoint), shop.only_web_to_db():
+        wait_until_only(shop.allowed, shop.denied)
+
+
+def test_a_pod_sends_only_ipv4_and_arp_and_only_as_itself(shop: Shop) -> None:
+    db, guest = shop.db.endpoint, shop.neighbour.endpoint
+    own, victim = frames.mac_of(guest), frames.mac_of(db)
+
+    def udp(name: str, source: str = guest.address, destination: str = db.address) -> bytes:
+        return frames.udp(source, destination, 53, f"[{name}]".encode())
+
+    def arp(name: str, mac: bytes = own, address: str = guest.address) -> bytes:
+        reply = frames.arp_reply(mac, address, victim, db.address) + f"[{name}]".encode()
+        return frames.ethernet(own, victim, frames.ARP, reply)
+
+    tag = bytes(2) + frames.IPV4.to_bytes(2)
+    sent = {
+        "address": frames.ethernet(own, victim, frames.IPV4, udp("address", shop.web.address)),
+        "mac": frames.ethernet(b"\x02" * 6, victim, frames.IPV4, udp("mac")),
+        "arp address": arp("arp address", address=shop.web.address),
+        "arp mac": arp("arp mac", mac=b"\x02" * 6),
+        "ipv6": frames.ethernet(own, victim, frames.IPV6, b"\x60" + bytes(39) + b"[ipv6]"),
+        "tagged": frames.ethernet(own, victim, frames.VLAN, tag + udp("tagged")),
+        "misdirected": frames.ethernet(
+            own, victim, frames.IPV4, udp("misdirected", destination="224.0.0.1")
+        ),
+        "broadcast": frames.ethernet(
+            own, frames.BROADCAST, frames.IPV4, udp("broadcast", destination="255.255.255.255")
+        ),
+        "plain": frames.ethernet(own, victim, frames.IPV4, udp("plain")),
+        "arp": arp("arp"),
+    }
+    wait_until_only(shop.denied, [])
+    assert frames.arrivals(guest, db, sent) == {"broadcast", "plain", "arp"}
+    with shop.only_web_to_db():
+        wait_until_only(shop.allowed, shop.denied)
+        assert frames.arrivals(guest, db, sent) == {"arp"}
+
+
+def test_nothing_that_is_done_to_the_host_leaves_a_pod_open(shop: Shop) -> None:
+    machine = shop.near.machine
+    table = "ip nodegraft-policy"
+    with shop.only_web_to_db():
+        wait_until_only(shop.allowed, shop.denied)
+        pause_repair(machine)
+        try:
+            machine.run("sysctl", "net.bridge.bridge-nf-call-iptables=0")
+            assert_only(shop.allowed, shop.denied)
+            for harm in (
+                f"delete table {table}",
+                f"flush chain {table} to-pods",
+                f"add element {table} peers-0 {{ {shop.stranger.address} }}",
+            ):
+                machine.run("nft", harm)
+                wait_until_only(shop.allowed, shop.denied)
+            for verb in ("stop", "start"):
+                machine.run("systemctl", verb, UNIT)
+                assert_only(shop.allowed, shop.denied)
+        finally:
+            machine.sh("sysctl net.bridge.bridge-nf-call-iptables=1; nodegraft repair --resume")
+
+
+def test_status_metrics_and_explain_name_the_pod_and_the_policy(shop: Shop) -> None:
+    lab, machine = shop.near.lab, shop.near.machine
+    machine.write("/root/admin", lab.cluster.kubeconfig_for("operator", "system:masters"), 0o600)
+
+    def explain(source: str, destination: str, *flags: str) -> tuple[int, str]:
+        command = ("nodegraft", "policy", "explain", "--kubeconfig=/root/admin", *flags)
+        result = machine.run(*command, source, destination, check=False)
+        return result.returncode, result.stdout + result.stderr
+
+    with shop.only_web_to_db() as policy:
+        wait_until_only(shop.allowed, shop.denied)
+        counter = 'policy_denied_total{direction="ingress"}'
+        before = scrape(machine)[counter]
+        assert_only(shop.allowed, [flow(shop.stranger, shop.db, 5555, "udp")])
+        wait_for("the denial to be counted", lambda: scrape(machine)[counter] > before)
+        assert scrape(machine)['policy_isolated_pods{direction="ingress"}'] == 1
+        assert isolation_of(shop.near, shop.db) == {"ingress": [policy]}
+        assert isolation_of(shop.near, shop.neighbour) == {}
+        (denial,) = wait_for(
+            "the denial",
+            lambda: [each for each in policy_status(shop.near)["denials"] if each["port"] == 5555],
+        )
+        assert (denial["pod"], denial["source"]) == (shop.db.name, shop.stranger.address)
+        shown = machine.run("nodegraft", "policy", "status").stdout
+        print(shown)
+        assert f"{shop.db.address}:5555/udp" in shown
+        assert policy in shown
+
+        code, text = explain(shop.web.address, f"{shop.db.name}:80")
+        assert (code, f"Ingress: allowed by {policy}." in text) == (0, True), text
+        code, text = explain(shop.stranger.name, f"{shop.db.name}:53/udp", "-o", "json")
+        assert (code, json.loads(text)["ingress"]) == (
+            1,
+            {"isolated_by": [policy], "allowed_by": []},
+        )
+        assert "its own pods" in explain(shop.near.address, f"{shop.db.name}:80")[1]
+        assert (
+            "the Service default/kubernetes" in explain(shop.web.name, f"{at.SERVICES[1]}:443")[1]
+        )
+        assert "there is none" in explain(f"{shop.own.name}/gone", f"{shop.db.name}:80")[1]
+        wait_for("hub check", lambda: lab.hub.checks()["network-policy"]["result"] == "pass")
+
+
+def test_a_new_pod_is_under_its_policies_from_its_first_packet(shop: Shop) -> None:
+    """It calls at once, and once only."""
+    target = shop.neighbour
+    rules = [{"ports": [{"port": 7002}]}]
+    script = f"for port in 7001 7002; do echo | nc -w1 {target.address} $port; done"
+    with (
+        target.endpoint.listen(7001) as forbidden,
+        target.endpoint.listen(7002) as permitted,
+        shop.own.policy("new", "new", policyTypes=["Egress"], egress=rules),
+    ):
+        shop.own.schedule("new", shop.near, script=script)
+        permitted.accept()[0].close()
+        forbidden.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            forbidden.accept()
+        shop.own.delete_pod("new")
+
+
+@pytest.mark.full
+def test_with_no_hub_the_last_rules_hold_and_only_a_policed_namespaces_new_pod_is_closed(
+    shop: Shop,
+) -> None:
+    near = shop.near
+    with shop.only_web_to_db():
+        wait_until_only(shop.allowed, shop.denied)
+        with outage(near.lab, "hub"):
+            own = shop.own.run("late", near)
+            guest = shop.guests.run("late", near)
+            closed = [flow(shop.neighbour, own), flow(own, shop.neighbour)]
+            assert_only(
+                [*shop.allowed, flow(shop.neighbour, guest), flow(guest, shop.neighbour)],
+                shop.denied + closed,
+            )
+            assert (
+                "may be out of date" in near.machine.run("nodegraft", "status", check=False).stdout
+            )
+        wait_until_only(closed, shop.denied)
