@@ -60,7 +60,7 @@ def wait_for_error(vm: Vm, words: str) -> str:
     def lines() -> list[str]:
         return [each for each in vm.journal("nodegraft").splitlines() if words in each]
 
-    return vm.wait_for(f"a complaint that says {words!r}", lines, pause=10)[0]
+    return vm.wait_for(f"a error that says {words!r}", lines, pause=10)[0]
 
 
 def test_a_clock_that_is_years_off_is_named(unset: Candidate) -> None:

@@ -149,7 +149,7 @@ def test_a_certificate_must_be_current_and_under_the_anchor(client: Client) -> N
     assert client.denial(foreign) == UNTRUSTED
 
 
-def test_a_leaf_issues_nothing_and_an_authority_signs_no_request(client: Client) -> None:
+def test_a_leaf_issues_nothing_and_a_ca_signs_no_request(client: Client) -> None:
     def bundle(made: pki.Identity, chain: str) -> Certificate:
         serial = made.certificate.serial_number
         return Certificate(serial, made.certificate_pem(), chain, made.key_pem())

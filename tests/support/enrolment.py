@@ -51,7 +51,7 @@ class CsrClient:
     tls: ec.EllipticCurvePrivateKey = field(
         default_factory=lambda: ec.generate_private_key(ec.SECP256R1())
     )
-    wish: object = None
+    allocation: object = None
     """Its zone, capacity and pool."""
 
     @property
@@ -70,7 +70,11 @@ class CsrClient:
         """Create a request, and return its name. The keywords make it a dishonest one."""
         name = x509.Name.from_rfc4514_string(f"CN={subject or self.name}")
         uris = [uri or self.key_uri]
-        uris += [f"nodegraft:wish:{json.dumps(self.wish).encode().hex()}"] if self.wish else []
+        uris += (
+            [f"nodegraft:wish:{json.dumps(self.allocation).encode().hex()}"]
+            if self.allocation
+            else []
+        )
         names = x509.SubjectAlternativeName(map(x509.UniformResourceIdentifier, uris))
         builder = x509.CertificateSigningRequestBuilder(name).add_extension(names, critical=False)
         pem = builder.sign(self.tls, hashes.SHA256()).public_bytes(Encoding.PEM)

@@ -12,7 +12,7 @@ use crate::{Credentials, Error, transport};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Reply {
+struct TokenResponse {
     authorization_data: Vec<AuthorizationData>,
 }
 
@@ -41,7 +41,7 @@ pub async fn authorize(
         let request = transport::json_request("api.ecr", region, target, &json!({}))?;
         signing::with_role(request, Scope { service: "ecr", region }, credentials)
     };
-    let reply: Reply = transport::call(http, "ecr:GetAuthorizationToken", signed).await?;
+    let reply: TokenResponse = transport::call(http, "ecr:GetAuthorizationToken", signed).await?;
     let read = |authorization: &AuthorizationData| {
         let pair = BASE64_STANDARD.decode(authorization.authorization_token.expose()).ok()?;
         let (username, password) = str::from_utf8(&pair).ok()?.split_once(':')?;

@@ -82,10 +82,10 @@ impl Eks<'_> {
 
     pub async fn describe_cluster(&self, name: &str) -> Result<ClusterDescription, Error> {
         #[derive(Deserialize)]
-        struct Reply {
+        struct DescribeClusterResponse {
             cluster: ClusterDescription,
         }
-        let reply: Reply =
+        let reply: DescribeClusterResponse =
             self.get("eks:DescribeCluster", &format!("/clusters/{}", encode(name))).await?;
         Ok(reply.cluster)
     }

@@ -17,7 +17,7 @@ const SESSION_SECONDS: u32 = 3600;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Reply {
+struct CreateSessionResponse {
     credential_set: [CredentialSet; 1],
 }
 
@@ -73,7 +73,7 @@ pub async fn create_session(
             signer.sign(text)
         })
     };
-    let Reply { credential_set: [CredentialSet { credentials }] } =
+    let CreateSessionResponse { credential_set: [CredentialSet { credentials }] } =
         transport::call(http, "rolesanywhere:CreateSession", signed).await?;
     Ok(Credentials {
         access_key_id: credentials.access_key_id,

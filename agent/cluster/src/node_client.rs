@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -17,6 +18,13 @@ use serde_json::json;
 use crate::api_error::ErrorText;
 use crate::node::Node;
 use crate::transport::{self, ClientAuth};
+
+/// Somebody is waiting for the Node, so the delay stays short. Jitter adds up to as much again.
+const REWATCH: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(250))
+    .with_max_delay(Duration::from_secs(1))
+    .without_max_times()
+    .with_jitter();
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -242,13 +250,14 @@ impl NodeClient {
     /// Follows the Node until `done` accepts it. It watches again after any break, so the caller
     /// sets the time limit; `done` is also told of each break.
     pub async fn watch(&self, mut done: impl FnMut(Result<&Node, Problem>) -> bool) -> Node {
+        let mut delays = REWATCH.build();
         loop {
             match self.follow(|node| node.is_some_and(|node| done(Ok(node)))).await {
                 Ok(Some(node)) => return node,
                 Ok(None) => {}
                 Err(problem) => drop(done(Err(problem))),
             }
-            tokio::time::sleep(Duration::from_millis(500)).await;
+            tokio::time::sleep(delays.next().unwrap_or_default()).await;
         }
     }
 }

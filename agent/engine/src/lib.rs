@@ -17,4 +17,5 @@ pub mod linux;
 pub mod ops;
 pub mod reconcile;
 pub mod resources;
+mod services;
 pub mod state;

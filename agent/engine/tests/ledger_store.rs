@@ -24,7 +24,7 @@ fn owed(directory: &Path) -> usize {
 }
 
 #[tokio::test]
-async fn either_copy_is_enough_and_mends_the_other() {
+async fn either_copy_is_enough_and_repairs_the_other() {
     for damaged in COPIES {
         let directory = tempfile::tempdir().unwrap();
         owe(directory.path(), "a").await;

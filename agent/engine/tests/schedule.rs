@@ -24,8 +24,8 @@ fn change(name: &str, after: &[&str]) -> Change {
 
 #[test]
 fn independent_changes_run_at_once() {
-    let (changes, all_three) =
-        ([change("a", &[]), change("b", &[]), change("c", &[])], Barrier::new(3));
+    let changes = [change("a", &[]), change("b", &[]), change("c", &[])];
+    let all_three = Barrier::new(3);
     let mut pass = Box::pin(run_in_order(&changes, |_| all_three.wait().map(|_| Ok(()))));
     assert_eq!((0..10).find_map(|_| (&mut pass).now_or_never()), Some(Ok(())));
 }

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use tokio::time::sleep;
 
 use crate::sandbox::{self, CniResult, Sandbox};
-use crate::state::State;
+use crate::state::FirewallState;
 
 const INTERVAL: Duration = Duration::from_secs(5);
 /// Where the container runtime keeps each call of the CNI, to repeat it when the pod ends.
@@ -34,7 +34,7 @@ fn cached(id: &str) -> Option<(PodId, Sandbox)> {
 }
 
 /// Gives the addresses in use whose pod it cannot name.
-pub fn scan(state: &State) -> Vec<Ipv4Addr> {
+pub fn scan(state: &FirewallState) -> Vec<Ipv4Addr> {
     let mut unidentified = Vec::new();
     let mut has_adopted = false;
     state.change_leases(|leases| {
@@ -62,7 +62,7 @@ pub fn scan(state: &State) -> Vec<Ipv4Addr> {
     unidentified
 }
 
-pub async fn keep_scanning(state: &State) -> ! {
+pub async fn keep_scanning(state: &FirewallState) -> ! {
     let mut earlier = Vec::new();
     loop {
         sleep(INTERVAL).await;

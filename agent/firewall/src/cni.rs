@@ -19,17 +19,17 @@ const SERVICE_TIMEOUT: Duration = Duration::from_secs(10);
 const TRY_AGAIN: u32 = 11;
 
 /// What the plugin prints.
-pub struct Reply {
+pub struct PluginOutput {
     pub json: String,
     pub succeeded: bool,
 }
 
 /// `config` is the plugin's standard input. The rest of the call is in the environment.
-pub async fn run(config: &str) -> Reply {
+pub async fn run(config: &str) -> PluginOutput {
     call(config).await.unwrap_or_else(|problem| {
         let details = format!("{}. {}", problem.cause, problem.fix);
         let error = json!({"cniVersion": "1.0.0", "code": TRY_AGAIN, "msg": problem.what, "details": details});
-        Reply { json: error.to_string(), succeeded: false }
+        PluginOutput { json: error.to_string(), succeeded: false }
     })
 }
 
@@ -42,7 +42,7 @@ fn unusable(cause: &str) -> Problem {
     Problem::new("cannot connect the pod", cause, fix)
 }
 
-async fn call(config: &str) -> Result<Reply> {
+async fn call(config: &str) -> Result<PluginOutput> {
     let mut config: serde_json::Map<_, _> = serde_json::from_str(config).unwrap_or_default();
     config.insert("type".into(), "bridge".into());
     let config = Value::Object(config);
@@ -62,7 +62,7 @@ async fn call(config: &str) -> Result<Reply> {
 }
 
 /// After a failure the runtime calls `DEL`, which undoes what was done.
-async fn add(mut config: Value) -> Result<Reply> {
+async fn add(mut config: Value) -> Result<PluginOutput> {
     let arguments = variable("CNI_ARGS");
     let pod = sandbox::pod_of(arguments.split(';').filter_map(|pair| pair.split_once('=')))
         .ok_or_else(|| unusable("CNI_ARGS lacks the pod's namespace, name or UID"))?;
@@ -92,8 +92,8 @@ async fn until_service_is_up() {
     }
 }
 
-async fn bridge(config: &Value) -> Result<Reply> {
+async fn bridge(config: &Value) -> Result<PluginOutput> {
     let plugin = format!("{}/bridge", paths::CNI_BIN_DIR);
     let output = Command::new(&plugin, [""; 0]).input(config.to_string()).output().await?;
-    Ok(Reply { json: output.stdout, succeeded: output.succeeded })
+    Ok(PluginOutput { json: output.stdout, succeeded: output.succeeded })
 }

@@ -13,7 +13,7 @@ use netpol::policy::Direction;
 use tokio::time::sleep;
 
 use crate::control::{Denial, DeniedFlow};
-use crate::state::State;
+use crate::state::FirewallState;
 
 const MAX_FLOWS: usize = 50;
 /// A flood overflows the socket meanwhile, and so costs little. Its packets are still counted.
@@ -64,7 +64,7 @@ fn flow_of(packet: &[u8], direction: Direction, endpoints: &[Endpoint]) -> Optio
 }
 
 /// The rules hold whether or not their log can be read, so a failure ends nothing else.
-pub async fn count(state: &State, denials: &RefCell<Denials>) -> ! {
+pub async fn count(state: &FirewallState, denials: &RefCell<Denials>) -> ! {
     let readers = Direction::ALL.map(async |direction| {
         if let Err(problem) = read_log(state, denials, direction).await {
             tracing::warn!("denials are not counted: {}", problem.one_line());
@@ -74,7 +74,11 @@ pub async fn count(state: &State, denials: &RefCell<Denials>) -> ! {
     std::future::pending().await
 }
 
-async fn read_log(state: &State, denials: &RefCell<Denials>, direction: Direction) -> Result<()> {
+async fn read_log(
+    state: &FirewallState,
+    denials: &RefCell<Denials>,
+    direction: Direction,
+) -> Result<()> {
     let log = PacketLog::subscribe(log_group(direction))?;
     let mut next_sequence = 0u32;
     loop {

@@ -10,14 +10,14 @@ use netpol::rules::Rules;
 use tokio::sync::{Mutex, Notify};
 use tokio::time::sleep;
 
-use crate::state::State;
+use crate::state::FirewallState;
 
 /// Changes that come within this time of a transaction share the next one.
 const BATCH_TIME: Duration = Duration::from_millis(50);
 const RETRY: Duration = Duration::from_secs(5);
 
 pub struct Enforcer<'a> {
-    state: &'a State,
+    state: &'a FirewallState,
     monitor: TableMonitor,
     /// `None` while the kernel may have anything.
     applied: Mutex<Option<Ruleset>>,
@@ -26,7 +26,7 @@ pub struct Enforcer<'a> {
 }
 
 impl<'a> Enforcer<'a> {
-    pub fn new(state: &'a State) -> Result<Self> {
+    pub fn new(state: &'a FirewallState) -> Result<Self> {
         Ok(Self {
             state,
             monitor: TableMonitor::subscribe(paths::POLICY_TABLE)?,

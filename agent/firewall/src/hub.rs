@@ -18,7 +18,7 @@ use tokio::io::{AsyncRead, AsyncWrite, BufReader};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::control::HubLink;
-use crate::state::State;
+use crate::state::FirewallState;
 
 const MAX_UPDATE_BYTES: usize = 64 << 20;
 /// A connection that has lasted this long has worked.
@@ -32,7 +32,7 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 /// On a first join the service may start just before the enrolment is saved.
 const ENROLMENT_POLL: Duration = Duration::from_millis(100);
 
-pub async fn stay_connected(state: &State) -> ! {
+pub async fn stay_connected(state: &FirewallState) -> ! {
     let mut delays = BACKOFF.build();
     loop {
         match try_each_hub(state).await {
@@ -62,7 +62,7 @@ fn enrolment() -> Result<Option<Enrolment>> {
 }
 
 /// Succeeds when a connection that has worked comes to its end.
-async fn try_each_hub(state: &State) -> Result<()> {
+async fn try_each_hub(state: &FirewallState) -> Result<()> {
     let enrolment = loop {
         match enrolment()? {
             Some(enrolment) => break enrolment,
@@ -112,7 +112,7 @@ async fn subscribe(
 
 /// Succeeds if it has ended because the node's enrolment has changed.
 async fn follow(
-    state: &State,
+    state: &FirewallState,
     hub: &str,
     used: &Enrolment,
     stream: impl AsyncRead + AsyncWrite,
@@ -130,7 +130,11 @@ async fn follow(
     }
 }
 
-async fn receive_rules(state: &State, hub: &str, reader: impl AsyncRead + Unpin) -> io::Result<()> {
+async fn receive_rules(
+    state: &FirewallState,
+    hub: &str,
+    reader: impl AsyncRead + Unpin,
+) -> io::Result<()> {
     let mut reader = BufReader::new(reader);
     let snapshot = loop {
         if let Some(snapshot) = lines::read(&mut reader, MAX_UPDATE_BYTES).await? {
@@ -147,7 +151,10 @@ async fn receive_rules(state: &State, hub: &str, reader: impl AsyncRead + Unpin)
     }
 }
 
-async fn report_addresses(state: &State, mut writer: impl AsyncWrite + Unpin) -> io::Result<()> {
+async fn report_addresses(
+    state: &FirewallState,
+    mut writer: impl AsyncWrite + Unpin,
+) -> io::Result<()> {
     let mut leases = state.leases.subscribe();
     let mut reported: Option<PodAddresses> = None;
     loop {

@@ -13,12 +13,12 @@ use tokio::time::timeout;
 use crate::control::HubLink;
 use crate::enforcer::Enforcer;
 use crate::sandbox::Sandbox;
-use crate::state::State;
+use crate::state::FirewallState;
 
 /// After this, the pod starts under the rules that the node has.
 const HUB_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub async fn reserve(state: &State, pod: &PodId, cidr: Ipv4Net) -> Result<Ipv4Addr> {
+pub async fn reserve(state: &FirewallState, pod: &PodId, cidr: Ipv4Net) -> Result<Ipv4Addr> {
     let taken = host::tunnel::reservations().into_keys().collect();
     let mut reserved = None;
     // It is saved when the pod is connected.
@@ -42,7 +42,7 @@ pub async fn reserve(state: &State, pod: &PodId, cidr: Ipv4Net) -> Result<Ipv4Ad
 }
 
 pub async fn connect(
-    state: &State,
+    state: &FirewallState,
     enforcer: &Enforcer<'_>,
     pod: PodId,
     address: Ipv4Addr,
@@ -58,7 +58,7 @@ pub async fn connect(
 }
 
 /// Returns once a hub has told the nodes of the pod at this address, or when none can.
-async fn until_judged(state: &State, pod: &PodId, address: Ipv4Addr) {
+async fn until_judged(state: &FirewallState, pod: &PodId, address: Ipv4Addr) {
     let mut rules = state.rules.subscribe();
     let mut hub = state.hub.subscribe();
     tokio::select! {

@@ -14,11 +14,11 @@ use serde_json::{Value, json};
 use crate::control::{PodStatus, Request, Status};
 use crate::denials::{self, Denials};
 use crate::enforcer::Enforcer;
-use crate::state::State;
+use crate::state::FirewallState;
 use crate::{adoption, hub, pods};
 
 struct Service<'a> {
-    state: &'a State,
+    state: &'a FirewallState,
     enforcer: Enforcer<'a>,
     denials: RefCell<Denials>,
 }
@@ -26,7 +26,7 @@ struct Service<'a> {
 /// `ready` is called once the saved rules are in force. It does not wait for a hub.
 pub async fn run(ready: impl FnOnce()) -> Result<()> {
     host::detect::require_root("firewall-service")?;
-    let state = State::load();
+    let state = FirewallState::load();
     adoption::scan(&state);
     let enforcer = Enforcer::new(&state)?;
     enforcer.sync().await?;

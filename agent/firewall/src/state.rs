@@ -21,7 +21,7 @@ const LEASES: &str = "leases.json";
 /// Groups change with every pod of the cluster, and a node's disk may be flash.
 const GROUPS_SAVE_DELAY: Duration = Duration::from_secs(10);
 
-pub struct State {
+pub struct FirewallState {
     pub rules: watch::Sender<Rules>,
     pub has_rules: Cell<bool>,
     pub leases: watch::Sender<Leases>,
@@ -40,7 +40,7 @@ fn save(name: &str, value: &impl Serialize) -> bool {
     saved.inspect_err(|problem| tracing::warn!("{}", problem.one_line())).is_ok()
 }
 
-impl State {
+impl FirewallState {
     pub fn load() -> Self {
         let saved = store::load::<Rules>(&path(RULES), FORMAT);
         let has_rules = matches!(saved, Ok(Some(_)));

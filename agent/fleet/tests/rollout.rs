@@ -53,9 +53,9 @@ impl FakeNode {
 }
 
 #[derive(Clone)]
-struct Cluster(Arc<Mutex<BTreeMap<String, FakeNode>>>);
+struct FakeCluster(Arc<Mutex<BTreeMap<String, FakeNode>>>);
 
-impl Cluster {
+impl FakeCluster {
     /// The nodes are named `n0`, `n1` and so on.
     fn answering(answers: &[Option<String>]) -> Self {
         let nodes = answers.iter().cloned().enumerate().map(|(index, answer)| {
@@ -132,7 +132,7 @@ fn results(report: &UpgradeReport) -> Vec<String> {
 #[tokio::test(start_paused = true)]
 async fn no_more_nodes_than_allowed_upgrade_at_once() {
     let began = Instant::now();
-    let cluster = Cluster::answering(&vec![ends(RolloutPhase::Upgraded); 5]);
+    let cluster = FakeCluster::answering(&vec![ends(RolloutPhase::Upgraded); 5]);
     let report = cluster.roll_out(2, false).await;
     assert_eq!(results(&report), ["upgraded"; 5]);
     assert_eq!(cluster.asked(began), [0, 0, 1, 1, 2].map(Some));
@@ -142,7 +142,7 @@ async fn no_more_nodes_than_allowed_upgrade_at_once() {
 #[tokio::test(start_paused = true)]
 async fn no_node_is_asked_after_a_failure() {
     let began = Instant::now();
-    let cluster = Cluster::answering(
+    let cluster = FakeCluster::answering(
         &[RolloutPhase::Upgraded, RolloutPhase::Failed, RolloutPhase::Upgraded].map(ends),
     );
     let report = cluster.roll_out(1, false).await;
@@ -155,14 +155,14 @@ async fn no_node_is_asked_after_a_failure() {
 
 #[tokio::test(start_paused = true)]
 async fn a_dry_run_asks_every_node_and_leaves_no_annotation() {
-    let cluster = Cluster::answering(&[RolloutPhase::Failed, RolloutPhase::Planned].map(ends));
+    let cluster = FakeCluster::answering(&[RolloutPhase::Failed, RolloutPhase::Planned].map(ends));
     assert_eq!(results(&cluster.roll_out(1, true).await), ["failed", "planned"]);
     assert!(!cluster.has_annotation(REQUEST) && !cluster.has_annotation(PROGRESS));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_request_that_no_daemon_takes_is_withdrawn() {
-    let cluster = Cluster::answering(&[None]);
+    let cluster = FakeCluster::answering(&[None]);
     let report = cluster.roll_out(1, false).await;
     assert_eq!(results(&report), ["failed"]);
     assert!(report.nodes[0].message.contains("now withdrawn"), "{}", report.nodes[0].message);
@@ -171,13 +171,13 @@ async fn a_request_that_no_daemon_takes_is_withdrawn() {
 
 #[tokio::test(start_paused = true)]
 async fn a_node_that_reads_no_options_is_called_too_old() {
-    let cluster = Cluster::answering(&[Some(r#"{"phase": "failed", "message": "?"}"#.into())]);
+    let cluster = FakeCluster::answering(&[Some(r#"{"phase": "failed", "message": "?"}"#.into())]);
     let report = cluster.roll_out(1, false).await;
     assert!(report.nodes[0].message.contains("too old"), "{}", report.nodes[0].message);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_selector_that_matches_nothing_is_an_error() {
-    let refusal = Cluster::answering(&[]).try_to_roll_out(1, false).await.err().unwrap();
+    let refusal = FakeCluster::answering(&[]).try_to_roll_out(1, false).await.err().unwrap();
     assert!(refusal.one_line().contains("rack=a"), "{refusal}");
 }

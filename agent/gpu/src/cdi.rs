@@ -1,11 +1,13 @@
 //! The Container Device Interface file, from which containerd learns each GPU's device nodes and
 //! the driver's libraries. NVIDIA's toolkit writes it.
 
-use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, symlink};
-use std::process::{Command, Stdio};
+use std::process::{Output, Stdio};
+use std::time::Duration;
+use std::{fs, io};
 
 use nix::sys::stat;
+use tokio::process::Command;
 
 use crate::inventory::CDI_FILE as FILE;
 
@@ -16,6 +18,9 @@ const DIRECTORY: &str = "/run/cdi";
 const BY_NUMBER: &str = "/dev/char";
 /// containerd must never see half a file.
 const STAGED: &str = "/run/nodegraft-gpu/cdi.json";
+
+/// No GPU is watched while the tool runs.
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 pub fn name(uuid: &str) -> String {
     format!("{VENDOR}/gpu={uuid}")
@@ -54,7 +59,7 @@ pub fn generate(healthy: &[&str]) -> Result<(), String> {
 
 /// runc before 1.1.7 tells systemd only of devices that have such a link, and NVIDIA's driver makes
 /// none. The next reload of systemd would then take the GPUs from running containers.
-fn link_by_number() -> std::io::Result<()> {
+fn link_by_number() -> io::Result<()> {
     fs::create_dir_all(BY_NUMBER)?;
     for entry in fs::read_dir("/dev")?.flatten() {
         if entry.file_name().as_encoded_bytes().starts_with(b"nvidia")
@@ -74,7 +79,8 @@ fn link_by_number() -> std::io::Result<()> {
 fn tool(arguments: &[&str], more: &[String]) -> Result<(), String> {
     let mut command = Command::new(TOOL);
     command.args(arguments).args(more).stdin(Stdio::null()).env_remove("NOTIFY_SOCKET");
-    let output = command.output().map_err(|error| format!("cannot run {TOOL}: {error}"))?;
+    let output =
+        output_within(TIMEOUT, command).map_err(|error| format!("cannot run {TOOL}: {error}"))?;
     if output.status.success() {
         return Ok(());
     }
@@ -82,4 +88,23 @@ fn tool(arguments: &[&str], more: &[String]) -> Result<(), String> {
     // Its log lines begin with the time, which would make a repeated error look new.
     let last = stderr.lines().next_back().unwrap_or_default();
     Err(format!("{TOOL} said: {}", last.split_once("msg=").map_or(last, |(_, message)| message)))
+}
+
+fn output_within(limit: Duration, mut command: Command) -> io::Result<Output> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime
+        .block_on(async { tokio::time::timeout(limit, command.kill_on_drop(true).output()).await? })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tool_that_hangs_is_given_up() {
+        let mut command = Command::new("sleep");
+        command.arg("600");
+        let error = output_within(Duration::from_millis(1), command).unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::TimedOut);
+    }
 }

@@ -84,7 +84,7 @@ pub async fn facts(installed: Option<Digest>) -> Result<Facts> {
         has_pods: has_pods(),
         provider_id: provider_id(),
         packaged: is_packaged(),
-        agent_is_on_trial: Path::new(paths::PREVIOUS_AGENT).exists(),
+        agent_is_unconfirmed: Path::new(paths::PREVIOUS_AGENT).exists(),
         agent: agent?,
         os,
     })

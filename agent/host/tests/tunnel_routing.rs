@@ -51,8 +51,8 @@ fn cidr(text: &str) -> Ipv4Net {
 fn tunnel() -> Tunnel {
     Tunnel {
         address: "10.127.0.5".parse().unwrap(),
-        pod_range: Some(cidr("10.160.3.0/24")),
-        ranges: vec![cidr("10.127.0.0/16"), cidr("10.160.0.0/12")],
+        pod_cidr: Some(cidr("10.160.3.0/24")),
+        cidrs: vec![cidr("10.127.0.0/16"), cidr("10.160.0.0/12")],
         gateway_networks: vec![cidr("0.0.0.0/0"), cidr("192.0.2.0/24")],
         mtu: 1420,
         services: Some(cidr("198.18.0.0/16")),
@@ -156,7 +156,7 @@ fn nothing_of_an_earlier_assignment_stays() {
     in_new_namespace(|| {
         ip(RELEASE_0_1);
         let moved = Tunnel {
-            ranges: vec![cidr("10.127.0.0/16")],
+            cidrs: vec![cidr("10.127.0.0/16")],
             api_servers: Vec::new(),
             gateway_networks: Vec::new(),
             ..tunnel()

@@ -49,7 +49,7 @@ struct Replica {
 impl Replica {
     async fn start(config: HubConfig, udp: Vec<UdpSocket>) -> Result<Self> {
         let network =
-            Network { ranges: config.cidrs(), gateway_networks: config.gateway_networks.clone() };
+            Network { cidrs: config.cidrs(), gateway_networks: config.gateway_networks.clone() };
         Tunnel::preflight(&network)?;
 
         let role = AwsRole::of(&config, &host::proxy::saved())?;

@@ -36,7 +36,7 @@ impl Tunnel {
         network: &Network,
     ) -> Result<Self> {
         let address = own.address;
-        host::tunnel::prepare_hub(address, &network.ranges, &network.gateway_networks, mesh::MTU)
+        host::tunnel::prepare_hub(address, &network.cidrs, &network.gateway_networks, mesh::MTU)
             .await?;
         let plane = plane::start(
             paths::HUB_INTERFACE,

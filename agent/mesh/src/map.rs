@@ -49,7 +49,8 @@ pub struct Member {
     pub role: Role,
     pub key: Key,
     pub address: Ipv4Addr,
-    pub pod_range: Option<Ipv4Net>,
+    #[serde(rename = "pod_range")]
+    pub pod_cidr: Option<Ipv4Net>,
 }
 
 /// Where a peer says that it can be reached.
@@ -74,7 +75,8 @@ pub struct MapEntry {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Network {
     /// The subnets that node addresses and pod CIDRs come from.
-    pub ranges: Vec<Ipv4Net>,
+    #[serde(rename = "ranges")]
+    pub cidrs: Vec<Ipv4Net>,
     /// What the hubs forward to.
     pub gateway_networks: Vec<Ipv4Net>,
 }
@@ -89,13 +91,13 @@ impl Network {
             || address.is_loopback()
             || address.is_multicast()
             || address.is_broadcast();
-        !special && within(&self.gateway_networks, address) && !within(&self.ranges, address)
+        !special && within(&self.gateway_networks, address) && !within(&self.cidrs, address)
     }
 
     /// Whether `member` may send from, and receive for, this address.
     pub fn belongs_to(&self, member: &Member, address: Ipv4Addr) -> bool {
         match member.role {
-            Role::Node => address == member.address || within(member.pod_range.as_slice(), address),
+            Role::Node => address == member.address || within(member.pod_cidr.as_slice(), address),
             Role::Hub => address == member.address || self.is_behind_gateway(address),
         }
     }
@@ -104,7 +106,7 @@ impl Network {
     pub fn allows_endpoint(&self, endpoint: SocketAddr) -> bool {
         let ip = endpoint.ip();
         let local = match ip {
-            IpAddr::V4(v4) => v4.is_link_local() || v4.is_broadcast() || within(&self.ranges, v4),
+            IpAddr::V4(v4) => v4.is_link_local() || v4.is_broadcast() || within(&self.cidrs, v4),
             IpAddr::V6(v6) => v6.is_unicast_link_local() || v6.to_ipv4_mapped().is_some(),
         };
         !(local
@@ -117,7 +119,7 @@ impl Network {
     /// The first of our CIDRs that would hide, or be hidden by, a local network. A wider route
     /// through a router is no overlap, since ours is the more exact.
     pub fn overlap(&self, local: Ipv4Net, on_link: bool) -> Option<Ipv4Net> {
-        self.ranges
+        self.cidrs
             .iter()
             .copied()
             .find(|cidr| cidr.contains(&local) || (on_link && local.contains(cidr)))
@@ -130,7 +132,7 @@ mod tests {
 
     fn network() -> Network {
         let list = |text: &str| text.split(' ').map(|net| net.parse().unwrap()).collect();
-        Network { ranges: list("10.1.0.0/16 10.2.0.0/16"), gateway_networks: list("0.0.0.0/0") }
+        Network { cidrs: list("10.1.0.0/16 10.2.0.0/16"), gateway_networks: list("0.0.0.0/0") }
     }
 
     #[test]
@@ -140,7 +142,7 @@ mod tests {
             role: Role::Node,
             key: Key([1; 32]),
             address: Ipv4Addr::new(10, 1, 0, 5),
-            pod_range: "10.2.7.0/24".parse().ok(),
+            pod_cidr: "10.2.7.0/24".parse().ok(),
         };
         let hub = Member { role: Role::Hub, address: Ipv4Addr::new(10, 1, 0, 1), ..node.clone() };
         for (address, owners) in [

@@ -58,7 +58,7 @@ pub struct Facts {
     /// nodegraft and its units belong to a package.
     pub packaged: bool,
     /// An `upgrade --agent` may still go back to the earlier binary.
-    pub agent_is_on_trial: bool,
+    pub agent_is_unconfirmed: bool,
     /// The digest of the nodegraft that the machine is to have.
     pub agent: Digest,
 }

@@ -147,8 +147,8 @@ impl Package {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Tunnel {
     pub address: Ipv4Addr,
-    pub pod_range: Option<Ipv4Net>,
-    pub ranges: Vec<Ipv4Net>,
+    pub pod_cidr: Option<Ipv4Net>,
+    pub cidrs: Vec<Ipv4Net>,
     pub gateway_networks: Vec<Ipv4Net>,
     pub mtu: u16,
     /// The machine's own connections to these Services come from its overlay address.

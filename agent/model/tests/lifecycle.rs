@@ -53,7 +53,8 @@ fn an_uninstall_stops_units_before_their_files_go_and_itself_last() {
 
 #[test]
 fn an_uninstall_spares_what_was_there_and_a_runtime_in_use() {
-    let (mut ledger, kubectl) = (joined().ledger, Id::file("/usr/local/bin/kubectl"));
+    let mut ledger = joined().ledger;
+    let kubectl = Id::file("/usr/local/bin/kubectl");
     let touches = |ledger: &_, keep, id: &Id| {
         removal::plan(ledger, keep).iter().any(|change| change.id == *id)
     };
@@ -79,7 +80,8 @@ fn only_an_edit_that_pods_would_not_survive_needs_a_drain() {
 
 #[test]
 fn a_package_takes_over_the_units_and_keeps_its_program() {
-    let (mut world, mut packaged) = (joined(), inputs(debian(), ""));
+    let mut world = joined();
+    let mut packaged = inputs(debian(), "");
     packaged.facts.packaged = true;
     assert_eq!(
         world.converge(&packaged),

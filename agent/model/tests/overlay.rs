@@ -12,11 +12,11 @@ use support::{World, debian, inputs, text_of};
 const HUB: &str = include_str!("../../../examples/hub.yaml");
 const OVERLAY: &str = "  overlay: {hub: hub.test}\n";
 
-fn enrolled(address: &str, pod_range: Option<&str>) -> Inputs {
+fn enrolled(address: &str, pod_cidr: Option<&str>) -> Inputs {
     let tunnel = Tunnel {
         address: address.parse().unwrap(),
-        pod_range: pod_range.map(|range| range.parse().unwrap()),
-        ranges: Vec::new(),
+        pod_cidr: pod_cidr.map(|range| range.parse().unwrap()),
+        cidrs: Vec::new(),
         gateway_networks: vec!["10.0.0.0/16".parse().unwrap()],
         mtu: 1420,
         services: None,
@@ -104,8 +104,8 @@ fn kubelet_waits_for_an_address_in_the_remote_node_networks() {
 
 #[test]
 fn kubelet_registers_the_built_in_networks_label() {
-    let is_labelled = |pod_range| {
-        let desired = desire(&enrolled("10.80.9.9", pod_range)).unwrap();
+    let is_labelled = |pod_cidr| {
+        let desired = desire(&enrolled("10.80.9.9", pod_cidr)).unwrap();
         text_of(&desired, "/etc/eks/kubelet/registration")
             .contains("nodegraft.io/pod-network=builtin")
     };

@@ -50,7 +50,8 @@ fn a_setting_that_is_taken_out_is_removed_before_the_restart() {
 
 #[test]
 fn nothing_pending_or_out_of_scope_is_removed() {
-    let (world, all) = (joined("  node: {zone: a}\n"), inputs(debian(), "  node: {zone: a}\n"));
+    let world = joined("  node: {zone: a}\n");
+    let all = inputs(debian(), "  node: {zone: a}\n");
     let pending =
         Inputs { profile: None, cluster: None, release: None, runtime: None, ..all.clone() };
     assert!(desire(&pending).unwrap().pending.len() > 5);
@@ -60,7 +61,8 @@ fn nothing_pending_or_out_of_scope_is_removed() {
 
 #[test]
 fn a_restart_stays_owed_when_the_pass_stops_before_it() {
-    let (mut world, changed) = (joined(""), inputs(debian(), MAX_PODS));
+    let mut world = joined("");
+    let changed = inputs(debian(), MAX_PODS);
     world
         .plan(&changed)
         .iter()

@@ -117,8 +117,8 @@ impl Enrolment {
     pub fn tunnel(&self) -> Tunnel {
         Tunnel {
             address: self.member.address,
-            pod_range: self.member.pod_range,
-            ranges: self.network.ranges.clone(),
+            pod_cidr: self.member.pod_cidr,
+            cidrs: self.network.cidrs.clone(),
             gateway_networks: self.network.gateway_networks.clone(),
             mtu: mesh::MTU,
             services: None,

@@ -47,7 +47,7 @@ variable "nodegraft" {
 
 locals {
   # Values reach the shell as variables, so they stay text.
-  way = {
+  ssh = {
     NODEGRAFT           = var.nodegraft
     NODE_HOST           = var.host
     NODE_KEY            = var.ssh_key
@@ -57,7 +57,7 @@ locals {
   }
   # Terraform would hide every error of a command that is given a sensitive value. It prints no
   # variable, and nodegraft prints no secret.
-  way_in = merge(local.way, { NODE_CONFIG = nonsensitive(var.config) })
+  ssh_with_config = merge(local.ssh, { NODE_CONFIG = nonsensitive(var.config) })
   add    = <<-END
     config=$NODE_CONFIG
     unset NODE_CONFIG
@@ -70,11 +70,11 @@ locals {
 # fails it is tainted, so a mistyped host is never uninstalled. Because it uses the configuration, it
 # is destroyed before the roles and hubs that the drain needs.
 resource "terraform_data" "node" {
-  input            = local.way
+  input            = local.ssh
   triggers_replace = trimsuffix(regex("[^@]*$", var.host), ":22")
 
   provisioner "local-exec" {
-    environment = local.way_in
+    environment = local.ssh_with_config
     command     = local.add
   }
 
@@ -94,7 +94,7 @@ resource "terraform_data" "configuration" {
   depends_on       = [terraform_data.node]
 
   provisioner "local-exec" {
-    environment = local.way_in
+    environment = local.ssh_with_config
     command     = local.add
   }
 }

@@ -329,8 +329,11 @@ def test_an_old_tombstone_spares_the_node_of_a_replacement(
 
 @pytest.mark.full
 def test_a_pools_limit_holds_through_a_loss(lab: Lab, cleanup: ExitStack) -> None:
-    wish = {"capacity": {"cpuMillis": 2000}, "pool": {"name": "p", "limits": {"cpuMillis": 3000}}}
-    first, second = CsrClient(wish=wish), CsrClient(wish=wish)
+    allocation = {
+        "capacity": {"cpuMillis": 2000},
+        "pool": {"name": "p", "limits": {"cpuMillis": 3000}},
+    }
+    first, second = CsrClient(allocation=allocation), CsrClient(allocation=allocation)
     cleanup.callback(lab.hub.forget, first.name, second.name)
     assert first.enrol(lab).chain
     delete_definitions(lab)

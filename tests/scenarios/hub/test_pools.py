@@ -49,7 +49,7 @@ def is_in(address: str, subnet: str) -> bool:
 
 def csr_client(pool: str, cpus: int = 2, **more: Any) -> CsrClient:
     capacity = {"cpuMillis": cpus * 1000, "memoryBytes": 1 << 30}
-    return CsrClient(wish={"capacity": capacity, "pool": {"name": pool, **more}})
+    return CsrClient(allocation={"capacity": capacity, "pool": {"name": pool, **more}})
 
 
 def deploy(lab: Lab, pool: str) -> Any:

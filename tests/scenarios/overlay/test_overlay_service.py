@@ -13,7 +13,7 @@ from lab.host import wait_for
 from lab.instance import Lab
 from lab.nodeconfig import CNI_PATH, KEY_PATH
 from support.assertions import assert_unchanged, harmless_refusal
-from support.driver import differences, fingerprint, init, repair_paused
+from support.driver import SAVED_CONFIG, differences, fingerprint, init, refusal, repair_paused
 from support.fake_peer import FakePeer
 from support.overlay_cluster import INTERFACE, PORT, UNIT, OverlayCluster, OverlayNode, join_overlay
 from support.streams import conversation, on_lan, seen_as, transfer
@@ -92,6 +92,24 @@ def test_a_port_that_another_vpn_holds_is_named_and_another_serves(
         return moved.reaches(node.address) and f":{PORT}" in str(node.peer(moved.name)["endpoint"])
 
     wait_for("a path to the usual port", is_back, 90)
+
+
+@pytest.mark.full
+def test_a_new_port_is_rolled_back_with_settings_that_kubelet_refuses(
+    lab: Lab, new_machine: Fleet, node: OverlayNode
+) -> None:
+    edited = join_overlay(lab, new_machine(nat="easy"))
+    machine = edited.machine
+    saved = machine.read(SAVED_CONFIG)
+    settings = yaml.safe_load(saved)
+    settings["spec"]["overlay"]["port"] = 41700
+    settings["spec"]["kubelet"] = {"config": {"imageGCHighThresholdPercent": 150}}
+    machine.write("/root/edit.yaml", yaml.safe_dump(settings), 0o600)
+    assert "were rolled back" in refusal(machine, "init", "-c", "/root/edit.yaml")
+    assert machine.read(SAVED_CONFIG) == saved
+    assert init(machine, "--dry-run", config=None) == {"changes": []}
+    edited.wait_for_path(node, "direct")
+    assert node.peer(edited.name)["endpoint"].endswith(f":{PORT}")
 
 
 def test_the_unit_has_no_privilege_and_is_confined(node: OverlayNode) -> None:

@@ -130,7 +130,7 @@ def test_a_mistake_on_the_line_of_the_activation_code_does_not_quote_it(
     config = lab.config(machine, "ssm")
     assert config.activation
     code = config.activation.code
-    slips = [
+    typos = [
         f"activationCode: {code} and more",
         f"activationCode: [{code}]",
         f'activationCode: "{code}',
@@ -140,10 +140,10 @@ def test_a_mistake_on_the_line_of_the_activation_code_does_not_quote_it(
         f"activationCode:{code}",
         f"activationCodeFile: {code}",
     ]
-    for slip in slips:
+    for typo in typos:
         machine.write(CONFIG_PATH, config.text, 0o600)
-        edit_config(machine, f"activationCode: {code}", slip)
-        assert code not in verbose_init(machine, exit_code=1), slip
+        edit_config(machine, f"activationCode: {code}", typo)
+        assert code not in verbose_init(machine, exit_code=1), typo
 
     swapped = config.text.replace(code, "CODE").replace(config.activation.id, code)
     machine.write(CONFIG_PATH, swapped.replace("CODE", config.activation.id), 0o600)

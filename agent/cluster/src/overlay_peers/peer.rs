@@ -109,7 +109,7 @@ impl PeerSpec {
             role: self.role,
             key: self.key?,
             address: self.address?,
-            pod_range: self.pod_cidr,
+            pod_cidr: self.pod_cidr,
         })
     }
 

@@ -98,7 +98,7 @@ pub(crate) async fn for_join(
         Some(earlier) if earlier.endpoint == connection.endpoint => earlier.tunnelled,
         _ => Vec::new(),
     };
-    let assignment = enrolment::recall(config.hubs.clone(), &identity.profile().node_name);
+    let assignment = enrolment::load_saved(config.hubs.clone(), &identity.profile().node_name);
     find(
         connection,
         &config.hubs,

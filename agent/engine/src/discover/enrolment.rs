@@ -93,7 +93,7 @@ impl SavedKeys {
     }
 }
 
-pub fn recall(hubs: Vec<String>, node_name: &str) -> Option<OverlayAssignment> {
+pub fn load_saved(hubs: Vec<String>, node_name: &str) -> Option<OverlayAssignment> {
     if hubs.is_empty() {
         return None;
     }
@@ -215,7 +215,7 @@ pub async fn enrol(
         }
     };
     tracing::info!("the overlay knows this node at {}", welcome.you.address);
-    if welcome.you.pod_range.is_none() {
+    if welcome.you.pod_cidr.is_none() {
         tracing::info!(
             "the pod network is your CNI's: the tunnel's MTU is {}, which leaves pods {} over VXLAN",
             mesh::MTU,
@@ -346,7 +346,7 @@ async fn request_certificate(
         }
         cluster::CsrResult::Pending => {
             let fix = "Check that a hub runs for this cluster, and see its log: `journalctl -u nodegraft-hub`.";
-            return Err(Problem::new(what, "no hub answered the node's certificate request", fix));
+            return Err(Problem::new(what, "no hub answered the node's CSR", fix));
         }
     };
     saved.request = Some(request.clone());

@@ -66,7 +66,7 @@ pub async fn rediscover(
     inputs.facts.decoded_proxy_ca = proxy::decoded_ca(config.proxy.as_ref());
     if let Some(cluster) = &inputs.cluster {
         let overlay_cidrs =
-            inputs.overlay.as_ref().map_or(&[][..], |overlay| &overlay.tunnel.ranges);
+            inputs.overlay.as_ref().map_or(&[][..], |overlay| &overlay.tunnel.cidrs);
         context.http =
             net::Http::public(&context.proxy().bypassing(&cluster.connection, overlay_cidrs))?;
     }

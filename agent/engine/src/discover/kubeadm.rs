@@ -112,7 +112,7 @@ async fn smallest_service_cidr(api: &NodeClient) -> Result<IpNet> {
     let range = address.and_then(|host| IpNet::new(host.addr(), host.max_prefix_len() - 8).ok());
     range.map(|range| range.trunc()).ok_or_else(|| {
         let cause = "neither kubeadm-config nor the Service kubernetes can be read";
-        Problem::new("cannot tell the cluster's Service range", cause, "Set spec.cluster.cidr.")
+        Problem::new("cannot tell the cluster's Service CIDR", cause, "Set spec.cluster.cidr.")
     })
 }
 

@@ -11,15 +11,15 @@ use model::{Result, paths};
 
 use super::discovered::{Discovered, Mode};
 use super::{enrolment, machine};
-use crate::resources::unit::REGISTRATION;
 use crate::resources::{HostContext, HostOptions};
+use crate::services::probe::REGISTRATION;
 use crate::state::{
     ClusterAccess, LedgerStore, NodeSnapshot, activation, cluster_access, not_joined, try_get_node,
 };
 
 /// Without a `snapshot`, the API server is asked briefly. Unless it is a dry run, the caller holds
 /// the converge lock.
-pub async fn recall(
+pub async fn load_saved(
     store: Arc<LedgerStore>,
     snapshot: Option<NodeSnapshot>,
     options: &HostOptions,
@@ -54,7 +54,7 @@ pub async fn recall(
     let mut node = unpinned.pinned_to(&pins)?;
     let config = node.config()?.clone();
     node.inputs.facts.decoded_proxy_ca = host::proxy::decoded_ca(config.proxy.as_ref());
-    node.inputs.overlay = enrolment::recall(config.hubs, &name);
+    node.inputs.overlay = enrolment::load_saved(config.hubs, &name);
     node.inputs.profile = ledger.profile;
     node.inputs.last_node_ip = ledger.last_known_good.map(|last| last.node_ip);
     Ok(node)

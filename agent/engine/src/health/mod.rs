@@ -2,15 +2,15 @@
 
 pub mod checks;
 pub mod daemon_report;
+mod debug_context;
 pub mod events;
 pub mod gate;
 pub(crate) mod gpus;
 pub mod metrics;
 pub(crate) mod readiness;
-mod survey;
 mod view;
 
+pub use self::debug_context::DebugContext;
 pub use self::gpus::await_gpu_plugin;
-pub use self::survey::Survey;
 pub use self::view::NodeView;
-pub use crate::resources::probe::running_overlay;
+pub use crate::services::probe::running_overlay;

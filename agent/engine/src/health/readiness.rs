@@ -10,7 +10,7 @@ use model::{Problem, Result, Version, paths};
 use tokio::time::timeout;
 
 use super::checks;
-use crate::resources::probe::until_healthy;
+use crate::services::probe::until_healthy;
 
 pub struct ReadinessGate<'a> {
     pub api: &'a NodeClient,

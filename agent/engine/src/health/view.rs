@@ -8,7 +8,8 @@ use model::{Problem, Result};
 use overlay::control::Status;
 
 use crate::discover::{self, Discovered};
-use crate::resources::{HostContext, probe};
+use crate::resources::HostContext;
+use crate::services::probe;
 use crate::state::StateDir;
 
 /// Plain data, gathered with no call to AWS or the API server.
@@ -43,7 +44,7 @@ impl NodeView {
             None => None,
         };
         let firewall = match &node.inputs.overlay {
-            Some(overlay) if overlay.tunnel.pod_range.is_some() => {
+            Some(overlay) if overlay.tunnel.pod_cidr.is_some() => {
                 firewall::control::status().await.ok()
             }
             _ => None,

@@ -7,7 +7,7 @@ use model::ledger::Ledger;
 use model::{Problem, Result};
 
 use super::platform::Linux;
-use crate::health::{Survey, checks};
+use crate::health::{DebugContext, checks};
 use crate::ops::Platform;
 use crate::ops::repair::{self, Caller};
 use crate::state::{StateDir, not_joined, saved_config};
@@ -28,10 +28,10 @@ pub async fn diagnose(config: Option<Config>, platform: &Linux) -> Result<Diagno
     if let Some(cluster) = &ledger.cluster {
         proxy = proxy.bypassing(&cluster.connection, &[]);
     }
-    let survey =
-        Survey::new(config, detect::facts(None).await?, ledger, net::Http::public(&proxy)?);
+    let context =
+        DebugContext::new(config, detect::facts(None).await?, ledger, net::Http::public(&proxy)?);
     let (probed, report) =
-        tokio::join!(checks::probe(&survey), Box::pin(repair::run(platform, &Caller::ReadOnly)));
+        tokio::join!(checks::probe(&context), Box::pin(repair::run(platform, &Caller::ReadOnly)));
     Ok(Diagnosis { checks: checks::debug_lines(&report.health, probed), health: report.health })
 }
 

@@ -14,7 +14,7 @@ use super::platform::Linux;
 use crate::health::daemon_report::DaemonReport;
 use crate::health::gate::FindingsBaseline;
 use crate::ops::repair::{self, Caller};
-use crate::resources::probe::overlay_status;
+use crate::services::probe::overlay_status;
 
 /// How long the services must go on running.
 const STEADY: Duration = Duration::from_secs(3);

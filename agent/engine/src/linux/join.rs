@@ -19,7 +19,7 @@ use crate::health::gpus;
 use crate::health::readiness::ReadinessGate;
 use crate::ops::Platform;
 use crate::ops::join::{self, JoinSteps, Joined};
-use crate::resources::unit::REGISTRATION;
+use crate::services::probe::REGISTRATION;
 use crate::state::{LedgerStore, RemovedBy, StateDir, cluster_access};
 
 impl JoinSteps for Linux {

@@ -57,13 +57,13 @@ impl Platform for Linux {
         self.state.client()
     }
 
-    async fn recall(
+    async fn load_saved(
         &self,
         ledger: Arc<LedgerStore>,
         snapshot: Option<NodeSnapshot>,
         mode: Mode,
     ) -> Result<LinuxNode> {
-        discover::saved::recall(ledger, snapshot, &self.options, mode).await
+        discover::saved::load_saved(ledger, snapshot, &self.options, mode).await
     }
 }
 

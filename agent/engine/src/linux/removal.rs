@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::platform::LinuxNode;
 use crate::discover::enrolment::{self, HubAnswer};
-use crate::resources::probe;
+use crate::services::probe;
 use crate::state::{ClusterAccess, RemovedBy, StateDir};
 
 /// For one question. A hub takes two seconds to refuse a node.

@@ -18,7 +18,7 @@ use super::platform::{Linux, LinuxNode};
 use super::{assessment, disk_copy, removal};
 use crate::discover::{self, Discovered, Mode, connection, containerd, enrolment, kubeadm};
 use crate::ops::repair::RepairSteps;
-use crate::resources::probe;
+use crate::services::probe;
 use crate::state::{ClusterAccess, cluster_access, prune};
 
 impl RepairSteps for Linux {

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 
 use super::diagnose::Diagnosis;
 use crate::health::daemon_report;
-use crate::resources::probe;
+use crate::services::probe;
 use crate::state::StateDir;
 
 /// The identity's files are not among them: only their secrets are read, to be taken out elsewhere.

@@ -19,7 +19,7 @@ use super::platform::{Linux, LinuxNode};
 use crate::discover::{self, Mode, UpgradeRequest};
 use crate::health::readiness::ReadinessGate;
 use crate::ops::upgrade::{Setback, UpgradeSteps};
-use crate::resources::probe;
+use crate::services::probe;
 use crate::state::{activation, not_joined, prune, try_get_node};
 
 /// How long the services must go on running once the Node is Ready.

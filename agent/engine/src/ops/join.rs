@@ -7,7 +7,6 @@ use model::config::{Config, Overrides};
 use model::ledger::{Ledger, Operation};
 use model::plan::{Change, Step};
 use model::resource::{Id, Kind};
-use model::upgrade::Pins;
 use model::{ErrorKind, Problem, Result, paths};
 
 use super::platform::{Node, Platform};
@@ -102,16 +101,17 @@ pub(super) async fn resume<P: JoinSteps>(
     let node = discover(platform, config, intent, lock.ledger.clone(), Mode::Real).await?;
     let plan = prepare(platform, &node, Scope::All).await?;
     platform.share_credentials(&node).await?;
-    let last_good = lock.ledger.read(|ledger| settings_to_go_back_to(ledger, &node));
+    let last_good = node_to_go_back_to(platform, &lock, &node).await;
 
     let reconciler = Reconciler::new(&node.backend);
     let report = reconciler.apply(&lock, &plan).await?;
     let is_breakdown = |failure: &&Failure| {
         failure.optional.is_none() && failure.problem.kind == ErrorKind::UnitFailed
     };
-    if let (Some(breakdown), Some(pins)) = (report.failures.iter().find(is_breakdown), last_good) {
+    if let (Some(breakdown), Some(earlier)) = (report.failures.iter().find(is_breakdown), last_good)
+    {
         let why = breakdown.problem.clone();
-        return Err(roll_back(platform, &lock, &node, &pins, plan.changes(), why).await);
+        return Err(roll_back(platform, &lock, &node, earlier, plan.changes(), why).await);
     }
     report.check_required()?;
     reconciler.commit(&lock, platform.state(), &node.inputs).await?;
@@ -240,15 +240,26 @@ async fn finish_optional<P: JoinSteps>(
     Ok(node)
 }
 
-/// `None` if the settings are the same, or are those of another identity or cluster.
-fn settings_to_go_back_to<B>(ledger: &Ledger, node: &Discovered<B>) -> Option<Pins> {
+/// `None` if the settings are the same, or if the node has another name and so is a new one.
+async fn node_to_go_back_to<P: Platform>(
+    platform: &P,
+    lock: &ConvergeLock,
+    node: &Node<P>,
+) -> Option<Result<Node<P>>> {
+    let ledger = lock.ledger.read(Ledger::clone);
     let pins = ledger.pins()?;
-    let before = saved_config::last_known_good(ledger)?;
+    let before = saved_config::last_known_good(&ledger)?;
     let after = node.inputs.config.as_ref()?;
     let is_edit = !before.same_source(after)
         || pins.containerd_fragments != node.inputs.facts.containerd_fragments;
-    let is_same_node = before.same_cluster_access(after) && ledger.profile == node.inputs.profile;
-    (is_edit && is_same_node).then_some(pins)
+    if !is_edit || ledger.profile.as_ref()?.node_name != node.node_name().ok()? {
+        return None;
+    }
+    if before.same_cluster_access(after) && ledger.profile == node.inputs.profile {
+        return Some(node.pinned_to(&pins));
+    }
+    // The earlier settings come with their own credentials, proxy and hubs.
+    Some(platform.load_saved(lock.ledger.clone(), None, Mode::DryRun).await)
 }
 
 /// Takes back new settings that kubelet or containerd does not start with.
@@ -256,13 +267,13 @@ async fn roll_back<P: Platform>(
     platform: &P,
     lock: &ConvergeLock,
     node: &Node<P>,
-    pins: &Pins,
+    earlier: Result<Node<P>>,
     made: &[Change],
     why: Problem,
 ) -> Problem {
     tracing::warn!("going back to the last good settings, because {}", why.what);
     let go_back = async {
-        let earlier = node.pinned_to(pins)?;
+        let earlier = earlier?;
         let mut policy = switch::policy();
         // A file that its owner has edited in place stays as it is, and is reported.
         let saved = [Id::file(paths::CONFIG), Id::file(Overrides::PATH)];

@@ -29,7 +29,7 @@ pub trait Platform {
     fn cluster(&self) -> Result<Self::Cluster>;
 
     /// The inputs that last worked. Without a `snapshot`, the API server is asked briefly.
-    async fn recall(
+    async fn load_saved(
         &self,
         ledger: Arc<LedgerStore>,
         snapshot: Option<NodeSnapshot>,

@@ -2,7 +2,6 @@
 //! knows a component, a path or a unit by name.
 
 mod apply;
-mod commit;
 mod policy;
 mod reconciler;
 mod report;

@@ -10,7 +10,6 @@ use model::{ErrorKind, Result};
 use tracing::{Instrument, debug_span};
 
 use super::apply::apply_changes;
-use super::commit::{last_known_good, record_goal};
 use super::policy::{OnRefusal, Policy};
 use super::report::{Failure, Report};
 use super::target::{Target, deferring, desire, held, removals, unobserved};
@@ -121,7 +120,7 @@ impl<'a, B: Backend> Reconciler<'a, B> {
     /// A failure holds back only the changes that wait for it.
     pub async fn apply(&self, _lock: &ConvergeLock, plan: &Plan<'_>) -> Result<Report> {
         if let Target::Node(inputs) = plan.target {
-            self.backend.ledger().update(|ledger| record_goal(ledger, inputs)).await?;
+            self.backend.ledger().update(|ledger| inputs.record_goal(ledger)).await?;
         }
         let mut report = apply_changes(self.backend, &plan.changes, plan.change_timeout).await?;
         if let Err(problem) = self.backend.finish().await {
@@ -161,7 +160,7 @@ impl<'a, B: Backend> Reconciler<'a, B> {
             }
         }
         self.backend.persist()?;
-        let committed = last_known_good(inputs, before.as_ref()).or(before);
+        let committed = inputs.as_last_known_good(before.as_ref()).or(before);
         store
             .update(|ledger| {
                 ledger.reached = ledger.reached.max(Some(inputs.goal));

@@ -9,9 +9,10 @@ use model::{Result, removal};
 use super::backend::{Backend, Observations, Refusals};
 use super::context::HostContext;
 use super::{
-    account, archive, cleanup, directory, file, firewall, hook, image, kernel, label, package,
-    package_set, packaged_binary, reload, swap, tunnel, unit,
+    account, archive, directory, file, firewall, image, kernel, label, package, package_set,
+    packaged_binary, reload, swap, tunnel, unit,
 };
+use crate::services::{cleanup, hook};
 use crate::state::{LedgerStore, NodeSnapshot};
 
 impl Backend for HostContext {

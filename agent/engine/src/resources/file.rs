@@ -13,7 +13,8 @@ use model::{Digest, Result, Secret, removal};
 
 use super::context::HostContext;
 use super::placement::{self, Placement};
-use super::{hook, reload, signing_key};
+use super::{reload, signing_key};
+use crate::services::hook;
 
 const EXECUTABLE: u32 = 0o755;
 

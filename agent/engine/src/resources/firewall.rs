@@ -8,8 +8,8 @@ use model::ledger::Prior;
 use model::resource::{Observed, Resource};
 use tokio::sync::OnceCell;
 
-use super::cleanup::warn_on_failure;
 use super::context::HostContext;
+use crate::services::cleanup::warn_on_failure;
 
 const ACCEPT: &str = "ACCEPT";
 

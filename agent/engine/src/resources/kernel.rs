@@ -5,8 +5,8 @@ use model::Result;
 use model::ledger::{Applied, Entry, Prior};
 use model::resource::{Id, Observed, Resource};
 
-use super::cleanup::warn_on_failure;
 use super::context::HostContext;
+use crate::services::cleanup::warn_on_failure;
 
 pub fn observe_module(name: &str) -> Observed {
     Observed::present_if(kernel::has_module(name))

@@ -10,9 +10,9 @@ use model::plan::Change;
 use model::resource::{Observed, Resource};
 use model::{Result, fstab};
 
-use super::cleanup::warn_on_failure;
 use super::context::HostContext;
 use super::placement;
+use crate::services::cleanup::warn_on_failure;
 use crate::state::backups;
 
 fn areas() -> Vec<String> {

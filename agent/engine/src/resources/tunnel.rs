@@ -23,7 +23,7 @@ pub async fn apply(context: &HostContext, resource: &Resource, wanted: &Tunnel) 
     if tunnel::lacks(wanted).await?.is_empty() {
         return Ok(false);
     }
-    tunnel::recreate_pods_outside(wanted.pod_range).await?;
+    tunnel::recreate_pods_outside(wanted.pod_cidr).await?;
     tunnel::prepare_node(wanted).await?;
     Ok(true)
 }

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use host::images;
 use host::units::{self, Unit};
 use model::components::Desired;
 use model::ledger::Prior;
@@ -12,14 +11,12 @@ use model::resource::{Id, Kind, Observed, Probe, Resource};
 use model::{Result, removal};
 use tokio::sync::OnceCell;
 
-use super::cleanup::warn_on_failure;
 use super::context::HostContext;
-use super::probe;
+use crate::services::cleanup::warn_on_failure;
+use crate::services::probe;
 
 /// A service this young may simply not be up yet.
 const START_UP: Duration = Duration::from_secs(20);
-/// How long kubelet may take to register its Node.
-pub const REGISTRATION: Duration = Duration::from_secs(10);
 
 /// The desired units, about which systemd is asked in one call.
 pub(super) struct Listing {
@@ -61,32 +58,18 @@ impl Listing {
             return Ok(Observed::present_if(unit.has_job()));
         }
         let Some(probe) = probe else { return Ok(Observed::Present) };
-        if unit.running_for() > START_UP && check_health(context, probe).await.is_err() {
+        if unit.running_for() > START_UP && probe::check(probe, &context.local).await.is_err() {
             tokio::time::sleep(Duration::from_secs(1)).await;
-            if let Err(answer) = check_health(context, probe).await {
-                let sign = format!("hung, it fails its health call: {answer}");
+            if let Err(answer) = probe::check(probe, &context.local).await {
+                let sign = format!("hung, it fails its health check: {answer}");
                 return Ok(Observed::Unhealthy(sign));
             }
         }
-        let node_is_gone =
-            context.access.as_ref().is_some_and(|access| matches!(access.snapshot, Ok(None)));
-        if matches!(probe, Probe::Kubelet(_)) && node_is_gone && unit.running_for() > REGISTRATION {
-            return Ok(Observed::Unhealthy("its Node object is gone".into()));
-        }
-        Ok(Observed::Present)
-    }
-}
-
-async fn check_health(context: &HostContext, probe: &Probe) -> Result<(), String> {
-    match probe {
-        Probe::Kubelet(kubelet) => probe::kubelet_health(&context.local, kubelet).await,
-        Probe::Cri => images::health().await,
-        Probe::FirewallSocket => {
-            firewall::control::status().await.map(drop).map_err(|problem| problem.cause)
-        }
-        Probe::OverlaySocket => {
-            probe::overlay_status().await.map(drop).map_err(|problem| problem.cause)
-        }
+        let snapshot = context.access.as_ref().map(|access| &access.snapshot);
+        Ok(match probe::lack_in_cluster(probe, snapshot, unit.running_for()) {
+            Some(sign) => Observed::Unhealthy(sign.into()),
+            None => Observed::Present,
+        })
     }
 }
 
@@ -114,8 +97,8 @@ pub(super) async fn apply(
         units::kill(name).await;
     }
     units::restart(name, file).await?;
-    if resource.probe == Some(Probe::Cri) {
-        images::wait_until_serving().await?;
+    if let Some(probe) = &resource.probe {
+        probe::until_serving(probe).await?;
     }
     context.ledger.update(|ledger| ledger.restarts_owed.retain(|owed| owed != name)).await?;
     Ok(true)
@@ -124,8 +107,8 @@ pub(super) async fn apply(
 /// Fails if a service that does not tell systemd when it is up exits at its start.
 pub(super) async fn verify(resource: &Resource) -> Result<()> {
     match &resource.probe {
-        Some(Probe::Kubelet(kubelet)) => probe::kubelet_comes_up(kubelet).await,
-        _ => Ok(()),
+        Some(probe) => probe::comes_up(probe).await,
+        None => Ok(()),
     }
 }
 

@@ -95,6 +95,19 @@ fn settings_that_kubelet_exits_with_are_rolled_back() {
 }
 
 #[test]
+fn they_are_rolled_back_with_a_change_of_the_proxy_too() {
+    let machine = Machine::joined();
+    let before = machine.config_file();
+    let edit = fatal_setting() + "  proxy: {httpsProxy: 'http://proxy.test:3128'}\n";
+    assert_eq!(
+        machine.init(&edit).unwrap_err().what,
+        "the new settings failed, and were rolled back"
+    );
+    assert_eq!(machine.config_file(), before);
+    machine.assert_in_service(OLD);
+}
+
+#[test]
 fn a_rollback_leaves_a_file_that_was_edited_in_place_to_its_editor() {
     let machine = Machine::joined();
     machine.edit_config(&fatal_setting());

@@ -75,7 +75,7 @@ mod tests {
         ] {
             assert_eq!(text.parse(), Ok(Destination { target, port, protocol }));
         }
-        for (text, complaint) in [
+        for (text, error) in [
             ("shop/db", "add the port"),
             ("db:80", "NAMESPACE/NAME"),
             ("10.0.0.0/24:80", "one IPv4 address"),
@@ -84,7 +84,7 @@ mod tests {
             ("shop/db:0", "a number"),
             ("shop/db:80/icmp", "tcp, udp or sctp"),
         ] {
-            assert!(text.parse::<Destination>().unwrap_err().contains(complaint), "{text}");
+            assert!(text.parse::<Destination>().unwrap_err().contains(error), "{text}");
         }
     }
 }

@@ -1,7 +1,8 @@
 //! What the user's ssh and its configuration make of a target.
 
 use std::io::Write;
-use std::process::Stdio;
+use std::process::{Output, Stdio};
+use std::time::Duration;
 
 use model::{Minor, Problem, Result};
 use tokio::process::Command;
@@ -31,8 +32,8 @@ impl SshSettings {
         let mut defaults = tempfile::NamedTempFile::new().map_err(no_ssh)?;
         defaults.write_all(DEFAULTS.as_bytes()).map_err(no_ssh)?;
         let mut command = with_target(target, Command::new("ssh"));
-        command.arg("-GF").arg(defaults.path()).args(["--", &target.host]).stdin(Stdio::null());
-        let output = command.output().await.map_err(no_ssh)?;
+        command.arg("-GF").arg(defaults.path()).args(["--", &target.host]);
+        let output = local_output(&mut command).await?;
         if !output.status.success() {
             return Err(no_ssh(String::from_utf8_lossy(&output.stderr).trim()));
         }
@@ -70,10 +71,16 @@ pub fn no_ssh(error: impl ToString) -> Problem {
     )
 }
 
+/// For a call that opens no connection. A `Match exec` in the user's configuration can still hang.
+async fn local_output(command: &mut Command) -> Result<Output> {
+    let output = command.stdin(Stdio::null()).kill_on_drop(true).output();
+    let finished = tokio::time::timeout(Duration::from_secs(120), output).await;
+    finished.map_err(|_| no_ssh("it has not read its configuration in 120 s"))?.map_err(no_ssh)
+}
+
 /// Before 8.4, OpenSSH prompts on the terminal whenever it has one.
 async fn prefers_terminal() -> Result<bool> {
-    let output =
-        Command::new("ssh").arg("-V").stdin(Stdio::null()).output().await.map_err(no_ssh)?;
+    let output = local_output(Command::new("ssh").arg("-V")).await?;
     let version = openssh_version(&String::from_utf8_lossy(&output.stderr));
     Ok(version.is_some_and(|version| version < Minor(8, 4)))
 }

@@ -47,7 +47,7 @@ pub async fn prepare_node(node: &Tunnel) -> Result<()> {
 /// Names what [`prepare_node`] and [`recreate_pods_outside`] would have to put right.
 pub async fn lacks(node: &Tunnel) -> Result<Vec<String>> {
     let mut missing = routing::drift(node)?;
-    if !pod_addresses::are_within(node.pod_range) {
+    if !pod_addresses::are_within(node.pod_cidr) {
         missing.push("addresses in its pod CIDR for all pods");
     }
     if !nat::is_in_place(node).await {

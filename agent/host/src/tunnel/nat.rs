@@ -15,7 +15,7 @@ const CHAIN: &str = "NODEGRAFT-POSTROUTING";
 fn rules(node: &Tunnel) -> Vec<String> {
     let address = node.address;
     let mut rules = Vec::new();
-    if let Some(pods) = node.pod_range {
+    if let Some(pods) = node.pod_cidr {
         rules.push(format!("-s {pods} -o {INTERFACE} -j RETURN"));
         rules.push(format!("-s {pods} ! -d {pods} -j MASQUERADE"));
     }

@@ -39,7 +39,7 @@ impl Policy {
     pub fn desired(node: &Tunnel, link: u32, routes: &[Route], name_servers: &[Ipv4Addr]) -> Self {
         let route = |table, destination| {
             // The main table has the overlay's own CIDRs, and the pod bridge's among them.
-            let in_overlay = node.ranges.contains(&destination);
+            let in_overlay = node.cidrs.contains(&destination);
             let next_hop = if in_overlay { NextHop::Throw } else { NextHop::OnLink(link) };
             Route { table, destination, next_hop, source: None, metric: 0 }
         };
@@ -51,10 +51,10 @@ impl Policy {
         };
 
         let mut policy = Self::default();
-        let networks = node.ranges.iter().chain(&node.gateway_networks);
+        let networks = node.cidrs.iter().chain(&node.gateway_networks);
         policy.routes.extend(networks.map(|&network| route(TABLE, network)));
         // Other nodes' CIDRs count too: a NodePort's answer is routed while it has its pod's address.
-        for &cidr in &node.ranges {
+        for &cidr in &node.cidrs {
             policy.rules.push(Rule { source: Some(cidr), ..lookup(TABLE) });
         }
         if let Some(services) = node.services.and_then(|cidr| free_part(cidr, routes, name_servers))

@@ -96,7 +96,7 @@ pub fn configure_hub(
 /// `owner` is the user ID of the overlay's unit.
 pub fn configure_node(node: &Tunnel, owner: u32) -> Result<()> {
     let Tunnel { address, mtu, .. } = *node;
-    let cidrs = &node.ranges;
+    let cidrs = &node.cidrs;
     let link =
         Interface { name: INTERFACE, owner, mtu, address, cidrs, source: address }.configure()?;
     set_policy(&Policy::desired(node, link.index, &route::list()?, &interfaces::name_servers()))
@@ -137,7 +137,7 @@ pub fn drift(node: &Tunnel) -> Result<Vec<&'static str>> {
     if !(link.is_up && link.mtu == u32::from(node.mtu) && has_address) {
         missing.push("its interface");
     }
-    if !(node.ranges.iter().all(is_routed) && are_same_set(&present.routes, &desired.routes)) {
+    if !(node.cidrs.iter().all(is_routed) && are_same_set(&present.routes, &desired.routes)) {
         missing.push("routes");
     }
     if !are_same_set(&present.rules, &desired.rules) {

@@ -58,7 +58,7 @@ spec:
         - {name: Freed, type: string, jsonPath: .spec.freedAt}
       schema:
         openAPIV3Schema:
-          description: Reserves the address range or the key that it is named after.
+          description: Reserves the CIDR or the key that it is named after.
           type: object
           required: [spec]
           properties:

@@ -65,7 +65,7 @@ async fn read_report(
 ) -> io::Result<Option<PodAddresses>> {
     let mut report: Option<PodAddresses> = lines::read(reader, MAX_REPORT_BYTES).await?;
     if let Some(addresses) = &mut report {
-        addresses.retain(|address, _| node.pod_range.is_some_and(|cidr| cidr.contains(address)));
+        addresses.retain(|address, _| node.pod_cidr.is_some_and(|cidr| cidr.contains(address)));
     }
     Ok(report)
 }

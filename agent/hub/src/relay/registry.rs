@@ -21,14 +21,14 @@ use crate::control::PeerConnections;
 #[derive(Default)]
 pub struct PeerRegistry {
     /// A relayed packet never takes this lock. It also puts the changes to `broadcast` in order.
-    state: Mutex<State>,
+    state: Mutex<RegistryState>,
     broadcast: Broadcast,
     last_activity: LastActivity,
     changed: watch::Sender<()>,
 }
 
 #[derive(Default)]
-struct State {
+struct RegistryState {
     nodes: BTreeMap<String, EnrolledNode>,
     /// The records that exclude a machine, by its name or by its key.
     tombstones: BTreeMap<String, PeerSpec>,
@@ -212,7 +212,7 @@ impl PeerRegistry {
         }
     }
 
-    fn remove_node(&self, state: &mut State, name: &str) {
+    fn remove_node(&self, state: &mut RegistryState, name: &str) {
         let Some(node) = state.nodes.remove(name) else { return };
         let address = node.peer.member.address;
         if let Some(outbox) = self.broadcast.unsubscribe(address) {
@@ -223,7 +223,7 @@ impl PeerRegistry {
     }
 }
 
-impl State {
+impl RegistryState {
     fn send_map(&self, recipient: &Member, outbox: &Outbox) {
         let others =
             self.nodes.values().filter(|node| node.peer.member.address != recipient.address);

@@ -58,7 +58,7 @@ fn forwarding(inputs: &Inputs) -> Built {
     if tunnel.is_some() {
         members.push(interface(paths::INTERFACE));
     }
-    if tunnel.is_some_and(|tunnel| tunnel.pod_range.is_some()) {
+    if tunnel.is_some_and(|tunnel| tunnel.pod_cidr.is_some()) {
         members.push(interface(paths::POD_BRIDGE));
     } else {
         let networks = &inputs.cluster()?.connection.pod_networks;

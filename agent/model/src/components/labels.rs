@@ -18,7 +18,7 @@ fn on_node(inputs: &Inputs) -> Built {
 impl Inputs {
     pub(super) fn labels(&self) -> Result<BTreeMap<String, String>, Stop> {
         let mut labels = self.config()?.labels.clone();
-        if self.overlay()?.is_some_and(|overlay| overlay.tunnel.pod_range.is_some()) {
+        if self.overlay()?.is_some_and(|overlay| overlay.tunnel.pod_cidr.is_some()) {
             labels.insert(pod_network::LABEL.into(), "builtin".into());
         }
         if self.config()?.nvidia.is_some() {

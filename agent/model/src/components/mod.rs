@@ -19,6 +19,7 @@ mod nvidia;
 pub mod overlay;
 pub mod pod_network;
 mod proxy;
+mod recording;
 mod swap;
 mod teardown;
 mod tools;

@@ -42,7 +42,7 @@ fn tunnel(inputs: &Inputs) -> Built {
     let new_range = || Id::file(pod_network::config_path());
     let enrolment = Resource::private_file(paths::OVERLAY_ENROLMENT, assignment.enrolment.clone())
         .needs(new_range())
-        .before_change(Hook::RecreatePodsOutside(tunnel.pod_range));
+        .before_change(Hook::RecreatePodsOutside(tunnel.pod_cidr));
     // A datagram on the socket starts the service, so all that the service needs comes first.
     let needs = [
         account.id(),

@@ -36,7 +36,7 @@ pub fn config_path() -> String {
 /// A bridge with the node's pod CIDR. Traffic to other CIDRs follows the routes into the tunnel.
 fn bridge(inputs: &Inputs) -> Built {
     let tunnel = inputs.overlay()?.map(|overlay| &overlay.tunnel);
-    let Some(&Tunnel { pod_range: Some(cidr), mtu, .. }) = tunnel else {
+    let Some(&Tunnel { pod_cidr: Some(cidr), mtu, .. }) = tunnel else {
         return Ok(Vec::new());
     };
     if let Some(problem) = takeover(&inputs.facts.cni_files) {
@@ -47,7 +47,7 @@ fn bridge(inputs: &Inputs) -> Built {
         });
     }
     // Release 0.1 is no CNI plugin, and its rollback would leave the pods without one.
-    if inputs.facts.agent_is_on_trial && !inputs.first_join {
+    if inputs.facts.agent_is_unconfirmed && !inputs.first_join {
         return Err(Stop::Waiting("the end of `upgrade --agent`"));
     }
     let network = json!({

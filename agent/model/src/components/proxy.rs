@@ -13,7 +13,7 @@ pub const SETTINGS: Component =
 
 fn settings(inputs: &Inputs) -> Built {
     let Some(stated) = &inputs.config()?.proxy else { return Ok(Vec::new()) };
-    let overlay_cidrs = inputs.overlay()?.map_or(&[][..], |overlay| &overlay.tunnel.ranges);
+    let overlay_cidrs = inputs.overlay()?.map_or(&[][..], |overlay| &overlay.tunnel.cidrs);
     let proxy = stated.bypassing(&inputs.cluster()?.connection, overlay_cidrs);
     let mut own = serde_json::json!(proxy);
     own["format"] = Proxy::FORMAT.into();

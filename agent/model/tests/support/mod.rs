@@ -51,7 +51,7 @@ pub fn facts(os: Os, arch: Arch) -> Facts {
         cni_files: Vec::new(),
         decoded_proxy_ca: None,
         packaged: false,
-        agent_is_on_trial: false,
+        agent_is_unconfirmed: false,
         has_pods: false,
         host_services: Default::default(),
         nvidia: Default::default(),

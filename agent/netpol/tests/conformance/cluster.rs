@@ -19,16 +19,16 @@ use crate::reference::Connection;
 pub const NODES: [&str; 2] = ["node-0", "node-1"];
 
 #[derive(Default)]
-pub struct Cluster {
+pub struct Simulation {
     pub compiler: Compiler,
-    pub nodes: [Node; 2],
+    pub nodes: [SimulatedNode; 2],
     pub namespaces: BTreeMap<String, Value>,
     pub pods: BTreeMap<Name, Value>,
     pub policies: BTreeMap<Name, Value>,
 }
 
 #[derive(Default)]
-pub struct Node {
+pub struct SimulatedNode {
     pub running: PodAddresses,
     pub rules: Rules,
     subscriber: Option<SubscriberId>,
@@ -73,7 +73,7 @@ pub fn policy(name: &str, spec: Value) -> Value {
     json!({"metadata": {"namespace": namespace, "name": name}, "spec": spec})
 }
 
-impl Node {
+impl SimulatedNode {
     pub fn ruleset(&self) -> Ruleset {
         let interfaces = Vec::from_iter(
             self.running.keys().map(|address| format!("veth{}", address.octets()[3])),
@@ -93,7 +93,7 @@ impl Node {
     }
 }
 
-impl Cluster {
+impl Simulation {
     pub fn connected() -> Self {
         let mut cluster = Self::default();
         (0..NODES.len()).for_each(|node| cluster.connect(node));

@@ -1,6 +1,6 @@
 //! The text that `nft` gets.
 
-use crate::cluster::{Cluster, pod, policy, yaml};
+use crate::cluster::{Simulation, pod, policy, yaml};
 
 const EVERY_FORM: &str = "
 podSelector: {matchLabels: {app: db}}
@@ -12,8 +12,8 @@ egress:
   - to: [{ipBlock: {cidr: 192.0.2.1/32}}]
 ";
 
-fn with_every_form() -> Cluster {
-    let mut cluster = Cluster::connected();
+fn with_every_form() -> Simulation {
+    let mut cluster = Simulation::connected();
     let mut db = pod("shop/db", "10.0.0.2");
     db["spec"]["containers"] = yaml("[{ports: [{name: sql, containerPort: 5432}]}]");
     cluster.run_pod(&db);

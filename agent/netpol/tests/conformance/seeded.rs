@@ -12,13 +12,13 @@ use nodegraft_netpol::policy::{Direction, Policy};
 use proptest::prelude::any;
 use serde_json::json;
 
-use crate::cluster::{Cluster, NODES, address_of, name_of, parse};
+use crate::cluster::{NODES, Simulation, address_of, name_of, parse};
 use crate::random::{self, NAMESPACES, PODS, PORTS, PROTOCOLS};
 use crate::reference::{Connection, Objects};
 
 const OUTSIDE: [Ipv4Addr; 2] = [Ipv4Addr::new(192, 0, 2, 1), Ipv4Addr::new(192, 0, 2, 2)];
 
-fn change(cluster: &mut Cluster, rng: &mut Rng) {
+fn change(cluster: &mut Simulation, rng: &mut Rng) {
     let number = rng.u8(..PODS);
     match rng.u8(..10) {
         0 => cluster.set_namespace(rng.choice(NAMESPACES).unwrap(), random::labels(rng)),
@@ -53,7 +53,7 @@ fn explains_as_allowed(
 }
 
 /// Counts the connections by their verdict.
-fn compare(cluster: &Cluster, rng: &mut Rng, counts: &mut BTreeMap<bool, usize>) {
+fn compare(cluster: &Simulation, rng: &mut Rng, counts: &mut BTreeMap<bool, usize>) {
     let all = Objects {
         namespaces: cluster.namespaces.values().collect(),
         pods: cluster.pods.values().collect(),
@@ -105,7 +105,7 @@ fn the_tables_and_explain_agree_with_the_reference_through_any_changes() {
     let mut counts = BTreeMap::new();
     test_support::property::check(60, any::<u64>(), |seed| {
         let rng = &mut Rng::with_seed(seed);
-        let mut cluster = Cluster::connected();
+        let mut cluster = Simulation::connected();
         for name in NAMESPACES {
             cluster.set_namespace(name, random::labels(rng));
         }

@@ -7,7 +7,7 @@ use nodegraft_netpol::policy::MAX_SIZE;
 use nodegraft_netpol::rules::{GroupMember, Rules, Update};
 use serde_json::json;
 
-use crate::cluster::{Cluster, address_of, pod, policy, yaml};
+use crate::cluster::{Simulation, address_of, pod, policy, yaml};
 
 const DB: &str = "10.0.0.2";
 const WEB: &str = "10.0.1.2";
@@ -15,8 +15,8 @@ const OTHER: &str = "10.0.1.3";
 const OUTSIDE: &str = "192.0.2.1";
 
 /// Only `shop/web` may call `shop/db`, which is on another node.
-fn shop() -> Cluster {
-    let mut cluster = Cluster::connected();
+fn shop() -> Simulation {
+    let mut cluster = Simulation::connected();
     for (name, address) in [("shop/db", DB), ("shop/web", WEB), ("blog/web", OTHER)] {
         cluster.run_pod(&pod(name, address));
     }

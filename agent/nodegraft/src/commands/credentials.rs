@@ -70,8 +70,8 @@ pub async fn process() -> Result<(), Failure> {
 
 pub async fn image() -> Result<(), Failure> {
     let refuse = |cause: &str| {
-        let fix = "kubelet runs this program itself, for images in private ECR registries.";
-        Problem::new("cannot give a registry login", cause, fix)
+        let fix = "kubelet runs this binary itself, for images in private ECR registries.";
+        Problem::new("cannot give registry credentials", cause, fix)
     };
     let request: Value =
         serde_json::from_reader(std::io::stdin().take(1 << 20)).unwrap_or_default();

@@ -31,10 +31,12 @@ pub async fn run(arguments: Init) -> Result<(), Failure> {
         let installed = host::detect::agent_version(Path::new(paths::AGENT)).await.ok();
         checks::is_no_downgrade(installed, Version::find(env!("CARGO_PKG_VERSION")))?;
     }
-    let intent = match (arguments.keep_identity, arguments.new_identity) {
-        (true, _) => Intent::Keep,
-        (_, true) => Intent::New,
-        _ => Intent::Unstated,
+    let intent = if arguments.keep_identity {
+        Intent::Keep
+    } else if arguments.new_identity {
+        Intent::New
+    } else {
+        Intent::Unstated
     };
     let machine = super::this_machine(wait_timeout);
     if arguments.dry_run {

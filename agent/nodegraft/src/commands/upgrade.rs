@@ -82,10 +82,12 @@ pub async fn run(arguments: Upgrade) -> Result<(), Failure> {
         config,
         downgrade: allow_downgrade,
         manifest,
-        containerd: match (mirror.private_mode, skip.has(skips::CONTAINERD_MAJOR)) {
-            (true, _) => UpgradeLimit::None,
-            (_, true) => UpgradeLimit::SameMajor,
-            _ => UpgradeLimit::Any,
+        containerd: if mirror.private_mode {
+            UpgradeLimit::None
+        } else if skip.has(skips::CONTAINERD_MAJOR) {
+            UpgradeLimit::SameMajor
+        } else {
+            UpgradeLimit::Any
         },
     };
     let options = UpgradeOptions {

@@ -29,12 +29,12 @@ pub struct TunnelPeer {
     probe_key: OnceLock<ProbeKey>,
     /// Whether the state has a relay, for routing to read without the lock.
     has_relay: AtomicBool,
-    state: Mutex<State>,
+    state: Mutex<PeerState>,
     window_opened: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct PeerState {
     endpoints: Vec<Endpoint>,
     relay: Option<Relay>,
     connection: Option<Box<Connection>>,
@@ -136,13 +136,13 @@ impl TunnelPeer {
 
     fn run_locked<T>(
         &self,
-        mut guard: MutexGuard<'_, State>,
+        mut guard: MutexGuard<'_, PeerState>,
         context: &Context,
         udp: &dyn Udp,
         now: Time,
         action: impl FnOnce(&mut Locked<'_>) -> T,
     ) -> T {
-        let State { endpoints, relay, connection, window, .. } = &mut *guard;
+        let PeerState { endpoints, relay, connection, window, .. } = &mut *guard;
         let connection = connection.get_or_insert_with(|| self.connect(context, endpoints, now));
         let Connection { wireguard, paths, last_used } = &mut **connection;
         let mut deferred = Deferred::default();

@@ -77,7 +77,7 @@ impl Table {
     }
 
     fn insert(&mut self, peer: Arc<TunnelPeer>) {
-        if let Some(pods) = peer.member.pod_range {
+        if let Some(pods) = peer.member.pod_cidr {
             self.routes.insert(pods.network(), peer.clone());
         }
         self.routes.insert(peer.member.address, peer.clone());

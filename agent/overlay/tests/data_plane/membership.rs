@@ -61,7 +61,7 @@ async fn after_a_change_of_key_only_the_new_key_is_accepted() {
 async fn a_pod_cidr_that_is_taken_from_a_peer_is_no_longer_routed_to_it() {
     let mut simulation = Simulation::direct_pair().await;
     let mut map = simulation.map_for(0);
-    map[1].member.pod_range = "10.160.8.0/24".parse().ok();
+    map[1].member.pod_cidr = "10.160.8.0/24".parse().ok();
     simulation.machines[0].plane.set_peers(map);
     assert!(!simulation.reaches(0, 1));
     simulation.machines[0].assert_drops([("no_peer", 1)]);

@@ -28,7 +28,7 @@ pub fn member(number: u8, role: Role, key: Key) -> Member {
         role,
         key,
         address: Ipv4Addr::new(10, 127, 0, number),
-        pod_range: if role == Role::Node { Some(pods) } else { None },
+        pod_cidr: if role == Role::Node { Some(pods) } else { None },
     }
 }
 
@@ -54,7 +54,7 @@ impl Machine {
     fn with_key(number: u8, role: Role, key: PrivateKey) -> Self {
         let member = member(number, role, key.public().unwrap());
         let network = Network {
-            ranges: vec!["10.127.0.0/16".parse().unwrap(), "10.160.0.0/12".parse().unwrap()],
+            cidrs: vec!["10.127.0.0/16".parse().unwrap(), "10.160.0.0/12".parse().unwrap()],
             gateway_networks: vec![
                 "192.0.2.0/24".parse().unwrap(),
                 "192.0.2.11/32".parse().unwrap(),
@@ -85,7 +85,7 @@ impl Machine {
     }
 
     pub fn pod(&self) -> Ipv4Addr {
-        self.member.pod_range.unwrap().hosts().nth(4).unwrap()
+        self.member.pod_cidr.unwrap().hosts().nth(4).unwrap()
     }
 
     pub fn send(&self, packet: Vec<u8>) {

@@ -2,10 +2,10 @@
 
 use model::health::Outcome;
 
-use crate::health::survey::{Probed, Survey};
+use crate::health::debug_context::{DebugContext, Probed};
 
-pub async fn probe(survey: &Survey) -> Probed {
-    let authentication = survey.authentication().await;
+pub async fn probe(context: &DebugContext) -> Probed {
+    let authentication = context.authentication().await;
     if !matches!(authentication.identity, Ok(Some(_))) {
         return Ok(Outcome::skip("it needs identity to pass"));
     }

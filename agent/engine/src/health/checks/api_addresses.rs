@@ -6,12 +6,12 @@ use futures::future::try_join_all;
 use model::health::Outcome;
 
 use crate::discover::enrolment;
-use crate::health::survey::{Probed, Survey};
+use crate::health::debug_context::{DebugContext, Probed};
 
-pub async fn probe(survey: &Survey) -> Probed {
-    let access = survey.access().await?;
-    let overlay = enrolment::recall(survey.config.hubs.clone(), access.node_name());
-    if overlay.is_none() && !survey.config.hubs.is_empty() {
+pub async fn probe(context: &DebugContext) -> Probed {
+    let access = context.access().await?;
+    let overlay = enrolment::load_saved(context.config.hubs.clone(), access.node_name());
+    if overlay.is_none() && !context.config.hubs.is_empty() {
         return Ok(Outcome::pass("pods will reach them through the overlay"));
     }
     let reach = async |address: &SocketAddr| {

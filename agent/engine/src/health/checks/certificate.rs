@@ -7,7 +7,7 @@ use model::Problem;
 use model::config::Provider;
 use model::health::Outcome;
 
-use crate::health::survey::{Probed, Survey};
+use crate::health::debug_context::{DebugContext, Probed};
 use crate::health::view::NodeView;
 
 const NOTICE: SignedDuration = SignedDuration::from_hours(30 * 24);
@@ -21,16 +21,16 @@ pub fn judge(view: &NodeView) -> Vec<Outcome> {
 }
 
 /// Also reads the key and the subject, and works before a join.
-pub async fn probe(survey: &Survey) -> Probed {
-    let Provider::RolesAnywhere { settings, .. } = &survey.config.provider else {
+pub async fn probe(context: &DebugContext) -> Probed {
+    let Provider::RolesAnywhere { settings, .. } = &context.config.provider else {
         return Ok(Outcome::skip(NOT_USED));
     };
     let path = &settings.certificate_path;
     let until = host::certificates::first_expiry(Path::new(path)).unwrap_or(Timestamp::MAX);
     Ok(match identity::inspect_certificate(settings) {
         // A role's trust policy need not tie the node's name to the subject.
-        Some(flaw) if flaw.key == "nodeName" => Outcome::Warn(flaw.problem),
-        Some(flaw) => Outcome::Fail(flaw.problem),
+        Some(issue) if issue.key == "nodeName" => Outcome::Warn(issue.problem),
+        Some(issue) => Outcome::Fail(issue.problem),
         None => expiry(path, until, Timestamp::now()),
     })
 }

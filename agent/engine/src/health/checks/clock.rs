@@ -2,11 +2,11 @@
 
 use model::health::Outcome;
 
-use crate::health::survey::{Probed, Survey};
+use crate::health::debug_context::{DebugContext, Probed};
 
-pub async fn probe(survey: &Survey) -> Probed {
-    survey.aws_hosts()?;
-    Ok(match &survey.aws_replies().await.clock_offset {
+pub async fn probe(context: &DebugContext) -> Probed {
+    context.aws_hosts()?;
+    Ok(match &context.aws_replies().await.clock_offset {
         Some(Ok(seconds)) => Outcome::pass(format!("it is within {} s of AWS's", seconds + 1)),
         Some(Err(problem)) => Outcome::Fail(problem.clone()),
         None => Outcome::skip("no AWS endpoint has told its time"),

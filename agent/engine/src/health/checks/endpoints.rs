@@ -2,10 +2,10 @@
 
 use model::health::Outcome;
 
-use crate::health::survey::{Probed, Survey};
+use crate::health::debug_context::{DebugContext, Probed};
 
-pub async fn probe(survey: &Survey) -> Probed {
-    let hosts = survey.aws_hosts()?;
-    let reached = survey.aws_replies().await.reached.clone();
+pub async fn probe(context: &DebugContext) -> Probed {
+    let hosts = context.aws_hosts()?;
+    let reached = context.aws_replies().await.reached.clone();
     Ok(Outcome::of(reached.map(|()| format!("{} answer over TLS", hosts.join(", ")))))
 }

@@ -2,10 +2,10 @@
 
 use model::health::Outcome;
 
-use crate::health::survey::{Probed, Survey};
+use crate::health::debug_context::{DebugContext, Probed};
 
-pub async fn probe(survey: &Survey) -> Probed {
-    Ok(match &survey.authentication().await.identity {
+pub async fn probe(context: &DebugContext) -> Probed {
+    Ok(match &context.authentication().await.identity {
         Ok(Some(confirmation)) => Outcome::pass(confirmation),
         Ok(None) => Outcome::skip("the machine has not registered with SSM"),
         Err(problem) => Outcome::Fail(problem.clone()),

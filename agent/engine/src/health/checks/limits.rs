@@ -4,7 +4,7 @@ use host::probes;
 use model::Problem;
 use model::health::Outcome;
 
-use crate::health::survey::Probed;
+use crate::health::debug_context::Probed;
 
 pub async fn probe() -> Probed {
     Ok(judge(probes::limit("Max open files"), probes::limit("Max processes")))

@@ -31,7 +31,7 @@ use model::health::{
 };
 
 use self::Cadence::{DebugOnly, EveryReconcile};
-use super::survey::{Probed, Survey};
+use super::debug_context::{DebugContext, Probed};
 use super::view::NodeView;
 
 pub const CERTIFICATE_CHECK: &str = "certificate";
@@ -40,33 +40,33 @@ enum Cadence {
     /// A pure function, whose findings reach every output.
     EveryReconcile(fn(&NodeView) -> Vec<Outcome>),
     /// For what is too costly for that, or depends on the caller's environment.
-    DebugOnly(fn(&Survey) -> LocalBoxFuture<'_, Probed>),
+    DebugOnly(fn(&DebugContext) -> LocalBoxFuture<'_, Probed>),
 }
 
 /// By ID, in the order of `debug`. An ID may have a part at each cadence.
 const CHECKS: &[(&str, Cadence)] = &[
-    ("swap", DebugOnly(|survey| Box::pin(swap::probe(survey)))),
+    ("swap", DebugOnly(|context| Box::pin(swap::probe(context)))),
     ("limits", DebugOnly(|_| Box::pin(limits::probe()))),
-    ("proxy", DebugOnly(|survey| Box::pin(proxy::probe(survey)))),
+    ("proxy", DebugOnly(|context| Box::pin(proxy::probe(context)))),
     ("ntp", DebugOnly(|_| Box::pin(ntp::probe()))),
-    ("dns", DebugOnly(|survey| Box::pin(dns::probe(survey)))),
-    ("endpoints", DebugOnly(|survey| Box::pin(endpoints::probe(survey)))),
-    ("clock", DebugOnly(|survey| Box::pin(clock::probe(survey)))),
+    ("dns", DebugOnly(|context| Box::pin(dns::probe(context)))),
+    ("endpoints", DebugOnly(|context| Box::pin(endpoints::probe(context)))),
+    ("clock", DebugOnly(|context| Box::pin(clock::probe(context)))),
     (CERTIFICATE_CHECK, EveryReconcile(certificate::judge)),
-    (CERTIFICATE_CHECK, DebugOnly(|survey| Box::pin(certificate::probe(survey)))),
+    (CERTIFICATE_CHECK, DebugOnly(|context| Box::pin(certificate::probe(context)))),
     ("credentials", EveryReconcile(credentials::judge)),
-    ("identity", DebugOnly(|survey| Box::pin(identity::probe(survey)))),
-    ("access-entry", DebugOnly(|survey| Box::pin(access_entry::probe(survey)))),
-    ("api-addresses", DebugOnly(|survey| Box::pin(api_addresses::probe(survey)))),
-    ("version-skew", DebugOnly(|survey| Box::pin(version_skew::probe(survey)))),
-    ("node-ip", DebugOnly(|survey| Box::pin(node_ip::probe(survey)))),
-    ("mtu", DebugOnly(|survey| Box::pin(mtu::probe(survey)))),
+    ("identity", DebugOnly(|context| Box::pin(identity::probe(context)))),
+    ("access-entry", DebugOnly(|context| Box::pin(access_entry::probe(context)))),
+    ("api-addresses", DebugOnly(|context| Box::pin(api_addresses::probe(context)))),
+    ("version-skew", DebugOnly(|context| Box::pin(version_skew::probe(context)))),
+    ("node-ip", DebugOnly(|context| Box::pin(node_ip::probe(context)))),
+    ("mtu", DebugOnly(|context| Box::pin(mtu::probe(context)))),
     ("overlay", EveryReconcile(overlay::judge)),
-    ("overlay", DebugOnly(|survey| Box::pin(overlay::probe(survey)))),
+    ("overlay", DebugOnly(|context| Box::pin(overlay::probe(context)))),
     ("network-policy", EveryReconcile(network_policy::judge)),
     ("gpus", EveryReconcile(gpus::judge)),
     (NODE_CHECK, EveryReconcile(node::judge)),
-    ("serving-certificate", DebugOnly(|survey| Box::pin(serving_certificate::probe(survey)))),
+    ("serving-certificate", DebugOnly(|context| Box::pin(serving_certificate::probe(context)))),
     ("upgrade", EveryReconcile(upgrade::judge)),
     (DAEMON_CHECK, EveryReconcile(daemon::judge)),
 ];
@@ -101,10 +101,10 @@ pub fn judge(view: &NodeView, health: &mut Health) {
 }
 
 /// Runs the checks that only `debug` runs, side by side.
-pub async fn probe(survey: &Survey) -> Vec<Finding> {
+pub async fn probe(context: &DebugContext) -> Vec<Finding> {
     let probes = CHECKS.iter().filter_map(|(id, cadence)| match cadence {
         DebugOnly(probe) => Some(async move {
-            let (Ok(outcome) | Err(outcome)) = probe(survey).await;
+            let (Ok(outcome) | Err(outcome)) = probe(context).await;
             Finding::new(id, outcome)
         }),
         EveryReconcile(_) => None,

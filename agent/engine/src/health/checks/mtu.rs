@@ -4,11 +4,11 @@ use host::interfaces;
 use model::Problem;
 use model::health::Outcome;
 
-use crate::health::survey::{Probed, Survey};
+use crate::health::debug_context::{DebugContext, Probed};
 
-pub async fn probe(survey: &Survey) -> Probed {
-    survey.access().await?;
-    if let Some(address) = survey.node_address().await.or(survey.facts.default_address)
+pub async fn probe(context: &DebugContext) -> Probed {
+    context.access().await?;
+    if let Some(address) = context.node_address().await.or(context.facts.default_address)
         && let Some((name, mtu)) = interfaces::mtu_at(address).map_err(Outcome::Fail)?
     {
         return Ok(judge(&name, mtu));

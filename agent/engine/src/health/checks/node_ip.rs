@@ -6,20 +6,20 @@ use ipnet::IpNet;
 use model::Problem;
 use model::health::Outcome;
 
-use crate::health::survey::{Probed, Survey};
+use crate::health::debug_context::{DebugContext, Probed};
 
-pub async fn probe(survey: &Survey) -> Probed {
-    let connection = &survey.access().await?.cluster.connection;
+pub async fn probe(context: &DebugContext) -> Probed {
+    let connection = &context.access().await?.cluster.connection;
     if connection.node_networks.is_empty() {
         return Ok(Outcome::skip("the cluster names no remote node networks"));
     }
-    if let Some(address) = survey.node_address().await {
+    if let Some(address) = context.node_address().await {
         return Ok(judge(address, &connection.node_networks));
     }
-    if !survey.config.hubs.is_empty() {
+    if !context.config.hubs.is_empty() {
         return Ok(Outcome::skip("the hub has not assigned an address yet"));
     }
-    Ok(match model::checks::node_address(&survey.facts, &survey.config.kubelet, connection) {
+    Ok(match model::checks::node_address(&context.facts, &context.config.kubelet, connection) {
         Ok(Some(address)) => judge(address, &connection.node_networks),
         Ok(None) => Outcome::pass("its address is in the remote node networks"),
         Err(problem) => Outcome::Fail(problem),

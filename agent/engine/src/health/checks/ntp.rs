@@ -3,7 +3,7 @@
 use model::Problem;
 use model::health::Outcome;
 
-use crate::health::survey::Probed;
+use crate::health::debug_context::Probed;
 
 pub async fn probe() -> Probed {
     if host::probes::clock_is_synchronized().await {

@@ -5,9 +5,9 @@ use model::health::Outcome;
 use model::{Problem, paths};
 use overlay::control::{self, HubStatus, Netcheck, Request};
 
-use crate::health::survey::{Probed, Survey};
+use crate::health::debug_context::{DebugContext, Probed};
 use crate::health::view::NodeView;
-use crate::resources::probe;
+use crate::services::probe;
 
 /// An overlay that is not running is drift.
 pub fn judge(view: &NodeView) -> Vec<Outcome> {
@@ -31,14 +31,14 @@ pub fn judge(view: &NodeView) -> Vec<Outcome> {
     }]
 }
 
-pub async fn probe(survey: &Survey) -> Probed {
+pub async fn probe(context: &DebugContext) -> Probed {
     const FIX: &str = "Run `nodegraft repair`, and see `journalctl -u nodegraft-overlay`.";
-    let hubs = &survey.config.hubs;
+    let hubs = &context.config.hubs;
     if hubs.is_empty() {
         return Ok(Outcome::skip("the node is on a routed network"));
     }
-    if !survey.ledger.has_joined() {
-        let dials = hubs.iter().map(|hub| overlay::hub_client::dial(hub, survey.http.proxy()));
+    if !context.ledger.has_joined() {
+        let dials = hubs.iter().map(|hub| overlay::hub_client::dial(hub, context.http.proxy()));
         let reached = try_join_all(dials).await;
         return Ok(Outcome::of(reached.map(|_| "every hub can be reached".into())));
     }

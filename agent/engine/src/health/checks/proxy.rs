@@ -5,12 +5,12 @@ use host::units::Unit;
 use model::health::Outcome;
 use model::{Problem, paths};
 
-use crate::health::survey::{Probed, Survey};
+use crate::health::debug_context::{DebugContext, Probed};
 
 const UNITS: [&str; 3] = [paths::AGENT_UNIT, paths::CONTAINERD_UNIT, paths::KUBELET_UNIT];
 
-pub async fn probe(survey: &Survey) -> Probed {
-    match &survey.config.proxy {
+pub async fn probe(context: &DebugContext) -> Probed {
+    match &context.config.proxy {
         Some(stated) if stated.is_used() => {
             return Ok(Outcome::pass("spec.proxy gives the node's services their proxy"));
         }

@@ -7,16 +7,16 @@ use jiff::{SignedDuration, Timestamp};
 use model::health::Outcome;
 use model::{Problem, paths};
 
-use crate::health::survey::{Probed, Survey};
+use crate::health::debug_context::{DebugContext, Probed};
 
 const FIX: &str = "Look for this node's CSR in `kubectl get csr`. EKS approves it only for an address in the remote node networks.";
 
-pub async fn probe(survey: &Survey) -> Probed {
-    let cluster = &survey.access().await?.cluster;
+pub async fn probe(context: &DebugContext) -> Probed {
+    let cluster = &context.access().await?.cluster;
     if cluster.kubeadm.as_ref().is_some_and(|settings| !settings.server_tls_bootstrap) {
         return Ok(Outcome::skip("the cluster signs no serving certificates"));
     }
-    let Some(address) = survey.node_address().await else {
+    let Some(address) = context.node_address().await else {
         return Ok(Outcome::skip("the Node has no address yet"));
     };
     let path = Path::new(paths::SERVING_CERTIFICATE);

@@ -3,11 +3,11 @@
 use model::Problem;
 use model::health::Outcome;
 
-use crate::health::survey::{Probed, Survey};
+use crate::health::debug_context::{DebugContext, Probed};
 
-pub async fn probe(survey: &Survey) -> Probed {
-    let fail_swap_on = survey.config.kubelet.setting("fail-swap-on", "failSwapOn");
-    Ok(judge(&survey.facts.swap.active, fail_swap_on.as_deref() == Some("false")))
+pub async fn probe(context: &DebugContext) -> Probed {
+    let fail_swap_on = context.config.kubelet.setting("fail-swap-on", "failSwapOn");
+    Ok(judge(&context.facts.swap.active, fail_swap_on.as_deref() == Some("false")))
 }
 
 fn judge(areas: &[String], is_tolerated: bool) -> Outcome {

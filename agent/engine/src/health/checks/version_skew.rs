@@ -2,11 +2,11 @@
 
 use model::health::Outcome;
 
-use crate::health::survey::{Probed, Survey};
+use crate::health::debug_context::{DebugContext, Probed};
 
-pub async fn probe(survey: &Survey) -> Probed {
-    let cluster = survey.access().await?.cluster.version;
-    let Some(release) = &survey.ledger.release else {
+pub async fn probe(context: &DebugContext) -> Probed {
+    let cluster = context.access().await?.cluster.version;
+    let Some(release) = &context.ledger.release else {
         return Ok(Outcome::skip("no kubelet is installed yet"));
     };
     let kubelet = release.version;

@@ -44,7 +44,7 @@ pub async fn repair_node(
         _ => None,
     };
     let mode = if lock.is_some() { Mode::Real } else { Mode::DryRun };
-    let mut node = platform.recall(ledger, snapshot, mode).await?;
+    let mut node = platform.load_saved(ledger, snapshot, mode).await?;
     if lock.is_some() {
         platform.stop_if_copy(&node).await?;
     }

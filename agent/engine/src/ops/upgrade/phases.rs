@@ -117,10 +117,10 @@ impl<P: UpgradeSteps> Run<'_, P> {
         let state = self.platform.state();
         // A machine that cannot be looked at has tried neither side.
         let lock = state.lock_converge(HOLDER).await.map_err(Setback::Inconclusive)?;
-        let recalled = self.platform.recall(lock.ledger.clone(), None, Mode::Real).await;
-        let recalled = recalled.map_err(Setback::Inconclusive)?;
-        let node = recalled.pinned_to(pins).map_err(Setback::Failed)?;
-        let other = recalled.pinned_to(other).ok();
+        let saved_node = self.platform.load_saved(lock.ledger.clone(), None, Mode::Real).await;
+        let saved_node = saved_node.map_err(Setback::Inconclusive)?;
+        let node = saved_node.pinned_to(pins).map_err(Setback::Failed)?;
+        let other = saved_node.pinned_to(other).ok();
         let policy = policy(state, &node.inputs, self.upgrade.saves_config);
         let other = other.as_ref().map(|other| &other.inputs);
         switch::to(state, &lock, &node, other, policy).await.map_err(Setback::Failed)?;

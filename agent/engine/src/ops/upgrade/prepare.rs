@@ -31,7 +31,7 @@ pub async fn discover<P: UpgradeSteps>(
     mode: Mode,
 ) -> Result<Sides<P>> {
     let state = platform.state();
-    let before = platform.recall(state.open_ledger()?, None, Mode::DryRun).await?;
+    let before = platform.load_saved(state.open_ledger()?, None, Mode::DryRun).await?;
     state.check_not_retired()?;
     let from = before.backend.ledger().read(Ledger::pins).ok_or_else(not_joined)?;
     let to = platform.discover_destination(&before, &from, &options.request, mode).await?;

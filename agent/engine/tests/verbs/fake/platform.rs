@@ -87,7 +87,7 @@ impl Platform for Process {
         Ok(FakeCluster(self.clone()))
     }
 
-    async fn recall(
+    async fn load_saved(
         &self,
         ledger: Arc<LedgerStore>,
         _: Option<NodeSnapshot>,

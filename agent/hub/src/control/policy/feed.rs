@@ -20,14 +20,14 @@ const MAX_STALENESS: Duration = Duration::from_secs(30);
 const LIST_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct PolicyFeed {
-    state: Mutex<State>,
+    state: Mutex<FeedState>,
     changed: Notify,
     /// `None` while the compiler has the cluster as it is.
     outage: watch::Sender<Option<Outage>>,
 }
 
 #[derive(Default)]
-struct State {
+struct FeedState {
     compiler: Compiler,
     queues: BTreeMap<SubscriberId, mpsc::Sender<Update>>,
 }
@@ -90,7 +90,7 @@ impl PolicyFeed {
         loop {
             self.changed.notified().await;
             {
-                let State { compiler, queues } = &mut *lock(&self.state);
+                let FeedState { compiler, queues } = &mut *lock(&self.state);
                 for (id, update) in compiler.flush() {
                     if queues.get(&id).is_some_and(|queue| queue.try_send(update).is_err()) {
                         queues.remove(&id);

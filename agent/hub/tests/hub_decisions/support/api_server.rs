@@ -23,11 +23,11 @@ const WATCH_LENGTH: Duration = Duration::from_secs(290);
 
 #[derive(Clone)]
 pub struct FakeApi {
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<ServerState>>,
     changed: watch::Sender<()>,
 }
 
-struct State {
+struct ServerState {
     store: Store,
     has_crds: bool,
     rules: Vec<PolicyRule>,
@@ -100,7 +100,7 @@ impl Call {
     }
 }
 
-impl State {
+impl ServerState {
     fn allows(&self, verb: &str, path: &str, name: &str) -> bool {
         let has = |list: &[String], item: &str| list.iter().any(|listed| listed == item);
         self.rules.iter().any(|rule| {
@@ -218,7 +218,7 @@ impl FakeApi {
         reqwest::Body::wrap_stream(chunks)
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+    fn change<T>(&self, change: impl FnOnce(&mut ServerState) -> T) -> T {
         let outcome = change(&mut lock(&self.state));
         self.changed.send_replace(());
         outcome
@@ -240,7 +240,7 @@ struct Watch {
     version: usize,
     epoch: u64,
     end: Instant,
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<ServerState>>,
     changed: watch::Receiver<()>,
     is_up: watch::Receiver<bool>,
 }
@@ -295,7 +295,7 @@ impl FakeApi {
     }
 
     pub fn seeded(seed: u64) -> Self {
-        let state = State {
+        let state = ServerState {
             store: Store::default(),
             has_crds: false,
             rules: Vec::new(),

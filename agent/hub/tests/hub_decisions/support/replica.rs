@@ -105,7 +105,7 @@ impl Stopped {
         let drops = Arc::new(Drops::default());
         let nodes = NodeService {
             own: own.clone(),
-            network: Network { ranges: config.cidrs(), gateway_networks: Vec::new() },
+            network: Network { cidrs: config.cidrs(), gateway_networks: Vec::new() },
             udp_port: config.udp_port,
             ca: controller.ca().clone(),
             records: controller.records().clone(),

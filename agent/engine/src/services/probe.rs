@@ -4,14 +4,51 @@ use std::path::Path;
 use std::time::Duration;
 
 use artifacts::files;
+use host::images;
 use host::units::{self, Unit};
 use model::config::Kubelet;
+use model::resource::Probe;
 use model::{Problem, Result, paths};
 use net::Http;
 use overlay::control::{self, Request, Status};
 use tokio::time::{sleep, timeout};
 
+use crate::state::NodeSnapshot;
+
 const TIMEOUT: Duration = Duration::from_secs(5);
+/// How long kubelet may take to register its Node.
+pub const REGISTRATION: Duration = Duration::from_secs(10);
+
+/// Fails with the service's answer, or with why there was none.
+pub async fn check(probe: &Probe, local: &Http) -> Result<(), String> {
+    let cause = |problem: Problem| problem.cause;
+    match probe {
+        Probe::Kubelet(kubelet) => kubelet_health(local, kubelet).await,
+        Probe::Cri => images::health().await,
+        Probe::FirewallSocket => firewall::control::status().await.map(drop).map_err(cause),
+        Probe::OverlaySocket => overlay_status().await.map(drop).map_err(cause),
+    }
+}
+
+/// What a service that passes its check has failed to keep in the cluster.
+pub fn lack_in_cluster(
+    probe: &Probe,
+    snapshot: Option<&NodeSnapshot>,
+    running_for: Duration,
+) -> Option<&'static str> {
+    let node_is_gone = matches!(snapshot, Some(Ok(None))) && running_for > REGISTRATION;
+    (matches!(probe, Probe::Kubelet(_)) && node_is_gone).then_some("its Node object is gone")
+}
+
+/// For a service that tells systemd that it is up before it can be used.
+pub async fn until_serving(probe: &Probe) -> Result<()> {
+    if *probe == Probe::Cri { images::wait_until_serving().await } else { Ok(()) }
+}
+
+/// For a service that does not tell systemd at all.
+pub async fn comes_up(probe: &Probe) -> Result<()> {
+    if let Probe::Kubelet(kubelet) = probe { kubelet_comes_up(kubelet).await } else { Ok(()) }
+}
 
 /// A kubelet whose health port is switched off counts as healthy. Where the configured port fails,
 /// a user's own drop-in may have moved it.
@@ -64,7 +101,7 @@ pub async fn until_healthy(kubelet: &Kubelet) -> Result<()> {
 }
 
 /// Fails if a kubelet that has just been started exits. One that is only slow is left to the next reconcile.
-pub async fn kubelet_comes_up(kubelet: &Kubelet) -> Result<()> {
+async fn kubelet_comes_up(kubelet: &Kubelet) -> Result<()> {
     tokio::select! {
         healthy = timeout(Duration::from_secs(15), until_healthy(kubelet)) => healthy.unwrap_or(Ok(())),
         problem = units::exit_of(paths::KUBELET_UNIT) => Err(problem),

@@ -21,7 +21,7 @@ use crate::state::ClusterAccess;
 pub type Probed = Result<Outcome, Outcome>;
 
 /// A machine that need not have joined. The calls that several checks depend on are made once.
-pub struct Survey {
+pub struct DebugContext {
     pub config: Config,
     pub facts: Facts,
     pub ledger: Ledger,
@@ -45,7 +45,7 @@ pub struct Authentication {
     pub access: Result<Option<ClusterAccess>>,
 }
 
-impl Survey {
+impl DebugContext {
     pub fn new(config: Config, facts: Facts, ledger: Ledger, http: Http) -> Self {
         Self { config, facts, ledger, http, aws: OnceCell::new(), authentication: OnceCell::new() }
     }

@@ -28,7 +28,7 @@ pub async fn run(cleanup: &Cleanup) -> Result<()> {
 }
 
 /// For a step of a revert that must not hold up the rest, mostly because the next boot sees to it.
-pub(super) fn warn_on_failure(result: Result<()>) {
+pub fn warn_on_failure(result: Result<()>) {
     if let Err(problem) = result {
         tracing::warn!("{}", problem.one_line());
     }
