@@ -24,10 +24,10 @@ JOBS ?= 3
 MINUTES ?= 60
 # How many times the usual number of cases `make fuzz` tries.
 fuzz: EFFORT ?= 100
-# A file's tests share machines, so each file stays in one lab.
+# tests/conftest.py says which tests stay in one lab.
 PYTEST := PREVIOUS_BIN=$${PREVIOUS_BIN:-$$(tests/bin/previous-release)} \
 	NODEGRAFT_BIN=$(CURDIR)/target/lab/nodegraft $(TOOL) pytest -n $(JOBS) \
-	--dist loadfile --durations=25 $(if $(ONLY),-k '$(ONLY)')
+	--dist loadgroup --durations=25 $(if $(ONLY),-k '$(ONLY)')
 # pytest exits with 5 when ONLY matches none of its tests.
 UNLESS_NONE := $(if $(ONLY),|| [ $$? = 5 ])
 

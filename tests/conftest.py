@@ -129,7 +129,13 @@ def new_fake_peer(lab: Lab) -> Iterator[Callable[[], FakePeer]]:
         yield lambda: enrol_fake_peer(lab, cleanup)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """A file's tests share machines, so they stay in one worker. So do all that need the VPC."""
+    for item in items:
+        group = "gateway" if item.path.parent.name == "gateway" else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
+
     def position(item: pytest.Item) -> int:
         folder = item.path.parent.name
         return FOLDER_ORDER.index(folder) if folder in FOLDER_ORDER else FOLDER_ORDER.index("*")

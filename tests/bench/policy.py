@@ -88,6 +88,14 @@ def apply_milliseconds(shop: Namespace, client: Pod, server: Pod, port: int) -> 
         return (time.monotonic() - began) * 1000
 
 
+def restore_milliseconds(node: OverlayNode) -> float:
+    """From the deletion of the table until it is there again."""
+    table = "ip nodegraft-policy"
+    wait = f"until nft list chain {table} deny-ingress; do sleep 0.01; done"
+    time.sleep(1)
+    return milliseconds(node.machine, f"(nft delete table {table}; {wait})")[0]
+
+
 def add_milliseconds(shop: Namespace, node: OverlayNode, plugin: str) -> float:
     """One `ADD` of a CNI plugin, for a pod that kubelet cannot start for lack of a volume."""
     name = f"unstarted-{secrets.token_hex(3)}"
@@ -154,7 +162,7 @@ def measure(run: Run, lab: Lab) -> None:
             population.grow_to(namespaces)
             measure_hub(run, lab, population)
 
-        # Its peers are every pod of the cluster, so each change loads 10,000 addresses again.
+        # Its peers are every pod of the cluster, so the node holds 10,000 addresses.
         everyone = [{"from": [{"namespaceSelector": {}}], "ports": [{"port": 1}]}]
         moving = admitting("moving", "client", {"port": 2})
         lab.cluster.api.call("POST", POLICIES.format(shop.name), moving)
@@ -167,6 +175,7 @@ def measure(run: Run, lab: Lab) -> None:
                 ]
                 run.add("policy_apply_ms", statistics.quantiles(times, n=100)[-1])
                 run.add("policy_apply_median_ms", statistics.median(times))
+                run.add("policy_restore_ms", restore_milliseconds(far))
             for plugin in turns(("nodegraft-cni", "bridge")):
                 times = [add_milliseconds(shop, far, plugin) for _ in range(STARTS)]
                 run.add(f"pod_network_add_ms.{plugin}", statistics.median(times))

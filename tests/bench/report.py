@@ -54,6 +54,7 @@ TARGETS = (
         "policy_connect_vs_none", "policy_connects_per_s.1000", "policy_connects_per_s.0", 0.9, True
     ),
     Target("policy_apply_ms", "policy_apply_ms", None, 500),
+    Target("policy_restore_ms", "policy_restore_ms", None, 1000),
 )
 
 

@@ -68,7 +68,7 @@ class Namespace:
         def started() -> NetEndpoint | None:
             status = self.lab.cluster.find("pod", name, f"--namespace={self.name}")["status"]
             with suppress(LabError, FileNotFoundError):
-                if status["phase"] == "Running":
+                if status["phase"] == "Running" and "podIP" in status:
                     return node.endpoint_at(status["podIP"])
             return None
 

@@ -95,12 +95,16 @@ const NO_CNI: Fault = |view, _| {
 };
 const NO_POLICY_FROM_HUB: Fault =
     |view, _| view.firewall = firewall(json!({"hub": HubLink::Failed(problem("none"))}));
+const RULES_LOST: Fault = |view, _| {
+    let hub = HubLink::Failed(problem("away"));
+    view.firewall = firewall(json!({"hub": hub, "rules_are_lost": true}));
+};
 const DRIFT: Fault = |_, health| health.drift.push(drift("/a"));
 const FAILED_REPAIR: Fault = |_, health| health.problems.push(problem("cannot write"));
 const STUCK: Fault = |view, _| view.daemon_failure = Some(problem("stuck"));
 
 /// Each with the one check that it must show in, and that check's verdict.
-const FAULTS: [(Fault, &str, Verdict); 17] = [
+const FAULTS: [(Fault, &str, Verdict); 18] = [
     (NO_CREDENTIALS, "credentials", Verdict::Fail),
     (NOT_READY, "node", Verdict::Fail),
     (NO_API_SERVER, "node", Verdict::Fail),
@@ -127,6 +131,7 @@ const FAULTS: [(Fault, &str, Verdict); 17] = [
         "network-policy",
         Verdict::Fail,
     ),
+    (RULES_LOST, "network-policy", Verdict::Fail),
     (STUCK, "daemon", Verdict::Fail),
     (DRIFT, "drift", Verdict::Fail),
     (FAILED_REPAIR, "repair", Verdict::Fail),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use host::netlink::nftables::{TableMonitor, generation};
 use model::{Problem, Result, paths};
-use netpol::nftables::Ruleset;
+use netpol::nftables::{BridgePorts, Ruleset};
 use netpol::rules::Rules;
 use tokio::sync::{Mutex, Notify};
 use tokio::time::sleep;
@@ -41,11 +41,10 @@ impl<'a> Enforcer<'a> {
     }
 
     /// When this succeeds, no pod is more open than the rules say. If the kernel refuses them, the
-    /// isolated pods are closed.
+    /// isolated pods are closed, and [`Self::failure`] says why.
     pub async fn sync(&self) -> Result<()> {
         let mut applied = self.applied.lock().await;
-        let wanted = self.ruleset(&self.state.rules.borrow());
-        let Err(problem) = self.apply(&mut applied, wanted).await else {
+        let Err(problem) = self.apply(&mut applied, self.ruleset(Ruleset::new)).await else {
             self.failure.take();
             return Ok(());
         };
@@ -53,58 +52,72 @@ impl<'a> Enforcer<'a> {
             tracing::warn!("{}", problem.one_line());
             self.is_in_doubt.notify_one();
         }
-        let closed = self.ruleset(&self.state.rules.borrow().without_allows());
-        self.apply(&mut applied, closed).await
+        self.apply(&mut applied, self.ruleset(Ruleset::closed)).await
     }
 
-    fn ruleset(&self, rules: &Rules) -> Ruleset {
-        Ruleset::new(rules, &self.state.leases.borrow().endpoints())
+    fn ruleset(&self, build: fn(&Rules, &BridgePorts) -> Ruleset) -> Ruleset {
+        let leases = self.state.leases.borrow();
+        let unknown = self.state.unknown_ports.borrow().clone();
+        build(&self.state.rules.borrow(), &BridgePorts { pods: leases.endpoints(), unknown })
     }
 
     async fn apply(&self, applied: &mut Option<Ruleset>, wanted: Ruleset) -> Result<()> {
-        let before = generation()?;
-        let is_changed = self.monitor.take_change()?;
-        let script = match applied.take() {
-            Some(applied) if !is_changed => wanted.since(&applied),
-            _ => wanted.whole(),
-        };
-        if !script.is_empty() {
-            if let Err(problem) = host::nftables::apply(script).await {
-                // A flush that has come in between fails a script that only adds to the tables.
-                if !self.monitor.take_change()? {
-                    return Err(problem);
-                }
-                host::nftables::apply(wanted.whole()).await?;
-            }
-            // Our own notifications may have crowded out those of another transaction.
-            self.monitor.take_change()?;
-            if generation()? != before.wrapping_add(1) {
-                self.is_in_doubt.notify_one();
+        let mut before = generation()?;
+        if !self.monitor.take_changes()?.are_none() {
+            *applied = None;
+        }
+        if let Some(applied_before) = applied.take() {
+            let transactions = wanted.since(&applied_before);
+            let count = transactions.len();
+            // Somebody else's change may have come in between, which a replacement undoes.
+            if run_all(transactions).await.is_ok() && self.were_alone(before, count, count)? {
+                *applied = Some(wanted);
                 return Ok(());
             }
+            before = generation()?;
+            self.monitor.take_changes()?;
         }
-        *applied = Some(wanted);
+        let transactions = wanted.whole();
+        let count = transactions.len();
+        run_all(transactions).await?;
+        if self.were_alone(before, count, 1)? {
+            *applied = Some(wanted);
+        } else {
+            self.is_in_doubt.notify_one();
+        }
         Ok(())
+    }
+
+    /// Whether nobody else has changed the tables since the generation `before`. We have made so many
+    /// `transactions` since, of which so many were `on_tables`.
+    fn were_alone(&self, before: u32, transactions: usize, on_tables: usize) -> Result<bool> {
+        let changes = self.monitor.take_changes()?;
+        if changes.some_are_lost {
+            return Ok(generation()?.wrapping_sub(before) as usize == transactions);
+        }
+        Ok(changes.transactions <= on_tables)
     }
 
     /// Fails if the tables can no longer be watched.
     pub async fn run(&self) -> Result<()> {
         let mut rules = self.state.rules.subscribe();
         let mut leases = self.state.leases.subscribe();
+        let mut unknown_ports = self.state.unknown_ports.subscribe();
         loop {
             let has_failed = self.failure.borrow().is_some();
             tokio::select! {
                 _ = rules.changed() => {}
                 _ = leases.changed() => {}
+                _ = unknown_ports.changed() => {}
                 () = self.is_in_doubt.notified() => {}
                 () = sleep(RETRY), if has_failed => {}
                 activity = self.monitor.activity() => {
                     activity?;
                     let mut applied = self.applied.lock().await;
-                    if !self.monitor.take_change()? {
+                    if self.monitor.take_changes()?.are_none() {
                         continue;
                     }
-                    tracing::debug!("restoring the firewall's tables, which another process may have changed");
+                    tracing::info!("restoring the firewall's tables, which another process has changed");
                     *applied = None;
                 }
             }
@@ -115,4 +128,11 @@ impl<'a> Enforcer<'a> {
             sleep(BATCH_TIME).await;
         }
     }
+}
+
+async fn run_all(transactions: Vec<String>) -> Result<()> {
+    for script in transactions {
+        host::nftables::apply(script).await?;
+    }
+    Ok(())
 }

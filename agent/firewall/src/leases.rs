@@ -25,6 +25,9 @@ struct Lease {
     pod: PodId,
     /// `None` while the pod is not connected.
     sandbox: Option<Sandbox>,
+    /// It is reserved, and the pod has yet to be connected at it for the first time.
+    #[serde(default)]
+    was_another_pods: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -48,19 +51,22 @@ impl Leases {
                 && cidr.contains(&lease.address)
                 && !taken.contains(&lease.address)
         });
-        let own = free.clone().rfind(|lease| lease.pod == *pod).map(|lease| lease.address);
         let leased = BTreeSet::from_iter(self.leases.iter().map(|lease| lease.address));
-        let reserved = match own.or_else(|| usable.find(|address| !leased.contains(address))) {
-            Some(address) => Reserved { address, was_another_pods: false },
-            None => Reserved { address: free.next()?.address, was_another_pods: true },
+        let reserved = if let Some(own) = free.clone().rfind(|lease| lease.pod == *pod) {
+            Reserved { address: own.address, was_another_pods: own.was_another_pods }
+        } else if let Some(address) = usable.find(|address| !leased.contains(address)) {
+            Reserved { address, was_another_pods: false }
+        } else {
+            Reserved { address: free.next()?.address, was_another_pods: true }
         };
         self.leases.retain(|lease| lease.sandbox.is_some() || cidr.contains(&lease.address));
-        self.set(Lease { address: reserved.address, pod: pod.clone(), sandbox: None });
+        let Reserved { address, was_another_pods } = reserved;
+        self.set(Lease { address, pod: pod.clone(), sandbox: None, was_another_pods });
         Some(reserved)
     }
 
     pub fn connect(&mut self, pod: PodId, address: Ipv4Addr, sandbox: Sandbox) {
-        self.set(Lease { address, pod, sandbox: Some(sandbox) });
+        self.set(Lease { address, pod, sandbox: Some(sandbox), was_another_pods: false });
     }
 
     /// Says whether any was gone.
@@ -79,7 +85,7 @@ impl Leases {
 
     /// In the order of their addresses.
     pub fn endpoints(&self) -> Vec<Endpoint<'_>> {
-        let connected = self.leases.iter().filter_map(|Lease { address, pod, sandbox }| {
+        let connected = self.leases.iter().filter_map(|Lease { address, pod, sandbox, .. }| {
             let Sandbox { interface, mac, .. } = sandbox.as_ref()?;
             Some(Endpoint { pod, address: *address, interface, mac })
         });
@@ -138,6 +144,9 @@ mod tests {
         for uid in ["d", "a", "c"] {
             leases.disconnect(|sandbox| sandbox.id == uid);
         }
+        let failed_start =
+            leases.reserve(&pod("f"), "10.0.0.0/29".parse().unwrap(), &BTreeSet::new());
+        assert!(failed_start.unwrap().was_another_pods);
         assert_eq!(start(&mut leases, "f", &[]), Some((5, true)));
         assert_eq!(start(&mut leases, "g", &[2]), Some((4, true)));
     }

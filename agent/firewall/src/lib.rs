@@ -1,7 +1,6 @@
 //! `nodegraft-firewall.service`, which keeps a node's pods under the rules that a hub sends, and the
 //! CNI plugin through which it learns of each pod before that pod's first packet.
 
-mod adoption;
 pub mod cni;
 pub mod control;
 mod denials;
@@ -10,5 +9,6 @@ mod hub;
 mod leases;
 mod pods;
 mod sandbox;
+mod scan;
 pub mod service;
 mod state;

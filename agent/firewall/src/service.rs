@@ -14,8 +14,9 @@ use serde_json::{Value, json};
 use crate::control::{PodStatus, Request, Status};
 use crate::denials::{self, Denials};
 use crate::enforcer::Enforcer;
+use crate::scan::Scanner;
 use crate::state::FirewallState;
-use crate::{adoption, hub, pods};
+use crate::{hub, pods};
 
 struct Service<'a> {
     state: &'a FirewallState,
@@ -27,9 +28,11 @@ struct Service<'a> {
 pub async fn run(ready: impl FnOnce()) -> Result<()> {
     host::detect::require_root("firewall-service")?;
     let state = FirewallState::load();
-    adoption::scan(&state);
+    let stop = host::signals::stop_requested()?;
+    let mut scanner = Scanner::after_first_scan(&state)?;
     let enforcer = Enforcer::new(&state)?;
-    enforcer.sync().await?;
+    // With rules that the kernel refuses no pod starts, and the service stays to take better ones.
+    let _ = enforcer.sync().await;
 
     let path = Path::new(paths::FIREWALL_SOCKET);
     files::remove(path)?;
@@ -41,9 +44,13 @@ pub async fn run(ready: impl FnOnce()) -> Result<()> {
         result = service.enforcer.run() => result,
         result = overlay::control::serve(socket, |request| service.answer(request)) => result,
         never = hub::stay_connected(&state) => never,
-        never = adoption::keep_scanning(&state) => never,
+        never = scanner.run() => never,
         never = denials::count(&state, &service.denials) => never,
         never = state.save_what_is_due() => never,
+        () = stop => {
+            state.save_rules();
+            Ok(())
+        }
     }
 }
 
@@ -71,6 +78,7 @@ impl Service<'_> {
         Status {
             hub: self.state.hub.borrow().clone(),
             has_rules: self.state.has_rules.get(),
+            rules_are_lost: rules.are_lost,
             failure: self.enforcer.failure(),
             pods: leases.endpoints().iter().map(|pod| pod_status(pod, &rules)).collect(),
             unidentified_pods: if rules.restrict_anything() {

@@ -23,9 +23,12 @@ const GROUPS_SAVE_DELAY: Duration = Duration::from_secs(10);
 
 pub struct FirewallState {
     pub rules: watch::Sender<Rules>,
+    /// A hub has sent them, now or before the start.
     pub has_rules: Cell<bool>,
     pub leases: watch::Sender<Leases>,
     pub hub: watch::Sender<HubLink>,
+    /// The interface indexes of the bridge's ports that belong to no known pod.
+    pub unknown_ports: watch::Sender<Vec<u32>>,
     pub unidentified_pods: RefCell<Vec<Ipv4Addr>>,
     save_is_due: Notify,
 }
@@ -59,6 +62,7 @@ impl FirewallState {
             has_rules: Cell::new(has_rules),
             leases: watch::Sender::new(leases),
             hub: watch::Sender::default(),
+            unknown_ports: watch::Sender::default(),
             unidentified_pods: RefCell::default(),
             save_is_due: Notify::new(),
         }
@@ -91,8 +95,8 @@ impl FirewallState {
         }
     }
 
-    fn save_rules(&self) {
-        if !save(RULES, &*self.rules.borrow()) {
+    pub fn save_rules(&self) {
+        if self.has_rules.get() && !save(RULES, &*self.rules.borrow()) {
             // The older rules may allow more. An empty file needs no room, and reads as lost rules.
             let _ = std::fs::write(path(RULES), "");
             self.save_is_due.notify_one();

@@ -80,6 +80,9 @@ pub async fn facts(installed: Option<Digest>) -> Result<Facts> {
         containerd_fragments: Vec::new(),
         docker_repository: docker_repository(),
         cni_files: cni_files(),
+        pods_lack_firewall: std::fs::read_to_string(model::components::pod_network::config_path())
+            .is_ok_and(|config| config.contains(r#""type": "bridge""#)),
+        has_nft: crate::process::find("nft").is_some(),
         decoded_proxy_ca: None,
         has_pods: has_pods(),
         provider_id: provider_id(),

@@ -10,17 +10,13 @@ pub async fn apply(script: String) -> Result<()> {
     Command::new("nft", ["-f", "-"]).input(script).run("cannot set the firewall's rules", fix).await
 }
 
-pub async fn remove_tables(name: &str) -> Result<()> {
+pub async fn remove_tables(names: &[&str]) -> Result<()> {
     if process::find("nft").is_none() {
         return Ok(());
     }
-    for family in ["ip", "bridge"] {
-        let list = Command::new("nft", ["list", "tables", family]).answer().await;
-        if list
-            .is_some_and(|list| list.lines().any(|line| line == format!("table {family} {name}")))
-        {
-            apply(format!("delete table {family} {name}\n")).await?;
-        }
-    }
-    Ok(())
+    let listing = Command::new("nft", ["list", "tables"]).answer().await.unwrap_or_default();
+    let is_ours = |table: &&str| table.rsplit(' ').next().is_some_and(|name| names.contains(&name));
+    let script =
+        String::from_iter(listing.lines().filter(is_ours).map(|table| format!("delete {table}\n")));
+    if script.is_empty() { Ok(()) } else { apply(script).await }
 }

@@ -174,10 +174,10 @@ fn nothing_of_an_earlier_assignment_stays() {
 #[test]
 fn a_hub_sends_from_its_address_that_is_listed_singly() {
     in_new_namespace(|| {
-        let Tunnel { address, ranges, .. } = tunnel();
-        routing::configure_hub(address, &ranges, &[cidr("192.168.7.0/24")], 1420).unwrap();
+        let Tunnel { address, cidrs, .. } = tunnel();
+        routing::configure_hub(address, &cidrs, &[cidr("192.168.7.0/24")], 1420).unwrap();
         assert!(ip("route show 10.127.0.0/16").contains("src 10.127.0.5"));
-        routing::configure_hub(address, &ranges, &[cidr("192.168.7.2/32")], 1420).unwrap();
+        routing::configure_hub(address, &cidrs, &[cidr("192.168.7.2/32")], 1420).unwrap();
         assert!(ip("route show 10.127.0.0/16").contains("src 192.168.7.2"));
     });
 }

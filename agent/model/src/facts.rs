@@ -49,6 +49,9 @@ pub struct Facts {
     pub docker_repository: bool,
     /// The names of the files among the CNI configurations, in order.
     pub cni_files: Vec<String>,
+    /// Our CNI configuration is there, and starts pods without the firewall, as release 0.1's does.
+    pub pods_lack_firewall: bool,
+    pub has_nft: bool,
     /// The text of the proxy's `caFile`, unless that is plain UTF-8. It is read with the resources.
     pub decoded_proxy_ca: Option<String>,
     /// kubelet has pods' directories here, whoever set it up.

@@ -78,6 +78,8 @@ pub const FIREWALL_SOCKET: &str = "/run/nodegraft-firewall/control.sock";
 pub const CNI_PLUGIN_NAME: &str = "nodegraft-cni";
 /// In nftables' families `ip` and `bridge`.
 pub const POLICY_TABLE: &str = "nodegraft-policy";
+/// It exists only while those are replaced.
+pub const POLICY_TABLE_COPY: &str = "nodegraft-policy-copy";
 
 pub const HUB_CONFIG: &str = "/etc/nodegraft/hub.yaml";
 pub const HUB_SOCKET: &str = "/run/nodegraft-hub/control.sock";

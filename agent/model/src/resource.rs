@@ -72,6 +72,8 @@ impl fmt::Display for Kind {
     }
 }
 
+const SYSTEM_PACKAGES: &str = "system";
+
 /// Names one resource. The ledger stores it as `kind:name`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
@@ -93,9 +95,9 @@ impl Id {
         Self::new(Kind::Unit, name)
     }
 
-    /// All packages are one resource, so that the package manager runs once.
+    /// What the node cannot run without is one resource, so that the package manager runs once.
     pub fn packages() -> Self {
-        Self::new(Kind::Packages, "system")
+        Self::new(Kind::Packages, SYSTEM_PACKAGES)
     }
 }
 
@@ -128,6 +130,8 @@ pub struct Package {
     pub unless_binary: Option<&'static str>,
     /// The files that add its repository. The package lists are refreshed after one has changed.
     pub repository_files: Vec<Id>,
+    /// The packages with the same one are installed in one run, and fail together.
+    pub transaction: &'static str,
     /// A configuration file that the package adopts if it finds one.
     pub conffile: Option<&'static str>,
 }
@@ -138,6 +142,7 @@ impl Package {
             name: name.into(),
             unless_binary: None,
             repository_files: Vec::new(),
+            transaction: SYSTEM_PACKAGES,
             conffile: None,
         }
     }
@@ -278,7 +283,10 @@ impl Spec {
             Self::PackageSet(set) => Id::new(Kind::PackageSet, set.name),
             Self::ModuleBlacklist { name, .. } => Id::new(Kind::ModuleBlacklist, *name),
             Self::Archive { download, .. } => Id::new(Kind::Archive, &download.name),
-            Self::Packages(_) => Id::packages(),
+            Self::Packages(packages) => Id::new(
+                Kind::Packages,
+                packages.first().map_or(SYSTEM_PACKAGES, |first| first.transaction),
+            ),
             Self::PackagedBinary(path) => Id::new(Kind::PackagedBinary, *path),
             Self::Account(name) => Id::new(Kind::Account, name),
             Self::Module(name) => Id::new(Kind::Module, name),

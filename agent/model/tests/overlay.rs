@@ -136,3 +136,28 @@ fn a_tunnelled_api_server_must_lie_behind_the_gateway() {
     assert!(at("10.0.2.1").is_ok());
     assert!(at("10.1.2.1").unwrap_err().fix.contains("gateway.networks"));
 }
+
+#[test]
+fn a_node_from_release_0_1_gets_our_plugin_only_once_that_can_work_and_stay() {
+    let config = "/etc/cni/net.d/05-nodegraft.conflist";
+    for (is_unconfirmed, has_nft, plugin) in
+        [(true, true, "bridge"), (false, false, "bridge"), (false, true, "nodegraft-cni")]
+    {
+        let mut inputs = enrolled("10.80.9.9", Some("10.90.0.0/24"));
+        inputs.first_join = false;
+        inputs.facts.pods_lack_firewall = true;
+        inputs.facts.agent_is_unconfirmed = is_unconfirmed;
+        inputs.facts.has_nft = has_nft;
+        let desired = desire(&inputs).unwrap();
+        assert!(text_of(&desired, config).contains(&format!(r#""type": "{plugin}""#)));
+
+        let plan = World::default().plan(&inputs);
+        let change = |name: &str| plan.iter().find(|change| change.id.name == name);
+        assert_eq!(change("nftables").is_some(), !is_unconfirmed);
+        let waits_for = |name: &str, earlier: &str| {
+            change(name).unwrap().after.iter().any(|id| id.name == earlier)
+        };
+        assert!(!waits_for("kubelet.service", "nftables"));
+        assert_eq!(waits_for(config, "nodegraft-firewall.service"), plugin != "bridge");
+    }
+}

@@ -61,7 +61,7 @@ pub struct Allow<G> {
 pub struct Isolation<G> {
     /// It has an entry for each direction in which the policy isolates its pods.
     pub allowed: BTreeMap<Direction, Vec<Allow<G>>>,
-    /// A direction is past [`MAX_SIZE`], and allows nothing.
+    /// It is past a limit, and so allows less than it says.
     pub is_oversized: bool,
 }
 
@@ -127,17 +127,29 @@ impl<G> Isolation<G> {
         self.allowed.values().flatten().filter_map(|allow| allow.pods.as_ref())
     }
 
-    pub(crate) fn map_groups<H>(&self, mut convert: impl FnMut(&G) -> H) -> Isolation<H> {
+    /// It stops at the first group for which `convert` gives `None`.
+    pub(crate) fn map_groups<H>(
+        &self,
+        mut convert: impl FnMut(&G) -> Option<H>,
+    ) -> Option<Isolation<H>> {
         let mut allowed = BTreeMap::new();
         for (&direction, allows) in &self.allowed {
-            let converted = allows.iter().map(|allow| Allow {
-                pods: allow.pods.as_ref().map(&mut convert),
-                addresses: allow.addresses.clone(),
-                ports: allow.ports.clone(),
+            let converted = allows.iter().map(|Allow { pods, addresses, ports }| {
+                let pods = match pods {
+                    Some(group) => Some(convert(group)?),
+                    None => None,
+                };
+                Some(Allow { pods, addresses: addresses.clone(), ports: ports.clone() })
             });
-            allowed.insert(direction, converted.collect());
+            allowed.insert(direction, converted.collect::<Option<_>>()?);
         }
-        Isolation { allowed, is_oversized: self.is_oversized }
+        Some(Isolation { allowed, is_oversized: self.is_oversized })
+    }
+
+    /// It isolates in the same directions, and allows nothing.
+    pub(crate) fn oversized<H>(&self) -> Isolation<H> {
+        let allowed = self.allowed.keys().map(|&direction| (direction, Vec::new())).collect();
+        Isolation { allowed, is_oversized: true }
     }
 }
 

@@ -11,7 +11,7 @@ use crate::pod::NamedPorts;
 use crate::policy::{Direction, Isolation};
 
 /// It has a meaning only within one connection to a hub.
-pub type GroupId = String;
+pub type GroupId = u64;
 
 /// A pod's address. In a group for a named port, it comes with the pod's number for that port.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -141,16 +141,6 @@ impl Rules {
         };
         let policies: Vec<_> = pod.policies.iter().filter(isolates).collect();
         if policies.is_empty() { Access::Open } else { Access::Isolated(policies) }
-    }
-
-    /// The same pods are isolated, and nothing is allowed to them.
-    #[must_use]
-    pub fn without_allows(&self) -> Self {
-        let mut closed = self.clone();
-        let directions =
-            closed.policies.values_mut().flat_map(|policy| policy.allowed.values_mut());
-        directions.for_each(Vec::clear);
-        closed
     }
 }
 

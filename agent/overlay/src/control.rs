@@ -18,7 +18,8 @@ use tokio::time::{sleep, timeout};
 
 const VERSION: u32 = 1;
 const TIMEOUT: Duration = Duration::from_secs(20);
-const MAX_CLIENTS: usize = 8;
+/// After a boot all of a node's pods start at once, and each may wait for a hub.
+const MAX_CLIENTS: usize = 256;
 /// An error such as a lack of descriptors lasts a while.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 

@@ -22,6 +22,7 @@ NAMES = [
     "rbac",
     "records",
     "ca-secret",
+    "network-policy",
     "route-tables",
     "source-destination-check",
     "remote-networks",

@@ -144,11 +144,11 @@ def test_a_partitioned_leader_gives_way_and_does_not_fight(
 
 @pytest.mark.full
 def test_a_leader_that_the_sites_cannot_reach_is_relieved(
-    vpc: VpcLab, nodes: list[OverlayNode], report: Report
+    vpc: VpcLab, sites: OverlayCluster, nodes: list[OverlayNode], report: Report
 ) -> None:
     leader, standby = roles(vpc, *nodes)
-    sites = {each.machine.source_address for each in nodes}
-    with vpc.attachment(leader.machine.name).partitioned(*sites):
+    addresses = {each.machine.source_address for each in sites.members.values()}
+    with vpc.attachment(leader.machine.name).partitioned(*addresses):
         wait_for_routes(vpc, standby)
         report("when the leader is cut off from the sites")
     assert roles(vpc, *nodes) == (standby, leader)

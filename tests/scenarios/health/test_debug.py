@@ -22,7 +22,7 @@ from support.overlay_cluster import INTERFACE
 CHECKS = (
     *("swap", "limits", "proxy", "dns", "endpoints", "clock", "ntp", "certificate", "identity"),
     *("access-entry", "api-addresses", "version-skew", "node-ip", "mtu", "node"),
-    *("serving-certificate", "overlay", "drift"),
+    *("serving-certificate", "overlay", "network-policy", "drift"),
     *("credentials", "gpus", "upgrade", "daemon", "repair"),
 )
 UP_TO_THE_HOST = {"limits", "ntp"}

@@ -1,7 +1,11 @@
 """What policies allow and deny in the real kernel, and what people are shown of that."""
 
 import json
+import select
+import socket
+import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -9,7 +13,7 @@ from lab import addresses as at
 from lab.host import wait_for
 from support import frames
 from support.driver import pause_repair
-from support.node import outage, scrape
+from support.node import outage, report_of, scrape, words
 from support.overlay_cluster import OverlayCluster
 from support.policies import (
     UNIT,
@@ -137,10 +141,23 @@ def test_services_and_host_ports_are_judged_by_the_pod_behind_them(shop: Shop) -
         wait_until_only(allowed, [*denied, flow(db, shop.web)])
 
 
-def test_a_connection_that_is_open_outlasts_a_new_policy(shop: Shop) -> None:
+def test_an_open_tcp_connection_outlasts_a_new_policy_and_a_udp_flow_does_not(shop: Shop) -> None:
     wait_until_only(shop.denied, [])
-    with conversation(shop.stranger.endpoint, shop.db.endpoint), shop.only_web_to_db():
-        wait_until_only(shop.allowed, shop.denied)
+    with (
+        conversation(shop.stranger.endpoint, shop.db.endpoint),
+        shop.db.endpoint.listen(53, socket.SOCK_DGRAM) as server,
+        shop.stranger.endpoint.open(socket.SOCK_DGRAM) as stranger,
+        shop.web.endpoint.open(socket.SOCK_DGRAM) as web,
+    ):
+        stranger.sendto(b"question", server.getsockname())
+        server.sendto(b"answer", server.recvfrom(64)[1])
+        assert stranger.recv(64) == b"answer"
+        with shop.only_web_to_db():
+            wait_until_only(shop.allowed, shop.denied)
+            # Both come from one node, and so in order.
+            stranger.sendto(b"stranger", server.getsockname())
+            web.sendto(b"web", server.getsockname())
+            assert server.recv(64) == b"web"
 
 
 def test_a_pod_sends_only_ipv4_and_arp_and_only_as_itself(shop: Shop) -> None:
@@ -190,10 +207,13 @@ def test_nothing_that_is_done_to_the_host_leaves_a_pod_open(shop: Shop) -> None:
             for harm in (
                 f"delete table {table}",
                 f"flush chain {table} to-pods",
-                f"add element {table} peers-0 {{ {shop.stranger.address} }}",
+                f"insert rule {table} pod-ingress-{shop.db.address} accept",
+                f"add table {table} {{ flags dormant; }}",
             ):
                 machine.run("nft", harm)
                 wait_until_only(shop.allowed, shop.denied)
+            machine.run("nft", "delete table bridge nodegraft-policy")
+            wait_for("the bridge's table", lambda: "bridge" in machine.sh("nft list tables"))
             for verb in ("stop", "start"):
                 machine.run("systemctl", verb, UNIT)
                 assert_only(shop.allowed, shop.denied)
@@ -253,7 +273,10 @@ def test_a_new_pod_is_under_its_policies_from_its_first_packet(shop: Shop) -> No
         target.endpoint.listen(7001) as forbidden,
         target.endpoint.listen(7002) as permitted,
         shop.own.policy("new", "new", policyTypes=["Egress"], egress=rules),
+        shop.only_web_to_db(),
     ):
+        # The hub sees policies in order, so it has the earlier one too.
+        wait_until_only(shop.allowed, shop.denied)
         shop.own.schedule("new", shop.near, script=script)
         permitted.accept()[0].close()
         forbidden.setblocking(False)
@@ -281,3 +304,72 @@ def test_with_no_hub_the_last_rules_hold_and_only_a_policed_namespaces_new_pod_i
                 "may be out of date" in near.machine.run("nodegraft", "status", check=False).stdout
             )
         wait_until_only(closed, shop.denied)
+
+
+@pytest.mark.full
+def test_a_flood_gets_no_packet_through_while_the_rules_are_changed_and_replaced(
+    shop: Shop,
+) -> None:
+    over = threading.Event()
+
+    def flood() -> int:
+        sent = 0
+        with shop.neighbour.endpoint.open(socket.SOCK_DGRAM) as sender:
+            while not over.is_set():
+                sent += sender.sendto(b"x", (shop.db.address, 53))
+        return sent
+
+    with shop.only_web_to_db(), ThreadPoolExecutor(1) as thread:
+        wait_until_only(shop.allowed, shop.denied)
+        with shop.db.endpoint.listen(53, socket.SOCK_DGRAM) as server:
+            flooding = thread.submit(flood)
+            try:
+                for number in range(3):
+                    shop.own.run(f"passing-{number}", shop.near, app="db")
+                    shop.own.delete_pod(f"passing-{number}")
+                    for _ in range(4):
+                        shop.near.machine.sh(
+                            f"systemctl reset-failed {UNIT}; systemctl restart {UNIT}"
+                        )
+            finally:
+                over.set()
+            assert flooding.result() > 1000
+            assert not select.select([server], [], [], 0)[0]
+
+
+@pytest.mark.full
+def test_where_the_rules_are_refused_the_isolated_pods_are_closed_and_status_fails(
+    shop: Shop,
+) -> None:
+    """The wrapper plays a kernel without the module for `fib`."""
+    machine, wrapper = shop.near.machine, "/usr/local/sbin/nft"
+    refuse = 'script=$(cat); case $script in *" fib "*) echo no fib >&2; exit 1;; esac'
+    machine.write(wrapper, f'#!/bin/sh\n{refuse}\necho "$script" | /usr/sbin/nft "$@"\n', 0o755)
+    to_guest = flow(shop.stranger, shop.neighbour)
+    try:
+        machine.run("systemctl", "restart", UNIT)
+        with shop.only_web_to_db():
+            wait_until_only([to_guest], [flow(shop.web, shop.db), *shop.denied])
+            machine.run("systemctl", "restart", UNIT)
+            assert_only([to_guest], shop.denied)
+            assert "no fib" in words(report_of(machine, "status")["problems"])
+            machine.run("rm", wrapper)
+            wait_until_only(shop.allowed, shop.denied)
+    finally:
+        machine.run("rm", "-f", wrapper)
+
+
+@pytest.mark.full
+def test_a_pod_that_cannot_be_named_is_cut_off_and_reported(shop: Shop) -> None:
+    near, machine = shop.near, shop.near.machine
+    nameless = shop.guests.run("nameless", near)
+    with shop.only_web_to_db():
+        wait_until_only([*shop.allowed, flow(nameless, shop.neighbour)], shop.denied)
+        machine.sh(
+            f"systemctl stop {UNIT}; rm /var/lib/nodegraft-firewall/leases.json;"
+            f" rm $(grep -lF '{nameless.address}/' /var/lib/cni/results/*); systemctl start {UNIT}"
+        )
+        assert_only(shop.allowed, [flow(nameless, shop.neighbour), flow(shop.web, nameless)])
+        wait_for("a report", lambda: policy_status(near)["unidentified_pods"] == [nameless.address])
+        shop.guests.delete_pod("nameless")
+        wait_for("its end", lambda: not policy_status(near)["unidentified_pods"])

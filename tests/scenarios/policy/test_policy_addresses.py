@@ -8,9 +8,17 @@ import pytest
 from lab.fleet import Fleet
 from lab.host import wait_for
 from lab.hub import HubSettings
-from support.node import outage
+from support.node import outage, report_of, words
 from support.overlay_cluster import OverlayCluster, private_lab
-from support.policies import assert_only, flow, isolation_of, labelled, namespace, wait_until_only
+from support.policies import (
+    Flow,
+    assert_only,
+    flow,
+    isolation_of,
+    labelled,
+    namespace,
+    wait_until_only,
+)
 from support.shop import open_shop
 
 pytestmark = pytest.mark.full
@@ -32,7 +40,13 @@ def test_after_a_power_cut_with_no_hub_pods_have_their_addresses_and_verdicts(
 
             near.machine.sh("echo torn > /var/lib/nodegraft-firewall/rules.json")
             near.machine.run("systemctl", "restart", "nodegraft-firewall")
-            assert_only([], [flow(db, neighbour), flow(neighbour, db)])
+            assert_only([Flow(near.host, db.endpoint)], [flow(db, neighbour), flow(neighbour, db)])
+            wait_for(
+                "status to say so",
+                lambda: (
+                    "every pod is closed" in words(report_of(near.machine, "status")["problems"])
+                ),
+            )
         wait_until_only([flow(db, neighbour), flow(shop.web, db)], [flow(neighbour, db)])
 
 

@@ -143,6 +143,7 @@ def upgrade_node(node: OldNode, packages: Packages) -> None:
         printed = node.machine.run(AGENT, "upgrade", "--agent", STAGED, "-o", "json", timeout=300)
         assert json.loads(printed.stdout)["nodes"][0]["result"] == "upgraded"
     node.service.wait_for_reconcile()
+    node.service.wait_until("grep -q nodegraft-cni /etc/cni/net.d/05-nodegraft.conflist")
     node.service.wait_until_healthy()
     assert_runs_this_build(node.machine, "nodegraft", "nodegraft-overlay", "nodegraft-firewall")
 

@@ -30,6 +30,7 @@ ALWAYS: Reasons = {
         "/var/log/apt",
         "/var/log/dpkg.log",
         "/var/log/alternatives.log",
+        "/var/lib/systemd/deb-systemd-helper-enabled/nftables.service.dsh-also",
     ),
     "what installing iptables links and indexes": (
         "/etc/alternatives/*tables*",

@@ -19,7 +19,8 @@ use super::platform::Linux;
 use crate::discover::{enrolment, nodeadm};
 use crate::ops::Platform;
 use crate::ops::uninstall::UninstallSteps;
-use crate::resources::{HostContext, cleanup, dispatch};
+use crate::resources::{HostContext, dispatch};
+use crate::services::cleanup;
 use crate::state::{StateDir, backups, saved_config};
 
 impl UninstallSteps for Linux {

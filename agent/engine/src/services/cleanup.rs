@@ -19,7 +19,7 @@ pub async fn run(cleanup: &Cleanup) -> Result<()> {
         Cleanup::EmptyDirectory(directory) => remove_tree::remove_if_empty(directory),
         Cleanup::MountsBelow(directory) => mounts::unmount_below(directory).await?,
         Cleanup::KubernetesRules => iptables::remove_kubernetes_rules().await?,
-        Cleanup::Tables(name) => host::nftables::remove_tables(name).await?,
+        Cleanup::Tables(names) => host::nftables::remove_tables(names).await?,
         Cleanup::Tunnel => tunnel::remove_node().await?,
         Cleanup::BridgeFiltering => warn_on_failure(kernel::stop_filtering_bridges().await),
         Cleanup::GpuDriver => host::nvidia::unload_driver().await,

@@ -98,7 +98,7 @@ fn settings_that_kubelet_exits_with_are_rolled_back() {
 fn they_are_rolled_back_with_a_change_of_the_proxy_too() {
     let machine = Machine::joined();
     let before = machine.config_file();
-    let edit = fatal_setting() + "  proxy: {httpsProxy: 'http://proxy.test:3128'}\n";
+    let edit = fatal_setting() + "  proxy: {https: 'http://proxy.test:3128'}\n";
     assert_eq!(
         machine.init(&edit).unwrap_err().what,
         "the new settings failed, and were rolled back"

@@ -4,7 +4,7 @@ use std::io;
 
 use model::Result;
 use nix::errno::Errno;
-use nix::libc::{IFLA_IFNAME, IFLA_MTU, IFLA_STATS64};
+use nix::libc::{IFLA_IFNAME, IFLA_MASTER, IFLA_MTU, IFLA_STATS64};
 use rtnetlink::packet_route::RouteNetlinkMessage::{DelLink, GetLink, NewLink, SetLink};
 use rtnetlink::packet_route::link::{
     AfSpecInet6, AfSpecUnspec, In6AddrGenMode, LinkAttribute, LinkFlags, LinkMessage,
@@ -22,12 +22,14 @@ pub struct Link {
     pub name: String,
     pub is_up: bool,
     pub mtu: u32,
+    /// The index of the bridge that it is a port of.
+    pub controller: Option<u32>,
     pub received_bytes: u64,
     pub sent_bytes: u64,
 }
 
 fn read(body: &Body) -> io::Result<Option<Link>> {
-    let message: LinkMessage = body.decode_only(HEADER, &[IFLA_MTU, IFLA_STATS64])?;
+    let message: LinkMessage = body.decode_only(HEADER, &[IFLA_MASTER, IFLA_MTU, IFLA_STATS64])?;
     // A name is any bytes, and the library refuses those that are not UTF-8.
     let name = String::from_utf8_lossy(body.attribute(HEADER, IFLA_IFNAME).unwrap_or_default());
     let mut link = Link {
@@ -38,6 +40,7 @@ fn read(body: &Body) -> io::Result<Option<Link>> {
     };
     for attribute in message.attributes {
         match attribute {
+            LinkAttribute::Controller(index) => link.controller = Some(index),
             LinkAttribute::Mtu(mtu) => link.mtu = mtu,
             LinkAttribute::Stats64(counters) => {
                 link.received_bytes = counters.rx_bytes;

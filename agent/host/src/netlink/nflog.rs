@@ -54,7 +54,7 @@ impl PacketLog {
     pub async fn next_batch(&self) -> Result<Vec<LoggedPacket>> {
         let taken = self.subscription.arrival().await.and_then(|()| self.subscription.take());
         let messages = taken.map_err(|error| failure(self.group, &error))?.messages;
-        let packets = messages.iter().filter_map(|body| {
+        let packets = messages.iter().filter_map(|(_, body)| {
             let sequence = body.attribute(HEADER, NFULA_SEQ as u16)?.try_into().ok()?;
             let start = body.attribute(HEADER, NFULA_PAYLOAD as u16)?.to_vec();
             Some(LoggedPacket { sequence: u32::from_be_bytes(sequence), start })

@@ -10,8 +10,8 @@ use rtnetlink::sys::{AsyncSocket, AsyncSocketExt, Socket, SocketAddr, TokioSocke
 
 use super::transport::{self, Body};
 
-/// More than the socket holds. Only a flood that refills it meanwhile reaches this.
-const MAX_DATAGRAMS: usize = 1024;
+/// More than a socket holds. Only a flood that refills it meanwhile reaches this.
+const MAX_DATAGRAMS: usize = 16 << 10;
 
 pub struct Subscription {
     socket: TokioSocket,
@@ -20,7 +20,8 @@ pub struct Subscription {
 
 #[derive(Default)]
 pub struct Notifications {
-    pub messages: Vec<Body>,
+    /// Each with its type.
+    pub messages: Vec<(u16, Body)>,
     pub some_are_lost: bool,
 }
 
@@ -60,7 +61,7 @@ impl Subscription {
         }
         for message in transport::split(&received?.0)? {
             if let NetlinkPayload::InnerMessage(body) = message.payload {
-                untaken.messages.push(body);
+                untaken.messages.push((message.header.message_type, body));
             }
         }
         Ok(())

@@ -30,7 +30,7 @@ impl Desired {
             .extend(made.map(|(path, mode)| Spec::Directory { path: path.into(), mode }.into()));
     }
 
-    /// The packages of all components become one resource.
+    /// The packages of one transaction become one resource.
     pub(super) fn add(&mut self, new: Resource) -> Result<()> {
         let id = new.id();
         let Some(old) = self.resources.iter_mut().find(|old| old.id() == id) else {

@@ -1,15 +1,16 @@
 //! The built-in pod network, which gives way to another CNI that takes the node over.
 
+use ipnet::Ipv4Net;
 use serde_json::json;
 
-use super::builders::{service, unit_file};
+use super::builders::{package, service, unit_file};
 use super::component::{Component, Prune};
 use super::inputs::{Built, Inputs, Stop};
 use super::teardown::{Cleanup, Residue, RevertRule, Stage, Teardown};
 use super::tools::Tool;
 use crate::facts::is_cni_config;
 use crate::paths::{self, FIREWALL_UNIT, KUBELET_UNIT};
-use crate::resource::{Id, Kind, Probe, Resource, Spec, Tunnel};
+use crate::resource::{Id, Kind, Package, Probe, Resource, Spec, Tunnel};
 use crate::{Problem, render};
 
 pub const LABEL: &str = "nodegraft.io/pod-network";
@@ -22,7 +23,7 @@ const FILE: &str = "05-nodegraft.conflist";
 pub(super) const BRIDGE: Component = Component {
     prune: Prune::SettingsAndUnits,
     reverts: &[RevertRule {
-        then: Some(|| Cleanup::Tables(paths::POLICY_TABLE)),
+        then: Some(|| Cleanup::Tables(&[paths::POLICY_TABLE, paths::POLICY_TABLE_COPY])),
         ..RevertRule::of(Kind::Unit, FIREWALL_UNIT)
     }],
     residue,
@@ -46,16 +47,34 @@ fn bridge(inputs: &Inputs) -> Built {
             Stop::Contested(problem)
         });
     }
-    // Release 0.1 is no CNI plugin, and its rollback would leave the pods without one.
-    if inputs.facts.agent_is_unconfirmed && !inputs.first_join {
-        return Err(Stop::Waiting("the end of `upgrade --agent`"));
+    let facts = &inputs.facts;
+    if inputs.first_join || !facts.pods_lack_firewall {
+        let mut resources = firewall(inputs);
+        resources.push(config_file(paths::CNI_PLUGIN_NAME, cidr, mtu));
+        return Ok(resources);
     }
+
+    // The node is from release 0.1. Its pods go on starting as they do until the plugin can work, and
+    // until no rollback can take that away again.
+    Ok(if facts.agent_is_unconfirmed {
+        vec![config_file("bridge", cidr, mtu)]
+    } else if !facts.has_nft {
+        vec![nftables(inputs), config_file("bridge", cidr, mtu)]
+    } else {
+        let mut resources = firewall(inputs);
+        let file = config_file(paths::CNI_PLUGIN_NAME, cidr, mtu);
+        resources.push(resources.iter().map(Resource::id).fold(file, Resource::needs));
+        resources
+    })
+}
+
+fn config_file(plugin: &str, cidr: Ipv4Net, mtu: u16) -> Resource {
     let network = json!({
         "cniVersion": "1.0.0",
         "name": NETWORK,
         "plugins": [
             {
-                "type": paths::CNI_PLUGIN_NAME,
+                "type": plugin,
                 "bridge": paths::POD_BRIDGE,
                 "isDefaultGateway": true,
                 "hairpinMode": true,
@@ -66,39 +85,34 @@ fn bridge(inputs: &Inputs) -> Built {
             {"type": "portmap", "capabilities": {"portMappings": true}},
         ],
     });
-    let mut resources = firewall(inputs);
-    let mut file = Resource::file(config_path(), render::json(&network));
-    if !inputs.first_join {
-        // Until the plugin can work, pods go on starting with the file that is there.
-        file.needs.extend(resources.iter().map(Resource::id));
+    Resource::file(config_path(), render::json(&network)).before(Id::unit(paths::CONTAINERD_UNIT))
+}
+
+/// After the join it is installed by itself, so that a repository out of reach holds up no other repair.
+fn nftables(inputs: &Inputs) -> Resource {
+    let nftables = Tool::Nftables.spec(&inputs.facts.os);
+    if inputs.first_join {
+        return package(nftables);
     }
-    resources.push(file.before(Id::unit(paths::CONTAINERD_UNIT)));
-    Ok(resources)
+    package(Package { transaction: "nftables", ..nftables }).needs(Id::packages())
 }
 
 /// The service that enforces NetworkPolicy, and the CNI plugin that holds a new pod until it does.
 fn firewall(inputs: &Inputs) -> Vec<Resource> {
-    let plugin = Spec::Link {
+    let nftables = nftables(inputs);
+    let mut plugin = Resource::from(Spec::Link {
         path: format!("{}/{}", paths::CNI_BIN_DIR, paths::CNI_PLUGIN_NAME),
         target: paths::AGENT.into(),
-    };
+    });
     let [running, at_boot] = service(FIREWALL_UNIT, true);
-    let mut running = running
-        .probed_by(Probe::FirewallSocket)
-        .needs(Id::packages())
-        .needs(Id::file(paths::AGENT));
-    let mut plugin = Resource::from(plugin);
+    let mut running =
+        running.probed_by(Probe::FirewallSocket).needs(nftables.id()).needs(Id::file(paths::AGENT));
     if inputs.first_join {
         running = running.before(Id::unit(KUBELET_UNIT));
         plugin = plugin.before(Id::unit(KUBELET_UNIT));
     }
-    vec![
-        Tool::Nftables.resource(&inputs.facts.os),
-        plugin,
-        unit_file(FIREWALL_UNIT, include_str!("../../../../systemd/nodegraft-firewall.service")),
-        running,
-        at_boot,
-    ]
+    let unit = include_str!("../../../../systemd/nodegraft-firewall.service");
+    vec![nftables, plugin, unit_file(FIREWALL_UNIT, unit), running, at_boot]
 }
 
 fn residue(_: &Teardown) -> Vec<Residue> {

@@ -106,8 +106,8 @@ pub enum Cleanup {
     /// The iptables rules of kubelet and kube-proxy.
     KubernetesRules,
     Tunnel,
-    /// The nftables tables of this name, in every family that we use.
-    Tables(&'static str),
+    /// The nftables tables of these names, in every family that we use.
+    Tables(&'static [&'static str]),
     /// The filtering of bridged traffic, which loading its module has switched on.
     BridgeFiltering,
     /// The loaded modules and the services of a GPU driver whose packages are gone.

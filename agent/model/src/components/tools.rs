@@ -36,9 +36,13 @@ impl Tool {
         }
     }
 
-    pub(super) fn resource(self, os: &Os) -> Resource {
+    pub(super) fn spec(self, os: &Os) -> Package {
         let (name, unless_binary) = self.package(os);
-        package(Package { unless_binary, ..Package::new(name) })
+        Package { unless_binary, ..Package::new(name) }
+    }
+
+    pub(super) fn resource(self, os: &Os) -> Resource {
+        package(self.spec(os))
     }
 }
 

@@ -50,6 +50,8 @@ pub fn facts(os: Os, arch: Arch) -> Facts {
         docker_repository: false,
         cni_files: Vec::new(),
         decoded_proxy_ca: None,
+        pods_lack_firewall: false,
+        has_nft: false,
         packaged: false,
         agent_is_unconfirmed: false,
         has_pods: false,

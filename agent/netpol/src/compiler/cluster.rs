@@ -10,6 +10,12 @@ use crate::policy::{Isolation, Policy};
 use crate::rules::{GroupId, LocalPod, PodAddresses};
 use crate::selector::Namespaces;
 
+/// How many addresses the distinct selectors of one namespace's policies may stand for, when a policy is
+/// written. One tenant must not fill the hub's memory, or make a node's rules too large to send.
+const NAMESPACE_BUDGET: usize = 500_000;
+/// Each selector is also matched against every pod that changes.
+const GROUP_COST: usize = 200;
+
 #[derive(Default)]
 pub struct Cluster {
     pub namespaces: BTreeMap<String, Labels>,
@@ -102,7 +108,7 @@ impl Cluster {
         // The new one comes first, so that the groups which both use are kept.
         let old = match policy {
             Some(source) => {
-                let compiled = self.compile(source);
+                let compiled = self.compile(name, source);
                 self.policies.insert(name.clone(), compiled)
             }
             None => self.policies.remove(name),
@@ -113,14 +119,29 @@ impl Cluster {
         true
     }
 
-    fn compile(&mut self, source: Policy) -> CompiledPolicy {
+    fn compile(&mut self, name: &Name, source: Policy) -> CompiledPolicy {
+        let others =
+            in_namespace(&self.policies, name.namespace()).filter(|(other, _)| *other != name);
+        let mut counted =
+            BTreeSet::from_iter(others.flat_map(|(_, other)| other.isolation.groups()).copied());
+        let mut cost: usize = counted.iter().map(|id| GROUP_COST + self.groups.size(id)).sum();
+        let mut acquired = Vec::new();
         let isolation = source.isolation.map_groups(|selector| {
             let pods: Box<dyn Iterator<Item = _>> = match &selector.namespaces {
                 Namespaces::Named(namespace) => Box::new(in_namespace(&self.pods, namespace)),
                 Namespaces::All | Namespaces::Matching(_) => Box::new(self.pods.iter()),
             };
             let candidates = pods.filter_map(|(name, pod)| candidate(&self.namespaces, name, pod));
-            self.groups.acquire(selector, candidates)
+            let id = self.groups.acquire(selector, candidates);
+            acquired.push(id);
+            if counted.insert(id) {
+                cost += GROUP_COST + self.groups.size(&id);
+            }
+            (cost <= NAMESPACE_BUDGET).then_some(id)
+        });
+        let isolation = isolation.unwrap_or_else(|| {
+            acquired.iter().for_each(|id| self.groups.release(id));
+            source.isolation.oversized()
         });
         self.compiled += 1;
         CompiledPolicy { source, isolation, revision: self.compiled }

@@ -83,11 +83,11 @@ impl Groups {
         selector: &PeerSelector,
         candidates: impl Iterator<Item = Candidate<'a>>,
     ) -> GroupId {
-        let id = self.ids.entry(selector.clone()).or_insert_with(|| {
+        let id = *self.ids.entry(selector.clone()).or_insert_with(|| {
             self.created += 1;
-            self.created.to_string()
+            self.created
         });
-        let group = self.groups.entry(id.clone()).or_insert_with(|| {
+        let group = self.groups.entry(id).or_insert_with(|| {
             let mut group = Group {
                 selector: selector.clone(),
                 users: 0,
@@ -99,7 +99,7 @@ impl Groups {
             group
         });
         group.users += 1;
-        id.clone()
+        id
     }
 
     pub fn release(&mut self, id: &GroupId) {
@@ -120,6 +120,10 @@ impl Groups {
         self.groups.values_mut().for_each(|group| group.remove(candidate));
     }
 
+    pub fn size(&self, id: &GroupId) -> usize {
+        self.groups[id].members.len()
+    }
+
     /// For a node that has none of it.
     pub fn whole(&self, id: &GroupId) -> GroupChange {
         GroupChange {
@@ -133,7 +137,7 @@ impl Groups {
         let take = |(id, group): (&GroupId, &mut Group)| {
             let changed = std::mem::take(&mut group.changed).into_iter();
             let (added, removed) = changed.partition(|member| group.members.contains_key(member));
-            (id.clone(), GroupChange { added, removed })
+            (*id, GroupChange { added, removed })
         };
         changed.map(take).collect()
     }

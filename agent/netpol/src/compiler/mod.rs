@@ -115,7 +115,7 @@ impl Compiler {
             let mut update = Update::default();
             for (group, change) in &changed_groups {
                 if subscriber.groups.contains(group) {
-                    update.groups.insert(group.clone(), Some(change.clone()));
+                    update.groups.insert(*group, Some(change.clone()));
                 }
             }
             if changed_nodes.contains(&subscriber.node) {
@@ -144,16 +144,16 @@ impl Subscriber {
             policies.map(|name| (name.clone(), cluster.policies[name].revision)).collect();
         let isolation = |name: &Name| &cluster.policies[name].isolation;
         let groups: BTreeSet<_> =
-            revisions.keys().flat_map(|name| isolation(name).groups()).cloned().collect();
+            revisions.keys().flat_map(|name| isolation(name).groups()).copied().collect();
 
         update.pods = differences(&self.pods, &pods, |name| pods[name].clone());
         update.policies =
             differences(&self.policy_revisions, &revisions, |name| isolation(name).clone());
         for gone in self.groups.difference(&groups) {
-            update.groups.insert(gone.clone(), None);
+            update.groups.insert(*gone, None);
         }
         for new in groups.difference(&self.groups) {
-            update.groups.insert(new.clone(), Some(cluster.groups.whole(new)));
+            update.groups.insert(*new, Some(cluster.groups.whole(new)));
         }
 
         self.pods = pods;

@@ -1,56 +1,68 @@
 //! The table that holds each pod to its own addresses, with or without policies. A pod may write any
 //! frame that it likes, and the IP table trusts the addresses in it.
 
-use super::endpoint::Endpoint;
-use super::syntax::{base_chain, braced, chain};
+use super::endpoint::{BridgePorts, Endpoint};
+use super::syntax::braced;
+use super::table::Table;
 use crate::policy::Direction;
 use crate::rules::{Access, Rules};
 
 /// Before br_netfilter hands a frame to the IP hooks, at -1 and 0.
 const PRIORITY: i32 = -200;
 
-pub fn table(rules: &Rules, endpoints: &[Endpoint]) -> String {
-    let mut body = String::new();
-    for endpoint in endpoints {
-        body += &sent_by(endpoint);
-        body += &received_by(endpoint, rules);
+pub fn table(rules: &Rules, BridgePorts { pods, unknown }: &BridgePorts) -> Table {
+    let mut table = Table::default();
+    for pod in pods {
+        table.add_chain(&format!("sent-by-{}", pod.address), sent_by(pod));
+        table.add_chain(&format!("received-by-{}", pod.address), received_by(pod, rules));
     }
-    let to_chain = |field: &str, prefix: &str| {
-        let verdicts = endpoints.iter().map(|Endpoint { interface, address, .. }| {
-            format!("\"{interface}\" : goto {prefix}-{address}")
-        });
-        braced(verdicts).map(|verdicts| format!("{field} vmap {verdicts}"))
-    };
-    body += &base_chain("from-pods", "prerouting", PRIORITY, to_chain("iifname", "sent-by"));
-    body += &base_chain("to-pods", "forward", PRIORITY, to_chain("oifname", "received-by"));
+    let ports = braced(pods.iter().map(|pod| format!("\"{}\"", pod.interface)));
+    let unknown = if rules.restrict_anything() { &unknown[..] } else { &[] };
+    let unknown = braced(unknown.iter().map(u32::to_string));
+
+    for (name, hook, side, prefix) in [
+        ("from-pods", "prerouting", "iif", "sent-by"),
+        ("to-pods", "forward", "oif", "received-by"),
+    ] {
+        let verdicts =
+            pods.iter().map(|pod| format!("\"{}\" : goto {prefix}-{}", pod.interface, pod.address));
+        let lines = [
+            braced(verdicts).map(|verdicts| format!("{side}name vmap {verdicts}")),
+            // A map that is being replaced may match nothing.
+            ports.as_ref().map(|ports| format!("{side}name {ports} drop")),
+            unknown.as_ref().map(|unknown| format!("{side} {unknown} drop")),
+        ];
+        table.add_base_chain(name, (hook, PRIORITY), lines.into_iter().flatten());
+    }
 
     // A frame for one of these addresses skips prerouting, and the bridge still learns its source.
-    let ports = braced(endpoints.iter().map(|endpoint| format!("\"{}\"", endpoint.interface)));
-    let link_local = ports.map(|ports| {
-        format!("ether daddr & ff:ff:ff:ff:ff:f0 == 01:80:c2:00:00:00 iifname {ports} drop")
+    let senders = ports.iter().map(|ports| format!("iifname {ports}"));
+    let senders = senders.chain(unknown.iter().map(|unknown| format!("iif {unknown}")));
+    let link_local = senders.map(|sender| {
+        format!("ether daddr & ff:ff:ff:ff:ff:f0 == 01:80:c2:00:00:00 {sender} drop")
     });
-    body + &base_chain("link-local", "input", PRIORITY, link_local)
+    table.add_base_chain("link-local", ("input", PRIORITY), link_local);
+    table
 }
 
 /// IPv6 and tagged frames would pass by the IP table.
-fn sent_by(Endpoint { address, mac, .. }: &Endpoint) -> String {
-    let rules = [
+fn sent_by(Endpoint { address, mac, .. }: &Endpoint) -> Vec<String> {
+    vec![
         format!("ether saddr != {mac} drop"),
         "ether type != { ip, arp } drop".into(),
         format!("ip saddr {address} accept"),
         format!("arp saddr ip {address} arp saddr ether {mac} accept"),
         "drop".into(),
-    ];
-    chain(&format!("sent-by-{address}"), rules)
+    ]
 }
 
 /// The IP table goes by the destination address. A frame that reaches the pod under another one, as a
 /// broadcast does, has not been judged by that pod's policies.
-fn received_by(Endpoint { pod, address, .. }: &Endpoint, rules: &Rules) -> String {
+fn received_by(Endpoint { pod, address, .. }: &Endpoint, rules: &Rules) -> Vec<String> {
     let mut lines = vec![format!("ip daddr {address} accept"), "ether type arp accept".into()];
     if rules.access(pod, *address, Direction::Ingress) == Access::Open {
         lines.push("ether daddr & 01:00:00:00:00:00 == 01:00:00:00:00:00 accept".into());
     }
     lines.push("drop".into());
-    chain(&format!("received-by-{address}"), lines)
+    lines
 }

@@ -11,3 +11,10 @@ pub struct Endpoint<'a> {
     pub interface: &'a str,
     pub mac: &'a str,
 }
+
+#[derive(Debug, Clone, Default)]
+pub struct BridgePorts<'a> {
+    pub pods: Vec<Endpoint<'a>>,
+    /// The interface indexes of the ports that belong to no known pod.
+    pub unknown: Vec<u32>,
+}

@@ -1,24 +1,34 @@
-//! The table that judges each new connection.
+//! The table that judges the pods' connections.
 //!
 //! It does so at postrouting, after a Service's DNAT and before any masquerade. Packets pass that hook
 //! whether they are routed, bridged or forwarded by IPVS. A connection needs both its source's egress
 //! and its destination's ingress, so each has a base chain of its own.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
+use model::Digest;
 use model::paths::POD_BRIDGE;
 
 use super::endpoint::Endpoint;
-use super::syntax::{self, base_chain, braced, chain};
+use super::syntax::{self, braced};
+use super::table::Table;
 use crate::Name;
 use crate::policy::{Allow, Direction, Ports};
 use crate::rules::{Access, GroupId, GroupMember, Rules};
 
-const BEFORE_CONNTRACK: i32 = -300;
-const BEFORE_SNAT: i32 = 90;
-/// IPVS takes what is for a ClusterIP out of the input hook at 98.
-const AFTER_IPVS: i32 = 110;
-const KNOWN_CONNECTIONS: &str = "ct state established,related accept";
+const BEFORE_CONNTRACK: (&str, i32) = ("prerouting", -300);
+const EGRESS: (&str, i32) = ("postrouting", 90);
+const INGRESS: (&str, i32) = ("postrouting", 91);
+/// IPVS takes what is for a ClusterIP out of this hook at 98.
+const TO_HOST: (&str, i32) = ("input", 110);
+
+/// Other protocols' requests are judged each time. They have no sequence numbers, so a pod that has
+/// got another's address could otherwise go on with that one's flows.
+const KNOWN_CONNECTIONS: [&str; 3] = [
+    "ct state established tcp flags & syn == 0 accept",
+    "ct direction reply accept",
+    "ct state related accept",
+];
 
 /// The NFLOG group that gets each packet which is denied in that direction.
 pub fn log_group(direction: Direction) -> u16 {
@@ -28,44 +38,71 @@ pub fn log_group(direction: Direction) -> u16 {
     }
 }
 
-#[derive(Default)]
-pub struct Table {
-    pub body: String,
-    pub sets: BTreeMap<String, BTreeSet<GroupMember>>,
+fn after_known_connections(rules: impl IntoIterator<Item = String>) -> Vec<String> {
+    KNOWN_CONNECTIONS.map(String::from).into_iter().chain(rules).collect()
 }
 
-pub fn table(rules: &Rules, endpoints: &[Endpoint]) -> Table {
+fn addresses<'a>(pods: impl IntoIterator<Item = &'a Endpoint<'a>>) -> Option<String> {
+    braced(pods.into_iter().map(|pod| pod.address.to_string()))
+}
+
+/// The condition that one of the `pods` is not at that address.
+fn none_of<'a>(field: &str, pods: impl IntoIterator<Item = &'a Endpoint<'a>>) -> String {
+    addresses(pods).map_or_else(String::new, |addresses| format!(" {field} != {addresses}"))
+}
+
+pub fn table(rules: &Rules, pods: &[Endpoint]) -> Table {
     if !rules.restrict_anything() {
         return Table::default();
     }
-    let mut builder = Builder { rules, endpoints, table: Table::default(), sets: BTreeMap::new() };
+    let mut builder = Builder { rules, pods, table: Table::default() };
     let egress = builder.chains_of(Direction::Egress);
     let ingress = builder.chains_of(Direction::Ingress);
     let mut table = builder.table;
 
-    let known = braced(endpoints.iter().map(|endpoint| endpoint.address.to_string()));
-    let unless_known = known.map_or_else(String::new, |known| format!(" ip saddr != {known}"));
-    let unknown_source = format!("iifname \"{POD_BRIDGE}\"{unless_known} drop");
-    table.body += &base_chain("unknown-pods", "prerouting", BEFORE_CONNTRACK, [unknown_source]);
+    let unknown_source = format!("iifname \"{POD_BRIDGE}\"{} drop", none_of("ip saddr", pods));
+    table.add_base_chain("unknown-pods", BEFORE_CONNTRACK, [unknown_source]);
 
-    let from_pods = || [KNOWN_CONNECTIONS.to_owned()].into_iter().chain(egress.clone());
-    table.body += &base_chain("from-pods", "postrouting", BEFORE_SNAT, from_pods());
-    table.body += &base_chain("from-pods-to-host", "input", AFTER_IPVS, from_pods());
+    // A map that is being replaced may match nothing.
+    let unmapped = addresses(pods).map(|pods| format!("ip saddr {pods} drop"));
+    let from_pods = after_known_connections(egress.into_iter().chain(unmapped));
+    table.add_base_chain("from-pods", EGRESS, from_pods.clone());
+    table.add_base_chain("from-pods-to-host", TO_HOST, from_pods);
 
     // A node always reaches its own pods, as kubelet's probes must.
-    let mut to_pods = vec![KNOWN_CONNECTIONS.to_owned(), "fib saddr type local accept".to_owned()];
+    let mut to_pods = after_known_connections(["fib saddr type local accept".into()]);
     to_pods.extend(ingress);
     to_pods.push(format!("oifname \"{POD_BRIDGE}\" fib daddr type unicast goto deny-ingress"));
-    table.body += &base_chain("to-pods", "postrouting", BEFORE_SNAT + 1, to_pods);
+    table.add_base_chain("to-pods", INGRESS, to_pods);
+    table
+}
+
+/// It asks little of the kernel. The node's own packets do not pass the hook `forward`.
+pub fn closed_table(rules: &Rules, pods: &[Endpoint]) -> Table {
+    let mut table = Table::default();
+    if !rules.restrict_anything() {
+        return table;
+    }
+    let open = |direction| {
+        pods.iter().filter(move |pod| rules.access(pod.pod, pod.address, direction) == Access::Open)
+    };
+    let egress =
+        format!("iifname \"{POD_BRIDGE}\"{} drop", none_of("ip saddr", open(Direction::Egress)));
+    let ingress =
+        format!("oifname \"{POD_BRIDGE}\"{} drop", none_of("ip daddr", open(Direction::Ingress)));
+    table.add_base_chain(
+        "closed",
+        ("forward", 0),
+        after_known_connections([egress.clone(), ingress]),
+    );
+    table.add_base_chain("closed-to-host", ("input", 0), after_known_connections([egress]));
     table
 }
 
 struct Builder<'a> {
     rules: &'a Rules,
-    endpoints: &'a [Endpoint<'a>],
+    pods: &'a [Endpoint<'a>],
     table: Table,
-    /// The name of each group's set, once it is declared.
-    sets: BTreeMap<&'a GroupId, String>,
 }
 
 /// The fields of a packet that hold the local pod's address and its peer's.
@@ -76,17 +113,16 @@ fn own_and_peer(direction: Direction) -> (&'static str, &'static str) {
     }
 }
 
-impl<'a> Builder<'a> {
+impl Builder<'_> {
     /// Gives the rule that leads each pod's packets to its chain.
     fn chains_of(&mut self, direction: Direction) -> Option<String> {
         let (own, peer) = own_and_peer(direction);
         let deny = format!("deny-{direction}");
         let log = format!("log group {} drop", log_group(direction));
-        self.table.body += &chain(&deny, ["ct state invalid drop", &log]);
+        self.table.add_chain(&deny, ["ct state invalid drop".into(), log]);
 
-        let mut policy_chains = BTreeMap::new();
         let mut verdicts = Vec::new();
-        for &Endpoint { pod, address, .. } in self.endpoints {
+        for &Endpoint { pod, address, .. } in self.pods {
             let Access::Isolated(policies) = self.rules.access(pod, address, direction) else {
                 verdicts.push(format!("{address} : accept"));
                 continue;
@@ -94,37 +130,34 @@ impl<'a> Builder<'a> {
             // A pod reaches itself, also through a Service.
             let mut lines = vec![format!("{peer} {address} accept")];
             for policy in policies {
-                let number = policy_chains.len();
-                let name = policy_chains
-                    .entry(policy)
-                    .or_insert_with(|| self.policy_chain(policy, direction, number));
-                lines.push(format!("jump {name}"));
+                lines.push(format!("jump {}", self.policy_chain(policy, direction)));
             }
             lines.push(format!("goto {deny}"));
             let name = format!("pod-{direction}-{address}");
-            self.table.body += &chain(&name, lines);
+            self.table.add_chain(&name, lines);
             verdicts.push(format!("{address} : goto {name}"));
         }
         braced(verdicts).map(|verdicts| format!("{own} vmap {verdicts}"))
     }
 
-    /// Gives its name.
-    fn policy_chain(&mut self, policy: &Name, direction: Direction, number: usize) -> String {
-        let isolation = self.rules.policies.get(policy);
-        let allowed = isolation.and_then(|isolation| isolation.allowed.get(&direction));
-        let allowed = allowed.into_iter().flatten();
-        let lines = Vec::from_iter(allowed.filter_map(|allow| self.rule(allow, direction)));
-        let name = format!("allow-{direction}-{number}");
-        self.table.body += &chain(&name, lines);
+    /// Gives its name, which stays the same while other policies come and go.
+    fn policy_chain(&mut self, policy: &Name, direction: Direction) -> String {
+        let name = format!("allow-{direction}-{}", &Digest::of(policy.to_string()).as_str()[..32]);
+        if !self.table.has_chain(&name) {
+            let isolation = self.rules.policies.get(policy);
+            let allowed = isolation.and_then(|isolation| isolation.allowed.get(&direction));
+            let allowed = allowed.into_iter().flatten();
+            let lines = Vec::from_iter(allowed.filter_map(|allow| self.rule(allow, direction)));
+            self.table.add_chain(&name, lines);
+        }
         name
     }
 
     /// `None` if no packet can match.
-    fn rule(&mut self, allow: &'a Allow<GroupId>, direction: Direction) -> Option<String> {
+    fn rule(&mut self, allow: &Allow<GroupId>, direction: Direction) -> Option<String> {
         let (_, peer) = own_and_peer(direction);
         let mut words = Vec::new();
-        let mut group_key = peer.to_owned();
-        let mut group_type = "ipv4_addr";
+        let mut group = allow.pods;
         match (&allow.ports, direction) {
             (Ports::Any, _) => {}
             (Ports::Numbers(protocol, ranges), _) => {
@@ -132,7 +165,7 @@ impl<'a> Builder<'a> {
             }
             (Ports::Named(name), Direction::Ingress) => {
                 let mut members = BTreeSet::new();
-                for endpoint in self.endpoints {
+                for endpoint in self.pods {
                     let pod = self.rules.pod(endpoint.pod).into_iter();
                     let numbers = pod.flat_map(|pod| pod.ports.numbers(name));
                     members.extend(numbers.map(|port| GroupMember(endpoint.address, Some(port))));
@@ -141,29 +174,25 @@ impl<'a> Builder<'a> {
                 words.push(format!("ip daddr . {} dport {members}", name.protocol));
             }
             (Ports::Named(name), Direction::Egress) => {
-                allow.pods.as_ref()?;
-                group_key += &format!(" . {} dport", name.protocol);
-                group_type = "ipv4_addr . inet_service";
+                let set = self.set("ports", "ipv4_addr . inet_service", group.take()?);
+                words.push(format!("ip daddr . {} dport @{set}", name.protocol));
             }
         }
         if let Some(addresses) = &allow.addresses {
             words.push(format!("{peer} {}", syntax::ranges(addresses)?));
         }
-        if let Some(group) = &allow.pods {
-            words.push(format!("{group_key} @{}", self.set(group, group_type)));
+        if let Some(group) = group {
+            words.push(format!("{peer} @{}", self.set("peers", "ipv4_addr", group)));
         }
         words.push("accept".into());
         Some(words.join(" "))
     }
 
-    /// Declares the group's set unless that is done, and gives its name.
-    fn set(&mut self, group: &'a GroupId, key_type: &str) -> &str {
-        let name = format!("peers-{}", self.sets.len());
-        self.sets.entry(group).or_insert_with(|| {
-            self.table.body += &format!("  set {name} {{ type {key_type}; }}\n");
-            let members = self.rules.groups.get(group).cloned().unwrap_or_default();
-            self.table.sets.insert(name.clone(), members);
-            name
-        })
+    /// Gives its name.
+    fn set(&mut self, prefix: &str, key_type: &'static str, group: GroupId) -> String {
+        let name = format!("{prefix}-{group}");
+        let members = || self.rules.groups.get(&group).cloned().unwrap_or_default();
+        self.table.add_set(&name, key_type, members);
+        name
     }
 }

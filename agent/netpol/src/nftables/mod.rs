@@ -6,54 +6,58 @@ mod bridge;
 mod endpoint;
 mod ip;
 mod syntax;
+mod table;
 
-use std::collections::{BTreeMap, BTreeSet};
+use model::paths::{POLICY_TABLE, POLICY_TABLE_COPY};
 
-use model::paths::POLICY_TABLE as TABLE;
-
-pub use self::endpoint::Endpoint;
+pub use self::endpoint::{BridgePorts, Endpoint};
 pub use self::ip::log_group;
-use crate::rules::{GroupMember, Rules};
+use self::table::Table;
+use crate::rules::Rules;
 
+const FAMILIES: [&str; 2] = ["ip", "bridge"];
+
+/// A table for each of [`FAMILIES`].
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Ruleset {
-    /// Both tables, with their named sets empty.
-    tables: String,
-    sets: BTreeMap<String, BTreeSet<GroupMember>>,
-}
+pub struct Ruleset([Table; 2]);
 
 impl Ruleset {
-    pub fn new(rules: &Rules, endpoints: &[Endpoint]) -> Self {
-        let ip::Table { body, sets } = ip::table(rules, endpoints);
-        let tables = syntax::replace_table("ip", &body)
-            + &syntax::replace_table("bridge", &bridge::table(rules, endpoints));
-        Self { tables, sets }
+    pub fn new(rules: &Rules, ports: &BridgePorts) -> Self {
+        Self([ip::table(rules, &ports.pods), bridge::table(rules, ports)])
     }
 
-    /// It replaces the tables, whatever is in them.
-    pub fn whole(&self) -> String {
-        let additions = self.sets.iter().map(|(set, members)| elements("add", set, members.iter()));
-        self.tables.clone() + &String::from_iter(additions)
+    /// For a kernel that refuses the rules: the isolated pods get no new connection.
+    pub fn closed(rules: &Rules, ports: &BridgePorts) -> Self {
+        Self([ip::closed_table(rules, &ports.pods), bridge::table(rules, ports)])
     }
 
-    /// For tables that hold `applied`. It is empty if there is nothing to do.
-    pub fn since(&self, applied: &Self) -> String {
-        if self.tables != applied.tables {
-            return self.whole();
-        }
-        let changes = self.sets.iter().map(|(set, members)| {
-            let before = &applied.sets[set];
-            elements("delete", set, before.difference(members))
-                + &elements("add", set, members.difference(before))
-        });
-        changes.collect()
+    /// The transactions that replace the tables, whatever is in them.
+    ///
+    /// The kernel switches base chains one hook at a time, so a packet could pass a new chain before it
+    /// has rules, and the old one after. A copy of the tables judges the packets meanwhile.
+    pub fn whole(&self) -> Vec<String> {
+        let replace = |name| {
+            Self::script(name, |at, table| {
+                format!("add table {table}\ndelete table {table}\nadd table {table}\n")
+                    + &self.0[at].changes(&Table::default(), table)
+            })
+        };
+        let delete_copy =
+            Self::script(POLICY_TABLE_COPY, |_, table| format!("delete table {table}\n"));
+        vec![replace(POLICY_TABLE_COPY), replace(POLICY_TABLE), delete_copy]
     }
-}
 
-fn elements<'a>(verb: &str, set: &str, members: impl Iterator<Item = &'a GroupMember>) -> String {
-    let members: Vec<_> = members.map(syntax::member).collect();
-    if members.is_empty() {
-        return String::new();
+    /// The transactions for tables that hold `applied`. The first has all of the effect.
+    pub fn since(&self, applied: &Self) -> Vec<String> {
+        let scripts = [
+            Self::script(POLICY_TABLE, |at, table| self.0[at].changes(&applied.0[at], table)),
+            Self::script(POLICY_TABLE, |at, table| self.0[at].removals(&applied.0[at], table)),
+        ];
+        scripts.into_iter().filter(|script| !script.is_empty()).collect()
     }
-    format!("{verb} element ip {TABLE} {set} {{ {} }}\n", members.join(", "))
+
+    fn script(name: &str, commands: impl Fn(usize, &str) -> String) -> String {
+        let families = FAMILIES.iter().enumerate();
+        families.map(|(at, family)| commands(at, &format!("{family} {name}"))).collect()
+    }
 }

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 
 use nodegraft_netpol::Name;
 use nodegraft_netpol::compiler::{Compiler, SubscriberId};
-use nodegraft_netpol::nftables::{Endpoint, Ruleset};
+use nodegraft_netpol::nftables::{BridgePorts, Endpoint, Ruleset};
 use nodegraft_netpol::pod::Pod;
 use nodegraft_netpol::policy::Policy;
 use nodegraft_netpol::rules::{PodAddresses, PodId, Rules, Update};
@@ -31,6 +31,7 @@ pub struct Simulation {
 pub struct SimulatedNode {
     pub running: PodAddresses,
     pub rules: Rules,
+    pub refuses_rules: bool,
     subscriber: Option<SubscriberId>,
     awaits_snapshot: bool,
     loaded: Option<Ruleset>,
@@ -81,14 +82,15 @@ impl SimulatedNode {
         let endpoints = self.running.iter().zip(&interfaces).map(|((&address, pod), interface)| {
             Endpoint { pod, address, interface, mac: "02:00:00:00:00:01" }
         });
-        Ruleset::new(&self.rules, &Vec::from_iter(endpoints))
+        let build = if self.refuses_rules { Ruleset::closed } else { Ruleset::new };
+        build(&self.rules, &BridgePorts { pods: endpoints.collect(), unknown: vec![99] })
     }
 
     fn load(&mut self) {
         let wanted = self.ruleset();
-        let script =
+        let scripts =
             self.loaded.as_ref().map_or_else(|| wanted.whole(), |loaded| wanted.since(loaded));
-        self.kernel.load(&script);
+        scripts.iter().for_each(|script| self.kernel.load(script));
         self.loaded = Some(wanted);
     }
 }

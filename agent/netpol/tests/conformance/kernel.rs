@@ -9,6 +9,8 @@ use crate::reference::Connection;
 #[derive(Default)]
 pub struct Kernel {
     chains: BTreeMap<String, Vec<String>>,
+    /// The base chains that a forwarded packet passes.
+    on_the_way: BTreeSet<String>,
     sets: BTreeMap<String, BTreeSet<String>>,
 }
 
@@ -47,41 +49,61 @@ fn is_in_range(value: &str, element: &str) -> bool {
 
 impl Kernel {
     pub fn load(&mut self, script: &str) {
-        let mut chain = None;
-        let mut is_in_ip_table = false;
-        for line in script.lines().map(str::trim) {
-            match *line.splitn(6, ' ').collect::<Vec<_>>() {
-                ["delete", "table", "ip", _] => *self = Self::default(),
-                ["add" | "delete", "table", ..] => {}
-                ["table", family, ..] => is_in_ip_table = family == "ip",
-                ["add", "element", _, _, set, members] => {
-                    self.sets.get_mut(set).unwrap().extend(elements(members).map(String::from));
-                }
-                ["delete", "element", _, _, set, members] => {
-                    let set = self.sets.get_mut(set).unwrap();
-                    assert!(elements(members).all(|member| set.remove(member)), "{line}");
-                }
-                _ if !is_in_ip_table => {}
-                ["set", name, ..] => {
-                    assert!(self.sets.insert(name.into(), BTreeSet::new()).is_none())
-                }
-                ["chain", name, "{"] => {
-                    assert!(self.chains.insert(name.into(), Vec::new()).is_none(), "{line}");
-                    chain = Some(name);
-                }
-                ["}"] => chain = None,
-                _ => self.chains.get_mut(chain.unwrap()).unwrap().push(line.into()),
+        for line in script.lines() {
+            let words: Vec<_> = line.splitn(6, ' ').collect();
+            if words[2..4] != ["ip", "nodegraft-policy"] {
+                continue;
             }
+            let name = words.get(4).copied().unwrap_or_default();
+            let rest = words.get(5).copied().unwrap_or_default();
+            let is_done = match (words[0], words[1]) {
+                ("add", "table") => true,
+                ("delete", "table") => {
+                    *self = Self::default();
+                    true
+                }
+                ("add", "set") => self.sets.insert(name.into(), BTreeSet::new()).is_none(),
+                ("delete", "set") => !self.refers_to(name) && self.sets.remove(name).is_some(),
+                ("add", "element") => {
+                    elements(rest).all(|member| self.set(name).insert(member.into()))
+                }
+                ("delete", "element") => elements(rest).all(|member| self.set(name).remove(member)),
+                ("add", "chain") => {
+                    if ["prerouting", "forward", "postrouting"]
+                        .iter()
+                        .any(|hook| rest.contains(hook))
+                    {
+                        self.on_the_way.insert(name.into());
+                    }
+                    self.chains.insert(name.into(), Vec::new()).is_none()
+                }
+                ("flush", "chain") => self.chains.insert(name.into(), Vec::new()).is_some(),
+                ("delete", "chain") => {
+                    self.on_the_way.remove(name);
+                    !self.refers_to(name) && self.chains.remove(name).is_some()
+                }
+                ("add", "rule") => {
+                    self.chains.get_mut(name).map(|rules| rules.push(rest.into())).is_some()
+                }
+                _ => false,
+            };
+            assert!(is_done, "the kernel would refuse: {line}");
         }
     }
 
+    fn set(&mut self, name: &str) -> &mut BTreeSet<String> {
+        self.sets.get_mut(name).unwrap()
+    }
+
+    fn refers_to(&self, name: &str) -> bool {
+        self.chains
+            .values()
+            .flatten()
+            .any(|rule| rule.split([' ', '@', ',']).any(|word| word == name))
+    }
+
     pub fn forwards(&self, packet: Packet) -> bool {
-        let is_passed = |rules: &&Vec<String>| {
-            let header = rules.first().map_or("", String::as_str);
-            header.contains("hook prerouting") || header.contains("hook postrouting")
-        };
-        let mut base_chains = self.chains.values().filter(is_passed);
-        base_chains.all(|rules| self.run(&rules[1..], packet) != Some(false))
+        self.on_the_way.iter().all(|chain| self.run(&self.chains[chain], packet) != Some(false))
     }
 
     /// `None` if no rule has accepted or dropped it.
@@ -105,13 +127,12 @@ impl Kernel {
     fn verdict<'a>(&self, rule: &'a str, packet: Packet) -> Option<&'a str> {
         let mut rest = rule;
         loop {
-            let matches = if rest.starts_with("ct state")
-                || rest.starts_with("fib saddr type local")
-            {
+            let matches = if rest.starts_with("ct ") || rest.starts_with("fib saddr type local") {
                 false
             } else if take_if(&mut rest, "iifname \"graft-pods\"") {
                 packet.is_from_bridge
-            } else if take_if(&mut rest, "oifname \"graft-pods\" fib daddr type unicast") {
+            } else if take_if(&mut rest, "oifname \"graft-pods\"") {
+                take_if(&mut rest, "fib daddr type unicast");
                 packet.is_to_bridge
             } else if take_if(&mut rest, "log group") {
                 take(&mut rest).parse::<u16>().is_ok()

@@ -25,7 +25,7 @@ fn with_every_form() -> Simulation {
 
 #[test]
 fn the_whole_script() {
-    insta::assert_snapshot!(with_every_form().nodes[0].ruleset().whole());
+    insta::assert_snapshot!(with_every_form().nodes[0].ruleset().whole()[1]);
 }
 
 #[test]
@@ -35,7 +35,7 @@ fn a_peer_that_comes_or_goes_changes_one_element() {
     cluster.run_pod(&pod("shop/far", "10.0.1.2"));
     cluster.settle();
     let after = cluster.nodes[0].ruleset();
-    assert_eq!(after.since(&before), "add element ip nodegraft-policy peers-1 { 10.0.1.2 }\n");
-    assert_eq!(before.since(&after), "delete element ip nodegraft-policy peers-1 { 10.0.1.2 }\n");
-    assert_eq!(after.since(&after), "");
+    assert_eq!(after.since(&before), ["add element ip nodegraft-policy peers-2 { 10.0.1.2 }\n"]);
+    assert_eq!(before.since(&after), ["delete element ip nodegraft-policy peers-2 { 10.0.1.2 }\n"]);
+    assert!(after.since(&after).is_empty());
 }

@@ -188,8 +188,25 @@ fn an_oversized_policy_closes_only_its_own_pods() {
 #[test]
 fn rules_that_the_kernel_refuses_give_way_to_ones_that_only_close() {
     let mut cluster = shop();
-    cluster.nodes[0].rules = cluster.nodes[0].rules.without_allows();
+    cluster.nodes[0].refuses_rules = true;
     assert!(!cluster.reaches(WEB, DB) && cluster.reaches(DB, WEB));
+    cluster.nodes[0].refuses_rules = false;
+    assert!(cluster.reaches(WEB, DB));
+}
+
+#[test]
+fn one_namespaces_selectors_have_a_budget() {
+    let mut cluster = shop();
+    for name in ["first", "second"] {
+        let peers = Vec::from_iter(
+            (0..2000).map(|at| json!({"podSelector": {"matchLabels": {name: at.to_string()}}})),
+        );
+        cluster.set_policy(policy(&format!("blog/{name}"), json!({"ingress": [{"from": peers}]})));
+    }
+    assert!(cluster.reaches(WEB, DB));
+    let rules = &cluster.nodes[1].rules;
+    let oversized = Vec::from_iter(rules.policies.values().map(|policy| policy.is_oversized));
+    assert_eq!((oversized, rules.groups.len()), (vec![false, true], 2000));
 }
 
 #[test]

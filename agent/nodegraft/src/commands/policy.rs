@@ -89,6 +89,12 @@ impl Report for Status {
         let mut lines = vec![match &self.hub {
             HubLink::Following { address } => format!("The rules come from the hub {address}."),
             HubLink::Connecting => "The node is connecting to a hub.".into(),
+            HubLink::Failed(problem) if self.rules_are_lost => {
+                format!(
+                    "The saved rules are damaged and every pod is closed, while {}",
+                    problem.one_line()
+                )
+            }
             HubLink::Failed(problem) if self.has_rules => {
                 format!("The last rules hold, because {}", problem.one_line())
             }

@@ -35,6 +35,11 @@ pub fn judge(view: &NodeView) -> Vec<Outcome> {
 fn of_hub(status: &Status) -> Outcome {
     match &status.hub {
         HubLink::Following { .. } => Outcome::pass("the node follows a hub's rules"),
+        HubLink::Failed(problem) if status.rules_are_lost => Outcome::Fail(
+            problem
+                .clone()
+                .during("every pod is closed, because the saved NetworkPolicy rules are damaged"),
+        ),
         HubLink::Connecting => Outcome::skip("a hub has not been tried yet"),
         HubLink::Failed(problem) if status.has_rules => {
             Outcome::Warn(problem.clone().during("the NetworkPolicy rules may be out of date"))
