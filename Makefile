@@ -14,7 +14,7 @@ ARCHES ?= amd64 arm64
 # Picks tests by name.
 ONLY ?=
 # A folder of tests/scenarios, to run only that one. `make test-full` also takes harness and vm.
-PART ?=
+PART ?= $(filter cyclonus,$(ONLY))
 FOLDERS := $(notdir $(patsubst %/__init__.py,%,$(wildcard tests/scenarios/*/__init__.py)))
 ifneq ($(filter-out $(FOLDERS) harness vm,$(PART)),)
 $(error PART=$(PART) is none of these: $(sort $(FOLDERS) harness vm))

@@ -1,0 +1,1 @@
+"""NetworkPolicy, as an independent test suite judges it."""

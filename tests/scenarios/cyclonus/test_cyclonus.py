@@ -1,0 +1,76 @@
+"""cyclonus, a NetworkPolicy test suite by other people, on two nodes behind NAT."""
+
+import os
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from lab import addresses as at
+from lab.assets import Assets
+from lab.assets.agnhost import with_agnhost
+from lab.host import ENVIRONMENT, TESTS
+from lab.instance import Lab
+from support.aws_tools import PEERS, needs
+from support.overlay_cluster import OverlayCluster
+
+CYCLONUS = "cyclonus"
+pytestmark = [pytest.mark.full, needs(CYCLONUS)]
+
+RESULTS = TESTS.parent / "target/cyclonus.xml"
+NAMESPACES = ("x", "y", "z")
+CASES = 230
+FLAGS = (
+    "--exclude=",
+    "--server-protocol=TCP,UDP",
+    # The lab has no cluster DNS.
+    "--destination-type=service-ip",
+    # Kubernetes says that a pod cannot block itself, and cyclonus' model lets it.
+    "--ignore-loopback",
+    "--job-timeout-seconds=1",
+    "--retries=2",
+    "--perturbation-wait-seconds=1",
+    "--pod-creation-timeout-seconds=180",
+    f"--image-registry={at.REGISTRY_HOST}",
+    f"--junit-results-file={RESULTS}",
+)
+
+
+class AgnhostLab(Lab):
+    @property
+    def assets(self) -> Assets:
+        return with_agnhost(super().assets)
+
+
+@pytest.fixture(scope="module")
+def lab() -> Iterator[Lab]:
+    own = AgnhostLab(f"pytest-{os.getpid()}-cyclonus", volatile=True)
+    own.up()
+    yield own
+    own.down()
+
+
+def nodes_with_its_pods(lab: Lab) -> set[str]:
+    pods = lab.cluster.api.call("GET", "/api/v1/pods")["items"]
+    return {pod["spec"]["nodeName"] for pod in pods if pod["metadata"]["namespace"] in NAMESPACES}
+
+
+def test_cyclonus_passes_every_case(lab: Lab, mesh: OverlayCluster) -> None:
+    nodes = mesh("easy", "easy/2")
+    for node in nodes:
+        lab.cluster.wait_until_serving(node.name)
+    RESULTS.parent.mkdir(exist_ok=True)
+    RESULTS.unlink(missing_ok=True)
+
+    cyclonus = (Path(PEERS or "", CYCLONUS).resolve(), "generate", *FLAGS)
+    command = lab.cloud.command("env", f"KUBECONFIG={lab.cluster.kubeconfig}", *cyclonus)
+    with RESULTS.with_suffix(".log").open("w") as log:
+        subprocess.run(command, env=ENVIRONMENT, stdout=log, stderr=log, check=True)
+
+    assert nodes_with_its_pods(lab) == {node.name for node in nodes}
+    # It exits with 0 whatever it has found.
+    cases = list(ElementTree.parse(RESULTS).iter("testcase"))
+    assert [case.get("name") for case in cases if case.find("failure") is not None] == []
+    assert len(cases) == CASES
