@@ -1,5 +1,5 @@
 # A node in a pool. The second and third documents are as EKS Auto Mode has them.
-# The hub's subnets must carry the tags below: see docs/pools.md.
+# The hub's subnets and security groups must carry the tags below: see docs/pools.md.
 apiVersion: node.eks.aws/v1alpha1
 kind: NodeConfig
 spec:

@@ -90,8 +90,13 @@ def main() -> None:
             lab.new_machine(arguments.name, site=arguments.site, nat=arguments.nat)
         case "config":
             machine = lab.machine(arguments.name)
-            session = arguments.session
-            lab.config(machine, arguments.provider, session=session, overlay=arguments.overlay)
+            lab.config(
+                machine,
+                arguments.provider,
+                session=arguments.session,
+                overlay=arguments.overlay,
+                open_host=False,
+            )
         case "exec":
             become(lab.machine(arguments.name).command(*rest, env=terminal), PYTHON_ENVIRONMENT)
         case "kubectl":

@@ -40,6 +40,7 @@ class HubSettings:
     certificate_lifetime: str | None = None
     more_subnets: list[Any] = field(default_factory=list)
     pools: list[Any] | None = None
+    security_groups: list[Any] | None = None
 
 
 def given(**settings: object) -> dict[str, object]:
@@ -93,6 +94,7 @@ class Hub:
                 enrolmentPassthrough=settings.passthrough,
             ),
             **given(certificateLifetime=settings.certificate_lifetime, pools=settings.pools),
+            **given(securityGroups=settings.security_groups),
             "quarantine": settings.quarantine,
         }
         config = {"apiVersion": "nodegraft.io/v1alpha1", "kind": "HubConfig", "spec": spec}

@@ -376,6 +376,7 @@ class Lab:
         session: float | None = None,
         cni: bool = True,
         overlay: bool = False,
+        open_host: bool = True,
         extra: str = "",
         role: str | None = None,
         activation: Activation | None = None,
@@ -384,7 +385,8 @@ class Lab:
         """Write /root/node.yaml, with `extra` appended to it.
 
         `role` (an ARN), `activation` and `certificate` replace the good ones of the lab.
-        With `overlay` the file names every hub, and the lab supplies no CNI.
+        With `overlay` the file names every hub, and the lab supplies no CNI. `open_host` then lets
+        the overlay reach every port of the machine, unless the lab has another build.
         """
         if provider == "token":
             if session is not None:
@@ -405,6 +407,8 @@ class Lab:
             config = nodeconfig.for_roles_anywhere(machine, self.account, certificate, role)
         if overlay:
             extra = nodeconfig.overlay_block([hub.endpoint for hub in self.hubs]) + extra
+            if open_host and self._product is None:
+                extra = nodeconfig.OPEN_HOST + extra
             write(machine.directory / "overlay", "")
         config = replace(config, text=config.text + extra)
         machine.write(config.path, config.text, 0o600)

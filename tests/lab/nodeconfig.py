@@ -18,6 +18,7 @@ CONFIG_PATH = "/root/node.yaml"
 CERTIFICATE_PATH = "/etc/iam/pki/server.pem"
 KEY_PATH = "/etc/iam/pki/server.key"
 CNI_PATH = "/etc/cni/net.d/10-lab.conflist"
+OPEN_HOST = "  firewall: {allow: [{from: 0.0.0.0/0}]}\n"
 
 
 @dataclass(frozen=True)

@@ -49,12 +49,14 @@ class Namespace:
         *,
         app: str | None = None,
         script: str = "",
+        host_network: bool = False,
         **container: object,
     ) -> None:
         """Its label `app` is its name, unless that is given."""
         command = ["sh", "-c", f"{script}\nexec sleep infinity"]
         spec = {
             "nodeName": node.name,
+            "hostNetwork": host_network,
             "containers": [
                 {"name": "c", "image": at.BUSYBOX_IMAGE, "command": command, **container}
             ],

@@ -8,6 +8,7 @@ use firewall::control::HubLink;
 use host::metrics::Exposition;
 use jiff::{SignedDuration, Timestamp};
 use model::config::RepairMode;
+use model::firewall::obstacles::Obstacle;
 use model::health::{Finding, Health, Outcome, State, Verdict};
 use model::nvidia::NvidiaFacts;
 use model::plan::Step;
@@ -72,6 +73,10 @@ fn assess(faults: &[Fault]) -> Health {
         certificate: Some(("/etc/iam/pki/server.pem".into(), NOW + 365 * DAY)),
         overlay: overlay(true, None, None),
         firewall: firewall(json!({})),
+        obstacles: Vec::new(),
+        inherited_ssh_rule: None,
+        inherited_ignored_fields: Default::default(),
+        unhonoured_fields: None,
         nvidia: Some(NvidiaFacts::default()),
         failed_upgrade: None,
         daemon_failure: None,
@@ -104,7 +109,7 @@ const FAILED_REPAIR: Fault = |_, health| health.problems.push(problem("cannot wr
 const STUCK: Fault = |view, _| view.daemon_failure = Some(problem("stuck"));
 
 /// Each with the one check that it must show in, and that check's verdict.
-const FAULTS: [(Fault, &str, Verdict); 18] = [
+const FAULTS: [(Fault, &str, Verdict); 21] = [
     (NO_CREDENTIALS, "credentials", Verdict::Fail),
     (NOT_READY, "node", Verdict::Fail),
     (NO_API_SERVER, "node", Verdict::Fail),
@@ -132,6 +137,23 @@ const FAULTS: [(Fault, &str, Verdict); 18] = [
         Verdict::Fail,
     ),
     (RULES_LOST, "network-policy", Verdict::Fail),
+    (
+        |view, _| view.obstacles.push(Obstacle { problem: problem("table"), is_deliberate: false }),
+        "firewall",
+        Verdict::Fail,
+    ),
+    (
+        |view, _| view.inherited_ignored_fields = ["userData".into()].into(),
+        "node-class",
+        Verdict::Warn,
+    ),
+    (
+        |view, _| {
+            view.firewall = firewall(json!({"unmatched_selectors": ["securityGroupSelectorTerms"]}))
+        },
+        "node-class",
+        Verdict::Fail,
+    ),
     (STUCK, "daemon", Verdict::Fail),
     (DRIFT, "drift", Verdict::Fail),
     (FAILED_REPAIR, "repair", Verdict::Fail),

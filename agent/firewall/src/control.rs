@@ -51,6 +51,15 @@ pub struct Status {
     pub denied: BTreeMap<Direction, u64>,
     /// The latest comes first.
     pub denials: Vec<Denial>,
+    pub default_deny: bool,
+    /// The names of the class's selectors that match no security group.
+    pub unmatched_selectors: Vec<String>,
+    /// Why the host is more closed than it should be.
+    pub host_failure: Option<Problem>,
+    /// Packets that were kept from the host or from a cloud's metadata, since the service has started.
+    pub refused: u64,
+    /// The latest comes first.
+    pub refusals: Vec<Refusal>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,6 +67,8 @@ pub struct Status {
 pub enum HubLink {
     #[default]
     Connecting,
+    /// The node has another CNI and no security group.
+    Unneeded,
     Following {
         address: String,
     },
@@ -74,11 +85,32 @@ pub struct PodStatus {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Denial {
+pub struct Counted<F> {
     pub last_seen: Timestamp,
     pub packets: u64,
     #[serde(flatten)]
-    pub flow: DeniedFlow,
+    pub flow: F,
+}
+
+pub type Denial = Counted<DeniedFlow>;
+pub type Refusal = Counted<RefusedFlow>;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RefusedFlow {
+    pub source: Ipv4Addr,
+    pub target: RefusedTarget,
+    /// Its name, or else its number.
+    pub protocol: String,
+    pub port: Option<u16>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RefusedTarget {
+    Host,
+    /// By Docker's or the owner's DNAT, to this address.
+    Forwarded(Ipv4Addr),
+    Metadata(Ipv4Addr),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -93,6 +125,14 @@ pub struct DeniedFlow {
     pub port: Option<u16>,
 }
 
+impl DeniedFlow {
+    /// Like `10.0.0.5:53/udp`.
+    pub fn called(&self) -> String {
+        let port = self.port.map_or_else(String::new, |port| format!(":{port}"));
+        format!("{}{port}/{}", self.destination, self.protocol)
+    }
+}
+
 impl Status {
     pub fn is_enforcing(&self) -> bool {
         self.has_rules && self.failure.is_none()
@@ -100,7 +140,8 @@ impl Status {
 }
 
 pub(crate) async fn ask<T: DeserializeOwned>(request: &Request) -> Result<T> {
-    let absent = "Only a node with the built-in pod network has it. There, check `systemctl status nodegraft-firewall`.";
+    let absent =
+        "Only a node on the overlay has it. There, check `systemctl status nodegraft-firewall`.";
     overlay::control::ask(paths::FIREWALL_SOCKET, request, absent).await
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use host::netlink::nftables::{TableMonitor, generation};
 use model::{Problem, Result, paths};
-use netpol::nftables::{BridgePorts, Ruleset};
+use netpol::nftables::{BridgePorts, HostRules, Ruleset};
 use netpol::rules::Rules;
 use tokio::sync::{Mutex, Notify};
 use tokio::time::sleep;
@@ -58,7 +58,12 @@ impl<'a> Enforcer<'a> {
     fn ruleset(&self, build: fn(&Rules, &BridgePorts) -> Ruleset) -> Ruleset {
         let leases = self.state.leases.borrow();
         let unknown = self.state.unknown_ports.borrow().clone();
-        build(&self.state.rules.borrow(), &BridgePorts { pods: leases.endpoints(), unknown })
+        let rules = self.state.rules.borrow();
+        build(&rules, &BridgePorts { pods: leases.endpoints(), unknown }).with_host(&HostRules {
+            settings: &self.state.settings,
+            services: &self.state.host_services.borrow(),
+            groups: &rules.security_groups,
+        })
     }
 
     async fn apply(&self, applied: &mut Option<Ruleset>, wanted: Ruleset) -> Result<()> {
@@ -103,12 +108,14 @@ impl<'a> Enforcer<'a> {
         let mut rules = self.state.rules.subscribe();
         let mut leases = self.state.leases.subscribe();
         let mut unknown_ports = self.state.unknown_ports.subscribe();
+        let mut host_services = self.state.host_services.subscribe();
         loop {
             let has_failed = self.failure.borrow().is_some();
             tokio::select! {
                 _ = rules.changed() => {}
                 _ = leases.changed() => {}
                 _ = unknown_ports.changed() => {}
+                _ = host_services.changed() => {}
                 () = self.is_in_doubt.notified() => {}
                 () = sleep(RETRY), if has_failed => {}
                 activity = self.monitor.activity() => {

@@ -33,6 +33,10 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 const ENROLMENT_POLL: Duration = Duration::from_millis(100);
 
 pub async fn stay_connected(state: &FirewallState) -> ! {
+    if !state.settings.follows_hub() {
+        state.hub.send_replace(HubLink::Unneeded);
+        std::future::pending::<()>().await;
+    }
     let mut delays = BACKOFF.build();
     loop {
         match try_each_hub(state).await {

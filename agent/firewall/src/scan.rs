@@ -8,6 +8,7 @@ use std::time::Duration;
 use artifacts::files;
 use host::netlink::link::{self, Link};
 use model::Result;
+use model::components::pod_network::CNI_CACHE;
 use model::paths::POD_BRIDGE;
 use netpol::rules::PodId;
 use serde::Deserialize;
@@ -17,8 +18,6 @@ use crate::sandbox::{self, CniResult, Sandbox};
 use crate::state::FirewallState;
 
 const INTERVAL: Duration = Duration::from_secs(5);
-/// Where the container runtime keeps each call of the CNI, to repeat it when the pod ends.
-const CNI_CACHE: &str = "/var/lib/cni/results";
 
 #[derive(Deserialize)]
 struct CachedCall {

@@ -5,31 +5,41 @@ use std::os::unix::net::UnixListener;
 use std::path::Path;
 
 use artifacts::files::{self, Explain};
-use model::{Result, paths};
+use model::firewall::{FirewallSettings, allow};
+use model::node_class::{NODE_GROUPS, POD_GROUPS};
+use model::{Problem, Result, paths};
 use netpol::nftables::Endpoint;
 use netpol::policy::Direction;
 use netpol::rules::{Access, Rules};
 use serde_json::{Value, json};
 
-use crate::control::{PodStatus, Request, Status};
+use crate::control::{HubLink, PodStatus, Request, Status};
 use crate::denials::{self, Denials};
 use crate::enforcer::Enforcer;
+use crate::host_services::ServiceScanner;
+use crate::refusals::{self, Refusals};
 use crate::scan::Scanner;
 use crate::state::FirewallState;
-use crate::{hub, pods};
+use crate::{hub, pods, settings};
 
 struct Service<'a> {
     state: &'a FirewallState,
     enforcer: Enforcer<'a>,
     denials: RefCell<Denials>,
+    refusals: RefCell<Refusals>,
+    settings_failure: Option<Problem>,
 }
 
 /// `ready` is called once the saved rules are in force. It does not wait for a hub.
 pub async fn run(ready: impl FnOnce()) -> Result<()> {
     host::detect::require_root("firewall-service")?;
-    let state = FirewallState::load();
+    let saved =
+        settings::saved().map_err(|problem| problem.during("the host and its pods are closed"));
+    let settings_failure = saved.as_ref().err().cloned();
+    let state = FirewallState::load(saved.unwrap_or_else(|_| FirewallSettings::closed()));
     let stop = host::signals::stop_requested()?;
     let mut scanner = Scanner::after_first_scan(&state)?;
+    let mut service_scanner = ServiceScanner::after_first_scan(&state);
     let enforcer = Enforcer::new(&state)?;
     // With rules that the kernel refuses no pod starts, and the service stays to take better ones.
     let _ = enforcer.sync().await;
@@ -39,13 +49,21 @@ pub async fn run(ready: impl FnOnce()) -> Result<()> {
     let socket = UnixListener::bind(path).or_explain("listen on", path)?;
     ready();
 
-    let service = Service { state: &state, enforcer, denials: RefCell::default() };
+    let service = Service {
+        state: &state,
+        enforcer,
+        denials: RefCell::default(),
+        refusals: RefCell::default(),
+        settings_failure,
+    };
     tokio::select! {
         result = service.enforcer.run() => result,
         result = overlay::control::serve(socket, |request| service.answer(request)) => result,
         never = hub::stay_connected(&state) => never,
         never = scanner.run() => never,
         never = denials::count(&state, &service.denials) => never,
+        never = refusals::count(&service.refusals) => never,
+        never = service_scanner.run() => never,
         never = state.save_what_is_due() => never,
         () = stop => {
             state.save_rules();
@@ -88,8 +106,30 @@ impl Service<'_> {
             },
             oversized_policies: oversized.map(|(name, _)| name.clone()).collect(),
             denied: denials.packets.clone(),
-            denials: denials.flows.iter().cloned().collect(),
+            denials: denials.flows.to_vec(),
+            default_deny: rules.default_deny,
+            unmatched_selectors: self.unmatched_selectors(&rules),
+            host_failure: self.settings_failure.clone().or(self
+                .state
+                .listener_failure
+                .borrow()
+                .clone()),
+            refused: self.refusals.borrow().packets,
+            refusals: self.refusals.borrow().flows.to_vec(),
         }
+    }
+
+    /// A node that has only just joined has yet to hear of the groups.
+    fn unmatched_selectors(&self, rules: &Rules) -> Vec<String> {
+        if !self.state.has_rules.get() && *self.state.hub.borrow() == HubLink::Connecting {
+            return Vec::new();
+        }
+        let settings = &self.state.settings;
+        let selectors = [(NODE_GROUPS, &settings.node_groups), (POD_GROUPS, &settings.pod_groups)];
+        let unmatched = selectors.into_iter().filter(|(_, terms)| {
+            !terms.is_empty() && allow::selected(&rules.security_groups, terms).next().is_none()
+        });
+        unmatched.map(|(name, _)| name.to_owned()).collect()
     }
 }
 

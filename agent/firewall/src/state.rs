@@ -6,7 +6,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use artifacts::store;
+use model::firewall::FirewallSettings;
 use model::paths::FIREWALL_DIR;
+use model::{Problem, Result};
+use netpol::nftables::HostServices;
 use netpol::rules::{Rules, Update};
 use serde::Serialize;
 use tokio::sync::{Notify, watch};
@@ -22,6 +25,9 @@ const LEASES: &str = "leases.json";
 const GROUPS_SAVE_DELAY: Duration = Duration::from_secs(10);
 
 pub struct FirewallState {
+    pub settings: FirewallSettings,
+    pub host_services: watch::Sender<HostServices>,
+    pub listener_failure: RefCell<Option<Problem>>,
     pub rules: watch::Sender<Rules>,
     /// A hub has sent them, now or before the start.
     pub has_rules: Cell<bool>,
@@ -43,9 +49,13 @@ fn save(name: &str, value: &impl Serialize) -> bool {
     saved.inspect_err(|problem| tracing::warn!("{}", problem.one_line())).is_ok()
 }
 
+pub fn saved_rules() -> Result<Option<Rules>> {
+    store::load(&path(RULES), FORMAT)
+}
+
 impl FirewallState {
-    pub fn load() -> Self {
-        let saved = store::load::<Rules>(&path(RULES), FORMAT);
+    pub fn load(settings: FirewallSettings) -> Self {
+        let saved = saved_rules();
         let has_rules = matches!(saved, Ok(Some(_)));
         let rules = saved.map(Option::unwrap_or_default).unwrap_or_else(|problem| {
             tracing::warn!(
@@ -58,7 +68,10 @@ impl FirewallState {
         // The container runtime's own records bring back those of the running pods.
         let leases = store::load(&path(LEASES), FORMAT).ok().flatten().unwrap_or_default();
         Self {
-            rules: watch::Sender::new(rules),
+            rules: watch::Sender::new(Rules { default_deny: settings.default_deny, ..rules }),
+            settings,
+            host_services: watch::Sender::default(),
+            listener_failure: RefCell::default(),
             has_rules: Cell::new(has_rules),
             leases: watch::Sender::new(leases),
             hub: watch::Sender::default(),
@@ -76,7 +89,7 @@ impl FirewallState {
     }
 
     pub fn replace_rules(&self, snapshot: Update) {
-        let mut rules = Rules::default();
+        let mut rules = Rules { default_deny: self.settings.default_deny, ..Rules::default() };
         rules.apply(snapshot);
         if !self.has_rules.replace(true) || *self.rules.borrow() != rules {
             self.rules.send_replace(rules);

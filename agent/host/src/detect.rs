@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 use artifacts::blocking;
 use artifacts::files::{self, Explain};
 use model::checks::SPACE_NEEDED;
-use model::facts::{Cgroup, Containerd, Facts, KERNEL_MODULES, Space, Swap};
+use model::facts::{
+    BRIDGE_FILTER, Cgroup, Containerd, Facts, HostNetwork, KERNEL_MODULES, Space, Swap,
+};
 use model::os::{Arch, Distro, Os};
 use model::profile::MachineIdentity;
 use model::{Digest, Problem, Result, Version, fstab, paths};
@@ -63,6 +65,7 @@ pub async fn facts(installed: Option<Digest>) -> Result<Facts> {
         systemd_running,
         swap: swap()?,
         firewall,
+        network: host_network()?,
         fips: text("/proc/sys/crypto/fips_enabled") == "1",
         apparmor: text("/sys/module/apparmor/parameters/enabled") == "Y",
         selinux: Path::new("/sys/fs/selinux/enforce").exists(),
@@ -90,6 +93,17 @@ pub async fn facts(installed: Option<Digest>) -> Result<Facts> {
         agent_is_unconfirmed: Path::new(paths::PREVIOUS_AGENT).exists(),
         agent: agent?,
         os,
+    })
+}
+
+/// As it is before the ledger has said which of it is our own work.
+fn host_network() -> Result<HostNetwork> {
+    let files = [paths::FIREWALLD_ZONE, paths::FIREWALLD_POLICY];
+    Ok(HostNetwork {
+        lan_interfaces: interfaces::lan_interfaces()?,
+        owner_forwards: kernel::sysctl(paths::IP_FORWARD).as_deref() == Some("1"),
+        bridge_filter_is_ours: !kernel::has_module(BRIDGE_FILTER),
+        has_firewalld_files: files.iter().any(|file| Path::new(file).exists()),
     })
 }
 
@@ -256,6 +270,13 @@ fn root_disk_size() -> Option<u64> {
     let root = disks.iter_mut().find(|disk| disk.mount_point() == Path::new("/"))?;
     root.refresh_specifics(DiskRefreshKind::nothing().with_storage());
     Some(root.total_space())
+}
+
+/// Of the file system that holds, or will hold, `path`.
+pub fn file_system_size(path: &Path) -> Option<u64> {
+    let stats =
+        path.ancestors().find_map(|directory| nix::sys::statvfs::statvfs(directory).ok())?;
+    Some(stats.blocks().saturating_mul(stats.fragment_size()))
 }
 
 fn space(path: &str) -> Option<Space> {

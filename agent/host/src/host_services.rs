@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use model::components::ServiceReader;
+use model::components::{Reload, ServiceReader};
 use model::facts::HostServices;
 use model::{Result, paths};
 
@@ -39,7 +39,8 @@ pub async fn is_active(unit: &str) -> bool {
 }
 
 /// Makes the service read its file again.
-pub async fn reload(&ServiceReader { path, unit, verb, .. }: &ServiceReader) -> Result<()> {
+pub async fn reload(&ServiceReader { path, unit, reload, .. }: &ServiceReader) -> Result<()> {
+    let Reload::Systemctl(verb) = reload else { return crate::firewall::firewalld::reload().await };
     let fix = format!("Check `journalctl -u {unit}`.");
     Command::new("systemctl", [verb, unit]).run(format!("{unit} has not taken {path}"), fix).await
 }

@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::IpNet;
 use model::Result;
+use model::firewall::lan::{self, LanInterface};
 
 use crate::netlink::link::Link;
 use crate::netlink::route::{MAIN_TABLE, Route};
@@ -47,8 +48,6 @@ pub fn mtu_at(address: IpAddr) -> Result<Option<(String, u32)>> {
 /// The IPv4 address of the interface that has the default route. An alias may float to another
 /// machine, and does not count.
 pub fn default_address() -> Result<Option<IpAddr>> {
-    let is_default =
-        |route: &Route| route.table == MAIN_TABLE && route.destination.prefix_len() == 0;
     let default = route::list()?.into_iter().filter(is_default).min_by_key(|route| route.metric);
     let Some(index) = default.and_then(|route| route.link()) else { return Ok(None) };
     let own =
@@ -58,7 +57,36 @@ pub fn default_address() -> Result<Option<IpAddr>> {
 
 /// Those of the resolver, and those behind systemd-resolved's stub.
 pub fn name_servers() -> Vec<Ipv4Addr> {
-    let files = ["/etc/resolv.conf", model::paths::RESOLVED_UPSTREAMS];
-    let text = files.map(|path| std::fs::read_to_string(path).unwrap_or_default()).join("\n");
+    ["/etc/resolv.conf", model::paths::RESOLVED_UPSTREAMS].map(name_servers_in).concat()
+}
+
+pub fn name_servers_in(resolv_conf: &str) -> Vec<Ipv4Addr> {
+    let text = std::fs::read_to_string(resolv_conf).unwrap_or_default();
     text.lines().filter_map(|line| line.strip_prefix("nameserver")?.trim().parse().ok()).collect()
+}
+
+/// Those that lead to the owner's networks.
+pub fn lan_interfaces() -> Result<Vec<LanInterface>> {
+    let links = link::list()?;
+    let addresses = address::list()?;
+    let mut routes = route::list()?;
+    routes.retain(is_default);
+    let described = |link: &Link| {
+        let own = addresses
+            .iter()
+            .filter(|address| address.link == link.index && address.cidr.addr().is_ipv4());
+        let controller = links.iter().find(|other| Some(other.index) == link.controller);
+        lan::Interface {
+            name: link.name.clone(),
+            kind: link.kind.clone(),
+            controller: controller.map(|other| other.name.clone()),
+            prefix_lengths: own.map(|address| address.cidr.prefix_len()).collect(),
+            has_default_route: routes.iter().any(|route| route.link() == Some(link.index)),
+        }
+    };
+    Ok(lan::interfaces(&Vec::from_iter(links.iter().map(described))))
+}
+
+fn is_default(route: &Route) -> bool {
+    route.table == MAIN_TABLE && route.destination.prefix_len() == 0
 }

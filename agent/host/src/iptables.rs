@@ -3,10 +3,13 @@
 use std::io::Write;
 use std::path::Path;
 
-use model::Result;
-
-use crate::process::Command;
 use artifacts::files::Explain;
+use futures::future::join_all;
+use model::Result;
+use model::firewall::chains;
+use model::firewall::filter::Table;
+
+use crate::process::{self, Command};
 
 const FIX: &str = "Check that iptables works on this kernel.";
 
@@ -15,9 +18,20 @@ pub(crate) async fn rules(table: &str, chain: &str) -> Option<String> {
     Command::new("iptables", ["-w", "-t", table, "-S", chain]).answer().await
 }
 
-pub async fn forward_policy() -> Option<String> {
-    let rules = rules("filter", "FORWARD").await?;
-    rules.lines().find_map(|line| line.strip_prefix("-P FORWARD ")).map(str::to_owned)
+/// `None` without iptables. A table that also has chains made with `nft` cannot be listed whole.
+pub(crate) async fn filter_table() -> Option<Table> {
+    process::find("iptables")?;
+    let listing = match Command::new("iptables", ["-w", "-S"]).answer().await {
+        Some(whole) if whole.contains("-P INPUT") => whole,
+        _ => {
+            let each = ["INPUT", "FORWARD"]
+                .into_iter()
+                .chain(chains::NAMES)
+                .map(|chain| rules("filter", chain));
+            join_all(each).await.into_iter().flatten().collect::<Vec<_>>().join("\n")
+        }
+    };
+    Some(model::firewall::iptables::parse(&listing))
 }
 
 pub async fn set_forward_policy(policy: &str) -> Result<()> {
@@ -34,13 +48,13 @@ pub(crate) async fn apply(family: &str, script: &str, what: &str) -> Result<()> 
     Command::new(&format!("{family}-restore"), arguments).run(what, FIX).await
 }
 
-/// Deletes the chains whose names start with `prefix`, and the jumps to them.
-pub async fn remove_chains(prefix: &str) -> Result<()> {
+/// Deletes the chains that are `chosen` by their names, and the jumps to them.
+pub async fn remove_chains(chosen: fn(&str) -> bool) -> Result<()> {
     for family in ["iptables", "ip6tables"] {
         let saved = Command::new(&format!("{family}-save"), [""; 0]).answer().await;
-        let script = removal_script(&saved.unwrap_or_default(), prefix);
+        let script = removal_script(&saved.unwrap_or_default(), chosen);
         if !script.is_empty() {
-            apply(family, &script, &format!("cannot remove the {prefix} chains")).await?;
+            apply(family, &script, "cannot remove the node's iptables chains").await?;
         }
     }
     Ok(())
@@ -51,24 +65,24 @@ pub async fn remove_kubernetes_rules() -> Result<()> {
     for family in ["ip", "ip6"] {
         Command::new("nft", ["delete", "table", family, "kube-proxy"]).answer().await;
     }
-    remove_chains("KUBE-").await
+    remove_chains(|name| name.starts_with("KUBE-")).await
 }
 
 /// `saved` is the output of `iptables-save`.
-fn removal_script(saved: &str, prefix: &str) -> String {
-    saved.split("\nCOMMIT\n").filter_map(|table| table_removal_script(table, prefix)).collect()
+fn removal_script(saved: &str, chosen: fn(&str) -> bool) -> String {
+    saved.split("\nCOMMIT\n").filter_map(|table| table_removal_script(table, chosen)).collect()
 }
 
-fn table_removal_script(table: &str, prefix: &str) -> Option<String> {
+fn table_removal_script(table: &str, chosen: fn(&str) -> bool) -> Option<String> {
     let header = table.lines().find(|line| line.starts_with('*'))?;
     let declared = table.lines().filter_map(|line| line.strip_prefix(':')?.split(' ').next());
-    let chains: Vec<&str> = declared.filter(|chain| chain.starts_with(prefix)).collect();
+    let chains: Vec<&str> = declared.filter(|chain| chosen(chain)).collect();
     if chains.is_empty() {
         return None;
     }
     let jumps = table.lines().filter_map(|line| line.strip_prefix("-A ")).filter(|rule| {
         let last_words: Vec<&str> = rule.rsplit(' ').take(2).collect();
-        !rule.starts_with(prefix)
+        !rule.split(' ').next().is_some_and(chosen)
             && matches!(last_words[..], [target, "-j" | "-g"] if chains.contains(&target))
     });
     let mut script = format!("{header}\n");
@@ -86,7 +100,7 @@ mod tests {
             -A INPUT -m comment --comment \"x -j KUBE-A\" -j ACCEPT\n-A INPUT -p tcp -j KUBE-A\n\
             -A KUBE-A -j DROP\nCOMMIT\n*nat\n:OUTPUT ACCEPT [0:0]\nCOMMIT\n";
         assert_eq!(
-            super::removal_script(saved, "KUBE-"),
+            super::removal_script(saved, |name| name.starts_with("KUBE-")),
             "*filter\n:KUBE-A - [0:0]\n-D INPUT -p tcp -j KUBE-A\n-X KUBE-A\nCOMMIT\n"
         );
     }

@@ -4,8 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use artifacts::files::{Explain, Staged};
+use model::components::forwarding::BRIDGE_SYSCTLS;
 use model::facts::BRIDGE_FILTER;
-use model::{Problem, Result};
+use model::{Problem, Result, paths};
 use sysinfo::System;
 
 use crate::process::{self, Command};
@@ -41,9 +42,21 @@ pub fn boot_id() -> String {
     crate::system_files::text("/proc/sys/kernel/random/boot_id")
 }
 
-/// With the module loaded, a `FORWARD` policy of drop cuts off the guests on the machine's bridges.
-pub async fn stop_filtering_bridges() -> Result<()> {
-    if crate::interfaces::exists("docker0") || is_relied_on(BRIDGE_SYSCTL, "1") {
+fn others_need_bridges_filtered() -> bool {
+    crate::interfaces::exists("docker0") || owner_sets(BRIDGE_SYSCTL, "1")
+}
+
+/// A bridge with a switch of its own stays filtered.
+pub fn stop_filtering_all_bridges() -> Result<()> {
+    if others_need_bridges_filtered() {
+        return Ok(());
+    }
+    let mut ours = BRIDGE_SYSCTLS.into_iter().filter(|key| !owner_sets(key, "1"));
+    ours.try_for_each(|key| set_sysctl(key, "0"))
+}
+
+pub async fn unload_bridge_filter() -> Result<()> {
+    if others_need_bridges_filtered() {
         return Ok(());
     }
     let what = format!("cannot unload the kernel module {BRIDGE_FILTER}");
@@ -86,18 +99,24 @@ pub fn set_sysctl(key: &str, value: &str) -> Result<()> {
     fs::write(&path, format!("{value}\n")).or_explain("write", &path)
 }
 
+/// Whether a file that is not ours gives a sysctl this value.
+pub fn owner_sets(key: &str, value: &str) -> bool {
+    let folders = ["/etc/sysctl.d", "/run/sysctl.d", "/usr/lib/sysctl.d"];
+    let files = folders
+        .iter()
+        .flat_map(|folder| artifacts::files::list(Path::new(folder)))
+        .chain(["/etc/sysctl.conf", "/etc/ufw/sysctl.conf"].map(PathBuf::from));
+    let sets = |line: &str| line.replace('/', ".").split('=').map(str::trim).eq([key, value]);
+    let mut texts = files.map(|file| fs::read_to_string(file).unwrap_or_default());
+    texts.any(|text| !text.starts_with(model::HEADER) && text.lines().any(sets))
+}
+
 /// Whether the machine has come to rely on a sysctl's present value: a file sets it, or it is
 /// forwarding and other software has a bridge.
 pub fn is_relied_on(key: &str, value: &str) -> bool {
-    let folders = ["/etc/sysctl.d", "/run/sysctl.d", "/usr/lib/sysctl.d"];
-    let mut files = folders
-        .iter()
-        .flat_map(|folder| artifacts::files::list(Path::new(folder)))
-        .chain(["/etc/sysctl.conf".into()]);
-    let sets = |line: &str| line.split('=').map(str::trim).eq([key, value]);
-    let bridges = ["docker0", "virbr0", "lxdbr0", "podman0", model::paths::HUB_INTERFACE];
-    files.any(|file| fs::read_to_string(file).unwrap_or_default().lines().any(sets))
-        || (key == "net.ipv4.ip_forward" && bridges.into_iter().any(crate::interfaces::exists))
+    let bridges = ["docker0", "virbr0", "lxdbr0", "podman0", paths::HUB_INTERFACE];
+    owner_sets(key, value)
+        || (key == paths::IP_FORWARD && bridges.into_iter().any(crate::interfaces::exists))
 }
 
 #[derive(Debug, PartialEq, Eq)]

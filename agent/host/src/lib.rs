@@ -2,6 +2,7 @@
 
 pub mod accounts;
 pub mod certificates;
+pub mod chains;
 pub mod detect;
 pub mod digest_cache;
 pub mod embedded;
@@ -12,6 +13,7 @@ pub mod inspect;
 pub mod interfaces;
 pub mod iptables;
 pub mod kernel;
+pub mod listeners;
 pub mod lock;
 pub mod metrics;
 pub mod mounts;
@@ -28,6 +30,7 @@ pub mod remove_tree;
 mod secret_argument;
 pub mod shims;
 pub mod signals;
+pub mod sshd;
 pub mod ssm_agent;
 mod system_files;
 pub mod tunnel;

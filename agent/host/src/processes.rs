@@ -1,13 +1,20 @@
 //! What `/proc` tells about other processes.
 
 use std::fs;
-use std::path::PathBuf;
 
 /// Each process's ID and the content of one of its files in `/proc`.
 pub(crate) fn each(file: &str) -> impl Iterator<Item = (i32, String)> {
     fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |entry| {
         let id = entry.file_name().to_str()?.parse().ok()?;
         Some((id, String::from_utf8_lossy(&fs::read(entry.path().join(file)).ok()?).into_owned()))
+    })
+}
+
+/// The inodes of the sockets that a process has open.
+pub(crate) fn sockets_of(id: i32) -> impl Iterator<Item = u32> {
+    fs::read_dir(format!("/proc/{id}/fd")).into_iter().flatten().flatten().filter_map(|entry| {
+        let target = entry.path().read_link().ok()?;
+        target.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
     })
 }
 
@@ -22,12 +29,7 @@ pub fn on_udp_port(port: u16) -> model::Result<Option<String>> {
         tracing::warn!("cannot tell whether UDP port {port} is free: the kernel has no udp_diag");
         return Ok(None);
     };
-    let holds = |id: i32, inode: u32| {
-        let socket = PathBuf::from(format!("socket:[{inode}]"));
-        let mut descriptors =
-            fs::read_dir(format!("/proc/{id}/fd")).into_iter().flatten().flatten();
-        descriptors.any(|entry| entry.path().read_link().is_ok_and(|target| target == socket))
-    };
+    let holds = |id: i32, inode: u32| sockets_of(id).any(|held| held == inode);
     // Across a reload, systemd before 249 keeps only one of a unit's sockets on the same port.
     if inodes.is_empty() || inodes.iter().any(|&inode| holds(1, inode)) {
         return Ok(None);

@@ -57,6 +57,7 @@ fn tunnel() -> Tunnel {
         mtu: 1420,
         services: Some(cidr("198.18.0.0/16")),
         api_servers: vec!["192.0.2.1:443".parse().unwrap()],
+        snat: Default::default(),
     }
 }
 

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::firewall::lan::LanInterface;
 use crate::os::{Arch, Os};
 use crate::{Digest, Version};
 
@@ -23,6 +24,7 @@ pub struct Facts {
     pub systemd_running: bool,
     pub swap: Swap,
     pub firewall: Option<Firewall>,
+    pub network: HostNetwork,
     pub fips: bool,
     pub apparmor: bool,
     /// Enforcing or permissive.
@@ -107,6 +109,16 @@ pub struct HostServices {
     pub fapolicyd: bool,
     /// kubeadm's drop-in for kubelet is there, or masked.
     pub kubeadm: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct HostNetwork {
+    pub lan_interfaces: Vec<LanInterface>,
+    /// IPv4 forwarding was on before nodegraft came, or a file of the owner's switches it on.
+    pub owner_forwards: bool,
+    /// nodegraft has loaded [`BRIDGE_FILTER`], or is about to.
+    pub bridge_filter_is_ours: bool,
+    pub has_firewalld_files: bool,
 }
 
 /// A firewall that is running. One that is installed but stopped counts as none.

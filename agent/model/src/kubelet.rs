@@ -1,8 +1,11 @@
 //! kubelet's configuration, kubeconfig and image credential settings. The values are nodeadm's.
 
+use std::net::Ipv4Addr;
+
 use serde_json::{Map, Value, json};
 
 use crate::cluster::{Cluster, KubeadmSettings};
+use crate::config::Kubelet;
 use crate::facts::Facts;
 use crate::paths;
 use crate::render::HEADER;
@@ -80,6 +83,24 @@ pub fn configuration(facts: &Facts, cluster: &Cluster, node_name: &str) -> Value
         config["resolvConf"] = paths::RESOLVED_UPSTREAMS.into();
     }
     config
+}
+
+/// What pods are given: the cluster's name servers, and the path of the file with the machine's.
+pub fn resolvers(facts: &Facts, cluster: &Cluster, kubelet: &Kubelet) -> (Vec<Ipv4Addr>, String) {
+    let mut config = configuration(facts, cluster, "");
+    merge(&mut config, &kubelet.config);
+    let servers: Vec<&str> = match kubelet.flag("cluster-dns") {
+        Some(list) => list.split(',').collect(),
+        None => config["clusterDNS"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_str)
+            .collect(),
+    };
+    let file = kubelet.flag("resolv-conf").or(config["resolvConf"].as_str());
+    let servers = servers.into_iter().filter_map(|server| server.trim().parse().ok());
+    (servers.collect(), file.unwrap_or("/etc/resolv.conf").to_owned())
 }
 
 pub fn merge(base: &mut Value, over: &Map<String, Value>) {

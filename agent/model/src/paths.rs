@@ -20,6 +20,7 @@ pub const CONVERGE_LOCK: &str = "/run/nodegraft/converge.lock";
 pub const DRIVER_LOCK: &str = "/run/nodegraft/driver.lock";
 
 pub const KUBELET: &str = "/usr/bin/kubelet";
+pub const KUBELET_PORT: u16 = 10250;
 pub const KUBELET_DIR: &str = "/var/lib/kubelet";
 pub const KUBELET_CONFIG: &str = "/etc/kubernetes/kubelet/config.json";
 pub const KUBELET_ENVIRONMENT: &str = "/etc/eks/kubelet/environment";
@@ -80,6 +81,11 @@ pub const CNI_PLUGIN_NAME: &str = "nodegraft-cni";
 pub const POLICY_TABLE: &str = "nodegraft-policy";
 /// It exists only while those are replaced.
 pub const POLICY_TABLE_COPY: &str = "nodegraft-policy-copy";
+
+pub const IPTABLES_UNIT: &str = "nodegraft-iptables.service";
+pub const FIREWALLD_ZONE: &str = "/etc/firewalld/zones/nodegraft.xml";
+pub const FIREWALLD_POLICY: &str = "/etc/firewalld/policies/nodegraft-pods.xml";
+pub const IP_FORWARD: &str = "net.ipv4.ip_forward";
 
 pub const HUB_CONFIG: &str = "/etc/nodegraft/hub.yaml";
 pub const HUB_SOCKET: &str = "/run/nodegraft-hub/control.sock";

@@ -146,10 +146,9 @@ fn removals(desired: &Desired, ledger: &Ledger) -> Vec<Change> {
     let is_pruned = |kind: Kind, prune: Prune| match kind {
         Kind::File | Kind::Archive | Kind::SwapLines | Kind::Label => true,
         Kind::Unit | Kind::Autostart => prune == Prune::SettingsAndUnits,
-        Kind::FirewallPort | Kind::FirewallTrust => {
-            // No rule is wanted of a firewall that does not run.
-            prune == Prune::SettingsAndFirewallRules && wanted.iter().any(|id| id.kind == kind)
-        }
+        Kind::FirewallPort | Kind::FirewallTrust | Kind::FirewallPolicy => true,
+        // No rule is wanted of a firewall that does not run.
+        Kind::FirewallRule => wanted.iter().any(|id| id.kind == kind),
         _ => false,
     };
     let unwanted = ledger.entries.iter().filter(|(id, entry)| {
@@ -228,19 +227,14 @@ fn difference(spec: &Spec, seen: &Observed, ledger: &Ledger) -> Option<(Action, 
         Spec::PackagedBinary(_) => lacking(Action::Update, "not known to be intact"),
         Spec::Account(_) => lacking(Action::Create, "missing"),
         Spec::Module(_) => lacking(Action::Enable, "not loaded"),
-        Spec::OpenPort { .. } | Spec::Trusted(_) => lacking(Action::Create, "closed"),
+        Spec::OpenPort { .. } => lacking(Action::Create, "closed"),
         Spec::Image { .. } => lacking(Action::Install, "not in containerd"),
         Spec::Autostart(_) => lacking(Action::Enable, "does not start at boot"),
         Spec::Running { .. } => match seen {
             Observed::Unhealthy(sign) => Some((Action::Restart, sign.clone())),
             _ => lacking(Action::Start, "not running"),
         },
-        Spec::Forwarding => match seen {
-            Observed::Value(policy) if policy == "ACCEPT" => None,
-            Observed::Value(policy) => Some((Action::Update, format!("{policy} to ACCEPT"))),
-            _ => Some((Action::Update, "may not accept".into())),
-        },
-        Spec::Tunnel(_) => match seen {
+        Spec::Chains(_) | Spec::Tunnel(_) => match seen {
             Observed::Outstanding(lost) if lost.is_empty() => None,
             Observed::Outstanding(lost) => {
                 Some((Action::Update, format!("lacks {}", lost.join(", "))))

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::names::is_dns_name;
 
 pub const LABEL: &str = "karpenter.sh/nodepool";
+/// No node can give itself a label under this prefix.
+pub const RESTRICTED_LABEL: &str = "node-restriction.kubernetes.io/nodepool";
 pub const INSTANCE_TYPE_LABEL: &str = "node.kubernetes.io/instance-type";
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,6 +21,9 @@ pub struct Pool {
     pub limits: Limits,
     pub node_subnets: Vec<Term>,
     pub pod_subnets: Vec<Term>,
+    /// At a first join, each selector of security groups by its name, for the hub to check.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub group_selectors: BTreeMap<String, Vec<Term>>,
 }
 
 /// For all of a pool's nodes together.
@@ -48,11 +53,13 @@ pub struct Subnet {
     pub tags: BTreeMap<String, String>,
 }
 
-/// A subnet must meet all of one term. The value `*`, or none, stands for any.
+/// A subnet or a security group must meet all of one term. The value `*`, or none, stands for any.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Term {
     pub id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     pub tags: BTreeMap<String, String>,
 }
 
@@ -198,7 +205,10 @@ impl AllocationRequest {
         let is_chosen = |subnet: &&Subnet| match own {
             Some(pool) => lists(pool, subnet),
             None if pools.iter().any(|pool| lists(pool, subnet)) => false,
-            None => terms.is_empty() || terms.iter().any(|term| term.matches(subnet)),
+            None => {
+                terms.is_empty()
+                    || terms.iter().any(|term| term.matches(&subnet.id, None, &subnet.tags))
+            }
         };
         let is_in_zone = |subnet: &&Subnet| subnet.zone.is_none() || subnet.zone == self.zone;
         all.iter().filter(is_chosen).filter(is_in_zone).cloned().collect()
@@ -206,11 +216,13 @@ impl AllocationRequest {
 }
 
 impl Term {
-    fn matches(&self, subnet: &Subnet) -> bool {
+    pub fn matches(&self, id: &str, name: Option<&str>, tags: &BTreeMap<String, String>) -> bool {
         let has = |(key, wanted): (&String, &String)| {
-            subnet.tags.get(key).is_some_and(|value| ["*", "", value].contains(&wanted.as_str()))
+            tags.get(key).is_some_and(|value| ["*", "", value].contains(&wanted.as_str()))
         };
-        self.id.as_ref().is_none_or(|id| *id == subnet.id) && self.tags.iter().all(has)
+        self.id.as_ref().is_none_or(|wanted| wanted == id)
+            && (self.name.is_none() || self.name.as_deref() == name)
+            && self.tags.iter().all(has)
     }
 }
 

@@ -67,6 +67,7 @@ fn order(id: &Id, entry: &Entry) -> Option<Order> {
         Kind::Tunnel
         | Kind::FirewallPolicy
         | Kind::FirewallPort
+        | Kind::FirewallRule
         | Kind::FirewallTrust
         | Kind::SwapLines => Order::Rules,
         Kind::File => Order::Files,

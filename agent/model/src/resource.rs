@@ -2,17 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::net::{Ipv4Addr, SocketAddrV4};
 
-use ipnet::{IpNet, Ipv4Net};
+use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::Connection;
 use crate::config::Kubelet;
 use crate::facts::{Facts, Firewall};
-
+use crate::firewall::allow::PortRange;
+use crate::firewall::chains::Chains;
 use crate::nvidia::PackageSet;
 use crate::release::Download;
+pub use crate::tunnel::{Snat, Tunnel};
 use crate::{Digest, Secret};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -36,8 +36,13 @@ pub enum Kind {
     Sysctl,
     Swap,
     SwapLines,
+    /// A rule of ours in ufw or firewalld.
+    FirewallRule,
+    /// A port that release 0.1 has opened, in a form that the owner's rules share.
     FirewallPort,
+    /// What release 0.1 has put into firewalld's zone `trusted`.
     FirewallTrust,
+    /// Our chains in iptables, or the policy of `FORWARD`, which release 0.1 has opened.
     FirewallPolicy,
     /// The overlay's interface, routes and rules.
     Tunnel,
@@ -148,43 +153,6 @@ impl Package {
     }
 }
 
-/// What root sets up for the overlay's service.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Tunnel {
-    pub address: Ipv4Addr,
-    pub pod_cidr: Option<Ipv4Net>,
-    pub cidrs: Vec<Ipv4Net>,
-    pub gateway_networks: Vec<Ipv4Net>,
-    pub mtu: u16,
-    /// The machine's own connections to these Services come from its overlay address.
-    pub services: Option<Ipv4Net>,
-    /// And those to these API servers go through the tunnel.
-    pub api_servers: Vec<SocketAddrV4>,
-}
-
-impl Tunnel {
-    #[must_use]
-    pub fn toward(self, cluster: &Connection) -> Self {
-        let (_, port) = cluster.host_and_port();
-        Self {
-            services: match cluster.service_cidr {
-                IpNet::V4(range) => Some(range.trunc()),
-                IpNet::V6(_) => None,
-            },
-            api_servers: cluster
-                .tunnelled
-                .iter()
-                .map(|&address| SocketAddrV4::new(address, port))
-                .collect(),
-            ..self
-        }
-    }
-
-    pub fn leads_to(&self, address: Ipv4Addr) -> bool {
-        self.gateway_networks.iter().any(|network| network.contains(&address))
-    }
-}
-
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Spec {
     /// One that exists, and gets `mode` if it is closed to its owner or open to all.
@@ -245,15 +213,12 @@ pub enum Spec {
     SwapLinesOff {
         path: String,
     },
-    /// Written like `53/udp` or `30000-32767/tcp`.
+    /// Unless the owner has a rule for just these ports.
     OpenPort {
         firewall: Firewall,
-        ports: String,
+        ports: PortRange,
     },
-    /// A member of firewalld's zone `trusted`, written like `interface=graft0` or `source=10.0.0.0/8`.
-    Trusted(String),
-    /// iptables lets through what no rule drops between pods and the outside.
-    Forwarding,
+    Chains(Chains),
     Tunnel(Tunnel),
     Image {
         name: String,
@@ -294,11 +259,10 @@ impl Spec {
             Self::SwapOff => Id::new(Kind::Swap, "all"),
             Self::SwapLinesOff { path } => Id::new(Kind::SwapLines, path),
             Self::OpenPort { firewall, ports } => {
-                Id::new(Kind::FirewallPort, format!("{}/{ports}", firewall.name()))
+                Id::new(Kind::FirewallRule, format!("{}/{ports}", firewall.name()))
             }
-            Self::Trusted(member) => Id::new(Kind::FirewallTrust, member),
             Self::Directory { path, .. } => Id::new(Kind::Directory, path),
-            Self::Forwarding => Id::new(Kind::FirewallPolicy, "FORWARD"),
+            Self::Chains(_) => Id::new(Kind::FirewallPolicy, "NODEGRAFT"),
             Self::Tunnel(_) => Id::new(Kind::Tunnel, crate::paths::INTERFACE),
             Self::Image { name, .. } => Id::new(Kind::Image, name),
             Self::Autostart(unit) => Id::new(Kind::Autostart, unit),
@@ -366,6 +330,8 @@ pub enum Hook {
     UnlinkCertificateOfOtherCa { link: &'static str, ca: String },
     /// Has the pods recreated whose addresses are outside this CIDR.
     RecreatePodsOutside(Option<Ipv4Net>),
+    /// Keeps the frames of bridges in general out of iptables, unless other software needs them there.
+    StopFilteringBridges,
 }
 
 /// A health check of a running service.

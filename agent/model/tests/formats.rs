@@ -2,7 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 use nodegraft_model::config::{self, Overrides};
-use nodegraft_model::{bundle, ledger, nvidia, profile, proxy, taints, upgrade};
+use nodegraft_model::{bundle, firewall, ledger, nvidia, profile, proxy, taints, upgrade};
 use test_support::formats::{assert_kept, fixture};
 
 #[test]
@@ -17,6 +17,9 @@ fn what_was_stored_opens_whole() {
     assert_kept::<ledger::StoredLedger>("2/ledger-entries.json");
     assert_kept::<Overrides>("2/flags.json");
     assert_kept::<taints::PendingTaints>("2/taints.json");
+    assert_kept::<firewall::FirewallSettings>("1/firewall-settings.json");
+    assert_kept::<firewall::chains::Chains>("1/iptables.json");
+    assert_kept::<firewall::allow::SecurityGroup>("1/security-groups.json");
 }
 
 #[test]

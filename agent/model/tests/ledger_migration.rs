@@ -208,12 +208,23 @@ fn only_what_its_component_prunes_goes_when_it_is_no_longer_configured() {
         let others = removed.filter(|id| !matches!(id.kind, Kind::File | Kind::Label));
         Vec::from_iter(others.map(|id| id.to_string()))
     };
-    let always =
-        ["swap-lines /etc/fstab", "autostart nodegraft-gpu.service", "unit nodegraft-gpu.service"];
-    assert_eq!(pruned(None), always);
-    let mut with_firewall = always.to_vec();
-    with_firewall.insert(1, "firewall-port ufw/41641/udp");
-    assert_eq!(pruned(Some(Firewall::Ufw)), with_firewall);
+    for firewall in [None, Some(Firewall::Ufw)] {
+        let mut pruned = pruned(firewall);
+        pruned.sort();
+        assert_eq!(
+            pruned,
+            [
+                "autostart nodegraft-gpu.service",
+                "firewall-policy FORWARD",
+                "firewall-port ufw/10250/tcp",
+                "firewall-port ufw/10256/tcp",
+                "firewall-port ufw/30000-32767/tcp",
+                "firewall-port ufw/41641/udp",
+                "swap-lines /etc/fstab",
+                "unit nodegraft-gpu.service"
+            ]
+        );
+    }
 }
 
 #[test]

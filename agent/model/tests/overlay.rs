@@ -3,28 +3,11 @@
 
 mod support;
 
-use nodegraft_model::Secret;
-use nodegraft_model::components::{Inputs, OverlayAssignment, desire};
+use nodegraft_model::components::{Inputs, desire};
 use nodegraft_model::config::{is_hub_config, read_hub};
-use nodegraft_model::resource::Tunnel;
-use support::{World, debian, inputs, text_of};
+use support::{OVERLAY, World, debian, enrolled, inputs, text_of};
 
 const HUB: &str = include_str!("../../../examples/hub.yaml");
-const OVERLAY: &str = "  overlay: {hub: hub.test}\n";
-
-fn enrolled(address: &str, pod_cidr: Option<&str>) -> Inputs {
-    let tunnel = Tunnel {
-        address: address.parse().unwrap(),
-        pod_cidr: pod_cidr.map(|range| range.parse().unwrap()),
-        cidrs: Vec::new(),
-        gateway_networks: vec!["10.0.0.0/16".parse().unwrap()],
-        mtu: 1420,
-        services: None,
-        api_servers: Vec::new(),
-    };
-    let overlay = OverlayAssignment { tunnel, enrolment: Secret::new("{}") };
-    Inputs { overlay: Some(overlay), ..inputs(debian(), OVERLAY) }
-}
 
 #[test]
 fn a_hub_needs_little_more_than_two_subnets() {

@@ -36,10 +36,7 @@ fn what_a_pool_has_for_ec2_is_listed_once() {
         read(text, labels).warnings.into_iter().map(|warning| warning.cause).collect::<Vec<_>>()
     };
     let start = "not applied from the pool batch: disruption";
-    assert_eq!(
-        warnings(POOL, &[]),
-        [format!("{start}, karpenter.sh/capacity-type, podSecurityGroupSelectorTerms, role")]
-    );
+    assert_eq!(warnings(POOL, &[]), [format!("{start}, karpenter.sh/capacity-type, role")]);
     let routed = POOL.replace("  overlay: {hub: hub.example.com}\n", "");
     let [warning] = &warnings(&routed, &["karpenter.sh/capacity-type=on-demand"])[..] else {
         panic!()
@@ -177,7 +174,8 @@ fn an_ec2_node_class_gives_its_selectors_and_survives_saving() {
         assert!(!first.labels.contains_key("eks.amazonaws.com/nodeclass"));
         assert_eq!(config(first.text.expose(), &[]), first);
         let [warning] = &read(&text, &[]).warnings[..] else { panic!() };
-        assert!(warning.cause.ends_with("securityGroupSelectorTerms, userData"), "{warning}");
+        assert!(warning.cause.contains("amiSelectorTerms"), "{warning}");
+        assert!(first.class_fields.0.keys().eq(["securityGroupSelectorTerms", "userData"]));
     }
 }
 

@@ -1,6 +1,6 @@
 //! Whether the policies allow one connection, and which of them decide that.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
 use serde::Serialize;
@@ -33,11 +33,13 @@ pub struct Decision {
     pub isolated_by: Vec<Name>,
     /// Those among them that allow the connection.
     pub allowed_by: Vec<Name>,
+    /// No policy selects the pod in either direction, and its node's class closes such pods.
+    pub is_closed_by_default: bool,
 }
 
 impl Decision {
     pub fn is_allowed(&self) -> bool {
-        self.isolated_by.is_empty() || !self.allowed_by.is_empty()
+        !self.is_closed_by_default && (self.isolated_by.is_empty() || !self.allowed_by.is_empty())
     }
 }
 
@@ -45,6 +47,7 @@ impl Decision {
 pub struct PolicySet {
     pub namespaces: BTreeMap<String, Labels>,
     pub policies: BTreeMap<Name, Policy>,
+    pub default_deny_nodes: BTreeSet<String>,
 }
 
 impl PolicySet {
@@ -55,10 +58,11 @@ impl PolicySet {
         };
         let mut decision = Decision::default();
         let Some((name, pod)) = subject.pod else { return decision };
-        for (name, policy) in in_namespace(&self.policies, name.namespace()) {
-            if policy.subjects.matches(&pod.labels)
-                && let Some(allowed) = policy.isolation.allowed.get(&direction)
-            {
+        decision.is_closed_by_default = self.default_deny_nodes.contains(&pod.node);
+        let policies = in_namespace(&self.policies, name.namespace());
+        for (name, policy) in policies.filter(|(_, policy)| policy.subjects.matches(&pod.labels)) {
+            decision.is_closed_by_default = false;
+            if let Some(allowed) = policy.isolation.allowed.get(&direction) {
                 decision.isolated_by.push(name.clone());
                 if allowed.iter().any(|allow| self.admits(allow, peer) && has_port(allow, flow)) {
                     decision.allowed_by.push(name.clone());

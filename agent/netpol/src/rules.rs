@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
+use model::firewall::allow::SecurityGroup;
 use serde::{Deserialize, Serialize};
 
 use crate::Name;
@@ -47,6 +48,12 @@ pub struct Rules {
     /// Those that select a pod of this node.
     pub policies: BTreeMap<Name, Isolation<GroupId>>,
     pub groups: BTreeMap<GroupId, BTreeSet<GroupMember>>,
+    /// All of the hub's. The node selects its own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub security_groups: Vec<SecurityGroup>,
+    /// The node's own setting: a pod that no policy selects is closed.
+    #[serde(skip)]
+    pub default_deny: bool,
     /// The saved rules could not be read, so any namespace may have a policy.
     #[serde(skip)]
     pub are_lost: bool,
@@ -66,6 +73,9 @@ pub struct Update {
     pub policies: BTreeMap<Name, Option<Isolation<GroupId>>>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub groups: BTreeMap<GroupId, Option<GroupChange>>,
+    /// Only the first has them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub security_groups: Vec<SecurityGroup>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,7 +99,7 @@ impl Update {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Access<'a> {
     Open,
-    /// It gets what one of these allows. With none, it is closed until the hub has spoken.
+    /// It gets what one of these allows. With none, it is closed until the hub has spoken, or by default.
     Isolated(Vec<&'a Name>),
 }
 
@@ -102,6 +112,7 @@ impl Rules {
                 self.namespaces.remove(&namespace);
             }
         }
+        self.security_groups.extend(update.security_groups);
         replace_entries(&mut self.pods, update.pods);
         replace_entries(&mut self.policies, update.policies);
         for (id, change) in update.groups {
@@ -118,7 +129,7 @@ impl Rules {
     }
 
     pub fn restrict_anything(&self) -> bool {
-        self.are_lost || !self.namespaces.is_empty()
+        self.are_lost || self.default_deny || !self.namespaces.is_empty()
     }
 
     pub fn pod(&self, id: &PodId) -> Option<&LocalPod> {
@@ -130,6 +141,9 @@ impl Rules {
         // Until the hub knows that the address has changed hands, it has its last holder's rights.
         let is_anothers = |pod: &LocalPod| pod.address == Some(address) && pod.uid != id.uid;
         if self.restrict_anything() && self.pods.values().any(is_anothers) {
+            return closed;
+        }
+        if self.default_deny && self.pod(id).is_none_or(|pod| pod.policies.is_empty()) {
             return closed;
         }
         let Some(pod) = self.pod(id) else {

@@ -86,6 +86,7 @@ fn run(command: Command) -> Result<(), Failure> {
             Command::Overlay(command) => commands::overlay::run(command).await,
             Command::Policy(command) => commands::policy::run(command).await,
             Command::FirewallService => Ok(firewall::service::run(daemon::announce_ready).await?),
+            Command::LoadChains => Ok(host::chains::load_saved().await?),
             Command::Cni => commands::cni::run().await,
             Command::Hub { config_source, command } => {
                 commands::hub::run(&config_source, command).await

@@ -6,7 +6,7 @@ use boringtun::x25519::{PublicKey, StaticSecret};
 use jiff::Timestamp;
 use mesh::frame::{ALLOCATION_URI, ALPN, KEY_URI};
 use mesh::map::{Key, Member, Network};
-use model::resource::Tunnel;
+use model::resource::{Snat, Tunnel};
 use model::{Problem, Result, Secret};
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair, SanType};
 use rustls::{ClientConfig, RootCertStore};
@@ -123,6 +123,7 @@ impl Enrolment {
             mtu: mesh::MTU,
             services: None,
             api_servers: Vec::new(),
+            snat: Snat::default(),
         }
     }
 }

@@ -23,7 +23,7 @@ CHECKS = (
     *("swap", "limits", "proxy", "dns", "endpoints", "clock", "ntp", "certificate", "identity"),
     *("access-entry", "api-addresses", "version-skew", "node-ip", "mtu", "node"),
     *("serving-certificate", "overlay", "network-policy", "drift"),
-    *("credentials", "gpus", "upgrade", "daemon", "repair"),
+    *("credentials", "firewall", "node-class", "gpus", "upgrade", "daemon", "repair"),
 )
 UP_TO_THE_HOST = {"limits", "ntp"}
 STS = f"sts.{at.REGION}.amazonaws.com"

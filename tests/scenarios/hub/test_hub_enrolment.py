@@ -138,7 +138,6 @@ def test_a_revoked_certificate_stays_useless_once_the_name_has_a_new_key(
         "get secrets --namespace=kube-system",
         "create pods --namespace=nodegraft-system",
         "update nodes",
-        "patch nodes",
         "get configmaps/kube-root-ca.crt --namespace=nodegraft-system",
         "approve signers.certificates.k8s.io/kubernetes.io/kube-apiserver-client",
         "create clusterrolebindings",

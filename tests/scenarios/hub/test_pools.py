@@ -39,6 +39,8 @@ def lab() -> Iterator[Lab]:
     ]
     subnets = [{"id": key, **each} for key, each in SUBNETS.items()]
     settings = HubSettings("10.127.0.0/24", pods="10.160.0.0/16", more_subnets=subnets, pools=pools)
+    groups = [{"name": "pods", "tags": {"Name": "eks-pod-sg"}, "allow": [{"from": "10.0.0.0/8"}]}]
+    settings = replace(settings, security_groups=groups)
     with private_lab("pools", settings) as made:
         yield made
 

@@ -1,5 +1,7 @@
 """Living with the host's real firewalld, ufw, NetworkManager and networkd."""
 
+import re
+
 import pytest
 import yaml
 
@@ -20,7 +22,7 @@ ZONES = "firewall-cmd --list-all-zones; firewall-cmd --permanent --list-all-zone
 # The owner's rules, which overlap nodegraft's.
 OWN_PORTS = """firewall-cmd --add-port=30022/tcp --add-port=10250/tcp
 firewall-cmd --permanent --add-port=30022/tcp --add-port=32000-33000/tcp"""
-OWN_RULES = "ufw deny 10250/tcp comment 'not just yet'; ufw limit 10256/tcp; ufw allow 30022/tcp"
+OWN_RULES = "ufw allow 10250/tcp comment 'for a while'; ufw limit 10256/tcp; ufw allow 30022/tcp"
 FIREWALLS = {
     "firewalld": (f"systemctl start firewalld; {OWN_PORTS}", ZONES),
     "ufw": (f"ufw logging off; {OWN_RULES}; ufw --force enable", "ufw status"),
@@ -48,12 +50,13 @@ def test_pods_on_the_overlay_are_reached_through_the_firewall(
     lab.cluster.wait_until_serving(guarded.name)
     lab.kubectl("exec", guarded.pod_name, "--", *CALL_API)
 
-    assert "41641/udp" in machine.sh(listing)
+    assert "41641" in machine.sh(listing)
+    assert "trusted (active)" not in machine.sh(listing)
     settings = yaml.safe_load(machine.read(CONFIG_PATH))
     settings["spec"]["overlay"]["port"] = 41700
     machine.write(CONFIG_PATH, yaml.safe_dump(settings), 0o600)
     init(machine)
-    assert {"41641/udp", "41700/udp"} & set(machine.sh(listing).split()) == {"41700/udp"}
+    assert [port in machine.sh(listing) for port in ("41641", "41700")] == [False, True]
 
     uninstall(machine, SKIP_CHECKS)
     assert machine.sh(listing) == before
@@ -64,19 +67,19 @@ def test_firewalld_follows_another_cni_and_is_repaired(lab: Lab, machine: Machin
     machine.sh("systemctl start firewalld")
     config = lab.config(machine, "iam-ra")
     node = ManagedNode(lab, machine, init(machine)["name"], config)
-    ports = machine.sh("firewall-cmd --zone=public --list-ports")
-    assert ports == "10250/tcp 10256/tcp 30000-32767/tcp"
+    ports = re.findall(r'port="(.*?)"', machine.sh("firewall-cmd --list-rich-rules"))
+    assert sorted(ports) == ["10250", "10256", "30000-32767"]
     pod = lab.cluster.run_pod(node.name)
     lab.cluster.wait_until_serving(node.name)
     call = ("exec", pod, "--", *CALL_API)
     lab.kubectl(*call)
 
     machine.sh("nodegraft repair --pause 1h")
-    machine.sh(f"firewall-cmd --zone=trusted --remove-source={at.PODS}")
+    machine.sh("rm /etc/firewalld/policies/nodegraft-pods.xml; firewall-cmd --reload")
     assert lab.kubectl(*call, check=False).returncode
     machine.sh("cp /etc/cni/net.d/{10-lab,20-cilium}.conflist; nodegraft repair")
     lab.kubectl(*call)
-    machine.sh("firewall-cmd --permanent --query-port=8472/udp")
+    assert "8472" in machine.sh("firewall-cmd --permanent --list-rich-rules")
 
 
 def test_a_firewalld_that_is_stopped_stays_stopped(lab: Lab, machine: Machine) -> None:

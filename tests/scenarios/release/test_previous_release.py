@@ -20,13 +20,14 @@ from lab.machine import Machine
 from lab.nodeconfig import NodeConfig, Provider
 from lab.product import previous_binary, product_binary
 from support.driver import STATE_DIRECTORY, error_of, init
+from support.host_firewall import SSH_PORT, assert_works, configure_sshd
 from support.node import ManagedNode, words
 from support.overlay_cluster import OverlayNode
-from support.policies import Flow, Namespace, wait_until_only
+from support.policies import Flow, Namespace, assert_only, wait_until_only
 from support.streams import Conversation, control_plane, conversation, transfer
 from support.uninstall import SKIP_CHECKS, state
 from support.upgrade import OLD_LINE, error_message
-from support.workstation import BINARY
+from support.workstation import BINARY, install
 
 AGENT, STAGED = "/usr/bin/nodegraft", "/var/tmp/nodegraft-next"
 LEDGER = f"{STATE_DIRECTORY}/ledger.json"
@@ -44,6 +45,13 @@ runtimes.stale = {runtime_type = "io.containerd.runc.v2", options = {BinaryName 
 }
 PROVIDERS: tuple[Provider, ...] = ("ssm", "iam-ra", "token")
 PACKAGED: Provider = "iam-ra"
+DEFAULT_DENY_CLASS = """---
+{apiVersion: karpenter.sh/v1, kind: NodePool, metadata: {name: a},
+ spec: {template: {spec: {nodeClassRef: {name: b}}}}}
+---
+{apiVersion: eks.amazonaws.com/v1, kind: NodeClass, metadata: {name: b},
+ spec: {networkPolicy: DefaultDeny, userData: x}}
+"""
 
 
 @dataclass(frozen=True)
@@ -110,13 +118,16 @@ def install_package(machine: Machine, package: bytes) -> None:
     machine.run("dpkg", "--install", "/root/nodegraft.deb")
 
 
-def join_old(machine: Machine, lab: Lab, provider: Provider, packages: Packages) -> OldNode:
+def join_old(
+    machine: Machine, lab: Lab, provider: Provider, packages: Packages, extra: str = ""
+) -> OldNode:
     for path, text in OWNERS_FILES.items():
         machine.write(path, text, 0o755)
+    configure_sshd(machine)
     if provider == PACKAGED:
         machine.run("rm", BINARY)
         install_package(machine, packages.previous)
-    config = lab.config(machine, provider, overlay=True)
+    config = lab.config(machine, provider, overlay=True, extra=extra)
     member = OverlayNode(lab, machine, init(machine, *FLAGS)["name"])
     machine.run("rm", "-f", BINARY)
     assert member.pod
@@ -170,6 +181,12 @@ def assert_says_hub_sends_no_policy(node: OldNode) -> None:
     service.wait("a warning", lambda: "sends no policy" in words(service.status()["warnings"]))
 
 
+def assert_only_sshd_stays_open(lab: Lab, node: OldNode) -> None:
+    vpc, host = control_plane(lab), node.member.host
+    assert_only([Flow(vpc, host, SSH_PORT)], [Flow(vpc, host), Flow(node.member.pod, host, SSH_PORT)])
+    assert f"ports: {SSH_PORT}/tcp" in words(node.service.status()["warnings"])
+
+
 def assert_old_pods_are_policed(lab: Lab, nodes: list[OldNode]) -> None:
     pods = [node.member.pod for node in nodes]
     calls = [Flow(*pair) for pair in pairwise([*pods, pods[0]])]
@@ -203,6 +220,7 @@ def test_a_fleet_moves_to_this_build_with_nothing_lost(first: str, packages: Pac
             for node in nodes:
                 upgrade_node(node, packages)
                 assert_says_hub_sends_no_policy(node)
+                assert_only_sshd_stays_open(lab, node)
                 assert_all_talk(lab, nodes, talks)
             if first == "nodes":
                 upgrade_hub(lab)
@@ -281,3 +299,33 @@ def test_a_package_can_be_downgraded(packages: Packages) -> None:
         assert node.what_must_stay() == before
         node.machine.run("nodegraft", "uninstall", SKIP_CHECKS)
         assert {path: node.machine.read(path) for path in OWNERS_FILES} == OWNERS_FILES
+
+
+@pytest.mark.full
+def test_the_owners_firewalls_get_their_say_back(packages: Packages) -> None:
+    starts = {
+        "ufw": "ufw logging off; ufw deny 10256/tcp; ufw --force enable",
+        "firewalld": "systemctl start firewalld",
+    }
+    with lab_of_previous_release() as lab, ExitStack() as cleanup:
+
+        def join_and_upgrade(firewall: str) -> OldNode:
+            machine = Fleet(lab, cleanup)(nat="easy")
+            install(machine, firewall, "netbase")
+            machine.sh(starts[firewall])
+            node = join_old(machine, lab, PACKAGED, packages, DEFAULT_DENY_CLASS)
+            upgrade_node(node, packages)
+            assert_works(node.member)
+            assert_only_sshd_stays_open(lab, node)
+            assert "[networkPolicy, userData]" in words(node.service.status()["warnings"])
+            return node
+
+        with ThreadPoolExecutor() as pool:
+            ufw, firewalld = (each.machine for each in pool.map(join_and_upgrade, starts))
+        assert ufw.sh("iptables -S FORWARD").startswith("-P FORWARD DROP")
+        assert set(ufw.sh("ufw show added").splitlines()[1:]) == {
+            "ufw deny 10256/tcp",
+            "ufw allow 41641/udp comment 'nodegraft'",
+        }
+        trusted = "firewall-cmd --permanent --zone=trusted --list-interfaces"
+        assert firewalld.sh(f"{trusted}; firewall-cmd --list-ports") == ""

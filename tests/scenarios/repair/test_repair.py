@@ -138,13 +138,13 @@ def test_kernel_settings_and_the_pause_image_are_put_back(
 ) -> None:
     machine = managed_node.machine
     units = invocations(managed_node.machine)
-    machine.sh("sysctl net.ipv4.ip_forward=0 kernel.panic=0; iptables -w -P FORWARD DROP")
+    machine.sh("sysctl net.ipv4.ip_forward=0 kernel.panic=0; iptables -w -F NODEGRAFT-FORWARD")
     machine.sh(LOSE_PAUSE_IMAGE)
 
     managed_node.wait_for_reconcile()
 
     assert machine.sh("sysctl -n net.ipv4.ip_forward kernel.panic").split() == ["1", "10"]
-    assert "-P FORWARD ACCEPT" in machine.sh("iptables -w -S FORWARD")
+    assert "-j ACCEPT" in machine.sh("iptables -w -S NODEGRAFT-FORWARD")
     machine.sh(HAS_PAUSE_IMAGE)
     assert invocations(machine)["containerd"] == units["containerd"]
     managed_node.wait_for_events("Repaired", "net.ipv4.ip_forward", "kernel.panic", "FORWARD")

@@ -128,7 +128,7 @@ def test_a_machine_in_use_gets_its_own_settings_back(lab: Lab, machine: Machine)
     assert "iptables-save filter :FORWARD DROP" in before.settings
 
     work(lab, machine, init(machine)["name"])
-    assert "10250" in machine.sh("ufw status")
+    assert "41641" in machine.sh("ufw status")
     uninstall(machine, SKIP_CHECKS)
 
     assert_same(

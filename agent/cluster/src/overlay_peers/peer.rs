@@ -32,6 +32,9 @@ pub struct PeerSpec {
     #[serde(rename = "podRange")]
     pub pod_cidr: Option<Ipv4Net>,
     pub pool: Option<String>,
+    /// The pool had an `allow` when the node enrolled, and that names the node.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub admitted: bool,
     /// What it counts against its pool's limits.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub capacity: Option<Capacity>,
@@ -85,6 +88,7 @@ impl PeerSpec {
             address: None,
             pod_cidr: None,
             pool: None,
+            admitted: false,
             capacity: None,
             advertise: None,
             interfaces: Vec::new(),

@@ -163,11 +163,12 @@ pub async fn leave(node_name: &str) {
 }
 
 /// Asks a hub what the node has, and enrols first if no hub accepts its certificate. A dry run
-/// enrols nothing, and then has no answer.
+/// enrols nothing, and then has no answer. `hub_fields` names what the node needs the hub's rules for.
 pub async fn enrol(
     hubs: &[String],
     access: &ClusterAccess,
     request: &AllocationRequest,
+    hub_fields: &[&str],
     is_clone: bool,
     in_daemon: bool,
     mode: Mode,
@@ -214,6 +215,13 @@ pub async fn enrol(
             (greet(hubs, &saved.keys, proxy).await.map_err(|failure| failure.problem)?, saved)
         }
     };
+    if !welcome.sends_policy && !hub_fields.is_empty() {
+        return Err(Problem::new(
+            format!("the hub cannot honour {}", hub_fields.join(", ")),
+            "it runs nodegraft 0.1",
+            "Upgrade the hubs, or name those fields in spec.ignoreFields.",
+        ));
+    }
     tracing::info!("the overlay knows this node at {}", welcome.you.address);
     if welcome.you.pod_cidr.is_none() {
         tracing::info!(

@@ -19,7 +19,7 @@ use super::authenticate::authenticate;
 use super::discovered::{Discovered, Mode};
 use super::release::{self, ArtifactSource};
 use super::runtime::RuntimeChoice;
-use super::{containerd, enrolment, gpus, kubeadm, machine, name_claim, nodeadm};
+use super::{containerd, enrolment, gpus, kubeadm, machine, name_claim, network, nodeadm};
 use crate::resources::{HostContext, HostOptions};
 use crate::state::{ClusterAccess, LedgerStore, activation, saved_config};
 
@@ -102,6 +102,9 @@ impl Discovery<'_> {
         {
             inputs.gpu_setup(wanted)?;
         }
+        if inputs.first_join {
+            network::check_firewalls(&inputs).await?;
+        }
         for contest in components::desire(&inputs)?.contested {
             tracing::warn!("{}", contest.one_line());
         }
@@ -128,6 +131,7 @@ impl Discovery<'_> {
         if !before.as_ref().is_some_and(is_unchanged) {
             checks::fits_pool(config, &base.facts)?;
         }
+        network::check_class(&Inputs { config: Some(config.clone()), ..base.clone() })?;
         let had_overlay = match &before {
             _ if Path::new(paths::OVERLAY_ENROLMENT).exists() => Some(true),
             Some(before) => Some(!before.hubs.is_empty()),
@@ -188,11 +192,14 @@ impl Discovery<'_> {
         if let Some(access) = &access
             && !self.config.hubs.is_empty()
         {
-            let request = self.config.allocation_request(&self.base.facts);
+            let request = inputs.allocation_request(self.config);
+            let fields = inputs.class_fields();
+            let hub_fields = if inputs.first_join { fields.needing_hub() } else { Vec::new() };
             let enrol = enrolment::enrol(
                 &self.config.hubs,
                 access,
                 &request,
+                &hub_fields,
                 self.is_clone(),
                 self.context.in_daemon,
                 self.mode,

@@ -13,8 +13,8 @@ use model::runtime::{self, Source};
 use model::{Result, checks, paths};
 use tracing::{Instrument, debug_span};
 
-use super::containerd;
 use super::discovered::{Discovered, Mode};
+use super::{containerd, network};
 use crate::resources::{HostContext, HostOptions};
 use crate::state::LedgerStore;
 
@@ -46,7 +46,7 @@ pub async fn inspect(
 
 /// Inputs that hold only the facts and the pinned release.
 pub fn first_inputs(goal: Goal, facts: Facts, ledger: &Ledger) -> Inputs {
-    let facts = containerd::with_ownership(facts, ledger);
+    let facts = network::with_ownership(containerd::with_ownership(facts, ledger), ledger);
     Inputs {
         goal,
         facts: Facts { nvidia: facts.nvidia.owned_as_in(ledger), ..facts },
@@ -59,6 +59,7 @@ pub fn first_inputs(goal: Goal, facts: Facts, ledger: &Ledger) -> Inputs {
         first_join: goal == Goal::Joined && !ledger.has_joined(),
         reads_drop_ins: false,
         last_node_ip: None,
+        inherited: network::inherited(ledger),
     }
 }
 

@@ -14,6 +14,7 @@ pub(crate) mod join;
 pub(crate) mod kubeadm;
 mod machine;
 pub(crate) mod name_claim;
+mod network;
 pub(crate) mod nodeadm;
 mod release;
 mod runtime;

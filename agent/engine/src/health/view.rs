@@ -1,8 +1,13 @@
 //! What the checks of every reconcile judge.
 
+use std::collections::BTreeSet;
+
 use cluster::Readiness;
 use host::detect;
+use host::firewall::owners_tables;
 use jiff::Timestamp;
+use model::firewall::allow::AllowRule;
+use model::firewall::obstacles::Obstacle;
 use model::nvidia::NvidiaFacts;
 use model::{Problem, Result};
 use overlay::control::Status;
@@ -25,8 +30,14 @@ pub struct NodeView {
     pub certificate: Option<(String, Timestamp)>,
     /// `None` unless the overlay is configured and running.
     pub overlay: Option<Status>,
-    /// `None` unless the node has the built-in pod network, and its firewall service answers.
+    /// `None` unless the node is on the overlay, and its firewall service answers.
     pub firewall: Option<firewall::control::Status>,
+    /// In the owner's firewalls.
+    pub obstacles: Vec<Obstacle>,
+    pub inherited_ssh_rule: Option<AllowRule>,
+    pub inherited_ignored_fields: BTreeSet<String>,
+    /// The hub has taken the built-in pod network away since they were checked.
+    pub unhonoured_fields: Option<Problem>,
     /// `None` unless `spec.nvidia` is set.
     pub nvidia: Option<NvidiaFacts>,
     pub failed_upgrade: Option<Problem>,
@@ -43,12 +54,20 @@ impl NodeView {
             Some(_) => probe::running_overlay().await,
             None => None,
         };
-        let firewall = match &node.inputs.overlay {
-            Some(overlay) if overlay.tunnel.pod_cidr.is_some() => {
-                firewall::control::status().await.ok()
-            }
-            _ => None,
+        let inputs = &node.inputs;
+        let firewall = match inputs.overlay {
+            Some(_) => firewall::control::status().await.ok(),
+            None => None,
         };
+        // What has been so all along must not fail the trial of a new binary.
+        let obstacles = match inputs.traffic() {
+            Some(traffic) if !inputs.facts.agent_is_unconfirmed => {
+                traffic.obstacles(&owners_tables().await)
+            }
+            _ => Vec::new(),
+        };
+        let inherited = inputs.inherited_in_force();
+        let tunnel = inputs.overlay.as_ref().map(|overlay| &overlay.tunnel);
         let nvidia = match node.config()?.nvidia {
             Some(_) if has_repaired => Some(discover::gpus::find(&node.backend).await),
             Some(_) => Some(node.inputs.facts.nvidia.clone()),
@@ -64,6 +83,11 @@ impl NodeView {
             certificate: access.identity.certificate().map(|(path, until)| (path.into(), until)),
             overlay,
             firewall,
+            obstacles,
+            inherited_ssh_rule: tunnel
+                .and_then(|tunnel| inherited.ssh_rule(&tunnel.gateway_networks)),
+            inherited_ignored_fields: inherited.ignored_fields,
+            unhonoured_fields: inputs.class_fields().check_honoured(inputs.node_network()).err(),
             nvidia,
             failed_upgrade: node.backend.ledger.read(|ledger| ledger.failed_upgrade.clone()),
             daemon_failure: None,

@@ -35,12 +35,13 @@ pub async fn assess(
 
     if let Some(history) = history {
         events::queue(history, health, Timestamp::now());
+        let settings = node.inputs.firewall_settings().unwrap_or_default();
+        let is_enforcing = view.firewall.is_some_and(|status| status.is_enforcing());
         let marks = [
             (overlay::ANNOTATION, !node.config()?.hubs.is_empty()),
-            (
-                pod_network::ENFORCES_POLICY,
-                view.firewall.is_some_and(|status| status.is_enforcing()),
-            ),
+            (pod_network::ENFORCES_POLICY, is_enforcing && settings.pod_cidr.is_some()),
+            (pod_network::DEFAULT_DENY, settings.default_deny),
+            (pod_network::HAS_POD_GROUPS, !settings.pod_groups.is_empty()),
         ];
         mark_node(access, marks).await;
         send_events(access, history).await;
@@ -50,7 +51,7 @@ pub async fn assess(
 
 /// Sets or removes each annotation. They tell `remove --node` and the hubs about the node, even when
 /// the hub's records are lost.
-async fn mark_node(access: &ClusterAccess, marks: [(&str, bool); 2]) {
+async fn mark_node(access: &ClusterAccess, marks: [(&str, bool); 4]) {
     let Some(node) = access.node() else { return };
     let wrong =
         marks.into_iter().filter(|&(key, is_set)| node.annotations.contains_key(key) != is_set);

@@ -179,7 +179,7 @@ async fn discover<P: JoinSteps>(
     mode: Mode,
 ) -> Result<Node<P>> {
     let node = platform.discover_node(config, intent, ledger, mode).await?;
-    node.backend.check_pods_survive(&node.inputs).await?;
+    node.backend.check_inputs(&node.inputs).await?;
     Ok(node)
 }
 

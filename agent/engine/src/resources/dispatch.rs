@@ -9,10 +9,10 @@ use model::{Result, removal};
 use super::backend::{Backend, Observations, Refusals};
 use super::context::HostContext;
 use super::{
-    account, archive, directory, file, firewall, image, kernel, label, package, package_set,
-    packaged_binary, reload, swap, tunnel, unit,
+    account, archive, chains, directory, file, firewall, image, kernel, label, package,
+    package_set, packaged_binary, reload, swap, tunnel, unit,
 };
-use crate::services::{cleanup, hook};
+use crate::services::{cleanup, hook, sessions};
 use crate::state::{LedgerStore, NodeSnapshot};
 
 impl Backend for HostContext {
@@ -80,7 +80,9 @@ impl Backend for HostContext {
         unit::verify(resource).await
     }
 
-    async fn check_pods_survive(&self, inputs: &Inputs) -> Result<()> {
+    async fn check_inputs(&self, inputs: &Inputs) -> Result<()> {
+        inputs.class_fields().check_honoured(inputs.node_network())?;
+        sessions::check_none_is_locked_out(inputs)?;
         label::check_pods_survive(self, inputs).await
     }
 
@@ -127,10 +129,9 @@ async fn observe(
         Spec::SwapOff => Ok(swap::observe_areas()),
         Spec::SwapLinesOff { path } => swap::observe_lines(path).await,
         Spec::OpenPort { firewall, ports } => {
-            Ok(listings.firewall.observe_port(*firewall, ports).await)
+            listings.firewall.observe(context, &id, *firewall, *ports).await
         }
-        Spec::Trusted(member) => Ok(listings.firewall.observe_trust(member).await),
-        Spec::Forwarding => Ok(firewall::observe_policy().await),
+        Spec::Chains(wanted) => Ok(chains::observe(wanted).await),
         Spec::Tunnel(wanted) => tunnel::observe(wanted).await,
         Spec::Image { name, .. } => Ok(image::observe(name).await),
         Spec::Autostart(name) => listings.units.observe_autostart(name).await,
@@ -177,10 +178,9 @@ async fn apply(context: &HostContext, change: &Change, resource: &Resource) -> R
         Spec::SwapOff => swap::apply_areas(context, resource).await?,
         Spec::SwapLinesOff { path } => swap::apply_lines(context, resource, path).await?,
         Spec::OpenPort { firewall, ports } => {
-            firewall::apply_port(context, resource, *firewall, ports).await?;
+            firewall::apply(context, resource, *firewall, *ports).await?;
         }
-        Spec::Trusted(member) => firewall::apply_trust(context, resource, member).await?,
-        Spec::Forwarding => return firewall::apply_policy(context, resource).await,
+        Spec::Chains(wanted) => chains::apply(context, resource, wanted).await?,
         Spec::Tunnel(wanted) => return tunnel::apply(context, resource, wanted).await,
         Spec::Image { name, is_public } => {
             return image::apply(context, resource, name, *is_public).await;
@@ -226,9 +226,10 @@ pub async fn revert(context: &HostContext, id: &Id, entry: &Entry) -> Result<()>
         Kind::Sysctl => kernel::revert_sysctl(name, prior),
         Kind::Swap => swap::revert_areas(prior).await,
         Kind::SwapLines => swap::revert_lines(name, prior)?,
+        Kind::FirewallRule => firewall::revert(name).await?,
         Kind::FirewallPort => firewall::revert_port(name, prior).await?,
         Kind::FirewallTrust => firewall::revert_trust(name, prior).await?,
-        Kind::FirewallPolicy => firewall::revert_policy(prior).await,
+        Kind::FirewallPolicy => chains::revert(id, prior).await?,
         Kind::Tunnel => tunnel::revert().await?,
         Kind::Image => image::revert(name).await,
         Kind::Autostart => unit::revert_autostart(name)?,

@@ -1,62 +1,86 @@
-//! Open ports, members of firewalld's zone `trusted`, and the policy of iptables' chain FORWARD.
+//! Our rules in ufw and firewalld, and those that release 0.1 has left there.
 
-use host::firewall::{self, OpenPorts, Trusted};
-use host::iptables;
+use host::firewall::firewalld::{self, RichRules};
+use host::firewall::ufw::{self, Author, UfwRules};
 use model::Result;
 use model::facts::Firewall;
+use model::firewall::allow::PortRange;
 use model::ledger::Prior;
-use model::resource::{Observed, Resource};
+use model::resource::{Id, Observed, Resource};
 use tokio::sync::OnceCell;
 
 use super::context::HostContext;
-use crate::services::cleanup::warn_on_failure;
 
-const ACCEPT: &str = "ACCEPT";
-
-/// The firewall's tools are slow to start, so each is asked once. A machine has one firewall.
+/// The firewalls' tools are slow to start, so each is asked once.
 #[derive(Default)]
 pub struct Listing {
-    ports: OnceCell<OpenPorts>,
-    trusted: OnceCell<Trusted>,
+    ufw: OnceCell<UfwRules>,
+    firewalld: OnceCell<RichRules>,
 }
 
 impl Listing {
-    pub async fn observe_port(&self, firewall: Firewall, ports: &str) -> Observed {
-        let open = self.ports.get_or_init(|| OpenPorts::of(firewall)).await;
-        Observed::present_if(open.include(ports))
-    }
-
-    pub async fn observe_trust(&self, member: &str) -> Observed {
-        Observed::present_if(self.trusted.get_or_init(Trusted::look_up).await.includes(member))
+    pub async fn observe(
+        &self,
+        context: &HostContext,
+        id: &Id,
+        firewall: Firewall,
+        ports: PortRange,
+    ) -> Result<Observed> {
+        Ok(Observed::present_if(match firewall {
+            Firewall::Firewalld => {
+                self.firewalld.get_or_try_init(RichRules::list).await?.open(ports)
+            }
+            Firewall::Ufw => match self.ufw.get_or_try_init(UfwRules::list).await?.author(ports) {
+                Some(Author::Owner) => true,
+                // Without an entry it is release 0.1's, and is about to go.
+                Some(Author::Nodegraft) => context.entry(id).is_some(),
+                None => false,
+            },
+        }))
     }
 }
 
-pub async fn apply_port(
+pub async fn apply(
     context: &HostContext,
     resource: &Resource,
     firewall: Firewall,
-    ports: &str,
+    ports: PortRange,
 ) -> Result<()> {
-    let displaced = firewall::displaced(firewall, ports).await?;
-    let prior =
-        if displaced.is_empty() { Prior::Absent } else { Prior::FirewallRules { displaced } };
-    context.claim(resource, prior).await?;
-    firewall::open(firewall, ports).await
+    context.claim(resource, Prior::Absent).await?;
+    match firewall {
+        Firewall::Ufw => ufw::open(ports).await,
+        Firewall::Firewalld => firewalld::open(ports).await,
+    }
 }
 
-pub async fn revert_port(rule: &str, prior: &Prior) -> Result<()> {
+/// From a name like `ufw/53/udp`.
+fn parse(name: &str) -> Option<(Firewall, PortRange)> {
+    let (tool, ports) = name.split_once('/')?;
+    let firewall =
+        [Firewall::Ufw, Firewall::Firewalld].into_iter().find(|known| known.name() == tool)?;
+    Some((firewall, ports.parse().ok()?))
+}
+
+pub async fn revert(name: &str) -> Result<()> {
+    match parse(name) {
+        Some((Firewall::Ufw, ports)) => ufw::close(ports, None).await,
+        Some((Firewall::Firewalld, ports)) => firewalld::close(ports).await,
+        None => Ok(()),
+    }
+}
+
+pub async fn revert_port(name: &str, prior: &Prior) -> Result<()> {
     let displaced = match prior {
-        Prior::FirewallRules { displaced } => displaced.join("\n"),
-        _ => String::new(),
+        Prior::FirewallRules { displaced } => &displaced[..],
+        _ => &[],
     };
-    firewall::close(rule, &displaced).await
-}
-
-pub async fn apply_trust(context: &HostContext, resource: &Resource, member: &str) -> Result<()> {
-    let scope = Trusted::look_up().await.scope_with(member);
-    let prior = scope.map_or(Prior::Absent, |scope| Prior::Trusted { scope: scope.into() });
-    context.claim(resource, prior).await?;
-    firewall::trust(member).await
+    match parse(name) {
+        Some((Firewall::Ufw, ports)) => {
+            ufw::close(ports, displaced.first().map(String::as_str)).await
+        }
+        Some((Firewall::Firewalld, ports)) => firewalld::remove_port(ports, displaced).await,
+        None => Ok(()),
+    }
 }
 
 pub async fn revert_trust(member: &str, prior: &Prior) -> Result<()> {
@@ -64,27 +88,5 @@ pub async fn revert_trust(member: &str, prior: &Prior) -> Result<()> {
         Prior::Trusted { scope } => Some(scope.as_str()),
         _ => None,
     };
-    firewall::distrust(member, scope).await
-}
-
-pub async fn observe_policy() -> Observed {
-    iptables::forward_policy().await.map_or(Observed::Absent, Observed::Value)
-}
-
-/// The policy cannot be read until iptables is installed, and may then turn out to be right.
-pub async fn apply_policy(context: &HostContext, resource: &Resource) -> Result<bool> {
-    let prior = match iptables::forward_policy().await {
-        Some(policy) if policy == ACCEPT => return Ok(false),
-        Some(policy) => Prior::FirewallPolicy { policy },
-        None => Prior::Absent,
-    };
-    context.claim(resource, prior).await?;
-    iptables::set_forward_policy(ACCEPT).await?;
-    Ok(true)
-}
-
-pub async fn revert_policy(prior: &Prior) {
-    if let Prior::FirewallPolicy { policy } = prior {
-        warn_on_failure(iptables::set_forward_policy(policy).await);
-    }
+    firewalld::distrust(member, scope).await
 }

@@ -5,6 +5,7 @@
 mod account;
 mod archive;
 mod backend;
+mod chains;
 mod context;
 mod directory;
 pub(crate) mod dispatch;

@@ -25,6 +25,7 @@ pub async fn apply(context: &HostContext, resource: &Resource, wanted: &Tunnel) 
     }
     tunnel::recreate_pods_outside(wanted.pod_cidr).await?;
     tunnel::prepare_node(wanted).await?;
+    tunnel::restore_host_ports().await?;
     Ok(true)
 }
 

@@ -21,7 +21,7 @@ pub async fn run(cleanup: &Cleanup) -> Result<()> {
         Cleanup::KubernetesRules => iptables::remove_kubernetes_rules().await?,
         Cleanup::Tables(names) => host::nftables::remove_tables(names).await?,
         Cleanup::Tunnel => tunnel::remove_node().await?,
-        Cleanup::BridgeFiltering => warn_on_failure(kernel::stop_filtering_bridges().await),
+        Cleanup::BridgeFiltering => warn_on_failure(kernel::unload_bridge_filter().await),
         Cleanup::GpuDriver => host::nvidia::unload_driver().await,
     }
     Ok(())

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use artifacts::files;
-use host::{certificates, images, tunnel};
+use host::{certificates, images, kernel, tunnel};
 use model::Result;
 use model::resource::{Hook, Resource, Validator};
 
@@ -21,6 +21,7 @@ pub async fn before_change(resource: &Resource) -> Result<()> {
             Ok(())
         }
         Some(Hook::RecreatePodsOutside(cidr)) => tunnel::recreate_pods_outside(*cidr).await,
+        Some(Hook::StopFilteringBridges) => kernel::stop_filtering_all_bridges(),
     }
 }
 

@@ -5,7 +5,7 @@ mod arguments;
 use std::net::Ipv4Addr;
 
 use cluster::admin::Admin;
-use model::components::pod_network::{ENFORCES_POLICY, LABEL};
+use model::components::pod_network::{DEFAULT_DENY, ENFORCES_POLICY, HAS_POD_GROUPS, LABEL};
 use model::{Problem, Result};
 use netpol::Name;
 use netpol::explain::{Decision, Flow, Party};
@@ -104,8 +104,21 @@ pub async fn explain(admin: &Admin, source: &Target, to: &Destination) -> Result
     }
 
     let pods = [&source, &destination].into_iter().filter_map(|end| end.pod.as_ref());
-    let namespaces = Vec::from_iter(pods.map(|(name, _)| name.namespace()));
-    let policies = admin.policy_set(&namespaces).await?;
+    let namespaces = Vec::from_iter(pods.clone().map(|(name, _)| name.namespace()));
+    let mut policies = admin.policy_set(&namespaces).await?;
+    let nodes = Vec::from_iter(pods.map(|(_, pod)| &pod.node));
+    let leaves_node = nodes.len() < 2 || nodes[0] != nodes[1];
+    for name in nodes {
+        let annotations = admin.node(name).await?.map(|node| node.annotations).unwrap_or_default();
+        if annotations.contains_key(DEFAULT_DENY) {
+            policies.default_deny_nodes.insert(name.clone());
+        }
+        if leaves_node && annotations.contains_key(HAS_POD_GROUPS) {
+            explanation
+                .notes
+                .push(format!("The security groups of the node {name} must allow it too."));
+        }
+    }
     let flow = Flow {
         source: source.party(),
         destination: destination.party(),

@@ -4,7 +4,7 @@ use std::io;
 
 use model::Result;
 use nix::errno::Errno;
-use nix::libc::{IFLA_IFNAME, IFLA_MASTER, IFLA_MTU, IFLA_STATS64};
+use nix::libc::{IFLA_IFNAME, IFLA_INFO_KIND, IFLA_LINKINFO, IFLA_MASTER, IFLA_MTU, IFLA_STATS64};
 use rtnetlink::packet_route::RouteNetlinkMessage::{DelLink, GetLink, NewLink, SetLink};
 use rtnetlink::packet_route::link::{
     AfSpecInet6, AfSpecUnspec, In6AddrGenMode, LinkAttribute, LinkFlags, LinkMessage,
@@ -20,6 +20,8 @@ const HEADER: usize = 16;
 pub struct Link {
     pub index: u32,
     pub name: String,
+    /// The driver's name for it, such as `veth`. A physical one has none.
+    pub kind: Option<String>,
     pub is_up: bool,
     pub mtu: u32,
     /// The index of the bridge that it is a port of.
@@ -31,10 +33,12 @@ pub struct Link {
 fn read(body: &Body) -> io::Result<Option<Link>> {
     let message: LinkMessage = body.decode_only(HEADER, &[IFLA_MASTER, IFLA_MTU, IFLA_STATS64])?;
     // A name is any bytes, and the library refuses those that are not UTF-8.
-    let name = String::from_utf8_lossy(body.attribute(HEADER, IFLA_IFNAME).unwrap_or_default());
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end_matches('\0').to_owned();
+    let info = body.attribute(HEADER, IFLA_LINKINFO).unwrap_or_default();
     let mut link = Link {
         index: message.header.index,
-        name: name.trim_end_matches('\0').to_owned(),
+        name: text(body.attribute(HEADER, IFLA_IFNAME).unwrap_or_default()),
+        kind: transport::attribute(info, IFLA_INFO_KIND).map(text),
         is_up: message.header.flags.contains(LinkFlags::Up),
         ..Link::default()
     };

@@ -1,9 +1,10 @@
 //! The machine's TCP and UDP sockets, from the kernel's `sock_diag`.
 
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use model::Result;
+use model::firewall::allow::PortRange;
 use netlink_packet_sock_diag::SockDiagMessage;
 use netlink_packet_sock_diag::constants::{AF_INET, AF_INET6, IPPROTO_TCP, IPPROTO_UDP};
 use netlink_packet_sock_diag::inet::{
@@ -24,6 +25,44 @@ fn list(protocol: u8, states: StateFlags) -> io::Result<Vec<InetResponseHeader>>
         }
     }
     Ok(sockets)
+}
+
+pub struct Listener {
+    pub address: IpAddr,
+    pub port: PortRange,
+    pub inode: u32,
+}
+
+/// The TCP sockets that listen, and the UDP sockets that are not connected.
+pub fn listeners() -> Result<Vec<Listener>> {
+    let of = |protocol, state, port: fn(u16) -> PortRange| -> Result<Vec<Listener>> {
+        let sockets = list(protocol, state).map_err(|error| {
+            transport::failure("cannot list this machine's listening sockets".into(), &error)
+        })?;
+        let listener = |socket: &InetResponseHeader| Listener {
+            address: socket.socket_id.source_address.to_canonical(),
+            port: port(socket.socket_id.source_port),
+            inode: socket.inode,
+        };
+        Ok(sockets.iter().map(listener).collect())
+    };
+    let mut all = of(IPPROTO_TCP, StateFlags::LISTEN, PortRange::tcp)?;
+    all.extend(of(IPPROTO_UDP, StateFlags::CLOSE, PortRange::udp)?);
+    Ok(all)
+}
+
+/// The near end and the far address of each open one.
+pub fn tcp_connections() -> Result<Vec<(SocketAddr, IpAddr)>> {
+    let sockets = list(IPPROTO_TCP, StateFlags::ESTABLISHED).map_err(|error| {
+        transport::failure("cannot list this machine's TCP connections".into(), &error)
+    })?;
+    let ends = |InetResponseHeader { socket_id: id, .. }: &InetResponseHeader| {
+        (
+            SocketAddr::new(id.source_address.to_canonical(), id.source_port),
+            id.destination_address.to_canonical(),
+        )
+    };
+    Ok(sockets.iter().map(ends).collect())
 }
 
 /// The far ends of TCP connections that are open or have just closed.

@@ -39,10 +39,7 @@ impl Body {
 
     /// The value of one attribute, after a header of that length.
     pub fn attribute(&self, header: usize, kind: u16) -> Option<&[u8]> {
-        let mut attributes = NlasIterator::new(self.0.get(header..)?).map_while(Result::ok);
-        let attribute = attributes.find(|attribute| attribute.kind() == kind)?;
-        let length = usize::from(attribute.length());
-        attribute.into_inner().get(NLA_HEADER_SIZE..length)
+        attribute(self.0.get(header..)?, kind)
     }
 
     /// Decodes the header and only these kinds of attribute. The others vary with the driver and
@@ -61,6 +58,13 @@ impl Body {
         }
         Self(kept).decode()
     }
+}
+
+pub fn attribute(attributes: &[u8], kind: u16) -> Option<&[u8]> {
+    let mut attributes = NlasIterator::new(attributes).map_while(Result::ok);
+    let attribute = attributes.find(|attribute| attribute.kind() == kind)?;
+    let length = usize::from(attribute.length());
+    attribute.into_inner().get(NLA_HEADER_SIZE..length)
 }
 
 pub fn invalid(error: impl ToString) -> io::Error {

@@ -2,6 +2,7 @@
 //! already right untouched, so traffic survives it.
 
 mod device;
+mod host_ports;
 mod nat;
 mod overlap;
 mod pod_addresses;
@@ -13,14 +14,13 @@ use std::net::Ipv4Addr;
 use artifacts::blocking;
 use ipnet::Ipv4Net;
 use model::Result;
-use model::paths::OVERLAY_ACCOUNT;
+use model::paths::{IP_FORWARD, OVERLAY_ACCOUNT};
 use model::resource::Tunnel;
 
+pub use self::host_ports::restore as restore_host_ports;
 pub use self::overlap::check_ranges;
 pub use self::pod_addresses::{recreate_pods_outside, reservations};
 use crate::{accounts, kernel};
-
-const IP_FORWARD: &str = "net.ipv4.ip_forward";
 
 pub async fn prepare_hub(
     address: Ipv4Addr,
@@ -44,7 +44,7 @@ pub async fn prepare_node(node: &Tunnel) -> Result<()> {
     nat::apply(node).await
 }
 
-/// Names what [`prepare_node`] and [`recreate_pods_outside`] would have to put right.
+/// Names what [`prepare_node`], [`recreate_pods_outside`] and [`restore_host_ports`] would have to put right.
 pub async fn lacks(node: &Tunnel) -> Result<Vec<String>> {
     let mut missing = routing::drift(node)?;
     if !pod_addresses::are_within(node.pod_cidr) {
@@ -52,6 +52,9 @@ pub async fn lacks(node: &Tunnel) -> Result<Vec<String>> {
     }
     if !nat::is_in_place(node).await {
         missing.push("NAT rules");
+    }
+    if !host_ports::are_in_place().await {
+        missing.push("the rules of the pods' host ports");
     }
     Ok(missing.into_iter().map(str::to_owned).collect())
 }

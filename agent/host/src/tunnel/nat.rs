@@ -2,12 +2,13 @@
 
 use model::Result;
 use model::paths::INTERFACE;
-use model::resource::Tunnel;
+use model::resource::{Snat, Tunnel};
 
 use crate::iptables;
 use crate::process::Command;
 
 const CHAIN: &str = "NODEGRAFT-POSTROUTING";
+const RANDOM_PORTS: &str = " --random-fully";
 
 /// Pods reach the outside under the machine's address. The machine reaches a Service's remote pod
 /// under its overlay address, although it chose another before kube-proxy redirected it. The
@@ -15,9 +16,12 @@ const CHAIN: &str = "NODEGRAFT-POSTROUTING";
 fn rules(node: &Tunnel) -> Vec<String> {
     let address = node.address;
     let mut rules = Vec::new();
-    if let Some(pods) = node.pod_cidr {
+    if let Some(pods) = node.pod_cidr
+        && node.snat != Snat::Disabled
+    {
+        let option = if node.snat == Snat::Random { RANDOM_PORTS } else { "" };
         rules.push(format!("-s {pods} -o {INTERFACE} -j RETURN"));
-        rules.push(format!("-s {pods} ! -d {pods} -j MASQUERADE"));
+        rules.push(format!("-s {pods} ! -d {pods} -j MASQUERADE{option}"));
     }
     let into_tunnel = format!("! -s {address}/32 -o {INTERFACE} -m addrtype --src-type LOCAL");
     rules.push(format!("{into_tunnel} -j MASQUERADE"));
@@ -33,7 +37,10 @@ pub async fn is_in_place(node: &Tunnel) -> bool {
     let (Some(chain), Some(postrouting)) = listings else { return false };
     // iptables words a rule in its own way, so they are counted and not compared.
     let count = chain.lines().filter(|line| line.starts_with("-A")).count();
-    count == rules(node).len() && postrouting.contains(&format!("-j {CHAIN}"))
+    let wanted = rules(node);
+    count == wanted.len()
+        && chain.contains(RANDOM_PORTS) == wanted.concat().contains(RANDOM_PORTS)
+        && postrouting.contains(&format!("-j {CHAIN}"))
 }
 
 pub async fn apply(node: &Tunnel) -> Result<()> {
@@ -47,5 +54,5 @@ pub async fn apply(node: &Tunnel) -> Result<()> {
 }
 
 pub async fn remove() -> Result<()> {
-    iptables::remove_chains(CHAIN).await
+    iptables::remove_chains(|name| name == CHAIN).await
 }

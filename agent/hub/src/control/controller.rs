@@ -18,7 +18,7 @@ use super::peer_cache::{PeerCache, PeerConnections};
 use super::policy::PolicyFeed;
 use super::pools::Pools;
 use super::state_dir::StateDir;
-use super::{policy, records, revoked_nodes};
+use super::{policy, pool_labels, records, revoked_nodes};
 
 pub struct Controller {
     name: String,
@@ -73,7 +73,7 @@ impl Controller {
             ca_secret,
             ca_keys,
             ca,
-            policy: Arc::default(),
+            policy: Arc::new(PolicyFeed::new(config.security_groups.clone())),
         })
     }
 
@@ -120,6 +120,12 @@ impl Controller {
             if self.config.builtin_pod_network {
                 policy::follow_cluster(&self.records.client, &self.policy).await;
             }
+            self.policy.serve_only_security_groups().await
+        };
+        let label_pools = async {
+            if self.config.pools.iter().any(|pool| !pool.allow.is_empty()) {
+                pool_labels::keep(&self.records.client, &self.peers).await;
+            }
             std::future::pending().await
         };
         tokio::select! {
@@ -130,6 +136,7 @@ impl Controller {
             () = self.ca_secret.guard(&self.ca_keys) => {}
             () = gc.run() => {}
             () = compile_policies => {}
+            () = label_pools => {}
             problem = self.state_dir.until_cluster_is_replaced() => return Err(problem),
         }
         Ok(())

@@ -136,6 +136,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [watch, delete]
+  # To label the Nodes that a pool's `allow` has admitted.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch]
   # Its UID tells this cluster from an earlier one at the same address.
   - apiGroups: [""]
     resources: [namespaces]

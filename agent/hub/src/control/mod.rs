@@ -11,6 +11,7 @@ mod gc;
 pub mod ipam;
 mod peer_cache;
 pub mod policy;
+mod pool_labels;
 pub mod pools;
 pub mod rbac;
 pub mod records;

@@ -47,6 +47,10 @@ impl PeerCache {
         }
     }
 
+    pub fn get(&self, name: &str) -> Option<PeerSpec> {
+        lock(&self.specs).get(name).cloned()
+    }
+
     pub fn is_connected(&self, name: &str) -> bool {
         self.connections.is_connected(name)
     }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use ipnet::Ipv4Net;
+use model::pool::RESTRICTED_LABEL;
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -20,6 +21,7 @@ async fn two_hubs(api: &FakeApi) -> (Replica, Replica) {
             {"id": "tiny", "cidr": "10.164.0.0/24", "use": "pod"},
             {"id": "guarded", "cidr": "10.165.0.0/16", "use": "pod"},
         ],
+        "securityGroups": [{"id": "sg-1", "name": "db", "tags": {"team": "data"}}],
         "pools": [
             {"name": "ruled", "limits": {"cpu": 2}, "subnets": ["guarded"]},
             {"name": "closed", "allow": [format!("{ROLE}/path/hybrid-node"), "site-a"]},
@@ -188,5 +190,56 @@ fn a_pools_full_subnet_is_named() {
         let pool = json!({"name": "cramped", "podSubnets": [{"id": "tiny"}]});
         member("a", 2, pool.clone()).enrol(&api).await;
         assert_contains(member("b", 2, pool).denial(&api).await, "10.164.0.0/24 (tiny) is full");
+    });
+}
+
+#[test]
+fn only_the_nodes_that_a_pools_allow_has_admitted_get_its_restricted_label() {
+    simulate(async {
+        let api = FakeApi::new();
+        let _hubs = two_hubs(&api).await;
+        let csr = member("a", 2, json!({"name": "closed"})).file_edited(&api, |csr| {
+            csr["spec"]["groups"] = json!(["system:nodes", "site-a"]);
+        });
+        assert!(answer_to(&api, &csr).await.is_ok());
+        member("b", 2, json!({"name": "ruled"})).enrol(&api).await;
+        Machine::new("c").enrol(&api).await;
+        for name in ["a", "b", "c"] {
+            api.register_node(name);
+            api.patch(
+                "nodes",
+                name,
+                json!({"metadata": {"labels": {model::pool::LABEL: "closed"}}}),
+            );
+        }
+        let label =
+            |name| api.get("nodes", name).unwrap()["metadata"]["labels"][RESTRICTED_LABEL].clone();
+        eventually("the label", || label("a") == "closed").await;
+        advance(5).await;
+        assert!(label("b").is_null() && label("c").is_null());
+
+        api.admin().revoke("a").await.unwrap();
+        eventually("the label to go", || label("a").is_null()).await;
+    });
+}
+
+#[test]
+fn a_selector_that_matches_no_security_group_is_denied() {
+    simulate(async {
+        let api = FakeApi::new();
+        let _hubs = two_hubs(&api).await;
+        let selecting = |term: Value| {
+            let selectors = json!({"podSecurityGroupSelectorTerms": [term]});
+            member("a", 2, json!({"name": "any", "groupSelectors": selectors}))
+        };
+        let denial = selecting(json!({"name": "db", "tags": {"team": "web"}})).denial(&api).await;
+        assert_contains(
+            denial,
+            "podSecurityGroupSelectorTerms matches no security group; the hub has db",
+        );
+        assert!(!api.peers().contains_key("a"));
+        for term in [json!({"id": "sg-1"}), json!({"name": "db"}), json!({"tags": {"team": "*"}})] {
+            selecting(term).enrol(&api).await;
+        }
     });
 }

@@ -61,8 +61,9 @@ fn packaged_binary(inputs: &Inputs) -> Option<Id> {
 
 /// Leaves the binary and our units to the package, where one has brought them.
 pub fn beside_package(inputs: &Inputs, mut resource: Resource) -> Option<Resource> {
-    const UNITS: [&str; 5] = [
+    const UNITS: [&str; 6] = [
         AGENT_UNIT,
+        paths::IPTABLES_UNIT,
         paths::FIREWALL_UNIT,
         paths::GPU_UNIT,
         paths::OVERLAY_UNIT,

@@ -32,11 +32,9 @@ pub struct Component {
 /// What a reconcile reverts once the component no longer wants it. The rest waits for an uninstall.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Prune {
-    /// Files, archives, lines in files and labels.
+    /// Files, archives, lines in files, labels and firewall rules.
     Settings,
     SettingsAndUnits,
-    /// The rules only while the firewall runs. One that is stopped for a while keeps them.
-    SettingsAndFirewallRules,
 }
 
 /// What has to be told when a file has changed, and is not restarted for it as a resource.
@@ -51,9 +49,16 @@ pub enum Reader {
 pub struct ServiceReader {
     pub path: &'static str,
     pub unit: &'static str,
-    /// What `systemctl` is asked to do.
-    pub verb: &'static str,
+    pub reload: Reload,
     pub is_told_of_revert: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reload {
+    /// With this verb.
+    Systemctl(&'static str),
+    /// Its own reload, after which the rules that were never saved are put back.
+    Firewalld,
 }
 
 impl Component {

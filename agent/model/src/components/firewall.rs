@@ -1,68 +1,110 @@
-//! Opens a running firewall for kubelet, kube-proxy's health check, NodePorts, the overlay and the
-//! pod network. It never starts, reloads or tightens one.
+//! Lets the node's traffic through a running ufw or firewalld. It never starts or tightens one.
 
-use super::component::{Component, Prune};
-use super::inputs::{Built, Inputs};
+use super::component::{Component, Reload, ServiceReader};
+use super::inputs::{Built, Inputs, Stop};
 use crate::facts::Firewall;
-use crate::paths::{self, KUBELET_UNIT};
-use crate::resource::{Id, Resource, Spec};
+use crate::firewall::allow::{PortRange, Transport};
+use crate::paths::{
+    self, FIREWALL_UNIT, FIREWALLD_POLICY, FIREWALLD_ZONE, KUBELET_UNIT, OVERLAY_UNIT,
+};
+use crate::resource::{Id, Kind, Resource, Spec};
 
 pub const PORTS: Component = Component::node("firewall", ports);
 
-/// A component of its own, since only this port is closed when another replaces it.
-pub const OVERLAY_PORT: Component = Component {
-    prune: Prune::SettingsAndFirewallRules,
-    ..Component::node("overlay-port", overlay_port)
+/// Release 0.1 has entered the overlay's port under this name, and that entry is to go.
+pub const EARLIER_OVERLAY_PORT: Component =
+    Component::node("overlay-port", |inputs| wait_for_service(inputs).map(|()| Vec::new()));
+
+pub const FIREWALLD: Component = Component {
+    readers: &[firewalld_reads(FIREWALLD_ZONE), firewalld_reads(FIREWALLD_POLICY)],
+    ..Component::node("pod-forwarding", firewalld)
 };
 
-pub const POD_FORWARDING: Component = Component {
-    prune: Prune::SettingsAndFirewallRules,
-    ..Component::node("pod-forwarding", forwarding)
-};
+const KUBE_PROXY_HEALTH: PortRange = PortRange::tcp(10256);
+const NODE_PORTS: PortRange = PortRange { transport: Transport::Tcp, first: 30000, last: 32767 };
+const XML_HEADER: &str = "<?xml version=\"1.0\" encoding=\"utf-8\"?>\n\
+    <!-- Written by nodegraft, which overwrites edits to this file. -->\n";
 
-const NODE_PORTS: [&str; 3] = ["10250/tcp", "10256/tcp", "30000-32767/tcp"];
-/// By the name in the CNI's configuration file.
-const VXLAN_PORTS: [(&str, &str); 2] = [("cilium", "8472/udp"), ("calico", "4789/udp")];
+const fn firewalld_reads(path: &'static str) -> ServiceReader {
+    ServiceReader {
+        path,
+        unit: "firewalld.service",
+        reload: Reload::Firewalld,
+        is_told_of_revert: true,
+    }
+}
 
+/// Release 0.1's rule for the same ports goes first, since ufw takes the two for one.
+fn open(firewall: Firewall, ports: PortRange) -> Resource {
+    let earlier = Id::new(Kind::FirewallPort, format!("{}/{ports}", firewall.name()));
+    Resource::from(Spec::OpenPort { firewall, ports }).needs(earlier)
+}
+
+/// The rules of release 0.1 stay until the firewall's service can take over from them.
+fn wait_for_service(inputs: &Inputs) -> Result<(), Stop> {
+    inputs.wait_for_confirmed_agent()?;
+    if inputs.overlay()?.is_some() && !inputs.first_join && !inputs.facts.has_nft {
+        return Err(Stop::Waiting("the package nftables"));
+    }
+    Ok(())
+}
+
+/// On the overlay, all but the tunnel's own port are reached through the tunnel alone.
 fn ports(inputs: &Inputs) -> Built {
-    let forwarding =
-        Resource::from(Spec::Forwarding).needs(Id::packages()).before(Id::unit(KUBELET_UNIT));
-    let Some(firewall) = inputs.facts.firewall else { return Ok(vec![forwarding]) };
-    let is_there = |cni| inputs.facts.cni_files.iter().any(|file| file.contains(cni));
-    let vxlan = VXLAN_PORTS.into_iter().filter(|(cni, _)| is_there(*cni)).map(|(_, port)| port);
-    Ok(NODE_PORTS
-        .into_iter()
-        .chain(vxlan)
-        .map(|ports| Spec::OpenPort { firewall, ports: ports.into() }.into())
-        .chain([forwarding])
-        .collect())
+    wait_for_service(inputs)?;
+    let Some(firewall) = inputs.facts.firewall else { return Ok(Vec::new()) };
+    let ports = match inputs.overlay()? {
+        Some(_) => vec![PortRange::udp(inputs.config()?.port)],
+        None => [inputs.routed_ports()?, vec![KUBE_PROXY_HEALTH, NODE_PORTS]].concat(),
+    };
+    Ok(ports.into_iter().map(|ports| open(firewall, ports)).collect())
 }
 
-fn overlay_port(inputs: &Inputs) -> Built {
-    let config = inputs.config()?;
-    if config.hubs.is_empty() {
+/// firewalld has a table of its own, where our iptables chains count for nothing. Its files stay
+/// while it is stopped, so that its next start cuts nothing off.
+fn firewalld(inputs: &Inputs) -> Built {
+    wait_for_service(inputs)?;
+    if inputs.facts.firewall != Some(Firewall::Firewalld)
+        && !inputs.facts.network.has_firewalld_files
+    {
         return Ok(Vec::new());
     }
-    let open = |firewall| Spec::OpenPort { firewall, ports: format!("{}/udp", config.port) }.into();
-    Ok(inputs.facts.firewall.map(open).into_iter().collect())
+    let mut files = Vec::new();
+    if inputs.overlay()?.is_some() {
+        files.push(zone());
+    }
+    let networks = inputs.other_pod_networks()?.unwrap_or_default();
+    if !networks.is_empty() {
+        let rule = |side, network| {
+            format!("  <rule family=\"ipv4\"><{side} address=\"{network}\"/><accept/></rule>\n")
+        };
+        let rules =
+            networks.iter().map(|network| rule("source", network) + &rule("destination", network));
+        // Between any two zones, which leaves out the host itself.
+        let text = format!(
+            "{XML_HEADER}<policy target=\"CONTINUE\" priority=\"32000\">\n  \
+             <ingress-zone name=\"ANY\"/>\n  <egress-zone name=\"ANY\"/>\n{}</policy>\n",
+            String::from_iter(rules)
+        );
+        files.push(Resource::file(FIREWALLD_POLICY, text));
+    }
+    // A reload may flush iptables.
+    let before_chains =
+        |file: Resource| file.before(super::forwarding::chains_id()).before(Id::unit(KUBELET_UNIT));
+    Ok(files.into_iter().map(before_chains).collect())
 }
 
-/// firewalld forwards only what comes from a zone that accepts everything.
-fn forwarding(inputs: &Inputs) -> Built {
-    if inputs.facts.firewall != Some(Firewall::Firewalld) {
-        return Ok(Vec::new());
-    }
-    let tunnel = inputs.overlay()?.map(|overlay| &overlay.tunnel);
-    let interface = |name| format!("interface={name}");
-    let mut members = Vec::new();
-    if tunnel.is_some() {
-        members.push(interface(paths::INTERFACE));
-    }
-    if tunnel.is_some_and(|tunnel| tunnel.pod_cidr.is_some()) {
-        members.push(interface(paths::POD_BRIDGE));
-    } else {
-        let networks = &inputs.cluster()?.connection.pod_networks;
-        members.extend(networks.iter().map(|network| format!("source={network}")));
-    }
-    Ok(members.into_iter().map(|member| Spec::Trusted(member).into()).collect())
+/// It leaves what comes in by our interfaces to the firewall's service, which must therefore run.
+fn zone() -> Resource {
+    let interfaces = [paths::INTERFACE, paths::POD_BRIDGE];
+    let members =
+        String::from_iter(interfaces.map(|name| format!("  <interface name=\"{name}\"/>\n")));
+    let text = format!(
+        "{XML_HEADER}<zone target=\"ACCEPT\">\n  <short>nodegraft</short>\n{members}</zone>\n"
+    );
+    // An interface can be in one zone only, and release 0.1 has put them in another.
+    let earlier = interfaces.map(|name| Id::new(Kind::FirewallTrust, format!("interface={name}")));
+    let file =
+        Resource::file(FIREWALLD_ZONE, text).needs(Id::unit(FIREWALL_UNIT)).restarts(OVERLAY_UNIT);
+    earlier.into_iter().fold(file, Resource::needs)
 }

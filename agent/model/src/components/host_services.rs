@@ -1,6 +1,6 @@
 //! Settings for the host's own services that would otherwise undo or block a node's work.
 
-use super::component::{Component, ServiceReader};
+use super::component::{Component, Reload, ServiceReader};
 use super::inputs::{Built, Inputs};
 use crate::paths::{self, CONTAINERD_UNIT, KUBELET_UNIT, OVERLAY_UNIT};
 use crate::render::HEADER;
@@ -10,7 +10,7 @@ pub const SETTINGS: Component = Component {
     readers: &[ServiceReader {
         path: paths::NETWORK_MANAGER_SETTINGS,
         unit: "NetworkManager.service",
-        verb: "reload",
+        reload: Reload::Systemctl("reload"),
         is_told_of_revert: true,
     }],
     ..Component::node("neighbours", settings)
@@ -21,7 +21,7 @@ pub const FAPOLICYD: Component = Component {
         path: paths::FAPOLICYD_RULES,
         unit: "fapolicyd.service",
         // Its unit compiles the rules as it starts.
-        verb: "restart",
+        reload: Reload::Systemctl("restart"),
         // It must go on allowing the binaries that are still at work, nodegraft among them.
         is_told_of_revert: false,
     }],

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::facts::Facts;
+use crate::firewall::Inherited;
 use crate::ledger::Goal;
 use crate::profile::Profile;
 use crate::release::Release;
@@ -32,6 +33,7 @@ pub struct Inputs {
     pub reads_drop_ins: bool,
     /// The earlier choice of node IP, for a repair while the machine's link is down.
     pub last_node_ip: Option<Option<IpAddr>>,
+    pub inherited: Inherited,
 }
 
 /// What the hub has assigned to the node.
@@ -65,6 +67,14 @@ impl Inputs {
             Err(_) if config.skips.contains(&Skip::NodeIp) => Ok(None),
             Err(refusal) => self.last_node_ip.ok_or(refusal),
         }
+    }
+
+    /// For what the earlier binary could not undo after a rollback.
+    pub(super) fn wait_for_confirmed_agent(&self) -> Result<(), Stop> {
+        if self.facts.agent_is_unconfirmed && !self.first_join {
+            return Err(Stop::Waiting("the end of `upgrade --agent`"));
+        }
+        Ok(())
     }
 
     pub(super) fn config(&self) -> Result<&Config, Stop> {

@@ -4,7 +4,7 @@ use super::component::Component;
 use super::inputs::{Built, Inputs};
 use super::teardown::{Cleanup, RevertRule};
 use crate::facts::{BRIDGE_FILTER, KERNEL_MODULES};
-use crate::paths::{CONTAINERD_UNIT, KUBELET_UNIT};
+use crate::paths::{CONTAINERD_UNIT, IP_FORWARD, IPTABLES_UNIT, KUBELET_UNIT};
 use crate::render::HEADER;
 use crate::resource::{Id, Kind, Resource, Spec};
 
@@ -26,7 +26,7 @@ const VALUES: [(&str, &str); 7] = [
     ("kernel.panic_on_oops", "1"),
     ("vm.overcommit_memory", "1"),
     ("vm.panic_on_oom", "0"),
-    ("net.ipv4.ip_forward", "1"),
+    (IP_FORWARD, "1"),
 ];
 
 fn modules(inputs: &Inputs) -> Built {
@@ -42,8 +42,10 @@ fn modules(inputs: &Inputs) -> Built {
 
 fn sysctls(_: &Inputs) -> Built {
     let lines = VALUES.map(|(key, value)| format!("{key} = {value}\n"));
-    let mut resources =
-        vec![Resource::file("/etc/sysctl.d/99-nodeadm.conf", HEADER.to_owned() + &lines.concat())];
+    // A boot must not switch forwarding on without the chains that limit it.
+    let file = Resource::file("/etc/sysctl.d/99-nodeadm.conf", HEADER.to_owned() + &lines.concat())
+        .needs(Id::new(Kind::Autostart, IPTABLES_UNIT));
+    let mut resources = vec![file];
     resources.extend(VALUES.map(|(key, value)| {
         Resource::from(Spec::Sysctl { key: key.into(), value: value.into() })
             .before(Id::unit(KUBELET_UNIT))

@@ -33,7 +33,8 @@ const STATE: [&str; 11] = [
     "pod_status_manager_state",
 ];
 
-pub(super) const SOFTWARE: Component = Component::software("kubelet", software);
+pub(super) const SOFTWARE: Component =
+    Component { held: unit_during_agent_upgrade, ..Component::software("kubelet", software) };
 
 pub(super) const SERVICE: Component = Component {
     config_is_skippable: true,
@@ -45,6 +46,11 @@ pub(super) const SERVICE: Component = Component {
 pub fn root_directory(config: Option<&Config>) -> PathBuf {
     let stated = config.and_then(|config| config.kubelet.flag("root-dir"));
     Path::new("/").join(stated.unwrap_or(paths::KUBELET_DIR))
+}
+
+/// The unit of release 0.1 opens iptables' policy, which the pods need until our chains are there.
+fn unit_during_agent_upgrade(inputs: &Inputs) -> Option<Id> {
+    inputs.wait_for_confirmed_agent().err().map(|_| Id::file(paths::unit_file(KUBELET_UNIT)))
 }
 
 fn software(inputs: &Inputs) -> Built {

@@ -9,6 +9,8 @@ mod component;
 pub mod containerd;
 mod desired;
 mod firewall;
+mod firewall_service;
+pub mod forwarding;
 mod host_services;
 mod inputs;
 mod kernel;
@@ -24,7 +26,7 @@ mod swap;
 mod teardown;
 mod tools;
 
-pub use self::component::{Component, Prune, Reader, ServiceReader};
+pub use self::component::{Component, Prune, Reader, Reload, ServiceReader};
 pub use self::desired::Desired;
 use self::inputs::Stop;
 pub use self::inputs::{Inputs, OverlayAssignment};
@@ -48,12 +50,14 @@ static COMPONENTS: &[Component] = &[
     kernel::SYSCTLS,
     swap::OFF,
     firewall::PORTS,
-    firewall::OVERLAY_PORT,
-    firewall::POD_FORWARDING,
+    firewall::EARLIER_OVERLAY_PORT,
+    firewall::FIREWALLD,
+    forwarding::CHAINS,
     host_services::SETTINGS,
     proxy::SETTINGS,
     agent::SERVICE,
     overlay::SERVICE,
+    firewall_service::SERVICE,
     pod_network::BRIDGE,
     containerd::PACKAGED_BINARIES,
     containerd::SERVICE,
@@ -66,7 +70,12 @@ static COMPONENTS: &[Component] = &[
 ];
 
 /// The components that a new enrolment at the hub changes.
-pub const OVERLAY_COMPONENTS: &[&str] = &[overlay::SERVICE.name, pod_network::BRIDGE.name];
+pub const OVERLAY_COMPONENTS: &[&str] = &[
+    overlay::SERVICE.name,
+    firewall_service::SERVICE.name,
+    forwarding::CHAINS.name,
+    pod_network::BRIDGE.name,
+];
 
 pub fn desire(inputs: &Inputs) -> Result<Desired> {
     let mut desired = Desired::default();

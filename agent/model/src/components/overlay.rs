@@ -10,7 +10,7 @@ use super::teardown::{Cleanup, Residue, Stage, Teardown};
 use crate::checks;
 use crate::paths::{self, KUBELET_UNIT, OVERLAY_PORT, OVERLAY_SOCKET_UNIT, OVERLAY_UNIT};
 use crate::render::HEADER;
-use crate::resource::{Hook, Id, Probe, Resource, Spec};
+use crate::resource::{Hook, Id, Probe, Resource, Spec, Tunnel};
 
 pub(super) const SERVICE: Component =
     Component { residue, state_files: &["overlay.json"], ..Component::node("overlay", tunnel) };
@@ -31,7 +31,8 @@ pub fn is_marked(
 fn tunnel(inputs: &Inputs) -> Built {
     let Some(assignment) = inputs.overlay()? else { return Ok(Vec::new()) };
     let cluster = &inputs.cluster()?.connection;
-    let tunnel = assignment.tunnel.clone().toward(cluster);
+    let tunnel =
+        Tunnel { snat: inputs.class_fields().snat(), ..assignment.tunnel.clone().toward(cluster) };
     checks::gateway_routes_to_api(&tunnel.gateway_networks, cluster)?;
     let first = |resource: Resource| resource.before(Id::unit(OVERLAY_UNIT));
     let [socket, socket_at_boot] = service(OVERLAY_SOCKET_UNIT, true);

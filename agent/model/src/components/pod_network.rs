@@ -3,32 +3,29 @@
 use ipnet::Ipv4Net;
 use serde_json::json;
 
-use super::builders::{package, service, unit_file};
-use super::component::{Component, Prune};
+use super::component::Component;
 use super::inputs::{Built, Inputs, Stop};
-use super::teardown::{Cleanup, Residue, RevertRule, Stage, Teardown};
-use super::tools::Tool;
+use super::teardown::{Cleanup, Residue, Stage, Teardown};
 use crate::facts::is_cni_config;
 use crate::paths::{self, FIREWALL_UNIT, KUBELET_UNIT};
-use crate::resource::{Id, Kind, Package, Probe, Resource, Spec, Tunnel};
+use crate::resource::{Id, Kind, Resource, Spec, Tunnel};
 use crate::{Problem, render};
 
 pub const LABEL: &str = "nodegraft.io/pod-network";
 /// On a Node whose pods are under the rules that a hub has sent.
 pub const ENFORCES_POLICY: &str = "nodegraft.io/network-policy";
+/// On a Node whose class cuts off the pods that no policy selects.
+pub const DEFAULT_DENY: &str = "nodegraft.io/default-deny";
+/// On a Node whose pods are also under security groups.
+pub const HAS_POD_GROUPS: &str = "nodegraft.io/pod-security-groups";
 pub const NETWORK: &str = "nodegraft";
 pub const IPAM_DIR: &str = "/run/nodegraft-ipam";
+/// Where the container runtime keeps each call of the CNI, to repeat it when the pod ends.
+pub const CNI_CACHE: &str = "/var/lib/cni/results";
 const FILE: &str = "05-nodegraft.conflist";
 
-pub(super) const BRIDGE: Component = Component {
-    prune: Prune::SettingsAndUnits,
-    reverts: &[RevertRule {
-        then: Some(|| Cleanup::Tables(&[paths::POLICY_TABLE, paths::POLICY_TABLE_COPY])),
-        ..RevertRule::of(Kind::Unit, FIREWALL_UNIT)
-    }],
-    residue,
-    ..Component::node("pod-network", bridge)
-};
+pub(super) const BRIDGE: Component =
+    Component { residue, ..Component::node("pod-network", bridge) };
 
 pub fn config_path() -> String {
     format!("{}/{FILE}", paths::CNI_CONFIG_DIR)
@@ -48,24 +45,25 @@ fn bridge(inputs: &Inputs) -> Built {
         });
     }
     let facts = &inputs.facts;
-    if inputs.first_join || !facts.pods_lack_firewall {
-        let mut resources = firewall(inputs);
-        resources.push(config_file(paths::CNI_PLUGIN_NAME, cidr, mtu));
-        return Ok(resources);
+    let plugin = Resource::from(Spec::Link {
+        path: format!("{}/{}", paths::CNI_BIN_DIR, paths::CNI_PLUGIN_NAME),
+        target: paths::AGENT.into(),
+    });
+    let file = config_file(paths::CNI_PLUGIN_NAME, cidr, mtu);
+    if inputs.first_join {
+        return Ok(vec![plugin.before(Id::unit(KUBELET_UNIT)), file]);
+    }
+    if !facts.pods_lack_firewall {
+        return Ok(vec![plugin, file]);
     }
 
     // The node is from release 0.1. Its pods go on starting as they do until the plugin can work, and
     // until no rollback can take that away again.
-    Ok(if facts.agent_is_unconfirmed {
-        vec![config_file("bridge", cidr, mtu)]
-    } else if !facts.has_nft {
-        vec![nftables(inputs), config_file("bridge", cidr, mtu)]
-    } else {
-        let mut resources = firewall(inputs);
-        let file = config_file(paths::CNI_PLUGIN_NAME, cidr, mtu);
-        resources.push(resources.iter().map(Resource::id).fold(file, Resource::needs));
-        resources
-    })
+    if facts.agent_is_unconfirmed || !facts.has_nft {
+        return Ok(vec![config_file("bridge", cidr, mtu)]);
+    }
+    let needs = [plugin.id(), Id::unit(FIREWALL_UNIT), Id::new(Kind::Autostart, FIREWALL_UNIT)];
+    Ok(vec![plugin, needs.into_iter().fold(file, Resource::needs)])
 }
 
 fn config_file(plugin: &str, cidr: Ipv4Net, mtu: u16) -> Resource {
@@ -88,39 +86,8 @@ fn config_file(plugin: &str, cidr: Ipv4Net, mtu: u16) -> Resource {
     Resource::file(config_path(), render::json(&network)).before(Id::unit(paths::CONTAINERD_UNIT))
 }
 
-/// After the join it is installed by itself, so that a repository out of reach holds up no other repair.
-fn nftables(inputs: &Inputs) -> Resource {
-    let nftables = Tool::Nftables.spec(&inputs.facts.os);
-    if inputs.first_join {
-        return package(nftables);
-    }
-    package(Package { transaction: "nftables", ..nftables }).needs(Id::packages())
-}
-
-/// The service that enforces NetworkPolicy, and the CNI plugin that holds a new pod until it does.
-fn firewall(inputs: &Inputs) -> Vec<Resource> {
-    let nftables = nftables(inputs);
-    let mut plugin = Resource::from(Spec::Link {
-        path: format!("{}/{}", paths::CNI_BIN_DIR, paths::CNI_PLUGIN_NAME),
-        target: paths::AGENT.into(),
-    });
-    let [running, at_boot] = service(FIREWALL_UNIT, true);
-    let mut running =
-        running.probed_by(Probe::FirewallSocket).needs(nftables.id()).needs(Id::file(paths::AGENT));
-    if inputs.first_join {
-        running = running.before(Id::unit(KUBELET_UNIT));
-        plugin = plugin.before(Id::unit(KUBELET_UNIT));
-    }
-    let unit = include_str!("../../../../systemd/nodegraft-firewall.service");
-    vec![nftables, plugin, unit_file(FIREWALL_UNIT, unit), running, at_boot]
-}
-
 fn residue(_: &Teardown) -> Vec<Residue> {
-    Stage::Disconnected.removes([
-        Cleanup::Unit(FIREWALL_UNIT),
-        Cleanup::Tree(paths::FIREWALL_DIR.into()),
-        Cleanup::Tree(IPAM_DIR.into()),
-    ])
+    Stage::Disconnected.removes([Cleanup::Tree(IPAM_DIR.into())])
 }
 
 /// containerd uses the first file by name, and Cilium renames all that are not its own. Multus only

@@ -30,6 +30,7 @@ impl Inputs {
             } else {
                 None
             },
+            inherited: Some(self.inherited_in_force()),
         })
     }
 }

@@ -50,7 +50,7 @@ fn packages(inputs: &Inputs) -> Built {
     let facts = &inputs.facts;
     let os = &facts.os;
     let mut packages = vec![Tool::Iptables.resource(os).before(Id::unit(KUBELET_UNIT))];
-    // Only the built-in pod network needs it, and an image cannot know whether it will join one.
+    // Only the overlay needs it, and an image cannot know whether it will join one.
     if inputs.goal == Goal::Installed {
         packages.push(Tool::Nftables.resource(os));
     }

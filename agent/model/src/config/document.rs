@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use super::reader::{Field, Notes};
+use super::spec::NodeSpec;
 use super::stated::{Relation, Stated};
 use super::yaml::{self, MAX_BYTES, Node, Pair, Value};
 use super::{Config, Overrides, Provider, pools, rewrite, spec};
@@ -90,8 +91,9 @@ fn merge_layers(
         let unstated = Stated::of(&root).select(flags, &[Relation::Unstated]);
         merge(&mut root, unstated.to_tree(notes), &mut Vec::new());
     }
-    let (mut config, provider) = spec::read(&Field::root(&root, notes), Secret::new(saved));
-    pools::read(&others, notes, config.as_mut());
+    let NodeSpec { mut config, provider, ignored_fields } =
+        spec::read(&Field::root(&root, notes), Secret::new(saved));
+    pools::read(&others, notes, config.as_mut(), &ignored_fields);
     Ok((config, provider))
 }
 

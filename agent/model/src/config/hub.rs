@@ -6,10 +6,11 @@ use ipnet::Ipv4Net;
 
 use super::document::first_of_kind;
 use super::overlay::{hub_address, port};
-use super::pools;
 use super::reader::{Field, Notes};
-use super::values::{credential_path, metrics, name_and_region, one_of};
+use super::values::{CIDR_FIX, cidr, credential_path, metrics, name_and_region, one_of, tags};
+use super::{firewall, pools};
 use crate::diagnostic::{Diagnostic, FieldError};
+use crate::firewall::allow::SecurityGroup;
 use crate::pool::{HubPool, Subnet};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -25,6 +26,7 @@ pub struct HubConfig {
     pub node_subnets: Vec<Subnet>,
     pub pod_subnets: Vec<Subnet>,
     pub pools: Vec<HubPool>,
+    pub security_groups: Vec<SecurityGroup>,
     pub gateway_networks: Vec<Ipv4Net>,
     pub route_tables: Vec<String>,
     /// The target of the routes. Without one, the instance's first interface.
@@ -80,6 +82,7 @@ fn hub(root: &Field<'_>) -> HubConfig {
         "podNetwork",
         "subnets",
         "pools",
+        "securityGroups",
         "gateway",
         "certificateLifetime",
         "quarantine",
@@ -122,6 +125,7 @@ fn hub(root: &Field<'_>) -> HubConfig {
             &spec.get("pools"),
             &[&node_subnets[..], &pod_subnets].concat(),
         ),
+        security_groups: firewall::read_security_groups(&spec.get("securityGroups")),
         node_subnets,
         pod_subnets,
         gateway_networks: networks
@@ -159,19 +163,6 @@ fn ec2_id(kind: &str) -> impl Fn(&str) -> Result<String, FieldError> {
             return Err(FieldError::new(format!("{text:?} is not that kind of ID"), fix));
         }
         Ok(text.to_owned())
-    }
-}
-
-const CIDR_FIX: &str = "Give an IPv4 network, such as 10.200.0.0/16.";
-
-fn cidr(text: &str) -> Result<Ipv4Net, FieldError> {
-    match text.parse::<Ipv4Net>() {
-        Ok(network) if network == network.trunc() => Ok(network),
-        Ok(network) => Err(FieldError::new(
-            format!("{text} has host bits set"),
-            format!("Write {}.", network.trunc()),
-        )),
-        Err(_) => Err(FieldError::new(format!("{text:?} is not an IPv4 CIDR"), CIDR_FIX)),
     }
 }
 
@@ -215,7 +206,7 @@ fn subnets(field: &Field<'_>, builtin_pod_network: bool) -> (Vec<Subnet>, Vec<Su
             cidr,
             block_prefix,
             zone: section.get("zone").text().map(str::to_owned),
-            tags: pools::tags(&section.get("tags")),
+            tags: tags(&section.get("tags")),
         });
     }
     if all_parsed && (nodes.is_empty() || (pods.is_empty() && builtin_pod_network)) {

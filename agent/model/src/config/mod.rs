@@ -2,7 +2,9 @@
 
 mod activation;
 mod artifacts;
+mod class_fields;
 mod document;
+mod firewall;
 mod flags;
 mod folded;
 mod hub;
@@ -35,8 +37,8 @@ pub use self::node::kubelet_taints;
 pub use self::overrides::{KubeadmJoin, Overrides};
 pub use self::saved_flags::{SavedConfig, read_to_send, read_with_flags};
 pub use self::settings::{
-    Activation, Artifacts, Bootstrap, ClusterSettings, Config, Containerd, Credential, Kubelet,
-    Nvidia, Provider, RepairMode, RolesAnywhere,
+    Activation, Artifacts, Bootstrap, ClusterSettings, Config, Containerd, Credential,
+    HostFirewall, Kubelet, Nvidia, Provider, RepairMode, RolesAnywhere,
 };
 pub use self::spec::certificate_authority;
 pub use self::token::bootstrap_token;

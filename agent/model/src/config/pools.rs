@@ -1,11 +1,12 @@
 //! Karpenter's `NodePool` and its node class beside a `NodeConfig`, and a hub's `pools`.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
+use super::class_fields::SortedFields;
 use super::reader::{Field, Notes, Section};
-use super::values::one_of;
+use super::values::{one_of, terms};
 use super::yaml::Node;
-use super::{Config, labels, node, placeholders};
+use super::{Config, labels, node};
 use crate::diagnostic::FieldError;
 use crate::pool::{self, HubPool, Limits, Operator, Pool, Requirement, Subnet, Term};
 
@@ -44,15 +45,25 @@ pub fn is_pool_document(document: &Node) -> bool {
 }
 
 /// Folds the node's pool into `config`, whether a document describes it or only a label names it.
-pub fn read(documents: &[Node], notes: &Notes, mut config: Option<&mut Config>) {
-    read_documents(documents, notes, config.as_deref_mut());
+pub fn read(
+    documents: &[Node],
+    notes: &Notes,
+    mut config: Option<&mut Config>,
+    ignored: &BTreeSet<String>,
+) {
+    read_documents(documents, notes, config.as_deref_mut(), ignored);
     if let Some(config) = config {
         pool::ensure_instance_type(&mut config.labels);
     }
 }
 
 /// The configuration's own labels and taints win.
-fn read_documents(documents: &[Node], notes: &Notes, config: Option<&mut Config>) {
+fn read_documents(
+    documents: &[Node],
+    notes: &Notes,
+    config: Option<&mut Config>,
+    ignored: &BTreeSet<String>,
+) {
     let pools: Vec<_> = documents.iter().filter(|document| kind(document) == "NodePool").collect();
     if pools.is_empty() {
         return documents.iter().for_each(|class| report_unused_class(class, notes));
@@ -75,13 +86,14 @@ fn read_documents(documents: &[Node], notes: &Notes, config: Option<&mut Config>
     };
 
     let root = Field::root(document, notes);
+    let mut others = Vec::new();
     let mut unused = Vec::new();
     let (pool_name, spec) = header(&root, "karpenter.sh/v1");
-    let spec = spec.part_of_section(&["template", "limits"], &mut unused);
+    let spec = spec.part_of_section(&["template", "limits"], &mut others);
     let template = spec.get("template").section(&["metadata", "spec"]);
-    let metadata = template.get("metadata").part_of_section(&["labels"], &mut unused);
+    let metadata = template.get("metadata").part_of_section(&["labels"], &mut others);
     let keys = ["nodeClassRef", "requirements", "taints", "startupTaints"];
-    let template = template.get("spec").part_of_section(&keys, &mut unused);
+    let template = template.get("spec").part_of_section(&keys, &mut others);
     let taints_at = |key| template.get(key).items().iter().filter_map(node::taint).collect();
     let mut taints: Vec<_> = taints_at("taints");
     let startup_taints = taints_at("startupTaints");
@@ -89,7 +101,7 @@ fn read_documents(documents: &[Node], notes: &Notes, config: Option<&mut Config>
     let mut pool = Pool {
         requirements: requirements
             .iter()
-            .filter_map(|item| requirement(item, &mut unused))
+            .filter_map(|item| requirement(item, &mut others))
             .collect(),
         limits: limits(&spec.get("limits").part_of_section(&["cpu", "memory"], &mut unused)),
         name: pool_name.unwrap_or_default(),
@@ -99,13 +111,15 @@ fn read_documents(documents: &[Node], notes: &Notes, config: Option<&mut Config>
     labels.insert(pool::LABEL.into(), pool.name.clone());
 
     let reference = template.get("nodeClassRef").section(&["group", "kind", "name"]);
-    if let Some(mut class) = referenced_class(&reference, documents, notes) {
-        [pool.node_subnets, pool.pod_subnets] = class.selectors;
-        labels.extend(class.label);
-        unused.append(&mut class.unused);
-    }
+    let Class { selectors, label, mut rest } =
+        referenced_class(&reference, documents, notes).unwrap_or_default();
+    [pool.node_subnets, pool.pod_subnets] = selectors;
+    labels.extend(label);
+    others.iter().for_each(|name| rest.add_name(name));
+    unused.append(&mut rest.harmless);
 
     let Some(config) = config else { return };
+    config.class_fields = rest.fields.without(ignored);
     labels.append(&mut config.labels);
     let is_irrelevant =
         |rule: &mut Requirement| rule.is_only_for_ec2() && !labels.contains_key(&rule.key);
@@ -136,12 +150,12 @@ fn read_documents(documents: &[Node], notes: &Notes, config: Option<&mut Config>
 }
 
 /// What a node class gives a node.
+#[derive(Default)]
 struct Class {
     /// In the order of [`SELECTORS`].
     selectors: [Vec<Term>; 2],
     label: Option<(String, String)>,
-    /// Its fields that mean nothing here.
-    unused: Vec<String>,
+    rest: SortedFields,
 }
 
 /// An `EC2NodeClass` may be in the file only for Karpenter's sake.
@@ -161,7 +175,7 @@ fn referenced_class(reference: &Section<'_>, documents: &[Node], notes: &Notes) 
         let is_wanted = |document: &&Node| kind(document) == class.kind && name(document) == wanted;
         let Some(document) = documents.iter().find(is_wanted) else { continue };
         if class.kind == EC2_CLASS.kind && wanted == DEFAULT_CLASS {
-            return read_optional_class(document, class, notes);
+            return Some(read_optional_class(document, class, notes));
         }
         return Some(read_class(document, class, notes));
     }
@@ -174,29 +188,35 @@ fn referenced_class(reference: &Section<'_>, documents: &[Node], notes: &Notes) 
 
 fn read_class(document: &Node, class: &ClassKind, notes: &Notes) -> Class {
     let (name, spec) = header(&Field::root(document, notes), class.api_version);
-    let mut unused = Vec::new();
-    let spec = spec.part_of_section(&SELECTORS, &mut unused);
+    let mut others = Vec::new();
+    let spec = spec.part_of_section(&SELECTORS, &mut others);
+    let mut rest = SortedFields::default();
+    for name in &others {
+        spec.get(name).node().into_iter().for_each(|value| rest.add(name, value));
+    }
     Class {
-        selectors: SELECTORS.map(|key| terms(&spec.get(key))),
+        selectors: SELECTORS.map(|key| terms(&spec.get(key), &["id", "tags"])),
         label: name.map(|name| (class.label.to_owned(), name)),
-        unused,
+        rest,
     }
 }
 
 /// Joined nodes have saved files in which nothing has checked this class, and those must stay valid.
 /// So one with errors is left out, with a warning for each.
-fn read_optional_class(document: &Node, class: &ClassKind, notes: &Notes) -> Option<Class> {
+fn read_optional_class(document: &Node, class: &ClassKind, notes: &Notes) -> Class {
     let own_notes = Notes::default();
     let read = read_class(document, class, &own_notes);
     let errors = own_notes.errors.take();
     if errors.is_empty() {
-        return Some(read);
+        return read;
     }
     for mut error in errors {
         error.cause = format!("{}, so the {} is not applied", error.cause, class.kind);
         notes.warnings.borrow_mut().push(error);
     }
-    None
+    let mut left_out = Class::default();
+    left_out.rest.add_unusable("nodeClassRef", format!("its {} has mistakes", class.kind));
+    left_out
 }
 
 /// The name and the `spec`.
@@ -241,27 +261,6 @@ fn limits(section: &Section<'_>) -> Limits {
         })
     };
     Limits { cpu_millis: amount("cpu", 1000.0), memory_bytes: amount("memory", 1.0) }
-}
-
-pub fn tags(field: &Field<'_>) -> BTreeMap<String, String> {
-    let tag = |(key, value): (&str, Field<'_>)| {
-        Some((key.to_owned(), value.accept(placeholders::check(value.literal()?))?.to_owned()))
-    };
-    field.entries().into_iter().filter_map(tag).collect()
-}
-
-fn terms(field: &Field<'_>) -> Vec<Term> {
-    let term = |item: &Field<'_>| {
-        let section = item.section(&["id", "tags"]);
-        let id = section.get("id").optional(|text| Ok(text.to_owned()));
-        let term = Term { id, tags: tags(&section.get("tags")) };
-        if ["id", "tags"].iter().all(|key| section.get(key).node().is_none()) {
-            section
-                .report_none_of(&["id", "tags"], FieldError::new("is empty", "Give id or tags."));
-        }
-        term
-    };
-    field.items().iter().map(term).collect()
 }
 
 pub fn read_hub_pools(field: &Field<'_>, subnets: &[Subnet]) -> Vec<HubPool> {

@@ -11,6 +11,8 @@ use super::flags::Flag;
 use super::labels::{Taint, ZONE};
 use super::overrides::Overrides;
 use crate::facts::Facts;
+use crate::firewall::allow::AllowRule;
+use crate::node_class::ClassFields;
 use crate::pool::{self, AllocationRequest, Capacity, Pool};
 use crate::proxy::Proxy;
 use crate::runtime::Source;
@@ -30,6 +32,10 @@ pub struct Config {
     /// Only for the Node's registration. A controller removes them later.
     pub startup_taints: Vec<Taint>,
     pub pool: Option<Pool>,
+    /// Without those that `spec.ignoreFields` names.
+    pub class_fields: ClassFields,
+    pub states_ignored_fields: bool,
+    pub firewall: HostFirewall,
     /// Each `host:port`. With none, the node is on a routed network.
     pub hubs: Vec<String>,
     /// The overlay's UDP port.
@@ -95,6 +101,13 @@ impl Config {
         self.provider.bootstrap().is_some()
             && self.nvidia.is_some_and(|nvidia| nvidia.device_plugin)
     }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct HostFirewall {
+    /// `None` where the key is missing.
+    pub allow: Option<Vec<AllowRule>>,
+    pub pods_reach_metadata: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -216,6 +229,11 @@ impl Kubelet {
     pub fn add_drop_in(&mut self, text: &[u8]) {
         let keys: serde_json::Map<_, _> = serde_yaml::from_slice(text).unwrap_or_default();
         self.config.extend(keys);
+    }
+
+    pub fn port(&self) -> u16 {
+        let stated = self.setting("port", "port").and_then(|port| port.parse().ok());
+        stated.unwrap_or(paths::KUBELET_PORT)
     }
 
     /// The last value that the user gave a flag.

@@ -1,18 +1,28 @@
 //! The fields of a `NodeConfig`, and the rules of its cluster, kubelet and containerd blocks.
 
+use std::collections::BTreeSet;
+
 use super::reader::Field;
 use super::values::{absolute_path, metrics, name_and_region, one_of};
 use super::yaml::Node;
 use super::{
     Artifacts, ClusterSettings, Config, Containerd, Kubelet, Nvidia, Provider, RepairMode,
-    artifacts, flags, hybrid, node, overlay, proxy,
+    artifacts, firewall, flags, hybrid, node, overlay, proxy,
 };
 use crate::diagnostic::FieldError;
+use crate::node_class::ClassFields;
 use crate::runtime::{Source, syntax};
 use crate::skips::{self, Skip};
 use crate::{Secret, cluster};
 
-pub fn read(root: &Field<'_>, text: Secret) -> (Option<Config>, Option<Provider>) {
+/// What a `NodeConfig` says, before its pool is folded in.
+pub struct NodeSpec {
+    pub config: Option<Config>,
+    pub provider: Option<Provider>,
+    pub ignored_fields: BTreeSet<String>,
+}
+
+pub fn read(root: &Field<'_>, text: Secret) -> NodeSpec {
     let top = root.section(&["apiVersion", "kind", "metadata", "spec"]);
     top.get("apiVersion").optional(one_of(&["node.eks.aws/v1alpha1"]));
     top.get("kind").optional(one_of(&["NodeConfig"]));
@@ -30,6 +40,8 @@ pub fn read(root: &Field<'_>, text: Secret) -> (Option<Config>, Option<Provider>
         "repair",
         "metrics",
         "instance",
+        "firewall",
+        "ignoreFields",
     ]);
     // An EC2 setting, which nodeadm accepts and ignores on hybrid nodes.
     let storage = spec.get("instance").section(&["localStorage"]).get("localStorage");
@@ -72,6 +84,10 @@ pub fn read(root: &Field<'_>, text: Secret) -> (Option<Config>, Option<Provider>
         _ => RepairMode::Auto,
     };
     let metrics = metrics(&spec.get("metrics"), 9641);
+    let firewall = firewall::read(&spec.get("firewall"), !hubs.is_empty());
+    let ignored = spec.get("ignoreFields");
+    let name_of = |item: &Field<'_>| item.required("Name a field.", |name| Ok(name.to_owned()));
+    let ignored_fields = ignored.items().iter().filter_map(name_of).collect();
     let config = cluster.zip(provider.clone()).map(|(cluster, provider)| Config {
         cluster,
         provider,
@@ -82,6 +98,9 @@ pub fn read(root: &Field<'_>, text: Secret) -> (Option<Config>, Option<Provider>
         taints,
         startup_taints: Vec::new(),
         pool: None,
+        class_fields: ClassFields::default(),
+        states_ignored_fields: ignored.node().is_some(),
+        firewall,
         hubs,
         port,
         nvidia,
@@ -93,7 +112,7 @@ pub fn read(root: &Field<'_>, text: Secret) -> (Option<Config>, Option<Provider>
         text,
         flags: None,
     });
-    (config, provider)
+    NodeSpec { config, provider, ignored_fields }
 }
 
 fn nvidia(field: &Field<'_>) -> Option<Nvidia> {

@@ -1,11 +1,15 @@
 //! Parsers for the values that several blocks have.
 
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 
-use super::Credential;
+use ipnet::Ipv4Net;
+
 use super::reader::{Field, Section};
+use super::{Credential, placeholders};
 use crate::diagnostic::FieldError;
 use crate::names::is_dns_name;
+use crate::pool::Term;
 use crate::{Secret, partition};
 
 const REGION_FIX: &str = "Set it to the cluster's AWS region, such as us-west-2.";
@@ -101,4 +105,38 @@ pub fn metrics(field: &Field<'_>, default_port: u16) -> Option<SocketAddr> {
         }),
     });
     listen.unwrap_or(Some((Ipv4Addr::LOCALHOST, default_port).into()))
+}
+
+pub const CIDR_FIX: &str = "Give an IPv4 network, such as 10.200.0.0/16.";
+
+pub fn cidr(text: &str) -> Result<Ipv4Net, FieldError> {
+    match text.parse::<Ipv4Net>() {
+        Ok(network) if network == network.trunc() => Ok(network),
+        Ok(network) => Err(FieldError::new(
+            format!("{text} has host bits set"),
+            format!("Write {}.", network.trunc()),
+        )),
+        Err(_) => Err(FieldError::new(format!("{text:?} is not an IPv4 CIDR"), CIDR_FIX)),
+    }
+}
+
+pub fn tags(field: &Field<'_>) -> BTreeMap<String, String> {
+    let tag = |(key, value): (&str, Field<'_>)| {
+        Some((key.to_owned(), value.accept(placeholders::check(value.literal()?))?.to_owned()))
+    };
+    field.entries().into_iter().filter_map(tag).collect()
+}
+
+/// A selector, whose terms may have these `keys`.
+pub fn terms(field: &Field<'_>, keys: &[&'static str]) -> Vec<Term> {
+    let term = |item: &Field<'_>| {
+        let section = item.section(keys);
+        if keys.iter().all(|key| section.get(key).node().is_none()) {
+            let fix = format!("Give {}.", keys.join(" or "));
+            section.report_none_of(keys, FieldError::new("is empty", fix));
+        }
+        let text = |key| section.get(key).optional(|text| Ok(text.to_owned()));
+        Term { id: text("id"), name: text("name"), tags: tags(&section.get("tags")) }
+    };
+    field.items().iter().map(term).collect()
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::entry::{Entry, Prior};
 use crate::cluster::Cluster;
 use crate::config::Overrides;
+use crate::firewall::Inherited;
 use crate::profile::Profile;
 use crate::release::Release;
 use crate::resource::Id;
@@ -75,6 +76,9 @@ pub struct LastKnownGood {
     pub reads_drop_ins: bool,
     /// The node IP, where it was not left to kubelet.
     pub node_ip: Option<IpAddr>,
+    /// `None` as release 0.1 has saved it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inherited: Option<Inherited>,
 }
 
 /// A goal that takes more than one reconcile. Whoever holds the driver lock goes on from its phase.

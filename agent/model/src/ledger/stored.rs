@@ -5,6 +5,7 @@ use serde_json::{Map, Value};
 
 use super::format1;
 use super::record::Ledger;
+use crate::resource::Kind;
 use crate::runtime::fragments;
 
 /// Reading takes the format from the document. Writing leaves it to the store to add the number.
@@ -29,8 +30,12 @@ impl StoredLedger {
     }
 }
 
-/// A reader of format 1 would overlook saved flags, and apply inherited containerd settings unfiltered.
+/// A reader of format 1 would overlook saved flags, apply inherited containerd settings unfiltered, and
+/// fail at a kind that it does not know.
 fn fits_format_1(ledger: &Ledger) -> bool {
+    if ledger.entries.keys().any(|id| id.kind == Kind::FirewallRule) {
+        return false;
+    }
     let current =
         ledger.last_known_good.iter().map(|last| (&last.flags, &last.containerd_fragments));
     let next =

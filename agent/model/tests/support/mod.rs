@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use nodegraft_model::cluster::{Cluster, Connection};
-use nodegraft_model::components::{Desired, Inputs};
+use nodegraft_model::components::{Desired, Inputs, OverlayAssignment};
 use nodegraft_model::config::{self, Config, Overrides};
 use nodegraft_model::facts::{Cgroup, Facts, Swap};
 use nodegraft_model::ledger::{Applied, Entry, Goal, Ledger, Prior};
@@ -12,9 +12,9 @@ use nodegraft_model::manifest::Manifest;
 use nodegraft_model::os::{Arch, Os};
 use nodegraft_model::plan::Change;
 use nodegraft_model::profile::{AuthMethod, MachineIdentity, Profile};
-use nodegraft_model::resource::{Id, Observed, Spec};
+use nodegraft_model::resource::{Id, Observed, Spec, Tunnel};
 use nodegraft_model::runtime::{self, Offers};
-use nodegraft_model::{Digest, Minor, VersionRequest};
+use nodegraft_model::{Digest, Minor, Secret, VersionRequest};
 
 pub const SSM: &str = include_str!("../../../../examples/ssm.yaml");
 
@@ -36,6 +36,7 @@ pub fn facts(os: Os, arch: Arch) -> Facts {
         systemd_running: true,
         swap: Swap::default(),
         firewall: None,
+        network: Default::default(),
         fips: false,
         apparmor: false,
         resolver_stub: false,
@@ -139,12 +140,30 @@ pub fn inputs_at(version: Minor, facts: Facts, config: Config, offers: &Offers) 
         first_join: false,
         reads_drop_ins: false,
         last_node_ip: None,
+        inherited: Default::default(),
         facts,
     }
 }
 
 pub fn inputs(facts: Facts, extra: &str) -> Inputs {
     inputs_at(Minor(1, 34), facts, config(extra), &Offers::default())
+}
+
+pub const OVERLAY: &str = "  overlay: {hub: hub.test}\n";
+
+pub fn enrolled(address: &str, pod_cidr: Option<&str>) -> Inputs {
+    let tunnel = Tunnel {
+        address: address.parse().unwrap(),
+        pod_cidr: pod_cidr.map(|range| range.parse().unwrap()),
+        cidrs: vec!["10.80.0.0/12".parse().unwrap()],
+        gateway_networks: vec!["10.0.0.0/16".parse().unwrap()],
+        mtu: 1420,
+        services: None,
+        api_servers: Vec::new(),
+        snat: Default::default(),
+    };
+    let overlay = OverlayAssignment { tunnel, enrolment: Secret::new("{}") };
+    Inputs { overlay: Some(overlay), ..inputs(debian(), OVERLAY) }
 }
 
 pub fn text_of<'a>(desired: &'a Desired, wanted: &str) -> &'a str {
@@ -212,10 +231,9 @@ impl World {
             }
             Spec::Archive { .. } => Observed::Members(BTreeMap::new()),
             Spec::Link { target, .. } => Observed::Link(target.clone()),
-            Spec::Packages(_) | Spec::SwapOff | Spec::Tunnel(_) => {
+            Spec::Packages(_) | Spec::SwapOff | Spec::Chains(_) | Spec::Tunnel(_) => {
                 Observed::Outstanding(Vec::new())
             }
-            Spec::Forwarding => Observed::Value("ACCEPT".into()),
             Spec::Sysctl { value, .. } | Spec::Label { value, .. } => {
                 Observed::Value(value.clone())
             }

@@ -5,6 +5,8 @@ mod groups;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use model::firewall::allow::SecurityGroup;
+
 use self::cluster::Cluster;
 use crate::name::{Name, in_namespace};
 use crate::pod::{Labels, Pod};
@@ -19,6 +21,7 @@ pub struct SubscriberId(u64);
 #[derive(Default)]
 pub struct Compiler {
     cluster: Cluster,
+    security_groups: Vec<SecurityGroup>,
     subscribers: BTreeMap<SubscriberId, Subscriber>,
     subscribed: u64,
     /// Since the last flush: the nodes whose pods or policies may have changed.
@@ -39,6 +42,10 @@ struct Subscriber {
 }
 
 impl Compiler {
+    pub fn new(security_groups: Vec<SecurityGroup>) -> Self {
+        Self { security_groups, ..Self::default() }
+    }
+
     pub fn set_namespace(&mut self, name: &str, labels: Option<Labels>) {
         self.cluster.set_namespace(name, labels);
     }
@@ -127,6 +134,9 @@ impl Compiler {
                 let state = |name: &String| (name.clone(), cluster.has_policy_in(name));
                 changed_namespaces.iter().map(state).collect()
             };
+            if is_new {
+                update.security_groups.clone_from(&self.security_groups);
+            }
             if is_new || !update.is_empty() {
                 updates.push((id, update));
             }

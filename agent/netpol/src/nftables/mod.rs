@@ -4,6 +4,7 @@
 
 mod bridge;
 mod endpoint;
+mod host;
 mod ip;
 mod syntax;
 mod table;
@@ -11,6 +12,7 @@ mod table;
 use model::paths::{POLICY_TABLE, POLICY_TABLE_COPY};
 
 pub use self::endpoint::{BridgePorts, Endpoint};
+pub use self::host::{HostRules, HostServices, METADATA_ADDRESSES, REFUSALS_GROUP};
 pub use self::ip::log_group;
 use self::table::Table;
 use crate::rules::Rules;
@@ -29,6 +31,12 @@ impl Ruleset {
     /// For a kernel that refuses the rules: the isolated pods get no new connection.
     pub fn closed(rules: &Rules, ports: &BridgePorts) -> Self {
         Self([ip::closed_table(rules, &ports.pods), bridge::table(rules, ports)])
+    }
+
+    #[must_use]
+    pub fn with_host(mut self, host: &HostRules) -> Self {
+        host.add_to(&mut self.0[0]);
+        self
     }
 
     /// The transactions that replace the tables, whatever is in them.

@@ -1,5 +1,8 @@
 //! The text that `nft` gets.
 
+use nodegraft_netpol::policy::Direction;
+use nodegraft_netpol::rules::{Access, PodId, Rules};
+
 use crate::cluster::{Simulation, pod, policy, yaml};
 
 const EVERY_FORM: &str = "
@@ -38,4 +41,17 @@ fn a_peer_that_comes_or_goes_changes_one_element() {
     assert_eq!(after.since(&before), ["add element ip nodegraft-policy peers-2 { 10.0.1.2 }\n"]);
     assert_eq!(before.since(&after), ["delete element ip nodegraft-policy peers-2 { 10.0.1.2 }\n"]);
     assert!(after.since(&after).is_empty());
+}
+
+#[test]
+fn under_default_deny_only_a_policy_opens_a_pod() {
+    let cluster = with_every_form();
+    let rules = Rules { default_deny: true, ..cluster.nodes[0].rules.clone() };
+    let access = |name: &str| {
+        let (name, pod) = rules.pods.iter().find(|(own, _)| own.to_string() == name).unwrap();
+        let id = PodId { name: name.clone(), uid: pod.uid.clone() };
+        rules.access(&id, pod.address.unwrap(), Direction::Egress)
+    };
+    assert_eq!(access("shop/web"), Access::Isolated(Vec::new()));
+    assert!(matches!(access("shop/db"), Access::Isolated(policies) if policies.len() == 1));
 }

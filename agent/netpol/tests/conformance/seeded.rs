@@ -60,6 +60,7 @@ fn compare(cluster: &Simulation, rng: &mut Rng, counts: &mut BTreeMap<bool, usiz
         policies: cluster.policies.values().collect(),
     };
     let set = PolicySet {
+        default_deny_nodes: Default::default(),
         namespaces: cluster
             .namespaces
             .iter()

@@ -91,6 +91,9 @@ pub enum Command {
     /// Enforce NetworkPolicy (nodegraft-firewall.service runs this)
     #[command(hide = true)]
     FirewallService,
+    /// Put the saved chains into iptables (nodegraft-iptables.service runs this)
+    #[command(hide = true)]
+    LoadChains,
     /// Connect or disconnect a pod (the container runtime runs this)
     #[command(hide = true)]
     Cni,

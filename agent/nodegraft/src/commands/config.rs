@@ -5,6 +5,7 @@ use std::path::Path;
 use engine::state::StateDir;
 use model::config::{self, Config, Overrides, ParsedConfig, Provider};
 use model::diagnostic::Diagnostic;
+use model::node_class::NodeNetwork;
 use model::{Problem, paths};
 
 use crate::cli::ConfigSource;
@@ -41,6 +42,12 @@ fn accept(source: String, mut parsed: ParsedConfig) -> Result<Config, Failure> {
     }
 }
 
+/// What a first join would refuse, whichever pod network the hub has.
+fn check_class(config: &Config) -> model::Result<()> {
+    let network = if config.hubs.is_empty() { NodeNetwork::Routed } else { NodeNetwork::Builtin };
+    config.class_fields.check_honoured(network)
+}
+
 /// A `kubeadm join` line needs no file.
 async fn fetch_or_bare(
     source: &ConfigSource,
@@ -56,7 +63,9 @@ async fn fetch_or_bare(
 /// With the flags folded into its text.
 pub async fn load_folded(source: &ConfigSource, flags: &Overrides) -> Result<Config, Failure> {
     let (source, bytes) = fetch_or_bare(source, flags).await?;
-    accept(source, config::read(&bytes, flags))
+    let config = accept(source, config::read(&bytes, flags))?;
+    check_class(&config)?;
+    Ok(config)
 }
 
 /// For another machine, which gets the flags as flags.
@@ -110,6 +119,11 @@ pub async fn check(source: &ConfigSource) -> Result<(), Failure> {
         let list = if issue.fatal { &mut parsed.errors } else { &mut parsed.warnings };
         list.push(Diagnostic { line, field, cause: format!("{what}: {cause}"), fix });
     }
-    accept(source, parsed)?;
+    let is_saved = source == paths::CONFIG;
+    let config = accept(source, parsed)?;
+    // A node that release 0.1 has joined goes on without such fields, and `status` says so.
+    if !is_saved {
+        check_class(&config)?;
+    }
     Ok(output::line("The configuration is valid.")?)
 }

@@ -52,7 +52,9 @@ async fn prepare() -> Result<()> {
     })?;
     // Without the ledger the tunnel still comes up.
     let cluster = engine::state::StateDir::system().connection();
-    host::tunnel::prepare_node(&cluster.iter().fold(enrolment.tunnel(), Tunnel::toward)).await
+    let snat = firewall::settings::saved().unwrap_or_default().snat;
+    let tunnel = Tunnel { snat, ..enrolment.tunnel() };
+    host::tunnel::prepare_node(&cluster.iter().fold(tunnel, Tunnel::toward)).await
 }
 
 fn hub_lines(hubs: &[HubStatus]) -> impl Iterator<Item = String> {

@@ -34,6 +34,11 @@ fn listed(names: &[Name]) -> String {
 
 fn reason(decision: &Decision, party: &str) -> String {
     match (&decision.isolated_by[..], &decision.allowed_by[..]) {
+        _ if decision.is_closed_by_default => {
+            format!(
+                "denied, because no policy selects {party}, and its node's class is DefaultDeny"
+            )
+        }
         ([], _) => format!("allowed, because no policy isolates {party}"),
         (isolating, []) => {
             format!(
@@ -63,9 +68,10 @@ impl Report for Explanation {
     }
 }
 
-fn pod_row(pod: &PodStatus) -> Vec<String> {
+fn pod_row(pod: &PodStatus, default_deny: bool) -> Vec<String> {
     let isolation = |direction| match pod.isolated_by.get(&direction).map(Vec::as_slice) {
         None => "open".into(),
+        Some([]) if default_deny => "closed until a policy selects it".into(),
         Some([]) => "closed until a hub has judged it".into(),
         Some(policies) => listed(policies),
     };
@@ -73,13 +79,12 @@ fn pod_row(pod: &PodStatus) -> Vec<String> {
 }
 
 fn denial_row(Denial { last_seen, packets, flow }: &Denial) -> Vec<String> {
-    let port = flow.port.map_or_else(String::new, |port| format!(":{port}"));
     row([
         &format!("{last_seen:.0}"),
         &or_dash(flow.pod.as_ref()),
         &flow.direction,
         &flow.source,
-        &format!("{}{port}/{}", flow.destination, flow.protocol),
+        &flow.called(),
         packets,
     ])
 }
@@ -88,6 +93,7 @@ impl Report for Status {
     fn lines(&self) -> Vec<String> {
         let mut lines = vec![match &self.hub {
             HubLink::Following { address } => format!("The rules come from the hub {address}."),
+            HubLink::Unneeded => "Policies are the job of this node's CNI.".into(),
             HubLink::Connecting => "The node is connecting to a hub.".into(),
             HubLink::Failed(problem) if self.rules_are_lost => {
                 format!(
@@ -105,7 +111,7 @@ impl Report for Status {
         lines.extend(self.failure.iter().map(|problem| format!("Error: {}", problem.one_line())));
 
         let isolated = self.pods.iter().filter(|pod| !pod.isolated_by.is_empty());
-        let mut rows = Vec::from_iter(isolated.map(pod_row));
+        let mut rows = Vec::from_iter(isolated.map(|pod| pod_row(pod, self.default_deny)));
         lines.push(format!("{} of its {} pods are isolated.", rows.len(), self.pods.len()));
         if !rows.is_empty() {
             rows.insert(0, row([&"POD", &"ADDRESS", &"INGRESS", &"EGRESS"]));

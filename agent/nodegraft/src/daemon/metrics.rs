@@ -74,6 +74,11 @@ async fn expose_overlay(metrics: &mut Exposition) {
 }
 
 fn expose_policy(status: firewall::control::Status, metrics: &mut Exposition) {
+    let help = "Packets that were kept from the host's own services and from a cloud's metadata";
+    metrics.counter("firewall_refused", help, status.refused);
+    if status.hub == HubLink::Unneeded {
+        return;
+    }
     let is_following = u32::from(matches!(status.hub, HubLink::Following { .. }));
     metrics.gauge(
         "policy_up_to_date",

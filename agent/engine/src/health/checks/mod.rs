@@ -8,12 +8,14 @@ mod credentials;
 mod daemon;
 mod dns;
 mod endpoints;
+mod firewall;
 mod gpus;
 mod identity;
 mod limits;
 mod mtu;
 mod network_policy;
 pub(crate) mod node;
+mod node_class;
 mod node_ip;
 mod ntp;
 mod overlay;
@@ -64,6 +66,8 @@ const CHECKS: &[(&str, Cadence)] = &[
     ("overlay", EveryReconcile(overlay::judge)),
     ("overlay", DebugOnly(|context| Box::pin(overlay::probe(context)))),
     ("network-policy", EveryReconcile(network_policy::judge)),
+    ("firewall", EveryReconcile(firewall::judge)),
+    ("node-class", EveryReconcile(node_class::judge)),
     ("gpus", EveryReconcile(gpus::judge)),
     (NODE_CHECK, EveryReconcile(node::judge)),
     ("serving-certificate", DebugOnly(|context| Box::pin(serving_certificate::probe(context)))),

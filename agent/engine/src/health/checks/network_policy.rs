@@ -9,7 +9,7 @@ use crate::health::view::NodeView;
 /// A service that is not running is drift.
 pub fn judge(view: &NodeView) -> Vec<Outcome> {
     let Some(status) = &view.firewall else {
-        return vec![Outcome::skip("the built-in pod network's firewall is not running")];
+        return vec![Outcome::skip("the firewall's service is not running")];
     };
     let mut outcomes = Vec::from_iter(status.failure.clone().map(Outcome::Fail));
     if !status.oversized_policies.is_empty() {
@@ -40,6 +40,7 @@ fn of_hub(status: &Status) -> Outcome {
                 .clone()
                 .during("every pod is closed, because the saved NetworkPolicy rules are damaged"),
         ),
+        HubLink::Unneeded => Outcome::skip("the node has another CNI"),
         HubLink::Connecting => Outcome::skip("a hub has not been tried yet"),
         HubLink::Failed(problem) if status.has_rules => {
             Outcome::Warn(problem.clone().during("the NetworkPolicy rules may be out of date"))

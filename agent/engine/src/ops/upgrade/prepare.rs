@@ -49,7 +49,7 @@ pub async fn discover<P: UpgradeSteps>(
     if !options.evict {
         check_pods_survive(&from, &to)?;
         if outcome.changed {
-            after.backend.check_pods_survive(&after.inputs).await?;
+            after.backend.check_inputs(&after.inputs).await?;
         }
     }
     Ok(Sides { from, to, before, after, outcome })

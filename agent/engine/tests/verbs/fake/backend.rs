@@ -101,8 +101,7 @@ fn in_place(spec: &Spec) -> Observed {
         Spec::Key { url, .. } => file(url, 0o644),
         Spec::Archive { .. } => Observed::Members(BTreeMap::new()),
         Spec::Link { target, .. } => Observed::Link(target.clone()),
-        Spec::Packages(_) | Spec::Tunnel(_) => Observed::Outstanding(Vec::new()),
-        Spec::Forwarding => Observed::Value("ACCEPT".into()),
+        Spec::Packages(_) | Spec::Chains(_) | Spec::Tunnel(_) => Observed::Outstanding(Vec::new()),
         Spec::Sysctl { value, .. } => Observed::Value(value.clone()),
         _ => Observed::Present,
     }
@@ -246,7 +245,7 @@ impl Backend for FakeBackend {
         Ok(())
     }
 
-    async fn check_pods_survive(&self, inputs: &Inputs) -> Result<()> {
+    async fn check_inputs(&self, inputs: &Inputs) -> Result<()> {
         let labels = &inputs.config.as_ref().unwrap().labels;
         if self.process.world().pods.iter().all(|pod| pod.fits(labels)) {
             Ok(())

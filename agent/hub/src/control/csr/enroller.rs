@@ -5,6 +5,7 @@ use ipnet::Ipv4Net;
 use k8s_openapi::api::certificates::v1::CertificateSigningRequestSpec;
 use mesh::map::{Key, Member, Role};
 use model::config::HubConfig;
+use model::firewall::allow;
 use model::pool::AllocationRequest;
 use model::{Digest, Result};
 
@@ -109,6 +110,7 @@ impl Enroller<'_> {
         if let Some(rules) = allocation.hub_pool(&self.config.pools) {
             requester::check_may_join(csr, rules)?;
         }
+        self.check_selectors(allocation)?;
         let reservation = Reservation {
             pool,
             node: name,
@@ -123,6 +125,22 @@ impl Enroller<'_> {
             self.pools.settle(pool, name).await?;
         }
         Ok((upserted?, request))
+    }
+
+    fn check_selectors(&self, allocation: &AllocationRequest) -> Result<()> {
+        let groups = &self.config.security_groups;
+        let mut selectors = allocation.pool.iter().flat_map(|pool| &pool.group_selectors);
+        let Some((name, _)) =
+            selectors.find(|(_, terms)| allow::selected(groups, terms).next().is_none())
+        else {
+            return Ok(());
+        };
+        let names = Vec::from_iter(groups.iter().map(|group| group.name.as_str()));
+        let known = if names.is_empty() { "none".into() } else { names.join(", ") };
+        Err(denied(
+            format!("{} matches no security group; the hub has {known}", name.escape_debug()),
+            "Correct the selector, add the group to the hub's securityGroups, or name the selector in spec.ignoreFields.",
+        ))
     }
 
     async fn upsert_peer(&self, peer: &NewPeer<'_>) -> Result<Member> {
@@ -149,12 +167,14 @@ impl Enroller<'_> {
         }
         let (address, pod_cidr) = self.allocate(peer, &before).await?;
         let pooled = peer.allocation.filter(|allocation| allocation.pool.is_some());
+        let rules = pooled.and_then(|allocation| allocation.hub_pool(&self.config.pools));
         Ok(PeerSpec {
             key: Some(peer.key),
             tls_key: peer.tls_key.clone(),
             address: Some(address.addr()),
             pod_cidr,
             pool: pooled.and_then(AllocationRequest::pool_name).map(str::to_owned),
+            admitted: rules.is_some_and(|rules| !rules.allow.is_empty()),
             capacity: pooled.map(|allocation| allocation.capacity),
             advertise: if peer.role == Role::Hub { self.config.advertise.clone() } else { None },
             revocation: None,

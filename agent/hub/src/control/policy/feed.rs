@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use model::firewall::allow::SecurityGroup;
 use netpol::compiler::{Compiler, SubscriberId};
 use netpol::rules::{PodAddresses, Update};
 use overlay::lock;
@@ -26,7 +27,6 @@ pub struct PolicyFeed {
     outage: watch::Sender<Option<Outage>>,
 }
 
-#[derive(Default)]
 struct FeedState {
     compiler: Compiler,
     queues: BTreeMap<SubscriberId, mpsc::Sender<Update>>,
@@ -37,15 +37,20 @@ struct Outage {
     reason: String,
 }
 
-impl Default for PolicyFeed {
-    fn default() -> Self {
+impl PolicyFeed {
+    pub fn new(security_groups: Vec<SecurityGroup>) -> Self {
         let reason = "it has not listed the cluster's pods and policies".into();
         let outage = watch::Sender::new(Some(Outage { since: Instant::now(), reason }));
-        Self { state: Mutex::default(), changed: Notify::new(), outage }
+        let state = FeedState { compiler: Compiler::new(security_groups), queues: BTreeMap::new() };
+        Self { state: Mutex::new(state), changed: Notify::new(), outage }
     }
-}
 
-impl PolicyFeed {
+    /// For a hub whose nodes have another CNI.
+    pub(in crate::control) async fn serve_only_security_groups(&self) {
+        self.set_current();
+        self.distribute().await
+    }
+
     pub(super) fn change<T>(&self, change: impl FnOnce(&mut Compiler) -> T) -> T {
         self.changed.notify_one();
         change(&mut lock(&self.state).compiler)

@@ -1,0 +1,178 @@
+//! Our chains in iptables' table `filter`. They come after the owner's rules and before the owner's
+//! default, so they lift that default for the node's traffic and override no explicit rule.
+
+use ipnet::Ipv4Net;
+use serde::{Deserialize, Serialize};
+
+use super::allow::PortRange;
+use super::filter::Table;
+use super::lan::LanInterface;
+use crate::Digest;
+use crate::paths::{INTERFACE, POD_BRIDGE};
+
+const INPUT: &str = "NODEGRAFT-INPUT";
+const FORWARD: &str = "NODEGRAFT-FORWARD";
+const FROM_LAN: &str = "NODEGRAFT-FROM-LAN";
+pub const NAMES: [&str; 3] = [INPUT, FORWARD, FROM_LAN];
+const JUMPS: [(&str, &str); 2] = [("INPUT", INPUT), ("FORWARD", FORWARD)];
+
+/// Those of Calico, Cilium, Flannel, kube-router, Antrea and the reference bridge.
+const CNI_INTERFACES: [&str; 8] = [
+    "cali+",
+    "vxlan.calico",
+    "cilium_+",
+    "lxc_health",
+    "flannel+",
+    "kube-bridge",
+    "antrea-+",
+    "cni0",
+];
+const ANSWERS_AND_DNAT: &str = "-m conntrack --ctstate RELATED,ESTABLISHED,DNAT";
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Chains {
+    pub has_overlay: bool,
+    pub pods: PodNetwork,
+    /// From anywhere.
+    pub open_ports: Vec<PortRange>,
+    pub lan_interfaces: Vec<LanInterface>,
+    /// The machine forwards only for its pods' sake, and is to be no router between those interfaces.
+    pub separates_lans: bool,
+    /// Their frames pass through iptables, although those of other bridges do not.
+    pub filtered_bridges: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PodNetwork {
+    #[default]
+    Builtin,
+    /// The built-in one, whose pods the site's routers lead to.
+    BuiltinWithoutSnat,
+    /// Another CNI's, with its networks as far as they are known.
+    Other(Vec<Ipv4Net>),
+}
+
+impl Chains {
+    pub const PATH: &str = "/var/lib/nodegraft/iptables.json";
+    pub const FORMAT: u32 = 1;
+
+    /// What comes in by our interfaces is judged by the firewall's service.
+    fn input(&self) -> Vec<String> {
+        let mut rules = Vec::new();
+        if self.has_overlay {
+            rules.extend([INTERFACE, POD_BRIDGE].map(|name| format!("-i {name} -j ACCEPT")));
+        }
+        for ports in &self.open_ports {
+            rules.push(format!("-p {} --dport {} -j ACCEPT", ports.transport, ports.numbers(':')));
+        }
+        rules
+    }
+
+    fn forward(&self) -> Vec<String> {
+        let mut accepted = Vec::new();
+        let mut sources: &[Ipv4Net] = &[];
+        if self.has_overlay {
+            accepted.push(format!("-i {INTERFACE} {ANSWERS_AND_DNAT}"));
+            accepted.push(format!("-o {INTERFACE} {ANSWERS_AND_DNAT}"));
+        }
+        match &self.pods {
+            PodNetwork::Builtin => accepted.extend([
+                format!("-i {POD_BRIDGE}"),
+                format!("-i {INTERFACE} -o {POD_BRIDGE}"),
+                format!("-o {POD_BRIDGE} {ANSWERS_AND_DNAT}"),
+            ]),
+            PodNetwork::BuiltinWithoutSnat => {
+                accepted.extend([format!("-i {POD_BRIDGE}"), format!("-o {POD_BRIDGE}")]);
+            }
+            PodNetwork::Other(networks) => {
+                for name in CNI_INTERFACES {
+                    accepted.extend([format!("-i {name}"), format!("-o {name}")]);
+                }
+                accepted.extend(networks.iter().map(|network| format!("-d {network}")));
+                sources = networks;
+            }
+        }
+        let mut rules = Vec::from_iter(accepted.iter().map(|rule| format!("{rule} -j ACCEPT")));
+        // A neighbour on the LAN can claim any source address.
+        rules
+            .extend(self.lan_interfaces.iter().map(|lan| format!("-i {} -g {FROM_LAN}", lan.name)));
+        rules.extend(sources.iter().map(|network| format!("-s {network} -j ACCEPT")));
+        rules
+    }
+
+    fn lan_separation(&self) -> Vec<String> {
+        if !self.separates_lans {
+            return Vec::new();
+        }
+        let mut rules = vec![format!("{ANSWERS_AND_DNAT} -j RETURN")];
+        for LanInterface { name, is_bridge } in &self.lan_interfaces {
+            // What a bridge only switches may pass through here too.
+            let unless_bridged = if *is_bridge { format!("! -i {name} ") } else { String::new() };
+            rules.push(format!("{unless_bridged}-o {name} -j DROP"));
+        }
+        rules
+    }
+
+    /// Each starts with a comment that stands for its rules, since iptables words those in its own way.
+    fn with_comments(&self) -> [(&'static str, String, Vec<String>); 3] {
+        [(INPUT, self.input()), (FORWARD, self.forward()), (FROM_LAN, self.lan_separation())].map(
+            |(name, rules)| {
+                let comment = format!("nodegraft-{}", &Digest::of(rules.join("\n")).as_str()[..12]);
+                (name, comment, rules)
+            },
+        )
+    }
+
+    /// The names of the chains that `filter` lacks, has with other rules, or jumps to at a wrong point.
+    pub fn lacking_in(&self, filter: &Table) -> Vec<&'static str> {
+        let mut lacking = Vec::new();
+        for (name, comment, wanted) in self.with_comments() {
+            let rules = filter.rules(name);
+            let is_whole = rules.len() == wanted.len() + 1 && rules[0].text.contains(&comment);
+            let mut callers = JUMPS.into_iter().filter(|(_, ours)| *ours == name);
+            if !is_whole || callers.any(|(base, _)| !is_placed(filter, base, name)) {
+                lacking.push(name);
+            }
+        }
+        lacking
+    }
+
+    /// For `iptables-restore --noflush`, when the table is as `filter` has it.
+    pub fn script(&self, filter: &Table) -> String {
+        let mut script = String::from("*filter\n");
+        script.extend(NAMES.map(|name| format!(":{name} - [0:0]\n")));
+        for (name, comment, rules) in self.with_comments() {
+            script += &format!("-A {name} -m comment --comment {comment}\n");
+            script.extend(rules.iter().map(|rule| format!("-A {name} {rule}\n")));
+        }
+        let mut filter = filter.clone();
+        for (base, ours) in JUMPS {
+            if is_placed(&filter, base, ours) {
+                continue;
+            }
+            for chain in filter.remove_jumps_to(ours) {
+                script += &format!("-D {chain} -j {ours}\n");
+            }
+            let (chain, index) = filter.default_position(base);
+            script += &if index == filter.rules(chain).len() {
+                format!("-A {chain} -j {ours}\n")
+            } else {
+                format!("-I {chain} {} -j {ours}\n", index + 1)
+            };
+        }
+        script + "COMMIT\n"
+    }
+}
+
+/// Rules that only accept may follow our jump. Calico keeps one of those last.
+fn is_placed(filter: &Table, base: &str, ours: &str) -> bool {
+    let (chain, default) = filter.default_position(base);
+    let before_default = &filter.rules(chain)[..default];
+    let Some(jump) = before_default.iter().position(|rule| rule.jumps_to(ours)) else {
+        return false;
+    };
+    let is_another_drop = |rule| filter.may_drop(rule, 0);
+    let others = before_default[jump..].iter();
+    !others.filter(|rule| !NAMES.iter().any(|name| rule.jumps_to(name))).any(is_another_drop)
+}

@@ -1,0 +1,216 @@
+//! The chains that keep the host's own services off the overlay, and pods within their security groups.
+
+use std::collections::BTreeSet;
+use std::net::Ipv4Addr;
+
+use ipnet::Ipv4Net;
+use model::firewall::FirewallSettings;
+use model::firewall::allow::{self, AllowRule, PortRange, SecurityGroup};
+use model::paths::{INTERFACE, POD_BRIDGE};
+use model::resource::Snat;
+
+use super::ip::log_group;
+use super::syntax::braced;
+use super::table::Table;
+use crate::policy::Direction;
+
+/// After the pods' egress rules, and after IPVS has taken what is for a Service.
+const TO_HOST: (&str, i32) = ("input", 111);
+const THROUGH_HOST: (&str, i32) = ("forward", 111);
+
+/// The NFLOG group that gets each packet which the host refuses.
+pub const REFUSALS_GROUP: u16 = 41643;
+
+/// Of most clouds, and then of Alibaba, Oracle, Scaleway, Tencent and Azure's agent.
+pub const METADATA_ADDRESSES: [Ipv4Addr; 6] = [
+    Ipv4Addr::new(169, 254, 169, 254),
+    Ipv4Addr::new(100, 100, 100, 200),
+    Ipv4Addr::new(192, 0, 0, 192),
+    Ipv4Addr::new(169, 254, 42, 42),
+    Ipv4Addr::new(169, 254, 0, 23),
+    Ipv4Addr::new(168, 63, 129, 16),
+];
+/// VXLAN on both of its ports, Geneve, and the WireGuard of Calico, Flannel and Cilium.
+const CNI_TUNNEL_PORTS: &str = "{ 4789, 6081, 8472, 51820, 51871 }";
+const KNOWN_CONNECTIONS: &str = "ct state { established, related } accept";
+/// kube-proxy sets it on what comes to a NodePort.
+const KUBE_PROXY_MARK: &str = "0x4000";
+
+/// What the service finds on the machine as it runs.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct HostServices {
+    /// Of pods on the host's network, each with its address unless it listens on all.
+    pub pod_listeners: BTreeSet<(Option<Ipv4Addr>, PortRange)>,
+    /// The name servers that pods are given.
+    pub resolvers: BTreeSet<Ipv4Addr>,
+}
+
+pub struct HostRules<'a> {
+    pub settings: &'a FirewallSettings,
+    pub services: &'a HostServices,
+    pub groups: &'a [SecurityGroup],
+}
+
+fn set<T: ToString>(elements: impl IntoIterator<Item = T>) -> Option<String> {
+    braced(elements.into_iter().map(|element| element.to_string()))
+}
+
+/// nft refuses a set whose ranges overlap.
+fn networks(networks: &[Ipv4Net]) -> Option<String> {
+    set(Ipv4Net::aggregate(&networks.to_vec()))
+}
+
+fn to_port(ports: &PortRange) -> String {
+    format!("{} dport {}", ports.transport, ports.numbers('-'))
+}
+
+fn to_published_port(ports: &PortRange) -> String {
+    format!("meta l4proto {} ct original proto-dst {{ {} }}", ports.transport, ports.numbers('-'))
+}
+
+/// `peer` is the field with the far end's address.
+fn accepting<'a>(
+    rules: impl Iterator<Item = &'a AllowRule>,
+    peer: &str,
+    port: fn(&PortRange) -> String,
+) -> Vec<String> {
+    let mut lines = Vec::new();
+    for rule in rules {
+        let from = networks(&rule.networks).map(|all| format!("{peer} {all} ")).unwrap_or_default();
+        if rule.ports.is_empty() {
+            lines.push(format!("{from}accept"));
+        }
+        lines.extend(rule.ports.iter().map(|ports| format!("{from}{} accept", port(ports))));
+    }
+    lines
+}
+
+impl HostRules<'_> {
+    pub(super) fn add_to(&self, table: &mut Table) {
+        let ours = format!("iifname {{ \"{INTERFACE}\", \"{POD_BRIDGE}\" }}");
+        let lan = set(self.settings.lan_interfaces.iter().map(|name| format!("\"{name}\"")));
+        let log = format!("log group {REFUSALS_GROUP} drop");
+        table.add_chain("refuse", ["ct state invalid drop".into(), log]);
+
+        let listed = accepting(self.settings.host_rules(self.groups), "ip saddr", to_port);
+        table.add_chain("listed", listed);
+        table.add_chain("from-overlay", self.open_to_overlay());
+        let mut to_host = vec![KNOWN_CONNECTIONS.to_owned(), format!("{ours} goto from-overlay")];
+        if let Some(lan) = &lan {
+            for ports in &self.settings.kubelet_ports {
+                to_host.push(format!("iifname {lan} {} jump listed", to_port(ports)));
+                to_host.push(format!("iifname {lan} {} drop", to_port(ports)));
+            }
+        }
+        table.add_base_chain("to-host", TO_HOST, to_host);
+
+        table.add_chain("published", self.published_by_others());
+        let mut through_host = vec![KNOWN_CONNECTIONS.to_owned()];
+        through_host.extend(self.kept_from_metadata());
+        through_host.extend(lan.iter().flat_map(|lan| self.kept_from_lan(lan)));
+        through_host.push(format!("{ours} ct status dnat jump published"));
+        table.add_base_chain("through-host", THROUGH_HOST, through_host);
+        self.add_pod_groups(table);
+    }
+
+    /// NodePorts and host ports are translated before this hook, and do not come here.
+    fn open_to_overlay(&self) -> Vec<String> {
+        let Self { settings, services, .. } = self;
+        let mut lines = vec!["ip protocol icmp accept".to_owned()];
+        let own = settings.kubelet_ports.iter().chain(&settings.metrics_port);
+        lines.extend(own.map(|ports| format!("{} accept", to_port(ports))));
+        if let Some(resolvers) = set(&services.resolvers) {
+            let resolver = format!("iifname \"{POD_BRIDGE}\" ip daddr {resolvers}");
+            lines.extend(["tcp", "udp"].map(|name| format!("{resolver} {name} dport 53 accept")));
+        }
+        if let (None, Some(nodes)) = (settings.pod_cidr, networks(&settings.overlay_cidrs)) {
+            lines.push(format!("ip saddr {nodes} udp dport {CNI_TUNNEL_PORTS} accept"));
+            lines.push(format!("ip saddr {nodes} ip protocol 4 accept"));
+        }
+        for (address, ports) in &services.pod_listeners {
+            let at = address.map(|address| format!("ip daddr {address} ")).unwrap_or_default();
+            lines.push(format!("{at}{} accept", to_port(ports)));
+        }
+        lines.extend(["jump listed".into(), "goto refuse".into()]);
+        lines
+    }
+
+    /// A port that Docker or the owner forwards is one of the host's services too.
+    fn published_by_others(&self) -> Vec<String> {
+        let settings = self.settings;
+        let cluster = [&settings.overlay_cidrs[..], &settings.gateway_networks].concat();
+        let mut lines =
+            Vec::from_iter(networks(&cluster).map(|all| format!("ip daddr {all} accept")));
+        lines.extend(
+            settings.service_cidr.map(|cidr| format!("ct original ip daddr {cidr} accept")),
+        );
+        lines.push(format!("meta mark & {KUBE_PROXY_MARK} != 0 accept"));
+        lines.extend(accepting(settings.host_rules(self.groups), "ip saddr", to_published_port));
+        lines.push("goto refuse".into());
+        lines
+    }
+
+    /// Some clouds have their name server at the same address.
+    fn kept_from_metadata(&self) -> Vec<String> {
+        if self.settings.pods_reach_metadata {
+            return Vec::new();
+        }
+        let addresses = set(METADATA_ADDRESSES).unwrap_or_default();
+        let call = format!("iifname \"{POD_BRIDGE}\" ip daddr {addresses}");
+        vec![
+            format!("{call} tcp dport 53 accept"),
+            format!("{call} udp dport 53 accept"),
+            format!("{call} goto refuse"),
+        ]
+    }
+
+    /// A neighbour could otherwise use the machine as its router to the pods and the Services.
+    fn kept_from_lan(&self, lan: &str) -> Vec<String> {
+        let settings = self.settings;
+        let mut lines = Vec::new();
+        if settings.pod_cidr.is_none() {
+            return lines;
+        }
+        if settings.snat != Snat::Disabled {
+            lines
+                .push(format!("iifname {lan} oifname \"{POD_BRIDGE}\" ct status & dnat == 0 drop"));
+        }
+        let to_service =
+            |cidr| format!("iifname {lan} ct status dnat ct original ip daddr {cidr} drop");
+        lines.extend(settings.service_cidr.map(to_service));
+        lines
+    }
+
+    /// They have a base chain of their own, so that a packet needs both their consent and the policies'.
+    fn add_pod_groups(&self, table: &mut Table) {
+        let terms = &self.settings.pod_groups;
+        if terms.is_empty() {
+            return;
+        }
+        let groups = || allow::selected(self.groups, terms);
+        let mut border = vec![KNOWN_CONNECTIONS.to_owned()];
+        for direction in Direction::ALL {
+            let (mut lines, inner, outer) = match direction {
+                Direction::Ingress => (
+                    accepting(groups().flat_map(|group| &group.allow), "ip saddr", to_port),
+                    "oifname",
+                    "iifname",
+                ),
+                Direction::Egress => (
+                    accepting(groups().flat_map(|group| &group.egress), "ip daddr", to_port),
+                    "iifname",
+                    "oifname",
+                ),
+            };
+            lines.extend([
+                "ct state invalid drop".into(),
+                format!("log group {} drop", log_group(direction)),
+            ]);
+            let name = format!("groups-{direction}");
+            table.add_chain(&name, lines);
+            border
+                .push(format!("{inner} \"{POD_BRIDGE}\" {outer} != \"{POD_BRIDGE}\" goto {name}"));
+        }
+        table.add_base_chain("security-groups", THROUGH_HOST, border);
+    }
+}
