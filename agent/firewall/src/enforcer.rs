@@ -52,17 +52,28 @@ impl<'a> Enforcer<'a> {
             tracing::warn!("{}", problem.one_line());
             self.is_in_doubt.notify_one();
         }
-        self.apply(&mut applied, self.ruleset(Ruleset::closed)).await
+        let closed = self.apply(&mut applied, self.ruleset(Ruleset::closed)).await;
+        if closed.is_err() {
+            // Our chains in iptables let the tunnel past the owner's default, and rely on this.
+            host::nftables::apply(self.with_host_rules(false, |host| host.script())).await?;
+        }
+        closed
     }
 
     fn ruleset(&self, build: fn(&Rules, &BridgePorts) -> Ruleset) -> Ruleset {
         let leases = self.state.leases.borrow();
         let unknown = self.state.unknown_ports.borrow().clone();
-        let rules = self.state.rules.borrow();
-        build(&rules, &BridgePorts { pods: leases.endpoints(), unknown }).with_host(&HostRules {
+        let pods =
+            build(&self.state.rules.borrow(), &BridgePorts { pods: leases.endpoints(), unknown });
+        self.with_host_rules(true, |host| pods.with_host(host))
+    }
+
+    fn with_host_rules<T>(&self, logs: bool, make: impl FnOnce(&HostRules) -> T) -> T {
+        make(&HostRules {
             settings: &self.state.settings,
             services: &self.state.host_services.borrow(),
-            groups: &rules.security_groups,
+            groups: &self.state.rules.borrow().security_groups,
+            logs,
         })
     }
 

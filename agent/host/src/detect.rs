@@ -11,6 +11,7 @@ use model::checks::SPACE_NEEDED;
 use model::facts::{
     BRIDGE_FILTER, Cgroup, Containerd, Facts, HostNetwork, KERNEL_MODULES, Space, Swap,
 };
+use model::firewall::lan;
 use model::os::{Arch, Distro, Os};
 use model::profile::MachineIdentity;
 use model::{Digest, Problem, Result, Version, fstab, paths};
@@ -99,8 +100,11 @@ pub async fn facts(installed: Option<Digest>) -> Result<Facts> {
 /// As it is before the ledger has said which of it is our own work.
 fn host_network() -> Result<HostNetwork> {
     let files = [paths::FIREWALLD_ZONE, paths::FIREWALLD_POLICY];
+    let all = interfaces::describe()?;
     Ok(HostNetwork {
-        lan_interfaces: interfaces::lan_interfaces()?,
+        lan_interfaces: lan::interfaces(&all),
+        earlier_bridges: lan::guest_bridges(&all),
+        firewalld_has_policies: Path::new("/usr/lib/firewalld/policies").is_dir(),
         owner_forwards: kernel::sysctl(paths::IP_FORWARD).as_deref() == Some("1"),
         bridge_filter_is_ours: !kernel::has_module(BRIDGE_FILTER),
         has_firewalld_files: files.iter().any(|file| Path::new(file).exists()),

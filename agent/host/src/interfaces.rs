@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::IpNet;
 use model::Result;
-use model::firewall::lan::{self, LanInterface};
+use model::firewall::lan;
 
 use crate::netlink::link::Link;
 use crate::netlink::route::{MAIN_TABLE, Route};
@@ -65,8 +65,7 @@ pub fn name_servers_in(resolv_conf: &str) -> Vec<Ipv4Addr> {
     text.lines().filter_map(|line| line.strip_prefix("nameserver")?.trim().parse().ok()).collect()
 }
 
-/// Those that lead to the owner's networks.
-pub fn lan_interfaces() -> Result<Vec<LanInterface>> {
+pub fn describe() -> Result<Vec<lan::Interface>> {
     let links = link::list()?;
     let addresses = address::list()?;
     let mut routes = route::list()?;
@@ -84,7 +83,7 @@ pub fn lan_interfaces() -> Result<Vec<LanInterface>> {
             has_default_route: routes.iter().any(|route| route.link() == Some(link.index)),
         }
     };
-    Ok(lan::interfaces(&Vec::from_iter(links.iter().map(described))))
+    Ok(links.iter().map(described).collect())
 }
 
 fn is_default(route: &Route) -> bool {

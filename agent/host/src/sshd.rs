@@ -1,13 +1,13 @@
 //! Where the machine's SSH server listens, and who is connected to it.
 
 use std::collections::BTreeSet;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 
-use model::Result;
 use model::firewall::SshSession;
+use model::{Result, paths};
 
 use crate::netlink::sockets;
-use crate::processes;
+use crate::{interfaces, processes};
 
 const CONFIG: &str = "/etc/ssh/sshd_config";
 const SERVERS: [&str; 2] = ["sshd", "dropbear"];
@@ -45,18 +45,21 @@ pub fn ports() -> BTreeSet<u16> {
     ports
 }
 
-/// Those whose two addresses, the server's first, are `chosen`.
-pub fn sessions(chosen: impl Fn(Ipv4Addr, Ipv4Addr) -> bool) -> Result<Vec<SshSession>> {
+/// Those that have come to an address of our interfaces.
+pub fn overlay_sessions() -> Result<Vec<SshSession>> {
     let ports = ports();
-    let session = |(own, peer): (std::net::SocketAddr, IpAddr)| match (own.ip(), peer) {
-        (IpAddr::V4(server), IpAddr::V4(client))
-            if ports.contains(&own.port()) && chosen(server, client) =>
+    let mut own = interfaces::networks()?;
+    own.retain(|(name, _)| [paths::INTERFACE, paths::POD_BRIDGE].contains(&name.as_str()));
+    let mut sessions = Vec::new();
+    for (server, client) in sockets::tcp_connections()? {
+        if let IpAddr::V4(client) = client
+            && ports.contains(&server.port())
+            && own.iter().any(|(_, cidr)| cidr.addr() == server.ip())
         {
-            Some(SshSession { client, port: own.port() })
+            sessions.push(SshSession { client, port: server.port() });
         }
-        _ => None,
-    };
-    Ok(sockets::tcp_connections()?.into_iter().filter_map(session).collect())
+    }
+    Ok(sessions)
 }
 
 #[cfg(test)]

@@ -119,6 +119,9 @@ pub struct HostNetwork {
     /// nodegraft has loaded [`BRIDGE_FILTER`], or is about to.
     pub bridge_filter_is_ours: bool,
     pub has_firewalld_files: bool,
+    pub firewalld_has_policies: bool,
+    /// The bridges of guests and containers that the machine had when it joined.
+    pub earlier_bridges: Vec<String>,
 }
 
 /// A firewall that is running. One that is installed but stopped counts as none.

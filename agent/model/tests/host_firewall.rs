@@ -135,14 +135,20 @@ fn both_file_systems_must_have_the_classs_size() {
 
 #[test]
 fn what_release_0_1_has_left_open_stays_so_until_the_configuration_says() {
-    let inherited =
-        Inherited { ssh_ports: [2222].into(), ignored_fields: ["networkPolicy".into()].into() };
+    let inherited = Inherited {
+        ssh_ports: [2222].into(),
+        ssh_clients: [[10, 0, 0, 7].into(), [10, 80, 0, 1].into()].into(),
+        ignored_fields: ["networkPolicy".into()].into(),
+    };
     let with = |extra: &str| Inputs {
         inherited: inherited.clone(),
         ..node(&format!("{extra}{}", class("networkPolicy: DefaultDeny")))
     };
     let as_before = with("").firewall_settings().unwrap();
-    assert_eq!(as_before.allow[0].to_string(), "{ports: 2222/tcp, from: [10.0.0.0/16]}");
+    assert_eq!(
+        as_before.allow[0].to_string(),
+        "{ports: 2222/tcp, from: [10.0.0.0/16, 10.80.0.1/32]}"
+    );
     assert!(!as_before.default_deny);
 
     let stated = with("  firewall: {allow: []}\n  ignoreFields: []\n");

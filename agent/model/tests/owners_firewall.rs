@@ -68,6 +68,22 @@ fn chains_with_other_rules_are_lacking() {
     assert_eq!(new.lacking_in(&listed), ["NODEGRAFT-FORWARD"]);
 }
 
+#[test]
+fn kubelets_port_is_opened_only_where_nobody_could_reach_it() {
+    let routed = Chains { open_ports: vec!["10250/tcp".parse().unwrap()], ..Chains::default() };
+    for (rules, is_opened) in [
+        ("-P INPUT DROP\n-A INPUT -p tcp --dport 22 -j ACCEPT\n", true),
+        (
+            "-P INPUT DROP\n-A INPUT -j NODEGRAFT-INPUT\n-A NODEGRAFT-INPUT -p tcp --dport 10250 -j ACCEPT\n",
+            true,
+        ),
+        ("-P INPUT DROP\n-A INPUT -s 10.0.0.0/16 -p tcp --dport 10250 -j ACCEPT\n", false),
+        ("-P INPUT ACCEPT\n", false),
+    ] {
+        assert_eq!(routed.script(&iptables::parse(rules)).contains("10250"), is_opened, "{rules}");
+    }
+}
+
 fn obstacle(node: &Inputs, table: OwnersTable) -> Option<Obstacle> {
     node.traffic().unwrap().obstacles(&[table]).pop()
 }
@@ -177,4 +193,5 @@ fn the_interfaces_of_pods_and_guests_lead_to_no_lan() {
     ];
     let names = Vec::from_iter(lan::interfaces(&all).into_iter().map(|lan| lan.name));
     assert_eq!(names, ["br0", "eno2", "wg0"]);
+    assert_eq!(lan::guest_bridges(&all), ["virbr0"]);
 }

@@ -6,7 +6,7 @@ pub mod enrolment;
 pub mod hub_client;
 pub mod lines;
 mod netcheck;
-mod peer_map;
+pub mod peer_map;
 pub mod plane;
 mod report;
 pub mod service;

@@ -32,6 +32,7 @@ class Site:
     neighbour: NetEndpoint
     private: NetEndpoint
     """Behind the node since before its join."""
+    earlier_guest: NetEndpoint
 
     def configure(self, firewall: str) -> None:
         text = self.node.machine.read(SAVED_CONFIG).partition("  firewall:")[0]
@@ -45,12 +46,13 @@ class Site:
 def site(mesh: OverlayCluster) -> Site:
     machine = mesh.fleet(nat="easy", preinstalled=CLUSTER_VERSION)
     private = private_network(machine, "back", 77, bridged=False)
+    earlier_guest = private_network(machine, "isolated", 79, bridged=True)
     machine.write("/etc/pods-resolv.conf", f"nameserver {RESOLVER}\n")
     routed = ("192.168.76.0/22", str(at.OVERLAY_PODS), str(at.SERVICES))
     neighbour = neighbour_of(mesh, machine, *routed)
     node = join_closed(mesh, machine, "  kubelet: {config: {resolvConf: /etc/pods-resolv.conf}}\n")
     assert_works(node)
-    return Site(node, control_plane(mesh.lab), neighbour, private)
+    return Site(node, control_plane(mesh.lab), neighbour, private, earlier_guest)
 
 
 def test_the_hosts_services_are_closed_until_a_rule_opens_them(site: Site) -> None:
@@ -65,7 +67,7 @@ def test_the_hosts_services_are_closed_until_a_rule_opens_them(site: Site) -> No
         Flow(node.pod, lan, 8080),
     ]
     assert_only(always, [from_vpc, *closed])
-    assert node.lab.cloud.run("ping", "-c1", "-W5", "-I", site.vpc.address, node.address)
+    node.lab.hub.machine.run("ping", "-c1", "-W5", node.address)
     assert site.neighbour.dial(lan.address, KUBELET, timeout=0.5) is None
 
     line = f"{{ports: 8080/tcp, from: [{site.vpc.address}/32]}}"
@@ -98,6 +100,7 @@ def test_the_machine_routes_for_later_bridges_and_dnat_but_not_for_its_lan(site:
         [
             Flow(neighbour, site.private),
             Flow(site.private, neighbour),
+            Flow(neighbour, site.earlier_guest),
             Flow(neighbour, site.node.pod),
             through_overlay,
         ],
@@ -105,6 +108,9 @@ def test_the_machine_routes_for_later_bridges_and_dnat_but_not_for_its_lan(site:
     assert neighbour.dial(str(at.SERVICES[1]), 443, timeout=0.5) is None
     wait_for("a word of the forwarded port", lambda: "forwards a port" in site.warnings())
     assert machine.sh("iptables -S FORWARD").startswith("-P FORWARD ACCEPT")
+
+    machine.sh("iptables -A FORWARD -i back -p tcp --dport 81 -j ACCEPT; nodegraft repair")
+    assert_only([Flow(site.private, neighbour, 81)], [Flow(site.private, neighbour)])
 
 
 def test_pods_reach_the_labs_metadata_address_only_for_dns(site: Site) -> None:

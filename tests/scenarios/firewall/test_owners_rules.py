@@ -5,7 +5,9 @@ import re
 
 import pytest
 
+from lab import addresses as at
 from lab.host import CLUSTER_VERSION, wait_for
+from lab.instance import Lab
 from lab.machine import Machine
 from lab.nodeconfig import CONFIG_PATH
 from support.driver import STATE_DIRECTORY, init, pause_repair, refusal
@@ -87,17 +89,18 @@ def test_pods_work_under_rules_that_end_in_reject(mesh: OverlayCluster, machine:
 
 
 def test_another_cnis_pods_pass_a_policy_that_stays_closed_to_the_lan(
-    mesh: OverlayCluster, machine: Machine
+    lab: Lab, mesh: OverlayCluster
 ) -> None:
-    lab = mesh.lab
-    machine.sh("sysctl net.ipv4.ip_forward=1; iptables -P FORWARD DROP")
+    machine = mesh.fleet(preinstalled=CLUSTER_VERSION)
+    machine.sh("sysctl net.ipv4.ip_forward=1")
+    machine.run("iptables-restore", stdin=REJECTS)
     private = private_network(machine, "back", 77, bridged=False)
     neighbour = neighbour_of(mesh, machine, "192.168.77.0/24")
     lab.config(machine, "iam-ra")
     name = init(machine)["name"]
     pod = lab.cluster.run_pod(name)
     lab.cluster.wait_until_serving(name)
-    lab.kubectl("exec", pod, "--", "nc", "-w5", control_plane(lab).address, "443", "-e", "true")
+    lab.kubectl("exec", pod, "--", "nc", "-w5", at.API, "443", "-e", "true")
     assert_only([], [Flow(neighbour, private)])
     assert machine.sh("iptables -S FORWARD").startswith("-P FORWARD DROP")
 

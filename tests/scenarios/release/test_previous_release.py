@@ -183,7 +183,9 @@ def assert_says_hub_sends_no_policy(node: OldNode) -> None:
 
 def assert_only_sshd_stays_open(lab: Lab, node: OldNode) -> None:
     vpc, host = control_plane(lab), node.member.host
-    assert_only([Flow(vpc, host, SSH_PORT)], [Flow(vpc, host), Flow(node.member.pod, host, SSH_PORT)])
+    assert_only(
+        [Flow(vpc, host, SSH_PORT)], [Flow(vpc, host), Flow(node.member.pod, host, SSH_PORT)]
+    )
     assert f"ports: {SSH_PORT}/tcp" in words(node.service.status()["warnings"])
 
 

@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use host::firewall::{firewalld, owners_tables};
+use host::firewall::owners_tables;
+use mesh::map::Role;
 use model::components::{Inputs, kubelet};
-use model::facts::{BRIDGE_FILTER, Facts, Firewall};
+use model::facts::{BRIDGE_FILTER, Facts};
 use model::firewall::Inherited;
 use model::ledger::{Ledger, Prior};
 use model::resource::{Id, Kind};
@@ -19,6 +20,9 @@ pub fn with_ownership(mut facts: Facts, ledger: &Ledger) -> Facts {
         facts.network.owner_forwards = host::kernel::owner_sets(paths::IP_FORWARD, "1");
     }
     facts.network.bridge_filter_is_ours |= entry(Kind::Module, BRIDGE_FILTER).is_some();
+    if let Some(last) = &ledger.last_known_good {
+        facts.network.earlier_bridges.clone_from(&last.earlier_bridges);
+    }
     facts
 }
 
@@ -27,7 +31,11 @@ pub fn inherited(ledger: &Ledger) -> Inherited {
     let Some(last) = &ledger.last_known_good else { return Inherited::default() };
     last.inherited.clone().unwrap_or_else(|| {
         let fields = saved_config::last_known_good(ledger).map(|config| config.class_fields);
+        let peers = overlay::peer_map::load().into_values().map(|peer| peer.member);
+        let hubs = peers.filter(|peer| peer.role == Role::Hub).map(|hub| hub.address);
+        let sessions = host::sshd::overlay_sessions().unwrap_or_default();
         Inherited {
+            ssh_clients: hubs.chain(sessions.iter().map(|session| session.client)).collect(),
             ssh_ports: host::sshd::ports(),
             ignored_fields: fields.unwrap_or_default().0.into_keys().collect(),
         }
@@ -52,9 +60,6 @@ pub fn check_class(inputs: &Inputs) -> Result<()> {
 /// Refuses a first join under a firewall that would leave the node Ready and its pods cut off.
 pub async fn check_firewalls(inputs: &Inputs) -> Result<()> {
     let Some(traffic) = inputs.traffic() else { return Ok(()) };
-    if inputs.facts.firewall == Some(Firewall::Firewalld) && !traffic.pod_networks.is_empty() {
-        firewalld::check_has_policies()?;
-    }
     match traffic.obstacles(&owners_tables().await).into_iter().next() {
         Some(obstacle) => Err(obstacle.problem),
         None => Ok(()),

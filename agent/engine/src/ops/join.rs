@@ -179,7 +179,8 @@ async fn discover<P: JoinSteps>(
     mode: Mode,
 ) -> Result<Node<P>> {
     let node = platform.discover_node(config, intent, ledger, mode).await?;
-    node.backend.check_inputs(&node.inputs).await?;
+    node.backend.check_settings(&node.inputs)?;
+    node.backend.check_pods_survive(&node.inputs).await?;
     Ok(node)
 }
 

@@ -91,8 +91,11 @@ pub trait Backend {
     /// Fails if a service that has just been started exits.
     async fn verify(&self, resource: &Resource) -> Result<()>;
 
-    /// Refuses new inputs that cannot be honoured, or that running pods or SSH sessions would not survive.
-    async fn check_inputs(&self, inputs: &Inputs) -> Result<()>;
+    /// Refuses new inputs that cannot be honoured, or that would lock somebody out. No drain changes that.
+    fn check_settings(&self, inputs: &Inputs) -> Result<()>;
+
+    /// Refuses new inputs that running pods would not survive.
+    async fn check_pods_survive(&self, inputs: &Inputs) -> Result<()>;
 
     /// Has the installed software read the settings that new inputs lead to.
     async fn validate(&self, inputs: &Inputs) -> Result<()>;

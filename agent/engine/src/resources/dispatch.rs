@@ -80,9 +80,12 @@ impl Backend for HostContext {
         unit::verify(resource).await
     }
 
-    async fn check_inputs(&self, inputs: &Inputs) -> Result<()> {
+    fn check_settings(&self, inputs: &Inputs) -> Result<()> {
         inputs.class_fields().check_honoured(inputs.node_network())?;
-        sessions::check_none_is_locked_out(inputs)?;
+        sessions::check_none_is_locked_out(inputs)
+    }
+
+    async fn check_pods_survive(&self, inputs: &Inputs) -> Result<()> {
         label::check_pods_survive(self, inputs).await
     }
 

@@ -2,10 +2,9 @@
 //! their own. So they merge with none of the owner's, and come after the owner's denials.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
+use model::Result;
 use model::firewall::allow::PortRange;
-use model::{Problem, Result};
 use tokio::sync::Mutex;
 
 use crate::process::{self, Command};
@@ -26,17 +25,6 @@ fn command(options: &[&str]) -> Command {
 pub(super) async fn is_running() -> bool {
     process::find("firewall-cmd").is_some()
         && command(&["--state"]).answer().await.is_some_and(|text| text.starts_with("running"))
-}
-
-pub fn check_has_policies() -> Result<()> {
-    if Path::new("/usr/lib/firewalld/policies").is_dir() {
-        return Ok(());
-    }
-    Err(Problem::new(
-        "this firewalld cannot let the pods' traffic through",
-        "it is older than 0.9, and has no policies",
-        "Upgrade firewalld.",
-    ))
 }
 
 fn in_both_scopes(options: &[&str]) -> [Command; 2] {

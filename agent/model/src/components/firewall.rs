@@ -2,6 +2,7 @@
 
 use super::component::{Component, Reload, ServiceReader};
 use super::inputs::{Built, Inputs, Stop};
+use crate::Problem;
 use crate::facts::Firewall;
 use crate::firewall::allow::{PortRange, Transport};
 use crate::paths::{
@@ -22,6 +23,7 @@ pub const FIREWALLD: Component = Component {
 
 const KUBE_PROXY_HEALTH: PortRange = PortRange::tcp(10256);
 const NODE_PORTS: PortRange = PortRange { transport: Transport::Tcp, first: 30000, last: 32767 };
+const OWN_INTERFACES: [&str; 2] = [paths::INTERFACE, paths::POD_BRIDGE];
 const XML_HEADER: &str = "<?xml version=\"1.0\" encoding=\"utf-8\"?>\n\
     <!-- Written by nodegraft, which overwrites edits to this file. -->\n";
 
@@ -34,10 +36,28 @@ const fn firewalld_reads(path: &'static str) -> ServiceReader {
     }
 }
 
-/// Release 0.1's rule for the same ports goes first, since ufw takes the two for one.
+/// The rule that release 0.1 has for these ports.
+fn earlier_rule(firewall: Firewall, ports: PortRange) -> Id {
+    Id::new(Kind::FirewallPort, format!("{}/{ports}", firewall.name()))
+}
+
+/// That rule goes afterwards, unless the firewall takes the two for one.
 fn open(firewall: Firewall, ports: PortRange) -> Resource {
-    let earlier = Id::new(Kind::FirewallPort, format!("{}/{ports}", firewall.name()));
-    Resource::from(Spec::OpenPort { firewall, ports }).needs(earlier)
+    let rule = Resource::from(Spec::OpenPort { firewall, ports });
+    match firewall {
+        Firewall::Ufw => rule.needs(earlier_rule(firewall, ports)),
+        Firewall::Firewalld => rule.before(earlier_rule(firewall, ports)),
+    }
+}
+
+/// What release 0.1 has opened for an overlay node's pods, and must stay until the firewall's service runs.
+pub(super) fn earlier_trust() -> [Id; 2] {
+    OWN_INTERFACES.map(|name| Id::new(Kind::FirewallTrust, format!("interface={name}")))
+}
+
+/// And what it has opened for kubelet, which must stay until our chains are there.
+pub(super) fn earlier_kubelet_rule() -> Id {
+    earlier_rule(Firewall::Ufw, PortRange::tcp(paths::KUBELET_PORT))
 }
 
 /// The rules of release 0.1 stay until the firewall's service can take over from them.
@@ -75,6 +95,18 @@ fn firewalld(inputs: &Inputs) -> Built {
     }
     let networks = inputs.other_pod_networks()?.unwrap_or_default();
     if !networks.is_empty() {
+        if !inputs.facts.network.firewalld_has_policies {
+            let problem = Problem::new(
+                "this firewalld cannot let only the pods' traffic through",
+                "it is older than 0.9, and has no policies",
+                "Upgrade firewalld.",
+            );
+            return Err(if inputs.first_join {
+                Stop::Refused(problem)
+            } else {
+                Stop::Contested(problem)
+            });
+        }
         let rule = |side, network| {
             format!("  <rule family=\"ipv4\"><{side} address=\"{network}\"/><accept/></rule>\n")
         };
@@ -86,7 +118,10 @@ fn firewalld(inputs: &Inputs) -> Built {
              <ingress-zone name=\"ANY\"/>\n  <egress-zone name=\"ANY\"/>\n{}</policy>\n",
             String::from_iter(rules)
         );
-        files.push(Resource::file(FIREWALLD_POLICY, text));
+        let earlier = inputs.cluster()?.connection.pod_networks.iter();
+        let earlier =
+            earlier.map(|network| Id::new(Kind::FirewallTrust, format!("source={network}")));
+        files.push(earlier.fold(Resource::file(FIREWALLD_POLICY, text), Resource::before));
     }
     // A reload may flush iptables.
     let before_chains =
@@ -96,15 +131,13 @@ fn firewalld(inputs: &Inputs) -> Built {
 
 /// It leaves what comes in by our interfaces to the firewall's service, which must therefore run.
 fn zone() -> Resource {
-    let interfaces = [paths::INTERFACE, paths::POD_BRIDGE];
     let members =
-        String::from_iter(interfaces.map(|name| format!("  <interface name=\"{name}\"/>\n")));
+        String::from_iter(OWN_INTERFACES.map(|name| format!("  <interface name=\"{name}\"/>\n")));
     let text = format!(
         "{XML_HEADER}<zone target=\"ACCEPT\">\n  <short>nodegraft</short>\n{members}</zone>\n"
     );
     // An interface can be in one zone only, and release 0.1 has put them in another.
-    let earlier = interfaces.map(|name| Id::new(Kind::FirewallTrust, format!("interface={name}")));
     let file =
         Resource::file(FIREWALLD_ZONE, text).needs(Id::unit(FIREWALL_UNIT)).restarts(OVERLAY_UNIT);
-    earlier.into_iter().fold(file, Resource::needs)
+    earlier_trust().into_iter().fold(file, Resource::needs)
 }

@@ -34,6 +34,7 @@ impl Inputs {
         if let Some(config) = &self.config {
             if config.firewall.allow.is_some() || config.hubs.is_empty() {
                 inherited.ssh_ports.clear();
+                inherited.ssh_clients.clear();
             }
             let is_needed = |name: &String| config.class_fields.0.contains_key(name);
             inherited
@@ -96,6 +97,7 @@ fn settings(inputs: &Inputs) -> Result<Option<FirewallSettings>, Stop> {
     Ok(Some(FirewallSettings {
         pod_cidr: tunnel.pod_cidr,
         overlay_cidrs: tunnel.cidrs,
+        other_pod_networks: inputs.other_pod_networks()?.unwrap_or_default(),
         gateway_networks: tunnel.gateway_networks,
         service_cidr: tunnel.services.filter(|cidr| !is_shared_with_lan(cidr)),
         lan_interfaces: inputs
@@ -136,6 +138,7 @@ fn resources(inputs: &Inputs) -> Built {
         let later = [OVERLAY_SOCKET_UNIT, OVERLAY_UNIT, KUBELET_UNIT].map(Id::unit);
         running = later.into_iter().fold(running, Resource::before);
     }
+    let running = super::firewall::earlier_trust().into_iter().fold(running, Resource::before);
     let unit =
         unit_file(FIREWALL_UNIT, include_str!("../../../../systemd/nodegraft-firewall.service"));
     Ok(vec![nftables, settings.restarts(FIREWALL_UNIT), unit, running, at_boot])

@@ -7,6 +7,7 @@ use super::inputs::{Built, Inputs, Stop};
 use crate::facts::BRIDGE_FILTER;
 use crate::firewall::allow::PortRange;
 use crate::firewall::chains::{Chains, PodNetwork};
+use crate::firewall::lan::{CNI_BRIDGES, LanInterface};
 use crate::firewall::obstacles::NodeTraffic;
 use crate::paths::{self, FIREWALL_UNIT, IPTABLES_UNIT, KUBELET_UNIT};
 use crate::render::{self, HEADER};
@@ -17,8 +18,6 @@ pub const CHAINS: Component =
 
 /// By the name in the CNI's configuration file.
 const VXLAN_PORTS: [(&str, u16); 3] = [("cilium", 8472), ("flannel", 8472), ("calico", 4789)];
-/// Those of Flannel and the reference plugin, and of kube-router.
-const CNI_BRIDGES: [&str; 2] = ["cni0", "kube-bridge"];
 pub const BRIDGE_SYSCTLS: [&str; 3] = [
     "net.bridge.bridge-nf-call-arptables",
     "net.bridge.bridge-nf-call-ip6tables",
@@ -80,15 +79,23 @@ impl Inputs {
             PodNetwork::Other(_) => &CNI_BRIDGES,
             _ => &[paths::POD_BRIDGE],
         };
+        let open_ports = match self.facts.firewall {
+            Some(_) => Vec::new(),
+            None if has_overlay => vec![PortRange::udp(self.config()?.port)],
+            None => self.routed_ports()?,
+        };
+        let mut lan_interfaces = network.lan_interfaces.clone();
+        if !network.owner_forwards {
+            let isolated = network.earlier_bridges.iter().cloned();
+            lan_interfaces.extend(isolated.map(|name| LanInterface { name, is_bridge: true }));
+            lan_interfaces.sort();
+            lan_interfaces.dedup();
+        }
         Ok(Chains {
             has_overlay,
             pods,
-            open_ports: if has_overlay {
-                vec![PortRange::udp(self.config()?.port)]
-            } else {
-                self.routed_ports()?
-            },
-            lan_interfaces: network.lan_interfaces.clone(),
+            open_ports,
+            lan_interfaces,
             separates_lans: !network.owner_forwards,
             filtered_bridges: bridges.iter().map(|&name| name.to_owned()).collect(),
         })
@@ -113,6 +120,9 @@ fn chains(inputs: &Inputs) -> Built {
         .needs(firewall_service())
         .before(Id::new(Kind::Sysctl, paths::IP_FORWARD))
         .before(Id::unit(KUBELET_UNIT));
+    if inputs.overlay()?.is_some() {
+        in_force = in_force.before(super::firewall::earlier_kubelet_rule());
+    }
     if !inputs.first_join {
         // Release 0.1 has opened the policy, and had kubelet's unit do so at each boot.
         in_force = in_force

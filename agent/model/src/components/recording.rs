@@ -30,6 +30,7 @@ impl Inputs {
             } else {
                 None
             },
+            earlier_bridges: self.facts.network.earlier_bridges.clone(),
             inherited: Some(self.inherited_in_force()),
         })
     }

@@ -5,7 +5,7 @@ use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 
 use super::allow::PortRange;
-use super::filter::Table;
+use super::filter::{Direction, Packet, Rule, Table};
 use super::lan::LanInterface;
 use crate::Digest;
 use crate::paths::{INTERFACE, POD_BRIDGE};
@@ -33,7 +33,7 @@ const ANSWERS_AND_DNAT: &str = "-m conntrack --ctstate RELATED,ESTABLISHED,DNAT"
 pub struct Chains {
     pub has_overlay: bool,
     pub pods: PodNetwork,
-    /// From anywhere.
+    /// From anywhere. Without the overlay, only if nobody could otherwise reach kubelet, whose port is first.
     pub open_ports: Vec<PortRange>,
     pub lan_interfaces: Vec<LanInterface>,
     /// The machine forwards only for its pods' sake, and is to be no router between those interfaces.
@@ -58,15 +58,49 @@ impl Chains {
     pub const FORMAT: u32 = 1;
 
     /// What comes in by our interfaces is judged by the firewall's service.
-    fn input(&self) -> Vec<String> {
+    fn input(&self, filter: &Table) -> Vec<String> {
         let mut rules = Vec::new();
         if self.has_overlay {
             rules.extend([INTERFACE, POD_BRIDGE].map(|name| format!("-i {name} -j ACCEPT")));
+        }
+        if !self.has_overlay && !self.is_kubelet_shut_out(filter) {
+            return rules;
         }
         for ports in &self.open_ports {
             rules.push(format!("-p {} --dport {} -j ACCEPT", ports.transport, ports.numbers(':')));
         }
         rules
+    }
+
+    /// An owner who lets some callers in has said which ones.
+    fn is_kubelet_shut_out(&self, filter: &Table) -> bool {
+        let mut owners = filter.clone();
+        owners.remove_jumps_to(INPUT);
+        let port = self.open_ports.first().map(|ports| ports.first);
+        let call = Packet {
+            direction: Direction::Input,
+            input: None,
+            output: None,
+            sources: Vec::new(),
+            port,
+        };
+        owners.drops(&call).is_some()
+    }
+
+    /// Rules that drop nothing may follow our jump, unless our chain would drop what they accept. Calico
+    /// keeps its own last, and accepts only its pods' traffic there.
+    fn is_placed(&self, filter: &Table, base: &str, ours: &str) -> bool {
+        let (chain, default) = filter.default_position(base);
+        let before_default = &filter.rules(chain)[..default];
+        let Some(jump) = before_default.iter().position(|rule| rule.jumps_to(ours)) else {
+            return false;
+        };
+        let may_drop_first = self.separates_lans && ours == FORWARD;
+        let is_overridden = |rule: &Rule| {
+            filter.may_drop(rule, 0) || (may_drop_first && !rule.text.contains("cali:"))
+        };
+        let later = before_default[jump..].iter();
+        !later.filter(|rule| !NAMES.iter().any(|name| rule.jumps_to(name))).any(is_overridden)
     }
 
     fn forward(&self) -> Vec<String> {
@@ -115,23 +149,22 @@ impl Chains {
     }
 
     /// Each starts with a comment that stands for its rules, since iptables words those in its own way.
-    fn with_comments(&self) -> [(&'static str, String, Vec<String>); 3] {
-        [(INPUT, self.input()), (FORWARD, self.forward()), (FROM_LAN, self.lan_separation())].map(
-            |(name, rules)| {
+    fn with_comments(&self, filter: &Table) -> [(&'static str, String, Vec<String>); 3] {
+        [(INPUT, self.input(filter)), (FORWARD, self.forward()), (FROM_LAN, self.lan_separation())]
+            .map(|(name, rules)| {
                 let comment = format!("nodegraft-{}", &Digest::of(rules.join("\n")).as_str()[..12]);
                 (name, comment, rules)
-            },
-        )
+            })
     }
 
     /// The names of the chains that `filter` lacks, has with other rules, or jumps to at a wrong point.
     pub fn lacking_in(&self, filter: &Table) -> Vec<&'static str> {
         let mut lacking = Vec::new();
-        for (name, comment, wanted) in self.with_comments() {
+        for (name, comment, wanted) in self.with_comments(filter) {
             let rules = filter.rules(name);
             let is_whole = rules.len() == wanted.len() + 1 && rules[0].text.contains(&comment);
             let mut callers = JUMPS.into_iter().filter(|(_, ours)| *ours == name);
-            if !is_whole || callers.any(|(base, _)| !is_placed(filter, base, name)) {
+            if !is_whole || callers.any(|(base, _)| !self.is_placed(filter, base, name)) {
                 lacking.push(name);
             }
         }
@@ -142,13 +175,13 @@ impl Chains {
     pub fn script(&self, filter: &Table) -> String {
         let mut script = String::from("*filter\n");
         script.extend(NAMES.map(|name| format!(":{name} - [0:0]\n")));
-        for (name, comment, rules) in self.with_comments() {
+        for (name, comment, rules) in self.with_comments(filter) {
             script += &format!("-A {name} -m comment --comment {comment}\n");
             script.extend(rules.iter().map(|rule| format!("-A {name} {rule}\n")));
         }
         let mut filter = filter.clone();
         for (base, ours) in JUMPS {
-            if is_placed(&filter, base, ours) {
+            if self.is_placed(&filter, base, ours) {
                 continue;
             }
             for chain in filter.remove_jumps_to(ours) {
@@ -163,16 +196,4 @@ impl Chains {
         }
         script + "COMMIT\n"
     }
-}
-
-/// Rules that only accept may follow our jump. Calico keeps one of those last.
-fn is_placed(filter: &Table, base: &str, ours: &str) -> bool {
-    let (chain, default) = filter.default_position(base);
-    let before_default = &filter.rules(chain)[..default];
-    let Some(jump) = before_default.iter().position(|rule| rule.jumps_to(ours)) else {
-        return false;
-    };
-    let is_another_drop = |rule| filter.may_drop(rule, 0);
-    let others = before_default[jump..].iter();
-    !others.filter(|rule| !NAMES.iter().any(|name| rule.jumps_to(name))).any(is_another_drop)
 }

@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 /// What containers, guests and pod networks are attached by.
 const VIRTUAL_KINDS: [&str; 6] = ["veth", "netkit", "dummy", "vxlan", "geneve", "ipip"];
 const BRIDGE: &str = "bridge";
+/// Those of Flannel and the reference plugin, and of kube-router.
+pub const CNI_BRIDGES: [&str; 2] = ["cni0", "kube-bridge"];
 
 #[derive(Debug, Clone, Default)]
 pub struct Interface {
@@ -25,6 +27,10 @@ pub struct LanInterface {
 }
 
 impl Interface {
+    fn is_bridge(&self) -> bool {
+        self.kind.as_deref() == Some(BRIDGE)
+    }
+
     fn is_virtual(&self) -> bool {
         self.kind.as_deref().is_some_and(|kind| VIRTUAL_KINDS.contains(&kind))
     }
@@ -47,20 +53,28 @@ impl Interface {
     }
 }
 
-/// In order. A name that would not stay plain text in a rule is left out.
-pub fn interfaces(all: &[Interface]) -> Vec<LanInterface> {
+/// In order, without our own, and without any whose name would not stay plain text in a rule.
+fn of_owner(all: &[Interface]) -> Vec<&Interface> {
     let is_plain = |name: &str| {
         !name.starts_with('-')
             && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-@".contains(&byte))
     };
-    let is_ours = |name: &str| name == "lo" || name.starts_with("graft");
-    let mut found = Vec::new();
-    for interface in all {
-        if is_plain(&interface.name) && !is_ours(&interface.name) && interface.leads_to_lan(all) {
-            let is_bridge = interface.kind.as_deref() == Some(BRIDGE);
-            found.push(LanInterface { name: interface.name.clone(), is_bridge });
-        }
-    }
-    found.sort();
+    let is_ours =
+        |name: &str| name == "lo" || name.starts_with("graft") || CNI_BRIDGES.contains(&name);
+    let mut found =
+        Vec::from_iter(all.iter().filter(|each| is_plain(&each.name) && !is_ours(&each.name)));
+    found.sort_by_key(|interface| &interface.name);
     found
+}
+
+pub fn interfaces(all: &[Interface]) -> Vec<LanInterface> {
+    let lans = of_owner(all).into_iter().filter(|interface| interface.leads_to_lan(all));
+    lans.map(|lan| LanInterface { name: lan.name.clone(), is_bridge: lan.is_bridge() }).collect()
+}
+
+/// Those that lead only to guests or containers.
+pub fn guest_bridges(all: &[Interface]) -> Vec<String> {
+    let bridges =
+        of_owner(all).into_iter().filter(|each| each.is_bridge() && !each.leads_to_lan(all));
+    bridges.map(|bridge| bridge.name.clone()).collect()
 }

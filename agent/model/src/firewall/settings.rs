@@ -18,6 +18,8 @@ pub struct FirewallSettings {
     pub pod_cidr: Option<Ipv4Net>,
     pub overlay_cidrs: Vec<Ipv4Net>,
     pub gateway_networks: Vec<Ipv4Net>,
+    /// Of another CNI, as far as they are known.
+    pub other_pod_networks: Vec<Ipv4Net>,
     /// `None` also where the machine's own address lies in it, and so says nothing of a packet.
     pub service_cidr: Option<Ipv4Net>,
     pub lan_interfaces: Vec<String>,
@@ -96,16 +98,24 @@ impl FirewallSettings {
 pub struct Inherited {
     /// In place of `spec.firewall.allow`, these are open to the gateway networks.
     pub ssh_ports: BTreeSet<u16>,
+    /// And to these: the hubs, and whoever was logged in through the overlay.
+    pub ssh_clients: BTreeSet<Ipv4Addr>,
     /// In place of `spec.ignoreFields`.
     pub ignored_fields: BTreeSet<String>,
 }
 
 impl Inherited {
     pub fn ssh_rule(&self, gateway_networks: &[Ipv4Net]) -> Option<AllowRule> {
-        if self.ssh_ports.is_empty() || gateway_networks.is_empty() {
+        let is_elsewhere =
+            |client: &&Ipv4Addr| !gateway_networks.iter().any(|cidr| cidr.contains(*client));
+        let clients = self.ssh_clients.iter().filter(is_elsewhere).map(|&client| client.into());
+        let networks = Vec::from_iter(gateway_networks.iter().copied().chain(clients));
+        if self.ssh_ports.is_empty() || networks.is_empty() {
             return None;
         }
-        let ports = self.ssh_ports.iter().copied().map(PortRange::tcp).collect();
-        Some(AllowRule { ports, networks: gateway_networks.to_vec() })
+        Some(AllowRule {
+            ports: self.ssh_ports.iter().copied().map(PortRange::tcp).collect(),
+            networks,
+        })
     }
 }

@@ -76,6 +76,8 @@ pub struct LastKnownGood {
     pub reads_drop_ins: bool,
     /// The node IP, where it was not left to kubelet.
     pub node_ip: Option<IpAddr>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_bridges: Vec<String>,
     /// `None` as release 0.1 has saved it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inherited: Option<Inherited>,

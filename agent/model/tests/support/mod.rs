@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use nodegraft_model::cluster::{Cluster, Connection};
 use nodegraft_model::components::{Desired, Inputs, OverlayAssignment};
 use nodegraft_model::config::{self, Config, Overrides};
-use nodegraft_model::facts::{Cgroup, Facts, Swap};
+use nodegraft_model::facts::{Cgroup, Facts, HostNetwork, Swap};
 use nodegraft_model::ledger::{Applied, Entry, Goal, Ledger, Prior};
 use nodegraft_model::manifest::Manifest;
 use nodegraft_model::os::{Arch, Os};
@@ -36,7 +36,7 @@ pub fn facts(os: Os, arch: Arch) -> Facts {
         systemd_running: true,
         swap: Swap::default(),
         firewall: None,
-        network: Default::default(),
+        network: HostNetwork { firewalld_has_policies: true, ..HostNetwork::default() },
         fips: false,
         apparmor: false,
         resolver_stub: false,

@@ -6,10 +6,10 @@ use std::net::Ipv4Addr;
 use ipnet::Ipv4Net;
 use model::firewall::FirewallSettings;
 use model::firewall::allow::{self, AllowRule, PortRange, SecurityGroup};
-use model::paths::{INTERFACE, POD_BRIDGE};
+use model::paths::{INTERFACE, POD_BRIDGE, POLICY_TABLE_COPY};
 use model::resource::Snat;
 
-use super::ip::log_group;
+use super::ip::{log_group, own_and_peer};
 use super::syntax::braced;
 use super::table::Table;
 use crate::policy::Direction;
@@ -17,6 +17,8 @@ use crate::policy::Direction;
 /// After the pods' egress rules, and after IPVS has taken what is for a Service.
 const TO_HOST: (&str, i32) = ("input", 111);
 const THROUGH_HOST: (&str, i32) = ("forward", 111);
+/// As with the policies, this hook sees what IPVS forwards too.
+const AFTER_POLICIES: (&str, i32) = ("postrouting", 92);
 
 /// The NFLOG group that gets each packet which the host refuses.
 pub const REFUSALS_GROUP: u16 = 41643;
@@ -49,6 +51,8 @@ pub struct HostRules<'a> {
     pub settings: &'a FirewallSettings,
     pub services: &'a HostServices,
     pub groups: &'a [SecurityGroup],
+    /// Not every kernel can.
+    pub logs: bool,
 }
 
 fn set<T: ToString>(elements: impl IntoIterator<Item = T>) -> Option<String> {
@@ -86,11 +90,17 @@ fn accepting<'a>(
 }
 
 impl HostRules<'_> {
+    /// For a kernel that takes none of our other tables. The next whole ruleset removes this one.
+    pub fn script(&self) -> String {
+        let mut table = Table::default();
+        self.add_to(&mut table);
+        table.replacement(&format!("ip {POLICY_TABLE_COPY}"))
+    }
+
     pub(super) fn add_to(&self, table: &mut Table) {
         let ours = format!("iifname {{ \"{INTERFACE}\", \"{POD_BRIDGE}\" }}");
         let lan = set(self.settings.lan_interfaces.iter().map(|name| format!("\"{name}\"")));
-        let log = format!("log group {REFUSALS_GROUP} drop");
-        table.add_chain("refuse", ["ct state invalid drop".into(), log]);
+        table.add_chain("refuse", self.dropping(REFUSALS_GROUP));
 
         let listed = accepting(self.settings.host_rules(self.groups), "ip saddr", to_port);
         table.add_chain("listed", listed);
@@ -138,7 +148,9 @@ impl HostRules<'_> {
     /// A port that Docker or the owner forwards is one of the host's services too.
     fn published_by_others(&self) -> Vec<String> {
         let settings = self.settings;
-        let cluster = [&settings.overlay_cidrs[..], &settings.gateway_networks].concat();
+        let cluster =
+            [&settings.overlay_cidrs[..], &settings.gateway_networks, &settings.other_pod_networks]
+                .concat();
         let mut lines =
             Vec::from_iter(networks(&cluster).map(|all| format!("ip daddr {all} accept")));
         lines.extend(
@@ -167,7 +179,8 @@ impl HostRules<'_> {
     /// A neighbour could otherwise use the machine as its router to the pods and the Services.
     fn kept_from_lan(&self, lan: &str) -> Vec<String> {
         let settings = self.settings;
-        let mut lines = Vec::new();
+        let mut lines =
+            vec![format!("iifname {lan} oifname \"{INTERFACE}\" ct status & dnat == 0 drop")];
         if settings.pod_cidr.is_none() {
             return lines;
         }
@@ -184,33 +197,27 @@ impl HostRules<'_> {
     /// They have a base chain of their own, so that a packet needs both their consent and the policies'.
     fn add_pod_groups(&self, table: &mut Table) {
         let terms = &self.settings.pod_groups;
-        if terms.is_empty() {
-            return;
-        }
-        let groups = || allow::selected(self.groups, terms);
-        let mut border = vec![KNOWN_CONNECTIONS.to_owned()];
+        let (Some(pods), false) = (self.settings.pod_cidr, terms.is_empty()) else { return };
+        let mut border = vec![KNOWN_CONNECTIONS.to_owned(), "fib saddr type local accept".into()];
         for direction in Direction::ALL {
-            let (mut lines, inner, outer) = match direction {
-                Direction::Ingress => (
-                    accepting(groups().flat_map(|group| &group.allow), "ip saddr", to_port),
-                    "oifname",
-                    "iifname",
-                ),
-                Direction::Egress => (
-                    accepting(groups().flat_map(|group| &group.egress), "ip daddr", to_port),
-                    "iifname",
-                    "oifname",
-                ),
-            };
-            lines.extend([
-                "ct state invalid drop".into(),
-                format!("log group {} drop", log_group(direction)),
-            ]);
+            let (own, peer) = own_and_peer(direction);
+            let rules = allow::selected(self.groups, terms).flat_map(|group| match direction {
+                Direction::Ingress => &group.allow,
+                Direction::Egress => &group.egress,
+            });
+            let mut lines = accepting(rules, peer, to_port);
+            lines.extend(self.dropping(log_group(direction)));
             let name = format!("groups-{direction}");
             table.add_chain(&name, lines);
-            border
-                .push(format!("{inner} \"{POD_BRIDGE}\" {outer} != \"{POD_BRIDGE}\" goto {name}"));
+            border.push(format!("{own} {pods} {peer} != {pods} goto {name}"));
         }
-        table.add_base_chain("security-groups", THROUGH_HOST, border);
+        table.add_base_chain("security-groups", AFTER_POLICIES, border);
+    }
+
+    fn dropping(&self, log_group: u16) -> Vec<String> {
+        if !self.logs {
+            return vec!["drop".into()];
+        }
+        vec!["ct state invalid drop".into(), format!("log group {log_group} drop")]
     }
 }

@@ -106,7 +106,7 @@ struct Builder<'a> {
 }
 
 /// The fields of a packet that hold the local pod's address and its peer's.
-fn own_and_peer(direction: Direction) -> (&'static str, &'static str) {
+pub fn own_and_peer(direction: Direction) -> (&'static str, &'static str) {
     match direction {
         Direction::Ingress => ("ip daddr", "ip saddr"),
         Direction::Egress => ("ip saddr", "ip daddr"),

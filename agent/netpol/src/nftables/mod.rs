@@ -44,12 +44,7 @@ impl Ruleset {
     /// The kernel switches base chains one hook at a time, so a packet could pass a new chain before it
     /// has rules, and the old one after. A copy of the tables judges the packets meanwhile.
     pub fn whole(&self) -> Vec<String> {
-        let replace = |name| {
-            Self::script(name, |at, table| {
-                format!("add table {table}\ndelete table {table}\nadd table {table}\n")
-                    + &self.0[at].changes(&Table::default(), table)
-            })
-        };
+        let replace = |name| Self::script(name, |at, table| self.0[at].replacement(table));
         let delete_copy =
             Self::script(POLICY_TABLE_COPY, |_, table| format!("delete table {table}\n"));
         vec![replace(POLICY_TABLE_COPY), replace(POLICY_TABLE), delete_copy]

@@ -55,6 +55,12 @@ impl Table {
         self.sets.entry(name.into()).or_insert_with(|| Set { key_type, members: members() });
     }
 
+    /// Whatever is in the table of that family and name, if there is one.
+    pub fn replacement(&self, table: &str) -> String {
+        format!("add table {table}\ndelete table {table}\nadd table {table}\n")
+            + &self.changes(&Self::default(), table)
+    }
+
     /// After these, no packet reaches what only `old` has. `table` is the family and the name.
     pub fn changes(&self, old: &Self, table: &str) -> String {
         let mut script = String::new();

@@ -24,7 +24,7 @@ pub fn judge(view: &NodeView) -> Vec<Outcome> {
     }
     if let Some(rule) = &view.inherited_ssh_rule {
         outcomes.push(Outcome::Warn(Problem::new(
-            "sshd is open to the gateway networks, because nodegraft 0.1 has joined this node",
+            "sshd is open to a part of the overlay, because nodegraft 0.1 has joined this node",
             format!("spec.firewall.allow is taken to be [{rule}]"),
             "Write that in the configuration to keep it, or `allow: []` to close it.",
         )));

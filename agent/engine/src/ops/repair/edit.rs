@@ -52,7 +52,8 @@ impl Edit {
         repair::check_edit(before, (&self.config, &self.fragments))?;
         let mut inputs = Inputs { config: Some(self.config.clone()), ..node.inputs.clone() };
         inputs.facts.containerd_fragments.clone_from(&self.fragments);
-        node.backend.check_inputs(&inputs).await.map_err(last_good_holds)?;
+        node.backend.check_settings(&inputs).map_err(last_good_holds)?;
+        node.backend.check_pods_survive(&inputs).await.map_err(last_good_holds)?;
         node.backend.validate(&inputs).await.map_err(last_good_holds)?;
         Ok(node.with_inputs(inputs))
     }

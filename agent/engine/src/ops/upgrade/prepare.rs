@@ -46,10 +46,13 @@ pub async fn discover<P: UpgradeSteps>(
         to: to.release.version,
         changed: !(same_software && same_config),
     };
+    if !same_config {
+        after.backend.check_settings(&after.inputs)?;
+    }
     if !options.evict {
         check_pods_survive(&from, &to)?;
         if outcome.changed {
-            after.backend.check_inputs(&after.inputs).await?;
+            after.backend.check_pods_survive(&after.inputs).await?;
         }
     }
     Ok(Sides { from, to, before, after, outcome })

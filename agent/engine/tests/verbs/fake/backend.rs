@@ -245,7 +245,11 @@ impl Backend for FakeBackend {
         Ok(())
     }
 
-    async fn check_inputs(&self, inputs: &Inputs) -> Result<()> {
+    fn check_settings(&self, inputs: &Inputs) -> Result<()> {
+        inputs.class_fields().check_honoured(inputs.node_network())
+    }
+
+    async fn check_pods_survive(&self, inputs: &Inputs) -> Result<()> {
         let labels = &inputs.config.as_ref().unwrap().labels;
         if self.process.world().pods.iter().all(|pod| pod.fits(labels)) {
             Ok(())
