@@ -147,13 +147,7 @@ const FAULTS: [(Fault, &str, Verdict); 21] = [
         "node-class",
         Verdict::Warn,
     ),
-    (
-        |view, _| {
-            view.firewall = firewall(json!({"unmatched_selectors": ["securityGroupSelectorTerms"]}))
-        },
-        "node-class",
-        Verdict::Fail,
-    ),
+    (|view, _| view.unhonoured_fields = Some(problem("class")), "node-class", Verdict::Fail),
     (STUCK, "daemon", Verdict::Fail),
     (DRIFT, "drift", Verdict::Fail),
     (FAILED_REPAIR, "repair", Verdict::Fail),

@@ -100,6 +100,10 @@ impl Id {
         Self::new(Kind::Unit, name)
     }
 
+    pub fn chains() -> Self {
+        Self::new(Kind::FirewallPolicy, "NODEGRAFT")
+    }
+
     /// What the node cannot run without is one resource, so that the package manager runs once.
     pub fn packages() -> Self {
         Self::new(Kind::Packages, SYSTEM_PACKAGES)
@@ -262,7 +266,7 @@ impl Spec {
                 Id::new(Kind::FirewallRule, format!("{}/{ports}", firewall.name()))
             }
             Self::Directory { path, .. } => Id::new(Kind::Directory, path),
-            Self::Chains(_) => Id::new(Kind::FirewallPolicy, "NODEGRAFT"),
+            Self::Chains(_) => Id::chains(),
             Self::Tunnel(_) => Id::new(Kind::Tunnel, crate::paths::INTERFACE),
             Self::Image { name, .. } => Id::new(Kind::Image, name),
             Self::Autostart(unit) => Id::new(Kind::Autostart, unit),

@@ -86,6 +86,7 @@ fn a_package_takes_over_the_units_and_keeps_its_program() {
     assert_eq!(
         world.converge(&packaged),
         [
+            "remove file /etc/systemd/system/nodegraft-iptables.service",
             "remove file /etc/systemd/system/nodegraft.service",
             "update packaged-program /usr/bin/nodegraft",
             "restart unit nodegraft.service"

@@ -6,7 +6,7 @@ pub mod enrolment;
 pub mod hub_client;
 pub mod lines;
 mod netcheck;
-pub mod peer_map;
+mod peer_map;
 pub mod plane;
 mod report;
 pub mod service;

@@ -67,7 +67,7 @@ def test_the_hosts_services_are_closed_until_a_rule_opens_them(site: Site) -> No
         Flow(node.pod, lan, 8080),
     ]
     assert_only(always, [from_vpc, *closed])
-    node.lab.hub.machine.run("ping", "-c1", "-W5", node.address)
+    node.lab.kubectl("exec", node.pod_name, "--", "ping", "-c1", "-W5", node.address)
     assert site.neighbour.dial(lan.address, KUBELET, timeout=0.5) is None
 
     line = f"{{ports: 8080/tcp, from: [{site.vpc.address}/32]}}"

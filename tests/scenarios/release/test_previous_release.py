@@ -330,4 +330,4 @@ def test_the_owners_firewalls_get_their_say_back(packages: Packages) -> None:
             "ufw allow 41641/udp comment 'nodegraft'",
         }
         trusted = "firewall-cmd --permanent --zone=trusted --list-interfaces"
-        assert firewalld.sh(f"{trusted}; firewall-cmd --list-ports") == ""
+        assert firewalld.sh(f"{trusted}; firewall-cmd --zone=public --list-ports") == ""

@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use host::firewall::owners_tables;
-use mesh::map::Role;
 use model::components::{Inputs, kubelet};
 use model::facts::{BRIDGE_FILTER, Facts};
 use model::firewall::Inherited;
@@ -31,11 +30,9 @@ pub fn inherited(ledger: &Ledger) -> Inherited {
     let Some(last) = &ledger.last_known_good else { return Inherited::default() };
     last.inherited.clone().unwrap_or_else(|| {
         let fields = saved_config::last_known_good(ledger).map(|config| config.class_fields);
-        let peers = overlay::peer_map::load().into_values().map(|peer| peer.member);
-        let hubs = peers.filter(|peer| peer.role == Role::Hub).map(|hub| hub.address);
         let sessions = host::sshd::overlay_sessions().unwrap_or_default();
         Inherited {
-            ssh_clients: hubs.chain(sessions.iter().map(|session| session.client)).collect(),
+            ssh_clients: sessions.iter().map(|session| session.client).collect(),
             ssh_ports: host::sshd::ports(),
             ignored_fields: fields.unwrap_or_default().0.into_keys().collect(),
         }

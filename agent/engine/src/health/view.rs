@@ -55,17 +55,17 @@ impl NodeView {
             None => None,
         };
         let inputs = &node.inputs;
-        let firewall = match inputs.overlay {
+        let mut firewall = match inputs.overlay {
             Some(_) => firewall::control::status().await.ok(),
             None => None,
         };
-        // What has been so all along must not fail the trial of a new binary.
-        let obstacles = match inputs.traffic() {
-            Some(traffic) if !inputs.facts.agent_is_unconfirmed => {
-                traffic.obstacles(&owners_tables().await)
-            }
-            _ => Vec::new(),
-        };
+        let mut obstacles = Vec::new();
+        // Neither the owner's rules nor a stray packet may fail the trial of a new binary.
+        if inputs.facts.agent_is_unconfirmed {
+            firewall.iter_mut().for_each(|status| status.refusals.clear());
+        } else if let Some(traffic) = inputs.traffic() {
+            obstacles = traffic.obstacles(&owners_tables().await);
+        }
         let inherited = inputs.inherited_in_force();
         let tunnel = inputs.overlay.as_ref().map(|overlay| &overlay.tunnel);
         let nvidia = match node.config()?.nvidia {

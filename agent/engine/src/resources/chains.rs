@@ -4,7 +4,7 @@ use host::{chains, iptables};
 use model::Result;
 use model::firewall::chains::Chains;
 use model::ledger::Prior;
-use model::resource::{Id, Observed, Resource, Spec};
+use model::resource::{Id, Observed, Resource};
 
 use super::context::HostContext;
 use crate::services::cleanup::warn_on_failure;
@@ -23,7 +23,7 @@ pub async fn revert(id: &Id, prior: &Prior) -> Result<()> {
         Prior::FirewallPolicy { policy } => {
             warn_on_failure(iptables::set_forward_policy(policy).await)
         }
-        _ if *id == Spec::Chains(Chains::default()).id() => chains::remove().await?,
+        _ if *id == Id::chains() => chains::remove().await?,
         _ => {}
     }
     Ok(())

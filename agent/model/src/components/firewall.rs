@@ -124,8 +124,7 @@ fn firewalld(inputs: &Inputs) -> Built {
         files.push(earlier.fold(Resource::file(FIREWALLD_POLICY, text), Resource::before));
     }
     // A reload may flush iptables.
-    let before_chains =
-        |file: Resource| file.before(super::forwarding::chains_id()).before(Id::unit(KUBELET_UNIT));
+    let before_chains = |file: Resource| file.before(Id::chains()).before(Id::unit(KUBELET_UNIT));
     Ok(files.into_iter().map(before_chains).collect())
 }
 

@@ -24,10 +24,6 @@ pub const BRIDGE_SYSCTLS: [&str; 3] = [
     "net.bridge.bridge-nf-call-iptables",
 ];
 
-pub(super) fn chains_id() -> Id {
-    Spec::Chains(Chains::default()).id()
-}
-
 impl Inputs {
     /// What a node on a routed network cannot do without: kubelet's port and its CNI's tunnel.
     pub(super) fn routed_ports(&self) -> Result<Vec<PortRange>, Stop> {
@@ -145,7 +141,7 @@ fn unfiltered_bridges(bridges: &[String]) -> Vec<Resource> {
         Resource::file("/etc/sysctl.d/01-nodegraft-bridges.conf", format!("{HEADER}{values}"))
             .needs(Id::new(Kind::Module, BRIDGE_FILTER))
             .needs(Id::file(super::pod_network::config_path()))
-            .needs(chains_id())
+            .needs(Id::chains())
             .before_change(Hook::StopFilteringBridges);
     let rule = format!(
         "{HEADER}ACTION==\"add\", SUBSYSTEM==\"net\", KERNEL==\"{}\", ATTR{{bridge/nf_call_iptables}}=\"1\"\n",

@@ -98,7 +98,7 @@ impl FirewallSettings {
 pub struct Inherited {
     /// In place of `spec.firewall.allow`, these are open to the gateway networks.
     pub ssh_ports: BTreeSet<u16>,
-    /// And to these: the hubs, and whoever was logged in through the overlay.
+    /// And to these, who were logged in through the overlay at the upgrade.
     pub ssh_clients: BTreeSet<Ipv4Addr>,
     /// In place of `spec.ignoreFields`.
     pub ignored_fields: BTreeSet<String>,
