@@ -58,7 +58,7 @@ locals {
   # Terraform would hide every error of a command that is given a sensitive value. It prints no
   # variable, and nodegraft prints no secret.
   ssh_with_config = merge(local.ssh, { NODE_CONFIG = nonsensitive(var.config) })
-  add    = <<-END
+  add             = <<-END
     config=$NODE_CONFIG
     unset NODE_CONFIG
     printf %s "$config" | "$NODEGRAFT" add -c - "--host=$NODE_HOST" $${NODE_KEY:+"--ssh-key=$NODE_KEY"} \
