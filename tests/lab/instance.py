@@ -406,9 +406,8 @@ class Lab:
             )
             config = nodeconfig.for_roles_anywhere(machine, self.account, certificate, role)
         if overlay:
-            extra = nodeconfig.overlay_block([hub.endpoint for hub in self.hubs]) + extra
-            if open_host and self._product is None:
-                extra = nodeconfig.OPEN_HOST + extra
+            firewall = nodeconfig.OPEN_HOST if open_host and self._product is None else ""
+            extra = nodeconfig.overlay_block([hub.endpoint for hub in self.hubs]) + firewall + extra
             write(machine.directory / "overlay", "")
         config = replace(config, text=config.text + extra)
         machine.write(config.path, config.text, 0o600)

@@ -35,7 +35,7 @@ def udp(source: str, destination: str, port: int, payload: bytes) -> bytes:
     )
     addresses = socket.inet_aton(source) + socket.inet_aton(destination)
     start = struct.pack("!BBHIBB", 0x45, 0, 20 + len(datagram), 0, 64, socket.IPPROTO_UDP)
-    checksum = -sum(struct.unpack("!9H", start + addresses)) % 0xFFFF
+    checksum: int = -sum(struct.unpack("!9H", start + addresses)) % 0xFFFF
     return start + checksum.to_bytes(2) + addresses + datagram
 
 
@@ -70,7 +70,7 @@ def arrivals(sender: NetEndpoint, receiver: NetEndpoint, frames: Mapping[str, by
         receiving.setblocking(False)
         for frame in frames.values():
             sending.send(frame)
-        seen = set()
+        seen: set[str] = set()
 
         def has_last() -> bool:
             while True:

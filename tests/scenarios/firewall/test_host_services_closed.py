@@ -1,6 +1,7 @@
 """A join publishes nothing of the host's, and makes it no router."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import pytest
 
@@ -83,7 +84,7 @@ def test_a_pod_on_the_hosts_network_is_reached_while_it_listens(site: Site) -> N
     with namespace(node.lab, "host") as own:
         own.schedule("server", node, script="httpd -p 8123", host_network=True)
         for caller in (site.vpc, node.pod):
-            wait_for("its port", lambda c=caller: c.dial(node.address, 8123, timeout=0.5)).close()
+            wait_for("its port", partial(caller.dial, node.address, 8123, timeout=0.5)).close()
     wait_for("its end", lambda: not node.machine.sh("ss -Hltn sport = 8123"))
     wait_until_only([], [Flow(site.vpc, node.host, 8123)])
 
