@@ -27,6 +27,8 @@ from support.node import outage
 from support.overlay_cluster import OverlayCluster, OverlayNode
 from support.streams import NetEndpoint, connected, conversation, send_intact, transfer
 
+pytestmark = pytest.mark.full
+
 Report = Callable[[str], None]
 
 
@@ -82,7 +84,6 @@ def report(vpc: VpcLab, nodes: list[OverlayNode], cloud: OverlayNode) -> Iterato
         yield pauses
 
 
-@pytest.mark.full
 def test_a_planned_stop_hands_over(vpc: VpcLab, nodes: list[OverlayNode], report: Report) -> None:
     leader, standby = roles(vpc, *nodes)
     try:
@@ -113,7 +114,6 @@ def test_the_leader_loses_power_and_a_node_enrols_meanwhile(
     assert roles(vpc, *nodes, late) == (standby, leader)
 
 
-@pytest.mark.full
 def test_the_leader_is_killed(vpc: VpcLab, nodes: list[OverlayNode], report: Report) -> None:
     """systemd starts it again, so either hub may come out as the gateway."""
     machine = roles(vpc, *nodes)[0].machine
@@ -125,7 +125,6 @@ def test_the_leader_is_killed(vpc: VpcLab, nodes: list[OverlayNode], report: Rep
     report("when the leader is killed")
 
 
-@pytest.mark.full
 @pytest.mark.parametrize("cut_from", ["everything", "the API server"])
 def test_a_partitioned_leader_gives_way_and_does_not_fight(
     vpc: VpcLab, nodes: list[OverlayNode], report: Report, cut_from: str
@@ -142,7 +141,6 @@ def test_a_partitioned_leader_gives_way_and_does_not_fight(
     assert route_writes(vpc, since, leader) == []
 
 
-@pytest.mark.full
 def test_a_leader_that_the_sites_cannot_reach_is_relieved(
     vpc: VpcLab, sites: OverlayCluster, nodes: list[OverlayNode], report: Report
 ) -> None:
@@ -154,7 +152,6 @@ def test_a_leader_that_the_sites_cannot_reach_is_relieved(
     assert roles(vpc, *nodes) == (standby, leader)
 
 
-@pytest.mark.full
 def test_a_leader_whose_packets_ec2_drops_is_relieved(
     vpc: VpcLab, nodes: list[OverlayNode]
 ) -> None:
@@ -168,7 +165,6 @@ def test_a_leader_whose_packets_ec2_drops_is_relieved(
     assert roles(vpc, *nodes) == (standby, leader)
 
 
-@pytest.mark.full
 def test_the_gateway_forwards_while_the_api_server_is_away(
     vpc: VpcLab, nodes: list[OverlayNode], cloud: OverlayNode, report: Report
 ) -> None:
@@ -184,7 +180,6 @@ def test_the_gateway_forwards_while_the_api_server_is_away(
     report("when it returns")
 
 
-@pytest.mark.full
 def test_a_handover_outlasts_ec2s_failures(
     vpc: VpcLab, nodes: list[OverlayNode], report: Report
 ) -> None:

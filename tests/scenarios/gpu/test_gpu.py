@@ -111,6 +111,7 @@ def test_neither_a_restart_of_kubelet_nor_a_reboot_fails_a_pod(node: ManagedNode
         assert cards_of(node, pod) == cards
 
 
+@pytest.mark.full
 def test_a_failed_card_takes_out_only_itself(node: ManagedNode) -> None:
     first, second, third, fourth = (gpu.Card(node.machine, index) for index in range(4))
     first.report_xid(31)

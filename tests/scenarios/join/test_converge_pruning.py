@@ -16,6 +16,8 @@ from support.node import KUBECTL, ManagedNode, join_managed
 from support.runtimes import NEWER_RUNC
 from support.upgrade import NEW_LINE, dud_kubelet, failed_upgrade, join_behind, status_of, upgrade
 
+pytestmark = pytest.mark.full
+
 CACHE = f"{STATE_DIRECTORY}/cache"
 ORIGINALS = f"{STATE_DIRECTORY}/originals"
 SYSCTLS = "/etc/sysctl.d/99-nodeadm.conf"
@@ -115,7 +117,6 @@ def test_copies_of_edits_have_a_bound_and_the_original_stays(node: ManagedNode) 
     assert machine.read(restored_by_uninstall) == OWNERS
 
 
-@pytest.mark.full
 def test_an_upgrades_downloads_stay_until_it_has_succeeded(lab: Lab, machine: Machine) -> None:
     keep_service_idle(machine)
     join_behind(lab, machine)

@@ -254,7 +254,7 @@ def test_status_metrics_and_explain_name_the_pod_and_the_policy(shop: Shop) -> N
         code, text = explain(shop.stranger.name, f"{shop.db.name}:53/udp", "-o", "json")
         assert (code, json.loads(text)["ingress"]) == (
             1,
-            {"isolated_by": [policy], "allowed_by": []},
+            {"isolated_by": [policy], "allowed_by": [], "is_closed_by_default": False},
         )
         assert "its own pods" in explain(shop.near.address, f"{shop.db.name}:80")[1]
         assert (

@@ -106,9 +106,8 @@ def state(machine: Machine, manager: Manager) -> str:
     return machine.run("bash", "-c", manager.verify).stdout.strip()
 
 
-@pytest.mark.parametrize(
-    "manager", [pytest.param(APT, id="apt"), pytest.param(DNF, id="dnf", marks=pytest.mark.full)]
-)
+@pytest.mark.full
+@pytest.mark.parametrize("manager", [APT, DNF], ids=["apt", "dnf"])
 def test_install_upgrade_and_removal_leave_a_node_and_its_pods_alone(
     lab: Lab, machine: Machine, published: Path, manager: Manager
 ) -> None:

@@ -92,6 +92,7 @@ def test_the_tunnel_is_brought_back(managed_node: ManagedNode, harm: str) -> Non
     assert invocations(machine) == units
 
 
+@pytest.mark.full
 def test_a_node_that_the_hub_has_forgotten_enrols_again(
     lab: Lab, managed_node: ManagedNode
 ) -> None:

@@ -205,6 +205,7 @@ def second_cluster(lab: Lab) -> Iterator[Cluster]:
 
 
 @pytest.mark.preinstalled
+@pytest.mark.full
 def test_only_after_an_uninstall_does_a_machine_join_another_cluster(
     lab: Lab, machine: Machine, second_cluster: Cluster
 ) -> None:

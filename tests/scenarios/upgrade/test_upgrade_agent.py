@@ -15,6 +15,8 @@ from support.driver import STATE_DIRECTORY, invocations, refusal, repair_paused
 from support.node import ManagedNode, join_managed
 from support.workstation import BINARY
 
+pytestmark = pytest.mark.full
+
 AGENT, NEW = "/usr/bin/nodegraft", "/var/tmp/nodegraft-new"
 FAULTS = {
     "daemon": ('"daemon"', "nodegraft.service did not start"),
@@ -79,7 +81,6 @@ def test_a_binary_that_does_not_work_is_rolled_back(node: ManagedNode, fault: st
     assert_settled(node, digest)
 
 
-@pytest.mark.full
 @pytest.mark.parametrize(
     "edit", ['s/"format": 2/"format": 99/', 's/"sysctl:/"novelty:/'], ids=["format", "kind"]
 )
@@ -98,7 +99,6 @@ def test_the_rollback_survives_a_ledger_that_only_the_new_binary_knows(
     assert json.loads(machine.read(f"{ledger}.json"))["entries"] == before
 
 
-@pytest.mark.full
 @pytest.mark.parametrize("accident", ["kill", "power"])
 def test_the_rollback_needs_neither_the_command_nor_the_new_binary(
     node: ManagedNode, accident: str
@@ -114,7 +114,6 @@ def test_the_rollback_needs_neither_the_command_nor_the_new_binary(
     assert_settled(node, digest)
 
 
-@pytest.mark.full
 def test_a_binary_is_checked_against_its_hash_or_the_list_beside_it(node: ManagedNode) -> None:
     machine = node.machine
     binary = product_binary().read_bytes() + b"\0\0"
