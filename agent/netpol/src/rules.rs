@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Name;
 use crate::pod::NamedPorts;
-use crate::policy::{Direction, Isolation};
+use crate::policy::{Allow, Direction, Isolation};
 
 /// It has a meaning only within one connection to a hub.
 pub type GroupId = u64;
@@ -130,6 +130,11 @@ impl Rules {
 
     pub fn restrict_anything(&self) -> bool {
         self.are_lost || self.default_deny || !self.namespaces.is_empty()
+    }
+
+    pub fn allowed_by(&self, policy: &Name, direction: Direction) -> &[Allow<GroupId>] {
+        let allowed = self.policies.get(policy).and_then(|policy| policy.allowed.get(&direction));
+        allowed.map_or(&[], Vec::as_slice)
     }
 
     pub fn pod(&self, id: &PodId) -> Option<&LocalPod> {

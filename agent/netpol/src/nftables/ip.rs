@@ -10,6 +10,7 @@ use model::Digest;
 use model::paths::POD_BRIDGE;
 
 use super::endpoint::Endpoint;
+use super::port_index::PortIndex;
 use super::syntax::{self, braced};
 use super::table::Table;
 use crate::Name;
@@ -113,7 +114,7 @@ pub fn own_and_peer(direction: Direction) -> (&'static str, &'static str) {
     }
 }
 
-impl Builder<'_> {
+impl<'a> Builder<'a> {
     /// Gives the rule that leads each pod's packets to its chain.
     fn chains_of(&mut self, direction: Direction) -> Option<String> {
         let (own, peer) = own_and_peer(direction);
@@ -129,9 +130,7 @@ impl Builder<'_> {
             };
             // A pod reaches itself, also through a Service.
             let mut lines = vec![format!("{peer} {address} accept")];
-            for policy in policies {
-                lines.push(format!("jump {}", self.policy_chain(policy, direction)));
-            }
+            lines.extend(self.jumps_to(policies, direction));
             lines.push(format!("goto {deny}"));
             let name = format!("pod-{direction}-{address}");
             self.table.add_chain(&name, lines);
@@ -140,13 +139,41 @@ impl Builder<'_> {
         braced(verdicts).map(|verdicts| format!("{own} vmap {verdicts}"))
     }
 
+    fn jumps_to(&mut self, policies: Vec<&'a Name>, direction: Direction) -> Vec<String> {
+        let rules = self.rules;
+        let index = PortIndex::new(policies, |policy| rules.allowed_by(policy, direction));
+        let mut lines = Vec::new();
+        for (protocol, ports) in &index.by_port {
+            let jump = |(port, policies): (_, &Vec<_>)| {
+                format!("{port} : jump {}", self.chain_for_all(policies, direction))
+            };
+            lines.extend(
+                braced(ports.iter().map(jump)).map(|map| format!("{protocol} dport vmap {map}")),
+            );
+        }
+        for policy in index.others {
+            lines.push(format!("jump {}", self.policy_chain(policy, direction)));
+        }
+        lines
+    }
+
+    /// Gives the name of a chain that goes through each of the policies.
+    fn chain_for_all(&mut self, policies: &[&Name], direction: Direction) -> String {
+        let chains =
+            Vec::from_iter(policies.iter().map(|policy| self.policy_chain(policy, direction)));
+        if let [only] = &chains[..] {
+            return only.clone();
+        }
+        let name = format!("any-of-{}", &Digest::of(chains.concat()).as_str()[..32]);
+        self.table.add_chain(&name, chains.iter().map(|chain| format!("jump {chain}")));
+        name
+    }
+
     /// Gives its name, which stays the same while other policies come and go.
     fn policy_chain(&mut self, policy: &Name, direction: Direction) -> String {
         let name = format!("allow-{direction}-{}", &Digest::of(policy.to_string()).as_str()[..32]);
         if !self.table.has_chain(&name) {
-            let isolation = self.rules.policies.get(policy);
-            let allowed = isolation.and_then(|isolation| isolation.allowed.get(&direction));
-            let allowed = allowed.into_iter().flatten();
+            let allowed = self.rules.allowed_by(policy, direction).iter();
             let lines = Vec::from_iter(allowed.filter_map(|allow| self.rule(allow, direction)));
             self.table.add_chain(&name, lines);
         }

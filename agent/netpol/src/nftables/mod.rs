@@ -6,6 +6,7 @@ mod bridge;
 mod endpoint;
 mod host;
 mod ip;
+mod port_index;
 mod syntax;
 mod table;
 

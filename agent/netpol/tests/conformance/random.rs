@@ -127,3 +127,12 @@ pub fn policy(rng: &mut Rng) -> Value {
     let spec = some_of(rng, fields);
     cluster::policy(&format!("{}/policy-{}", pick(rng, &NAMESPACES), rng.u8(..2)), spec)
 }
+
+/// It selects every pod of its namespace, and allows one port in each direction.
+pub fn single_port_spec(rng: &mut Rng) -> Value {
+    let mut rules = |peers: &str| {
+        let port = json!({"protocol": pick(rng, &PROTOCOLS[..2]), "port": pick(rng, &PORTS)});
+        json!([{peers: up_to(rng, 2, peer), "ports": [port]}])
+    };
+    json!({"podSelector": {}, "ingress": rules("from"), "egress": rules("to")})
+}

@@ -12,7 +12,7 @@ use nodegraft_netpol::policy::{Direction, Policy};
 use proptest::prelude::any;
 use serde_json::json;
 
-use crate::cluster::{NODES, Simulation, address_of, name_of, parse};
+use crate::cluster::{self, NODES, Simulation, address_of, name_of, parse};
 use crate::random::{self, NAMESPACES, PODS, PORTS, PROTOCOLS};
 use crate::reference::{Connection, Objects};
 
@@ -120,4 +120,33 @@ fn the_tables_and_explain_agree_with_the_reference_through_any_changes() {
         }
     });
     assert!(counts[&false] * 10 > counts[&true], "the policies have tested little: {counts:?}");
+}
+
+#[test]
+fn so_they_do_for_pods_under_many_policies_that_are_looked_up_by_port() {
+    let mut counts = BTreeMap::new();
+    test_support::property::check(10, any::<u64>(), |seed| {
+        let rng = &mut Rng::with_seed(seed);
+        let mut cluster = Simulation::connected();
+        for name in NAMESPACES {
+            cluster.set_namespace(name, random::labels(rng));
+        }
+        let mut indexed = cluster::pod("x/indexed", "10.0.0.99");
+        indexed["metadata"]["labels"] = random::labels(rng);
+        cluster.run_pod(&indexed);
+        for number in 0..PODS {
+            cluster.run_pod(&random::pod(rng, number));
+        }
+        for _ in 0..3 {
+            for number in 0..8 {
+                let spec = random::single_port_spec(rng);
+                cluster.set_policy(cluster::policy(&format!("x/port-{number}"), spec));
+            }
+            cluster.set_policy(random::policy(rng));
+            cluster.settle();
+            assert!(cluster.nodes[0].ruleset().whole()[1].contains("dport vmap"));
+            compare(&cluster, rng, &mut counts);
+        }
+    });
+    assert!(counts[&false] > 0 && counts[&true] > 0, "{counts:?}");
 }
