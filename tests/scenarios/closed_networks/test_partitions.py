@@ -54,6 +54,7 @@ def configure(lab: Lab, machine: Machine, region: str, provider: Provider) -> No
     machine.write(CONFIG_PATH, render({"region": region}, hybrid), 0o600)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("region", "provider"),
     [("cn-north-1", "iam-ra"), *(pytest.param(*each, marks=pytest.mark.full) for each in SLOWER)],

@@ -82,6 +82,7 @@ def run_vendors_pod(lab: Lab, machine: Machine) -> None:
     assert machine.exists("/run/vendor-was-used")
 
 
+@pytest.mark.full
 def test_mirrors_credentials_runtimes_and_imports_outlast_the_join(
     lab: Lab, machine: Machine
 ) -> None:

@@ -59,6 +59,7 @@ def test_a_setting_restarts_containerd_alone_and_pods_run_on(lab: Lab, joined: J
     assert (container(joined, pod), lab.kubectl(*mark).stdout) == before
 
 
+@pytest.mark.full
 def test_the_distributions_containerd_1_runs_pods_and_a_setting_displaces_no_section(
     lab: Lab, machine: Machine
 ) -> None:

@@ -127,8 +127,9 @@ def assert_idle(original: Original, clone: Machine) -> None:
         assert "--new-identity" in fix_of(refusal(clone, command))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("original", PROVIDERS, indirect=True)
-@pytest.mark.parametrize("same_machine_id", [True, pytest.param(False, marks=pytest.mark.full)])
+@pytest.mark.parametrize("same_machine_id", [True, False])
 def test_a_clone_takes_nothing_and_its_uninstall_spares_the_original(
     lab: Lab, original: Original, same_machine_id: bool
 ) -> None:

@@ -136,6 +136,7 @@ def is_whole(machine: Machine, path: str) -> bool:
         return False
 
 
+@pytest.mark.full
 def test_either_copy_of_the_ledger_and_of_the_key_is_enough(lab: Lab, machine: Machine) -> None:
     lab.config(machine, "ssm")
     before = files_of(machine)

@@ -153,6 +153,7 @@ def test_a_credentials_file_that_is_switched_off_is_as_it_was(lab: Lab, nodes: l
         assert_as_it_was(node)
 
 
+@pytest.mark.full
 def test_the_token_refreshes_its_own_cache_and_never_outlives_it(
     lab: Lab, nodes: list[Node]
 ) -> None:

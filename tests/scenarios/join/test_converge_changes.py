@@ -69,6 +69,7 @@ def test_labels_and_taints_change_with_no_restart(lab: Lab, machine: Machine) ->
     assert invocations(machine) == units
 
 
+@pytest.mark.full
 def test_a_kubelet_setting_restarts_kubelet_alone(joined: JoinedNode) -> None:
     machine = joined.machine
     files = fingerprint(machine)

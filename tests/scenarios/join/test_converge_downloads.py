@@ -78,6 +78,7 @@ def test_a_download_that_failed_resumes_in_the_next_run(lab: Lab, machine: Machi
     assert (last.status, last.range) == (206, f"bytes={CUT}-")
 
 
+@pytest.mark.full
 @pytest.mark.preinstalled
 def test_a_download_that_was_killed_resumes_in_the_next_run(lab: Lab, machine: Machine) -> None:
     lab.config(machine, "iam-ra")

@@ -58,6 +58,7 @@ def test_with_both_copies_of_the_ledger_lost_nothing_is_deleted(lab: Lab, machin
     assert init(machine, "--dry-run") == {"changes": []}
 
 
+@pytest.mark.full
 def test_replaced_files_are_kept_and_foreign_ones_left_alone(lab: Lab, machine: Machine) -> None:
     replaced = {
         "/etc/sysctl.d/99-nodeadm.conf": "# the owner's settings\n",

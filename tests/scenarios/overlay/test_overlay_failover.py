@@ -25,6 +25,7 @@ def test_a_connection_survives_a_cut_direct_path_and_returns_to_it(mesh: Overlay
         print(f"pause on the way back to it: {talk.goes_on():.2f} s")
 
 
+@pytest.mark.full
 def test_a_connection_survives_a_new_public_address_and_goes_direct_again(
     mesh: OverlayCluster,
 ) -> None:

@@ -60,6 +60,7 @@ def restart_without(member: OverlayNode, tun_offloads: int) -> None:
     member.wait_for_hub()
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("tun_offloads", [0x60, 0x7F], ids=["no-udp-offloads", "no-offloads"])
 def test_a_stream_arrives_one_packet_at_a_time(mesh: OverlayCluster, tun_offloads: int) -> None:
     first, second = mesh("easy", "easy/1/b")

@@ -19,6 +19,7 @@ def wait_for_max_pods(managed_node: ManagedNode, count: int) -> None:
     )
 
 
+@pytest.mark.full
 def test_edits_are_applied(managed_node: ManagedNode) -> None:
     machine = managed_node.machine
     with managed_node.pod_undisturbed():

@@ -103,6 +103,7 @@ def test_a_node_that_the_hub_has_forgotten_enrols_again(
     lab.cluster.wait_until_serving(managed_node.name)
 
 
+@pytest.mark.full
 def test_a_packages_binary_is_healed_and_its_upgrade_is_not(lab: Lab, machine: Machine) -> None:
     managed_node = join_managed(lab, machine, extra=spec(containerd={"source": "distro"}))
     binaries = "/usr/bin/containerd /usr/bin/containerd-shim-runc-v2 /usr/sbin/runc"

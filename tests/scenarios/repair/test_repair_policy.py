@@ -79,6 +79,7 @@ def test_a_pause_runs_out(managed_node: ManagedNode) -> None:
     assert managed_node.status()["paused_until"] is None
 
 
+@pytest.mark.full
 def test_a_unit_that_was_stopped_during_a_pause_stays_stopped(managed_node: ManagedNode) -> None:
     pause_repair(managed_node.machine)
     managed_node.machine.sh("systemctl stop kubelet")

@@ -114,6 +114,7 @@ def test_a_dry_run_only_lists_what_would_go(lab: Lab, busy: JoinedNode) -> None:
     assert lab.aws.instance(busy.name).registered
 
 
+@pytest.mark.full
 @pytest.mark.preinstalled
 def test_a_drained_node_leaves_ssm_and_the_overlay_and_says_how_to_delete_it(
     lab: Lab, new_machine: Fleet

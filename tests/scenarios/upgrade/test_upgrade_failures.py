@@ -142,6 +142,7 @@ def test_a_machine_that_has_not_joined_is_pointed_elsewhere(machine: Machine) ->
     assert "nodegraft init" in message or "nodegraft install" in message
 
 
+@pytest.mark.full
 def test_a_kubelet_that_does_not_run_is_rolled_back_from_the_cache(workload: Workload) -> None:
     node = workload.node
     binaries = "sha256sum /usr/bin/kubelet /usr/local/bin/kubectl /opt/cni/bin/*"
