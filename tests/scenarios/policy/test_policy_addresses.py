@@ -8,6 +8,7 @@ import pytest
 from lab.fleet import Fleet
 from lab.host import wait_for
 from lab.hub import HubSettings
+from support.driver import repair_paused
 from support.node import outage, report_of, words
 from support.overlay_cluster import OverlayCluster, private_lab
 from support.policies import (
@@ -38,8 +39,11 @@ def test_after_a_power_cut_with_no_hub_pods_have_their_addresses_and_verdicts(
             assert_only([flow(db, neighbour)], [flow(neighbour, db)])
             assert isolation_of(near, db) == {"ingress": [f"{shop.own.name}/db"]}
 
-            near.machine.sh("echo torn > /var/lib/nodegraft-firewall/rules.json")
-            near.machine.run("systemctl", "restart", "nodegraft-firewall")
+            # The service saves its rules as it stops.
+            with repair_paused(near.machine):
+                near.machine.run("systemctl", "stop", "nodegraft-firewall")
+                near.machine.sh("echo torn > /var/lib/nodegraft-firewall/rules.json")
+                near.machine.run("systemctl", "start", "nodegraft-firewall")
             assert_only([Flow(near.host, db.endpoint)], [flow(db, neighbour), flow(neighbour, db)])
             wait_for(
                 "status to say so",
