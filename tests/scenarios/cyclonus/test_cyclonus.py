@@ -65,7 +65,9 @@ def test_cyclonus_passes_every_case(lab: Lab, mesh: OverlayCluster) -> None:
     RESULTS.unlink(missing_ok=True)
 
     cyclonus = (Path(PEERS or "", CYCLONUS).resolve(), "generate", *FLAGS)
-    command = lab.cloud.command("env", f"KUBECONFIG={lab.cluster.kubeconfig}", *cyclonus)
+    # Its heap grows with each probe, and by default Go would take twice as much.
+    variables = (f"KUBECONFIG={lab.cluster.kubeconfig}", "GOGC=25")
+    command = lab.cloud.command("env", *variables, *cyclonus)
     with RESULTS.with_suffix(".log").open("w") as log:
         subprocess.run(command, env=ENVIRONMENT, stdout=log, stderr=log, check=True)
 
