@@ -1,14 +1,26 @@
 //! Resolves names from `/etc/hosts` and `/etc/resolv.conf`. A static binary cannot load the C
-//! library's resolver modules.
+//! library's resolver modules, so `getent` is asked about a name that those two do not resolve.
 
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
+use std::process::Stdio;
 use std::time::Duration;
 
-use hickory_resolver::config::{LookupIpStrategy, ResolverConfig};
+use hickory_resolver::Hosts;
+use hickory_resolver::config::{LookupIpStrategy, NameServerConfig, ResolverConfig, ResolverOpts};
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
-use hickory_resolver::system_conf::read_system_conf;
+use hickory_resolver::proto::op::Query;
+use hickory_resolver::proto::rr::{self, RecordType};
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+use resolv_conf::ScopedIp;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use crate::defaults::CONNECT_TIMEOUT;
+
+/// For all servers together, so that silence is reported as theirs, and not as the connection's.
+const TIME_LIMIT: Duration = CONNECT_TIMEOUT.saturating_sub(Duration::from_secs(1));
+/// `getent` has what the servers have left of this.
+const WITH_GETENT: Duration = TIME_LIMIT.saturating_add(Duration::from_millis(500));
 
 pub struct Resolver;
 
@@ -41,37 +53,126 @@ impl Resolve for Resolver {
     }
 }
 
-/// Asks the servers one after the other, as the C library does: a public one that is listed second
-/// must not answer for a private name. The settings are read anew each time, since DHCP may change
-/// them under a running service.
+/// The settings are read anew each time, since DHCP may change them under a running service.
 pub async fn look_up(name: &str) -> Result<Vec<SocketAddr>, String> {
-    let unusable = |error| format!("/etc/resolv.conf names no usable DNS server ({error})");
-    let (config, mut options) = read_system_conf().map_err(unusable)?;
-    options.ip_strategy = LookupIpStrategy::Ipv4AndIpv6;
-    options.timeout = options.timeout.clamp(Duration::from_secs(1), Duration::from_secs(3));
-    options.attempts = 0;
-    let mut last_error = String::new();
-    let servers = config.name_servers();
-    for server in servers.iter().cycle().take(servers.len().max(2)) {
-        let single = ResolverConfig::from_parts(
-            config.domain().cloned(),
-            config.search().to_vec(),
-            vec![server.clone()],
-        );
-        let builder = hickory_resolver::Resolver::builder_with_config(
-            single,
-            TokioRuntimeProvider::default(),
-        );
-        match builder.with_options(options.clone()).build().map_err(unusable)?.lookup_ip(name).await
-        {
-            Ok(found) => {
-                return Ok(found.iter().map(|address| SocketAddr::new(address, 0)).collect());
-            }
-            Err(error) if error.is_nx_domain() || error.is_no_records_found() => {
-                return Err("the DNS server knows no such name".into());
-            }
-            Err(error) => last_error = error.to_string(),
+    let mut found = match name.parse() {
+        Ok(address) => vec![address],
+        Err(_) => in_hosts_file(name),
+    };
+    if found.is_empty() {
+        let deadline = Instant::now() + WITH_GETENT;
+        let settings = Settings::parse(&std::fs::read("/etc/resolv.conf").unwrap_or_default());
+        found = match settings.ask(name).await {
+            Ok(found) => found,
+            Err(cause) => ask_c_library(name, deadline).await.ok_or(cause)?,
+        };
+    }
+    Ok(found.into_iter().map(|address| SocketAddr::new(address, 0)).collect())
+}
+
+fn in_hosts_file(name: &str) -> Vec<IpAddr> {
+    let hosts = Hosts::from_system().unwrap_or_default();
+    let Ok(name) = rr::Name::from_str_relaxed(name) else { return Vec::new() };
+    let mut found = Vec::new();
+    for kind in [RecordType::A, RecordType::AAAA] {
+        if let Some(entry) = hosts.lookup_static_host(&Query::query(name.clone(), kind)) {
+            found.extend(entry.answers().iter().filter_map(|record| record.data.ip_addr()));
         }
     }
-    Err(format!("no DNS server gave an answer ({last_error})"))
+    found
+}
+
+/// That reaches mDNS, sssd and the other sources in `nsswitch.conf`, and servers on a link-local address.
+async fn ask_c_library(name: &str, deadline: Instant) -> Option<Vec<IpAddr>> {
+    let mut getent = tokio::process::Command::new("getent");
+    getent.args(["--", "ahosts", name]).stdin(Stdio::null()).kill_on_drop(true);
+    let output = timeout_at(deadline, getent.output()).await.ok()?.ok()?;
+    let listing = String::from_utf8_lossy(&output.stdout);
+    // It lists each address once for each kind of socket.
+    let for_tcp = listing.lines().filter(|line| line.contains(" STREAM"));
+    let found = Vec::from_iter(for_tcp.filter_map(|line| line.split(' ').next()?.parse().ok()));
+    if found.is_empty() { None } else { Some(found) }
+}
+
+/// What we can use of `resolv.conf`. As for the C library, a bad entry spoils no other.
+struct Settings {
+    servers: Vec<IpAddr>,
+    search: Vec<rr::Name>,
+    options: ResolverOpts,
+}
+
+impl Settings {
+    fn parse(text: &[u8]) -> Self {
+        let (config, _) = resolv_conf::Config::parse_with_errors(text);
+        let has_no_zone = |server: &&ScopedIp| !matches!(server, ScopedIp::V6(_, Some(_)));
+        let servers = config.nameservers.iter().filter(has_no_zone);
+        let domains = config.get_last_search_or_domain();
+        let mut settings = Self {
+            servers: servers.map(IpAddr::from).collect(),
+            search: domains.filter_map(|domain| rr::Name::from_str_relaxed(domain).ok()).collect(),
+            options: ResolverOpts::default(),
+        };
+        let share = TIME_LIMIT / settings.tries() as u32;
+        let options = &mut settings.options;
+        options.timeout = Duration::from_secs(config.timeout.max(1).into()).min(share);
+        options.attempts = 0;
+        options.ndots = config.ndots as usize;
+        options.edns0 = config.edns0;
+        options.ip_strategy = LookupIpStrategy::Ipv4AndIpv6;
+        settings
+    }
+
+    fn tries(&self) -> usize {
+        self.servers.len().max(2)
+    }
+
+    /// Asks the servers one after the other, as the C library does: a public one that is listed second
+    /// must not answer for a private name.
+    async fn ask(&self, name: &str) -> Result<Vec<IpAddr>, String> {
+        let mut cause =
+            "/etc/hosts lacks it, and /etc/resolv.conf names no usable DNS server".to_owned();
+        for &server in self.servers.iter().cycle().take(self.tries()) {
+            let servers = vec![NameServerConfig::udp_and_tcp(server)];
+            let single = ResolverConfig::from_parts(None, self.search.clone(), servers);
+            let runtime = TokioRuntimeProvider::default();
+            let builder = hickory_resolver::Resolver::builder_with_config(single, runtime);
+            let answer =
+                async { builder.with_options(self.options.clone()).build()?.lookup_ip(name).await };
+            // The resolver's own limit is for one query, and each search domain makes another.
+            cause = match timeout(TIME_LIMIT / self.tries() as u32, answer).await {
+                Ok(Ok(found)) => return Ok(found.iter().collect()),
+                Ok(Err(error)) if error.is_nx_domain() || error.is_no_records_found() => {
+                    return Err("the DNS server knows no such name".into());
+                }
+                Ok(Err(error)) => format!("no DNS server gave an answer ({error})"),
+                Err(_) => "no DNS server gave an answer in time".into(),
+            };
+        }
+        Err(cause)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bad_entry_spoils_no_other() {
+        let text = format!(
+            "nameserver fe80::1%eth0\nnameserver dns.test\nnameserver 192.0.2.1\nsearch a..b {} shop.test\n",
+            "x".repeat(64)
+        );
+        let settings = Settings::parse(text.as_bytes());
+        assert_eq!(settings.servers, [IpAddr::from([192, 0, 2, 1])]);
+        assert_eq!(Vec::from_iter(settings.search.iter().map(rr::Name::to_string)), ["shop.test"]);
+    }
+
+    #[test]
+    fn the_servers_share_the_time_that_a_connection_has() {
+        let wait = |text: &str| Settings::parse(text.as_bytes()).options.timeout.as_millis();
+        let server = "nameserver 192.0.2.1\n";
+        assert_eq!(wait(server), 4500);
+        assert_eq!(wait(&server.repeat(3)), 3000);
+        assert_eq!(wait(&format!("{server}options timeout:0\n")), 1000);
+    }
 }
