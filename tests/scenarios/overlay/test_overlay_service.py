@@ -183,6 +183,20 @@ def test_a_restart_keeps_the_interface_its_routes_and_connections(
         assert unit_property(node, "InvocationID", "kubelet") == kubelet
 
 
+def test_it_starts_where_systemds_filter_lacks_clone3(
+    node: OverlayNode, lan_peer: OverlayNode
+) -> None:
+    """As on Enterprise Linux 8."""
+    drop_in = f"/etc/systemd/system/{UNIT.removesuffix('.service')}.service.d/el8.conf"
+    node.machine.write(drop_in, "[Service]\nSystemCallFilter=~clone3\n")
+    try:
+        node.machine.sh(f"systemctl daemon-reload; systemctl restart {UNIT}")
+        with conversation(node.pod, lan_peer.pod) as talk:
+            talk.goes_on()
+    finally:
+        node.machine.sh(f"rm {drop_in}; systemctl daemon-reload")
+
+
 def test_a_second_init_changes_nothing(lab: Lab, node: OverlayNode) -> None:
     def enrolments() -> set[str]:
         requests = lab.cluster.find("csr", "--field-selector=spec.signerName=nodegraft.io/overlay")
