@@ -37,7 +37,9 @@ start() {
         printf '%s\n' "/proc/self/fd/3 $*"
         echo "echo \$? >$state/status"
     } >"$state/run"
-    systemd-run --quiet --collect --unit "$id" --property KillMode=process /bin/sh "$state/run" </dev/null
+    # SELinux takes a unit that starts a shell for an init script, whose iptables cannot read our files.
+    systemd-run --quiet --collect --unit "$id" --property KillMode=process \
+        /usr/bin/env /bin/sh "$state/run" </dev/null
     trap - EXIT
     follow "$id" 0
 }
