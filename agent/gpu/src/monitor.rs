@@ -84,11 +84,8 @@ pub fn run(state: &SharedInventory, scanned: oneshot::Sender<()>) {
 fn describe(device: &Device<'_>) -> Result<Gpu, NvmlError> {
     let pci = device.pci_info()?;
     let is_partitioned = device.mig_mode().is_ok_and(|mode| mode.current != 0);
-    let memory = match device.memory_info() {
-        // These share the machine's memory.
-        Err(NvmlError::NotSupported) => 0,
-        other => other?.total,
-    };
+    // Some GPUs share the machine's memory, and an old driver lacks this call. It serves only a label.
+    let memory = device.memory_info().map_or(0, |memory| memory.total);
     Ok(Gpu {
         uuid: device.uuid()?,
         address: format!("{:04x}:{:02x}:{:02x}.0", pci.domain, pci.bus, pci.device),
