@@ -311,10 +311,17 @@ async fn containerd() -> Option<Containerd> {
     let ask = Command::new("containerd", ["--version"]).answer();
     let answer = digest_cache::or_ask("version", &binary, ask).await?;
     let version = Version::find(&answer)?;
-    let has_unit = ["/etc", "/usr/local/lib", "/usr/lib", "/lib"]
+    let unit = ["/etc", "/usr/local/lib", "/usr/lib", "/lib"]
         .iter()
-        .any(|root| Path::new(root).join("systemd/system").join(paths::CONTAINERD_UNIT).is_file());
-    Some(Containerd { version, has_runc: process::find("runc").is_some(), has_unit })
+        .map(|root| Path::new(root).join("systemd/system").join(paths::CONTAINERD_UNIT))
+        .find(|path| path.is_file());
+    let sets_limit = |line: &str| line.trim_start().starts_with("LimitNOFILE");
+    Some(Containerd {
+        version,
+        has_runc: process::find("runc").is_some(),
+        has_unit: unit.is_some(),
+        limits_open_files: unit.is_some_and(|path| text(path).lines().any(sets_limit)),
+    })
 }
 
 fn containerd_config() -> Option<String> {

@@ -26,9 +26,16 @@ pub fn has_module(name: &str) -> bool {
 
 pub async fn load_module(name: &str) -> Result<()> {
     let fix = "Install the modules of the running kernel, or reboot into the newest installed one.";
-    Command::new("modprobe", ["--", name])
-        .run(format!("cannot load the kernel module {name}"), fix)
-        .await
+    let what = format!("cannot load the kernel module {name}");
+    Command::new("modprobe", ["--", name]).run(&what, fix).await?;
+    if has_module(name) {
+        return Ok(());
+    }
+    Err(Problem::new(
+        what,
+        "modprobe has succeeded, and the module is not there",
+        format!("Remove the line `install {name} …` from its file in /etc/modprobe.d."),
+    ))
 }
 
 /// The kernel refuses for one that is in use, and then a reboot is needed.

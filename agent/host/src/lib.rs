@@ -32,6 +32,7 @@ pub mod shims;
 pub mod signals;
 pub mod sshd;
 pub mod ssm_agent;
+pub mod survey;
 mod system_files;
 pub mod tunnel;
 pub mod units;

@@ -1,4 +1,4 @@
-//! Unmounts pods' volumes.
+//! Lists the mounts, and unmounts pods' volumes.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -9,9 +9,17 @@ use model::{Problem, Result, mounts};
 
 use crate::process::Command;
 
-pub fn points() -> Result<Vec<PathBuf>> {
+fn mountinfo() -> Result<Vec<u8>> {
     let path = Path::new("/proc/self/mountinfo");
-    Ok(mounts::points(&std::fs::read(path).or_explain("read", path)?))
+    std::fs::read(path).or_explain("read", path)
+}
+
+pub fn points() -> Result<Vec<PathBuf>> {
+    Ok(mounts::points(&mountinfo()?))
+}
+
+pub fn table() -> Result<Vec<mounts::Mount>> {
+    Ok(mounts::parse(&mountinfo()?))
 }
 
 /// Fails if a mount remains inside `directory`. None is detached lazily, since its user would go on

@@ -62,7 +62,7 @@ struct Capture {
 }
 
 pub struct Output {
-    tool: String,
+    pub(crate) tool: String,
     pub succeeded: bool,
     pub stdout: String,
     pub stderr: String,

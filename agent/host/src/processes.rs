@@ -18,6 +18,18 @@ pub(crate) fn sockets_of(id: i32) -> impl Iterator<Item = u32> {
     })
 }
 
+/// The name and ID of a process that has the socket open.
+pub(crate) fn owner_of_socket(inode: u32) -> Option<(String, i32)> {
+    let (id, name) = each("comm").find(|(id, _)| sockets_of(*id).any(|held| held == inode))?;
+    Some((name.trim().to_owned(), id))
+}
+
+/// The systemd service that a process belongs to.
+pub(crate) fn service_of(id: i32) -> Option<String> {
+    let cgroups = fs::read_to_string(format!("/proc/{id}/cgroup")).ok()?;
+    cgroups.split(['/', '\n']).rfind(|part| part.ends_with(".service")).map(Into::into)
+}
+
 pub fn is_running(command: &str) -> bool {
     each("comm").any(|(_, name)| name.trim_end() == command)
 }
@@ -34,5 +46,5 @@ pub fn on_udp_port(port: u16) -> model::Result<Option<String>> {
     if inodes.is_empty() || inodes.iter().any(|&inode| holds(1, inode)) {
         return Ok(None);
     }
-    Ok(each("comm").find(|(id, _)| holds(*id, inodes[0])).map(|(_, name)| name.trim().to_owned()))
+    Ok(owner_of_socket(inodes[0]).map(|(name, _)| name))
 }

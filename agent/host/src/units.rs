@@ -23,7 +23,7 @@ impl Unit {
             return Ok(Vec::new());
         }
         let properties = "--property=LoadState,ActiveState,SubState,UnitFileState,FragmentPath,\
-            NeedDaemonReload,MainPID,ExecMainPID,InvocationID,Job,\
+            NeedDaemonReload,MainPID,ExecMainPID,Result,InvocationID,Job,\
             ActiveEnterTimestampMonotonic";
         let arguments = ["show", properties, "--"].into_iter().chain(names.iter().copied());
         let output = Command::new("systemctl", arguments).output().await?;
@@ -177,6 +177,23 @@ pub async fn restart(name: &str, file: Option<&str>) -> Result<()> {
     Err(failed(name, "did not start", cause))
 }
 
+/// The last error of a unit that is down because it has failed, and not because it was stopped.
+pub async fn crash_of(name: &str) -> Option<Problem> {
+    let run = Unit::look_up(name).await.ok()?;
+    if run.is_running() || matches!(run.get("Result"), "" | "success") {
+        return None;
+    }
+    let fix = format!(
+        "`journalctl -u {name}` has its log. Once it is corrected, run `nodegraft repair`."
+    );
+    Some(exited(name, &run).await.fixed_by(fix))
+}
+
+async fn exited(name: &str, run: &Unit) -> Problem {
+    let cause = last_error(name, run).await;
+    failed(name, "has exited", cause.unwrap_or_else(|| "it logged no reason".into()))
+}
+
 /// Resolves when the unit stops or crashes, with its last error. A restart is neither.
 pub async fn exit_of(name: &str) -> Problem {
     loop {
@@ -187,12 +204,7 @@ pub async fn exit_of(name: &str) -> Problem {
         if run.get("SubState").starts_with("auto-restart")
             || (matches!(run.get("ActiveState"), "failed" | "inactive") && !run.has_job())
         {
-            let cause = last_error(name, &run).await;
-            return failed(
-                name,
-                "has exited",
-                cause.unwrap_or_else(|| "it logged no reason".into()),
-            );
+            return exited(name, &run).await;
         }
         // Kernels as old as RHEL 8's have no event for the end of a process that is not our child.
         loop {
@@ -211,7 +223,12 @@ fn failed(name: &str, how: &str, cause: String) -> Problem {
     Problem::new(format!("{name} {how}"), cause, fix)
 }
 
-async fn last_error(name: &str, run: &Unit) -> Option<String> {
+/// The end of what the unit's latest run has logged.
+pub async fn log_of(name: &str) -> Option<String> {
+    log_of_run(name, &Unit::look_up(name).await.ok()?).await
+}
+
+async fn log_of_run(name: &str, run: &Unit) -> Option<String> {
     // The journal may still be reading what the process wrote.
     Command::new("journalctl", ["--sync"]).answer().await;
     // Lines that it reads after the unit has ended lack the invocation ID, but have the process's.
@@ -222,12 +239,17 @@ async fn last_error(name: &str, run: &Unit) -> Option<String> {
         format!("_PID={}", run.get("ExecMainPID")),
     ];
     let options = ["--no-pager", "--boot", "-q", "-o", "cat", "-n", "400"].map(String::from);
-    let log = Command::new("journalctl", options.iter().chain(&matches)).answer().await?;
+    Command::new("journalctl", options.iter().chain(&matches)).answer().await
+}
+
+async fn last_error(name: &str, run: &Unit) -> Option<String> {
+    let log = log_of_run(name, run).await?;
     // Go binaries mark errors with a leading E or F and a date, or with a level.
     let is_error = |line: &&str| {
         let klog =
             line.starts_with(['E', 'F']) && line.as_bytes().get(1).is_some_and(u8::is_ascii_digit);
         klog || line.starts_with("Error")
+            || line.starts_with("panic:")
             || line.starts_with("containerd:")
             || line.contains("level=fatal")
     };

@@ -102,6 +102,15 @@ fn bootstrap_name(config: &Config, joined: Option<&Profile>) -> Result<String> {
     Ok(name)
 }
 
+/// Refuses a name under which kubelet could not register. SSM's names always do.
+pub fn check_node_name(config: &Config, joined: Option<&Profile>) -> Result<()> {
+    match &config.provider {
+        Provider::Ssm(_) => Ok(()),
+        Provider::RolesAnywhere { settings, .. } => checks::node_name_fits(&settings.node_name),
+        Provider::Token(_) => checks::node_name_fits(&bootstrap_name(config, joined)?),
+    }
+}
+
 /// A machine that was a node, and has lost its SSM key, would come back as another node. Only a
 /// person may decide on that.
 pub fn keeps_name(config: &Config, facts: &Facts) -> Result<()> {

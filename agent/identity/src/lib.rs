@@ -18,7 +18,9 @@ mod teardown;
 
 pub use self::cache::CachedCredentials;
 pub use self::choice::Intent;
-pub use self::establish::{bind_to_machine, establish, establish_dry_run, keeps_name};
+pub use self::establish::{
+    bind_to_machine, check_node_name, establish, establish_dry_run, keeps_name,
+};
 pub use self::node_identity::{Identity, Token, check_is_no_clone};
 pub use self::roles_anywhere::{CertificateIssue, inspect_certificate};
 pub use self::spent::SpentActivations;

@@ -1,4 +1,4 @@
-//! Preflight checks, which stop a command before it changes the machine.
+//! Checks of a command against the machine and its cluster, which stop it before it changes anything.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -77,6 +77,21 @@ pub fn can_join(facts: &Facts, source: Option<Source>) -> Result<()> {
         ));
     }
     Ok(())
+}
+
+/// kubelet also makes the name the value of a label.
+pub fn node_name_fits(name: &str) -> Result<()> {
+    if name.len() <= 63 {
+        return Ok(());
+    }
+    Err(Problem::new(
+        format!("Kubernetes would not register the node {name}"),
+        format!(
+            "the name has {} characters, and the label kubernetes.io/hostname holds 63",
+            name.len()
+        ),
+        "Give a shorter nodeName. With IAM Roles Anywhere, the certificate's CN must be the same.",
+    ))
 }
 
 const MOVE_FIX: &str = "To move the machine, run `nodegraft uninstall --drain` first.";

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use crate::firewall::lan::LanInterface;
-use crate::os::{Arch, Os};
+use crate::os::{Arch, Os, rpm_kernel};
 use crate::{Digest, Version};
 
 #[derive(Debug, Clone)]
@@ -66,6 +66,19 @@ pub struct Facts {
     pub agent_is_unconfirmed: bool,
     /// The digest of the nodegraft that the machine is to have.
     pub agent: Digest,
+}
+
+impl Facts {
+    /// Enterprise Linux 10 keeps some modules that a node needs in a package of their own. Without the
+    /// running kernel's release in the name, dnf would fetch those of a newer kernel.
+    pub fn extra_modules_package(&self) -> Option<String> {
+        let is_stock_kernel = self.kernel.contains(".el");
+        if !self.os.is_enterprise_linux() || self.os.release < 10 || !is_stock_kernel {
+            return None;
+        }
+        let (name, release) = rpm_kernel(&self.kernel);
+        Some(format!("{name}-modules-extra-{release}"))
+    }
 }
 
 /// Whether containerd takes a file of this name for a pod network.
@@ -145,4 +158,6 @@ pub struct Containerd {
     pub version: Version,
     pub has_runc: bool,
     pub has_unit: bool,
+    /// Its unit's own file sets `LimitNOFILE`.
+    pub limits_open_files: bool,
 }

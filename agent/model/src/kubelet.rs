@@ -98,9 +98,25 @@ pub fn resolvers(facts: &Facts, cluster: &Cluster, kubelet: &Kubelet) -> (Vec<Ip
             .filter_map(Value::as_str)
             .collect(),
     };
-    let file = kubelet.flag("resolv-conf").or(config["resolvConf"].as_str());
     let servers = servers.into_iter().filter_map(|server| server.trim().parse().ok());
-    (servers.collect(), file.unwrap_or("/etc/resolv.conf").to_owned())
+    (servers.collect(), resolv_conf(facts, kubelet))
+}
+
+/// The file with the name servers of pods that do not use the cluster's. Empty if kubelet reads none.
+pub fn resolv_conf(facts: &Facts, kubelet: &Kubelet) -> String {
+    let default = if facts.resolver_stub { paths::RESOLVED_UPSTREAMS } else { "/etc/resolv.conf" };
+    kubelet.setting("resolv-conf", "resolvConf").unwrap_or_else(|| default.into())
+}
+
+/// Takes out those of our settings that kubelet refuses beside the user's.
+pub fn yield_to(config: &mut Value, kubelet: &Kubelet) {
+    let reserved_cpus = kubelet.setting("reserved-cpus", "reservedSystemCPUs");
+    if let Some(config) = config.as_object_mut()
+        && reserved_cpus.is_some_and(|cpus| !cpus.is_empty())
+    {
+        config.remove("kubeReservedCgroup");
+        config.remove("systemReservedCgroup");
+    }
 }
 
 pub fn merge(base: &mut Value, over: &Map<String, Value>) {

@@ -23,6 +23,14 @@ pub enum PackageManager {
     Dnf,
 }
 
+/// The name and version of the RPM package that has this kernel.
+pub fn rpm_kernel(release: &str) -> (&'static str, &str) {
+    match release.strip_suffix("+64k") {
+        Some(version) => ("kernel-64k", version),
+        None => ("kernel", release),
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Os {
     pub distro: Distro,

@@ -13,6 +13,8 @@ pub const CACHE: &str = "/var/lib/nodegraft/cache";
 pub const ORIGINALS: &str = "/var/lib/nodegraft/originals";
 /// Ends the name of a file that is staged beside its destination.
 pub const STAGED_SUFFIX: &str = ".nodegraft-new";
+/// Ends the name of a service's state file that a crash has torn.
+pub const TORN_SUFFIX: &str = ".torn";
 pub const RUN_DIR: &str = "/run/nodegraft";
 /// Held for one reconcile.
 pub const CONVERGE_LOCK: &str = "/run/nodegraft/converge.lock";
@@ -21,6 +23,7 @@ pub const DRIVER_LOCK: &str = "/run/nodegraft/driver.lock";
 
 pub const KUBELET: &str = "/usr/bin/kubelet";
 pub const KUBELET_PORT: u16 = 10250;
+pub const KUBELET_HEALTH_PORT: u16 = 10248;
 pub const KUBELET_DIR: &str = "/var/lib/kubelet";
 pub const KUBELET_CONFIG: &str = "/etc/kubernetes/kubelet/config.json";
 pub const KUBELET_ENVIRONMENT: &str = "/etc/eks/kubelet/environment";

@@ -70,6 +70,22 @@ impl Problem {
         }
     }
 
+    /// Fails if there are any. Several become one, with their causes and fixes numbered alike.
+    pub fn all(what: &str, mut problems: Vec<Self>) -> Result<()> {
+        if problems.len() < 2 {
+            return problems.pop().map_or(Ok(()), Err);
+        }
+        let list = |text: fn(&Self) -> String| {
+            let numbered = (1..).zip(&problems).map(|(n, each)| format!("{n}. {}", text(each)));
+            Vec::from_iter(numbered).join("\n")
+        };
+        Err(Self::new(
+            format!("{what}, for {} reasons", problems.len()),
+            list(|each| format!("{}: {}", each.what, each.cause)),
+            list(|each| each.fix.clone()),
+        ))
+    }
+
     /// Adds the failure of the rollback that this problem has led to.
     #[must_use]
     pub fn and_rollback_failed(self, rollback: &Self) -> Self {
@@ -114,6 +130,18 @@ mod tests {
         let job: Problem = serde_json::from_str(&json).unwrap();
         assert_eq!(job.kind, ErrorKind::UntrustedCertificate);
         assert_eq!(std::error::Error::source(&job).unwrap().downcast_ref(), Some(&step));
+    }
+
+    #[test]
+    fn several_problems_become_one_and_a_single_one_stays_as_it_is() {
+        let one = Problem::new("a", "b", "C.").transient();
+        assert_eq!(Problem::all("no", Vec::new()), Ok(()));
+        assert_eq!(Problem::all("no", vec![one.clone()]), Err(one.clone()));
+        let both = Problem::all("no", vec![one, Problem::new("d", "e", "F.")]);
+        assert_eq!(
+            both,
+            Err(Problem::new("no, for 2 reasons", "1. a: b\n2. d: e", "1. C.\n2. F."))
+        );
     }
 
     #[test]

@@ -12,6 +12,7 @@ use crate::firewall::allow::PortRange;
 use crate::firewall::chains::Chains;
 use crate::nvidia::PackageSet;
 use crate::release::Download;
+use crate::state_file::RebuildableState;
 pub use crate::tunnel::{Snat, Tunnel};
 use crate::{Digest, Secret};
 
@@ -308,7 +309,7 @@ pub struct Resource {
     pub is_daemon: bool,
     /// For a file, what must accept its text before that is put in place.
     pub validator: Option<Validator>,
-    pub before_change: Option<Hook>,
+    pub before_change: Vec<Hook>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -331,11 +332,15 @@ pub enum Hook {
     /// Fails on a node that has been removed from its cluster.
     RefuseIfRetired,
     /// Removes the link to a certificate that `ca` has not signed.
-    UnlinkCertificateOfOtherCa { link: &'static str, ca: String },
+    UnlinkCertificateOfOtherCa {
+        link: &'static str,
+        ca: String,
+    },
     /// Has the pods recreated whose addresses are outside this CIDR.
     RecreatePodsOutside(Option<Ipv4Net>),
     /// Keeps the frames of bridges in general out of iptables, unless other software needs them there.
     StopFilteringBridges,
+    SetAsideIfTorn(Vec<RebuildableState>),
 }
 
 /// A health check of a running service.
@@ -363,7 +368,7 @@ impl From<Spec> for Resource {
             probe: None,
             is_daemon: false,
             validator: None,
-            before_change: None,
+            before_change: Vec::new(),
         }
     }
 }
@@ -410,8 +415,9 @@ impl Resource {
     }
 
     #[must_use]
-    pub fn before_change(self, hook: Hook) -> Self {
-        Self { before_change: Some(hook), ..self }
+    pub fn before_change(mut self, hook: Hook) -> Self {
+        self.before_change.push(hook);
+        self
     }
 
     #[must_use]

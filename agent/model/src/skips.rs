@@ -1,4 +1,4 @@
-//! The names that `--skip` takes. They are nodeadm's, and most name a check that nodegraft does not make.
+//! The names that `--skip` takes. All but one are nodeadm's, and most name a check that nodegraft does not make.
 
 use std::collections::BTreeSet;
 
@@ -17,11 +17,13 @@ pub enum Skip {
     ClusterAccess,
     /// Writing kubelet's and containerd's settings where they exist.
     Config,
+    /// The checks of the machine before a first join.
+    Preflight,
 }
 
 pub type Skips = BTreeSet<Skip>;
 
-pub const SAVED: [(&str, Skip); 8] = [
+pub const SAVED: [(&str, Skip); 9] = [
     ("node-ip-validation", Skip::NodeIp),
     ("kubelet-version-skew-validation", Skip::VersionSkew),
     ("aws-auth-validation", Skip::AwsAuth),
@@ -30,6 +32,7 @@ pub const SAVED: [(&str, Skip); 8] = [
     ("api-server-endpoint-resolution-validation", Skip::ClusterAccess),
     ("cluster-access-validation", Skip::ClusterAccess),
     ("config", Skip::Config),
+    ("preflight", Skip::Preflight),
 ];
 
 pub const RUN: &str = "run";

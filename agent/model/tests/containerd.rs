@@ -56,7 +56,12 @@ fn facts(version: Version, files: &[(&str, &str)]) -> Result<Facts> {
     let disk = disk(files);
     let main = disk.read(CONTAINERD_CONFIG)?;
     Ok(Facts {
-        containerd: Some(Containerd { version, has_runc: true, has_unit: true }),
+        containerd: Some(Containerd {
+            version,
+            has_runc: true,
+            has_unit: true,
+            limits_open_files: true,
+        }),
         containerd_config_is_owners: main.is_some(),
         containerd_imports: fragments::imported_by(main.as_deref().unwrap_or_default(), &disk)?,
         containerd_fragments: fragments::collect(main.as_deref(), &disk)?,

@@ -78,8 +78,12 @@ fn version_3_keys_move_the_whole_file_to_version_3() {
 
 #[test]
 fn version_3_keys_are_refused_for_containerd_1() {
-    let containerd =
-        Some(Containerd { version: Version(1, 7, 28), has_runc: true, has_unit: true });
+    let containerd = Some(Containerd {
+        version: Version(1, 7, 28),
+        has_runc: true,
+        has_unit: true,
+        limits_open_files: true,
+    });
     let problem =
         desire(&inputs(Facts { containerd, ..debian() }, &with_toml(VERSION_3))).unwrap_err();
     assert!(problem.cause.contains("1.7.28"), "{problem}");

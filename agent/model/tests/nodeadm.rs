@@ -19,7 +19,8 @@ fn tracker(containerd: &str) -> Tracker {
 }
 
 fn with_old_containerd() -> Facts {
-    let containerd = Some(Containerd { version: OLD, has_runc: true, has_unit: true });
+    let containerd =
+        Some(Containerd { version: OLD, has_runc: true, has_unit: true, limits_open_files: true });
     Facts { containerd, ..debian() }
 }
 

@@ -97,7 +97,15 @@ fn the_ledger_reads_back_as_it_was_written() {
 }
 
 fn with_containerd(version: Version) -> Facts {
-    Facts { containerd: Some(Containerd { version, has_runc: true, has_unit: true }), ..debian() }
+    Facts {
+        containerd: Some(Containerd {
+            version,
+            has_runc: true,
+            has_unit: true,
+            limits_open_files: true,
+        }),
+        ..debian()
+    }
 }
 
 #[test]
@@ -211,4 +219,47 @@ fn places_on_one_file_system_share_its_room() {
     };
     assert!(checks::disk_space(&space(|n| n as u64)).is_ok());
     assert!(checks::disk_space(&space(|_| 1)).unwrap_err().cause.contains("300 MiB free"));
+}
+
+#[test]
+fn under_a_new_kernels_apparmor_only_a_mended_containerd_is_kept() {
+    let source = |version, kernel: &str, apparmor| {
+        let facts = Facts { kernel: kernel.into(), apparmor, ..with_containerd(version) };
+        runtime::choose(None, &facts, Minor(1, 34), &Offers::default()).source()
+    };
+    for (broken, mended) in [
+        (Version(1, 7, 30), Version(1, 7, 31)),
+        (Version(2, 1, 6), Version(2, 1, 7)),
+        (Version(2, 2, 1), Version(2, 2, 2)),
+    ] {
+        assert_eq!(source(broken, "6.17.0-5-generic", true), Source::Upstream);
+        assert_eq!(source(mended, "6.17.0-5-generic", true), Source::None);
+        assert_eq!(source(broken, "6.14.0-5-generic", true), Source::None);
+        assert_eq!(source(broken, "6.17.0-5-generic", false), Source::None);
+    }
+}
+
+#[test]
+fn pods_get_enough_open_files_and_a_units_own_limit_stays() {
+    const DROP_IN: &str =
+        "create file /etc/systemd/system/containerd.service.d/10-nodegraft-limits.conf";
+    let adds =
+        |facts, extra| World::default().converge(&inputs(facts, extra)).contains(&DROP_IN.into());
+    let mut without_limit = with_containerd(Version(2, 2, 2));
+    without_limit.containerd.as_mut().unwrap().limits_open_files = false;
+    assert!(adds(without_limit, ""));
+    assert!(adds(debian(), "  containerd: {source: docker}\n"));
+    assert!(!adds(with_containerd(Version(1, 7, 28)), ""));
+    assert!(!adds(debian(), "  containerd: {source: upstream}\n"));
+}
+
+#[test]
+fn reserved_cpus_take_the_place_of_our_reserved_cgroups() {
+    let has_cgroups = |extra| {
+        let desired = desire(&inputs(debian(), extra)).unwrap();
+        text_of(&desired, "/etc/kubernetes/kubelet/config.json").contains("ReservedCgroup")
+    };
+    assert!(has_cgroups(""));
+    assert!(!has_cgroups("  kubelet: {config: {reservedSystemCPUs: '0'}}\n"));
+    assert!(!has_cgroups("  kubelet: {flags: ['--reserved-cpus=0-1']}\n"));
 }

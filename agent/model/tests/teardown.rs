@@ -126,7 +126,7 @@ fn a_file_is_known_by_its_path_to_need_a_reload() {
 fn only_kubelet_is_kept_down_on_a_removed_node() {
     let resources = components::desire(&inputs(debian(), "")).unwrap().resources;
     let guarded =
-        resources.iter().filter(|resource| resource.before_change == Some(Hook::RefuseIfRetired));
+        resources.iter().filter(|resource| resource.before_change.contains(&Hook::RefuseIfRetired));
     let guarded = Vec::from_iter(guarded.map(|resource| resource.id().to_string()));
     assert_eq!(guarded, ["autostart kubelet.service", "unit kubelet.service"]);
 }

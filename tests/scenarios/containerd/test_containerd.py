@@ -34,9 +34,8 @@ def test_a_pod_runs_on_containerd_from_each_source(
     assert bool(machine.traffic.requests(f"{at.GITHUB_HOST}/*")) == (not package)
     assert machine.sh("systemctl is-enabled containerd") == "enabled"
     pod = lab.cluster.run_pod(joined.name, image=at.PRIVATE_IMAGE)
-    if source == "upstream":
-        lab.cluster.wait_until_serving(joined.name)
-        assert int(lab.kubectl("exec", pod, "--", "sh", "-c", "ulimit -Sn").stdout) > 1024
+    lab.cluster.wait_until_serving(joined.name)
+    assert int(lab.kubectl("exec", pod, "--", "sh", "-c", "ulimit -Sn").stdout) > 1024
     assert init(machine, "--dry-run") == {"changes": []}
 
 

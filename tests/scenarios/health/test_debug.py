@@ -22,7 +22,7 @@ from support.overlay_cluster import INTERFACE
 CHECKS = (
     *("swap", "limits", "proxy", "dns", "endpoints", "clock", "ntp", "certificate", "identity"),
     *("access-entry", "api-addresses", "version-skew", "node-ip", "mtu", "node"),
-    *("serving-certificate", "overlay", "network-policy", "drift"),
+    *("serving-certificate", "overlay", "network-policy", "drift", "preflight"),
     *("credentials", "firewall", "node-class", "gpus", "upgrade", "daemon", "repair"),
 )
 UP_TO_THE_HOST = {"limits", "ntp"}
@@ -64,7 +64,7 @@ def test_a_good_node_passes_and_is_left_as_it_was(managed_node: ManagedNode) -> 
     files = fingerprint(machine, state=True)
     checks = debug(machine)
     assert having(checks, "fail", "warn") <= UP_TO_THE_HOST, checks
-    assert having(checks, "skip") <= {"proxy", "gpus", *UP_TO_THE_HOST}
+    assert having(checks, "skip") <= {"preflight", "proxy", "gpus", *UP_TO_THE_HOST}
     table = machine.sh("nodegraft debug --no-color")
     assert [name for name in CHECKS if name not in table] == []
     assert "\x1b" not in table
@@ -79,7 +79,7 @@ def test_before_a_join_it_registers_nothing(
     files = fingerprint(unjoined, state=True)
     checks = debug(unjoined, "-c", config.path)
     assert having(checks, "fail") == set(), checks
-    assert having(checks, "pass") >= {"swap", "dns", "endpoints", "clock"}
+    assert having(checks, "pass") >= {"preflight", "swap", "dns", "endpoints", "clock"}
     assert having(checks, "skip") >= {"node", "serving-certificate", "overlay"}
     assert fingerprint(unjoined, state=True) == files
     if provider == "ssm":

@@ -12,7 +12,7 @@ use model::{Problem, Result, VersionRequest};
 use super::discovered::{Discovered, Mode};
 use super::release::ArtifactSource;
 use super::runtime::RuntimeChoice;
-use super::{machine, nodeadm};
+use super::{machine, nodeadm, preflight};
 use crate::resources::{HostContext, HostOptions};
 use crate::state::LedgerStore;
 
@@ -36,6 +36,7 @@ pub async fn discover(
     let found = machine::inspect(Goal::Installed, containerd, ledger, options, Mode::Real).await?;
     let context = &found.backend;
     let facts = &found.inputs.facts;
+    context.ledger.read(|ledger| preflight::check_disk_space(facts, ledger))?;
     let pinned = context.ledger.read(|ledger| pinned(ledger, version))?;
     let source = ArtifactSource::open(context, artifacts, region, Mode::Real).await?;
     let release = async {

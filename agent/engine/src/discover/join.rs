@@ -4,22 +4,25 @@ use std::path::Path;
 use std::sync::Arc;
 
 use host::detect;
+use host::packages::Lists;
 use host::proxy;
 use identity::Intent;
 use model::adoption::{self, FRAGMENT};
 use model::components::{self, Inputs};
 use model::config::{Artifacts, Config};
-use model::ledger::Goal;
-
+use model::ledger::{Goal, Ledger};
 use model::manifest::Manifest;
-use model::{Result, Version, checks, paths};
+use model::skips::Skip;
+use model::{Problem, Result, Version, checks, paths};
 use tracing::{Instrument, debug_span};
 
 use super::authenticate::authenticate;
 use super::discovered::{Discovered, Mode};
 use super::release::{self, ArtifactSource};
 use super::runtime::RuntimeChoice;
-use super::{containerd, enrolment, gpus, kubeadm, machine, name_claim, network, nodeadm};
+use super::{
+    containerd, enrolment, gpus, kubeadm, machine, name_claim, network, nodeadm, preflight,
+};
 use crate::resources::{HostContext, HostOptions};
 use crate::state::{ClusterAccess, LedgerStore, activation, saved_config};
 
@@ -86,7 +89,7 @@ impl Discovery<'_> {
     /// The steps run side by side. A fault in the identity or the cluster is reported ahead of the
     /// others, and no other fault cuts a registration short.
     async fn run(&self) -> Result<(Inputs, Option<ClusterAccess>)> {
-        self.check_config()?;
+        self.check_machine().await?;
         let source = self.artifact_source().await?;
         let choice = async { Ok(self.runtime_choice(&source).await) };
         let ((mut inputs, access), choice) = tokio::try_join!(
@@ -119,6 +122,53 @@ impl Discovery<'_> {
             && self.intent != Intent::New
     }
 
+    /// A node of nodeadm's has shown that it runs pods. A join that the daemon only finishes has passed.
+    fn runs_preflight(&self) -> bool {
+        let is_skipped = self.config.skips.contains(&Skip::Preflight);
+        let has_begun = self.context.ledger.read(|ledger| ledger.profile.is_some());
+        let is_resumed = self.context.in_daemon && has_begun;
+        self.base.first_join && !is_skipped && !self.is_adoption() && !is_resumed
+    }
+
+    fn configured(&self) -> Inputs {
+        Inputs { config: Some(self.config.clone()), ..self.base.clone() }
+    }
+
+    /// Gives every reason at once. If there is none, the repositories are asked during the downloads.
+    async fn check_machine(&self) -> Result<()> {
+        let Self { context, base, config, .. } = *self;
+        let mut refusals = Vec::from_iter(self.check_config().err());
+        if !config.hubs.is_empty() {
+            let holder = host::processes::on_udp_port(config.port)?;
+            refusals.extend(checks::port_is_free(config.port, holder).err());
+        }
+        if self.runs_preflight() {
+            let ledger = context.ledger.read(Ledger::clone);
+            refusals.extend(preflight::refusals(&base.facts, config, &ledger)?);
+        }
+        if !refusals.is_empty() {
+            refusals.extend(self.check_packages(Lists::Scratch).await.err());
+        }
+        Problem::all(preflight::REFUSED, refusals)
+    }
+
+    /// A fault of the network or the proxy shows here first, and our own client explains it better.
+    async fn check_repositories(&self, source: &ArtifactSource) -> Result<()> {
+        let lists = if self.mode == Mode::Real { Lists::Own } else { Lists::Scratch };
+        let Err(refusal) = self.check_packages(lists).await else { return Ok(()) };
+        let unreached = source.manifest(&self.context.http).await.and_then(Result::err);
+        Problem::all(preflight::REFUSED, unreached.into_iter().chain([refusal]).collect())
+    }
+
+    async fn check_packages(&self, lists: Lists) -> Result<()> {
+        if !self.runs_preflight() {
+            return Ok(());
+        }
+        preflight::check_packages(self.context, &self.configured(), lists)
+            .instrument(debug_span!("step", name = "ask the package repositories"))
+            .await
+    }
+
     fn check_config(&self) -> Result<()> {
         let Self { context, base, config, .. } = *self;
         let before = context.ledger.read(saved_config::last_known_good);
@@ -131,7 +181,7 @@ impl Discovery<'_> {
         if !before.as_ref().is_some_and(is_unchanged) {
             checks::fits_pool(config, &base.facts)?;
         }
-        network::check_class(&Inputs { config: Some(config.clone()), ..base.clone() })?;
+        network::check_class(&self.configured())?;
         let had_overlay = match &before {
             _ if Path::new(paths::OVERLAY_ENROLMENT).exists() => Some(true),
             Some(before) => Some(!before.hubs.is_empty()),
@@ -139,9 +189,6 @@ impl Discovery<'_> {
             None => None,
         };
         checks::keeps_network(had_overlay, config)?;
-        if !config.hubs.is_empty() {
-            checks::port_is_free(config.port, host::processes::on_udp_port(config.port)?)?;
-        }
         if context.in_daemon {
             identity::keeps_name(config, &base.facts)?;
         }
@@ -177,9 +224,14 @@ impl Discovery<'_> {
             let is_pinned = self.base.release.is_some();
             Ok(if is_pinned { None } else { source.manifest(&self.context.http).await })
         };
-        let (access, manifest) = tokio::try_join!(
+        let access = async {
+            self.check_repositories(source).await?;
             self.cluster_access()
-                .instrument(debug_span!("step", name = "get an identity and find the cluster")),
+                .instrument(debug_span!("step", name = "get an identity and find the cluster"))
+                .await
+        };
+        let (access, manifest) = tokio::try_join!(
+            access,
             manifest.instrument(debug_span!("step", name = "read the manifest"))
         )?;
         let mut inputs = Inputs {
@@ -232,6 +284,9 @@ impl Discovery<'_> {
         let Some(access) = authenticate(http, identity, config, mode).await? else {
             return Ok(None);
         };
+        if self.runs_preflight() {
+            preflight::check_service_cidr(access.cluster.connection.service_cidr, facts)?;
+        }
         if let Some(joined) = context.ledger.read(|ledger| ledger.cluster.clone()) {
             checks::same_api_server(&joined, &access.cluster.connection)?;
         }

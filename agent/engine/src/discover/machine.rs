@@ -8,7 +8,6 @@ use host::detect;
 use model::components::{self, Inputs};
 use model::facts::{Cgroup, Facts};
 use model::ledger::{Goal, Ledger};
-use model::resource::Id;
 use model::runtime::{self, Source};
 use model::{Result, checks, paths};
 use tracing::{Instrument, debug_span};
@@ -32,10 +31,6 @@ pub async fn inspect(
     tracing::info!("found {}", describe(&facts));
     if goal == Goal::Joined {
         checks::can_join(&facts, source)?;
-    }
-    let has_kubelet = ledger.read(|ledger| ledger.entries.contains_key(&Id::file(paths::KUBELET)));
-    if !facts.has_pods && !has_kubelet {
-        checks::disk_space(&facts.space)?;
     }
     if mode == Mode::Real {
         files::make_directory(Path::new(paths::STATE_DIR), 0o700)?;

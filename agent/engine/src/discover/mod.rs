@@ -16,6 +16,7 @@ mod machine;
 pub(crate) mod name_claim;
 mod network;
 pub(crate) mod nodeadm;
+pub mod preflight;
 mod release;
 mod runtime;
 pub(crate) mod saved;

@@ -84,6 +84,13 @@ impl RuntimeChoice {
                 "containerd {version} is older than its makers recommend for Kubernetes {kubernetes}"
             );
         }
+        if let Some(version) = runtime.version(facts)
+            && runtime::breaks_unix_sockets(version, facts)
+        {
+            tracing::warn!(
+                "on this kernel, the AppArmor profile of containerd {version} denies pods their Unix sockets"
+            );
+        }
         Ok(runtime)
     }
 }

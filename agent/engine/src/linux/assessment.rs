@@ -5,6 +5,7 @@ use model::Result;
 use model::components::{overlay, pod_network};
 use model::health::{DAEMON_CHECK, Health};
 use model::repair::History;
+use model::resource::Kind;
 use tokio::time::timeout;
 
 use super::platform::LinuxNode;
@@ -31,6 +32,7 @@ pub async fn assess(
         state.pending_taints(&access.snapshot)
     };
     health.drift.extend(pending_taints.drift(access.node_name()));
+    add_crashes(health).await;
     checks::judge(&view, health);
 
     if let Some(history) = history {
@@ -47,6 +49,18 @@ pub async fn assess(
         send_events(access, history).await;
     }
     Ok(())
+}
+
+/// A service may exit only after it has passed for started, so that no repair has seen why. Its own
+/// error goes first, since it explains the others.
+async fn add_crashes(health: &mut Health) {
+    for step in health.drift.iter().filter(|step| step.kind == Kind::Unit.to_string()) {
+        if let Some(crash) = host::units::crash_of(&step.name).await
+            && !health.problems.iter().any(|known| known.cause == crash.cause)
+        {
+            health.problems.insert(0, crash);
+        }
+    }
 }
 
 /// Sets or removes each annotation. They tell `remove --node` and the hubs about the node, even when

@@ -14,7 +14,7 @@ mod firewall;
 mod image;
 mod kernel;
 mod label;
-mod package;
+pub(crate) mod package;
 mod package_set;
 mod packaged_binary;
 pub(crate) mod placement;

@@ -7,21 +7,29 @@ use host::{certificates, images, kernel, tunnel};
 use model::Result;
 use model::resource::{Hook, Resource, Validator};
 
+use super::torn_state;
 use crate::state::StateDir;
 
 pub async fn before_change(resource: &Resource) -> Result<()> {
-    match &resource.before_change {
-        None => Ok(()),
-        Some(Hook::RefuseIfRetired) => StateDir::system().check_not_retired(),
-        Some(Hook::UnlinkCertificateOfOtherCa { link, ca }) => {
+    for hook in &resource.before_change {
+        run(hook).await?;
+    }
+    Ok(())
+}
+
+async fn run(hook: &Hook) -> Result<()> {
+    match hook {
+        Hook::RefuseIfRetired => StateDir::system().check_not_retired(),
+        Hook::UnlinkCertificateOfOtherCa { link, ca } => {
             let link = Path::new(link);
             if link.is_symlink() && certificates::is_from_another_ca(link, ca) {
                 files::remove(link)?;
             }
             Ok(())
         }
-        Some(Hook::RecreatePodsOutside(cidr)) => tunnel::recreate_pods_outside(*cidr).await,
-        Some(Hook::StopFilteringBridges) => kernel::stop_filtering_all_bridges(),
+        Hook::RecreatePodsOutside(cidr) => tunnel::recreate_pods_outside(*cidr).await,
+        Hook::StopFilteringBridges => kernel::stop_filtering_all_bridges(),
+        Hook::SetAsideIfTorn(states) => torn_state::set_aside(states).await,
     }
 }
 

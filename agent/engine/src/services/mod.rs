@@ -5,3 +5,4 @@ pub(crate) mod cleanup;
 pub(crate) mod hook;
 pub(crate) mod probe;
 pub(crate) mod sessions;
+mod torn_state;

@@ -71,7 +71,8 @@ pub async fn kubelet_health(http: &Http, kubelet: &Kubelet) -> Result<(), String
 }
 
 fn health_url(kubelet: &Kubelet) -> Option<String> {
-    let port = kubelet.setting("healthz-port", "healthzPort").unwrap_or_else(|| "10248".into());
+    let port = kubelet.setting("healthz-port", "healthzPort");
+    let port = port.unwrap_or_else(|| paths::KUBELET_HEALTH_PORT.to_string());
     let host = match kubelet.setting("healthz-bind-address", "healthzBindAddress").as_deref() {
         _ if port == "0" => return None,
         None | Some("0.0.0.0" | "::") => "127.0.0.1".into(),

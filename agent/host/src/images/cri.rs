@@ -87,7 +87,22 @@ async fn call(
 /// Asks for the runtime's status, as kubelet does. The error is what came instead of an answer.
 pub async fn health() -> Result<(), String> {
     let answer = exchange("/runtime.v1.RuntimeService/Status", (), Duration::from_secs(5)).await;
-    answer.map_err(|status| status.message().to_owned())
+    match answer {
+        Ok(()) => Ok(()),
+        Err(status) if status.code() == Code::Unimplemented => Err(why_absent().await),
+        Err(status) => Err(status.message().to_owned()),
+    }
+}
+
+/// containerd runs on without a plugin that has failed, and says why only in its log.
+async fn why_absent() -> String {
+    let log = crate::units::log_of(paths::CONTAINERD_UNIT).await.unwrap_or_default();
+    let is_about_cri =
+        |line: &&str| line.contains("failed to load plugin") && line.contains(".cri");
+    match log.lines().find(is_about_cri) {
+        Some(line) => format!("its CRI plugin did not load: {}", model::text::last_lines(line, 1)),
+        None => "its CRI plugin is disabled or did not load".into(),
+    }
 }
 
 pub async fn has(name: &str) -> bool {
@@ -118,7 +133,7 @@ async fn poll_until(name: &str, done: impl Fn(bool) -> bool) -> Result<()> {
         let cause = match call(STATUS, name, None).await {
             Ok(present) if done(present) => return Ok(()),
             Err(status) if status.code() == Code::Unimplemented => {
-                break Err(not_serving("its CRI plugin is disabled or did not load"));
+                break Err(not_serving(&why_absent().await));
             }
             Ok(_) => format!("it does not list {name}"),
             Err(status) => status.message().to_owned(),
@@ -134,6 +149,6 @@ fn not_serving(cause: &str) -> Problem {
     Problem::new(
         "containerd cannot run pods",
         cause,
-        "Correct spec.containerd.config; `journalctl -u containerd` names the setting.",
+        "If it names a setting, correct spec.containerd.config. `journalctl -u containerd` has its log.",
     )
 }

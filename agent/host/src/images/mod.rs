@@ -11,7 +11,7 @@ use artifacts::registry::RegistryCredentials;
 use model::{Result, paths};
 
 pub use self::cri::{has, health, wait_until_serving};
-pub use self::pods::{remove_pods, stop_pods, workloads};
+pub use self::pods::{any_pod_runs, remove_pods, stop_pods, workloads};
 pub use self::settings::{SettingsFiles, check_configuration};
 pub use self::users::{has_other_users, other_users};
 use crate::process::Command;

@@ -72,6 +72,10 @@ async fn sandboxes() -> Result<Vec<Sandbox>> {
     Ok(list::<Sandboxes>("/runtime.v1.RuntimeService/ListPodSandbox").await?.items)
 }
 
+pub async fn any_pod_runs() -> Result<bool> {
+    Ok(sandboxes().await?.iter().any(|pod| pod.state == RUNNING))
+}
+
 /// The running pods that are neither static nor a DaemonSet's, as `namespace/name`.
 pub async fn workloads() -> Result<Vec<String>> {
     let workload = |pod: Sandbox| {

@@ -90,10 +90,7 @@ pub async fn offer(
 
 async fn can_fetch(proxy: &ProxyConfig, name: &str, options: &[String]) -> Option<bool> {
     let folder = tempfile::tempdir().ok()?;
-    let mut options = options.to_vec();
-    std::fs::create_dir(folder.path().join("partial")).ok()?;
-    options.push(format!("Dir::Cache::Archives={}", folder.path().display()));
-    options.extend(["APT::Sandbox::User=root", "Debug::NoLocking=1"].map(String::from));
+    let options = [options, &archive_options(folder.path()).ok()?].concat();
     Some(fetch(proxy, name, &options).await.ok()?.succeeded)
 }
 
@@ -132,9 +129,29 @@ pub async fn install(
 }
 
 /// Succeeds if apt can install them.
-pub async fn simulate_install(proxy: &ProxyConfig, names: &[String]) -> Result<Output> {
-    apt_get(proxy, &["APT::Get::Simulate=true".into()], &installing(names), Command::long_running)
-        .await
+pub async fn simulate_install(
+    proxy: &ProxyConfig,
+    names: &[String],
+    mut options: Vec<String>,
+) -> Result<Output> {
+    options.push("APT::Get::Simulate=true".into());
+    apt_get(proxy, &options, &installing(names), Command::long_running).await
+}
+
+/// Succeeds if apt's own cache has all that their install needs, or can get it.
+pub async fn download_only(proxy: &ProxyConfig, names: &[String]) -> Result<Output> {
+    let options = ["APT::Get::Download-Only=true".into()];
+    apt_get(proxy, &options, &installing(names), Command::long_running).await
+}
+
+/// For downloads that go to `folder`, and leave apt's own cache and its locks alone.
+fn archive_options(folder: &Path) -> std::io::Result<[String; 3]> {
+    std::fs::create_dir_all(folder.join("partial"))?;
+    Ok([
+        format!("Dir::Cache::Archives={}", folder.display()),
+        "APT::Sandbox::User=root".into(),
+        "Debug::NoLocking=1".into(),
+    ])
 }
 
 fn installing(names: &[String]) -> Vec<&str> {
@@ -154,9 +171,8 @@ pub async fn download(
     if is_new {
         update(proxy, &options).await?;
     }
-    std::fs::create_dir_all(folder.join("partial")).or_explain("write in", folder)?;
-    options.push(format!("Dir::Cache::Archives={}", folder.display()));
-    options.extend(["Dir::State::status=/dev/null", "Debug::NoLocking=1"].map(String::from));
+    options.extend(archive_options(folder).or_explain("write in", folder)?);
+    options.push("Dir::State::status=/dev/null".into());
     fetch(proxy, name, &options).await
 }
 

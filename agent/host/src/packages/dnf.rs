@@ -37,14 +37,16 @@ pub async fn owner(path: &str) -> Option<String> {
         .await
 }
 
+fn scratch_options(directory: &Path) -> [String; 3] {
+    ["cachedir", "logdir", "persistdir"]
+        .map(|option| format!("--setopt={option}={}", directory.display()))
+}
+
 pub async fn candidate(proxy: &ProxyConfig, name: &str, scratch: Option<&Path>) -> Option<Version> {
     let mut arguments = ["repoquery", "--quiet", "--assumeyes", "--queryformat=%{version}\n", name]
         .map(String::from)
         .to_vec();
-    for option in ["cachedir", "logdir", "persistdir"] {
-        arguments
-            .extend(scratch.map(|directory| format!("--setopt={option}={}", directory.display())));
-    }
+    arguments.extend(scratch.into_iter().flat_map(scratch_options));
     dnf(proxy, arguments, Command::long_running)
         .await
         .ok()
@@ -80,6 +82,15 @@ pub async fn simulate_install(proxy: &ProxyConfig, names: &[String]) -> Result<O
     let arguments = [&INSTALL.map(String::from), &["--downloadonly".into()][..], names].concat();
     // It may import a signing key into rpm's database.
     dnf(proxy, arguments, Command::uninterruptible).await
+}
+
+/// Like [`simulate_install`], and writes only in `scratch`. It imports no key, and installs nothing.
+pub async fn try_in(proxy: &ProxyConfig, names: &[String], scratch: &Path) -> Result<Output> {
+    let mut arguments = INSTALL.map(String::from).to_vec();
+    arguments.extend(["--downloadonly", "--nogpgcheck"].map(String::from));
+    arguments.extend(scratch_options(scratch));
+    arguments.extend_from_slice(names);
+    dnf(proxy, arguments, Command::long_running).await
 }
 
 /// Fetches a package and all that it needs, as for a machine that has nothing, into `folder`.

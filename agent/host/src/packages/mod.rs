@@ -3,6 +3,7 @@
 mod apt;
 mod busy;
 mod dnf;
+mod reason;
 mod sets;
 
 use std::path::{Path, PathBuf};
@@ -24,6 +25,15 @@ pub struct Packages {
     proxy: ProxyConfig,
     /// apt's lists are refreshed once. The inner value is its error message, if any.
     refreshed: OnceCell<Result<Option<String>>>,
+}
+
+/// Which lists of packages a question goes by.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lists {
+    /// The machine's own, after an update that the install then need not repeat.
+    Own,
+    /// Copies that are thrown away, so that the machine stays as it is.
+    Scratch,
 }
 
 /// A package as it is installed.
@@ -123,6 +133,41 @@ impl Packages {
         }
     }
 
+    /// Fails unless the repositories can be reached, and have the packages with all that they need.
+    pub async fn check_installable(&self, names: &[String], lists: Lists) -> Result<()> {
+        // In the middle of another's transaction, dependencies look unmet.
+        match lists {
+            Lists::Own => self.wait_until_free().await?,
+            Lists::Scratch if self.check_is_free().await.is_err() => return Ok(()),
+            Lists::Scratch => {}
+        }
+        let scratch = tempfile::tempdir().or_explain("write in", &std::env::temp_dir())?;
+        let scratch = scratch.path();
+        let mut update_error = None;
+        let output = match (self.manager, lists) {
+            (PackageManager::Dnf, Lists::Own) => dnf::simulate_install(&self.proxy, names).await?,
+            (PackageManager::Dnf, Lists::Scratch) => {
+                dnf::try_in(&self.proxy, names, scratch).await?
+            }
+            (PackageManager::Apt, _) => {
+                let mut options = Vec::new();
+                if lists == Lists::Own {
+                    update_error = self.refresh().await?;
+                } else {
+                    options = apt::scratch_options(scratch).or_explain("write in", scratch)?;
+                    update_error = apt::update(&self.proxy, &options).await?;
+                }
+                // Old lists may promise what can no longer be fetched.
+                if update_error.is_some() && lists == Lists::Own {
+                    apt::download_only(&self.proxy, names).await?
+                } else {
+                    apt::simulate_install(&self.proxy, names, options).await?
+                }
+            }
+        };
+        if output.succeeded { Ok(()) } else { Err(not_installed(names, &output, update_error)) }
+    }
+
     async fn refresh(&self) -> Result<Option<String>> {
         self.refreshed.get_or_init(|| self.update_lists()).await.clone()
     }
@@ -191,7 +236,7 @@ impl Packages {
             let what = format!("cannot download the package {name}");
             return Err(Problem::new(
                 what,
-                output.error_message(),
+                reason::of(&output),
                 "Check this machine's repositories.",
             ));
         }
@@ -221,7 +266,7 @@ impl Packages {
         }
         Err(Problem::new(
             format!("cannot install the packages {} from the bundle", names.join(", ")),
-            output.error_message(),
+            reason::of(&output),
             "Make the bundle on a machine at this one's patch level, or install them by hand.",
         ))
     }
@@ -235,16 +280,7 @@ impl Packages {
         };
         self.wait_until_free().await?;
         let output = self.run_install(names, &[]).await?;
-        if output.succeeded {
-            return Ok(());
-        }
-        let mut cause = output.error_message();
-        cause.extend(update_error.map(|error| format!("\nBefore that, {error}")));
-        Err(Problem::new(
-            format!("cannot install the packages {}", names.join(", ")),
-            cause,
-            "Correct what the package manager reports, or install them by hand. Then run the command again.",
-        ))
+        if output.succeeded { Ok(()) } else { Err(not_installed(names, &output, update_error)) }
     }
 
     async fn run_install(&self, names: &[String], files: &[PathBuf]) -> Result<process::Output> {
@@ -253,4 +289,18 @@ impl Packages {
             PackageManager::Dnf => dnf::install(&self.proxy, names, files).await,
         }
     }
+}
+
+fn not_installed(
+    names: &[String],
+    output: &process::Output,
+    update_error: Option<String>,
+) -> Problem {
+    let mut cause = reason::of(output);
+    cause.extend(update_error.map(|error| format!("\nBefore that, {error}")));
+    let mut fix = "Correct what the package manager reports, or install them by hand. Then run the command again.".to_owned();
+    if names.iter().any(|name| name.starts_with("kernel")) {
+        fix += " Repositories drop the modules of old kernels: if this is one, update the system and reboot.";
+    }
+    Problem::new(format!("cannot install the packages {}", names.join(", ")), cause, fix)
 }

@@ -70,7 +70,7 @@ impl Packages {
                 if output.succeeded {
                     return Ok(());
                 }
-                return Err(failed(output.error_message()).fixed_by(
+                return Err(failed(super::reason::of(&output)).fixed_by(
                     "Correct what the package manager reports. The log of a module's build is \
                          make.log under /var/lib/dkms. Then run the command again.",
                 ));
@@ -82,14 +82,14 @@ impl Packages {
 
     async fn why_not_installable(&self, names: &[String]) -> Result<Option<String>> {
         let output = match self.manager {
-            PackageManager::Apt => apt::simulate_install(&self.proxy, names).await?,
+            PackageManager::Apt => apt::simulate_install(&self.proxy, names, Vec::new()).await?,
             PackageManager::Dnf => dnf::simulate_install(&self.proxy, names).await?,
         };
         // It would come without the rest of its modules, and be the next to boot.
         if output.stdout.lines().any(brings_kernel) {
             return Ok(Some("another kernel would be installed along with it".into()));
         }
-        Ok(if output.succeeded { None } else { Some(output.error_message()) })
+        Ok(if output.succeeded { None } else { Some(super::reason::of(&output)) })
     }
 
     /// Removes all or none. Gives the error message if another package needs one of them.
@@ -108,7 +108,7 @@ impl Packages {
                 Command::new(words[0], arguments).env("DEBIAN_FRONTEND", "noninteractive");
             let output = command.uninterruptible().output().await?;
             if !output.succeeded {
-                return Ok(Some(output.error_message()));
+                return Ok(Some(super::reason::of(&output)));
             }
         }
         Ok(None)

@@ -40,6 +40,9 @@ pub(super) const SERVICE: Component = Component {
     ..Component::node("containerd-service", service)
 };
 
+pub(super) const OPEN_FILES: Component =
+    Component { held: open_files_beside_own_limit, ..Component::node("open-files", open_files) };
+
 pub(super) const PAUSE_IMAGE: Component = Component::node("pause-image", pause_image);
 
 /// Whether containerd would leave the machine with us.
@@ -226,6 +229,27 @@ fn service(inputs: &Inputs) -> Built {
     let [running, autostart] = builders::service(CONTAINERD_UNIT, source == Source::Upstream);
     resources.extend([running.probed_by(Probe::Cri), autostart]);
     Ok(resources)
+}
+
+/// Its number lets a drop-in of the owner's win.
+fn open_files_drop_in() -> String {
+    paths::unit_file(&format!("{CONTAINERD_UNIT}.d/10-nodegraft-limits.conf"))
+}
+
+/// Pods inherit containerd's limit. The unit of containerd 2 sets none, which leaves them 1,024.
+fn open_files(inputs: &Inputs) -> Built {
+    inputs.wait_for_confirmed_agent()?;
+    if inputs.runtime()?.source() == Source::Upstream {
+        return Ok(Vec::new());
+    }
+    let text = format!("{HEADER}[Service]\nLimitNOFILE=65536:1048576\n");
+    Ok(vec![Resource::file(open_files_drop_in(), text).restarts(CONTAINERD_UNIT)])
+}
+
+/// Running pods, and Docker's containers, may count on a higher limit that the unit already has.
+fn open_files_beside_own_limit(inputs: &Inputs) -> Option<Id> {
+    let has_own = inputs.facts.containerd.as_ref()?.limits_open_files;
+    has_own.then(|| Id::file(open_files_drop_in()))
 }
 
 /// containerd cannot authenticate to ECR by itself, so the image is put there before any pod needs it.

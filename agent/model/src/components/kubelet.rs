@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use super::builders::{self, unit_file};
 use super::component::Component;
 use super::inputs::{Built, Inputs};
+use super::kubelet_state;
 use super::teardown::{Cleanup, Residue, Stage, Teardown};
 use crate::config::{Config, Flag, Taint};
 use crate::paths::{self, KUBELET_UNIT};
@@ -17,21 +18,6 @@ use crate::{Minor, checks, kubelet};
 const DROP_IN_DIR: &str = "/etc/kubernetes/kubelet/config.json.d";
 const KUBECONFIG: &str = "/var/lib/kubelet/kubeconfig";
 const REGISTRATION: &str = "/etc/eks/kubelet/registration";
-
-/// What kubelet keeps in its root directory, apart from its pods.
-const STATE: [&str; 11] = [
-    "plugins_registry",
-    "device-plugins",
-    "pod-resources",
-    "image_manager",
-    "actuated_pods_state",
-    "allocated_pods_state",
-    "cpu_manager_state",
-    "dra_manager_state",
-    "graceful_node_shutdown_state",
-    "memory_manager_state",
-    "pod_status_manager_state",
-];
 
 pub(super) const SOFTWARE: Component =
     Component { held: unit_during_agent_upgrade, ..Component::software("kubelet", software) };
@@ -106,6 +92,7 @@ fn service(inputs: &Inputs) -> Built {
     flags.extend(address.map(|address| Flag::new("node-ip", address.to_string())));
 
     let mut settings = kubelet::configuration(facts, cluster, &profile.node_name);
+    kubelet::yield_to(&mut settings, &config.kubelet);
     let rotates = cluster.kubeadm.is_some() && !config.hands_out_certificate();
     if rotates {
         settings["rotateCertificates"] = true.into();
@@ -149,7 +136,10 @@ fn service(inputs: &Inputs) -> Built {
     // Only `init` takes a removed node back in, and it clears the record of that first.
     let [running, autostart] = builders::service(KUBELET_UNIT, true)
         .map(|resource| resource.before_change(Hook::RefuseIfRetired));
-    let running = running.probed_by(Probe::Kubelet(config.kubelet.clone().into()));
+    let state = kubelet_state::rebuildable(&root_directory(Some(config)), &config.kubelet);
+    let running = running
+        .before_change(Hook::SetAsideIfTorn(state))
+        .probed_by(Probe::Kubelet(config.kubelet.clone().into()));
     resources.extend([autostart, running.needs(Id::unit(paths::CONTAINERD_UNIT))]);
     Ok(resources)
 }
@@ -187,7 +177,7 @@ fn residue(teardown: &Teardown) -> Vec<Residue> {
         Cleanup::EmptyDirectory(root.join("plugins")),
         // It has the checkpoints of containers, which somebody asked for.
         Cleanup::EmptyDirectory(root.join("checkpoints")),
-        Cleanup::Entries { directory: root, chosen: |name| STATE.contains(&name) },
+        Cleanup::Entries { directory: root, chosen: kubelet_state::is_kubelets },
     ];
     let parents = volume_drivers.ancestors().take(4);
     after_pods.extend(parents.map(|path| Cleanup::EmptyDirectory(path.into())));

@@ -16,6 +16,7 @@ mod inputs;
 mod kernel;
 mod kubectl;
 pub mod kubelet;
+mod kubelet_state;
 mod labels;
 mod nvidia;
 pub mod overlay;
@@ -31,7 +32,7 @@ pub use self::desired::Desired;
 use self::inputs::Stop;
 pub use self::inputs::{Inputs, OverlayAssignment};
 pub use self::teardown::{Cleanup, RevertRule, Stage, Teardown};
-pub use self::tools::Tool;
+pub use self::tools::{Tool, required_packages};
 use crate::ledger::Ledger;
 use crate::resource::{Id, Kind, Resource, Spec};
 use crate::skips::Skip;
@@ -61,6 +62,7 @@ static COMPONENTS: &[Component] = &[
     pod_network::BRIDGE,
     containerd::PACKAGED_BINARIES,
     containerd::SERVICE,
+    containerd::OPEN_FILES,
     containerd::PAUSE_IMAGE,
     kubelet::SERVICE,
     clone_guard::DROP_IN,

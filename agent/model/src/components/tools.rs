@@ -2,13 +2,15 @@
 
 use super::builders::package;
 use super::component::Component;
-use super::inputs::{Built, Inputs};
+use super::inputs::Inputs;
 use crate::ledger::Goal;
 use crate::os::{Os, PackageManager};
 use crate::paths::{CONTAINERD_UNIT, KUBELET_UNIT};
-use crate::resource::{Id, Package, Resource};
+use crate::resource::{Id, Package, Resource, Spec};
+use crate::runtime::Source;
 
-pub const PACKAGES: Component = Component::software("host-packages", packages);
+pub const PACKAGES: Component =
+    Component::software("host-packages", |inputs| Ok(for_this_machine(inputs)));
 
 #[derive(Debug, Clone, Copy)]
 pub enum Tool {
@@ -46,7 +48,25 @@ impl Tool {
     }
 }
 
-fn packages(inputs: &Inputs) -> Built {
+/// What a join will ask of the machine's own repositories, as far as the configuration tells.
+pub fn required_packages(inputs: &Inputs) -> Vec<Package> {
+    let mut all = Vec::new();
+    for resource in for_this_machine(inputs) {
+        if let Spec::Packages(packages) = resource.spec {
+            all.extend(packages);
+        }
+    }
+    let Some(config) = &inputs.config else { return all };
+    if !config.hubs.is_empty() {
+        all.push(Tool::Nftables.spec(&inputs.facts.os));
+    }
+    if config.containerd.source == Some(Source::Distro) && inputs.facts.containerd.is_none() {
+        all.push(Package::new("containerd"));
+    }
+    all
+}
+
+fn for_this_machine(inputs: &Inputs) -> Vec<Resource> {
     let facts = &inputs.facts;
     let os = &facts.os;
     let mut packages = vec![Tool::Iptables.resource(os).before(Id::unit(KUBELET_UNIT))];
@@ -64,11 +84,9 @@ fn packages(inputs: &Inputs) -> Built {
     if !facts.missing_modules.is_empty() {
         packages.push(Tool::Modprobe.resource(os));
     }
-    // Named with the running kernel's release, or dnf fetches modules for a newer kernel only. An
-    // image build runs on another system's kernel, so there the join installs it.
-    let is_stock_kernel = facts.kernel.contains(".el");
-    if os.is_enterprise_linux() && os.release >= 10 && facts.systemd_running && is_stock_kernel {
-        packages.push(package(Package::new(format!("kernel-modules-extra-{}", facts.kernel))));
+    // An image build runs on another system's kernel, so there the join installs it.
+    if facts.systemd_running {
+        packages.extend(facts.extra_modules_package().map(|name| package(Package::new(name))));
     }
-    Ok(packages)
+    packages
 }

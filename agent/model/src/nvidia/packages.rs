@@ -3,7 +3,7 @@
 use super::cards::{self, Choice, DEBIANS_OWN, Modules, Switches};
 use super::repositories::{self, RepositoryFile};
 use super::{NvidiaFacts, Signing};
-use crate::os::{Arch, Distro, Os};
+use crate::os::{Arch, Distro, Os, rpm_kernel};
 use crate::{Problem, Result};
 
 pub const DRIVER: &str = "nvidia-driver";
@@ -257,8 +257,7 @@ impl System<'_> {
             let name = if line == "6.1" { "kernel".into() } else { format!("kernel{line}") };
             built.extend(["devel", "modules-extra"].map(|part| format!("{name}-{part}-{kernel}")));
         } else {
-            let name = if kernel.ends_with("+64k") { "kernel-64k" } else { "kernel" };
-            let kernel = kernel.trim_end_matches("+64k");
+            let (name, kernel) = rpm_kernel(kernel);
             built.push(format!("{name}-devel-{kernel}"));
             // dkms needs one of these, and dnf would take the newest, with its kernel.
             if os.release >= 9 {

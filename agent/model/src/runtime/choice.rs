@@ -141,6 +141,21 @@ pub fn suits(containerd: Version, kubernetes: Minor) -> bool {
         || oldest.last().is_some_and(|&last| containerd >= last)
 }
 
+/// From Linux 6.17 on, AppArmor mediates Unix sockets, and containerd's earlier profiles deny them to pods.
+pub fn breaks_unix_sockets(containerd: Version, facts: &Facts) -> bool {
+    let is_mediated = facts.apparmor && Version::find(&facts.kernel) >= Some(Version(6, 17, 0));
+    let is_mended = match containerd.minor() {
+        Minor(1, 7) => containerd >= Version(1, 7, 31),
+        Minor(2, 1) => containerd >= Version(2, 1, 7),
+        _ => containerd >= Version(2, 2, 2),
+    };
+    is_mediated && !is_mended
+}
+
+fn fits(containerd: Version, kubernetes: Minor, facts: &Facts) -> bool {
+    suits(containerd, kubernetes) && !breaks_unix_sockets(containerd, facts)
+}
+
 /// Whether the choice depends on what the distribution's repository offers.
 pub fn asks_distro(source: Option<Source>, facts: &Facts) -> bool {
     let open = source.is_none() && facts.containerd.is_none();
@@ -189,7 +204,7 @@ pub fn choose(
     kubernetes: Minor,
     offers: &Offers,
 ) -> Runtime {
-    let good = |version| suits(version, kubernetes);
+    let good = |version| fits(version, kubernetes, facts);
     let present = facts.containerd.as_ref().filter(|found| found.has_runc && found.has_unit);
     let upstream = offers.bundled.clone().unwrap_or(UPSTREAM);
     let provision = match source {
@@ -215,7 +230,10 @@ pub fn upgraded(runtime: &Runtime, facts: &Facts, kubernetes: Minor, newest: Pro
     let version = runtime.version(facts);
     let moves = match runtime.provision {
         Provision::Upstream { .. } => version <= upstream.version(facts),
-        _ => runtime.asked.is_none() && !version.is_some_and(|version| suits(version, kubernetes)),
+        _ => {
+            runtime.asked.is_none()
+                && !version.is_some_and(|version| fits(version, kubernetes, facts))
+        }
     };
     if moves { upstream } else { runtime.clone() }
 }
@@ -246,6 +264,9 @@ pub fn check_not_shared(users: &[String], facts: &Facts, kubernetes: Minor) -> R
     let need = match &facts.containerd {
         Some(found) if !suits(found.version, kubernetes) => {
             format!("containerd {} is too old for Kubernetes {kubernetes}", found.version)
+        }
+        Some(found) if breaks_unix_sockets(found.version, facts) => {
+            format!("containerd {} is too old for this kernel's AppArmor", found.version)
         }
         Some(_) => "this machine's containerd lacks runc or a systemd unit".into(),
         None => "this machine has runc and no containerd".into(),

@@ -19,6 +19,7 @@ mod node_class;
 mod node_ip;
 mod ntp;
 mod overlay;
+mod preflight;
 mod proxy;
 mod serving_certificate;
 mod swap;
@@ -47,6 +48,7 @@ enum Cadence {
 
 /// By ID, in the order of `debug`. An ID may have a part at each cadence.
 const CHECKS: &[(&str, Cadence)] = &[
+    ("preflight", DebugOnly(|context| Box::pin(preflight::probe(context)))),
     ("swap", DebugOnly(|context| Box::pin(swap::probe(context)))),
     ("limits", DebugOnly(|_| Box::pin(limits::probe()))),
     ("proxy", DebugOnly(|context| Box::pin(proxy::probe(context)))),

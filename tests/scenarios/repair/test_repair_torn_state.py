@@ -1,0 +1,56 @@
+"""Torn state files are set aside where that harms no pod, and reported where it would."""
+
+import pytest
+
+from support.node import ManagedNode, words
+
+KUBELET = "/var/lib/kubelet"
+CHECKPOINTS = ("cpu_manager_state", "memory_manager_state")
+DATABASE = "/var/lib/containerd/io.containerd.metadata.v1.bolt/meta.db"
+
+
+def test_kubelet_comes_back_and_its_pod_runs_on(managed_node: ManagedNode) -> None:
+    machine = managed_node.machine
+    torn = [f"{KUBELET}/{name}" for name in (*CHECKPOINTS, "pki/kubelet-server-current.pem")]
+    with managed_node.pod_undisturbed():
+        machine.sh(f"for file in {' '.join(torn)}; do echo '{{' > $file; done")
+        machine.sh("systemctl kill --kill-whom=main --signal=KILL kubelet")
+        managed_node.wait_until(" && ".join(f"test -e {path}.torn" for path in torn))
+        managed_node.wait_until_healthy()
+    assert machine.read(f"{torn[0]}.torn") == "{\n"
+
+
+@pytest.mark.full
+def test_what_running_pods_depend_on_is_left_until_none_runs(managed_node: ManagedNode) -> None:
+    machine = managed_node.machine
+    claims = f"{KUBELET}/dra_manager_state"
+    managed_node.lab.cluster.run_pod(managed_node.name)
+    machine.sh(f"echo '{{' > {claims}; systemctl kill --kill-whom=main --signal=KILL kubelet")
+
+    def quoted() -> bool:
+        problems = words(managed_node.status()["problems"])
+        return "keeps recurring" in problems and "kubelet.service has exited" in problems
+
+    managed_node.wait("kubelet's own error beside the backoff", quoted)
+    assert machine.read(claims) == "{\n"
+
+    sizes = [f"{KUBELET}/{name}_pods_state" for name in ("allocated", "actuated")]
+    machine.run("truncate", "--size=0", *sizes)
+    machine.reboot()
+    managed_node.wait_until(" && ".join(f"test -e {path}.torn" for path in (claims, *sizes)))
+    managed_node.wait_until_healthy()
+
+
+@pytest.mark.full
+def test_containerds_database_is_left_and_its_error_quoted(managed_node: ManagedNode) -> None:
+    machine = managed_node.machine
+    machine.sh("nodegraft repair --pause 10m; systemctl stop containerd")
+    machine.sh(f"mv {DATABASE} /root/whole; head -c 65536 /dev/urandom > {DATABASE}")
+    try:
+        machine.sh("systemctl start --no-block containerd")
+        managed_node.wait(
+            "containerd's own error",
+            lambda: "invalid database" in str(managed_node.status()["drift"]),
+        )
+    finally:
+        machine.sh(f"systemctl stop containerd; mv /root/whole {DATABASE}")
