@@ -21,12 +21,15 @@ pytestmark = [pytest.mark.full, needs(CYCLONUS)]
 
 RESULTS = TESTS.parent / "target/cyclonus.xml"
 NAMESPACES = ("x", "y", "z")
-CASES = 230
+CHANGING_PODS = "action,example,upstream-e2e"
+"""Under these tags it creates and relabels pods, and then has no Service address for them."""
+RUNS = {
+    "service-ip": ((f"--exclude={CHANGING_PODS}",), 210),
+    "pod-ip": (("--exclude=", f"--include={CHANGING_PODS}"), 20),
+}
+"""By what it dials, since the lab has no cluster DNS: the choice of cases, and their number."""
 FLAGS = (
-    "--exclude=",
     "--server-protocol=TCP,UDP",
-    # The lab has no cluster DNS.
-    "--destination-type=service-ip",
     # Kubernetes says that a pod cannot block itself, and cyclonus' model lets it.
     "--ignore-loopback",
     "--job-timeout-seconds=1",
@@ -34,7 +37,6 @@ FLAGS = (
     "--perturbation-wait-seconds=1",
     "--pod-creation-timeout-seconds=180",
     f"--image-registry={at.REGISTRY_HOST}",
-    f"--junit-results-file={RESULTS}",
 )
 
 
@@ -57,22 +59,37 @@ def nodes_with_its_pods(lab: Lab) -> set[str]:
     return {pod["spec"]["nodeName"] for pod in pods if pod["metadata"]["namespace"] in NAMESPACES}
 
 
-def test_cyclonus_passes_every_case(lab: Lab, mesh: OverlayCluster) -> None:
+@pytest.fixture(scope="module")
+def suites() -> Iterator[ElementTree.Element]:
+    """Takes the JUnit results of each run, and leaves them in one file."""
+    RESULTS.parent.mkdir(exist_ok=True)
+    RESULTS.unlink(missing_ok=True)
+    root = ElementTree.Element("testsuites")
+    yield root
+    ElementTree.ElementTree(root).write(RESULTS)
+
+
+@pytest.mark.parametrize("destination", RUNS)
+def test_cyclonus_passes_every_case(
+    lab: Lab, mesh: OverlayCluster, suites: ElementTree.Element, tmp_path: Path, destination: str
+) -> None:
     nodes = mesh("easy", "easy/2")
     for node in nodes:
         lab.cluster.wait_until_serving(node.name)
-    RESULTS.parent.mkdir(exist_ok=True)
-    RESULTS.unlink(missing_ok=True)
-
-    cyclonus = (Path(PEERS or "", CYCLONUS).resolve(), "generate", *FLAGS)
+    choice, count = RUNS[destination]
+    junit = tmp_path / "junit.xml"
+    flags = (*FLAGS, *choice, f"--destination-type={destination}", f"--junit-results-file={junit}")
     # Its heap grows with each probe, and by default Go would take twice as much.
     variables = (f"KUBECONFIG={lab.cluster.kubeconfig}", "GOGC=25")
-    command = lab.cloud.command("env", *variables, *cyclonus)
-    with RESULTS.with_suffix(".log").open("w") as log:
+    cyclonus = Path(PEERS or "", CYCLONUS).resolve()
+    command = lab.cloud.command("env", *variables, cyclonus, "generate", *flags)
+    with RESULTS.with_name(f"cyclonus-{destination}.log").open("w") as log:
         subprocess.run(command, env=ENVIRONMENT, stdout=log, stderr=log, check=True)
 
+    results = ElementTree.parse(junit)
+    suites.extend(results.iter("testsuite"))
     assert nodes_with_its_pods(lab) == {node.name for node in nodes}
     # It exits with 0 whatever it has found.
-    cases = list(ElementTree.parse(RESULTS).iter("testcase"))
+    cases = list(results.iter("testcase"))
     assert [case.get("name") for case in cases if case.find("failure") is not None] == []
-    assert len(cases) == CASES
+    assert len(cases) == count
