@@ -44,7 +44,9 @@ def test_all_that_kubelet_needs_is_downloaded_at_once_and_before_kubectl_and_tim
     chart = stderr.partition("timeline, in seconds:\n")[2]
     ends = {line.split("| ")[-1]: float(line.split()[1]) for line in chart.splitlines()}
     # The wait for Ready is left out where the node has got there during kubectl's download.
-    assert 0 < ends["download kubelet"] < max(ends.values())
+    last_step = "wait for Ready" if "wait for Ready" in ends else "download kubectl"
+    assert 0 < ends["download kubelet"] < ends[last_step]
+    assert ends["download kubelet"] < ends["download kubectl"]
 
 
 @pytest.mark.full
