@@ -23,11 +23,16 @@ RESULTS = TESTS.parent / "target/cyclonus.xml"
 NAMESPACES = ("x", "y", "z")
 CHANGING_PODS = "action,example,upstream-e2e"
 """Under these tags it creates and relabels pods, and then has no Service address for them."""
+BY_SERVICE = "--destination-type=service-ip"
 RUNS = {
-    "service-ip": ((f"--exclude={CHANGING_PODS}",), 210),
-    "pod-ip": (("--exclude=", f"--include={CHANGING_PODS}"), 20),
+    "ingress": ((BY_SERVICE, f"--exclude={CHANGING_PODS}", "--include=ingress"), 103),
+    "egress": ((BY_SERVICE, f"--exclude={CHANGING_PODS},ingress"), 107),
+    "changing-pods": (
+        ("--destination-type=pod-ip", "--exclude=", f"--include={CHANGING_PODS}"),
+        20,
+    ),
 }
-"""By what it dials, since the lab has no cluster DNS: the choice of cases, and their number."""
+"""Each run's choice of cases, and their number. It dials addresses, as this lab has no DNS."""
 FLAGS = (
     "--server-protocol=TCP,UDP",
     # Kubernetes says that a pod cannot block itself, and cyclonus' model lets it.
@@ -69,21 +74,21 @@ def suites() -> Iterator[ElementTree.Element]:
     ElementTree.ElementTree(root).write(RESULTS)
 
 
-@pytest.mark.parametrize("destination", RUNS)
+@pytest.mark.parametrize("run", RUNS)
 def test_cyclonus_passes_every_case(
-    lab: Lab, mesh: OverlayCluster, suites: ElementTree.Element, tmp_path: Path, destination: str
+    lab: Lab, mesh: OverlayCluster, suites: ElementTree.Element, tmp_path: Path, run: str
 ) -> None:
     nodes = mesh("easy", "easy/2")
     for node in nodes:
         lab.cluster.wait_until_serving(node.name)
-    choice, count = RUNS[destination]
+    choice, count = RUNS[run]
     junit = tmp_path / "junit.xml"
-    flags = (*FLAGS, *choice, f"--destination-type={destination}", f"--junit-results-file={junit}")
+    flags = (*FLAGS, *choice, f"--junit-results-file={junit}")
     # Its heap grows with each probe, and by default Go would take twice as much.
     variables = (f"KUBECONFIG={lab.cluster.kubeconfig}", "GOGC=25")
     cyclonus = Path(PEERS or "", CYCLONUS).resolve()
     command = lab.cloud.command("env", *variables, cyclonus, "generate", *flags)
-    with RESULTS.with_name(f"cyclonus-{destination}.log").open("w") as log:
+    with RESULTS.with_name(f"cyclonus-{run}.log").open("w") as log:
         subprocess.run(command, env=ENVIRONMENT, stdout=log, stderr=log, check=True)
 
     results = ElementTree.parse(junit)
