@@ -11,9 +11,11 @@ pub mod overlay_peers;
 mod pods;
 pub mod policies;
 mod reports;
+mod services;
 mod transport;
 
 pub use self::csr::CsrResult;
 pub use self::node::{Node, Readiness};
 pub use self::node_client::{AuthStatus, NodeClient};
+pub use self::services::ServiceLookup;
 pub use self::transport::{ClientAuth, TokenSource, reach};

@@ -1,7 +1,6 @@
 //! The client that a node reads and changes its own objects with.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
@@ -191,24 +190,6 @@ impl NodeClient {
         let all = kube::Api::<core::ConfigMap>::namespaced(self.client.clone(), "kube-system");
         let found = self.call(&[403, 404], || all.get(name)).await?.unwrap_or_default();
         Ok(found.data.and_then(|mut data| data.remove(key)).unwrap_or_default())
-    }
-
-    pub async fn service_address(&self, namespace: &str, name: &str) -> Result<Option<IpAddr>> {
-        let all = kube::Api::<core::Service>::namespaced(self.client.clone(), namespace);
-        let found = self.call(&[403, 404], || all.get(name)).await?.unwrap_or_default();
-        Ok(found.spec.and_then(|spec| spec.cluster_ip?.parse().ok()))
-    }
-
-    /// Each `address:port` behind the `kubernetes` Service.
-    pub async fn server_addresses(&self) -> Result<Vec<SocketAddr>> {
-        let all = kube::Api::<core::Endpoints>::namespaced(self.client.clone(), "default");
-        let subsets = self.call(&[], || all.get("kubernetes")).await?.unwrap_or_default().subsets;
-        let addresses = |subset: core::EndpointSubset| {
-            let port = subset.ports.iter().flatten().next().map_or(443, |port| port.port as u16);
-            let listed = subset.addresses.into_iter().flatten();
-            listed.filter_map(move |address| Some(SocketAddr::new(address.ip.parse().ok()?, port)))
-        };
-        Ok(subsets.into_iter().flatten().flat_map(addresses).collect())
     }
 
     /// Follows the Node over one connection, until `done` accepts it or the server ends the watch.

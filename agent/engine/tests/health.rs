@@ -74,6 +74,8 @@ fn assess(faults: &[Fault]) -> Health {
         overlay: overlay(true, None, None),
         firewall: firewall(json!({})),
         obstacles: Vec::new(),
+        self_test: Some(Vec::new()),
+        serving_certificate: Outcome::pass("it is valid"),
         inherited_ssh_rule: None,
         inherited_ignored_fields: Default::default(),
         unhonoured_fields: None,
@@ -109,7 +111,19 @@ const FAILED_REPAIR: Fault = |_, health| health.problems.push(problem("cannot wr
 const STUCK: Fault = |view, _| view.daemon_failure = Some(problem("stuck"));
 
 /// Each with the one check that it must show in, and that check's verdict.
-const FAULTS: [(Fault, &str, Verdict); 21] = [
+const FAULTS: [(Fault, &str, Verdict); 23] = [
+    (
+        |view, _| {
+            view.self_test = Some(vec![Finding::new("container", Outcome::Fail(problem("no")))])
+        },
+        "container",
+        Verdict::Fail,
+    ),
+    (
+        |view, _| view.serving_certificate = Outcome::Fail(problem("none")),
+        "serving-certificate",
+        Verdict::Warn,
+    ),
     (NO_CREDENTIALS, "credentials", Verdict::Fail),
     (NOT_READY, "node", Verdict::Fail),
     (NO_API_SERVER, "node", Verdict::Fail),

@@ -73,6 +73,7 @@ impl<'a> Enforcer<'a> {
             settings: &self.state.settings,
             services: &self.state.host_services.borrow(),
             groups: &self.state.rules.borrow().security_groups,
+            self_test: self.state.leases.borrow().self_test_address(),
             logs,
         })
     }

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
+use model::self_test;
 use netpol::nftables::Endpoint;
 use netpol::rules::{PodAddresses, PodId};
 use serde::{Deserialize, Serialize};
@@ -17,6 +18,9 @@ use crate::sandbox::Sandbox;
 pub struct Leases {
     /// The one that was given out or released last comes last.
     leases: Vec<Lease>,
+    /// It is neither saved nor reported to a hub.
+    #[serde(skip)]
+    self_test: Option<Lease>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,12 +48,16 @@ impl Leases {
         cidr: Ipv4Net,
         taken: &BTreeSet<Ipv4Addr>,
     ) -> Option<Reserved> {
+        let for_self_test = self_test::reserved_address(cidr)?;
+        if pod.is_self_test() {
+            let is_free = !taken.contains(&for_self_test);
+            return is_free.then_some(Reserved { address: for_self_test, was_another_pods: false });
+        }
+        let is_usable = |address: &Ipv4Addr| *address != for_self_test && !taken.contains(address);
         // The first one is the bridge's.
-        let mut usable = cidr.hosts().skip(1).filter(|address| !taken.contains(address));
+        let mut usable = cidr.hosts().skip(1).filter(is_usable);
         let mut free = self.leases.iter().filter(|lease| {
-            lease.sandbox.is_none()
-                && cidr.contains(&lease.address)
-                && !taken.contains(&lease.address)
+            lease.sandbox.is_none() && cidr.contains(&lease.address) && is_usable(&lease.address)
         });
         let leased = BTreeSet::from_iter(self.leases.iter().map(|lease| lease.address));
         let reserved = if let Some(own) = free.clone().rfind(|lease| lease.pod == *pod) {
@@ -66,14 +74,21 @@ impl Leases {
     }
 
     pub fn connect(&mut self, pod: PodId, address: Ipv4Addr, sandbox: Sandbox) {
-        self.set(Lease { address, pod, sandbox: Some(sandbox), was_another_pods: false });
+        let lease = Lease { address, pod, sandbox: Some(sandbox), was_another_pods: false };
+        if lease.pod.is_self_test() {
+            // The pod that has had the address may have ended unnoticed.
+            self.leases.retain(|other| other.address != address);
+            self.self_test = Some(lease);
+        } else {
+            self.set(lease);
+        }
     }
 
     /// Says whether any was gone.
     pub fn disconnect(&mut self, is_gone: impl Fn(&Sandbox) -> bool) -> bool {
         let has_left = |lease: &mut Lease| lease.sandbox.as_ref().is_some_and(&is_gone);
         let released: Vec<_> = self.leases.extract_if(.., has_left).collect();
-        let has_changed = !released.is_empty();
+        let has_changed = self.self_test.take_if(has_left).is_some() || !released.is_empty();
         self.leases.extend(released.into_iter().map(|lease| Lease { sandbox: None, ..lease }));
         has_changed
     }
@@ -85,13 +100,23 @@ impl Leases {
 
     /// In the order of their addresses.
     pub fn endpoints(&self) -> Vec<Endpoint<'_>> {
-        let connected = self.leases.iter().filter_map(|Lease { address, pod, sandbox, .. }| {
-            let Sandbox { interface, mac, .. } = sandbox.as_ref()?;
-            Some(Endpoint { pod, address: *address, interface, mac })
-        });
+        let connected = self.leases.iter().chain(&self.self_test).filter_map(
+            |Lease { address, pod, sandbox, .. }| {
+                let Sandbox { interface, mac, .. } = sandbox.as_ref()?;
+                Some(Endpoint { pod, address: *address, interface, mac })
+            },
+        );
         let mut endpoints = Vec::from_iter(connected);
         endpoints.sort_by_key(|endpoint| endpoint.address);
         endpoints
+    }
+
+    pub fn self_test_address(&self) -> Option<Ipv4Addr> {
+        self.self_test.as_ref().map(|lease| lease.address)
+    }
+
+    pub fn saves_like(&self, other: &Self) -> bool {
+        self.leases == other.leases
     }
 
     /// A pod that has two sandboxes for a while is at the newer one's address.
@@ -113,7 +138,7 @@ mod tests {
         PodId { name: Name::new("shop", "db-0"), uid: uid.into() }
     }
 
-    /// Five addresses, from .2 to .6.
+    /// Pods have four addresses, from .2 to .5.
     fn start(leases: &mut Leases, uid: &str, taken: &[u8]) -> Option<(u8, bool)> {
         let taken = taken.iter().map(|&last| Ipv4Addr::new(10, 0, 0, last)).collect();
         let reserved = leases.reserve(&pod(uid), "10.0.0.0/29".parse().unwrap(), &taken)?;
@@ -137,7 +162,7 @@ mod tests {
     #[test]
     fn the_address_that_has_been_free_longest_changes_hands_first() {
         let mut leases = Leases::default();
-        for uid in ["a", "b", "c", "d", "e"] {
+        for uid in ["a", "b", "c", "d"] {
             start(&mut leases, uid, &[]);
         }
         assert_eq!(start(&mut leases, "f", &[]), None);
@@ -152,11 +177,33 @@ mod tests {
     }
 
     #[test]
+    fn the_self_test_has_an_address_of_its_own_which_is_neither_saved_nor_reported() {
+        let mut leases = Leases::default();
+        for uid in ["a", "b", "c", "d"] {
+            start(&mut leases, uid, &[]);
+        }
+        let before = leases.clone();
+        let test = PodId { name: Name::new(self_test::POD_NAMESPACE, "test"), uid: String::new() };
+        let cidr = "10.0.0.0/29".parse().unwrap();
+        let address = leases.reserve(&test, cidr, &BTreeSet::new()).unwrap().address;
+        assert_eq!(address, Ipv4Addr::new(10, 0, 0, 6));
+        assert_eq!(leases.reserve(&test, cidr, &[address].into()), None);
+
+        let sandbox = Sandbox { id: "test".into(), interface: "veth".into(), mac: String::new() };
+        leases.connect(test, address, sandbox);
+        assert_eq!(leases.endpoints().len(), 5);
+        assert_eq!(leases.addresses(), before.addresses());
+        assert_eq!(serde_json::json!(leases), serde_json::json!(before));
+        assert!(leases.disconnect(|sandbox| sandbox.id == "test"));
+        assert_eq!(leases, before);
+    }
+
+    #[test]
     fn pods_that_start_at_once_get_different_addresses() {
         let mut leases = Leases::default();
         let cidr = "10.0.0.0/29".parse().unwrap();
         let mut reserve = |uid| leases.reserve(&pod(uid), cidr, &BTreeSet::new()).unwrap().address;
-        assert_eq!(BTreeSet::from(["a", "b", "c", "d", "e"].map(&mut reserve)).len(), 5);
+        assert_eq!(BTreeSet::from(["a", "b", "c", "d"].map(&mut reserve)).len(), 4);
     }
 
     #[test]

@@ -16,3 +16,4 @@ mod scan;
 pub mod service;
 pub mod settings;
 mod state;
+pub mod test_port;

@@ -53,7 +53,9 @@ pub async fn connect(
         leases.connect(pod.clone(), address, sandbox);
         true
     });
-    let _ = timeout(HUB_TIMEOUT, until_judged(state, &pod, address)).await;
+    if !pod.is_self_test() {
+        let _ = timeout(HUB_TIMEOUT, until_judged(state, &pod, address)).await;
+    }
     enforcer.sync().await
 }
 

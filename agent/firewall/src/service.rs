@@ -93,12 +93,13 @@ impl Service<'_> {
         let leases = self.state.leases.borrow();
         let denials = self.denials.borrow();
         let oversized = rules.policies.iter().filter(|(_, policy)| policy.is_oversized);
+        let pods = leases.endpoints().into_iter().filter(|each| !each.pod.is_self_test());
         Status {
             hub: self.state.hub.borrow().clone(),
             has_rules: self.state.has_rules.get(),
             rules_are_lost: rules.are_lost,
             failure: self.enforcer.failure(),
-            pods: leases.endpoints().iter().map(|pod| pod_status(pod, &rules)).collect(),
+            pods: pods.map(|pod| pod_status(&pod, &rules)).collect(),
             unidentified_pods: if rules.restrict_anything() {
                 self.state.unidentified_pods.borrow().clone()
             } else {

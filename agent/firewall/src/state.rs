@@ -83,7 +83,8 @@ impl FirewallState {
 
     /// `change` says whether it has changed anything.
     pub fn change_leases(&self, change: impl FnOnce(&mut Leases) -> bool) {
-        if self.leases.send_if_modified(change) {
+        let before = self.leases.borrow().clone();
+        if self.leases.send_if_modified(change) && !self.leases.borrow().saves_like(&before) {
             save(LEASES, &*self.leases.borrow());
         }
     }

@@ -8,6 +8,45 @@ pub struct RegisterRequest {
     pub endpoint: String,
     #[prost(string, tag = "3")]
     pub resource_name: String,
+    #[prost(message, optional, tag = "4")]
+    pub options: Option<DevicePluginOptions>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct DevicePluginOptions {
+    #[prost(bool, tag = "2")]
+    pub get_preferred_allocation_available: bool,
+}
+
+pub const OPTIONS: DevicePluginOptions =
+    DevicePluginOptions { get_preferred_allocation_available: true };
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct PreferredAllocationRequest {
+    #[prost(message, repeated, tag = "1")]
+    pub containers: Vec<ContainerPreferredAllocationRequest>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct ContainerPreferredAllocationRequest {
+    #[prost(string, repeated, tag = "1")]
+    pub available: Vec<String>,
+    #[prost(string, repeated, tag = "2")]
+    pub must_include: Vec<String>,
+    #[prost(int32, tag = "3")]
+    pub size: i32,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct PreferredAllocationResponse {
+    #[prost(message, repeated, tag = "1")]
+    pub containers: Vec<ContainerPreferredAllocationResponse>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct ContainerPreferredAllocationResponse {
+    #[prost(string, repeated, tag = "1")]
+    pub ids: Vec<String>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

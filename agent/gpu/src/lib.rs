@@ -7,9 +7,11 @@ mod fabric;
 #[path = "../../model/src/nvidia/inventory.rs"]
 mod inventory;
 mod monitor;
+mod nvml;
 mod plugin;
 mod server;
 mod state;
+mod topology;
 
 use std::process::ExitCode;
 use std::time::Duration;

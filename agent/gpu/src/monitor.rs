@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 use nvml_wrapper::bitmasks::event::EventTypes;
 use nvml_wrapper::enums::event::XidError;
 use nvml_wrapper::error::NvmlError;
-use nvml_wrapper::{Device, EventSet, Nvml};
+use nvml_wrapper::{EventSet, Nvml};
 use tokio::sync::oneshot;
 
 use crate::cdi;
 use crate::fabric::FabricManager;
 use crate::inventory::{Fault, Gpu, LIBRARIES, LOADED_VERSION};
+use crate::nvml::describe;
 use crate::state::SharedInventory;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
@@ -79,20 +80,6 @@ pub fn run(state: &SharedInventory, scanned: oneshot::Sender<()>) {
             }
         }
     }
-}
-
-fn describe(device: &Device<'_>) -> Result<Gpu, NvmlError> {
-    let pci = device.pci_info()?;
-    let is_partitioned = device.mig_mode().is_ok_and(|mode| mode.current != 0);
-    // Some GPUs share the machine's memory, and an old driver lacks this call. It serves only a label.
-    let memory = device.memory_info().map_or(0, |memory| memory.total);
-    Ok(Gpu {
-        uuid: device.uuid()?,
-        address: format!("{:04x}:{:02x}:{:02x}.0", pci.domain, pci.bus, pci.device),
-        model: device.name()?,
-        memory_mib: memory >> 20,
-        fault: if is_partitioned { Some(Fault::Partitioned) } else { None },
-    })
 }
 
 /// A GPU that has failed stays so, and one that was there earlier in this boot is lost.
@@ -191,7 +178,7 @@ mod tests {
     use super::*;
 
     fn gpu(name: &str, fault: Option<Fault>) -> Gpu {
-        Gpu { uuid: name.into(), address: name.into(), model: String::new(), memory_mib: 0, fault }
+        Gpu { uuid: name.into(), address: name.into(), fault, ..Gpu::default() }
     }
 
     #[test]

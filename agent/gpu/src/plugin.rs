@@ -1,4 +1,4 @@
-//! Keeps the plugin registered with kubelet, unless another one plugin_enabled the GPUs.
+//! Keeps the plugin registered with kubelet, unless another one serves the GPUs.
 
 use std::error::Error;
 use std::fs;
@@ -12,7 +12,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, interval, sleep, timeout};
 use tonic::transport::Endpoint;
 
-use crate::api::RegisterRequest;
+use crate::api::{OPTIONS, RegisterRequest};
 use crate::inventory::Plugin;
 use crate::server::{self, StreamEvent};
 use crate::state::SharedInventory;
@@ -101,6 +101,7 @@ async fn register() -> Result<(), Box<dyn Error>> {
         version: "v1beta1".into(),
         endpoint: OWN_NAME.into(),
         resource_name: "nvidia.com/gpu".into(),
+        options: Some(OPTIONS),
     });
     let method = http::uri::PathAndQuery::from_static("/v1beta1.Registration/Register");
     client.unary::<_, (), _>(request, method, tonic_prost::ProstCodec::default()).await?;

@@ -1,6 +1,7 @@
 //! Answers kubelet's calls on one connection.
 
 use std::convert::Infallible;
+use std::path::{Path, PathBuf};
 
 use futures::{Stream, StreamExt, stream};
 use hyper::body::Incoming;
@@ -17,6 +18,7 @@ use crate::api::*;
 use crate::cdi;
 use crate::inventory::{Gpu, Inventory};
 use crate::state::SharedInventory;
+use crate::topology::{self, Placed};
 
 /// What becomes of kubelet's stream of devices.
 pub enum StreamEvent {
@@ -44,9 +46,8 @@ async fn answer(
     events: StreamEvents,
 ) -> http::Response<tonic::body::Body> {
     match request.uri().path() {
-        // Both options are off, which an empty message says.
         "/v1beta1.DevicePlugin/GetDevicePluginOptions" => {
-            let options = service_fn(|_: Request<()>| async { Ok(Response::new(())) });
+            let options = service_fn(|_: Request<()>| async { Ok(Response::new(OPTIONS)) });
             Grpc::new(ProstCodec::default()).unary(options, request).await
         }
         "/v1beta1.DevicePlugin/ListAndWatch" => {
@@ -54,6 +55,12 @@ async fn answer(
                 std::future::ready(Ok(Response::new(list_and_watch(&state, events.clone()))))
             });
             Grpc::new(ProstCodec::default()).server_streaming(list, request).await
+        }
+        "/v1beta1.DevicePlugin/GetPreferredAllocation" => {
+            let prefer = service_fn(move |request: Request<PreferredAllocationRequest>| {
+                std::future::ready(Ok(Response::new(prefer(&state.snapshot(), request.get_ref()))))
+            });
+            Grpc::new(ProstCodec::default()).unary(prefer, request).await
         }
         "/v1beta1.DevicePlugin/Allocate" => {
             let allocate = service_fn(move |request: Request<AllocateRequest>| {
@@ -96,13 +103,32 @@ fn list_and_watch(
 }
 
 fn device(inventory: &Inventory, gpu: &Gpu) -> Device {
-    let node = std::fs::read_to_string(format!("/sys/bus/pci/devices/{}/numa_node", gpu.address));
+    let node = std::fs::read_to_string(in_sysfs(gpu).join("numa_node"));
     let node = node.ok().and_then(|text| text.trim().parse().ok()).filter(|&id: &i64| id >= 0);
     Device {
         id: gpu.uuid.clone(),
         health: if inventory.is_usable(gpu) { "Healthy" } else { "Unhealthy" }.into(),
         topology: node.map(|id| TopologyInfo { nodes: vec![NumaNode { id }] }),
     }
+}
+
+fn prefer(
+    inventory: &Inventory,
+    request: &PreferredAllocationRequest,
+) -> PreferredAllocationResponse {
+    let container = |wanted: &ContainerPreferredAllocationRequest| {
+        let free = inventory.gpus.iter().filter(|gpu| wanted.available.contains(&gpu.uuid));
+        let placed = free
+            .map(|gpu| Placed { gpu, pci_path: in_sysfs(gpu).canonicalize().unwrap_or_default() });
+        let size = wanted.size.try_into().unwrap_or_default();
+        let ids = topology::preferred(&Vec::from_iter(placed), &wanted.must_include, size);
+        ContainerPreferredAllocationResponse { ids }
+    };
+    PreferredAllocationResponse { containers: request.containers.iter().map(container).collect() }
+}
+
+fn in_sysfs(gpu: &Gpu) -> PathBuf {
+    Path::new("/sys/bus/pci/devices").join(&gpu.address)
 }
 
 fn allocate(inventory: &Inventory, request: &AllocateRequest) -> Result<AllocateResponse, Status> {
@@ -130,13 +156,7 @@ mod tests {
 
     #[test]
     fn a_gpu_that_has_just_failed_is_not_handed_out() {
-        let gpu = |uuid: &str, fault| Gpu {
-            uuid: uuid.into(),
-            address: String::new(),
-            model: String::new(),
-            memory_mib: 0,
-            fault,
-        };
+        let gpu = |uuid: &str, fault| Gpu { uuid: uuid.into(), fault, ..Gpu::default() };
         let gpus = vec![gpu("good", None), gpu("bad", Some(Fault::Lost))];
         let inventory = Inventory { gpus, ..Inventory::default() };
         let ask = |id: &str| {

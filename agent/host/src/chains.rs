@@ -35,10 +35,15 @@ pub async fn apply(wanted: &Chains) -> Result<()> {
 /// At a boot. Without its file, the first repair puts them in.
 pub async fn load_saved() -> Result<()> {
     crate::detect::require_root("load-chains")?;
-    match artifacts::store::load(Path::new(Chains::PATH), Chains::FORMAT)? {
-        Some(saved) => apply(&saved).await,
-        None => Ok(()),
+    let Some(saved) = artifacts::store::load::<Chains>(Path::new(Chains::PATH), Chains::FORMAT)?
+    else {
+        return Ok(());
+    };
+    apply(&saved).await?;
+    if saved.keeps_dockers_policy {
+        iptables::set_forward_policy("DROP").await?;
     }
+    Ok(())
 }
 
 pub async fn remove() -> Result<()> {

@@ -66,7 +66,7 @@ pub async fn facts(installed: Option<Digest>) -> Result<Facts> {
         systemd_running,
         swap: swap()?,
         firewall,
-        network: host_network()?,
+        network: host_network().await?,
         fips: text("/proc/sys/crypto/fips_enabled") == "1",
         apparmor: text("/sys/module/apparmor/parameters/enabled") == "Y",
         selinux: Path::new("/sys/fs/selinux/enforce").exists(),
@@ -98,7 +98,7 @@ pub async fn facts(installed: Option<Digest>) -> Result<Facts> {
 }
 
 /// As it is before the ledger has said which of it is our own work.
-fn host_network() -> Result<HostNetwork> {
+async fn host_network() -> Result<HostNetwork> {
     let files = [paths::FIREWALLD_ZONE, paths::FIREWALLD_POLICY];
     let all = interfaces::describe()?;
     Ok(HostNetwork {
@@ -106,6 +106,9 @@ fn host_network() -> Result<HostNetwork> {
         earlier_bridges: lan::guest_bridges(&all),
         firewalld_has_policies: Path::new("/usr/lib/firewalld/policies").is_dir(),
         owner_forwards: kernel::sysctl(paths::IP_FORWARD).as_deref() == Some("1"),
+        docker_drops_forwarding: crate::process::find("dockerd").is_some()
+            && crate::iptables::drops_forwarding_by_default().await
+            && !kernel::owner_sets(paths::IP_FORWARD, "1"),
         bridge_filter_is_ours: !kernel::has_module(BRIDGE_FILTER),
         has_firewalld_files: files.iter().any(|file| Path::new(file).exists()),
     })

@@ -61,8 +61,17 @@ pub fn name_servers() -> Vec<Ipv4Addr> {
 }
 
 pub fn name_servers_in(resolv_conf: &str) -> Vec<Ipv4Addr> {
-    let text = std::fs::read_to_string(resolv_conf).unwrap_or_default();
-    text.lines().filter_map(|line| line.strip_prefix("nameserver")?.trim().parse().ok()).collect()
+    let v4 = |server| if let IpAddr::V4(address) = server { Some(address) } else { None };
+    all_name_servers_in(resolv_conf).into_iter().filter_map(v4).collect()
+}
+
+/// Read as kubelet reads them, but for those that have a zone.
+pub fn all_name_servers_in(resolv_conf: &str) -> Vec<IpAddr> {
+    let server = |line: &str| match Vec::from_iter(line.split_whitespace())[..] {
+        ["nameserver", address, ..] => address.parse().ok(),
+        _ => None,
+    };
+    crate::system_files::text(resolv_conf).lines().filter_map(server).collect()
 }
 
 pub fn describe() -> Result<Vec<lan::Interface>> {

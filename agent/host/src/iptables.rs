@@ -34,6 +34,10 @@ pub(crate) async fn filter_table() -> Option<Table> {
     Some(model::firewall::iptables::parse(&listing))
 }
 
+pub(crate) async fn drops_forwarding_by_default() -> bool {
+    rules("filter", "FORWARD").await.is_some_and(|listing| listing.contains("-P FORWARD DROP"))
+}
+
 pub async fn set_forward_policy(policy: &str) -> Result<()> {
     let command = Command::new("iptables", ["-w", "-P", "FORWARD", policy]);
     command.run("cannot set the FORWARD policy", FIX).await

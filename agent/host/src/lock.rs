@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use artifacts::files::{self, Explain};
 use model::Result;
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
@@ -61,6 +62,12 @@ impl Lock {
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(files::problem("lock", path, &error)),
         }
+    }
+
+    /// Should this process be killed, the commands that it has started from now on keep the lock
+    /// until they end.
+    pub fn share_with_children(&self) -> std::io::Result<()> {
+        Ok(fcntl(&self.file, FcntlArg::F_SETFD(FdFlag::empty())).map(drop)?)
     }
 
     fn held(file: File, holder: &str) -> Self {

@@ -45,17 +45,21 @@ pub async fn find() -> NvidiaFacts {
         let file = Path::new(path).canonicalize().ok()?;
         Some(file.to_str()?.rsplit_once(".so.")?.1.to_owned())
     });
+    let packages = kernel_packages().await;
     NvidiaFacts {
         cards,
         switches,
         loaded: Some(text(LOADED_VERSION)).filter(|version| !version.is_empty()),
+        loaded_is_open: text("/proc/driver/nvidia/version").contains("Open Kernel Module"),
+        product_name: text("/sys/class/dmi/id/product_name"),
         toolkit: process::find("nvidia-ctk").is_some(),
         fabric_manager: process::find("nv-fabricmanager").is_some(),
         fabric_manager_runs: switches.is_some() && fabric_manager_runs(),
         signing: signing(),
         next_kernel: if library.is_some() { next_kernel().await } else { None },
         library,
-        kernel_series: kernel_series().await,
+        kernel_series: kernel_series(&packages),
+        has_dkms_package: packages.iter().any(|name| name.contains("dkms")),
         apt_sources: foreign_sources(),
         inventory: inventory(),
         ..NvidiaFacts::default()
@@ -90,6 +94,7 @@ fn card(path: &Path) -> Option<Card> {
     Some(Card {
         address: last_part(path)?,
         device: number(path, "device").try_into().ok()?,
+        subsystem_device: number(path, "subsystem_device").try_into().ok()?,
         driver,
     })
 }
@@ -141,16 +146,22 @@ async fn next_kernel() -> Option<Kernel> {
     Some(Kernel { release, module })
 }
 
-async fn kernel_series() -> Vec<String> {
+/// On apt systems, the installed kernels and NVIDIA's packages for DKMS.
+async fn kernel_packages() -> Vec<String> {
     let status = Path::new("/var/lib/dpkg/status");
     if !status.exists() {
         return Vec::new();
     }
     let format = "--showformat=${db:Status-Status} ${Package}\n";
-    let query = Command::new("dpkg-query", ["--show", format, "linux-image-*"]);
-    let output = cached("kernels", status, async { query.answer().await.unwrap_or_default() });
-    let output = output.await;
-    let names = output.lines().filter_map(|line| line.strip_prefix("installed linux-image-"));
+    let query = Command::new("dpkg-query", ["--show", format, "linux-image-*", "nvidia*dkms*"]);
+    // It fails if one pattern matches nothing, and still lists the other's packages.
+    let ask = async { query.output().await.map(|output| output.stdout).unwrap_or_default() };
+    let output = cached("kernel-packages", status, ask).await;
+    output.lines().filter_map(|line| line.strip_prefix("installed ")).map(str::to_owned).collect()
+}
+
+fn kernel_series(packages: &[String]) -> Vec<String> {
+    let names = packages.iter().filter_map(|name| name.strip_prefix("linux-image-"));
     let is_series = |name: &&str| {
         name.starts_with(char::is_alphabetic)
             && !["unsigned-", "extra-"].iter().any(|word| name.starts_with(word))

@@ -14,7 +14,7 @@ use model::{Result, Version};
 
 use crate::netlink::sockets;
 use crate::system_files::text;
-use crate::{kernel, mounts, process, processes};
+use crate::{interfaces, kernel, mounts, process, processes};
 
 const CGROUPS: &str = "/sys/fs/cgroup";
 /// A file hides those of the same name in the later directories.
@@ -43,6 +43,10 @@ pub fn take(facts: &Facts, config: &Config, is_installed: bool) -> Result<Survey
         modules: module_files(&facts.kernel, config),
         file_systems: file_systems.collect(),
         port_holders: port_holders(config),
+        name_servers: interfaces::all_name_servers_in(&preflight::resolv_conf(
+            facts,
+            &config.kubelet,
+        )),
         missing_commands,
         missing_files,
     })

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use model::{Problem, Result};
+use model::redact::Redactor;
+use model::{Problem, Result, paths};
 use nix::time::{ClockId, clock_gettime};
 
 use crate::process::Command;
@@ -106,6 +107,11 @@ pub fn is_booted() -> bool {
     Path::new("/run/systemd/system").is_dir()
 }
 
+pub async fn is_shutting_down() -> Result<bool> {
+    let state = Command::new("systemctl", ["is-system-running"]).output().await?;
+    Ok(state.stdout.trim() == "stopping")
+}
+
 pub async fn enable(name: &str) -> Result<()> {
     let fix =
         format!("If it is masked, run `systemctl unmask {name}`. Then run the command again.");
@@ -123,7 +129,7 @@ pub fn disable(name: &str) -> Result<()> {
 /// Where `systemctl enable` links our units.
 pub fn start_links(name: &str) -> [PathBuf; 2] {
     ["multi-user", "sockets"]
-        .map(|target| model::paths::unit_file(&format!("{target}.target.wants/{name}")).into())
+        .map(|target| paths::unit_file(&format!("{target}.target.wants/{name}")).into())
 }
 
 pub async fn stop(name: &str) -> Result<()> {
@@ -150,6 +156,11 @@ pub async fn kill(name: &str) {
     Command::new("systemctl", ["kill", "--kill-who=main", "--signal=KILL", "--", name])
         .answer()
         .await;
+}
+
+/// Every process in the unit, and in those below it.
+pub async fn kill_all(name: &str) {
+    Command::new("systemctl", ["kill", "--signal=KILL", "--", name]).answer().await;
 }
 
 /// systemd is reloaded only if it has not seen the unit's file yet, because a reload can take
@@ -239,7 +250,10 @@ async fn log_of_run(name: &str, run: &Unit) -> Option<String> {
         format!("_PID={}", run.get("ExecMainPID")),
     ];
     let options = ["--no-pager", "--boot", "-q", "-o", "cat", "-n", "400"].map(String::from);
-    Command::new("journalctl", options.iter().chain(&matches)).answer().await
+    let log = Command::new("journalctl", options.iter().chain(&matches)).answer().await?;
+    // Lines of it go into the Node's condition. A service may quote its settings, or a proxy's URL.
+    let settings = crate::system_files::text(paths::CONTAINERD_CONFIG);
+    Some(Redactor::new([], &[settings]).clean(&log))
 }
 
 async fn last_error(name: &str, run: &Unit) -> Option<String> {

@@ -47,6 +47,8 @@ pub struct KubeadmSettings {
     /// Something approves the CSRs for serving certificates. Otherwise kubelet signs its own.
     #[serde(rename = "serverTLSBootstrap")]
     pub server_tls_bootstrap: bool,
+    #[serde(rename = "staticPodPath", skip_serializing_if = "Option::is_none")]
+    pub static_pod_path: Option<String>,
 }
 
 /// The Service and pod CIDRs in kubeadm's `ClusterConfiguration`.
@@ -96,6 +98,14 @@ impl Connection {
         let url = url::Url::parse(&self.endpoint).ok();
         let host = url.as_ref().and_then(url::Url::host_str).unwrap_or_default().to_owned();
         (host, url.and_then(|url| url.port()).unwrap_or(443))
+    }
+
+    /// The `kubernetes` Service has the first address.
+    pub fn api_service_address(&self) -> IpAddr {
+        match self.service_cidr.network() {
+            IpAddr::V4(network) => Ipv4Addr::from_bits(network.to_bits() | 1).into(),
+            IpAddr::V6(network) => Ipv6Addr::from_bits(network.to_bits() | 1).into(),
+        }
     }
 
     /// EKS puts the cluster's DNS service at host number 10 of the Service CIDR.

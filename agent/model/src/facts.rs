@@ -129,6 +129,8 @@ pub struct HostNetwork {
     pub lan_interfaces: Vec<LanInterface>,
     /// IPv4 forwarding was on before nodegraft came, or a file of the owner's switches it on.
     pub owner_forwards: bool,
+    /// Docker has made `DROP` the policy of `FORWARD`, which it does only if it finds forwarding off.
+    pub docker_drops_forwarding: bool,
     /// nodegraft has loaded [`BRIDGE_FILTER`], or is about to.
     pub bridge_filter_is_ours: bool,
     pub has_firewalld_files: bool,

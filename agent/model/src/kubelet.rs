@@ -70,8 +70,13 @@ pub fn configuration(facts: &Facts, cluster: &Cluster, node_name: &str) -> Value
             "TLS_RSA_WITH_AES_256_GCM_SHA384",
         ],
     });
-    if let Some(KubeadmSettings { dns, domain, server_tls_bootstrap }) = &cluster.kubeadm {
+    if let Some(KubeadmSettings { dns, domain, server_tls_bootstrap, static_pod_path }) =
+        &cluster.kubeadm
+    {
         config["serverTLSBootstrap"] = (*server_tls_bootstrap).into();
+        if let Some(path) = static_pod_path {
+            config["staticPodPath"] = path.as_str().into();
+        }
         if !dns.is_empty() {
             config["clusterDNS"] = json!(dns);
         }

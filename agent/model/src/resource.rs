@@ -341,6 +341,8 @@ pub enum Hook {
     /// Keeps the frames of bridges in general out of iptables, unless other software needs them there.
     StopFilteringBridges,
     SetAsideIfTorn(Vec<RebuildableState>),
+    /// Gives these paths, and nothing below them, the labels of SELinux's policy.
+    RestoreLabels(&'static [&'static str]),
 }
 
 /// A health check of a running service.

@@ -1,4 +1,4 @@
-//! The names that `--skip` takes. All but one are nodeadm's, and most name a check that nodegraft does not make.
+//! The names that `--skip` takes. All but two are nodeadm's, and most name a check that nodegraft does not make.
 
 use std::collections::BTreeSet;
 
@@ -19,11 +19,12 @@ pub enum Skip {
     Config,
     /// The checks of the machine before a first join.
     Preflight,
+    SelfTest,
 }
 
 pub type Skips = BTreeSet<Skip>;
 
-pub const SAVED: [(&str, Skip); 9] = [
+pub const SAVED: [(&str, Skip); 10] = [
     ("node-ip-validation", Skip::NodeIp),
     ("kubelet-version-skew-validation", Skip::VersionSkew),
     ("aws-auth-validation", Skip::AwsAuth),
@@ -33,6 +34,7 @@ pub const SAVED: [(&str, Skip); 9] = [
     ("cluster-access-validation", Skip::ClusterAccess),
     ("config", Skip::Config),
     ("preflight", Skip::Preflight),
+    ("self-test", Skip::SelfTest),
 ];
 
 pub const RUN: &str = "run";

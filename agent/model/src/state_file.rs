@@ -4,10 +4,23 @@ use std::path::PathBuf;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct RebuildableState {
-    /// These go together, since the service refuses one without the other.
+    /// If one of them is torn, all of the state is.
     pub files: Vec<(PathBuf, Format)>,
-    /// What running pods have been granted is recorded nowhere else.
-    pub matters_to_running_pods: bool,
+    /// These files or directories go together, since the service refuses one without the other.
+    pub set_aside: Vec<PathBuf>,
+    pub needed_by: NeededBy,
+}
+
+/// Who would lose by a fresh start.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum NeededBy {
+    Nobody,
+    /// What they have been granted is recorded nowhere else.
+    RunningPods,
+    /// Running pods, and other software that uses the containerd with this root.
+    AnyContainer {
+        root: String,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -17,11 +30,18 @@ pub enum Format {
     Certificate,
     /// PEM that ends with a private key.
     Key,
+    /// A bbolt database.
+    Bolt,
 }
 
 impl Format {
+    /// How much of a file tells whether it is whole.
+    pub fn bytes_to_read(self) -> u64 {
+        if self == Self::Bolt { 2 * 65536 } else { u64::MAX }
+    }
+
     /// A crash leaves a file empty, cut short, or with runs of zeros.
-    fn is_whole(self, content: &[u8]) -> bool {
+    pub fn is_whole(self, content: &[u8]) -> bool {
         let has_block = |label: &str| {
             let ends_it =
                 |line: &str| line.starts_with("-----END") && line.trim_end().ends_with(label);
@@ -31,11 +51,24 @@ impl Format {
             Self::Json => serde_json::from_slice::<serde::de::IgnoredAny>(content).is_ok(),
             Self::Certificate => has_block("CERTIFICATE-----"),
             Self::Key => has_block("PRIVATE KEY-----"),
+            // It starts afresh from an empty file, and needs only one of its first two pages.
+            Self::Bolt => {
+                let has_magic = |page: usize| {
+                    content.get(page + 16..page + 20) == Some(&0xED0C_DAED_u32.to_ne_bytes())
+                };
+                let holds_both_pages = content.len() >= 2 * 4096;
+                content.is_empty()
+                    || (holds_both_pages && [0, 4096, 16384, 65536].into_iter().any(has_magic))
+            }
         }
     }
 }
 
 impl RebuildableState {
+    pub fn of_files(files: Vec<(PathBuf, Format)>, needed_by: NeededBy) -> Self {
+        Self { set_aside: files.iter().map(|(path, _)| path.clone()).collect(), files, needed_by }
+    }
+
     /// `contents` are those of the files, in order, with `None` for one that does not exist.
     pub fn is_torn(&self, contents: &[Option<Vec<u8>>]) -> bool {
         let mut files = self.files.iter().zip(contents);
@@ -52,10 +85,8 @@ mod tests {
     const KEY: &str = "-----BEGIN EC PRIVATE KEY-----\nAA==\n-----END EC PRIVATE KEY-----\n";
 
     fn is_torn(files: &[(Format, Option<&str>)]) -> bool {
-        let state = RebuildableState {
-            files: files.iter().map(|(format, _)| (PathBuf::new(), *format)).collect(),
-            matters_to_running_pods: false,
-        };
+        let formats = files.iter().map(|(format, _)| (PathBuf::new(), *format));
+        let state = RebuildableState::of_files(formats.collect(), NeededBy::Nobody);
         state.is_torn(&Vec::from_iter(files.iter().map(|(_, text)| text.map(Vec::from))))
     }
 
@@ -70,6 +101,22 @@ mod tests {
                 assert!(is_torn(&[(format, Some(&zeroed))]), "zeroed at {length}");
             }
         }
+    }
+
+    #[test]
+    fn a_database_is_torn_only_without_either_of_its_first_pages() {
+        let with_pages = |pages: &[usize]| {
+            let mut content = vec![0; 4 * 4096];
+            for page in pages {
+                content[page * 4096 + 16..][..4].copy_from_slice(&0xED0C_DAED_u32.to_ne_bytes());
+            }
+            content
+        };
+        for whole in [with_pages(&[0, 1]), with_pages(&[0]), with_pages(&[1]), Vec::new()] {
+            assert!(Format::Bolt.is_whole(&whole));
+        }
+        assert!(!Format::Bolt.is_whole(&with_pages(&[])));
+        assert!(!Format::Bolt.is_whole(&with_pages(&[0])[..100]));
     }
 
     #[test]

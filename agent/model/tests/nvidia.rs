@@ -5,7 +5,8 @@ use std::fmt::Write;
 
 use nodegraft_model::nvidia::inventory::{Fault, Gpu, Inventory, Plugin};
 use nodegraft_model::nvidia::{
-    self, Card, Kernel, ModuleFile, Modules, NvidiaFacts, RepositoryFile, Setup, Signing, Switches,
+    self, Card, Kernel, ModuleFile, Modules, Nvidia, NvidiaFacts, RepositoryFile, Setup, Signing,
+    Switches,
 };
 use nodegraft_model::os::{Arch, Os};
 use nodegraft_model::{Problem, Result};
@@ -19,6 +20,7 @@ const H100: u16 = 0x2330;
 const L4: u16 = 0x27b8;
 const B200: u16 = 0x2901;
 const B300: u16 = 0x3182;
+const INSTALL: Nvidia = Nvidia { install: true, device_plugin: true, kernel_modules: None };
 const VERSION: &str = "580.95.05";
 
 /// ID, VERSION_ID, a kernel's release and its metapackage.
@@ -49,8 +51,12 @@ deb http://user:secret@private.test/debian trixie main
 deb cdrom:[Debian]/ trixie main";
 
 fn with(devices: &[u16]) -> NvidiaFacts {
-    let card =
-        |(bus, &device)| Card { address: format!("0000:{bus:02x}:00.0"), device, driver: None };
+    let card = |(bus, &device)| Card {
+        address: format!("0000:{bus:02x}:00.0"),
+        device,
+        subsystem_device: 0,
+        driver: None,
+    };
     NvidiaFacts { cards: devices.iter().enumerate().map(card).collect(), ..NvidiaFacts::default() }
 }
 
@@ -61,6 +67,7 @@ fn installed(devices: &[u16]) -> NvidiaFacts {
         loaded: version,
         toolkit: true,
         ours: true,
+        has_dkms_package: true,
         ..with(devices)
     }
 }
@@ -71,7 +78,7 @@ fn setup_on(
     found: &NvidiaFacts,
 ) -> Result<Setup> {
     let found = NvidiaFacts { kernel_series: vec![series.into()], ..found.clone() };
-    nvidia::setup(&Os::identify(id, version, id).unwrap(), arch, kernel, &found, true)
+    nvidia::setup(&Os::identify(id, version, id).unwrap(), arch, kernel, &found, INSTALL)
 }
 
 fn setup(system: System, found: &NvidiaFacts) -> Result<Setup> {
@@ -115,7 +122,8 @@ fn nvidia_cards_decide_the_branch_and_the_modules() {
 fn nvidia_refusals_say_what_to_do() {
     let secure = NvidiaFacts { signing: Signing::VendorKey, ..with(&[L4]) };
     let os = Os::identify("debian", "12", "").unwrap();
-    let without_install = |found| nvidia::setup(&os, Arch::Amd64, "", &found, false);
+    let without_install =
+        |found| nvidia::setup(&os, Arch::Amd64, "", &found, Nvidia { install: false, ..INSTALL });
     let refusals = [
         setup(NOBLE, &with(&[])),
         setup(NOBLE, &with(&[L4, K80])),
@@ -251,6 +259,7 @@ fn nvidia_packages_never_include_a_kernel() {
 
 fn inventory(models: &[(&str, u64)]) -> Inventory {
     let gpu = |(bus, &(model, memory_mib)): (usize, &(&str, u64))| Gpu {
+        nvlinks: Vec::new(),
         uuid: format!("GPU-{bus}"),
         address: format!("0000:{bus:02x}:00.0"),
         model: model.into(),
@@ -354,4 +363,48 @@ fn no_gpu_is_usable_without_fabric_manager() {
     };
     assert!(outage(false).is_some());
     assert_eq!(outage(true), None, "it runs from a directory that is not on the PATH");
+}
+
+#[test]
+fn a_vgpu_gets_no_driver_and_keeps_one_that_is_there() {
+    let mut slice = with(&[L4]);
+    slice.cards[0].subsystem_device = 0x1733;
+    assert!(setup(NOBLE, &slice).unwrap_err().cause.contains("GRID"));
+    let by_hand = NvidiaFacts { ours: false, cards: slice.cards, ..installed(&[]) };
+    assert_eq!(setup(NOBLE, &by_hand).unwrap().driver, None);
+}
+
+#[test]
+fn the_kind_of_module_can_be_chosen_where_the_cards_allow_both() {
+    let chosen = |found: &NvidiaFacts, kernel_modules| {
+        let os = Os::identify("ubuntu", "24.04", "").unwrap();
+        let wanted = Nvidia { kernel_modules, ..INSTALL };
+        let setup = nvidia::setup(&os, Arch::Amd64, NOBLE.2, found, wanted).ok()?;
+        Some(setup.choice.unwrap().modules)
+    };
+    let [open, proprietary] = [Some(Modules::Open), Some(Modules::Proprietary)];
+    assert_eq!(chosen(&with(&[T4]), proprietary), proprietary);
+    assert_eq!(chosen(&with(&[B200]), proprietary), None);
+    assert_eq!(chosen(&with(&[V100]), open), None);
+
+    let on = |name: &str| NvidiaFacts { product_name: name.into(), ..with(&[T4]) };
+    assert_eq!(chosen(&on("g4dn.xlarge"), None), proprietary);
+    assert_eq!(chosen(&on("g4dn.xlarge"), open), open);
+    assert_eq!(chosen(&NvidiaFacts { loaded_is_open: true, ..on("g5.xlarge") }, None), open);
+    assert_eq!(chosen(&on("g6.xlarge"), None), open);
+}
+
+#[test]
+fn ubuntu_builds_the_module_for_each_kernel_or_else_holds_the_kernel() {
+    let first = |found: &NvidiaFacts| {
+        setup(NOBLE, found).unwrap().driver.unwrap().alternatives[0].packages[0].clone()
+    };
+    assert_eq!(first(&with(&[L4])), "nvidia-dkms-580-server-open");
+    let secure_boot = NvidiaFacts { signing: Signing::VendorKey, ..with(&[L4]) };
+    assert!(first(&secure_boot).starts_with("linux-modules-nvidia-"));
+
+    let is_held = |found| files(&setup(NOBLE, &found).unwrap()).contains("linux-image-virtual");
+    assert!(is_held(NvidiaFacts { has_dkms_package: false, ..installed(&[L4]) }));
+    assert!(!is_held(installed(&[L4])));
+    assert!(!is_held(NvidiaFacts { has_dkms_package: false, ours: false, ..installed(&[L4]) }));
 }

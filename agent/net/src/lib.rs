@@ -8,6 +8,7 @@ mod dns;
 mod failure;
 pub mod imds;
 mod kubeconfig;
+pub mod probe;
 mod proxy;
 mod response;
 mod retry;

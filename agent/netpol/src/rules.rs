@@ -25,6 +25,13 @@ pub struct PodId {
     pub uid: String,
 }
 
+impl PodId {
+    /// Only root can ask the CNI for it. No policy applies to it on its own node.
+    pub fn is_self_test(&self) -> bool {
+        self.name.namespace() == model::self_test::POD_NAMESPACE
+    }
+}
+
 /// From a node: the pod at each of its addresses. The hub learns of them sooner this way than from
 /// the pods' status.
 pub type PodAddresses = BTreeMap<Ipv4Addr, PodId>;
@@ -142,6 +149,9 @@ impl Rules {
     }
 
     pub fn access(&self, id: &PodId, address: Ipv4Addr, direction: Direction) -> Access<'_> {
+        if id.is_self_test() {
+            return Access::Open;
+        }
         let closed = Access::Isolated(Vec::new());
         // Until the hub knows that the address has changed hands, it has its last holder's rights.
         let is_anothers = |pod: &LocalPod| pod.address == Some(address) && pod.uid != id.uid;

@@ -78,6 +78,8 @@ fn run(command: Command) -> Result<(), Failure> {
             Command::SyncArtifacts(arguments) => commands::sync_artifacts::run(arguments).await,
             Command::RestoreAgent => commands::upgrade::restore_agent().await,
             Command::CheckClone => Ok(identity::check_is_no_clone()?),
+            Command::CleanSelfTest => Ok(engine::health::self_test::clean_up_after_kill().await?),
+            Command::StopPodsAtShutdown => commands::shutdown::stop_pods().await,
             Command::CloudInit(arguments) => commands::cloud_init::run(arguments).await,
             Command::Remove(arguments) => commands::remove::run(arguments).await,
             Command::Config(ConfigCommand::Check { source }) => {

@@ -1,11 +1,12 @@
 //! The node as `init` prints it, and the plan of a dry run.
 
-use std::time::Duration;
+use std::time::Instant;
 
-use cluster::{Node, Readiness};
-use engine::linux::JoinedNode;
+use cluster::Readiness;
+use engine::linux::{JoinedNode, Verified};
 use engine::ops::join::Preview;
 use model::config::Provider;
+use model::health::{Check, Verdict};
 use model::plan::Step;
 use serde::Serialize;
 
@@ -29,10 +30,14 @@ pub struct Summary {
     zone: Option<String>,
     /// Seconds from the start of the command.
     ready_after: Option<f64>,
+    /// Empty if it has not run.
+    self_test: Vec<Check>,
 }
 
 impl Summary {
-    pub fn new(joined: &JoinedNode, node: Option<&Node>, elapsed: Duration) -> Self {
+    pub fn new(joined: &JoinedNode, verified: Option<&Verified>, began: Instant) -> Self {
+        let node = verified.map(|verified| &verified.node);
+        let elapsed = verified.map(|verified| verified.seen_at - began).unwrap_or_default();
         let ready = node.is_some_and(|node| node.readiness == Readiness::Ready);
         let labels = node.map_or(&joined.config.labels, |node| &node.labels);
         let capacity = |name: &str| node?.capacity.get(name).cloned();
@@ -45,9 +50,9 @@ impl Summary {
                 Some(_) if ready => "Ready",
                 Some(_) => "NotReady",
             },
-            os: joined.facts.os.name.clone(),
-            kernel: joined.facts.kernel.clone(),
-            architecture: joined.facts.arch.to_string(),
+            os: joined.inputs.facts.os.name.clone(),
+            kernel: joined.inputs.facts.kernel.clone(),
+            architecture: joined.inputs.facts.arch.to_string(),
             kubelet: node.map(|node| node.info.kubelet_version.clone()).or(installed),
             container_runtime: node.map(|node| node.info.container_runtime_version.clone()),
             cpu: capacity("cpu"),
@@ -57,7 +62,19 @@ impl Summary {
             region: labels.get("topology.kubernetes.io/region").cloned(),
             zone: labels.get("topology.kubernetes.io/zone").cloned(),
             ready_after: ready.then(|| (elapsed.as_secs_f64() * 100.0).round() / 100.0),
+            self_test: verified.map(|verified| verified.self_test.clone()).unwrap_or_default(),
         }
+    }
+
+    fn self_test_in_short(&self) -> Option<String> {
+        let count = |(verdict, word)| {
+            let count = self.self_test.iter().filter(|check| check.result == verdict).count();
+            (count > 0).then(|| format!("{count} {word}"))
+        };
+        let kinds =
+            [(Verdict::Pass, "passed"), (Verdict::Warn, "warned"), (Verdict::Skip, "skipped")];
+        let counts = Vec::from_iter(kinds.into_iter().filter_map(count));
+        if counts.is_empty() { None } else { Some(counts.join(", ")) }
     }
 }
 
@@ -88,6 +105,7 @@ impl Report for Summary {
             ("Region", self.region.clone()),
             ("Zone", self.zone.clone()),
             ("Ready after", self.ready_after.map(|seconds| format!("{seconds:.1} s"))),
+            ("Self-test", self.self_test_in_short()),
         ];
         rows.into_iter()
             .map(|(name, value)| vec![name.to_owned(), value.unwrap_or_else(|| "-".into())])

@@ -1,5 +1,6 @@
 """Living with the host's real firewalld, ufw, NetworkManager and networkd."""
 
+import platform
 import re
 
 import pytest
@@ -28,6 +29,11 @@ FIREWALLS = {
     "ufw": (f"ufw logging off; {OWN_RULES}; ufw --force enable", "ufw status"),
 }
 CALL_API = ("nc", "-w5", at.API, "443", "-e", "true")
+PRETEND_SELINUX = """
+mkdir -p /run/fs; mount -t tmpfs none /run/fs; mkdir /run/fs/{cgroup,selinux}
+echo 1 > /run/fs/selinux/enforce
+mount --rbind /sys/fs/cgroup /run/fs/cgroup; mount --rbind /run/fs /sys/fs
+"""
 # Leaves the machine's own cable and DNS as the lab has set it up.
 NOT_THE_CABLE = "[main]\ndns=none\n[keyfile]\nunmanaged-devices=interface-name:eth*\n"
 
@@ -109,3 +115,33 @@ def test_network_managers_leave_the_tunnel_alone(lab: Lab, machine: Machine) -> 
 
     uninstall(machine, SKIP_CHECKS)
     assert machine.sh("find /etc -name '*nodegraft*' -o -lname /dev/null -name 'nm-*'") == ""
+
+
+def test_a_kernel_with_the_newer_apparmor_gets_our_profile(lab: Lab, machine: Machine) -> None:
+    if tuple(map(int, re.findall(r"\d+", platform.release())[:2])) < (6, 17):
+        pytest.skip("the host's kernel is older than 6.17")
+    parameters = "/sys/module/apparmor/parameters"
+    machine.sh(
+        f"mount -t tmpfs none /sys/module; mkdir -p {parameters}; echo Y >{parameters}/enabled"
+    )
+    lab.config(machine, "iam-ra")
+    init(machine)
+    profile = "/etc/apparmor.d/nodegraft-cri-containerd"
+    machine.run("apparmor_parser", "--skip-kernel-load", "--skip-cache", profile)
+    uninstall(machine, SKIP_CHECKS)
+    assert not machine.exists(profile)
+
+
+@pytest.mark.preinstalled
+def test_under_selinux_the_binaries_are_labelled_before_they_start(
+    lab: Lab, machine: Machine
+) -> None:
+    record = 'echo $(systemctl is-active containerd kubelet) "$@" >> /root/restored'
+    machine.write("/usr/sbin/restorecon", f"#!/bin/sh\n{record}\n", 0o755)
+    machine.sh(PRETEND_SELINUX)
+    lab.config(machine, "iam-ra")
+    init(machine)
+    first, second = (line.split() for line in machine.read("/root/restored").splitlines())
+    assert (first[:2], second[:2]) == (["inactive", "inactive"], ["active", "inactive"])
+    assert {"/usr/local/bin/containerd", "/usr/bin/kubelet"} <= set(first)
+    assert "-R" not in first

@@ -42,15 +42,30 @@ def test_what_running_pods_depend_on_is_left_until_none_runs(managed_node: Manag
 
 
 @pytest.mark.full
-def test_containerds_database_is_left_and_its_error_quoted(managed_node: ManagedNode) -> None:
+def test_containerds_database_is_left_under_pods_and_set_aside_after_a_boot(
+    managed_node: ManagedNode,
+) -> None:
     machine = managed_node.machine
-    machine.sh("nodegraft repair --pause 10m; systemctl stop containerd")
-    machine.sh(f"mv {DATABASE} /root/whole; head -c 65536 /dev/urandom > {DATABASE}")
-    try:
-        machine.sh("systemctl start --no-block containerd")
-        managed_node.wait(
-            "containerd's own error",
-            lambda: "invalid database" in str(managed_node.status()["drift"]),
-        )
-    finally:
-        machine.sh(f"systemctl stop containerd; mv /root/whole {DATABASE}")
+    managed_node.lab.cluster.run_pod(managed_node.name)
+    tear = f"rm {DATABASE}; head -c 65536 /dev/zero > {DATABASE}"
+    machine.sh(f"{tear}; systemctl kill --kill-whom=main --signal=KILL containerd")
+    managed_node.wait(
+        "containerd's own error",
+        lambda: "invalid database" in words(managed_node.status()["problems"]),
+    )
+    assert machine.sh("find /var/lib/containerd -maxdepth 1 -name '*.torn'") == ""
+
+    machine.reboot()
+    managed_node.wait_until_healthy()
+    assert len(machine.sh("find /var/lib/containerd -maxdepth 1 -name '*.torn'").split()) == 2
+    managed_node.lab.cluster.run_pod(managed_node.name)
+
+
+def test_only_a_torn_result_of_the_cni_is_removed(managed_node: ManagedNode) -> None:
+    machine = managed_node.machine
+    torn, whole = (f"/var/lib/cni/results/lab-{number}-eth0" for number in range(2))
+    machine.write(torn, "")
+    machine.write(whole, "{}")
+    machine.run("touch", "--date=1 hour ago", torn, whole)
+    managed_node.repair()
+    assert [machine.exists(path) for path in (torn, whole)] == [False, True]

@@ -1,6 +1,7 @@
 //! Joins a cluster that is not EKS: finds its CA, trades the bootstrap token for a client certificate,
 //! and reads what the cluster expects of a kubelet.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use cluster::{AuthStatus, ClientAuth, CsrResult, NodeClient};
@@ -84,6 +85,9 @@ pub async fn authenticate(
     if kubeadm_settings.dns.is_empty() {
         kubeadm_settings.dns.extend(api.service_address("kube-system", "kube-dns").await?);
     }
+    if config.kubelet.setting("pod-manifest-path", "staticPodPath").is_none() {
+        kubeadm_settings.static_pod_path.iter().try_for_each(|path| check_static_pods(path))?;
+    }
     connection.pod_networks = pods;
     connection.service_cidr = match settings.service_cidr.or(services.first().copied()) {
         Some(range) => range,
@@ -104,6 +108,18 @@ pub async fn authenticate(
         snapshot: Ok(node),
         client_cert,
     }))
+}
+
+/// kubelet would start an earlier cluster's control plane again.
+fn check_static_pods(directory: &str) -> Result<()> {
+    let manifests =
+        ["etcd.yaml", "kube-apiserver.yaml"].map(|name| Path::new(directory).join(name));
+    let Some(left) = manifests.iter().find(|path| path.exists()) else { return Ok(()) };
+    Err(Problem::new(
+        "this machine has the static pods of a control plane",
+        format!("{} is in the cluster's staticPodPath, so kubelet would run it", left.display()),
+        "Move the manifests away, or set spec.kubelet.config.staticPodPath to another directory.",
+    ))
 }
 
 /// The 256 addresses at its start, which hold the API server's Service and usually DNS.

@@ -8,7 +8,7 @@ use model::facts::{BRIDGE_FILTER, Facts};
 use model::firewall::Inherited;
 use model::ledger::{Ledger, Prior};
 use model::resource::{Id, Kind};
-use model::{Result, paths};
+use model::{Result, paths, preflight};
 
 use crate::state::saved_config;
 
@@ -44,10 +44,9 @@ pub fn check_class(inputs: &Inputs) -> Result<()> {
     let fields = inputs.class_fields();
     fields.check_honoured(inputs.node_network())?;
     let (Some(config), true) = (&inputs.config, inputs.first_join) else { return Ok(()) };
-    let containerd = config.containerd.config.get("root").and_then(|root| root.as_str());
     let directories = [
         kubelet::root_directory(Some(config)).to_string_lossy().into_owned(),
-        containerd.unwrap_or(paths::CONTAINERD_ROOT).to_owned(),
+        preflight::containerd_root(&inputs.facts, config),
     ];
     fields.check_disk_size(&directories, |directory| {
         host::detect::file_system_size(Path::new(directory))

@@ -8,6 +8,8 @@ pub mod gate;
 pub(crate) mod gpus;
 pub mod metrics;
 pub(crate) mod readiness;
+pub mod self_test;
+pub(crate) mod serving_certificate;
 mod view;
 
 pub use self::debug_context::DebugContext;

@@ -4,14 +4,16 @@ use std::collections::BTreeSet;
 
 use cluster::Readiness;
 use host::detect;
-use host::firewall::owners_tables;
 use jiff::Timestamp;
 use model::firewall::allow::AllowRule;
-use model::firewall::obstacles::Obstacle;
+use model::firewall::obstacles::{Obstacle, OwnersTable};
+use model::health::{Finding, Outcome};
 use model::nvidia::NvidiaFacts;
+use model::skips::Skip;
 use model::{Problem, Result};
 use overlay::control::Status;
 
+use super::{self_test, serving_certificate};
 use crate::discover::{self, Discovered};
 use crate::resources::HostContext;
 use crate::services::probe;
@@ -34,6 +36,9 @@ pub struct NodeView {
     pub firewall: Option<firewall::control::Status>,
     /// In the owner's firewalls.
     pub obstacles: Vec<Obstacle>,
+    /// `None` where it is switched off.
+    pub self_test: Option<Vec<Finding>>,
+    pub serving_certificate: Outcome,
     pub inherited_ssh_rule: Option<AllowRule>,
     pub inherited_ignored_fields: BTreeSet<String>,
     /// The hub has taken the built-in pod network away since they were checked.
@@ -48,7 +53,11 @@ pub struct NodeView {
 }
 
 impl NodeView {
-    pub(crate) async fn of(node: &Discovered<HostContext>, has_repaired: bool) -> Result<Self> {
+    pub(crate) async fn of(
+        node: &Discovered<HostContext>,
+        tables: &[OwnersTable],
+        has_repaired: bool,
+    ) -> Result<Self> {
         let access = node.backend.access()?;
         let overlay = match node.inputs.overlay {
             Some(_) => probe::running_overlay().await,
@@ -64,7 +73,7 @@ impl NodeView {
         if inputs.facts.agent_is_unconfirmed {
             firewall.iter_mut().for_each(|status| status.refusals.clear());
         } else if let Some(traffic) = inputs.traffic() {
-            obstacles = traffic.obstacles(&owners_tables().await);
+            obstacles = traffic.obstacles(tables);
         }
         let inherited = inputs.inherited_in_force();
         let tunnel = inputs.overlay.as_ref().map(|overlay| &overlay.tunnel);
@@ -73,6 +82,8 @@ impl NodeView {
             Some(_) => Some(node.inputs.facts.nvidia.clone()),
             None => None,
         };
+        let config = node.config()?;
+        let address = access.node().and_then(|node| node.address);
         Ok(Self {
             now: Timestamp::now(),
             readiness: access.snapshot.clone().map(|node| node.map(|node| node.readiness)),
@@ -84,6 +95,12 @@ impl NodeView {
             overlay,
             firewall,
             obstacles,
+            self_test: (!config.skips.contains(&Skip::SelfTest)).then(self_test::findings),
+            serving_certificate: serving_certificate::inspect(
+                &access.cluster,
+                &config.kubelet,
+                address,
+            ),
             inherited_ssh_rule: tunnel
                 .and_then(|tunnel| inherited.ssh_rule(&tunnel.gateway_networks)),
             inherited_ignored_fields: inherited.ignored_fields,

@@ -1,15 +1,18 @@
 //! The end of each reconcile: the health checks, and the Events that follow from them.
 
+use cluster::{Node, Readiness};
+use host::firewall::owners_tables;
 use jiff::Timestamp;
 use model::Result;
 use model::components::{overlay, pod_network};
-use model::health::{DAEMON_CHECK, Health};
+use model::health::{DAEMON_CHECK, Health, State};
 use model::repair::History;
 use model::resource::Kind;
 use tokio::time::timeout;
 
 use super::platform::LinuxNode;
 use crate::health::daemon_report::DaemonReport;
+use crate::health::self_test::{self, Subject};
 use crate::health::{NodeView, checks, events};
 use crate::state::{API_TIMEOUT, ClusterAccess, StateDir};
 
@@ -21,7 +24,14 @@ pub async fn assess(
 ) -> Result<()> {
     let state = StateDir::system();
     let access = node.backend.access()?;
-    let mut view = NodeView::of(node, !health.repaired.is_empty()).await?;
+    let tables = owners_tables().await;
+    if history.is_some()
+        && should_run_pods(health, access)
+        && let Some(subject) = Subject::under(&tables, &node.inputs, &access.api)
+    {
+        health.problems.extend(Box::pin(self_test::repeat(&subject)).await.err());
+    }
+    let mut view = NodeView::of(node, &tables, !health.repaired.is_empty()).await?;
     let pending_taints = if history.is_some() {
         state.record_seen_taints(&access.snapshot)?
     } else {
@@ -49,6 +59,15 @@ pub async fn assess(
         send_events(access, history).await;
     }
     Ok(())
+}
+
+/// Otherwise the self-test would only repeat what is known, in less useful words.
+fn should_run_pods(health: &Health, access: &ClusterAccess) -> bool {
+    let is_up = |node: &Node| matches!(node.readiness, Readiness::Ready | Readiness::LacksNetwork);
+    health.state == State::Joined
+        && health.drift.is_empty()
+        && access.node().is_some_and(is_up)
+        && StateDir::system().retirement().is_none()
 }
 
 /// A service may exit only after it has passed for started, so that no repair has seen why. Its own

@@ -1,12 +1,15 @@
-//! `debug`: runs every health check, and changes nothing.
+//! `debug`: runs every health check and the self-test, and changes no setting.
 
 use host::detect;
 use model::config::Config;
-use model::health::{Check, Health};
+use model::health::{Check, Finding, Health, State};
 use model::ledger::Ledger;
+use model::self_test::Part;
 use model::{Problem, Result};
 
 use super::platform::Linux;
+use crate::discover::Mode;
+use crate::health::self_test::{self, Subject};
 use crate::health::{DebugContext, checks};
 use crate::ops::Platform;
 use crate::ops::repair::{self, Caller};
@@ -30,9 +33,35 @@ pub async fn diagnose(config: Option<Config>, platform: &Linux) -> Result<Diagno
     }
     let context =
         DebugContext::new(config, detect::facts(None).await?, ledger, net::Http::public(&proxy)?);
-    let (probed, report) =
-        tokio::join!(checks::probe(&context), Box::pin(repair::run(platform, &Caller::ReadOnly)));
-    Ok(Diagnosis { checks: checks::debug_lines(&report.health, probed), health: report.health })
+    let (probed, report, tested) = tokio::join!(
+        checks::probe(&context),
+        Box::pin(repair::run(platform, &Caller::ReadOnly)),
+        Box::pin(run_self_test(platform, &context.ledger)),
+    );
+    let mut health = report.health;
+    for fresh in tested? {
+        health.checked.retain(|saved| saved.check != fresh.check);
+        health.checked.push(fresh);
+    }
+    let health = health.judged();
+    Ok(Diagnosis { checks: checks::debug_lines(&health, probed), health })
+}
+
+/// The repair beside it says why a node cannot be loaded.
+async fn run_self_test(platform: &Linux, ledger: &Ledger) -> Result<Vec<Finding>> {
+    let state = platform.state();
+    if State::of(ledger) != State::Joined || state.retirement().is_some() {
+        return Ok(Vec::new());
+    }
+    let without_node = Some(Ok(None));
+    let Ok(node) = platform.load_saved(state.open_ledger()?, without_node, Mode::DryRun).await
+    else {
+        return Ok(Vec::new());
+    };
+    match Subject::of(&node.inputs, &node.backend.access()?.api).await {
+        Some(subject) => self_test::run(&subject, &Part::ALL).await,
+        None => Ok(Vec::new()),
+    }
 }
 
 /// The file, or where that is missing or invalid, the last known good configuration.

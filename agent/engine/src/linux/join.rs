@@ -1,22 +1,26 @@
 //! The steps of a join, and the wait for the Node after it.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cluster::{Node, NodeClient};
 use identity::Intent;
+use model::components::Inputs;
 use model::config::Config;
-use model::facts::Facts;
-use model::health::{RETIRED, State};
+use model::health::{Check, Finding, Findings, RETIRED, State};
 use model::plan::Change;
 use model::resource::Id;
+use model::self_test::Part;
 use model::{Problem, Result, Version, paths};
+use tracing::{Instrument, debug_span};
 
 use super::adoption;
 use super::platform::{Linux, LinuxNode};
 use crate::discover::{self, Mode, kubeadm};
-use crate::health::gpus;
+use crate::health::checks::SERVING_CERTIFICATE_CHECK;
 use crate::health::readiness::ReadinessGate;
+use crate::health::self_test::{self, Subject};
+use crate::health::{gpus, serving_certificate};
 use crate::ops::Platform;
 use crate::ops::join::{self, JoinSteps, Joined};
 use crate::services::probe::REGISTRATION;
@@ -78,7 +82,7 @@ impl JoinSteps for Linux {
 pub struct JoinedNode {
     pub node_name: String,
     pub api: NodeClient,
-    pub facts: Facts,
+    pub inputs: Inputs,
     pub config: Config,
     pub kubelet: Option<Version>,
     pub changes: usize,
@@ -98,7 +102,7 @@ impl Linux {
             node_name: access.node_name().to_owned(),
             // The tunnel is up now, so any route round it is left.
             api: cluster_access::client(&access.identity, &access.cluster.connection, None)?,
-            facts: node.inputs.facts.clone(),
+            inputs: node.inputs.clone(),
             config: config.clone(),
             kubelet: node.inputs.release.as_ref().map(|release| release.version),
             changes: changes.len(),
@@ -108,12 +112,67 @@ impl Linux {
     }
 }
 
+pub struct Verified {
+    pub node: Node,
+    /// When the wait for it has ended.
+    pub seen_at: Instant,
+    /// Empty where it is switched off.
+    pub self_test: Vec<Check>,
+}
+
+/// EKS approves a CSR within seconds, or never.
+const CERTIFICATE_TIMEOUT: Duration = Duration::from_secs(30);
+
 impl JoinedNode {
+    /// Waits for the Node, and runs the self-test.
+    pub async fn verify(&self, limit: Duration) -> Result<Verified> {
+        let test = async |subject: &Option<Subject<'_>>, parts: &[Part]| match subject {
+            Some(subject) => Box::pin(self_test::run(subject, parts)).await,
+            None => Ok(Vec::new()),
+        };
+        let ready = async { (self.wait(limit).await, Instant::now()) };
+        let ready = ready.instrument(debug_span!("step", name = "wait for Ready"));
+        let in_container = async {
+            let subject = Subject::of(&self.inputs, &self.api).await;
+            let tested = test(&subject, &[Part::Container]).await;
+            (subject, tested)
+        };
+        let in_container = in_container.instrument(debug_span!("step", name = "start a container"));
+        let ((node, seen_at), (subject, tested)) = tokio::join!(ready, in_container);
+        let node = node?;
+        let mut findings = tested?;
+        let (Some(cluster), Some(_)) = (&self.inputs.cluster, &subject) else {
+            return Ok(Verified { node, seen_at, self_test: Vec::new() });
+        };
+
+        let limit = limit.min(CERTIFICATE_TIMEOUT);
+        let (tested, certificate) = tokio::join!(
+            test(&subject, &[Part::Host, Part::Pod])
+                .instrument(debug_span!("step", name = "test the network")),
+            serving_certificate::wait(cluster, &self.config.kubelet, node.address, limit)
+                .instrument(debug_span!("step", name = "wait for the serving certificate")),
+        );
+        findings.extend(tested?);
+        findings.push(Finding::new(SERVING_CERTIFICATE_CHECK, certificate));
+        let findings = Findings::from_iter(findings);
+        for warning in findings.warnings() {
+            tracing::warn!("{}", warning.one_line());
+        }
+        let faults = findings.problems().cloned().collect();
+        Problem::all("the self-test has failed", faults).map_err(|problem| {
+            unless_uninstalled(problem.during("the node has joined, but its pods would not work"))
+        })?;
+        let checks = Part::ALL.iter().flat_map(|part| part.checks());
+        let lines =
+            checks.chain([&SERVING_CERTIFICATE_CHECK]).filter_map(|id| findings.line_of(id));
+        Ok(Verified { node, seen_at, self_test: lines.collect() })
+    }
+
     pub async fn wait(&self, limit: Duration) -> Result<Node> {
         let gate = ReadinessGate {
             api: &self.api,
             name: &self.node_name,
-            machine_id: &self.facts.machine_id,
+            machine_id: &self.inputs.facts.machine_id,
             restarted: self.status_is_old.then_some(&self.config.kubelet),
             version: None,
         };
@@ -121,7 +180,7 @@ impl JoinedNode {
         if self.config.nvidia.is_none() {
             return Ok(node);
         }
-        Ok(gpus::await_offer(&self.api, &self.facts.nvidia, limit).await?.unwrap_or(node))
+        Ok(gpus::await_offer(&self.api, &self.inputs.facts.nvidia, limit).await?.unwrap_or(node))
     }
 }
 

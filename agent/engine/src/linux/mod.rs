@@ -15,7 +15,7 @@ mod uninstall;
 mod upgrade;
 
 pub use self::diagnose::{Diagnosis, diagnose};
-pub use self::join::JoinedNode;
+pub use self::join::{JoinedNode, Verified};
 pub use self::platform::Linux;
 pub use self::support_bundle::support_bundle;
 pub use crate::discover::nodeadm::{adoption_is_due, check_is_adopted};

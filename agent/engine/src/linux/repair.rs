@@ -17,8 +17,10 @@ use model::{Problem, Result, paths};
 use super::platform::{Linux, LinuxNode};
 use super::{assessment, disk_copy, removal};
 use crate::discover::{self, Discovered, Mode, connection, containerd, enrolment, kubeadm};
+use crate::health::self_test;
+use crate::ops::Platform;
 use crate::ops::repair::RepairSteps;
-use crate::services::probe;
+use crate::services::{probe, torn_state};
 use crate::state::{ClusterAccess, cluster_access, prune};
 
 impl RepairSteps for Linux {
@@ -112,6 +114,7 @@ impl RepairSteps for Linux {
     fn watched_paths(&self, node: &LinuxNode, desired: &Desired) -> Vec<PathBuf> {
         let mut paths = fragments::watched(&node.inputs.facts.containerd_fragments);
         paths.push(Path::new(paths::CNI_CONFIG_DIR).join(watch::ANY));
+        paths.extend([self_test::FINDINGS_PATH, paths::SERVING_CERTIFICATE].map(PathBuf::from));
         for id in desired.resources.iter().map(|resource| resource.id()) {
             match id.kind {
                 Kind::File | Kind::PackagedBinary | Kind::SwapLines => paths.push(id.name.into()),
@@ -134,6 +137,9 @@ impl RepairSteps for Linux {
         history: Option<&mut History>,
     ) -> Result<()> {
         let holds_lock = history.is_some();
+        if holds_lock && (health.repairs_drift() || !self.in_daemon()) {
+            health.problems.extend(torn_state::remove_torn_cni_results().err());
+        }
         assessment::assess(node, health, history).await?;
         self.assessed.replace(Some(health.clone()));
         if holds_lock {

@@ -106,12 +106,26 @@ async fn remove_residue(stage: Stage, ledger: &Ledger, removal: &Removal) -> Res
     Ok(())
 }
 
+/// Says whether containerd runs none any more.
+async fn remove_known_pods() -> bool {
+    for _ in 0..2 {
+        if let Err(problem) = images::remove_pods().await {
+            tracing::debug!("{}", problem.one_line());
+        }
+        if images::any_pod_runs().await == Ok(false) {
+            return true;
+        }
+    }
+    false
+}
+
 /// A pod that kubelet had just asked for may still be starting, so one try is not always enough.
 async fn stop_pods() -> Result<()> {
     let mut stopped = Ok(());
     for _ in 0..10 {
-        if let Err(problem) = images::remove_pods().await {
-            tracing::debug!("{}", problem.one_line());
+        if remove_known_pods().await {
+            // What is left has only just started, and systemd would wait 90 s for it to heed a signal.
+            units::kill_all("kubepods.slice").await;
         }
         // This ends whatever containerd could not.
         stopped = units::stop("kubepods.slice").await;

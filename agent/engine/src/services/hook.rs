@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use artifacts::files;
-use host::{certificates, images, kernel, tunnel};
+use host::{certificates, images, kernel, selinux, tunnel};
 use model::Result;
 use model::resource::{Hook, Resource, Validator};
 
@@ -29,6 +29,7 @@ async fn run(hook: &Hook) -> Result<()> {
         }
         Hook::RecreatePodsOutside(cidr) => tunnel::recreate_pods_outside(*cidr).await,
         Hook::StopFilteringBridges => kernel::stop_filtering_all_bridges(),
+        Hook::RestoreLabels(paths) => selinux::restore_labels(paths).await,
         Hook::SetAsideIfTorn(states) => torn_state::set_aside(states).await,
     }
 }

@@ -4,5 +4,6 @@
 pub(crate) mod cleanup;
 pub(crate) mod hook;
 pub(crate) mod probe;
+pub(crate) mod self_test;
 pub(crate) mod sessions;
-mod torn_state;
+pub(crate) mod torn_state;

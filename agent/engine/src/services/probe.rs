@@ -71,15 +71,12 @@ pub async fn kubelet_health(http: &Http, kubelet: &Kubelet) -> Result<(), String
 }
 
 fn health_url(kubelet: &Kubelet) -> Option<String> {
-    let port = kubelet.setting("healthz-port", "healthzPort");
-    let port = port.unwrap_or_else(|| paths::KUBELET_HEALTH_PORT.to_string());
-    let host = match kubelet.setting("healthz-bind-address", "healthzBindAddress").as_deref() {
-        _ if port == "0" => return None,
-        None | Some("0.0.0.0" | "::") => "127.0.0.1".into(),
-        Some(address) if address.contains(':') => format!("[{address}]"),
-        Some(address) => address.to_owned(),
-    };
-    Some(format!("http://{host}:{port}/healthz"))
+    let ports = model::preflight::kubelet_ports(kubelet);
+    let (mut address, _) = ports.into_iter().find(|(_, key)| *key == "healthzPort")?;
+    if address.ip().is_unspecified() {
+        address.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
+    }
+    Some(format!("http://{address}/healthz"))
 }
 
 async fn ask(http: &Http, url: Option<&str>) -> Result<(), String> {

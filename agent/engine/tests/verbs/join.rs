@@ -13,7 +13,8 @@ use crate::samples;
 const WITH_GPUS: &str = "  nvidia: {install: true}\n";
 
 fn add_gpu(machine: &Machine) {
-    let h100 = Card { address: "0000:01:00.0".into(), device: 0x2330, driver: None };
+    let h100 =
+        Card { address: "0000:01:00.0".into(), device: 0x2330, subsystem_device: 0, driver: None };
     machine.world().facts.nvidia.cards.push(h100);
 }
 

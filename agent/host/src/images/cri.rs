@@ -1,10 +1,12 @@
 //! The Container Runtime Interface: the connection, health and images.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use hyper_util::rt::TokioIo;
 use model::{Problem, Result, paths};
 use tokio::net::UnixStream;
+use tonic::metadata::MetadataValue;
 use tonic::transport::Endpoint;
 use tonic::{Code, Status};
 
@@ -41,10 +43,53 @@ struct ImageResponse {
     image: Option<Vec<u8>>,
 }
 
+#[derive(Clone, PartialEq, prost::Message)]
+struct VerboseRequest {
+    #[prost(message, required, tag = "1")]
+    image: ImageSpec,
+    #[prost(bool, tag = "2")]
+    verbose: bool,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct VerboseResponse {
+    /// Its first field is the image's ID.
+    #[prost(message, optional, tag = "1")]
+    image: Option<ImageSpec>,
+    #[prost(btree_map = "string, string", tag = "2")]
+    info: BTreeMap<String, String>,
+}
+
+pub struct ImageDetails {
+    pub name: String,
+    pub id: String,
+    /// The name of its snapshot.
+    pub chain_id: String,
+    pub command: Vec<String>,
+    pub env: Vec<String>,
+}
+
+/// Where CRI keeps its images and containers.
+pub(super) const KUBERNETES_NAMESPACE: &str = "k8s.io";
+
 const STATUS: &str = "/runtime.v1.ImageService/ImageStatus";
 const PULL: &str = "/runtime.v1.ImageService/PullImage";
 
 pub(super) async fn exchange<Request, Reply>(
+    method: &'static str,
+    request: Request,
+    timeout: Duration,
+) -> Result<Reply, Status>
+where
+    Request: prost::Message + 'static,
+    Reply: prost::Message + Default + 'static,
+{
+    exchange_in(KUBERNETES_NAMESPACE, method, request, timeout).await
+}
+
+/// containerd's own API is on the same socket, and needs the `namespace`.
+pub(super) async fn exchange_in<Request, Reply>(
+    namespace: &'static str,
     method: &'static str,
     request: Request,
     timeout: Duration,
@@ -62,7 +107,11 @@ where
         client.ready().await.map_err(|error| Status::unavailable(error.to_string()))?;
         let path = http::uri::PathAndQuery::from_static(method);
         let codec = tonic_prost::ProstCodec::default();
-        Ok(client.unary(tonic::Request::new(request), path, codec).await?.into_inner())
+        let mut request = tonic::Request::new(request);
+        request
+            .metadata_mut()
+            .insert("containerd-namespace", MetadataValue::from_static(namespace));
+        Ok(client.unary(request, path, codec).await?.into_inner())
     };
     let timed_out = || Status::deadline_exceeded(format!("no answer in {} s", timeout.as_secs()));
     tokio::time::timeout(timeout, call).await.unwrap_or_else(|_| Err(timed_out()))
@@ -107,6 +156,23 @@ async fn why_absent() -> String {
 
 pub async fn has(name: &str) -> bool {
     call(STATUS, name, None).await.unwrap_or(false)
+}
+
+/// `None` if containerd does not answer, or lacks the image.
+pub async fn details(name: &str) -> Option<ImageDetails> {
+    let request = VerboseRequest { image: ImageSpec { image: name.into() }, verbose: true };
+    let reply: VerboseResponse = exchange(STATUS, request, Duration::from_secs(5)).await.ok()?;
+    let info: serde_json::Value = serde_json::from_str(reply.info.get("info")?).ok()?;
+    let list = |key: &str| -> Vec<String> {
+        serde_json::from_value(info["imageSpec"]["config"][key].clone()).unwrap_or_default()
+    };
+    Some(ImageDetails {
+        name: name.into(),
+        id: reply.image?.image,
+        chain_id: info["chainID"].as_str()?.into(),
+        command: [list("Entrypoint"), list("Cmd")].concat(),
+        env: list("Env"),
+    })
 }
 
 pub async fn pull(name: &str, credentials: Option<&RegistryCredentials>) -> Result<()> {

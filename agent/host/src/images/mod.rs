@@ -1,8 +1,10 @@
 //! What nodegraft asks of containerd: to check its settings, hold on to an image, and stop pods.
 
 mod cri;
+mod native;
 mod pods;
 mod settings;
+pub mod test_container;
 mod users;
 
 use std::path::Path;
@@ -10,14 +12,15 @@ use std::path::Path;
 use artifacts::registry::RegistryCredentials;
 use model::{Result, paths};
 
-pub use self::cri::{has, health, wait_until_serving};
-pub use self::pods::{any_pod_runs, remove_pods, stop_pods, workloads};
+pub use self::cri::{details, has, health, wait_until_serving};
+pub use self::pods::{any_pod_runs, remove_pods, stop_containers_gracefully, stop_pods, workloads};
 pub use self::settings::{SettingsFiles, check_configuration};
 pub use self::users::{has_other_users, other_users};
 use crate::process::Command;
 
 fn ctr(arguments: &[&str]) -> Command {
-    let common = ["--address", paths::CONTAINERD_SOCKET, "--namespace", "k8s.io", "images"];
+    let common =
+        ["--address", paths::CONTAINERD_SOCKET, "--namespace", cri::KUBERNETES_NAMESPACE, "images"];
     Command::new("ctr", common.iter().chain(arguments))
 }
 

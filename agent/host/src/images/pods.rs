@@ -4,14 +4,18 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::future::join_all;
+use model::shutdown::{self, PreStop};
 use model::{Problem, Result};
+use tokio::time::{Instant, sleep};
 
 use super::cri::exchange;
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(60);
+const KILL_TIME: Duration = Duration::from_secs(5);
 /// `SANDBOX_READY` in the API.
 const RUNNING: i32 = 0;
-const MAX_GRACE_SECONDS: i64 = 30;
+const CONTAINER_RUNNING: i32 = 1;
+const MAX_GRACE: Duration = Duration::from_secs(30);
 
 /// `ListPodSandboxResponse` and `ListContainersResponse`, and their items, as far as they are used.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -45,6 +49,8 @@ struct Container {
     id: String,
     #[prost(string, tag = "2")]
     sandbox_id: String,
+    #[prost(int32, tag = "6")]
+    state: i32,
     #[prost(btree_map = "string, string", tag = "9")]
     annotations: BTreeMap<String, String>,
 }
@@ -55,6 +61,16 @@ struct Target {
     #[prost(string, tag = "1")]
     id: String,
     #[prost(int64, tag = "2")]
+    timeout: i64,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct ExecSyncRequest {
+    #[prost(string, tag = "1")]
+    id: String,
+    #[prost(string, repeated, tag = "2")]
+    command: Vec<String>,
+    #[prost(int64, tag = "3")]
     timeout: i64,
 }
 
@@ -79,11 +95,7 @@ pub async fn any_pod_runs() -> Result<bool> {
 /// The running pods that are neither static nor a DaemonSet's, as `namespace/name`.
 pub async fn workloads() -> Result<Vec<String>> {
     let workload = |pod: Sandbox| {
-        let source = pod.annotations.get("kubernetes.io/config.source");
-        // Only the DaemonSet controller sets this label.
-        let stays = pod.labels.contains_key("pod-template-generation")
-            || source.is_some_and(|source| source != "api");
-        if pod.state != RUNNING || stays {
+        if pod.state != RUNNING || pod.serves_node() {
             return None;
         }
         let namespace = pod.labels.get("io.kubernetes.pod.namespace")?;
@@ -142,10 +154,59 @@ pub async fn stop_pods(chosen: impl Fn(&str) -> bool) -> Result<()> {
     stopped.await.into_iter().collect()
 }
 
+/// Stops every container as kubelet would: its preStop hook, its stop signal, and then its grace
+/// period. The pods that serve the node go last, since the others may need their network or storage.
+pub async fn stop_containers_gracefully() -> Result<()> {
+    let containers: Containers = list("/runtime.v1.RuntimeService/ListContainers").await?;
+    let pods = sandboxes().await?;
+    let serves_node = |container: &&Container| {
+        pods.iter().any(|pod| pod.id == container.sandbox_id && pod.serves_node())
+    };
+    let running = containers.items.iter().filter(|container| container.state == CONTAINER_RUNNING);
+    let (last, first): (Vec<_>, Vec<_>) = running.partition(serves_node);
+    for (group, limit) in [(first, shutdown::WORKLOAD_LIMIT), (last, shutdown::NODE_POD_LIMIT)] {
+        join_all(group.iter().map(|container| container.stop_within(limit))).await;
+    }
+    Ok(())
+}
+
+impl Sandbox {
+    /// Whether it is static or a DaemonSet's.
+    fn serves_node(&self) -> bool {
+        let source = self.annotations.get("kubernetes.io/config.source");
+        // Only the DaemonSet controller sets this label.
+        self.labels.contains_key("pod-template-generation")
+            || source.is_some_and(|source| source != "api")
+    }
+}
+
 impl Container {
+    async fn stop_within(&self, limit: Duration) {
+        let grace = shutdown::grace_period(&self.annotations, limit);
+        let deadline = Instant::now() + grace;
+        let seconds = |time: Duration| time.as_secs_f64().ceil() as i64;
+        let warn = |status: tonic::Status| tracing::warn!("containerd said: {}", status.message());
+        match PreStop::of(&self.annotations) {
+            Some(PreStop::Exec { command }) if !grace.is_zero() => {
+                let exec =
+                    ExecSyncRequest { id: self.id.clone(), command, timeout: seconds(grace) };
+                exchange("/runtime.v1.RuntimeService/ExecSync", exec, grace)
+                    .await
+                    .unwrap_or_else(warn);
+            }
+            Some(PreStop::Sleep { seconds }) => {
+                sleep(Duration::from_secs(seconds).min(grace)).await;
+            }
+            _ => {}
+        }
+        let left = deadline.saturating_duration_since(Instant::now()).max(shutdown::LEAST_GRACE);
+        let target = Target { id: self.id.clone(), timeout: seconds(left) };
+        exchange("/runtime.v1.RuntimeService/StopContainer", target, left + KILL_TIME)
+            .await
+            .unwrap_or_else(warn);
+    }
+
     fn grace(&self) -> i64 {
-        let stated = self.annotations.get("io.kubernetes.pod.terminationGracePeriod");
-        let seconds = stated.and_then(|seconds| seconds.parse().ok());
-        seconds.unwrap_or(MAX_GRACE_SECONDS).min(MAX_GRACE_SECONDS)
+        shutdown::grace_period(&self.annotations, MAX_GRACE).as_secs().cast_signed()
     }
 }

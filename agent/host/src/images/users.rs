@@ -4,14 +4,18 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use model::paths;
+use model::{paths, self_test};
 
+use super::cri::KUBERNETES_NAMESPACE;
 use crate::process::{self, Command};
 
-const KUBERNETES: &str = "k8s.io";
 /// Binaries that look for containerd or runc on the `PATH`, each with its product's name.
 const ENGINES: [(&str, &str); 3] =
     [("dockerd", "Docker"), ("buildkitd", "BuildKit"), ("crio", "CRI-O")];
+
+fn is_anothers(namespace: &str) -> bool {
+    ![KUBERNETES_NAMESPACE, self_test::CONTAINERD_NAMESPACE].contains(&namespace)
+}
 
 /// `None` if containerd does not answer.
 async fn namespaces() -> Option<Vec<String>> {
@@ -28,7 +32,7 @@ pub async fn has_other_users() -> Option<bool> {
     if process::find("dockerd").is_some() {
         return Some(true);
     }
-    Some(namespaces().await?.iter().any(|name| name != KUBERNETES))
+    Some(namespaces().await?.iter().any(|name| is_anothers(name)))
 }
 
 /// Names them for a message. `root` is containerd's data directory, which tells who has run
@@ -42,7 +46,7 @@ pub async fn other_users(root: &str) -> Vec<String> {
     let mut users: Vec<String> = engines.map(|(_, name)| (*name).to_owned()).collect();
     if has_containerd {
         let namespaces = namespaces().await.unwrap_or_else(|| namespaces_with_tasks(root));
-        let others: BTreeSet<_> = namespaces.iter().filter(|name| *name != KUBERNETES).collect();
+        let others: BTreeSet<_> = namespaces.iter().filter(|name| is_anothers(name)).collect();
         users.extend(others.iter().map(|name| format!("containerd's namespace {name:?}")));
     }
     users

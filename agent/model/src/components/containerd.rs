@@ -1,7 +1,10 @@
 //! containerd from any of its sources, its configuration, and the pause image.
 
+use std::path::Path;
+
 use super::builders::{self, package, unit_file};
 use super::component::Component;
+use super::confinement;
 use super::inputs::{Built, Inputs, Stop};
 use super::teardown::{Cleanup, Residue, RevertRule, Stage, Teardown};
 use crate::facts::Facts;
@@ -9,12 +12,13 @@ use crate::ledger::{Ledger, Prior};
 use crate::os::PackageManager;
 use crate::paths::{self, CONTAINERD_UNIT, KUBELET_UNIT};
 use crate::render::HEADER;
-use crate::resource::{Id, Kind, Package, Probe, Resource, Spec, Validator};
+use crate::resource::{Hook, Id, Kind, Package, Probe, Resource, Spec, Validator};
 use crate::runtime::config_file::{self, Rendered, Sources};
 use crate::runtime::fragments::Fragment;
-use crate::runtime::{self, Override, Provision, Source};
+use crate::runtime::{self, Override, Provision, SandboxSettings, Source};
 use crate::skips::Skip;
-use crate::{Problem, Result, Secret, release};
+use crate::state_file::{Format, NeededBy, RebuildableState};
+use crate::{Problem, Result, Secret, Version, release};
 
 const DISTRO_PACKAGE: &str = "containerd";
 const DOCKER_PACKAGE: &str = "containerd.io";
@@ -39,6 +43,8 @@ pub(super) const SERVICE: Component = Component {
     reverts: &[RevertRule { resumes: true, ..RevertRule::of(Kind::Unit, CONTAINERD_UNIT) }],
     ..Component::node("containerd-service", service)
 };
+
+pub(super) const REGISTRIES: Component = Component::node("containerd-registries", registries);
 
 pub(super) const OPEN_FILES: Component =
     Component { held: open_files_beside_own_limit, ..Component::node("open-files", open_files) };
@@ -211,6 +217,7 @@ fn configuration_from(inputs: &Inputs, fragments: &[Fragment]) -> Result<Rendere
 fn service(inputs: &Inputs) -> Built {
     let source = inputs.runtime()?.source();
     let Rendered { text, is_private, .. } = configuration(inputs)?;
+    let state = databases(&SandboxSettings::parse(&text));
     let mut file = if is_private {
         Resource::private_file(paths::CONTAINERD_CONFIG, Secret::new(text))
     } else {
@@ -227,8 +234,43 @@ fn service(inputs: &Inputs) -> Built {
     let mut resources = Vec::from_iter(copy);
     resources.push(file.validated_by(Validator::RuntimeConfig).restarts(CONTAINERD_UNIT));
     let [running, autostart] = builders::service(CONTAINERD_UNIT, source == Source::Upstream);
+    let running =
+        running.before_change(Hook::SetAsideIfTorn(state)).before_change(confinement::relabel());
     resources.extend([running.probed_by(Probe::Cri), autostart]);
     Ok(resources)
+}
+
+/// containerd's database and its snapshotter's refer to each other, so they go together, and kubelet
+/// pulls the images again. Other snapshotters keep data outside their directory.
+fn databases(settings: &SandboxSettings) -> Vec<RebuildableState> {
+    if settings.snapshotter != "overlayfs" {
+        return Vec::new();
+    }
+    let [metadata, snapshots] = ["metadata.v1.bolt", "snapshotter.v1.overlayfs"]
+        .map(|plugin| Path::new(&settings.root).join(format!("io.containerd.{plugin}")));
+    vec![RebuildableState {
+        files: vec![
+            (metadata.join("meta.db"), Format::Bolt),
+            (snapshots.join("metadata.db"), Format::Bolt),
+        ],
+        set_aside: vec![metadata, snapshots],
+        needed_by: NeededBy::AnyContainer { root: settings.root.clone() },
+    }]
+}
+
+/// containerd 2.4 is to drop these settings, and would then pull from the public registries. On a
+/// joined node, where a package update may have brought it, that must not stop other repairs.
+fn registries(inputs: &Inputs) -> Built {
+    let is_later = inputs.runtime()?.version(&inputs.facts) >= Some(Version(2, 4, 0));
+    if !is_later || !configuration(inputs)?.has_inline_mirrors() {
+        return Ok(Vec::new());
+    }
+    let problem = Problem::new(
+        "containerd's registry mirrors would not count",
+        "they are under registry.mirrors, which containerd 2.4 and later no longer support",
+        "Move each to /etc/containerd/certs.d/HOST/hosts.toml.",
+    );
+    Err(if inputs.first_join { Stop::Refused(problem) } else { Stop::Contested(problem) })
 }
 
 /// Its number lets a drop-in of the owner's win.

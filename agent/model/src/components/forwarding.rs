@@ -93,6 +93,7 @@ impl Inputs {
             open_ports,
             lan_interfaces,
             separates_lans: !network.owner_forwards,
+            keeps_dockers_policy: network.docker_drops_forwarding,
             filtered_bridges: bridges.iter().map(|&name| name.to_owned()).collect(),
         })
     }

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use super::builders::{self, unit_file};
 use super::component::Component;
 use super::inputs::{Built, Inputs};
-use super::kubelet_state;
 use super::teardown::{Cleanup, Residue, Stage, Teardown};
+use super::{confinement, kubelet_state};
 use crate::config::{Config, Flag, Taint};
 use crate::paths::{self, KUBELET_UNIT};
 use crate::render::{self, HEADER, systemd::arguments_line};
@@ -139,6 +139,7 @@ fn service(inputs: &Inputs) -> Built {
     let state = kubelet_state::rebuildable(&root_directory(Some(config)), &config.kubelet);
     let running = running
         .before_change(Hook::SetAsideIfTorn(state))
+        .before_change(confinement::relabel())
         .probed_by(Probe::Kubelet(config.kubelet.clone().into()));
     resources.extend([autostart, running.needs(Id::unit(paths::CONTAINERD_UNIT))]);
     Ok(resources)
@@ -190,7 +191,7 @@ fn residue(teardown: &Teardown) -> Vec<Residue> {
         Cleanup::KubernetesRules,
     ]);
 
-    let mut residue = Stage::BeforePods.removes([Cleanup::Unit(KUBELET_UNIT)]);
+    let mut residue = Stage::BeforePods.removes([Cleanup::Unit(KUBELET_UNIT), Cleanup::SelfTest]);
     residue.extend(Stage::AfterPods.removes(after_pods));
     if teardown.removes_node_data() {
         let logs = ["/var/log/pods", "/var/log/containers"];

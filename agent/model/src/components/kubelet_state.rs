@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::config::Kubelet;
 use crate::paths;
-use crate::state_file::{Format, RebuildableState};
+use crate::state_file::{Format, NeededBy, RebuildableState};
 
 /// What it keeps in its root directory, apart from its pods.
 const NAMES: [&str; 11] = [
@@ -31,15 +31,15 @@ pub(super) fn rebuildable(root: &Path, kubelet: &Kubelet) -> Vec<RebuildableStat
     let has_policy = |flag, key| {
         kubelet.setting(flag, key).is_some_and(|policy| !policy.eq_ignore_ascii_case("none"))
     };
-    let checkpoint = |name: &str, matters_to_running_pods| RebuildableState {
-        files: vec![(root.join(name), Format::Json)],
-        matters_to_running_pods,
+    let checkpoint = |name: &str, is_in_use: bool| {
+        let needed_by = if is_in_use { NeededBy::RunningPods } else { NeededBy::Nobody };
+        RebuildableState::of_files(vec![(root.join(name), Format::Json)], needed_by)
     };
     let pki =
         kubelet.flag("cert-dir").map_or(Path::new(paths::KUBELET_DIR).join("pki"), PathBuf::from);
-    let pem = |files: &[(&str, Format)]| RebuildableState {
-        files: files.iter().map(|(name, format)| (pki.join(name), *format)).collect(),
-        matters_to_running_pods: false,
+    let pem = |files: &[(&str, Format)]| {
+        let files = files.iter().map(|(name, format)| (pki.join(name), *format));
+        RebuildableState::of_files(files.collect(), NeededBy::Nobody)
     };
     let mut states = vec![
         checkpoint("cpu_manager_state", has_policy("cpu-manager-policy", "cpuManagerPolicy")),

@@ -6,6 +6,7 @@ mod builders;
 mod clone_guard;
 mod cni;
 mod component;
+mod confinement;
 pub mod containerd;
 mod desired;
 mod firewall;
@@ -23,6 +24,7 @@ pub mod overlay;
 pub mod pod_network;
 mod proxy;
 mod recording;
+mod shutdown;
 mod swap;
 mod teardown;
 mod tools;
@@ -60,11 +62,14 @@ static COMPONENTS: &[Component] = &[
     overlay::SERVICE,
     firewall_service::SERVICE,
     pod_network::BRIDGE,
+    confinement::APPARMOR,
     containerd::PACKAGED_BINARIES,
+    containerd::REGISTRIES,
     containerd::SERVICE,
     containerd::OPEN_FILES,
     containerd::PAUSE_IMAGE,
     kubelet::SERVICE,
+    shutdown::SETTINGS,
     clone_guard::DROP_IN,
     labels::ON_NODE,
     nvidia::GPUS,

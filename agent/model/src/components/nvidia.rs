@@ -6,8 +6,7 @@ use super::component::{Component, Prune};
 use super::containerd;
 use super::inputs::{Built, Inputs, Stop};
 use super::teardown::{Cleanup, RevertRule};
-use crate::config::Nvidia;
-use crate::nvidia::{self, Card, RepositoryFile, Setup, Switches};
+use crate::nvidia::{self, Card, Modules, Nvidia, RepositoryFile, Setup, Switches};
 use crate::paths::{self, GPU_UNIT};
 use crate::render::HEADER;
 use crate::resource::{Id, Kind, Resource, Spec};
@@ -50,7 +49,7 @@ const NO_NOUVEAU: &str = "blacklist nouveau\noptions nouveau modeset=0\nblacklis
 
 impl Inputs {
     /// What to install for the GPUs, or why they cannot be set up.
-    pub fn gpu_setup(&self, Nvidia { install, .. }: Nvidia) -> Result<Setup> {
+    pub fn gpu_setup(&self, wanted: Nvidia) -> Result<Setup> {
         let facts = &self.facts;
         let containerd = self.runtime.as_ref().and_then(|runtime| runtime.version(facts));
         let kubelet = self.release.as_ref().map(|release| release.version);
@@ -66,7 +65,7 @@ impl Inputs {
                 ));
             }
         }
-        nvidia::setup(&facts.os, facts.arch, &facts.kernel, &facts.nvidia, install)
+        nvidia::setup(&facts.os, facts.arch, &facts.kernel, &facts.nvidia, wanted)
     }
 }
 
@@ -105,6 +104,12 @@ fn software(inputs: &Inputs, setup: Setup) -> Vec<Resource> {
             RepositoryFile::Key { path, url } => Spec::Key { path, url }.into(),
         })
         .collect();
+    if found.avoids_gsp()
+        && setup.choice.is_some_and(|choice| choice.modules == Modules::Proprietary)
+    {
+        let options = format!("{HEADER}options nvidia NVreg_EnableGpuFirmware=0\n");
+        steps.push(Resource::file("/etc/modprobe.d/nodegraft-nvidia.conf", options));
+    }
     steps.extend(
         setup.toolkit.into_iter().chain(setup.driver).map(|set| Spec::PackageSet(set).into()),
     );

@@ -106,6 +106,8 @@ pub enum Cleanup {
     /// The iptables rules of kubelet and kube-proxy.
     KubernetesRules,
     Tunnel,
+    /// The container and the port of a self-test that was cut off.
+    SelfTest,
     /// The nftables tables of these names, in every family that we use.
     Tables(&'static [&'static str]),
     /// The filtering of bridged traffic, which loading its module has switched on.

@@ -38,7 +38,7 @@ pub use self::overrides::{KubeadmJoin, Overrides};
 pub use self::saved_flags::{SavedConfig, read_to_send, read_with_flags};
 pub use self::settings::{
     Activation, Artifacts, Bootstrap, ClusterSettings, Config, Containerd, Credential,
-    HostFirewall, Kubelet, Nvidia, Provider, RepairMode, RolesAnywhere,
+    HostFirewall, Kubelet, Provider, RepairMode, RolesAnywhere,
 };
 pub use self::spec::certificate_authority;
 pub use self::token::bootstrap_token;

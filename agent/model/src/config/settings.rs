@@ -13,6 +13,7 @@ use super::overrides::Overrides;
 use crate::facts::Facts;
 use crate::firewall::allow::AllowRule;
 use crate::node_class::ClassFields;
+use crate::nvidia::Nvidia;
 use crate::pool::{self, AllocationRequest, Capacity, Pool};
 use crate::proxy::Proxy;
 use crate::runtime::Source;
@@ -108,13 +109,6 @@ pub struct HostFirewall {
     /// `None` where the key is missing.
     pub allow: Option<Vec<AllowRule>>,
     pub pods_reach_metadata: bool,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Nvidia {
-    /// The driver and the toolkit may be installed if they are missing.
-    pub install: bool,
-    pub device_plugin: bool,
 }
 
 /// Where the node's software comes from.

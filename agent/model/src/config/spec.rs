@@ -6,11 +6,12 @@ use super::reader::Field;
 use super::values::{absolute_path, metrics, name_and_region, one_of};
 use super::yaml::Node;
 use super::{
-    Artifacts, ClusterSettings, Config, Containerd, Kubelet, Nvidia, Provider, RepairMode,
-    artifacts, firewall, flags, hybrid, node, overlay, proxy,
+    Artifacts, ClusterSettings, Config, Containerd, Kubelet, Provider, RepairMode, artifacts,
+    firewall, flags, hybrid, node, overlay, proxy,
 };
 use crate::diagnostic::FieldError;
 use crate::node_class::ClassFields;
+use crate::nvidia::{Modules, Nvidia};
 use crate::runtime::{Source, syntax};
 use crate::skips::{self, Skip};
 use crate::{Secret, cluster};
@@ -116,11 +117,19 @@ pub fn read(root: &Field<'_>, text: Secret) -> NodeSpec {
 }
 
 fn nvidia(field: &Field<'_>) -> Option<Nvidia> {
-    let section = field.section(&["install", "devicePlugin"]);
+    let section = field.section(&["install", "devicePlugin", "kernelModules"]);
     let install = section.get("install").boolean();
     let plugin = section.get("devicePlugin");
     let device_plugin = if plugin.node().is_some() { plugin.boolean() } else { install };
-    if install || device_plugin { Some(Nvidia { install, device_plugin }) } else { None }
+    let kind =
+        section.get("kernelModules").optional(super::values::one_of(&["open", "proprietary"]));
+    let kernel_modules =
+        kind.map(|kind| if kind == "open" { Modules::Open } else { Modules::Proprietary });
+    if install || device_plugin {
+        Some(Nvidia { install, device_plugin, kernel_modules })
+    } else {
+        None
+    }
 }
 
 /// `is_pinned` says that the CA can be verified without being in the configuration.

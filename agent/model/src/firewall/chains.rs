@@ -38,6 +38,9 @@ pub struct Chains {
     pub lan_interfaces: Vec<LanInterface>,
     /// The machine forwards only for its pods' sake, and is to be no router between those interfaces.
     pub separates_lans: bool,
+    /// A boot is to set the policy of `FORWARD` to `DROP`. Docker would, had we not switched forwarding on.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_dockers_policy: bool,
     /// Their frames pass through iptables, although those of other bridges do not.
     pub filtered_bridges: Vec<String>,
 }

@@ -7,11 +7,13 @@ use crate::Problem;
 use crate::paths::{INTERFACE, POD_BRIDGE};
 use crate::tunnel::Tunnel;
 
+#[derive(Debug)]
 pub struct OwnersTable {
     pub tool: FilterTool,
     pub table: Table,
 }
 
+#[derive(Debug)]
 pub enum FilterTool {
     /// It has our chains, or will have, and so only its explicit rules count.
     Iptables,

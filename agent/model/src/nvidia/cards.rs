@@ -9,6 +9,8 @@ const LONG_TERM: u32 = 580;
 pub(super) const DEBIANS_OWN: u32 = 550;
 const FOR_TRIXIE: u32 = 595;
 const LAST_FOR_FOCAL: u32 = 570;
+/// By device and subsystem ID: the slices of an L4 that EC2 offers as g6f.
+const VGPU_SLICES: [(u16, u16); 3] = [(0x27b8, 0x1733), (0x27b8, 0x1735), (0x27b8, 0x1737)];
 const BY_HAND: &str = "Install a driver that serves it by hand, which nodegraft then keeps.";
 
 /// A display or 3D controller of NVIDIA's that is not set aside for virtual machines.
@@ -16,6 +18,7 @@ const BY_HAND: &str = "Install a driver that serves it by hand, which nodegraft 
 pub struct Card {
     pub address: String,
     pub device: u16,
+    pub subsystem_device: u16,
     /// The kernel driver that has it now.
     pub driver: Option<String>,
 }
@@ -96,7 +99,8 @@ pub(super) fn require_any(cards: &[Card]) -> Result<()> {
     ))
 }
 
-pub(super) fn choose(cards: &[Card], os: &Os) -> Result<Choice> {
+/// `wanted` is the kind of module, if it is not left to the cards.
+pub(super) fn choose(cards: &[Card], os: &Os, wanted: Option<Modules>) -> Result<Choice> {
     let of = |generation| cards.iter().find(|card| card.generation() == generation);
     let refuse = |cause: String, fix: &str| {
         Err(Problem::new("no NVIDIA driver that nodegraft installs serves these GPUs", cause, fix))
@@ -108,6 +112,13 @@ pub(super) fn choose(cards: &[Card], os: &Os) -> Result<Choice> {
     if let Some(card) = of(Generation::Later) {
         return refuse(format!("{card} is newer than Blackwell"), BY_HAND);
     }
+    let is_slice = |card: &&Card| VGPU_SLICES.contains(&(card.device, card.subsystem_device));
+    if let Some(card) = cards.iter().find(is_slice) {
+        return refuse(
+            format!("{card} is a vGPU, which needs NVIDIA's GRID guest driver"),
+            BY_HAND,
+        );
+    }
     let old = of(Generation::MaxwellToVolta);
     let new = of(Generation::Blackwell);
     if let Some((old, new)) = old.zip(new) {
@@ -116,6 +127,15 @@ pub(super) fn choose(cards: &[Card], os: &Os) -> Result<Choice> {
             "Take one kind out, or bind it to vfio-pci.",
         );
     }
+    let modules = match (wanted, old, new) {
+        (Some(Modules::Open), Some(card), _) | (Some(Modules::Proprietary), _, Some(card)) => {
+            let cause = format!("{card} does not work with that kind of kernel module");
+            return refuse(cause, "Remove spec.nvidia.kernelModules.");
+        }
+        (Some(wanted), ..) => wanted,
+        (None, Some(_), _) => Modules::Proprietary,
+        (None, None, _) => Modules::Open,
+    };
     let branch = match (os.distro, os.release, new) {
         (Distro::Ubuntu, 20, Some(card)) => {
             let cause = format!(
@@ -124,9 +144,9 @@ pub(super) fn choose(cards: &[Card], os: &Os) -> Result<Choice> {
             return refuse(cause, "Use Ubuntu 22.04 or later.");
         }
         (Distro::Ubuntu, 20, None) => LAST_FOR_FOCAL,
-        (Distro::Debian, 13, _) if old.is_some() => DEBIANS_OWN,
+        (Distro::Debian, 13, _) if modules == Modules::Proprietary => DEBIANS_OWN,
         (Distro::Debian, 13, _) => FOR_TRIXIE,
         _ => LONG_TERM,
     };
-    Ok(Choice { branch, modules: if old.is_some() { Modules::Proprietary } else { Modules::Open } })
+    Ok(Choice { branch, modules })
 }

@@ -27,6 +27,13 @@ impl GpuFindings {
 pub fn findings(found: &NvidiaFacts) -> GpuFindings {
     let mut findings = GpuFindings { reboot: reboot(found), ..GpuFindings::default() };
     findings.next_boot = found.next_kernel.as_ref().and_then(|kernel| next_boot(kernel, found));
+    if found.needs_kernel_hold() {
+        findings.warnings.push(Problem::new(
+            "the kernel gets no updates, because a newer one would have no NVIDIA module",
+            "the driver is held, and its module is precompiled",
+            "Install the driver's nvidia-dkms package, which lifts the hold. Under Secure Boot, enrol DKMS's key first.",
+        ));
+    }
     if findings.reboot.is_some() {
         return findings;
     }

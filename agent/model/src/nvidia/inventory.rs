@@ -50,7 +50,7 @@ pub enum Plugin {
     Yielded(String),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gpu {
     pub uuid: String,
     /// On the PCI bus, as sysfs writes it.
@@ -58,6 +58,9 @@ pub struct Gpu {
     pub model: String,
     pub memory_mib: u64,
     pub fault: Option<Fault>,
+    /// The address at the far end of each NVLink that is up.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub nvlinks: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

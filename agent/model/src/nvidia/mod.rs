@@ -14,7 +14,7 @@ pub use self::findings::{GpuFindings, findings};
 pub use self::inventory::FABRIC_MANAGER_UNIT;
 pub use self::labels::{MANUFACTURER, labels};
 pub use self::packages::{
-    Alternative, DRIVER, PackageSet, Setup, TOOLKIT, follows_kernel, is_nvidias, setup,
+    Alternative, DRIVER, Nvidia, PackageSet, Setup, TOOLKIT, follows_kernel, is_nvidias, setup,
 };
 pub use self::repositories::RepositoryFile;
 

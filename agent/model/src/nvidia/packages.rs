@@ -9,6 +9,16 @@ use crate::{Problem, Result};
 pub const DRIVER: &str = "nvidia-driver";
 pub const TOOLKIT: &str = "nvidia-container-toolkit";
 
+/// `spec.nvidia`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Nvidia {
+    /// The driver and the toolkit may be installed if they are missing.
+    pub install: bool,
+    pub device_plugin: bool,
+    /// `None` leaves the kind to the cards.
+    pub kernel_modules: Option<Modules>,
+}
+
 /// Packages that come and go together, apart from those that the node itself needs.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PackageSet {
@@ -61,7 +71,7 @@ pub fn setup(
     arch: Arch,
     kernel: &str,
     found: &NvidiaFacts,
-    install: bool,
+    Nvidia { install, kernel_modules, .. }: Nvidia,
 ) -> Result<Setup> {
     cards::require_any(&found.cards)?;
     if let Some(loaded) = &found.loaded
@@ -92,7 +102,8 @@ pub fn setup(
     if found.foreign_driver().is_some() {
         return Ok(setup);
     }
-    let choice = cards::choose(&found.cards, os)?;
+    let modules = kernel_modules.or(found.avoids_gsp().then_some(Modules::Proprietary));
+    let choice = cards::choose(&found.cards, os, modules)?;
     let system = System { os, arch, kernel, found, choice };
     let (sources, mut alternatives) = match os.distro {
         Distro::Ubuntu => system.ubuntu(),
@@ -104,7 +115,7 @@ pub fn setup(
         if (os.distro, arch) != (Distro::Ubuntu, Arch::Amd64) {
             return Err(secure_boot());
         }
-        alternatives.truncate(1);
+        alternatives.remove(0);
     }
     let fix = "Check that the repositories can be reached, and that Ubuntu's restricted and multiverse, \
         Debian's non-free, or Enterprise Linux's CRB, are among them. They drop the headers and \
@@ -207,7 +218,10 @@ impl System<'_> {
             let known = &self.found.apt_sources;
             sources.extend(repositories::nvlsm_for_ubuntu(self.os, self.arch, known));
         }
-        (sources, vec![precompiled, built])
+        if self.found.needs_kernel_hold() {
+            sources.push(repositories::apt_kernel_hold(&self.found.kernel_series));
+        }
+        (sources, vec![built, precompiled])
     }
 
     fn debian(&self) -> Result<(Vec<RepositoryFile>, Vec<Alternative>)> {

@@ -140,6 +140,15 @@ pub fn apt_hold(version: &str) -> RepositoryFile {
     file("/etc/apt/preferences.d/nodegraft-nvidia", &text)
 }
 
+/// Keeps the metapackages that bring new kernels at the installed version.
+pub fn apt_kernel_hold(series: &[String]) -> RepositoryFile {
+    let names =
+        series.iter().map(|name| format!("linux-{name} linux-image-{name} linux-headers-{name}"));
+    let names = Vec::from_iter(names).join(" ");
+    let text = format!("Package: {names}\nPin: release a=now\nPin-Priority: 999\n");
+    file("/etc/apt/preferences.d/nodegraft-kernel", &text)
+}
+
 /// The repository shows only one `version`, a glob. That selects the branch and holds the set, on
 /// systems with module streams and without, and leaves no state in dnf.
 pub fn nvidias_for_dnf(os: &Os, arch: Arch, version: &str) -> RepositoryFile {

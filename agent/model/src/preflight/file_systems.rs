@@ -40,11 +40,18 @@ pub struct FileSystem {
     pub version: Option<Version>,
 }
 
-pub fn directories(facts: &Facts, config: &Config, is_installed: bool) -> Vec<Directory> {
-    let [(_, root), _, (_, snapshotter), _] =
+pub fn containerd_root(facts: &Facts, config: &Config) -> String {
+    let [(_, root), ..] =
         config_file::disruptive_settings(&config.containerd.config, &facts.containerd_fragments);
-    let [earlier_root, _, earlier_snapshotter] = runtime::storage(facts);
-    let root = root.or(earlier_root).unwrap_or(paths::CONTAINERD_ROOT.into());
+    let [earlier_root, ..] = runtime::storage(facts);
+    root.or(earlier_root).unwrap_or(paths::CONTAINERD_ROOT.into())
+}
+
+pub fn directories(facts: &Facts, config: &Config, is_installed: bool) -> Vec<Directory> {
+    let [_, _, (_, snapshotter), _] =
+        config_file::disruptive_settings(&config.containerd.config, &facts.containerd_fragments);
+    let [_, _, earlier_snapshotter] = runtime::storage(facts);
+    let root = containerd_root(facts, config);
     let root_purpose = match snapshotter.or(earlier_snapshotter).as_deref() {
         None | Some("" | "overlayfs") => Purpose::Snapshots,
         Some(_) => Purpose::Data,

@@ -5,14 +5,17 @@ mod kernel;
 mod modules;
 mod network;
 
-pub use self::file_systems::{Directory, FileSystem, Purpose, directories};
+use std::net::IpAddr;
+
+pub use self::file_systems::{Directory, FileSystem, Purpose, containerd_root, directories};
 pub use self::kernel::{KernelFeatures, NAMESPACES, V1_CONTROLLERS};
 pub use self::modules::ModuleFiles;
 pub use self::modules::needed as needed_modules;
 pub use self::network::{PortHolder, kubelet_ports, outside_service_cidr, service_cidr_overlap};
 use crate::config::Config;
 use crate::facts::Facts;
-use crate::{Problem, Result};
+pub use crate::kubelet::resolv_conf;
+use crate::{Problem, Result, self_test};
 
 /// kubelet reserves 255 MiB and evicts below 100 MiB, and exits if that is more than there is.
 const LEAST_MEMORY_MIB: u64 = 400;
@@ -28,6 +31,8 @@ pub struct Survey {
     pub file_systems: Vec<(Directory, FileSystem)>,
     /// Who listens on [`kubelet_ports`].
     pub port_holders: Vec<PortHolder>,
+    /// In the file that kubelet gives to pods.
+    pub name_servers: Vec<IpAddr>,
     pub missing_commands: Vec<&'static str>,
     /// Those of [`files`] that do not exist.
     pub missing_files: Vec<RequiredFile>,
@@ -47,7 +52,7 @@ pub fn files(facts: &Facts, config: &Config) -> Vec<RequiredFile> {
     if !config.hubs.is_empty() {
         files.push(RequiredFile { path: "/dev/net/tun".into(), user: "the overlay", fix: PASS_IN });
     }
-    let resolv_conf = crate::kubelet::resolv_conf(facts, &config.kubelet);
+    let resolv_conf = resolv_conf(facts, &config.kubelet);
     if !resolv_conf.is_empty() {
         let fix = "Create that file. It may be empty where the machine has no DNS server.";
         files.push(RequiredFile { path: resolv_conf, user: "every pod", fix });
@@ -61,6 +66,8 @@ pub fn refusals(survey: &Survey, facts: &Facts, config: &Config) -> Vec<Problem>
     refusals.extend(modules::refusals(&survey.modules, facts));
     refusals.extend(file_systems::refusals(&survey.file_systems));
     refusals.extend(network::port_refusals(&survey.port_holders, &config.kubelet));
+    let resolv_conf = resolv_conf(facts, &config.kubelet);
+    refusals.extend(self_test::check_name_servers(&resolv_conf, &survey.name_servers).err());
     refusals.extend(enough_memory(facts, config).err());
     refusals.extend(survey.missing_commands.iter().map(|command| {
         Problem::new(

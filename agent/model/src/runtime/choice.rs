@@ -141,15 +141,19 @@ pub fn suits(containerd: Version, kubernetes: Minor) -> bool {
         || oldest.last().is_some_and(|&last| containerd >= last)
 }
 
-/// From Linux 6.17 on, AppArmor mediates Unix sockets, and containerd's earlier profiles deny them to pods.
+/// From Linux 6.17 on, AppArmor mediates Unix sockets, and stacks the labels of processes that enter a container.
+pub fn has_newer_apparmor(facts: &Facts) -> bool {
+    facts.apparmor && Version::find(&facts.kernel) >= Some(Version(6, 17, 0))
+}
+
+/// There, containerd's earlier profiles deny Unix sockets to pods.
 pub fn breaks_unix_sockets(containerd: Version, facts: &Facts) -> bool {
-    let is_mediated = facts.apparmor && Version::find(&facts.kernel) >= Some(Version(6, 17, 0));
     let is_mended = match containerd.minor() {
         Minor(1, 7) => containerd >= Version(1, 7, 31),
         Minor(2, 1) => containerd >= Version(2, 1, 7),
         _ => containerd >= Version(2, 2, 2),
     };
-    is_mediated && !is_mended
+    has_newer_apparmor(facts) && !is_mended
 }
 
 fn fits(containerd: Version, kubernetes: Minor, facts: &Facts) -> bool {

@@ -76,6 +76,10 @@ pub struct Rendered {
 }
 
 impl Rendered {
+    pub fn has_inline_mirrors(&self) -> bool {
+        stated(&self.settings, &Schema::of(&self.settings).registry("mirrors")).is_some()
+    }
+
     /// Where images come from, and the names of the runtime handlers.
     pub fn registries_and_handlers(&self) -> (Vec<Option<&Value>>, Vec<String>) {
         let schema = Schema::of(&self.settings);

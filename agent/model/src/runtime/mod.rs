@@ -4,9 +4,11 @@ mod choice;
 pub(crate) mod config_file;
 pub mod fragments;
 mod inherited;
+mod sandbox;
 mod schema;
 pub(crate) mod syntax;
 mod table;
 
 pub use self::choice::*;
 pub use self::inherited::Override;
+pub use self::sandbox::{RuncOptions, SandboxSettings};

@@ -51,6 +51,8 @@ pub struct HostRules<'a> {
     pub settings: &'a FirewallSettings,
     pub services: &'a HostServices,
     pub groups: &'a [SecurityGroup],
+    /// Its address while it is on the bridge.
+    pub self_test: Option<Ipv4Addr>,
     /// Not every kernel can.
     pub logs: bool,
 }
@@ -199,6 +201,7 @@ impl HostRules<'_> {
         let terms = &self.settings.pod_groups;
         let (Some(pods), false) = (self.settings.pod_cidr, terms.is_empty()) else { return };
         let mut border = vec![KNOWN_CONNECTIONS.to_owned(), "fib saddr type local accept".into()];
+        border.extend(self.self_test.map(|address| format!("ip saddr {address} accept")));
         for direction in Direction::ALL {
             let (own, peer) = own_and_peer(direction);
             let rules = allow::selected(self.groups, terms).flat_map(|group| match direction {

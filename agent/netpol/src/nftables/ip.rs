@@ -70,8 +70,10 @@ pub fn table(rules: &Rules, pods: &[Endpoint]) -> Table {
     table.add_base_chain("from-pods", EGRESS, from_pods.clone());
     table.add_base_chain("from-pods-to-host", TO_HOST, from_pods);
 
-    // A node always reaches its own pods, as kubelet's probes must.
+    // A node always reaches its own pods, as kubelet's probes must, and so does its self-test.
     let mut to_pods = after_known_connections(["fib saddr type local accept".into()]);
+    let self_test = addresses(pods.iter().filter(|endpoint| endpoint.pod.is_self_test()));
+    to_pods.extend(self_test.map(|address| format!("ip saddr {address} accept")));
     to_pods.extend(ingress);
     to_pods.push(format!("oifname \"{POD_BRIDGE}\" fib daddr type unicast goto deny-ingress"));
     table.add_base_chain("to-pods", INGRESS, to_pods);

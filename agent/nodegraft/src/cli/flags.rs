@@ -47,7 +47,7 @@ pub struct NodeFlags {
     pub endpoint: Option<String>,
 
     /// A bootstrap token. Others on the machine can see arguments; a configuration file hides it
-    #[arg(long)]
+    #[arg(long, alias = "discovery-token")]
     pub token: Option<String>,
 
     /// The hash of that cluster's CA; may be repeated

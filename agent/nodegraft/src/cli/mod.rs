@@ -1,6 +1,7 @@
 //! The command line.
 
 mod flags;
+mod kubeadm;
 mod node;
 pub mod nodeadm;
 mod workstation;
@@ -85,6 +86,12 @@ pub enum Command {
     /// Fail if the node's identity was made on another machine (kubelet.service runs this)
     #[command(hide = true)]
     CheckClone,
+    /// Wait for a self-test, and remove what it has left (the test runs this)
+    #[command(hide = true)]
+    CleanSelfTest,
+    /// Stop the pods if the machine is shutting down (kubelet.service runs this)
+    #[command(hide = true)]
+    StopPodsAtShutdown,
     /// Watch the GPUs and offer them to kubelet (nodegraft-gpu.service runs this)
     #[command(hide = true)]
     GpuService,

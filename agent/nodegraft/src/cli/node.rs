@@ -11,6 +11,7 @@ use model::runtime::Source;
 use super::flags::{
     ConfigSource, DrainDeletions, KubeconfigFlags, NodeFlags, OutputFlags, Ssh, limit,
 };
+use super::kubeadm::KubeadmFlags;
 use super::nodeadm::{Mirror, Skips};
 use crate::output::Format;
 
@@ -37,6 +38,9 @@ pub struct Init {
 
     #[command(flatten)]
     pub node: NodeFlags,
+
+    #[command(flatten)]
+    pub kubeadm: KubeadmFlags,
 
     /// Forget the flags and proxy variables of earlier runs
     #[arg(long)]

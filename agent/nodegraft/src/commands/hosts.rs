@@ -17,6 +17,8 @@ fn mirror_flags(mirror: &Mirror) -> MirrorFlags<'_> {
 
 pub async fn add(Add { ssh, binaries, parallel, init }: Add) -> Result<(), Failure> {
     let targets = ssh.targets()?;
+    let mut skips = init.skip.names;
+    skips.extend(init.kubeadm.check(init.node.token.as_deref())?.map(|skip| skip.name().into()));
     let overrides = init.node.overrides();
     let options = AddOptions {
         config: &super::config::load_to_send(&init.source, &overrides).await?,
@@ -30,7 +32,7 @@ pub async fn add(Add { ssh, binaries, parallel, init }: Add) -> Result<(), Failu
         reset_flags: init.reset_flags,
         keep_identity: init.keep_identity,
         new_identity: init.new_identity,
-        skips: &init.skip.names,
+        skips: &skips,
         mirror: mirror_flags(&init.mirror),
     };
     finish(&hosts::add(&targets, &options, &Console).await?, init.output_format)

@@ -2,12 +2,12 @@ use std::path::Path;
 use std::time::Instant;
 
 use cluster::Readiness;
+use engine::linux::Verified;
 use engine::ops::{Platform, join};
 use identity::Intent;
 use model::config::Overrides;
 use model::plan::Step;
-use model::{Version, checks, paths, skips};
-use tracing::{Instrument, debug_span};
+use model::{Version, checks, paths, self_test, skips};
 
 use crate::cli::{Init, nodeadm};
 use crate::failure::Failure;
@@ -16,12 +16,13 @@ use crate::{console, output};
 
 pub async fn run(arguments: Init) -> Result<(), Failure> {
     let began = Instant::now();
+    let skipped_by_kubeadm = arguments.kubeadm.check(arguments.node.token.as_deref())?;
     host::detect::require_root("init")?;
     let Init { node: node_flags, output_format, wait_timeout, skip, mirror, .. } = arguments;
     skip.warn_of_others("init", &[skips::RUN]);
     let overrides = Overrides {
         proxy: host::proxy::of_environment(),
-        skips: skip.lasting(),
+        skips: skip.lasting().into_iter().chain(skipped_by_kubeadm).collect(),
         manifest: mirror.manifest()?,
         image_provider: nodeadm::image_provider()?,
         ..node_flags.overrides()
@@ -55,28 +56,27 @@ pub async fn run(arguments: Init) -> Result<(), Failure> {
     if joined.changes == 0 {
         tracing::info!("nothing to change");
     }
-    let node = if !joined.is_authenticated {
-        None
-    } else if arguments.no_wait {
-        joined.api.node().await.unwrap_or_default()
-    } else {
+    let verified = if joined.is_authenticated && !arguments.no_wait {
         tracing::info!("waiting for the node {} to be Ready", joined.node_name);
-        Some(
-            joined
-                .wait(wait_timeout)
-                .instrument(debug_span!("step", name = "wait for Ready"))
-                .await?,
-        )
+        Some(joined.verify(wait_timeout).await?)
+    } else if joined.is_authenticated {
+        let node = joined.api.node().await.unwrap_or_default();
+        node.map(|node| Verified { node, seen_at: Instant::now(), self_test: Vec::new() })
+    } else {
+        None
     };
-    if node.as_ref().is_some_and(|node| node.readiness == Readiness::LacksNetwork) {
+    let node = verified.as_ref().map(|verified| &verified.node);
+    if node.is_some_and(|node| node.readiness == Readiness::LacksNetwork) {
         tracing::info!(
-            "the node has joined, and becomes Ready once a CNI such as Cilium is installed"
+            "the node has joined, and becomes Ready once a CNI such as Cilium is installed. {}",
+            self_test::INSTALL_CNI
         );
     }
-    if let Some(node) = &node {
+    if let Some(node) = node {
         machine.state().pending_taints(&Ok(Some(node.clone()))).check(&joined.node_name)?;
     }
     crate::timeline::log();
     console::finish();
-    Ok(output::report(&Summary::new(&joined, node.as_ref(), began.elapsed()), output_format)?)
+    let summary = Summary::new(&joined, verified.as_ref(), began);
+    Ok(output::report(&summary, output_format)?)
 }

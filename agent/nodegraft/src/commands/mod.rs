@@ -14,6 +14,7 @@ pub mod policy;
 pub mod remove;
 pub mod repair;
 mod rollout;
+pub mod shutdown;
 pub mod sync_artifacts;
 pub mod uninstall;
 pub mod upgrade;

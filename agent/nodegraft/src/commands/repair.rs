@@ -60,7 +60,7 @@ pub async fn run(Repair { dry_run, pause, resume, printing }: Repair) -> Result<
     Ok(output::report(&Plan { changes: drift }, printing.output_format)?)
 }
 
-fn gpu_line(Gpu { uuid, address, model, memory_mib, fault }: &Gpu) -> String {
+fn gpu_line(Gpu { uuid, address, model, memory_mib, fault, .. }: &Gpu) -> String {
     let state = if fault.is_some() { "out of service" } else { "healthy" };
     format!("{:13}{address}, {model}, {memory_mib} MiB, {uuid}: {state}", "GPU")
 }

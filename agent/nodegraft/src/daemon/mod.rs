@@ -24,7 +24,7 @@ use tokio::sync::oneshot;
 use self::child::ReconcileProcess;
 pub use self::child::reconcile_once;
 use self::shared::Shared;
-pub use self::systemd::announce_ready;
+pub use self::systemd::{announce_ready, notify};
 use crate::failure::Failure;
 
 /// The AWS SDK's futures are large.
@@ -41,7 +41,7 @@ pub async fn run() -> Result<(), Failure> {
             tracing::info!("restarting, because the daemon's own files have changed");
         }
         () = systemd::feed_watchdog([&shared.supervisor_progress, &shared.worker_progress]) => {}
-        () = stop => systemd::notify(NotifyState::Stopping),
+        () = stop => notify(NotifyState::Stopping),
         _ = worker_ended => {
             let fix = "Report this as a bug in nodegraft.";
             return Err(Problem::new("the daemon has failed", "its worker has ended", fix).into());

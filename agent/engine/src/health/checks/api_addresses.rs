@@ -23,7 +23,7 @@ pub async fn probe(context: &DebugContext) -> Probed {
         };
         net::dial_from(source, &address.to_string()).await.map(|_| address.to_string())
     };
-    let addresses = access.api.server_addresses().await.map_err(Outcome::Fail)?;
+    let addresses = access.api.endpoints("default", "kubernetes").await.map_err(Outcome::Fail)?;
     let reached = try_join_all(addresses.iter().map(reach)).await;
     Ok(Outcome::of(reached.map(|all| format!("{} can be reached", all.join(", ")))))
 }

@@ -21,6 +21,7 @@ mod ntp;
 mod overlay;
 mod preflight;
 mod proxy;
+mod self_test;
 mod serving_certificate;
 mod swap;
 mod upgrade;
@@ -32,12 +33,17 @@ use model::health::{
     Check, DAEMON_CHECK, DRIFT_CHECK, Finding, Findings, Health, NODE_CHECK, Outcome, REPAIR_CHECK,
     State, Verdict,
 };
+use model::self_test::{
+    CLUSTER_DNS, CONTAINER, POD_CLUSTER_DNS, POD_DEFAULT_DNS, POD_NETWORK, POD_SERVICES,
+    RESOLV_CONF, SERVICES,
+};
 
 use self::Cadence::{DebugOnly, EveryReconcile};
 use super::debug_context::{DebugContext, Probed};
 use super::view::NodeView;
 
 pub const CERTIFICATE_CHECK: &str = "certificate";
+pub const SERVING_CERTIFICATE_CHECK: &str = "serving-certificate";
 
 enum Cadence {
     /// A pure function, whose findings reach every output.
@@ -72,7 +78,16 @@ const CHECKS: &[(&str, Cadence)] = &[
     ("node-class", EveryReconcile(node_class::judge)),
     ("gpus", EveryReconcile(gpus::judge)),
     (NODE_CHECK, EveryReconcile(node::judge)),
-    ("serving-certificate", DebugOnly(|context| Box::pin(serving_certificate::probe(context)))),
+    (CONTAINER, EveryReconcile(|view| self_test::judge(view, CONTAINER))),
+    (RESOLV_CONF, EveryReconcile(|view| self_test::judge(view, RESOLV_CONF))),
+    (SERVICES, EveryReconcile(|view| self_test::judge(view, SERVICES))),
+    (CLUSTER_DNS, EveryReconcile(|view| self_test::judge(view, CLUSTER_DNS))),
+    (POD_NETWORK, EveryReconcile(|view| self_test::judge(view, POD_NETWORK))),
+    (POD_SERVICES, EveryReconcile(|view| self_test::judge(view, POD_SERVICES))),
+    (POD_CLUSTER_DNS, EveryReconcile(|view| self_test::judge(view, POD_CLUSTER_DNS))),
+    (POD_DEFAULT_DNS, EveryReconcile(|view| self_test::judge(view, POD_DEFAULT_DNS))),
+    (SERVING_CERTIFICATE_CHECK, EveryReconcile(serving_certificate::judge)),
+    (SERVING_CERTIFICATE_CHECK, DebugOnly(|context| Box::pin(serving_certificate::probe(context)))),
     ("upgrade", EveryReconcile(upgrade::judge)),
     (DAEMON_CHECK, EveryReconcile(daemon::judge)),
 ];

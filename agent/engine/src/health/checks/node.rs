@@ -2,7 +2,7 @@
 
 use cluster::Readiness;
 use model::health::Outcome;
-use model::{Problem, paths};
+use model::{Problem, paths, self_test};
 
 use crate::health::view::NodeView;
 
@@ -27,7 +27,8 @@ pub fn readiness(readiness: &Readiness, has_cni_config: bool) -> Outcome {
     match readiness {
         Readiness::Ready => Outcome::pass("the Node is Ready"),
         Readiness::LacksNetwork if !has_cni_config => {
-            Outcome::Warn(not_ready("it has no pod network", "Install a CNI, such as Cilium."))
+            let fix = format!("Install a CNI, such as Cilium. {}", self_test::INSTALL_CNI);
+            Outcome::Warn(not_ready("it has no pod network", &fix))
         }
         Readiness::LacksNetwork => Outcome::Fail(not_ready(
             &format!("the pod network in {} does not work", paths::CNI_CONFIG_DIR),

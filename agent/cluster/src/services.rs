@@ -1,0 +1,116 @@
+//! The cluster's Services, and this node's kube-proxy.
+
+use std::net::{IpAddr, SocketAddr};
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::{EndpointSubset, Endpoints, Pod, Service};
+use kube::ResourceExt;
+use kube::api::ListParams;
+use model::Result;
+use model::self_test::KubeProxy;
+
+use crate::node_client::NodeClient;
+
+/// kube-proxy has written its rules by then.
+const FIRST_SYNC: SignedDuration = SignedDuration::from_secs(10);
+const FIRST_START: SignedDuration = SignedDuration::from_mins(10);
+
+pub enum ServiceLookup {
+    Found {
+        namespace: String,
+        name: String,
+    },
+    Missing,
+    /// Before 1.31, Services cannot be selected by address.
+    Unsupported,
+}
+
+impl NodeClient {
+    pub async fn service_address(&self, namespace: &str, name: &str) -> Result<Option<IpAddr>> {
+        let all = kube::Api::<Service>::namespaced(self.client.clone(), namespace);
+        let found = self.call(&[403, 404], || all.get(name)).await?.unwrap_or_default();
+        Ok(found.spec.and_then(|spec| spec.cluster_ip?.parse().ok()))
+    }
+
+    pub async fn service_at(&self, address: IpAddr) -> Result<ServiceLookup> {
+        let all = kube::Api::<Service>::all(self.client.clone());
+        let at = ListParams::default().match_any().fields(&format!("spec.clusterIP={address}"));
+        let Ok(found) = self.call(&[400, 403], || all.list(&at)).await? else {
+            return Ok(ServiceLookup::Unsupported);
+        };
+        Ok(found.items.first().map_or(ServiceLookup::Missing, |service| ServiceLookup::Found {
+            namespace: service.namespace().unwrap_or_default(),
+            name: service.name_any(),
+        }))
+    }
+
+    /// Each `address:port` behind a Service. CoreDNS lists the port of its metrics too.
+    pub async fn endpoints(&self, namespace: &str, name: &str) -> Result<Vec<SocketAddr>> {
+        let all = kube::Api::<Endpoints>::namespaced(self.client.clone(), namespace);
+        let subsets = self.call(&[], || all.get(name)).await?.unwrap_or_default().subsets;
+        let addresses = |subset: EndpointSubset| {
+            let mut ports = subset.ports.iter().flatten();
+            let served = ports.find(|port| port.name.as_deref() != Some("metrics"));
+            let port = served.map_or(443, |port| port.port as u16);
+            let listed = subset.addresses.into_iter().flatten();
+            listed.filter_map(move |address| Some(SocketAddr::new(address.ip.parse().ok()?, port)))
+        };
+        Ok(subsets.into_iter().flatten().flat_map(addresses).collect())
+    }
+
+    pub async fn kube_proxy(&self) -> Result<KubeProxy> {
+        let pods = kube::Api::<Pod>::namespaced(self.client.clone(), "kube-system");
+        let here = format!("spec.nodeName={}", self.node_name);
+        let here = ListParams::default().match_any().fields(&here);
+        let list = self.call(&[], || pods.list(&here)).await?;
+        let mut pods = list.into_iter().flatten();
+        let own = pods.find(|pod| pod.name_any().starts_with("kube-proxy"));
+        Ok(own.map_or(KubeProxy::Absent, |pod| state_of(&pod, Timestamp::now())))
+    }
+}
+
+fn state_of(pod: &Pod, now: Timestamp) -> KubeProxy {
+    let container = pod.status.as_ref().and_then(|status| status.container_statuses.as_ref());
+    let container = container.and_then(|all| all.first());
+    let state = container.and_then(|container| container.state.clone()).unwrap_or_default();
+    let has_run = container.is_some_and(|container| container.container_id.is_some());
+    let is_overdue = pod.creation_timestamp().is_some_and(|made| now > made.0 + FIRST_START);
+    let since = state.running.and_then(|running| running.started_at);
+    if since.is_some_and(|since| now.duration_since(since.0).abs() >= FIRST_SYNC) {
+        return KubeProxy::Running;
+    }
+    let waiting = state.waiting.unwrap_or_default();
+    match waiting.reason.as_deref() {
+        Some("ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName") => {
+            KubeProxy::CannotPull(waiting.message.unwrap_or_default())
+        }
+        Some("CrashLoopBackOff" | "CreateContainerError" | "RunContainerError") => {
+            KubeProxy::Failing(pod.name_any())
+        }
+        _ if is_overdue && !has_run => KubeProxy::Failing(pod.name_any()),
+        _ => KubeProxy::Starting,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn kube_proxy_is_starting_until_it_has_run_a_while_or_has_failed() {
+        let judged = |state: Value| {
+            let status = json!({"name": "", "image": "", "imageID": "", "ready": true, "restartCount": 0, "state": state});
+            let pod = json!({"metadata": {"name": "p"}, "status": {"containerStatuses": [status]}});
+            state_of(&serde_json::from_value(pod).unwrap(), Timestamp::UNIX_EPOCH + FIRST_SYNC)
+        };
+        let running = |since: &str| judged(json!({"running": {"startedAt": since}}));
+        let waiting = |reason: &str| judged(json!({"waiting": {"reason": reason, "message": "m"}}));
+        assert_eq!(running("1970-01-01T00:00:00Z"), KubeProxy::Running);
+        assert_eq!(running("1970-01-01T00:00:01Z"), KubeProxy::Starting);
+        assert_eq!(waiting("ContainerCreating"), KubeProxy::Starting);
+        assert_eq!(waiting("ImagePullBackOff"), KubeProxy::CannotPull("m".into()));
+        assert_eq!(waiting("CrashLoopBackOff"), KubeProxy::Failing("p".into()));
+    }
+}
