@@ -40,15 +40,15 @@ def have(*binaries: str) -> bool:
     return not lacking
 
 
-def turns[T](contenders: Sequence[T]) -> Iterator[T]:
+def turns[T](contenders: Sequence[T], rounds: int = ROUNDS) -> Iterator[T]:
     """Each of them in every round, and in the opposite order from one round to the next."""
-    for number in range(ROUNDS):
+    for number in range(rounds):
         yield from contenders[:: -1 if number % 2 else 1]
 
 
 @contextmanager
-def own_lab() -> Iterator[Lab]:
-    lab = Lab(f"bench-{os.getpid()}")
+def own_lab(suffix: str = "") -> Iterator[Lab]:
+    lab = Lab(f"bench-{os.getpid()}{suffix}")
     try:
         lab.up()
         yield lab

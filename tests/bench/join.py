@@ -89,8 +89,13 @@ def time_tokens(run: Run, machine: Machine) -> None:
 def ours(run: Run, lab: Lab, machine: Machine) -> None:
     """The floors are taken on the same machine, with nodegraft out of the way."""
     configure(lab, machine)
-    init = ("nodegraft", "init", "-c", CONFIG_PATH)
-    run.add("join_s.nodegraft", seconds_to_ready(lab, machine.name, lambda: machine.run(*init)))
+
+    def init() -> None:
+        began = time.monotonic()
+        machine.run("nodegraft", "init", "-c", CONFIG_PATH)
+        run.add("join_verified_s", time.monotonic() - began)
+
+    run.add("join_s.nodegraft", seconds_to_ready(lab, machine.name, init))
     size = sum(each.length for name in ESSENTIAL for each in machine.traffic.requests(name))
     run.add("essential_mb", size / 1e6)
     time_tokens(run, machine)

@@ -7,11 +7,14 @@ import socket
 import statistics
 import struct
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
 
-from bench.harness import ROUNDS, Process, Run, machines, milliseconds, turns
+from bench.harness import ROUNDS, Process, Run, machines, milliseconds, own_lab, turns
 from bench.population import Population, send_all
-from bench.tunnel import LONG, gigabits, iperf, nsenter, serve
+from bench.tunnel import gigabits, iperf, nsenter, serve
 from lab.host import wait_for
 from lab.hub import UNIT
 from lab.instance import Lab
@@ -20,7 +23,7 @@ from support.policies import POLICIES, Namespace, Pod, isolation_of, labelled, n
 
 POLICY_COUNT = 1000
 IPERF_PORT, CONNECT_PORT = 5201, 5202
-CONNECTING_SECONDS = 3
+SAMPLE_SECONDS, SAMPLES = 1, 30
 WRITES, FIRST_PORT = 100, 10_000
 STARTS = 5
 RESET_AT_CLOSE = struct.pack("ii", 1, 0)
@@ -56,13 +59,13 @@ def put_server_under_policies(shop: Namespace, node: OverlayNode, server: Pod, c
 def connections_per_second(client: Pod, server: Pod) -> float:
     def call_again_and_again() -> float:
         client.endpoint.enter()
-        count, end = 0, time.monotonic() + CONNECTING_SECONDS
+        count, end = 0, time.monotonic() + SAMPLE_SECONDS
         while time.monotonic() < end:
             with socket.create_connection((server.address, CONNECT_PORT), 10) as caller:
                 caller.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, RESET_AT_CLOSE)
                 listener.accept()[0].close()
             count += 1
-        return count / CONNECTING_SECONDS
+        return count / SAMPLE_SECONDS
 
     with server.endpoint.listen(CONNECT_PORT) as listener, ThreadPoolExecutor(1) as thread:
         return thread.submit(call_again_and_again).result()
@@ -143,19 +146,45 @@ def measure_hub(run: Run, lab: Lab, population: Population) -> None:
             run.add(f"policy_hub_pod_change_ms.{size}", (hub.cpu_milliseconds() - before) / changes)
 
 
-def measure(run: Run, lab: Lab) -> None:
+@dataclass(frozen=True)
+class Pair:
+    """A client and a server on two nodes."""
+
+    shop: Namespace
+    near: OverlayNode
+    far: OverlayNode
+    client: Pod
+    server: Pod
+
+
+@contextmanager
+def pair_in(lab: Lab) -> Iterator[Pair]:
     with machines(lab) as fleet, namespace(lab, "shop") as shop:
         near, far = (join_overlay(lab, fleet(site=name)) for name in ("client", "server"))
         client, server = shop.run("client", near), shop.run("server", far)
         serve(far.machine, IPERF_PORT, nsenter(far, server.endpoint))
         near.wait_for_path(far, "direct")
-        for count in turns((0, POLICY_COUNT)):
-            put_server_under_policies(shop, far, server, count)
-            inside = nsenter(near, client.endpoint)
-            stream = iperf(near.machine, server.address, f"--time={LONG}", inside=inside)
+        yield Pair(shop, near, far, client, server)
+
+
+def measure_traffic(run: Run, policed: Pair) -> None:
+    """Against a twin cluster with no policy. With short turns, other load hits both alike."""
+    with own_lab("-twin") as twin, pair_in(twin) as plain:
+        put_server_under_policies(policed.shop, policed.far, policed.server, POLICY_COUNT)
+        for count, pair in turns(((0, plain), (POLICY_COUNT, policed)), SAMPLES):
+            inside = nsenter(pair.near, pair.client.endpoint)
+            length = f"--time={SAMPLE_SECONDS}"
+            stream = iperf(pair.near.machine, pair.server.address, length, inside=inside)
             run.add(f"policy_tcp_gbit.{count}", gigabits(stream))
-            run.add(f"policy_connects_per_s.{count}", connections_per_second(client, server))
-        put_server_under_policies(shop, far, server, 0)
+            rate = connections_per_second(pair.client, pair.server)
+            run.add(f"policy_connects_per_s.{count}", rate)
+    put_server_under_policies(policed.shop, policed.far, policed.server, 0)
+
+
+def measure(run: Run, lab: Lab) -> None:
+    with pair_in(lab) as pair:
+        measure_traffic(run, pair)
+        shop, far, client, server = pair.shop, pair.far, pair.client, pair.server
 
         population = Population(lab)
         for namespaces in (10, 100):

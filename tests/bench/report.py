@@ -39,6 +39,7 @@ class Target:
 
 TARGETS = (
     Target("join_vs_nodeadm", "join_s.nodegraft", "join_s.nodeadm", 0.5),
+    Target("join_verified_vs_nodeadm", "join_verified_s", "join_s.nodeadm", 0.5),
     Target("join_vs_floor", "join_s.nodegraft", "join_s.floor", 1.5),
     Target("reboot_vs_floor", "reboot_s.nodegraft", "reboot_s.floor", 1.3),
     Target("tcp_vs_wireguard_go", "tcp_gbit.nodegraft", "tcp_gbit.wireguard_go", 1.4, True),
