@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
@@ -113,6 +113,7 @@ def candidate(
     overlay: bool = False,
     swap: bool = False,
     clock_error: timedelta = timedelta(),
+    files: Mapping[str, str] | None = None,
 ) -> Iterator[Candidate]:
     """It has not been switched on. With `overlay` it is behind a NAT."""
     name = f"vm-{secrets.token_hex(4)}"
@@ -127,6 +128,8 @@ def candidate(
     else:
         # Of a machine it needs only `link` and `write`.
         nodeconfig.install_cni(cast(Machine, seed))
+    for path, text in (files or {}).items():
+        seed.write(path, text)
     if swap:
         seed.add_swap()
     made = Candidate(lab, vm, activation)

@@ -14,7 +14,7 @@ INSTALLED = (
     "ca-certificates,cloud-init,curl,dbus,e2fsprogs,grub-pc-bin,iproute2,linux-image-cloud-amd64,"
     "procps,systemd-resolved,systemd-sysv,systemd-zram-generator,udev,zstd"
 )
-INSTALLABLE = "apparmor containerd fapolicyd iptables"
+INSTALLABLE = "apparmor containerd fapolicyd iptables nftables"
 """In a repository on the disk, since the lab serves only Debian 12's."""
 
 # An emulator translates a library anew for each address at which it is loaded.

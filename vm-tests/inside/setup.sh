@@ -26,6 +26,7 @@ if [[ -d /var/lib/lab/packages ]]; then
 fi
 
 [[ ! -e /var/lib/lab/swap.sh ]] || bash /var/lib/lab/swap.sh
+[[ ! -e /var/lib/lab/before-join.sh ]] || bash /var/lib/lab/before-join.sh
 cp /etc/fstab /proc/modules /var/lib/lab/
 systemctl enable lab-shell.service
 systemctl start --no-block lab-shell.service
