@@ -57,6 +57,11 @@ class Card:
     def node(self) -> str:
         return f"/dev/nvidia{self.index}"
 
+    def bridge_to(self, other: "Card") -> None:
+        """By an NVLink, until the next boot."""
+        for near, far in ((self, other), (other, self)):
+            self.machine.write(f"{FAULTS}/{near.address}.nvlink", f"{far.address}\n")
+
     def report_xid(self, number: int) -> None:
         self.machine.write(f"{FAULTS}/{self.address}.xid", f"{number}\n")
 

@@ -3,7 +3,9 @@
 use std::net::{IpAddr, SocketAddr};
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::{EndpointSubset, Endpoints, Pod, Service};
+use k8s_openapi::api::core::v1::{
+    ContainerStateTerminated, EndpointSubset, Endpoints, Pod, Service,
+};
 use kube::ResourceExt;
 use kube::api::ListParams;
 use model::Result;
@@ -70,15 +72,23 @@ impl NodeClient {
 }
 
 fn state_of(pod: &Pod, now: Timestamp) -> KubeProxy {
-    let container = pod.status.as_ref().and_then(|status| status.container_statuses.as_ref());
-    let container = container.and_then(|all| all.first());
-    let state = container.and_then(|container| container.state.clone()).unwrap_or_default();
-    let has_run = container.is_some_and(|container| container.container_id.is_some());
-    let is_overdue = pod.creation_timestamp().is_some_and(|made| now > made.0 + FIRST_START);
+    let status = pod.status.clone().unwrap_or_default();
+    let container = status.container_statuses.into_iter().flatten().next().unwrap_or_default();
+    let state = container.state.unwrap_or_default();
     let since = state.running.and_then(|running| running.started_at);
     if since.is_some_and(|since| now.duration_since(since.0).abs() >= FIRST_SYNC) {
         return KubeProxy::Running;
     }
+    let last_run = state.terminated.or(container.last_state.and_then(|last| last.terminated));
+    if container.restart_count >= 2 && last_run.as_ref().is_some_and(was_crash) {
+        return KubeProxy::Failing(pod.name_any());
+    }
+    let mut conditions = status.conditions.iter().flatten();
+    let sandbox = conditions.find(|condition| condition.type_ == "PodReadyToStartContainers");
+    let is_overdue = sandbox.is_some_and(|sandbox| {
+        let since = sandbox.last_transition_time.as_ref();
+        sandbox.status == "False" && since.is_some_and(|since| now > since.0 + FIRST_START)
+    });
     let waiting = state.waiting.unwrap_or_default();
     match waiting.reason.as_deref() {
         Some("ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName") => {
@@ -87,9 +97,17 @@ fn state_of(pod: &Pod, now: Timestamp) -> KubeProxy {
         Some("CrashLoopBackOff" | "CreateContainerError" | "RunContainerError") => {
             KubeProxy::Failing(pod.name_any())
         }
-        _ if is_overdue && !has_run => KubeProxy::Failing(pod.name_any()),
+        _ if is_overdue => KubeProxy::Overdue(pod.name_any()),
         _ => KubeProxy::Starting,
     }
+}
+
+/// A run that a shutdown or a power cut has ended was long, or has the reason `Unknown`.
+fn was_crash(run: &ContainerStateTerminated) -> bool {
+    let times = run.started_at.as_ref().zip(run.finished_at.as_ref());
+    run.exit_code != 0
+        && run.reason.as_deref() != Some("Unknown")
+        && times.is_some_and(|(start, end)| end.0.duration_since(start.0) < FIRST_SYNC)
 }
 
 #[cfg(test)]
@@ -112,5 +130,35 @@ mod tests {
         assert_eq!(waiting("ContainerCreating"), KubeProxy::Starting);
         assert_eq!(waiting("ImagePullBackOff"), KubeProxy::CannotPull("m".into()));
         assert_eq!(waiting("CrashLoopBackOff"), KubeProxy::Failing("p".into()));
+    }
+
+    #[test]
+    fn a_crash_loop_fails_in_each_of_its_phases_and_a_reboot_or_a_rejoin_does_not() {
+        let judged = |state: Value, last_state: Value| {
+            let status = json!({
+                "name": "", "image": "", "imageID": "", "ready": false, "restartCount": 3,
+                "state": state, "lastState": last_state,
+            });
+            let metadata = json!({"name": "p", "creationTimestamp": "1970-01-01T00:00:00Z"});
+            let pod = json!({"metadata": metadata, "status": {"containerStatuses": [status]}});
+            state_of(&serde_json::from_value(pod).unwrap(), "1970-01-02T00:00:00Z".parse().unwrap())
+        };
+        let ended = |reason: &str, at: &str| {
+            json!({"terminated": {
+                "exitCode": 2, "reason": reason, "startedAt": "1970-01-01T00:00:00Z", "finishedAt": at,
+            }})
+        };
+        let just_started = json!({"running": {"startedAt": "1970-01-02T00:00:00Z"}});
+        let crash = ended("Error", "1970-01-01T00:00:01Z");
+        let failing = KubeProxy::Failing("p".into());
+        assert_eq!(judged(crash.clone(), json!({})), failing);
+        assert_eq!(judged(just_started.clone(), crash), failing);
+        for last in
+            [ended("Error", "1970-01-01T09:00:00Z"), ended("Unknown", "1970-01-01T00:00:01Z")]
+        {
+            assert_eq!(judged(just_started.clone(), last), KubeProxy::Starting);
+        }
+        let creating = json!({"waiting": {"reason": "ContainerCreating"}});
+        assert_eq!(judged(creating, json!({})), KubeProxy::Starting);
     }
 }

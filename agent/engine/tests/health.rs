@@ -152,7 +152,13 @@ const FAULTS: [(Fault, &str, Verdict); 23] = [
     ),
     (RULES_LOST, "network-policy", Verdict::Fail),
     (
-        |view, _| view.obstacles.push(Obstacle { problem: problem("table"), is_deliberate: false }),
+        |view, _| {
+            view.obstacles.push(Obstacle {
+                problem: problem("table"),
+                is_deliberate: false,
+                blocks_pods: true,
+            })
+        },
         "firewall",
         Verdict::Fail,
     ),

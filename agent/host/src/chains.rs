@@ -35,15 +35,21 @@ pub async fn apply(wanted: &Chains) -> Result<()> {
 /// At a boot. Without its file, the first repair puts them in.
 pub async fn load_saved() -> Result<()> {
     crate::detect::require_root("load-chains")?;
-    let Some(saved) = artifacts::store::load::<Chains>(Path::new(Chains::PATH), Chains::FORMAT)?
-    else {
-        return Ok(());
-    };
-    apply(&saved).await?;
+    let Some(saved) = saved()? else { return Ok(()) };
     if saved.keeps_dockers_policy {
         iptables::set_forward_policy("DROP").await?;
     }
-    Ok(())
+    apply(&saved).await
+}
+
+fn saved() -> Result<Option<Chains>> {
+    artifacts::store::load(Path::new(Chains::PATH), Chains::FORMAT)
+}
+
+/// Whether `DROP` is the policy of `FORWARD`, or was before somebody flushed the rules.
+pub(crate) async fn has_seen_drop_policy() -> bool {
+    saved().ok().flatten().is_some_and(|saved| saved.keeps_dockers_policy)
+        || iptables::drops_forwarding_by_default().await
 }
 
 pub async fn remove() -> Result<()> {

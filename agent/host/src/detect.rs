@@ -107,8 +107,8 @@ async fn host_network() -> Result<HostNetwork> {
         firewalld_has_policies: Path::new("/usr/lib/firewalld/policies").is_dir(),
         owner_forwards: kernel::sysctl(paths::IP_FORWARD).as_deref() == Some("1"),
         docker_drops_forwarding: crate::process::find("dockerd").is_some()
-            && crate::iptables::drops_forwarding_by_default().await
-            && !kernel::owner_sets(paths::IP_FORWARD, "1"),
+            && !kernel::owner_sets(paths::IP_FORWARD, "1")
+            && crate::chains::has_seen_drop_policy().await,
         bridge_filter_is_ours: !kernel::has_module(BRIDGE_FILTER),
         has_firewalld_files: files.iter().any(|file| Path::new(file).exists()),
     })

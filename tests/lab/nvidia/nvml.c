@@ -1,7 +1,8 @@
 /* A stand-in for libnvidia-ml.so, written from NVML's public interface.
  *
  * Its GPUs are the PCI devices bound to "nvidia". In FAULTS, a file ADDRESS.lost makes one fall off
- * the bus, and ADDRESS.xid holds an Xid that is delivered once. */
+ * the bus, and ADDRESS.xid holds an Xid that is delivered once. ADDRESS.nvlink holds the
+ * address of the GPU at the far end of its only NVLink. */
 #include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -126,6 +127,25 @@ int nvmlDeviceGetMemoryInfo_v2(struct gpu *gpu, struct memory *memory) {
 int nvmlDeviceGetMigMode(struct gpu *gpu, unsigned *current, unsigned *pending) {
     (void)current, (void)pending;
     REQUIRE(gpu);
+    return NOT_SUPPORTED;
+}
+
+int nvmlDeviceGetNvLinkState(struct gpu *gpu, unsigned link, unsigned *is_active) {
+    REQUIRE(gpu);
+    if (access(fault(gpu, "nvlink"), F_OK)) return NOT_SUPPORTED;
+    *is_active = link == 0;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(struct gpu *gpu, unsigned link, struct pci_info *info) {
+    REQUIRE(gpu);
+    char peer[16] = "";
+    FILE *file = link == 0 ? fopen(fault(gpu, "nvlink"), "r") : NULL;
+    if (!file) return NOT_SUPPORTED;
+    int read = fscanf(file, "%15s", peer);
+    fclose(file);
+    for (unsigned index = 0; read == 1 && index < count; index++)
+        if (!strcmp(gpus[index].address, peer)) return nvmlDeviceGetPciInfo_v3(&gpus[index], info);
     return NOT_SUPPORTED;
 }
 

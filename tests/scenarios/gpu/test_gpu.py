@@ -31,7 +31,9 @@ CARDS = [gpu.L4] * 4
 @pytest.fixture(scope="module")
 def node(lab: Lab) -> Iterator[ManagedNode]:
     with booted_machine(lab) as machine:
-        gpu.fit(machine, CARDS, nouveau=True)
+        cards = gpu.fit(machine, CARDS, nouveau=True)
+        cards[0].bridge_to(cards[3])
+        cards[1].bridge_to(cards[2])
         yield ManagedNode(lab, machine, machine.name, configure(lab, machine))
 
 
@@ -75,6 +77,7 @@ def test_a_pod_sees_its_own_gpus_and_no_others(node: ManagedNode) -> None:
         first = cards_of(node, one)
         second = cards_of(node, other)
         assert (len(first), len(second), len(first | second)) == (2, 2, 4)
+        assert {"/dev/nvidia0", "/dev/nvidia3"} in (first, second)
         assert seen_by(node, third) == set()
         assert seen_by(node, one, f"/{LIBRARIES}/libnvidia*")
 

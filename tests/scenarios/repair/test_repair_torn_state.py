@@ -69,3 +69,18 @@ def test_only_a_torn_result_of_the_cni_is_removed(managed_node: ManagedNode) -> 
     machine.run("touch", "--date=1 hour ago", torn, whole)
     managed_node.repair()
     assert [machine.exists(path) for path in (torn, whole)] == [False, True]
+
+
+@pytest.mark.full
+def test_the_snapshotters_database_is_set_aside_though_containerd_starts(
+    managed_node: ManagedNode,
+) -> None:
+    machine = managed_node.machine
+    snapshots = "/var/lib/containerd/io.containerd.snapshotter.v1.overlayfs"
+    count = f"find /var/lib/containerd -maxdepth 1 -path '{snapshots}*.torn' | wc -l"
+    before = int(machine.sh(count))
+    machine.sh(f"rm {snapshots}/metadata.db; head -c 65536 /dev/zero > {snapshots}/metadata.db")
+    machine.reboot()
+    managed_node.wait_until(f"test $({count}) = {before + 1}")
+    managed_node.wait_until_healthy()
+    managed_node.lab.cluster.run_pod(managed_node.name)

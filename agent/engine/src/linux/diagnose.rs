@@ -39,7 +39,8 @@ pub async fn diagnose(config: Option<Config>, platform: &Linux) -> Result<Diagno
         Box::pin(run_self_test(platform, &context.ledger)),
     );
     let mut health = report.health;
-    for fresh in tested? {
+    health.problems.extend(tested.as_ref().err().cloned());
+    for fresh in tested.into_iter().flatten() {
         health.checked.retain(|saved| saved.check != fresh.check);
         health.checked.push(fresh);
     }

@@ -22,7 +22,7 @@ pub async fn run(cleanup: &Cleanup) -> Result<()> {
         Cleanup::MountsBelow(directory) => mounts::unmount_below(directory).await?,
         Cleanup::KubernetesRules => iptables::remove_kubernetes_rules().await?,
         Cleanup::Tables(names) => host::nftables::remove_tables(names).await?,
-        Cleanup::SelfTest => warn_on_failure(self_test::remove_leftovers().await),
+        Cleanup::SelfTest => warn_on_failure(self_test::wait_and_remove_leftovers().await),
         Cleanup::Tunnel => tunnel::remove_node().await?,
         Cleanup::BridgeFiltering => warn_on_failure(kernel::unload_bridge_filter().await),
         Cleanup::GpuDriver => host::nvidia::unload_driver().await,

@@ -6,6 +6,7 @@ use std::time::Duration;
 use artifacts::files;
 use host::images;
 use host::units::{self, Unit};
+use model::components::containerd;
 use model::config::Kubelet;
 use model::resource::Probe;
 use model::{Problem, Result, paths};
@@ -13,6 +14,7 @@ use net::Http;
 use overlay::control::{self, Request, Status};
 use tokio::time::{sleep, timeout};
 
+use super::torn_state;
 use crate::state::NodeSnapshot;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -24,7 +26,13 @@ pub async fn check(probe: &Probe, local: &Http) -> Result<(), String> {
     let cause = |problem: Problem| problem.cause;
     match probe {
         Probe::Kubelet(kubelet) => kubelet_health(local, kubelet).await,
-        Probe::Cri => images::health().await,
+        Probe::Cri => {
+            let databases = containerd::databases(&images::sandbox_settings());
+            if torn_state::any_is_rebuildable(&databases).await {
+                return Err("one of its databases is torn".into());
+            }
+            images::health().await
+        }
         Probe::FirewallSocket => firewall::control::status().await.map(drop).map_err(cause),
         Probe::OverlaySocket => overlay_status().await.map(drop).map_err(cause),
     }

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use artifacts::files::{self, Explain};
-use host::{images, remove_tree, shims};
+use host::{images, shims};
 use model::components::pod_network::CNI_CACHE;
 use model::state_file::{Format, NeededBy, RebuildableState};
 use model::{Result, paths};
@@ -17,12 +17,7 @@ const WRITE_TIME: Duration = Duration::from_secs(10);
 /// What running containers depend on is left. The service then fails, and `status` quotes its error.
 pub async fn set_aside(states: &[RebuildableState]) -> Result<()> {
     for state in states {
-        let contents = state.files.iter().map(|(path, format)| read(path, *format));
-        // A file that the disk cannot read is not known to be torn.
-        let Ok(contents) = contents.collect::<io::Result<Vec<_>>>() else { continue };
-        if !state.is_torn(&contents) || is_in_use(&state.needed_by).await? {
-            continue;
-        }
+        let Some(contents) = contents_if_rebuildable(state).await? else { continue };
         // After a kill in between, the torn file must still be there to be found.
         let is_whole = |path: &&_| {
             let mut held = state.files.iter().zip(&contents);
@@ -36,6 +31,27 @@ pub async fn set_aside(states: &[RebuildableState]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// containerd opens its snapshotter's database only for the first container, and so runs with a torn one.
+pub async fn any_is_rebuildable(states: &[RebuildableState]) -> bool {
+    for state in states {
+        if matches!(contents_if_rebuildable(state).await, Ok(Some(_))) {
+            return true;
+        }
+    }
+    false
+}
+
+/// `None` unless the state is torn, and nobody would lose by a fresh start.
+async fn contents_if_rebuildable(state: &RebuildableState) -> Result<Option<Vec<Option<Vec<u8>>>>> {
+    let contents = state.files.iter().map(|(path, format)| read(path, *format));
+    // A file that the disk cannot read is not known to be torn.
+    let Ok(contents) = contents.collect::<io::Result<Vec<_>>>() else { return Ok(None) };
+    if !state.is_torn(&contents) || is_in_use(&state.needed_by).await? {
+        return Ok(None);
+    }
+    Ok(Some(contents))
 }
 
 fn read(path: &Path, format: Format) -> io::Result<Option<Vec<u8>>> {
@@ -60,8 +76,9 @@ async fn is_in_use(needed_by: &NeededBy) -> Result<bool> {
 fn rename(path: &Path) -> Result<()> {
     let mut aside = path.as_os_str().to_owned();
     aside.push(paths::TORN_SUFFIX);
-    if Path::new(&aside).is_dir() {
-        remove_tree::remove(Path::new(&aside))?;
+    // The owner may still want what an earlier directory holds.
+    while Path::new(&aside).is_dir() {
+        aside.push(paths::TORN_SUFFIX);
     }
     fs::rename(path, &aside).or_explain("set aside", path)?;
     tracing::warn!("{} belongs to torn state, and is now {}", path.display(), aside.display());

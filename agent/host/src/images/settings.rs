@@ -4,8 +4,9 @@ use std::path::Path;
 
 use artifacts::files;
 use model::redact::Redactor;
+use model::runtime::SandboxSettings;
 use model::runtime::fragments::Files;
-use model::{Problem, Result, text};
+use model::{Problem, Result, paths, text};
 
 use crate::process::Command;
 
@@ -39,6 +40,10 @@ impl Files for SettingsFiles {
         let found = matches.flatten().filter(|path| path.is_file());
         Ok(found.map(|path| path.to_string_lossy().into_owned()).collect())
     }
+}
+
+pub fn sandbox_settings() -> SandboxSettings {
+    SandboxSettings::parse(&crate::system_files::text(paths::CONTAINERD_CONFIG))
 }
 
 /// Has containerd read a configuration, so that a broken one never replaces one that works.

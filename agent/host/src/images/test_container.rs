@@ -38,10 +38,6 @@ async fn on_container<Reply: Message + Default + 'static>(
     call(CONTAINERD_NAMESPACE, method, Named { name: CONTAINER_NAME.into() }).await
 }
 
-pub fn settings() -> SandboxSettings {
-    SandboxSettings::parse(&system_files::text(paths::CONTAINERD_CONFIG))
-}
-
 /// Leaves the container as far as it has come, for [`remove`].
 pub async fn start(settings: &SandboxSettings, image: &ImageDetails) -> Result<()> {
     let rootfs = snapshot(settings, image).await;

@@ -242,7 +242,7 @@ fn service(inputs: &Inputs) -> Built {
 
 /// containerd's database and its snapshotter's refer to each other, so they go together, and kubelet
 /// pulls the images again. Other snapshotters keep data outside their directory.
-fn databases(settings: &SandboxSettings) -> Vec<RebuildableState> {
+pub fn databases(settings: &SandboxSettings) -> Vec<RebuildableState> {
     if settings.snapshotter != "overlayfs" {
         return Vec::new();
     }

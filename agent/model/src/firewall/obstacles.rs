@@ -37,6 +37,8 @@ pub struct Obstacle {
     pub problem: Problem,
     /// The owner has written a rule for just this, as opposed to having a default.
     pub is_deliberate: bool,
+    /// And not only calls to kubelet.
+    pub blocks_pods: bool,
 }
 
 impl NodeTraffic<'_> {
@@ -142,7 +144,8 @@ impl NodeTraffic<'_> {
             format!("Run `{}`, and save those rules with your others.", commands.join("; ")),
         );
         let is_deliberate = drops.iter().all(|(_, dropped)| dropped.by_rule.is_some());
-        Some(Obstacle { problem, is_deliberate })
+        let blocks_pods = drops.iter().any(|(direction, _)| *direction == Direction::Forward);
+        Some(Obstacle { problem, is_deliberate, blocks_pods })
     }
 }
 

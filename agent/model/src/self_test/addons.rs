@@ -16,7 +16,8 @@ pub enum KubeProxy {
     Running,
     /// With kubelet's message.
     CannotPull(String),
-    /// With the pod's name.
+    /// It has had no sandbox for many minutes. This and the next have the pod's name.
+    Overdue(String),
     Failing(String),
 }
 
@@ -79,6 +80,11 @@ impl Addons<'_> {
                 format!("kube-proxy's image cannot be pulled: {message}"),
                 "Let this machine reach that registry, or give containerd a mirror.",
             )),
+            Some(KubeProxy::Overdue(pod)) => Outcome::Warn(Problem::new(
+                what,
+                "kube-proxy has not started for many minutes",
+                format!("`kubectl -n kube-system describe pod {pod}` says why."),
+            )),
             Some(KubeProxy::Failing(pod)) => Outcome::Fail(Problem::new(
                 what,
                 "kube-proxy fails to run on this machine",
@@ -105,7 +111,12 @@ impl Addons<'_> {
             )),
             ServiceCall::Failed(
                 _,
-                Some(KubeProxy::Absent | KubeProxy::CannotPull(_) | KubeProxy::Failing(_)),
+                Some(
+                    KubeProxy::Absent
+                    | KubeProxy::CannotPull(_)
+                    | KubeProxy::Overdue(_)
+                    | KubeProxy::Failing(_),
+                ),
             ) => Outcome::skip("it needs services to pass"),
             ServiceCall::Failed(failure, _) => Outcome::Warn(Problem::new(
                 "this machine cannot reach the cluster's DNS",

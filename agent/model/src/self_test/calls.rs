@@ -83,7 +83,7 @@ pub struct PodPath {
     pub is_restricted: bool,
 }
 
-const FIREWALL_FIX: &str = "Find the rule with `nft list ruleset` and `iptables-save`, and let the interface graft-pods pass it. Also check `ip rule` and `sysctl -ar '\\.(forwarding|rp_filter)$'`.";
+const FIREWALL_FIX: &str = "Find the rule with `nft list ruleset` and `iptables-save`, and let the interface graft-pods pass it. Also check `ip rule` and `sysctl -ar '\\.(forwarding|rp_filter)$'`. If it is intended, add --skip self-test.";
 const NAT_FIX: &str = "Find the rule in the nat table's POSTROUTING chain that takes the pods' packets ahead of NODEGRAFT-POSTROUTING, and leave the pod CIDR out of it.";
 
 impl PodCall {

@@ -7,7 +7,7 @@ use model::self_test::Part;
 use super::part_result::PartResult;
 
 pub async fn run() -> PartResult {
-    let settings = test_container::settings();
+    let settings = images::sandbox_settings();
     if !settings.uses_runc_shim() {
         let reason = format!("the default runtime is {}", settings.runtime_type);
         return PartResult::skipped(Part::Container, &reason);

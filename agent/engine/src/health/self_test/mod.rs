@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use model::Result;
-use model::health::Finding;
+use model::health::{Finding, State};
 use model::self_test::{Part, Run};
 
 use self::part_result::PartResult;
@@ -21,6 +21,7 @@ pub use self::saved::{FINDINGS_PATH, findings};
 use self::session::Session;
 pub use self::session::clean_up_after_kill;
 pub use self::subject::Subject;
+use crate::state::StateDir;
 
 /// Somebody is waiting, so the cluster is soon asked why a Service is silent.
 const ASK_SOON: Duration = Duration::from_millis(20);
@@ -29,7 +30,11 @@ const ASK_LATE: Duration = Duration::from_secs(1);
 
 /// Runs the parts now, after a test that another process has begun.
 pub async fn run(subject: &Subject<'_>, parts: &[Part]) -> Result<Vec<Finding>> {
-    run_in(Session::begin().await?, subject, parts, ASK_SOON).await
+    let session = Session::begin().await?;
+    if matches!(State::of(&StateDir::system().ledger()?), State::Removing | State::Absent) {
+        return Ok(Vec::new());
+    }
+    run_in(session, subject, parts, ASK_SOON).await
 }
 
 /// Runs the parts that are due, unless another process is at it.

@@ -4,9 +4,9 @@ use std::net::{IpAddr, SocketAddr, SocketAddrV4};
 use std::time::Duration;
 
 use firewall::test_port::{self, TestPort};
-use host::images::test_container;
-use host::interfaces;
 use host::netlink::conntrack;
+use host::{images, interfaces};
+use model::Problem;
 use model::config::Artifacts;
 use model::firewall::FirewallSettings;
 use model::health::{Outcome, Verdict};
@@ -50,6 +50,9 @@ pub async fn run_with_host(subject: &Subject<'_>, ask_after: Duration) -> [PartR
         Ok(port) => {
             let caller = Caller { port, path: network.path };
             result.outcomes = caller.call_all(subject, &answering, outside, name_server).await;
+            if let Some(problem) = ipv6_only(&subject.dns.resolv_conf) {
+                result.outcomes[3] = Outcome::Warn(problem);
+            }
             result.is_put_off = on_host.is_put_off;
         }
         Err(problem) => result.outcomes[0] = Outcome::Fail(problem.clone()),
@@ -93,7 +96,7 @@ async fn outside_host(subject: &Subject<'_>, settings: &FirewallSettings) -> Opt
     let mut servers = subject.config.hubs.clone();
     servers.push(format!("{api_host}:{api_port}"));
     if !matches!(subject.config.artifacts, Artifacts::Bundle(_))
-        && let Some(image) = test_container::settings().pause_image
+        && let Some(image) = images::sandbox_settings().pause_image
         && let Some((registry, _)) = image.split_once('/')
     {
         servers.push(if registry.contains(':') {
@@ -126,6 +129,19 @@ async fn outside_host(subject: &Subject<'_>, settings: &FirewallSettings) -> Opt
         None
     };
     timeout(SEARCH_TIMEOUT, search).await.ok()?
+}
+
+fn ipv6_only(resolv_conf: &str) -> Option<Problem> {
+    let servers = self_test::pods_name_servers(&interfaces::all_name_servers_in(resolv_conf));
+    (!servers.is_empty() && servers.iter().all(IpAddr::is_ipv6)).then(|| {
+        Problem::new(
+            "pods cannot reach this machine's name server",
+            format!(
+                "{resolv_conf} lists only IPv6 addresses, and the built-in network has only IPv4"
+            ),
+            "Add a name server that has an IPv4 address.",
+        )
+    })
 }
 
 /// It asks for a name that the machine looks up anyway.

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use artifacts::store;
 use model::Result;
-use model::health::Finding;
+use model::health::{Finding, Outcome};
 use model::self_test::Schedule;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -27,10 +27,19 @@ pub fn findings() -> Vec<Finding> {
     load::<Saved>(FINDINGS_PATH).findings
 }
 
-/// Replaces the findings of the same checks.
+/// Replaces the findings of the same checks. A cause may quote a number that grows with each run, and
+/// each write wakes the daemon, so a failure that stands keeps its words.
 pub fn save_findings(new: &[Finding]) -> Result<()> {
     let mut findings = findings();
-    if new.iter().all(|finding| findings.contains(finding)) {
+    let is_known = |new: &Finding| {
+        findings.iter().any(|old| match (&old.outcome, &new.outcome) {
+            (Outcome::Fail(before), Outcome::Fail(now)) => {
+                old.check == new.check && before.what == now.what && before.fix == now.fix
+            }
+            _ => old == new,
+        })
+    };
+    if new.iter().all(is_known) {
         return Ok(());
     }
     findings.retain(|old| !new.iter().any(|finding| finding.check == old.check));

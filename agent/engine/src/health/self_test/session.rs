@@ -8,9 +8,8 @@ use host::lock::Lock;
 use model::{Problem, Result};
 use tokio::process::{Child, Command};
 
-use crate::services::self_test::remove_leftovers;
+use crate::services::self_test::{LOCK, remove_leftovers};
 
-const LOCK: &str = "/run/nodegraft/self-test.lock";
 const HOLDER: &str = "nodegraft's self-test";
 /// The subcommand that runs [`clean_up_after_kill`].
 const CLEANUP_COMMAND: &str = "clean-self-test";

@@ -48,7 +48,10 @@ impl<'a> Subject<'a> {
             api,
             dns: PodDns::of(&inputs.facts, cluster, &config.kubelet),
             firewall: inputs.firewall_settings(),
-            has_deliberate_denial: obstacles.iter().flatten().any(|each| each.is_deliberate),
+            has_deliberate_denial: obstacles
+                .iter()
+                .flatten()
+                .any(|each| each.is_deliberate && each.blocks_pods),
             owners_rules: Digest::of(format!("{tables:?}")),
         })
     }
