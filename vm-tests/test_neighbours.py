@@ -98,13 +98,15 @@ def test_a_policy_holds_through_an_ipvs_service(lab: Lab, node: Candidate) -> No
 
 
 def test_the_self_test_passes_on_cgroup_v2_and_with_ipvs(node: Candidate) -> None:
-    def results() -> dict[str, str]:
+    def passed() -> set[str]:
         output = node.vm.run("nodegraft", "debug", "-o", "json", check=False).stdout
-        return {check["name"]: check["result"] for check in json.loads(output)["checks"]}
+        results = {check["name"]: check["result"] for check in json.loads(output)["checks"]}
+        assert "fail" not in {results[name] for name in wanted}, output
+        return {name for name, result in results.items() if result == "pass"}
 
-    wanted = ("container", "services", "pod-network", "pod-services", "pod-default-dns")
-    found = results()
-    assert {name: found[name] for name in wanted} == dict.fromkeys(wanted, "pass")
+    wanted = {"container", "services", "pod-network", "pod-services", "pod-default-dns"}
+    # A call that an emulated CPU cannot make in time is skipped.
+    node.vm.wait_for("each check to pass", lambda: wanted <= passed())
 
 
 def test_pods_run_under_our_apparmor_profile(node: Candidate) -> None:

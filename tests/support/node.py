@@ -17,6 +17,7 @@ from support.joined import spec
 
 DAY = 86400
 TIMEOUT = 180
+NO_COREDNS = "the cluster has no CoreDNS"
 METRICS = "127.0.0.1:9641"
 KUBECTL = "/usr/local/bin/kubectl"
 """Nothing on the node runs it, so damage to it disturbs nothing else."""
@@ -36,6 +37,15 @@ def names(changes: list[Any]) -> set[str]:
 def words(problems: list[Any]) -> str:
     assert all(each["what"] and each["cause"] and each["fix"] for each in problems), problems
     return "\n".join(f"{each['what']}: {each['cause']}. {each['fix']}" for each in problems)
+
+
+def beside_coredns(warnings: list[Any]) -> list[Any]:
+    """The lab's cluster has none, of which every node warns."""
+    return [each for each in warnings if NO_COREDNS not in str(each)]
+
+
+def warnings_in(log: str) -> list[str]:
+    return beside_coredns([line for line in log.splitlines() if "warning" in line])
 
 
 def report_of(machine: Machine, verb: str) -> Any:

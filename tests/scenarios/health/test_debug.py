@@ -24,6 +24,8 @@ CHECKS = (
     *("access-entry", "api-addresses", "version-skew", "node-ip", "mtu", "node"),
     *("serving-certificate", "overlay", "network-policy", "drift", "preflight"),
     *("credentials", "firewall", "node-class", "gpus", "upgrade", "daemon", "repair"),
+    *("container", "resolv-conf", "services", "cluster-dns"),
+    *("pod-network", "pod-services", "pod-cluster-dns", "pod-default-dns"),
 )
 UP_TO_THE_HOST = {"limits", "ntp"}
 STS = f"sts.{at.REGION}.amazonaws.com"
@@ -34,6 +36,7 @@ SERVING_CERTIFICATE = "/var/lib/kubelet/pki/kubelet-server-current.pem"
 def shared_node(lab: Lab) -> Iterator[ManagedNode]:
     with joined_for_module(lab, overlay=True) as node:
         lab.cluster.wait_until_serving(node.name)
+        node.wait("kube-proxy", lambda: debug(node.machine)["services"]["result"] == "pass")
         yield node
 
 
@@ -63,8 +66,14 @@ def test_a_good_node_passes_and_is_left_as_it_was(managed_node: ManagedNode) -> 
     machine = managed_node.machine
     files = fingerprint(machine, state=True)
     checks = debug(machine)
-    assert having(checks, "fail", "warn") <= UP_TO_THE_HOST, checks
-    assert having(checks, "skip") <= {"preflight", "proxy", "gpus", *UP_TO_THE_HOST}
+    assert having(checks, "fail", "warn") - UP_TO_THE_HOST == {"cluster-dns"}, checks
+    assert having(checks, "skip") <= {
+        "preflight",
+        "proxy",
+        "gpus",
+        "pod-cluster-dns",
+        *UP_TO_THE_HOST,
+    }
     table = machine.sh("nodegraft debug --no-color")
     assert [name for name in CHECKS if name not in table] == []
     assert "\x1b" not in table

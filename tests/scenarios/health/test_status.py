@@ -12,7 +12,7 @@ from lab.machine import USER, Machine
 from lab.nodeconfig import CERTIFICATE_PATH, KEY_PATH
 from support.credential_clients import epoch
 from support.driver import fingerprint, invocations, pause_repair, refusal
-from support.node import DAY, KUBECTL, ManagedNode, names, outage, report_of, words
+from support.node import DAY, KUBECTL, ManagedNode, beside_coredns, names, outage, report_of, words
 
 SYSCTL = "net.ipv4.ip_forward"
 
@@ -41,6 +41,7 @@ def test_a_healthy_node_in_each_format(managed_node: ManagedNode) -> None:
     assert all(word in table for word in (managed_node.name, CLUSTER_VERSION, "Ready"))
 
     assert epoch(status.pop("credentials_until")) > time.time()
+    assert beside_coredns(status.pop("warnings")) == []
     assert status == {
         "name": managed_node.name,
         "kubernetes": CLUSTER_VERSION,
@@ -49,7 +50,7 @@ def test_a_healthy_node_in_each_format(managed_node: ManagedNode) -> None:
         "node": "Ready",
         "repair_mode": "auto",
         "paused_until": None,
-        **{each: [] for each in ("gpus", "repaired", "drift", "problems", "warnings")},
+        **{each: [] for each in ("gpus", "repaired", "drift", "problems")},
     }
 
 
@@ -149,7 +150,7 @@ def test_a_certificate_is_warned_of_thirty_days_ahead(lab: Lab, managed_node: Ma
         )
 
     install_certificate(31)
-    assert managed_node.status()["warnings"] == []
+    assert beside_coredns(managed_node.status()["warnings"]) == []
     assert managed_node.events("CertificateExpiring") == []
 
     install_certificate(29)

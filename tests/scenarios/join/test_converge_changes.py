@@ -21,6 +21,7 @@ from support.driver import (
     refusal,
 )
 from support.joined import JoinedNode, join, joined_node
+from support.node import warnings_in
 
 pytestmark = pytest.mark.preinstalled
 
@@ -65,7 +66,7 @@ def test_labels_and_taints_change_with_no_restart(lab: Lab, machine: Machine) ->
         lab.kubectl(*advice.split())
     keys = {each["key"] for each in joined.node()["spec"]["taints"]}
     assert keys & {"old", "dedicated"} == {"dedicated"}
-    assert "warning" not in machine.run(*init_command()).stderr
+    assert warnings_in(machine.run(*init_command()).stderr) == []
     assert invocations(machine) == units
 
 

@@ -19,11 +19,13 @@ from lab.nodeconfig import Provider
 from support.assertions import booted_machine
 from support.driver import SAVED_CONFIG, fingerprint, init, init_command, invocations, pause_repair
 from support.joined import PROVIDERS, JoinedNode, slots_used
+from support.node import warnings_in
 from support.runtimes import package_of, running_binary
 
 SUMMARY_FIELDS = [
     *("name", "status", "os", "kernel", "architecture", "kubelet", "container_runtime"),
     *("cpu", "cpu_allocatable", "memory", "memory_allocatable", "region", "zone", "ready_after"),
+    "self_test",
 ]
 SYSCTLS = {
     "vm.overcommit_memory": "1",
@@ -123,7 +125,8 @@ def test_the_summary_describes_the_node_in_every_format(lab: Lab, first: FirstJo
     assert table["Kubelet"] == status["nodeInfo"]["kubeletVersion"]
     assert "downloading kubelet" in first.stderr
     assert "downloading" not in first.stdout
-    assert not re.search(r"^(warning|error)|\x1b", first.stderr, re.MULTILINE), first.stderr
+    assert not re.search(r"^error|\x1b", first.stderr, re.MULTILINE), first.stderr
+    assert warnings_in(first.stderr) == []
 
     for output_format, parse in (("json", json.loads), ("yaml", yaml.safe_load)):
         text = machine.run(*init_command("-o", output_format)).stdout
@@ -131,6 +134,7 @@ def test_the_summary_describes_the_node_in_every_format(lab: Lab, first: FirstJo
         summary = parse(text)
         assert list(summary) == SUMMARY_FIELDS
         assert isinstance(summary.pop("ready_after"), float)
+        assert {"name": "container", "result": "pass"}.items() < summary.pop("self_test")[0].items()
         assert summary == {
             "name": name,
             "status": "Ready",
@@ -219,7 +223,7 @@ def test_labels_and_taints_come_from_the_file_and_from_flags(lab: Lab, machine: 
     machine.run("rm", config.path)
     before = fingerprint(machine, state=True), invocations(machine), joined.labels()
     again = machine.run(*init_command(config=None))
-    assert "warning" not in again.stderr
+    assert warnings_in(again.stderr) == []
     assert (fingerprint(machine, state=True), invocations(machine), joined.labels()) == before
     assert slots_used(lab, config) == 1
 

@@ -61,6 +61,11 @@ def test_flannel() -> None:
             lab.kubectl("patch", "node", node.name, f"--patch={json.dumps(cidr)}")
         lab.cluster.apply(*objects)
         wait_for_pods(lab, "kube-flannel", "app=flannel", len(nodes))
+        # flannel has appended a rule to FORWARD, and our jump moves behind it, once.
+        for node in nodes:
+            assert reaches(node.pod, at.WEB, 443)
+            repaired = report_of(node.machine, "repair")["repaired"]
+            assert {each["kind"] for each in repaired} <= {"firewall-policy"}
         check_pod_network(nodes)
 
 

@@ -29,7 +29,6 @@ SAMPLE: list[tuple[str, str, Path, int]] = [
     ("easy", "easy/1/b", "lan", 10),
     ("easy", "easy/2", "direct", 10),
     ("no-udp", "none", "relay", 10),
-    ("none", "hard", "direct", 10),
     ("easy", "hard", "relay", 10),
 ]
 

@@ -19,7 +19,7 @@ from lab.instance import Lab
 from lab.machine import Machine
 from lab.nodeconfig import NodeConfig, Provider
 from lab.product import previous_binary, product_binary
-from support.driver import STATE_DIRECTORY, error_of, init
+from support.driver import STATE_DIRECTORY, error_of, init, init_command, refusal
 from support.host_firewall import SSH_PORT, assert_works, configure_sshd
 from support.node import ManagedNode, words
 from support.overlay_cluster import OverlayNode
@@ -236,8 +236,9 @@ def test_a_fleet_moves_to_this_build_with_nothing_lost(first: str, packages: Pac
         assert not any("stale" in node.machine.read(CONTAINERD_CONFIG) for node in nodes)
 
         # The last release folded the flags into the saved file, and kept the activation code there.
+        # `init` takes up the owner's stale drop-in, and its self-test finds the missing runtime.
         for node, then in zip(nodes, before, strict=True):
-            assert init(node.machine)["name"] == then["name"]
+            assert "cannot start a container" in refusal(node.machine, *init_command()[1:])
             assert node.what_must_stay() == then
             assert "stale" in node.machine.read(CONTAINERD_CONFIG)
             assert ledger_format(node.machine) == 2

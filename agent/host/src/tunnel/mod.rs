@@ -41,6 +41,9 @@ pub async fn prepare_node(node: &Tunnel) -> Result<()> {
     let owner = accounts::uid(OVERLAY_ACCOUNT)?;
     let tunnel = node.clone();
     blocking(move || routing::configure_node(&tunnel, owner)).await?;
+    if node.pod_cidr.is_some() {
+        pod_addresses::keep_private()?;
+    }
     nat::apply(node).await
 }
 

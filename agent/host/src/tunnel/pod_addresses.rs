@@ -40,6 +40,12 @@ fn directory() -> PathBuf {
     Path::new(IPAM_DIR).join(NETWORK)
 }
 
+/// The plugin would make its directory readable for all.
+pub(super) fn keep_private() -> Result<()> {
+    files::make_directory(Path::new(IPAM_DIR), 0o700)?;
+    files::set_mode(Path::new(IPAM_DIR), 0o700)
+}
+
 pub(super) fn are_within(cidr: Option<Ipv4Net>) -> bool {
     outside(&directory(), cidr).is_empty()
 }
