@@ -65,7 +65,10 @@ def compiled(scratch: Path, source: str, *flags: str) -> bytes:
 
 
 def pack_driver(pool: Path, version: str) -> None:
-    flags = ("-shared", "-fPIC", "-Wl,-soname,libnvidia-ml.so.1", f'-DVERSION="{version}"')
+    flags = ["-shared", "-fPIC", "-Wl,-soname,libnvidia-ml.so.1", f'-DVERSION="{version}"']
+    if version == OLDER:
+        # It stands for the drivers from before that call.
+        flags.append("-DWITHOUT_MEMORY_INFO")
     library = f"libnvidia-ml.so.{version}"
     files: Files = {
         f"{LIBRARIES}/{library}": compiled(pool / "out", (SOURCES / "nvml.c").read_text(), *flags),

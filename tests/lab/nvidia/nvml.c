@@ -116,6 +116,7 @@ int nvmlDeviceGetPciInfo_v3(struct gpu *gpu, struct pci_info *info) {
     return copy(info->legacy_id, sizeof info->legacy_id, info->bus_id + 4);
 }
 
+#ifndef WITHOUT_MEMORY_INFO
 int nvmlDeviceGetMemoryInfo_v2(struct gpu *gpu, struct memory *memory) {
     REQUIRE(gpu);
     if (memory->version != (sizeof *memory | 2 << 24)) return ARGUMENT_VERSION_MISMATCH;
@@ -123,6 +124,7 @@ int nvmlDeviceGetMemoryInfo_v2(struct gpu *gpu, struct memory *memory) {
     memory->reserved = memory->used = 0;
     return SUCCESS;
 }
+#endif
 
 int nvmlDeviceGetMigMode(struct gpu *gpu, unsigned *current, unsigned *pending) {
     (void)current, (void)pending;

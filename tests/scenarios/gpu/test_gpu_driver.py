@@ -93,6 +93,7 @@ def test_a_gpu_driver_that_is_there_is_kept(lab: Lab, machine: Machine) -> None:
     node, log = join_with(lab, machine, [gpu.L4])
     assert f"keeping the NVIDIA driver {OLDER}" in log
     assert (offered(node), gpu_labels(node)["driver-version"]) == ((1, 1), OLDER)
+    assert "memory-mib" not in gpu_labels(node)
     uninstall(machine, SKIP_CHECKS)
     assert nvidia_packages(machine) == theirs
 

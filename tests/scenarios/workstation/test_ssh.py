@@ -130,6 +130,9 @@ def test_a_dropped_connection_does_not_stop_the_join(
         held.wait()
         for machine in (one, workstation.machine):
             assert config.activation.code not in machine.sh("ps -eww -o args")
+        # SELinux would confine a unit that starts with a shell.
+        job = ("systemctl", "show", "--property=ExecStart", "nodegraft-job-*")
+        assert "path=/usr/bin/env " in one.run(*job).stdout
         one.sh("pkill -KILL -f '^sshd: root'")
         assert command.stderr
         assert any("connection was lost" in line for line in command.stderr)

@@ -7,10 +7,11 @@ pub const MANUFACTURER: (&str, &str) = ("nodegraft.io/accelerator-manufacturer",
 
 /// A failed GPU counts: they describe the machine, and kubelet knows what is free. Of several
 /// models the memory is the least, which any pod can count on.
+/// A GPU that does not report its own has 0.
 pub fn labels(inventory: &Inventory) -> Vec<(String, String)> {
     let Some(first) = inventory.gpus.first() else { return Vec::new() };
     let alike = inventory.gpus.iter().all(|gpu| gpu.model == first.model);
-    let memory = inventory.gpus.iter().map(|gpu| gpu.memory_mib).min();
+    let memory = inventory.gpus.iter().map(|gpu| gpu.memory_mib).min().filter(|least| *least > 0);
     let values = [
         ("model", Some(if alike { first.model.clone() } else { "mixed".into() })),
         ("count", Some(inventory.gpus.len().to_string())),
