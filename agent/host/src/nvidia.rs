@@ -59,7 +59,7 @@ pub async fn find() -> NvidiaFacts {
         next_kernel: if library.is_some() { next_kernel().await } else { None },
         library,
         kernel_series: kernel_series(&packages),
-        has_dkms_package: packages.iter().any(|name| name.contains("dkms")),
+        has_dkms_package: packages.iter().any(|name| builds_module(name)),
         apt_sources: foreign_sources(),
         inventory: inventory(),
         ..NvidiaFacts::default()
@@ -158,6 +158,11 @@ async fn kernel_packages() -> Vec<String> {
     let ask = async { query.output().await.map(|output| output.stdout).unwrap_or_default() };
     let output = cached("kernel-packages", status, ask).await;
     output.lines().filter_map(|line| line.strip_prefix("installed ")).map(str::to_owned).collect()
+}
+
+/// Ubuntu's `nvidia-headless-no-dkms` packages come with the precompiled module.
+fn builds_module(package: &str) -> bool {
+    package.contains("dkms") && !package.contains("no-dkms")
 }
 
 fn kernel_series(packages: &[String]) -> Vec<String> {

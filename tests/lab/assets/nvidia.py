@@ -64,6 +64,11 @@ def compiled(scratch: Path, source: str, *flags: str) -> bytes:
     return content
 
 
+def kernel_module(scratch: Path, version: str) -> bytes:
+    information = f'char about[] __attribute__((section(".modinfo"))) = "version={version}";'
+    return compiled(scratch / "out", information, "-c")
+
+
 def pack_driver(pool: Path, version: str) -> None:
     flags = ["-shared", "-fPIC", "-Wl,-soname,libnvidia-ml.so.1", f'-DVERSION="{version}"']
     if version == OLDER:
@@ -77,9 +82,8 @@ def pack_driver(pool: Path, version: str) -> None:
     pack(pool, "libnvidia-ml1", version, files)
     pack(pool, "nvidia-driver-cuda", version, {}, Depends=f"libnvidia-ml1 (= {version}-1)")
 
-    information = f'char about[] __attribute__((section(".modinfo"))) = "version={version}";'
     files = {
-        "usr/src/nvidia/nvidia.ko": compiled(pool / "out", information, "-c"),
+        "usr/src/nvidia/nvidia.ko": kernel_module(pool, version),
         "DEBIAN/postinst": BUILD,
         "DEBIAN/prerm": UNBUILD,
     }

@@ -38,6 +38,46 @@ def test_ubuntu_builds_the_gpu_module_where_none_is_precompiled(lab: Lab, machin
     assert nvidia_packages(machine) == {}
 
 
+def test_ubuntus_kernel_is_held_while_the_gpu_module_is_precompiled(
+    lab: Lab, machine: Machine, tmp_path: Path
+) -> None:
+    def publish(name: str, version: str, files: nvidia.Files) -> None:
+        nvidia.pack(tmp_path, name, version, files)
+        for package in tmp_path.glob("*.deb"):
+            machine.write(f"/srv/archive/{package.name}", package.read_bytes())
+        machine.write("/srv/archive/Packages", run("apt-ftparchive", "packages", ".", cwd=tmp_path))
+        machine.sh("apt-get -qq update")
+
+    def kernel_would_move() -> bool:
+        return "Inst linux-image-generic" in machine.sh("apt-get --simulate dist-upgrade")
+
+    dress(machine, "ubuntu-24.04")
+    archives = (f"https://{at.CUDA_HOST}/{nvidia.CUDA_PATH} /", "file:/srv/archive ./")
+    lines = "".join(f"deb [trusted=yes] {archive}\n" for archive in archives)
+    machine.write("/etc/apt/sources.list.d/archive.list", lines)
+    no_dkms = "/etc/apt/preferences.d/a-no-dkms"
+    machine.write(no_dkms, "Package: nvidia-dkms-*\nPin: version *\nPin-Priority: -1\n")
+    kernel, module = platform.release(), nvidia.kernel_module(tmp_path, nvidia.VERSION)
+    files: nvidia.Files = {
+        # The lab's modprobe looks only there.
+        f"lib/modules/{kernel}/updates/dkms/nvidia.ko": module,
+        "DEBIAN/postinst": "#!/bin/sh\ndepmod 2>/dev/null\n",
+    }
+    publish(f"linux-modules-nvidia-580-server-open-{kernel}", nvidia.VERSION, files)
+    publish("linux-image-generic", "1", {})
+    machine.sh("apt-get -qqy install linux-image-generic kmod")
+    node, _ = join_with(lab, machine, [gpu.L4])
+    assert offered(node) == (1, 1)
+
+    publish("linux-image-generic", "2", {})
+    assert not kernel_would_move()
+    assert "the kernel gets no updates" in machine.run("nodegraft", "status").stdout
+
+    machine.run("rm", no_dkms)
+    machine.sh("apt-get -qqy install nvidia-dkms-580-server-open")
+    node.wait("the end of the hold", kernel_would_move)
+
+
 def test_dnf_installs_holds_and_removes_the_gpu_driver(lab: Lab, new_machine: Fleet) -> None:
     debs = nvidia.repositories()
     rpms = cached(build_nvidia_rpms, debs, Path(platform.release()))
