@@ -32,7 +32,7 @@ struct Service<'a> {
 
 /// `ready` is called once the saved rules are in force. It does not wait for a hub.
 pub async fn run(ready: impl FnOnce()) -> Result<()> {
-    host::detect::require_root("firewall-service")?;
+    host::accounts::require_root("firewall-service")?;
     let saved =
         settings::saved().map_err(|problem| problem.during("the host and its pods are closed"));
     let settings_failure = saved.as_ref().err().cloned();

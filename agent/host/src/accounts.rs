@@ -4,6 +4,18 @@ use model::{Problem, Result};
 
 use crate::process::Command;
 
+pub fn require_root(command: &str) -> Result<()> {
+    let user = nix::unistd::geteuid();
+    if user.is_root() {
+        return Ok(());
+    }
+    Err(Problem::new(
+        format!("`nodegraft {command}` must run as root"),
+        format!("it runs as user {user}, who cannot read or change the node's files"),
+        "Run it again with sudo.",
+    ))
+}
+
 pub fn exists(name: &str) -> bool {
     is_listed("/etc/passwd", name)
 }

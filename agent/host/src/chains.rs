@@ -34,7 +34,7 @@ pub async fn apply(wanted: &Chains) -> Result<()> {
 
 /// At a boot. Without its file, the first repair puts them in.
 pub async fn load_saved() -> Result<()> {
-    crate::detect::require_root("load-chains")?;
+    crate::accounts::require_root("load-chains")?;
     let Some(saved) = saved()? else { return Ok(()) };
     if saved.keeps_dockers_policy {
         iptables::set_forward_policy("DROP").await?;

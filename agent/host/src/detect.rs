@@ -119,18 +119,6 @@ pub fn is_packaged() -> bool {
     Path::new(&paths::packaged_unit_file(paths::AGENT_UNIT)).exists()
 }
 
-pub fn require_root(command: &str) -> Result<()> {
-    let user = nix::unistd::geteuid();
-    if user.is_root() {
-        return Ok(());
-    }
-    Err(Problem::new(
-        format!("`nodegraft {command}` must run as root"),
-        format!("it runs as user {user}, who cannot read or change the node's files"),
-        "Run it again with sudo.",
-    ))
-}
-
 /// The running binary, even after its file has been replaced.
 pub fn own_binary() -> PathBuf {
     let link = Path::new("/proc/self/exe");

@@ -13,7 +13,7 @@ use crate::failure::Failure;
 use crate::output;
 
 fn identity(command: &str) -> model::Result<Identity> {
-    host::detect::require_root(command)?;
+    host::accounts::require_root(command)?;
     Identity::saved()
 }
 

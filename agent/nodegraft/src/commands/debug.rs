@@ -13,7 +13,7 @@ use crate::failure::Failure;
 use crate::output::{self, Format, Report};
 
 pub async fn run(Debug { source, bundle, printing, .. }: Debug) -> Result<(), Failure> {
-    host::detect::require_root("debug")?;
+    host::accounts::require_root("debug")?;
     let config = match source.config_source {
         Some(_) => Some(super::config::load(&source, &Overrides::default(), false).await?),
         None => None,

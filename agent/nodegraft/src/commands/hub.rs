@@ -12,7 +12,7 @@ pub async fn run(source: &str, command: HubCommand) -> Result<(), Failure> {
         HubCommand::Manifest => output::line(hub::MANIFEST.trim_end()),
         HubCommand::Run => {
             let config = load(source).await?;
-            host::detect::require_root("hub run")?;
+            host::accounts::require_root("hub run")?;
             hub::run(config, crate::daemon::announce_ready).await
         }
         HubCommand::Check(printing) => {

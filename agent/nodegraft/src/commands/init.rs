@@ -17,7 +17,7 @@ use crate::{console, output};
 pub async fn run(arguments: Init) -> Result<(), Failure> {
     let began = Instant::now();
     let skipped_by_kubeadm = arguments.kubeadm.check(arguments.node.token.as_deref())?;
-    host::detect::require_root("init")?;
+    host::accounts::require_root("init")?;
     let Init { node: node_flags, output_format, wait_timeout, skip, mirror, .. } = arguments;
     skip.warn_of_others("init", &[skips::RUN]);
     let overrides = Overrides {

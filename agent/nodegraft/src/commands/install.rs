@@ -8,7 +8,7 @@ use crate::failure::Failure;
 use crate::{console, output};
 
 pub async fn run(arguments: Install) -> Result<(), Failure> {
-    host::detect::require_root("install")?;
+    host::accounts::require_root("install")?;
     let Install { region, timeout, mirror, .. } = arguments;
     let published = match arguments.credential_provider.as_deref() {
         Some("token") => Artifacts::Upstream,

@@ -31,7 +31,7 @@ pub async fn run(command: OverlayCommand) -> Result<(), Failure> {
 }
 
 async fn ask<T: DeserializeOwned>(request: Request) -> Result<T> {
-    host::detect::require_root("overlay")?;
+    host::accounts::require_root("overlay")?;
     let absent = "Set spec.overlay.hub and run `nodegraft init`, or check `systemctl status nodegraft-overlay`.";
     control::ask(paths::OVERLAY_SOCKET, &request, absent).await
 }

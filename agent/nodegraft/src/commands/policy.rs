@@ -14,7 +14,7 @@ use crate::output::{self, Report, or_dash, row};
 pub async fn run(command: PolicyCommand) -> Result<(), Failure> {
     match command {
         PolicyCommand::Status(printing) => {
-            host::detect::require_root("policy status")?;
+            host::accounts::require_root("policy status")?;
             Ok(output::report(&control::status().await?, printing.output_format)?)
         }
         PolicyCommand::Explain { source, destination, cluster, printing } => {

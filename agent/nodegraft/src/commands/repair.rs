@@ -14,7 +14,7 @@ use crate::output::{self, Report, or_dash};
 use crate::summary::Plan;
 
 async fn reconcile(command: &str, caller: Caller) -> Result<NodeStatus, Failure> {
-    host::detect::require_root(command)?;
+    host::accounts::require_root(command)?;
     // `status` reports a busy package manager, as the daemon does. `repair` waits for it.
     let machine = super::this_machine(match caller {
         Caller::ReadOnly => Duration::ZERO,
@@ -34,7 +34,7 @@ pub async fn status(printing: &OutputFlags) -> Result<(), Failure> {
 }
 
 pub async fn run(Repair { dry_run, pause, resume, printing }: Repair) -> Result<(), Failure> {
-    host::detect::require_root("repair")?;
+    host::accounts::require_root("repair")?;
     if let Some(length) = pause {
         return Ok(output::line(&format!(
             "Repair is paused until {}.",

@@ -11,7 +11,7 @@ use crate::summary::Plan;
 pub async fn run(
     Uninstall { drain, deletions, timeout, skip, force, dry_run, printing }: Uninstall,
 ) -> Result<(), Failure> {
-    host::detect::require_root("uninstall")?;
+    host::accounts::require_root("uninstall")?;
     skip.warn_of_others("uninstall", &[skips::PODS, skips::NODE, skips::DEREGISTRATION]);
     let machine = super::this_machine(timeout);
     let options = UninstallOptions {

@@ -45,7 +45,7 @@ pub async fn run(arguments: Upgrade) -> Result<(), Failure> {
     if arguments.ssh.is_used() {
         return super::hosts::upgrade(arguments).await;
     }
-    host::detect::require_root("upgrade")?;
+    host::accounts::require_root("upgrade")?;
     let config = given_config(&arguments).await?;
     let Upgrade {
         skip,
@@ -132,7 +132,7 @@ async fn given_config(
 }
 
 async fn replace_agent(source: &str, arguments: &Upgrade) -> Result<(), Failure> {
-    host::detect::require_root("upgrade")?;
+    host::accounts::require_root("upgrade")?;
     let digest = arguments.sha256.as_deref().map(super::sha256).transpose()?;
     let options =
         SelfUpdateOptions { source: source.into(), digest, timeout: arguments.wait_timeout };
@@ -149,7 +149,7 @@ async fn replace_agent(source: &str, arguments: &Upgrade) -> Result<(), Failure>
 }
 
 pub async fn restore_agent() -> Result<(), Failure> {
-    host::detect::require_root("restore-agent")?;
+    host::accounts::require_root("restore-agent")?;
     Ok(self_update::restore(&super::this_machine(std::time::Duration::ZERO)).await?)
 }
 

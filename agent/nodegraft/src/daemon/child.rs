@@ -85,7 +85,7 @@ fn crashed(cause: impl ToString) -> Problem {
 
 /// `daemon --reconcile-once`.
 pub async fn reconcile_once() -> Result<(), Failure> {
-    host::detect::require_root("daemon")?;
+    host::accounts::require_root("daemon")?;
     // systemd kills only the daemon's main process, and an orphan would keep the converge lock.
     process::end_with_parent();
     let snapshot = serde_json::from_reader(std::io::stdin().lock()).map_err(|error| {

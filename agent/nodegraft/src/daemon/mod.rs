@@ -31,7 +31,7 @@ use crate::failure::Failure;
 const WORKER_STACK: usize = 8 << 20;
 
 pub async fn run() -> Result<(), Failure> {
-    host::detect::require_root("daemon")?;
+    host::accounts::require_root("daemon")?;
     let stop = host::signals::stop_requested()?;
     let shared = Arc::new(Shared::default());
     let worker_ended = start_worker(shared.clone())?;
