@@ -99,6 +99,9 @@ def test_the_daemon_finds_a_later_break_and_its_end(managed_node: ManagedNode) -
     managed_node.machine.sh(f"iptables -w -I {rule}")
     try:
         managed_node.wait_for_condition("False", "NeedsAttention", "name server")
+        status = managed_node.machine.run("nodegraft", "status", check=False)
+        assert (status.returncode, "name server" in status.stdout) == (1, True), status.stdout
+        managed_node.wait("the metric", lambda: managed_node.metrics()["healthy"] == 0)
     finally:
         managed_node.machine.sh(f"iptables -w -D {rule}")
     managed_node.wait_for_condition("True", "Healthy")
