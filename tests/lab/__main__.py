@@ -36,6 +36,11 @@ def parser() -> argparse.ArgumentParser:
     machine.add_argument("name")
     machine.add_argument("--site", help="its LAN")
     machine.add_argument("--nat", choices=get_args(Nat), help="what that site's router does")
+    machine.add_argument(
+        "--workstation",
+        action="store_true",
+        help="with the administrator's AWS keys and kubeconfig, and root SSH to its site",
+    )
     config = add("config", help="write /root/node.yaml on a machine")
     config.add_argument("name")
     config.add_argument("--provider", required=True, choices=get_args(Provider))
@@ -87,7 +92,12 @@ def main() -> None:
         case "down":
             lab.down()
         case "machine":
-            lab.new_machine(arguments.name, site=arguments.site, nat=arguments.nat)
+            lab.new_machine(
+                arguments.name,
+                site=arguments.site,
+                nat=arguments.nat,
+                workstation=arguments.workstation,
+            )
         case "config":
             machine = lab.machine(arguments.name)
             lab.config(

@@ -42,6 +42,8 @@ class Cluster:
     address: str = at.API
     host: str = at.API_HOST
     """As nodes dial it."""
+    reachable_by_address: bool = True
+    """If machines cannot reach `address`, the administrator's kubeconfig has `host`."""
     verifies_kubelets: bool = True
     """As EKS does, and kubeadm does not."""
     dns: str = str(at.SERVICES[10])
@@ -97,7 +99,8 @@ class Cluster:
         write(self.trusted, self.ca.certificate.read_text())
         self.issue_certificates()
         KeyPair(self.directory / "accounts").create("CN=service-accounts")
-        write(self.kubeconfig, kubeconfig(self.url(self.address), self.ca.certificate, self.admin))
+        server = self.url(self.address if self.reachable_by_address else self.host)
+        write(self.kubeconfig, kubeconfig(server, self.ca.certificate, self.admin))
         webhook = kubeconfig(webhook_url(self.name, host=at.AWS), internet_ca)
         write(self.directory / "webhook.kubeconfig", webhook)
 
@@ -143,7 +146,12 @@ class Cluster:
             *self.flags,
         )
         self.api_server.wait_until("the API server", self._ready)
-        common = (f"--kubeconfig={self.kubeconfig}", "--leader-elect=false", "--secure-port=0")
+        common = (
+            f"--kubeconfig={self.kubeconfig}",
+            f"--master={self.url(self.address)}",
+            "--leader-elect=false",
+            "--secure-port=0",
+        )
         self._start("kube-scheduler", *common)
         self._start(
             "kube-controller-manager",
@@ -215,7 +223,9 @@ class Cluster:
 
     def kubectl_command(self, *arguments: str) -> list[str]:
         variables = (f"KUBECONFIG={self.kubeconfig}", f"KUBECACHEDIR={self.directory}/cache")
-        return self.cloud.command("env", *variables, kubernetes() / "bin/kubectl", *arguments)
+        server = () if self.reachable_by_address else (f"--server={self.url(self.address)}",)
+        kubectl = kubernetes() / "bin/kubectl"
+        return self.cloud.command("env", *variables, kubectl, *server, *arguments)
 
     def kubectl(
         self, *arguments: str, stdin: str = "", check: bool = True

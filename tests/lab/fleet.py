@@ -25,6 +25,7 @@ class Fleet:
         nat: Nat | None = None,
         systemd: bool = True,
         preinstalled: str | None = None,
+        workstation: bool = False,
     ) -> Machine:
         name = f"m-{secrets.token_hex(4)}"
         machine = self.lab.new_machine(
@@ -33,6 +34,7 @@ class Fleet:
             nat=nat,
             systemd=systemd,
             preinstalled=preinstalled or self.preinstalled,
+            workstation=workstation,
         )
         self.cleanup.callback(self.lab.remove_machine, name)
         self.made.append(machine)

@@ -7,6 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -27,6 +28,7 @@ from lab.process import Daemon, Namespace
 from lab.product import product_binary
 from lab.registry import start_registries
 from lab.traffic import Mailbox, Traffic
+from lab.workstation import equip, introduce
 
 Service = Literal["aws", "api", "hub"]
 
@@ -333,14 +335,18 @@ class Lab:
         nat: Nat | None = None,
         systemd: bool = True,
         preinstalled: str | None = None,
+        workstation: bool = False,
     ) -> Machine:
         """Boot a fresh machine, in place of any other of that name.
 
         Without `site`, a routed machine joins the site `default`, and one behind a NAT gets a
         site of its own. With `systemd=False` it runs commands, but boots only on `boot()`.
         `preinstalled` is a Kubernetes version, for which `nodegraft install` has been run.
+        A `workstation` is the administrator's, and can log in to the machines of its site.
         """
         self.require_up()
+        if workstation:
+            self._require_aws()
         if name in self.reserved_names:
             raise LabError(f"the name {name} is kept for {self.reserved_names[name]}")
         product = self.product
@@ -352,11 +358,39 @@ class Lab:
         write(directory / "machine.json", json.dumps({"site": site, "index": index}))
         machine = self.machine(name)
         self._install_disk(machine, product, preinstalled)
-        if systemd:
-            machine.boot()
-        else:
+        if not systemd:
             machine.start_without_systemd()
+            return machine
+        machine.boot()
+        if workstation:
+            kubeconfig = self.cluster.kubeconfig_for(f"admin-{name}", "system:masters")
+            equip(machine, self.aws.admin_credentials(), kubeconfig)
+        self._introduce(machine, site, workstation=workstation)
         return machine
+
+    def _introduce(self, machine: Machine, site: str, *, workstation: bool) -> None:
+        """Give the site's workstations SSH to a new machine, and a new one SSH to the others.
+
+        A machine leaves its mark before it looks for others, so two that boot together meet.
+        """
+        mark = "workstation" if workstation else "server"
+        write(machine.directory / f"{mark}.{site}", "")
+
+        def others(kind: str) -> list[Machine]:
+            marks = self.directory.glob(f"machines/*/{kind}.{site}")
+            found = [self.machine(each.parent.name) for each in marks]
+            return [each for each in found if each.name != machine.name and each.is_on]
+
+        if workstation:
+            with ThreadPoolExecutor() as pool:
+                list(pool.map(partial(introduce, machine), others("server")))
+        else:
+            for each in others("workstation"):
+                introduce(each, machine)
+
+    def _require_aws(self) -> None:
+        if not self.account.daemon.find():
+            raise LabError("AWS is stopped: run `lab start aws` first")
 
     def remove_machine(self, name: str) -> None:
         """Destroy a machine, and delete any Node that it registered and its overlay records."""
@@ -388,13 +422,13 @@ class Lab:
         With `overlay` the file names every hub, and the lab supplies no CNI. `open_host` then lets
         the overlay reach every port of the machine, unless the lab has another build.
         """
+        if provider != "token":
+            self._require_aws()
         if provider == "token":
             if session is not None:
                 raise LabError("a bootstrap token has no AWS credentials to shorten")
             token = self.cluster.create_bootstrap_token()
             config = nodeconfig.for_token(machine, token, self.cluster.ca.public_key_hash())
-        elif not self.account.daemon.find():
-            raise LabError("AWS is stopped: run `lab start aws` first")
         elif provider == "ssm":
             activation = activation or self.aws.create_activation(
                 role or self.account.arns.role, limit=10, session_seconds=session or 3600

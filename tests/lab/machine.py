@@ -79,6 +79,10 @@ class Machine:
         return Daemon(self.directory / "init.pid")
 
     @property
+    def is_on(self) -> bool:
+        return self._init.find() is not None
+
+    @property
     def network(self) -> Namespace:
         return Namespace(Daemon(self.directory / "network.pid"))
 
@@ -211,3 +215,8 @@ class Machine:
         """The messages of every boot, from these units or from all."""
         selection = [f"--unit={unit}" for unit in units]
         return self.run("journalctl", "--no-pager", "--output=short-precise", *selection).stdout
+
+
+def install(machine: Machine, *packages: str) -> None:
+    quiet = "DEBIAN_FRONTEND=noninteractive apt-get -qq -y --no-install-recommends"
+    machine.sh(f"apt-get -qq update; {quiet} install {' '.join(packages)}")

@@ -5,8 +5,8 @@ from typing import Any
 from lab import addresses as at
 from lab.host import wait_for
 from lab.instance import Lab
-from lab.machine import Machine
-from support.workstation import BINARY, install
+from lab.machine import Machine, install
+from support.workstation import BINARY
 
 # Any file of the lab's server will do, since the test serves the binary in its place.
 FILE = "key.asc"

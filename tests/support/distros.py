@@ -8,8 +8,7 @@ from pathlib import Path
 from lab import addresses as at
 from lab.assets import build_assets, debian, rpms
 from lab.assets.cache import cached
-from lab.machine import Machine
-from support.workstation import install
+from lab.machine import Machine, install
 
 SYSTEMS = {
     "ubuntu-22.04": ("ubuntu", "22.04", "Ubuntu 22.04.5 LTS"),

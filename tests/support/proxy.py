@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from lab import addresses as at
-from lab.machine import Machine
+from lab.machine import Machine, install
 from lab.pki import KeyPair
-from support.workstation import install
 
 PORT = 3128
 USERNAME, PASSWORD = "node", "p@ss$word/#1"

@@ -8,20 +8,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from lab.instance import Lab
-from lab.machine import USER, Machine
+from lab.machine import USER, Machine, install
 from lab.nodeconfig import NodeConfig, install_cni
+from lab.workstation import HOST_KEY, generate_key, start_sshd
 
 BINARY = "/usr/local/bin/nodegraft"
 KEY = f"/home/{USER}/key"
 CONFIG = f"/home/{USER}/node.yaml"
 KNOWN_HOSTS = f"/home/{USER}/.ssh/known_hosts"
-HOST_KEY = "/etc/ssh/ssh_host_ed25519_key.pub"
 SUDOER = "deploy"
-
-
-def install(machine: Machine, *packages: str) -> None:
-    quiet = "DEBIAN_FRONTEND=noninteractive apt-get -qq -y --no-install-recommends"
-    machine.sh(f"apt-get -qq update; {quiet} install {' '.join(packages)}")
 
 
 @dataclass(frozen=True)
@@ -32,9 +27,7 @@ class Workstation:
     machine: Machine
 
     def set_up(self) -> None:
-        install(self.machine, "openssh-client")
-        self.machine.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", KEY, user=USER)
-        self.machine.run("mkdir", "-m", "700", ".ssh", user=USER)
+        generate_key(self.machine, KEY, USER)
 
     def write(self, path: str, text: str) -> None:
         self.machine.write(path, text, 0o600)
@@ -43,7 +36,8 @@ class Workstation:
     def admit(self, server: Machine) -> Machine:
         """Lets the key in as root, as a sudoer and as a plain user. The server has no nodegraft."""
         install(server, "openssh-server", "sudo")
-        server.sh(f"rm {BINARY}; useradd -m {SUDOER}; systemctl start ssh")
+        start_sshd(server)
+        server.sh(f"rm {BINARY}; useradd -m {SUDOER}")
         server.write("/etc/sudoers.d/deploy", f"{SUDOER} ALL=(ALL) NOPASSWD: ALL\n", 0o440)
         for home in ("/root", f"/home/{SUDOER}", f"/home/{USER}"):
             server.write(f"{home}/.ssh/authorized_keys", self.machine.read(f"{KEY}.pub"))

@@ -47,7 +47,9 @@ class VpcLab(Lab):
         self.balancer = Namespace(Daemon(home / "balancer.pid"))
         """A client in the subnet of the second route table."""
         plane = Namespace(Daemon(home / "control-plane.pid"))
-        self.cluster = replace(self.cluster, cloud=plane, flags=API_SERVER_FLAGS)
+        self.cluster = replace(
+            self.cluster, cloud=plane, flags=API_SERVER_FLAGS, reachable_by_address=False
+        )
         self.kubectl = self.cluster.kubectl
         self.router_socket = home / "changes"
         self.account = replace(self.account, router=self.router_socket)

@@ -19,13 +19,13 @@ from lab.assets import releases
 from lab.assets.cache import sha256
 from lab.host import ARCH, FOREIGN_ARCH, wait_for
 from lab.instance import Lab
-from lab.machine import USER, Machine
+from lab.machine import USER, Machine, install
 from lab.nodeconfig import CONFIG_PATH
 from support.assertions import assert_unchanged, booted_machine, diagnosis_of, fix_of
 from support.aws_tools import NO_METADATA, NODEADM, copy_binaries, needs
 from support.driver import STATE_DIRECTORY, error_of, refusal
 from support.upgrade import NEW, NEW_LINE, OLD, OLD_LINE, kubelet_of
-from support.workstation import BINARY, install
+from support.workstation import BINARY
 
 HOME = f"/home/{USER}"
 S3 = service_host("s3")

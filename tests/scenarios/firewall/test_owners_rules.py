@@ -8,7 +8,7 @@ import pytest
 from lab import addresses as at
 from lab.host import CLUSTER_VERSION, wait_for
 from lab.instance import Lab
-from lab.machine import Machine
+from lab.machine import Machine, install
 from lab.nodeconfig import CONFIG_PATH
 from support.driver import STATE_DIRECTORY, init, pause_repair, refusal
 from support.host_firewall import (
@@ -23,7 +23,6 @@ from support.overlay_cluster import OverlayCluster
 from support.policies import Flow, assert_only
 from support.streams import control_plane, on_lan, transfer
 from support.uninstall import SKIP_CHECKS, uninstall
-from support.workstation import install
 
 pytestmark = pytest.mark.full
 

@@ -15,12 +15,11 @@ from lab.assets.nvidia_rpms import build_nvidia_rpms
 from lab.fleet import Fleet
 from lab.host import ARCH, run
 from lab.instance import Lab
-from lab.machine import Machine
+from lab.machine import Machine, install
 from support.distros import dress, link
 from support.driver import init
 from support.gpu_node import FLAG, configure, join_with, nvidia_packages, offered
 from support.uninstall import SKIP_CHECKS, uninstall
-from support.workstation import install
 
 pytestmark = pytest.mark.full
 

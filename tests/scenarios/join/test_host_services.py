@@ -8,14 +8,13 @@ import yaml
 
 from lab import addresses as at
 from lab.instance import Lab
-from lab.machine import Machine
+from lab.machine import Machine, install
 from lab.nodeconfig import CONFIG_PATH
 from support.driver import init
 from support.node import ManagedNode
 from support.overlay_cluster import OverlayCluster, join_overlay
 from support.streams import transfer
 from support.uninstall import SKIP_CHECKS, uninstall
-from support.workstation import install
 
 pytestmark = pytest.mark.full
 

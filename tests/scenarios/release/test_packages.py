@@ -9,12 +9,12 @@ import pytest
 from lab.assets.signing import new_signer
 from lab.host import ARCH, TESTS, run
 from lab.instance import Lab
-from lab.machine import Machine
+from lab.machine import Machine, install
 from lab.product import product_binary
 from support.driver import SAVED_CONFIG, invocations
 from support.node import ManagedNode, join_managed
 from support.uninstall import SKIP_CHECKS
-from support.workstation import BINARY, install
+from support.workstation import BINARY
 
 PACKAGING = TESTS.parent / "packaging"
 FIRST, SECOND = "0.1.0", "0.1.1"

@@ -16,7 +16,7 @@ import pytest
 from lab.fleet import Fleet
 from lab.host import ARCH, TESTS, run
 from lab.instance import Lab
-from lab.machine import Machine
+from lab.machine import Machine, install
 from lab.nodeconfig import NodeConfig, Provider
 from lab.product import previous_binary, product_binary
 from support.driver import STATE_DIRECTORY, error_of, init, init_command, refusal
@@ -27,7 +27,7 @@ from support.policies import Flow, Namespace, assert_only, wait_until_only
 from support.streams import Conversation, control_plane, conversation, transfer
 from support.uninstall import SKIP_CHECKS, state
 from support.upgrade import OLD_LINE, error_message
-from support.workstation import BINARY, install
+from support.workstation import BINARY
 
 AGENT, STAGED = "/usr/bin/nodegraft", "/var/tmp/nodegraft-next"
 LEDGER = f"{STATE_DIRECTORY}/ledger.json"
