@@ -4,12 +4,14 @@ import time
 import uuid
 from typing import Any
 
-from fake_aws import control, iam, pki, ssm
+from fake_aws import control, iam, network, pki, policy, ssm
 from fake_aws.faults import Fault, Faults
 from fake_aws.names import WORLD, global_arn
+from fake_aws.records import decode
 from fake_aws.rolesanywhere import resource_arn
 from fake_aws.state import (
     AccessKey,
+    AddressPool,
     Clock,
     Cluster,
     IssuedCertificate,
@@ -17,6 +19,7 @@ from fake_aws.state import (
     Role,
     State,
     TrustAnchor,
+    User,
     cluster_arn,
 )
 
@@ -40,7 +43,14 @@ class Admin:
     def port(self) -> int:
         return self._port
 
-    def put_role(self, name: str, region: str, **settings: Any) -> str:
+    def put_role(
+        self,
+        name: str,
+        region: str,
+        actions: list[str],
+        policies: list[Any] | None,
+        **settings: Any,
+    ) -> str:
         old = self._state.find_role(name)
         partition = WORLD[region].partition
         if old and old.partition != partition:
@@ -50,12 +60,24 @@ class Admin:
             arn=global_arn("iam", partition, f"role/{name}"),
             partition=partition,
             id=old.id if old else iam.unique_id("AROA", 21),
+            policies={"actions": policy.allowing(actions)}
+            if policies is None
+            else _named(policies),
             **settings,
         )
         return self._state.roles.put(role.name, role).arn
 
     def admin_credentials(self, region: str) -> control.Credentials:
-        return _credentials(iam.admin_key(self._state, region))
+        return self.user_credentials(iam.ADMIN, region)
+
+    def put_user(self, name: str, policies: list[Any], region: str) -> str:
+        return iam.put_user(self._state, name, region, _named(policies)).arn
+
+    def user_credentials(self, name: str, region: str) -> control.Credentials:
+        user = iam.find_user(self._state, name, region)
+        if user is None:
+            raise KeyError(name)
+        return _credentials(iam.user_key(self._state, user))
 
     def role_credentials(self, role: str, session: str, seconds: float) -> control.Credentials:
         expires = time.time() + seconds
@@ -76,23 +98,37 @@ class Admin:
 
     def change_cluster(self, name: str, region: str, **changes: Any) -> None:
         self._state.clusters.change(cluster_arn(region, name), **changes)
+        if "addons" in changes:
+            self._state.tell_router()
 
     def cluster(self, name: str, region: str) -> Cluster:
         return self._state.clusters[cluster_arn(region, name)]
 
     def add_access_entry(
-        self, cluster: str, role: str, kind: str, groups: list[str], region: str
+        self,
+        cluster: str,
+        role: str,
+        kind: str,
+        groups: list[str],
+        administrator: bool,
+        region: str,
     ) -> None:
-        if kind != "STANDARD" and (kind != "HYBRID_LINUX" or groups):
+        if kind != "STANDARD" and (kind != "HYBRID_LINUX" or groups or administrator):
             raise ValueError("an entry is STANDARD, or HYBRID_LINUX without groups")
         arn = cluster_arn(region, cluster)
-        entry = {self._role(role).arn: {"kind": kind, "groups": groups}}
+        entry = {
+            self._identity(role, region).arn: {
+                "kind": kind,
+                "groups": groups,
+                "administrator": administrator,
+            }
+        }
         self._state.clusters.change(arn, access=self._state.clusters[arn].access | entry)
 
     def remove_access_entry(self, cluster: str, role: str, region: str) -> None:
         arn = cluster_arn(region, cluster)
         access = dict(self._state.clusters[arn].access)
-        del access[self._role(role).arn]
+        del access[self._identity(role, region).arn]
         self._state.clusters.change(arn, access=access)
 
     def create_activation(
@@ -167,8 +203,27 @@ class Admin:
     def revoke_certificate(self, serial: int) -> None:
         self._state.certificates.change(str(serial), revoked=True)
 
+    def put_vpc(self, **members: Any) -> None:
+        self._state.vpcs.put(members["id"], network.Vpc(**members))
+
+    def put_subnet(self, **members: Any) -> None:
+        self._state.subnets.put(members["id"], network.Subnet(**members))
+        self._state.tell_router()
+
+    def put_security_group(self, **members: Any) -> None:
+        for rule in (*members["ingress"], *members["egress"]):
+            rule["id"] = rule["id"] or f"sgr-0{uuid.uuid4().hex[:16]}"
+        self._state.groups.put(members["id"], decode(network.SecurityGroup, members))
+        self._state.tell_router()
+
+    def set_address_pool(self, addresses: list[str], region: str) -> None:
+        self._state.address_pools.put(region, AddressPool(addresses))
+
+    def network(self) -> network.Snapshot:
+        return self._state.snapshot()
+
     def put_route_table(self, **members: Any) -> None:
-        self._state.route_tables.put(members["id"], control.RouteTable(**members))
+        self._state.route_tables.put(members["id"], network.RouteTable(**members))
         self._state.tell_router()
 
     def routes(self, table: str) -> dict[str, str]:
@@ -178,7 +233,7 @@ class Admin:
         self._state.set_route(table, destination, target)
 
     def put_interface(self, **members: Any) -> None:
-        self._state.interfaces.put(members["id"], control.Interface(**members))
+        self._state.interfaces.put(members["id"], network.Interface(**members))
         self._state.tell_router()
 
     def set_source_dest_check(self, interface: str, on: bool) -> None:
@@ -230,11 +285,21 @@ class Admin:
     def remove_fault(self, fault: int) -> None:
         self._faults.remove(fault)
 
+    def _identity(self, name_or_arn: str, region: str) -> Role | User:
+        user = iam.find_user(self._state, name_or_arn.rpartition(":user/")[2], region)
+        return user or self._role(name_or_arn)
+
     def _role(self, name_or_arn: str) -> Role:
         role = self._state.find_role(name_or_arn)
         if role is None:
             raise KeyError(name_or_arn)
         return role
+
+
+def _named(documents: list[Any]) -> dict[str, Any]:
+    for each in documents:
+        policy.check(each)
+    return {f"policy-{index}": each for index, each in enumerate(documents)}
 
 
 def _credentials(key: AccessKey) -> control.Credentials:

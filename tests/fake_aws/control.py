@@ -6,12 +6,14 @@ The wire format is one line of JSON each way. This module needs only the standar
 import json
 import socket
 import time
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from fake_aws.names import DEFAULT_REGION
+from fake_aws.network import Interface, RouteTable, SecurityGroup, Snapshot, Subnet, Vpc
+from fake_aws.records import decode
 
 NODE_ACTIONS = (
     "ecr:BatchGetImage",
@@ -85,27 +87,6 @@ class Certificate:
 
 
 @dataclass(frozen=True)
-class RouteTable:
-    id: str
-    vpc: str
-    routes: dict[str, str]
-    """By CIDR or prefix list: `local`, or the ID of an interface or a gateway."""
-    region: str = DEFAULT_REGION
-
-
-@dataclass(frozen=True)
-class Interface:
-    id: str
-    vpc: str
-    instance: str
-    mac: str
-    address: str
-    prefixes: list[str] = field(default_factory=list)
-    source_dest_check: bool = True
-    region: str = DEFAULT_REGION
-
-
-@dataclass(frozen=True)
 class Bucket:
     name: str
     region: str = DEFAULT_REGION
@@ -162,6 +143,8 @@ class Control:
         name: str,
         actions: Sequence[str] = NODE_ACTIONS,
         *,
+        policies: Sequence[Mapping[str, Any]] | None = None,
+        trust: Mapping[str, Any] | None = None,
         max_session_seconds: int = 3600,
         session_name_must_be_cn: bool = True,
         region: str = DEFAULT_REGION,
@@ -169,21 +152,34 @@ class Control:
         """Create or replace a role, and return its ARN. Sessions feel a change at once.
 
         `name` may carry a path (`team/node`), and an action may carry `*`. `region` chooses
-        the partition, but two partitions cannot share a role's name.
+        the partition, but two partitions cannot share a role's name. `policies` are documents
+        that take the place of `actions`. With no `trust` policy, any service may assume it.
         """
         return str(
             self._call(
                 "put_role",
                 name=name,
                 actions=list(actions),
+                policies=policies,
+                trust=trust,
                 max_session_seconds=max_session_seconds,
                 session_name_must_be_cn=session_name_must_be_cn,
                 region=region,
             )
         )
 
+    def put_user(
+        self, name: str, policies: Sequence[Mapping[str, Any]], *, region: str = DEFAULT_REGION
+    ) -> str:
+        """Create a user or replace their policy documents, and return their ARN."""
+        return str(self._call("put_user", name=name, policies=policies, region=region))
+
+    def user_credentials(self, name: str, *, region: str = DEFAULT_REGION) -> Credentials:
+        """A user's one long-lived key."""
+        return Credentials(**self._call("user_credentials", name=name, region=region))
+
     def admin_credentials(self, *, region: str = DEFAULT_REGION) -> Credentials:
-        """The long-lived key of a user who may do everything in that region's partition."""
+        """The long-lived key of the user `admin`, who may do everything in that partition."""
         return Credentials(**self._call("admin_credentials", region=region))
 
     def role_credentials(self, role: str, session: str, *, seconds: float = 3600) -> Credentials:
@@ -219,7 +215,11 @@ class Control:
         )
 
     def change_cluster(self, name: str, *, region: str = DEFAULT_REGION, **changes: object) -> None:
-        """Set some of `put_cluster`'s settings, or `public_access` and `private_access`."""
+        """Set some of `put_cluster`'s settings, or any other member of `state.Cluster`.
+
+        Those are `authentication_mode`, `ip_family`, `auto_mode`, `addons`, `vpc`, `subnets`,
+        `security_group`, `public_access`, `public_access_cidrs` and `private_access`.
+        """
         self._call("change_cluster", name=name, region=region, **changes)
 
     def cluster(self, name: str, *, region: str = DEFAULT_REGION) -> dict[str, Any]:
@@ -233,15 +233,20 @@ class Control:
         *,
         kind: Literal["HYBRID_LINUX", "STANDARD"] = "HYBRID_LINUX",
         groups: Sequence[str] = (),
+        administrator: bool = False,
         region: str = DEFAULT_REGION,
     ) -> None:
-        """Let a role, given by name or ARN, into a cluster. `groups` is for STANDARD entries."""
+        """Let a role or a user, given by name or ARN, into a cluster.
+
+        `groups` and `administrator` (AmazonEKSClusterAdminPolicy) are for STANDARD entries.
+        """
         self._call(
             "add_access_entry",
             cluster=cluster,
             role=role,
             kind=kind,
             groups=list(groups),
+            administrator=administrator,
             region=region,
         )
 
@@ -343,6 +348,23 @@ class Control:
     def revoke_certificate(self, serial: int) -> None:
         """Refuse new sessions. Those already granted last until they expire, as on AWS."""
         self._call("revoke_certificate", serial=serial)
+
+    def put_vpc(self, vpc: Vpc) -> None:
+        self._call("put_vpc", **asdict(vpc))
+
+    def put_subnet(self, subnet: Subnet) -> None:
+        self._call("put_subnet", **asdict(subnet))
+
+    def put_security_group(self, group: SecurityGroup) -> None:
+        self._call("put_security_group", **asdict(group))
+
+    def set_address_pool(self, addresses: Sequence[str], *, region: str = DEFAULT_REGION) -> None:
+        """A new Elastic IP is the first of these that is free."""
+        self._call("set_address_pool", addresses=list(addresses), region=region)
+
+    def network(self) -> Snapshot:
+        """What the router was last told, or would have been."""
+        return decode(Snapshot, self._call("network"))
 
     def put_route_table(self, table: RouteTable) -> None:
         self._call("put_route_table", **asdict(table))

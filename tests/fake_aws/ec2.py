@@ -6,14 +6,13 @@ from ipaddress import IPv4Network
 from urllib.parse import parse_qsl
 
 from fake_aws import iam
-from fake_aws.control import Interface, RouteTable
 from fake_aws.names import ACCOUNT, arn
+from fake_aws.network import LOCAL, Interface, RouteTable
 from fake_aws.service import UNKNOWN_OPERATION, Service
 from fake_aws.wire import Problem, Refusal, Reply, Request, Spelling, xml_reply
 
 VERSION = "2016-11-15"
 NAMESPACE = f"http://ec2.amazonaws.com/doc/{VERSION}/"
-LOCAL = "local"
 
 SPELLING: Spelling = {
     Problem.UNSIGNED: (401, "AuthFailure"),

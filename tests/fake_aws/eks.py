@@ -114,16 +114,20 @@ def _description(cluster: Cluster) -> dict[str, object]:
         "certificateAuthority": {"data": ca_data if reachable else None},
         "roleArn": global_arn("iam", WORLD[cluster.region].partition, "role/eks-cluster"),
         "resourcesVpcConfig": {
+            "vpcId": cluster.vpc,
+            "subnetIds": cluster.subnets,
+            "clusterSecurityGroupId": cluster.security_group,
+            "publicAccessCidrs": cluster.public_access_cidrs,
             "endpointPublicAccess": cluster.public_access,
             "endpointPrivateAccess": cluster.private_access,
         },
         "kubernetesNetworkConfig": {
             "serviceIpv4Cidr": cluster.service_cidr,
             "serviceIpv6Cidr": None,
-            "ipFamily": "ipv4",
+            "ipFamily": cluster.ip_family,
         },
         "remoteNetworkConfig": remote if any(remote.values()) else None,
-        "accessConfig": {"authenticationMode": "API"},
+        "accessConfig": {"authenticationMode": cluster.authentication_mode},
         "outpostConfig": None,
         "tags": {},
     }

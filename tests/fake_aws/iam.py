@@ -3,36 +3,35 @@
 import base64
 import secrets
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from typing import Any
 
+from fake_aws import policy
 from fake_aws.names import WORLD, global_arn
 from fake_aws.signing import MISMATCH, read_claim
-from fake_aws.state import AccessKey, Role, State
+from fake_aws.state import AccessKey, Role, State, User
 from fake_aws.wire import Problem, Refusal, Request
 
-ADMIN_ID = "AIDALABADMINISTRATOR2"
+ADMIN = "admin"
 
 
 @dataclass(frozen=True)
 class Principal:
     key: AccessKey
-    role: Role | None
-    """None for the administrator."""
+    identity: Role | User
 
     @property
     def arn(self) -> str:
-        if self.role is None:
-            return global_arn("iam", self.key.partition, "user/admin")
-        session = f"assumed-role/{self.role.name}/{self.key.session}"
+        if isinstance(self.identity, User):
+            return self.identity.arn
+        session = f"assumed-role/{self.identity.name}/{self.key.session}"
         return global_arn("sts", self.key.partition, session)
 
     @property
     def user_id(self) -> str:
-        return ADMIN_ID if self.role is None else f"{self.role.id}:{self.key.session}"
+        return ":".join(filter(None, (self.identity.id, self.key.session)))
 
     def require(self, action: str, resource: str) -> None:
-        allowed = ["*"] if self.role is None else self.role.actions
-        if not any(fnmatchcase(action.lower(), pattern.lower()) for pattern in allowed):
+        if policy.decide(self.identity.policies.values(), action, resource, {}) != "allowed":
             raise Refusal(
                 Problem.DENIED,
                 f"User: {self.arn} is not authorized to perform: {action} on resource: {resource} "
@@ -48,13 +47,36 @@ def random_base64(size: int) -> str:
     return base64.b64encode(secrets.token_bytes(size)).decode()
 
 
-def admin_key(state: State, region: str) -> AccessKey:
-    partition = WORLD[region].partition
+def put_user(state: State, name: str, region: str, policies: dict[str, Any]) -> User:
+    arn = user_arn(name, region)
+    old = state.users.get(arn)
+    return state.users.put(arn, User(name, arn, old.id if old else unique_id("AIDA", 21), policies))
+
+
+def user_arn(name: str, region: str) -> str:
+    return global_arn("iam", WORLD[region].partition, f"user/{name}")
+
+
+def find_user(state: State, name: str, region: str) -> User | None:
+    """The administrator is made when first asked for."""
+    user = state.users.get(user_arn(name, region))
+    if user is None and name == ADMIN:
+        return put_user(state, ADMIN, region, {"all": policy.allowing(["*"])})
+    return user
+
+
+def user_key(state: State, user: User) -> AccessKey:
     for key in state.access_keys.values():
-        if key.role is None and key.partition == partition:
+        if key.user == user.arn:
             return key
-    key = AccessKey(unique_id("AKIA"), random_base64(30), partition)
+    key = AccessKey(unique_id("AKIA"), random_base64(30), user.arn.split(":")[1], user=user.arn)
     return state.access_keys.put(key.id, key)
+
+
+def admin_key(state: State, region: str) -> AccessKey:
+    admin = find_user(state, ADMIN, region)
+    assert admin
+    return user_key(state, admin)
 
 
 def assume_role(state: State, role: Role, session: str, expires: float, client: str) -> Principal:
@@ -68,7 +90,7 @@ def assume_role(state: State, role: Role, session: str, expires: float, client: 
 
 
 def owner(state: State, key: AccessKey) -> Principal:
-    return Principal(key, None if key.role is None else state.roles[key.role])
+    return Principal(key, state.users[key.user] if key.role is None else state.roles[key.role])
 
 
 def authenticate(state: State, request: Request, service: str) -> Principal:

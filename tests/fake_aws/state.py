@@ -9,8 +9,18 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fake_aws.control import Bucket, Call, Interface, RouteTable, StoredObject
+from fake_aws.control import Bucket, Call, StoredObject
 from fake_aws.names import arn
+from fake_aws.network import (
+    Ec2Instance,
+    Interface,
+    RouteTable,
+    SecurityGroup,
+    Snapshot,
+    Subnet,
+    Vpc,
+)
+from fake_aws.records import decode
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -21,15 +31,26 @@ class Role:
     name: str
     arn: str
     id: str
-    actions: list[str]
+    policies: dict[str, Any]
+    """The inline documents, by name."""
+    trust: Any
+    """None trusts every service."""
     max_session_seconds: int
     session_name_must_be_cn: bool
     partition: str
 
 
 @dataclass(frozen=True)
+class User:
+    name: str
+    arn: str
+    id: str
+    policies: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class AccessKey:
-    """A role's session or, with no role, the administrator's long-lived key."""
+    """A role's session, or a user's long-lived key."""
 
     id: str
     secret: str
@@ -40,6 +61,8 @@ class AccessKey:
     expires: float | None = None
     client: str = ""
     """The address that it was issued to."""
+    user: str = ""
+    """The user's ARN."""
 
 
 @dataclass(frozen=True)
@@ -55,9 +78,17 @@ class Cluster:
     status: str
     created: float
     access: dict[str, dict[str, Any]]
-    """The `kind` and `groups` of each access entry, by role ARN."""
+    """The `kind` and `groups` of each access entry, by its principal's ARN."""
     public_access: bool = True
     private_access: bool = False
+    public_access_cidrs: list[str] = field(default_factory=lambda: ["0.0.0.0/0"])
+    vpc: str | None = None
+    subnets: list[str] = field(default_factory=list)
+    security_group: str | None = None
+    authentication_mode: str = "API"
+    ip_family: str = "ipv4"
+    auto_mode: bool = False
+    addons: list[str] = field(default_factory=list)
 
     @property
     def arn(self) -> str:
@@ -123,6 +154,11 @@ class RegistryLogin:
 
 
 @dataclass(frozen=True)
+class AddressPool:
+    addresses: list[str]
+
+
+@dataclass(frozen=True)
 class Clock:
     skew: float
 
@@ -140,7 +176,7 @@ class Table[T: DataclassInstance](Mapping[str, T]):
         self._journal.truncate(len(complete))
         for line in complete.splitlines():
             key, members = json.loads(line)
-            self._records[key] = kind(**members)
+            self._records[key] = decode(kind, members)
 
     def __getitem__(self, key: str) -> T:
         return self._records[key]
@@ -169,6 +205,8 @@ class State:
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.lock = threading.RLock()
         self.roles = Table(directory / "roles.jsonl", Role)
+        self.users = Table(directory / "users.jsonl", User)
+        """By ARN."""
         self.access_keys = Table(directory / "access-keys.jsonl", AccessKey)
         self.clusters = Table(directory / "clusters.jsonl", Cluster)
         self.activations = Table(directory / "activations.jsonl", Activation)
@@ -177,6 +215,12 @@ class State:
         self.profiles = Table(directory / "profiles.jsonl", Profile)
         self.certificates = Table(directory / "certificates.jsonl", IssuedCertificate)
         self.logins = Table(directory / "logins.jsonl", RegistryLogin)
+        self.vpcs = Table(directory / "vpcs.jsonl", Vpc)
+        self.subnets = Table(directory / "subnets.jsonl", Subnet)
+        self.groups = Table(directory / "groups.jsonl", SecurityGroup)
+        self.address_pools = Table(directory / "address-pools.jsonl", AddressPool)
+        """By region."""
+        self.ec2_instances = Table(directory / "ec2-instances.jsonl", Ec2Instance)
         self.route_tables = Table(directory / "route-tables.jsonl", RouteTable)
         self.interfaces = Table(directory / "interfaces.jsonl", Interface)
         self.buckets = Table(directory / "buckets.jsonl", Bucket)
@@ -212,13 +256,22 @@ class State:
         self.interfaces.change(interface, source_dest_check=on)
         self.tell_router()
 
+    def snapshot(self) -> Snapshot:
+        return Snapshot(
+            route_tables=list(self.route_tables.values()),
+            subnets=list(self.subnets.values()),
+            interfaces=list(self.interfaces.values()),
+            security_groups=list(self.groups.values()),
+            instances=list(self.ec2_instances.values()),
+            addons=sorted({name for each in self.clusters.values() for name in each.addons}),
+        )
+
     def tell_router(self) -> None:
-        """Send every table and interface as one line of JSON, and wait for a line in answer."""
+        """Send the snapshot as one line of JSON, and wait for a line in answer."""
         if self._router:
-            network = [list(self.route_tables.values()), list(self.interfaces.values())]
             with socket.socket(socket.AF_UNIX) as connection:
                 connection.connect(str(self._router))
-                connection.sendall(json.dumps(network, default=asdict).encode() + b"\n")
+                connection.sendall(self.snapshot().to_json().encode() + b"\n")
                 if not connection.recv(1):
                     raise ValueError("the router did not take the change")
 

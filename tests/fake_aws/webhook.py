@@ -7,7 +7,7 @@ from email.message import Message
 from urllib.parse import urlsplit
 
 from fake_aws import iam, sts
-from fake_aws.names import ACCOUNT, SERVICES, WORLD, global_arn
+from fake_aws.names import ACCOUNT, SERVICES, WORLD
 from fake_aws.service import Service
 from fake_aws.state import Cluster, cluster_arn
 from fake_aws.wire import QUERY, Input, Problem, Refusal, Reply, Request, Spelling, json_reply
@@ -113,8 +113,8 @@ def _presigned_call(review: Request, token: str, cluster: str) -> Request:
 
 
 def _user(principal: iam.Principal, cluster: Cluster) -> dict[str, object]:
-    entry = cluster.access.get(principal.role.arn) if principal.role else None
-    if principal.role is None or entry is None:
+    entry = cluster.access.get(principal.identity.arn)
+    if entry is None:
         raise Refusal("NoAccessEntry", f"{principal.arn} has no access entry", 403)
     session = principal.key.session
     if entry["kind"] == "HYBRID_LINUX":
@@ -122,18 +122,16 @@ def _user(principal: iam.Principal, cluster: Cluster) -> dict[str, object]:
         groups = ["system:nodes"]
     else:
         username = principal.arn
-        groups = entry["groups"]
+        groups = entry["groups"] + (["system:masters"] if entry.get("administrator") else [])
     return {
         "username": username,
-        "uid": f"aws-iam-authenticator:{ACCOUNT}:{principal.role.id}",
+        "uid": f"aws-iam-authenticator:{ACCOUNT}:{principal.identity.id}",
         "groups": groups,
         "extra": {
             "accessKeyId": [principal.key.id],
             "arn": [principal.arn],
-            "canonicalArn": [
-                global_arn("iam", principal.key.partition, f"role/{principal.role.name}")
-            ],
-            "principalId": [principal.role.id],
+            "canonicalArn": [re.sub("/.*/", "/", principal.identity.arn)],
+            "principalId": [principal.identity.id],
             "sessionName": [session],
         },
     }

@@ -8,7 +8,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from fake_aws.control import Credentials, Interface, RouteTable
+from fake_aws.control import Credentials
+from fake_aws.network import Interface, RouteTable
 from fake_aws.testing.loopback import Answer, Loopback, running
 from fake_aws.testing.signers import Draft
 

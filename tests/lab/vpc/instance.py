@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from fake_aws.control import RouteTable
+from fake_aws.network import RouteTable
 from lab import addresses as at
 from lab.assets import Assets
 from lab.assets.addons import with_addons

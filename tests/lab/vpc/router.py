@@ -1,6 +1,5 @@
 """The VPC's router, through which every packet between two of its machines passes too."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from ipaddress import IPv4Network
 from pathlib import Path
 from socketserver import StreamRequestHandler, UnixStreamServer
 
-from fake_aws.control import Interface, RouteTable
+from fake_aws.network import Interface, RouteTable, Snapshot
 from lab import addresses as at
 from lab.network import Link, Site, tune
 from lab.routers import dropping
@@ -190,8 +189,6 @@ class Change(StreamRequestHandler):
     server: Follower
 
     def handle(self) -> None:
-        tables, interfaces = json.loads(self.rfile.readline())
-        self.server.follow(
-            [RouteTable(**each) for each in tables], [Interface(**each) for each in interfaces]
-        )
+        snapshot = Snapshot.from_json(self.rfile.readline())
+        self.server.follow(snapshot.route_tables, snapshot.interfaces)
         self.wfile.write(b"\n")
