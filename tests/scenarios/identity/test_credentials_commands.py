@@ -30,7 +30,7 @@ from support.credential_clients import (
     keys_of,
     process_output,
 )
-from support.driver import error_of, init, refusal
+from support.driver import error_of, init, keep_service_idle, refusal
 
 EKS_TOKEN_SECONDS = 15 * 60
 
@@ -46,6 +46,8 @@ class Node:
 def node(lab: Lab, request: pytest.FixtureRequest) -> Iterator[Node]:
     with booted_machine(lab, CLUSTER_VERSION) as machine:
         lab.config(machine, request.param)
+        # The daemon has SSM confirm a new Node, and the fake would count that as a command's call.
+        keep_service_idle(machine)
         yield Node(machine, init(machine)["name"], request.param)
 
 
