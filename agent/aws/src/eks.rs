@@ -13,11 +13,45 @@ use crate::{Credentials, Error, transport};
 #[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterDescription {
+    pub arn: Option<String>,
+    /// Of Kubernetes, such as `1.34`.
+    pub version: Option<String>,
     pub status: Option<String>,
     pub endpoint: Option<String>,
     pub certificate_authority: Option<CertificateAuthority>,
     pub kubernetes_network_config: Option<NetworkConfig>,
     pub remote_network_config: Option<RemoteNetworkConfig>,
+    pub resources_vpc_config: Option<VpcConfig>,
+    pub access_config: Option<AccessConfig>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct VpcConfig {
+    pub vpc_id: Option<String>,
+    /// EKS may put the API server's interfaces in any of these.
+    pub subnet_ids: Vec<String>,
+    pub cluster_security_group_id: Option<String>,
+    pub endpoint_public_access: bool,
+    pub endpoint_private_access: bool,
+    pub public_access_cidrs: Vec<String>,
+}
+
+impl VpcConfig {
+    /// Whether the public endpoint answers some addresses and not others.
+    pub fn restricts_public_access(&self) -> bool {
+        let listed = &self.public_access_cidrs;
+        self.endpoint_public_access
+            && !listed.is_empty()
+            && !listed.iter().any(|cidr| cidr == "0.0.0.0/0")
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AccessConfig {
+    /// `API`, `API_AND_CONFIG_MAP` or `CONFIG_MAP`.
+    pub authentication_mode: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]

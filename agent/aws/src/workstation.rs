@@ -2,17 +2,59 @@
 //! not used, because it ends at EC2's metadata address.
 
 use aws_config::ecs::EcsCredentialsProvider;
-use aws_config::environment::EnvironmentVariableCredentialsProvider;
-use aws_config::profile::ProfileFileCredentialsProvider;
+use aws_config::environment::{
+    EnvironmentVariableCredentialsProvider, EnvironmentVariableRegionProvider,
+};
+use aws_config::meta::region::RegionProviderChain;
+use aws_config::profile::{ProfileFileCredentialsProvider, ProfileFileRegionProvider};
 use aws_config::provider_config::ProviderConfig;
 use aws_config::web_identity_token::WebIdentityTokenCredentialsProvider;
 use aws_config::{BehaviorVersion, Region};
 use aws_credential_types::provider::ProvideCredentials;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use model::{Problem, Result, Secret};
 use net::Http;
+use tokio::sync::Mutex;
 
 use crate::{Credentials, sdk};
+
+const RENEW_BEFORE: SignedDuration = SignedDuration::from_mins(2);
+
+/// The administrator in one region. A command may outlast a session, so each call asks for
+/// [`Self::credentials`] anew.
+pub struct Session {
+    pub http: Http,
+    pub region: String,
+    profile: Option<String>,
+    cached: Mutex<Option<Credentials>>,
+}
+
+impl Session {
+    pub fn new(http: Http, region: String, profile: Option<String>) -> Self {
+        Self { http, region, profile, cached: Mutex::default() }
+    }
+
+    pub async fn credentials(&self) -> Result<Credentials> {
+        let mut cached = self.cached.lock().await;
+        if let Some(held) = &*cached
+            && Timestamp::now() + RENEW_BEFORE < held.expires
+        {
+            return Ok(held.clone());
+        }
+        let fresh = credentials(&self.http, &self.region, self.profile.as_deref()).await?;
+        Ok(cached.insert(fresh).clone())
+    }
+}
+
+/// That of `AWS_REGION` or `AWS_DEFAULT_REGION`, or else the profile's.
+pub async fn region(profile: Option<&str>) -> Option<String> {
+    let mut from_file = ProfileFileRegionProvider::builder();
+    if let Some(name) = profile {
+        from_file = from_file.profile_name(name);
+    }
+    let chain = RegionProviderChain::first_try(EnvironmentVariableRegionProvider::new());
+    Some(chain.or_else(from_file.build()).region().await?.to_string())
+}
 
 /// A named `profile` beats the environment's keys.
 pub async fn credentials(http: &Http, region: &str, profile: Option<&str>) -> Result<Credentials> {

@@ -1,4 +1,4 @@
-//! The cluster as an administrator's kubeconfig reaches it.
+//! The cluster as an administrator reaches it.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::Node;
 use crate::api_error::ErrorText;
 use crate::kubeconfig::settings;
-use crate::transport::from_settings;
+use crate::transport::{ClientAuth, TokenSource, from_settings, with_auth};
 
 pub struct Admin {
     pub client: kube::Client,
@@ -22,8 +22,8 @@ fn explain(error: kube::Error) -> Problem {
     let text = ErrorText {
         refused: "the cluster refused a request",
         unreachable: Some("cannot reach the cluster"),
-        credentials_fix: "Renew the credentials in the kubeconfig.",
-        request_fix: "Check the arguments, and that the kubeconfig's user has the RBAC permission for it.",
+        credentials_fix: "Renew the credentials in the kubeconfig. With --cluster, give your IAM principal an access entry.",
+        request_fix: "Check the arguments, and that you have the RBAC permission for it.",
     };
     text.explain(error)
 }
@@ -51,6 +51,15 @@ impl Admin {
             )
         })?;
         Ok(Self::new(client))
+    }
+
+    pub fn with_tokens(
+        endpoint: &str,
+        ca: &str,
+        tokens: TokenSource,
+        proxy: &ProxyConfig,
+    ) -> Result<Self> {
+        with_auth(endpoint, ca, None, ClientAuth::Tokens(tokens), proxy).map(Self::new)
     }
 
     pub fn new(client: kube::Client) -> Self {

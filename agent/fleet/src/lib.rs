@@ -1,6 +1,7 @@
 //! What a workstation does: it joins, upgrades and removes other machines, and prepares user data,
 //! bundles and mirrors for them. Nothing here needs Linux.
 
+pub mod access;
 pub mod binaries;
 pub mod bundle;
 pub mod cloud_init;

@@ -79,10 +79,7 @@ pub fn name_and_region(cluster: &Section<'_>) -> Option<(String, String)> {
 }
 
 fn cluster_name(text: &str) -> Result<String, FieldError> {
-    let is_valid = text.len() <= 100
-        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_');
-    if !is_valid {
+    if !crate::names::is_cluster_name(text) {
         let fix = "Use up to 100 letters, digits, hyphens and underscores: the name, not the ARN.";
         return Err(FieldError::new(format!("{text:?} is not an EKS cluster name"), fix));
     }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args};
+use fleet::access::ClusterChoice;
 use fleet::ssh::{SshOptions, Target};
 use model::Secret;
 use model::config::{KubeadmJoin, Overrides};
@@ -121,6 +122,37 @@ pub struct KubeconfigFlags {
     /// The context in it [default: the current one]
     #[arg(long, value_name = "NAME")]
     pub context: Option<String>,
+}
+
+/// An EKS cluster by its name, or any cluster by a kubeconfig.
+#[derive(Args)]
+pub struct ClusterFlags {
+    /// The name or ARN of an EKS cluster, which is then reached with your AWS credentials
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["kubeconfig", "context"])]
+    pub cluster: Option<String>,
+
+    /// The AWS profile [default: keys in the environment, else $AWS_PROFILE]
+    #[arg(long, value_name = "NAME")]
+    pub profile: Option<String>,
+
+    /// The cluster's AWS region [default: the ARN's, else $AWS_REGION or the profile's]
+    #[arg(long, value_name = "REGION")]
+    pub aws_region: Option<String>,
+
+    #[command(flatten)]
+    pub kubeconfig: KubeconfigFlags,
+}
+
+impl ClusterFlags {
+    pub fn choice(&self) -> ClusterChoice {
+        ClusterChoice {
+            cluster: self.cluster.clone(),
+            profile: self.profile.clone(),
+            region: self.aws_region.clone(),
+            kubeconfig: self.kubeconfig.kubeconfig.clone(),
+            context: self.kubeconfig.context.clone(),
+        }
+    }
 }
 
 #[derive(Args)]

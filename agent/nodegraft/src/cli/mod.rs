@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
-pub use self::flags::{ConfigSource, KubeconfigFlags, OutputFlags, Ssh};
+pub use self::flags::{ClusterFlags, ConfigSource, OutputFlags, Ssh};
 pub use self::node::{Debug, Init, Install, Repair, Uninstall, Upgrade};
 pub use self::nodeadm::Mirror;
 pub use self::workstation::{Add, Bundle, CloudInit, Remove, SyncArtifacts};
@@ -155,7 +155,7 @@ pub enum PolicyCommand {
         #[arg(value_name = "DESTINATION:PORT")]
         destination: fleet::policy::Destination,
         #[command(flatten)]
-        cluster: KubeconfigFlags,
+        cluster: Box<ClusterFlags>,
         #[command(flatten)]
         printing: OutputFlags,
     },

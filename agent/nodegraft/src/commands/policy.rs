@@ -1,6 +1,5 @@
 //! `policy explain` and `policy status`.
 
-use cluster::admin::Admin;
 use firewall::control::{self, Denial, HubLink, PodStatus, Status};
 use fleet::policy::Explanation;
 use netpol::Name;
@@ -18,9 +17,7 @@ pub async fn run(command: PolicyCommand) -> Result<(), Failure> {
             Ok(output::report(&control::status().await?, printing.output_format)?)
         }
         PolicyCommand::Explain { source, destination, cluster, printing } => {
-            let proxy = host::proxy::saved();
-            let admin =
-                Admin::connect(cluster.kubeconfig.as_deref(), cluster.context, &proxy).await?;
+            let admin = cluster.choice().admin(&host::proxy::saved()).await?;
             let explanation = fleet::policy::explain(&admin, &source, &destination).await?;
             output::report(&explanation, printing.output_format)?;
             if explanation.allowed { Ok(()) } else { Err(Failure::Reported) }

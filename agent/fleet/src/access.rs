@@ -1,0 +1,183 @@
+//! How a workstation reaches a cluster: an EKS cluster with AWS credentials alone, and any other with
+//! a kubeconfig.
+
+use std::sync::Arc;
+
+use aws::eks::{ClusterDescription, Eks};
+use aws::workstation::Session;
+use cluster::TokenSource;
+use cluster::admin::Admin;
+use futures::FutureExt;
+use jiff::Timestamp;
+use model::{Problem, Result, names, partition};
+use net::{Http, ProxyConfig};
+
+#[derive(Debug, Clone, Default)]
+pub struct ClusterChoice {
+    /// The name or ARN of an EKS cluster.
+    pub cluster: Option<String>,
+    pub profile: Option<String>,
+    pub region: Option<String>,
+    pub kubeconfig: Option<String>,
+    pub context: Option<String>,
+}
+
+impl ClusterChoice {
+    /// Whether any flag names a cluster. Otherwise [`Self::admin`] takes the current kubeconfig.
+    pub fn is_named(&self) -> bool {
+        self.cluster.is_some() || self.kubeconfig.is_some() || self.context.is_some()
+    }
+
+    /// `None` without `--cluster`.
+    pub async fn eks(&self, proxy: &ProxyConfig) -> Result<Option<EksAccess>> {
+        let Some(text) = &self.cluster else { return Ok(None) };
+        let named = ClusterName::parse(text, self.region.as_deref())?;
+        let region = match named.region.clone() {
+            Some(region) => Some(region),
+            None => aws::workstation::region(self.profile.as_deref()).await,
+        };
+        let region = checked_region(region)?;
+        let session = Arc::new(Session::new(Http::public(proxy)?, region, self.profile.clone()));
+        let description = describe(&session, &named.name).await?;
+        let arn = description.arn.clone().unwrap_or_default();
+        if named.arn.is_some_and(|given| given != arn) {
+            return Err(Problem::new(
+                format!("cannot use the cluster {text}"),
+                format!("these credentials belong to another account, which has {arn}"),
+                "Name that account's --profile.",
+            ));
+        }
+        Ok(Some(EksAccess { name: named.name, arn, session, description }))
+    }
+
+    pub async fn admin(&self, proxy: &ProxyConfig) -> Result<Admin> {
+        match self.eks(proxy).await? {
+            Some(eks) => eks.admin(),
+            None => Admin::connect(self.kubeconfig.as_deref(), self.context.clone(), proxy).await,
+        }
+    }
+}
+
+/// An EKS cluster, and the administrator's session in its region.
+pub struct EksAccess {
+    pub name: String,
+    pub arn: String,
+    pub session: Arc<Session>,
+    /// As it was when the command began.
+    pub description: ClusterDescription,
+}
+
+impl EksAccess {
+    pub fn admin(&self) -> Result<Admin> {
+        let endpoint = self.description.endpoint.as_ref();
+        let (endpoint, ca) = endpoint.zip(self.description.ca_pem()).ok_or_else(|| {
+            Problem::new(
+                format!("cannot reach the cluster {}", self.name),
+                "EKS reports no endpoint for it yet",
+                "Wait until its status is ACTIVE.",
+            )
+        })?;
+        let (session, name) = (self.session.clone(), self.name.clone());
+        let tokens: TokenSource = Arc::new(move || {
+            let (session, name) = (session.clone(), name.clone());
+            async move {
+                let credentials = session.credentials().await?;
+                aws::sts::eks_token(&name, &session.region, &credentials, Timestamp::now())
+            }
+            .boxed()
+        });
+        Admin::with_tokens(endpoint, &ca, tokens, self.session.http.proxy())
+    }
+
+    pub async fn describe(&self) -> Result<ClusterDescription> {
+        describe(&self.session, &self.name).await
+    }
+}
+
+/// Explains AWS's refusal to the person whose credentials were used.
+pub fn explain(error: aws::Error) -> Problem {
+    error.explained_to("caller")
+}
+
+async fn describe(session: &Session, name: &str) -> Result<ClusterDescription> {
+    let Session { http, region, .. } = session;
+    let eks = Eks { http, region, credentials: &session.credentials().await? };
+    eks.describe_cluster(name).await.map_err(|error| match error {
+        aws::Error::Refused(refusal) if refusal.status == 404 => Problem::new(
+            format!("cannot find the cluster {name} in {region}"),
+            refusal.detail(),
+            "Check the name, --profile and --aws-region. `aws eks list-clusters` lists the names.",
+        ),
+        error => explain(error),
+    })
+}
+
+fn checked_region(region: Option<String>) -> Result<String> {
+    let cause = match region {
+        Some(region) if partition::is_region(&region) => return Ok(region),
+        Some(region) => format!("{region:?} is not an AWS region"),
+        None => "neither AWS_REGION nor the profile names one".into(),
+    };
+    let fix = "Give the cluster's ARN, or an --aws-region like us-west-2.";
+    Err(Problem::new("cannot tell the cluster's region", cause, fix))
+}
+
+/// What `--cluster` and `--aws-region` say.
+#[derive(Debug, PartialEq, Eq)]
+struct ClusterName {
+    name: String,
+    region: Option<String>,
+    arn: Option<String>,
+}
+
+impl ClusterName {
+    fn parse(text: &str, region: Option<&str>) -> Result<Self> {
+        let text = text.trim();
+        let refuse = |cause: &str, fix: &str| {
+            Problem::new(format!("cannot use --cluster {text:?}"), cause, fix)
+        };
+        let (name, own_region) = match text.split(':').collect::<Vec<_>>()[..] {
+            ["arn", _, "eks", region, _, resource] => {
+                (resource.strip_prefix("cluster/").unwrap_or_default(), Some(region))
+            }
+            _ => (text, None),
+        };
+        if !names::is_cluster_name(name) {
+            return Err(refuse(
+                "it is neither the name nor the ARN of an EKS cluster",
+                "`aws eks list-clusters` lists the names.",
+            ));
+        }
+        if region.zip(own_region).is_some_and(|(given, own)| given != own) {
+            return Err(refuse("it names another region", "Leave the region's flag out."));
+        }
+        Ok(Self {
+            name: name.into(),
+            region: own_region.or(region).map(Into::into),
+            arn: own_region.map(|_| text.into()),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ARN: &str = "arn:aws:eks:eu-west-1:111122223333:cluster/prod_2";
+
+    #[test]
+    fn an_arn_brings_its_region() {
+        let named = ClusterName::parse(&format!("{ARN}\n"), None).unwrap();
+        assert_eq!((&*named.name, named.region.as_deref()), ("prod_2", Some("eu-west-1")));
+        assert_eq!(named.arn.as_deref(), Some(ARN));
+        assert!(ClusterName::parse(ARN, Some("us-west-2")).is_err());
+    }
+
+    #[test]
+    fn only_a_clusters_name_or_arn_is_taken() {
+        for text in ["", "a b", "a/b", "arn:aws:eks:eu-west-1:1:nodegroup/a", "https://a"] {
+            assert!(ClusterName::parse(text, None).is_err(), "{text}");
+        }
+        assert_eq!(ClusterName::parse("prod", None).unwrap().region, None);
+    }
+}
