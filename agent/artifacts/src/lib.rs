@@ -9,6 +9,7 @@ pub mod files;
 pub mod manifest;
 pub mod mirror;
 pub mod registry;
+pub mod signals;
 pub mod source;
 pub mod store;
 

@@ -2,6 +2,7 @@
 //! [`workstation`] takes them from the environment or a shared profile, and only [`instance`] from
 //! EC2's metadata.
 
+pub mod certificate_files;
 mod credentials;
 pub mod ec2;
 pub mod ecr;

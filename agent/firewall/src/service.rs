@@ -37,7 +37,7 @@ pub async fn run(ready: impl FnOnce()) -> Result<()> {
         settings::saved().map_err(|problem| problem.during("the host and its pods are closed"));
     let settings_failure = saved.as_ref().err().cloned();
     let state = FirewallState::load(saved.unwrap_or_else(|_| FirewallSettings::closed()));
-    let stop = host::signals::stop_requested()?;
+    let stop = artifacts::signals::stop_requested()?;
     let mut scanner = Scanner::after_first_scan(&state)?;
     let mut service_scanner = ServiceScanner::after_first_scan(&state);
     let enforcer = Enforcer::new(&state)?;

@@ -31,7 +31,6 @@ pub mod remove_tree;
 mod secret_argument;
 pub mod selinux;
 pub mod shims;
-pub mod signals;
 pub mod sshd;
 pub mod ssm_agent;
 pub mod survey;

@@ -98,7 +98,7 @@ impl Replica {
 
     async fn serve(&self, tcp: TcpListener, stun: UdpSocket, ready: impl FnOnce()) -> Result<()> {
         let status_socket = status::bind_socket()?;
-        let stop = host::signals::stop_requested()?;
+        let stop = artifacts::signals::stop_requested()?;
         let answer = async |request| self.status().answer(&request);
         let metrics = async || self.status().metrics(self.registry.enrolled_count());
         tracing::info!(

@@ -22,6 +22,5 @@ pub use self::establish::{
     bind_to_machine, check_node_name, establish, establish_dry_run, keeps_name,
 };
 pub use self::node_identity::{Identity, Token, check_is_no_clone};
-pub use self::roles_anywhere::{CertificateIssue, inspect_certificate};
 pub use self::spent::SpentActivations;
 pub use self::teardown::{deregister, withdraw_credentials};

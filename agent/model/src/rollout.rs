@@ -13,6 +13,9 @@ pub const REQUEST: &str = "nodegraft.io/upgrade-to";
 /// The annotation in which the node answers with a [`RolloutProgress`].
 pub const PROGRESS: &str = "nodegraft.io/upgrade-status";
 
+/// How long a node's new version has to become Ready.
+pub const READY_TIMEOUT: Duration = Duration::from_secs(3 * 60);
+
 const DEFAULT_TIMEOUT_SECONDS: u32 = 20 * 60;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,21 +1,33 @@
 //! The `nodegraft` binary: it reads the command line, and wires the other crates together.
+//!
+//! `commands` has those of a workstation, and builds for macOS too. `node` adds those that need Linux.
+
+// Both have the same command line, so without `node` some flags and helpers have no reader.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
 
 mod cli;
 mod commands;
 mod console;
+#[cfg(target_os = "linux")]
 mod daemon;
 mod failure;
 mod logging;
+#[cfg(target_os = "linux")]
+mod node;
 mod output;
-mod summary;
+mod platform;
 mod timeline;
 
 use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::cli::{Cli, Command, ConfigCommand, nodeadm};
+use crate::cli::{Cli, Command, nodeadm};
+#[cfg(not(target_os = "linux"))]
+use crate::commands::dispatch;
 use crate::failure::Failure;
+#[cfg(target_os = "linux")]
+use crate::node::dispatch;
 
 fn main() -> ExitCode {
     if let Some(code) = fleet::ssh::askpass::answer_if_called() {
@@ -29,6 +41,7 @@ fn main() -> ExitCode {
         Cli::parse_from(nodeadm::translated(std::env::args_os()))
     };
     // A dynamically linked build can load NVML itself.
+    #[cfg(target_os = "linux")]
     if !cfg!(target_feature = "crt-static") && matches!(cli.command, Command::GpuService) {
         return gpu::run();
     }
@@ -64,49 +77,7 @@ fn run(command: Command) -> Result<(), Failure> {
             "Check the limits on threads and open files.",
         )
     })?;
-    let result = runtime.block_on(async {
-        match command {
-            Command::Init(arguments) => commands::init::run(arguments).await,
-            Command::Install(arguments) => commands::install::run(arguments).await,
-            Command::Status(printing) => commands::repair::status(&printing).await,
-            Command::Repair(arguments) => commands::repair::run(arguments).await,
-            Command::Debug(arguments) => commands::debug::run(arguments).await,
-            Command::Upgrade(arguments) => commands::upgrade::run(arguments).await,
-            Command::Uninstall(arguments) => commands::uninstall::run(arguments).await,
-            Command::Add(arguments) => commands::hosts::add(arguments).await,
-            Command::Bundle(arguments) => commands::bundle::run(arguments).await,
-            Command::SyncArtifacts(arguments) => commands::sync_artifacts::run(arguments).await,
-            Command::RestoreAgent => commands::upgrade::restore_agent().await,
-            Command::CheckClone => Ok(identity::check_is_no_clone()?),
-            Command::CleanSelfTest => Ok(engine::health::self_test::clean_up_after_kill().await?),
-            Command::StopPodsAtShutdown => commands::shutdown::stop_pods().await,
-            Command::CloudInit(arguments) => commands::cloud_init::run(arguments).await,
-            Command::Remove(arguments) => commands::remove::run(arguments).await,
-            Command::Config(ConfigCommand::Check { source }) => {
-                commands::config::check(&source).await
-            }
-            Command::Overlay(command) => commands::overlay::run(command).await,
-            Command::Policy(command) => commands::policy::run(command).await,
-            Command::FirewallService => Ok(firewall::service::run(daemon::announce_ready).await?),
-            Command::LoadChains => Ok(host::chains::load_saved().await?),
-            Command::Cni => commands::cni::run().await,
-            Command::Hub { config_source, command } => {
-                commands::hub::run(&config_source, command).await
-            }
-            Command::Completions { shell } => commands::manual::completions(shell),
-            Command::ManPages { directory } => commands::manual::pages(&directory),
-            Command::GpuService => Err(Failure::from(model::Problem::new(
-                "cannot start the GPU helper",
-                host::embedded::become_gpu_helper(gpu::NAME).to_string(),
-                "Use a nodegraft that `make dist` has built, and keep vm.memfd_noexec below 2.",
-            ))),
-            Command::Token => commands::credentials::token().await,
-            Command::Credentials => commands::credentials::process().await,
-            Command::ImageCredentials => commands::credentials::image().await,
-            Command::Daemon { reconcile_once: false } => daemon::run().await,
-            Command::Daemon { reconcile_once: true } => daemon::reconcile_once().await,
-        }
-    });
+    let result = runtime.block_on(dispatch(command));
     // Downloads that are no longer needed, and waits for a lock, must not hold up the exit.
     runtime.shutdown_background();
     result

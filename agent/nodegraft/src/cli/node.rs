@@ -193,6 +193,13 @@ pub struct Upgrade {
     pub printing: OutputFlags,
 }
 
+impl Upgrade {
+    /// It is for other machines, and so a workstation's command.
+    pub fn is_remote(&self) -> bool {
+        self.selector.is_some() || self.ssh.is_used()
+    }
+}
+
 #[derive(Args)]
 #[command(group(ArgGroup::new("deleting").multiple(true).args(["delete_emptydir_data", "delete_unmanaged_pods"]).requires("drain")))]
 pub struct Uninstall {

@@ -81,7 +81,7 @@ pub struct Bundle {
     #[arg(id = "kubernetes", value_name = "VERSION")]
     pub version: String,
 
-    /// The nodes' architecture [default: this machine's]
+    /// The nodes' architecture [default: this machine's, but amd64 on macOS]
     #[arg(long, value_parser = ["amd64", "arm64"])]
     pub arch: Option<String>,
 
@@ -101,6 +101,10 @@ pub struct Bundle {
     #[arg(long, value_name = "IMAGE", default_value = model::bundle::PAUSE_IMAGE)]
     pub pause_image: String,
 
+    /// The static nodegraft to pack [default: this one, or one beside it]
+    #[arg(long, value_name = "FILE")]
+    pub binary: Option<PathBuf>,
+
     /// Leave out iptables and the other packages of this machine's distribution
     #[arg(long)]
     pub no_packages: bool,
@@ -112,7 +116,7 @@ pub struct SyncArtifacts {
     #[arg(id = "kubernetes", value_name = "VERSION")]
     pub version: String,
 
-    /// The nodes' architecture [default: this machine's]
+    /// The nodes' architecture [default: this machine's, but amd64 on macOS]
     #[arg(short, long, value_parser = ["amd64", "arm64"])]
     pub arch: Option<String>,
 

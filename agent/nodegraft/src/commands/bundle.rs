@@ -1,9 +1,5 @@
-use std::path::Path;
-use std::time::Duration;
-
-use artifacts::bundle::{PackOptions, PackageFiles, PackageSource};
-use host::packages::Packages;
-use model::os::{Arch, Os};
+use artifacts::bundle::{PackOptions, PackageSource};
+use model::os::Arch;
 use net::ProxyConfig;
 
 use crate::cli::Bundle;
@@ -13,16 +9,20 @@ use crate::{console, output};
 pub async fn run(arguments: Bundle) -> Result<(), Failure> {
     let arch = super::architecture(arguments.arch.as_deref())?;
     let manifest = super::manifest(arguments.manifest.as_deref(), &arguments.region)?;
-    let proxy = host::proxy::saved();
-    let packages = if arguments.no_packages { None } else { LocalPackages::for_arch(arch, &proxy) };
-    let binaries = super::binaries(Vec::new()).load()?;
+    let proxy = crate::platform::proxy();
+    let packages = if arguments.no_packages { None } else { local_packages(arch, &proxy) };
+    let binaries = super::binaries(arguments.binary.iter().cloned().collect()).load()?;
+    let binary = match binaries.for_arch(arch) {
+        Err(problem) if arguments.binary.is_some() => return Err(problem.into()),
+        found => found.ok(),
+    };
     let options = PackOptions {
         version: arguments.version.parse()?,
         arch,
         manifest: &manifest,
         pause_image: &arguments.pause_image,
-        packages: packages.as_ref().map(|packages| packages as &dyn PackageSource),
-        binary: binaries.for_arch(arch).ok(),
+        packages: packages.as_deref(),
+        binary,
         output: &arguments.output,
     };
     let summary = fleet::bundle::create(&options, &proxy, console::download_progress()).await?;
@@ -30,35 +30,12 @@ pub async fn run(arguments: Bundle) -> Result<(), Failure> {
     Ok(output::line(&summary)?)
 }
 
-/// This machine's package manager.
-struct LocalPackages {
-    os: Os,
-    manager: Packages,
-}
-
-impl LocalPackages {
-    fn for_arch(arch: Arch, proxy: &ProxyConfig) -> Option<Self> {
-        match host::detect::platform() {
-            Ok((os, own_arch)) if own_arch == arch => {
-                let manager = Packages::new(os.package_manager(), Duration::ZERO, proxy);
-                Some(Self { os, manager })
-            }
-            _ => {
-                tracing::warn!(
-                    "this machine is not a supported {arch} system, so the bundle gets no packages; the nodes must have iptables"
-                );
-                None
-            }
-        }
+fn local_packages(arch: Arch, proxy: &ProxyConfig) -> Option<Box<dyn PackageSource>> {
+    let packages = crate::platform::packages(arch, proxy);
+    if packages.is_none() {
+        tracing::warn!(
+            "this machine is not a supported {arch} system, so the bundle gets no packages; the nodes must have iptables"
+        );
     }
-}
-
-impl PackageSource for LocalPackages {
-    fn os(&self) -> &Os {
-        &self.os
-    }
-
-    fn download<'a>(&'a self, name: &'a str, scratch: &'a Path) -> PackageFiles<'a> {
-        Box::pin(self.manager.download(name, scratch))
-    }
+    packages
 }

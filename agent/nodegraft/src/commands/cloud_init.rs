@@ -18,7 +18,7 @@ fn digest(given: Option<&str>) -> Result<Digest> {
     match given {
         Some(text) => super::sha256(text),
         None if cfg!(target_feature = "crt-static") => {
-            let own = host::detect::own_binary();
+            let own = crate::platform::own_binary();
             files::digest(&own).or_explain("read", &own)
         }
         None => Err(Problem::new(

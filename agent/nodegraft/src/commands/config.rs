@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use engine::state::StateDir;
 use model::config::{self, Config, Overrides, ParsedConfig, Provider};
 use model::diagnostic::Diagnostic;
 use model::node_class::NodeNetwork;
@@ -33,7 +32,7 @@ async fn fetch(source: &ConfigSource) -> Result<(String, Vec<u8>), Failure> {
     Ok((if source == "-" { "standard input" } else { source }.to_owned(), bytes))
 }
 
-fn accept(source: String, mut parsed: ParsedConfig) -> Result<Config, Failure> {
+pub fn accept(source: String, mut parsed: ParsedConfig) -> Result<Config, Failure> {
     parsed.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     parsed.errors.sort_by_key(|mistake| mistake.line);
     match parsed.config {
@@ -49,7 +48,7 @@ fn check_class(config: &Config) -> model::Result<()> {
 }
 
 /// A `kubeadm join` line needs no file.
-async fn fetch_or_bare(
+pub async fn fetch_or_bare(
     source: &ConfigSource,
     flags: &Overrides,
 ) -> Result<(String, Vec<u8>), Failure> {
@@ -74,31 +73,6 @@ pub async fn load_to_send(source: &ConfigSource, flags: &Overrides) -> Result<Co
     accept(source, config::read_to_send(&bytes, flags))
 }
 
-/// For this machine, with the flags of its earlier commands unless they are to be `reset`.
-pub async fn load(
-    source: &ConfigSource,
-    flags: &Overrides,
-    reset: bool,
-) -> Result<Config, Failure> {
-    let (source, bytes) = fetch_or_bare(source, flags).await?;
-    let config = accept(
-        source,
-        config::read_with_flags(&bytes, &StateDir::system().earlier_settings(), flags, reset),
-    )?;
-    let given = flags.arguments();
-    let mut kept = config.flags.as_ref().map(Overrides::arguments).unwrap_or_default();
-    kept.retain(|flag| !given.contains(flag));
-    if flags.proxy.is_none() && config.flags.as_ref().is_some_and(|all| all.proxy.is_some()) {
-        kept.push("(and the proxy variables)".into());
-    }
-    if !kept.is_empty() {
-        // A manifest's URL may be signed.
-        let shown: Vec<_> = kept.iter().filter_map(|flag| flag.split('?').next()).collect();
-        tracing::info!("keeping the earlier flags {}", shown.join(" "));
-    }
-    Ok(config)
-}
-
 /// Also checks the certificate and key. That they are missing is only a warning, because the file
 /// may be meant for another machine.
 pub async fn check(source: &ConfigSource) -> Result<(), Failure> {
@@ -108,10 +82,10 @@ pub async fn check(source: &ConfigSource) -> Result<(), Failure> {
             .map_err(|diagnostics| Failure::InvalidConfig { source, diagnostics })?;
         return Ok(output::line("The hub's configuration is valid.")?);
     }
-    let flags = if source == paths::CONFIG { StateDir::system().flags_file() } else { None };
+    let flags = if source == paths::CONFIG { crate::platform::saved_flags() } else { None };
     let mut parsed = config::read_saved(&bytes, flags.as_ref());
     if let Some(Provider::RolesAnywhere { settings, .. }) = &parsed.provider
-        && let Some(issue) = identity::inspect_certificate(settings)
+        && let Some(issue) = aws::certificate_files::inspect(settings)
     {
         let field = format!("spec.hybrid.iamRolesAnywhere.{}", issue.key);
         let Problem { what, cause, fix, .. } = issue.problem;

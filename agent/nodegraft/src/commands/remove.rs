@@ -15,5 +15,5 @@ pub async fn run(arguments: Remove) -> Result<(), Failure> {
         profile: arguments.profile.as_deref(),
         region: arguments.region.as_deref(),
     };
-    Ok(retire(options, &host::proxy::saved(), &Console).await?)
+    Ok(retire(options, &crate::platform::proxy(), &Console).await?)
 }

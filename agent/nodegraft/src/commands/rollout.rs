@@ -3,13 +3,13 @@
 use std::num::NonZeroUsize;
 
 use cluster::admin::Admin;
-use fleet::rollout::{self, RolloutOptions};
+use fleet::rollout::{self, RolloutOptions, UpgradeReport};
 use model::VersionRequest;
 use model::rollout::RolloutRequest;
 
 use crate::cli::Upgrade;
 use crate::failure::Failure;
-use crate::output;
+use crate::output::{self, Report, or_dash, row};
 
 pub async fn run(
     version: VersionRequest,
@@ -18,7 +18,7 @@ pub async fn run(
 ) -> Result<(), Failure> {
     let kubeconfig = arguments.cluster.kubeconfig.as_deref();
     let context = arguments.cluster.context.clone();
-    let admin = Admin::connect(kubeconfig, context, &host::proxy::saved()).await?;
+    let admin = Admin::connect(kubeconfig, context, &crate::platform::proxy()).await?;
     let options = RolloutOptions {
         selector,
         request: RolloutRequest {
@@ -28,9 +28,18 @@ pub async fn run(
             dry_run: arguments.dry_run,
         },
         max_unavailable: arguments.max_unavailable.unwrap_or(NonZeroUsize::MIN),
-        ready_timeout: engine::ops::upgrade::READY_TIMEOUT,
+        ready_timeout: model::rollout::READY_TIMEOUT,
     };
     let report = rollout::run(&admin, &options).await?;
     output::report(&report, arguments.printing.output_format)?;
     Ok(report.verdict(arguments.dry_run)?)
+}
+
+impl Report for UpgradeReport {
+    fn rows(&self) -> Vec<Vec<String>> {
+        let nodes = self.nodes.iter().map(|node| {
+            row([&node.name, &or_dash(node.from), &or_dash(node.to), &node.result, &node.message])
+        });
+        [row([&"NODE", &"FROM", &"TO", &"RESULT", &"MESSAGE"])].into_iter().chain(nodes).collect()
+    }
 }

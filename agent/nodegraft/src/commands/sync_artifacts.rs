@@ -16,10 +16,10 @@ pub async fn run(arguments: SyncArtifacts) -> Result<(), Failure> {
         profile: arguments.profile,
         public_read: arguments.public_read,
     };
-    let proxy = host::proxy::saved();
+    let proxy = crate::platform::proxy();
     let copy = sync_artifacts::run(&options, &proxy, console::download_progress());
     // Dropping the copy removes its downloads.
-    let stop = host::signals::stop_requested()?;
+    let stop = artifacts::signals::stop_requested()?;
     let manifest = tokio::select! {
         done = super::within(arguments.timeout, "copy", copy) => done?,
         () = stop => Err(Problem::new("the copy is incomplete", "it was interrupted", "Run it again."))?,

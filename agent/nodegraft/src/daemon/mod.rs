@@ -32,7 +32,7 @@ const WORKER_STACK: usize = 8 << 20;
 
 pub async fn run() -> Result<(), Failure> {
     host::accounts::require_root("daemon")?;
-    let stop = host::signals::stop_requested()?;
+    let stop = artifacts::signals::stop_requested()?;
     let shared = Arc::new(Shared::default());
     let worker_ended = start_worker(shared.clone())?;
     announce_ready();

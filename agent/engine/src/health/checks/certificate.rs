@@ -27,7 +27,7 @@ pub async fn probe(context: &DebugContext) -> Probed {
     };
     let path = &settings.certificate_path;
     let until = host::certificates::first_expiry(Path::new(path)).unwrap_or(Timestamp::MAX);
-    Ok(match identity::inspect_certificate(settings) {
+    Ok(match aws::certificate_files::inspect(settings) {
         // A role's trust policy need not tie the node's name to the subject.
         Some(issue) if issue.key == "nodeName" => Outcome::Warn(issue.problem),
         Some(issue) => Outcome::Fail(issue.problem),

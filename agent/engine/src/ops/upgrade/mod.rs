@@ -7,6 +7,6 @@ mod prepare;
 mod request;
 
 pub use self::command::{preview, upgrade};
-pub use self::options::{Planned, READY_TIMEOUT, Setback, UpgradeOptions, UpgradeSteps, Upgraded};
+pub use self::options::{Planned, Setback, UpgradeOptions, UpgradeSteps, Upgraded};
 pub(super) use self::phases::finish;
 pub(super) use self::request::answer_request;

@@ -13,8 +13,6 @@ use model::{Digest, Problem, Result, Version, workload};
 use crate::discover::{Mode, UpgradeRequest};
 use crate::ops::platform::{Node, Platform};
 
-pub const READY_TIMEOUT: Duration = Duration::from_secs(3 * 60);
-
 pub trait UpgradeSteps: Platform {
     /// `node` is at `from`. It refuses a move that the version skew policy forbids.
     async fn discover_destination(

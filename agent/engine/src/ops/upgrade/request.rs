@@ -1,10 +1,12 @@
 //! An upgrade that the cluster asks for, through an annotation of the Node.
 
-use model::rollout::{PROGRESS, REQUEST, RolloutPhase, RolloutProgress, RolloutRequest};
+use model::rollout::{
+    PROGRESS, READY_TIMEOUT, REQUEST, RolloutPhase, RolloutProgress, RolloutRequest,
+};
 use model::runtime::UpgradeLimit;
 use model::{Problem, Result};
 
-use super::options::{READY_TIMEOUT, UpgradeOptions, UpgradeSteps, Upgraded};
+use super::options::{UpgradeOptions, UpgradeSteps, Upgraded};
 use super::prepare::{self, Begun};
 use super::{command, phases};
 use crate::discover::UpgradeRequest;

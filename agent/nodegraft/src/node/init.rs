@@ -9,9 +9,9 @@ use model::config::Overrides;
 use model::plan::Step;
 use model::{Version, checks, paths, self_test, skips};
 
+use super::summary::{Done, Plan, Summary};
 use crate::cli::{Init, nodeadm};
 use crate::failure::Failure;
-use crate::summary::{Done, Plan, Summary};
 use crate::{console, output};
 
 pub async fn run(arguments: Init) -> Result<(), Failure> {

@@ -13,7 +13,7 @@ use model::{paths, skips};
 
 use crate::cli::{Upgrade, nodeadm};
 use crate::failure::Failure;
-use crate::output::{self, Report, or_dash, row};
+use crate::output;
 
 fn of_upgraded(Upgraded { name, from, to, changed }: Upgraded) -> NodeUpgrade {
     let upgrade = if changed {
@@ -39,12 +39,6 @@ pub async fn run(arguments: Upgrade) -> Result<(), Failure> {
         return replace_agent(source, &arguments).await;
     }
     let version = arguments.version.as_deref().unwrap_or_default().parse()?;
-    if let Some(selector) = &arguments.selector {
-        return super::rollout::run(version, selector, &arguments).await;
-    }
-    if arguments.ssh.is_used() {
-        return super::hosts::upgrade(arguments).await;
-    }
     host::accounts::require_root("upgrade")?;
     let config = given_config(&arguments).await?;
     let Upgrade {
@@ -133,7 +127,7 @@ async fn given_config(
 
 async fn replace_agent(source: &str, arguments: &Upgrade) -> Result<(), Failure> {
     host::accounts::require_root("upgrade")?;
-    let digest = arguments.sha256.as_deref().map(super::sha256).transpose()?;
+    let digest = arguments.sha256.as_deref().map(crate::commands::sha256).transpose()?;
     let options =
         SelfUpdateOptions { source: source.into(), digest, timeout: arguments.wait_timeout };
     let Replaced { name, from, to, changed } =
@@ -151,13 +145,4 @@ async fn replace_agent(source: &str, arguments: &Upgrade) -> Result<(), Failure>
 pub async fn restore_agent() -> Result<(), Failure> {
     host::accounts::require_root("restore-agent")?;
     Ok(self_update::restore(&super::this_machine(std::time::Duration::ZERO)).await?)
-}
-
-impl Report for UpgradeReport {
-    fn rows(&self) -> Vec<Vec<String>> {
-        let nodes = self.nodes.iter().map(|node| {
-            row([&node.name, &or_dash(node.from), &or_dash(node.to), &node.result, &node.message])
-        });
-        [row([&"NODE", &"FROM", &"TO", &"RESULT", &"MESSAGE"])].into_iter().chain(nodes).collect()
-    }
 }

@@ -8,10 +8,10 @@ use jiff::Timestamp;
 use model::health::{NodeStatus, State};
 use model::nvidia::inventory::Gpu;
 
+use super::summary::Plan;
 use crate::cli::{OutputFlags, Repair};
 use crate::failure::Failure;
 use crate::output::{self, Report, or_dash};
-use crate::summary::Plan;
 
 async fn reconcile(command: &str, caller: Caller) -> Result<NodeStatus, Failure> {
     host::accounts::require_root(command)?;

@@ -3,10 +3,10 @@ use model::plan::Step;
 use model::{paths, skips};
 use serde::Serialize;
 
+use super::summary::Plan;
 use crate::cli::Uninstall;
 use crate::failure::Failure;
 use crate::output::{self, Report};
-use crate::summary::Plan;
 
 pub async fn run(
     Uninstall { drain, deletions, timeout, skip, force, dry_run, printing }: Uninstall,

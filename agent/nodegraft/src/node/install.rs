@@ -24,13 +24,13 @@ pub async fn run(arguments: Install) -> Result<(), Failure> {
             arguments.containerd_source.as_deref().and_then(Source::parse)
         },
         artifacts: &named.unwrap_or(published),
-        region: super::region(&region)?,
+        region: crate::commands::region(&region)?,
     };
     let options = InstallOptions { software, packages: !mirror.private_mode };
     // A busy package manager is given up on first, so that the error can name its holder.
     let machine = super::this_machine(timeout / 2);
     let Installed { kubernetes, containerd, changes } =
-        super::within(timeout, "install", install::install(&machine, &options)).await?;
+        crate::commands::within(timeout, "install", install::install(&machine, &options)).await?;
     console::finish();
     let state = if changes == 0 { "was already installed" } else { "is installed" };
     let source = containerd.name();

@@ -1,0 +1,67 @@
+//! From the command line to a workstation's command.
+
+use super::{
+    RUN_IT_THERE, bundle, cloud_init, config, hosts, hub, manual, needs_linux, policy, remove,
+    rollout, sync_artifacts,
+};
+use crate::cli::{Command, ConfigCommand, PolicyCommand};
+use crate::failure::Failure;
+
+pub async fn dispatch(command: Command) -> Result<(), Failure> {
+    match command {
+        Command::Add(arguments) => hosts::add(arguments).await,
+        Command::Remove(arguments) => remove::run(arguments).await,
+        Command::Upgrade(arguments) if arguments.is_remote() => {
+            let version = arguments.version.as_deref().unwrap_or_default().parse()?;
+            match &arguments.selector {
+                Some(selector) => rollout::run(version, selector, &arguments).await,
+                None => hosts::upgrade(arguments).await,
+            }
+        }
+        Command::Upgrade(arguments) if arguments.agent.is_none() => {
+            Err(needs_linux("Name the nodes with --host or --selector."))
+        }
+        Command::CloudInit(arguments) => cloud_init::run(arguments).await,
+        Command::Bundle(arguments) => bundle::run(arguments).await,
+        Command::SyncArtifacts(arguments) => sync_artifacts::run(arguments).await,
+        Command::Config(ConfigCommand::Check { source }) => config::check(&source).await,
+        Command::Policy(PolicyCommand::Explain { source, destination, cluster, printing }) => {
+            policy::explain(&source, &destination, &cluster, &printing).await
+        }
+        Command::Hub { config_source, command } => hub::run(&config_source, command).await,
+        Command::Completions { shell } => manual::completions(shell),
+        Command::ManPages { directory } => manual::pages(&directory),
+        Command::Init(_) => Err(needs_linux("Join it over SSH with `nodegraft add --host HOST`.")),
+        Command::Uninstall(_) => Err(needs_linux("Use `nodegraft remove --host HOST`.")),
+        _ => Err(needs_linux(RUN_IT_THERE)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+    use crate::cli::Cli;
+
+    #[tokio::test]
+    async fn a_nodes_command_is_refused_with_the_way_to_do_it_from_here() {
+        for (line, fix) in [
+            ("init -c node.yaml", "nodegraft add --host"),
+            ("uninstall", "nodegraft remove --host"),
+            ("upgrade 1.34", "--host or --selector"),
+            ("upgrade --agent ./nodegraft", "run it there"),
+            ("status", "run it there"),
+            ("policy status", "run it there"),
+            ("hub run", "run it there"),
+            ("hub status", "run it there"),
+        ] {
+            let cli = Cli::parse_from(["nodegraft"].into_iter().chain(line.split(' ')));
+            let Err(Failure::Problem(problem)) = dispatch(cli.command).await else {
+                panic!("`{line}` is not refused")
+            };
+            assert!(problem.cause.contains("on the Linux machine itself"), "{line}: {problem}");
+            assert!(problem.fix.contains(fix), "{line}: {problem}");
+        }
+    }
+}
