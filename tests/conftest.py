@@ -12,7 +12,9 @@ from lab.baseline import Baseline
 from lab.fleet import Fleet
 from lab.host import CLUSTER_VERSION, LabError
 from lab.instance import LABS, Lab
+from lab.kinds import open_lab
 from lab.machine import Machine
+from lab.vpc.bare import BareLab
 from lab.vpc.instance import VpcLab
 from support.assertions import booted_machine
 from support.driver import STATE_DIRECTORY
@@ -31,7 +33,7 @@ def remove_labs_of_killed_runs() -> None:
     for directory in LABS.glob("pytest-*"):
         owner = re.fullmatch(r"pytest-(\d+)(-\w+)?", directory.name)
         if owner and not Path("/proc", owner[1]).exists():
-            Lab(directory.name).down()
+            open_lab(directory.name).down()
 
 
 def for_session[L: Lab](kind: type[L], suffix: str = "") -> Iterator[L]:
@@ -75,6 +77,12 @@ def sites(vpc: VpcLab) -> Iterator[OverlayCluster]:
     """What `mesh` is, in the lab with a VPC."""
     with ExitStack() as cleanup:
         yield OverlayCluster(Fleet(vpc, cleanup))
+
+
+@pytest.fixture(scope="module")
+def bare() -> Iterator[BareLab]:
+    """A cluster that nobody has prepared. Each file gets a new one."""
+    yield from for_session(BareLab, "-bare")
 
 
 @pytest.fixture
@@ -155,7 +163,8 @@ def pytest_runtest_makereport(
                 tail = each.journal().splitlines()[-JOURNAL_LINES:]
                 report.sections.append((f"journal of {each.name}", "\n".join(tail)))
     fixtures = getattr(item, "funcargs", {})
-    if report.failed and (mesh := fixtures.get("mesh") or fixtures.get("sites")):
-        for title, text in mesh.report().items():
+    reporter = fixtures.get("mesh") or fixtures.get("sites") or fixtures.get("bare")
+    if report.failed and reporter:
+        for title, text in reporter.report().items():
             report.sections.append((title, "\n".join(text.splitlines()[-JOURNAL_LINES:])))
     return report

@@ -9,10 +9,12 @@ from typing import NoReturn, get_args
 
 from lab.host import ENVIRONMENT, PYTHON_ENVIRONMENT, LabError
 from lab.instance import Lab, Service
+from lab.kinds import open_lab
 from lab.network import Nat
 from lab.nodeconfig import Provider
+from lab.vpc.bare import BareLab
 from lab.vpc.endpoint import Access
-from lab.vpc.instance import VpcLab, open_lab
+from lab.vpc.instance import VpcLab
 
 
 def seconds(text: str) -> int:
@@ -30,6 +32,7 @@ def parser() -> argparse.ArgumentParser:
     add = top.add_subparsers(dest="verb", required=True, metavar="COMMAND").add_parser
     up = add("up", help="start the cluster, the servers and a hub")
     up.add_argument("--vpc", action="store_true", help="in a VPC, with two hubs and a cloud node")
+    up.add_argument("--bare", action="store_true", help="with --vpc: nothing that `setup` makes")
     up.add_argument("--endpoint", choices=get_args(Access), help="the API's access, with --vpc")
     add("down", help="remove everything")
     machine = add("machine", help="boot a fresh machine")
@@ -67,6 +70,8 @@ def parse(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
             parser().error("exec needs a command: lab exec NAME -- COMMAND...")
     if arguments.verb == "up" and arguments.endpoint and not arguments.vpc:
         parser().error("--endpoint needs --vpc")
+    if arguments.verb == "up" and arguments.bare and not arguments.vpc:
+        parser().error("--bare needs --vpc")
     return arguments, rest
 
 
@@ -83,7 +88,9 @@ def main() -> None:
         case "up" if arguments.vpc:
             if lab.is_up() and not isinstance(lab, VpcLab):
                 raise LabError(f"the lab {lab.name!r} is up with no VPC: run `lab down` first")
-            lab = VpcLab(lab.name)
+            if lab.is_up() and arguments.bare and not isinstance(lab, BareLab):
+                raise LabError(f"the lab {lab.name!r} is up, and not bare: run `lab down` first")
+            lab = BareLab(lab.name) if arguments.bare else VpcLab(lab.name)
             lab.up()
             if arguments.endpoint:
                 lab.endpoint.set_access(arguments.endpoint)

@@ -8,7 +8,7 @@ from pathlib import Path
 from fake_aws.control import Control
 from fake_aws.names import HOSTS
 from lab import addresses as at
-from lab.host import CLUSTER_VERSION, ENVIRONMENT, PYTHON_ENVIRONMENT, TOOLS, write
+from lab.host import CLUSTER_VERSION, ENVIRONMENT, PYTHON_ENVIRONMENT, TOOLS, LabError, write
 from lab.pki import KeyPair
 from lab.process import Daemon, Namespace
 
@@ -39,7 +39,10 @@ class Account:
 
     @property
     def arns(self) -> Arns:
-        return Arns(**json.loads((self.directory / "arns.json").read_text()))
+        try:
+            return Arns(**json.loads((self.directory / "arns.json").read_text()))
+        except FileNotFoundError:
+            raise LabError("a bare lab has no role, trust anchor or profile of its own") from None
 
     def start(self, identity: KeyPair) -> None:
         command = self.cloud.command(
@@ -80,17 +83,25 @@ class Account:
         arns = self.prepare_region(at.REGION, NODE_ROLE, cluster_ca)
         write(self.directory / "arns.json", json.dumps(vars(arns)))
 
-    def prepare_region(self, region: str, role_name: str, cluster_ca: Path) -> Arns:
-        """Give a region the lab's cluster, and a role with which nodes can join it."""
-        control = self.control
-        role = control.put_role(role_name, region=region)
-        control.put_cluster(
+    def put_cluster(self, region: str, cluster_ca: Path) -> None:
+        """With no remote networks."""
+        self.control.put_cluster(
             at.CLUSTER,
             region=region,
             endpoint=at.API_ENDPOINT,
             ca_pem=cluster_ca.read_text(),
             version=CLUSTER_VERSION.rpartition(".")[0],
             service_cidr=str(at.SERVICES),
+        )
+
+    def prepare_region(self, region: str, role_name: str, cluster_ca: Path) -> Arns:
+        """Give a region the lab's cluster, and a role with which nodes can join it."""
+        control = self.control
+        role = control.put_role(role_name, region=region)
+        self.put_cluster(region, cluster_ca)
+        control.change_cluster(
+            at.CLUSTER,
+            region=region,
             remote_node_cidrs=[str(at.NODES)],
             remote_pod_cidrs=[str(at.PODS)],
         )

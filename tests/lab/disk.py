@@ -76,6 +76,11 @@ class Image:
     var: Path
 
     @classmethod
+    def of(cls, assets: Assets) -> "Image":
+        """The root filesystem alone."""
+        return cls((assets.root_filesystem,), assets.root_filesystem / "var")
+
+    @classmethod
     def with_binary(cls, assets: Assets, binary: Path, directory: Path) -> "Image":
         """The root filesystem and nodegraft. `directory` is filled unless it exists."""
         if not directory.exists():

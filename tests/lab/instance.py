@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
+from ipaddress import IPv4Network
 from pathlib import Path
 from typing import Literal
 
@@ -70,6 +71,7 @@ class Lab:
         """The network namespace of the servers and the control plane."""
         self.cluster = Cluster(self.directory / "cluster", self.cloud)
         self.account = Account(self.directory / "aws", self.cloud)
+        self.servers = Daemon(self.directory / "servers.pid")
         self.kubectl = self.cluster.kubectl
 
     @property
@@ -99,6 +101,15 @@ class Lab:
     def control_plane_address(self) -> str:
         """From which the API server calls a node of the overlay."""
         return at.CONTROL_PLANE
+
+    @property
+    def node_networks(self) -> list[IPv4Network]:
+        """Where a node's address must lie for its serving certificate to be approved."""
+        return [at.NODES]
+
+    @property
+    def node_role(self) -> str:
+        return self.account.arns.role
 
     @property
     def reserved_names(self) -> dict[str, str]:
@@ -157,21 +168,36 @@ class Lab:
         self.cluster.create(self.key_pair("internet-ca").certificate)
         with ThreadPoolExecutor() as pool:
             control_plane = pool.submit(self.cluster.start)
-            hub = pool.submit(self._boot_hub, at.HUB_NAMES[0], product, settings)
-            servers = Daemon(self.directory / "servers.pid")
+            machines = pool.submit(self._boot_machines, product, settings)
             command = self.cloud.command(sys.executable, "-m", "lab.servers", self.name)
             peers = {"PEERS": os.path.abspath(os.environ["PEERS"])} if os.getenv("PEERS") else {}
-            servers.start(*command, environment=PYTHON_ENVIRONMENT | peers)
+            self.servers.start(*command, environment=PYTHON_ENVIRONMENT | peers)
             identity = self.key_pair("internet")
             start_registries(self.directory / "registries", self.cloud, assets, identity)
             self.account.start(identity)
-            self.account.populate(self.cluster.ca.certificate)
-            self.cloud.wait_for_listener(servers, f"{at.METADATA}:80")
+            self._populate_account()
+            self.cloud.wait_for_listener(self.servers, f"{at.METADATA}:80")
             control_plane.result()
-            installed = pool.submit(self._install_hub, hub.result())
+            machines.result()
+            installed = pool.submit(self._set_up_machines)
             self.cluster.populate()
             installed.result()
         write(self.directory / "ready", "")
+
+    def _populate_account(self) -> None:
+        self.account.populate(self.cluster.ca.certificate)
+
+    def _boot_machines(self, product: Path, settings: HubSettings) -> None:
+        """Those that the lab comes with. No server is up yet."""
+        self._boot_hub(at.HUB_NAMES[0], product, settings)
+
+    def _set_up_machines(self) -> None:
+        hub = self.hub
+        if hub.apply_manifest():
+            hub.install_service()
+            hub.take_routes()
+        else:
+            self.remove_hub(hub)
 
     def stop(self, service: Service) -> None:
         """Begin an outage. Connections break and new ones are refused; no state is lost."""
@@ -192,9 +218,9 @@ class Lab:
             for hub in self.hubs:
                 hub.start()
 
-    def _assemble(self, directory: Path, link: Link) -> Machine:
+    def _assemble(self, directory: Path, link: Link, host_name: str | None = None) -> Machine:
         traffic = Traffic(self.mailbox(link.source_address), link)
-        return Machine(directory.name, self.name, directory, link, traffic)
+        return Machine(host_name or directory.name, self.name, directory, link, traffic)
 
     def _image_directory(self, product: Path, kind: str) -> Path:
         """A lab outlives builds, and each command may name another binary."""
@@ -244,17 +270,13 @@ class Lab:
         hub.configure(settings)
         return hub
 
-    def _install_hub(self, hub: Hub) -> None:
-        if hub.apply_manifest():
-            hub.install_service()
-            hub.take_routes()
-        else:
-            self.remove_hub(hub)
+    def existing_hubs(self) -> list[Hub]:
+        return [hub for hub in map(self._hub, at.HUB_NAMES) if hub.machine.directory.exists()]
 
     @property
     def hubs(self) -> list[Hub]:
         """Every replica, running or stopped."""
-        hubs = [hub for hub in map(self._hub, at.HUB_NAMES) if hub.machine.directory.exists()]
+        hubs = self.existing_hubs()
         if not hubs:
             raise LabError("this lab has no hub, since its nodegraft printed no `hub manifest`")
         return hubs
@@ -398,7 +420,7 @@ class Lab:
         machine.power_off()
         if self.cluster.api_server.find():
             nodes = self.cluster.delete_nodes_of(machine.address, machine.identifier)
-            if (machine.directory / "overlay").exists():
+            if (machine.directory / "overlay").exists() and self.existing_hubs():
                 self.hub.forget(*{name, *nodes})
         erase(machine.directory)
 
@@ -431,7 +453,7 @@ class Lab:
             config = nodeconfig.for_token(machine, token, self.cluster.ca.public_key_hash())
         elif provider == "ssm":
             activation = activation or self.aws.create_activation(
-                role or self.account.arns.role, limit=10, session_seconds=session or 3600
+                role or self.node_role, limit=10, session_seconds=session or 3600
             )
             config = nodeconfig.for_ssm(activation)
         else:

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import os
 import shlex
+import signal
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -12,7 +14,7 @@ from pathlib import Path
 from lab import cgroups
 from lab.assets.enter import enter_binary
 from lab.disk import Disk
-from lab.host import ENVIRONMENT, PYTHON_ENVIRONMENT, LabError, write
+from lab.host import ENVIRONMENT, PYTHON_ENVIRONMENT, LabError, wait_for, write
 from lab.network import Link
 from lab.process import Daemon, Namespace
 from lab.traffic import Traffic
@@ -21,6 +23,7 @@ USER = "user"
 """An account with no privileges."""
 
 SYSTEMD = ("/lib/systemd/systemd",)
+POWER_OFF = signal.SIGRTMIN + 4
 IDLE = ("/usr/bin/env", "--ignore-signal=CHLD", "/bin/sleep", "infinity")
 WRITE = 'mkdir -p "${1%/*}/" && install -m "$2" /dev/stdin "$1.lab" && mv -T "$1.lab" "$1"'
 BOOT = (sys.executable, "-SP", "-m", "lab.container.boot")
@@ -123,9 +126,22 @@ class Machine:
         """Let commands run on the disk with no service manager, as an image build does."""
         self._power_on(IDLE)
 
-    def boot(self) -> None:
-        """Cut the power if it is on, start systemd, and wait for it to finish starting."""
+    def power_on(self) -> None:
+        """Cut the power if it is on, start systemd, and wait only until that takes orders."""
         self._power_on(SYSTEMD)
+        control = self.root / "run/systemd/private"
+        self._init.wait_until(f"{self.name} to start", control.exists)
+
+    def shut_down(self) -> None:
+        """Let systemd stop every service, as the power button does."""
+        if self.is_on:
+            os.kill(self._init.pid, POWER_OFF)
+            wait_for(f"{self.name} to shut down", lambda: not self.is_on, 120)
+        self.power_off()
+
+    def boot(self) -> None:
+        """Power it on, and wait for systemd to finish starting."""
+        self.power_on()
         bus = self.root / "run/dbus/system_bus_socket"
         self._init.wait_until(f"{self.name} to boot", bus.exists)
         # A service that waits for something, in an outage say, does not make the boot a failure.

@@ -162,4 +162,6 @@ def test_the_rule_for_serving_certificates(
         .sign(ec.generate_private_key(ec.SECP256R1()), hashes.SHA256())
     )
     spec = {"request": base64.b64encode(request.public_bytes(Encoding.PEM))}
-    assert acceptable(spec, {"metadata": {"name": "node", "labels": labels}}) == approved
+    assert (
+        acceptable(spec, {"metadata": {"name": "node", "labels": labels}}, [at.NODES]) == approved
+    )

@@ -5,9 +5,11 @@ import socket
 import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 
 import pytest
 
+from fake_aws.network import Rule
 from lab import addresses as at
 from lab.host import ENVIRONMENT, TESTS
 from lab.machine import Machine
@@ -31,10 +33,10 @@ def ec2(vpc: VpcLab, command: str) -> None:
     subprocess.run(words, env=ENVIRONMENT | {"LAB": vpc.name}, check=True)
 
 
-def arrives(source: NetEndpoint, target: NetEndpoint) -> bool:
+def arrives(source: NetEndpoint, target: NetEndpoint, port: int = 0) -> bool:
     """One way. The kernel has taken a datagram across all namespaces long before the timeout."""
     with (
-        target.listen(kind=socket.SOCK_DGRAM) as listener,
+        target.listen(port, socket.SOCK_DGRAM) as listener,
         source.listen(kind=socket.SOCK_DGRAM) as sender,
     ):
         sender.sendto(b"?", listener.getsockname())
@@ -43,6 +45,15 @@ def arrives(source: NetEndpoint, target: NetEndpoint) -> bool:
             return listener.recv(1) == b"?"
         except TimeoutError:
             return False
+
+
+@pytest.fixture
+def open_groups(vpc: VpcLab) -> Iterator[None]:
+    """So that only routes and checks can stop a packet."""
+    with ExitStack() as undo:
+        for group in vpc.aws.network().security_groups:
+            undo.enter_context(vpc.admitting(group.id, Rule(cidr="0.0.0.0/0")))
+        yield
 
 
 @pytest.fixture
@@ -58,6 +69,7 @@ def beyond(vpc: VpcLab) -> Iterator[NetEndpoint]:
         yield NetEndpoint(network.path, BEYOND)
 
 
+@pytest.mark.usefixtures("open_groups")
 def test_the_router_obeys_each_table_and_the_check(vpc: VpcLab, beyond: NetEndpoint) -> None:
     def passes() -> list[bool]:
         plane = control_plane(vpc)
@@ -74,6 +86,7 @@ def test_the_router_obeys_each_table_and_the_check(vpc: VpcLab, beyond: NetEndpo
     assert passes() == [False, True, True]
 
 
+@pytest.mark.usefixtures("open_groups")
 def test_only_a_routed_site_reaches_private_addresses(
     vpc: VpcLab, sites: OverlayCluster, outsider: Machine
 ) -> None:
@@ -99,6 +112,63 @@ def test_the_endpoint_resolves_and_answers_by_its_access(
         assert api_answers(vpc, on_lan(outsider), endpoint.public_address) == (access != "private")
         for address in endpoint.private_addresses:
             assert api_answers(vpc, on_lan(vpc.cloud_node), address)
+
+
+def test_the_public_address_answers_only_its_access_cidrs(vpc: VpcLab, outsider: Machine) -> None:
+    callers = (outsider, vpc.cloud_node)
+    address = vpc.endpoint.public_address
+    try:
+        for admitted in callers:
+            vpc.endpoint.set_public_access_cidrs(f"{admitted.source_address}/32")
+            assert [each for each in callers if api_answers(vpc, on_lan(each), address)] == [
+                admitted
+            ]
+    finally:
+        vpc.endpoint.set_public_access_cidrs("0.0.0.0/0")
+
+
+def test_a_group_admits_by_protocol_port_and_source(vpc: VpcLab) -> None:
+    source, target = balancer(vpc), on_lan(vpc.cloud_node)
+
+    def open_ports(rule: Rule) -> list[int]:
+        with vpc.admitting(plan.CLOUD_NODE_GROUP, rule):
+            return [port for port in (5000, 5001, 5002) if arrives(source, target, port)]
+
+    assert open_ports(Rule("udp", 5001, 5002, f"{source.address}/32")) == [5001, 5002]
+    assert open_ports(Rule("udp", 5000, 5000, group=plan.BALANCER_GROUP)) == [5000]
+    assert open_ports(Rule("tcp", 5000, 5002, "0.0.0.0/0")) == []
+    assert open_ports(Rule(cidr=str(plan.MAIN_SUBNET))) == []
+    assert open_ports(Rule(group=plan.HUB_GROUP)) == []
+
+
+def test_a_group_lets_answers_through_both_ways(vpc: VpcLab) -> None:
+    """The cloud node admits nothing from the balancer, which here may start nothing either."""
+    cloud = on_lan(vpc.cloud_node)
+    (group,) = (
+        each for each in vpc.aws.network().security_groups if each.id == plan.BALANCER_GROUP
+    )
+    try:
+        vpc.aws.put_security_group(replace(group, egress=[]))
+        assert seen_as(cloud, balancer(vpc)) == cloud.address
+        assert not arrives(balancer(vpc), on_lan(vpc.hub.machine))
+    finally:
+        vpc.aws.put_security_group(group)
+    assert arrives(balancer(vpc), on_lan(vpc.hub.machine))
+    assert not arrives(balancer(vpc), cloud)
+
+
+def test_groups_judge_forwarded_traffic_by_its_own_addresses(
+    vpc: VpcLab, beyond: NetEndpoint
+) -> None:
+    """The cloud node and the control plane are in one group, which admits its own members."""
+    plane, interface = control_plane(vpc), vpc.attachment("cloud").interface.id
+    vpc.aws.set_source_dest_check(interface, False)
+    vpc.aws.set_route(plan.BALANCER_TABLE, f"{BEYOND}/32", interface)
+    assert arrives(on_lan(vpc.cloud_node), plane)
+    assert (arrives(beyond, plane), arrives(balancer(vpc), beyond)) == (False, False)
+    rules = (Rule(cidr=f"{BEYOND}/32"), Rule(group=plan.BALANCER_GROUP))
+    with vpc.admitting(plan.CLUSTER_GROUP, *rules):
+        assert (arrives(beyond, plane), arrives(balancer(vpc), beyond)) == (True, True)
 
 
 def test_a_hub_has_metadata_behind_a_token(vpc: VpcLab) -> None:

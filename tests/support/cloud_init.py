@@ -3,6 +3,7 @@
 from typing import Any
 
 from lab import addresses as at
+from lab.cloudinit import SEED, write_seed
 from lab.host import wait_for
 from lab.instance import Lab
 from lab.machine import Machine, install
@@ -11,8 +12,6 @@ from support.workstation import BINARY
 # Any file of the lab's server will do, since the test serves the binary in its place.
 FILE = "key.asc"
 URL = f"http://{at.APT_HOST}/{FILE}?signature='$(reboot)'&a=[1]"
-SEED = "/var/lib/cloud/seed/nocloud"
-ONLY_THE_SEED = "datasource_list: [NoCloud]\nnetwork: {config: disabled}\n"
 TRICKY = """  node:
     labels: {answer: no, version: 1.10}
   kubelet:
@@ -23,9 +22,7 @@ TRICKY = """  node:
 def seed(machine: Machine, text: str) -> None:
     """Leaves an image that has cloud-init and this user data, and no nodegraft."""
     install(machine, "cloud-init")
-    machine.write("/etc/cloud/cloud.cfg.d/90-lab.cfg", ONLY_THE_SEED)
-    machine.write(f"{SEED}/meta-data", f"instance-id: {machine.name}\n")
-    machine.write(f"{SEED}/user-data", text, 0o600)
+    write_seed(machine, machine.name, text)
     assert "Valid" in machine.sh(f"cloud-init schema --config-file {SEED}/user-data")
     machine.run("rm", BINARY)
 

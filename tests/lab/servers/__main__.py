@@ -5,20 +5,21 @@ import threading
 from socketserver import BaseServer
 
 from lab import addresses as at
+from lab.kinds import open_lab
 from lab.servers.approver import approve_forever
 from lab.servers.dns import DnsServer
 from lab.servers.http import HttpServer
 from lab.servers.metadata import MetadataHandler
 from lab.servers.web import WebHandler
-from lab.vpc.instance import VpcLab, open_lab
-from lab.vpc.router import Follower
+from lab.vpc.follower import Follower
+from lab.vpc.instance import VpcLab
 
 
 def main() -> None:
     lab = open_lab(sys.argv[1])
     servers: list[BaseServer] = []
     if isinstance(lab, VpcLab):
-        servers.append(Follower(lab.router_socket, lab.subnet))
+        servers.append(Follower(lab))
     servers += (
         DnsServer(lab),
         HttpServer(lab, (at.WEB, 80), WebHandler),
@@ -28,7 +29,7 @@ def main() -> None:
     )
     for server in servers:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-    approve_forever(lab.cluster)
+    approve_forever(lab)
 
 
 if __name__ == "__main__":

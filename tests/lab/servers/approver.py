@@ -4,13 +4,13 @@ import base64
 import json
 import time
 from http.client import HTTPException
+from ipaddress import IPv4Network
 from typing import Any
 
 from cryptography import x509
 
-from lab import addresses as at
-from lab.cluster import Cluster
 from lab.host import LabError
+from lab.instance import Lab
 
 REQUESTS = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
 SIGNER = "kubernetes.io/kubelet-serving"
@@ -23,7 +23,7 @@ WATCH = (
 NODE_USER = "system:node:"
 
 
-def acceptable(spec: dict[str, Any], node: dict[str, Any]) -> bool:
+def acceptable(spec: dict[str, Any], node: dict[str, Any], networks: list[IPv4Network]) -> bool:
     name = node["metadata"]["name"]
     request = x509.load_pem_x509_csr(base64.b64decode(spec["request"]))
     try:
@@ -38,16 +38,20 @@ def acceptable(spec: dict[str, Any], node: dict[str, Any]) -> bool:
         (hybrid or by_token)
         and [each.value for each in subject] == [NODE_USER + name]
         and name in names.get_values_for_type(x509.DNSName)
-        and all(address in at.NODES for address in names.get_values_for_type(x509.IPAddress))
+        and all(
+            any(address in each for each in networks)
+            for address in names.get_values_for_type(x509.IPAddress)
+        )
     )
 
 
-def judge(cluster: Cluster, request: dict[str, Any]) -> None:
+def judge(lab: Lab, request: dict[str, Any]) -> None:
+    cluster = lab.cluster
     user = request["spec"]["username"]
     if request["status"].get("conditions") or not user.startswith(NODE_USER):
         return
     node = cluster.find("node", user.removeprefix(NODE_USER))
-    if not node or not acceptable(request["spec"], node):
+    if not node or not acceptable(request["spec"], node, lab.node_networks):
         return
     request["status"]["conditions"] = [
         {"type": "Approved", "status": "True", "reason": "AutoApproved"}
@@ -59,20 +63,20 @@ def judge(cluster: Cluster, request: dict[str, Any]) -> None:
         print(f"approver: {name}: {response}", flush=True)
 
 
-def watch(cluster: Cluster) -> None:
-    with cluster.api.connect() as connection:
+def watch(lab: Lab) -> None:
+    with lab.cluster.api.connect() as connection:
         connection.request("GET", WATCH)
         for event in map(json.loads, connection.getresponse()):
             if event.get("type") in ("ADDED", "MODIFIED"):
-                judge(cluster, event["object"])
+                judge(lab, event["object"])
             elif event.get("type") != "DELETED":
                 raise LabError(f"the watch failed: {event}")
 
 
-def approve_forever(cluster: Cluster) -> None:
+def approve_forever(lab: Lab) -> None:
     while True:
         try:
-            watch(cluster)
+            watch(lab)
         except (LabError, OSError, HTTPException, json.JSONDecodeError) as error:
             print(f"approver: {error}", flush=True)
             time.sleep(0.5)

@@ -52,11 +52,12 @@ class MetadataHandler(Handler):
         path = self.resource.rstrip("/").removeprefix("/latest/meta-data/")
         if path == "/latest/dynamic/instance-identity/document":
             return json.dumps({"instanceId": instance["instance"], "region": at.REGION})
-        if path == f"{ROLES}/{instance['role']}":
+        if instance["role"] and path == f"{ROLES}/{instance['role']}":
             return self.credentials(instance["role"], instance["instance"])
         return {
             "instance-id": instance["instance"],
             "local-ipv4": instance["address"],
+            "public-ipv4": instance["public_address"],
             "mac": instance["mac"],
             f"network/interfaces/macs/{instance['mac']}/interface-id": instance["id"],
             "placement/region": at.REGION,

@@ -5,12 +5,14 @@ from ipaddress import IPv4Address
 from typing import Literal
 
 from fake_aws.control import Control
+from fake_aws.network import Interface
 from lab import addresses as at
 from lab.cluster import Cluster
 from lab.host import write
 from lab.network import tune
 from lab.vpc import plan
 from lab.vpc.router import Subnet
+from lab.vpc.rules import listed
 
 Access = Literal["public", "both", "private"]
 
@@ -59,7 +61,8 @@ class Endpoint:
         plane.create()
         tune(plane, forward=False)
         self.subnet.router.ip(
-            f"link add control master lan up type veth peer name eth0 netns {plane.holder.pid}",
+            "link add control master lan up type veth"
+            f" peer name eth0 address {plan.CONTROL_PLANE_MAC} netns {plane.holder.pid}",
             "link set control type bridge_slave isolated on",
         )
         plane.ip("link set lo up", "link set eth0 up", f"address add {at.API}/32 dev lo")
@@ -74,7 +77,29 @@ class Endpoint:
             f"route replace default via {plan.MAIN_SUBNET[1]}",
         )
         forward = f"{self.public_address} : {self.private_addresses[0]}"
-        self.subnet.router.nft(f"add element ip vpc inward {{ {forward} }}\n")
+        self.subnet.router.nft(f"add element ip vpc endpoints {{ {forward} }}\n")
+
+    def describe(self) -> None:
+        """Tell EC2 of the interfaces, which puts them in the cluster's security group."""
+        for index, address in enumerate(self.private_addresses):
+            interface = Interface(
+                id=f"eni-0e45{index:013x}",
+                vpc=plan.ID,
+                instance="",
+                mac=plan.CONTROL_PLANE_MAC,
+                address=address,
+                subnet=plan.subnet_id(plan.MAIN_SUBNET),
+                groups=[plan.CLUSTER_GROUP],
+                description=f"Amazon EKS {at.CLUSTER}",
+            )
+            self.aws.put_interface(interface)
+
+    def set_public_access_cidrs(self, *cidrs: str) -> None:
+        """What any other address sends to the public address vanishes."""
+        chain = "ip vpc public_access_cidrs"
+        outsiders = f"iifname internet ip daddr {plan.PUBLIC_ENDPOINTS} ip saddr != {listed(cidrs)}"
+        self.subnet.router.nft(f"flush chain {chain}\nadd rule {chain} {outsiders} drop\n")
+        self.aws.change_cluster(at.CLUSTER, public_access_cidrs=cidrs)
 
     def set_access(self, access: Access) -> None:
         """Going private resets the connections to the public address."""
@@ -91,6 +116,7 @@ class Endpoint:
     def move(self) -> None:
         """Replace every address, as an upgrade does. The old ones fall silent."""
         self._take_addresses(self._generation + 1)
+        self.describe()
         self.publish()
 
     def publish(self) -> None:

@@ -1,11 +1,14 @@
 """A lab with a VPC: the control plane, two hubs, a cloud node and a load balancer."""
 
 import json
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import asdict, replace
+from ipaddress import IPv4Address
 from pathlib import Path
 
-from fake_aws.network import RouteTable
+from fake_aws.network import Interface, Rule, Snapshot
 from lab import addresses as at
 from lab.assets import Assets
 from lab.assets.addons import with_addons
@@ -14,31 +17,16 @@ from lab.hub import GROUP, Hub, HubSettings
 from lab.instance import Lab
 from lab.machine import Machine
 from lab.process import Daemon, Namespace
-from lab.product import product_binary
-from lab.vpc import cloudnode, plan
+from lab.vpc import cloudnode, layouts, plan
 from lab.vpc.endpoint import API_SERVER_FLAGS, Endpoint
 from lab.vpc.router import Attachment, Subnet, create_router
 
 GATEWAY = HubSettings(networks=[str(plan.NETWORK)], route_tables=[*plan.TABLES], passthrough=True)
-INSTANCES = (*at.HUB_NAMES, plan.CLOUD_NODE, "balancer")
-ROUTES = {
-    str(plan.NETWORK): "local",
-    "0.0.0.0/0": plan.INTERNET_GATEWAY,
-    str(plan.SITES): plan.TRANSIT_GATEWAY,
-    str(plan.SITE_PODS): plan.TRANSIT_GATEWAY,
-    "pl-68a54001": "vpce-0123456789abcdef0",
-}
-"""What both tables hold before any hub has started."""
-
-
-def open_lab(name: str) -> Lab:
-    """The lab of that name, of whichever kind it is."""
-    lab = VpcLab(name)
-    return lab if lab.subnet.directory.exists() else Lab(name)
 
 
 class VpcLab(Lab):
     hub_settings = GATEWAY
+    layout = layouts.PREPARED
 
     def __init__(self, name: str, *, volatile: bool = False) -> None:
         super().__init__(name, volatile=volatile)
@@ -64,8 +52,13 @@ class VpcLab(Lab):
         return self.endpoint.private_addresses[0]
 
     def attachment(self, name: str) -> Attachment:
-        subnet = replace(self.subnet, index=int(name == "balancer"))
-        return Attachment(subnet, INSTANCES.index(name))
+        return self._attach(self.layout.interfaces[name])
+
+    def _attach(self, interface: Interface) -> Attachment:
+        address = IPv4Address(interface.address)
+        (index,) = (index for index, each in enumerate(plan.SUBNETS) if address in each)
+        offset = int(address) - int(plan.NETWORK[0])
+        return Attachment(replace(self.subnet, index=index), offset, interface)
 
     def _hub(self, name: str) -> Hub:
         machine = self._assemble(self.directory / "hubs" / name, self.attachment(name))
@@ -87,50 +80,61 @@ class VpcLab(Lab):
         if self.mailbox(client).name_file(host).exists():
             return super().resolve(client, host)
         if host in at.HUB_HOSTS:
-            return [self.attachment(host.partition(".")[0]).source_address]
+            interface = self.layout.interfaces.get(host.partition(".")[0])
+            return [self._attach(interface).source_address] if interface else []
         return (
             self.endpoint.resolve(client) if host == at.API_HOST else super().resolve(client, host)
         )
 
+    @contextmanager
+    def admitting(self, group: str, *rules: Rule) -> Iterator[None]:
+        """Give a security group more inbound rules, for a `with` block."""
+        (before,) = (each for each in self.aws.network().security_groups if each.id == group)
+        self.aws.put_security_group(replace(before, ingress=[*before.ingress, *rules]))
+        try:
+            yield
+        finally:
+            self.aws.put_security_group(before)
+
+    def follow_instances(self, snapshot: Snapshot) -> None:
+        """This lab has its hubs already, and boots no instance that a stack makes."""
+
     def _wire(self) -> None:
         super()._wire()
-        create_router(self.subnet)
+        create_router(self.subnet, self.layout.overlay)
         self.endpoint.create()
         self.balancer.create()
-        self.attachment("balancer").connect(self.balancer)
+        self.attachment(plan.BALANCER).connect(self.balancer)
 
-    def _install_hub(self, hub: Hub) -> None:
-        self._populate_account()
+    def _boot_machines(self, product: Path, settings: HubSettings) -> None:
+        with ThreadPoolExecutor() as pool:
+            names = [name for name in at.HUB_NAMES if name in self.layout.interfaces]
+            hubs = [pool.submit(self._boot_hub, name, product, settings) for name in names]
+            self._install_disk(self.cloud_node, product)
+            self.cloud_node.boot()
+            for hub in hubs:
+                hub.result()
+
+    def _set_up_machines(self) -> None:
+        self.layout.describe(self.aws)
+        self.endpoint.describe()
+        self.endpoint.set_access("both")
         self.endpoint.publish()
         with ThreadPoolExecutor() as pool:
-            node = pool.submit(self._join_cloud_node, product_binary())
-            second = pool.submit(self._boot_hub, at.HUB_NAMES[1], product_binary(), hub.settings)
-            hub.apply_manifest()
+            hubs = pool.submit(self._start_hubs)
+            cloudnode.install(self.cloud_node)
+            cloudnode.start_kubelet(self.cloud_node, self.cluster)
+            hubs.result()
+
+    def _start_hubs(self) -> None:
+        role = self.aws.put_role(plan.HUB_ROLE, plan.HUB_ACTIONS)
+        self.aws.add_access_entry(at.CLUSTER, role, kind="STANDARD", groups=[GROUP])
+        self.hub.apply_manifest()
+        for hub in self.hubs:
+            self._serve_metadata(self.attachment(hub.machine.name).interface, plan.HUB_ROLE)
             hub.install_service()
-            second.result().install_service()
-            node.result()
 
-    def _populate_account(self) -> None:
-        aws = self.aws
-        for table in plan.TABLES:
-            aws.put_route_table(RouteTable(table, plan.ID, ROUTES))
-        self.endpoint.set_access("both")
-        role = aws.put_role(plan.HUB_ROLE, plan.HUB_ACTIONS)
-        aws.add_access_entry(at.CLUSTER, role, kind="STANDARD", groups=[GROUP])
-        for name in INSTANCES:
-            link = self.attachment(name)
-            is_hub = name in at.HUB_NAMES
-            prefixes = [str(plan.CLOUD_PODS)] if name == plan.CLOUD_NODE else []
-            interface = replace(link.interface, prefixes=prefixes, source_dest_check=not is_hub)
-            aws.put_interface(interface)
-            if is_hub:
-                instance = asdict(interface) | {"role": plan.HUB_ROLE}
-                write(self.mailbox(link.source_address).instance, json.dumps(instance))
-                self.cloud.nft(f"add element ip lab metadata_clients {{ {link.source_address} }}\n")
-
-    def _join_cloud_node(self, product: Path) -> None:
-        machine = self.cloud_node
-        self._install_disk(machine, product)
-        machine.boot()
-        cloudnode.install(machine)
-        cloudnode.start_kubelet(machine, self.cluster)
+    def _serve_metadata(self, interface: Interface, role: str | None) -> None:
+        instance = asdict(interface) | {"role": role}
+        write(self.mailbox(interface.address).instance, json.dumps(instance))
+        self.cloud.nft(f"add element ip lab metadata_clients {{ {interface.address} }}\n")

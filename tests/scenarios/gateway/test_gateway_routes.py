@@ -10,7 +10,8 @@ import pytest
 from lab.host import wait_for
 from lab.hub import UNIT, Hub
 from lab.vpc import plan
-from lab.vpc.instance import ROUTES, VpcLab
+from lab.vpc.instance import VpcLab
+from lab.vpc.layouts import ROUTES
 from support.gateway import (
     NODES,
     PODS,

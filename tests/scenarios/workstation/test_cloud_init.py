@@ -2,13 +2,14 @@
 
 import pytest
 
+from lab.cloudinit import SEED
 from lab.fleet import Fleet
 from lab.host import TESTS, wait_for
 from lab.instance import Lab
 from lab.machine import USER, Machine
 from lab.nodeconfig import CERTIFICATE_PATH, KEY_PATH
 from lab.product import product_binary
-from support.cloud_init import FILE, SEED, TRICKY, URL, ready_node, seed
+from support.cloud_init import FILE, TRICKY, URL, ready_node, seed
 from support.joined import slots_used
 
 
