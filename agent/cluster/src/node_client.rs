@@ -178,7 +178,7 @@ impl NodeClient {
         self.patch(json!({"spec": {"unschedulable": value}})).await
     }
 
-    async fn patch(&self, change: serde_json::Value) -> Result<()> {
+    pub(crate) async fn patch(&self, change: serde_json::Value) -> Result<()> {
         let nodes = self.nodes();
         let options = PatchParams::default();
         let patch = Patch::Merge(change);

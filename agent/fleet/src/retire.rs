@@ -3,23 +3,21 @@
 
 use aws::ssm::{self, Instance};
 use cluster::Node;
-use cluster::admin::Admin;
+use cluster::node_names::LIST_NAMES;
 use cluster::overlay_peers::{Lookup, Records};
 use model::components::overlay;
 use model::health::RETIRED;
 use model::{Problem, Result, partition};
 use net::{Http, ProxyConfig};
 
+use crate::access::ClusterChoice;
 use crate::frontend::Frontend;
 
-const LIST_NAMES: &str = "`kubectl get nodes` lists the names.";
-
 pub struct RetireOptions<'a> {
+    /// A Node's name, or its host name.
     pub name: &'a str,
-    pub kubeconfig: Option<&'a str>,
-    pub context: Option<String>,
-    pub profile: Option<&'a str>,
-    pub region: Option<&'a str>,
+    /// Its profile and region are also those of the node's SSM instance.
+    pub cluster: ClusterChoice,
 }
 
 /// What there is to do about one name.
@@ -104,15 +102,24 @@ pub async fn retire(
     proxy: &ProxyConfig,
     frontend: &dyn Frontend,
 ) -> Result<()> {
-    let name = options.name;
+    let RetireOptions { name: given, cluster } = options;
+    let eks = cluster.eks(proxy).await?;
+    let (admin, region) = match &eks {
+        Some(eks) => (eks.admin()?, Some(eks.session.region.as_str())),
+        None => (cluster.admin(proxy).await?, cluster.region.as_deref()),
+    };
+    let name = &admin.resolve_name(given).await?;
     if !model::names::is_dns_name(name) {
-        return Err(refuse(name, "that cannot be a Node's name", LIST_NAMES));
+        let cause = "that cannot be a Node's name, and no Node has that host name";
+        return Err(refuse(name, cause, LIST_NAMES));
     }
-    let admin = Admin::connect(options.kubeconfig, options.context, proxy).await?;
+    if name != given {
+        frontend.print(&format!("{given} is the Node {name}."))?;
+    }
     let records = Records::new(admin.client.clone());
     let node = admin.node(name).await?;
     let record = records.look_up(name).await?;
-    let plan = Retirement::plan(name, node.as_ref(), record, options.region)?;
+    let plan = Retirement::plan(name, node.as_ref(), record, region)?;
     let is_enrolled = plan.at_hub != AtHub::Nothing;
 
     // A Node's marks come from its kubelet, so no failure at the hub holds the rest up.
@@ -126,7 +133,7 @@ pub async fn retire(
         let region = plan.region.as_deref();
         let region =
             region.ok_or_else(|| refuse(name, "its AWS region is not known", "Add --region."))?;
-        if deregister(name, region, options.profile, proxy).await? {
+        if deregister(name, region, cluster.profile.as_deref(), proxy).await? {
             frontend.print(&format!(
                 "Deregistered {name} from SSM. Delete its activation too if that has slots left."
             ))?;

@@ -1,12 +1,12 @@
-//! `upgrade --selector`: asks each node's daemon through its Node, a few at a time.
+//! `upgrade --selector` and `--node`: asks each node's daemon through its Node, a few at a time.
 
 use std::cell::Cell;
 use std::fmt;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use cluster::Node;
 use cluster::admin::Admin;
+use cluster::{Node, node_names};
 use futures::StreamExt;
 use model::plan::Step;
 use model::rollout::{PROGRESS, REQUEST, RolloutPhase, RolloutProgress, RolloutRequest};
@@ -20,8 +20,15 @@ use crate::terminal::printable_line;
 const PICK_UP_TIMEOUT: Duration = Duration::from_secs(120);
 const DRY_RUNS_AT_ONCE: usize = 16;
 
+#[derive(Clone, Copy)]
+pub enum Selection<'a> {
+    Labels(&'a str),
+    /// Each is a Node's name or its host name.
+    Names(&'a [String]),
+}
+
 pub struct RolloutOptions<'a> {
-    pub selector: &'a str,
+    pub selection: Selection<'a>,
     pub request: RolloutRequest,
     pub max_unavailable: NonZeroUsize,
     /// How long a node waits for a version to become Ready.
@@ -120,9 +127,12 @@ impl UpgradeReport {
 
 /// No node is started after one has failed, except in a dry run.
 pub async fn run(admin: &Admin, options: &RolloutOptions<'_>) -> Result<UpgradeReport> {
-    let RolloutOptions { selector, request, max_unavailable, ready_timeout } = *options;
-    let mut nodes = admin.nodes(selector).await?;
-    check(&nodes, selector)?;
+    let RolloutOptions { selection, request, max_unavailable, ready_timeout } = *options;
+    let mut nodes = match selection {
+        Selection::Labels(selector) => admin.nodes(selector).await?,
+        Selection::Names(names) => pick(admin.nodes("").await?, names)?,
+    };
+    check(&nodes, selection)?;
     // Those that an earlier command has started are unavailable already.
     nodes.sort_by_key(|node| !node.annotations.contains_key(REQUEST));
 
@@ -150,10 +160,32 @@ pub async fn run(admin: &Admin, options: &RolloutOptions<'_>) -> Result<UpgradeR
     Ok(UpgradeReport { nodes })
 }
 
-fn check(nodes: &[Node], selector: &str) -> Result<()> {
-    let refuse = |cause: String, fix| {
-        Err(Problem::new(format!("cannot upgrade the nodes with {selector}"), cause, fix))
+fn pick(mut nodes: Vec<Node>, names: &[String]) -> Result<Vec<Node>> {
+    let mut picked = Vec::new();
+    for given in names {
+        let node = node_names::find(&nodes, given)?.ok_or_else(|| {
+            Problem::new(
+                format!("cannot upgrade the node {given:?}"),
+                "no Node has that name or host name",
+                node_names::LIST_NAMES,
+            )
+        })?;
+        if node.name != *given {
+            tracing::info!("{given} is the Node {}", node.name);
+        }
+        picked.push(node.name.clone());
+    }
+    nodes.retain(|node| picked.contains(&node.name));
+    Ok(nodes)
+}
+
+fn check(nodes: &[Node], selection: Selection<'_>) -> Result<()> {
+    let (which, argument) = match selection {
+        Selection::Labels(selector) => (format!("the nodes with {selector}"), "selector"),
+        Selection::Names(names) => (names.join(", "), "command"),
     };
+    let refuse =
+        |cause: String, fix: &str| Err(Problem::new(format!("cannot upgrade {which}"), cause, fix));
     let named = |test: fn(&Node) -> bool| {
         let names: Vec<_> =
             nodes.iter().filter(|node| test(node)).map(|node| node.name.as_str()).collect();
@@ -168,13 +200,13 @@ fn check(nodes: &[Node], selector: &str) -> Result<()> {
     if let Some(names) = named(|node| node.condition.is_none()) {
         return refuse(
             format!("nodegraft's daemon has never reported from {names}"),
-            "Leave those out of the selector.",
+            &format!("Leave those out of the {argument}."),
         );
     }
     match named(|node| !node.reporting && !node.annotations.contains_key(REQUEST)) {
         Some(names) => refuse(
             format!("the cluster has lost touch with {names}, which count as unavailable"),
-            "Bring them back, or leave them out of the selector.",
+            &format!("Bring them back, or leave them out of the {argument}."),
         ),
         None => Ok(()),
     }

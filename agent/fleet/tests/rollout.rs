@@ -7,15 +7,17 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cluster::admin::Admin;
+use cluster::machine_info::HOSTNAME;
 use kube::client::Body;
 use model::drain::Deletions;
 use model::health::CONDITION;
 use model::rollout::{PROGRESS, REQUEST, RolloutPhase, RolloutProgress, RolloutRequest};
-use nodegraft_fleet::rollout::{self, RolloutOptions, UpgradeReport};
+use nodegraft_fleet::rollout::{self, RolloutOptions, Selection, UpgradeReport};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 const UPGRADE_TAKES: Duration = Duration::from_secs(60);
+const RACK: Selection = Selection::Labels("rack=a");
 
 struct FakeNode {
     /// The annotation that its daemon ends with. Without one, the daemon is not running.
@@ -34,7 +36,11 @@ impl FakeNode {
         }
         let conditions = [CONDITION, "Ready"].map(|kind| json!({"type": kind, "status": "True"}));
         json!({
-            "metadata": {"name": name, "annotations": self.annotations},
+            "metadata": {
+                "name": name,
+                "labels": {HOSTNAME: format!("host-{name}")},
+                "annotations": self.annotations,
+            },
             "status": {"conditions": conditions},
         })
     }
@@ -85,18 +91,19 @@ impl FakeCluster {
     }
 
     async fn roll_out(&self, max_unavailable: usize, dry_run: bool) -> UpgradeReport {
-        self.try_to_roll_out(max_unavailable, dry_run).await.unwrap()
+        self.try_to_roll_out(RACK, max_unavailable, dry_run).await.unwrap()
     }
 
     async fn try_to_roll_out(
         &self,
+        selection: Selection<'_>,
         max_unavailable: usize,
         dry_run: bool,
     ) -> model::Result<UpgradeReport> {
         let cluster = self.clone();
         let service = tower::service_fn(move |request| cluster.clone().serve(request));
         let options = RolloutOptions {
-            selector: "rack=a",
+            selection,
             request: RolloutRequest {
                 version: "1.34".parse().unwrap(),
                 timeout: Duration::from_secs(1200),
@@ -178,6 +185,21 @@ async fn a_node_that_reads_no_options_is_called_too_old() {
 
 #[tokio::test(start_paused = true)]
 async fn a_selector_that_matches_nothing_is_an_error() {
-    let refusal = FakeCluster::answering(&[]).try_to_roll_out(1, false).await.err().unwrap();
+    let refusal = FakeCluster::answering(&[]).try_to_roll_out(RACK, 1, false).await.err().unwrap();
     assert!(refusal.one_line().contains("rack=a"), "{refusal}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn named_nodes_are_each_asked_once_and_none_is_if_a_name_is_unknown() {
+    let cluster = FakeCluster::answering(&vec![ends(RolloutPhase::Upgraded); 3]);
+    let began = Instant::now();
+    let names = ["n0", "HOST-N2", "n2", "typo"].map(String::from);
+
+    let refused = cluster.try_to_roll_out(Selection::Names(&names), 1, false).await;
+    assert_eq!(refused.err().unwrap().what, "cannot upgrade the node \"typo\"");
+    assert_eq!(cluster.asked(began), [None; 3]);
+
+    let report = cluster.try_to_roll_out(Selection::Names(&names[..3]), 1, false).await.unwrap();
+    assert_eq!(report.nodes.len(), 2);
+    assert_eq!(cluster.asked(began), [Some(0), None, Some(1)]);
 }

@@ -13,6 +13,7 @@ pub(crate) mod install;
 pub(crate) mod join;
 pub(crate) mod kubeadm;
 mod machine;
+pub mod machine_info;
 pub(crate) mod name_claim;
 mod network;
 pub(crate) mod nodeadm;

@@ -16,7 +16,7 @@ use tracing::{Instrument, debug_span};
 
 use super::adoption;
 use super::platform::{Linux, LinuxNode};
-use crate::discover::{self, Mode, kubeadm};
+use crate::discover::{self, Mode, kubeadm, machine_info};
 use crate::health::checks::SERVING_CERTIFICATE_CHECK;
 use crate::health::readiness::ReadinessGate;
 use crate::health::self_test::{self, Subject};
@@ -177,6 +177,11 @@ impl JoinedNode {
             version: None,
         };
         let node = gate.wait(limit).await.map_err(unless_uninstalled)?;
+        // The daemon does this too, but perhaps only after the command has ended.
+        let info = machine_info::find(&self.config, &node);
+        if let Err(problem) = self.api.publish_machine_info(&info, &node).await {
+            tracing::warn!("{}", problem.during("cannot put the host name on the Node").one_line());
+        }
         if self.config.nvidia.is_none() {
             return Ok(node);
         }

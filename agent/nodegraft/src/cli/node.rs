@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser};
 use clap::{ArgGroup, Args};
+use fleet::rollout::Selection;
 use model::runtime::Source;
 
 use super::flags::{
-    ConfigSource, DrainDeletions, KubeconfigFlags, NodeFlags, OutputFlags, Ssh, limit,
+    ClusterFlags, ConfigSource, DrainDeletions, NodeFlags, OutputFlags, Ssh, limit,
 };
 use super::kubeadm::KubeadmFlags;
 use super::nodeadm::{Mirror, Skips};
@@ -131,7 +132,10 @@ pub struct Debug {
 }
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("remote").multiple(true).args(["max_unavailable", "kubeconfig", "context"]).requires("selector")))]
+#[command(group(ArgGroup::new("selection").args(["selector", "nodes"])
+    .conflicts_with_all(["agent", "config_source", "names", "wait_timeout", "allow_downgrade", "machines", "manifest", "private_mode"])))]
+#[command(group(ArgGroup::new("remote").multiple(true).requires("selection")
+    .args(["max_unavailable", "cluster", "profile", "aws_region", "kubeconfig", "context"])))]
 pub struct Upgrade {
     /// The Kubernetes version: 1.34 for its newest patch, or 1.34.3
     #[arg(id = "kubernetes", value_name = "VERSION", required_unless_present = "agent")]
@@ -139,7 +143,7 @@ pub struct Upgrade {
 
     /// Replace nodegraft itself with this binary, a path or a URL
     #[arg(long, value_name = "BINARY", value_parser = NonEmptyStringValueParser::new(),
-        conflicts_with_all = ["kubernetes", "config_source", "names", "timeout", "allow_downgrade", "selector", "machines", "manifest", "private_mode", "dry_run", "delete_emptydir_data", "delete_unmanaged_pods"])]
+        conflicts_with_all = ["kubernetes", "config_source", "names", "timeout", "allow_downgrade", "machines", "manifest", "private_mode", "dry_run", "delete_emptydir_data", "delete_unmanaged_pods"])]
     pub agent: Option<String>,
 
     /// That binary's SHA-256 [default: its line in the SHA256SUMS beside it]
@@ -175,16 +179,19 @@ pub struct Upgrade {
     pub allow_downgrade: bool,
 
     /// From a workstation, upgrade the Nodes that have these labels
-    #[arg(short = 'l', long, value_name = "LABELS", value_parser = NonEmptyStringValueParser::new(),
-        conflicts_with_all = ["config_source", "names", "wait_timeout", "allow_downgrade", "machines", "manifest", "private_mode"])]
+    #[arg(short = 'l', long, value_name = "LABELS", value_parser = NonEmptyStringValueParser::new())]
     pub selector: Option<String>,
+
+    /// From a workstation, upgrade the Node with this name or host name; may be repeated
+    #[arg(long = "node", value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    pub nodes: Vec<String>,
 
     /// How many of them at a time [default: 1]
     #[arg(long, value_name = "N")]
     pub max_unavailable: Option<NonZeroUsize>,
 
     #[command(flatten)]
-    pub cluster: KubeconfigFlags,
+    pub cluster: ClusterFlags,
 
     #[command(flatten)]
     pub ssh: Ssh,
@@ -194,9 +201,15 @@ pub struct Upgrade {
 }
 
 impl Upgrade {
+    /// The nodes to upgrade through the cluster.
+    pub fn selection(&self) -> Option<Selection<'_>> {
+        let named = (!self.nodes.is_empty()).then_some(Selection::Names(&self.nodes));
+        self.selector.as_deref().map(Selection::Labels).or(named)
+    }
+
     /// It is for other machines, and so a workstation's command.
     pub fn is_remote(&self) -> bool {
-        self.selector.is_some() || self.ssh.is_used()
+        self.selection().is_some() || self.ssh.is_used()
     }
 }
 

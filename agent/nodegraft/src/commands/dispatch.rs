@@ -13,8 +13,8 @@ pub async fn dispatch(command: Command) -> Result<(), Failure> {
         Command::Remove(arguments) => remove::run(arguments).await,
         Command::Upgrade(arguments) if arguments.is_remote() => {
             let version = arguments.version.as_deref().unwrap_or_default().parse()?;
-            match &arguments.selector {
-                Some(selector) => rollout::run(version, selector, &arguments).await,
+            match arguments.selection() {
+                Some(selection) => rollout::run(version, selection, &arguments).await,
                 None => hosts::upgrade(arguments).await,
             }
         }

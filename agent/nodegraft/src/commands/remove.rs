@@ -1,3 +1,4 @@
+use fleet::access::ClusterChoice;
 use fleet::retire::{RetireOptions, retire};
 
 use crate::cli::Remove;
@@ -8,12 +9,13 @@ pub async fn run(arguments: Remove) -> Result<(), Failure> {
     let Some(name) = &arguments.node else {
         return super::hosts::remove(&arguments.ssh, arguments.binaries, arguments.uninstall).await;
     };
-    let options = RetireOptions {
-        name,
-        kubeconfig: arguments.cluster.kubeconfig.as_deref(),
+    let cluster = ClusterChoice {
+        cluster: None,
+        kubeconfig: arguments.cluster.kubeconfig,
         context: arguments.cluster.context,
-        profile: arguments.profile.as_deref(),
-        region: arguments.region.as_deref(),
+        profile: arguments.profile,
+        region: arguments.region,
     };
+    let options = RetireOptions { name, cluster };
     Ok(retire(options, &crate::platform::proxy(), &Console).await?)
 }

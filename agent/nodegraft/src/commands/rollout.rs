@@ -1,9 +1,8 @@
-//! `upgrade --selector`.
+//! `upgrade --selector` and `--node`.
 
 use std::num::NonZeroUsize;
 
-use cluster::admin::Admin;
-use fleet::rollout::{self, RolloutOptions, UpgradeReport};
+use fleet::rollout::{self, RolloutOptions, Selection, UpgradeReport};
 use model::VersionRequest;
 use model::rollout::RolloutRequest;
 
@@ -13,14 +12,12 @@ use crate::output::{self, Report, or_dash, row};
 
 pub async fn run(
     version: VersionRequest,
-    selector: &str,
+    selection: Selection<'_>,
     arguments: &Upgrade,
 ) -> Result<(), Failure> {
-    let kubeconfig = arguments.cluster.kubeconfig.as_deref();
-    let context = arguments.cluster.context.clone();
-    let admin = Admin::connect(kubeconfig, context, &crate::platform::proxy()).await?;
+    let admin = arguments.cluster.choice().admin(&crate::platform::proxy()).await?;
     let options = RolloutOptions {
-        selector,
+        selection,
         request: RolloutRequest {
             version,
             timeout: arguments.timeout,

@@ -72,6 +72,7 @@ async fn work(shared: &Arc<Shared>) {
         file_watch::follow(shared),
         publish::on_machine(shared),
         publish::in_cluster(shared),
+        publish::machine_info(shared),
         metrics::serve(shared),
         cluster_watch::follow_node(shared),
         cluster_watch::follow_endpoint(shared),

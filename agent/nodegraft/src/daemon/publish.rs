@@ -1,13 +1,16 @@
-//! Tells the journal, systemd, other nodegraft processes and the cluster of each new assessment.
+//! Tells the journal, systemd, other nodegraft processes and the cluster of each new assessment, and
+//! keeps the host name, LAN address and version on the Node.
 
+use engine::discover;
 use engine::health::daemon_report::DaemonReport;
 use engine::state::{API_TIMEOUT, StateDir};
 use jiff::{SignedDuration, Timestamp};
 use model::health::{Findings, Health, State};
 use model::{ErrorKind, Result};
 use sd_notify::NotifyState;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
+use super::backoff::{Delays, MAX_DELAY};
 use super::shared::Shared;
 use super::systemd;
 
@@ -85,4 +88,28 @@ async fn set_condition(shared: &Shared, health: &Health) -> Result<()> {
     }
     let is_transition = on_node.is_none_or(|(current, _)| current.status != condition.status);
     StateDir::system().client()?.set_condition(&condition, is_transition).await
+}
+
+/// No event tells of a new host name or address, so those are looked at periodically too.
+pub async fn machine_info(shared: &Shared) {
+    let mut snapshots = shared.node.subscribe();
+    let mut delays = Delays::default();
+    loop {
+        let state = StateDir::system();
+        let snapshot = snapshots.borrow_and_update().clone();
+        if let Some(Ok(Some(node))) = snapshot
+            && let Some(config) = state.config_in_force()
+            && let info = discover::machine_info::find(&config, &node)
+            && !info.is_on(&node)
+        {
+            let published = async { state.client()?.publish_machine_info(&info, &node).await };
+            if let Err(problem) = published.await {
+                tracing::debug!("{}", problem.one_line());
+            }
+            // This also slows a contest with somebody who sets the label too.
+            sleep(delays.longer()).await;
+        } else if timeout(MAX_DELAY, snapshots.changed()).await.is_err() {
+            delays.reset();
+        }
+    }
 }
