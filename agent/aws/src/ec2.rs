@@ -1,22 +1,23 @@
-//! The four EC2 calls of a gateway, in the Query protocol. EC2's SDK is too large for so few.
-
-use std::time::SystemTime;
+//! EC2's route tables, and the interfaces that their routes lead to.
 
 use ipnet::Ipv4Net;
+use model::Problem;
 use net::Http;
-use roxmltree::{Document, Node};
 
-use crate::error::check_clock;
-use crate::retry::retrying;
-use crate::signing::{self, Scope, encode};
-use crate::transport::{self, MAX_REPLY, malformed};
-use crate::{Credentials, Error, Refusal};
+use crate::query::{Query, Xml, items, numbered, text};
+use crate::signing::Scope;
+use crate::{Credentials, Error};
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct RouteTable {
     pub id: String,
-    /// Those for IPv4.
+    /// Those for an IPv4 CIDR.
     pub routes: Vec<VpcRoute>,
+    /// The prefix lists that it routes, but for those of AWS's own services.
+    pub prefix_lists: Vec<String>,
+    /// Those that are associated with it by name.
+    pub subnets: Vec<String>,
+    pub is_main: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -26,6 +27,20 @@ pub struct VpcRoute {
     pub target: String,
     /// It was learnt from a VPN, cannot be changed, and yields to a static one.
     pub propagated: bool,
+    /// Its target is gone, or is an interface with no running instance.
+    pub is_blackhole: bool,
+}
+
+/// The table that a subnet is associated with, or else the main one. `tables` are all of its VPC's.
+pub fn table_of<'a>(subnet: &str, tables: &'a [RouteTable]) -> Option<&'a RouteTable> {
+    let associated = tables.iter().find(|table| table.subnets.iter().any(|id| id == subnet));
+    associated.or_else(|| tables.iter().find(|table| table.is_main))
+}
+
+/// Each once, in the order of `tables`.
+pub fn tables_of<'a>(subnets: &[String], tables: &'a [RouteTable]) -> Vec<&'a RouteTable> {
+    let used = Vec::from_iter(subnets.iter().filter_map(|subnet| table_of(subnet, tables)));
+    tables.iter().filter(|table| used.contains(table)).collect()
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -40,16 +55,7 @@ pub struct Ec2<'a> {
     pub credentials: &'a Credentials,
 }
 
-fn text<'a>(node: Node<'a, '_>, name: &str) -> Option<&'a str> {
-    node.children().find(|child| child.has_tag_name(name))?.text()
-}
-
-fn items<'a, 'b>(node: Node<'a, 'b>, set: &str) -> impl Iterator<Item = Node<'a, 'b>> {
-    let set = node.children().find(|child| child.has_tag_name(set));
-    set.into_iter().flat_map(|set| set.children()).filter(Node::is_element)
-}
-
-fn route(item: Node<'_, '_>) -> Option<VpcRoute> {
+fn route(item: Xml<'_, '_>) -> Option<VpcRoute> {
     let other = || {
         let mut fields = item.children().map(|child| (child.tag_name().name(), child.text()));
         fields.find(|(name, _)| name.ends_with("Id") || name.ends_with("Arn"))?.1
@@ -62,59 +68,58 @@ fn route(item: Node<'_, '_>) -> Option<VpcRoute> {
             text(item, "origin"),
             Some("EnableVgwRoutePropagation" | "Advertisement")
         ),
+        is_blackhole: text(item, "state") == Some("blackhole"),
     })
 }
 
-fn tables(reply: Node<'_, '_>) -> Option<Vec<RouteTable>> {
-    let table = |item| {
-        let routes = items(item, "routeSet").filter_map(route).collect();
-        Some(RouteTable { id: text(item, "routeTableId")?.to_owned(), routes })
+fn table(item: Xml<'_, '_>) -> Option<RouteTable> {
+    let associations = || items(item, "associationSet");
+    let is_service = |route: &Xml<'_, '_>| {
+        text(*route, "gatewayId").is_some_and(|target| target.starts_with("vpce-"))
     };
+    let listed = items(item, "routeSet").filter(|route| !is_service(route));
+    Some(RouteTable {
+        id: text(item, "routeTableId")?.to_owned(),
+        routes: items(item, "routeSet").filter_map(route).collect(),
+        prefix_lists: listed
+            .filter_map(|route| Some(text(route, "destinationPrefixListId")?.to_owned()))
+            .collect(),
+        subnets: associations().filter_map(|one| Some(text(one, "subnetId")?.to_owned())).collect(),
+        is_main: associations().any(|one| text(one, "main") == Some("true")),
+    })
+}
+
+pub(crate) fn tables(reply: Xml<'_, '_>) -> Option<Vec<RouteTable>> {
     items(reply, "routeTableSet").map(table).collect()
 }
 
 impl Ec2<'_> {
-    async fn call<T>(
-        &self,
-        action: &'static str,
-        parameters: &[(&str, &str)],
-        read: impl Fn(Node<'_, '_>) -> Option<T>,
-    ) -> Result<T, Error> {
-        let own = [("Action", action.trim_start_matches("ec2:")), ("Version", "2016-11-15")];
-        let pairs =
-            own.iter().chain(parameters).map(|(key, text)| format!("{key}={}", encode(text)));
-        let form = pairs.collect::<Vec<_>>().join("&");
-        let attempt = || async {
-            let request = transport::request(
-                http::Method::POST,
-                &crate::endpoint::host("ec2", self.region)?,
-                "/",
-                &[("content-type", "application/x-www-form-urlencoded")],
-                form.clone().into(),
-            )?;
-            let scope = Scope { service: "ec2", region: self.region };
-            let signed = signing::with_role(request, scope, self.credentials)?;
-            let response = self.http.execute(signed.try_into().map_err(malformed)?).await?;
-            let status = response.status();
-            let date = response.headers().get("date").cloned();
-            let body = net::body(response, MAX_REPLY).await?;
-            let document = str::from_utf8(&body).ok().and_then(|xml| Document::parse(xml).ok());
-            if status.is_success() {
-                let value = document.and_then(|document| read(document.root_element()));
-                return value.ok_or_else(|| transport::unreadable(action));
-            }
-            check_clock(date.as_ref().and_then(|date| date.to_str().ok()), SystemTime::now())?;
-            Err(Error::Refused(Refusal::of_xml(action, status.as_u16(), &body)))
-        };
-        retrying(attempt).await
+    pub(crate) fn query(&self) -> Result<Query<'_>, Problem> {
+        Ok(Query {
+            http: self.http,
+            credentials: self.credentials,
+            host: crate::endpoint::host("ec2", self.region)?,
+            scope: Scope { service: "ec2", region: self.region },
+            version: "2016-11-15",
+        })
     }
 
     /// Tables that are asked for by ID come in one page.
     pub async fn route_tables(&self, ids: &[String]) -> Result<Vec<RouteTable>, Error> {
-        let keys: Vec<_> = (1..=ids.len()).map(|number| format!("RouteTableId.{number}")).collect();
-        let named: Vec<_> = keys.iter().zip(ids).map(|(key, id)| (&**key, &**id)).collect();
+        let named = numbered("RouteTableId", ids);
         let whole = |found: &Vec<RouteTable>| found.iter().all(|table| ids.contains(&table.id));
-        self.call("ec2:DescribeRouteTables", &named, |reply| tables(reply).filter(whole)).await
+        let read = |reply: Xml<'_, '_>| tables(reply).filter(whole);
+        self.query()?.call("ec2:DescribeRouteTables", &named, read).await
+    }
+
+    /// Succeeds if there is no such route.
+    pub async fn delete_route(&self, table: &str, destination: Ipv4Net) -> Result<(), Error> {
+        let parameters =
+            [("RouteTableId", table), ("DestinationCidrBlock", &destination.to_string())];
+        match self.query()?.call("ec2:DeleteRoute", &parameters, |_| Some(())).await {
+            Err(Error::Refused(refusal)) if refusal.code == "InvalidRoute.NotFound" => Ok(()),
+            result => result,
+        }
     }
 
     /// A dry run succeeds if the role may make the call.
@@ -135,43 +140,49 @@ impl Ec2<'_> {
             ("NetworkInterfaceId", interface),
             ("DryRun", &dry_run.to_string()),
         ];
-        match self.call(action, &parameters, |_| Some(())).await {
+        match self.query()?.call(action, &parameters, |_| Some(())).await {
             Err(Error::Refused(refusal)) if refusal.code == "DryRunOperation" => Ok(()),
             result => result,
         }
     }
 
     pub async fn checks_source_and_destination(&self, interface: &str) -> Result<bool, Error> {
-        let read = |reply: Node<'_, '_>| {
+        let read = |reply: Xml<'_, '_>| {
             text(items(reply, "networkInterfaceSet").next()?, "sourceDestCheck")?.parse().ok()
         };
-        self.call("ec2:DescribeNetworkInterfaces", &[("NetworkInterfaceId.1", interface)], read)
+        self.query()?
+            .call("ec2:DescribeNetworkInterfaces", &[("NetworkInterfaceId.1", interface)], read)
             .await
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use roxmltree::Document;
+
     use super::*;
 
     #[test]
     fn a_tables_ipv4_routes_are_read() {
         let xml = r#"<R xmlns="urn:ec2"><routeTableSet><item>
-            <associationSet><item><routeTableId>rtb-inner</routeTableId></item></associationSet>
+            <associationSet><item><routeTableId>rtb-inner</routeTableId><main>true</main></item>
+                <item><subnetId>subnet-1</subnetId><main>false</main></item></associationSet>
             <routeTableId>rtb-1</routeTableId><routeSet>
             <item><destinationCidrBlock>10.1.0.0/16</destinationCidrBlock><instanceId>i-1</instanceId>
-                <networkInterfaceId>eni-1</networkInterfaceId></item>
+                <networkInterfaceId>eni-1</networkInterfaceId><state>blackhole</state></item>
             <item><destinationCidrBlock>0.0.0.0/0</destinationCidrBlock><natGatewayId>nat-1</natGatewayId></item>
             <item><destinationCidrBlock>10.2.0.0/16</destinationCidrBlock><gatewayId>vgw-1</gatewayId>
                 <origin>EnableVgwRoutePropagation</origin></item>
             <item><destinationCidrBlock>10.3.0.0/16</destinationCidrBlock>
                 <networkInterfaceId>eni-2</networkInterfaceId><origin>Advertisement</origin></item>
             <item><destinationPrefixListId>pl-1</destinationPrefixListId><gatewayId>vpce-1</gatewayId></item>
+            <item><destinationPrefixListId>pl-2</destinationPrefixListId><transitGatewayId>tgw-1</transitGatewayId></item>
             </routeSet></item></routeTableSet></R>"#;
         let route = |(to, via): (&str, &str)| VpcRoute {
             destination: to.parse().unwrap(),
             target: via.into(),
             propagated: matches!(via, "vgw-1" | "eni-2"),
+            is_blackhole: via == "eni-1",
         };
         let routes = [
             ("10.1.0.0/16", "eni-1"),
@@ -183,7 +194,26 @@ mod tests {
         .into();
         assert_eq!(
             tables(Document::parse(xml).unwrap().root_element()),
-            Some(vec![RouteTable { id: "rtb-1".into(), routes }])
+            Some(vec![RouteTable {
+                id: "rtb-1".into(),
+                routes,
+                prefix_lists: vec!["pl-2".into()],
+                subnets: vec!["subnet-1".into()],
+                is_main: true
+            }])
         );
+    }
+
+    #[test]
+    fn a_subnet_with_no_association_follows_the_main_table() {
+        let table = |id: &str, subnets: &[&str]| RouteTable {
+            id: id.into(),
+            subnets: subnets.iter().map(|&subnet| subnet.into()).collect(),
+            is_main: id == "main",
+            ..RouteTable::default()
+        };
+        let all = [table("main", &[]), table("own", &["a", "b"]), table("unused", &[])];
+        assert_eq!(tables_of(&["a".into(), "b".into()], &all), [&all[1]]);
+        assert_eq!(tables_of(&["c".into(), "a".into()], &all), [&all[0], &all[1]]);
     }
 }

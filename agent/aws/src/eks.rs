@@ -5,6 +5,7 @@ use model::config;
 use net::Http;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::signing::{self, Scope, encode};
 use crate::{Credentials, Error, transport};
@@ -101,10 +102,19 @@ pub struct Eks<'a> {
 }
 
 impl Eks<'_> {
-    async fn get<T: DeserializeOwned>(&self, action: &'static str, path: &str) -> Result<T, Error> {
+    /// Repeated after a transient failure, so a call that changes something needs a request token.
+    pub(crate) async fn call<T: DeserializeOwned>(
+        &self,
+        action: &'static str,
+        (method, path): (http::Method, &str),
+        body: Option<Value>,
+    ) -> Result<T, Error> {
         let host = crate::endpoint::host("eks", self.region)?;
+        let headers = Vec::from_iter(body.iter().map(|_| ("content-type", "application/json")));
+        let body = body.map(|body| body.to_string()).unwrap_or_default();
         transport::call(self.http, action, || {
-            let request = transport::request(http::Method::GET, &host, path, &[], Vec::new())?;
+            let request =
+                transport::request(method.clone(), &host, path, &headers, body.clone().into())?;
             signing::with_role(
                 request,
                 Scope { service: "eks", region: self.region },
@@ -112,6 +122,14 @@ impl Eks<'_> {
             )
         })
         .await
+    }
+
+    pub(crate) async fn get<T: DeserializeOwned>(
+        &self,
+        action: &'static str,
+        path: &str,
+    ) -> Result<T, Error> {
+        self.call(action, (http::Method::GET, path), None).await
     }
 
     pub async fn describe_cluster(&self, name: &str) -> Result<ClusterDescription, Error> {

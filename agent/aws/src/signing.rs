@@ -22,7 +22,29 @@ pub fn with_role(request: Request, scope: Scope<'_>, credentials: &Credentials) 
 }
 
 pub fn with_settings(
+    request: Request,
+    scope: Scope<'_>,
+    credentials: &Credentials,
+    settings: SigningSettings,
+    now: SystemTime,
+) -> Result<Request> {
+    let payload = SignableBody::Precomputed(Digest::of(request.body()).as_str().into());
+    signed(request, payload, scope, credentials, settings, now)
+}
+
+/// As S3 wants a presigned URL.
+pub fn without_payload(
+    request: Request,
+    scope: Scope<'_>,
+    credentials: &Credentials,
+    settings: SigningSettings,
+) -> Result<Request> {
+    signed(request, SignableBody::UnsignedPayload, scope, credentials, settings, SystemTime::now())
+}
+
+fn signed(
     mut request: Request,
+    payload: SignableBody<'_>,
     scope: Scope<'_>,
     credentials: &Credentials,
     settings: SigningSettings,
@@ -42,7 +64,7 @@ pub fn with_settings(
         request.method().as_str(),
         request.uri().to_string(),
         headers.map(|(name, value)| (name.as_str(), value.to_str().unwrap_or_default())),
-        SignableBody::Bytes(request.body()),
+        payload,
     );
     let signed = sign(signable.map_err(malformed)?, &parameters.into()).map_err(malformed)?;
     signed.into_parts().0.apply_to_request_http1x(&mut request);

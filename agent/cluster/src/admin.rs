@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview};
 use k8s_openapi::api::core::v1 as core;
-use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
 use model::{Problem, Result};
 use net::ProxyConfig;
 use serde_json::json;
@@ -64,6 +65,23 @@ impl Admin {
 
     pub fn new(client: kube::Client) -> Self {
         Self { nodes: kube::Api::all(client.clone()), client }
+    }
+
+    /// Whether the caller may do everything. Credentials that the cluster rejects may not.
+    pub async fn is_administrator(&self) -> Result<bool> {
+        let any = || Some("*".to_owned());
+        let everything =
+            ResourceAttributes { group: any(), resource: any(), verb: any(), ..Default::default() };
+        let mut review = SelfSubjectAccessReview::default();
+        review.spec.resource_attributes = Some(everything);
+        let reviews = kube::Api::<SelfSubjectAccessReview>::all(self.client.clone());
+        call(|| async {
+            match reviews.create(&PostParams::default(), &review).await {
+                Err(kube::Error::Api(status)) if matches!(status.code, 401 | 403) => Ok(false),
+                answer => Ok(answer?.status.is_some_and(|status| status.allowed)),
+            }
+        })
+        .await
     }
 
     /// In the order of their names.

@@ -1,11 +1,13 @@
 //! What a node asks of the Kubernetes API, within the RBAC permissions of a node identity. [`admin`]
 //! has what an administrator asks, and [`overlay_peers`] the overlay's records.
 
+pub mod addons;
 pub mod admin;
 pub mod api_error;
 mod csr;
 mod kubeconfig;
 pub mod machine_info;
+pub mod manifest;
 mod node;
 mod node_client;
 pub mod node_names;

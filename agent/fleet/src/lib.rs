@@ -11,6 +11,7 @@ pub mod peers;
 pub mod policy;
 pub mod retire;
 pub mod rollout;
+pub mod setup;
 pub mod ssh;
 pub mod sync_artifacts;
 mod terminal;

@@ -16,6 +16,5 @@ mod status;
 mod tunnel;
 
 pub use self::check::check;
-pub use self::control::rbac::MANIFEST;
 pub use self::replica::run;
 pub use self::status::ReplicaStatus;

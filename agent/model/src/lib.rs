@@ -36,6 +36,7 @@ pub mod profile;
 pub mod proxy;
 pub mod redact;
 pub mod release;
+pub mod remote_networks;
 pub mod removal;
 mod render;
 pub mod repair;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use cluster::manifest::HUB_GROUP as GROUP;
 use cluster::overlay_peers::{APPLY_MANIFEST, AwsRole, HubClient, Records, explain};
 use k8s_openapi::api::authentication::v1::{SelfSubjectReview, UserInfo};
 use kube::api::PostParams;
@@ -9,7 +10,7 @@ use model::config::{EksCluster, HubConfig};
 use model::health::Check;
 use model::{Problem, Result};
 
-use crate::control::rbac::{self, GROUP};
+use crate::control::rbac;
 
 pub struct ClusterPermissions {
     pub checks: Vec<Check>,

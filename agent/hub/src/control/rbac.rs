@@ -1,5 +1,6 @@
 //! Asks the API server whether the hub has each RBAC permission that its own manifest grants.
 
+use cluster::manifest;
 use cluster::overlay_peers::explain;
 use futures::future::try_join_all;
 use k8s_openapi::api::authorization::v1::{
@@ -10,11 +11,6 @@ use kube::Api;
 use kube::api::{ObjectMeta, PostParams};
 use model::Result;
 use serde::Deserialize;
-
-/// The custom resources and the RBAC permissions that a hub needs.
-pub const MANIFEST: &str = include_str!("manifest.yaml");
-/// The manifest grants its permissions to this group too.
-pub const GROUP: &str = "nodegraft:hubs";
 
 /// What release 0.1 granted, by resource. A hub does not start without these. It must start without
 /// any that is added later, or an upgrade of its package would stop the gateway: never add to this.
@@ -91,7 +87,7 @@ async fn is_allowed(client: &kube::Client, permission: &ResourceAttributes) -> R
 }
 
 pub async fn missing_permissions(client: &kube::Client) -> Result<MissingPermissions> {
-    let permissions = granted_by(MANIFEST);
+    let permissions = granted_by(manifest::HUB);
     let reviews = permissions.iter().map(|permission| is_allowed(client, permission));
     let answers = try_join_all(reviews).await?;
     let mut missing = MissingPermissions::default();

@@ -1,12 +1,13 @@
 //! What `hub check` finds, and the commands that it gives.
 
 use aws::ec2::Write;
+use cluster::manifest::HUB as MANIFEST;
 use cluster::overlay_peers::APPLY_MANIFEST;
 use model::config::EksCluster;
 use model::health::{Check, Verdict};
+use nodegraft_hub::check;
 use nodegraft_hub::control::rbac::{granted_by, is_essential};
 use nodegraft_hub::gateway::VpcRoutes;
-use nodegraft_hub::{MANIFEST, check};
 use serde_json::json;
 
 use crate::gateway::{NODE_CIDR, POD_CIDR, TABLES, routing_config};

@@ -97,7 +97,7 @@ fn nothing_is_collected_while_the_records_are_lost() {
         Machine::new("a").enrol(&api).await;
         // The hub can read the empty list, and cannot restore.
         api.apply_manifest(
-            &nodegraft_hub::MANIFEST
+            &cluster::manifest::HUB
                 .replace("[get, list, watch, create, update, delete]", "[get, list, watch]"),
         );
         api.delete_all(PEERS);

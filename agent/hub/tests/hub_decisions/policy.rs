@@ -109,7 +109,7 @@ fn with_the_first_releases_manifest_the_hub_says_why_it_sends_no_rules() {
         let machine = Machine::new("a");
         assert_contains(Follower::of(&api, &hub, &machine).await.err().unwrap(), "it cannot watch");
 
-        api.apply_manifest(nodegraft_hub::MANIFEST);
+        api.apply_manifest(cluster::manifest::HUB);
         assert!(Follower::of(&api, &hub, &machine).await.unwrap().rules.restrict_anything());
     });
 }

@@ -118,7 +118,7 @@ fn a_limit_holds_through_a_loss_that_the_hub_has_not_heard_of_yet() {
         // The CSR overtakes the deletions.
         api.stall_watches_of(PEERS, Duration::from_secs(1));
         api.delete_crds();
-        api.apply_manifest(nodegraft_hub::MANIFEST);
+        api.apply_manifest(cluster::manifest::HUB);
         assert_contains(member("b", 2, limited_to(3)).denial(&api).await, "is full");
     });
 }

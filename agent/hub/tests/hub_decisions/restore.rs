@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use cluster::manifest::HUB as MANIFEST;
 use cluster::overlay_peers::PeerSpec;
 use model::health::Verdict;
-use nodegraft_hub::MANIFEST;
 use serde_json::json;
 
 use crate::support::*;

@@ -9,7 +9,7 @@ use crate::output::{self, Report, or_dash, row};
 
 pub async fn run(source: &str, command: HubCommand) -> Result<(), Failure> {
     Ok(match command {
-        HubCommand::Manifest => output::line(hub::MANIFEST.trim_end()),
+        HubCommand::Manifest => output::line(cluster::manifest::HUB.trim_end()),
         HubCommand::Run | HubCommand::Check(_) | HubCommand::Status(_) => {
             return Err(super::needs_linux(super::RUN_IT_THERE));
         }

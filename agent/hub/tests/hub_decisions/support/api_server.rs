@@ -314,7 +314,7 @@ impl FakeApi {
     pub fn reset(&self) {
         self.restore_etcd(Store::default());
         self.create("namespaces", json!({"metadata": {"name": "kube-system"}}));
-        self.apply_manifest(nodegraft_hub::MANIFEST);
+        self.apply_manifest(cluster::manifest::HUB);
     }
 
     pub fn hub_link(&self) -> Link {

@@ -34,7 +34,12 @@ pub struct VpcState {
 /// A route of a VPN gateway is a propagated one.
 pub fn route(destination: &str, target: &str) -> VpcRoute {
     let destination = destination.parse().unwrap();
-    VpcRoute { destination, target: target.into(), propagated: target.starts_with("vgw") }
+    VpcRoute {
+        destination,
+        target: target.into(),
+        propagated: target.starts_with("vgw"),
+        is_blackhole: false,
+    }
 }
 
 fn refused(code: &str) -> Problem {
@@ -43,7 +48,8 @@ fn refused(code: &str) -> Problem {
 
 impl FakeVpc {
     pub fn new(table_ids: &[&str]) -> Self {
-        let tables = table_ids.iter().map(|&id| RouteTable { id: id.into(), routes: Vec::new() });
+        let tables =
+            table_ids.iter().map(|&id| RouteTable { id: id.into(), ..RouteTable::default() });
         let state = VpcState { tables: tables.collect(), ..VpcState::default() };
         Self { interface: String::new(), state: Rc::new(RefCell::new(state)) }
     }
