@@ -5,17 +5,19 @@ import traceback
 from urllib.parse import unquote
 
 from fake_aws import webhook
+from fake_aws.cloudformation.api import CloudFormation
 from fake_aws.control import Call
-from fake_aws.ec2 import Ec2
+from fake_aws.ec2.api import Ec2
 from fake_aws.ecr import Ecr
-from fake_aws.eks import Eks
+from fake_aws.eks.api import Eks
 from fake_aws.faults import Faults
+from fake_aws.iam.api import Iam
 from fake_aws.names import SERVICES, look_up
 from fake_aws.registry import LayerBucket, Registry
 from fake_aws.rolesanywhere import RolesAnywhere
 from fake_aws.s3 import S3
 from fake_aws.service import Service
-from fake_aws.ssm import Ssm
+from fake_aws.ssm.api import Ssm
 from fake_aws.state import State
 from fake_aws.sts import Sts
 from fake_aws.wire import Problem, Refusal, Reply, Request
@@ -41,9 +43,11 @@ class Gateway:
         self.state = state
         self._faults = faults
         self._services: dict[str, Service] = {
+            "cloudformation": CloudFormation(state),
             "ec2": Ec2(state),
             "ecr": Ecr(state),
             "eks": Eks(state),
+            "iam": Iam(state),
             "layers": LayerBucket(state, registry),
             "registry": Registry(state, registry),
             "rolesanywhere": RolesAnywhere(state),
@@ -85,7 +89,9 @@ class Gateway:
             request.region = route["region"]
         else:
             return None
-        return self._services.get(_meant_service(request) if name == "any" else name)
+        if name == "any" and (name := _meant_service(request)) == "iam":
+            request.region = "us-east-1"
+        return self._services.get(name)
 
     def _apply(self, service: Service, operation: str, request: Request) -> Reply:
         try:

@@ -31,6 +31,12 @@ WORLD = {
 """`REGIONS`, and one region of each other partition."""
 
 GLOBAL_STS_HOST = "sts.amazonaws.com"
+IAM_HOSTS = {
+    "us-east-1": "iam.amazonaws.com",
+    "cn-north-1": "iam.cn-north-1.amazonaws.com.cn",
+    "us-gov-west-1": "iam.us-gov.amazonaws.com",
+}
+"""IAM has one endpoint in a partition. The key is the region for which requests are signed."""
 WEBHOOK_HOST = "authenticator.lab.test"
 ENDPOINT_DOMAIN = "endpoint.lab.test"
 """Any name in it serves every API of the default region, as a private gateway might."""
@@ -69,10 +75,11 @@ def look_up[T](table: Mapping[str, T], host: str) -> T | None:
 def _services() -> dict[str, tuple[str, str]]:
     services = {
         GLOBAL_STS_HOST: ("sts", "us-east-1"),
+        **{host: ("iam", region) for region, host in IAM_HOSTS.items()},
         f"*.{ENDPOINT_DOMAIN}": ("any", DEFAULT_REGION),
     }
     for region, details in WORLD.items():
-        for service in ("ssm", "rolesanywhere", "sts", "eks", "ec2", "s3"):
+        for service in ("ssm", "rolesanywhere", "sts", "eks", "ec2", "s3", "cloudformation"):
             services[service_host(service, region)] = (service, region)
         services[service_host("*.s3", region)] = ("s3", region)
         services[service_host("api.ecr", region)] = ("ecr", region)

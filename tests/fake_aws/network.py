@@ -13,6 +13,8 @@ from fake_aws.records import decode
 LOCAL = "local"
 ANY_PROTOCOL = "-1"
 
+Architecture = Literal["x86_64", "arm64"]
+
 
 @dataclass(frozen=True)
 class Vpc:
@@ -49,6 +51,13 @@ class RouteTable:
 
 
 @dataclass(frozen=True)
+class PrefixList:
+    id: str
+    cidrs: list[str]
+    region: str = DEFAULT_REGION
+
+
+@dataclass(frozen=True)
 class Interface:
     id: str
     vpc: str
@@ -62,6 +71,18 @@ class Interface:
     groups: list[str] = field(default_factory=list)
     public_address: str | None = None
     description: str = ""
+    tags: dict[str, str] = field(default_factory=dict)
+    region: str = DEFAULT_REGION
+
+
+@dataclass(frozen=True)
+class Address:
+    """An Elastic IP."""
+
+    id: str
+    address: str
+    association: str | None = None
+    interface: str | None = None
     tags: dict[str, str] = field(default_factory=dict)
     region: str = DEFAULT_REGION
 
@@ -101,7 +122,7 @@ class Ec2Instance:
     role: str | None
     """The name of the role in its instance profile."""
     image: str
-    architecture: Literal["x86_64", "arm64"]
+    architecture: Architecture
     user_data: str
     """Decoded. It can change while the instance is stopped, and is then not run again."""
     state: Literal["running", "stopped"] = "running"

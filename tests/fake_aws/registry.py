@@ -7,6 +7,7 @@ import re
 from urllib.parse import urlencode
 
 from fake_aws import iam
+from fake_aws.iam import identities
 from fake_aws.names import WORLD, layer_host
 from fake_aws.service import UNKNOWN_OPERATION, Service
 from fake_aws.state import State
@@ -74,7 +75,9 @@ class Front(Service):
 
     def link_signature(self, request: Request, expires: str) -> str:
         with self.state.lock:
-            secret = iam.admin_key(self.state, request.region).secret
+            secret = identities.user_key(
+                self.state, identities.admin(self.state, request.region)
+            ).secret
         link = f"{request.region} {request.path} {expires}"
         return hmac.digest(secret.encode(), link.encode(), "sha256").hex()
 

@@ -11,9 +11,10 @@ from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
 from cryptography.x509.oid import NameOID
 
 from fake_aws import iam, names, trust
-from fake_aws.service import UNKNOWN_OPERATION, RestJsonService
+from fake_aws.entities import Profile, Role
+from fake_aws.protocols.json import rest_json_error
+from fake_aws.service import UNKNOWN_OPERATION, Service
 from fake_aws.signing import Claim, read_claim
-from fake_aws.state import Profile, Role
 from fake_aws.wire import (
     REST_JSON,
     Input,
@@ -46,7 +47,7 @@ def resource_arn(region: str, kind: str, resource_id: uuid.UUID) -> str:
     return names.arn("rolesanywhere", region, f"{kind}/{resource_id}")
 
 
-class RolesAnywhere(RestJsonService):
+class RolesAnywhere(Service):
     spelling = SPELLING
 
     def operation(self, request: Request) -> str:
@@ -96,6 +97,9 @@ class RolesAnywhere(RestJsonService):
         subject = uuid.uuid5(uuid.NAMESPACE_X500, leaf.subject.rfc4514_string())
         subject_arn = resource_arn(request.region, "subject", subject)
         return json_reply({"credentialSet": [granted], "subjectArn": subject_arn}, 201)
+
+    def error(self, request: Request, status: int, code: str, message: str) -> Reply:
+        return rest_json_error(status, code, message)
 
     def _check_trust(self, request: Request, leaf: x509.Certificate, anchor_arn: str) -> None:
         anchor = self.state.anchors.get(anchor_arn)

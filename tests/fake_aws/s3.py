@@ -1,27 +1,37 @@
-"""S3: HeadBucket, and whole objects, with the bucket in the host name or in the path."""
+"""S3: listings and whole objects, with the bucket in the host name or in the path."""
 
 import base64
 import hashlib
 import io
 import re
-from urllib.parse import unquote_plus
+from email.utils import formatdate
+from typing import Any
+from urllib.parse import quote, unquote_plus
 
 from fake_aws import iam
 from fake_aws.control import Bucket, StoredObject
 from fake_aws.names import WORLD
+from fake_aws.paging import page
+from fake_aws.protocols import rest_xml
+from fake_aws.protocols.model import Invalid, load
 from fake_aws.service import UNKNOWN_OPERATION, Service
-from fake_aws.signing import CONTENT_HASH, Skewed, WrongRegion
-from fake_aws.wire import Problem, Refusal, Reply, Request, Spelling, xml_reply
+from fake_aws.signing import CONTENT_HASH, UNSIGNED_PAYLOAD, Skewed, WrongRegion
+from fake_aws.wire import Problem, Refusal, Reply, Request, Spelling, rfc3339, xml_reply
 
 VIRTUAL_HOST = re.compile(r"(?P<bucket>[^.]+)\.s3\..+")
 RANGE = re.compile(r"bytes=(\d+)-(\d*)")
 OPERATIONS = {
     ("HEAD", False): "HeadBucket",
     ("HEAD", True): "HeadObject",
+    ("GET", False): "ListObjectsV2",
+    ("DELETE", True): "DeleteObject",
     ("GET", True): "GetObject",
     ("PUT", True): "PutObject",
 }
 """By method, and by whether the request names a key."""
+PARAMETERS = {"x-id", "list-type", "prefix", "max-keys", "continuation-token", "encoding-type"}
+"""Any other, such as `acl` or `uploads`, asks for something that the fake does not serve."""
+NAMESPACE = "http://s3.amazonaws.com/doc/2006-03-01/"
 STREAMED = "STREAMING-UNSIGNED-PAYLOAD-TRAILER"
 OWNERS_ACLS = ("private", "bucket-owner-full-control")
 PUBLIC_ACL = "public-read"
@@ -43,9 +53,11 @@ class S3(Service):
 
     def operation(self, request: Request) -> str:
         bucket, key = _target(request)
-        if not bucket or any(name != "x-id" for name, _ in request.parameters()):
-            return UNKNOWN_OPERATION
-        return OPERATIONS.get((request.method, bool(key)), UNKNOWN_OPERATION)
+        query = {name: text for name, text in request.parameters() if "X-Amz-" not in name}
+        operation = OPERATIONS.get((request.method, bool(key)), UNKNOWN_OPERATION)
+        listing = query.get("list-type") == "2"
+        served = bucket and query.keys() <= PARAMETERS and listing == (operation == "ListObjectsV2")
+        return operation if served else UNKNOWN_OPERATION
 
     def answer(self, request: Request, operation: str) -> Reply:
         if operation == UNKNOWN_OPERATION:
@@ -57,6 +69,17 @@ class S3(Service):
         if bucket.region != request.region:
             raise Refusal("PermanentRedirect", "The bucket has another endpoint", 301)
         caller = self._caller(request)
+        try:
+            members = rest_xml.read(load("s3"), request, operation, bucket.name, key)
+        except Invalid as invalid:
+            raise Refusal("InvalidArgument", invalid.message) from None
+        if operation == "ListObjectsV2":
+            _require(caller, "s3:ListBucket", bucket)
+            return self._list(bucket, members)
+        if operation == "DeleteObject":
+            _require(caller, "s3:DeleteObject", bucket, key)
+            self.state.objects.discard(f"{bucket.name}/{key}")
+            return Reply(204)
         if operation == "HeadBucket":
             _require(caller, "s3:ListBucket", bucket)
             return Reply(200, headers={"x-amz-bucket-region": bucket.region})
@@ -78,9 +101,10 @@ class S3(Service):
         return bucket if near else None
 
     def _caller(self, request: Request) -> iam.Principal | None:
-        if "Authorization" not in request.headers:
+        presigned = "X-Amz-Algorithm" in dict(request.parameters())
+        if not presigned and "Authorization" not in request.headers:
             return None
-        if CONTENT_HASH not in request.headers:
+        if not presigned and CONTENT_HASH not in request.headers:
             raise Refusal("InvalidRequest", f"Missing required header: {CONTENT_HASH}")
         try:
             return iam.authenticate(self.state, request, "s3")
@@ -88,6 +112,34 @@ class S3(Service):
             raise Refusal("RequestTimeTooSkewed", skewed.message, 403) from None
         except WrongRegion as wrong:
             raise Refusal(Problem.MALFORMED_SIGNATURE, wrong.message) from None
+
+    def _list(self, bucket: Bucket, members: dict[str, Any]) -> Reply:
+        prefix, size = members.get("Prefix", ""), min(members.get("MaxKeys", 1000), 1000)
+        found = {
+            key: {
+                "Key": quote(key) if "EncodingType" in members else key,
+                "LastModified": rfc3339(each.modified),
+                "ETag": _tag(each),
+                "Size": each.size,
+                "StorageClass": "STANDARD",
+            }
+            for key, each in self.state.objects_of(bucket.name).items()
+            if key.startswith(prefix)
+        }
+        shown, more = page(
+            self.state, found, members.get("ContinuationToken"), size, "InvalidArgument"
+        )
+        content = {
+            "Name": bucket.name,
+            "Prefix": prefix,
+            "NextContinuationToken": more,
+            "KeyCount": len(shown),
+            "MaxKeys": size,
+            "EncodingType": members.get("EncodingType"),
+            "IsTruncated": more is not None,
+            "Contents": shown,
+        }
+        return xml_reply("ListBucketResult", content, ns=NAMESPACE)
 
     def _put(
         self, request: Request, caller: iam.Principal | None, bucket: Bucket, key: str
@@ -117,7 +169,11 @@ class S3(Service):
         if not (bucket.public or stored.acl == PUBLIC_ACL):
             _require(caller, "s3:GetObject", bucket, key)
         content = self.state.content_file(stored).read_bytes()
-        headers = {"ETag": _tag(stored), "Accept-Ranges": "bytes"}
+        headers = {
+            "ETag": _tag(stored),
+            "Accept-Ranges": "bytes",
+            "Last-Modified": formatdate(stored.modified, usegmt=True),
+        }
         wanted = RANGE.fullmatch(request.header("Range"))
         if not wanted or request.header("If-Range") not in ("", headers["ETag"]):
             return Reply(200, content, headers)
@@ -156,12 +212,12 @@ def _check_acl(acl: str, bucket: Bucket) -> None:
 
 
 def _content(request: Request) -> bytes:
-    if (claimed := request.header(CONTENT_HASH)) != STREAMED:
+    if (claimed := request.header(CONTENT_HASH) or UNSIGNED_PAYLOAD) != STREAMED:
         if "Transfer-Encoding" in request.headers:
             raise Refusal("NotImplemented", "Transfer-Encoding is not implemented", 501)
         if "Content-Length" not in request.headers:
             raise Refusal("MissingContentLength", "You must provide Content-Length", 411)
-        if claimed not in ("UNSIGNED-PAYLOAD", hashlib.sha256(request.body).hexdigest()):
+        if claimed not in (UNSIGNED_PAYLOAD, hashlib.sha256(request.body).hexdigest()):
             raise Refusal("XAmzContentSHA256Mismatch", f"{CONTENT_HASH} is not that of the body")
         return request.body
     stream = io.BytesIO(request.body)

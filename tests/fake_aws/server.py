@@ -15,6 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from fake_aws.admin import Admin
+from fake_aws.cloudformation import engine
+from fake_aws.eks import updates
 from fake_aws.faults import Faults
 from fake_aws.gateway import Gateway
 from fake_aws.state import State
@@ -154,6 +156,9 @@ def serve(
     tls.load_cert_chain(certificate, key)
     tls.set_alpn_protocols(["http/1.1"])
     state = State(state_directory, router)
+    with state.lock:
+        updates.resume(state)
+        engine.resume(state)
     faults = Faults()
     https = HttpsServer(listen, tls, Gateway(state, faults, registry))
     admin = Admin(state, faults, https.server_address[1])

@@ -12,6 +12,8 @@ from fake_aws.wire import Problem, Refusal, Request
 
 HMAC_ALGORITHM = "AWS4-HMAC-SHA256"
 CONTENT_HASH = "x-amz-content-sha256"
+UNSIGNED_PAYLOAD = "UNSIGNED-PAYLOAD"
+LONGEST_LINK_SECONDS = 7 * 86400
 TIMESTAMP = "%Y%m%dT%H%M%SZ"
 MISMATCH = (
     "The request signature we calculated does not match the signature you provided. "
@@ -66,7 +68,11 @@ def read_claim(
         sent = {name.lower() for name in request.headers if name.lower().startswith("x-amz-")}
         if unsigned := sent - {*signed_headers, CONTENT_HASH}:
             raise Refusal(Problem.DENIED, f"Headers were not signed: {', '.join(sorted(unsigned))}")
-    _check_time(fields["Date"], request.now, minutes=15 if service in ("ecr", "s3", "sts") else 5)
+    if service == "s3" and "Algorithm" in fields:
+        _check_link(fields, request.now)
+    else:
+        minutes = 15 if service in ("ecr", "s3", "sts") else 5
+        _check_time(fields["Date"], request.now, minutes)
     _check_scope(scope, fields["Date"], request.region, service)
     canonical = _canonical_request(request, signed_headers, service)
     digest = hashlib.sha256(canonical.encode()).hexdigest()
@@ -101,13 +107,31 @@ def _fields(request: Request) -> tuple[str, dict[str, str]]:
     return algorithm, fields
 
 
-def _check_time(timestamp: str, now: float, minutes: int) -> None:
+def _moment(timestamp: str) -> float:
     try:
         signed = datetime.strptime(timestamp, TIMESTAMP).replace(tzinfo=UTC).timestamp()
     except ValueError:
         signed = None
     if signed is None or not re.fullmatch(r"\d{8}T\d{6}Z", timestamp):
         raise _malformed(f"Date must be in ISO-8601 'basic format'. Got '{timestamp}'.")
+    return signed
+
+
+def _check_link(fields: dict[str, str], now: float) -> None:
+    """S3 alone honours a presigned URL for as long as it says."""
+    expires = fields.get("Expires", "")
+    if not expires.isdecimal() or int(expires) > LONGEST_LINK_SECONDS:
+        message = f"X-Amz-Expires must be at most {LONGEST_LINK_SECONDS} seconds"
+        raise Refusal("AuthorizationQueryParametersError", message)
+    signed = _moment(fields["Date"])
+    if now > signed + int(expires):
+        raise Refusal(Problem.DENIED, "Request has expired")
+    if signed > now + 15 * 60:
+        raise Refusal(Problem.DENIED, "Request is not valid yet")
+
+
+def _check_time(timestamp: str, now: float, minutes: int) -> None:
+    signed = _moment(timestamp)
     earliest = now - minutes * 60
     latest = now + minutes * 60
     if signed < earliest:
@@ -142,7 +166,7 @@ def _canonical_request(request: Request, signed_headers: list[str], service: str
     if service == "s3":
         # S3 encodes a path once, not twice, and checks the body against the header afterwards.
         path = unquote_plus(request.path)
-        payload = request.header(CONTENT_HASH)
+        payload = request.header(CONTENT_HASH) or UNSIGNED_PAYLOAD
     else:
         path = request.path
         payload = hashlib.sha256(request.body).hexdigest()

@@ -4,16 +4,38 @@ import hashlib
 import json
 import socket
 import threading
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field, replace
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from fake_aws.control import Bucket, Call, StoredObject
-from fake_aws.names import arn
+from fake_aws.control import Bucket, Call, Delays, StackEvent, StoredObject
+from fake_aws.entities import (
+    AccessKey,
+    Activation,
+    AddressPool,
+    Clock,
+    Cluster,
+    ClusterUpdate,
+    Failure,
+    Image,
+    Instance,
+    InstanceProfile,
+    IssuedCertificate,
+    Profile,
+    RegistryLogin,
+    Role,
+    Settings,
+    Stack,
+    TrustAnchor,
+    User,
+)
 from fake_aws.network import (
+    Address,
     Ec2Instance,
     Interface,
+    PrefixList,
     RouteTable,
     SecurityGroup,
     Snapshot,
@@ -24,143 +46,6 @@ from fake_aws.records import decode
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
-
-
-@dataclass(frozen=True)
-class Role:
-    name: str
-    arn: str
-    id: str
-    policies: dict[str, Any]
-    """The inline documents, by name."""
-    trust: Any
-    """None trusts every service."""
-    max_session_seconds: int
-    session_name_must_be_cn: bool
-    partition: str
-
-
-@dataclass(frozen=True)
-class User:
-    name: str
-    arn: str
-    id: str
-    policies: dict[str, Any]
-
-
-@dataclass(frozen=True)
-class AccessKey:
-    """A role's session, or a user's long-lived key."""
-
-    id: str
-    secret: str
-    partition: str
-    token: str | None = None
-    role: str | None = None
-    session: str = ""
-    expires: float | None = None
-    client: str = ""
-    """The address that it was issued to."""
-    user: str = ""
-    """The user's ARN."""
-
-
-@dataclass(frozen=True)
-class Cluster:
-    name: str
-    region: str
-    endpoint: str
-    ca_pem: str
-    version: str
-    service_cidr: str
-    remote_node_cidrs: list[str]
-    remote_pod_cidrs: list[str]
-    status: str
-    created: float
-    access: dict[str, dict[str, Any]]
-    """The `kind` and `groups` of each access entry, by its principal's ARN."""
-    public_access: bool = True
-    private_access: bool = False
-    public_access_cidrs: list[str] = field(default_factory=lambda: ["0.0.0.0/0"])
-    vpc: str | None = None
-    subnets: list[str] = field(default_factory=list)
-    security_group: str | None = None
-    authentication_mode: str = "API"
-    ip_family: str = "ipv4"
-    auto_mode: bool = False
-    addons: list[str] = field(default_factory=list)
-
-    @property
-    def arn(self) -> str:
-        return cluster_arn(self.region, self.name)
-
-
-def cluster_arn(region: str, name: str) -> str:
-    return arn("eks", region, f"cluster/{name}")
-
-
-@dataclass(frozen=True)
-class Activation:
-    id: str
-    code: str
-    region: str
-    role: str
-    limit: int
-    expires: float
-    session_seconds: float
-
-
-@dataclass(frozen=True)
-class Instance:
-    id: str
-    activation_id: str
-    fingerprint: str
-    public_key: str
-    created: float
-    registered: bool = True
-    must_rotate: bool = False
-    key_rotations: int = 0
-    heartbeats: int = 0
-    last_heartbeat: float | None = None
-    information: dict[str, str] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class TrustAnchor:
-    region: str
-    certificate_pem: str
-    key_pem: str
-
-
-@dataclass(frozen=True)
-class Profile:
-    region: str
-    role_arns: list[str]
-    accept_session_name: bool
-    duration_seconds: int
-
-
-@dataclass(frozen=True)
-class IssuedCertificate:
-    session_seconds: float | None
-    revoked: bool = False
-
-
-@dataclass(frozen=True)
-class RegistryLogin:
-    access_key_id: str
-    region: str
-    expires: float
-
-
-@dataclass(frozen=True)
-class AddressPool:
-    addresses: list[str]
-
-
-@dataclass(frozen=True)
-class Clock:
-    skew: float
 
 
 class Table[T: DataclassInstance](Mapping[str, T]):
@@ -176,7 +61,10 @@ class Table[T: DataclassInstance](Mapping[str, T]):
         self._journal.truncate(len(complete))
         for line in complete.splitlines():
             key, members = json.loads(line)
-            self._records[key] = decode(kind, members)
+            if members is None:
+                del self._records[key]
+            else:
+                self._records[key] = decode(kind, members)
 
     def __getitem__(self, key: str) -> T:
         return self._records[key]
@@ -188,13 +76,21 @@ class Table[T: DataclassInstance](Mapping[str, T]):
         return len(self._records)
 
     def put(self, key: str, record: T) -> T:
-        self._journal.write(json.dumps([key, asdict(record)]).encode() + b"\n")
-        self._journal.flush()
+        self._append(key, asdict(record))
         self._records[key] = record
         return record
 
     def change(self, key: str, **members: object) -> T:
         return self.put(key, replace(self[key], **members))
+
+    def discard(self, key: str) -> T | None:
+        if key in self:
+            self._append(key, None)
+        return self._records.pop(key, None)
+
+    def _append(self, key: str, members: object) -> None:
+        self._journal.write(json.dumps([key, members]).encode() + b"\n")
+        self._journal.flush()
 
 
 class State:
@@ -205,10 +101,12 @@ class State:
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.lock = threading.RLock()
         self.roles = Table(directory / "roles.jsonl", Role)
+        self.instance_profiles = Table(directory / "instance-profiles.jsonl", InstanceProfile)
         self.users = Table(directory / "users.jsonl", User)
         """By ARN."""
         self.access_keys = Table(directory / "access-keys.jsonl", AccessKey)
         self.clusters = Table(directory / "clusters.jsonl", Cluster)
+        self.cluster_updates = Table(directory / "cluster-updates.jsonl", ClusterUpdate)
         self.activations = Table(directory / "activations.jsonl", Activation)
         self.instances = Table(directory / "instances.jsonl", Instance)
         self.anchors = Table(directory / "anchors.jsonl", TrustAnchor)
@@ -217,9 +115,12 @@ class State:
         self.logins = Table(directory / "logins.jsonl", RegistryLogin)
         self.vpcs = Table(directory / "vpcs.jsonl", Vpc)
         self.subnets = Table(directory / "subnets.jsonl", Subnet)
+        self.prefix_lists = Table(directory / "prefix-lists.jsonl", PrefixList)
         self.groups = Table(directory / "groups.jsonl", SecurityGroup)
         self.address_pools = Table(directory / "address-pools.jsonl", AddressPool)
         """By region."""
+        self.addresses = Table(directory / "addresses.jsonl", Address)
+        self.images = Table(directory / "images.jsonl", Image)
         self.ec2_instances = Table(directory / "ec2-instances.jsonl", Ec2Instance)
         self.route_tables = Table(directory / "route-tables.jsonl", RouteTable)
         self.interfaces = Table(directory / "interfaces.jsonl", Interface)
@@ -228,8 +129,40 @@ class State:
         """By `BUCKET/KEY`."""
         self._contents = directory / "contents"
         self._contents.mkdir(exist_ok=True)
+        self.stacks = Table(directory / "stacks.jsonl", Stack)
+        self.events = Table(directory / "events.jsonl", StackEvent)
+        self.busy_stacks: set[str] = set()
+        """Those that have a worker."""
+        self.failures = Table(directory / "failures.jsonl", Failure)
+        """By the cluster's ARN or the resource's logical ID whose next change is to fail."""
+        self._settings = Table(directory / "settings.jsonl", Settings)
         self.clocks = Table(directory / "clocks.jsonl", Clock)
         self.calls = Table(directory / "calls.jsonl", Call)
+
+    @property
+    def settings(self) -> Settings:
+        return self._settings.get("", Settings())
+
+    @settings.setter
+    def settings(self, settings: Settings) -> None:
+        self._settings.put("", settings)
+
+    @property
+    def delays(self) -> Delays:
+        return self.settings.delays
+
+    def at(self, moment: float, action: Callable[[], None]) -> None:
+        """Run `action` under the lock at that time, or before returning if that has passed."""
+
+        def locked() -> None:
+            with self.lock:
+                action()
+
+        if moment <= time.time():
+            return locked()
+        timer = threading.Timer(moment - time.time(), locked)
+        timer.daemon = True
+        return timer.start()
 
     def skew(self, client: str) -> float:
         return self.clocks.get(client, Clock(0)).skew
@@ -242,10 +175,15 @@ class State:
         return self._contents / stored.sha256
 
     def put_object(self, bucket: str, key: str, content: bytes, acl: str = "") -> StoredObject:
-        stored = StoredObject(hashlib.sha256(content).hexdigest(), len(content), acl)
+        stored = StoredObject(hashlib.sha256(content).hexdigest(), len(content), acl, time.time())
         if all(each.sha256 != stored.sha256 for each in self.objects.values()):
             self.content_file(stored).write_bytes(content)
         return self.objects.put(f"{self.buckets[bucket].name}/{key}", stored)
+
+    def objects_of(self, bucket: str) -> dict[str, StoredObject]:
+        prefix = f"{self.buckets[bucket].name}/"
+        everything = sorted(self.objects.items())
+        return {at.removeprefix(prefix): each for at, each in everything if at.startswith(prefix)}
 
     def set_route(self, table: str, destination: str, target: str | None) -> None:
         routes = {**self.route_tables[table].routes, destination: target}

@@ -7,9 +7,10 @@ from email.message import Message
 from urllib.parse import urlsplit
 
 from fake_aws import iam, sts
+from fake_aws.eks import access
+from fake_aws.entities import Cluster, cluster_arn
 from fake_aws.names import ACCOUNT, SERVICES, WORLD
 from fake_aws.service import Service
-from fake_aws.state import Cluster, cluster_arn
 from fake_aws.wire import QUERY, Input, Problem, Refusal, Reply, Request, Spelling, json_reply
 
 ROUTE = re.compile("/authenticate/(?P<region>[^/]+)/(?P<cluster>[^/]+)")
@@ -73,7 +74,7 @@ class Webhook(Service):
         if key and key.client:
             replay.skew = self.state.skew(key.client)
         try:
-            return sts.caller(self.state, replay)
+            return iam.authenticate(self.state, replay, "sts")
         finally:
             review.principal = replay.principal
 
@@ -113,16 +114,16 @@ def _presigned_call(review: Request, token: str, cluster: str) -> Request:
 
 
 def _user(principal: iam.Principal, cluster: Cluster) -> dict[str, object]:
-    entry = cluster.access.get(principal.identity.arn)
+    entry = access.honoured(cluster, principal.identity)
     if entry is None:
         raise Refusal("NoAccessEntry", f"{principal.arn} has no access entry", 403)
     session = principal.key.session
-    if entry["kind"] == "HYBRID_LINUX":
+    if entry.kind == "HYBRID_LINUX":
         username = f"system:node:{session.replace('@', '-')}"
         groups = ["system:nodes"]
     else:
         username = principal.arn
-        groups = entry["groups"] + (["system:masters"] if entry.get("administrator") else [])
+        groups = entry.groups + (["system:masters"] if access.is_administrator(entry) else [])
     return {
         "username": username,
         "uid": f"aws-iam-authenticator:{ACCOUNT}:{principal.identity.id}",

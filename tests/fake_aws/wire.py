@@ -47,6 +47,13 @@ class Request:
     def parameters(self) -> list[tuple[str, str]]:
         return parse_qsl(self.query, keep_blank_values=True)
 
+    def form(self) -> dict[str, str]:
+        """The Query protocol's parameters, from the URL and the body."""
+        form = dict(self.parameters())
+        if self.headers.get_content_type() == "application/x-www-form-urlencoded":
+            form.update(parse_qsl(self.body.decode(errors="replace"), keep_blank_values=True))
+        return form
+
 
 @dataclass
 class Reply:
@@ -123,10 +130,14 @@ def xml_reply(root: str, content: Mapping[str, object], status: int = 200, ns: s
 
 
 def _elements(content: object) -> str:
+    """A list repeats its element, and None leaves it out."""
     if isinstance(content, Mapping):
-        return "".join(f"<{tag}>{_elements(inner)}</{tag}>" for tag, inner in content.items())
-    if isinstance(content, list):
-        return "".join(_elements({"item": each}) for each in content)
+        return "".join(
+            f"<{tag}>{_elements(each)}</{tag}>"
+            for tag, inner in content.items()
+            for each in (inner if isinstance(inner, list) else [inner])
+            if each is not None
+        )
     return str(content).lower() if isinstance(content, bool) else escape(str(content))
 
 
@@ -135,7 +146,7 @@ def rfc3339(moment: float) -> str:
 
 
 class Input:
-    """A JSON request body, whose members are checked against their constraints when read."""
+    """The JSON body of a call that botocore has no model of. Its members are checked when read."""
 
     def __init__(self, body: bytes) -> None:
         try:

@@ -9,7 +9,9 @@ from xml.etree import ElementTree
 import pytest
 
 from fake_aws.control import Credentials
-from fake_aws.network import Interface, RouteTable
+from fake_aws.network import Interface, PrefixList, RouteTable, Subnet
+from fake_aws.testing import sample
+from fake_aws.testing.clients import client, refusal
 from fake_aws.testing.loopback import Answer, Loopback, running
 from fake_aws.testing.signers import Draft
 
@@ -137,3 +139,27 @@ def test_eks_takes_access_entries_and_remote_networks(fake: Loopback) -> None:
     aws(fake, f"eks update-cluster-config --name=edge --remote-network-config={setting}")
     cluster = aws(fake, "eks describe-cluster --name=edge")["cluster"]
     assert cluster["remoteNetworkConfig"] == nodes | {"remotePodNetworks": [{"cidrs": [RANGE]}]}
+
+
+def test_a_vpc_is_described_through_filters_and_pages(fake: Loopback) -> None:
+    sample.seed(fake.control)
+    fake.control.put_subnet(Subnet("subnet-02", sample.VPC, "10.0.16.0/20", "us-west-2b"))
+    fake.control.put_subnet(Subnet("subnet-03", "vpc-01", "10.0.0.0/20", "us-west-2a"))
+    fake.control.put_prefix_list(PrefixList("pl-01", [RANGE]))
+    ec2 = client(fake, "ec2")
+    ours = [{"Name": "vpc-id", "Values": [sample.VPC]}]
+    fake.control.set_page_size(1)
+    pages = list(ec2.get_paginator("describe_subnets").paginate(Filters=ours))
+    fake.control.set_page_size(None)
+    assert [[each["SubnetId"] for each in page["Subnets"]] for page in pages] == [
+        [sample.SUBNET],
+        ["subnet-02"],
+    ]
+
+    [table] = ec2.describe_route_tables(Filters=ours)["RouteTables"]
+    associated = [(each.get("SubnetId"), each["Main"]) for each in table["Associations"]]
+    assert associated == [(sample.SUBNET, False), (None, True)]
+    assert ec2.get_managed_prefix_list_entries(PrefixListId="pl-01")["Entries"] == [{"Cidr": RANGE}]
+    assert "filter 'vpc' is invalid" in refusal(
+        ec2.describe_subnets, Filters=[ours[0] | {"Name": "vpc"}]
+    )

@@ -10,6 +10,7 @@ import pytest
 
 from fake_aws.control import Bucket, Credentials, StoredObject
 from fake_aws.names import service_host
+from fake_aws.testing.clients import client
 from fake_aws.testing.loopback import Loopback, running
 from fake_aws.testing.signers import Draft
 
@@ -112,3 +113,40 @@ def test_an_anonymous_client_reads_only_what_is_public(
     answer = fake.send("GET", draft.url, {"Range": "bytes=1-"})
     assert (answer.status, answer.body == b"ext") == (status, status == 206)
     assert fake.send("HEAD", f"{draft.url}.absent").status == 403
+
+
+def test_objects_are_listed_in_pages_and_deleted(fake: Loopback) -> None:
+    fake.control.put_bucket(Bucket("listed"))
+    for key in ("kept", "old/b c+d", "old/a", "old/e"):
+        fake.control.put_object("listed", key, "text")
+    s3 = client(fake, "s3")
+    listing = s3.get_paginator("list_objects_v2")
+    seen = []
+    for page in listing.paginate(Bucket="listed", Prefix="old/", PaginationConfig={"PageSize": 2}):
+        seen.append([each["Key"] for each in page["Contents"]])
+        for key in seen[-1]:
+            s3.delete_object(Bucket="listed", Key=key)
+    assert seen == [["old/a", "old/b c+d"], ["old/e"]]
+    assert list(fake.control.objects("listed")) == ["kept"]
+
+
+def test_a_presigned_url_gives_one_object_until_it_expires(
+    fake: Loopback, keys: Credentials
+) -> None:
+    def link(signer: Credentials, seconds: int) -> str:
+        presign = client(fake, "s3", signer).generate_presigned_url
+        return str(presign("get_object", {"Bucket": "plain", "Key": "linked"}, seconds))
+
+    for key in ("linked", "other"):
+        fake.control.put_object("plain", key, "text")
+    later = "127.0.0.4"
+    fake.control.set_clock_skew(later, 3600)
+    assert fake.send("GET", link(keys, 7200), client=later).body == b"text"
+    ended = fake.control.role_credentials("node", "one", seconds=-1)
+    for url, refusal in (
+        (link(keys, 60), (403, "AccessDenied")),
+        (link(keys, 7200).replace("linked", "other"), (403, "SignatureDoesNotMatch")),
+        (link(keys, 7 * 86400 + 1), (400, "AuthorizationQueryParametersError")),
+        (link(ended, 7200), (400, "ExpiredToken")),
+    ):
+        assert fake.send("GET", url, client=later).refusal == refusal

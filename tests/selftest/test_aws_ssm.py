@@ -11,9 +11,11 @@ import pytest
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding
 
-from fake_aws.control import Activation, Credentials
+from fake_aws.control import Activation, Credentials, Delays
 from fake_aws.names import DEFAULT_REGION
+from fake_aws.testing.clients import client, refusal
 from fake_aws.testing.loopback import Answer, Loopback, running
+from fake_aws.testing.sample import document
 from fake_aws.testing.signers import Draft, InstanceKey, identity, review, ssm, token_of
 
 DENIED = (400, "AccessDeniedException")
@@ -155,11 +157,59 @@ def test_a_heartbeat_brings_the_instance_online(fake: Loopback, agent: Agent) ->
         return [each["PingStatus"] for each in listing["InstanceInformationList"]]
 
     beat = partial(agent.call, "UpdateInstanceInformation", InstanceId=agent.id)
-    assert beat(AgentVersion="1.0").refusal == (400, "ValidationException")
+    for version in ("1.0", "1.0.0-rc.1"):
+        assert beat(AgentVersion=version).refusal == (400, "ValidationException")
     assert status() == ["ConnectionLost"]
     assert beat(AgentVersion="1.0.0", PlatformType="Linux").status == 200
     assert status() == ["Online"]
     assert fake.control.instance(agent.id).information["AgentVersion"] == "1.0.0"
+
+
+def test_a_new_instance_is_unknown_for_a_while(fake: Loopback, agent: Agent) -> None:
+    fake.control.set_delays(Delays(registration=600))
+    early = agent.token()
+    fake.control.set_delays(Delays())
+    assert (early.refusal, agent.token().status) == ((400, "InvalidInstanceId"), 200)
+
+
+def test_a_deleted_activation_keeps_its_instances_and_takes_no_more(fake: Loopback) -> None:
+    fake.control.put_role("rack")
+    api, agent = client(fake, "ssm"), Agent(fake)
+    activation = fake.control.create_activation("rack")
+    agent.register(activation)
+    of_role = [{"FilterKey": "IamRole", "FilterValues": ["rack"]}]
+    [listed] = api.describe_activations(Filters=of_role)["ActivationList"]
+    assert (listed["ActivationId"], listed["RegistrationsCount"]) == (activation.id, 1)
+
+    api.delete_activation(ActivationId=activation.id)
+    assert api.describe_activations(Filters=of_role)["ActivationList"] == []
+    assert refusal(api.delete_activation, ActivationId=activation.id).startswith(
+        "InvalidActivation"
+    )
+    assert Agent(fake).register(activation).refusal == (400, "InvalidActivation")
+    found = api.describe_instance_information(Filters=[{"Key": "IamRole", "Values": ["rack"]}])
+    assert [each["InstanceId"] for each in found["InstanceInformationList"]] == [agent.id]
+    assert agent.token().status == 200
+
+
+def test_an_instance_has_its_activations_tags(fake: Loopback) -> None:
+    condition = {"StringEquals": {"ssm:resourceTag/Cluster": "edge"}}
+    policy = document({"Action": "ssm:Deregister*", "Resource": "*", "Condition": condition})
+    fake.control.put_role("tagged", policies=[policy])
+    for cluster, status in (("core", 400), ("edge", 200)):
+        agent = Agent(fake)
+        agent.register(fake.control.create_activation("tagged", tags={"Cluster": cluster}))
+        assert agent.call("DeregisterManagedInstance", InstanceId=agent.id).status == status
+
+
+def test_a_parameter_names_the_newest_image(fake: Loopback) -> None:
+    get = client(fake, "ssm").get_parameter
+    name = "/aws/service/ami-amazon-linux-latest/al2023-ami-kernel-default-arm64"
+    first = get(Name=name)["Parameter"]["Value"]
+    fake.control.publish_image("x86_64")
+    assert get(Name=name)["Parameter"]["Value"] == first
+    assert fake.control.publish_image("arm64") == get(Name=name)["Parameter"]["Value"] != first
+    assert refusal(get, Name=name.replace("arm64", "amd64")).startswith("ParameterNotFound")
 
 
 def test_an_instance_reports_only_on_itself(fake: Loopback, agent: Agent) -> None:

@@ -46,13 +46,14 @@ class Loopback:
     def __init__(self, directory: Path, registry_port: int | None) -> None:
         self.control = Control(directory / "control")
         self.state = directory / "state"
+        self.ca = directory / "ca.pem"
         self.port = 0
         self.proxy_port = 0
         self._directory = directory
         self._registry_port = registry_port
         root = pki.issue(None, "Loopback root", is_ca=True)
         server = pki.issue(root, "Fake AWS", hosts=HOSTS)
-        (directory / "ca.pem").write_text(root.certificate_pem())
+        self.ca.write_text(root.certificate_pem())
         (directory / "server.pem").write_text(server.certificate_pem() + server.key_pem())
         self._tls = ssl.create_default_context(cadata=root.certificate_pem())
 
@@ -104,7 +105,7 @@ class Loopback:
         environment = {
             "HOME": str(self._directory),
             "HTTPS_PROXY": f"http://{LOOPBACK}:{self.proxy_port}",
-            "AWS_CA_BUNDLE": str(self._directory / "ca.pem"),
+            "AWS_CA_BUNDLE": str(self.ca),
             "AWS_EC2_METADATA_DISABLED": "true",
             "AWS_MAX_ATTEMPTS": "1",
             "AWS_PAGER": "",

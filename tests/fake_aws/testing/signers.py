@@ -5,7 +5,6 @@ For SSM's RSA scheme and for Roles Anywhere, botocore still builds the string to
 
 import base64
 import json
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -75,9 +74,7 @@ class Draft:
 
     def _signed(self, signer: Any) -> Any:
         request = self._request()
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", r"datetime\.datetime\.utcnow", DeprecationWarning)
-            signer.add_auth(request)
+        signer.add_auth(request)
         return request
 
     def _request(self) -> Any:

@@ -64,6 +64,17 @@ def decide(documents: Iterable[Document], action: str, resource: str, context: C
     return _decide(documents, action, context, covers)
 
 
+def missing_keys(documents: Iterable[Document], action: str, context: Context) -> list[str]:
+    """The condition keys that the statements about an action test, and the context lacks."""
+    tested = {
+        key
+        for statement in _about(documents, action)
+        for tests in statement.get("Condition", {}).values()
+        for key in tests
+    }
+    return sorted(key for key in tested if key.lower() not in map(str.lower, context))
+
+
 def trusts(document: Document, service: str, context: Context) -> bool:
     """Whether a trust policy lets a service, such as `ssm.amazonaws.com`, assume its role."""
 
@@ -80,10 +91,8 @@ def _decide(
     keys = {key.lower(): _each(values) for key, values in context.items()}
     effects = {
         statement["Effect"]
-        for document in documents
-        for statement in _each(document["Statement"])
-        if _lists(statement, "Action", lambda pattern: _like(action.lower(), pattern.lower()))
-        and covers(statement)
+        for statement in _about(documents, action)
+        if covers(statement)
         and all(
             _holds(operator, _each(wanted), keys.get(key.lower(), []))
             for operator, tests in statement.get("Condition", {}).items()
@@ -93,6 +102,15 @@ def _decide(
     if "Deny" in effects:
         return "explicitDeny"
     return "allowed" if effects else "implicitDeny"
+
+
+def _about(documents: Iterable[Document], action: str) -> list[Document]:
+    return [
+        statement
+        for document in documents
+        for statement in _each(document["Statement"])
+        if _lists(statement, "Action", lambda pattern: _like(action.lower(), pattern.lower()))
+    ]
 
 
 def _holds(operator: str, wanted: list[Any], given: list[str]) -> bool:

@@ -1,0 +1,1 @@
+"""CloudFormation: stacks, whose resources are made with their caller's own permissions."""

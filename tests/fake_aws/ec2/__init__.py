@@ -1,0 +1,1 @@
+"""EC2: a VPC, with its routes, security groups, interfaces, addresses and instances."""

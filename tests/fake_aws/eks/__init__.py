@@ -1,0 +1,1 @@
+"""EKS: clusters, their updates, access entries and add-ons."""

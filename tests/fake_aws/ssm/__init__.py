@@ -1,0 +1,1 @@
+"""Systems Manager: hybrid activations, managed instances, and the parameters that name AMIs."""
