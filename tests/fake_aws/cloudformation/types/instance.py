@@ -13,6 +13,7 @@ READS = (
     "ec2:DescribeInstances DescribeInstanceAttribute DescribeInstanceCreditSpecifications "
     "DescribeNetworkInterfaces DescribeVolumes DescribeSubnets DescribeVpcs DescribeSecurityGroups"
 )
+EBS = {"DeleteOnTermination": bool, "Encrypted": bool, "VolumeSize": int, "VolumeType": str}
 MODIFIERS = {
     "UserData": "StopInstances ModifyInstanceAttribute StartInstances",
     "InstanceType": "StopInstances ModifyInstanceAttribute StartInstances",
@@ -23,6 +24,7 @@ MODIFIERS = {
 
 class Instance(Ec2Resource):
     schema: ClassVar[Schema] = {
+        "BlockDeviceMappings": [{"DeviceName": str, "Ebs": EBS}],
         "IamInstanceProfile": str,
         "ImageId": str,
         "InstanceType": str,
@@ -33,7 +35,7 @@ class Instance(Ec2Resource):
         "UserData": str,
     }
     required = ("ImageId", "InstanceType", "NetworkInterfaces")
-    create_only = ("ImageId", "NetworkInterfaces")
+    create_only = ("BlockDeviceMappings", "ImageId", "NetworkInterfaces")
     attributes = ("InstanceId", "PrivateIp")
 
     def create(self, properties: Properties) -> Created:
