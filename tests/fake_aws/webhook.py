@@ -103,7 +103,7 @@ def _presigned_call(review: Request, token: str, cluster: str) -> Request:
     query = {name.lower(): value for name, value in call.parameters()}
     if len(query) != len(call.parameters()) or not query.keys() <= PARAMETERS:
         raise _invalid("has a repeated or unexpected parameter")
-    if (query.get("action"), query.get("version")) != (sts.OPERATION, sts.VERSION):
+    if (call.form().get("Action"), call.form().get("Version")) != (sts.OPERATION, sts.VERSION):
         raise _invalid(f"is not for {sts.OPERATION}")
     if CLUSTER_HEADER not in query.get("x-amz-signedheaders", "").lower().split(";"):
         raise _invalid(f"does not sign {CLUSTER_HEADER}")
