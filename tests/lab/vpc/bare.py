@@ -8,6 +8,7 @@ from ipaddress import IPv4Network
 from itertools import count
 from pathlib import Path
 
+from fake_aws.control import Delays
 from fake_aws.network import Ec2Instance, Interface, Snapshot
 from fake_aws.records import decode
 from lab import addresses as at
@@ -20,6 +21,8 @@ from lab.instance import erase
 from lab.machine import Machine
 from lab.vpc import layouts
 from lab.vpc.instance import VpcLab
+
+DELAYS = Delays.all(1)
 
 
 @dataclass(frozen=True)
@@ -103,6 +106,7 @@ class BareLab(VpcLab):
     def _populate_account(self) -> None:
         self.account.put_cluster(at.REGION, self.cluster.ca.certificate)
         self.aws.add_access_entry(at.CLUSTER, "admin", kind="STANDARD", administrator=True)
+        self.aws.set_delays(DELAYS)
 
     def _start_hubs(self) -> None:
         pass
