@@ -63,6 +63,7 @@ def test_mistakes_are_named(cli: Shell) -> None:
         ("machine", "Two"): "name is up to",
         ("machine", "hub"): "kept for a hub",
         ("config", "one", "--provider", "ssm", "--overlay"): "has no hub",
+        ("up", "--vpc", "--bare"): "is up with no VPC",
         ("machine", "two", "--site", "default", "--nat", "hard"): "already has --nat none",
     }
     for words, message in mistakes.items():
