@@ -26,6 +26,7 @@ fn every_flag() -> Overrides {
         labels: vec!["environment=production".into(), "tier=1".into()],
         taints: vec!["db=yes:NoSchedule".into()],
         install_nvidia: true,
+        hubs: Vec::new(),
         proxy: Proxy::from_variables(variable),
         skips: [Skip::NodeIp].into(),
         manifest: Some("https://mirror.test/manifest.yaml".into()),
@@ -75,6 +76,35 @@ impl Machine {
     fn saved_text(&self) -> String {
         self.0.text.as_ref().unwrap().expose().to_owned()
     }
+}
+
+fn hubs(list: &[&str]) -> Overrides {
+    Overrides { hubs: list.iter().map(|&text| text.into()).collect(), ..Overrides::default() }
+}
+
+#[test]
+fn hubs_are_kept_until_a_later_flag_or_file_names_others() {
+    let mut machine = Machine::default();
+    let both = ["a.test:443", "[2001:db8::1]:8443"];
+    assert_eq!(machine.init(SSM, &hubs(&both)).hubs, both);
+    assert_eq!(machine.saved_text(), SSM);
+    assert_eq!(machine.init(SSM, &Overrides::default()).hubs, both);
+    assert_eq!(machine.init(SSM, &hubs(&["b.test:443"])).hubs, ["b.test:443"]);
+
+    for stated in ["c.test", "[c.test]"] {
+        let file = format!("{SSM}  overlay: {{hub: {stated}, port: 4000}}\n");
+        assert_eq!(machine.init(&file, &Overrides::default()).hubs, ["c.test:443"]);
+        assert_eq!(machine.init(&file, &hubs(&both)).hubs, both);
+        assert_eq!(machine.init(&machine.saved_text(), &Overrides::default()).hubs, both);
+    }
+}
+
+#[test]
+fn hubs_that_user_data_has_folded_in_outlast_it() {
+    let folded = config::read(SSM.as_bytes(), &hubs(&["a.test:443"])).config.unwrap();
+    let mut machine = Machine(SavedConfig { text: Some(folded.text), flags: None });
+    assert_eq!(machine.init(&machine.saved_text(), &labels(&["a=b"])).hubs, ["a.test:443"]);
+    assert_eq!(machine.init(SSM, &Overrides::default()).hubs, ["a.test:443"]);
 }
 
 #[test]

@@ -80,6 +80,9 @@ fn merge_layers(
     if overrides.join.token.is_some() {
         remove(&mut root, &["spec", "hybrid", "bootstrapToken", "tokenFile"]);
     }
+    if !overrides.hubs.is_empty() {
+        remove(&mut root, &["spec", "overlay", "hub"]);
+    }
     let stated = root.get("spec").and_then(|spec| spec.get("skip"));
     if let Some(Value::List(names)) = stated.map(|list| &list.value) {
         let names = || names.iter().filter_map(Node::text);
@@ -198,7 +201,7 @@ fn pick(kind: &str, all: Vec<Node>, offset: usize, notes: &Notes) -> Result<Node
     })
 }
 
-fn remove(node: &mut Node, path: &[&str]) {
+pub(super) fn remove(node: &mut Node, path: &[&str]) {
     let (Value::Map(pairs), [key, rest @ ..]) = (&mut node.value, path) else { return };
     let has_key = |pair: &Pair| pair.key.eq_ignore_ascii_case(key);
     pairs.retain(|pair| !(rest.is_empty() && has_key(pair)));

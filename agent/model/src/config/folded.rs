@@ -27,6 +27,7 @@ pub fn unfold(text: &str) -> Option<(String, Overrides)> {
         labels: labels.iter().map(|(key, value)| format!("{key}={value}")).collect(),
         taints: take_items(spec, &["node", "taints"]),
         install_nvidia: !take_entries(spec, &["nvidia"], is_install).is_empty(),
+        hubs: take_hubs(spec),
         proxy: take_proxy(spec),
         skips: skips.iter().filter_map(|name| Skip::parse(name)).collect(),
         manifest: take_value(spec, "artifacts", "manifest"),
@@ -46,6 +47,20 @@ fn has_layout(text: &str, written: &str) -> bool {
 
 fn is_quoted(node: &Node) -> bool {
     matches!(node.value, Value::Scalar { plain: false, .. })
+}
+
+/// The flags give the whole list.
+fn take_hubs(spec: &mut Node) -> Vec<String> {
+    let Some(Value::List(items)) = spec.at(&["overlay", "hub"]).map(|hub| &hub.value) else {
+        return Vec::new();
+    };
+    if !items.iter().all(is_quoted) {
+        return Vec::new();
+    }
+    let hubs = take_items(spec, &["overlay", "hub"]);
+    let has_port = spec.at(&["overlay", "port"]).is_some();
+    document::remove(spec, if has_port { &["overlay", "hub"] } else { &["overlay"] });
+    hubs
 }
 
 /// The variables always give both URLs.

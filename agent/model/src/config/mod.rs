@@ -34,6 +34,7 @@ pub use self::hub::{EksCluster, HubConfig, is_hub_config, read_hub};
 pub use self::hybrid::activation_code;
 pub use self::labels::{Taint, ZONE};
 pub use self::node::kubelet_taints;
+pub use self::overlay::hub_address;
 pub use self::overrides::{KubeadmJoin, Overrides};
 pub use self::saved_flags::{SavedConfig, read_to_send, read_with_flags};
 pub use self::settings::{

@@ -20,6 +20,9 @@ pub struct Overrides {
     pub labels: Vec<String>,
     pub taints: Vec<String>,
     pub install_nvidia: bool,
+    /// Each `host:port`. They take the place of the document's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hubs: Vec<String>,
     pub join: KubeadmJoin,
     /// Applies only if the document names no proxy.
     pub proxy: Option<Proxy>,
@@ -61,6 +64,7 @@ impl Overrides {
         words.extend(self.zone.iter().map(|zone| format!("--zone={zone}")));
         words.extend(self.labels.iter().map(|label| format!("--label={label}")));
         words.extend(self.taints.iter().map(|taint| format!("--taint={taint}")));
+        words.extend(self.hubs.iter().map(|hub| format!("--hub={hub}")));
         if self.install_nvidia {
             words.push("--install-nvidia-drivers".into());
         }
@@ -93,6 +97,7 @@ impl Overrides {
             ("skip", list(self.skips.iter().map(|skip| skip.name()))),
             ("hybrid", map([("bootstrapToken", bootstrap)])),
             ("nvidia", if self.install_nvidia { map([("install", Some(yes))]) } else { None }),
+            ("overlay", map([("hub", list(&self.hubs))])),
             ("proxy", self.proxy.as_ref().and_then(proxy_tree)),
         ]);
         map([("spec", spec)]).unwrap_or(Node::added(Value::Map(Vec::new())))

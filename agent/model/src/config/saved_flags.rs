@@ -140,6 +140,9 @@ fn add(flags: &mut Overrides, later: Overrides) {
     flags.region = later.region.or(flags.region.take());
     flags.zone = later.zone.or(flags.zone.take());
     flags.install_nvidia |= later.install_nvidia;
+    if !later.hubs.is_empty() {
+        flags.hubs = later.hubs;
+    }
     flags.proxy = later.proxy.or(flags.proxy.take());
     flags.skips.extend(later.skips);
     flags.manifest = later.manifest.or(flags.manifest.take());

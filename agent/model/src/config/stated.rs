@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::labels::{REGION, ZONE};
 use super::reader::{Field, Notes};
 use super::yaml::Node;
-use super::{KubeadmJoin, Overrides, Taint, node, spec};
+use super::{KubeadmJoin, Overrides, Taint, node, overlay, spec};
 
 /// How a flag relates to the document.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,6 +30,7 @@ pub struct Stated<'a> {
     pub labels: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
     pub has_proxy: bool,
+    hubs: Option<Vec<String>>,
 }
 
 impl<'a> Stated<'a> {
@@ -37,12 +38,15 @@ impl<'a> Stated<'a> {
     pub fn of(root: &'a Node) -> Self {
         let notes = Notes::default();
         let top = Field::root(root, &notes).part_of_section(&["spec"], &mut Vec::new());
-        let blocks = top.get("spec").part_of_section(&["kubelet", "node"], &mut Vec::new());
+        let blocks =
+            top.get("spec").part_of_section(&["kubelet", "node", "overlay"], &mut Vec::new());
         let kubelet = spec::kubelet(&blocks.get("kubelet"));
         let (labels, taints) = node::read(&blocks.get("node"), &kubelet);
         let proxy = root.at(&["spec", "proxy"]);
         let has_proxy = proxy.and_then(|proxy| proxy.get("https").or(proxy.get("http"))).is_some();
-        Self { root, labels, taints, has_proxy }
+        let hubs =
+            root.at(&["spec", "overlay", "hub"]).map(|_| overlay::read(&blocks.get("overlay")).0);
+        Self { root, labels, taints, has_proxy, hubs }
     }
 
     /// The part of `flags` that is in one of the `wanted` relations.
@@ -61,6 +65,9 @@ impl<'a> Stated<'a> {
         kept.taints.retain(|text| keeps(self.taint(text)));
         let install = self.root.at(&["spec", "nvidia", "install"]).map(Node::boolean);
         kept.install_nvidia &= keeps(Relation::of(install, Some(true)));
+        if !keeps(Relation::of(self.hubs.as_ref(), &flags.hubs)) {
+            kept.hubs.clear();
+        }
         let proxy = if self.has_proxy { Relation::Contradicted } else { Relation::Unstated };
         if !keeps(proxy) {
             kept.proxy = None;

@@ -39,6 +39,10 @@ pub struct NodeFlags {
     #[arg(long = "taint", value_name = "KEY=VALUE:EFFECT")]
     pub taints: Vec<String>,
 
+    /// A hub of the overlay, from which the node learns the others; may be repeated
+    #[arg(long = "hub", value_name = "HOST[:PORT]", value_parser = hub_address)]
+    pub hubs: Vec<String>,
+
     /// Install NVIDIA's driver and container toolkit where missing, and offer the GPUs to pods
     #[arg(long)]
     pub install_nvidia_drivers: bool,
@@ -60,6 +64,11 @@ pub struct NodeFlags {
     pub node_name: Option<String>,
 }
 
+fn hub_address(text: &str) -> Result<String, String> {
+    model::config::hub_address(text.trim())
+        .map_err(|error| format!("it {}. {}", error.cause, error.fix))
+}
+
 fn not_a_file(text: &str) -> Result<String, String> {
     let is_file = [".yaml", ".yml", ".json"].iter().any(|end| text.ends_with(end))
         || ["/", ".", "file:", "imds:"].iter().any(|start| text.starts_with(start));
@@ -73,11 +82,20 @@ fn not_a_file(text: &str) -> Result<String, String> {
 
 impl NodeFlags {
     pub fn overrides(self) -> Overrides {
-        let Self { region, zone, labels, taints, endpoint, ca_hashes, node_name, .. } = self;
+        let Self { region, zone, labels, taints, hubs, endpoint, ca_hashes, node_name, .. } = self;
         let token = self.token.map(Secret::new);
         let install_nvidia = self.install_nvidia_drivers;
         let join = KubeadmJoin { endpoint, token, ca_hashes, node_name };
-        Overrides { region, zone, labels, taints, install_nvidia, join, ..Overrides::default() }
+        Overrides {
+            region,
+            zone,
+            labels,
+            taints,
+            install_nvidia,
+            hubs,
+            join,
+            ..Overrides::default()
+        }
     }
 }
 
