@@ -221,7 +221,7 @@ fn each_fault_shows_in_its_own_check_and_stops_an_upgrade() {
         assert_all_say(&health, verdict != Verdict::Fail);
         let mut lines = checks::debug_lines(&health, Vec::new());
         lines.retain(|line| line.result >= Verdict::Warn);
-        let found: Vec<_> = lines.iter().map(|line| (line.name, line.result)).collect();
+        let found: Vec<_> = lines.iter().map(|line| (&*line.name, line.result)).collect();
         assert_eq!(found, [(id, verdict)]);
         assert!(lines[0].fix.is_some(), "{id}");
         assert!(gate_between(&good, &health).is_err(), "{id}");
@@ -270,7 +270,7 @@ fn debug_has_one_line_for_each_check_and_fails_nothing_before_a_join() {
     let absent = Health { problems: vec![problem("not joined")], ..Health::default() };
     let lines = checks::debug_lines(&absent, Vec::new());
     assert!(lines.iter().all(|line| line.result == Verdict::Skip));
-    let names: BTreeSet<_> = lines.iter().map(|line| line.name).collect();
+    let names: BTreeSet<_> = lines.iter().map(|line| &line.name).collect();
     assert_eq!(names.len(), lines.len());
 
     // The worse part of a check stands, whichever cadence it has.

@@ -7,6 +7,7 @@ pub mod bundle;
 pub mod cloud_init;
 pub mod frontend;
 pub mod hosts;
+pub mod hubs;
 pub mod peers;
 pub mod policy;
 pub mod retire;

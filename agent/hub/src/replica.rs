@@ -101,6 +101,10 @@ impl Replica {
         let stop = artifacts::signals::stop_requested()?;
         let answer = async |request| self.status().answer(&request);
         let metrics = async || self.status().metrics(self.registry.enrolled_count());
+        let answer_checks = async || {
+            let checks = async || Box::pin(check::check(&self.config)).await;
+            check::answer_requests(self.controller.records(), &self.own.name, checks).await;
+        };
         tracing::info!(
             "{} is up at {}; nodes dial {}",
             self.own.name,
@@ -110,6 +114,7 @@ impl Replica {
         ready();
         tokio::select! {
             result = self.controller.run() => result?,
+            () = self.controller.keep_watching(answer_checks) => {}
             () = self.listener().serve(tcp) => {}
             result = relay::stun::serve(stun, &self.relay_drops) => result?,
             () = self.registry.broadcast_changes(|| self.tunnel.set_peers(&self.registry)) => {}

@@ -4,6 +4,7 @@ use std::io::{ErrorKind, Write};
 use std::path::Path;
 
 use model::Result;
+use model::health::Check;
 use serde::Serialize;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -27,6 +28,17 @@ pub trait Report: Serialize {
 
 pub fn row<const N: usize>(cells: [&dyn ToString; N]) -> Vec<String> {
     cells.map(ToString::to_string).into()
+}
+
+pub fn check_rows(checks: &[Check]) -> Vec<Vec<String>> {
+    let mut rows = Vec::new();
+    for check in checks {
+        rows.push(row([&check.result, &check.name, &check.detail.replace('\n', " ")]));
+        if let Some(fix) = &check.fix {
+            rows.push(row([&"", &"", &format!("fix: {fix}")]));
+        }
+    }
+    rows
 }
 
 pub fn or_dash(value: Option<impl ToString>) -> String {

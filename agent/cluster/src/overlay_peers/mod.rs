@@ -4,6 +4,7 @@
 mod api;
 mod aws_role;
 pub mod backup;
+pub mod check_request;
 mod hub_client;
 mod peer;
 mod records;

@@ -103,6 +103,16 @@ impl Records {
         Ok((by_name(list.items), list.metadata.resource_version.unwrap_or_default()))
     }
 
+    /// The hubs that are enrolled. A cluster without the manifest has none.
+    pub async fn hubs(&self) -> Result<PeerRecords> {
+        let mut records = match self.api.list(&ListParams::default()).await {
+            Err(error) if status_code(&error) == Some(404) => PeerRecords::new(),
+            listed => by_name(listed.map_err(explain)?.items),
+        };
+        records.retain(|_, record| record.spec.role == Role::Hub && record.spec.is_enrolled());
+        Ok(records)
+    }
+
     pub async fn summaries(&self) -> Result<Vec<PeerSummary>> {
         let summary = |(name, record): (String, PeerRecord)| PeerSummary {
             name,
@@ -122,7 +132,7 @@ impl Records {
                 return Err(Problem::new(
                     format!("{name} is not a node"),
                     "it is one of the overlay's hubs",
-                    "To retire a hub, stop it and delete its OverlayPeer.",
+                    format!("To retire it, stop it and run `nodegraft hub revoke {name}`."),
                 ));
             }
             Ok(_) => return Ok(Lookup::Node),

@@ -4,6 +4,7 @@
 mod access;
 mod aws_account;
 mod network_policy;
+mod on_request;
 mod state;
 
 use std::path::Path;
@@ -18,6 +19,7 @@ pub use self::access::{ClusterPermissions, cluster_permissions};
 pub(crate) use self::aws_account::aws_account;
 pub use self::aws_account::{remote_networks, route_tables, source_destination_check};
 pub use self::network_policy::network_policy;
+pub use self::on_request::answer_requests;
 pub use self::state::stored_state;
 use crate::control::STATE_DIR;
 use crate::gateway::Ec2Vpc;

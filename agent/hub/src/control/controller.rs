@@ -103,6 +103,11 @@ impl Controller {
         self.sync.resync().await
     }
 
+    /// Runs a task that watches the cluster, and starts it anew after a loss or an outage.
+    pub async fn keep_watching(&self, task: impl AsyncFn()) {
+        self.sync.restart_after_recovery(task).await;
+    }
+
     /// Fails once another cluster answers at the same address.
     pub async fn run(&self) -> Result<()> {
         let signer = CsrSigner { enroller: self.enroller(), ca: &self.ca };

@@ -5,6 +5,7 @@
 
 mod backoff;
 mod broadcast;
+mod check_on_request;
 mod checks;
 mod election;
 mod enrolment;

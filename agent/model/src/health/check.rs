@@ -1,13 +1,14 @@
 //! The lines of `debug` and `hub check`.
 
+use std::borrow::Cow;
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::Problem;
 
 /// From best to worst.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     Skip,
@@ -22,9 +23,9 @@ impl fmt::Display for Verdict {
     }
 }
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Check {
-    pub name: &'static str,
+    pub name: Cow<'static, str>,
     pub result: Verdict,
     pub detail: String,
     pub fix: Option<String>,
@@ -33,6 +34,7 @@ pub struct Check {
 impl Check {
     /// A pass with what was seen, or a failure.
     pub fn new(name: &'static str, outcome: Result<String, Problem>) -> Self {
+        let name = name.into();
         match outcome {
             Ok(detail) => Self { name, result: Verdict::Pass, detail, fix: None },
             Err(Problem { what, cause, fix, .. }) => Self {
@@ -51,6 +53,6 @@ impl Check {
     }
 
     pub fn skipped(name: &'static str, why: &str) -> Self {
-        Self { name, result: Verdict::Skip, detail: why.into(), fix: None }
+        Self { name: name.into(), result: Verdict::Skip, detail: why.into(), fix: None }
     }
 }

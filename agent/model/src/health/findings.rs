@@ -156,7 +156,7 @@ impl Findings {
         let mut fixes: Vec<_> = outcomes.iter().filter_map(|outcome| outcome.fix()).collect();
         fixes.dedup();
         let fix = if fixes.is_empty() { None } else { Some(fixes.join(" ")) };
-        Some(Check { name: check, result, detail: details.join("; "), fix })
+        Some(Check { name: check.into(), result, detail: details.join("; "), fix })
     }
 
     /// The warnings and failures of each subject that has more of them, or worse ones, than in any of

@@ -167,18 +167,42 @@ pub enum PolicyCommand {
 pub enum HubCommand {
     /// Enrol nodes, relay for them, and forward between them and this network
     Run,
-    /// Check the hub's credentials, RBAC permissions, route tables, interface and CIDRs
-    Check(OutputFlags),
+    /// Check the hub's credentials, RBAC permissions, route tables, interface and CIDRs; from a
+    /// workstation, have every hub do so
+    Check {
+        #[command(flatten)]
+        cluster: Box<ClusterFlags>,
+        /// From a workstation, how long to wait for the hubs' answers
+        #[arg(long, value_name = "DURATION", default_value = "45s", value_parser = flags::limit)]
+        timeout: std::time::Duration,
+        #[command(flatten)]
+        printing: OutputFlags,
+    },
     /// Print the custom resources and RBAC rules that a hub needs
     Manifest,
     /// Show who is connected to the hub on this machine
     Status(OutputFlags),
     /// List the enrolled nodes and hubs
-    Peers(OutputFlags),
-    /// Cut a node off, and keep its name from enrolling again
-    Revoke { name: String },
+    Peers {
+        #[command(flatten)]
+        cluster: Box<ClusterFlags>,
+        #[command(flatten)]
+        printing: OutputFlags,
+    },
+    /// Cut a node off or retire a hub, and keep its name from enrolling again
+    Revoke {
+        /// Its name in `hub peers`, or a node's host name
+        name: String,
+        #[command(flatten)]
+        cluster: Box<ClusterFlags>,
+    },
     /// Let a revoked name enrol again
-    Allow { name: String },
+    Allow {
+        /// Its name in `hub peers`, or a node's host name
+        name: String,
+        #[command(flatten)]
+        cluster: Box<ClusterFlags>,
+    },
 }
 
 #[cfg(test)]

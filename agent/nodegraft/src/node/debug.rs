@@ -51,13 +51,6 @@ struct Checks<'a> {
 
 impl Report for Checks<'_> {
     fn rows(&self) -> Vec<Vec<String>> {
-        let mut rows = Vec::new();
-        for check in self.checks {
-            rows.push(output::row([&check.result, &check.name, &check.detail.replace('\n', " ")]));
-            if let Some(fix) = &check.fix {
-                rows.push(output::row([&"", &"", &format!("fix: {fix}")]));
-            }
-        }
-        rows
+        output::check_rows(self.checks)
     }
 }

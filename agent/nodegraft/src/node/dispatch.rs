@@ -28,7 +28,9 @@ pub async fn dispatch(command: Command) -> Result<(), Failure> {
         Command::LoadChains => Ok(host::chains::load_saved().await?),
         Command::Cni => cni::run().await,
         Command::Hub { config_source, command: HubCommand::Run } => hub::run(&config_source).await,
-        Command::Hub { config_source, command: HubCommand::Check(printing) } => {
+        Command::Hub { config_source, command: HubCommand::Check { cluster, printing, .. } }
+            if commands::hub::acts_as_hub(&config_source, &cluster) =>
+        {
             hub::check(&config_source, &printing).await
         }
         Command::Hub { command: HubCommand::Status(printing), .. } => hub::status(&printing).await,
