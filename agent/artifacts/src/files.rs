@@ -141,7 +141,20 @@ pub(crate) fn parent(path: &Path) -> &Path {
 }
 
 fn sync_parent(path: &Path) -> io::Result<()> {
-    File::open(parent(path))?.sync_all()
+    sync(&File::open(parent(path))?)
+}
+
+/// On macOS this asks the drive itself to flush, which a network share refuses to pass on.
+fn sync(file: &File) -> io::Result<()> {
+    const ENOTSUP_ON_MACOS: i32 = 45;
+    match file.sync_all() {
+        Err(error)
+            if cfg!(target_vendor = "apple") && error.raw_os_error() == Some(ENOTSUP_ON_MACOS) =>
+        {
+            Ok(())
+        }
+        result => result,
+    }
 }
 
 /// A file or link that waits beside its path until it is committed, and vanishes otherwise.
@@ -177,7 +190,7 @@ impl Staged {
                 OpenOptions::new().write(true).create_new(true).mode(0o600).open(waiting)?;
             let result = fill(&mut file)?;
             file.set_permissions(Permissions::from_mode(mode))?;
-            file.sync_all()?;
+            sync(&file)?;
             Ok(result)
         };
         Ok((staged, write().or_explain("write", path)?))

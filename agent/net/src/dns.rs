@@ -1,5 +1,7 @@
 //! Resolves names from `/etc/hosts` and `/etc/resolv.conf`. A static binary cannot load the C
 //! library's resolver modules, so `getent` is asked about a name that those two do not resolve.
+//!
+//! On macOS the system resolves every name: `resolv.conf` lacks the servers that a VPN adds for its domains.
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
@@ -21,6 +23,8 @@ use crate::defaults::CONNECT_TIMEOUT;
 const TIME_LIMIT: Duration = CONNECT_TIMEOUT.saturating_sub(Duration::from_secs(1));
 /// `getent` has what the servers have left of this.
 const WITH_GETENT: Duration = TIME_LIMIT.saturating_add(Duration::from_millis(500));
+
+const IS_MACOS: bool = cfg!(target_vendor = "apple");
 
 pub struct Resolver;
 
@@ -55,6 +59,9 @@ impl Resolve for Resolver {
 
 /// The settings are read anew each time, since DHCP may change them under a running service.
 pub async fn look_up(name: &str) -> Result<Vec<SocketAddr>, String> {
+    if IS_MACOS {
+        return ask_system(name).await;
+    }
     let mut found = match name.parse() {
         Ok(address) => vec![address],
         Err(_) => in_hosts_file(name),
@@ -68,6 +75,24 @@ pub async fn look_up(name: &str) -> Result<Vec<SocketAddr>, String> {
         };
     }
     Ok(found.into_iter().map(|address| SocketAddr::new(address, 0)).collect())
+}
+
+/// What to do about a name that [`look_up`] has not found.
+pub fn advice(name: &str) -> String {
+    if IS_MACOS {
+        format!(
+            "Check the name and any VPN; `dscacheutil -q host -a name {name}` must give an address."
+        )
+    } else {
+        format!("Check the name and /etc/resolv.conf; `getent hosts {name}` must give an address.")
+    }
+}
+
+async fn ask_system(name: &str) -> Result<Vec<SocketAddr>, String> {
+    match timeout(TIME_LIMIT, tokio::net::lookup_host((name, 0))).await {
+        Ok(found) => found.map(Iterator::collect).map_err(|error| error.to_string()),
+        Err(_) => Err("the system's resolver gave no answer in time".into()),
+    }
 }
 
 fn in_hosts_file(name: &str) -> Vec<IpAddr> {
@@ -155,6 +180,12 @@ impl Settings {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn the_systems_resolver_gives_addresses_without_a_port() {
+        let found = ask_system("localhost").await.unwrap();
+        assert!(found.contains(&SocketAddr::from(([127, 0, 0, 1], 0))), "{found:?}");
+    }
 
     #[test]
     fn a_bad_entry_spoils_no_other() {

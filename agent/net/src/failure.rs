@@ -7,7 +7,7 @@ use model::Problem;
 use reqwest::Url;
 use rustls::CertificateError;
 
-use crate::dns::Unresolved;
+use crate::dns::{self, Unresolved};
 
 /// Never quotes the URL's path or query, which may hold a signature. `proxy` is the address of
 /// the one that the request went through.
@@ -103,11 +103,7 @@ pub fn tunnel_failed(proxy: &str, target: &str, detail: &str) -> Problem {
 }
 
 pub fn unresolved(name: &str, cause: &str) -> Problem {
-    Problem::new(
-        format!("DNS lookup of {name} failed"),
-        cause,
-        format!("Check the name and /etc/resolv.conf; `getent hosts {name}` must give an address."),
-    )
+    Problem::new(format!("DNS lookup of {name} failed"), cause, dns::advice(name))
 }
 
 pub fn connect_failed(host: &str, port: u16, kind: Option<ErrorKind>, detail: &str) -> Problem {

@@ -36,7 +36,8 @@ impl<'a> Probe<'a> {
             Question::TcpHandshake => Type::STREAM,
             Question::Address(_) | Question::Lookup(_) => Type::DGRAM,
         };
-        let socket = Socket::new(Domain::for_address(to), kind.nonblocking(), None)?;
+        let socket = Socket::new(Domain::for_address(to), kind, None)?;
+        socket.set_nonblocking(true)?;
         let any = match to {
             SocketAddr::V4(_) => SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)),
             SocketAddr::V6(_) => SocketAddr::from((Ipv6Addr::UNSPECIFIED, 0)),

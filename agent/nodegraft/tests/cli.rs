@@ -45,6 +45,13 @@ fn a_file_in_the_place_of_an_api_server_gets_the_flag_that_it_lacks() {
 }
 
 #[test]
+fn a_bundle_takes_no_binary_that_a_node_could_not_run() {
+    let line = "bundle 1.34 -o /missing/bundle --manifest /missing/manifest --no-packages --binary Cargo.toml";
+    let (code, _, errors) = run(&Vec::from_iter(line.split(' ')), "");
+    assert!(code == 1 && errors.contains("not a static Linux binary"), "{errors}");
+}
+
+#[test]
 fn a_configuration_is_read_from_a_path_a_uri_or_standard_input() {
     let path = format!("{EXAMPLES}/ssm.yaml");
     let text = std::fs::read_to_string(&path).unwrap();

@@ -42,7 +42,7 @@ pub fn explain(target: &Target, settings: &SshSettings, stderr: &str) -> Problem
             format!("nothing is listening ({tail})"),
             "Start sshd there, or name its port with --ssh-port.".into(),
         )
-    } else if has(&["No route to host", "Network is unreachable", "timed out"]) {
+    } else if has(&["No route to host", "Network is unreachable", "Host is down", "timed out"]) {
         (
             format!("it is unreachable ({tail})"),
             format!(
