@@ -4,7 +4,8 @@ CARGO := CARGO_BUILD_TARGET=$(HOST) RUSTFLAGS='-C target-feature=+crt-static' \
 	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/packaging/rustc-wrapper cargo
 TOOL := tests/bin/tool
 SCRIPTS := .ci/run agent/fleet/src/ssh/job.sh cloud-init/fetch.sh \
-	packaging/build packaging/compile packaging/embed packaging/repositories packaging/rustc-wrapper \
+	packaging/build packaging/compile packaging/embed packaging/macos/build packaging/macos/cc \
+	packaging/repositories packaging/rustc-wrapper \
 	packaging/scripts/* tests/bin/demo tests/bin/lab tests/bin/previous-release tests/bin/setup tests/bin/tool \
 	tests/lab/nvidia/modprobe tests/lab/nvidia/nvidia-ctk vm-tests/inside/*.sh
 
@@ -31,7 +32,7 @@ PYTEST := PREVIOUS_BIN=$${PREVIOUS_BIN:-$$(tests/bin/previous-release)} \
 # pytest exits with 5 when ONLY matches none of its tests.
 UNLESS_NONE := $(if $(ONLY),|| [ $$? = 5 ])
 
-.PHONY: demo test test-full test-harness test-vm unit fuzz soak bench release dist lint binary setup
+.PHONY: demo test test-full test-harness test-vm unit fuzz soak bench release dist macos lint binary setup
 
 demo: binary
 	NODEGRAFT_BIN=$(CURDIR)/target/lab/nodegraft tests/bin/demo
@@ -76,6 +77,9 @@ dist: release
 	for arch in $(ARCHES); do \
 		program=$$(packaging/compile $$arch) && NATIVE=dist/nodegraft packaging/build $$program dist || exit; \
 	done
+
+macos:
+	packaging/macos/build
 
 lint: setup
 	cargo fmt --all --check
