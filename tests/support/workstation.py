@@ -120,3 +120,12 @@ def fingerprint(server: Machine) -> str:
 
 def hosts(*machines: Machine) -> list[str]:
     return [f"--ssh-key={KEY}", *(f"--host={each.address}" for each in machines)]
+
+
+def start_as_admin(laptop: Machine, *arguments: str) -> subprocess.Popen[str]:
+    """A command for hosts, as root on one of the lab's own workstations."""
+    return laptop.spawn("nodegraft", *arguments, "--verbose", "-o", "json")
+
+
+def as_admin(laptop: Machine, *arguments: str) -> tuple[list[Any], str]:
+    return Workstation.outcome(start_as_admin(laptop, *arguments))

@@ -2,6 +2,7 @@
 //! [`workstation`] takes them from the environment or a shared profile, and only [`instance`] from
 //! EC2's metadata.
 
+pub mod activations;
 pub mod certificate_files;
 pub mod cloudformation;
 mod credentials;

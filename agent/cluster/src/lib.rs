@@ -4,6 +4,7 @@
 pub mod addons;
 pub mod admin;
 pub mod api_error;
+pub mod bootstrap;
 mod csr;
 mod kubeconfig;
 pub mod machine_info;

@@ -7,6 +7,7 @@ use aws::eks::{ClusterDescription, Eks};
 use aws::workstation::Session;
 use cluster::TokenSource;
 use cluster::admin::Admin;
+use cluster::bootstrap::ApiServer;
 use futures::FutureExt;
 use jiff::Timestamp;
 use model::{Problem, Result, names, partition};
@@ -55,6 +56,19 @@ impl ClusterChoice {
             Some(eks) => eks.admin(),
             None => Admin::connect(self.kubeconfig.as_deref(), self.context.clone(), proxy).await,
         }
+    }
+
+    /// Also where other machines reach that cluster.
+    pub async fn api_server(&self, proxy: &ProxyConfig) -> Result<(Admin, ApiServer)> {
+        if let Some(eks) = self.eks(proxy).await? {
+            let endpoint = eks.description.endpoint.clone().unwrap_or_default();
+            let ca = eks.description.ca_pem().unwrap_or_default();
+            return Ok((eks.admin()?, ApiServer { endpoint, ca }));
+        }
+        let (path, context) = (self.kubeconfig.as_deref(), self.context.clone());
+        let admin = Admin::connect(path, context.clone(), proxy).await?;
+        let server = ApiServer::find(&admin, path, context).await?;
+        Ok((admin, server))
     }
 }
 

@@ -8,6 +8,8 @@ pub mod cloud_init;
 pub mod frontend;
 pub mod hosts;
 pub mod hubs;
+pub mod issued_user_data;
+pub mod issuer;
 pub mod peers;
 pub mod policy;
 pub mod retire;

@@ -60,6 +60,12 @@ pub fn kubeadm_cidrs(text: &str) -> [Vec<IpNet>; 2] {
     })
 }
 
+/// The API server's URL in the kubeconfig of `cluster-info`.
+pub fn cluster_info_server(kubeconfig: &str) -> Option<String> {
+    let document: serde_json::Value = serde_yaml::from_str(kubeconfig).ok()?;
+    Some(document["clusters"][0]["cluster"]["server"].as_str()?.to_owned())
+}
+
 /// The CA in the kubeconfig of `cluster-info`, in PEM.
 pub fn cluster_info_ca(kubeconfig: &str) -> Option<String> {
     let document: serde_json::Value = serde_yaml::from_str(kubeconfig).ok()?;

@@ -309,14 +309,20 @@ impl Discovery<'_> {
             let release = inputs.release.get_or_insert_with(|| bundle.release.clone());
             release.pause.clone_from(&bundle.release.pause);
         }
-        let (Some(cluster), None) = (&inputs.cluster, &inputs.release) else { return Ok(()) };
         let facts = &self.base.facts;
+        // Only `upgrade` moves a node, or a kubelet that has pods.
+        let wanted =
+            self.config.kubernetes_version.filter(|_| inputs.first_join && !facts.has_pods);
+        inputs.release.take_if(|held| wanted.is_some_and(|wanted| !wanted.accepts(held.version)));
+        let (Some(cluster), None) = (&inputs.cluster, &inputs.release) else { return Ok(()) };
         let look_up = async |request| match &manifest {
             Some(manifest) => manifest.release(request, facts.arch),
             None => source.release(&self.context.http, request, facts.arch).await,
         };
-        inputs.release =
-            Some(release::first_release(look_up, cluster.version, facts.has_pods).await?);
+        inputs.release = Some(match wanted {
+            Some(wanted) => look_up(wanted).await?,
+            None => release::first_release(look_up, cluster.version, facts.has_pods).await?,
+        });
         if self.mode == Mode::Real {
             machine::start_downloads(self.context, inputs)?;
         }

@@ -67,6 +67,9 @@ pub async fn authenticate(
     if client_cert.is_none()
         || connector.with(client_cert.as_ref())?.auth_status().await? != AuthStatus::Accepted
     {
+        if mode.is_dry_run() && bootstrap.is_stand_in() {
+            return Ok(None);
+        }
         let bootstrap_client = connector.with_token(bootstrap).await?;
         if mode.is_dry_run() {
             return Ok(None);

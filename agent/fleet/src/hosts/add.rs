@@ -3,20 +3,30 @@
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use model::config::{Config, Overrides, Provider};
-use model::{Problem, Result};
+use jiff::Timestamp;
+use model::config::{self, Config, Overrides, Provider};
+use model::diagnostic::Diagnostic;
+use model::{Problem, Result, Version, VersionRequest};
 use tokio::sync::Mutex;
 
 use super::arguments::{Arguments, CONFIG_FROM_STDIN, MirrorFlags};
 use super::checks;
+use super::credentials::Credentials;
+use super::join_plan::{JoinPlan, JoinRequest};
+use super::membership::Membership;
 use super::report::{HostReport, HostResult, HostsReport, text};
 use super::runner::{Host, Runner};
-use crate::binaries::BinaryPaths;
+use crate::binaries::{Binaries, BinaryPaths};
 use crate::frontend::{Frontend, StatusLine};
-use crate::ssh::{Job, Target};
+use crate::issuer::Issuer;
+use crate::ssh::{Job, Placement, Target};
 
 pub struct AddOptions<'a> {
     pub config: &'a Config,
+    /// Makes a credential for each host, in place of the stand-in that `config` then has.
+    pub issuer: Option<&'a Issuer>,
+    /// With an issuer: `config` is from the user's file, and so also replaces the settings of a node.
+    pub has_settings: bool,
     /// They reach the host as flags, so that it saves them as such.
     pub overrides: &'a Overrides,
     pub binaries: &'a BinaryPaths,
@@ -33,8 +43,35 @@ pub struct AddOptions<'a> {
 }
 
 impl AddOptions<'_> {
-    fn arguments(&self) -> Vec<String> {
-        Arguments::new(&["init", CONFIG_FROM_STDIN])
+    /// The flags, and then what the host's own line says.
+    fn overrides_for(&self, target: &Target) -> Overrides {
+        let Placement { zone, labels } = target.placement.clone();
+        let mut all = self.overrides.clone();
+        if zone.is_some() {
+            all.labels.retain(|label| label.split('=').next() != Some(config::ZONE));
+            all.zone = zone;
+        }
+        all.labels.extend(labels);
+        all
+    }
+
+    fn check_placement(&self, target: &Target) -> Result<()> {
+        let text = self.config.text.expose().as_bytes();
+        let errors = config::read_to_send(text, &self.overrides_for(target)).errors;
+        errors.into_iter().next().map_or(Ok(()), |Diagnostic { cause, fix, .. }| {
+            Err(Problem::new(
+                format!("cannot use the zone or labels of {}", target.name),
+                cause,
+                fix,
+            ))
+        })
+    }
+
+    fn arguments(&self, target: &Target, sends_config: bool) -> Vec<String> {
+        // Otherwise the name is in the configuration.
+        let node_name = self.overrides.join.node_name.iter().filter(|_| !sends_config);
+        Arguments::new(&["init"])
+            .switch(CONFIG_FROM_STDIN, sends_config)
             .duration("--wait-timeout", self.wait_timeout)
             .switch("--dry-run", self.dry_run)
             .switch("--no-wait", self.no_wait)
@@ -42,7 +79,8 @@ impl AddOptions<'_> {
             .switch("--reset-flags", self.reset_flags)
             .switch("--keep-identity", self.keep_identity)
             .switch("--new-identity", self.new_identity)
-            .with(self.overrides.arguments())
+            .with(self.overrides_for(target).arguments())
+            .with(node_name.map(|name| format!("--node-name={name}")))
             .skips(self.skips)
             .mirror(self.mirror)
             .finish()
@@ -55,29 +93,90 @@ pub async fn add(
     frontend: &dyn Frontend,
 ) -> Result<HostsReport> {
     check_names_differ(options.config, targets.len())?;
-    let binaries = options.binaries.load()?;
-    let arguments = options.arguments();
-    let init = async |host: &Host, status: &dyn StatusLine| {
-        let binary = Some(binaries.for_arch(host.arch)?);
-        status.set("sending nodegraft, and joining");
-        let job = Job { arguments: &arguments, config: Some(&options.config.text), binary };
-        let output = job.run(&host.ssh, status).await?.output()?;
-        Ok(HostReport::of_dry_run(&output).unwrap_or_else(|| {
-            let result = HostResult::Reported(text(&output["status"]));
-            let kubelet = format!("kubelet {}", text(&output["kubelet"]));
-            HostReport::new(result, kubelet).with_output(&output, &output)
-        }))
+    for target in targets.iter().filter(|target| target.placement != Placement::default()) {
+        options.check_placement(target)?;
+    }
+    let adding = Adding {
+        options,
+        binaries: options.binaries.load()?,
+        credentials: options.issuer.map(Credentials::new),
     };
     let canary = Canary::default();
     let needs_canary = !options.dry_run && targets.len() > 1;
     let join = async |host: &Host, status: &dyn StatusLine| {
         if needs_canary && checks::is_node(&host.ssh).await? {
-            canary.guard(init(host, status)).await
+            canary.guard(adding.init(host, status)).await
         } else {
-            init(host, status).await
+            adding.init(host, status).await
         }
     };
-    Ok(Runner::new(frontend).on_all(targets, options.parallel.get(), &join).await)
+    let runner = Runner::new(frontend);
+    let all = runner.on_all(targets, options.parallel.get(), &join);
+    match &adding.credentials {
+        Some(credentials) => credentials.guard(all).await,
+        None => Ok(all.await),
+    }
+}
+
+struct Adding<'a> {
+    options: &'a AddOptions<'a>,
+    binaries: Binaries,
+    credentials: Option<Credentials<'a>>,
+}
+
+impl Adding<'_> {
+    async fn init(&self, host: &Host, status: &dyn StatusLine) -> Result<HostReport> {
+        let Self { options, binaries, credentials } = self;
+        let target = host.ssh.target();
+        let prepared = options.issuer.and_then(Issuer::prepared);
+        let binary = Some(binaries.for_arch_or_stored(host.arch, prepared).await?);
+        let (plan, host_name) = self.plan(host).await?;
+        let arguments = &options.arguments(target, plan != JoinPlan::Saved);
+        let config = async {
+            Ok(match (plan, credentials) {
+                (JoinPlan::Saved, _) => None,
+                (JoinPlan::Issue(text), Some(credentials)) => {
+                    let credential = credentials.issue(target, &host_name).await?;
+                    Some(config::with_credential(&text, &credential))
+                }
+                (JoinPlan::Send(text) | JoinPlan::Issue(text), _) => Some(text),
+            })
+        };
+        status.set("sending nodegraft, and joining");
+        let result =
+            Job { arguments, config: None, binary }.run_with(&host.ssh, status, config).await;
+        if let Some(credentials) = credentials {
+            credentials.withdraw(target).await;
+        }
+        let output = result?.output()?;
+        Ok(HostReport::of_dry_run(&output).unwrap_or_else(|| {
+            let result = HostResult::Reported(text(&output["status"]));
+            let message =
+                describe_kubelet(&text(&output["kubelet"]), options.config.kubernetes_version);
+            HostReport::new(result, message).with_output(&output, &output)
+        }))
+    }
+
+    /// Also gives the host's own name, if a credential may be made for it.
+    async fn plan(&self, host: &Host) -> Result<(JoinPlan, String)> {
+        let AddOptions { config, issuer, has_settings, new_identity, dry_run, .. } = *self.options;
+        let Some(Issuer { target, .. }) = issuer else {
+            return Ok((JoinPlan::Send(config.text.clone()), String::new()));
+        };
+        let membership = Membership::of(&host.ssh).await?;
+        let request =
+            JoinRequest { target, config: &config.text, has_settings, new_identity, dry_run };
+        Ok((request.plan(&membership, Timestamp::now())?, membership.host_name))
+    }
+}
+
+fn describe_kubelet(version: &str, wanted: Option<VersionRequest>) -> String {
+    match wanted.zip(Version::find(version)) {
+        Some((wanted, found)) if !wanted.accepts(found) => {
+            format!("kubelet {version}; `nodegraft upgrade {wanted}` moves a node")
+        }
+        _ => format!("kubelet {version}"),
+    }
 }
 
 fn check_names_differ(config: &Config, host_count: usize) -> Result<()> {

@@ -3,6 +3,10 @@
 mod add;
 mod arguments;
 mod checks;
+mod credentials;
+mod join_plan;
+mod membership;
+mod node_deletion;
 mod remove;
 mod report;
 mod runner;

@@ -5,9 +5,12 @@ use std::cell::RefCell;
 use std::process::Stdio;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
 use model::os::Arch;
 use model::{Problem, Result};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::sync::mpsc;
 
 use super::askpass::{AcceptedKeys, Askpass};
 use super::failure;
@@ -53,7 +56,7 @@ impl SshClient {
             let on_line = |_: &str, text: &str| machine = Some(text.to_owned());
             let accepted =
                 if self.target.accept_new_host_keys { AcceptedKeys::Any } else { self.accepted() };
-            let exit = self.connect(&accepted, script, &[], on_line).await?;
+            let exit = self.connect(&accepted, script, &[], None, on_line).await?;
             if let Some(key) = exit.refused_key {
                 host_keys.confirm(&key, &self.target.name).await?;
                 self.accepted_keys.borrow_mut().push(key);
@@ -81,7 +84,36 @@ impl SshClient {
         input: &[u8],
         on_line: impl FnMut(&str, &str),
     ) -> Result<SshExit> {
-        self.connect(&self.accepted(), script, input, on_line).await
+        self.connect(&self.accepted(), script, input, None, on_line).await
+    }
+
+    /// `rest` is awaited only if the script prints the line `nodegraft ready`, and is then sent too.
+    pub async fn run_in_two_parts(
+        &self,
+        script: &str,
+        input: &[u8],
+        rest: impl Future<Output = Option<String>>,
+        on_line: impl FnMut(&str, &str),
+    ) -> Result<SshExit> {
+        self.connect(&self.accepted(), script, input, Some(rest.boxed_local()), on_line).await
+    }
+
+    /// What each shell command prints. One that fails gives what it has printed, which is usually nothing.
+    pub async fn outputs<const N: usize>(&self, commands: [String; N]) -> Result<[String; N]> {
+        let line = |command| {
+            format!("echo \"nodegraft output $({{ {command}; }} 2>/dev/null | base64 -w0)\"\n")
+        };
+        let mut all = Vec::new();
+        let on_line = |_: &str, text: &str| {
+            let bytes = BASE64_STANDARD.decode(text).unwrap_or_default();
+            all.push(model::text::decode(&bytes).into_owned());
+        };
+        let exit = self.run(&commands.map(line).concat(), &[], on_line).await?;
+        all.try_into().map_err(|_| self.explain(&exit))
+    }
+
+    pub fn target(&self) -> &Target {
+        &self.target
     }
 
     /// Keeps the keys that a connection has accepted, and gives the one that it has refused.
@@ -104,6 +136,7 @@ impl SshClient {
         accepted: &AcceptedKeys,
         script: &str,
         input: &[u8],
+        rest: Option<LocalBoxFuture<'_, Option<String>>>,
         mut on_line: impl FnMut(&str, &str),
     ) -> Result<SshExit> {
         let mut command = self.settings.command(&self.target);
@@ -129,17 +162,28 @@ impl SshClient {
         let ends = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
         let ((mut stdin, stdout), stderr) = ends.ok_or_else(|| no_ssh("it has no pipes"))?;
 
+        let (ready, mut is_ready) = mpsc::channel(1);
         let send = async move {
             stdin.write_all((BASE64_STANDARD.encode(script) + "\n").as_bytes()).await?;
-            stdin.write_all(input).await
+            stdin.write_all(input).await?;
+            let Some(rest) = rest else { return Ok(()) };
+            if is_ready.recv().await.is_none() {
+                return Ok(());
+            }
+            stdin.write_all(rest.await.unwrap_or_default().as_bytes()).await
         };
         let mut foreign = String::new();
         let listen = async {
+            // Once this is dropped, nothing waits for the line any more.
+            let ready = ready;
             let mut lines = BufReader::new(stdout.take(MAX_OUTPUT)).split(b'\n');
             while let Ok(Some(line)) = lines.next_segment().await {
                 let line = printable(&String::from_utf8_lossy(&line));
                 if let Some(ours) = line.strip_prefix("nodegraft ") {
                     let (kind, text) = ours.split_once(' ').unwrap_or((ours, ""));
+                    if kind == "ready" {
+                        let _ = ready.try_send(());
+                    }
                     on_line(kind, text);
                 } else if !line.trim().is_empty() {
                     foreign = line;

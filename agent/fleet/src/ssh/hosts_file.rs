@@ -1,4 +1,4 @@
-//! The file that `--hosts-file` names: one host on each line.
+//! The file that `--hosts-file` names: one host on each line, which `zone=` and `label=` may follow.
 
 use std::net::Ipv6Addr;
 use std::path::Path;
@@ -12,6 +12,38 @@ use serde_yaml::Value;
 pub struct Entry {
     pub line: usize,
     pub text: String,
+}
+
+/// What a line says of its host's node. It wins over the flags.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Placement {
+    pub zone: Option<String>,
+    /// Each `key=value`.
+    pub labels: Vec<String>,
+}
+
+impl Entry {
+    /// The host, and the rest of the line. The error is the cause alone, and quotes nothing.
+    pub fn split(&self) -> Result<(&str, Placement), &'static str> {
+        let mut words = self.text.split_whitespace();
+        let host = words.next().unwrap_or_default();
+        let mut placement = Placement::default();
+        for word in words {
+            let (key, value) = word.split_once('=').unwrap_or((word, ""));
+            let unquoted = |quote| value.strip_prefix(quote)?.strip_suffix(quote);
+            let value = unquoted('"').or(unquoted('\'')).unwrap_or(value).to_owned();
+            match &*key.to_ascii_lowercase() {
+                "zone" | "label" if value.is_empty() => {
+                    return Err("no value follows zone= or label= directly");
+                }
+                "zone" if placement.zone.is_some() => return Err("it has two zones"),
+                "zone" => placement.zone = Some(value),
+                "label" => placement.labels.push(value),
+                _ => return Err("something other than zone= or label= follows the host"),
+            }
+        }
+        Ok((host, placement))
+    }
 }
 
 pub fn read(path: &Path) -> Result<Vec<Entry>> {
@@ -74,7 +106,7 @@ fn is_yaml_inventory(text: &str) -> bool {
 fn ini_syntax(line: &str) -> Option<&'static str> {
     let mut words = line.split_whitespace();
     let first = words.next()?;
-    if words.any(|word| word.contains('=')) {
+    if words.any(|word| word.starts_with("ansible_")) {
         return Some("has host variables");
     }
     let (before, rest) = first.split_once('[')?;
@@ -120,6 +152,24 @@ mod tests {
         }
         let unmarked: Vec<u8> = clean.encode_utf16().flat_map(u16::to_le_bytes).collect();
         assert_eq!(hosts(unmarked).unwrap_err().cause, "it is not UTF-8 text");
+    }
+
+    #[test]
+    fn a_zone_and_labels_may_follow_the_host() {
+        let split = |text: &str| {
+            let entry = Entry { line: 1, text: text.into() };
+            entry.split().map(|(host, placement)| (host.to_owned(), placement))
+        };
+        let labels = vec!["a=1".into(), "b=".into()];
+        let expected = ("me@web".to_owned(), Placement { zone: Some("r1".into()), labels });
+        for text in
+            ["me@web zone=r1 label=a=1 label=b=", "me@web\tlabel='a=1'\u{a0} Zone=\"r1\" label=b="]
+        {
+            assert_eq!(split(text).as_ref(), Ok(&expected), "{text}");
+        }
+        for rest in ["zone = r1", "zone=", "zoen=r1", "zone=r1 zone=r2", "web-2", "zone=rack a"] {
+            assert!(split(&format!("web {rest}")).is_err(), "{rest}");
+        }
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! One nodegraft command on another machine, followed to its end over as many connections as it takes.
 
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -73,9 +74,24 @@ impl Transcript {
 
 impl Job<'_> {
     pub async fn run(&self, ssh: &SshClient, status: &dyn StatusLine) -> Result<JobResult> {
+        self.run_with(ssh, status, async { Ok(self.config.cloned()) }).await
+    }
+
+    /// `config` takes the place of its own. It is awaited only once the machine has the binary, so a
+    /// credential in it can be short-lived.
+    pub async fn run_with(
+        &self,
+        ssh: &SshClient,
+        status: &dyn StatusLine,
+        config: impl Future<Output = Result<Option<Secret>>>,
+    ) -> Result<JobResult> {
         let id = format!("nodegraft-job-{}", uuid::Uuid::new_v4().simple());
         let mut call = self.start_call(&id);
-        let mut input = self.binary.unwrap_or_default();
+        let no_config = Cell::new(None);
+        let mut config_line = Some(async {
+            let config = config.await.map_err(|problem| no_config.set(Some(problem))).ok()?;
+            Some(BASE64_STANDARD.encode(config.as_ref().map_or("", Secret::expose)) + "\n")
+        });
         let mut transcript = Transcript::default();
         let mut last_contact = Instant::now();
         let end = loop {
@@ -85,7 +101,15 @@ impl Job<'_> {
                 has_answered = true;
                 transcript.add(kind, text, status);
             };
-            let exit = ssh.run(&format!("{SCRIPT}\n{call}\n"), input, on_line).await?;
+            let script = format!("{SCRIPT}\n{call}\n");
+            let binary = self.binary.unwrap_or_default();
+            let exit = match config_line.take() {
+                Some(line) => ssh.run_in_two_parts(&script, binary, line, on_line).await?,
+                None => ssh.run(&script, &[], on_line).await?,
+            };
+            if let Some(problem) = no_config.take() {
+                return Err(problem);
+            }
             if let Some(end) = transcript.end.take() {
                 break end;
             }
@@ -104,21 +128,20 @@ impl Job<'_> {
             }
             tokio::time::sleep(Duration::from_secs(1)).await;
             call = format!("follow {id} {}", transcript.log.len());
-            input = &[];
         };
         let _ = ssh.run(&format!("{SCRIPT}\nforget {id}\n"), &[], |_, _| {}).await;
         conclude(&end, &transcript)
     }
 
     fn start_call(&self, id: &str) -> String {
-        let config = BASE64_STANDARD.encode(self.config.map_or("", Secret::expose));
+        let size = self.binary.map_or(0, <[u8]>::len);
         let digest = self.binary.map(|bytes| Digest::of(bytes).to_string()).unwrap_or_default();
         let mut arguments: Vec<&str> = self.arguments.iter().map(String::as_str).collect();
         arguments.push("--output-format=json");
         if tracing::enabled!(tracing::Level::DEBUG) {
             arguments.push("--verbose");
         }
-        format!("start {id} '{config}' '{digest}' {}", command_line(arguments.into_iter()))
+        format!("start {id} {size} '{digest}' {}", command_line(arguments.into_iter()))
     }
 }
 

@@ -4,10 +4,11 @@
 set -eu
 umask 077
 
-# start ID CONFIG SHA256 ARGUMENT...
-# CONFIG is in base64. With a SHA256, standard input is the binary; without, the installed one runs.
+# start ID SIZE SHA256 ARGUMENT...
+# With a SHA256, standard input begins with a binary of that size; without, the installed one runs.
+# The configuration follows as a line of base64, and only when it is asked for.
 start() {
-    id=$1 config=$2 sha256=$3
+    id=$1 size=$2 sha256=$3
     shift 3
     state=/run/$id binary=/usr/bin/nodegraft sent=
     if [ ! -d /run/systemd/system ]; then
@@ -19,7 +20,7 @@ start() {
         binary=/usr/bin/.$id sent=/usr/bin/.$id
         trap 'rm -rf "$sent" "$state"' EXIT
         trap 'exit 1' HUP PIPE TERM
-        cat >"$binary"
+        head -c "$size" >"$binary"
         [ "$(sha256sum <"$binary")" = "$sha256  -" ] || { echo "the binary arrived damaged" >&2 && exit 1; }
         chmod 700 "$binary"
     elif [ ! -x $binary ]; then
@@ -27,6 +28,8 @@ start() {
         echo "nodegraft end $([ -d /var/lib/nodegraft/identity ] && echo unfinished || echo absent)"
         return
     fi
+    echo "nodegraft ready"
+    read -r config
     mkdir "$state"
     printf %s "$config" | base64 -d >"$state/config"
     : >"$state/log"

@@ -11,5 +11,6 @@ mod target;
 
 pub(crate) use self::client::SshClient;
 pub(crate) use self::host_key::HostKeyPrompt;
+pub use self::hosts_file::Placement;
 pub(crate) use self::job::{Job, JobResult};
 pub use self::target::{SshOptions, Target};

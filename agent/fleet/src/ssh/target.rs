@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use artifacts::files::Explain;
 use model::{Problem, Result};
 
-use super::hosts_file;
+use super::hosts_file::{self, Placement};
 
 /// The hosts that a command names, and how to reach them.
 #[derive(Default)]
@@ -30,6 +30,7 @@ pub struct Target {
     pub port: Option<NonZeroU16>,
     pub key: Option<PathBuf>,
     pub accept_new_host_keys: bool,
+    pub placement: Placement,
 }
 
 /// ssh puts these into the commands of its configuration, and would take a leading hyphen for a flag.
@@ -51,14 +52,22 @@ impl Target {
         if let Some(path) = &options.hosts_file {
             for entry in hosts_file::read(path)? {
                 let location = format!(" on line {} of {}", entry.line, path.display());
-                let target = Self::parse(&entry.text, options);
-                named.push(target.map_err(|cause| unusable(&entry.text, &location, cause))?);
+                let (name, placement) = entry.split().map_err(|cause| {
+                    let fix = "Write it like admin@192.0.2.7 zone=rack-a label=KEY=VALUE.";
+                    Problem::new(format!("cannot use the host{location}"), cause, fix)
+                })?;
+                let target = Self::parse(name, options);
+                let target = target.map_err(|cause| unusable(name, &location, cause))?;
+                named.push(Self { placement, ..target });
             }
         }
         let mut all: Vec<Self> = Vec::new();
         for target in named {
-            if !all.iter().any(|other| other.host == target.host && other.port == target.port) {
-                all.push(target);
+            let is_same =
+                |other: &&mut Self| other.host == target.host && other.port == target.port;
+            match all.iter_mut().find(is_same) {
+                Some(first) => first.merge(target.placement)?,
+                None => all.push(target),
             }
         }
         if all.is_empty() {
@@ -69,6 +78,18 @@ impl Target {
             ));
         }
         Ok(all)
+    }
+
+    /// For a host that is named again.
+    fn merge(&mut self, again: Placement) -> Result<()> {
+        if self.placement == Placement::default() {
+            self.placement = again;
+        } else if again != Placement::default() && again != self.placement {
+            let what = format!("cannot use the host {:?}", self.name);
+            let cause = "two lines give it different zones or labels";
+            return Err(Problem::new(what, cause, "Keep one line for it."));
+        }
+        Ok(())
     }
 
     /// The error is the cause alone.
@@ -93,6 +114,7 @@ impl Target {
             port: port.or(options.port),
             key: options.key.clone(),
             accept_new_host_keys: options.accept_new_host_keys,
+            placement: Placement::default(),
         })
     }
 }
@@ -156,6 +178,20 @@ mod tests {
         {
             assert!(read(name).is_err(), "{name}");
         }
+    }
+
+    #[test]
+    fn a_host_that_is_named_twice_has_one_placement() {
+        let zones = |lines: &str| {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, lines).unwrap();
+            let hosts_file = Some(file.path().into());
+            let options = SshOptions { hosts: vec!["a".into()], hosts_file, ..Default::default() };
+            Target::all(&options)
+                .map(|all| Vec::from_iter(all.into_iter().map(|one| one.placement.zone)))
+        };
+        assert_eq!(zones("b\nme@a zone=1\na\n"), Ok(vec![Some("1".into()), None]));
+        assert!(zones("a zone=1\na zone=2\n").unwrap_err().cause.contains("different zones"));
     }
 
     #[test]

@@ -4,7 +4,7 @@ use super::yaml::Node;
 use super::{Activation, Credential, document, hybrid, rewrite};
 
 /// Replaces the code. It has the form of a valid code, so the configuration stays valid.
-const REMOVED: &str = "removed-after-registration";
+pub(super) const REMOVED: &str = "removed-after-registration";
 const ID: [&str; 4] = ["spec", "hybrid", "ssm", "activationId"];
 const CODE: [&str; 4] = ["spec", "hybrid", "ssm", "activationCode"];
 

@@ -1,14 +1,18 @@
-//! The `artifacts` block: where the node's software comes from.
+//! The `artifacts` block: where the node's software comes from, and which version.
 
 use super::Artifacts;
 use super::reader::Field;
 use super::values::absolute_path;
 use crate::diagnostic::FieldError;
+use crate::{Problem, VersionRequest};
 
-pub fn read(field: &Field<'_>) -> Artifacts {
-    let section = field.section(&["manifest", "bundle"]);
+pub fn read(field: &Field<'_>) -> (Artifacts, Option<VersionRequest>) {
+    let section = field.section(&["manifest", "bundle", "kubernetesVersion"]);
+    let version = section.get("kubernetesVersion").optional(|text| {
+        text.parse().map_err(|Problem { fix, .. }| FieldError::new("is not a version", fix))
+    });
     let manifest = section.get("manifest").optional(manifest_location);
-    match (manifest, section.get("bundle").optional(absolute_path)) {
+    let source = match (manifest, section.get("bundle").optional(absolute_path)) {
         (None, None) => Artifacts::Published,
         (Some(url), None) => Artifacts::Manifest(url),
         (None, Some(path)) => Artifacts::Bundle(path),
@@ -16,7 +20,8 @@ pub fn read(field: &Field<'_>) -> Artifacts {
             field.report(FieldError::new("has both manifest and bundle", "Keep one of the two."));
             Artifacts::Published
         }
-    }
+    };
+    (source, version)
 }
 
 /// The manifest says what root will run, so it must not be fetched over plain HTTP.

@@ -41,9 +41,21 @@ pub(super) fn read_layers(
     overrides: &Overrides,
     flags: Option<&Overrides>,
 ) -> ParsedConfig {
+    read_edited(bytes, overrides, flags, None)
+}
+
+/// A change to the `NodeConfig` before anything reads it.
+type Edit<'a> = &'a dyn Fn(&mut Node, &Notes);
+
+pub(super) fn read_edited(
+    bytes: &[u8],
+    overrides: &Overrides,
+    flags: Option<&Overrides>,
+    edit: Option<Edit<'_>>,
+) -> ParsedConfig {
     let notes = Notes::default();
     let (config, provider) =
-        merge_layers(bytes, overrides, flags, &notes).unwrap_or_else(|error| {
+        merge_layers(bytes, overrides, flags, edit, &notes).unwrap_or_else(|error| {
             notes.errors.borrow_mut().push(error);
             (None, None)
         });
@@ -67,16 +79,18 @@ fn merge_layers(
     bytes: &[u8],
     overrides: &Overrides,
     flags: Option<&Overrides>,
+    edit: Option<Edit<'_>>,
     notes: &Notes,
 ) -> Result<(Option<Config>, Option<Provider>), Diagnostic> {
     let text = decode(bytes)?;
     let (mut root, others) = documents(&text, notes)?;
+    edit.inspect(|edit| edit(&mut root, notes));
     let mut overrides = overrides.clone();
     if Stated::of(&root).has_proxy {
         overrides.proxy = None;
     }
     // The user's own text keeps its comments, so it is saved whenever nothing is merged into it.
-    let is_complete = overrides.is_empty() && !is_multipart(&text);
+    let is_complete = overrides.is_empty() && edit.is_none() && !is_multipart(&text);
     if overrides.join.token.is_some() {
         remove(&mut root, &["spec", "hybrid", "bootstrapToken", "tokenFile"]);
     }
@@ -210,7 +224,7 @@ pub(super) fn remove(node: &mut Node, path: &[&str]) {
 
 /// Later values win, maps merge, and kubelet's flags, taints, skips and the proxy's exemptions add up.
 /// A value of the wrong shape is left for the reader to report.
-fn merge(base: &mut Node, later: Node, path: &mut Vec<String>) {
+pub(super) fn merge(base: &mut Node, later: Node, path: &mut Vec<String>) {
     let adds_up = matches!(
         path.join(".").as_str(),
         "spec.kubelet.flags" | "spec.node.taints" | "spec.proxy.noproxy" | "spec.skip"

@@ -13,6 +13,7 @@ mod labels;
 mod node;
 mod overlay;
 mod overrides;
+mod partial;
 mod placeholders;
 mod pools;
 mod proxy;
@@ -36,6 +37,9 @@ pub use self::labels::{Taint, ZONE};
 pub use self::node::kubelet_taints;
 pub use self::overlay::hub_address;
 pub use self::overrides::{KubeadmJoin, Overrides};
+pub use self::partial::{
+    JoinCredential, JoinTarget, TargetCluster, with_credential, with_identity_of,
+};
 pub use self::saved_flags::{SavedConfig, read_to_send, read_with_flags};
 pub use self::settings::{
     Activation, Artifacts, Bootstrap, ClusterSettings, Config, Containerd, Credential,

@@ -127,7 +127,7 @@ fn proxy_tree(proxy: &Proxy) -> Option<Node> {
     ])
 }
 
-fn text(value: Option<&str>) -> Option<Node> {
+pub(super) fn text(value: Option<&str>) -> Option<Node> {
     value.map(Node::added_text)
 }
 
@@ -138,7 +138,7 @@ fn list(items: impl IntoIterator<Item = impl AsRef<str>>) -> Option<Node> {
 }
 
 /// Leaves out the keys that have no value. `None` if it would be empty.
-fn map<'a>(entries: impl IntoIterator<Item = (&'a str, Option<Node>)>) -> Option<Node> {
+pub(super) fn map<'a>(entries: impl IntoIterator<Item = (&'a str, Option<Node>)>) -> Option<Node> {
     let pair = |(key, node): (&str, _)| Some(Pair { key: key.to_owned(), line: 0, node: node? });
     let pairs: Vec<_> = entries.into_iter().filter_map(pair).collect();
     if pairs.is_empty() { None } else { Some(Node::added(Value::Map(pairs))) }

@@ -68,14 +68,18 @@ pub fn read_with_flags(
 /// Checks a document for another machine, whose earlier flags are not known here. They may well
 /// choose among the document's pools, so the first pool stands in for that choice.
 pub fn read_to_send(bytes: &[u8], given: &Overrides) -> ParsedConfig {
+    let saved = SavedConfig { text: None, flags: Some(first_pool(bytes)) };
+    read_with_flags(bytes, &saved, given, false)
+}
+
+/// The flag that chooses the document's first pool, if it has one.
+pub(super) fn first_pool(bytes: &[u8]) -> Overrides {
     let others = document::trees(bytes).map(|(_, others)| others).unwrap_or_default();
     let pools =
         others.iter().filter(|other| other.get("kind").and_then(Node::text) == Some("NodePool"));
     let first = pools.filter_map(|pool| pool.at(&["metadata", "name"])?.text()).next();
     let labels = Vec::from_iter(first.map(|name| format!("{}={name}", pool::LABEL)));
-    let saved =
-        SavedConfig { text: None, flags: Some(Overrides { labels, ..Overrides::default() }) };
-    read_with_flags(bytes, &saved, given, false)
+    Overrides { labels, ..Overrides::default() }
 }
 
 /// Acts on each `--label KEY-` and `--taint KEY[:EFFECT]-`, and takes them out of `given`.

@@ -18,7 +18,7 @@ use crate::pool::{self, AllocationRequest, Capacity, Pool};
 use crate::proxy::Proxy;
 use crate::runtime::Source;
 use crate::skips::Skips;
-use crate::{Digest, Secret, paths};
+use crate::{Digest, Secret, VersionRequest, paths};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Config {
@@ -45,6 +45,8 @@ pub struct Config {
     pub nvidia: Option<Nvidia>,
     pub proxy: Option<Proxy>,
     pub artifacts: Artifacts,
+    /// For the first join. Without one, the newest patch of the cluster's version.
+    pub kubernetes_version: Option<VersionRequest>,
     pub skips: Skips,
     pub repair: RepairMode,
     /// Where to serve metrics, if anywhere.

@@ -71,7 +71,8 @@ pub fn read(root: &Field<'_>, text: Secret) -> NodeSpec {
     }
     let nvidia = nvidia(&spec.get("nvidia"));
     let proxy = proxy::read(&spec.get("proxy"), !hubs.is_empty());
-    let artifacts = match artifacts::read(&spec.get("artifacts")) {
+    let (artifacts, kubernetes_version) = artifacts::read(&spec.get("artifacts"));
+    let artifacts = match artifacts {
         Artifacts::Published if !is_eks => Artifacts::Upstream,
         stated => stated,
     };
@@ -107,6 +108,7 @@ pub fn read(root: &Field<'_>, text: Secret) -> NodeSpec {
         nvidia,
         proxy,
         artifacts,
+        kubernetes_version,
         skips,
         repair,
         metrics,

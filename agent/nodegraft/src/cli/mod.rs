@@ -13,7 +13,7 @@ use clap::{Parser, Subcommand};
 pub use self::flags::{ClusterFlags, ConfigSource, OutputFlags, Ssh};
 pub use self::node::{Debug, Init, Install, Repair, Uninstall, Upgrade};
 pub use self::nodeadm::Mirror;
-pub use self::workstation::{Add, Bundle, CloudInit, Remove, SyncArtifacts};
+pub use self::workstation::{Add, Bundle, CloudInit, JoinFlags, Remove, SyncArtifacts};
 
 /// Turns a Linux machine into a Kubernetes node.
 #[derive(Parser)]
@@ -45,7 +45,7 @@ pub enum Command {
     /// Leave the cluster, and undo what nodegraft did to this machine
     Uninstall(Uninstall),
     /// From a workstation, join machines over SSH
-    Add(Add),
+    Add(Box<Add>),
     /// From a workstation, uninstall over SSH, or retire a machine that is dead or stolen
     Remove(Remove),
     /// Print user data that joins a machine at its first boot

@@ -6,16 +6,38 @@ use std::time::Duration;
 
 use clap::{ArgGroup, Args};
 
-use super::flags::{ConfigSource, KubeconfigFlags, NodeFlags, Ssh, limit};
+use super::flags::{ClusterFlags, ConfigSource, NodeFlags, Ssh, limit};
 use super::node::{Init, Uninstall};
 
+const SETTINGS_HELP: &str = "A path, file://PATH, or - for standard input. With --cluster, --kubeconfig \
+    or --context it only adds settings [default: this node's own, else none with the current kubeconfig]";
+
+/// The cluster that new nodes are to join, for which the command then makes their credentials.
 #[derive(Args)]
+#[command(group(ArgGroup::new("issuing").multiple(true).args(["cluster", "kubeconfig", "context"])
+    .conflicts_with_all(["endpoint", "token", "ca_hashes"])))]
+#[command(group(ArgGroup::new("account").multiple(true).args(["profile", "aws_region"]).requires("cluster")))]
+pub struct JoinFlags {
+    #[command(flatten)]
+    pub cluster: ClusterFlags,
+
+    /// For a first join: 1.34 for its newest patch, or 1.34.3 [default: the cluster's version]
+    #[arg(long, value_name = "VERSION")]
+    pub kubernetes_version: Option<String>,
+}
+
+#[derive(Args)]
+#[command(mut_arg("config_source", |argument| argument.help(SETTINGS_HELP)))]
 #[command(group(ArgGroup::new("where").required(true).multiple(true).args(["hosts", "hosts_file"])))]
 pub struct Add {
     #[command(flatten)]
     pub ssh: Ssh,
 
-    /// A static nodegraft to send, one for each architecture [default: this one, or one beside it]
+    #[command(flatten)]
+    pub join: JoinFlags,
+
+    /// A static nodegraft to send, one for each architecture [default: this one, one beside it, or
+    /// the one that setup has stored]
     #[arg(long = "binary", value_name = "FILE")]
     pub binaries: Vec<PathBuf>,
 
@@ -29,7 +51,6 @@ pub struct Add {
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("which").required(true).multiple(true).args(["node", "hosts", "hosts_file"])))]
-#[command(group(ArgGroup::new("retiring").multiple(true).args(["kubeconfig", "context", "profile", "region"]).conflicts_with("machines")))]
 pub struct Remove {
     /// The Node of a machine that is dead or stolen
     #[arg(long, value_name = "NAME",
@@ -37,14 +58,10 @@ pub struct Remove {
     pub node: Option<String>,
 
     #[command(flatten)]
-    pub cluster: KubeconfigFlags,
+    pub cluster: ClusterFlags,
 
-    /// The AWS profile [default: keys in the environment, else $AWS_PROFILE]
-    #[arg(long, value_name = "NAME")]
-    pub profile: Option<String>,
-
-    /// The AWS region of its SSM instance [default: the one that the Node names]
-    #[arg(long)]
+    /// The same as --aws-region [default: the one that the Node names]
+    #[arg(long, conflicts_with = "aws_region")]
     pub region: Option<String>,
 
     #[command(flatten)]
@@ -59,17 +76,33 @@ pub struct Remove {
 }
 
 #[derive(Args)]
+#[command(mut_arg("config_source", |argument| argument.help(SETTINGS_HELP)))]
 pub struct CloudInit {
     #[command(flatten)]
     pub source: ConfigSource,
 
-    /// Where the machine downloads nodegraft
-    #[arg(long)]
-    pub url: String,
+    #[command(flatten)]
+    pub join: JoinFlags,
+
+    /// How many machines may join with the new activation [default: 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1000))]
+    pub count: Option<u16>,
+
+    /// How long the new activation or bootstrap token lasts [default: 24h]
+    #[arg(long, value_name = "DURATION", value_parser = limit)]
+    pub expires: Option<Duration>,
+
+    /// Where the machine downloads nodegraft [default: with --cluster, what setup has stored]
+    #[arg(long, required_unless_present = "cluster")]
+    pub url: Option<String>,
 
     /// The SHA-256 of that file [default: that of this binary]
-    #[arg(long, value_name = "HEX")]
+    #[arg(long, value_name = "HEX", requires = "url")]
     pub sha256: Option<String>,
+
+    /// Which of the stored builds the machines get [default: that for this machine; on a Mac, amd64]
+    #[arg(long, value_parser = ["amd64", "arm64"], conflicts_with = "url")]
+    pub arch: Option<String>,
 
     #[command(flatten)]
     pub node: NodeFlags,

@@ -11,10 +11,10 @@ use crate::cli::ConfigSource;
 use crate::failure::Failure;
 use crate::output;
 
-const BARE: &str = "apiVersion: node.eks.aws/v1alpha1\nkind: NodeConfig\n";
+pub const BARE: &str = "apiVersion: node.eks.aws/v1alpha1\nkind: NodeConfig\n";
 
 /// The source's name for messages, and its bytes.
-async fn fetch(source: &ConfigSource) -> Result<(String, Vec<u8>), Failure> {
+pub async fn fetch(source: &ConfigSource) -> Result<(String, Vec<u8>), Failure> {
     let source = match &source.config_source {
         Some(source) => source,
         None if Path::new(paths::CONFIG).exists() => paths::CONFIG,
@@ -42,7 +42,7 @@ pub fn accept(source: String, mut parsed: ParsedConfig) -> Result<Config, Failur
 }
 
 /// What a first join would refuse, whichever pod network the hub has.
-fn check_class(config: &Config) -> model::Result<()> {
+pub fn check_class(config: &Config) -> model::Result<()> {
     let network = if config.hubs.is_empty() { NodeNetwork::Routed } else { NodeNetwork::Builtin };
     config.class_fields.check_honoured(network)
 }
@@ -57,14 +57,6 @@ pub async fn fetch_or_bare(
         return Ok(("the command line".into(), BARE.into()));
     }
     fetch(source).await
-}
-
-/// With the flags folded into its text.
-pub async fn load_folded(source: &ConfigSource, flags: &Overrides) -> Result<Config, Failure> {
-    let (source, bytes) = fetch_or_bare(source, flags).await?;
-    let config = accept(source, config::read(&bytes, flags))?;
-    check_class(&config)?;
-    Ok(config)
 }
 
 /// For another machine, which gets the flags as flags.

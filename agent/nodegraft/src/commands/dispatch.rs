@@ -9,7 +9,7 @@ use crate::failure::Failure;
 
 pub async fn dispatch(command: Command) -> Result<(), Failure> {
     match command {
-        Command::Add(arguments) => hosts::add(arguments).await,
+        Command::Add(arguments) => hosts::add(*arguments).await,
         Command::Remove(arguments) => remove::run(arguments).await,
         Command::Upgrade(arguments) if arguments.is_remote() => {
             let version = arguments.version.as_deref().unwrap_or_default().parse()?;

@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 
+use fleet::access::ClusterChoice;
 use fleet::hosts::{self, AddOptions, HostsReport, MirrorFlags, RemoveOptions, UpgradeOptions};
-use model::config::Overrides;
+use model::config::{self, Overrides};
 use model::skips;
 
+use super::joining::Joining;
 use crate::cli::{Add, Mirror, Ssh, Uninstall, Upgrade};
 use crate::console::{self, Console};
 use crate::failure::Failure;
@@ -15,13 +17,17 @@ fn mirror_flags(mirror: &Mirror) -> MirrorFlags<'_> {
     MirrorFlags { manifest: mirror.manifest.as_deref(), private_mode: mirror.private_mode }
 }
 
-pub async fn add(Add { ssh, binaries, parallel, init }: Add) -> Result<(), Failure> {
+pub async fn add(Add { ssh, join, binaries, parallel, init }: Add) -> Result<(), Failure> {
     let targets = ssh.targets()?;
     let mut skips = init.skip.names;
     skips.extend(init.kubeadm.check(init.node.token.as_deref())?.map(|skip| skip.name().into()));
     let overrides = init.node.overrides();
+    let Joining { config, issuer } =
+        Joining::load(&join, &init.source, &overrides, config::read_to_send).await?;
     let options = AddOptions {
-        config: &super::config::load_to_send(&init.source, &overrides).await?,
+        config: &config,
+        issuer: issuer.as_ref(),
+        has_settings: init.source.config_source.is_some(),
         overrides: &overrides,
         binaries: &super::binaries(binaries),
         parallel,
@@ -40,11 +46,14 @@ pub async fn add(Add { ssh, binaries, parallel, init }: Add) -> Result<(), Failu
 
 pub async fn remove(
     ssh: &Ssh,
+    cluster: &ClusterChoice,
     binaries: Vec<PathBuf>,
     arguments: Uninstall,
 ) -> Result<(), Failure> {
     let options = RemoveOptions {
         binaries: &super::binaries(binaries),
+        cluster,
+        proxy: &crate::platform::proxy(),
         drain: arguments.drain,
         may_delete: arguments.deletions.allowed(),
         timeout: arguments.timeout,
@@ -53,7 +62,7 @@ pub async fn remove(
         skips: &arguments.skip.names,
     };
     finish(
-        &hosts::remove(&ssh.targets()?, &options, &Console).await,
+        &hosts::remove(&ssh.targets()?, &options, &Console).await?,
         arguments.printing.output_format,
     )
 }

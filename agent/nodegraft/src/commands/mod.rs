@@ -6,6 +6,7 @@ pub mod config;
 mod dispatch;
 pub mod hosts;
 pub mod hub;
+mod joining;
 pub mod manual;
 pub mod policy;
 pub mod remove;

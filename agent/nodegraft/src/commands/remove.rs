@@ -1,4 +1,3 @@
-use fleet::access::ClusterChoice;
 use fleet::retire::{RetireOptions, retire};
 
 use crate::cli::Remove;
@@ -6,16 +5,11 @@ use crate::console::Console;
 use crate::failure::Failure;
 
 pub async fn run(arguments: Remove) -> Result<(), Failure> {
-    let Some(name) = &arguments.node else {
-        return super::hosts::remove(&arguments.ssh, arguments.binaries, arguments.uninstall).await;
+    let Remove { node, cluster, region, ssh, binaries, uninstall } = arguments;
+    let mut cluster = cluster.choice();
+    cluster.region = cluster.region.or(region);
+    let Some(name) = &node else {
+        return super::hosts::remove(&ssh, &cluster, binaries, uninstall).await;
     };
-    let cluster = ClusterChoice {
-        cluster: None,
-        kubeconfig: arguments.cluster.kubeconfig,
-        context: arguments.cluster.context,
-        profile: arguments.profile,
-        region: arguments.region,
-    };
-    let options = RetireOptions { name, cluster };
-    Ok(retire(options, &crate::platform::proxy(), &Console).await?)
+    Ok(retire(RetireOptions { name, cluster }, &crate::platform::proxy(), &Console).await?)
 }
