@@ -4,6 +4,7 @@
 set -eu
 
 ca_file=
+curl_settings=
 url='@URL@'
 sha256='@SHA256@'
 binary=/usr/bin/nodegraft
@@ -15,6 +16,7 @@ download() {
         curl --config - --globoff --fail --silent --show-error --location --connect-timeout 15 \
             --speed-limit 1000 --speed-time 30 --output "$part" <<END
 url = "$url"
+$curl_settings
 END
     else
         python3 -c 'import shutil, sys, urllib.request as web

@@ -23,7 +23,17 @@ from support.node import ManagedNode, joined_for_module
 from support.overlay_cluster import OverlayCluster
 
 JOURNAL_LINES = 150
-FOLDER_ORDER = ("release", "crashes", "upgrade", "hub", "workstation", "*", "gateway", "join")
+FOLDER_ORDER = (
+    "release",
+    "setup",
+    "crashes",
+    "upgrade",
+    "hub",
+    "workstation",
+    "*",
+    "gateway",
+    "join",
+)
 """The longest files go first and the shortest last, so that the workers end together. The lab with
 a VPC runs from its first use to the end, and so starts late."""
 FLEET = pytest.StashKey[Fleet]()

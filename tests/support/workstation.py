@@ -59,8 +59,7 @@ class Workstation:
         return server.read(HOST_KEY).split()[1] in self.machine.read(KNOWN_HOSTS)
 
     def on_terminal(self, script: str) -> "Terminal":
-        command = ("script", "--quiet", "--return", "--command", script, "/dev/null")
-        return Terminal(self.machine.spawn(*command, user=USER, env={"TERM": "xterm"}))
+        return on_terminal(self.machine, script, USER)
 
     def config(self, extra: str = "") -> NodeConfig:
         config = self.lab.config(self.machine, "ssm", cni=False, extra=extra)
@@ -112,6 +111,11 @@ class Terminal:
         with self.process:
             rest, _ = self.process.communicate(timeout=120)
         return self.process.returncode, self.unread.decode() + rest
+
+
+def on_terminal(machine: Machine, script: str, user: str = "root") -> Terminal:
+    command = ("script", "--quiet", "--return", "--command", script, "/dev/null")
+    return Terminal(machine.spawn(*command, user=user, env={"TERM": "xterm"}))
 
 
 def fingerprint(server: Machine) -> str:

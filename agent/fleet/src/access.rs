@@ -30,25 +30,24 @@ impl ClusterChoice {
     }
 
     /// `None` without `--cluster`.
-    pub async fn eks(&self, proxy: &ProxyConfig) -> Result<Option<EksAccess>> {
+    pub async fn locate(&self, proxy: &ProxyConfig) -> Result<Option<EksLocation>> {
         let Some(text) = &self.cluster else { return Ok(None) };
-        let named = ClusterName::parse(text, self.region.as_deref())?;
-        let region = match named.region.clone() {
+        let ClusterName { name, region, arn } = ClusterName::parse(text, self.region.as_deref())?;
+        let region = match region {
             Some(region) => Some(region),
             None => aws::workstation::region(self.profile.as_deref()).await,
         };
-        let region = checked_region(region)?;
-        let session = Arc::new(Session::new(Http::public(proxy)?, region, self.profile.clone()));
-        let description = describe(&session, &named.name).await?;
-        let arn = description.arn.clone().unwrap_or_default();
-        if named.arn.is_some_and(|given| given != arn) {
-            return Err(Problem::new(
-                format!("cannot use the cluster {text}"),
-                format!("these credentials belong to another account, which has {arn}"),
-                "Name that account's --profile.",
-            ));
+        let session =
+            Session::new(Http::public(proxy)?, checked_region(region)?, self.profile.clone());
+        Ok(Some(EksLocation { name, session: Arc::new(session), arn }))
+    }
+
+    /// `None` without `--cluster`.
+    pub async fn eks(&self, proxy: &ProxyConfig) -> Result<Option<EksAccess>> {
+        match self.locate(proxy).await? {
+            Some(location) => location.open().await.map(Some),
+            None => Ok(None),
         }
-        Ok(Some(EksAccess { name: named.name, arn, session, description }))
     }
 
     pub async fn admin(&self, proxy: &ProxyConfig) -> Result<Admin> {
@@ -69,6 +68,39 @@ impl ClusterChoice {
         let admin = Admin::connect(path, context.clone(), proxy).await?;
         let server = ApiServer::find(&admin, path, context).await?;
         Ok((admin, server))
+    }
+}
+
+/// Where an EKS cluster is to be looked for.
+pub struct EksLocation {
+    pub name: String,
+    pub session: Arc<Session>,
+    /// If the user has given one.
+    arn: Option<String>,
+}
+
+impl EksLocation {
+    pub async fn open(&self) -> Result<EksAccess> {
+        self.find().await?.ok_or_else(|| no_such_cluster(&self.session, &self.name))
+    }
+
+    /// `None` if EKS has no such cluster.
+    pub async fn find(&self) -> Result<Option<EksAccess>> {
+        let Some(description) = describe(&self.session, &self.name).await? else { return Ok(None) };
+        let arn = description.arn.clone().unwrap_or_default();
+        if let Some(given) = self.arn.as_ref().filter(|&given| *given != arn) {
+            return Err(Problem::new(
+                format!("cannot use the cluster {given}"),
+                format!("these credentials belong to another account, which has {arn}"),
+                "Name that account's --profile.",
+            ));
+        }
+        Ok(Some(EksAccess {
+            name: self.name.clone(),
+            arn,
+            session: self.session.clone(),
+            description,
+        }))
     }
 }
 
@@ -104,7 +136,8 @@ impl EksAccess {
     }
 
     pub async fn describe(&self) -> Result<ClusterDescription> {
-        describe(&self.session, &self.name).await
+        let found = describe(&self.session, &self.name).await?;
+        found.ok_or_else(|| no_such_cluster(&self.session, &self.name))
     }
 }
 
@@ -113,17 +146,21 @@ pub fn explain(error: aws::Error) -> Problem {
     error.explained_to("caller")
 }
 
-async fn describe(session: &Session, name: &str) -> Result<ClusterDescription> {
+async fn describe(session: &Session, name: &str) -> Result<Option<ClusterDescription>> {
     let Session { http, region, .. } = session;
     let eks = Eks { http, region, credentials: &session.credentials().await? };
-    eks.describe_cluster(name).await.map_err(|error| match error {
-        aws::Error::Refused(refusal) if refusal.status == 404 => Problem::new(
-            format!("cannot find the cluster {name} in {region}"),
-            refusal.detail(),
-            "Check the name, --profile and --aws-region. `aws eks list-clusters` lists the names.",
-        ),
-        error => explain(error),
-    })
+    match eks.describe_cluster(name).await {
+        Err(aws::Error::Refused(refusal)) if refusal.status == 404 => Ok(None),
+        found => found.map(Some).map_err(explain),
+    }
+}
+
+fn no_such_cluster(session: &Session, name: &str) -> Problem {
+    Problem::new(
+        format!("cannot find the cluster {name}"),
+        format!("this account has none of that name in {}", session.region),
+        "Check the name, --profile and --aws-region. `aws eks list-clusters` lists the names.",
+    )
 }
 
 fn checked_region(region: Option<String>) -> Result<String> {

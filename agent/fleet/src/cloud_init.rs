@@ -14,19 +14,12 @@ const MAX_BYTES: usize = 16 << 10;
 /// `url` is where the machine downloads the nodegraft that has `digest`. Secrets and missing files
 /// are logged as warnings.
 pub fn render(config: &Config, url: &DownloadUrl, digest: &Digest) -> String {
-    let script = include_str!("../../../cloud-init/fetch.sh")
-        .replace("@SHA256@", digest.as_str())
-        .replacen("'@URL@'", &(shell::quote(url.0.as_str()) + &proxy_lines(config)), 1);
-    let unit = paths::unit_file(paths::AGENT_UNIT);
-    let files = [
-        (paths::CONFIG, 0o600, config.text.expose()),
-        ("/etc/nodegraft/fetch.sh", 0o600, &script),
-        (&format!("{unit}.d/10-fetch.conf"), 0o644, include_str!("../../../cloud-init/fetch.conf")),
-        (&unit, 0o644, include_str!("../../../systemd/nodegraft.service")),
-    ];
-    let mut text = user_data(&files, false);
+    let script = fetch_script(url.0.as_str(), digest, &proxy_lines(config));
+    let unit = (paths::AGENT_UNIT, include_str!("../../../systemd/nodegraft.service"));
+    let files = [(paths::CONFIG, 0o600, config.text.expose())];
+    let mut text = user_data_for(unit, &script, &files, false);
     if text.len() >= MAX_BYTES {
-        text = user_data(&files, true);
+        text = user_data_for(unit, &script, &files, true);
     }
     if text.len() >= MAX_BYTES {
         tracing::warn!(
@@ -38,6 +31,31 @@ pub fn render(config: &Config, url: &DownloadUrl, digest: &Digest) -> String {
     }
     warn_about(config);
     text
+}
+
+/// `more_lines` run before the download.
+pub(crate) fn fetch_script(url: &str, digest: &Digest, more_lines: &str) -> String {
+    include_str!("../../../cloud-init/fetch.sh").replace("@SHA256@", digest.as_str()).replacen(
+        "'@URL@'",
+        &(shell::quote(url) + more_lines),
+        1,
+    )
+}
+
+/// Writes the files, and starts the unit of this name and text once the script has fetched nodegraft.
+pub(crate) fn user_data_for(
+    (name, unit): (&str, &str),
+    script: &str,
+    files: &[(&str, u32, &str)],
+    compressed: bool,
+) -> String {
+    let path = paths::unit_file(name);
+    let own = [
+        ("/etc/nodegraft/fetch.sh", 0o600, script),
+        (&format!("{path}.d/10-fetch.conf"), 0o644, include_str!("../../../cloud-init/fetch.conf")),
+        (&path, 0o644, unit),
+    ];
+    user_data(name, &[files, &own].concat(), compressed)
 }
 
 /// The download takes the proxy that the node's traffic will.
@@ -102,7 +120,7 @@ fn warn_about(config: &Config) {
 
 /// Each file is a path, a mode and a text. cloud-init writes them on the first boot alone and does
 /// not sync them, so a power cut would lose them for good.
-fn user_data(files: &[(&str, u32, &str)], compressed: bool) -> String {
+fn user_data(unit: &str, files: &[(&str, u32, &str)], compressed: bool) -> String {
     let entries = files.iter().map(|(path, mode, text)| {
         format!("  - path: {path}\n    permissions: \"{mode:04o}\"\n{}", content(text, compressed))
     });
@@ -110,7 +128,6 @@ fn user_data(files: &[(&str, u32, &str)], compressed: bool) -> String {
         "#cloud-config\nwrite_files:\n{}runcmd:\n  - [systemctl, daemon-reload]\n  \
          - [systemctl, enable, {unit}]\n  - [sync]\n  - [systemctl, start, --no-block, {unit}]",
         entries.collect::<String>(),
-        unit = paths::AGENT_UNIT
     )
 }
 
@@ -147,7 +164,7 @@ mod tests {
                 let lines = lines.map(|line| line + "\n").concat();
                 let ascii = lines.replace(|c: char| c != '\n' && !matches!(c, ' '..='~'), "");
                 for text in [lines, ascii] {
-                    let data = user_data(&[("/a", 0o600, &text)], false);
+                    let data = user_data("a.service", &[("/a", 0o600, &text)], false);
                     let file = &serde_yaml::from_str::<serde_json::Value>(&data).unwrap()["write_files"]
                         [0];
                     let mut content = file["content"].as_str().unwrap().to_owned();

@@ -10,6 +10,13 @@ pub fn is_dns_name(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(label)
 }
 
+/// `kind` is the prefix, such as `rtb`.
+pub fn is_ec2_id(kind: &str, text: &str) -> bool {
+    let digits = text.strip_prefix(kind).and_then(|rest| rest.strip_prefix('-'));
+    let is_hex = |digits: &str| digits.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'));
+    digits.is_some_and(|digits| digits.len() >= 8 && is_hex(digits))
+}
+
 /// EKS's rule.
 pub fn is_cluster_name(text: &str) -> bool {
     text.len() <= 100

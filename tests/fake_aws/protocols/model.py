@@ -73,7 +73,10 @@ class Model:
         kind = shape["type"]
         if type(value) not in TYPES[kind]:
             raise mistyped(path, shape)
-        if "enum" in shape and value not in shape["enum"]:
+        # A stack's own events have the stack's statuses, which the model's list lacks.
+        is_stack_status = shape.get("shape") == "ResourceStatus" and not limits
+        allowed = load("cloudformation").shape({"shape": "StackStatus"}) if is_stack_status else {}
+        if "enum" in shape and value not in (*shape["enum"], *allowed.get("enum", ())):
             raise Invalid("value", path, f"Member must satisfy enum value set: {shape['enum']}")
         if limits:
             _check_limits(shape, value, path)

@@ -103,13 +103,21 @@ impl Records {
         Ok((by_name(list.items), list.metadata.resource_version.unwrap_or_default()))
     }
 
-    /// The hubs that are enrolled. A cluster without the manifest has none.
     pub async fn hubs(&self) -> Result<PeerRecords> {
+        self.enrolled(Role::Hub).await
+    }
+
+    pub async fn nodes(&self) -> Result<PeerRecords> {
+        self.enrolled(Role::Node).await
+    }
+
+    /// A cluster without the manifest has none.
+    async fn enrolled(&self, role: Role) -> Result<PeerRecords> {
         let mut records = match self.api.list(&ListParams::default()).await {
             Err(error) if status_code(&error) == Some(404) => PeerRecords::new(),
             listed => by_name(listed.map_err(explain)?.items),
         };
-        records.retain(|_, record| record.spec.role == Role::Hub && record.spec.is_enrolled());
+        records.retain(|_, record| record.spec.role == role && record.spec.is_enrolled());
         Ok(records)
     }
 

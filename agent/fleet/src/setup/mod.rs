@@ -1,8 +1,36 @@
 //! `setup --cluster`: prepares an EKS cluster for nodes, with one CloudFormation stack.
+//!
+//! `survey` reads, `plan` decides, `template` and `summary` put the plan into words, and `prepare`
+//! carries it out.
 
+mod bucket;
+mod deploy;
+mod hub_user_data;
+mod hubs;
+mod machines;
+mod networks;
+mod outside;
+mod permissions;
+mod placement;
+mod plan;
+mod prepare;
 mod prepared;
 pub mod ranges;
-pub mod settings;
-pub mod stack;
+mod remove;
+mod rules;
+mod run;
+mod settings;
+mod stack;
+mod summary;
+mod survey;
+mod template;
+mod wishes;
 
+pub use self::prepare::{PrepareOptions, prepare};
 pub use self::prepared::{Prepared, StoredUrl};
+pub use self::remove::remove;
+pub use self::run::Run;
+pub use self::wishes::Wishes;
+
+#[cfg(test)]
+mod tests;

@@ -9,9 +9,11 @@ use model::{Problem, Result};
 const POOLS: [&str; 3] = ["10.128.0.0/9", "172.24.0.0/13", "100.64.0.0/10"];
 
 fn pick(first_choice: &str, sizes: &[u8], taken: &[Ipv4Net]) -> Option<Ipv4Net> {
-    let pools = [first_choice].into_iter().chain(POOLS).flat_map(str::parse::<Ipv4Net>);
-    let mut candidates =
-        pools.flat_map(|pool| sizes.iter().flat_map(move |&size| pool.subnets(size)).flatten());
+    let others = POOLS.into_iter().flat_map(|pool| sizes.iter().map(move |&size| (pool, size)));
+    let places = [(first_choice, sizes[0])].into_iter().chain(others);
+    let mut candidates = places
+        .filter_map(|(pool, size)| pool.parse::<Ipv4Net>().ok()?.subnets(size).ok())
+        .flatten();
     candidates.find(|&cidr| !taken.iter().any(|&other| overlap(cidr, other)))
 }
 

@@ -156,9 +156,7 @@ fn duration(text: &str, least: Duration) -> Result<Duration, FieldError> {
 
 fn ec2_id(kind: &str) -> impl Fn(&str) -> Result<String, FieldError> {
     move |text| {
-        let digits = text.strip_prefix(kind).and_then(|rest| rest.strip_prefix('-'));
-        let is_hex = |digits: &str| digits.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'));
-        if !digits.is_some_and(|digits| digits.len() >= 8 && is_hex(digits)) {
+        if !crate::names::is_ec2_id(kind, text) {
             let fix = format!("Write it like {kind}-0123456789abcdef0.");
             return Err(FieldError::new(format!("{text:?} is not that kind of ID"), fix));
         }

@@ -4,6 +4,7 @@ mod flags;
 mod kubeadm;
 mod node;
 pub mod nodeadm;
+mod setup;
 mod workstation;
 
 use std::path::PathBuf;
@@ -13,6 +14,7 @@ use clap::{Parser, Subcommand};
 pub use self::flags::{ClusterFlags, ConfigSource, OutputFlags, Ssh};
 pub use self::node::{Debug, Init, Install, Repair, Uninstall, Upgrade};
 pub use self::nodeadm::Mirror;
+pub use self::setup::Setup;
 pub use self::workstation::{Add, Bundle, CloudInit, JoinFlags, Remove, SyncArtifacts};
 
 /// Turns a Linux machine into a Kubernetes node.
@@ -44,6 +46,8 @@ pub enum Command {
     Upgrade(Upgrade),
     /// Leave the cluster, and undo what nodegraft did to this machine
     Uninstall(Uninstall),
+    /// From a workstation, prepare a cluster for nodes
+    Setup(Box<Setup>),
     /// From a workstation, join machines over SSH
     Add(Box<Add>),
     /// From a workstation, uninstall over SSH, or retire a machine that is dead or stolen

@@ -2,7 +2,7 @@
 
 use super::{
     RUN_IT_THERE, bundle, cloud_init, config, hosts, hub, manual, needs_linux, policy, remove,
-    rollout, sync_artifacts,
+    rollout, setup, sync_artifacts,
 };
 use crate::cli::{Command, ConfigCommand, PolicyCommand};
 use crate::failure::Failure;
@@ -10,6 +10,7 @@ use crate::failure::Failure;
 pub async fn dispatch(command: Command) -> Result<(), Failure> {
     match command {
         Command::Add(arguments) => hosts::add(*arguments).await,
+        Command::Setup(arguments) => setup::run(*arguments).await,
         Command::Remove(arguments) => remove::run(arguments).await,
         Command::Upgrade(arguments) if arguments.is_remote() => {
             let version = arguments.version.as_deref().unwrap_or_default().parse()?;

@@ -11,6 +11,7 @@ pub mod manual;
 pub mod policy;
 pub mod remove;
 mod rollout;
+mod setup;
 pub mod sync_artifacts;
 
 use std::path::PathBuf;

@@ -1,0 +1,51 @@
+//! The stack's private bucket, which has a binary for each architecture.
+
+use aws::s3::Bucket;
+use aws::workstation::Session;
+use model::os::Arch;
+use model::{Digest, Result};
+use net::Http;
+
+use super::settings::object_key;
+use crate::access::explain;
+
+/// A static Linux build on this workstation.
+pub struct Binary<'a> {
+    pub arch: Arch,
+    pub bytes: &'a [u8],
+    pub digest: Digest,
+}
+
+/// Uploads those that the bucket lacks.
+pub async fn fill(session: &Session, name: &str, binaries: &[Binary<'_>]) -> Result<()> {
+    let http = Http::for_uploads(session.http.proxy())?;
+    let credentials = session.credentials().await?;
+    let bucket = Bucket::new(&http, &credentials, name, &session.region)?;
+    let present = bucket.keys().await.map_err(explain)?;
+    for Binary { arch, bytes, digest } in binaries {
+        let key = object_key(*arch, digest);
+        if !present.contains(&key) {
+            tracing::info!("uploading nodegraft for {arch} ({:.1} MB)", bytes.len() as f64 / 1e6);
+            bucket.put(&key, bytes, false).await?;
+        }
+    }
+    Ok(())
+}
+
+/// CloudFormation deletes only an empty bucket.
+pub async fn empty(session: &Session, name: &str) -> Result<()> {
+    let credentials = session.credentials().await?;
+    let bucket = Bucket::new(&session.http, &credentials, name, &session.region)?;
+    loop {
+        let keys = match bucket.keys().await {
+            Err(aws::Error::Refused(refusal)) if refusal.status == 404 => Vec::new(),
+            listed => listed.map_err(explain)?,
+        };
+        if keys.is_empty() {
+            return Ok(());
+        }
+        for key in keys {
+            bucket.delete(&key).await.map_err(explain)?;
+        }
+    }
+}

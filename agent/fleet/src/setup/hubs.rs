@@ -1,0 +1,158 @@
+//! Starts and replaces the hubs' instances, so that one of them is always up.
+//!
+//! User data runs only at the first boot, and CloudFormation would make a replacement while the old
+//! instance still holds the interface. So one update removes an instance, and the next adds its successor.
+
+use std::time::Duration;
+
+use cluster::admin::Admin;
+use model::{Problem, Result};
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+
+use super::deploy::Deployer;
+use super::stack::Deployed;
+use super::template::{INSTANCES, instances, with_instances};
+use crate::hubs::{self, HubReport};
+
+/// For a running hub to answer.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// For a new one to boot and download.
+const BOOT: Duration = Duration::from_mins(10);
+/// For a new permission or access entry to take effect.
+const SETTLE: Duration = Duration::from_mins(1);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Instance {
+    Missing,
+    Current,
+    Outdated,
+}
+
+/// The worst comes first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Health {
+    Silent,
+    Failing,
+    Passing,
+}
+
+pub fn compare(deployed: &Value, desired: &Value) -> [Instance; 2] {
+    [0, 1].map(|hub| match instances(deployed)[hub] {
+        None => Instance::Missing,
+        same if same == instances(desired)[hub] => Instance::Current,
+        Some(_) => Instance::Outdated,
+    })
+}
+
+/// The outdated hub that is least missed.
+fn next_to_replace(states: [Instance; 2], health: [Health; 2]) -> Option<usize> {
+    (0..2).filter(|&hub| states[hub] == Instance::Outdated).min_by_key(|&hub| health[hub])
+}
+
+fn health(report: Option<&HubReport>) -> Health {
+    match report {
+        Some(report) if report.problems().is_empty() => Health::Passing,
+        Some(HubReport { findings: Some(_), .. }) => Health::Failing,
+        _ => Health::Silent,
+    }
+}
+
+/// Ends when both are current and pass their checks.
+pub async fn converge(
+    deployer: &Deployer<'_>,
+    admin: &Admin,
+    deployed: &mut Deployed,
+    desired: &Value,
+) -> Result<()> {
+    let mut is_new = [false; 2];
+    loop {
+        let states = compare(&deployed.template, desired);
+        let mut next = instances(&deployed.template);
+        let purpose = if states.contains(&Instance::Missing) {
+            is_new = states.map(|state| state == Instance::Missing);
+            next = [0, 1].map(|hub| next[hub].or(instances(desired)[hub]));
+            "starting the hubs".to_owned()
+        } else {
+            let health = wait_for_current(deployer, admin, deployed, states, is_new).await?;
+            let Some(hub) = next_to_replace(states, health) else { return Ok(()) };
+            next[hub] = None;
+            format!("replacing hub {}", hub + 1)
+        };
+        let template = with_instances(desired, next);
+        deployer.update(deployed, &template, &purpose).await?;
+    }
+}
+
+/// Fails unless each current hub passes its checks in time. Gives the health of both.
+async fn wait_for_current(
+    deployer: &Deployer<'_>,
+    admin: &Admin,
+    deployed: &Deployed,
+    states: [Instance; 2],
+    is_new: [bool; 2],
+) -> Result<[Health; 2]> {
+    tracing::info!("waiting for `hub check` on the hubs");
+    let addresses = deployed.listed("Hubs");
+    let began = Instant::now();
+    let mut first_answer = [None; 2];
+    loop {
+        let all = hubs::check(admin, PATIENCE).await?;
+        let reports = [0, 1].map(|hub| {
+            let at_address = all.iter().filter(|one| one.advertise.as_ref() == addresses.get(hub));
+            at_address.max_by_key(|report| health(Some(report)))
+        });
+        let health = reports.map(health);
+        let mut awaited = (0..2)
+            .filter(|&hub| states[hub] == Instance::Current && health[hub] != Health::Passing)
+            .peekable();
+        if awaited.peek().is_none() {
+            return Ok(health);
+        }
+        for hub in awaited {
+            match reports[hub].filter(|_| health[hub] == Health::Failing) {
+                Some(report)
+                    if first_answer[hub].get_or_insert_with(Instant::now).elapsed() > SETTLE =>
+                {
+                    Problem::all(&format!("hub {} does not work", hub + 1), report.problems())?;
+                }
+                None if began.elapsed() > if is_new[hub] { BOOT } else { BOOT / 2 } => {
+                    return Err(silence(deployer, deployed, hub));
+                }
+                _ => {}
+            }
+        }
+        sleep(Duration::from_secs(1)).await;
+    }
+}
+
+fn silence(deployer: &Deployer<'_>, deployed: &Deployed, hub: usize) -> Problem {
+    let instance = deployed.output(INSTANCES[hub]).unwrap_or_default();
+    Problem::new(
+        format!("hub {} does not answer", hub + 1),
+        format!(
+            "its instance {instance} is stopped, cannot start nodegraft, or cannot reach the cluster"
+        ),
+        format!(
+            "See why with `aws ec2 get-console-output --region {} --latest --output text --instance-id {instance}`. \
+             Then run this command again, with --replace-hubs if nothing else changes.",
+            deployer.session.region
+        ),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Health::{Failing, Passing, Silent};
+    use super::Instance::{Current, Outdated};
+    use super::*;
+
+    #[test]
+    fn the_hub_that_works_is_replaced_last() {
+        assert_eq!(next_to_replace([Outdated; 2], [Passing, Passing]), Some(0));
+        assert_eq!(next_to_replace([Outdated; 2], [Passing, Failing]), Some(1));
+        assert_eq!(next_to_replace([Outdated; 2], [Failing, Silent]), Some(1));
+        assert_eq!(next_to_replace([Current, Outdated], [Passing, Passing]), Some(1));
+        assert_eq!(next_to_replace([Current; 2], [Passing, Passing]), None);
+    }
+}

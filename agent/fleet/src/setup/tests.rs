@@ -1,0 +1,391 @@
+//! From a survey and flags to a plan, a template and a summary.
+
+use std::collections::BTreeMap;
+
+use aws::cloudformation::Stack;
+use aws::ec2::{RouteTable, VpcRoute};
+use aws::eks::VpcConfig;
+use aws::vpc::{IngressRule, Subnet};
+use cluster::addons::Addons;
+use ipnet::Ipv4Net;
+use model::{Digest, Problem, Result};
+use serde_json::Value;
+
+use super::hubs::{Instance, compare};
+use super::plan::{self, Machines, Plan};
+use super::settings::{Grant, Image, Settings};
+use super::stack::Deployed;
+use super::summary::Summary;
+use super::survey::{Cluster, Inside, Survey, Vpc};
+use super::wishes::Wishes;
+use super::{hub_user_data, machines, template};
+
+const MAIN: &str = "rtb-0aaaaaaaaaaaaaaa1";
+const PUBLIC: &str = "rtb-0bbbbbbbbbbbbbbb2";
+const GROUP: &str = "sg-0aaaaaaaaaaaaaaa1";
+
+fn net(text: &str) -> Ipv4Net {
+    text.parse().unwrap()
+}
+
+fn route(destination: &str, target: &str) -> VpcRoute {
+    VpcRoute {
+        destination: net(destination),
+        target: target.into(),
+        propagated: false,
+        is_blackhole: false,
+    }
+}
+
+fn subnet_id(number: u8) -> String {
+    format!("subnet-{number:017}")
+}
+
+/// The cluster has two private subnets, in the zones b and c. There is a public one in each of a, b and c.
+fn survey() -> Survey {
+    let subnet = |(number, zone)| Subnet {
+        id: subnet_id(number),
+        zone: format!("us-west-2{zone}"),
+        cidr: net(&format!("10.0.{number}.0/24")),
+    };
+    let table = |id: &str, way_out, subnets: &[u8]| RouteTable {
+        id: id.into(),
+        routes: vec![route("10.0.0.0/16", "local"), route("0.0.0.0/0", way_out)],
+        subnets: subnets.iter().copied().map(subnet_id).collect(),
+        is_main: id == MAIN,
+        prefix_lists: Vec::new(),
+    };
+    let network = VpcConfig {
+        subnet_ids: vec![subnet_id(1), subnet_id(2)],
+        endpoint_public_access: true,
+        ..VpcConfig::default()
+    };
+    let addons = Addons { has_kube_proxy: true, has_dns: true, ..Addons::default() };
+    Survey {
+        cluster: Cluster {
+            name: "prod".into(),
+            region: "us-west-2".into(),
+            arn: "arn:aws:eks:us-west-2:111122223333:cluster/prod".into(),
+            endpoint: "https://a.eks.amazonaws.com".into(),
+            network,
+            security_group: GROUP.into(),
+            services: net("172.20.0.0/16"),
+            takes_access_entries: true,
+            ..Cluster::default()
+        },
+        vpc: Vpc {
+            id: "vpc-0a1b2c3d4e5f60718".into(),
+            networks: vec![net("10.0.0.0/16")],
+            subnets: [(1, 'b'), (2, 'c'), (3, 'a'), (4, 'b'), (5, 'c')].map(subnet).into(),
+            tables: vec![
+                table(PUBLIC, "igw-1", &[3, 4, 5]),
+                table(MAIN, "nat-1", &[]),
+                table("rtb-0ccccccccccccccc3", "nat-1", &[]),
+            ],
+            ..Vpc::default()
+        },
+        principal: "arn:aws:iam::111122223333:user/admin".into(),
+        has_access_entry: false,
+        inside: Some(Inside { addons, hubs: Vec::new() }),
+        deployed: None,
+    }
+}
+
+fn binaries(content: &str) -> BTreeMap<String, Digest> {
+    [("amd64".into(), Digest::of(content))].into()
+}
+
+/// `newest` is the image that SSM would name.
+fn plan_with(survey: &Survey, wishes: &Wishes, binary: &str, newest: &str) -> Result<Plan> {
+    let saved = survey.deployed.as_ref().map(|deployed| &deployed.settings);
+    if !plan::has_hubs(wishes, saved)? {
+        return Plan::make(survey, wishes, binaries(binary), None);
+    }
+    let saved = saved.and_then(|saved| saved.hubs.as_ref());
+    let instance_type = machines::instance_type(wishes, saved, &binaries(binary))?;
+    let image = machines::image(wishes, saved, &instance_type)?;
+    let image = image.unwrap_or(Image { id: newest.into(), is_default: true });
+    Plan::make(survey, wishes, binaries(binary), Some(Machines { instance_type, image }))
+}
+
+fn plan(survey: &Survey, wishes: &Wishes) -> Result<Plan> {
+    plan_with(survey, wishes, "first", "ami-0123456789abcdef0")
+}
+
+fn refusal(survey: &Survey, wishes: &Wishes) -> String {
+    let Problem { what, cause, fix, .. } = plan(survey, wishes).unwrap_err();
+    [what, cause, fix].join("\n")
+}
+
+fn rendered(survey: &Survey, plan: &Plan) -> Value {
+    template::render(&survey.cluster, plan)
+}
+
+fn summary(survey: &Survey, plan: &Plan) -> Summary {
+    Summary::of(survey, plan, &rendered(survey, plan))
+}
+
+/// What a second run finds, once the plan has been carried out and the hubs have made their routes.
+fn after(mut survey: Survey, wishes: &Wishes) -> Survey {
+    let plan = plan(&survey, wishes).unwrap();
+    let stack = Stack { id: "id".into(), status: "UPDATE_COMPLETE".into(), outputs: [].into() };
+    let template = rendered(&survey, &plan);
+    let Plan { settings, rules, .. } = plan;
+    survey
+        .cluster
+        .remote_nodes
+        .extend(settings.node_cidrs.iter().map(|&cidr| ipnet::IpNet::V4(cidr)));
+    survey
+        .cluster
+        .remote_pods
+        .extend(settings.pod_cidrs.iter().map(|&cidr| ipnet::IpNet::V4(cidr)));
+    for table in &mut survey.vpc.tables {
+        table.routes.extend(settings.cidrs().iter().map(|cidr| route(&cidr.to_string(), "eni-1")));
+    }
+    survey.vpc.tables.reverse();
+    survey.vpc.rules.extend(rules);
+    Survey { deployed: Some(Deployed { stack, template, settings }), ..survey }
+}
+
+fn ranges(survey: &Survey) -> Vec<String> {
+    let cidrs = plan(survey, &Wishes::default()).unwrap().settings.cidrs();
+    cidrs.iter().map(Ipv4Net::to_string).collect()
+}
+
+#[test]
+fn a_first_run() {
+    let survey = survey();
+    let mut plan = plan(&survey, &Wishes::default()).unwrap();
+    plan.settings.version = "VERSION".into();
+    insta::assert_snapshot!("summary", summary(&survey, &plan));
+    insta::assert_snapshot!("template", format!("{:#}", rendered(&survey, &plan)));
+}
+
+#[test]
+fn a_hub_takes_the_configuration_that_it_is_given() {
+    let survey = survey();
+    let plan = plan(&survey, &Wishes { passthrough: Some(true), ..Wishes::default() }).unwrap();
+    let text = hub_user_data::config(&survey.cluster, &plan.settings, &plan.gateway, "Address");
+    let config =
+        model::config::read_hub(text.replace("@@Address@@", "192.0.2.1").as_bytes()).unwrap();
+    assert_eq!(config.advertise.as_deref(), Some("192.0.2.1:443"));
+    assert_eq!(config.cidrs(), plan.settings.cidrs());
+    assert_eq!(config.route_tables, [MAIN, PUBLIC]);
+    assert!(config.passthrough);
+}
+
+#[test]
+fn a_range_under_any_route_but_the_default_is_taken() {
+    assert_eq!(ranges(&survey()), ["10.200.0.0/20", "10.208.0.0/12"]);
+    let mut routed = survey();
+    routed.vpc.tables[2].routes.push(route("10.0.0.0/8", "tgw-1"));
+    assert_eq!(ranges(&routed), ["172.24.0.0/20", "172.28.0.0/14"]);
+    let named = Wishes { node_cidrs: vec![net("10.9.0.0/20")], ..Wishes::default() };
+    assert!(refusal(&routed, &named).contains("already routes 10.0.0.0/8"));
+
+    let mut listed = survey();
+    listed.vpc.tables[0].prefix_lists.push("pl-1".into());
+    listed.vpc.prefix_lists.insert("pl-1".into(), vec![net("10.200.0.0/16")]);
+    listed.cluster.remote_pods.push("10.208.0.0/16".parse().unwrap());
+    assert_eq!(ranges(&listed), ["10.201.0.0/20", "10.128.0.0/12"]);
+}
+
+#[test]
+fn a_black_hole_for_exactly_the_named_range_is_no_obstacle() {
+    let mut survey = survey();
+    survey.vpc.tables[0]
+        .routes
+        .push(VpcRoute { is_blackhole: true, ..route("10.9.0.0/20", "eni-1") });
+    let named = |cidr| Wishes { node_cidrs: vec![net(cidr)], ..Wishes::default() };
+    assert!(plan(&survey, &named("10.9.0.0/20")).is_ok());
+    assert!(plan(&survey, &named("10.9.0.0/16")).is_err());
+}
+
+#[test]
+fn what_eks_would_refuse_is_refused_first() {
+    let named = |cidr| Wishes { pod_cidrs: vec![net(cidr)], ..Wishes::default() };
+    assert!(refusal(&survey(), &named("11.0.0.0/12")).contains("not a private IPv4 range"));
+    assert!(refusal(&survey(), &named("172.16.0.0/12")).contains("the cluster's Services"));
+}
+
+#[test]
+fn ranges_that_no_hub_would_start_with_are_refused() {
+    let tiny = Wishes { pod_cidrs: vec![net("10.9.0.0/26")], ..Wishes::default() };
+    assert!(refusal(&survey(), &tiny).contains("/24"));
+    let mut wide = survey();
+    wide.cluster.remote_nodes.push("10.8.0.0/16".parse().unwrap());
+    let nested =
+        Wishes { node_cidrs: vec![net("10.8.0.0/20"), net("10.8.0.0/24")], ..Wishes::default() };
+    assert!(refusal(&wide, &nested).contains("overlaps"));
+}
+
+#[test]
+fn the_hubs_go_to_public_subnets_in_the_clusters_zones() {
+    let subnets =
+        |survey: &Survey| plan(survey, &Wishes::default()).unwrap().settings.hubs.unwrap().subnets;
+    let mut survey = survey();
+    assert_eq!(subnets(&survey), [4, 5].map(subnet_id));
+    let private = Wishes { subnets: vec![subnet_id(1)], ..Wishes::default() };
+    assert!(refusal(&survey, &private).contains("Name a public subnet"));
+    survey.vpc.tables[0].subnets.truncate(1);
+    assert_eq!(subnets(&survey), [3, 3].map(subnet_id));
+    survey.vpc.tables[0].routes[1].is_blackhole = true;
+    assert!(refusal(&survey, &Wishes::default()).contains("has no public subnet"));
+}
+
+#[test]
+fn flags_may_not_cut_an_api_server_off() {
+    let tables = Wishes { route_tables: vec![PUBLIC.into()], ..Wishes::default() };
+    assert!(refusal(&survey(), &tables).contains(&format!("Add --route-table {MAIN}")));
+    let networks = Wishes { gateway_networks: vec![net("10.0.1.0/24")], ..Wishes::default() };
+    assert!(refusal(&survey(), &networks).contains("Add --gateway-network 10.0.2.0/24"));
+}
+
+#[test]
+fn what_widens_access_waits_for_its_flag_and_all_are_named_at_once() {
+    let mut survey = Survey { inside: None, ..survey() };
+    survey.cluster.takes_access_entries = false;
+    let text = refusal(&survey, &Wishes::default());
+    assert!(
+        text.contains("--change-authentication-mode") && text.contains("--grant-admin"),
+        "{text}"
+    );
+
+    let consent =
+        Wishes { change_authentication_mode: true, grant_admin: true, ..Wishes::default() };
+    let plan = plan(&survey, &consent).unwrap();
+    assert!(plan.enables_access_entries && plan.grants_admin && !plan.edits_aws_node);
+    assert_eq!(plan.settings.changes.administrators[&survey.principal], Grant::EntryAndPolicy);
+    assert!(!plan.settings.hubs.unwrap().passthrough);
+    assert!(plan.rules.iter().all(|rule| rule.ports == (53, 53)));
+}
+
+#[test]
+fn an_administrator_is_granted_nothing_that_a_removal_would_take_back() {
+    let plan = plan(&survey(), &Wishes { grant_admin: true, ..Wishes::default() }).unwrap();
+    assert!(!plan.grants_admin && plan.settings.changes.administrators.is_empty());
+}
+
+#[test]
+fn public_access_cidrs_are_named() {
+    let mut survey = survey();
+    survey.cluster.network.public_access_cidrs = vec!["198.51.100.0/24".into()];
+    assert!(refusal(&survey, &Wishes::default()).contains("endpointPrivateAccess=true"));
+    survey.cluster.network.endpoint_private_access = true;
+    let notes = summary(&survey, &plan(&survey, &Wishes::default()).unwrap()).notes;
+    assert!(notes[0].contains("198.51.100.0/24") && notes[0].contains("--enrolment-passthrough"));
+}
+
+#[test]
+fn aws_node_is_edited_only_when_asked_and_needed() {
+    let with = |exclusions: &[&str]| {
+        let mut survey = survey();
+        let listed = exclusions.iter().map(|&cidr| cidr.into()).collect();
+        survey.inside.as_mut().unwrap().addons.snat_exclusions = Some(listed);
+        survey
+    };
+    let asked = Wishes { edit_aws_node: true, ..Wishes::default() };
+    let unasked = plan(&with(&[]), &Wishes::default()).unwrap();
+    assert!(!unasked.edits_aws_node);
+    assert!(summary(&with(&[]), &unasked).notes[0].contains("--edit-aws-node"));
+    assert!(plan(&with(&["192.168.0.0/16"]), &asked).unwrap().edits_aws_node);
+    assert!(!plan(&with(&["10.0.0.0/8"]), &asked).unwrap().edits_aws_node);
+}
+
+#[test]
+fn kube_proxy_is_not_put_beside_cilium() {
+    assert_eq!(plan::missing_addons(&Addons::default()), ["kube-proxy", "coredns"]);
+    assert_eq!(
+        plan::missing_addons(&Addons { has_cilium: true, ..Addons::default() }),
+        ["coredns"]
+    );
+}
+
+#[test]
+fn a_rule_that_is_there_already_is_not_made_again() {
+    let mut survey = survey();
+    let source = net("10.200.0.0/20");
+    let theirs =
+        IngressRule { group: GROUP.into(), protocol: "udp".into(), ports: (53, 53), source };
+    survey.vpc.rules.push(theirs.clone());
+    let repeated = Wishes { node_security_groups: vec![GROUP.into()], ..Wishes::default() };
+    let rules = plan(&survey, &repeated).unwrap().rules;
+    assert!(rules.len() == 3 && !rules.contains(&theirs), "{rules:?}");
+}
+
+#[test]
+fn a_repeat_keeps_the_flags_and_the_image_and_changes_nothing() {
+    let first = Wishes {
+        passthrough: Some(true),
+        open_cloud_nodes: Some(true),
+        site_cidrs: vec![net("198.51.100.0/24")],
+        node_cidrs: vec![net("10.9.0.0/20")],
+        instance_type: Some("c6i.large".into()),
+        ..Wishes::default()
+    };
+    let survey = after(survey(), &first);
+    for wishes in [Wishes::default(), first] {
+        let again = plan_with(&survey, &wishes, "first", "ami-0fffffffffffffff0").unwrap();
+        assert_eq!(rendered(&survey, &again), survey.deployed.as_ref().unwrap().template);
+        assert_eq!(summary(&survey, &again).steps, [""; 0]);
+    }
+}
+
+#[test]
+fn whatever_a_hub_boots_with_replaces_it_and_nothing_else_does() {
+    let survey = after(survey(), &Wishes::default());
+    let state = |wishes: Wishes, binary| {
+        let plan = plan_with(&survey, &wishes, binary, "ami-0fffffffffffffff0").unwrap();
+        compare(&survey.deployed.as_ref().unwrap().template, &rendered(&survey, &plan))
+    };
+    let none = Wishes::default;
+    assert_eq!(state(none(), "second"), [Instance::Outdated; 2]);
+    for wishes in [
+        Wishes { update_ami: true, ..none() },
+        Wishes { replace_hubs: true, ..none() },
+        Wishes { passthrough: Some(true), ..none() },
+        Wishes { node_cidrs: vec![net("10.9.0.0/20")], ..none() },
+    ] {
+        assert_eq!(state(wishes, "first"), [Instance::Outdated; 2]);
+    }
+    let sites =
+        Wishes { site_cidrs: vec![net("198.51.100.0/24")], open_cloud_nodes: Some(true), ..none() };
+    assert_eq!(state(sites, "first"), [Instance::Current; 2]);
+}
+
+#[test]
+fn a_routed_cluster_gets_the_sites_ranges_and_no_hubs() {
+    let mut wishes = Wishes { no_overlay: true, ..Wishes::default() };
+    assert!(refusal(&survey(), &wishes).contains("--node-cidr"));
+    wishes.node_cidrs = vec![net("192.168.8.0/24")];
+    wishes.pod_cidrs = vec![net("10.9.0.0/16")];
+    let mut survey = survey();
+    survey.vpc.tables[1].routes.push(route("192.168.0.0/16", "vgw-1"));
+    survey.cluster.remote_nodes.push("192.168.0.0/16".parse().unwrap());
+    let routed = plan(&survey, &wishes).unwrap();
+    assert_eq!(routed.new_remote_networks, [net("10.9.0.0/16")]);
+    assert!(!rendered(&survey, &routed).to_string().contains("Hub"));
+    assert!(summary(&survey, &routed).notes[0].contains("has no route to 10.9.0.0/16."));
+    wishes.update_ami = true;
+    assert!(refusal(&survey, &wishes).contains("cannot use --update-ami"));
+}
+
+#[test]
+fn what_another_cluster_release_or_owner_has_made_is_left_alone() {
+    let changed = |change: fn(&mut Settings)| {
+        let mut survey = after(survey(), &Wishes::default());
+        change(&mut survey.deployed.as_mut().unwrap().settings);
+        refusal(&survey, &Wishes::default())
+    };
+    assert!(changed(|saved| saved.version = "99.0.0".into()).contains("would downgrade"));
+    assert!(changed(|saved| saved.endpoint = "other".into()).contains("an earlier cluster"));
+    let mut by_hand = survey();
+    by_hand.inside.as_mut().unwrap().hubs.push("hub.example.com:443".into());
+    assert!(refusal(&by_hand, &Wishes::default()).contains("hubs that `setup` has not made"));
+}
+
+#[test]
+fn what_was_stored_opens_whole() {
+    test_support::formats::assert_kept::<Settings>("2/setup.json");
+    assert!(Settings::parse(r#"{"format": 2}"#).unwrap_err().fix.contains("newer nodegraft"));
+}

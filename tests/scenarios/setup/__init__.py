@@ -1,0 +1,1 @@
+"""`setup --cluster`, on a cluster that nobody has prepared."""
