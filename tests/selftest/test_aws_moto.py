@@ -15,11 +15,17 @@ from fake_aws.network import RouteTable, SecurityGroup, Subnet, Vpc
 from fake_aws.testing import sample
 from fake_aws.testing.clients import client, client_at, refusal
 from fake_aws.testing.loopback import LOOPBACK, running
-from lab.host import CACHE, ENVIRONMENT, wait_for
+from lab.host import CACHE, ENVIRONMENT, TESTS, wait_for
 
 MOTO = CACHE / "env/moto/bin/moto_server"
+SNAPSHOTS = TESTS.parent / "agent/fleet/src/setup/snapshots"
 NAME, BUCKET, CIDR, ZONE = "compared", "compared", "10.0.0.0/20", "us-west-2a"
 DEFAULT_ROUTE = "0.0.0.0/0"
+MOTO_DEMANDS = {
+    '"IpProtocol": "-1"': '"FromPort": -1, "ToPort": -1',
+    '"Encrypted": true': '"VolumeSize": 8',
+}
+"""Properties that AWS's schemas leave optional, by the one that they go beside."""
 
 pytestmark = pytest.mark.skipif(not MOTO.exists(), reason="`tests/bin/setup --full` installs moto")
 
@@ -166,12 +172,21 @@ def asking_for_the_absent(account: Account) -> Iterator[object]:
     yield refusal(account.api("cloudformation").describe_stacks, StackName="absent")
 
 
+def template_of_setup(account: Account) -> Any:
+    """The one that the unit tests of `nodegraft setup` keep, moved to this account's VPC."""
+    [snapshot] = SNAPSHOTS.glob("*template.snap")
+    text = snapshot.read_text().partition("\n---\n")[2].replace('"prod"', f'"{sample.CLUSTER}"')
+    for each in (account.vpc, account.subnet, account.group, account.image):
+        text = re.sub(f"{each.partition('-')[0]}-[0-9a-f]{{17}}", each, text)
+    for member, additions in MOTO_DEMANDS.items():
+        text = text.replace(member, f"{member}, {additions}")
+    return json.loads(text)
+
+
 def running_a_stack(account: Account) -> Iterator[object]:
     stacks, ec2 = account.api("cloudformation"), account.api("ec2")
-    body = sample.template(
-        account.image, vpc=account.vpc, subnet=account.subnet, group=account.group
-    )
-    body["Outputs"] |= {name: {"Value": {"Ref": name}} for name in ("Role", "Group")}
+    body = template_of_setup(account)
+    body["Outputs"]["HubGroup"] = {"Value": {"Ref": "HubGroup"}}
     request = sample.members(NAME, body)
     stack_id = stacks.create_stack(**request)["StackId"]
 
@@ -185,11 +200,11 @@ def running_a_stack(account: Account) -> Iterator[object]:
     yield stacks.get_template(StackName=NAME)["TemplateBody"] == body
     yield code(stacks.create_stack, **request)
     yield pick(
-        [account.api("iam").get_role(RoleName=outputs["Role"])["Role"]],
+        [account.api("iam").get_role(RoleName=outputs["NodeRole"])["Role"]],
         "Path AssumeRolePolicyDocument",
     )
     yield rules_of(account, account.group)
-    yield rules_of(account, outputs["Group"])
+    yield rules_of(account, outputs["HubGroup"])
     yield account.api("s3").list_objects_v2(Bucket=outputs["Bucket"])["KeyCount"]
     yield pick(
         ec2.describe_network_interfaces(Filters=account.of_vpc)["NetworkInterfaces"],
@@ -199,7 +214,7 @@ def running_a_stack(account: Account) -> Iterator[object]:
     stacks.delete_stack(StackName=NAME)
     yield wait_for("the stack", settled)["StackStatus"]
     yield code(stacks.describe_stacks, StackName=NAME)
-    yield code(account.api("iam").get_role, RoleName=outputs["Role"])
+    yield code(account.api("iam").get_role, RoleName=outputs["NodeRole"])
     yield code(account.api("s3").list_objects_v2, Bucket=outputs["Bucket"])
 
 

@@ -26,6 +26,8 @@ class Stacks:
 
     def settled(self) -> Stack:
         wait_for("the stack", lambda: not self.now().status.endswith("IN_PROGRESS"), 60)
+        newest = self.api.describe_stack_events(StackName=self.id)["StackEvents"][0]
+        assert newest["ResourceStatus"] == self.now().status
         return self.now()
 
     def now(self) -> Stack:

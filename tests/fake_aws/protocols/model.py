@@ -73,10 +73,7 @@ class Model:
         kind = shape["type"]
         if type(value) not in TYPES[kind]:
             raise mistyped(path, shape)
-        # A stack's own events have the stack's statuses, which the model's list lacks.
-        is_stack_status = shape.get("shape") == "ResourceStatus" and not limits
-        allowed = load("cloudformation").shape({"shape": "StackStatus"}) if is_stack_status else {}
-        if "enum" in shape and value not in (*shape["enum"], *allowed.get("enum", ())):
+        if "enum" in shape and value not in shape["enum"]:
             raise Invalid("value", path, f"Member must satisfy enum value set: {shape['enum']}")
         if limits:
             _check_limits(shape, value, path)
@@ -91,7 +88,11 @@ def load(service: str) -> Model:
     assert spec, "the AWS CLI is not installed"
     assert spec.origin
     newest = max(Path(spec.origin).parent.glob(f"botocore/data/{service}/*/service-2.json"))
-    return Model(json.loads(newest.read_bytes(), object_hook=_without_prose))
+    document = json.loads(newest.read_bytes(), object_hook=_without_prose)
+    if service == "cloudformation":
+        # A stack's own events have the stack's statuses, some of which the model's list lacks.
+        document["shapes"]["ResourceStatus"]["enum"] += document["shapes"]["StackStatus"]["enum"]
+    return Model(document)
 
 
 def _without_prose(members: dict[str, Any]) -> dict[str, Any]:

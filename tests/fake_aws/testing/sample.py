@@ -39,9 +39,7 @@ def trust(service: str) -> dict[str, Any]:
     )
 
 
-def template(
-    image: str | None = None, *, vpc: str = VPC, subnet: str = SUBNET, group: str = CLUSTER_GROUP
-) -> dict[str, Any]:
+def template(image: str | None = None) -> dict[str, Any]:
     """It has an instance if it is given an image."""
     objects = {"Fn::Sub": "arn:${AWS::Partition}:s3:::${Bucket}/*"}
     pull = {"Fn::Sub": "arn:${AWS::Partition}:iam::aws:policy/AmazonEC2ContainerRegistryPullOnly"}
@@ -74,17 +72,17 @@ def template(
             "EC2::SecurityGroup",
             {
                 "GroupDescription": "Hubs",
-                "VpcId": vpc,
+                "VpcId": VPC,
                 "SecurityGroupIngress": [https | {"CidrIp": "0.0.0.0/0"}],
             },
         ),
         "Ingress": (
             "EC2::SecurityGroupIngress",
-            https | {"GroupId": group, "SourceSecurityGroupId": {"Ref": "Group"}},
+            https | {"GroupId": CLUSTER_GROUP, "SourceSecurityGroupId": {"Ref": "Group"}},
         ),
         "Interface": (
             "EC2::NetworkInterface",
-            {"SubnetId": subnet, "GroupSet": [{"Ref": "Group"}], "SourceDestCheck": False},
+            {"SubnetId": SUBNET, "GroupSet": [{"Ref": "Group"}], "SourceDestCheck": False},
         ),
         "Address": ("EC2::EIP", {"Domain": "vpc"}),
         "Association": (

@@ -42,7 +42,9 @@ def tokens(lab: Lab) -> dict[str, dict[str, str]]:
         for each in found["items"]
         if each["type"] == "bootstrap.kubernetes.io/token"
     ]
-    return {each["token-id"]: each for each in decoded if "nodegraft" in each.get("description", "")}
+    return {
+        each["token-id"]: each for each in decoded if "nodegraft" in each.get("description", "")
+    }
 
 
 def life_of(token: dict[str, str]) -> timedelta:
