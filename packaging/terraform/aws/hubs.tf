@@ -7,6 +7,15 @@ locals {
   vpc      = data.aws_eks_cluster.this.vpc_config[0]
   networks = flatten([for each in data.aws_vpc.this : each.cidr_block_associations[*].cidr_block])
   ranges   = var.hubs == null ? [] : [var.hubs.node_cidr, var.hubs.pod_cidr]
+
+  # EKS may put the API server's interfaces in any of the cluster's subnets. One with no route table of
+  # its own follows the main one.
+  finds_route_tables = var.hubs != null && try(var.hubs.route_table_ids, null) == null
+  route_tables = local.finds_route_tables ? sort(distinct([
+    for each in data.aws_route_tables.of_subnet : try(each.ids[0], data.aws_vpc.this[0].main_route_table_id)
+  ])) : try(var.hubs.route_table_ids, [])
+
+  dns_rules = try(var.hubs.open_dns, false) ? setproduct(["udp", "tcp"], local.ranges) : []
 }
 
 data "aws_vpc" "this" {
@@ -14,13 +23,36 @@ data "aws_vpc" "this" {
   id    = local.vpc.vpc_id
 }
 
+data "aws_route_tables" "of_subnet" {
+  for_each = local.finds_route_tables ? toset(local.vpc.subnet_ids) : toset([])
+  vpc_id   = local.vpc.vpc_id
+
+  filter {
+    name   = "association.subnet-id"
+    values = [each.key]
+  }
+}
+
+check "hubs_reach_the_api_server" {
+  assert {
+    condition = local.vpc.endpoint_private_access || contains(local.vpc.public_access_cidrs, "0.0.0.0/0") || alltrue([
+      for each in aws_eip.hub : contains(local.vpc.public_access_cidrs, "${each.public_ip}/32")
+    ])
+    error_message = "The cluster's publicAccessCidrs may shut the hubs out. Switch its endpointPrivateAccess on, or add the hubs' addresses to that list."
+  }
+}
+
 resource "aws_iam_role" "hub" {
   count = local.shared
-  name  = "${var.name}-hub"
+  name  = "${local.name}-hub"
   assume_role_policy = jsonencode({
     Version   = "2012-10-17"
     Statement = [{ Effect = "Allow", Action = "sts:AssumeRole", Principal = { Service = "ec2.amazonaws.com" } }]
   })
+
+  lifecycle {
+    ignore_changes = [name]
+  }
 }
 
 resource "aws_iam_role_policy" "hub" {
@@ -34,7 +66,7 @@ resource "aws_iam_role_policy" "hub" {
       {
         Effect   = "Allow"
         Action   = ["ec2:CreateRoute", "ec2:ReplaceRoute"]
-        Resource = formatlist("arn:${local.partition}:ec2:${local.region}:${local.account}:route-table/%s", var.hubs.route_table_ids)
+        Resource = formatlist("arn:${local.partition}:ec2:${local.region}:${local.account}:route-table/%s", local.route_tables)
       },
     ]
   })
@@ -42,8 +74,12 @@ resource "aws_iam_role_policy" "hub" {
 
 resource "aws_iam_instance_profile" "hub" {
   count = local.shared
-  name  = "${var.name}-hub"
+  name  = "${local.name}-hub"
   role  = aws_iam_role.hub[0].name
+
+  lifecycle {
+    ignore_changes = [name]
+  }
 }
 
 resource "aws_eks_access_entry" "hub" {
@@ -55,7 +91,7 @@ resource "aws_eks_access_entry" "hub" {
 
 resource "aws_security_group" "hub" {
   count       = local.shared
-  name        = "${var.name}-hub"
+  name        = "${local.name}-hub"
   description = "nodegraft hubs"
   vpc_id      = local.vpc.vpc_id
 
@@ -89,16 +125,30 @@ resource "aws_security_group" "hub" {
     to_port     = 0
     cidr_blocks = ["0.0.0.0/0"]
   }
+
+  lifecycle {
+    ignore_changes = [name]
+  }
 }
 
-resource "aws_vpc_security_group_ingress_rule" "api_from_overlay" {
-  count             = length(local.ranges)
-  description       = "The API server, from the overlay"
+# EKS itself admits the remote networks to the API server. Where our rules were there first, they may
+# be the only ones, and so they stay.
+removed {
+  from = aws_vpc_security_group_ingress_rule.api_from_overlay
+
+  lifecycle {
+    destroy = false
+  }
+}
+
+resource "aws_vpc_security_group_ingress_rule" "dns_from_overlay" {
+  count             = length(local.dns_rules)
+  description       = "CoreDNS on the cloud nodes, from the overlay"
   security_group_id = local.vpc.cluster_security_group_id
-  ip_protocol       = "tcp"
-  from_port         = 443
-  to_port           = 443
-  cidr_ipv4         = local.ranges[count.index]
+  ip_protocol       = local.dns_rules[count.index][0]
+  from_port         = 53
+  to_port           = 53
+  cidr_ipv4         = local.dns_rules[count.index][1]
 }
 
 resource "aws_vpc_security_group_ingress_rule" "api_from_hubs" {
@@ -138,7 +188,7 @@ module "hub_user_data" {
       subnets   = [{ cidr = var.hubs.node_cidr, use = "node" }, { cidr = var.hubs.pod_cidr, use = "pod" }]
       gateway = {
         networks             = local.networks
-        routeTableIds        = var.hubs.route_table_ids
+        routeTableIds        = local.route_tables
         enrolmentPassthrough = var.hubs.passthrough
       }
     }
@@ -152,7 +202,7 @@ resource "aws_instance" "hub" {
   iam_instance_profile        = aws_iam_instance_profile.hub[0].name
   user_data                   = module.hub_user_data[count.index].user_data
   user_data_replace_on_change = true
-  tags                        = { Name = "${var.name}-hub-${count.index + 1}" }
+  tags                        = { Name = "${local.name}-hub-${count.index + 1}" }
 
   primary_network_interface {
     network_interface_id = aws_network_interface.hub[count.index].id

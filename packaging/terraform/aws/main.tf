@@ -1,5 +1,5 @@
 terraform {
-  required_version = ">= 1.4"
+  required_version = ">= 1.7"
 
   required_providers {
     aws = {
@@ -11,6 +11,25 @@ terraform {
 
 data "aws_eks_cluster" "this" {
   name = var.cluster_name
+
+  lifecycle {
+    postcondition {
+      condition     = !contains(self.access_config[*].authentication_mode, "CONFIG_MAP")
+      error_message = "Hybrid nodes need access entries. Change the cluster's authentication mode to API_AND_CONFIG_MAP, which cannot be undone."
+    }
+
+    postcondition {
+      condition     = !contains(self.kubernetes_network_config[*].ip_family, "ipv6")
+      error_message = "EKS takes hybrid nodes only in an IPv4 cluster."
+    }
+  }
+}
+
+check "remote_networks" {
+  assert {
+    condition     = length(data.aws_eks_cluster.this.remote_network_config) > 0
+    error_message = "No node can join until the cluster has remote networks. Set them with `aws eks update-cluster-config --remote-network-config`, and wait for that update."
+  }
 }
 
 locals {
@@ -20,6 +39,13 @@ locals {
   region    = local.arn[3]
   account   = local.arn[4]
   cluster   = { name = var.cluster_name, region = local.region }
+
+  # A role's name is global to the account, and has at most 64 characters.
+  full_name = "nodegraft-${local.region}-${var.cluster_name}"
+  name = coalesce(var.name, (length(local.full_name) <= 59
+    ? local.full_name
+    : "${substr(local.full_name, 0, 50)}-${substr(sha256(local.full_name), 0, 8)}"
+  ))
 }
 
 output "cluster" {
@@ -50,7 +76,7 @@ output "hubs" {
     aws_instance.hub,
     aws_iam_role_policy.hub,
     aws_eks_access_entry.hub,
-    aws_vpc_security_group_ingress_rule.api_from_overlay,
+    aws_vpc_security_group_ingress_rule.dns_from_overlay,
     aws_vpc_security_group_ingress_rule.api_from_hubs,
   ]
 }

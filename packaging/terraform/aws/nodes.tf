@@ -32,11 +32,16 @@ locals {
 }
 
 resource "aws_iam_role" "node" {
-  name = "${var.name}-node"
+  name = "${local.name}-node"
   assume_role_policy = (local.uses_ssm
     ? jsonencode({ Version = "2012-10-17", Statement = local.ssm_trust })
     : jsonencode({ Version = "2012-10-17", Statement = local.certificate_trust })
   )
+
+  lifecycle {
+    # Another name would be another role, and would cut off every node.
+    ignore_changes = [name]
+  }
 }
 
 resource "aws_iam_role_policy" "node" {
@@ -84,7 +89,7 @@ resource "aws_ssm_activation" "nodes" {
 
 resource "aws_rolesanywhere_trust_anchor" "nodes" {
   count   = local.uses_ssm ? 0 : 1
-  name    = "${var.name}-nodes"
+  name    = "${local.name}-nodes"
   enabled = true
 
   source {
@@ -98,7 +103,7 @@ resource "aws_rolesanywhere_trust_anchor" "nodes" {
 
 resource "aws_rolesanywhere_profile" "nodes" {
   count                    = local.uses_ssm ? 0 : 1
-  name                     = "${var.name}-nodes"
+  name                     = "${local.name}-nodes"
   enabled                  = true
   role_arns                = [aws_iam_role.node.arn]
   accept_role_session_name = true

@@ -1,12 +1,12 @@
 variable "cluster_name" {
-  description = "An EKS cluster in the provider's region, with access entries switched on."
+  description = "An IPv4 EKS cluster in the provider's region, with access entries switched on."
   type        = string
 }
 
 variable "name" {
-  description = "The start of the names of the roles and other resources."
+  description = "The start of the names of the roles and other resources, by default nodegraft-REGION-CLUSTER. Roles and groups that exist keep theirs."
   type        = string
-  default     = "nodegraft"
+  default     = null
 }
 
 variable "ca_certificate" {
@@ -34,16 +34,17 @@ variable "hubs" {
     ami             = string
     instance_type   = optional(string, "c6i.large")
     subnet_ids      = list(string)
-    route_table_ids = list(string)
+    route_table_ids = optional(list(string))
     node_cidr       = string
     pod_cidr        = string
     site_cidrs      = optional(list(string), ["0.0.0.0/0"])
+    open_dns        = optional(bool, true)
     passthrough     = optional(bool, false)
   })
   default = null
 
   validation {
-    condition     = try(length(var.hubs.subnet_ids) > 0 && length(var.hubs.route_table_ids) > 0, true)
+    condition     = try(length(var.hubs.subnet_ids), 1) > 0 && try(length(var.hubs.route_table_ids), 1) > 0
     error_message = "The hubs need at least one public subnet and one route table."
   }
 }

@@ -1,12 +1,7 @@
 """The Terraform modules under real OpenTofu, which runs on a lab machine."""
 
-import base64
-import gzip
-import hashlib
 import json
 import re
-import shutil
-from pathlib import Path
 from typing import Any
 
 import pytest
@@ -15,65 +10,17 @@ import yaml
 from lab import addresses as at
 from lab import hub
 from lab.fleet import Fleet
-from lab.host import CACHE, TESTS, LabError, run, wait_for
+from lab.host import LabError, wait_for
 from lab.instance import Lab
-from lab.machine import USER, Machine
+from lab.machine import Machine
 from lab.nodeconfig import NodeConfig
 from lab.product import product_binary
-from lab.vpc import plan
-from support.cloud_init import FILE, URL, ready_node, seed
+from support.cloud_init import FILE, ready_node, seed
 from support.driver import STATE_DIRECTORY, invocations
+from support.terraform import HOME, MODULES, binary, equip, tofu
 from support.workstation import KEY, SUDOER, Workstation, fingerprint
 
 pytestmark = pytest.mark.full
-
-HOME = f"/home/{USER}"
-MODULES = "./checkout/packaging/terraform"
-PROVIDER = CACHE / "env/terraform-provider-aws"
-
-MOCKED = """
-mock_provider "aws" {
-  mock_data "aws_eks_cluster" {
-    defaults = {
-      arn        = "arn:aws:eks:us-west-2:111122223333:cluster/prod"
-      vpc_config = [{
-        vpc_id = "vpc-1", cluster_security_group_id = "sg-1", endpoint_private_access = true,
-        endpoint_public_access = false, public_access_cidrs = [], subnet_ids = [],
-        security_group_ids = []
-      }]
-    }
-  }
-  mock_data "aws_vpc" {
-    defaults = {
-      cidr_block_associations = [{ association_id = "a", cidr_block = "10.0.0.0/16", state = "" }]
-    }
-  }
-  mock_resource "aws_iam_role" { defaults = { arn = "arn:aws:iam::111122223333:role/a" } }
-  mock_resource "aws_eip" { defaults = { public_ip = "192.0.2.1" } }
-}
-run "apply" {}
-"""
-
-
-def binary() -> dict[str, str]:
-    return {"url": URL, "sha256": hashlib.sha256(product_binary().read_bytes()).hexdigest()}
-
-
-def bring(machine: Machine, source: Path, target: str) -> None:
-    copy = shutil.copytree if source.is_dir() else shutil.copy
-    copy(source, machine.root / target.lstrip("/"))
-
-
-def equip(machine: Machine) -> Machine:
-    bring(machine, CACHE / "env/opentofu/bin/tofu", "/usr/local/bin/tofu")
-    for part in ("packaging", "cloud-init", "systemd"):
-        bring(machine, TESTS.parent / part, f"{HOME}/checkout/{part}")
-    machine.run("chown", "-R", USER, HOME)
-    return machine
-
-
-def tofu(machine: Machine, *arguments: str) -> str:
-    return machine.run("tofu", *arguments, "-no-color", user=USER).stdout
 
 
 def apply(machine: Machine, config: NodeConfig, zone: str, **blocks: Any) -> str:
@@ -200,45 +147,3 @@ def test_destroy_deletes_only_what_the_last_apply_allowed(machine: Machine) -> N
             assert machine.read(f"{HOME}/called") == "add -c - --host=rack-1\n"
         tofu(machine, "destroy", "-auto-approve")
         assert machine.read(f"{HOME}/called") == f"remove --drain --host=rack-1 {flag}\n"
-
-
-@pytest.mark.skipif(not PROVIDER.exists(), reason="`tests/bin/setup --full` installs the provider")
-def test_the_aws_side_fits_the_provider_and_configures_two_hubs(machine: Machine) -> None:
-    (plugin,) = (
-        each
-        for each in PROVIDER.rglob("terraform-provider-aws*")
-        if each.stat().st_size > 1e8 and not each.is_symlink()
-    )
-    architecture = run("dpkg", "--print-architecture").strip()
-    mirror = f"/var/providers/registry.opentofu.org/hashicorp/aws/6.10.0/linux_{architecture}"
-    equip(machine).run("mkdir", "-p", mirror)
-    bring(machine, plugin, f"{mirror}/terraform-provider-aws_v6.10.0")
-    there = f"-chdir={MODULES}/aws"
-    machine.write(f"{HOME}/{MODULES}/aws/mocked.tftest.hcl", MOCKED)
-    tofu(machine, there, "init", "-plugin-dir=/var/providers")
-
-    def resources(**variables: object) -> dict[str, Any]:
-        text = json.dumps({"cluster_name": "prod", **variables})
-        machine.write(f"{HOME}/{MODULES}/aws/terraform.tfvars.json", text)
-        events = map(json.loads, tofu(machine, there, "test", "-json", "-verbose").splitlines())
-        (state,) = (each["test_state"] for each in events if "test_state" in each)
-        return {
-            each["address"]: each["values"] for each in state["values"]["root_module"]["resources"]
-        }
-
-    by_certificate = resources(ca_certificate="a CA")
-    assert by_certificate["aws_rolesanywhere_profile.nodes[0]"]["accept_role_session_name"]
-    assert "x509Subject/CN" in by_certificate["aws_iam_role.node"]["assume_role_policy"]
-    assert not [each for each in by_certificate if "hub" in each or "activation" in each]
-
-    hubs = {"binary": binary(), "ami": "ami-1", "subnet_ids": ["subnet-1", "subnet-2"]}
-    ranges = {"node_cidr": "10.200.0.0/20", "pod_cidr": "10.208.0.0/12"}
-    made = resources(hubs=hubs | ranges | {"route_table_ids": list(plan.TABLES)})
-    assert "aws_ssm_activation.nodes[0]" in made
-    statements = json.loads(made["aws_iam_role_policy.hub[0]"]["policy"])["Statement"]
-    assert {action for each in statements for action in each["Action"]} == set(plan.HUB_ACTIONS)
-    for number in (0, 1):
-        assert made[f"aws_network_interface.hub[{number}]"]["subnet_id"] == f"subnet-{number + 1}"
-        first = yaml.safe_load(made[f"aws_instance.hub[{number}]"]["user_data"])["write_files"][0]
-        text = gzip.decompress(base64.b64decode(first["content"])).decode()
-        assert "hub's" in machine.run("nodegraft", "config", "check", "-c", "-", stdin=text).stdout
