@@ -103,6 +103,11 @@ pub fn is_instance_id(text: &str) -> bool {
     })
 }
 
+/// SSM takes only numbers and dots.
+fn agent_version(version: &str) -> &str {
+    version.split(['-', '+']).next().unwrap_or(version)
+}
+
 pub fn is_unknown_instance(error: &Error) -> bool {
     matches!(error, Error::Refused(refusal) if refusal.code == "InvalidInstanceId")
 }
@@ -196,7 +201,7 @@ impl Instance<'_> {
         let mut body = json!({
             "InstanceId": self.id,
             "AgentName": "nodegraft",
-            "AgentVersion": env!("CARGO_PKG_VERSION"),
+            "AgentVersion": agent_version(env!("CARGO_PKG_VERSION")),
             "AgentStatus": "Active",
             "PlatformType": "Linux",
             "PlatformName": machine.os_name,
@@ -248,5 +253,14 @@ impl Instance<'_> {
             "aws ssm deregister-managed-instance --region {} --instance-id {}",
             self.region, self.id
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_versions_suffix_is_not_sent() {
+        let sent = ["0.2.0", "0.2.0-rc.1", "0.2.0+build.5"].map(super::agent_version);
+        assert_eq!(sent, ["0.2.0"; 3]);
     }
 }

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use host::process::Command;
+use model::components::pod_network::CNI_VERSION;
 use model::{Problem, Result, paths};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
@@ -28,7 +29,7 @@ pub struct PluginOutput {
 pub async fn run(config: &str) -> PluginOutput {
     call(config).await.unwrap_or_else(|problem| {
         let details = format!("{}. {}", problem.cause, problem.fix);
-        let error = json!({"cniVersion": "1.0.0", "code": TRY_AGAIN, "msg": problem.what, "details": details});
+        let error = json!({"cniVersion": CNI_VERSION, "code": TRY_AGAIN, "msg": problem.what, "details": details});
         PluginOutput { json: error.to_string(), succeeded: false }
     })
 }

@@ -57,6 +57,7 @@ fn tunnel() -> Tunnel {
         mtu: 1420,
         services: Some(cidr("198.18.0.0/16")),
         api_servers: vec!["192.0.2.1:443".parse().unwrap()],
+        redirects: Vec::new(),
         snat: Default::default(),
     }
 }
@@ -159,6 +160,7 @@ fn nothing_of_an_earlier_assignment_stays() {
         let moved = Tunnel {
             cidrs: vec![cidr("10.127.0.0/16")],
             api_servers: Vec::new(),
+            redirects: Vec::new(),
             gateway_networks: Vec::new(),
             ..tunnel()
         };

@@ -22,7 +22,7 @@ pub fn establish_dry_run(
     intent: Intent,
 ) -> Result<Option<Identity>> {
     let (name, method) = decide(config, facts, recorded, intent)?;
-    Ok(name.map(|name| provisional(http, config, name, method)))
+    Ok(name.map(|name| provisional(http, config, name, method, false)))
 }
 
 /// The name is `None` if the machine has to register for one.
@@ -141,6 +141,7 @@ pub async fn establish(
 ) -> Result<Identity> {
     let (known, method) = decide(config, facts, recorded, intent)?;
     let uses_agent = method == AuthMethod::SsmAgent;
+    let is_new = known.is_none();
     let name = match (&config.provider, known) {
         (Provider::Ssm(activation), None) => register(http, config, activation, uses_agent).await?,
         (Provider::Ssm(_), Some(name)) if uses_agent => {
@@ -149,7 +150,7 @@ pub async fn establish(
         }
         (_, name) => name.unwrap_or_default(),
     };
-    Ok(provisional(http, config, name, method))
+    Ok(provisional(http, config, name, method, is_new))
 }
 
 async fn register(
@@ -185,7 +186,13 @@ pub async fn bind_to_machine(identity: &Identity, config: &Config) -> Result<()>
     }
 }
 
-fn provisional(http: &Http, config: &Config, node_name: String, method: AuthMethod) -> Identity {
+fn provisional(
+    http: &Http,
+    config: &Config,
+    node_name: String,
+    method: AuthMethod,
+    is_new: bool,
+) -> Identity {
     let profile = Profile {
         format: Profile::FORMAT,
         node_name,
@@ -195,5 +202,5 @@ fn provisional(http: &Http, config: &Config, node_name: String, method: AuthMeth
         credentials_file: config.credentials_file,
         auth_method: method,
     };
-    Identity::provisional(profile, http)
+    Identity::provisional(profile, http, is_new)
 }

@@ -27,6 +27,8 @@ pub struct Identity {
     /// A provisional identity keeps its credentials here and writes nothing, so that settings which
     /// turn out wrong never disturb a working node.
     provisional: Option<Mutex<Option<CachedCredentials>>>,
+    /// This very command has registered it.
+    is_new: bool,
 }
 
 pub struct Token {
@@ -50,15 +52,22 @@ impl Identity {
     /// Refuses a profile that was made on another machine.
     pub fn of(profile: Profile, proxy: &ProxyConfig) -> Result<Self> {
         check_owner(&profile)?;
-        Ok(Self { profile, proxy: proxy.clone(), http: OnceLock::new(), provisional: None })
+        Ok(Self {
+            profile,
+            proxy: proxy.clone(),
+            http: OnceLock::new(),
+            provisional: None,
+            is_new: false,
+        })
     }
 
-    pub(crate) fn provisional(profile: Profile, http: &Http) -> Self {
+    pub(crate) fn provisional(profile: Profile, http: &Http, is_new: bool) -> Self {
         Self {
             profile,
             proxy: http.proxy().clone(),
             http: http.clone().into(),
             provisional: Some(Mutex::default()),
+            is_new,
         }
     }
 
@@ -98,7 +107,9 @@ impl Identity {
         let source = self.source();
         let mut issued = Timestamp::now();
         let (credentials, rotate) = match &self.profile.auth_method {
-            AuthMethod::Ssm => ssm::credentials(self.http()?, &self.profile.node_name).await?,
+            AuthMethod::Ssm => {
+                ssm::credentials(self.http()?, &self.profile.node_name, self.is_new).await?
+            }
             AuthMethod::SsmAgent => {
                 let (credentials, retrieved_at) =
                     ssm_agent::credentials(&self.profile.node_name, self.provisional.is_none())

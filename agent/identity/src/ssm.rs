@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use artifacts::store::Stored;
 use artifacts::{blocking, files, store};
@@ -12,6 +13,7 @@ use model::profile::MachineIdentity;
 use model::{Problem, Result, Secret, paths};
 use net::Http;
 use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
 
 use crate::cache::CachedCredentials;
 use crate::lock;
@@ -19,6 +21,8 @@ use crate::lock;
 const FORMAT: u32 = 1;
 /// Each registration is in both, since a lost key cannot be replaced.
 const FOLDERS: [&str; 2] = [paths::IDENTITY_DIR, "/var/lib/nodegraft/spare"];
+/// SSM may not know an instance for some seconds after it has registered it.
+const NEW_INSTANCE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// One file for each registration. An earlier one is never deleted: it may be all that is left of
 /// the identity of the machine that this one was cloned from.
@@ -166,7 +170,9 @@ pub fn explain_activation(
     activation: &Activation,
     region: &str,
 ) -> Option<Problem> {
-    let create = format!("`aws ssm create-activation --region {region}`");
+    let create = format!(
+        "`aws ssm create-activation --region {region} --iam-role NODE_ROLE --tags Key=EKSClusterARN,Value=CLUSTER_ARN`"
+    );
     let (cause, fix) = match code {
         "ActivationExpired" => (
             "the activation has expired; by default one lasts 24 hours".to_owned(),
@@ -265,10 +271,29 @@ pub async fn end(
 }
 
 /// Also says whether a rotation is due or unfinished. The caller holds the lock.
-pub async fn credentials(http: &Http, instance_id: &str) -> Result<(Credentials, bool)> {
+pub async fn credentials(
+    http: &Http,
+    instance_id: &str,
+    is_new: bool,
+) -> Result<(Credentials, bool)> {
     let registration = Registration::load(instance_id)?;
-    let token =
-        registration.role_token(http).await.map_err(|error| explain_token(error, instance_id))?;
+    let deadline = Instant::now() + NEW_INSTANCE_TIMEOUT;
+    let token = loop {
+        match registration.role_token(http).await {
+            Err(error) if is_new && aws::ssm::is_unknown_instance(&error) => {
+                if Instant::now() >= deadline {
+                    let problem = Problem::from(error).during(format!(
+                        "SSM has registered {instance_id}, and does not know it yet"
+                    ));
+                    return Err(
+                        problem.fixed_by("Run the command again. The registration is kept.")
+                    );
+                }
+                host::progress::while_waiting(sleep(Duration::from_secs(1))).await;
+            }
+            reply => break reply.map_err(|error| explain_token(error, instance_id))?,
+        }
+    };
     Ok((token.credentials, token.rotate || registration.next_key.is_some()))
 }
 

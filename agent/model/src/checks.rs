@@ -295,7 +295,7 @@ pub fn gateway_routes_to_api(networks: &[Ipv4Net], cluster: &Connection) -> Resu
     };
     Err(Problem::new(
         format!("the overlay does not lead to the API server at {server}"),
-        "its endpoint is private, and that address is outside the hub's networks",
+        "the node has no other route there, and that address is outside the hub's networks",
         "Add the VPC's CIDR to spec.gateway.networks on each hub.",
     ))
 }

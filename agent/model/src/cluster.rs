@@ -22,6 +22,10 @@ pub struct Connection {
     pub pod_networks: Vec<IpNet>,
     /// The endpoint's addresses, if the node can reach them only through the overlay.
     pub tunnelled: Vec<Ipv4Addr>,
+    /// The public addresses of the endpoint's name, if those do not answer the node. Its connections
+    /// to them are redirected to the `tunnelled` ones.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub redirected: Vec<Ipv4Addr>,
 }
 
 /// A cluster whose API server has accepted the node's identity.
@@ -87,16 +91,20 @@ impl KubeadmSettings {
     }
 }
 
-/// The sorted addresses of an endpoint that has none on the internet. Empty for any other.
-pub fn only_private(addresses: &[IpAddr]) -> Vec<Ipv4Addr> {
+pub fn sorted_ipv4(addresses: &[IpAddr]) -> Vec<Ipv4Addr> {
     let v4 = addresses.iter().filter_map(|address| match address {
         IpAddr::V4(v4) => Some(*v4),
         IpAddr::V6(_) => None,
     });
+    BTreeSet::from_iter(v4).into_iter().collect()
+}
+
+/// The sorted addresses of an endpoint that has none on the internet. Empty for any other.
+pub fn only_private(addresses: &[IpAddr]) -> Vec<Ipv4Addr> {
     let is_shared = |address: &Ipv4Addr| matches!(address.octets(), [100, 64..128, ..]);
-    let all: BTreeSet<Ipv4Addr> = v4.collect();
+    let all = sorted_ipv4(addresses);
     let private = all.iter().all(|address| address.is_private() || is_shared(address));
-    if private { all.into_iter().collect() } else { Vec::new() }
+    if private { all } else { Vec::new() }
 }
 
 impl Connection {
@@ -104,6 +112,11 @@ impl Connection {
         let url = url::Url::parse(&self.endpoint).ok();
         let host = url.as_ref().and_then(url::Url::host_str).unwrap_or_default().to_owned();
         (host, url.and_then(|url| url.port()).unwrap_or(443))
+    }
+
+    /// What the endpoint's name resolved to when the tunnel was set up for it. Empty if it was not.
+    pub fn resolved(&self) -> &[Ipv4Addr] {
+        if self.redirected.is_empty() { &self.tunnelled } else { &self.redirected }
     }
 
     /// The `kubernetes` Service has the first address.

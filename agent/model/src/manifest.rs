@@ -2,56 +2,69 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use crate::mirror::{Contents, EKS_BINARIES, SIGNING_HELPER};
 use crate::os::Arch;
 use crate::release::{Download, Release};
 use crate::{Problem, Result, Version, VersionRequest};
 
+/// Only the list of releases must be there. Any other key may be missing or null, so that a flaw in
+/// one release does not keep the others from being installed.
 #[derive(Debug, Deserialize)]
 pub struct Manifest {
+    #[serde(deserialize_with = "entries")]
     supported_eks_releases: Vec<Line>,
-    iam_roles_anywhere_releases: Option<Vec<Helper>>,
-    region_config: Option<BTreeMap<String, Region>>,
+    #[serde(default, deserialize_with = "entries")]
+    iam_roles_anywhere_releases: Vec<Helper>,
+    region_config: Option<BTreeMap<String, Option<Region>>>,
 }
 
 #[derive(Debug, Deserialize)]
 struct Line {
-    major_minor_version: String,
-    latest_patch_version: String,
+    major_minor_version: Option<String>,
+    latest_patch_version: Option<String>,
+    #[serde(default, deserialize_with = "entries")]
     patch_releases: Vec<Patch>,
 }
 
 #[derive(Debug, Deserialize)]
 struct Patch {
-    patch_version: String,
-    #[serde(default)]
-    release_date: String,
+    patch_version: Option<String>,
+    release_date: Option<String>,
+    #[serde(default, deserialize_with = "entries")]
     artifacts: Vec<Artifact>,
 }
 
 #[derive(Debug, Default, Deserialize)]
-#[serde(default)]
 struct Helper {
-    version: String,
+    version: Option<String>,
+    #[serde(default, deserialize_with = "entries")]
     artifacts: Vec<Artifact>,
 }
 
 #[derive(Debug, Deserialize)]
 struct Artifact {
-    name: String,
-    arch: String,
-    os: String,
-    uri: String,
-    #[serde(default)]
-    checksum_uri: String,
+    name: Option<String>,
+    arch: Option<String>,
+    os: Option<String>,
+    uri: Option<String>,
+    checksum_uri: Option<String>,
     gzip_uri: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]
 struct Region {
     ecr_account_id: Option<String>,
+}
+
+fn entries<'de, D: Deserializer<'de>, T: Deserialize<'de>>(list: D) -> Result<Vec<T>, D::Error> {
+    let list = Option::<Vec<Option<T>>>::deserialize(list)?;
+    Ok(list.into_iter().flatten().flatten().collect())
+}
+
+fn number(text: Option<&String>) -> Option<u32> {
+    text?.parse().ok()
 }
 
 /// What is asked of the manifest.
@@ -71,17 +84,18 @@ impl Query {
     }
 
     fn download(self, among: &[Artifact], name: &str) -> Result<Download> {
-        let fits =
-            |a: &&Artifact| a.name == name && a.arch == self.arch.as_str() && a.os == "linux";
-        let artifact = among.iter().find(fits).filter(|a| !a.checksum_uri.is_empty());
-        let artifact = artifact
-            .ok_or_else(|| self.refused(format!("the manifest has no {name} with a checksum")))?;
-        Ok(Download {
-            name: name.to_owned(),
-            url: artifact.uri.clone(),
-            gzip_url: artifact.gzip_uri.clone().filter(|url| !url.is_empty()),
-            checksum_url: artifact.checksum_uri.clone(),
-        })
+        let wanted = [name, self.arch.as_str(), "linux"].map(Some);
+        let fits = |a: &&Artifact| [&a.name, &a.arch, &a.os].map(Option::as_deref) == wanted;
+        let stated = |url: &Option<String>| url.clone().filter(|url| !url.is_empty());
+        let download = among.iter().filter(fits).find_map(|artifact| {
+            Some(Download {
+                name: name.to_owned(),
+                url: stated(&artifact.uri)?,
+                gzip_url: stated(&artifact.gzip_uri),
+                checksum_url: stated(&artifact.checksum_uri)?,
+            })
+        });
+        download.ok_or_else(|| self.refused(format!("the manifest has no {name} with a checksum")))
     }
 }
 
@@ -98,34 +112,39 @@ impl Manifest {
 
     fn patch(&self, query: Query) -> Result<(Version, &Patch)> {
         let minor = query.request.minor();
-        let lines = &self.supported_eks_releases;
-        let line = lines.iter().find(|line| line.major_minor_version == minor.to_string());
-        let line = line.ok_or_else(|| {
-            let known: Vec<_> =
-                lines.iter().map(|line| line.major_minor_version.as_str()).collect();
-            query.refused(format!("the manifest lists only {}", known.join(", ")))
-        })?;
-        let number = match query.request {
-            VersionRequest::Latest(_) => line.latest_patch_version.clone(),
-            VersionRequest::Exact(version) => version.2.to_string(),
+        let all = self.supported_eks_releases.iter();
+        let is_asked_for = |line: &&Line| line.major_minor_version == Some(minor.to_string());
+        let lines: Vec<_> = all.clone().filter(is_asked_for).collect();
+        if lines.is_empty() {
+            let known: Vec<_> = all.filter_map(|line| line.major_minor_version.clone()).collect();
+            return Err(query.refused(format!("the manifest lists only {}", known.join(", "))));
+        }
+        let builds = lines.iter().flat_map(|line| &line.patch_releases);
+        let builds =
+            builds.filter_map(|patch| Some((number(patch.patch_version.as_ref())?, patch)));
+        let wanted = match query.request {
+            VersionRequest::Latest(_) => {
+                let stated =
+                    lines.iter().filter_map(|line| number(line.latest_patch_version.as_ref()));
+                stated.max().or(builds.clone().map(|(number, _)| number).max())
+            }
+            VersionRequest::Exact(version) => Some(version.2),
         };
-        let builds = line.patch_releases.iter().filter(|patch| patch.patch_version == number);
-        let newest = builds.max_by_key(|patch| &patch.release_date).zip(number.parse().ok());
-        let (patch, number) = newest.ok_or_else(|| {
-            let known: Vec<_> = line
-                .patch_releases
-                .iter()
-                .map(|p| format!("{minor}.{}", p.patch_version))
-                .collect();
-            query.refused(format!("of {minor} the manifest lists only {}", known.join(", ")))
-        })?;
+        let fitting = builds.clone().filter(|(number, _)| Some(*number) == wanted);
+        let (number, patch) =
+            fitting.max_by_key(|(_, patch)| &patch.release_date).ok_or_else(|| {
+                let known: Vec<_> = builds.map(|(number, _)| format!("{minor}.{number}")).collect();
+                query.refused(format!("of {minor} the manifest lists only {}", known.join(", ")))
+            })?;
         Ok((Version(minor.0, minor.1, number), patch))
     }
 
     fn registries(&self) -> BTreeMap<String, String> {
         let regions = self.region_config.iter().flatten();
         regions
-            .filter_map(|(name, region)| Some((name.clone(), region.ecr_account_id.clone()?)))
+            .filter_map(|(name, region)| {
+                Some((name.clone(), region.as_ref()?.ecr_account_id.clone()?))
+            })
             .collect()
     }
 
@@ -147,17 +166,19 @@ impl Manifest {
     pub fn contents(&self, request: VersionRequest, arch: Arch, region: &str) -> Result<Contents> {
         let query = Query { request, arch };
         let (version, patch) = self.patch(query)?;
-        let helpers = self.iam_roles_anywhere_releases.iter().flatten();
+        let helpers = self.iam_roles_anywhere_releases.iter();
         let none = Helper::default();
-        let helper = helpers.max_by_key(|helper| Version::find(&helper.version)).unwrap_or(&none);
+        let helper = helpers
+            .max_by_key(|helper| helper.version.as_deref().and_then(Version::find))
+            .unwrap_or(&none);
         let binaries = EKS_BINARIES.iter().map(|name| query.download(&patch.artifacts, name));
         Ok(Contents {
             version,
             arch,
-            release_date: patch.release_date.clone(),
+            release_date: patch.release_date.clone().unwrap_or_default(),
             binaries: binaries.collect::<Result<_>>()?,
             helper: query.download(&helper.artifacts, SIGNING_HELPER)?,
-            helper_version: helper.version.clone(),
+            helper_version: helper.version.clone().unwrap_or_default(),
             region: region.into(),
             registry: self.registries().remove(region).ok_or_else(|| {
                 let cause = format!("the manifest does not list {region}");
@@ -168,5 +189,42 @@ impl Manifest {
                 )
             })?,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FLAWED: &str = "
+supported_eks_releases:
+  - {major_minor_version: '1.30', patch_releases: null}
+  - {patch_releases: [{artifacts: [{name: kubelet}, null]}, {patch_version: null, artifacts: null}]}
+  - major_minor_version: '1.34'
+    latest_patch_version: '1'
+    patch_releases:
+      - patch_version: '1'
+        artifacts: &whole
+          - {name: kubelet, arch: amd64, os: linux, uri: null, checksum_uri: sum}
+          - {name: kubelet, arch: amd64, os: linux, uri: there, checksum_uri: sum, gzip_uri: null}
+          - {name: kubectl, arch: amd64, os: linux, uri: there, checksum_uri: sum}
+          - {name: cni-plugins, arch: amd64, os: linux, uri: there, checksum_uri: sum}
+  - {major_minor_version: '1.34', latest_patch_version: 3, patch_releases: [{patch_version: 3, artifacts: *whole}]}
+  - {major_minor_version: '1.35', patch_releases: [{patch_version: 2, artifacts: *whole}]}
+iam_roles_anywhere_releases: null
+region_config: {us-west-2: null}
+";
+
+    #[test]
+    fn flaws_elsewhere_do_no_harm_and_every_entry_of_a_minor_version_counts() {
+        let manifest = Manifest::parse(FLAWED.as_bytes(), "manifest").unwrap();
+        let release = |request: &str| manifest.release(request.parse().unwrap(), Arch::Amd64);
+        for (request, version) in [("1.34", (34, 3)), ("1.34.1", (34, 1)), ("1.35", (35, 2))] {
+            let release = release(request).unwrap();
+            assert_eq!(release.version, Version(1, version.0, version.1));
+            assert_eq!(release.kubelet.url, "there");
+        }
+        assert!(release("1.30").is_err());
+        assert!(Manifest::parse(b"login: required", "manifest").is_err());
     }
 }

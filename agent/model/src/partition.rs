@@ -47,6 +47,13 @@ pub fn manifest_url(region: &str) -> &'static str {
     }
 }
 
+pub(crate) fn has_fips_registry(region: &str) -> bool {
+    matches!(
+        region,
+        "us-east-1" | "us-east-2" | "us-west-1" | "us-west-2" | "us-gov-east-1" | "us-gov-west-1"
+    )
+}
+
 /// The account and region that serve EKS's images to a region that the manifest does not list.
 pub(crate) fn fallback_registry(region: &str) -> (&'static str, &str) {
     let own = match region {

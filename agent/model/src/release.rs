@@ -79,7 +79,30 @@ impl Release {
             Some(account) => (account.as_str(), region),
             None => partition::fallback_registry(region),
         };
-        let service = if fips { "dkr.ecr-fips" } else { "dkr.ecr" };
+        let service =
+            if fips && partition::has_fips_registry(region) { "dkr.ecr-fips" } else { "dkr.ecr" };
         format!("{account}.{}/eks/pause:3.5", partition::service_host(service, region))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_fips_registry_is_used_only_where_there_is_one() {
+        let release = Release {
+            pause: None,
+            registries: [("eu-west-1".into(), "602401143452".into())].into(),
+            ..Release::upstream(Version(1, 34, 0), Arch::Amd64)
+        };
+        for (region, fips, host) in [
+            ("us-west-2", true, ".dkr.ecr-fips.us-west-2."),
+            ("us-gov-east-1", true, ".dkr.ecr-fips.us-gov-east-1."),
+            ("eu-west-1", true, ".dkr.ecr.eu-west-1."),
+            ("us-west-2", false, ".dkr.ecr.us-west-2."),
+        ] {
+            assert!(release.pause_image(region, fips).contains(host), "{region}");
+        }
     }
 }

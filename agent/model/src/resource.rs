@@ -13,7 +13,7 @@ use crate::firewall::chains::Chains;
 use crate::nvidia::PackageSet;
 use crate::release::Download;
 use crate::state_file::RebuildableState;
-pub use crate::tunnel::{Snat, Tunnel};
+pub use crate::tunnel::{Redirect, Snat, Tunnel};
 use crate::{Digest, Secret};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -19,7 +19,15 @@ pub struct Tunnel {
     pub services: Option<Ipv4Net>,
     /// And those to these API servers go through the tunnel.
     pub api_servers: Vec<SocketAddrV4>,
+    pub redirects: Vec<Redirect>,
     pub snat: Snat,
+}
+
+/// Sends the machine's own connections to a public address of the API server to a private one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Redirect {
+    pub public: SocketAddrV4,
+    pub private: Ipv4Addr,
 }
 
 /// How pods reach what lies outside the overlay.
@@ -47,6 +55,13 @@ impl Tunnel {
                 .tunnelled
                 .iter()
                 .map(|&address| SocketAddrV4::new(address, port))
+                .collect(),
+            // A client tries each address of the name, and so fails over between the private ones.
+            redirects: (cluster.redirected.iter().zip(cluster.tunnelled.iter().cycle()))
+                .map(|(&public, &private)| Redirect {
+                    public: SocketAddrV4::new(public, port),
+                    private,
+                })
                 .collect(),
             ..self
         }

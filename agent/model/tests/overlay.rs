@@ -3,6 +3,7 @@
 
 mod support;
 
+use nodegraft_model::cluster::Connection;
 use nodegraft_model::components::{Inputs, desire};
 use nodegraft_model::config::{is_hub_config, read_hub};
 use support::{OVERLAY, World, debian, enrolled, inputs, text_of};
@@ -118,6 +119,29 @@ fn a_tunnelled_api_server_must_lie_behind_the_gateway() {
     };
     assert!(at("10.0.2.1").is_ok());
     assert!(at("10.1.2.1").unwrap_err().fix.contains("gateway.networks"));
+}
+
+#[test]
+fn an_endpoints_public_addresses_are_spread_over_its_private_ones() {
+    let inputs = enrolled("10.80.9.9", None);
+    let connection = Connection {
+        tunnelled: vec![[10, 0, 2, 1].into(), [10, 0, 3, 1].into()],
+        redirected: [1, 2, 3].map(|last| [192, 0, 2, last].into()).into(),
+        ..inputs.cluster.unwrap().connection
+    };
+    let redirects = inputs.overlay.unwrap().tunnel.toward(&connection).redirects;
+    let pairs = redirects.iter().map(|each| format!("{} {}", each.public, each.private));
+    assert_eq!(
+        Vec::from_iter(pairs),
+        ["192.0.2.1:443 10.0.2.1", "192.0.2.2:443 10.0.3.1", "192.0.2.3:443 10.0.2.1"]
+    );
+}
+
+#[test]
+fn the_pod_network_asks_nothing_of_plugins_before_1_0() {
+    let desired = desire(&enrolled("10.80.9.9", Some("10.90.0.0/24"))).unwrap();
+    let text = text_of(&desired, "/etc/cni/net.d/05-nodegraft.conflist");
+    assert!(text.contains(r#""cniVersion": "0.4.0""#), "{text}");
 }
 
 #[test]

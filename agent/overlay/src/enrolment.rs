@@ -123,6 +123,7 @@ impl Enrolment {
             mtu: mesh::MTU,
             services: None,
             api_servers: Vec::new(),
+            redirects: Vec::new(),
             snat: Snat::default(),
         }
     }

@@ -15,6 +15,7 @@ from support.gateway import (
     api_answers,
     balancer,
     cloud_node,
+    dropping,
     endpoint_access,
     own_fleet,
     ready_since,
@@ -101,6 +102,21 @@ def test_cluster_dns_answers_across_the_gateway(
 
     with cluster_dns(server):
         wait_for("an answer from CoreDNS", answered, TIMEOUT)
+
+
+@pytest.mark.full
+@pytest.mark.skipif(not COREDNS.exists(), reason="conda-forge has no CoreDNS for this processor")
+def test_debug_names_the_security_group_that_keeps_the_node_from_the_clusters_dns(
+    node: OverlayNode, cloud: OverlayNode
+) -> None:
+    def check() -> dict[str, str]:
+        report = node.machine.run("nodegraft", "debug", "-o", "json", check=False).stdout
+        return next(each for each in json.loads(report)["checks"] if each["name"] == "cluster-dns")
+
+    with cluster_dns(cloud):
+        wait_for("an answer from CoreDNS", lambda: check()["result"] == "pass", TIMEOUT)
+        with dropping(cloud.machine, f"ip saddr {node.address} udp dport 53"):
+            assert "security group" in check()["fix"]
 
 
 def test_a_load_balancer_reaches_a_pod_by_its_address(vpc: VpcLab, node: OverlayNode) -> None:

@@ -65,7 +65,7 @@ def test_it_passes_and_leaves_nothing(managed_node: ManagedNode) -> None:
     assert checks.pop("pod-cluster-dns")["result"] == "skip"
     assert {name: check["result"] for name, check in checks.items()} == dict.fromkeys(
         (
-            *("container", "resolv-conf", "services", "serving-certificate"),
+            *("container", "resolv-conf", "services", "api-addresses", "serving-certificate"),
             *("pod-network", "pod-services", "pod-default-dns"),
         ),
         "pass",

@@ -65,7 +65,9 @@ def test_a_token_node_joins_heals_and_leaves(lab: Lab, machine: Machine) -> None
     public = log + machine.journal() + machine.sh("tar -xOf /var/tmp/debug.tgz")
     assert config.token[7:] not in public
     assert "PRIVATE KEY" not in public
-    assert f"kubectl delete node {machine.name}" in uninstall(machine, "--drain")
+    printed = uninstall(machine, "--drain")
+    assert f"kubectl delete node {machine.name}" in printed
+    assert "AWS bills" not in printed
     assert not machine.exists("/var/lib/kubelet/pki")
 
 

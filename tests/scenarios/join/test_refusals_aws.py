@@ -25,6 +25,7 @@ def test_an_expired_activation(lab: Lab, unjoined: Machine) -> None:
     assert activation.id in message
     assert "has expired" in diagnosis_of(message)
     assert "create-activation" in fix_of(message)
+    assert "--iam-role NODE_ROLE --tags Key=EKSClusterARN," in fix_of(message)
 
 
 def test_a_used_up_activation(lab: Lab, unjoined: Machine) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 import pytest
 
 from lab.fleet import Fleet
-from lab.host import ARCH, TESTS, run
+from lab.host import ARCH, TESTS, run, wait_for
 from lab.instance import Lab
 from lab.machine import Machine, install
 from lab.nodeconfig import NodeConfig, Provider
@@ -157,6 +157,8 @@ def upgrade_node(node: OldNode, packages: Packages) -> None:
     node.service.wait_until("grep -q nodegraft-cni /etc/cni/net.d/05-nodegraft.conflist")
     node.service.wait_until_healthy()
     assert_runs_this_build(node.machine, "nodegraft", "nodegraft-overlay", "nodegraft-firewall")
+    labelled = f"--selector=nodegraft.io/hostname={node.machine.name}"
+    wait_for("its host name", lambda: node.member.lab.cluster.find("nodes", labelled)["items"])
 
 
 def upgrade_hub(lab: Lab) -> None:

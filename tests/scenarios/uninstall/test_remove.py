@@ -68,8 +68,10 @@ def test_a_dead_ssm_node_is_gone_from_ssm_the_overlay_and_the_cluster(
     wait_for("the map", lambda: other.peer(dead.name))
     dead.machine.power_off()
 
-    remove(workstation, dead.name, env=lab.aws.admin_credentials().environment())
+    keys = lab.aws.admin_credentials().environment()
+    printed = remove(workstation, dead.machine.name.upper(), env=keys)
 
+    assert f"is the Node {dead.name}." in printed
     assert not lab.aws.instance(dead.name).registered
     assert lab.cluster.find("node", dead.name) is None
     wait_for("its peers to forget it", lambda: not other.peer(dead.name))

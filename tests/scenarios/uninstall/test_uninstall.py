@@ -132,6 +132,7 @@ def test_a_drained_node_leaves_ssm_and_the_overlay_and_says_how_to_delete_it(
     assert lab.cluster.find("node", node.name)["spec"]["unschedulable"]
     command = re.search(r"kubectl (delete node \S+)", output)
     assert command, output
+    assert "AWS bills" in output
     lab.kubectl(*command[1].split())
     assert lab.cluster.find("node", node.name) is None
     assert node.machine.traffic.metadata_packets() == 0

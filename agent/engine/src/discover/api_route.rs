@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::select_ok;
-use model::cluster::{Connection, only_private};
+use model::cluster::{Connection, only_private, sorted_ipv4};
 use model::config::Config;
 use model::{Problem, Result};
 use net::{ApiRoute, ProxyConfig};
@@ -15,12 +15,16 @@ use super::enrolment;
 use crate::state::StateDir;
 
 /// Behind a NAT, packets for a private address simply vanish.
-const DIRECT: Duration = Duration::from_secs(3);
+pub(super) const DIRECT: Duration = Duration::from_secs(3);
 const INDIRECT: Duration = Duration::from_secs(8);
 const HEAD_START: Duration = Duration::from_millis(500);
 
+pub async fn addresses(connection: &Connection) -> Result<Vec<Ipv4Addr>> {
+    Ok(sorted_ipv4(&net::resolve(&connection.host_and_port().0).await?))
+}
+
 /// Empty for an endpoint on the internet.
-pub async fn private_addresses(connection: &Connection) -> Result<Vec<Ipv4Addr>> {
+pub(super) async fn private_addresses(connection: &Connection) -> Result<Vec<Ipv4Addr>> {
     Ok(only_private(&net::resolve(&connection.host_and_port().0).await?))
 }
 
@@ -39,7 +43,9 @@ pub(crate) async fn find(
         found => found?,
     };
     if private.is_empty() {
-        connection.tunnelled.clear();
+        if connection.redirected.is_empty() {
+            connection.tunnelled.clear();
+        }
         return Ok(None);
     }
     let cause = if is_settled {
@@ -51,7 +57,8 @@ pub(crate) async fn find(
         format!("{}: {}", why.what, why.cause)
     };
 
-    let route = first_working(connection, hubs, own).await.ok_or_else(|| {
+    let tunnel = own.map(|own| ApiRoute::From(own.into()));
+    let route = first_working(connection, hubs, tunnel).await.ok_or_else(|| {
         Problem::new(
             "cannot reach the cluster's private API endpoint",
             format!("{cause}; and no hub passes connections on to it"),
@@ -60,26 +67,28 @@ pub(crate) async fn find(
         )
     })?;
     connection.tunnelled = private;
+    connection.redirected.clear();
     Ok(Some(route))
 }
 
 /// The first that leads to this cluster's API server.
-async fn first_working(
+pub(super) async fn first_working(
     connection: &Connection,
     hubs: &[String],
-    own: Option<Ipv4Addr>,
+    tunnel: Option<ApiRoute>,
 ) -> Option<ApiRoute> {
+    let head_start = HEAD_START * tunnel.is_some().into();
     let try_route = async |route| {
         cluster::reach(connection, Some(&route), INDIRECT, &ProxyConfig::direct())
             .await
             .map(|()| route)
     };
     let through_hub = async |hub: &String| {
-        tokio::time::sleep(HEAD_START * own.is_some().into()).await;
+        tokio::time::sleep(head_start).await;
         let servers = net::resolve_with_port(hub).await?;
         try_route(ApiRoute::Through { name: connection.host_and_port().0, servers }).await
     };
-    let through_tunnel = own.map(|own| try_route(ApiRoute::From(own.into())).boxed_local());
+    let through_tunnel = tunnel.map(|route| try_route(route).boxed_local());
     let through_hubs = hubs.iter().map(|hub| through_hub(hub).boxed_local());
     let routes: Vec<_> = through_tunnel.into_iter().chain(through_hubs).collect();
     if routes.is_empty() { None } else { select_ok(routes).await.ok().map(|(route, _)| route) }
@@ -94,9 +103,11 @@ pub(crate) async fn for_join(
     if config.hubs.is_empty() {
         return Ok(None);
     }
-    connection.tunnelled = match StateDir::system().connection() {
-        Some(earlier) if earlier.endpoint == connection.endpoint => earlier.tunnelled,
-        _ => Vec::new(),
+    (connection.tunnelled, connection.redirected) = match StateDir::system().connection() {
+        Some(earlier) if earlier.endpoint == connection.endpoint => {
+            (earlier.tunnelled, earlier.redirected)
+        }
+        _ => Default::default(),
     };
     let assignment = enrolment::load_saved(config.hubs.clone(), &identity.profile().node_name);
     find(

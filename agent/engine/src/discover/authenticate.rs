@@ -18,6 +18,6 @@ pub async fn authenticate(
 ) -> Result<Option<ClusterAccess>> {
     match config.provider.bootstrap() {
         Some(settings) => kubeadm::authenticate(identity, config, settings, mode).await,
-        None => eks::authenticate(http, identity, config).await.map(Some),
+        None => eks::authenticate(http, identity, config, mode).await.map(Some),
     }
 }

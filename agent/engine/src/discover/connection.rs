@@ -6,7 +6,7 @@ use model::repair::History;
 use model::{ErrorKind, Result};
 
 use super::discovered::Discovered;
-use super::{api_route, eks};
+use super::{api_redirect, api_route, eks};
 use crate::resources::HostContext;
 
 const SELDOM: SignedDuration = SignedDuration::from_hours(1);
@@ -53,13 +53,19 @@ pub async fn changed(
 
     // What fails here shows as an API server that cannot be reached.
     match &node.inputs.overlay {
+        Some(_) if !known.redirected.is_empty() && (in_daemon || trouble.is_some()) => {
+            api_redirect::follow(&mut found, &config.hubs, &access.identity).await;
+        }
         Some(_) if !known.tunnelled.is_empty() && (in_daemon || trouble.is_some()) => {
             found.tunnelled = api_route::private_addresses(known).await.unwrap_or(found.tunnelled);
         }
-        Some(overlay) if trouble.is_some() => drop(
-            api_route::find(&mut found, &[], Some(overlay.tunnel.address), node.backend.proxy())
-                .await,
-        ),
+        Some(overlay) if trouble.is_some() => {
+            let own = Some(overlay.tunnel.address);
+            drop(api_route::find(&mut found, &[], own, node.backend.proxy()).await);
+            if access.identity.uses_iam() {
+                drop(api_redirect::find(&mut found, &config.hubs, &access.identity).await);
+            }
+        }
         _ => {}
     }
     Ok(Some(found).filter(|found| found != known))

@@ -1,27 +1,34 @@
 //! Finds an EKS cluster, and checks that its API server accepts the node.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use aws::eks::{ClusterDescription, Eks};
+use aws::eks::{ClusterDescription, Eks, VpcConfig};
 use aws::sts::Caller;
 use aws::{Credentials, Error};
-use cluster::AuthStatus;
-use host::detect;
+use cluster::{AuthStatus, NodeClient};
+use host::{detect, progress};
 use identity::Identity;
 use model::cluster::{Cluster, Connection};
 use model::config::{ClusterSettings, Config};
 use model::profile::AuthMethod;
 use model::skips::Skip;
-use model::{Minor, Problem, Result, Version};
+use model::{ErrorKind, Minor, Problem, Result, Version};
 use net::Http;
+use tokio::time::{Instant, sleep};
 
-use super::api_route;
+use super::discovered::Mode;
+use super::{api_redirect, api_route};
 use crate::state::{ClusterAccess, StateDir, cluster_access};
+
+/// EKS lists a new access entry some seconds before its API server honours it.
+const NEW_ENTRY_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub async fn authenticate(
     http: &Http,
     identity: Identity,
     config: &Config,
+    mode: Mode,
 ) -> Result<ClusterAccess> {
     let settings = &config.cluster;
     let credentials = identity.credentials().await?;
@@ -38,12 +45,23 @@ pub async fn authenticate(
     }
 
     let identity = Arc::new(identity);
-    let route = api_route::for_join(&mut connection, config, &identity).await?;
+    let mut route = api_route::for_join(&mut connection, config, &identity).await?;
+    if route.is_none() && !config.hubs.is_empty() {
+        route = api_redirect::find(&mut connection, &config.hubs, &identity).await?;
+    }
+    let eks = Eks { http, region, credentials: &credentials };
     let api = cluster_access::client(&identity, &connection, route.as_ref())?;
     let accepted = async {
         let (auth_status, version, node) =
             tokio::join!(api.auth_status(), api.version(), api.node());
-        let auth_status = auth_status?;
+        let mut auth_status = match auth_status {
+            Err(problem) if problem.kind != ErrorKind::UntrustedCertificate => {
+                let described = eks.describe_cluster(&settings.name).await;
+                let vpc = described.ok().and_then(|cluster| cluster.resources_vpc_config);
+                return Err(explain_silence(problem, vpc.as_ref()));
+            }
+            answer => answer?,
+        };
         if auth_status == AuthStatus::Accepted {
             return Ok((version?, node?));
         }
@@ -51,11 +69,17 @@ pub async fn authenticate(
             Some(caller) => caller,
             None => ask_sts().await?,
         };
-        let entries =
-            Eks { http, region, credentials: &credentials }.access_entries(&settings.name).await;
+        let entries = eks.access_entries(&settings.name).await.ok();
+        let listed = entries.map(|entries| entries.iter().any(|entry| caller.has_role(entry)));
+        if auth_status == AuthStatus::Unknown && listed == Some(true) && mode == Mode::Real {
+            auth_status = progress::while_waiting(await_entry(&api)).await?;
+        }
+        if auth_status == AuthStatus::Accepted {
+            return tokio::try_join!(api.version(), api.node());
+        }
         Err(explain_refusal(
             &auth_status,
-            entries.ok(),
+            listed,
             &caller,
             settings,
             &identity.profile().auth_method,
@@ -76,6 +100,18 @@ pub async fn authenticate(
     };
     let cluster = Cluster { name, region, version, connection, kubeadm: None };
     Ok(ClusterAccess { identity, api, cluster, snapshot, client_cert: None })
+}
+
+async fn await_entry(api: &NodeClient) -> Result<AuthStatus> {
+    tracing::info!("waiting for the role's access entry to take effect");
+    let deadline = Instant::now() + NEW_ENTRY_TIMEOUT;
+    loop {
+        sleep(Duration::from_secs(1)).await;
+        let status = api.auth_status().await?;
+        if status != AuthStatus::Unknown || Instant::now() >= deadline {
+            return Ok(status);
+        }
+    }
 }
 
 /// For a cluster that cannot be asked: what it was last, or else the installed kubelet's.
@@ -103,6 +139,7 @@ pub async fn connect(
             node_networks: Vec::new(),
             pod_networks: Vec::new(),
             tunnelled: Vec::new(),
+            redirected: Vec::new(),
         });
     }
     match (Eks { http, region: &region, credentials }).describe_cluster(&name).await {
@@ -160,12 +197,43 @@ fn connection(description: ClusterDescription, settings: &ClusterSettings) -> Re
         node_networks,
         pod_networks,
         tunnelled: Vec::new(),
+        redirected: Vec::new(),
     })
+}
+
+/// Adds the cluster's settings that may keep this site out. `vpc` is `None` if EKS does not tell them.
+fn explain_silence(mut problem: Problem, vpc: Option<&VpcConfig>) -> Problem {
+    const THROUGH_HUB: &str = "join with spec.overlay, at hubs that have the enrolment pass-through \
+                               (`nodegraft setup --enrolment-passthrough`)";
+    match vpc {
+        Some(vpc) if vpc.restricts_public_access() => {
+            let admitted = vpc.public_access_cidrs.join(", ");
+            problem.cause += &format!("; the cluster's publicAccessCidrs admits only {admitted}");
+            let first = if vpc.endpoint_private_access {
+                ""
+            } else {
+                "switch the cluster's endpointPrivateAccess on, and "
+            };
+            problem.fix = format!(
+                "Add this site's public address to that list. Or {first}{THROUGH_HUB}. If the site is listed: {}",
+                problem.fix
+            );
+        }
+        Some(vpc) if !vpc.endpoint_public_access => {
+            problem.cause += "; the cluster has only endpointPrivateAccess";
+            problem.fix += &format!(" A site with no route to the VPC can {THROUGH_HUB}.");
+        }
+        Some(_) => {}
+        None => {
+            problem.fix += " Also check the cluster's publicAccessCidrs and endpointPrivateAccess.";
+        }
+    }
+    problem
 }
 
 fn explain_refusal(
     auth_status: &AuthStatus,
-    entries: Option<Vec<String>>,
+    listed: Option<bool>,
     caller: &Caller,
     settings: &ClusterSettings,
     method: &AuthMethod,
@@ -175,7 +243,6 @@ fn explain_refusal(
     let create = format!(
         "`aws eks create-access-entry --region {region} --cluster-name {name} --type HYBRID_LINUX --principal-arn {role}`"
     );
-    let listed = entries.map(|entries| entries.iter().any(|principal| caller.has_role(principal)));
     let (cause, mut fix) = match (auth_status, listed) {
         (AuthStatus::WrongIdentity { username }, _) => (
             format!("the access entry of {role} makes it the user {username:?}, and not this node"),
@@ -196,4 +263,30 @@ fn explain_refusal(
             " The SSM registration is kept; to use another activation's role, add --new-identity.";
     }
     Problem::new(format!("the cluster {name} does not accept this node"), cause, fix)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn explained(is_public: bool, is_private: bool, admitted: &str) -> String {
+        let vpc = VpcConfig {
+            endpoint_public_access: is_public,
+            endpoint_private_access: is_private,
+            public_access_cidrs: vec![admitted.into()],
+            ..VpcConfig::default()
+        };
+        explain_silence(Problem::new("what", "cause", "Fix."), Some(&vpc)).one_line()
+    }
+
+    #[test]
+    fn silence_names_the_settings_that_can_cause_it() {
+        let restricted = explained(true, true, "198.51.100.0/24");
+        assert!(restricted.contains("publicAccessCidrs admits only 198.51.100.0/24"));
+        assert!(restricted.contains("--enrolment-passthrough"));
+        assert!(!restricted.contains("endpointPrivateAccess"));
+        assert!(explained(true, false, "198.51.100.0/24").contains("endpointPrivateAccess on"));
+        assert!(explained(false, true, "0.0.0.0/0").contains("only endpointPrivateAccess"));
+        assert!(!explained(true, false, "0.0.0.0/0").contains("Access"));
+    }
 }

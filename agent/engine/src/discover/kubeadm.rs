@@ -53,6 +53,7 @@ pub async fn authenticate(
         node_networks: Vec::new(),
         pod_networks: Vec::new(),
         tunnelled: Vec::new(),
+        redirected: Vec::new(),
     };
     joined.iter().try_for_each(|joined| checks::same_api_server(joined, &connection))?;
     let route = api_route::for_join(&mut connection, config, &identity).await?;

@@ -1,6 +1,7 @@
 //! Finds the inputs of a reconcile: from the machine, AWS, the cluster and the hub, or from what is
 //! saved. Inputs never change; each function here gives new ones.
 
+mod api_redirect;
 pub mod api_route;
 pub(crate) mod authenticate;
 pub(crate) mod connection;

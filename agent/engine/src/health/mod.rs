@@ -1,5 +1,6 @@
 //! The checks of a node, and what is made of their findings.
 
+pub(crate) mod api_addresses;
 pub mod checks;
 pub mod daemon_report;
 mod debug_context;

@@ -7,7 +7,7 @@ use cluster::{Node, NodeClient};
 use identity::Intent;
 use model::components::Inputs;
 use model::config::Config;
-use model::health::{Check, Finding, Findings, RETIRED, State};
+use model::health::{Check, Finding, Findings, Outcome, RETIRED, State};
 use model::plan::Change;
 use model::resource::Id;
 use model::self_test::Part;
@@ -17,10 +17,10 @@ use tracing::{Instrument, debug_span};
 use super::adoption;
 use super::platform::{Linux, LinuxNode};
 use crate::discover::{self, Mode, kubeadm, machine_info};
-use crate::health::checks::SERVING_CERTIFICATE_CHECK;
+use crate::health::checks::{API_ADDRESSES_CHECK, SERVING_CERTIFICATE_CHECK};
 use crate::health::readiness::ReadinessGate;
 use crate::health::self_test::{self, Subject};
-use crate::health::{gpus, serving_certificate};
+use crate::health::{api_addresses, gpus, serving_certificate};
 use crate::ops::Platform;
 use crate::ops::join::{self, JoinSteps, Joined};
 use crate::services::probe::REGISTRATION;
@@ -146,13 +146,18 @@ impl JoinedNode {
         };
 
         let limit = limit.min(CERTIFICATE_TIMEOUT);
-        let (tested, certificate) = tokio::join!(
+        let tunnel = self.inputs.overlay.as_ref().map(|overlay| &overlay.tunnel);
+        let (reached, tested, certificate) = tokio::join!(
+            api_addresses::reach_all(&self.api, tunnel),
             test(&subject, &[Part::Host, Part::Pod])
                 .instrument(debug_span!("step", name = "test the network")),
             serving_certificate::wait(cluster, &self.config.kubelet, node.address, limit)
                 .instrument(debug_span!("step", name = "wait for the serving certificate")),
         );
         findings.extend(tested?);
+        // The routes to the node are not the machine's to mend.
+        let reached = reached.map_or_else(Outcome::Warn, Outcome::pass);
+        findings.push(Finding::new(API_ADDRESSES_CHECK, reached));
         findings.push(Finding::new(SERVING_CERTIFICATE_CHECK, certificate));
         let findings = Findings::from_iter(findings);
         for warning in findings.warnings() {
@@ -163,8 +168,9 @@ impl JoinedNode {
             unless_uninstalled(problem.during("the node has joined, but its pods would not work"))
         })?;
         let checks = Part::ALL.iter().flat_map(|part| part.checks());
-        let lines =
-            checks.chain([&SERVING_CERTIFICATE_CHECK]).filter_map(|id| findings.line_of(id));
+        let lines = checks
+            .chain(&[API_ADDRESSES_CHECK, SERVING_CERTIFICATE_CHECK])
+            .filter_map(|id| findings.line_of(id));
         Ok(Verified { node, seen_at, self_test: lines.collect() })
     }
 

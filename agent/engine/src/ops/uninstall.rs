@@ -70,6 +70,8 @@ pub struct Removed {
     pub found_something: bool,
     /// The Node that is left in the cluster.
     pub node_name: Option<String>,
+    /// It is a hybrid node of EKS.
+    pub is_billed: bool,
     pub kept_copies: bool,
 }
 
@@ -222,7 +224,9 @@ pub(super) async fn finish(platform: &impl UninstallSteps) -> Result<Removed> {
         save(state, &removal).await?;
     }
     let kept_copies = revert_all(platform, &removal).await?;
-    Ok(Removed { found_something: true, node_name: removal.node_name, kept_copies })
+    let is_on_eks = ledger.cluster.is_some_and(|cluster| cluster.kubeadm.is_none());
+    let is_billed = is_on_eks && removal.node_name.is_some();
+    Ok(Removed { found_something: true, node_name: removal.node_name, is_billed, kept_copies })
 }
 
 /// Says whether copies of overwritten files remain.

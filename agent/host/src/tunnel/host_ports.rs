@@ -52,7 +52,7 @@ pub async fn restore() -> Result<()> {
 
 async fn portmap(verb: &str, sandbox: &str, call: &Value) -> Result<()> {
     let config = json!({
-        "cniVersion": "1.0.0",
+        "cniVersion": call["result"]["cniVersion"],
         "name": NETWORK,
         "type": "portmap",
         "runtimeConfig": {"portMappings": call["capabilityArgs"]["portMappings"]},

@@ -7,6 +7,7 @@ mod nat;
 mod overlap;
 mod pod_addresses;
 mod policy;
+mod redirects;
 pub mod routing;
 
 use std::net::Ipv4Addr;
@@ -44,7 +45,8 @@ pub async fn prepare_node(node: &Tunnel) -> Result<()> {
     if node.pod_cidr.is_some() {
         pod_addresses::keep_private()?;
     }
-    nat::apply(node).await
+    nat::apply(node).await?;
+    redirects::apply(node).await
 }
 
 /// Names what [`prepare_node`], [`recreate_pods_outside`] and [`restore_host_ports`] would have to put right.
@@ -53,7 +55,7 @@ pub async fn lacks(node: &Tunnel) -> Result<Vec<String>> {
     if !pod_addresses::are_within(node.pod_cidr) {
         missing.push("addresses in its pod CIDR for all pods");
     }
-    if !nat::is_in_place(node).await {
+    if tokio::join!(nat::is_in_place(node), redirects::are_in_place(node)) != (true, true) {
         missing.push("NAT rules");
     }
     if !host_ports::are_in_place().await {
@@ -65,5 +67,6 @@ pub async fn lacks(node: &Tunnel) -> Result<Vec<String>> {
 /// Removes all that [`prepare_node`] and the built-in pod network make.
 pub async fn remove_node() -> Result<()> {
     blocking(routing::remove_node).await?;
+    redirects::remove().await?;
     nat::remove().await
 }

@@ -2,7 +2,8 @@
 //! own connections there, to a hub, a proxy or a name server among them, keep their old route.
 //!
 //! Two kinds are given the overlay address as they begin: those to a Service, wherever kube-proxy
-//! then sends them, and those to an API server that can be reached only through the tunnel.
+//! then sends them, and those to an API server that can be reached only through the tunnel. A public
+//! address that is redirected to such a server is treated as a Service.
 
 use std::net::Ipv4Addr;
 
@@ -57,12 +58,14 @@ impl Policy {
         for &cidr in &node.cidrs {
             policy.rules.push(Rule { source: Some(cidr), ..lookup(TABLE) });
         }
-        if let Some(services) = node.services.and_then(|cidr| free_part(cidr, routes, name_servers))
-        {
-            policy.routes.push(route(SERVICE_TABLE, services));
+        let services = node.services.and_then(|cidr| free_part(cidr, routes, name_servers));
+        let redirected = node.redirects.iter().map(|redirect| redirect.public);
+        let redirected = redirected.map(|public| ((*public.ip()).into(), Some(public.port())));
+        for (cidr, tcp_port) in services.map(|cidr| (cidr, None)).into_iter().chain(redirected) {
+            policy.routes.push(route(SERVICE_TABLE, cidr));
             // Only a connection that has no source address yet matches, so answers never do.
             let source = Some(Ipv4Addr::UNSPECIFIED.into());
-            policy.rules.push(Rule { source, ..from_this_machine(SERVICE_TABLE, services) });
+            policy.rules.push(Rule { source, tcp_port, ..from_this_machine(SERVICE_TABLE, cidr) });
         }
         for server in &node.api_servers {
             let rule = from_this_machine(TABLE, (*server.ip()).into());

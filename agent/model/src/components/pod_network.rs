@@ -22,6 +22,8 @@ pub const NETWORK: &str = "nodegraft";
 pub const IPAM_DIR: &str = "/run/nodegraft-ipam";
 /// Where the container runtime keeps each call of the CNI, to repeat it when the pod ends.
 pub const CNI_CACHE: &str = "/var/lib/cni/results";
+/// AWS chooses the plugins' release, and those before 1.0 know no later specification.
+pub const CNI_VERSION: &str = "0.4.0";
 const FILE: &str = "05-nodegraft.conflist";
 
 pub(super) const BRIDGE: Component =
@@ -49,7 +51,7 @@ fn bridge(inputs: &Inputs) -> Built {
         path: format!("{}/{}", paths::CNI_BIN_DIR, paths::CNI_PLUGIN_NAME),
         target: paths::AGENT.into(),
     });
-    let file = config_file(paths::CNI_PLUGIN_NAME, cidr, mtu);
+    let file = config_file(paths::CNI_PLUGIN_NAME, CNI_VERSION, cidr, mtu);
     if inputs.first_join {
         return Ok(vec![plugin.before(Id::unit(KUBELET_UNIT)), file]);
     }
@@ -60,15 +62,15 @@ fn bridge(inputs: &Inputs) -> Built {
     // The node is from release 0.1. Its pods go on starting as they do until the plugin can work, and
     // until no rollback can take that away again.
     if facts.agent_is_unconfirmed || !facts.has_nft {
-        return Ok(vec![config_file("bridge", cidr, mtu)]);
+        return Ok(vec![config_file("bridge", "1.0.0", cidr, mtu)]);
     }
     let needs = [plugin.id(), Id::unit(FIREWALL_UNIT), Id::new(Kind::Autostart, FIREWALL_UNIT)];
     Ok(vec![plugin, needs.into_iter().fold(file, Resource::needs)])
 }
 
-fn config_file(plugin: &str, cidr: Ipv4Net, mtu: u16) -> Resource {
+fn config_file(plugin: &str, version: &str, cidr: Ipv4Net, mtu: u16) -> Resource {
     let network = json!({
-        "cniVersion": "1.0.0",
+        "cniVersion": version,
         "name": NETWORK,
         "plugins": [
             {

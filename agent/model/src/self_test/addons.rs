@@ -121,7 +121,7 @@ impl Addons<'_> {
             ServiceCall::Failed(failure, _) => Outcome::Warn(Problem::new(
                 "this machine cannot reach the cluster's DNS",
                 format!("at {address}, {failure}"),
-                "Check `kubectl -n kube-system get pods -l k8s-app=kube-dns`, and that their nodes admit port 53 from this one.",
+                "Check `kubectl -n kube-system get pods -l k8s-app=kube-dns`, and that their nodes admit UDP and TCP 53 from this one and its pods. On EKS, that takes rules in their security group.",
             )),
         }
     }

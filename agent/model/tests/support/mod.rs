@@ -110,6 +110,7 @@ pub fn inputs_at(version: Minor, facts: Facts, config: Config, offers: &Offers) 
         node_networks: vec!["10.80.0.0/16".parse().unwrap()],
         pod_networks: vec!["10.85.0.0/16".parse().unwrap()],
         tunnelled: Vec::new(),
+        redirected: Vec::new(),
     };
     Inputs {
         goal: Goal::Joined,
@@ -160,6 +161,7 @@ pub fn enrolled(address: &str, pod_cidr: Option<&str>) -> Inputs {
         mtu: 1420,
         services: None,
         api_servers: Vec::new(),
+        redirects: Vec::new(),
         snat: Default::default(),
     };
     let overlay = OverlayAssignment { tunnel, enrolment: Secret::new("{}") };

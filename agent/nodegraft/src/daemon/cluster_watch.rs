@@ -39,8 +39,8 @@ pub async fn follow_endpoint(shared: &Shared) {
             sleep(MAX_DELAY).await;
             continue;
         };
-        let found = api_route::private_addresses(&connection).await.ok();
-        if found.as_ref().is_some_and(|found| *found != connection.tunnelled) && found != last {
+        let found = api_route::addresses(&connection).await.ok();
+        if found.as_ref().is_some_and(|found| found != connection.resolved()) && found != last {
             shared.request_reconcile();
         }
         last = found;

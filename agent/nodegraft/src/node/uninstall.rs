@@ -27,11 +27,11 @@ pub async fn run(
             uninstall::preview(&machine, &options).await?.iter().map(Step::from).collect();
         return Ok(output::report(&Plan { changes }, printing.output_format)?);
     }
-    let Removed { found_something, node_name, kept_copies } =
+    let Removed { found_something, node_name, is_billed, kept_copies } =
         uninstall::uninstall(&machine, &options).await?;
     let copies = kept_copies.then_some(paths::ORIGINALS);
     Ok(output::report(
-        &Outcome { removed: found_something, name: node_name, copies },
+        &Outcome { removed: found_something, name: node_name, billed: is_billed, copies },
         printing.output_format,
     )?)
 }
@@ -41,6 +41,8 @@ struct Outcome {
     removed: bool,
     /// The Node that is left in the cluster.
     name: Option<String>,
+    /// AWS charges for that Node.
+    billed: bool,
     copies: Option<&'static str>,
 }
 
@@ -54,9 +56,10 @@ impl Report for Outcome {
         let copies = self
             .copies
             .map(|place| format!("Copies of files that were overwritten are in {place}."));
+        let charge = if self.billed { ", and AWS bills for it until it is deleted" } else { "" };
         let rest = self.name.as_ref().map(|name| {
             format!(
-                "A node cannot delete its own Node. To finish, run:\n\n  kubectl delete node {name}"
+                "A node cannot delete its own Node{charge}. To finish, run:\n\n  kubectl delete node {name}"
             )
         });
         [done.to_owned()].into_iter().chain(copies).chain(rest).collect()

@@ -42,6 +42,7 @@ use self::Cadence::{DebugOnly, EveryReconcile};
 use super::debug_context::{DebugContext, Probed};
 use super::view::NodeView;
 
+pub const API_ADDRESSES_CHECK: &str = "api-addresses";
 pub const CERTIFICATE_CHECK: &str = "certificate";
 pub const SERVING_CERTIFICATE_CHECK: &str = "serving-certificate";
 
@@ -67,7 +68,7 @@ const CHECKS: &[(&str, Cadence)] = &[
     ("credentials", EveryReconcile(credentials::judge)),
     ("identity", DebugOnly(|context| Box::pin(identity::probe(context)))),
     ("access-entry", DebugOnly(|context| Box::pin(access_entry::probe(context)))),
-    ("api-addresses", DebugOnly(|context| Box::pin(api_addresses::probe(context)))),
+    (API_ADDRESSES_CHECK, DebugOnly(|context| Box::pin(api_addresses::probe(context)))),
     ("version-skew", DebugOnly(|context| Box::pin(version_skew::probe(context)))),
     ("node-ip", DebugOnly(|context| Box::pin(node_ip::probe(context)))),
     ("mtu", DebugOnly(|context| Box::pin(mtu::probe(context)))),

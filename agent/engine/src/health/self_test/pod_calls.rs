@@ -112,7 +112,7 @@ async fn outside_host(subject: &Subject<'_>, settings: &FirewallSettings) -> Opt
             interfaces::networks().into_iter().flatten().any(|(_, own)| own.addr() == address);
         !is_own
             && !address.is_loopback()
-            && !connection.tunnelled.contains(&address)
+            && !connection.resolved().contains(&address)
             && !inside.any(|network| network.contains(&address))
     };
     let proxy = host::proxy::saved();
