@@ -2,7 +2,7 @@
 //!
 //! A node writes its host name itself, and could write any. So a real name always comes first.
 
-use model::names::is_dns_name;
+use model::names::{is_dns_name, means_host};
 use model::{Problem, Result};
 
 use crate::Node;
@@ -31,7 +31,7 @@ impl Admin {
 /// Fails if the text is the host name of several Nodes, and the name of none.
 pub fn find<'a>(nodes: &'a [Node], text: &str) -> Result<Option<&'a Node>> {
     let named = nodes.iter().find(|node| node.name == text);
-    if named.is_some() || text.is_empty() || is_managed_instance(text) {
+    if named.is_some() || is_managed_instance(text) {
         return Ok(named);
     }
     match Vec::from_iter(nodes.iter().filter(|node| has_hostname(node, text)))[..] {
@@ -54,11 +54,9 @@ fn is_managed_instance(text: &str) -> bool {
     digits.len() == 17 && digits.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-/// In any case, with or without its domain.
 fn has_hostname(node: &Node, text: &str) -> bool {
-    let names = node.labels.get(HOSTNAME).into_iter().chain(node.annotations.get(HOSTNAME));
-    let mut forms = names.flat_map(|name| name.split('.').take(1).chain([name.as_str()]));
-    forms.any(|form| form.eq_ignore_ascii_case(text))
+    let mut names = node.labels.get(HOSTNAME).into_iter().chain(node.annotations.get(HOSTNAME));
+    names.any(|hostname| means_host(text, hostname))
 }
 
 fn with_address(node: &Node) -> String {

@@ -228,12 +228,17 @@ pub struct Description {
     pub address: Option<IpAddr>,
 }
 
+/// sysinfo's is empty for a name of the greatest length, 64 bytes.
+pub fn hostname() -> String {
+    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+}
+
 pub fn description() -> Description {
     let release = os_release().unwrap_or_default();
     Description {
         os_name: release.name,
         os_version: release.version_id,
-        hostname: System::host_name().unwrap_or_default(),
+        hostname: hostname(),
         // It is only shown in the console, and must not hold up a heartbeat.
         address: interfaces::default_address().unwrap_or_else(|problem| {
             tracing::warn!("{}", problem.one_line());

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::nat::Nat;
 
 pub const MAX_ENDPOINTS: usize = 16;
+pub const MAX_HOSTNAME: usize = 255;
 
 /// A WireGuard public key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -59,6 +60,9 @@ pub struct Candidates {
     pub endpoints: Vec<SocketAddr>,
     #[serde(default)]
     pub nat: Nat,
+    /// For people only. Any node can claim any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hostname: Option<String>,
 }
 
 /// One peer in the map that a hub sends.

@@ -17,6 +17,12 @@ pub fn is_ec2_id(kind: &str, text: &str) -> bool {
     digits.is_some_and(|digits| digits.len() >= 8 && is_hex(digits))
 }
 
+/// Whether a person who types `text` means this host: in any case, with or without its domain.
+pub fn means_host(text: &str, hostname: &str) -> bool {
+    let short = hostname.split('.').next().unwrap_or_default();
+    !text.is_empty() && [hostname, short].iter().any(|form| form.eq_ignore_ascii_case(text))
+}
+
 /// EKS's rule.
 pub fn is_cluster_name(text: &str) -> bool {
     text.len() <= 100

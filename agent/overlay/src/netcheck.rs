@@ -46,7 +46,8 @@ impl Reachability {
     pub fn candidates(&self) -> Candidates {
         let public = self.public.filter(|public| !self.local.contains(public));
         let endpoints = public.into_iter().chain(self.local.iter().copied()).take(MAX_ENDPOINTS);
-        Candidates { endpoints: endpoints.collect(), nat: self.nat }
+        let hostname = Some(host::detect::hostname());
+        Candidates { endpoints: endpoints.collect(), nat: self.nat, hostname }
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use mesh::map::MapEntry;
 use mesh::nat::Nat;
 use mesh::path::Time;
+use model::names::means_host;
 use model::{Problem, Result};
 use serde_json::{Value, json};
 
@@ -84,16 +85,34 @@ fn explain(kind: PathKind, peer: &MapEntry, own_nat: Nat) -> String {
     }
 }
 
-async fn ping(state: &NodeState, name: &str) -> Result<PeerStatus> {
+/// A name or an address wins over a host name.
+fn find_peer(state: &NodeState, text: &str) -> Result<MapEntry> {
+    let map = state.map.borrow();
     let is_named =
-        |peer: &&MapEntry| peer.member.name == name || peer.member.address.to_string() == name;
-    let peer = state.map.borrow().values().find(is_named).cloned().ok_or_else(|| {
-        Problem::new(
-            format!("cannot ping {name:?}"),
-            "no peer has that name or address",
-            "`nodegraft overlay status` lists them.",
-        )
-    })?;
+        |peer: &&MapEntry| peer.member.name == text || peer.member.address.to_string() == text;
+    if let Some(peer) = map.values().find(is_named) {
+        return Ok(peer.clone());
+    }
+    let has_hostname = |peer: &&MapEntry| {
+        peer.candidates.hostname.as_ref().is_some_and(|hostname| means_host(text, hostname))
+    };
+    let cause = match Vec::from_iter(map.values().filter(has_hostname))[..] {
+        [only] => return Ok(only.clone()),
+        [] => "no peer has that name, host name or address".into(),
+        ref several => {
+            let names = Vec::from_iter(several.iter().map(|peer| peer.member.name.as_str()));
+            format!("several peers have that host name: {}", names.join(", "))
+        }
+    };
+    Err(Problem::new(
+        format!("cannot ping {text:?}"),
+        cause,
+        "`nodegraft overlay status` lists them.",
+    ))
+}
+
+async fn ping(state: &NodeState, name: &str) -> Result<PeerStatus> {
+    let peer = find_peer(state, name)?;
     let began = state.plane.now();
     state.plane.probe(peer.member.address);
     // Answers arrive on the data plane's threads, which signal nothing so as to stay fast.

@@ -115,7 +115,8 @@ impl Uplink<'_> {
         }
         let outbox = Arc::new(Outbox::default());
         let udp = remote.map(|ip| (ip, welcome.udp_port).into());
-        let candidates = Candidates { endpoints: Vec::from_iter(udp), nat: Nat::None };
+        let candidates =
+            Candidates { endpoints: Vec::from_iter(udp), nat: Nat::None, hostname: None };
         let hub_entry = MapEntry { member: welcome.hub, candidates, online: true };
         let connection = HubConnection {
             outbox: outbox.clone(),

@@ -66,6 +66,7 @@ def test_a_dead_ssm_node_is_gone_from_ssm_the_overlay_and_the_cluster(
 ) -> None:
     dead, other = (join_overlay(lab, new_machine(), "ssm") for _ in range(2))
     wait_for("the map", lambda: other.peer(dead.name))
+    assert other.ask("ping", dead.machine.name)["name"] == dead.name
     dead.machine.power_off()
 
     keys = lab.aws.admin_credentials().environment()

@@ -9,7 +9,7 @@ use cluster::overlay_peers::Records;
 use cluster::overlay_peers::backup::exclusion_by;
 use jiff::Timestamp;
 use mesh::frame::{Exclusion, Frame, Message, VERSION, Welcome};
-use mesh::map::{MAX_ENDPOINTS, Member, Network};
+use mesh::map::{MAX_ENDPOINTS, MAX_HOSTNAME, Member, Network};
 use model::{Digest, Result};
 use overlay::drops::{Drops, Reason};
 use overlay::wire::{Inbox, Outbox, write_message};
@@ -255,6 +255,7 @@ impl NodeConnection<'_> {
                 self.attach_deadline = None;
                 candidates.endpoints.retain(|&endpoint| service.network.allows_endpoint(endpoint));
                 candidates.endpoints.truncate(MAX_ENDPOINTS);
+                candidates.hostname.take_if(|hostname| hostname.len() > MAX_HOSTNAME);
                 service.registry.announce(self.member, self.outbox, candidates);
             }
             Message::Leave => {

@@ -223,11 +223,13 @@ fn endpoints_are_filtered_and_capped_before_others_hear_of_them() {
         let usable: Vec<_> = (1..40).map(|port| ([192, 0, 2, 7], port).into()).collect();
         let mut endpoints = vec!["127.0.0.1:1".parse().unwrap(), "10.127.0.9:1".parse().unwrap()];
         endpoints.extend(&usable);
+        let hostname = Some("a".repeat(8000));
         announcing
-            .send(Message::Endpoints(Candidates { endpoints, ..Candidates::default() }))
+            .send(Message::Endpoints(Candidates { endpoints, hostname, ..Candidates::default() }))
             .await;
         let Message::Peer(peer) = listening.message().await.unwrap() else { panic!() };
         assert_eq!(peer.candidates.endpoints, usable[..MAX_ENDPOINTS]);
+        assert_eq!(peer.candidates.hostname, None);
     });
 }
 

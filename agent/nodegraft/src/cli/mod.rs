@@ -134,7 +134,7 @@ pub enum OverlayCommand {
     Status(OutputFlags),
     /// Probe one peer now
     Ping {
-        /// Its name or overlay address
+        /// Its name, host name or overlay address
         peer: String,
         #[command(flatten)]
         printing: OutputFlags,
