@@ -54,7 +54,16 @@ def delete(caller: Caller, route_table_id: str, destination_cidr_block: str) -> 
     caller.state.set_route(table.id, destination, None)
 
 
+def _refuse_terminated_instance(caller: Caller) -> None:
+    """On AWS it is off by now. The lab's is still shutting down, and must change no route."""
+    session = caller.principal.arn.rpartition("/")[2]
+    attached = {each.instance for each in caller.state.interfaces.values()}
+    if session.startswith("i-") and session not in attached:
+        raise Refusal("AuthFailure", f"The instance {session} has been terminated.", 401)
+
+
 def _route(caller: Caller, table_id: str, cidr: str) -> tuple[RouteTable, str]:
+    _refuse_terminated_instance(caller)
     table = find(caller, caller.state.route_tables, "rtb", table_id)
     destination = network(cidr, "DestinationCidrBlock")
     for local in (cidr for cidr, target in table.routes.items() if target == LOCAL):
