@@ -106,17 +106,6 @@ def endpoint_access(vpc: VpcLab, access: Access) -> Iterator[None]:
 
 
 @contextmanager
-def dropping(machine: Machine, match: str) -> Iterator[None]:
-    """The packets that arrive there and match vanish."""
-    chain = f"chain c {{ type filter hook prerouting priority raw; {match} drop; }}"
-    machine.run("nft", "-f", "-", stdin=f"table ip dropping {{\n{chain}\n}}\n")
-    try:
-        yield
-    finally:
-        machine.sh("nft delete table ip dropping")
-
-
-@contextmanager
 def own_fleet(vpc: VpcLab) -> Iterator[OverlayCluster]:
     """For nodes that must be gone before the hubs or the endpoint change back."""
     with ExitStack() as cleanup:

@@ -191,3 +191,14 @@ def join_managed(
 def joined_for_module(lab: Lab, *, overlay: bool = False) -> Iterator[ManagedNode]:
     with booted_machine(lab, CLUSTER_VERSION) as machine:
         yield join_managed(lab, machine, overlay=overlay)
+
+
+@contextmanager
+def dropping(machine: Machine, match: str) -> Iterator[None]:
+    """In a chain that no check of the rules reads."""
+    rule = f"chain c {{ type filter hook postrouting priority 0; {match} drop; }}"
+    machine.run("nft", "-f", "-", stdin=f"table ip fault {{ {rule}\n}}")
+    try:
+        yield
+    finally:
+        machine.sh("nft delete table ip fault")

@@ -15,7 +15,6 @@ from support.gateway import (
     api_answers,
     balancer,
     cloud_node,
-    dropping,
     endpoint_access,
     own_fleet,
     ready_since,
@@ -25,7 +24,7 @@ from support.gateway import (
     timed,
     wait_for_heartbeat,
 )
-from support.node import outage, report_of
+from support.node import dropping, outage, report_of
 from support.overlay_cluster import INTERFACE, OverlayNode, join_overlay
 from support.streams import NetEndpoint, on_lan, seen_as, transfer
 
@@ -115,7 +114,9 @@ def test_debug_names_the_security_group_that_keeps_the_node_from_the_clusters_dn
 
     with cluster_dns(cloud):
         wait_for("an answer from CoreDNS", lambda: check()["result"] == "pass", TIMEOUT)
-        with dropping(cloud.machine, f"ip saddr {node.address} udp dport 53"):
+        with dropping(node.machine, f"ip saddr {node.address} udp dport 53"):
+            # The check is skipped for as long as kube-proxy is new.
+            wait_for("a verdict", lambda: check()["result"] != "skip", TIMEOUT)
             assert "security group" in check()["fix"]
 
 

@@ -13,14 +13,13 @@ from support.driver import init, refusal
 from support.gateway import (
     TIMEOUT,
     api_answers,
-    dropping,
     endpoint_access,
     hubs_with,
     own_fleet,
     timed,
     wait_for_heartbeat,
 )
-from support.node import report_of
+from support.node import dropping, report_of
 from support.overlay_cluster import OverlayNode
 from support.uninstall import uninstall
 
@@ -107,7 +106,7 @@ def test_init_warns_of_one_api_address_that_does_not_answer(vpc: VpcLab) -> None
     silent = vpc.endpoint.private_addresses[1]
     with own_fleet(vpc) as mesh:
         (node,) = mesh("hard")
-        with dropping(node.machine, f"ip saddr {silent}"):
+        with dropping(node.machine, f"ip daddr {silent}"):
             checks = {each["name"]: each for each in init(node.machine)["self_test"]}
         assert checks["api-addresses"]["result"] == "warn"
         assert silent in checks["api-addresses"]["detail"]

@@ -3,7 +3,6 @@
 import json
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import pytest
@@ -14,7 +13,7 @@ from lab.instance import Lab
 from lab.machine import Machine
 from support.driver import init, init_command, refusal
 from support.joined import spec
-from support.node import ManagedNode, joined_for_module, words
+from support.node import ManagedNode, dropping, joined_for_module, words
 from support.policies import namespace
 
 NAME = "nodegraft-self-test"
@@ -43,17 +42,6 @@ def debug(machine: Machine) -> dict[str, Any]:
 
 def traces(machine: Machine) -> str:
     return machine.run("bash", stdin=TRACES).stdout
-
-
-@contextmanager
-def dropping(machine: Machine, match: str) -> Iterator[None]:
-    """In a chain that no check of the rules reads."""
-    rule = f"chain c {{ type filter hook postrouting priority 0; {match} drop; }}"
-    machine.run("nft", "-f", "-", stdin=f"table ip fault {{ {rule}\n}}")
-    try:
-        yield
-    finally:
-        machine.sh("nft delete table ip fault")
 
 
 def test_it_passes_and_leaves_nothing(managed_node: ManagedNode) -> None:

@@ -189,7 +189,18 @@ def test_the_nodes(pair: NodePair) -> None:
     for node in pair:
         node.run_pod()
     wait_for("the daemon's report", lambda: "NodegraftHealthy" in str(pair[1].node()))
-    assert compare(pair, node_object) == NODE
+    ours = pair[1]
+    said = {
+        "hostname": ours.machine.name,
+        "lan-address": ours.machine.address,
+        "agent-version": ours.machine.sh("nodegraft --version").split()[1],
+    }
+    metadata = {
+        "labels.nodegraft.io/hostname": ours.machine.name,
+        "annotations": {f"nodegraft.io/{key}": value for key, value in said.items()},
+    }
+    added = differences({}, facts(ours, {"metadata": metadata}))
+    assert compare(pair, node_object) == NODE | added
 
 
 def test_exit_codes_on_a_joined_node(pair: NodePair) -> None:

@@ -33,6 +33,7 @@ AGENT, STAGED = "/usr/bin/nodegraft", "/var/tmp/nodegraft-next"
 LEDGER = f"{STATE_DIRECTORY}/ledger.json"
 FLAGS = ("--zone=rack-a", "--label=environment=production")
 CONTAINERD_CONFIG = "/etc/containerd/config.toml"
+HOSTNAME = "nodegraft.io/hostname"
 OWNERS_FILES = {
     CONTAINERD_CONFIG: "version = 2\n# The owner's own.\n",
     # The last release never read this file, and no pod would start with it.
@@ -79,10 +80,12 @@ class OldNode:
         name = self.member.name
         node = lab.cluster.find("node", name)
         pod = lab.cluster.find("pod", self.member.pod_name)
+        # The last release has no such label, and this build adds it.
+        labels = {HOSTNAME: self.machine.name} | node["metadata"]["labels"]
         return {
             "name": self.service.status()["name"],
             "node": node["metadata"]["uid"],
-            "labels": node["metadata"]["labels"],
+            "labels": labels,
             "addresses": node["status"]["addresses"],
             "record": lab.hub.peers()[name],
             "pod": pod["status"]["podIP"],
@@ -157,7 +160,7 @@ def upgrade_node(node: OldNode, packages: Packages) -> None:
     node.service.wait_until("grep -q nodegraft-cni /etc/cni/net.d/05-nodegraft.conflist")
     node.service.wait_until_healthy()
     assert_runs_this_build(node.machine, "nodegraft", "nodegraft-overlay", "nodegraft-firewall")
-    labelled = f"--selector=nodegraft.io/hostname={node.machine.name}"
+    labelled = f"--selector={HOSTNAME}={node.machine.name}"
     wait_for("its host name", lambda: node.member.lab.cluster.find("nodes", labelled)["items"])
 
 
