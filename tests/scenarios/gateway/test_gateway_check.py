@@ -26,6 +26,8 @@ NAMES = [
     "route-tables",
     "source-destination-check",
     "remote-networks",
+    "cluster-subnets",
+    "endpoint-access",
 ]
 APPLY_MANIFEST = "nodegraft hub manifest | kubectl apply -f -"
 
@@ -140,6 +142,18 @@ def test_a_table_or_an_interface_that_does_not_exist(hub: Hub) -> None:
     hub.configure(replace(settings, interface=interface))
     assert interface in failures(hub)["source-destination-check"]["detail"]
     hub.configure(settings)
+
+
+@pytest.mark.full
+def test_a_table_or_a_range_of_the_clusters_subnets_that_is_left_out(vpc: VpcLab, hub: Hub) -> None:
+    settings = hub.settings
+    hub.configure(replace(settings, route_tables=[plan.BALANCER_TABLE]))
+    assert plan.MAIN_TABLE in sole_failure(hub, "cluster-subnets")["detail"]
+
+    hub.configure(replace(settings, networks=[str(plan.MAIN_SUBNET)]))
+    assert hub.checks()["cluster-subnets"]["result"] == "warn"
+    vpc.aws.put_role(plan.HUB_ROLE, [*plan.HUB_ACTIONS, "ec2:DescribeSubnets"])
+    assert str(plan.SECOND_SUBNET) in sole_failure(hub, "cluster-subnets")["detail"]
 
 
 def test_each_action_of_the_least_policy_is_named_when_it_is_missing(vpc: VpcLab, hub: Hub) -> None:

@@ -6,12 +6,13 @@ use aws::ec2::Write;
 use cluster::overlay_peers::Records;
 use futures::future::try_join_all;
 use ipnet::IpNet;
-use model::config::{EksCluster, HubConfig};
+use model::config::HubConfig;
 use model::health::Check;
-use model::pool::Subnet;
 use model::{Problem, Result};
-use serde_json::json;
 
+use super::cluster_subnets::{self, VpcLayout, cluster_subnets};
+use super::endpoint_access::{self, endpoint_access};
+use super::remote_networks::{self, remote_networks};
 use crate::gateway::{Ec2Vpc, OverlayRoute, RouteState, Vpc, VpcRoutes};
 
 pub async fn aws_account(
@@ -38,18 +39,40 @@ pub async fn aws_account(
             _ => Check::skipped(NAME, "no route table or interface is named"),
         }
     };
-    let networks = async {
-        const NAME: &str = "remote-networks";
-        let Some(Ec2Vpc { role, .. }) = vpc else {
-            return Check::skipped(NAME, "spec.cluster names no EKS cluster");
-        };
-        let outcome = role.describe_cluster().await.and_then(|description| {
-            remote_networks(&role.cluster, description.remote_networks(), config)
-        });
-        Check::new(NAME, outcome)
+    let (tables, interface, cluster) = tokio::join!(tables, interface, eks_cluster(config, vpc));
+    [tables, interface].into_iter().chain(cluster).collect()
+}
+
+/// The checks that compare the hub's settings with the cluster's.
+async fn eks_cluster(config: &HubConfig, vpc: Option<&Ec2Vpc>) -> [Check; 3] {
+    const NAMES: [&str; 3] = [remote_networks::NAME, cluster_subnets::NAME, endpoint_access::NAME];
+    let Some(vpc) = vpc else {
+        return NAMES.map(|name| Check::skipped(name, "spec.cluster names no EKS cluster"));
     };
-    let (tables, interface, networks) = tokio::join!(tables, interface, networks);
-    vec![tables, interface, networks]
+    let description = match vpc.role.describe_cluster().await {
+        Ok(description) => description,
+        Err(problem) => {
+            let mut checks =
+                NAMES.map(|name| Check::skipped(name, "EKS has not described the cluster"));
+            checks[0] = Check::new(NAMES[0], Err(problem));
+            return checks;
+        }
+    };
+    let settings = description.resources_vpc_config.clone().unwrap_or_default();
+    let layout = VpcLayout::read(vpc, &settings, config).await;
+
+    let networks = layout.iter().flat_map(VpcLayout::networks);
+    let mut reserved = Vec::from_iter(networks.map(|cidr| (cidr.into(), "a network of the VPC")));
+    let services = description.kubernetes_network_config.as_ref();
+    let services = services.and_then(|all| all.service_ipv4_cidr.as_ref()?.parse::<IpNet>().ok());
+    reserved.extend(services.map(|cidr| (cidr, "the Service range")));
+    let remote =
+        remote_networks(&vpc.role.cluster, description.remote_networks(), &reserved, config);
+    [
+        Check::new(remote_networks::NAME, remote),
+        cluster_subnets(layout, &settings.subnet_ids, config),
+        endpoint_access(&settings, config),
+    ]
 }
 
 pub async fn route_tables(
@@ -73,7 +96,9 @@ pub async fn route_tables(
         observed.retain(|route| !may_be_at_another_hub(route));
     }
     routes.check_none_foreign(&observed).await?;
-    let missing = observed.iter().filter(|route| route.state == RouteState::Missing).count();
+    let is_due =
+        |route: &&OverlayRoute| matches!(route.state, RouteState::Missing | RouteState::Blackhole);
+    let missing = observed.iter().filter(is_due).count();
     let tables = routes.table_ids.join(", ");
     Ok(match missing {
         0 => format!("the hub may write {tables}, and no other route conflicts"),
@@ -98,50 +123,6 @@ pub async fn source_destination_check(vpc: &impl Vpc) -> Result<String> {
             "Run `aws ec2 modify-network-interface-attribute --region {} \
              --network-interface-id {interface} --no-source-dest-check`.",
             vpc.region()
-        ),
-    ))
-}
-
-struct RemoteNetworks {
-    /// The whole list that EKS must have. It allows no overlap.
-    required: Vec<IpNet>,
-    /// The subnets that its list lacks now.
-    missing: Vec<IpNet>,
-}
-
-impl RemoteNetworks {
-    fn covering(mut current: Vec<IpNet>, subnets: &[Subnet]) -> Self {
-        let cidrs = subnets.iter().map(|subnet| IpNet::V4(subnet.cidr));
-        let missing: Vec<_> =
-            cidrs.filter(|cidr| !current.iter().any(|network| network.contains(cidr))).collect();
-        current.retain(|network| !missing.iter().any(|cidr| cidr.contains(network)));
-        current.extend(&missing);
-        Self { required: current, missing }
-    }
-}
-
-/// The two lists are the cluster's remote node networks and its remote pod networks.
-pub fn remote_networks(
-    cluster: &EksCluster,
-    [nodes, pods]: [Vec<IpNet>; 2],
-    config: &HubConfig,
-) -> Result<String> {
-    let nodes = RemoteNetworks::covering(nodes, &config.node_subnets);
-    let pods = RemoteNetworks::covering(pods, &config.pod_subnets);
-    let missing: Vec<_> = nodes.missing.iter().chain(&pods.missing).map(IpNet::to_string).collect();
-    if missing.is_empty() {
-        return Ok("the hub's subnets lie in the cluster's remote networks".into());
-    }
-    let mut wanted = json!({"remoteNodeNetworks": [{"cidrs": nodes.required}]});
-    if !pods.required.is_empty() {
-        wanted["remotePodNetworks"] = json!([{"cidrs": pods.required}]);
-    }
-    let EksCluster { name, region } = cluster;
-    Err(Problem::new(
-        "the control plane cannot reach all nodes and pods",
-        format!("the cluster's remote networks lack {}", missing.join(", ")),
-        format!(
-            "Run `aws eks update-cluster-config --region {region} --name {name} --remote-network-config '{wanted}'`."
         ),
     ))
 }

@@ -3,8 +3,11 @@
 
 mod access;
 mod aws_account;
+mod cluster_subnets;
+mod endpoint_access;
 mod network_policy;
 mod on_request;
+mod remote_networks;
 mod state;
 
 use std::path::Path;
@@ -17,9 +20,12 @@ use model::health::Check;
 pub(crate) use self::access::connect;
 pub use self::access::{ClusterPermissions, cluster_permissions};
 pub(crate) use self::aws_account::aws_account;
-pub use self::aws_account::{remote_networks, route_tables, source_destination_check};
+pub use self::aws_account::{route_tables, source_destination_check};
+pub use self::cluster_subnets::{VpcLayout, cluster_subnets};
+pub use self::endpoint_access::endpoint_access;
 pub use self::network_policy::network_policy;
 pub use self::on_request::answer_requests;
+pub use self::remote_networks::remote_networks;
 pub use self::state::stored_state;
 use crate::control::STATE_DIR;
 use crate::gateway::Ec2Vpc;

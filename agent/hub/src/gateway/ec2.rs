@@ -22,7 +22,7 @@ impl Ec2Vpc {
         Self { role, interface: Arc::new(OnceCell::new_with(interface)) }
     }
 
-    fn ec2<'a>(&'a self, credentials: &'a Credentials) -> Ec2<'a> {
+    pub(crate) fn ec2<'a>(&'a self, credentials: &'a Credentials) -> Ec2<'a> {
         Ec2 { http: &self.role.http, region: &self.role.cluster.region, credentials }
     }
 }

@@ -1,5 +1,5 @@
 //! The VPC's routes to the overlay. One is the hubs' own if its target is an interface that a hub has
-//! recorded, and no other is ever touched.
+//! recorded, or if it is a black hole for exactly one of their subnets. No other is ever touched.
 
 use std::collections::BTreeSet;
 
@@ -35,6 +35,8 @@ pub enum RouteState {
     Here,
     Missing,
     AtAnotherHub,
+    /// What it led to is gone, as the hubs of an earlier cluster are.
+    Blackhole,
     Foreign(ec2::VpcRoute),
 }
 
@@ -78,7 +80,13 @@ impl<V: Vpc> VpcRoutes<V> {
                     within.partition(|route| route.destination == cidr);
                 // A static route beats a propagated one.
                 let in_force = exact.into_iter().min_by_key(|route| route.propagated);
-                add(cidr, in_force.map_or(RouteState::Missing, state_of));
+                let state = match in_force.map_or(RouteState::Missing, state_of) {
+                    RouteState::Foreign(route) if route.is_blackhole && !route.propagated => {
+                        RouteState::Blackhole
+                    }
+                    state => state,
+                };
+                add(cidr, state);
                 for route in narrower {
                     add(route.destination, state_of(route));
                 }
@@ -92,7 +100,7 @@ impl<V: Vpc> VpcRoutes<V> {
         let writes = routes.iter().map(async |route| {
             let write = match route.state {
                 RouteState::Missing => Write::Create,
-                RouteState::AtAnotherHub => Write::Replace,
+                RouteState::AtAnotherHub | RouteState::Blackhole => Write::Replace,
                 RouteState::Here | RouteState::Foreign(_) => return Ok(()),
             };
             self.vpc.write_route(write, route, false).await?;
