@@ -70,7 +70,7 @@ class Hub:
         return HubSettings(**json.loads((self.machine.directory / "settings.json").read_text()))
 
     def configure(self, settings: HubSettings) -> None:
-        """Takes effect at the next start."""
+        """A running hub reloads it within seconds, where that needs no restart."""
         nodes = {"nodes": settings.nodes, "more-nodes": settings.more_nodes}
         by_role = {"name": at.CLUSTER, "region": at.REGION}
         spec = {

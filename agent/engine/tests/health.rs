@@ -258,6 +258,25 @@ fn what_cannot_be_known_yet_is_no_failure() {
 }
 
 #[test]
+fn a_learnt_hub_that_cannot_be_reached_matters_only_while_it_is_the_gateway() {
+    fn with_learnt_hub(gateway: Option<&str>, error: Option<&str>) -> Option<Status> {
+        let learnt = json!({
+            "address": "hub-2:443", "learnt": true, "connected": false, "error": error,
+            "rejected": false, "outdated": false,
+        });
+        let mut status = overlay(true, None, gateway)?;
+        status.hubs.push(serde_json::from_value(learnt).ok()?);
+        Some(status)
+    }
+    let blocked: Fault = |view, _| view.overlay = with_learnt_hub(None, Some("refused"));
+    let untried: Fault = |view, _| view.overlay = with_learnt_hub(Some("hub-2"), None);
+    let needed: Fault = |view, _| view.overlay = with_learnt_hub(Some("hub-2"), Some("refused"));
+    assert_all_say(&assess(&[blocked]), true);
+    assert_all_say(&assess(&[untried]), true);
+    assert_all_say(&assess(&[needed]), false);
+}
+
+#[test]
 fn a_removed_node_has_that_one_problem() {
     let removed: Fault = |view, _| view.retirement = Some(problem("removed"));
     let status = assess(&[NO_CREDENTIALS, NOT_READY, DRIFT, FAILED_REPAIR, removed]).status();

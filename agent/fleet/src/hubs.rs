@@ -43,7 +43,7 @@ impl HubReport {
         let name = &self.name;
         Problem::new(
             format!("{name} did not answer"),
-            "it is stopped, it cannot reach the cluster, or its release is too old to answer",
+            "it is stopped, it cannot reach the cluster, or it runs nodegraft 0.1, which never answers",
             format!(
                 "Run `nodegraft hub check` on its machine. If it is gone for good, run `nodegraft hub revoke {name}`."
             ),

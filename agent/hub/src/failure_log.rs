@@ -8,6 +8,10 @@ pub struct FailureLog {
 }
 
 impl FailureLog {
+    pub fn last(&self) -> Option<&Problem> {
+        self.last.as_ref()
+    }
+
     /// Warns of a failure unless the last outcome was the very same.
     pub fn report(&mut self, outcome: Result<()>) {
         let problem = outcome.err();

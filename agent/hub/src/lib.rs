@@ -6,10 +6,12 @@
 
 pub mod backoff;
 pub mod check;
+pub mod config_file;
 pub mod control;
 mod failure_log;
 pub mod gateway;
 pub mod key_file;
+pub mod live_config;
 pub mod relay;
 mod replica;
 mod status;
@@ -17,4 +19,4 @@ mod tunnel;
 
 pub use self::check::check;
 pub use self::replica::run;
-pub use self::status::ReplicaStatus;
+pub use self::status::{ReplicaRequest, ReplicaStatus};

@@ -1,59 +1,68 @@
 //! `hub run`: starts one replica and keeps its parts going. Once it is up, it relays and forwards
 //! whether or not the API server is there.
 
+use std::cell::RefCell;
 use std::net::UdpSocket;
 use std::path::Path;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use cluster::overlay_peers::{AwsRole, HubClient};
-use mesh::map::{Member, Network};
+use futures::FutureExt;
+use mesh::map::Member;
 use model::config::HubConfig;
 use model::health::Check;
 use model::{Problem, Result};
 use overlay::drops::Drops;
+use serde_json::{Value, json};
 use tokio::net::TcpListener;
+use tokio::signal::unix::Signal;
 use tokio::time::timeout;
 
+use crate::config_file::ConfigFile;
 use crate::control::{Controller, STATE_DIR, records};
 use crate::gateway::{Ec2Vpc, Gateway, LeaderElector, Vpc, VpcRoutes};
+use crate::live_config::network_of;
 use crate::relay::{self, Listener, NodeService, PeerRegistry, SniPassthrough};
-use crate::status::{self, ReplicaStatus};
+use crate::status::{self, ReplicaRequest, ReplicaStatus};
 use crate::tunnel::Tunnel;
 use crate::{check, key_file};
 
 /// For the checks that a hub can start without.
 const OPTIONAL_CHECKS_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// `ready` is called once nodes can connect.
-pub async fn run(config: HubConfig, ready: impl FnOnce()) -> Result<()> {
+/// `config` is what `source` holds. `ready` is called once nodes can connect.
+pub async fn run(source: &str, config: HubConfig, ready: impl FnOnce()) -> Result<()> {
+    let hangups = artifacts::signals::reload_requests()?;
     // The TCP port goes first: UDP ports are shared, and would not show that a hub is running.
     let tcp = relay::bind(config.tcp_port).await?;
     let udp = Tunnel::bind(config.udp_port)?;
     let stun = overlay::plane::bind(config.udp_port + 1)?;
-    Replica::start(config, udp).await?.serve(tcp, stun, ready).await
+    let replica = Replica::start(ConfigFile::new(source), &config, udp).await?;
+    replica.serve(tcp, stun, hangups, ready).await
 }
 
 struct Replica {
-    config: HubConfig,
+    file: ConfigFile,
     own: Member,
-    network: Network,
     cluster: HubClient,
     controller: Controller,
     registry: Arc<PeerRegistry>,
     relay_drops: Arc<Drops>,
     tunnel: Arc<Tunnel>,
-    gateway: Option<Gateway<Ec2Vpc>>,
+    vpc: Option<Ec2Vpc>,
+    /// `None` while no route table is listed.
+    gateway: RefCell<Option<Rc<Gateway<Ec2Vpc>>>>,
 }
 
 impl Replica {
-    async fn start(config: HubConfig, udp: Vec<UdpSocket>) -> Result<Self> {
-        let network =
-            Network { cidrs: config.cidrs(), gateway_networks: config.gateway_networks.clone() };
+    async fn start(file: ConfigFile, config: &HubConfig, udp: Vec<UdpSocket>) -> Result<Self> {
+        let network = network_of(config);
         Tunnel::preflight(&network)?;
 
-        let role = AwsRole::of(&config, &host::proxy::saved())?;
-        let (cluster, checks) = check::connect(&config, role.as_ref()).await;
+        let role = AwsRole::of(config, &host::proxy::saved())?;
+        let (cluster, checks) = check::connect(config, role.as_ref()).await;
         let cluster = cluster?;
         log_failures(checks);
 
@@ -62,81 +71,123 @@ impl Replica {
         let key = key_file::load_or_create(state_dir, &name)?;
         let registry = Arc::new(PeerRegistry::default());
         let controller =
-            Controller::start(&name, &config, &cluster, state_dir, registry.clone()).await?;
+            Controller::start(&name, config, &cluster, state_dir, registry.clone()).await?;
         let own = controller.register_hub(key.public()?).await?;
 
         let vpc = role.map(|role| Ec2Vpc::new(role, config.interface.clone()));
-        let routes_here = !config.route_tables.is_empty();
-        if routes_here && let Some(vpc) = &vpc {
+        if let Some(vpc) = routed(vpc.as_ref(), config) {
             records::note_interface(controller.records(), &name, vpc.interface().await?).await?;
         }
-        let checks = check::aws_account(&config, vpc.as_ref(), Some(controller.records()));
+        let checks = check::aws_account(config, vpc.as_ref(), Some(controller.records()));
         log_failures(timeout(OPTIONAL_CHECKS_TIMEOUT, checks).await.unwrap_or_default());
-        let gateway = match vpc {
-            Some(vpc) if routes_here => {
-                let routes = VpcRoutes::new(vpc, &config);
-                Some(Gateway::new(&name, routes, controller.peers().clone(), registry.clone()))
-            }
-            _ => None,
-        };
         controller.resync().await?;
 
         let tunnel = Arc::new(Tunnel::start(udp, &key, &own, &network).await?);
-        let relay_drops = Arc::default();
-        Ok(Self {
-            config,
-            own,
-            network,
-            cluster,
-            controller,
-            registry,
-            relay_drops,
-            tunnel,
-            gateway,
-        })
+        let (relay_drops, gateway) = Default::default();
+        Ok(Self { file, own, cluster, controller, registry, relay_drops, tunnel, vpc, gateway })
     }
 
-    async fn serve(&self, tcp: TcpListener, stun: UdpSocket, ready: impl FnOnce()) -> Result<()> {
+    async fn serve(
+        &self,
+        tcp: TcpListener,
+        stun: UdpSocket,
+        hangups: Signal,
+        ready: impl FnOnce(),
+    ) -> Result<()> {
+        let config = self.controller.config();
         let status_socket = status::bind_socket()?;
         let stop = artifacts::signals::stop_requested()?;
-        let answer = async |request| self.status().answer(&request);
         let metrics = async || self.status().metrics(self.registry.enrolled_count());
+        let serve_metrics =
+            async |config: &HubConfig| host::metrics::serve(config.metrics, &metrics).await;
         let answer_checks = async || {
-            let checks = async || Box::pin(check::check(&self.config)).await;
+            let checks = async || self.check().boxed_local().await;
             check::answer_requests(self.controller.records(), &self.own.name, checks).await;
         };
         tracing::info!(
             "{} is up at {}; nodes dial {}",
             self.own.name,
             self.own.address,
-            self.config.advertise.as_deref().unwrap_or("this machine")
+            config.current().advertise.as_deref().unwrap_or("this machine")
         );
         ready();
         tokio::select! {
             result = self.controller.run() => result?,
             () = self.controller.keep_watching(answer_checks) => {}
+            () = self.follow_file(hangups) => {}
             () = self.listener().serve(tcp) => {}
             result = relay::stun::serve(stun, &self.relay_drops) => result?,
             () = self.registry.broadcast_changes(|| self.tunnel.set_peers(&self.registry)) => {}
             never = self.tunnel.plane.run_timers() => never,
             result = overlay::plane::follow_local_networks(&self.tunnel.plane, |_| {}) => result?,
-            () = host::metrics::serve(self.config.metrics, metrics) => {}
-            result = overlay::control::serve(status_socket, answer) => result?,
+            () = config.follow(|config| config.metrics, serve_metrics) => {}
+            result = overlay::control::serve(status_socket, |request| self.answer(request)) => result?,
             () = self.run_gateway_until(stop) => return self.controller.save_backup(),
         }
         Err(Problem::new("the hub has stopped", "one of its parts ended", "Start it again."))
     }
 
-    fn listener(&self) -> Arc<Listener> {
-        let passthrough = if self.config.passthrough {
-            SniPassthrough::to(&self.cluster.endpoint, self.cluster.proxy.clone())
-        } else {
-            None
+    async fn answer(&self, request: ReplicaRequest) -> Result<Value> {
+        match request {
+            ReplicaRequest::Status => Ok(json!(self.status())),
+            ReplicaRequest::Reload => {
+                self.file.reload(&async |config| self.apply(config).await).await?;
+                Ok(Value::Null)
+            }
+        }
+    }
+
+    /// Those of the settings in force, and whether the file has others.
+    async fn check(&self) -> Result<Vec<Check>> {
+        let mut checks = check::check(&self.controller.config().current()).await?;
+        checks.extend(self.file.failure().map(|problem| Check::new("configuration", Err(problem))));
+        Ok(checks)
+    }
+
+    async fn follow_file(&self, mut hangups: Signal) {
+        let apply = async |config| self.apply(config).await;
+        let on_hangup = async {
+            while hangups.recv().await.is_some() {
+                if let Err(problem) = self.file.reload(&apply).await {
+                    tracing::warn!("at SIGHUP, {}", problem.one_line());
+                }
+            }
         };
+        tokio::join!(self.file.follow(&apply), on_hangup);
+    }
+
+    /// Puts all of a new configuration in force, or none of it.
+    async fn apply(&self, config: HubConfig) -> Result<()> {
+        let old = self.controller.config().current();
+        if config == *old {
+            return Ok(());
+        }
+        self.controller.check_reloadable(&config)?;
+        let network = network_of(&config);
+        Tunnel::preflight(&network)?;
+        if old.route_tables.is_empty()
+            && let Some(vpc) = routed(self.vpc.as_ref(), &config)
+        {
+            let interface = vpc.interface().await?;
+            records::note_interface(self.controller.records(), &self.own.name, interface).await?;
+        }
+        let applied = async {
+            self.tunnel.set_network(network).await?;
+            self.controller.reconfigure(config).await
+        };
+        if let Err(problem) = applied.await {
+            self.tunnel.set_network(network_of(&old)).await?;
+            return Err(problem);
+        }
+        tracing::info!("the new configuration is in force");
+        Ok(())
+    }
+
+    fn listener(&self) -> Arc<Listener> {
+        let passthrough = SniPassthrough::to(&self.cluster.endpoint, self.cluster.proxy.clone());
         let nodes = NodeService {
             own: self.own.clone(),
-            network: self.network.clone(),
-            udp_port: self.config.udp_port,
+            config: self.controller.config().clone(),
             ca: self.controller.ca().clone(),
             records: self.controller.records().clone(),
             registry: self.registry.clone(),
@@ -148,9 +199,25 @@ impl Replica {
         Arc::new(Listener::new(nodes, passthrough))
     }
 
+    /// A gateway for other routes takes this replica's Lease over as it stands.
     async fn run_gateway_until(&self, stop: impl Future<Output = ()>) {
-        let Some(gateway) = &self.gateway else { return stop.await };
-        gateway.serve(LeaderElector::new(self.cluster.client.clone(), &self.own.name), stop).await;
+        let stop = stop.shared();
+        let serve = async |config: &HubConfig| {
+            let gateway = routed(self.vpc.as_ref(), config).map(|vpc| {
+                let routes = VpcRoutes::new(vpc.clone(), config);
+                let peers = self.controller.peers().clone();
+                Rc::new(Gateway::new(&self.own.name, routes, peers, self.registry.clone()))
+            });
+            self.gateway.replace(gateway.clone());
+            let Some(gateway) = gateway else {
+                self.registry.set_gateway(None);
+                return stop.clone().await;
+            };
+            let elector = LeaderElector::new(self.cluster.client.clone(), &self.own.name);
+            gateway.serve(elector, stop.clone()).await;
+        };
+        let routes = |config: &HubConfig| (config.route_tables.clone(), config.cidrs());
+        self.controller.config().follow(routes, serve).await;
     }
 
     fn status(&self) -> ReplicaStatus {
@@ -161,11 +228,17 @@ impl Replica {
         ReplicaStatus {
             name: self.own.name.clone(),
             address: self.own.address,
-            gateway: self.gateway.as_ref().is_some_and(Gateway::is_leader),
+            gateway: self.gateway.borrow().as_deref().is_some_and(Gateway::is_leader),
             connected: self.registry.connected_names(),
             dropped,
+            reload_failure: self.file.failure(),
         }
     }
+}
+
+/// The VPC, if the hub is to write routes in it.
+fn routed<'a>(vpc: Option<&'a Ec2Vpc>, config: &HubConfig) -> Option<&'a Ec2Vpc> {
+    vpc.filter(|_| !config.route_tables.is_empty())
 }
 
 fn log_failures(checks: Vec<Check>) {

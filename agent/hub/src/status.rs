@@ -8,8 +8,15 @@ use std::path::Path;
 use artifacts::files::{self, Explain};
 use host::metrics::Exposition;
 use model::{Problem, Result, paths};
-use overlay::control::Request;
 use serde::{Deserialize, Serialize};
+
+/// What a replica answers on its socket.
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "command", rename_all = "lowercase")]
+pub enum ReplicaRequest {
+    Status,
+    Reload,
+}
 
 #[derive(Serialize, Deserialize)]
 pub struct ReplicaStatus {
@@ -19,20 +26,12 @@ pub struct ReplicaStatus {
     pub gateway: bool,
     pub connected: Vec<String>,
     pub dropped: BTreeMap<String, u64>,
+    /// Why its configuration file is not in force.
+    #[serde(default)]
+    pub reload_failure: Option<Problem>,
 }
 
 impl ReplicaStatus {
-    pub(crate) fn answer(&self, request: &Request) -> Result<serde_json::Value> {
-        match request {
-            Request::Status => Ok(serde_json::json!(self)),
-            _ => Err(Problem::new(
-                "the hub does not know this request",
-                "it is one for a node",
-                "Run it on a node.",
-            )),
-        }
-    }
-
     pub(crate) fn metrics(self, enrolled: usize) -> Exposition {
         let mut metrics = Exposition::default();
         let nodes = [("enrolled", enrolled), ("connected", self.connected.len())];

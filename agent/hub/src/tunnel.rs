@@ -49,6 +49,14 @@ impl Tunnel {
         Ok(Self { plane, address })
     }
 
+    /// Every node keeps its tunnel.
+    pub async fn set_network(&self, network: Network) -> Result<()> {
+        let Network { cidrs, gateway_networks } = &network;
+        host::tunnel::prepare_hub(self.address, cidrs, gateway_networks, mesh::MTU).await?;
+        self.plane.set_network(network);
+        Ok(())
+    }
+
     pub fn set_peers(&self, registry: &PeerRegistry) {
         let entries = registry.peers().into_iter().map(|(peer, outbox)| PeerConfig {
             member: peer.member,

@@ -7,7 +7,7 @@ use std::net::Ipv4Addr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::map::{Candidates, Key, MapEntry, Member, Network};
+use crate::map::{Candidates, Key, ListedHub, MapEntry, Member, Network};
 
 pub const VERSION: u32 = 1;
 pub const ALPN: &[u8] = b"nodegraft/1";
@@ -53,6 +53,10 @@ pub enum Message {
     Gateway {
         name: String,
     },
+    /// All of the cluster's hubs, as a node attaches and whenever they change.
+    Hubs {
+        hubs: Vec<ListedHub>,
+    },
     /// From a node that changes its WireGuard key. The hub repeats it once its record has that key.
     Rekey {
         key: Key,
@@ -86,6 +90,9 @@ pub struct Welcome {
     /// It knows [`Message::Policy`]. Release 0.1 does not.
     #[serde(default)]
     pub sends_policy: bool,
+    /// All of the cluster's hubs. Release 0.1 names none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hubs: Vec<ListedHub>,
 }
 
 #[derive(Debug, PartialEq, Eq)]

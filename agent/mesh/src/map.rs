@@ -10,6 +10,8 @@ use crate::nat::Nat;
 
 pub const MAX_ENDPOINTS: usize = 16;
 pub const MAX_HOSTNAME: usize = 255;
+/// As many as a list may have. It must fit in one frame.
+pub const MAX_HUBS: usize = 16;
 
 /// A WireGuard public key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -52,6 +54,14 @@ pub struct Member {
     pub address: Ipv4Addr,
     #[serde(rename = "pod_range")]
     pub pod_cidr: Option<Ipv4Net>,
+}
+
+/// One of the cluster's hubs.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ListedHub {
+    pub name: String,
+    /// The `host:port` that it advertises.
+    pub address: Option<String>,
 }
 
 /// Where a peer says that it can be reached.

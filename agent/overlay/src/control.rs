@@ -8,6 +8,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use futures::{Stream, StreamExt};
+use mesh::map::ListedHub;
 use model::{ErrorKind, Problem, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -38,6 +39,12 @@ pub struct Status {
     /// The hub that holds the VPC's routes, where hubs write those.
     pub gateway: Option<String>,
     pub hubs: Vec<HubStatus>,
+    /// The configured addresses that are not in `hubs`: every hub is connected at another.
+    #[serde(default)]
+    pub unused_hubs: Vec<String>,
+    /// The cluster's hubs, as the hubs last named them.
+    #[serde(default)]
+    pub listed_hubs: Vec<ListedHub>,
     pub peers: Vec<PeerStatus>,
     pub dropped: BTreeMap<String, u64>,
 }
@@ -45,6 +52,9 @@ pub struct Status {
 #[derive(Serialize, Deserialize)]
 pub struct HubStatus {
     pub address: String,
+    /// A hub has named it, and the configuration has not.
+    #[serde(default)]
+    pub learnt: bool,
     pub connected: bool,
     pub error: Option<String>,
     /// Only a new enrolment can cure the error.

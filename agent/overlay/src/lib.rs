@@ -3,7 +3,9 @@
 pub mod control;
 pub mod drops;
 pub mod enrolment;
+mod hub_choice;
 pub mod hub_client;
+pub mod learnt_hubs;
 pub mod lines;
 mod netcheck;
 mod peer_map;

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use artifacts::store;
-use mesh::map::MapEntry;
+use mesh::map::{ListedHub, MapEntry};
 use model::paths;
 use serde::{Deserialize, Serialize};
 
@@ -18,16 +18,23 @@ const FORMAT: u32 = 1;
 
 pub type PeerMap = BTreeMap<Ipv4Addr, MapEntry>;
 
-/// One configured hub.
+/// One address at which the node dials a hub.
 pub struct Hub {
     pub address: String,
+    /// A hub has named it, and the configuration has not.
+    pub is_learnt: bool,
     pub connection: Option<HubConnection>,
     pub error: Option<HubError>,
 }
 
 impl Hub {
-    pub fn new(address: &str) -> Self {
-        Self { address: address.to_owned(), connection: None, error: None }
+    pub fn new(address: &str, is_learnt: bool) -> Self {
+        Self { address: address.to_owned(), is_learnt, connection: None, error: None }
+    }
+
+    /// The name of the hub, once that has sent its map.
+    pub fn reaches(&self) -> Option<&String> {
+        self.connection.as_ref().filter(|connection| connection.synced).map(|hub| &hub.name)
     }
 
     pub fn set_connected(&mut self, connection: HubConnection) {
@@ -36,7 +43,11 @@ impl Hub {
     }
 }
 
+#[derive(Default)]
 pub struct HubConnection {
+    pub name: String,
+    /// The cluster's hubs, as this one has them.
+    pub listed: Vec<ListedHub>,
     pub outbox: Arc<Outbox>,
     pub udp: Option<SocketAddr>,
     pub map: PeerMap,

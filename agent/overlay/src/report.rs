@@ -10,6 +10,7 @@ use model::{Problem, Result};
 use serde_json::{Value, json};
 
 use crate::control::{HubStatus, Netcheck, PathKind, PeerStatus, Request, Status};
+use crate::hub_choice;
 use crate::peer_map::Hub;
 use crate::state::NodeState;
 
@@ -27,21 +28,34 @@ pub async fn answer(state: &NodeState, request: Request) -> Result<Value> {
 
 fn status(state: &NodeState) -> Status {
     let map = state.map.borrow();
+    let (hubs, unused_hubs) = hubs(state);
     Status {
         address: state.enrolment.member.address,
         mtu: mesh::MTU,
         gateway: state.gateway.borrow().clone(),
-        hubs: state.hubs.borrow().iter().map(hub_status).collect(),
+        hubs,
+        unused_hubs,
+        listed_hubs: state.listed_hubs.borrow().clone(),
         peers: map.values().map(|peer| peer_status(state, peer, Time::ZERO)).collect(),
         dropped: state.plane.drops.by_name(),
     }
+}
+
+/// Those that count, and the addresses of the others.
+fn hubs(state: &NodeState) -> (Vec<HubStatus>, Vec<String>) {
+    let (hubs, listed) = (state.hubs.borrow(), state.listed_hubs.borrow());
+    let (unused, used): (Vec<_>, Vec<_>) =
+        hubs.iter().partition(|hub| hub_choice::is_unused(hub, &hubs, &listed));
+    let unused = unused.iter().map(|hub| hub.address.clone());
+    (used.into_iter().map(hub_status).collect(), unused.collect())
 }
 
 fn hub_status(hub: &Hub) -> HubStatus {
     let problem = hub.error.as_ref().map(|error| &error.problem);
     HubStatus {
         address: hub.address.clone(),
-        connected: hub.connection.as_ref().is_some_and(|connection| connection.synced),
+        learnt: hub.is_learnt,
+        connected: hub.reaches().is_some(),
         error: problem.map(|problem| format!("{}: {}", problem.what, problem.cause)),
         outdated: hub.connection.as_ref().is_some_and(|connection| connection.outdated),
         rejected: hub.error.as_ref().is_some_and(|error| error.rejected),
@@ -136,7 +150,7 @@ async fn netcheck(state: &NodeState) -> Netcheck {
     state.netcheck_requested.notify_one();
     let _ = checks.changed().await;
     let found = checks.borrow().clone();
-    let hubs: Vec<_> = state.hubs.borrow().iter().map(hub_status).collect();
+    let (hubs, _) = hubs(state);
     let advice = if hubs.iter().any(|hub| hub.connected) {
         found.nat.advice()
     } else {

@@ -6,7 +6,6 @@ use std::net::UdpSocket;
 use std::os::unix::net::UnixListener;
 use std::time::Duration;
 
-use futures::future::join_all;
 use ipnet::IpNet;
 use listenfd::ListenFd;
 use model::{Problem, Result, paths};
@@ -14,6 +13,7 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use crate::enrolment::{self, Enrolment};
+use crate::learnt_hubs::LearntHubs;
 use crate::netcheck::{self, StunAnswers};
 use crate::plane::{self, Stun};
 use crate::state::NodeState;
@@ -50,7 +50,8 @@ pub async fn run(ready: impl FnOnce()) -> Result<()> {
         enrolment.network.clone(),
         Stun::Client(stun_sender),
     )?;
-    let state = NodeState::new(enrolment, plane, peer_map::load());
+    let listed_hubs = LearntHubs::of_service(&enrolment.hubs).load();
+    let state = NodeState::new(enrolment, plane, peer_map::load(), listed_hubs);
     state.publish_map();
     tracing::info!(
         "the overlay is up at {}, with {} saved peers",
@@ -64,13 +65,13 @@ pub async fn run(ready: impl FnOnce()) -> Result<()> {
         state.update_reachability(|known| known.local = local);
         state.netcheck_requested.notify_one();
     };
-    let uplinks = (0..state.enrolment.hubs.len()).map(|hub| uplink::stay_connected(&state, hub));
     tokio::select! {
         result = plane::follow_local_networks(&state.plane, on_network_change) => result,
-        _ = join_all(uplinks) => Ok(()),
+        never = uplink::stay_connected(&state) => never,
         never = state.plane.run_timers() => never,
         never = run_netchecks(&state, stun_answers) => never,
         never = save_map(&state) => never,
+        never = save_hubs(&state) => never,
         result = control::serve(sockets.control, |request| report::answer(&state, request)) => result,
     }
 }
@@ -102,6 +103,19 @@ async fn save_map(state: &NodeState) -> ! {
             tracing::warn!("{}", problem.one_line());
         }
         sleep(SAVE_INTERVAL).await;
+        let _ = changes.changed().await;
+    }
+}
+
+async fn save_hubs(state: &NodeState) -> ! {
+    let mut changes = state.listed_hubs.subscribe();
+    loop {
+        let (configured, hubs) =
+            (state.enrolment.hubs.clone(), changes.borrow_and_update().clone());
+        let save = move || LearntHubs::of_service(&configured).save(&hubs);
+        if let Err(problem) = artifacts::blocking(save).await {
+            tracing::warn!("{}", problem.one_line());
+        }
         let _ = changes.changed().await;
     }
 }

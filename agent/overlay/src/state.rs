@@ -1,13 +1,16 @@
 //! What the tasks of `nodegraft-overlay.service` share. They all run on one thread.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use mesh::frame::Message;
+use mesh::map::ListedHub;
 use tokio::sync::{Notify, watch};
 
 use crate::enrolment::Enrolment;
+use crate::hub_choice;
 use crate::netcheck::Reachability;
 use crate::peer_map::{self, Hub, PeerMap};
 use crate::plane::Plane;
@@ -16,6 +19,9 @@ pub struct NodeState {
     pub enrolment: Enrolment,
     pub plane: Arc<Plane>,
     pub hubs: RefCell<Vec<Hub>>,
+    pub listed_hubs: watch::Sender<Vec<ListedHub>>,
+    /// A connection has come or gone, or has brought another list of hubs.
+    pub hubs_changed: Notify,
     /// The hub that was last said to hold the VPC's routes.
     pub gateway: RefCell<Option<String>>,
     pub map: watch::Sender<PeerMap>,
@@ -25,10 +31,19 @@ pub struct NodeState {
 }
 
 impl NodeState {
-    pub fn new(enrolment: Enrolment, plane: Arc<Plane>, saved: PeerMap) -> Self {
-        let hubs = enrolment.hubs.iter().map(|address| Hub::new(address));
+    pub fn new(
+        enrolment: Enrolment,
+        plane: Arc<Plane>,
+        saved: PeerMap,
+        listed_hubs: Vec<ListedHub>,
+    ) -> Self {
+        let mut seen = BTreeSet::new();
+        let unique = enrolment.hubs.iter().filter(|address| seen.insert(*address));
+        let hubs = unique.map(|address| Hub::new(address, false));
         Self {
             hubs: RefCell::new(hubs.collect()),
+            listed_hubs: watch::Sender::new(listed_hubs),
+            hubs_changed: Notify::new(),
             gateway: RefCell::default(),
             map: watch::Sender::new(saved),
             reachability: watch::Sender::default(),
@@ -44,6 +59,15 @@ impl NodeState {
         let merged = peer_map::merge(&hubs, &self.map.borrow());
         self.plane.set_peers(peer_map::peer_configs(&hubs, &merged));
         self.map.send_if_modified(|map| std::mem::replace(map, merged) != *map);
+    }
+
+    /// Follows the hubs' lists, and gives the addresses that are now to be dialled.
+    pub fn choose_hubs(&self) -> Vec<String> {
+        let listed = hub_choice::listed(&self.hubs.borrow(), &self.listed_hubs.borrow());
+        hub_choice::follow(&mut self.hubs.borrow_mut(), &listed);
+        self.listed_hubs.send_if_modified(|last| std::mem::replace(last, listed) != *last);
+        self.publish_map();
+        self.hubs.borrow().iter().map(|hub| hub.address.clone()).collect()
     }
 
     pub fn stun_server(&self) -> Option<SocketAddr> {

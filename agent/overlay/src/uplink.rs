@@ -1,10 +1,15 @@
-//! Keeps the node connected to one hub, and takes in what the hub sends.
+//! Keeps the node connected to each hub, and takes in what the hubs send.
 
+use std::cell::RefMut;
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use futures::StreamExt;
+use futures::future::{AbortHandle, abortable};
+use futures::stream::FuturesUnordered;
 use mesh::frame::{Frame, Message, Welcome};
 use mesh::map::{Candidates, MapEntry, Role};
 use mesh::nat::Nat;
@@ -13,7 +18,7 @@ use tokio::io::AsyncRead;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::hub_client::{self, HubError, HubStream};
-use crate::peer_map::{HubConnection, PeerMap};
+use crate::peer_map::{Hub, HubConnection, PeerMap};
 use crate::plane::Inbound;
 use crate::state::NodeState;
 use crate::wire::{Inbox, Outbox};
@@ -32,9 +37,31 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .without_max_times()
     .with_jitter();
 
-/// `hub` is a position among the configured hubs.
-pub async fn stay_connected(state: &NodeState, hub: usize) {
-    let uplink = Uplink { state, hub };
+/// Runs one uplink for each address that the state has chosen.
+pub async fn stay_connected(state: &NodeState) -> ! {
+    let mut running = BTreeMap::<String, AbortHandle>::new();
+    let mut uplinks = FuturesUnordered::new();
+    loop {
+        let chosen = state.choose_hubs();
+        for (address, uplink) in running.extract_if(.., |address, _| !chosen.contains(address)) {
+            uplink.abort();
+            tracing::info!("no longer dialling {address}");
+        }
+        for address in chosen {
+            running.entry(address.clone()).or_insert_with(|| {
+                let (uplink, handle) = abortable(keep_up(Uplink { state, address }));
+                uplinks.push(uplink);
+                handle
+            });
+        }
+        tokio::select! {
+            () = state.hubs_changed.notified() => {}
+            Some(_) = uplinks.next() => {}
+        }
+    }
+}
+
+async fn keep_up(uplink: Uplink<'_>) {
     reconnect(async || uplink.connect_and_serve().await).await
 }
 
@@ -53,18 +80,21 @@ async fn reconnect(mut attempt: impl AsyncFnMut() -> Duration) {
 
 struct Uplink<'a> {
     state: &'a NodeState,
-    hub: usize,
+    address: String,
 }
 
 impl Uplink<'_> {
-    fn address(&self) -> &str {
-        &self.state.enrolment.hubs[self.hub]
+    fn hub(&self) -> RefMut<'_, Hub> {
+        RefMut::map(self.state.hubs.borrow_mut(), |hubs| {
+            let own = hubs.iter_mut().find(|hub| hub.address == self.address);
+            own.expect("an uplink is stopped as soon as its hub is taken out")
+        })
     }
 
     /// Says for how long it was connected.
     async fn connect_and_serve(&self) -> Duration {
         let proxy = host::proxy::saved();
-        match hub_client::connect(self.address(), &self.state.enrolment.keys, &proxy).await {
+        match hub_client::connect(&self.address, &self.state.enrolment.keys, &proxy).await {
             Ok(stream) => {
                 let connected = Instant::now();
                 self.record(self.serve(stream).await);
@@ -79,7 +109,7 @@ impl Uplink<'_> {
 
     fn record(&self, error: HubError) {
         let was_connected = {
-            let hub = &mut self.state.hubs.borrow_mut()[self.hub];
+            let mut hub = self.hub();
             if hub.error.as_ref().is_none_or(|last| last.problem != error.problem) {
                 tracing::warn!("{}", error.problem.one_line());
             }
@@ -88,19 +118,23 @@ impl Uplink<'_> {
         };
         if was_connected {
             self.state.publish_map();
+            self.state.hubs_changed.notify_one();
         }
     }
 
     fn check_welcome(&self, welcome: &Welcome) -> Option<HubError> {
-        let address = self.address();
+        let address = &self.address;
         if welcome.you != self.state.enrolment.member {
             let cause = "this node's addresses have changed since it enrolled";
             return Some(HubError::rejected(address, cause));
         }
+        let is_learnt = self.hub().is_learnt;
         let hubs = self.state.hubs.borrow();
-        let mut connections = hubs.iter().flat_map(|hub| &hub.connection);
+        // A configured address takes the place of a learnt one.
+        let rivals = hubs.iter().filter(|hub| is_learnt || !hub.is_learnt);
+        let mut connections = rivals.flat_map(|hub| &hub.connection);
         if connections.any(|connection| connection.map.contains_key(&welcome.hub.address)) {
-            let cause = "another of the configured addresses leads to the same hub";
+            let cause = "another address leads to the same hub";
             let problem =
                 Problem::new(format!("not using {address}"), cause, "List each hub once.");
             return Some(problem.into());
@@ -119,6 +153,8 @@ impl Uplink<'_> {
             Candidates { endpoints: Vec::from_iter(udp), nat: Nat::None, hostname: None };
         let hub_entry = MapEntry { member: welcome.hub, candidates, online: true };
         let connection = HubConnection {
+            name: hub_entry.member.name.clone(),
+            listed: welcome.hubs,
             outbox: outbox.clone(),
             udp,
             map: PeerMap::from([(hub_entry.member.address, hub_entry)]),
@@ -126,10 +162,10 @@ impl Uplink<'_> {
             ping_overdue: false,
             outdated: welcome.network != self.state.enrolment.network,
         };
-        self.state.hubs.borrow_mut()[self.hub].set_connected(connection);
+        self.hub().set_connected(connection);
         outbox.send(Message::Endpoints(self.state.reachability.borrow().candidates()));
         self.state.netcheck_requested.notify_one();
-        tracing::info!("connected to the hub {}", self.address());
+        tracing::info!("connected to the hub {}", self.address);
 
         let (reader, writer) = tokio::io::split(stream);
         let ended = tokio::select! {
@@ -137,8 +173,8 @@ impl Uplink<'_> {
             ended = outbox.drain(writer) => ended.and(Err(io::ErrorKind::BrokenPipe.into())),
         };
         match ended {
-            Ok(refusal) => HubError::rejected(self.address(), refusal),
-            Err(error) => HubError::broken(self.address(), &error),
+            Ok(refusal) => HubError::rejected(&self.address, refusal),
+            Err(error) => HubError::broken(&self.address, &error),
         }
     }
 
@@ -209,7 +245,7 @@ impl Uplink<'_> {
     }
 
     fn set_ping_overdue(&self, overdue: bool) {
-        let before = match &mut self.state.hubs.borrow_mut()[self.hub].connection {
+        let before = match &mut self.hub().connection {
             Some(connection) => std::mem::replace(&mut connection.ping_overdue, overdue),
             None => return,
         };
@@ -230,8 +266,8 @@ impl Uplink<'_> {
 
     /// Says whether the map in force may have changed.
     fn update_map(&self, message: Message) -> bool {
-        let mut hubs = self.state.hubs.borrow_mut();
-        let Some(connection) = &mut hubs[self.hub].connection else { return false };
+        let mut hub = self.hub();
+        let Some(connection) = &mut hub.connection else { return false };
         match message {
             Message::Peer(entry) if entry.member != self.state.enrolment.member => {
                 connection.map.insert(entry.member.address, entry);
@@ -239,7 +275,14 @@ impl Uplink<'_> {
             Message::Gone { address } => {
                 connection.map.remove(&address);
             }
-            Message::Synced => connection.synced = true,
+            Message::Hubs { hubs } => {
+                connection.listed = hubs;
+                self.state.hubs_changed.notify_one();
+            }
+            Message::Synced => {
+                connection.synced = true;
+                self.state.hubs_changed.notify_one();
+            }
             _ => return false,
         }
         connection.synced

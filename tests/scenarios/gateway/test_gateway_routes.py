@@ -119,3 +119,21 @@ def test_a_table_that_is_not_listed_is_not_written(vpc: VpcLab) -> None:
         assert routes(plan.MAIN_TABLE) == ROUTES
     finally:
         restart_hubs(vpc, settings)
+
+
+@pytest.mark.full
+def test_a_table_that_a_reload_adds_is_written_by_the_same_gateway(vpc: VpcLab) -> None:
+    settings, (leader, _) = vpc.hub.settings, roles(vpc)
+
+    def reload(tables: list[str] | None) -> None:
+        for hub in vpc.hubs:
+            hub.configure(replace(settings, route_tables=tables))
+            hub.run("reload")
+
+    try:
+        reload([plan.MAIN_TABLE])
+        for cidr in RANGES:
+            vpc.aws.set_route(plan.BALANCER_TABLE, cidr, None)
+    finally:
+        reload(settings.route_tables)
+    assert roles(vpc)[0].name == leader.name

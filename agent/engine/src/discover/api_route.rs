@@ -89,6 +89,7 @@ pub(super) async fn first_working(
         try_route(ApiRoute::Through { name: connection.host_and_port().0, servers }).await
     };
     let through_tunnel = tunnel.map(|route| try_route(route).boxed_local());
+    let hubs = enrolment::known_hubs(hubs);
     let through_hubs = hubs.iter().map(|hub| through_hub(hub).boxed_local());
     let routes: Vec<_> = through_tunnel.into_iter().chain(through_hubs).collect();
     if routes.is_empty() { None } else { select_ok(routes).await.ok().map(|(route, _)| route) }

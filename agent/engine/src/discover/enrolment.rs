@@ -1,6 +1,7 @@
 //! The node's keys and addresses in the overlay: getting them, recalling them and giving them up.
 
 use std::path::Path;
+use std::time::Duration;
 
 use artifacts::store;
 use futures::StreamExt;
@@ -16,6 +17,7 @@ use net::ProxyConfig;
 use overlay::control::Status;
 use overlay::enrolment::{self, Enrolment, Keys, PrivateKey};
 use overlay::hub_client::{self, HubError};
+use overlay::learnt_hubs::LearntHubs;
 use serde::{Deserialize, Serialize};
 
 use super::discovered::Mode;
@@ -25,6 +27,8 @@ const KEYS: &str = "/var/lib/nodegraft/identity/overlay.json";
 const FORMAT: u32 = 1;
 /// The bytes that it adds to a packet.
 const VXLAN: u16 = 50;
+/// For a hub to name the others. The next reconcile asks again.
+const LIST_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Keys belong to one node name.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -100,6 +104,31 @@ pub fn load_saved(hubs: Vec<String>, node_name: &str) -> Option<OverlayAssignmen
     SavedKeys::load(node_name)?.into_assignment(hubs)
 }
 
+/// The configured hubs, and those that root has learnt of.
+pub fn known_hubs(configured: &[String]) -> Vec<String> {
+    LearntHubs::of_root(configured).addresses()
+}
+
+/// The overlay's word only prompts this. The list that is saved comes from a hub itself.
+pub async fn learn_hubs(configured: &[String], node_name: &str, overlay: &Status) -> Result<()> {
+    let learnt = LearntHubs::of_root(configured);
+    let has_news = !overlay.listed_hubs.is_empty() && overlay.listed_hubs != learnt.load();
+    if !has_news || !overlay.hubs.iter().any(|hub| hub.connected) {
+        return Ok(());
+    }
+    let Some(saved) = SavedKeys::load(node_name) else { return Ok(()) };
+    let proxy = &host::proxy::saved();
+    let list_of = async |hub: String| {
+        let hubs = hub_client::connect(&hub, &saved.keys, proxy).await.map_err(drop)?.welcome.hubs;
+        if hubs.is_empty() { Err(()) } else { Ok(hubs) }
+    };
+    let asked = learnt.addresses().into_iter().map(|hub| Box::pin(list_of(hub)));
+    match tokio::time::timeout(LIST_TIMEOUT, select_ok(asked)).await {
+        Ok(Ok((hubs, _))) => learnt.save(&hubs),
+        _ => Ok(()),
+    }
+}
+
 /// How the hubs take the node's keys.
 pub enum HubAnswer {
     Welcome,
@@ -115,6 +144,7 @@ pub async fn hub_answer(hubs: &[String], node_name: &str) -> HubAnswer {
         Err(failure) if failure.rejected => HubAnswer::Refused(failure),
         Err(_) => HubAnswer::Unreachable,
     };
+    let hubs = known_hubs(hubs);
     let mut answers: FuturesUnordered<_> = hubs.iter().map(ask).collect();
     let mut best = HubAnswer::Unreachable;
     // An exclusion needs no other hub's word, and one that is away may take long to fail.
@@ -146,6 +176,7 @@ pub async fn leave(node_name: &str) {
     let enrolment =
         store::load::<Enrolment>(Path::new(paths::OVERLAY_ENROLMENT), enrolment::FORMAT);
     let Some(Enrolment { hubs, keys, .. }) = enrolment.ok().flatten() else { return };
+    let hubs = known_hubs(&hubs);
     let proxy = &host::proxy::saved();
     match select_ok(
         hubs.iter().map(|hub| Box::pin(hub_client::request(hub, &keys, proxy, Message::Leave))),
@@ -176,6 +207,7 @@ pub async fn enrol(
     let node_name = access.identity.profile().node_name.clone();
     let proxy = access.identity.proxy();
     store::inspect::<SavedKeys>(Path::new(KEYS), FORMAT)?;
+    let known = known_hubs(hubs);
     // A clone that joins under its original's name must not do so with the original's keys.
     let saved = if is_clone { None } else { SavedKeys::load(&node_name) };
     let welcome = match &saved {
@@ -186,7 +218,7 @@ pub async fn enrol(
             let leave =
                 |hub| Box::pin(hub_client::request(hub, &saved.keys, proxy, Message::Leave));
             if mode == Mode::Real {
-                drop(select_ok(hubs.iter().map(|hub| leave(hub))).await);
+                drop(select_ok(known.iter().map(|hub| leave(hub))).await);
             }
             None
         }
@@ -202,7 +234,7 @@ pub async fn enrol(
     let (welcome, saved) = match welcome.zip(saved.clone()) {
         Some(known) => known,
         None => {
-            select_ok(hubs.iter().map(|hub| Box::pin(hub_client::dial(hub, proxy)))).await?;
+            select_ok(known.iter().map(|hub| Box::pin(hub_client::dial(hub, proxy)))).await?;
             if mode.is_dry_run() {
                 return Ok(None);
             }
@@ -277,7 +309,7 @@ async fn settle(
 ) -> Result<Option<OverlayAssignment>> {
     let cluster = &access.cluster.connection;
     let proxy = access.identity.proxy();
-    let Welcome { you: mut member, network, .. } = welcome;
+    let Welcome { you: mut member, network, hubs: listed, .. } = welcome;
     host::tunnel::check_ranges(|local, on_link| network.overlap(local, on_link))?;
     // Addresses that the components refuse would stop all repair once they are saved.
     checks::overlay_address(member.address.into(), cluster)?;
@@ -285,7 +317,8 @@ async fn settle(
     let wanted = saved.next.clone().unwrap_or_else(|| saved.keys.wireguard.clone());
     let key = wanted.public()?;
     if member.key != key && mode == Mode::Real {
-        let asked = hubs.iter().map(|hub| {
+        let known = known_hubs(hubs);
+        let asked = known.iter().map(|hub| {
             Box::pin(hub_client::request(hub, &saved.keys, proxy, Message::Rekey { key }))
         });
         match select_ok(asked).await {
@@ -299,6 +332,7 @@ async fn settle(
     saved.assignment = Some((member, network));
     if mode == Mode::Real {
         saved.save()?;
+        LearntHubs::of_root(hubs).save(&listed)?;
     }
     Ok(saved.into_assignment(hubs.to_vec()))
 }
@@ -306,7 +340,8 @@ async fn settle(
 /// A hub that rejects the node has more to say than one that is away.
 async fn greet(hubs: &[String], keys: &Keys, proxy: &ProxyConfig) -> Result<Welcome, HubError> {
     let rejection = std::cell::Cell::new(None);
-    let attempts = hubs.iter().map(|hub| {
+    let known = known_hubs(hubs);
+    let attempts = known.iter().map(|hub| {
         Box::pin(async {
             let note = |failure: &HubError| {
                 if failure.rejected {

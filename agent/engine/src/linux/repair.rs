@@ -95,9 +95,14 @@ impl RepairSteps for Linux {
 
     async fn renew_enrolment(&self, node: &LinuxNode) -> Result<Option<LinuxNode>> {
         let config = node.config()?;
-        if config.hubs.is_empty()
-            || !enrolment::is_due(node.node_name()?, probe::running_overlay().await.as_ref())
-        {
+        if config.hubs.is_empty() {
+            return Ok(None);
+        }
+        let (name, overlay) = (node.node_name()?, probe::running_overlay().await);
+        if !enrolment::is_due(name, overlay.as_ref()) {
+            if let Some(overlay) = &overlay {
+                enrolment::learn_hubs(&config.hubs, name, overlay).await?;
+            }
             return Ok(None);
         }
         match enrolment::refresh(&config.hubs, node.backend.access()?).await? {
@@ -115,6 +120,9 @@ impl RepairSteps for Linux {
         let mut paths = fragments::watched(&node.inputs.facts.containerd_fragments);
         paths.push(Path::new(paths::CNI_CONFIG_DIR).join(watch::ANY));
         paths.extend([self_test::FINDINGS_PATH, paths::SERVING_CERTIFICATE].map(PathBuf::from));
+        if node.inputs.overlay.is_some() {
+            paths.push(paths::OVERLAY_HUBS.into());
+        }
         for id in desired.resources.iter().map(|resource| resource.id()) {
             match id.kind {
                 Kind::File | Kind::PackagedBinary | Kind::SwapLines => paths.push(id.name.into()),

@@ -29,7 +29,7 @@ pub struct CaKeys {
 pub struct OverlayCa {
     issuer: Issuer<'static, KeyPair>,
     pem: String,
-    lifetime: Duration,
+    lifetime: Mutex<Duration>,
     /// The server's settings, and when they are made anew.
     server: Mutex<Option<(Arc<ServerConfig>, SystemTime)>>,
 }
@@ -63,12 +63,23 @@ impl OverlayCa {
         let pem = keys.certificate.clone();
         let key = KeyPair::from_pem(keys.key.expose()).map_err(unusable)?;
         let issuer = Issuer::from_ca_cert_pem(&pem, key).map_err(unusable)?;
-        Ok(Self { issuer, pem, lifetime, server: Mutex::default() })
+        Ok(Self { issuer, pem, lifetime: lifetime.into(), server: Mutex::default() })
+    }
+
+    fn lifetime(&self) -> Duration {
+        *overlay::lock(&self.lifetime)
+    }
+
+    /// For the certificates that are yet to be issued.
+    pub fn set_lifetime(&self, lifetime: Duration) {
+        *overlay::lock(&self.lifetime) = lifetime;
+        overlay::lock(&self.server).take();
     }
 
     /// The node's certificate and the CA's, in PEM. It is good for a client only.
     pub fn sign_node(&self, node: &Member, public_key: &rcgen::PublicKey) -> Result<String> {
-        let mut parameters = parameters(&node.name, DAY.min(self.lifetime / 10), self.lifetime);
+        let lifetime = self.lifetime();
+        let mut parameters = parameters(&node.name, DAY.min(lifetime / 10), lifetime);
         parameters.subject_alt_names = vec![SanType::IpAddress(node.address.into())];
         parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
         Ok(parameters.signed_by(public_key, &self.issuer).map_err(unusable)?.pem() + &self.pem)
@@ -84,12 +95,12 @@ impl OverlayCa {
             return Ok(config.clone());
         }
         let config = self.new_server_config()?;
-        *cached = Some((config.clone(), now + self.lifetime / 2));
+        *cached = Some((config.clone(), now + self.lifetime() / 2));
         Ok(config)
     }
 
     fn new_server_config(&self) -> Result<Arc<ServerConfig>> {
-        let mut parameters = parameters(SERVER_NAME, DAY, self.lifetime);
+        let mut parameters = parameters(SERVER_NAME, DAY, self.lifetime());
         parameters.subject_alt_names =
             vec![SanType::DnsName(SERVER_NAME.try_into().map_err(unusable)?)];
         parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];

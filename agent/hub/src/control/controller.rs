@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use cluster::overlay_peers::{HubClient, Records};
+use cluster::overlay_peers::{HubClient, PeerSpec, Records};
 use mesh::map::{Key, Member};
 use model::Result;
 use model::config::HubConfig;
@@ -18,11 +18,12 @@ use super::peer_cache::{PeerCache, PeerConnections};
 use super::policy::PolicyFeed;
 use super::pools::Pools;
 use super::state_dir::StateDir;
-use super::{policy, pool_labels, records, revoked_nodes};
+use super::{policy, pool_labels, records, reloadable, revoked_nodes};
+use crate::live_config::LiveConfig;
 
 pub struct Controller {
     name: String,
-    config: HubConfig,
+    config: LiveConfig,
     records: Records,
     claims: Arc<Claims>,
     pools: Pools,
@@ -48,9 +49,8 @@ impl Controller {
         let claims = Arc::new(Claims::new(cluster.client.clone()));
         let peers = Arc::new(PeerCache::new(connections));
         let state_dir = StateDir::open(state_dir, cluster).await?;
-        let sync =
-            RecordSync::start(name, &records, &claims, &peers, &state_dir, config.quarantine)
-                .await?;
+        let live = LiveConfig::new(config.clone());
+        let sync = RecordSync::start(name, &records, &claims, &peers, &state_dir, &live).await?;
 
         let ca_secret = CaSecret::new(cluster.client.clone(), state_dir.clone());
         let has_replicas = peers.hub_names().iter().any(|hub| hub != name);
@@ -63,7 +63,7 @@ impl Controller {
         ca_secret.keep_copy(&ca_keys);
         Ok(Self {
             name: name.to_owned(),
-            config: config.clone(),
+            config: live,
             pools: Pools::new(&records),
             records,
             claims,
@@ -75,6 +75,30 @@ impl Controller {
             ca,
             policy: Arc::new(PolicyFeed::new(config.security_groups.clone())),
         })
+    }
+
+    pub fn config(&self) -> &LiveConfig {
+        &self.config
+    }
+
+    /// Fails for a configuration that only a restart can put in force.
+    pub fn check_reloadable(&self, config: &HubConfig) -> Result<()> {
+        reloadable::check(&self.config.current(), config, &self.peers.enrolled())
+    }
+
+    /// Puts a configuration in force that [`Self::check_reloadable`] has passed, or else changes nothing.
+    pub async fn reconfigure(&self, config: HubConfig) -> Result<()> {
+        let old = self.config.current();
+        if config.advertise != old.advertise {
+            let moved = |hub| PeerSpec { advertise: config.advertise.clone(), ..hub };
+            self.records.update(&self.name, moved).await?;
+        }
+        if config.security_groups != old.security_groups {
+            self.policy.set_security_groups(config.security_groups.clone());
+        }
+        self.ca.set_lifetime(config.certificate_lifetime);
+        self.config.replace(config);
+        Ok(())
     }
 
     pub fn records(&self) -> &Records {
@@ -110,25 +134,30 @@ impl Controller {
 
     /// Fails once another cluster answers at the same address.
     pub async fn run(&self) -> Result<()> {
-        let signer = CsrSigner { enroller: self.enroller(), ca: &self.ca };
-        let gc = GarbageCollector {
-            records: &self.records,
-            claims: &self.claims,
-            peers: &self.peers,
-            sync: &self.sync,
-            quarantine: self.config.quarantine,
+        let signer = CsrSigner { enroller: &|| self.enroller(), ca: &self.ca };
+        let collect_garbage = async |config: &HubConfig| {
+            let gc = GarbageCollector {
+                records: &self.records,
+                claims: &self.claims,
+                peers: &self.peers,
+                sync: &self.sync,
+                quarantine: config.quarantine,
+            };
+            gc.run().await;
         };
         let backup_writer = self.backup_writer();
         let delete_revoked =
             async || revoked_nodes::delete_returned(&self.records, &self.peers).await;
         let compile_policies = async {
-            if self.config.builtin_pod_network {
+            if self.config.current().builtin_pod_network {
                 policy::follow_cluster(&self.records.client, &self.policy).await;
             }
             self.policy.serve_only_security_groups().await
         };
-        let label_pools = async {
-            if self.config.pools.iter().any(|pool| !pool.allow.is_empty()) {
+        let restricts_pools =
+            |config: &HubConfig| config.pools.iter().any(|pool| !pool.allow.is_empty());
+        let label_pools = async |config: &HubConfig| {
+            if restricts_pools(config) {
                 pool_labels::keep(&self.records.client, &self.peers).await;
             }
             std::future::pending().await
@@ -139,9 +168,9 @@ impl Controller {
             () = self.sync.restart_after_recovery(async || signer.run().await) => {}
             () = self.sync.restart_after_recovery(delete_revoked) => {}
             () = self.ca_secret.guard(&self.ca_keys) => {}
-            () = gc.run() => {}
+            () = self.config.follow(|config| config.quarantine, collect_garbage) => {}
             () = compile_policies => {}
-            () = label_pools => {}
+            () = self.config.follow(restricts_pools, label_pools) => {}
             problem = self.state_dir.until_cluster_is_replaced() => return Err(problem),
         }
         Ok(())
@@ -163,7 +192,7 @@ impl Controller {
 
     fn enroller(&self) -> Enroller<'_> {
         Enroller {
-            config: &self.config,
+            config: self.config.current(),
             records: &self.records,
             claims: &self.claims,
             pools: &self.pools,

@@ -15,6 +15,7 @@ mod pool_labels;
 pub mod pools;
 pub mod rbac;
 pub mod records;
+mod reloadable;
 mod revoked_nodes;
 mod state_dir;
 

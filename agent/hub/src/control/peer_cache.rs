@@ -65,6 +65,10 @@ impl PeerCache {
         hubs.into_values().flat_map(|hub| hub.interfaces).collect()
     }
 
+    pub fn enrolled(&self) -> BTreeMap<String, PeerSpec> {
+        self.matching(PeerSpec::is_enrolled)
+    }
+
     pub fn revoked(&self) -> BTreeMap<String, PeerSpec> {
         self.matching(|spec| spec.revoked)
     }

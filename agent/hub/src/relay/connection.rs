@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::net::Ipv4Addr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,6 +25,7 @@ use super::registry::PeerRegistry;
 use crate::control::ca::{self, OverlayCa};
 use crate::control::policy::PolicyFeed;
 use crate::control::records;
+use crate::live_config::{LiveConfig, network_of};
 
 /// From the welcome until the node's first endpoints.
 const ATTACH_TIMEOUT: Duration = Duration::from_secs(10);
@@ -51,8 +53,7 @@ pub trait PacketSink: Send {
 /// What the connections of all nodes share.
 pub struct NodeService {
     pub own: Member,
-    pub network: Network,
-    pub udp_port: u16,
+    pub config: LiveConfig,
     pub ca: Arc<OverlayCa>,
     pub records: Records,
     pub registry: Arc<PeerRegistry>,
@@ -65,6 +66,8 @@ pub struct NodeService {
 pub(super) struct AuthenticatedNode<S> {
     member: Member,
     tls_key: Digest,
+    /// As its welcome had it.
+    network: Network,
     permit: NodePermit,
     stream: TlsStream<S>,
     inbox: Inbox,
@@ -78,11 +81,14 @@ impl NodeService {
         let tls = self.ca.server_config().map_err(|_| Reason::Unauthenticated)?;
         let mut stream = handshake.into_stream(tls).await.map_err(|_| Reason::Unauthenticated)?;
         let mut inbox = Inbox::default();
-        let member =
-            self.answer_hello(&mut stream, &mut inbox).await.map_err(|_| Reason::Malformed)?;
+        let network = network_of(&self.config.current());
+        let member = self
+            .answer_hello(&mut stream, &mut inbox, &network)
+            .await
+            .map_err(|_| Reason::Malformed)?;
         let (member, tls_key) = member.ok_or(Reason::Unauthenticated)?;
         let permit = self.limits.acquire(&member.name).ok_or(Reason::QueueFull)?;
-        Ok(AuthenticatedNode { member, tls_key, permit, stream, inbox })
+        Ok(AuthenticatedNode { member, tls_key, network, permit, stream, inbox })
     }
 
     /// `None` if the node was refused.
@@ -90,6 +96,7 @@ impl NodeService {
         &self,
         stream: &mut TlsStream<S>,
         inbox: &mut Inbox,
+        network: &Network,
     ) -> io::Result<Option<(Member, Digest)>> {
         let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
         let (name, tls_key) =
@@ -108,9 +115,10 @@ impl NodeService {
                 version: VERSION,
                 you,
                 hub: self.own.clone(),
-                network: self.network.clone(),
-                udp_port: self.udp_port,
+                network: network.clone(),
+                udp_port: self.config.current().udp_port,
                 sends_policy: true,
+                hubs: self.registry.hubs(),
             }),
             Err(reason) => {
                 Message::Refused { reason, exclusion: self.exclusion(&name, &tls_key).await }
@@ -139,12 +147,13 @@ impl NodeService {
         &self,
         node: AuthenticatedNode<S>,
     ) -> Result<(), Reason> {
-        let AuthenticatedNode { member, tls_key, permit, stream, inbox } = node;
+        let AuthenticatedNode { member, tls_key, network, permit, stream, inbox } = node;
         let (mut reader, mut writer) = tokio::io::split(stream);
         let outbox = Arc::new(Outbox::default());
         let mut connection = NodeConnection {
             service: self,
             member: &member,
+            network: &network,
             permit,
             outbox: &outbox,
             tunnel: self.tunnel.sink(),
@@ -182,6 +191,7 @@ enum Next {
 struct NodeConnection<'a> {
     service: &'a NodeService,
     member: &'a Member,
+    network: &'a Network,
     permit: NodePermit,
     outbox: &'a Arc<Outbox>,
     tunnel: Box<dyn PacketSink>,
@@ -199,6 +209,8 @@ impl NodeConnection<'_> {
         mut reader: impl AsyncRead + Unpin,
         mut inbox: Inbox,
     ) -> io::Result<Next> {
+        // A node of any release compares its routes with the next welcome's.
+        let mut outdated = pin!(self.service.config.until_changed(network_of, self.network));
         loop {
             while let Some(frame) = inbox.frame()? {
                 match frame {
@@ -221,7 +233,10 @@ impl NodeConnection<'_> {
             // A busy connection takes turns with the others.
             tokio::task::yield_now().await;
             let deadline = self.attach_deadline.unwrap_or_else(|| Instant::now() + IDLE_TIMEOUT);
-            timeout_at(deadline, inbox.fill(&mut reader)).await??;
+            tokio::select! {
+                read = timeout_at(deadline, inbox.fill(&mut reader)) => read??,
+                () = &mut outdated, if self.is_attached() => return Ok(Next::Close),
+            }
             if self.attach_deadline.is_some_and(|deadline| Instant::now() > deadline) {
                 return Err(ErrorKind::TimedOut.into());
             }
@@ -253,7 +268,7 @@ impl NodeConnection<'_> {
             Message::Endpoints(mut candidates) => {
                 self.permit.throttle_announcement().await;
                 self.attach_deadline = None;
-                candidates.endpoints.retain(|&endpoint| service.network.allows_endpoint(endpoint));
+                candidates.endpoints.retain(|&endpoint| self.network.allows_endpoint(endpoint));
                 candidates.endpoints.truncate(MAX_ENDPOINTS);
                 candidates.hostname.take_if(|hostname| hostname.len() > MAX_HOSTNAME);
                 service.registry.announce(self.member, self.outbox, candidates);

@@ -24,6 +24,7 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Listener {
     nodes: NodeService,
+    /// Used only while the configuration allows it.
     passthrough: Option<SniPassthrough>,
     limits: ClientLimits,
 }
@@ -77,6 +78,7 @@ impl Listener {
         let (hello, bytes) = while_unauthenticated(read, deadline, &mut slot).await?;
 
         if let Some(passthrough) = &self.passthrough
+            && self.nodes.config.current().passthrough
             && passthrough.matches(&hello)
         {
             drop(slot);

@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use cluster::overlay_peers::PeerSpec;
 use mesh::frame::Message;
-use mesh::map::{Candidates, MapEntry, Member, Role};
+use mesh::map::{Candidates, ListedHub, MAX_HUBS, MapEntry, Member, Role};
 use model::Digest;
+use model::config::hub_address;
 use overlay::lock;
 use overlay::wire::Outbox;
 use tokio::sync::watch;
@@ -17,6 +18,9 @@ use tokio::time::{Instant, sleep};
 
 use super::broadcast::{Broadcast, Relayed};
 use crate::control::PeerConnections;
+
+/// The longest DNS name, with a port.
+const MAX_ADDRESS: usize = 260;
 
 #[derive(Default)]
 pub struct PeerRegistry {
@@ -32,6 +36,8 @@ struct RegistryState {
     nodes: BTreeMap<String, EnrolledNode>,
     /// The records that exclude a machine, by its name or by its key.
     tombstones: BTreeMap<String, PeerSpec>,
+    /// The address that each enrolled hub advertises.
+    hubs: BTreeMap<String, Option<String>>,
     /// The holder of the gateway's Lease, while that is known.
     gateway: Option<String>,
 }
@@ -74,6 +80,7 @@ impl PeerConnections for PeerRegistry {
             Some(record) => state.tombstones.insert(name.to_owned(), record.clone()),
             None => state.tombstones.remove(name),
         };
+        self.note_hub(&mut state, name, record);
         let member = record
             .and_then(|record| record.member(name))
             .filter(|member| member.role == Role::Node);
@@ -127,6 +134,10 @@ impl PeerRegistry {
                 self.broadcast.publish_now(&Message::Gateway { name: name.into() }.encoded());
             }
         }
+    }
+
+    pub(super) fn hubs(&self) -> Vec<ListedHub> {
+        lock(&self.state).listed_hubs()
     }
 
     pub fn enrolled_count(&self) -> usize {
@@ -212,6 +223,20 @@ impl PeerRegistry {
         }
     }
 
+    fn note_hub(&self, state: &mut RegistryState, name: &str, record: Option<&PeerSpec>) {
+        let has_changed = match record.filter(|hub| hub.role == Role::Hub && hub.is_enrolled()) {
+            Some(hub) => {
+                let address = hub.advertise.as_deref().filter(|text| text.len() <= MAX_ADDRESS);
+                let address = address.and_then(|text| hub_address(text).ok());
+                state.hubs.insert(name.to_owned(), address.clone()) != Some(address)
+            }
+            None => state.hubs.remove(name).is_some(),
+        };
+        if has_changed {
+            self.broadcast.publish(&Message::Hubs { hubs: state.listed_hubs() }.encoded());
+        }
+    }
+
     fn remove_node(&self, state: &mut RegistryState, name: &str) {
         let Some(node) = state.nodes.remove(name) else { return };
         let address = node.peer.member.address;
@@ -224,6 +249,11 @@ impl PeerRegistry {
 }
 
 impl RegistryState {
+    fn listed_hubs(&self) -> Vec<ListedHub> {
+        let hubs = self.hubs.clone().into_iter().take(MAX_HUBS);
+        hubs.map(|(name, address)| ListedHub { name, address }).collect()
+    }
+
     fn send_map(&self, recipient: &Member, outbox: &Outbox) {
         let others =
             self.nodes.values().filter(|node| node.peer.member.address != recipient.address);
@@ -231,6 +261,7 @@ impl RegistryState {
         if let Some(name) = &self.gateway {
             outbox.send(Message::Gateway { name: name.clone() });
         }
+        outbox.send(Message::Hubs { hubs: self.listed_hubs() });
         outbox.send(Message::Synced);
     }
 

@@ -46,6 +46,11 @@ impl Compiler {
         Self { security_groups, ..Self::default() }
     }
 
+    /// Only those who subscribe from now on are sent them.
+    pub fn set_security_groups(&mut self, security_groups: Vec<SecurityGroup>) {
+        self.security_groups = security_groups;
+    }
+
     pub fn set_namespace(&mut self, name: &str, labels: Option<Labels>) {
         self.cluster.set_namespace(name, labels);
     }

@@ -186,6 +186,8 @@ pub enum HubCommand {
     Manifest,
     /// Show who is connected to the hub on this machine
     Status(OutputFlags),
+    /// Have the hub on this machine read its configuration again, and say why if it cannot
+    Reload,
     /// List the enrolled nodes and hubs
     Peers {
         #[command(flatten)]

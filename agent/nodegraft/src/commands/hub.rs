@@ -21,7 +21,7 @@ pub async fn run(source: &str, command: HubCommand) -> Result<(), Failure> {
         HubCommand::Check { cluster, timeout, printing } if !acts_as_hub(source, &cluster) => {
             return check(&connect(source, &cluster).await?, timeout, &printing).await;
         }
-        HubCommand::Run | HubCommand::Check { .. } | HubCommand::Status(_) => {
+        HubCommand::Run | HubCommand::Check { .. } | HubCommand::Status(_) | HubCommand::Reload => {
             return Err(super::needs_linux(super::RUN_IT_THERE));
         }
         HubCommand::Peers { cluster, printing } => {

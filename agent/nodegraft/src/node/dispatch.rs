@@ -34,6 +34,7 @@ pub async fn dispatch(command: Command) -> Result<(), Failure> {
             hub::check(&config_source, &printing).await
         }
         Command::Hub { command: HubCommand::Status(printing), .. } => hub::status(&printing).await,
+        Command::Hub { command: HubCommand::Reload, .. } => hub::reload().await,
         Command::GpuService => Err(Failure::from(model::Problem::new(
             "cannot start the GPU helper",
             host::embedded::become_gpu_helper(gpu::NAME).to_string(),

@@ -1,17 +1,21 @@
 //! The `hub` commands that run on the hub's machine.
 
+use hub::ReplicaRequest;
 use model::paths;
-use overlay::control::{self, Request};
+use overlay::control;
 
 use crate::cli::OutputFlags;
 use crate::commands::hub::load;
 use crate::failure::Failure;
 use crate::output::{self, Report};
 
+const ABSENT: &str =
+    "Run this as root on the hub's machine, and check `systemctl status nodegraft-hub`.";
+
 pub async fn run(source: &str) -> Result<(), Failure> {
     let config = load(source).await?;
     host::accounts::require_root("hub run")?;
-    Ok(hub::run(config, crate::daemon::announce_ready).await?)
+    Ok(hub::run(source, config, crate::daemon::announce_ready).await?)
 }
 
 pub async fn check(source: &str, printing: &OutputFlags) -> Result<(), Failure> {
@@ -19,16 +23,18 @@ pub async fn check(source: &str, printing: &OutputFlags) -> Result<(), Failure> 
 }
 
 pub async fn status(printing: &OutputFlags) -> Result<(), Failure> {
-    let absent =
-        "Run this as root on the hub's machine, and check `systemctl status nodegraft-hub`.";
     let status: hub::ReplicaStatus =
-        control::ask(paths::HUB_SOCKET, &Request::Status, absent).await?;
+        control::ask(paths::HUB_SOCKET, &ReplicaRequest::Status, ABSENT).await?;
     Ok(output::report(&status, printing.output_format)?)
+}
+
+pub async fn reload() -> Result<(), Failure> {
+    Ok(control::ask(paths::HUB_SOCKET, &ReplicaRequest::Reload, ABSENT).await?)
 }
 
 impl Report for hub::ReplicaStatus {
     fn lines(&self) -> Vec<String> {
-        vec![
+        let mut lines = vec![
             format!(
                 "This is {} at {}{}.",
                 self.name,
@@ -37,6 +43,10 @@ impl Report for hub::ReplicaStatus {
             ),
             format!("Connected ({}): {}", self.connected.len(), self.connected.join(", ")),
             super::overlay::dropped_line(&self.dropped),
-        ]
+        ];
+        lines.extend(
+            self.reload_failure.iter().map(|problem| format!("Error: {}", problem.one_line())),
+        );
+        lines
     }
 }

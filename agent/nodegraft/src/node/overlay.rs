@@ -61,7 +61,7 @@ fn hub_lines(hubs: &[HubStatus]) -> impl Iterator<Item = String> {
     hubs.iter().map(|hub| {
         let state =
             if hub.connected { "connected" } else { hub.error.as_deref().unwrap_or("connecting") };
-        format!("Hub {}: {state}", hub.address)
+        format!("Hub {}{}: {state}", hub.address, if hub.learnt { " (learnt)" } else { "" })
     })
 }
 
@@ -81,9 +81,12 @@ fn latency(peer: &PeerStatus) -> String {
 impl Report for Status {
     fn lines(&self) -> Vec<String> {
         let own = format!("This node is {}, with the MTU {}.", self.address, self.mtu);
+        let unused =
+            |hub| format!("Hub {hub}: unused, since every hub is connected at another address");
         [own]
             .into_iter()
             .chain(hub_lines(&self.hubs))
+            .chain(self.unused_hubs.iter().map(unused))
             .chain(self.gateway.iter().map(|name| format!("Gateway: {name}")))
             .chain([dropped_line(&self.dropped), String::new()])
             .collect()

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use boringtun::noise::rate_limiter::RateLimiter;
 use boringtun::x25519::{PublicKey, StaticSecret};
-use mesh::map::{Member, Network};
+use mesh::map::Member;
 use mesh::path::Time;
 use mesh::stun;
 use tokio::sync::{Notify, mpsc};
@@ -27,7 +27,6 @@ pub enum Stun {
 
 pub struct Context {
     pub own: Member,
-    pub network: Network,
     pub secret: StaticSecret,
     /// Shared with every tunnel, since a handshake can answer only one limiter's challenge.
     pub limiter: Arc<RateLimiter>,
@@ -41,7 +40,7 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(secret: StaticSecret, own: Member, network: Network, stun: Stun) -> Self {
+    pub fn new(secret: StaticSecret, own: Member, stun: Stun) -> Self {
         Self {
             limiter: RateLimiter::new(&PublicKey::from(&secret), HANDSHAKES).into(),
             wake_timers: Notify::new(),
@@ -49,7 +48,6 @@ impl Context {
             gateway: AtomicU32::default(),
             started: Instant::now(),
             own,
-            network,
             secret,
             stun,
         }

@@ -43,9 +43,11 @@ impl Plane {
         stun: Stun,
     ) -> Result<Self> {
         assert!(!workers.is_empty(), "a data plane needs a worker");
-        let context = Context::new(key.secret()?, own, network, stun);
+        let context = Context::new(key.secret()?, own, stun);
         let drops = context.drops.clone();
-        Ok(Self { drops, context, workers, table: ArcSwap::default(), config: Mutex::default() })
+        let config = TableConfig { network, ..TableConfig::default() };
+        let table = ArcSwap::from_pointee(Table::default().rebuilt(&context, &config));
+        Ok(Self { drops, context, workers, table, config: config.into() })
     }
 
     pub fn worker(self: &Arc<Self>, number: usize) -> Worker {
@@ -65,6 +67,11 @@ impl Plane {
     /// Replaces the set of peers. One whose assignment is unchanged keeps its tunnel.
     pub fn set_peers(&self, peers: Vec<PeerConfig>) {
         self.reconfigure(|config| config.peers = peers);
+    }
+
+    /// Every peer keeps its tunnel.
+    pub fn set_network(&self, network: Network) {
+        self.reconfigure(|config| config.network = network);
     }
 
     /// This machine's addresses tell which endpoints are on a LAN, and what a hub keeps closed.

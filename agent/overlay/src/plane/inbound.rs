@@ -93,7 +93,7 @@ impl Ingress<'_> {
         }
         if let Some(sender) = probe::claimed_sender(datagram) {
             return match table.by_key(sender) {
-                Some(peer) if context.network.allows_endpoint(from) => {
+                Some(peer) if table.network.allows_endpoint(from) => {
                     peer.on_probe(context, &*io.udp, now, Some(table.endpoint(from)), datagram)
                 }
                 _ => context.drops.count(Reason::Unauthenticated),
@@ -180,10 +180,10 @@ fn filter(
     packet: &[u8],
 ) -> Result<(), Reason> {
     let (source, destination) = packet::addresses(packet).ok_or(Reason::Malformed)?;
-    if !context.network.belongs_to(&peer.member, source) {
+    if !table.network.belongs_to(&peer.member, source) {
         return Err(Reason::ForeignSource);
     }
-    if !context.network.belongs_to(&context.own, destination) || table.is_closed(destination) {
+    if !table.network.belongs_to(&context.own, destination) || table.is_closed(destination) {
         return Err(Reason::ForeignDestination);
     }
     Ok(())

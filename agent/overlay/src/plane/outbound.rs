@@ -55,13 +55,13 @@ impl Outbound {
     /// Takes one turn.
     pub fn forward(&mut self, context: &Context, table: &Table, io: &WorkerIo) {
         self.budget = TURN;
-        let mut next = self.read(context, io);
+        let mut next = self.read(context, table, io);
         while let Some(destination) = next {
             next = match table.route(context, destination) {
-                Some(peer) => self.send_burst(context, io, peer, destination),
+                Some(peer) => self.send_burst(context, table, io, peer, destination),
                 None => {
                     context.drops.count(Reason::NoPeer);
-                    self.read(context, io)
+                    self.read(context, table, io)
                 }
             };
         }
@@ -72,6 +72,7 @@ impl Outbound {
     fn send_burst(
         &mut self,
         context: &Context,
+        table: &Table,
         io: &WorkerIo,
         peer: &TunnelPeer,
         destination: Ipv4Addr,
@@ -99,7 +100,7 @@ impl Outbound {
             if let Some(icmp_error) = icmp_error {
                 io.tun.send(&icmp_error);
             }
-            next = self.read(context, io);
+            next = self.read(context, table, io);
         }
         if let Some(burst) = burst {
             self.queue.send_all(burst.sender(context, io));
@@ -112,7 +113,7 @@ impl Outbound {
     }
 
     /// Fills `segments`, and gives their destination. `None` ends the turn.
-    fn read(&mut self, context: &Context, io: &WorkerIo) -> Option<Ipv4Addr> {
+    fn read(&mut self, context: &Context, table: &Table, io: &WorkerIo) -> Option<Ipv4Addr> {
         while self.budget > 0 {
             self.count = match io.tun.receive(&mut self.segments) {
                 Ok(0) => return None,
@@ -125,7 +126,7 @@ impl Outbound {
             };
             self.budget = self.budget.saturating_sub(self.count);
             match packet::addresses(&self.segments.packets[0][..self.segments.sizes[0]]) {
-                Some((source, destination)) if context.network.belongs_to(&context.own, source) => {
+                Some((source, destination)) if table.network.belongs_to(&context.own, source) => {
                     return Some(destination);
                 }
                 Some(_) => context.drops.count(Reason::ForeignSource),

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use ipnet::IpNet;
-use mesh::map::{Member, Role};
+use mesh::map::{Member, Network, Role};
 use mesh::path::Endpoint;
 use mesh::probe::{KeyPrefix, key_prefix};
 
@@ -23,6 +23,7 @@ pub struct PeerConfig {
 /// What a table is built from.
 #[derive(Default)]
 pub struct TableConfig {
+    pub network: Network,
     pub peers: Vec<PeerConfig>,
     /// This machine's addresses, with their prefix lengths.
     pub local_networks: Vec<IpNet>,
@@ -30,6 +31,7 @@ pub struct TableConfig {
 
 #[derive(Default)]
 pub struct Table {
+    pub network: Network,
     /// By overlay address, and by the first address of each pod CIDR.
     routes: BTreeMap<Ipv4Addr, Arc<TunnelPeer>>,
     by_index: BTreeMap<u32, Arc<TunnelPeer>>,
@@ -41,13 +43,14 @@ pub struct Table {
 }
 
 /// A hub does not open its own addresses to the overlay, unless they are listed singly.
-fn closed_addresses(context: &Context, local_networks: &[IpNet]) -> Vec<Ipv4Addr> {
+fn closed_addresses(context: &Context, config: &TableConfig) -> Vec<Ipv4Addr> {
     if context.own.role != Role::Hub {
         return Vec::new();
     }
-    let own = local_networks.iter().flat_map(|network| [network.addr(), network.broadcast()]);
+    let own =
+        config.local_networks.iter().flat_map(|network| [network.addr(), network.broadcast()]);
     let unlisted = own.filter_map(|address| match address {
-        IpAddr::V4(v4) if !context.network.gateway_networks.contains(&v4.into()) => Some(v4),
+        IpAddr::V4(v4) if !config.network.gateway_networks.contains(&v4.into()) => Some(v4),
         _ => None,
     });
     unlisted.collect()
@@ -57,7 +60,8 @@ impl Table {
     /// A peer whose assignment is unchanged keeps its tunnel.
     pub fn rebuilt(&self, context: &Context, config: &TableConfig) -> Self {
         let mut table = Self {
-            closed: closed_addresses(context, &config.local_networks),
+            network: config.network.clone(),
+            closed: closed_addresses(context, config),
             local_networks: config.local_networks.clone(),
             ..Self::default()
         };
@@ -69,7 +73,7 @@ impl Table {
                 Some(kept) if kept.member == *member => kept.clone(),
                 _ => Arc::new(TunnelPeer::new(member.clone(), unused_index([self, &table]))),
             };
-            let allowed = endpoints.iter().filter(|&&to| context.network.allows_endpoint(to));
+            let allowed = endpoints.iter().filter(|&&to| config.network.allows_endpoint(to));
             peer.update(allowed.map(|&address| table.endpoint(address)).collect(), relay.clone());
             table.insert(peer);
         }
@@ -115,12 +119,12 @@ impl Table {
     }
 
     pub fn route(&self, context: &Context, destination: Ipv4Addr) -> Option<&Arc<TunnelPeer>> {
-        if context.network.is_behind_gateway(destination) {
+        if self.network.is_behind_gateway(destination) {
             let gateway = self.by_address(context.gateway()).filter(|hub| hub.has_relay());
             return gateway.or(self.hubs.first());
         }
         let nearest = self.routes.range(..=destination).next_back().map(|(_, peer)| peer);
-        nearest.filter(|peer| context.network.belongs_to(&peer.member, destination))
+        nearest.filter(|peer| self.network.belongs_to(&peer.member, destination))
     }
 }
 

@@ -13,13 +13,14 @@ use crate::services::probe;
 pub fn judge(view: &NodeView) -> Vec<Outcome> {
     let Some(status) = &view.overlay else { return vec![Outcome::skip("no overlay is running")] };
     if let Some(gateway) = &status.gateway
-        && status.hubs.iter().all(|hub| hub.connected)
+        && status.hubs.iter().any(|hub| hub.connected)
+        && status.hubs.iter().all(|hub| hub.connected || (hub.learnt && hub.error.is_some()))
         && !status.peers.iter().any(|peer| peer.name == *gateway)
     {
         return vec![Outcome::Fail(Problem::new(
             "the VPC cannot reach this node",
-            format!("its routes lead to {gateway}, which the node does not dial"),
-            "List every replica in spec.overlay.hub, each by a name of its own.",
+            format!("its routes lead to {gateway}, to which the node is not connected"),
+            "Give that hub an `advertise` address that this site can reach, or add it with `nodegraft init --hub`, naming the others too.",
         ))];
     }
     vec![if status.hubs.iter().any(|hub| hub.connected) {
@@ -55,7 +56,7 @@ fn judge_netcheck(Netcheck { udp, hubs, advice, .. }: Netcheck) -> Outcome {
         return no_hub(&hubs);
     }
     if !hubs.iter().all(|hub| hub.connected) {
-        let fix = "Check that the hub runs, and that TCP to it is allowed.";
+        let fix = "Check that the hub runs, and that TCP to it is allowed. If it is gone for good, retire it with `nodegraft hub revoke`.";
         return Outcome::Warn(Problem::new("a hub is not connected", errors(&hubs), fix));
     }
     if !udp {
@@ -68,7 +69,7 @@ fn no_hub(hubs: &[HubStatus]) -> Outcome {
     Outcome::Fail(Problem::new(
         "the overlay has no hub",
         errors(hubs),
-        "Check that a hub runs and can be reached. Direct paths go on working meanwhile.",
+        "Check that a hub runs and can be reached. Direct paths go on working meanwhile. If all are gone for good, name a new one with `nodegraft init --hub`.",
     ))
 }
 

@@ -93,7 +93,7 @@ async fn pod_network<'a>(subject: &'a Subject<'_>) -> Result<PodNetwork<'a>, Par
 async fn outside_host(subject: &Subject<'_>, settings: &FirewallSettings) -> Option<SocketAddr> {
     let connection = &subject.cluster.connection;
     let (api_host, api_port) = connection.host_and_port();
-    let mut servers = subject.config.hubs.clone();
+    let mut servers = crate::discover::enrolment::known_hubs(&subject.config.hubs);
     servers.push(format!("{api_host}:{api_port}"));
     if !matches!(subject.config.artifacts, Artifacts::Bundle(_))
         && let Some(image) = images::sandbox_settings().pause_image

@@ -21,6 +21,7 @@ use crate::control::peer_cache::PeerCache;
 use crate::control::records;
 use crate::control::state_dir::StateDir;
 use crate::failure_log::FailureLog;
+use crate::live_config::LiveConfig;
 
 /// The backup's name in the state directory.
 pub const RECORDS_FILE: &str = "records.json";
@@ -36,7 +37,7 @@ pub struct RecordSync {
     claims: Arc<Claims>,
     peers: Arc<PeerCache>,
     state_dir: StateDir,
-    quarantine: Duration,
+    config: LiveConfig,
     backup: watch::Sender<Backup>,
     state: watch::Sender<SyncState>,
     /// Marked when the records can be followed again after a loss or an outage.
@@ -59,7 +60,7 @@ impl RecordSync {
         claims: &Arc<Claims>,
         peers: &Arc<PeerCache>,
         state_dir: &StateDir,
-        quarantine: Duration,
+        config: &LiveConfig,
     ) -> Result<Self> {
         let sync = Self {
             own_name: own_name.to_owned(),
@@ -67,7 +68,7 @@ impl RecordSync {
             claims: claims.clone(),
             peers: peers.clone(),
             state_dir: state_dir.clone(),
-            quarantine,
+            config: config.clone(),
             backup: watch::Sender::new(state_dir.load(RECORDS_FILE).unwrap_or_default()),
             state: watch::Sender::default(),
             recovered: watch::Sender::default(),
@@ -175,7 +176,7 @@ impl RecordSync {
             if let Some(shared) = shared {
                 backup.merge(shared, &live);
             }
-            backup.end_quarantines(self.quarantine, Timestamp::now());
+            backup.end_quarantines(self.config.current().quarantine, Timestamp::now());
         });
         Ok(live)
     }
@@ -196,7 +197,7 @@ impl RecordSync {
         let now = Timestamp::now();
         self.backup.send_modify(|backup| {
             backup.update(&live, now);
-            backup.end_quarantines(self.quarantine, now);
+            backup.end_quarantines(self.config.current().quarantine, now);
         });
         self.peers.replace_all(&live);
         if self.state.send_replace(SyncState::default()).unavailable {

@@ -1,5 +1,7 @@
 //! Decides whether a peer may enrol, and writes its record.
 
+use std::sync::Arc;
+
 use cluster::overlay_peers::{PeerSpec, Records};
 use ipnet::Ipv4Net;
 use k8s_openapi::api::certificates::v1::CertificateSigningRequestSpec;
@@ -19,7 +21,7 @@ use crate::control::pools::{Pools, Reservation};
 use crate::control::records;
 
 pub struct Enroller<'a> {
-    pub config: &'a HubConfig,
+    pub config: Arc<HubConfig>,
     pub records: &'a Records,
     pub claims: &'a Claims,
     pub pools: &'a Pools,
@@ -193,7 +195,7 @@ impl Enroller<'_> {
         let renews = was_enrolled && before.tls_key == peer.tls_key;
         let select = |usage, had: Option<Ipv4Net>| {
             let kept = if renews { had } else { None };
-            ipam::select_subnets(self.config, usage, peer.allocation, kept)
+            ipam::select_subnets(&self.config, usage, peer.allocation, kept)
         };
         let allocate = async |subnets: ipam::SubnetSelection, had: Option<Ipv4Net>| {
             let previous =

@@ -24,13 +24,14 @@ const MAX_AGE: SignedDuration = SignedDuration::from_mins(5);
 const CONCURRENCY: usize = 16;
 
 pub struct CsrSigner<'a> {
-    pub enroller: Enroller<'a>,
+    /// Gives one with the configuration in force.
+    pub enroller: &'a dyn Fn() -> Enroller<'a>,
     pub ca: &'a OverlayCa,
 }
 
 impl CsrSigner<'_> {
     pub async fn run(&self) {
-        let api = Api::<Csr>::all(self.enroller.records.client.clone());
+        let api = Api::<Csr>::all((self.enroller)().records.client.clone());
         let ours = watcher::Config::default().fields(&format!("spec.signerName={SIGNER}"));
         let csrs = watcher(api.clone(), ours).backoff(WatchBackoff::default()).applied_objects();
         let pending = csrs.filter_map(|csr| future::ready(csr.ok().filter(is_pending)));
@@ -38,7 +39,7 @@ impl CsrSigner<'_> {
             let name = csr.name_any();
             let attempt = || async {
                 let node = requester::node_name(&csr.spec).unwrap_or_default();
-                self.enroller.sync.until_in_sync_for(node).await?;
+                (self.enroller)().sync.until_in_sync_for(node).await?;
                 self.reconcile(&api, &name).await
             };
             if let Err(problem) = net::retrying(attempt).await {
@@ -57,7 +58,7 @@ impl CsrSigner<'_> {
         };
         let params = PatchParams::default();
         let is_approved = has_condition(csr, "Approved");
-        let written = match self.enroller.enrol_node(&csr.spec).await {
+        let written = match (self.enroller)().enrol_node(&csr.spec).await {
             Err(problem) if is_denial(&problem) && !is_approved => {
                 let user = csr.spec.username.as_deref().unwrap_or_default();
                 tracing::warn!("denied {user}: {}", problem.cause);

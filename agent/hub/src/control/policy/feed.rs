@@ -51,6 +51,13 @@ impl PolicyFeed {
         self.distribute().await
     }
 
+    /// It ends every subscription, since the groups are only in a node's first update.
+    pub(in crate::control) fn set_security_groups(&self, security_groups: Vec<SecurityGroup>) {
+        let mut state = lock(&self.state);
+        state.compiler.set_security_groups(security_groups);
+        state.queues.clear();
+    }
+
     pub(super) fn change<T>(&self, change: impl FnOnce(&mut Compiler) -> T) -> T {
         self.changed.notify_one();
         change(&mut lock(&self.state).compiler)

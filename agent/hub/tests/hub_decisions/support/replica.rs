@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
 use cluster::overlay_peers::HubClient;
-use mesh::map::{Member, Network};
+use mesh::map::Member;
 use model::Result;
 use model::config::HubConfig;
 use model::health::Check;
@@ -105,8 +105,7 @@ impl Stopped {
         let drops = Arc::new(Drops::default());
         let nodes = NodeService {
             own: own.clone(),
-            network: Network { cidrs: config.cidrs(), gateway_networks: Vec::new() },
-            udp_port: config.udp_port,
+            config: controller.config().clone(),
             ca: controller.ca().clone(),
             records: controller.records().clone(),
             registry: registry.clone(),
@@ -149,6 +148,11 @@ impl Replica {
 
     pub async fn check(&self, api: &FakeApi, name: &str) -> Check {
         self.machine.check(api, name).await
+    }
+
+    pub async fn reload(&self, config: HubConfig) -> Result<()> {
+        self.controller.check_reloadable(&config)?;
+        self.controller.reconfigure(config).await
     }
 
     pub fn dial(&self) -> DuplexStream {
