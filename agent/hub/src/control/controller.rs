@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use cluster::overlay_peers::backup::BackupConfigMap;
 use cluster::overlay_peers::{HubClient, PeerSpec, Records};
 use mesh::map::{Key, Member};
 use model::Result;
@@ -124,7 +125,12 @@ impl Controller {
 
     /// Takes in the changes that this replica has made while it started. Call it before [`Self::run`].
     pub async fn resync(&self) -> Result<()> {
-        self.sync.resync().await
+        self.sync.resync().await?;
+        // An administrator's change is backed up only onto a copy that knows of the last restore.
+        // The writer reports a failure.
+        let backup = self.sync.backup().clone();
+        let _ = BackupConfigMap::new(self.records.client.clone()).save(&backup).await;
+        Ok(())
     }
 
     /// Runs a task that watches the cluster, and starts it anew after a loss or an outage.
