@@ -3,7 +3,7 @@ HOST := $(shell rustc -vV | sed -n 's/^host: //p')
 CARGO := CARGO_BUILD_TARGET=$(HOST) RUSTFLAGS='-C target-feature=+crt-static' \
 	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/packaging/rustc-wrapper cargo
 TOOL := tests/bin/tool
-SCRIPTS := .ci/run agent/fleet/src/ssh/job.sh cloud-init/*.sh \
+SCRIPTS := .ci/run agent/fleet/src/*/*.sh cloud-init/*.sh \
 	packaging/build packaging/compile packaging/embed packaging/macos/build packaging/macos/cc \
 	packaging/repositories packaging/rustc-wrapper \
 	packaging/scripts/* tests/bin/demo tests/bin/lab tests/bin/previous-release tests/bin/setup tests/bin/tool \

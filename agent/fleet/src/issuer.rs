@@ -193,17 +193,12 @@ fn explain_creation(error: aws::Error) -> Problem {
 
 /// The extra groups of a new token, unless no token could join that cluster.
 pub(crate) fn token_groups(found: TokenGroups, endpoint: &str) -> Result<Vec<String>> {
-    const WHAT: &str = "cannot join this cluster with a bootstrap token";
+    check_is_not_eks(&found, endpoint)?;
     match found {
         TokenGroups::Found(groups) => Ok(groups),
-        _ if is_eks(endpoint) => Err(Problem::new(
-            WHAT,
-            format!("{endpoint} is an EKS cluster, which takes none"),
-            "Name it with --cluster NAME, in place of the kubeconfig.",
-        )),
         TokenGroups::Unknown => Ok(vec![KUBEADM_GROUP.into()]),
         TokenGroups::Missing => Err(Problem::new(
-            WHAT,
+            "cannot join this cluster with a bootstrap token",
             format!(
                 "it does not bind a group of tokens to the cluster roles {}",
                 ROLES.join(" and ")
@@ -214,6 +209,18 @@ pub(crate) fn token_groups(found: TokenGroups, endpoint: &str) -> Result<Vec<Str
             ),
         )),
     }
+}
+
+/// EKS takes no bootstrap tokens, and so binds no group of them.
+pub(crate) fn check_is_not_eks(groups: &TokenGroups, endpoint: &str) -> Result<()> {
+    if matches!(groups, TokenGroups::Found(_)) || !is_eks(endpoint) {
+        return Ok(());
+    }
+    Err(Problem::new(
+        "cannot use the kubeconfig for this",
+        format!("{endpoint} is an EKS cluster, whose nodes and hubs need AWS's credentials"),
+        "Name it with --cluster NAME.",
+    ))
 }
 
 fn is_eks(endpoint: &str) -> bool {

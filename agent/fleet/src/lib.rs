@@ -7,6 +7,7 @@ pub mod bundle;
 pub mod cloud_init;
 pub mod frontend;
 pub mod hosts;
+pub mod hub_host;
 pub mod hubs;
 pub mod issued_user_data;
 pub mod issuer;

@@ -63,6 +63,12 @@ impl Certificate {
     }
 }
 
+/// Whether two PEM texts have a certificate each for the same key.
+pub fn share_a_key(first: &str, second: &str) -> bool {
+    let keys = |pem| Certificate::all_in(pem).into_iter().map(|one| one.spki_hash);
+    keys(first).any(|key| keys(second).any(|other| other == key))
+}
+
 /// The certificates in a PEM text, as rustls takes them. Damaged sections are skipped.
 pub fn der_chain(pem: &str) -> Vec<CertificateDer<'static>> {
     CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect()

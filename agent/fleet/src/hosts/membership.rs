@@ -51,10 +51,7 @@ impl Membership {
 
     /// Whether its cluster has this CA too. Names say less: they recur in other accounts.
     pub fn shares_ca(&self, ca: &str) -> bool {
-        let theirs = Certificate::all_in(ca);
-        let is_shared =
-            |own: &Certificate| theirs.iter().any(|other| other.spki_hash == own.spki_hash);
-        Certificate::all_in(&self.ca).iter().any(is_shared)
+        pki::share_a_key(&self.ca, ca)
     }
 
     pub fn is_in_another_cluster(&self, target: &JoinTarget) -> bool {

@@ -13,7 +13,7 @@ pub struct Run<'a> {
 
 impl Run<'_> {
     /// Called once the plan is shown. Gives false for a dry run, and fails if the user says no.
-    pub(super) async fn may_go_ahead(&self, has_changes: bool) -> Result<bool> {
+    pub(crate) async fn may_go_ahead(&self, has_changes: bool) -> Result<bool> {
         if self.dry_run {
             return Ok(false);
         }

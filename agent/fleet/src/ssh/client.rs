@@ -112,6 +112,11 @@ impl SshClient {
         all.try_into().map_err(|_| self.explain(&exit))
     }
 
+    /// As ssh's configuration has it.
+    pub fn host_name(&self) -> &str {
+        &self.settings.host_name
+    }
+
     pub fn target(&self) -> &Target {
         &self.target
     }

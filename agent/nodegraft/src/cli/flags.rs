@@ -64,7 +64,7 @@ pub struct NodeFlags {
     pub node_name: Option<String>,
 }
 
-fn hub_address(text: &str) -> Result<String, String> {
+pub fn hub_address(text: &str) -> Result<String, String> {
     model::config::hub_address(text.trim())
         .map_err(|error| format!("it {}. {}", error.cause, error.fix))
 }

@@ -4,15 +4,18 @@ use std::path::PathBuf;
 
 use clap::{ArgGroup, Args};
 use fleet::setup::Wishes;
+use fleet::ssh::{SshOptions, Target};
 use ipnet::Ipv4Net;
 
-use super::flags::ClusterFlags;
+use super::flags::{ClusterFlags, hub_address};
 
 const CONSENT: &str = "What widens access or cannot be undone (--yes implies none of these)";
 const EKS: &str = "With --cluster";
+const OTHER: &str = "For any other cluster, which the kubeconfig names";
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("target").required(true).args(["cluster"])))]
+#[command(group(ArgGroup::new("target").required(true).args(["cluster", "hub_host"])))]
+#[command(group(ArgGroup::new("account").multiple(true).args(["profile", "aws_region"]).conflicts_with("hub_host")))]
 #[command(mut_arg("aws_region", |flag| flag.alias("region")))]
 pub struct Setup {
     #[command(flatten)]
@@ -27,7 +30,7 @@ pub struct Setup {
     pub dry_run: bool,
 
     /// Remove what setup has made
-    #[arg(long, conflicts_with_all = ["Ranges", "EksFlags", "print_template"])]
+    #[arg(long, conflicts_with_all = ["Ranges", "EksFlags", "print_template", "enrolment_passthrough", "advertise"])]
     pub remove: bool,
 
     /// A static nodegraft for the hubs and the nodes, one for each architecture [default: this one, or one beside it]
@@ -37,16 +40,58 @@ pub struct Setup {
     #[command(flatten)]
     pub ranges: Ranges,
 
+    /// Let nodes enrol through the hubs, which opens the API server's port to whoever reaches those
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true,
+        default_missing_value = "true", help_heading = CONSENT)]
+    pub enrolment_passthrough: Option<bool>,
+
+    #[command(flatten)]
+    pub hub_host: HubHostFlags,
+
     /// With --dry-run, print the CloudFormation template in place of the plan
-    #[arg(long, requires = "dry_run", requires = "cluster", help_heading = EKS)]
+    #[arg(long, requires = "dry_run", conflicts_with = "hub_host", help_heading = EKS)]
     pub print_template: bool,
 
     /// Do not ask IAM's policy simulator whether you have the permissions
-    #[arg(long, requires = "cluster", help_heading = EKS)]
+    #[arg(long, conflicts_with = "hub_host", help_heading = EKS)]
     pub skip_permission_check: bool,
 
     #[command(flatten)]
     pub eks: EksFlags,
+}
+
+#[derive(Args)]
+#[group(conflicts_with = "cluster")]
+pub struct HubHostFlags {
+    /// Install a hub on this machine, over SSH
+    #[arg(long, value_name = "[USER@]HOST[:PORT]", help_heading = OTHER)]
+    hub_host: Option<String>,
+
+    /// Where nodes dial that hub [default: the address by which ssh reaches it, and port 443]
+    #[arg(long, value_name = "HOST[:PORT]", value_parser = hub_address, help_heading = OTHER)]
+    pub advertise: Option<String>,
+
+    /// The private key [default: the agent's keys, and those of ssh's config]
+    #[arg(long, value_name = "FILE", help_heading = OTHER)]
+    ssh_key: Option<PathBuf>,
+
+    /// Trust and record an unknown host key without asking; a changed key is still refused
+    #[arg(long, help_heading = OTHER)]
+    accept_new_host_keys: bool,
+}
+
+impl HubHostFlags {
+    /// `None` without `--hub-host`.
+    pub fn target(&self) -> model::Result<Option<Target>> {
+        let Some(host) = &self.hub_host else { return Ok(None) };
+        let options = SshOptions {
+            hosts: vec![host.clone()],
+            key: self.ssh_key.clone(),
+            accept_new_host_keys: self.accept_new_host_keys,
+            ..SshOptions::default()
+        };
+        Ok(Target::all(&options)?.pop())
+    }
 }
 
 #[derive(Args)]
@@ -59,13 +104,13 @@ pub struct Ranges {
     #[arg(long = "pod-cidr", value_name = "CIDR", value_delimiter = ',', value_parser = cidr)]
     pub pod_cidrs: Vec<Ipv4Net>,
 
-    /// A network that nodes reach through the hubs; may be repeated [default: the VPC's]
+    /// A network that nodes reach through the hubs; may be repeated [default: the VPC's, or with --hub-host those of the cluster's machines and pods]
     #[arg(long = "gateway-network", value_name = "CIDR", value_delimiter = ',', value_parser = cidr)]
     pub gateway_networks: Vec<Ipv4Net>,
 }
 
 #[derive(Args)]
-#[group(requires = "cluster")]
+#[group(conflicts_with = "hub_host")]
 #[command(next_help_heading = EKS)]
 pub struct EksFlags {
     /// Start no hubs, for sites that have a route to the VPC; --node-cidr and --pod-cidr are theirs
@@ -108,11 +153,6 @@ pub struct EksFlags {
     #[arg(long)]
     no_addons: bool,
 
-    /// Let nodes enrol through the hubs, which opens the API server's port to whoever reaches those
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true,
-        default_missing_value = "true", help_heading = CONSENT)]
-    enrolment_passthrough: Option<bool>,
-
     /// Let the nodes and their pods reach every port of the cloud nodes, and not only DNS
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true,
         default_missing_value = "true", help_heading = CONSENT)]
@@ -132,7 +172,7 @@ pub struct EksFlags {
 }
 
 impl EksFlags {
-    pub fn wishes(self, ranges: Ranges) -> Wishes {
+    pub fn wishes(self, ranges: Ranges, passthrough: Option<bool>) -> Wishes {
         Wishes {
             no_overlay: self.no_overlay,
             node_cidrs: ranges.node_cidrs,
@@ -147,7 +187,7 @@ impl EksFlags {
             replace_hubs: self.replace_hubs,
             node_security_groups: self.node_security_groups,
             no_addons: self.no_addons,
-            passthrough: self.enrolment_passthrough,
+            passthrough,
             open_cloud_nodes: self.open_cloud_nodes,
             change_authentication_mode: self.change_authentication_mode,
             edit_aws_node: self.edit_aws_node,
