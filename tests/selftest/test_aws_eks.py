@@ -71,9 +71,8 @@ def test_a_list_that_is_sent_replaces_and_eks_keeps_the_rules(fake: Loopback, ek
 
     eks.update_cluster_config(**remote(Node=["10.8.0.0/16"], Pod=["100.64.0.0/16"]))
     eks.update_cluster_config(**remote(Node=["10.9.0.0/16"]))
-    assert admitted()[1:] == [
-        Rule("tcp", 443, 443, each) for each in ("100.64.0.0/16", "10.9.0.0/16")
-    ]
+    ever = [Rule("tcp", 443, 443, each) for each in ("10.8.0.0/16", "100.64.0.0/16", "10.9.0.0/16")]
+    assert admitted()[1:] == ever
     ours = {
         "IpProtocol": "tcp",
         "FromPort": 443,
@@ -84,7 +83,7 @@ def test_a_list_that_is_sent_replaces_and_eks_keeps_the_rules(fake: Loopback, ek
     duplicate = refusal(authorize, GroupId=CLUSTER_GROUP, IpPermissions=[ours])
     assert duplicate.startswith("InvalidPermission.Duplicate")
     eks.update_cluster_config(**remote(Node=[], Pod=[]))
-    assert admitted() == [Rule(group=CLUSTER_GROUP)]
+    assert admitted() == [Rule(group=CLUSTER_GROUP), *ever]
 
 
 def test_the_mode_must_allow_access_entries_and_never_goes_back(fake: Loopback, eks: Any) -> None:

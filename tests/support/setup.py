@@ -83,6 +83,10 @@ class Laptop:
         names = [each.operation for each in own if "nodegraft-" not in each.principal]
         return [each for each in names if not each.startswith(READS)]
 
+    def hub_reports(self) -> Any:
+        command = ("nodegraft", "hub", "check", "--cluster", at.CLUSTER, "-o", "json")
+        return json.loads(self.machine.run(*command).stdout)["hubs"]
+
     def stack(self) -> Stack:
         stack = self.lab.aws.stack(STACK)
         assert stack

@@ -33,6 +33,15 @@ pub struct UpdateError {
     pub error_message: Option<String>,
 }
 
+/// What an access entry gives.
+#[derive(Debug, Clone, Default)]
+pub struct Access {
+    /// Those to which its `AmazonEKSClusterAdminPolicy` is limited.
+    pub admin_namespaces: Vec<String>,
+    /// It has groups, or another policy.
+    pub has_other_rights: bool,
+}
+
 #[derive(Deserialize)]
 struct UpdateReply {
     update: Update,
@@ -109,10 +118,42 @@ impl Eks<'_> {
         format!("arn:{partition}:eks::aws:cluster-access-policy/AmazonEKSClusterAdminPolicy")
     }
 
-    /// The principal must have an access entry.
-    pub async fn grant_admin(&self, cluster: &str, principal: &str) -> Result<(), Error> {
+    /// `None` if the principal has no access entry.
+    pub async fn access(&self, cluster: &str, principal: &str) -> Result<Option<Access>, Error> {
+        let path = entry_path(cluster, principal);
+        let entry: Value = match self.get("eks:DescribeAccessEntry", &path).await {
+            Err(Error::Refused(refusal)) if refusal.status == 404 => return Ok(None),
+            entry => entry?,
+        };
+        let path = format!("{path}/access-policies?maxResults=100");
+        let listed: Value = self.get("eks:ListAssociatedAccessPolicies", &path).await?;
+        let policies = listed["associatedAccessPolicies"].as_array().into_iter().flatten();
+        let (admin, others): (Vec<_>, Vec<_>) =
+            policies.partition(|policy| policy["policyArn"] == self.admin_policy());
+        let namespaces = admin.first().map(|policy| &policy["accessScope"]["namespaces"]);
+        let groups = entry["accessEntry"]["kubernetesGroups"].as_array();
+        Ok(Some(Access {
+            admin_namespaces: namespaces
+                .and_then(|list| Vec::deserialize(list).ok())
+                .unwrap_or_default(),
+            has_other_rights: !others.is_empty() || groups.is_some_and(|groups| !groups.is_empty()),
+        }))
+    }
+
+    /// Over these namespaces, or with none over the whole cluster. It replaces any earlier scope, and
+    /// the principal must have an access entry.
+    pub async fn grant_admin(
+        &self,
+        cluster: &str,
+        principal: &str,
+        namespaces: &[String],
+    ) -> Result<(), Error> {
         let path = format!("{}/access-policies", entry_path(cluster, principal));
-        let body = json!({"policyArn": self.admin_policy(), "accessScope": {"type": "cluster"}});
+        let scope = match namespaces {
+            [] => json!({"type": "cluster"}),
+            _ => json!({"type": "namespace", "namespaces": namespaces}),
+        };
+        let body = json!({"policyArn": self.admin_policy(), "accessScope": scope});
         let granted = self.call("eks:AssociateAccessPolicy", (Method::POST, &path), Some(body));
         granted.await.map(|IgnoredAny| ())
     }

@@ -12,7 +12,7 @@ use crate::{Credentials, Error, endpoint};
 pub enum Decision {
     Allowed,
     Denied,
-    /// It depends on a condition that only the real request can meet.
+    /// It may depend on a condition that only the real request can meet.
     Conditional,
 }
 
@@ -39,8 +39,12 @@ fn home(region: &str) -> (String, &str) {
 
 fn decision(result: Xml<'_, '_>) -> Option<(String, Decision)> {
     let mut lacking = result.descendants().filter(|node| node.has_tag_name("MissingContextValues"));
+    // The simulator does not report the keys that a service control policy lacks.
+    let organization = child(result, "OrganizationsDecisionDetail");
+    let by_organization = organization.and_then(|detail| text(detail, "AllowedByOrganizations"));
     let decision = match text(result, "EvalDecision")? {
         "allowed" => Decision::Allowed,
+        _ if by_organization == Some("false") => Decision::Conditional,
         _ if lacking.any(|keys| keys.first_element_child().is_some()) => Decision::Conditional,
         _ => Decision::Denied,
     };
@@ -119,5 +123,10 @@ mod tests {
         assert_eq!(judged("allowed", key), Decision::Allowed);
         assert_eq!(judged("implicitDeny", key), Decision::Conditional);
         assert_eq!(judged("explicitDeny", ""), Decision::Denied);
+        let by_organization = "<member><EvalActionName>a:B</EvalActionName><EvalDecision>explicitDeny</EvalDecision>\
+            <OrganizationsDecisionDetail><AllowedByOrganizations>false</AllowedByOrganizations>\
+            </OrganizationsDecisionDetail></member>";
+        let document = roxmltree::Document::parse(by_organization).unwrap();
+        assert_eq!(decision(document.root_element()).unwrap().1, Decision::Conditional);
     }
 }

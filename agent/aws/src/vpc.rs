@@ -1,4 +1,4 @@
-//! What EC2 tells of a VPC: its networks, subnets, route tables and security groups.
+//! A VPC in EC2: its networks, subnets, route tables and security groups, and what can be launched there.
 
 use ipnet::Ipv4Net;
 
@@ -81,6 +81,44 @@ impl Ec2<'_> {
         };
         let named = [("PrefixListId".into(), id.into())];
         self.query()?.list("ec2:GetManagedPrefixListEntries", &named, NEXT_PAGE, read).await
+    }
+
+    /// Its architecture as EC2 names it, or `None` if there is no such image.
+    pub async fn image_architecture(&self, id: &str) -> Result<Option<String>, Error> {
+        let read = |reply: Xml<'_, '_>| {
+            let image = items(reply, "imagesSet").next();
+            Some(image.and_then(|image| text(image, "architecture")).map(str::to_owned))
+        };
+        match self.query()?.call("ec2:DescribeImages", &[("ImageId.1", id)], read).await {
+            Err(Error::Refused(refusal)) if refusal.code.starts_with("InvalidAMIID") => Ok(None),
+            found => found,
+        }
+    }
+
+    pub async fn zones_offering(&self, instance_type: &str) -> Result<Vec<String>, Error> {
+        let read = |reply: Xml<'_, '_>| {
+            let offers = items(reply, "instanceTypeOfferingSet");
+            offers.map(|offer| Some(text(offer, "location")?.to_owned())).collect()
+        };
+        let mut parameters = filter("instance-type", instance_type).to_vec();
+        parameters.push(("LocationType".into(), "availability-zone".into()));
+        self.query()?.list("ec2:DescribeInstanceTypeOfferings", &parameters, NEXT_PAGE, read).await
+    }
+
+    /// Succeeds if there is no such rule.
+    pub async fn revoke(&self, rule: &IngressRule) -> Result<(), Error> {
+        let parameters = [
+            ("GroupId", rule.group.clone()),
+            ("IpPermissions.1.IpProtocol", rule.protocol.clone()),
+            ("IpPermissions.1.FromPort", rule.ports.0.to_string()),
+            ("IpPermissions.1.ToPort", rule.ports.1.to_string()),
+            ("IpPermissions.1.IpRanges.1.CidrIp", rule.source.to_string()),
+        ];
+        match self.query()?.call("ec2:RevokeSecurityGroupIngress", &parameters, |_| Some(())).await
+        {
+            Err(Error::Refused(refusal)) if refusal.code == "InvalidPermission.NotFound" => Ok(()),
+            result => result,
+        }
     }
 
     pub async fn ingress_rules(&self, group: &str) -> Result<Vec<IngressRule>, Error> {

@@ -84,17 +84,24 @@ impl EksLocation {
         self.find().await?.ok_or_else(|| no_such_cluster(&self.session, &self.name))
     }
 
+    /// Fails if the user has given an ARN, and `own` is one of another account.
+    pub fn check_account(&self, own: &str) -> Result<()> {
+        let account = |arn: &str| arn.split(':').nth(4).unwrap_or_default().to_owned();
+        match &self.arn {
+            Some(given) if account(given) != account(own) => Err(Problem::new(
+                format!("cannot use the cluster {given}"),
+                format!("these credentials belong to the account {}", account(own)),
+                "Name a --profile of the cluster's account.",
+            )),
+            _ => Ok(()),
+        }
+    }
+
     /// `None` if EKS has no such cluster.
     pub async fn find(&self) -> Result<Option<EksAccess>> {
         let Some(description) = describe(&self.session, &self.name).await? else { return Ok(None) };
         let arn = description.arn.clone().unwrap_or_default();
-        if let Some(given) = self.arn.as_ref().filter(|&given| *given != arn) {
-            return Err(Problem::new(
-                format!("cannot use the cluster {given}"),
-                format!("these credentials belong to another account, which has {arn}"),
-                "Name that account's --profile.",
-            ));
-        }
+        self.check_account(&arn)?;
         Ok(Some(EksAccess {
             name: self.name.clone(),
             arn,

@@ -7,10 +7,6 @@ use artifacts::files::Explain;
 use model::elf::static_architecture;
 use model::os::Arch;
 use model::{Problem, Result};
-use tokio::sync::OnceCell;
-
-use crate::access::EksAccess;
-use crate::setup::Prepared;
 
 /// Where to look for them.
 pub struct BinaryPaths {
@@ -20,11 +16,7 @@ pub struct BinaryPaths {
     pub own: PathBuf,
 }
 
-pub struct Binaries {
-    local: Vec<(Arch, Vec<u8>)>,
-    /// For amd64 and for arm64, each downloaded once.
-    stored: [OnceCell<Option<Vec<u8>>>; 2],
-}
+pub struct Binaries(Vec<(Arch, Vec<u8>)>);
 
 impl BinaryPaths {
     /// Those that are named come first, then the running binary, then builds beside it.
@@ -46,25 +38,13 @@ impl BinaryPaths {
             .map(|arch| installed.with_file_name(format!("nodegraft-linux-{arch}")));
         let found = [self.own.clone()].into_iter().chain(beside).flat_map(fs::read);
         all.extend(found.filter_map(|bytes| Some((static_architecture(&bytes)?, bytes))));
-        Ok(Binaries { local: all, stored: Default::default() })
+        Ok(Binaries(all))
     }
 }
 
 impl Binaries {
-    /// Without a local one, the one that `setup` has stored for the cluster.
-    pub async fn for_arch_or_stored(
-        &self,
-        arch: Arch,
-        prepared: Option<&(EksAccess, Prepared)>,
-    ) -> Result<&[u8]> {
-        let local = self.for_arch(arch);
-        let (Err(_), Some((eks, prepared))) = (&local, prepared) else { return local };
-        let stored = &self.stored[usize::from(arch == Arch::Arm64)];
-        stored.get_or_try_init(|| prepared.binary(eks, arch)).await?.as_deref().map_or(local, Ok)
-    }
-
     pub fn for_arch(&self, arch: Arch) -> Result<&[u8]> {
-        let found = self.local.iter().find(|(built_for, _)| *built_for == arch);
+        let found = self.0.iter().find(|(built_for, _)| *built_for == arch);
         found.map(|(_, bytes)| &bytes[..]).ok_or_else(|| {
             Problem::new(
                 format!("there is no nodegraft to send to an {arch} machine"),

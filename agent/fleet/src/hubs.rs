@@ -20,6 +20,8 @@ pub struct HubReport {
     /// `None` if it did not answer in time.
     #[serde(rename = "checks")]
     pub findings: Option<Vec<Check>>,
+    /// How many nodes are connected to it.
+    pub connected: Option<usize>,
 }
 
 impl HubReport {
@@ -69,7 +71,9 @@ pub async fn check(admin: &Admin, patience: Duration) -> Result<Vec<HubReport>> 
         let mut reports = Vec::new();
         for (name, hub) in net::retrying(|| records.hubs()).await? {
             let request = requests.get(&name).filter(|request| request.is_in(&hub));
-            let findings = request.and_then(|request| request.answer_in(&hub));
+            let answer = request.and_then(|request| request.answer_in(&hub));
+            let (findings, connected) =
+                answer.map(|answer| (answer.checks, answer.connected)).unzip();
             if request.is_none() {
                 match CheckRequest::send(&records, &hub).await {
                     Ok(request) => drop(requests.insert(name.clone(), request)),
@@ -77,7 +81,7 @@ pub async fn check(admin: &Admin, patience: Duration) -> Result<Vec<HubReport>> 
                     Err(problem) => return Err(problem),
                 }
             }
-            reports.push(HubReport { name, advertise: hub.spec.advertise, findings });
+            reports.push(HubReport { name, advertise: hub.spec.advertise, findings, connected });
         }
         if reports.iter().all(|report| report.findings.is_some()) || began.elapsed() >= patience {
             return Ok(reports);

@@ -102,7 +102,9 @@ impl Replica {
             async |config: &HubConfig| host::metrics::serve(config.metrics, &metrics).await;
         let answer_checks = async || {
             let checks = async || self.check().boxed_local().await;
-            check::answer_requests(self.controller.records(), &self.own.name, checks).await;
+            let connected = || self.registry.connected_names().len();
+            check::answer_requests(self.controller.records(), &self.own.name, checks, connected)
+                .await;
         };
         tracing::info!(
             "{} is up at {}; nodes dial {}",

@@ -15,6 +15,7 @@ mod retry;
 mod tls;
 
 pub use self::client::{ApiRoute, Http};
+pub use self::defaults::USER_AGENT;
 pub use self::dial::{dial, dial_from, resolve, resolve_with_port};
 pub use self::kubeconfig::{ClusterProxy, KubeconfigRoute, dial_via};
 pub use self::proxy::ProxyConfig;

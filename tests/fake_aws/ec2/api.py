@@ -40,6 +40,8 @@ class Ec2(QueryService):
             "DescribeRouteTables": describe.route_tables,
             "DescribeNetworkInterfaces": describe.interfaces,
             "DescribeSecurityGroupRules": describe.rules,
+            "DescribeImages": describe.images,
+            "DescribeInstanceTypeOfferings": describe.offerings,
             "GetManagedPrefixListEntries": describe.prefix_list_entries,
             "CreateRoute": routes.create,
             "ReplaceRoute": routes.replace,

@@ -18,6 +18,7 @@ from fake_aws.network import (
     Vpc,
 )
 from fake_aws.paging import page
+from fake_aws.protocols.model import load
 from fake_aws.protocols.modelled import Output
 from fake_aws.state import State
 from fake_aws.tags import tag_list
@@ -35,6 +36,7 @@ FILTERS = {
         "network-interface-id": "NetworkInterfaceId",
         "description": "Description",
     },
+    "InstanceTypeOfferings": {"instance-type": "InstanceType"},
     "SecurityGroupRules": {"group-id": "GroupId"},
 }
 """For each list, the member that each filter tests."""
@@ -108,6 +110,24 @@ def rules(
         for rule in listed
     }
     return _listing(caller, "SecurityGroupRules", items, filters, max_results, next_token)
+
+
+def images(caller: Caller, image_ids: Sequence[str]) -> Output:
+    found = (find(caller, caller.state.images, "ami", each) for each in image_ids)
+    return {"Images": [{"ImageId": each.id, "Architecture": each.architecture} for each in found]}
+
+
+def offerings(
+    caller: Caller, location_type: str, filters: Filters, next_token: str | None = None
+) -> Output:
+    known = load("ec2").shape({"shape": "InstanceType"})["enum"]
+    zones = {each.zone for each in caller.state.subnets.values() if each.region == caller.region}
+    items: dict[str, Output] = {
+        f"{name} {zone}": {"InstanceType": name, "LocationType": location_type, "Location": zone}
+        for name in known
+        for zone in sorted(zones)
+    }
+    return _listing(caller, "InstanceTypeOfferings", items, filters, None, next_token)
 
 
 def prefix_list_entries(

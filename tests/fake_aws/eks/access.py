@@ -175,7 +175,9 @@ def disassociate(caller: Caller, cluster_name: str, principal_arn: str, policy_a
     put(caller.state, cluster, principal_arn, replace(entry, policies=policies))
 
 
-def list_policies(caller: Caller, cluster_name: str, principal_arn: str) -> Output:
+def list_policies(
+    caller: Caller, cluster_name: str, principal_arn: str, max_results: int = 100
+) -> Output:
     _, entry = authorised(caller, "ListAssociatedAccessPolicies", cluster_name, principal_arn)
     associated = [
         {"policyArn": arn, "accessScope": each.scope} for arn, each in entry.policies.items()
@@ -183,7 +185,7 @@ def list_policies(caller: Caller, cluster_name: str, principal_arn: str) -> Outp
     return {
         "clusterName": cluster_name,
         "principalArn": principal_arn,
-        "associatedAccessPolicies": associated,
+        "associatedAccessPolicies": associated[:max_results],
         "nextToken": None,
     }
 

@@ -43,16 +43,13 @@ def changes(state: State, cluster: Cluster, given: dict[str, Any]) -> dict[str, 
 
 
 def keep_rules(state: State, cluster: Cluster) -> None:
-    """Make the cluster's group admit TCP 443 from each remote network, and from no former one."""
+    """Make the cluster's group admit TCP 443 from each remote network. No rule is taken back."""
     group = state.groups.get(cluster.security_group or "")
     if group is None:
         return
     cidrs = cluster.remote_node_cidrs + cluster.remote_pod_cidrs
     wanted = [Rule("tcp", 443, 443, each, description=RULE_DESCRIPTION) for each in cidrs]
-    kept = [
-        each for each in group.ingress if each in wanted or each.description != RULE_DESCRIPTION
-    ]
-    ingress = kept + [each for each in wanted if each not in kept]
+    ingress = group.ingress + [each for each in wanted if each not in group.ingress]
     if ingress != group.ingress:
         groups.put(state, replace(group, ingress=ingress))
 

@@ -36,6 +36,11 @@ class Launched:
 @dataclass(frozen=True)
 class InstanceHub(Hub):
     @property
+    def name(self) -> str:
+        """Its user data may have renamed the host."""
+        return f"hub.{self.machine.sh('uname -n')}"
+
+    @property
     def host(self) -> str:
         return self.machine.source_address
 

@@ -1,10 +1,13 @@
 """A `setup` that is killed, or that AWS fails, is finished by running it again."""
 
+import subprocess
+
 import pytest
 
 from lab import addresses as at
+from lab.host import wait_for
 from lab.vpc.bare import BareLab
-from support.setup import SETUP, Laptop, account_state, least_policy
+from support.setup import SETUP, STACK, Laptop, account_state, least_policy
 
 pytestmark = pytest.mark.full
 
@@ -77,5 +80,17 @@ def test_what_aws_fails_is_named_and_the_next_run_goes_on(bare: BareLab, laptop:
     bare.aws.fail_resource("HubGroup", "It has a dependent object")
     assert "dependent object" in failure("--remove", "--yes")
     assert "--remove" in laptop.refusal(*FLAGS)
+    laptop.setup("--remove", "--yes")
+    assert account_state(bare) == before
+
+
+def test_a_stack_that_was_deleted_by_hand_is_still_cleaned_up_after(
+    bare: BareLab, laptop: Laptop
+) -> None:
+    before = account_state(bare)
+    laptop.setup(*FLAGS)
+    command = bare.aws_command("aws", "cloudformation", "delete-stack", "--stack-name", STACK)
+    subprocess.run(command, check=True)
+    wait_for("the full bucket to stop it", lambda: laptop.stack().status == "DELETE_FAILED")
     laptop.setup("--remove", "--yes")
     assert account_state(bare) == before

@@ -7,8 +7,10 @@ import pytest
 from fake_aws.network import PrefixList
 from lab import addresses as at
 from lab import workstation
+from lab.product import previous_binary
 from lab.vpc import plan
 from lab.vpc.bare import BareLab
+from support.driver import refusal
 from support.setup import SETUP, Laptop, least_policy
 from support.workstation import on_terminal
 
@@ -106,3 +108,19 @@ def test_a_vpc_with_no_public_subnet_is_named(bare: BareLab, laptop: Laptop) -> 
         assert "has no public subnet" in laptop.refusal("--yes")
     finally:
         bare.aws.set_route(plan.BALANCER_TABLE, "0.0.0.0/0", plan.INTERNET_GATEWAY)
+
+
+def test_what_ec2_would_not_launch_is_named(bare: BareLab, laptop: Laptop) -> None:
+    assert "offers no t3.smal in" in laptop.refusal("--yes", "--instance-type", "t3.smal")
+    assert "has no image" in laptop.refusal("--yes", "--ami", "ami-0123456789abcdef0")
+    assert "is for arm64" in laptop.refusal("--yes", "--ami", bare.aws.publish_image("arm64"))
+
+
+def test_a_binary_of_another_release_is_not_stored(laptop: Laptop) -> None:
+    laptop.machine.write("/root/old", previous_binary().read_bytes())
+    assert "it is not nodegraft" in laptop.refusal("--yes", "--binary", "/root/old")
+
+
+def test_another_accounts_arn_removes_nothing(laptop: Laptop) -> None:
+    arn = f"arn:aws:eks:{at.REGION}:999999999999:cluster/gone"
+    assert "belong to the account" in refusal(laptop.machine, "setup", "--cluster", arn, "--remove")

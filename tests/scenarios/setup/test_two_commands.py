@@ -115,9 +115,8 @@ def test_the_gateway_stays_up_while_the_hubs_are_replaced(
     ended = [(each.name, each.status) for each in instances if each.status.endswith("_COMPLETE")]
     steps = ("DELETE_COMPLETE", "CREATE_COMPLETE")
     assert ended == [(f"Hub{number}Instance", step) for number in (1, 2) for step in steps]
-    # The new hub had every node before the other one went.
-    last_words = list(bare.terminated().values())
-    assert len(last_words) == 2
+    names = {each["name"] for each in prepared.laptop.hub_reports()}
+    assert names == {"hub.nodegraft-1", "hub.nodegraft-2"}
 
 
 def test_removal_waits_for_the_nodes_and_then_leaves_only_add_ons(

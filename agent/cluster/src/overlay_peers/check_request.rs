@@ -27,7 +27,15 @@ pub struct CheckRequest {
 #[derive(Serialize, Deserialize)]
 struct CheckResult {
     request: u64,
-    checks: Vec<Check>,
+    #[serde(flatten)]
+    answer: Answer,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Answer {
+    pub checks: Vec<Check>,
+    /// How many nodes are connected to the hub.
+    pub connected: usize,
 }
 
 fn last_request(record: &PeerRecord) -> u64 {
@@ -69,15 +77,15 @@ impl CheckRequest {
         hub.uid() == self.record_uid && last_request(hub) >= self.number
     }
 
-    pub fn answer_in(&self, hub: &PeerRecord) -> Option<Vec<Check>> {
+    pub fn answer_in(&self, hub: &PeerRecord) -> Option<Answer> {
         let result = last_result(hub).filter(|result| result.request >= self.number)?;
-        self.is_in(hub).then_some(result.checks)
+        self.is_in(hub).then_some(result.answer)
     }
 
-    pub async fn answer(&self, records: &Records, name: &str, checks: &[Check]) -> Result<()> {
+    pub async fn answer(&self, records: &Records, name: &str, answer: &Answer) -> Result<()> {
         let record = records.api.get_opt(name).await.map_err(explain)?;
         let Some(record) = record.filter(|record| self.is_in(record)) else { return Ok(()) };
-        let result = CheckResult { request: self.number, checks: checks.to_vec() };
+        let result = CheckResult { request: self.number, answer: answer.clone() };
         annotate(records, record, RESULT, serde_json::json!(result).to_string()).await
     }
 }

@@ -6,8 +6,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use model::config::{self, Config, Overrides, Provider};
 use model::diagnostic::Diagnostic;
+use model::os::Arch;
 use model::{Problem, Result, Version, VersionRequest};
 use tokio::sync::Mutex;
+use tokio::sync::OnceCell;
 
 use super::arguments::{Arguments, CONFIG_FROM_STDIN, MirrorFlags};
 use super::checks;
@@ -99,6 +101,7 @@ pub async fn add(
     let adding = Adding {
         options,
         binaries: options.binaries.load()?,
+        stored: Default::default(),
         credentials: options.issuer.map(Credentials::new),
     };
     let canary = Canary::default();
@@ -121,15 +124,25 @@ pub async fn add(
 struct Adding<'a> {
     options: &'a AddOptions<'a>,
     binaries: Binaries,
+    /// For amd64 and for arm64, each downloaded once.
+    stored: [OnceCell<Option<Vec<u8>>>; 2],
     credentials: Option<Credentials<'a>>,
 }
 
 impl Adding<'_> {
+    /// Without a local one, the one that `setup` has stored for the cluster.
+    async fn binary(&self, arch: Arch) -> Result<&[u8]> {
+        let local = self.binaries.for_arch(arch);
+        let prepared = self.options.issuer.and_then(Issuer::prepared);
+        let (Err(_), Some((eks, prepared))) = (&local, prepared) else { return local };
+        let stored = &self.stored[usize::from(arch == Arch::Arm64)];
+        stored.get_or_try_init(|| prepared.binary(eks, arch)).await?.as_deref().map_or(local, Ok)
+    }
+
     async fn init(&self, host: &Host, status: &dyn StatusLine) -> Result<HostReport> {
-        let Self { options, binaries, credentials } = self;
+        let Self { options, credentials, .. } = self;
         let target = host.ssh.target();
-        let prepared = options.issuer.and_then(Issuer::prepared);
-        let binary = Some(binaries.for_arch_or_stored(host.arch, prepared).await?);
+        let binary = Some(self.binary(host.arch).await?);
         let (plan, host_name) = self.plan(host).await?;
         let arguments = &options.arguments(target, plan != JoinPlan::Saved);
         let config = async {

@@ -9,10 +9,8 @@ use model::{Problem, Result, Secret, paths};
 use serde_json::{Value, json};
 
 use super::settings::Settings;
+use super::unit::KUBECONFIG;
 
-pub const UNIT: &str = "nodegraft-hub.service";
-pub const UNIT_TEXT: &str = include_str!("../../../../systemd/nodegraft-hub.service");
-pub const KUBECONFIG: &str = "/etc/nodegraft/hub.kubeconfig";
 /// A file without it is somebody's own.
 const MARK: &str =
     "# `nodegraft setup --hub-host` manages this file, and keeps the keys that you add.";

@@ -3,8 +3,8 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use model::{Digest, Problem, Result, Secret, paths};
 
-use super::files::{KUBECONFIG, UNIT, UNIT_TEXT};
 use super::survey::Survey;
+use super::unit::{KUBECONFIG, UNIT, UNIT_TEXT};
 use crate::ssh::SshClient;
 
 const SCRIPT: &str = include_str!("service.sh");

@@ -11,6 +11,7 @@ use net::ProxyConfig;
 use super::files;
 use super::settings::Settings;
 use super::survey::Survey;
+use super::unit::KUBECONFIG;
 use crate::access::ClusterChoice;
 use crate::setup::Run;
 use crate::ssh::{HostKeyPrompt, SshClient, Target};
@@ -65,7 +66,7 @@ fn check_is_ours(survey: &Survey, server: &ApiServer) -> Result<()> {
     let refuse = |cause: String, fix| Err(Problem::new("that machine has another hub", cause, fix));
     let has_kubeconfig = !survey.kubeconfig_without_token.is_empty();
     if (has_kubeconfig || !survey.config.is_empty()) && !files::is_ours(&survey.config) {
-        let path = if has_kubeconfig { files::KUBECONFIG } else { paths::HUB_CONFIG };
+        let path = if has_kubeconfig { KUBECONFIG } else { paths::HUB_CONFIG };
         let fix =
             "Go on managing it by hand. Or stop it, and move its files out of /etc/nodegraft.";
         return refuse(format!("`setup --hub-host` has not written its {path}"), fix);
@@ -73,7 +74,7 @@ fn check_is_ours(survey: &Survey, server: &ApiServer) -> Result<()> {
     let ca = model::cluster::cluster_info_ca(&survey.kubeconfig_without_token);
     if ca.is_some_and(|ca| !pki::share_a_key(&ca, &server.ca)) {
         return refuse(
-            format!("its {} is for a cluster with another CA", files::KUBECONFIG),
+            format!("its {} is for a cluster with another CA", KUBECONFIG),
             "Name that cluster's kubeconfig. If that cluster is gone, or its CA has changed, delete the file.",
         );
     }

@@ -3,17 +3,46 @@
 use aws::s3::Bucket;
 use aws::workstation::Session;
 use model::os::Arch;
-use model::{Digest, Result};
-use net::Http;
+use model::{Digest, Problem, Result};
+use net::{Http, USER_AGENT};
 
-use super::settings::object_key;
+use super::settings::{StoredBinary, VERSION, object_key};
 use crate::access::explain;
+use crate::binaries::Binaries;
 
 /// A static Linux build on this workstation.
 pub struct Binary<'a> {
     pub arch: Arch,
     pub bytes: &'a [u8],
     pub digest: Digest,
+}
+
+impl<'a> Binary<'a> {
+    /// One of another release would be given settings and a manifest that are not its own.
+    pub fn at_hand(binaries: &'a Binaries) -> Result<Vec<Self>> {
+        let mut found = Vec::new();
+        for arch in [Arch::Amd64, Arch::Arm64] {
+            let Ok(bytes) = binaries.for_arch(arch) else { continue };
+            if memchr::memmem::find(bytes, USER_AGENT.as_bytes()).is_none() {
+                return Err(Problem::new(
+                    format!("cannot store the binary for {arch}"),
+                    format!("it is not nodegraft {VERSION}, as this one is"),
+                    format!(
+                        "Name a build of this release with --binary, or replace nodegraft-linux-{arch}."
+                    ),
+                ));
+            }
+            found.push(Self { arch, bytes, digest: Digest::of(bytes) });
+        }
+        Ok(found)
+    }
+
+    pub fn record(&self) -> (String, StoredBinary) {
+        (
+            self.arch.to_string(),
+            StoredBinary { digest: self.digest.clone(), version: VERSION.into() },
+        )
+    }
 }
 
 /// Uploads those that the bucket lacks.

@@ -9,6 +9,7 @@ use model::{Problem, Result};
 use serde_json::Value;
 use tokio::time::sleep;
 
+use super::progress::waiting_for;
 use super::stack::{Deployed, api};
 use crate::access::explain;
 use crate::terminal::printable_line;
@@ -56,6 +57,14 @@ impl Deployer<'_> {
         template: &Value,
         purpose: &str,
     ) -> Result<()> {
+        // The new template is made from the old one, and would undo what another run has done since.
+        if self.read(&deployed.stack.id).await?.template != deployed.template {
+            return Err(Problem::new(
+                format!("the stack {} has changed since this command read it", self.name),
+                "somebody else is running `nodegraft setup`, or has just done so",
+                "Run this command again once they have finished.",
+            ));
+        }
         if deployed.template == *template {
             return Ok(());
         }
@@ -97,7 +106,11 @@ impl Deployer<'_> {
     }
 
     /// CloudFormation has its own time limits, so this needs none.
-    async fn follow(&self, id: &str, mut seen: BTreeSet<String>) -> Result<Outcome> {
+    async fn follow(&self, id: &str, seen: BTreeSet<String>) -> Result<Outcome> {
+        waiting_for("CloudFormation", self.log_events(id, seen)).await
+    }
+
+    async fn log_events(&self, id: &str, mut seen: BTreeSet<String>) -> Result<Outcome> {
         let mut failure = None;
         loop {
             sleep(POLL_INTERVAL).await;

@@ -48,9 +48,15 @@ pub fn check(cluster: &Cluster, settings: &Settings, gateway: &Gateway) -> Resul
 }
 
 /// The value of the instance's `UserData`.
-pub fn render(region: &str, settings: &Settings, hubs: &HubSettings, config: &str) -> Value {
+pub fn render(
+    region: &str,
+    settings: &Settings,
+    hubs: &HubSettings,
+    number: u8,
+    config: &str,
+) -> Value {
     let arch = architecture(&hubs.instance_type);
-    let digest = &settings.binaries[arch.as_str()];
+    let digest = &settings.binaries[arch.as_str()].digest;
     let host = partition::service_host("s3", region);
     let url = format!("https://{MARK}{BUCKET}{MARK}.{host}/{}", object_key(arch, digest));
     let signing = include_str!("../../../../cloud-init/sign.sh");
@@ -65,6 +71,8 @@ pub fn render(region: &str, settings: &Settings, hubs: &HubSettings, config: &st
         ],
         false,
     );
+    // A hub is named after its host, and EC2's own name may change with the instance.
+    let text = format!("{text}\nhostname: nodegraft-{number}\nfqdn: nodegraft-{number}\n");
     let parts = text.split(MARK).enumerate();
     let parts = parts.map(|(n, part)| if n % 2 == 0 { json!(part) } else { json!({"Ref": part}) });
     json!({"Fn::Base64": {"Fn::Join": ["", Vec::from_iter(parts)]}})

@@ -11,8 +11,9 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use super::deploy::Deployer;
-use super::stack::Deployed;
-use super::template::{INSTANCES, instances, with_instances};
+use super::progress::waiting_for;
+use super::stack::{Deployed, INSTANCES};
+use super::template::{instances, with_instances};
 use crate::hubs::{self, HubReport};
 
 /// For a running hub to answer.
@@ -21,6 +22,10 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const BOOT: Duration = Duration::from_mins(10);
 /// For a new permission or access entry to take effect.
 const SETTLE: Duration = Duration::from_mins(1);
+/// For the nodes to find a new hub. One that cannot must not keep the other from being patched.
+const RECONNECT: Duration = Duration::from_mins(2);
+/// It judges the nodes, and fails on every hub alike.
+const OF_NODES: &str = "network-policy";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Instance {
@@ -74,8 +79,10 @@ pub async fn converge(
             next = [0, 1].map(|hub| next[hub].or(instances(desired)[hub]));
             "starting the hubs".to_owned()
         } else {
-            let health = wait_for_current(deployer, admin, deployed, states, is_new).await?;
+            let checked = wait_for_current(deployer, admin, deployed, states, is_new);
+            let health = waiting_for("the hubs", checked).await?;
             let Some(hub) = next_to_replace(states, health) else { return Ok(()) };
+            waiting_for("the nodes to connect", wait_for_nodes(admin, deployed, hub)).await?;
             next[hub] = None;
             format!("replacing hub {}", hub + 1)
         };
@@ -93,15 +100,16 @@ async fn wait_for_current(
     is_new: [bool; 2],
 ) -> Result<[Health; 2]> {
     tracing::info!("waiting for `hub check` on the hubs");
-    let addresses = deployed.listed("Hubs");
     let began = Instant::now();
     let mut first_answer = [None; 2];
     loop {
-        let all = hubs::check(admin, PATIENCE).await?;
-        let reports = [0, 1].map(|hub| {
-            let at_address = all.iter().filter(|one| one.advertise.as_ref() == addresses.get(hub));
-            at_address.max_by_key(|report| health(Some(report)))
-        });
+        let mut reports = reports(admin, deployed).await?;
+        if states.contains(&Instance::Outdated) {
+            let findings =
+                reports.iter_mut().flatten().filter_map(|report| report.findings.as_mut());
+            findings.for_each(|checks| checks.retain(|check| check.name != OF_NODES));
+        }
+        let reports = reports.each_ref().map(Option::as_ref);
         let health = reports.map(health);
         let mut awaited = (0..2)
             .filter(|&hub| states[hub] == Instance::Current && health[hub] != Health::Passing)
@@ -121,6 +129,36 @@ async fn wait_for_current(
                 }
                 _ => {}
             }
+        }
+        sleep(Duration::from_secs(1)).await;
+    }
+}
+
+async fn reports(admin: &Admin, deployed: &Deployed) -> Result<[Option<HubReport>; 2]> {
+    let all = hubs::check(admin, PATIENCE).await?;
+    let addresses = deployed.listed("Hubs");
+    Ok([0, 1].map(|hub| {
+        let at_address = all.iter().filter(|one| one.advertise.as_ref() == addresses.get(hub));
+        at_address.max_by_key(|report| health(Some(report))).cloned()
+    }))
+}
+
+/// Until the hub that stays has as many nodes as the one that is `leaving`.
+async fn wait_for_nodes(admin: &Admin, deployed: &Deployed, leaving: usize) -> Result<()> {
+    let began = Instant::now();
+    loop {
+        let reports = reports(admin, deployed).await?;
+        let counts = reports.map(|report| report.and_then(|report| report.connected).unwrap_or(0));
+        let behind = counts[leaving].saturating_sub(counts[1 - leaving]);
+        if behind == 0 {
+            return Ok(());
+        }
+        if began.elapsed() > RECONNECT {
+            tracing::warn!(
+                "{behind} nodes reach only hub {}, and have no gateway while it is replaced",
+                leaving + 1
+            );
+            return Ok(());
         }
         sleep(Duration::from_secs(1)).await;
     }

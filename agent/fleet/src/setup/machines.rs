@@ -1,12 +1,15 @@
 //! The hubs' instance type, image and binary.
 
-use std::collections::BTreeMap;
-
+use aws::ec2::Ec2;
+use aws::ssm_admin::Ssm;
+use aws::workstation::Session;
 use model::os::Arch;
-use model::{Digest, Problem, Result};
+use model::{Problem, Result};
 
-use super::settings::{HubSettings, Image};
+use super::settings::{HubSettings, Image, StoredBinaries};
+use super::survey::Vpc;
 use super::wishes::Wishes;
+use crate::access::explain;
 
 /// Graviton's families have a `g` after the generation, as in `t4g` and `c7gn`.
 pub fn architecture(instance_type: &str) -> Arch {
@@ -19,7 +22,7 @@ pub fn architecture(instance_type: &str) -> Arch {
 pub fn instance_type(
     wishes: &Wishes,
     saved: Option<&HubSettings>,
-    binaries: &BTreeMap<String, Digest>,
+    binaries: &StoredBinaries,
 ) -> Result<String> {
     let has = |arch: Arch| binaries.contains_key(arch.as_str());
     let small = if has(Arch::Arm64) && !has(Arch::Amd64) { "t4g.small" } else { "t3.small" };
@@ -60,6 +63,49 @@ pub fn image(
         "that image is for the other architecture",
         "Name another with --ami, or take Amazon Linux with --update-ami.",
     ))
+}
+
+/// As EC2 names it.
+fn processor(instance_type: &str) -> &'static str {
+    match architecture(instance_type) {
+        Arch::Amd64 => "x86_64",
+        Arch::Arm64 => "arm64",
+    }
+}
+
+/// The newest Amazon Linux 2023.
+pub async fn latest_image(session: &Session, instance_type: &str) -> Result<Image> {
+    let processor = processor(instance_type);
+    let name =
+        format!("/aws/service/ami-amazon-linux-latest/al2023-ami-kernel-default-{processor}");
+    let credentials = &session.credentials().await?;
+    let ssm = Ssm { http: &session.http, region: &session.region, credentials };
+    Ok(Image { id: ssm.parameter(&name).await.map_err(explain)?, is_default: true })
+}
+
+/// EC2 itself would refuse only once a working hub has been removed.
+pub async fn check_launch(session: &Session, vpc: &Vpc, hubs: &HubSettings) -> Result<()> {
+    let HubSettings { image, instance_type, subnets, .. } = hubs;
+    let credentials = &session.credentials().await?;
+    let ec2 = Ec2 { http: &session.http, region: &session.region, credentials };
+    let found =
+        tokio::try_join!(ec2.image_architecture(&image.id), ec2.zones_offering(instance_type));
+    let (built_for, zones) = found.map_err(explain)?;
+    let refuse = |cause: String, fix: &str| Err(Problem::new("cannot start the hubs", cause, fix));
+    let other_image = "Name another with --ami, or take the newest Amazon Linux with --update-ami.";
+    let mut own = vpc.subnets.iter().filter(|subnet| subnets.contains(&subnet.id));
+    if let Some(subnet) = own.find(|subnet| !zones.contains(&subnet.zone)) {
+        let cause = format!("EC2 offers no {instance_type} in {}", subnet.zone);
+        return refuse(cause, "Name another --instance-type.");
+    }
+    match built_for {
+        None => refuse(format!("{} has no image {}", session.region, image.id), other_image),
+        Some(other) if other != processor(instance_type) => refuse(
+            format!("{} is for {other}, and a {instance_type} is not", image.id),
+            other_image,
+        ),
+        Some(_) => Ok(()),
+    }
 }
 
 #[cfg(test)]

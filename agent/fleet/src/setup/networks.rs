@@ -1,10 +1,13 @@
 //! The node and pod ranges, and the remote networks that EKS must list for them.
 
+use aws::ec2::RouteTable;
 use ipnet::{IpNet, Ipv4Net};
 use model::remote_networks::{self, missing, overlap};
 use model::{Problem, Result};
 
+use super::placement::Gateway;
 use super::ranges;
+use super::routes;
 use super::settings::Settings;
 use super::survey::{Cluster, Survey, Vpc};
 use super::wishes::Wishes;
@@ -22,23 +25,50 @@ fn routed(vpc: &Vpc) -> Vec<(Ipv4Net, &str)> {
     all
 }
 
+/// A route of one of the `tables` that would clash with ours to `cidr`. A black hole for exactly that
+/// range is what the hubs of an earlier cluster have left, and the new ones replace it.
+fn clash<'a>(cidr: Ipv4Net, vpc: &'a Vpc, tables: &[&RouteTable]) -> Option<(Ipv4Net, &'a str)> {
+    routed(vpc).into_iter().find(|&(destination, id)| {
+        let Some(table) = tables.iter().find(|table| table.id == id) else { return false };
+        let is_left_over = destination == cidr
+            && table.routes.iter().any(|route| route.destination == cidr && route.is_blackhole);
+        overlap(cidr, destination) && !is_left_over
+    })
+}
+
 fn check_is_unrouted(cidr: Ipv4Net, vpc: &Vpc) -> Result<()> {
-    // What the hubs of an earlier cluster have left behind, the new ones replace.
-    let is_left_over = |destination: Ipv4Net, table: &str| {
-        let mut routes =
-            vpc.tables.iter().filter(|one| one.id == table).flat_map(|one| &one.routes);
-        destination == cidr && routes.any(|route| route.destination == cidr && route.is_blackhole)
+    let Some((destination, table)) = clash(cidr, vpc, &Vec::from_iter(&vpc.tables)) else {
+        return Ok(());
     };
-    let mut clashes =
-        routed(vpc).into_iter().filter(|&(destination, _)| overlap(cidr, destination));
-    match clashes.find(|&(destination, table)| !is_left_over(destination, table)) {
-        None => Ok(()),
-        Some((destination, table)) => Err(Problem::new(
-            format!("cannot use {cidr} for the overlay"),
-            format!("{table} already routes {destination}"),
-            "Name another range, or leave the flag out to have a free one picked.",
-        )),
+    Err(Problem::new(
+        format!("cannot use {cidr} for the overlay"),
+        format!("{table} already routes {destination}"),
+        "Name another range, or leave the flag out to have a free one picked.",
+    ))
+}
+
+/// The saved ranges were free once. Since then the VPC may have got a table, or a table a route.
+pub fn check_tables(survey: &Survey, settings: &Settings, gateway: &Gateway) -> Result<()> {
+    let Survey { vpc, deployed, .. } = survey;
+    let Some(deployed) = deployed else { return Ok(()) };
+    let made = routes::to_hubs(deployed, &vpc.tables);
+    for cidr in settings.cidrs() {
+        let lacks_ours = |table: &&RouteTable| {
+            gateway.route_tables.contains(&table.id) && !made.contains(&(&table.id, cidr))
+        };
+        let tables = Vec::from_iter(vpc.tables.iter().filter(lacks_ours));
+        if let Some((destination, table)) = clash(cidr, vpc, &tables) {
+            return Err(Problem::new(
+                format!("cannot route {cidr} to the hubs in {table}"),
+                format!("that table already routes {destination}"),
+                format!(
+                    "Leave it out with --route-table. If the hubs are to win, route {cidr} to {} yourself.",
+                    deployed.listed("HubInterfaces").join(" or ")
+                ),
+            ));
+        }
     }
+    Ok(())
 }
 
 fn ipv4(list: &[IpNet]) -> Vec<Ipv4Net> {

@@ -1,4 +1,4 @@
-//! The changes that no stack can hold: to the EKS cluster, to what runs in it, and to the hubs' routes.
+//! The changes that no stack can hold: to the EKS cluster, and to what runs in it.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -13,14 +13,15 @@ use ipnet::{IpNet, Ipv4Net};
 use model::{Problem, Result};
 use tokio::time::sleep;
 
-use super::plan::not_an_administrator;
+use super::plan::{missing_addons, not_an_administrator};
+use super::progress::waiting_for;
+use super::rules;
 use super::settings::Grant;
-use super::stack::Deployed;
 use crate::access::{EksAccess, explain};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
-const UNTIL_GRANTED: ConstantBuilder =
-    ConstantBuilder::new().with_delay(Duration::from_secs(1)).with_max_times(120);
+const UNTIL_IN_FORCE: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_secs(1)).with_max_times(180);
 /// An upgrade of the control plane takes about ten minutes.
 const UNTIL_IDLE: ConstantBuilder =
     ConstantBuilder::new().with_delay(POLL_INTERVAL).with_max_times(900);
@@ -45,21 +46,20 @@ async fn update_cluster(
         with_eks(access, async |eks| eks.start_update(&access.name, &change).await).await.map(Some)
     };
     let is_busy = |error: &aws::Error| matches!(error, aws::Error::Refused(refusal) if refusal.code == "ResourceInUseException");
-    let mut has_said = false;
-    let say_once = |_: &aws::Error, _| {
-        if !std::mem::replace(&mut has_said, true) {
-            tracing::info!("waiting for another update of the cluster");
-        }
-    };
-    let started = start.retry(UNTIL_IDLE).when(is_busy).notify(say_once).await;
-    let Some(mut update) = started.map_err(explain)? else { return Ok(()) };
+    let started =
+        waiting_for("another update of the cluster", start.retry(UNTIL_IDLE).when(is_busy));
+    let Some(mut update) = started.await.map_err(explain)? else { return Ok(()) };
     tracing::info!("{purpose}; EKS may take several minutes");
     // The cluster's own status lags, and is ACTIVE after a failure too.
-    while update.status == "InProgress" {
-        sleep(POLL_INTERVAL).await;
-        let seen = with_eks(access, async |eks| eks.update(&access.name, &update.id).await).await;
-        update = seen.map_err(explain)?;
-    }
+    let follow = async {
+        while update.status == "InProgress" {
+            sleep(POLL_INTERVAL).await;
+            update =
+                with_eks(access, async |eks| eks.update(&access.name, &update.id).await).await?;
+        }
+        Ok(update)
+    };
+    let update = waiting_for("EKS", follow).await.map_err(explain)?;
     if update.status == "Successful" {
         return Ok(());
     }
@@ -102,29 +102,54 @@ pub async fn grant_admin(access: &EksAccess, admin: &Admin, principal: &str) -> 
     tracing::info!("making {principal} an administrator of the cluster");
     let grant = async |eks: Eks<'_>| {
         eks.create_access_entry(&access.name, principal).await?;
-        eks.grant_admin(&access.name, principal).await
+        eks.grant_admin(&access.name, principal, &[]).await
     };
     with_eks(access, grant).await.map_err(explain)?;
     let is_in_force = || async {
         let pending = not_an_administrator(principal).fixed_by("Run this command again.");
         admin.is_administrator().await?.then_some(()).ok_or(pending.transient())
     };
-    is_in_force.retry(UNTIL_GRANTED).when(Problem::is_transient).await
+    is_in_force.retry(UNTIL_IN_FORCE).when(Problem::is_transient).await
 }
 
-pub async fn revoke_admin(access: &EksAccess, principal: &str, grant: Grant) -> Result<()> {
+/// What the principal had before, and what it has been given since, it keeps.
+pub async fn revoke_admin(access: &EksAccess, principal: &str, grant: &Grant) -> Result<()> {
     tracing::info!("taking back the administrator's rights of {principal}");
-    let revoke = async |eks: Eks<'_>| match grant {
-        Grant::Policy => eks.revoke_admin(&access.name, principal).await,
-        Grant::EntryAndPolicy => eks.delete_access_entry(&access.name, principal).await,
+    let cluster = &access.name;
+    let revoke = async |eks: Eks<'_>| match eks.access(cluster, principal).await? {
+        None => Ok(()),
+        Some(_) if !grant.namespaces.is_empty() => {
+            eks.grant_admin(cluster, principal, &grant.namespaces).await
+        }
+        Some(now) if grant.had_entry || now.has_other_rights => {
+            eks.revoke_admin(cluster, principal).await
+        }
+        Some(_) => eks.delete_access_entry(cluster, principal).await,
     };
     with_eks(access, revoke).await.map_err(explain)
 }
 
-/// It does not wait: CoreDNS cannot run before the cluster has a node.
-pub async fn add_addon(access: &EksAccess, name: &str) -> Result<()> {
+/// Waits until it is in the cluster. CoreDNS cannot run before there is a node.
+pub async fn add_addon(access: &EksAccess, admin: &Admin, name: &str) -> Result<()> {
     tracing::info!("adding the add-on {name}");
-    with_eks(access, async |eks| eks.create_addon(&access.name, name).await).await.map_err(explain)
+    let added = with_eks(access, async |eks| eks.create_addon(&access.name, name).await).await;
+    added.map_err(explain)?;
+    let is_there = || async {
+        let problem = Problem::new(
+            format!("EKS has not installed the add-on {name}"),
+            "its objects are not in the cluster",
+            format!(
+                "See why with `aws eks describe-addon --region {} --cluster-name {} --addon-name {name}`.",
+                access.session.region, access.name
+            ),
+        );
+        if missing_addons(&admin.addons().await?).contains(&name) {
+            Err(problem.transient())
+        } else {
+            Ok(())
+        }
+    };
+    waiting_for(name, is_there.retry(UNTIL_IN_FORCE).when(Problem::is_transient)).await
 }
 
 pub async fn edit_snat_exclusions(
@@ -143,23 +168,17 @@ pub async fn edit_snat_exclusions(
     Ok(())
 }
 
-/// Deletes the routes of our ranges to our hubs, in every table but those to keep.
-pub async fn delete_routes(session: &Session, deployed: &Deployed, kept: &[String]) -> Result<()> {
-    let interfaces = deployed.listed("HubInterfaces");
-    if interfaces.is_empty() {
+/// EKS leaves its rules for a remote network behind when that goes.
+pub async fn close_api_server(access: &EksAccess, sources: &BTreeSet<Ipv4Net>) -> Result<()> {
+    let network = access.description.resources_vpc_config.as_ref();
+    let Some(group) = network.and_then(|own| own.cluster_security_group_id.as_ref()) else {
         return Ok(());
-    }
-    let credentials = &session.credentials().await?;
-    let ec2 = Ec2 { http: &session.http, region: &session.region, credentials };
-    let tables = ec2.route_tables_of_vpc(&deployed.settings.vpc).await.map_err(explain)?;
-    let ranges = deployed.settings.cidrs();
-    for table in tables.iter().filter(|table| !kept.contains(&table.id)) {
-        for route in &table.routes {
-            if ranges.contains(&route.destination) && interfaces.contains(&route.target) {
-                tracing::info!("deleting the route to {} from {}", route.destination, table.id);
-                ec2.delete_route(&table.id, route.destination).await.map_err(explain)?;
-            }
-        }
+    };
+    let Session { http, region, .. } = &*access.session;
+    let credentials = &access.session.credentials().await?;
+    for &source in sources {
+        let rule = rules::to_api_server(group, source);
+        Ec2 { http, region, credentials }.revoke(&rule).await.map_err(explain)?;
     }
     Ok(())
 }

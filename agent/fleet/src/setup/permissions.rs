@@ -45,7 +45,8 @@ const POLICY: [Statement; 17] = {
             "Look",
             Setup,
             "*",
-            "ec2:DescribeRouteTables ec2:DescribeSecurityGroupRules ec2:DescribeSubnets ec2:DescribeVpcs \
+            "ec2:DescribeRouteTables ec2:DescribeSecurityGroupRules ec2:DescribeSecurityGroups \
+             ec2:DescribeSubnets ec2:DescribeVpcs \
              ec2:GetManagedPrefixListEntries iam:GetRole iam:SimulatePrincipalPolicy ssm:DeleteActivation \
              ssm:DescribeActivations ssm:DescribeInstanceInformation",
         ),
@@ -109,15 +110,17 @@ const POLICY: [Statement; 17] = {
             "*",
             "ec2:AllocateAddress ec2:AssociateAddress ec2:CreateNetworkInterface ec2:CreateSecurityGroup \
              ec2:CreateTags ec2:DeleteNetworkInterface ec2:DeleteSecurityGroup ec2:DescribeAddresses \
-             ec2:DescribeNetworkInterfaces ec2:DescribeSecurityGroups ec2:DisassociateAddress \
+             ec2:DescribeNetworkInterfaces ec2:DisassociateAddress \
              ec2:ModifyNetworkInterfaceAttribute ec2:ReleaseAddress",
         ),
         allow(
             "HubInstances",
             Hubs,
             "*",
-            "ec2:DescribeInstanceAttribute ec2:DescribeInstanceCreditSpecifications ec2:DescribeInstances \
-             ec2:DescribeVolumes ec2:ModifyInstanceAttribute ec2:RunInstances ec2:TerminateInstances",
+            "ec2:DescribeIamInstanceProfileAssociations ec2:DescribeImages ec2:DescribeInstanceAttribute \
+             ec2:DescribeInstanceCreditSpecifications ec2:DescribeInstanceTypeOfferings ec2:DescribeInstances \
+             ec2:DescribeKeyPairs ec2:DescribeLaunchTemplates ec2:DescribeVolumes ec2:ModifyInstanceAttribute \
+             ec2:RunInstances ec2:TerminateInstances ssm:DescribeAssociation ssm:ListAssociations",
         ),
         allow("HubRoutes", Hubs, "ec2:{here}:route-table/*", "ec2:DeleteRoute"),
         allow("Addons", Addons, "eks:{here}:cluster/{cluster}", "eks:CreateAddon"),
@@ -166,6 +169,8 @@ pub struct Caller {
 struct Denied {
     statement: &'static Statement,
     actions: Vec<String>,
+    /// Those of which the simulator cannot tell.
+    doubtful: Vec<String>,
 }
 
 impl Caller {
@@ -196,8 +201,15 @@ impl Caller {
             };
             let actions = Vec::from_iter(statement.actions.split_whitespace());
             let decisions = iam.simulate(&principal, &actions, &sample).await?;
-            let denied = decisions.into_iter().filter(|(_, said)| *said == Decision::Denied);
-            Ok(Denied { statement, actions: denied.map(|(action, _)| action).collect() })
+            let with = |verdict| {
+                let such = decisions.iter().filter(|(_, said)| *said == verdict);
+                such.map(|(action, _)| action.clone()).collect()
+            };
+            Ok(Denied {
+                statement,
+                actions: with(Decision::Denied),
+                doubtful: with(Decision::Conditional),
+            })
         };
         let own = POLICY.iter().filter(|statement| statement.purpose != Purpose::Nodes);
         let denied = try_join_all(own.map(simulate)).await.map_err(cannot_ask)?;
@@ -205,9 +217,16 @@ impl Caller {
     }
 
     pub fn require(&self, purposes: &[Purpose]) -> Result<()> {
-        let lacking = self.denied.iter().filter(|denied| {
-            purposes.contains(&denied.statement.purpose) && !denied.actions.is_empty()
-        });
+        let needed =
+            self.denied.iter().filter(|denied| purposes.contains(&denied.statement.purpose));
+        let doubtful = Vec::from_iter(needed.clone().flat_map(|denied| denied.doubtful.clone()));
+        if !doubtful.is_empty() {
+            tracing::warn!(
+                "IAM's simulator denies {}, by a condition or a service control policy that it may misjudge",
+                doubtful.join(", ")
+            );
+        }
+        let lacking = needed.filter(|denied| !denied.actions.is_empty());
         let listed = Vec::from_iter(
             lacking
                 .map(|denied| format!("{} ({})", denied.actions.join(", "), denied.statement.id)),

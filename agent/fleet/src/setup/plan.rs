@@ -1,20 +1,16 @@
 //! What one run of `setup` is to do. It follows from the survey and the flags alone.
 
-use std::collections::BTreeMap;
-
 use aws::vpc::IngressRule;
 use cluster::addons::Addons;
 use ipnet::Ipv4Net;
-use model::{Digest, Problem, Result, Version};
+use model::{Problem, Result, Version};
 
 use super::permissions::Purpose;
 use super::placement::{self, Gateway};
-use super::settings::{FORMAT, Grant, HubSettings, Image, Settings};
+use super::settings::{FORMAT, Grant, HubSettings, Image, Settings, StoredBinaries, VERSION};
 use super::survey::Survey;
 use super::wishes::{Wishes, given_or};
 use super::{hub_user_data, networks, rules};
-
-const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 #[derive(Debug, Clone)]
 pub struct Plan {
@@ -73,7 +69,7 @@ impl Plan {
     pub fn make(
         survey: &Survey,
         wishes: &Wishes,
-        binaries: BTreeMap<String, Digest>,
+        binaries: StoredBinaries,
         machines: Option<Machines>,
     ) -> Result<Self> {
         let saved = survey.deployed.as_ref().map(|deployed| deployed.settings.clone());
@@ -107,6 +103,7 @@ impl Plan {
         let gateway = gateway.transpose()?;
         let new_remote_networks = networks::to_add(survey, &settings)?;
         if let Some(gateway) = &gateway {
+            networks::check_tables(survey, &settings, gateway)?;
             hub_user_data::check(&survey.cluster, &settings, gateway)?;
         }
         let addons = survey.inside.as_ref().map(|inside| &inside.addons);
@@ -119,9 +116,18 @@ impl Plan {
 
         let changes = &mut settings.changes;
         changes.remote_networks.extend(&new_remote_networks);
+        let is_closed = |cidr: &&Ipv4Net| {
+            !survey
+                .vpc
+                .rules
+                .contains(&rules::to_api_server(&survey.cluster.security_group, **cidr))
+        };
+        changes.api_rules.extend(new_remote_networks.iter().filter(is_closed));
+        changes.route_tables.extend(gateway.iter().flat_map(|own| own.route_tables.clone()));
         changes.snat_exclusions.extend(&to_exclude);
         if grants_admin {
-            let grant = if survey.has_access_entry { Grant::Policy } else { Grant::EntryAndPolicy };
+            let namespaces = survey.access.clone().unwrap_or_default().admin_namespaces;
+            let grant = Grant { had_entry: survey.access.is_some(), namespaces };
             changes.administrators.entry(survey.principal.clone()).or_insert(grant);
         }
         Ok(Self {
@@ -138,6 +144,12 @@ impl Plan {
             edits_aws_node: !to_exclude.is_empty(),
             settings,
         })
+    }
+
+    /// Those that the hubs have maintained, and are to maintain no more.
+    pub fn former_route_tables(&self) -> Vec<String> {
+        let ever = self.settings.changes.route_tables.iter();
+        ever.filter(|id| !self.gateway.route_tables.contains(id)).cloned().collect()
     }
 
     /// The parts of the IAM policy that it needs.
@@ -213,16 +225,9 @@ fn obstacles(survey: &Survey, wishes: &Wishes, has_hubs: bool) -> Vec<Problem> {
             ),
         ));
     }
-    match (deployed, inside) {
-        (Some(deployed), _) => found.extend(is_foreign(&deployed.settings, &cluster.endpoint)),
-        (None, Some(inside)) if !inside.hubs.is_empty() => found.push(Problem::new(
-            "the cluster has hubs that `setup` has not made",
-            format!("they are at {}", inside.hubs.join(", ")),
-            "Keep them, and join machines with `nodegraft add -c FILE`. To start afresh, stop them and run \
-             `nodegraft hub manifest | kubectl delete -f -`.",
-        )),
-        _ => {}
-    }
+    found.extend(deployed.as_ref().and_then(|own| is_foreign(&own.settings, &cluster.endpoint)));
+    let hubs = inside.as_ref().filter(|_| has_hubs).map(|inside| &inside.hubs);
+    found.extend(hubs.and_then(|hubs| hubs.check_overlay_is_ours().err()));
     found
 }
 

@@ -2,23 +2,24 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use cluster::admin::Admin;
 use cluster::manifest;
-use model::os::Arch;
-use model::{Digest, Problem, Result};
+use model::{Problem, Result};
 use serde_json::Value;
 
 use super::bucket::{self, Binary};
 use super::deploy::Deployer;
 use super::permissions::{Caller, Purpose, Scope};
 use super::plan::{self, Machines, Plan};
+use super::progress::waiting_for;
 use super::run::Run;
-use super::settings::{Image, Settings};
+use super::settings::Settings;
 use super::stack::{self, Deployed};
 use super::summary::Summary;
-use super::survey::{self, Survey};
+use super::survey::{HubRecords, Survey};
 use super::template::{self, instances, with_instances, with_settings};
 use super::wishes::Wishes;
-use super::{hubs, machines, networks, outside};
+use super::{hubs, machines, networks, outside, routes};
 use crate::access::EksAccess;
 use crate::binaries::Binaries;
 
@@ -34,10 +35,7 @@ pub async fn prepare(eks: &EksAccess, options: &PrepareOptions<'_>, run: &Run<'_
     let scope = Scope { region: &eks.session.region, cluster: &eks.name };
     tracing::info!("reading the cluster {}, its VPC and your permissions", eks.name);
     let caller = Caller::identify(&eks.session, &scope, run.checks_permissions).await?;
-    let binaries = Vec::from_iter([Arch::Amd64, Arch::Arm64].into_iter().filter_map(|arch| {
-        let bytes = options.binaries.for_arch(arch).ok()?;
-        Some(Binary { arch, bytes, digest: Digest::of(bytes) })
-    }));
+    let binaries = Binary::at_hand(options.binaries)?;
     let looked = async {
         let (failed, deployed) = usable(deployer.settled().await?)?;
         let groups = &options.wishes.node_security_groups;
@@ -60,6 +58,12 @@ pub async fn prepare(eks: &EksAccess, options: &PrepareOptions<'_>, run: &Run<'_
     if !summary.steps.is_empty() {
         caller.require(&plan.purposes())?;
     }
+    let deployed = survey.deployed.as_ref().map_or(&Value::Null, |deployed| &deployed.template);
+    if let Some(hubs) = &plan.settings.hubs
+        && instances(deployed) != instances(&template)
+    {
+        machines::check_launch(&eks.session, &survey.vpc, hubs).await?;
+    }
     if !run.may_go_ahead(!summary.steps.is_empty()).await? {
         return Ok(());
     }
@@ -71,13 +75,21 @@ pub async fn prepare(eks: &EksAccess, options: &PrepareOptions<'_>, run: &Run<'_
     }
     let mut deployed =
         store(&deployer, survey.deployed.clone(), &plan, &template, &binaries).await?;
-    change_cluster(eks, &survey, &plan).await?;
+    let admin = eks.admin()?;
+    if plan.grants_admin {
+        outside::grant_admin(eks, &admin, &survey.principal).await?;
+        if plan.settings.hubs.is_some() {
+            HubRecords::read(&admin, Some(&deployed)).await?.check_overlay_is_ours()?;
+        }
+    }
+    change_cluster(eks, &admin, &plan).await?;
     if plan.settings.hubs.is_some() {
-        let admin = eks.admin()?;
         tracing::info!("applying the hubs' manifest");
         manifest::apply(&admin, manifest::HUB).await?;
         hubs::converge(&deployer, &admin, &mut deployed, &template).await?;
-        outside::delete_routes(&eks.session, &deployed, &plan.gateway.route_tables).await?;
+        let routed = routes::wait_until_made(&eks.session, &deployed, &plan.gateway.route_tables);
+        waiting_for("the routes", routed).await?;
+        routes::delete(&eks.session, &deployed, &plan.former_route_tables()).await?;
     } else {
         deployer.update(&mut deployed, &template, "saving the settings").await?;
     }
@@ -86,16 +98,17 @@ pub async fn prepare(eks: &EksAccess, options: &PrepareOptions<'_>, run: &Run<'_
 
 /// Parts a stack whose creation has failed, and which can only be deleted, from one to go on with.
 fn usable(found: Option<Deployed>) -> Result<(Option<Deployed>, Option<Deployed>)> {
-    let Some(Deployed { stack, .. }) = &found else { return Ok((None, None)) };
-    let fix = match stack.status.as_str() {
-        "ROLLBACK_COMPLETE" | "ROLLBACK_FAILED" | "CREATE_FAILED" => return Ok((found, None)),
-        "DELETE_FAILED" => "Finish its removal with `nodegraft setup --remove`.".into(),
-        "UPDATE_ROLLBACK_FAILED" => {
-            format!("Run `aws cloudformation continue-update-rollback --stack-name {}`.", stack.id)
-        }
-        _ => return Ok((None, found)),
-    };
-    Err(Problem::new("cannot update the cluster's stack", format!("it is {}", stack.status), fix))
+    let Some(deployed @ Deployed { stack, .. }) = &found else { return Ok((None, None)) };
+    match stack.status.as_str() {
+        _ if deployed.has_failed_at_creation() => Ok((found, None)),
+        "UPDATE_ROLLBACK_FAILED" => Err(deployed.stuck_in_rollback()),
+        "DELETE_FAILED" => Err(Problem::new(
+            "cannot update the cluster's stack",
+            "it is partly deleted",
+            "Finish its removal with `nodegraft setup --remove`.",
+        )),
+        _ => Ok((None, found)),
+    }
 }
 
 async fn plan(
@@ -107,7 +120,7 @@ async fn plan(
     let saved = survey.deployed.as_ref().map(|deployed| &deployed.settings);
     let mut binaries: BTreeMap<_, _> =
         saved.map(|saved| saved.binaries.clone()).unwrap_or_default();
-    binaries.extend(at_hand.iter().map(|binary| (binary.arch.to_string(), binary.digest.clone())));
+    binaries.extend(at_hand.iter().map(Binary::record));
     if !plan::has_hubs(wishes, saved)? {
         return Plan::make(survey, wishes, binaries, None);
     }
@@ -115,10 +128,7 @@ async fn plan(
     let instance_type = machines::instance_type(wishes, saved, &binaries)?;
     let image = match machines::image(wishes, saved, &instance_type)? {
         Some(pinned) => pinned,
-        None => {
-            let id = survey::latest_image(&eks.session, machines::architecture(&instance_type));
-            Image { id: id.await?, is_default: true }
-        }
+        None => machines::latest_image(&eks.session, &instance_type).await?,
     };
     Plan::make(survey, wishes, binaries, Some(Machines { instance_type, image }))
 }
@@ -145,20 +155,16 @@ async fn store(
     Ok(deployed)
 }
 
-async fn change_cluster(eks: &EksAccess, survey: &Survey, plan: &Plan) -> Result<()> {
-    let admin = eks.admin()?;
+async fn change_cluster(eks: &EksAccess, admin: &Admin, plan: &Plan) -> Result<()> {
     outside::edit_remote_networks(eks, |lists| networks::with_ranges(lists, &plan.settings))
         .await?;
-    if plan.grants_admin {
-        outside::grant_admin(eks, &admin, &survey.principal).await?;
-    }
     let addons = admin.addons().await?;
     for name in plan::missing_addons(&addons).iter().filter(|name| plan.addons.contains(name)) {
-        outside::add_addon(eks, name).await?;
+        outside::add_addon(eks, admin, name).await?;
     }
     if plan.edits_aws_node {
         let ranges = plan::masqueraded(&addons, &plan.settings.pod_cidrs);
-        outside::edit_snat_exclusions(&admin, &ranges, &BTreeSet::new()).await?;
+        outside::edit_snat_exclusions(admin, &ranges, &BTreeSet::new()).await?;
     }
     Ok(())
 }

@@ -1,6 +1,5 @@
 //! What `setup` has left for the commands that join machines.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use aws::s3::{Bucket, MAX_URL_LIFE};
@@ -9,7 +8,7 @@ use jiff::Timestamp;
 use model::os::Arch;
 use model::{Digest, Problem, Result, Secret};
 
-use super::settings::object_key;
+use super::settings::{StoredBinaries, StoredBinary, object_key};
 use super::stack::{self, Deployed};
 use crate::access::{EksAccess, explain};
 
@@ -19,7 +18,7 @@ pub struct Prepared {
     /// Each as `HOST:PORT`. A routed cluster has none.
     pub hubs: Vec<String>,
     bucket: String,
-    binaries: BTreeMap<String, Digest>,
+    binaries: StoredBinaries,
 }
 
 pub struct StoredUrl {
@@ -38,6 +37,9 @@ impl Prepared {
                 format!("Run `nodegraft setup --cluster {}` first.", eks.name),
             )
         })?;
+        if deployed.settings.hubs.is_some() && !deployed.has_instances() {
+            return Err(deployed.unfinished());
+        }
         Ok(Self {
             node_role: deployed.output("NodeRole")?.into(),
             hubs: deployed.listed("Hubs"),
@@ -48,7 +50,9 @@ impl Prepared {
 
     /// `None` if `setup` had no binary for that architecture.
     pub async fn binary(&self, eks: &EksAccess, arch: Arch) -> Result<Option<Vec<u8>>> {
-        let Some(digest) = self.binaries.get(arch.as_str()) else { return Ok(None) };
+        let Some(StoredBinary { digest, .. }) = self.binaries.get(arch.as_str()) else {
+            return Ok(None);
+        };
         let Session { http, region, .. } = &*eks.session;
         let credentials = eks.session.credentials().await?;
         let key = object_key(arch, digest);
@@ -71,7 +75,9 @@ impl Prepared {
         arch: Arch,
         life: Duration,
     ) -> Result<Option<StoredUrl>> {
-        let Some(digest) = self.binaries.get(arch.as_str()).cloned() else { return Ok(None) };
+        let Some(StoredBinary { digest, .. }) = self.binaries.get(arch.as_str()).cloned() else {
+            return Ok(None);
+        };
         let Session { http, region, .. } = &*eks.session;
         let credentials = eks.session.credentials().await?;
         let life = life.min(MAX_URL_LIFE);

@@ -2,6 +2,7 @@
 //! API server to the remote networks.
 
 use aws::vpc::IngressRule;
+use ipnet::Ipv4Net;
 use model::Digest;
 
 use super::settings::Settings;
@@ -11,6 +12,11 @@ use super::survey::Survey;
 pub fn logical_id(IngressRule { group, protocol, ports, source }: &IngressRule) -> String {
     let digest = Digest::of(format!("{group} {protocol} {} {} {source}", ports.0, ports.1));
     format!("Rule{}", &digest.as_str()[..12])
+}
+
+/// What EKS adds for a remote network.
+pub fn to_api_server(cluster_group: &str, source: Ipv4Net) -> IngressRule {
+    IngressRule { group: cluster_group.into(), protocol: "tcp".into(), ports: (443, 443), source }
 }
 
 /// CoreDNS, or all ports. A rule that somebody else has made is left to them, as EC2 refuses a duplicate.

@@ -8,6 +8,10 @@ use model::{Digest, Problem, Result};
 use serde::{Deserialize, Serialize};
 
 pub const FORMAT: u32 = 1;
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// By architecture.
+pub type StoredBinaries = BTreeMap<String, StoredBinary>;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {
@@ -24,8 +28,7 @@ pub struct Settings {
     /// Those of cloud nodes, besides the cluster's own.
     pub node_security_groups: Vec<String>,
     pub opens_cloud_nodes: bool,
-    /// What the bucket has, by architecture.
-    pub binaries: BTreeMap<String, Digest>,
+    pub binaries: StoredBinaries,
     pub changes: Changes,
 }
 
@@ -56,17 +59,27 @@ pub struct Image {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Changes {
     pub remote_networks: BTreeSet<Ipv4Net>,
+    /// Those of them to which EKS then opens the API server. It never closes that.
+    pub api_rules: BTreeSet<Ipv4Net>,
+    /// Each that the hubs have ever maintained.
+    pub route_tables: BTreeSet<String>,
     pub snat_exclusions: BTreeSet<Ipv4Net>,
     /// By the principal's ARN.
     pub administrators: BTreeMap<String, Grant>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Grant {
-    /// The principal had an access entry already.
-    Policy,
-    EntryAndPolicy,
+/// What a principal had before it was made an administrator.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grant {
+    pub had_entry: bool,
+    /// Those in which it was one already.
+    pub namespaces: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StoredBinary {
+    pub digest: Digest,
+    pub version: String,
 }
 
 impl Settings {

@@ -12,6 +12,8 @@ use crate::access::explain;
 /// The resource whose metadata has the settings. A change of the template's own would be no update.
 pub const BUCKET: &str = "Bucket";
 pub const SETTINGS_KEY: &str = "Nodegraft";
+/// The logical IDs of the hubs' instances, which are also the outputs that have their IDs.
+pub const INSTANCES: [&str; 2] = ["Hub1Instance", "Hub2Instance"];
 
 /// A stack's name may have no underscore, so a hash keeps `a_b` apart from `a-b`.
 pub fn name(cluster: &str) -> String {
@@ -57,13 +59,35 @@ impl Deployed {
     }
 
     pub fn output(&self, output: &str) -> Result<&str> {
-        self.stack.outputs.get(output).map(String::as_str).ok_or_else(|| {
-            Problem::new(
-                "the cluster's setup is unfinished",
-                format!("its stack is {}", self.stack.status),
-                "Run `nodegraft setup` for it again.",
-            )
-        })
+        self.stack.outputs.get(output).map(String::as_str).ok_or_else(|| self.unfinished())
+    }
+
+    pub fn unfinished(&self) -> Problem {
+        Problem::new(
+            "the cluster's setup is unfinished",
+            format!("its stack lacks a part, and is {}", self.stack.status),
+            "Run `nodegraft setup` for it again.",
+        )
+    }
+
+    pub fn stuck_in_rollback(&self) -> Problem {
+        Problem::new(
+            "cannot update the cluster's stack",
+            "the rollback of its last update has failed",
+            format!(
+                "Run `aws cloudformation continue-update-rollback --stack-name {}`.",
+                self.stack.id
+            ),
+        )
+    }
+
+    pub fn has_instances(&self) -> bool {
+        INSTANCES.iter().any(|id| self.template["Resources"].get(id).is_some())
+    }
+
+    /// It can then only be deleted, and nothing outside it has been changed.
+    pub fn has_failed_at_creation(&self) -> bool {
+        matches!(&*self.stack.status, "CREATE_FAILED" | "ROLLBACK_COMPLETE" | "ROLLBACK_FAILED")
     }
 }
 

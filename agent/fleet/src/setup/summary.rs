@@ -1,5 +1,6 @@
 //! The plan in words.
 
+use std::collections::BTreeSet;
 use std::fmt::{Display, Write};
 
 use aws::ec2::tables_of;
@@ -8,9 +9,10 @@ use serde_json::Value;
 
 use super::hubs::{Instance, compare};
 use super::plan::{Plan, masqueraded, missing_addons};
+use super::settings::VERSION;
+use super::stack::INSTANCES;
 use super::survey::Survey;
-use super::template::INSTANCES;
-use super::{rules, stack};
+use super::{routes, rules, stack};
 
 pub struct Summary {
     facts: Vec<(&'static str, String)>,
@@ -138,6 +140,12 @@ fn steps(survey: &Survey, plan: &Plan, template: &Value) -> Vec<String> {
             "Add the pod range to {EXCLUDE_SNAT} on aws-node{if_needed}. Its pods restart."
         ));
     }
+    let former = plan.former_route_tables();
+    let made = survey.deployed.iter().flat_map(|own| routes::to_hubs(own, &survey.vpc.tables));
+    let stale = BTreeSet::from_iter(made.map(|(table, _)| table).filter(|id| former.contains(id)));
+    if !stale.is_empty() {
+        steps.push(format!("Delete the routes to the hubs from {}.", list(stale)));
+    }
     if has_hubs {
         let states = compare(deployed, template);
         if states.contains(&Instance::Missing) {
@@ -229,6 +237,12 @@ fn notes(Survey { cluster, vpc, inside, .. }: &Survey, plan: &Plan) -> Vec<Strin
                 "Cloud pods cannot use a Service whose pods run on these nodes until you add --edit-aws-node.".into(),
             );
         }
+    }
+    for (arch, stored) in settings.binaries.iter().filter(|(_, stored)| stored.version != VERSION) {
+        notes.push(format!(
+            "Hubs and new nodes on {arch} stay at nodegraft {}. Name a Linux build of {VERSION} with --binary.",
+            stored.version
+        ));
     }
     if !settings.opens_cloud_nodes {
         notes.push(

@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 
 use aws::ec2::{Ec2, RouteTable};
 use aws::eks::{Eks, VpcConfig};
-use aws::ssm_admin::Ssm;
+use aws::eks_admin::Access;
 use aws::vpc::{IngressRule, Subnet};
 use aws::workstation::Session;
 use cluster::addons::Addons;
 use cluster::admin::Admin;
+use cluster::overlay_peers::Records;
+use futures::TryFutureExt;
 use futures::future::try_join_all;
 use ipnet::{IpNet, Ipv4Net};
-use model::os::Arch;
 use model::{Problem, Result};
 
 use super::permissions::Caller;
@@ -24,7 +25,8 @@ pub struct Survey {
     pub vpc: Vpc,
     /// The caller's ARN.
     pub principal: String,
-    pub has_access_entry: bool,
+    /// What its access entry gives it.
+    pub access: Option<Access>,
     /// `None` unless the caller is an administrator of the cluster.
     pub inside: Option<Inside>,
     pub deployed: Option<Deployed>,
@@ -60,8 +62,41 @@ pub struct Vpc {
 #[derive(Debug, Clone, Default)]
 pub struct Inside {
     pub addons: Addons,
-    /// The addresses of the hubs that have a record.
-    pub hubs: Vec<String>,
+    pub hubs: HubRecords,
+}
+
+/// The names of the hubs that have a record in the cluster.
+#[derive(Debug, Clone, Default)]
+pub struct HubRecords {
+    /// At the stack's addresses.
+    pub own: Vec<String>,
+    pub others: Vec<String>,
+}
+
+impl HubRecords {
+    pub async fn read(admin: &Admin, deployed: Option<&Deployed>) -> Result<Self> {
+        let addresses = deployed.map(|deployed| deployed.listed("Hubs")).unwrap_or_default();
+        let records = Records::new(admin.client.clone());
+        let mut found = Self::default();
+        for (name, hub) in net::retrying(|| records.hubs()).await? {
+            let is_own = hub.spec.advertise.is_some_and(|address| addresses.contains(&address));
+            if is_own { &mut found.own } else { &mut found.others }.push(name);
+        }
+        Ok(found)
+    }
+
+    /// A hub may be added to ours by hand, but ours must not join an overlay that has other ranges.
+    pub fn check_overlay_is_ours(&self) -> Result<()> {
+        if self.others.is_empty() || !self.own.is_empty() {
+            return Ok(());
+        }
+        Err(Problem::new(
+            "the cluster has hubs that `setup` has not made",
+            format!("they are {}", self.others.join(", ")),
+            "Keep them, and join machines with `nodegraft add -c FILE`. To start afresh, stop them and run \
+             `nodegraft hub manifest | kubectl delete -f -`.",
+        ))
+    }
 }
 
 impl Cluster {
@@ -120,16 +155,19 @@ impl Survey {
         let id = cluster.network.vpc_id.clone().unwrap_or_default();
         let vpc =
             async { vpc(&Ec2 { http, region, credentials }, id, groups).await.map_err(explain) };
-        let entries = async {
-            if !cluster.takes_access_entries {
-                return Ok(Vec::new());
-            }
-            Eks { http, region, credentials }.access_entries(&eks.name).await.map_err(explain)
-        };
-        let (vpc, entries, inside) = tokio::try_join!(vpc, entries, inside(eks))?;
         let principal = caller.principal.clone();
-        let has_access_entry = entries.contains(&principal);
-        Ok(Self { cluster, vpc, principal, has_access_entry, inside, deployed })
+        let access = async {
+            let api = Eks { http, region, credentials };
+            if !cluster.takes_access_entries
+                || !api.access_entries(&eks.name).await?.contains(&principal)
+            {
+                return Ok(None);
+            }
+            api.access(&eks.name, &principal).await
+        };
+        let (vpc, access, inside) =
+            tokio::try_join!(vpc, access.map_err(explain), inside(eks, deployed.as_ref()))?;
+        Ok(Self { cluster, vpc, principal, access, inside, deployed })
     }
 }
 
@@ -153,12 +191,12 @@ async fn vpc(
     Ok(Vpc { id, networks, subnets, tables, prefix_lists, rules: rules.concat() })
 }
 
-async fn inside(eks: &EksAccess) -> Result<Option<Inside>> {
+async fn inside(eks: &EksAccess, deployed: Option<&Deployed>) -> Result<Option<Inside>> {
     let admin = eks.admin()?;
     if !is_administrator(eks, &admin).await? {
         return Ok(None);
     }
-    let (addons, hubs) = tokio::try_join!(admin.addons(), crate::hubs::addresses(&admin))?;
+    let (addons, hubs) = tokio::try_join!(admin.addons(), HubRecords::read(&admin, deployed))?;
     Ok(Some(Inside { addons, hubs }))
 }
 
@@ -180,17 +218,4 @@ pub async fn is_administrator(eks: &EksAccess, admin: &Admin) -> Result<bool> {
             problem
         }
     })
-}
-
-/// The ID of the newest Amazon Linux 2023.
-pub async fn latest_image(session: &Session, arch: Arch) -> Result<String> {
-    let processor = match arch {
-        Arch::Amd64 => "x86_64",
-        Arch::Arm64 => "arm64",
-    };
-    let name =
-        format!("/aws/service/ami-amazon-linux-latest/al2023-ami-kernel-default-{processor}");
-    let credentials = &session.credentials().await?;
-    let ssm = Ssm { http: &session.http, region: &session.region, credentials };
-    ssm.parameter(&name).await.map_err(explain)
 }

@@ -7,12 +7,9 @@ use serde_json::{Map, Value, json};
 
 use super::plan::Plan;
 use super::settings::{HubSettings, Settings};
-use super::stack::{self, BUCKET, SETTINGS_KEY};
+use super::stack::{self, BUCKET, INSTANCES, SETTINGS_KEY};
 use super::survey::Cluster;
 use super::{hub_user_data, rules};
-
-/// The logical IDs of the hubs' instances, which are also the outputs that have their IDs.
-pub const INSTANCES: [&str; 2] = ["Hub1Instance", "Hub2Instance"];
 
 struct Template<'a> {
     cluster: &'a Cluster,
@@ -188,7 +185,14 @@ impl Template<'_> {
             "Principal": {"Service": "ec2.amazonaws.com"},
         }]);
         let tables = route_tables.iter().map(|id| self.arn("ec2", &format!("route-table/{id}")));
-        let binaries = joined("", &[attribute(BUCKET, "Arn"), "/binaries/*".into()]);
+        let binaries = joined(
+            "",
+            &[
+                format!("arn:{}:s3:::", self.partition()).into(),
+                reference(BUCKET),
+                "/binaries/*".into(),
+            ],
+        );
         let rights = json!([
             {"Effect": "Allow", "Action": "eks:DescribeCluster", "Resource": arn},
             {
@@ -283,7 +287,7 @@ impl Template<'_> {
                 // The instance's default would switch the interface's check on again.
                 "SourceDestCheck": false,
                 "MetadataOptions": {"HttpTokens": "required", "HttpPutResponseHopLimit": 1},
-                "UserData": hub_user_data::render(&self.cluster.region, &plan.settings, hubs, &config),
+                "UserData": hub_user_data::render(&self.cluster.region, &plan.settings, hubs, number, &config),
                 "Tags": [name, generation],
             });
             // The disk has a copy of the overlay's CA. Another image may name its root device otherwise.

@@ -1,10 +1,9 @@
 //! From a survey and flags to a plan, a template and a summary.
 
-use std::collections::BTreeMap;
-
 use aws::cloudformation::Stack;
 use aws::ec2::{RouteTable, VpcRoute};
 use aws::eks::VpcConfig;
+use aws::eks_admin::Access;
 use aws::vpc::{IngressRule, Subnet};
 use cluster::addons::Addons;
 use ipnet::Ipv4Net;
@@ -13,12 +12,12 @@ use serde_json::Value;
 
 use super::hubs::{Instance, compare};
 use super::plan::{self, Machines, Plan};
-use super::settings::{Grant, Image, Settings};
+use super::settings::{Grant, Image, Settings, StoredBinaries, StoredBinary, VERSION};
 use super::stack::Deployed;
 use super::summary::Summary;
-use super::survey::{Cluster, Inside, Survey, Vpc};
+use super::survey::{Cluster, HubRecords, Inside, Survey, Vpc};
 use super::wishes::Wishes;
-use super::{hub_user_data, machines, template};
+use super::{hub_user_data, machines, rules, template};
 
 const MAIN: &str = "rtb-0aaaaaaaaaaaaaaa1";
 const PUBLIC: &str = "rtb-0bbbbbbbbbbbbbbb2";
@@ -85,14 +84,14 @@ fn survey() -> Survey {
             ..Vpc::default()
         },
         principal: "arn:aws:iam::111122223333:user/admin".into(),
-        has_access_entry: false,
-        inside: Some(Inside { addons, hubs: Vec::new() }),
+        access: None,
+        inside: Some(Inside { addons, hubs: HubRecords::default() }),
         deployed: None,
     }
 }
 
-fn binaries(content: &str) -> BTreeMap<String, Digest> {
-    [("amd64".into(), Digest::of(content))].into()
+fn binaries(content: &str) -> StoredBinaries {
+    [("amd64".into(), StoredBinary { digest: Digest::of(content), version: VERSION.into() })].into()
 }
 
 /// `newest` is the image that SSM would name.
@@ -128,7 +127,11 @@ fn summary(survey: &Survey, plan: &Plan) -> Summary {
 /// What a second run finds, once the plan has been carried out and the hubs have made their routes.
 fn after(mut survey: Survey, wishes: &Wishes) -> Survey {
     let plan = plan(&survey, wishes).unwrap();
-    let stack = Stack { id: "id".into(), status: "UPDATE_COMPLETE".into(), outputs: [].into() };
+    let stack = Stack {
+        id: "id".into(),
+        status: "UPDATE_COMPLETE".into(),
+        outputs: [("HubInterfaces".into(), "eni-1,eni-2".into())].into(),
+    };
     let template = rendered(&survey, &plan);
     let Plan { settings, rules, .. } = plan;
     survey
@@ -158,6 +161,7 @@ fn a_first_run() {
     let mut plan = plan(&survey, &Wishes::default()).unwrap();
     plan.settings.version = "VERSION".into();
     insta::assert_snapshot!("summary", summary(&survey, &plan));
+    plan.settings.binaries.values_mut().for_each(|stored| stored.version = "VERSION".into());
     insta::assert_snapshot!("template", format!("{:#}", rendered(&survey, &plan)));
 }
 
@@ -255,7 +259,10 @@ fn what_widens_access_waits_for_its_flag_and_all_are_named_at_once() {
         Wishes { change_authentication_mode: true, grant_admin: true, ..Wishes::default() };
     let plan = plan(&survey, &consent).unwrap();
     assert!(plan.enables_access_entries && plan.grants_admin && !plan.edits_aws_node);
-    assert_eq!(plan.settings.changes.administrators[&survey.principal], Grant::EntryAndPolicy);
+    assert_eq!(
+        plan.settings.changes.administrators[&survey.principal],
+        Grant { had_entry: false, namespaces: Vec::new() }
+    );
     assert!(!plan.settings.hubs.unwrap().passthrough);
     assert!(plan.rules.iter().all(|rule| rule.ports == (53, 53)));
 }
@@ -380,8 +387,56 @@ fn what_another_cluster_release_or_owner_has_made_is_left_alone() {
     assert!(changed(|saved| saved.version = "99.0.0".into()).contains("would downgrade"));
     assert!(changed(|saved| saved.endpoint = "other".into()).contains("an earlier cluster"));
     let mut by_hand = survey();
-    by_hand.inside.as_mut().unwrap().hubs.push("hub.example.com:443".into());
+    by_hand.inside.as_mut().unwrap().hubs.others.push("hub.theirs".into());
     assert!(refusal(&by_hand, &Wishes::default()).contains("hubs that `setup` has not made"));
+    let mut third = after(survey(), &Wishes::default());
+    third.inside.as_mut().unwrap().hubs.others.push("hub.theirs".into());
+    assert!(plan(&third, &Wishes::default()).is_err());
+    third.inside.as_mut().unwrap().hubs.own.push("hub.nodegraft-1".into());
+    assert!(plan(&third, &Wishes::default()).is_ok());
+}
+
+#[test]
+fn a_new_table_is_not_taken_over_from_a_wider_route() {
+    let mut survey = after(survey(), &Wishes::default());
+    let wide = route("10.128.0.0/9", "tgw-1");
+    survey.vpc.tables.iter_mut().for_each(|table| table.routes.push(wide.clone()));
+    assert!(plan(&survey, &Wishes::default()).is_ok());
+    let id = "rtb-0ddddddddddddddd4".into();
+    let new =
+        RouteTable { id, routes: vec![wide], subnets: vec![subnet_id(2)], ..RouteTable::default() };
+    survey.vpc.tables.push(new);
+    assert!(refusal(&survey, &Wishes::default()).contains("already routes 10.128.0.0/9"));
+}
+
+#[test]
+fn only_the_routes_that_the_hubs_have_made_are_deleted_and_the_plan_says_so() {
+    let survey = after(survey(), &Wishes::default());
+    let fewer =
+        plan(&survey, &Wishes { route_tables: vec![MAIN.into()], ..Wishes::default() }).unwrap();
+    assert_eq!(fewer.former_route_tables(), [PUBLIC]);
+    let step = format!("Delete the routes to the hubs from {PUBLIC}.");
+    assert!(summary(&survey, &fewer).steps.contains(&step));
+}
+
+#[test]
+fn what_was_there_before_is_noted_for_the_removal() {
+    let access = Access { admin_namespaces: vec!["shop".into()], has_other_rights: false };
+    let mut survey = Survey { inside: None, access: Some(access), ..survey() };
+    survey.vpc.rules.push(rules::to_api_server(GROUP, net("10.200.0.0/20")));
+    let changes =
+        plan(&survey, &Wishes { grant_admin: true, ..Wishes::default() }).unwrap().settings.changes;
+    assert_eq!(changes.api_rules, [net("10.208.0.0/12")].into());
+    let grant = Grant { had_entry: true, namespaces: vec!["shop".into()] };
+    assert_eq!(changes.administrators[&survey.principal], grant);
+}
+
+#[test]
+fn a_stored_binary_of_an_earlier_release_is_named() {
+    let survey = survey();
+    let mut plan = plan(&survey, &Wishes::default()).unwrap();
+    plan.settings.binaries.values_mut().for_each(|stored| stored.version = "0.1.9".into());
+    assert!(summary(&survey, &plan).notes[0].contains("amd64 stay at nodegraft 0.1.9"));
 }
 
 #[test]

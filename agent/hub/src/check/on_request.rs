@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use cluster::overlay_peers::check_request::CheckRequest;
+use cluster::overlay_peers::check_request::{Answer, CheckRequest};
 use cluster::overlay_peers::{Records, explain};
 use futures::StreamExt;
 use kube::Api;
@@ -22,6 +22,7 @@ pub async fn answer_requests(
     records: &Records,
     own_name: &str,
     run_checks: impl AsyncFn() -> Result<Vec<Check>>,
+    connected: impl Fn() -> usize,
 ) {
     let own = watcher::Config::default().fields(&format!("metadata.name={own_name}"));
     let changes = watcher(Api::clone(&records.api), own).backoff(WatchBackoff::default());
@@ -32,7 +33,8 @@ pub async fn answer_requests(
         let record = net::retrying(read).await?;
         let Some(request) = record.as_ref().and_then(CheckRequest::pending) else { return Ok(()) };
         let checks = findings(run_checks()).await;
-        net::retrying(|| request.answer(records, own_name, &checks)).await
+        let answer = Answer { checks, connected: connected() };
+        net::retrying(|| request.answer(records, own_name, &answer)).await
     };
     while let Some(change) = changes.next().await {
         if change.is_ok_and(|record| CheckRequest::pending(&record).is_some())

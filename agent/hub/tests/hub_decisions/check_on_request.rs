@@ -19,7 +19,7 @@ fn answer_with(hub: &Replica, checks: impl AsyncFn(u32) -> Result<Vec<Check>> + 
     let runs = Rc::new(Cell::new(0));
     spawn_local(async move {
         let counted = async || checks(runs.replace(runs.get() + 1) + 1).await;
-        let answer = async || answer_requests(controller.records(), &name, &counted).await;
+        let answer = async || answer_requests(controller.records(), &name, &counted, || 7).await;
         controller.keep_watching(answer).await;
     });
 }
@@ -52,6 +52,7 @@ fn each_request_gets_checks_begun_after_it_and_leaves_the_generation_alone() {
         let (first, second) = tokio::join!(check(&api), a_moment_later);
         assert_eq!([detail(&first), detail(&second)], ["run 2", "run 3"]);
         assert_eq!(generation(), before);
+        assert_eq!(second[0].connected, Some(7));
     });
 }
 
