@@ -37,8 +37,8 @@ def kill_after(laptop: Laptop, operation: str, *flags: str) -> None:
 def test_kills_after_each_kind_of_change(bare: BareLab, laptop: Laptop) -> None:
     before = account_state(bare)
     for operation in (
-        *("CreateStack", "PutObject", "UpdateStack", "UpdateClusterConfig"),
-        *("CreateAccessEntry", "AssociateAccessPolicy", "UpdateStack"),
+        *("CreateStack", "PutObject", "UpdateStack", "CreateAccessEntry"),
+        *("AssociateAccessPolicy", "UpdateClusterConfig", "UpdateStack"),
     ):
         kill_after(laptop, operation, *FLAGS)
     assert "pass their checks" in laptop.setup(*FLAGS).stdout

@@ -8,11 +8,12 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pytest
 
 from lab import addresses as at
-from lab.host import TESTS, wait_for
+from lab.host import CLUSTER_VERSION, TESTS, wait_for
 from lab.vpc.bare import BareLab
 from support.gateway import api_answers, balancer, start_pods
 from support.overlay_cluster import OverlayNode
@@ -73,6 +74,19 @@ def test_pods_resolve_names_by_the_offered_add_on(bare: BareLab, prepared: Prepa
     bare.cluster.wait_until_serving(node.name)
     lookup = ("exec", node.pod_name, "--", "nslookup", "kubernetes.default.svc.cluster.local")
     wait_for("an answer", lambda: str(at.SERVICES[1]) in bare.kubectl(*lookup, check=False).stdout)
+
+
+def test_the_other_commands_take_the_clusters_name_and_a_host_name(prepared: Prepared) -> None:
+    def ask(*arguments: str) -> Any:
+        command = ("nodegraft", *arguments, "--cluster", at.CLUSTER, "-o", "json")
+        return json.loads(prepared.laptop.machine.run(*command).stdout)
+
+    node = prepared.nodes[0]
+    flags = ("--node", node.machine.name, "--dry-run")
+    assert [each["name"] for each in ask("upgrade", CLUSTER_VERSION, *flags)["nodes"]] == [
+        node.name
+    ]
+    assert node.name in {each["name"] for each in ask("hub", "peers")["peers"]}
 
 
 def test_cfn_lint_takes_the_template_that_is_printed_and_deployed(

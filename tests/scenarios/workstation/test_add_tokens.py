@@ -107,6 +107,10 @@ def test_a_token_outlasts_neither_an_interruption_nor_a_failure_and_a_repeat_fin
         [row], log = as_admin(laptop, *add)
     assert (row["result"], len(MADE.findall(log)), tokens(lab)) == ("failed", 1, {})
 
+    # That machine's daemon goes on with the join, and would be the one to be held.
+    server.power_off()
+    server = new_machine(site=SITE)
+    add = ("add", f"--host={server.name}", add[-1])
     with server.traffic.hold("kubelet") as held, start_as_admin(laptop, *add) as command:
         held.wait()
         [token] = tokens(lab).values()
