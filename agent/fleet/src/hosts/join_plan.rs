@@ -109,8 +109,8 @@ mod tests {
         let max_pods = |text| read(&text).kubelet.config["maxPods"].clone();
         match plan.unwrap() {
             JoinPlan::Saved => "saved".into(),
-            JoinPlan::Send(text) => format!("send {}", max_pods(text)),
-            JoinPlan::Issue(text) => format!("issue {}", max_pods(text)),
+            JoinPlan::Send(text) => format!("no credential, maxPods {}", max_pods(text)),
+            JoinPlan::Issue(text) => format!("new credential, maxPods {}", max_pods(text)),
         }
     }
 
@@ -123,18 +123,18 @@ mod tests {
             ..node_of(&target, "token")
         };
         for (host, flags, expected) in [
-            (Membership::default(), "", "issue 42"),
-            (Membership::default(), "--dry-run", "send 42"),
+            (Membership::default(), "", "new credential, maxPods 42"),
+            (Membership::default(), "--dry-run", "no credential, maxPods 42"),
             (node(), "", "saved"),
-            (node(), "-c", "send 42"),
-            (node(), "--new-identity", "issue 7"),
-            (node(), "--new-identity -c", "issue 42"),
-            (node(), "--new-identity --dry-run", "send 7"),
-            (Membership { profile: None, ..node() }, "", "issue 42"),
-            (Membership { config: None, ..node() }, "", "send 42"),
+            (node(), "-c", "no credential, maxPods 42"),
+            (node(), "--new-identity", "new credential, maxPods 7"),
+            (node(), "--new-identity -c", "new credential, maxPods 42"),
+            (node(), "--new-identity --dry-run", "no credential, maxPods 7"),
+            (Membership { profile: None, ..node() }, "", "new credential, maxPods 42"),
+            (Membership { config: None, ..node() }, "", "no credential, maxPods 42"),
             (Membership { ca: String::new(), ..node() }, "", "saved"),
             (certified(1), "", "saved"),
-            (certified(-1), "", "issue 7"),
+            (certified(-1), "", "new credential, maxPods 7"),
         ] {
             assert_eq!(outline(plan(&target, &host, flags)), expected, "{host:?} {flags}");
         }
