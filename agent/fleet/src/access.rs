@@ -86,11 +86,10 @@ impl EksLocation {
 
     /// Fails if the user has given an ARN, and `own` is one of another account.
     pub fn check_account(&self, own: &str) -> Result<()> {
-        let account = |arn: &str| arn.split(':').nth(4).unwrap_or_default().to_owned();
         match &self.arn {
-            Some(given) if account(given) != account(own) => Err(Problem::new(
+            Some(given) if account_of(given) != account_of(own) => Err(Problem::new(
                 format!("cannot use the cluster {given}"),
-                format!("these credentials belong to the account {}", account(own)),
+                format!("these credentials belong to the account {}", account_of(own)),
                 "Name a --profile of the cluster's account.",
             )),
             _ => Ok(()),
@@ -146,6 +145,10 @@ impl EksAccess {
         let found = describe(&self.session, &self.name).await?;
         found.ok_or_else(|| no_such_cluster(&self.session, &self.name))
     }
+}
+
+pub(crate) fn account_of(arn: &str) -> &str {
+    arn.split(':').nth(4).unwrap_or_default()
 }
 
 /// Explains AWS's refusal to the person whose credentials were used.

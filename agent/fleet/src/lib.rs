@@ -8,6 +8,7 @@ pub mod cloud_init;
 pub mod frontend;
 pub mod hosts;
 pub mod hub_host;
+mod hub_unit;
 pub mod hubs;
 pub mod issued_user_data;
 pub mod issuer;

@@ -9,7 +9,7 @@ use model::{Problem, Result, Secret, paths};
 use serde_json::{Value, json};
 
 use super::settings::Settings;
-use super::unit::KUBECONFIG;
+use crate::hub_unit::KUBECONFIG;
 
 /// A file without it is somebody's own.
 const MARK: &str =

@@ -8,7 +8,6 @@ mod service;
 mod session;
 mod settings;
 mod survey;
-mod unit;
 
 pub use self::install::install;
 pub use self::remove::remove;

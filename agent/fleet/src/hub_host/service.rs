@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use model::{Digest, Problem, Result, Secret, paths};
 
 use super::survey::Survey;
-use super::unit::{KUBECONFIG, UNIT, UNIT_TEXT};
+use crate::hub_unit::{KUBECONFIG, UNIT, UNIT_TEXT};
 use crate::ssh::SshClient;
 
 const SCRIPT: &str = include_str!("service.sh");

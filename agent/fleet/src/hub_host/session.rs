@@ -11,8 +11,8 @@ use net::ProxyConfig;
 use super::files;
 use super::settings::Settings;
 use super::survey::Survey;
-use super::unit::KUBECONFIG;
 use crate::access::ClusterChoice;
+use crate::hub_unit::KUBECONFIG;
 use crate::setup::Run;
 use crate::ssh::{HostKeyPrompt, SshClient, Target};
 

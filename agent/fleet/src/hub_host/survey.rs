@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use ipnet::Ipv4Net;
 use model::{Result, Version, paths};
 
-use super::unit::{KUBECONFIG, UNIT};
+use crate::hub_unit::{KUBECONFIG, UNIT};
 use crate::ssh::SshClient;
 use crate::terminal::printable_line;
 

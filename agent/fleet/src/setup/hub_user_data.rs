@@ -9,8 +9,8 @@ use super::settings::{HubSettings, Settings, object_key};
 use super::stack::BUCKET;
 use super::survey::Cluster;
 use crate::cloud_init;
+use crate::hub_unit::{UNIT, UNIT_TEXT};
 
-const UNIT: &str = "nodegraft-hub.service";
 /// Stands on both sides of the logical ID of a resource whose value CloudFormation puts there.
 const MARK: &str = "@@";
 
@@ -63,7 +63,7 @@ pub fn render(
     let signing = format!("\nregion={}\n{}", shell::quote(region), signing.trim_end());
     let console = include_str!("../../../../cloud-init/console.conf");
     let text = cloud_init::user_data_for(
-        (UNIT, include_str!("../../../../systemd/nodegraft-hub.service")),
+        (UNIT, UNIT_TEXT),
         &cloud_init::fetch_script(&url, digest, &signing),
         &[
             (paths::HUB_CONFIG, 0o600, config),

@@ -5,7 +5,7 @@ use aws::workstation::Session;
 use futures::future::try_join_all;
 use model::{Problem, Result, partition};
 
-use crate::access::explain;
+use crate::access::{account_of, explain};
 
 /// What a statement is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -193,7 +193,7 @@ impl Caller {
         if !asks_iam || principal.ends_with(":root") {
             return Ok(Self { principal, denied: Vec::new() });
         }
-        let account = principal.split(':').nth(4).unwrap_or_default();
+        let account = account_of(&principal);
         let simulate = async |statement: &'static Statement| {
             let sample = match statement.resource(scope, account) {
                 any if any == "*" => any,

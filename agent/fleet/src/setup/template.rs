@@ -10,6 +10,7 @@ use super::settings::{HubSettings, Settings};
 use super::stack::{self, BUCKET, INSTANCES, SETTINGS_KEY};
 use super::survey::Cluster;
 use super::{hub_user_data, rules};
+use crate::access::account_of;
 
 struct Template<'a> {
     cluster: &'a Cluster,
@@ -93,7 +94,7 @@ impl Template<'_> {
     }
 
     fn account(&self) -> &str {
-        self.cluster.arn.split(':').nth(4).unwrap_or_default()
+        account_of(&self.cluster.arn)
     }
 
     fn arn(&self, service: &str, resource: &str) -> String {

@@ -1,5 +1,0 @@
-//! The hub's unit, and where its credentials are.
-
-pub const UNIT: &str = "nodegraft-hub.service";
-pub const UNIT_TEXT: &str = include_str!("../../../../systemd/nodegraft-hub.service");
-pub const KUBECONFIG: &str = "/etc/nodegraft/hub.kubeconfig";
