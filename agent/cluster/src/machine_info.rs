@@ -2,13 +2,12 @@
 
 use std::net::IpAddr;
 
+pub use model::labels::HOSTNAME;
 use model::{Result, labels};
 use serde_json::json;
 
 use crate::{Node, NodeClient};
 
-/// An annotation with the host name as it is, and a label with as much of it as a label can hold.
-pub const HOSTNAME: &str = "nodegraft.io/hostname";
 pub const LAN_ADDRESS: &str = "nodegraft.io/lan-address";
 pub const AGENT_VERSION: &str = "nodegraft.io/agent-version";
 

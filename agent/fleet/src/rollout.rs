@@ -9,7 +9,7 @@ use cluster::admin::Admin;
 use cluster::{Node, node_names};
 use futures::StreamExt;
 use model::plan::Step;
-use model::rollout::{PROGRESS, REQUEST, RolloutPhase, RolloutProgress, RolloutRequest};
+use model::rollout::{PROGRESS, REQUEST, Request, RolloutPhase, RolloutProgress, RolloutRequest};
 use model::{Problem, Result, Version};
 use serde::{Serialize, Serializer};
 use tokio::time::{Instant, sleep};
@@ -127,7 +127,7 @@ impl UpgradeReport {
 
 /// No node is started after one has failed, except in a dry run.
 pub async fn run(admin: &Admin, options: &RolloutOptions<'_>) -> Result<UpgradeReport> {
-    let RolloutOptions { selection, request, max_unavailable, ready_timeout } = *options;
+    let RolloutOptions { selection, ref request, max_unavailable, ready_timeout } = *options;
     let mut nodes = match selection {
         Selection::Labels(selector) => admin.nodes(selector).await?,
         Selection::Names(names) => pick(admin.nodes("").await?, names)?,
@@ -214,7 +214,7 @@ fn check(nodes: &[Node], selection: Selection<'_>) -> Result<()> {
 
 struct Rollout<'a> {
     admin: &'a Admin,
-    request: RolloutRequest,
+    request: &'a RolloutRequest,
     ready_timeout: Duration,
 }
 
@@ -235,13 +235,6 @@ impl Rollout<'_> {
         if self.request.dry_run {
             self.admin.annotate(name, &[(PROGRESS, None)]).await?;
         }
-        if result == UpgradeResult::Failed && !answer.reads_options {
-            return Err(Problem::new(
-                format!("{name} has not taken the request"),
-                "its nodegraft is too old to check what a drain would delete",
-                "Upgrade nodegraft on it first.",
-            ));
-        }
         Ok(NodeUpgrade {
             to: if result == UpgradeResult::Planned { None } else { node.kubelet() },
             ..NodeUpgrade::new(name, result, printable_line(&answer.message))
@@ -250,11 +243,9 @@ impl Rollout<'_> {
 
     /// A node that an earlier command has asked for the same version is only followed.
     async fn ask(&self, name: &str) -> Result<()> {
-        let is_same = |earlier: RolloutRequest| {
-            earlier.version == self.request.version && earlier.dry_run == self.request.dry_run
-        };
+        let is_same = |earlier: Request| matches!(earlier, Request::Command(earlier) if earlier.action == self.request.action && earlier.dry_run == self.request.dry_run);
         match self.admin.node(name).await?.and_then(|mut node| node.annotations.remove(REQUEST)) {
-            Some(earlier) if RolloutRequest::parse(&earlier).is_ok_and(is_same) => {}
+            Some(earlier) if Request::parse(&earlier).is_ok_and(is_same) => {}
             Some(_) => {
                 return Err(Problem::new(
                     format!("{name} is busy"),
@@ -269,7 +260,7 @@ impl Rollout<'_> {
                 self.admin.annotate(name, &annotations).await?;
             }
         }
-        tracing::info!("{name}: asked for {}", self.request.version);
+        tracing::info!("{name}: asked");
         Ok(())
     }
 

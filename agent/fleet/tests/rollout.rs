@@ -11,7 +11,7 @@ use cluster::machine_info::HOSTNAME;
 use kube::client::Body;
 use model::drain::Deletions;
 use model::health::CONDITION;
-use model::rollout::{PROGRESS, REQUEST, RolloutPhase, RolloutProgress, RolloutRequest};
+use model::rollout::{Action, PROGRESS, REQUEST, RolloutPhase, RolloutProgress, RolloutRequest};
 use nodegraft_fleet::rollout::{self, RolloutOptions, Selection, UpgradeReport};
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -105,7 +105,9 @@ impl FakeCluster {
         let options = RolloutOptions {
             selection,
             request: RolloutRequest {
-                version: "1.34".parse().unwrap(),
+                id: None,
+                action: Action::Upgrade("1.34".parse().unwrap()),
+                expires: None,
                 timeout: Duration::from_secs(1200),
                 may_delete: Deletions::default(),
                 dry_run,
@@ -128,7 +130,7 @@ impl FakeCluster {
 }
 
 fn ends(phase: RolloutPhase) -> Option<String> {
-    Some(RolloutProgress::annotation(phase, "why\u{1b}[2J"))
+    Some(RolloutProgress { id: None, phase, message: "why\u{1b}[2J".into() }.annotation())
 }
 
 fn results(report: &UpgradeReport) -> Vec<String> {
@@ -174,13 +176,6 @@ async fn a_request_that_no_daemon_takes_is_withdrawn() {
     assert_eq!(results(&report), ["failed"]);
     assert!(report.nodes[0].message.contains("now withdrawn"), "{}", report.nodes[0].message);
     assert!(!cluster.has_annotation(REQUEST));
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_node_that_reads_no_options_is_called_too_old() {
-    let cluster = FakeCluster::answering(&[Some(r#"{"phase": "failed", "message": "?"}"#.into())]);
-    let report = cluster.roll_out(1, false).await;
-    assert!(report.nodes[0].message.contains("too old"), "{}", report.nodes[0].message);
 }
 
 #[tokio::test(start_paused = true)]

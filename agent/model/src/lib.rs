@@ -14,6 +14,7 @@ pub mod elf;
 pub mod facts;
 pub mod firewall;
 pub mod fstab;
+pub mod group;
 pub mod health;
 mod kubelet;
 pub mod labels;

@@ -55,6 +55,11 @@ impl Redactor {
     }
 }
 
+/// Whether settings hold something that would be redacted.
+pub fn has_secret(settings: &str) -> bool {
+    !registry_credentials(settings).is_empty() || Redactor::new([], &[]).clean(settings) != settings
+}
+
 /// The credentials and request headers in containerd's settings, whatever their names and quoting. Each
 /// comes as it is, and as TOML and containerd's log escape it.
 fn registry_credentials(text: &str) -> Vec<String> {

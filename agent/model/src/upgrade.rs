@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::Cluster;
-use crate::config::Overrides;
+use crate::config::{GroupSettings, Overrides};
 use crate::drain::Drain;
 use crate::release::Release;
 use crate::runtime::Runtime;
@@ -21,6 +21,8 @@ pub struct Pins {
     pub config: Secret,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub flags: Option<Overrides>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<GroupSettings>,
     pub containerd_fragments: Vec<(String, String)>,
 }
 

@@ -62,6 +62,7 @@ pub async fn destination(
         cluster,
         config: config.text,
         flags: config.flags,
+        group: config.group,
         containerd_fragments,
     })
 }

@@ -21,7 +21,10 @@ fn cleaned(spent: &SpentActivations, text: &[u8]) -> Option<String> {
 pub fn without_spent_code(config: &Config) -> Config {
     let cleaned = || {
         let text = cleaned(&SpentActivations::look_up()?, config.text.expose().as_bytes())?;
-        config::read_saved(text.as_bytes(), config.flags.as_ref()).config
+        config::read_saved(text.as_bytes(), config.flags.as_ref())
+            .config?
+            .with_group(config.group.as_ref())
+            .config
     };
     match config.provider {
         Provider::Ssm(_) => cleaned().unwrap_or_else(|| config.clone()),

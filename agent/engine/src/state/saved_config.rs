@@ -1,19 +1,33 @@
 //! The configuration that is saved on this machine, with the flags beside it.
 
 use artifacts::{files, store};
-use model::config::{self, Config, Overrides, SavedConfig};
+use model::config::{self, Config, GroupSettings, Overrides, ParsedConfig, SavedConfig};
 use model::ledger::Ledger;
 use model::upgrade::Pins;
 use model::{ErrorKind, Problem, Result, Secret, paths};
 
 use super::dir::StateDir;
 
-pub fn parse(bytes: &[u8], flags: Option<&Overrides>) -> Result<Config> {
-    let reading = config::read_saved(bytes, flags);
+fn parse(bytes: &[u8], flags: Option<&Overrides>, group: Option<&GroupSettings>) -> Result<Config> {
+    let config = accept(config::read_saved(bytes, flags), format!("{} is invalid", paths::CONFIG))?;
+    with_group(config, group)
+}
+
+/// The node's own settings over those of its NodeGroup.
+pub fn with_group(config: Config, group: Option<&GroupSettings>) -> Result<Config> {
+    if config.group.as_ref() == group {
+        return Ok(config);
+    }
+    let what = "the node's configuration does not go with the settings of its NodeGroup";
+    accept(config.with_group(group), what.into())
+        .map_err(|problem| problem.fixed_by("Correct one of the two."))
+}
+
+fn accept(reading: ParsedConfig, what: String) -> Result<Config> {
     reading.config.ok_or_else(|| {
         let mistakes: Vec<_> = reading.errors.iter().take(3).map(ToString::to_string).collect();
         Problem::new(
-            format!("{} is invalid", paths::CONFIG),
+            what,
             mistakes.join("\n").trim_end_matches('.'),
             "Correct it. `nodegraft config check` lists every mistake.",
         )
@@ -24,11 +38,11 @@ pub fn parse(bytes: &[u8], flags: Option<&Overrides>) -> Result<Config> {
 /// The last configuration that worked.
 pub fn last_known_good(ledger: &Ledger) -> Option<Config> {
     let last = ledger.last_known_good.as_ref()?;
-    parse(last.config.expose().as_bytes(), last.flags.as_ref()).ok()
+    parse(last.config.expose().as_bytes(), last.flags.as_ref(), last.group.as_ref()).ok()
 }
 
 pub fn of_pins(pins: &Pins) -> Result<Config> {
-    parse(pins.config.expose().as_bytes(), pins.flags.as_ref())
+    parse(pins.config.expose().as_bytes(), pins.flags.as_ref(), pins.group.as_ref())
 }
 
 impl StateDir {
@@ -48,7 +62,14 @@ impl StateDir {
 
     /// The configuration as its file has it now, if there is one.
     pub fn config_file(&self) -> Result<Option<Config>> {
-        self.config_bytes()?.map(|bytes| parse(&bytes, self.flags().as_ref())).transpose()
+        let flags = self.flags();
+        let group = self.group_settings();
+        self.config_bytes()?.map(|bytes| parse(&bytes, flags.as_ref(), group.as_ref())).transpose()
+    }
+
+    /// Those that are in force.
+    pub fn group_settings(&self) -> Option<GroupSettings> {
+        self.ledger().ok()?.last_known_good?.group
     }
 
     pub fn config_in_force(&self) -> Option<Config> {

@@ -21,6 +21,7 @@ impl Inputs {
         Some(LastKnownGood {
             config: config.text.clone(),
             flags: config.flags.clone(),
+            group: config.group.clone(),
             containerd_fragments: files.clone(),
             reads_drop_ins: self.reads_drop_ins
                 || files.iter().any(|(path, _)| fragments::is_drop_in(path))

@@ -3,11 +3,12 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use super::merge::{merge, remove};
 use super::reader::{Field, Notes};
 use super::spec::NodeSpec;
 use super::stated::{Relation, Stated};
-use super::yaml::{self, MAX_BYTES, Node, Pair, Value};
-use super::{Config, Overrides, Provider, pools, rewrite, spec};
+use super::yaml::{self, MAX_BYTES, Node, Value};
+use super::{Config, GroupSettings, Management, Overrides, Provider, pools, rewrite, spec};
 use crate::Secret;
 use crate::diagnostic::{Diagnostic, FieldError};
 
@@ -44,6 +45,21 @@ pub(super) fn read_layers(
     read_edited(bytes, overrides, flags, None)
 }
 
+impl Config {
+    /// The same file and flags over a NodeGroup's settings, or over none. A node that is managed
+    /// locally takes none.
+    pub fn with_group(&self, group: Option<&GroupSettings>) -> ParsedConfig {
+        let group = group.filter(|_| self.management == Management::Cluster);
+        let layers = Layers {
+            overrides: &Overrides::default(),
+            flags: self.flags.as_ref(),
+            edit: None,
+            group,
+        };
+        read_all(self.text.expose().as_bytes(), &layers)
+    }
+}
+
 /// A change to the `NodeConfig` before anything reads it.
 type Edit<'a> = &'a dyn Fn(&mut Node, &Notes);
 
@@ -53,16 +69,29 @@ pub(super) fn read_edited(
     flags: Option<&Overrides>,
     edit: Option<Edit<'_>>,
 ) -> ParsedConfig {
+    read_all(bytes, &Layers { overrides, flags, edit, group: None })
+}
+
+/// What is read together with a document.
+struct Layers<'a> {
+    overrides: &'a Overrides,
+    flags: Option<&'a Overrides>,
+    edit: Option<Edit<'a>>,
+    group: Option<&'a GroupSettings>,
+}
+
+fn read_all(bytes: &[u8], layers: &Layers<'_>) -> ParsedConfig {
     let notes = Notes::default();
-    let (config, provider) =
-        merge_layers(bytes, overrides, flags, edit, &notes).unwrap_or_else(|error| {
-            notes.errors.borrow_mut().push(error);
-            (None, None)
-        });
+    let (config, provider) = merge_layers(bytes, layers, &notes).unwrap_or_else(|error| {
+        notes.errors.borrow_mut().push(error);
+        (None, None)
+    });
     let mut errors = notes.errors.take();
     errors.sort_by_key(|error| error.line);
     let config = match config {
-        Some(config) if errors.is_empty() => Some(Config { flags: flags.cloned(), ..config }),
+        Some(config) if errors.is_empty() => {
+            Some(Config { flags: layers.flags.cloned(), group: layers.group.cloned(), ..config })
+        }
         _ => None,
     };
     ParsedConfig {
@@ -77,9 +106,7 @@ pub(super) fn read_edited(
 /// Fails if the text cannot be parsed. Errors in its fields go to `notes`.
 fn merge_layers(
     bytes: &[u8],
-    overrides: &Overrides,
-    flags: Option<&Overrides>,
-    edit: Option<Edit<'_>>,
+    &Layers { overrides, flags, edit, group }: &Layers<'_>,
     notes: &Notes,
 ) -> Result<(Option<Config>, Option<Provider>), Diagnostic> {
     let text = decode(bytes)?;
@@ -108,9 +135,13 @@ fn merge_layers(
         let unstated = Stated::of(&root).select(flags, &[Relation::Unstated]);
         merge(&mut root, unstated.to_tree(notes), &mut Vec::new());
     }
+    let of_group = group.and_then(|group| group.lay_under(&mut root, notes));
     let NodeSpec { mut config, provider, ignored_fields } =
         spec::read(&Field::root(&root, notes), Secret::new(saved));
     pools::read(&others, notes, config.as_mut(), &ignored_fields);
+    if let Some((parts, config)) = of_group.zip(config.as_mut()) {
+        parts.add_to(config);
+    }
     Ok((config, provider))
 }
 
@@ -213,54 +244,4 @@ fn pick(kind: &str, all: Vec<Node>, offset: usize, notes: &Notes) -> Result<Node
     ours.into_iter().chain(others).next().ok_or_else(|| {
         FieldError::new("it is empty", format!("Write a {kind} there.")).at(offset + 1, "")
     })
-}
-
-pub(super) fn remove(node: &mut Node, path: &[&str]) {
-    let (Value::Map(pairs), [key, rest @ ..]) = (&mut node.value, path) else { return };
-    let has_key = |pair: &Pair| pair.key.eq_ignore_ascii_case(key);
-    pairs.retain(|pair| !(rest.is_empty() && has_key(pair)));
-    pairs.iter_mut().filter(|pair| has_key(pair)).for_each(|pair| remove(&mut pair.node, rest));
-}
-
-/// Later values win, maps merge, and kubelet's flags, taints, skips and the proxy's exemptions add up.
-/// A value of the wrong shape is left for the reader to report.
-pub(super) fn merge(base: &mut Node, later: Node, path: &mut Vec<String>) {
-    let adds_up = matches!(
-        path.join(".").as_str(),
-        "spec.kubelet.flags" | "spec.node.taints" | "spec.proxy.noproxy" | "spec.skip"
-    );
-    // Below these the keys are the user's own, and their case matters.
-    let exact = path.len() > 2 && matches!(path[2].as_str(), "config" | "labels");
-    if base.is_null() {
-        *base = later;
-        return;
-    }
-    match (&mut base.value, later.value) {
-        (Value::List(items), Value::List(more)) if adds_up => items.extend(more),
-        (Value::Map(pairs), Value::Map(more)) => {
-            for pair in more {
-                let same =
-                    |key: &str| key == pair.key || (!exact && key.eq_ignore_ascii_case(&pair.key));
-                match pairs.iter_mut().find(|existing| same(&existing.key)) {
-                    Some(existing) => {
-                        if pair.node.text().is_some() {
-                            existing.line = pair.line;
-                        }
-                        path.push(pair.key.to_ascii_lowercase());
-                        merge(&mut existing.node, pair.node, path);
-                        path.pop();
-                    }
-                    None => pairs.push(pair),
-                }
-            }
-        }
-        (_, Value::Map(_) | Value::List(_))
-            if later.line == 0 && path.last().is_none_or(|key| key != "cacerthashes") => {}
-        (_, value) => {
-            let later = Node { line: later.line, value };
-            if !later.is_null() {
-                *base = later;
-            }
-        }
-    }
 }

@@ -5,7 +5,7 @@
 //! quotes. A value that its author had quoted is taken for a flag too, which errs toward keeping it.
 
 use super::yaml::{Node, Value};
-use super::{Overrides, document, rewrite};
+use super::{Overrides, document, merge, rewrite};
 use crate::Secret;
 use crate::proxy::Proxy;
 use crate::skips::Skip;
@@ -59,7 +59,7 @@ fn take_hubs(spec: &mut Node) -> Vec<String> {
     }
     let hubs = take_items(spec, &["overlay", "hub"]);
     let has_port = spec.at(&["overlay", "port"]).is_some();
-    document::remove(spec, if has_port { &["overlay", "hub"] } else { &["overlay"] });
+    merge::remove(spec, if has_port { &["overlay", "hub"] } else { &["overlay"] });
     hubs
 }
 

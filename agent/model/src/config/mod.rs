@@ -7,9 +7,11 @@ mod document;
 mod firewall;
 mod flags;
 mod folded;
+mod group;
 mod hub;
 mod hybrid;
 mod labels;
+mod merge;
 mod node;
 mod overlay;
 mod overrides;
@@ -43,7 +45,7 @@ pub use self::partial::{
 pub use self::saved_flags::{SavedConfig, read_to_send, read_with_flags};
 pub use self::settings::{
     Activation, Artifacts, Bootstrap, ClusterSettings, Config, Containerd, Credential,
-    HostFirewall, Kubelet, Provider, RepairMode, RolesAnywhere,
+    GroupSettings, HostFirewall, Kubelet, Management, Provider, RepairMode, RolesAnywhere,
 };
 pub use self::spec::certificate_authority;
 pub use self::token::bootstrap_token;

@@ -2,7 +2,8 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::document::{self, ParsedConfig, merge, remove};
+use super::document::{self, ParsedConfig};
+use super::merge::{merge, remove};
 use super::overrides::{map, text};
 use super::reader::Notes;
 use super::yaml::{Node, Value};

@@ -55,12 +55,15 @@ pub struct Config {
     pub text: Secret,
     /// The flags that `init` saves separately. With `None`, any flags are in the text.
     pub flags: Option<Overrides>,
+    pub management: Management,
+    /// The settings of a NodeGroup, which lie under the text and the flags.
+    pub group: Option<GroupSettings>,
 }
 
 impl Config {
     /// Whether the two would be saved alike.
     pub fn same_source(&self, other: &Self) -> bool {
-        self.text == other.text && self.flags == other.flags
+        self.text == other.text && self.flags == other.flags && self.group == other.group
     }
 
     /// Whether the other one can be applied without a call to AWS, the cluster or a hub.
@@ -111,6 +114,24 @@ pub struct HostFirewall {
     /// `None` where the key is missing.
     pub allow: Option<Vec<AllowRule>>,
     pub pods_reach_metadata: bool,
+}
+
+/// Who may change a node's settings and software.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Management {
+    /// Also a NodeGroup, and commands that ask through the Node.
+    #[default]
+    Cluster,
+    Local,
+}
+
+/// A NodeGroup's `config`, which is not empty.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GroupSettings {
+    pub group: String,
+    /// JSON, with its keys in order.
+    pub(super) text: String,
 }
 
 /// Where the node's software comes from.

@@ -6,8 +6,8 @@ use super::reader::Field;
 use super::values::{absolute_path, metrics, name_and_region, one_of};
 use super::yaml::Node;
 use super::{
-    Artifacts, ClusterSettings, Config, Containerd, Kubelet, Provider, RepairMode, artifacts,
-    firewall, flags, hybrid, node, overlay, proxy,
+    Artifacts, ClusterSettings, Config, Containerd, Kubelet, Management, Provider, RepairMode,
+    artifacts, firewall, flags, hybrid, node, overlay, proxy,
 };
 use crate::diagnostic::FieldError;
 use crate::node_class::ClassFields;
@@ -15,6 +15,8 @@ use crate::nvidia::{Modules, Nvidia};
 use crate::runtime::{Source, syntax};
 use crate::skips::{self, Skip};
 use crate::{Secret, cluster};
+
+pub const METRICS_PORT: u16 = 9641;
 
 /// What a `NodeConfig` says, before its pool is folded in.
 pub struct NodeSpec {
@@ -43,6 +45,7 @@ pub fn read(root: &Field<'_>, text: Secret) -> NodeSpec {
         "instance",
         "firewall",
         "ignoreFields",
+        "management",
     ]);
     // An EC2 setting, which nodeadm accepts and ignores on hybrid nodes.
     let storage = spec.get("instance").section(&["localStorage"]).get("localStorage");
@@ -79,14 +82,14 @@ pub fn read(root: &Field<'_>, text: Secret) -> NodeSpec {
     let names = skips::SAVED.map(|(name, _)| name);
     let skipped = spec.get("skip").items().into_iter();
     let skips = skipped.filter_map(|item| Skip::parse(&item.optional(one_of(&names))?)).collect();
-    let mode = spec.get("repair").section(&["mode"]).get("mode");
-    let repair = match mode.optional(one_of(&["auto", "report", "disabled"])).as_deref() {
-        Some("report") => RepairMode::Report,
-        Some("disabled") => RepairMode::Disabled,
-        _ => RepairMode::Auto,
-    };
-    let metrics = metrics(&spec.get("metrics"), 9641);
+    let repair = repair_mode(&spec.get("repair"));
+    let metrics = metrics(&spec.get("metrics"), METRICS_PORT);
     let firewall = firewall::read(&spec.get("firewall"), !hubs.is_empty());
+    let management = match spec.get("management").optional(one_of(&["cluster", "local"])).as_deref()
+    {
+        Some("local") => Management::Local,
+        _ => Management::Cluster,
+    };
     let ignored = spec.get("ignoreFields");
     let name_of = |item: &Field<'_>| item.required("Name a field.", |name| Ok(name.to_owned()));
     let ignored_fields = ignored.items().iter().filter_map(name_of).collect();
@@ -114,8 +117,19 @@ pub fn read(root: &Field<'_>, text: Secret) -> NodeSpec {
         metrics,
         text,
         flags: None,
+        management,
+        group: None,
     });
     NodeSpec { config, provider, ignored_fields }
+}
+
+pub fn repair_mode(field: &Field<'_>) -> RepairMode {
+    let mode = field.section(&["mode"]).get("mode");
+    match mode.optional(one_of(&["auto", "report", "disabled"])).as_deref() {
+        Some("report") => RepairMode::Report,
+        Some("disabled") => RepairMode::Disabled,
+        _ => RepairMode::Auto,
+    }
 }
 
 fn nvidia(field: &Field<'_>) -> Option<Nvidia> {
@@ -217,7 +231,7 @@ pub fn kubelet(field: &Field<'_>) -> Kubelet {
     }
 }
 
-fn containerd(field: &Field<'_>) -> Containerd {
+pub fn containerd(field: &Field<'_>) -> Containerd {
     let section = field.section(&["config", "source"]);
     let source = section.get("source").optional(one_of(&Source::NAMES));
     let field = section.get("config");

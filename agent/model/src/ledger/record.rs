@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::entry::{Entry, Prior};
 use crate::cluster::Cluster;
-use crate::config::Overrides;
+use crate::config::{GroupSettings, Overrides};
 use crate::firewall::Inherited;
 use crate::profile::Profile;
 use crate::release::Release;
@@ -69,6 +69,8 @@ pub struct LastKnownGood {
     pub config: Secret,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub flags: Option<Overrides>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<GroupSettings>,
     pub containerd_fragments: Vec<(String, String)>,
     /// The node takes up what is in containerd's `conf.d`. Release 0.1 did not, so on its nodes a
     /// file there may be long out of use.
@@ -133,6 +135,7 @@ impl Ledger {
             cluster: self.cluster.clone()?,
             config: last.config,
             flags: last.flags,
+            group: last.group,
             containerd_fragments: last.containerd_fragments,
         })
     }

@@ -41,6 +41,12 @@ pub fn disruptive_settings(
     ]
 }
 
+/// Two sets of settings as one, in which `over` wins.
+pub fn laid_under(base: Table, over: Table) -> Table {
+    let has_v3_keys = [&base, &over].iter().any(|layer| Schema::of(layer) == Schema::V3);
+    merged([base, over], if has_v3_keys { Schema::V3 } else { Schema::V2 })
+}
+
 fn merged(layers: impl IntoIterator<Item = Table>, schema: Schema) -> Table {
     let mut all = Table::new();
     for mut layer in layers {

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 
 use fleet::rollout::{self, RolloutOptions, Selection, UpgradeReport};
 use model::VersionRequest;
-use model::rollout::RolloutRequest;
+use model::rollout::{Action, RolloutRequest};
 
 use crate::cli::Upgrade;
 use crate::failure::Failure;
@@ -19,7 +19,9 @@ pub async fn run(
     let options = RolloutOptions {
         selection,
         request: RolloutRequest {
-            version,
+            id: None,
+            action: Action::Upgrade(version),
+            expires: None,
             timeout: arguments.timeout,
             may_delete: arguments.deletions.allowed(),
             dry_run: arguments.dry_run,

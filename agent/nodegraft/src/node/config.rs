@@ -1,6 +1,6 @@
 //! Loads this machine's configuration.
 
-use engine::state::StateDir;
+use engine::state::{StateDir, saved_config};
 use model::config::{self, Config, Overrides};
 
 use crate::cli::ConfigSource;
@@ -14,10 +14,10 @@ pub async fn load(
     reset: bool,
 ) -> Result<Config, Failure> {
     let (source, bytes) = fetch_or_bare(source, flags).await?;
-    let config = accept(
-        source,
-        config::read_with_flags(&bytes, &StateDir::system().earlier_settings(), flags, reset),
-    )?;
+    let state = StateDir::system();
+    let own =
+        accept(source, config::read_with_flags(&bytes, &state.earlier_settings(), flags, reset))?;
+    let config = saved_config::with_group(own, state.group_settings().as_ref())?;
     let given = flags.arguments();
     let mut kept = config.flags.as_ref().map(Overrides::arguments).unwrap_or_default();
     kept.retain(|flag| !given.contains(flag));

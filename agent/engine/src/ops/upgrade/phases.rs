@@ -65,8 +65,8 @@ impl<P: UpgradeSteps> Run<'_, P> {
     /// Tells a workstation that is waiting how it goes. The upgrade does not depend on that.
     async fn report(&self, phase: RolloutPhase, message: &str) {
         if self.upgrade.remote {
-            let progress = [(PROGRESS, Some(RolloutProgress::annotation(phase, message)))];
-            let _ = timeout(API_TIMEOUT, self.api.annotate(&progress)).await;
+            let told = [(PROGRESS, Some(progress(phase, message)))];
+            let _ = timeout(API_TIMEOUT, self.api.annotate(&told)).await;
         }
     }
 
@@ -141,7 +141,7 @@ impl<P: UpgradeSteps> Run<'_, P> {
             if self.upgrade.remote {
                 let phase =
                     if event.warning { RolloutPhase::Failed } else { RolloutPhase::Upgraded };
-                let progress = RolloutProgress::annotation(phase, &event.message);
+                let progress = progress(phase, &event.message);
                 self.api.annotate(&[(REQUEST, None), (PROGRESS, Some(progress))]).await?;
             }
             Result::<()>::Ok(())
@@ -196,4 +196,8 @@ pub(super) fn event(now: Timestamp, outcome: Result<&str, &Problem>) -> Event {
         Ok(message) => Event::new(now, false, "Upgraded", message),
         Err(problem) => Event::new(now, true, "UpgradeFailed", &problem.one_line()),
     }
+}
+
+pub(super) fn progress(phase: RolloutPhase, message: &str) -> String {
+    RolloutProgress { id: None, phase, message: message.into() }.annotation()
 }

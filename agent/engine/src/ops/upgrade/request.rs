@@ -1,7 +1,7 @@
 //! An upgrade that the cluster asks for, through an annotation of the Node.
 
 use model::rollout::{
-    PROGRESS, READY_TIMEOUT, REQUEST, RolloutPhase, RolloutProgress, RolloutRequest,
+    Action, PROGRESS, READY_TIMEOUT, REQUEST, Request, RolloutPhase, RolloutRequest,
 };
 use model::runtime::UpgradeLimit;
 use model::{Problem, Result};
@@ -20,7 +20,7 @@ pub async fn answer_request(platform: &impl UpgradeSteps) -> Result<()> {
     else {
         return Ok(());
     };
-    let answer = match RolloutRequest::parse(&asked) {
+    let answer = match Request::parse(&asked).and_then(command_of) {
         Ok(request) if request.dry_run => dry_run(platform, request).await,
         request => match async { start(platform, &api, request?).await }.await {
             Ok(Begun::Saved) => return phases::finish(platform).await.map(drop),
@@ -28,7 +28,7 @@ pub async fn answer_request(platform: &impl UpgradeSteps) -> Result<()> {
             Err(problem) => {
                 tracing::warn!("{}", problem.one_line());
                 api.post(&phases::event(platform.now(), Err(&problem))).await?;
-                RolloutProgress::annotation(RolloutPhase::Failed, &problem.one_line())
+                phases::progress(RolloutPhase::Failed, &problem.one_line())
             }
         },
     };
@@ -38,10 +38,10 @@ pub async fn answer_request(platform: &impl UpgradeSteps) -> Result<()> {
 async fn dry_run(platform: &impl UpgradeSteps, request: RolloutRequest) -> String {
     match async { command::preview(platform, &options(platform, request)?).await }.await {
         Ok(planned) if planned.outcome.changed => {
-            RolloutProgress::annotation(RolloutPhase::Planned, &planned.summary())
+            phases::progress(RolloutPhase::Planned, &planned.summary())
         }
         Ok(planned) => unchanged(&planned.outcome),
-        Err(problem) => RolloutProgress::annotation(RolloutPhase::Failed, &problem.one_line()),
+        Err(problem) => phases::progress(RolloutPhase::Failed, &problem.one_line()),
     }
 }
 
@@ -51,17 +51,13 @@ async fn start(
     request: RolloutRequest,
 ) -> Result<Begun> {
     let options = options(platform, request)?;
-    tracing::info!("the cluster asks for Kubernetes {}", request.version);
-    api.annotate(&[(PROGRESS, Some(RolloutProgress::annotation(RolloutPhase::Downloading, "")))])
-        .await?;
+    tracing::info!("the cluster asks for Kubernetes {}", options.request.version);
+    api.annotate(&[(PROGRESS, Some(phases::progress(RolloutPhase::Downloading, "")))]).await?;
     prepare::begin(platform, &options, true).await
 }
 
 fn unchanged(outcome: &Upgraded) -> String {
-    RolloutProgress::annotation(
-        RolloutPhase::Unchanged,
-        &format!("it is at {} already", outcome.to),
-    )
+    phases::progress(RolloutPhase::Unchanged, &format!("it is at {} already", outcome.to))
 }
 
 fn options(platform: &impl Platform, request: RolloutRequest) -> Result<UpgradeOptions> {
@@ -72,9 +68,10 @@ fn options(platform: &impl Platform, request: RolloutRequest) -> Result<UpgradeO
             "Run `nodegraft repair --resume` on it.",
         ));
     }
+    let Action::Upgrade(version) = request.action else { return Err(unknown()) };
     Ok(UpgradeOptions {
         request: UpgradeRequest {
-            version: request.version,
+            version,
             config: None,
             downgrade: false,
             manifest: None,
@@ -86,4 +83,12 @@ fn options(platform: &impl Platform, request: RolloutRequest) -> Result<UpgradeO
         timeout: request.timeout,
         ready_timeout: READY_TIMEOUT,
     })
+}
+
+fn command_of(request: Request) -> Result<RolloutRequest> {
+    if let Request::Command(command) = request { Ok(command) } else { Err(unknown()) }
+}
+
+fn unknown() -> Problem {
+    Problem::new("this node refuses the request", "it asks for no version", "Ask for one.")
 }
