@@ -13,6 +13,7 @@ pub mod manifest;
 pub mod networks;
 mod node;
 mod node_client;
+pub mod node_groups;
 pub mod node_names;
 pub mod overlay_peers;
 mod pods;
