@@ -54,6 +54,12 @@ version = 2
 restrict_oom_score_adj = true
 """
 
+# Without CAP_SYS_BOOT systemd ends every shutdown by exiting, so only this tells a reboot apart.
+RESET_HOOK = """\
+#!/bin/sh
+[ "$1" != reboot ] || echo >/dev/reset
+"""
+
 APT_KEY = "usr/share/keyrings/lab-archive-keyring.asc"
 
 # /var is in memory for two reasons. containerd cannot stack overlays on an overlay, and
@@ -136,6 +142,7 @@ class Disk:
         }
         for path, content in files.items():
             write(changes / path, content)
+        write(changes / "usr/lib/systemd/system-shutdown/lab-reset", RESET_HOOK, 0o755)
         units = changes / "etc/systemd/system"
         for unit in MASKED:
             (units / unit).symlink_to("/dev/null")

@@ -72,6 +72,8 @@ class Lab:
         self.cluster = Cluster(self.directory / "cluster", self.cloud)
         self.account = Account(self.directory / "aws", self.cloud)
         self.servers = Daemon(self.directory / "servers.pid")
+        self.published = self.directory / "published"
+        """What a test puts here is served beside the files of the apt host."""
         self.kubectl = self.cluster.kubectl
 
     @property

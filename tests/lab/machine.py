@@ -3,18 +3,21 @@
 import hashlib
 import json
 import os
+import pickle
 import shlex
 import signal
 import subprocess
 import sys
+import uuid
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 from lab import cgroups
 from lab.assets.enter import enter_binary
 from lab.disk import Disk
-from lab.host import ENVIRONMENT, PYTHON_ENVIRONMENT, LabError, wait_for, write
+from lab.host import ENVIRONMENT, PYTHON_ENVIRONMENT, LabError, locked, wait_for, write
 from lab.network import Link
 from lab.process import Daemon, Namespace
 from lab.traffic import Traffic
@@ -27,10 +30,22 @@ POWER_OFF = signal.SIGRTMIN + 4
 IDLE = ("/usr/bin/env", "--ignore-signal=CHLD", "/bin/sleep", "infinity")
 WRITE = 'mkdir -p "${1%/*}/" && install -m "$2" /dev/stdin "$1.lab" && mv -T "$1.lab" "$1"'
 BOOT = (sys.executable, "-SP", "-m", "lab.container.boot")
+AWAIT_RESET = 'read -r _ <"$1" && exec "$2" -m lab.reset "$3"'
+
+
+def power_switch(directory: Path) -> AbstractContextManager[None]:
+    """Keeps a machine that reboots itself from coming back while a test cuts its power."""
+    return locked(directory / "power.lock") if directory.exists() else nullcontext()
 
 
 def power_off(directory: Path) -> None:
     """End every process of the machine kept in `directory`, with no warning."""
+    with power_switch(directory):
+        end_processes(directory)
+
+
+def end_processes(directory: Path) -> None:
+    Daemon(directory / "reset.pid").kill()
     record = directory / "cgroups.json"
     groups = [Path(each) for each in json.loads(record.read_text())] if record.exists() else []
     Daemon(directory / "init.pid").kill(meanwhile=lambda: cgroups.thaw(groups))
@@ -89,14 +104,39 @@ class Machine:
     def network(self) -> Namespace:
         return Namespace(Daemon(self.directory / "network.pid"))
 
+    @property
+    def _resetter(self) -> Daemon:
+        """Waits for the machine to ask for a reboot, and then calls `reset`."""
+        return Daemon(self.directory / "reset.pid")
+
+    @property
+    def reboots(self) -> int:
+        """How often it has rebooted itself. Each counts once commands can run again."""
+        record = self.directory / "reboots"
+        return int(record.read_text()) if record.exists() else 0
+
     def power_off(self) -> None:
+        with power_switch(self.directory):
+            self._power_off()
+
+    def _power_off(self) -> None:
         # The cable goes first: a machine that loses power closes no connection.
         self.link.disconnect()
-        power_off(self.directory)
+        end_processes(self.directory)
         self.network.holder.kill()
 
-    def _power_on(self, init: tuple[str, ...]) -> None:
-        self.power_off()
+    def _watch_reset_line(self) -> Path:
+        """Returns the pipe that the machine writes to as the last step of a reboot."""
+        line = self.directory / "reset"
+        if not line.exists():
+            os.mkfifo(line)
+        saved = write(self.directory / "machine.pickle", pickle.dumps(self))
+        command = ("sh", "-c", AWAIT_RESET, "sh", line, sys.executable, saved)
+        self._resetter.start(*command, environment=PYTHON_ENVIRONMENT)
+        return line
+
+    def _power_on(self, init: tuple[str, ...], reboots: int) -> None:
+        self._power_off()
         self.network.create()
         self.link.connect(self.network)
         groups = cgroups.plan(f"nodegraft-lab.{self.lab_name}.{self.name}")
@@ -105,6 +145,8 @@ class Machine:
         description = {
             "name": self.name,
             "serial_number": self.serial_number,
+            "boot_id": uuid.uuid5(uuid.NAMESPACE_OID, f"{self.serial_number} {reboots}"),
+            "reset": self._watch_reset_line(),
             "root": self.disk.root,
             "console": self._init.log,
             "cgroups": groups,
@@ -124,13 +166,37 @@ class Machine:
 
     def start_without_systemd(self) -> None:
         """Let commands run on the disk with no service manager, as an image build does."""
-        self._power_on(IDLE)
+        with power_switch(self.directory):
+            self._power_on(IDLE, self.reboots)
+
+    def _start_systemd(self, reboots: int) -> None:
+        self._power_on(SYSTEMD, reboots)
+        control = self.root / "run/systemd/private"
+        self._init.wait_until(f"{self.name} to start", control.exists)
 
     def power_on(self) -> None:
         """Cut the power if it is on, start systemd, and wait only until that takes orders."""
-        self._power_on(SYSTEMD)
-        control = self.root / "run/systemd/private"
-        self._init.wait_until(f"{self.name} to start", control.exists)
+        with power_switch(self.directory):
+            self._start_systemd(self.reboots)
+
+    def reset(self) -> None:
+        """What the hardware does when the machine's own shutdown ends in a reboot."""
+        wait_for(f"{self.name} to shut down", lambda: not self.is_on, 120)
+        with power_switch(self.directory):
+            # That is this process, which the power cut would otherwise end.
+            self._resetter.record.unlink()
+            reboots = self.reboots + 1
+            self._start_systemd(reboots)
+            write(self.directory / "reboots", str(reboots))
+
+    def wait_for_reboots(self, count: int, timeout: float = 240) -> None:
+        """Until it has rebooted itself that often in all, and has finished starting."""
+        try:
+            wait_for(f"{self.name} to reboot itself", lambda: self.reboots >= count, timeout)
+        except LabError as error:
+            error.add_note(self._resetter.last_output())
+            raise
+        self._wait_for_services()
 
     def shut_down(self) -> None:
         """Let systemd stop every service, as the power button does."""
@@ -142,6 +208,9 @@ class Machine:
     def boot(self) -> None:
         """Power it on, and wait for systemd to finish starting."""
         self.power_on()
+        self._wait_for_services()
+
+    def _wait_for_services(self) -> None:
         bus = self.root / "run/dbus/system_bus_socket"
         self._init.wait_until(f"{self.name} to boot", bus.exists)
         # A service that waits for something, in an outage say, does not make the boot a failure.

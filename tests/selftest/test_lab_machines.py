@@ -4,11 +4,17 @@ from pathlib import Path
 
 import pytest
 
+from lab import addresses as at
+from lab.assets.cache import sha256
 from lab.fleet import Fleet
 from lab.host import LabError, wait_for
+from lab.instance import Lab
 from lab.machine import USER, Machine
+from lab.process import Daemon
+from support.builds import publish_build, publish_packages
 
 CAPABILITIES = {"SYS_MODULE": 16, "SYS_BOOT": 22, "SYS_TIME": 25}
+BOOT_ID = "/proc/sys/kernel/random/boot_id"
 SERIAL_NUMBER = "/sys/firmware/devicetree/base/serial-number"
 
 
@@ -74,6 +80,39 @@ def test_a_reboot_keeps_the_disk_and_resets_the_kernel(machine: Machine) -> None
     assert machine.run("cat", "/etc/machine-id", SERIAL_NUMBER).stdout == identity
     paths = ("/var/kept", "/var/warned", "/run/lost", "/sys/class/net/br9")
     assert [path for path in paths if machine.exists(path)] == ["/var/kept"]
+
+
+def test_a_machine_comes_back_from_its_own_reboot_but_not_from_poweroff(machine: Machine) -> None:
+    boot_ids = {machine.read(BOOT_ID)}
+    for count in (1, 2):
+        machine.sh("touch /run/lost; systemd-run -p ExecStop='touch /var/warned' sleep infinity")
+        machine.run("systemctl", "reboot", check=False)
+        machine.wait_for_reboots(count)
+        assert not machine.exists("/run/lost")
+        machine.run("rm", "/var/warned")
+        machine.run("curl", "--fail", f"https://{at.APT_HOST}/key.asc")
+        boot_ids.add(machine.read(BOOT_ID))
+    assert len(boot_ids) == 3
+
+    machine.run("systemctl", "poweroff", check=False)
+    wait_for("the machine to go off", lambda: not machine.is_on)
+    resetter = Daemon(machine.directory / "reset.pid")
+    assert b"read -r" in Path(f"/proc/{resetter.pid}/cmdline").read_bytes(), "it is still waiting"
+    machine.boot()
+    assert machine.reboots == 2
+
+
+def test_other_builds_are_served_and_name_their_versions(lab: Lab, machine: Machine) -> None:
+    build = publish_build(lab)
+    machine.sh(f"curl -fsS -o /root/new {build.url}; chmod +x /root/new")
+    assert machine.sh("sha256sum </root/new").split()[0] == build.sha256 != sha256(lab.product)
+    assert machine.sh("/root/new --version") == f"nodegraft {build.version}"
+
+    packages = publish_packages(lab)
+    assert packages.older != packages.newer == build.version
+    for version in (packages.older, packages.newer):
+        packages.install(machine, version)
+        assert machine.sh("nodegraft --version") == f"nodegraft {version}"
 
 
 def test_an_image_is_built_without_systemd_and_then_boots(new_machine: Fleet) -> None:

@@ -6,7 +6,6 @@ import re
 import socket
 import stat
 import sys
-import uuid
 from pathlib import Path
 
 from lab.container import kernel
@@ -40,7 +39,7 @@ def mount_new(kind: str, target: str, options: str = "", flags: int = 0) -> None
     mount(kind, target, kind, flags, options)
 
 
-def mount_dev(console: str) -> None:
+def mount_dev(console: str, reset: str) -> None:
     mount_new("tmpfs", "dev", "mode=755")
     os.mkdir("dev/net", 0o755)
     for name, numbers in DEVICES.items():
@@ -52,11 +51,12 @@ def mount_dev(console: str) -> None:
     for number, name in enumerate(("stdin", "stdout", "stderr")):
         os.symlink(f"/proc/self/fd/{number}", f"dev/{name}")
     Path(console).write_bytes(b"")
-    Path("dev/console").touch()
-    mount(console, "dev/console", flags=BIND)
+    for source, target in ((console, "dev/console"), (reset, "dev/reset")):
+        Path(target).touch()
+        mount(source, target, flags=BIND)
 
 
-def mount_proc(serial_number: str) -> None:
+def mount_proc(boot_id: str) -> None:
     mount_new("proc", "proc")
     mount("proc/sys/net", "proc/sys/net", flags=BIND)
     for path in ("proc/sys", "proc/sysrq-trigger", "proc/irq", "proc/bus"):
@@ -65,7 +65,7 @@ def mount_proc(serial_number: str) -> None:
             mount("", path, flags=BIND | REMOUNT | READ_ONLY)
     stand_ins = {f"sys/{name}": f"{value}\n" for name, value in GLOBAL_SYSCTLS.items()}
     stand_ins["swaps"] = "Filename\t\t\t\tType\t\tSize\t\tUsed\t\tPriority\n"
-    stand_ins["sys/kernel/random/boot_id"] = f"{uuid.UUID(serial_number * 2)}\n"
+    stand_ins["sys/kernel/random/boot_id"] = f"{boot_id}\n"
     memory = Path("proc/meminfo").read_text()
     stand_ins["meminfo"] = re.sub(r"(?m)^(Swap\w+: +)\d+", r"\g<1>0", memory)
     for name, content in stand_ins.items():
@@ -121,8 +121,8 @@ def main() -> None:
     mount("", "/", flags=RECURSIVE | kernel.PRIVATE)
     os.chdir(machine["root"])
     mount_new("tmpfs", "run", "mode=755")
-    mount_dev(machine["console"])
-    mount_proc(machine["serial_number"])
+    mount_dev(machine["console"], machine["reset"])
+    mount_proc(machine["boot_id"])
     mount_sys(list(machine["cgroups"]))
     mount_firmware(machine["serial_number"])
     kernel.make_root(machine["root"])

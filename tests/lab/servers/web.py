@@ -86,8 +86,11 @@ class WebHandler(Handler):
             )
         if self.host not in sites or ".." in self.resource.split("/"):
             return None
-        file = sites[self.host] / self.resource.lstrip("/")
-        return file if file.is_file() else None
+        roots = [sites[self.host]]
+        if self.host == at.APT_HOST:
+            roots.append(self.server.lab.published)
+        files = (root / self.resource.lstrip("/") for root in roots)
+        return next(filter(Path.is_file, files), None)
 
     def claim_fault(self) -> DownloadRule | None:
         if self.command == "HEAD":
