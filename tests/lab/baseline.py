@@ -11,6 +11,7 @@ COLLECTIONS = (
     # What could refuse or undo a deletion comes first.
     ("/apis/admissionregistration.k8s.io/v1", "validatingwebhookconfigurations"),
     ("/apis/admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations"),
+    ("/apis/nodegraft.io/v1alpha1", "nodegroups"),
     ("/apis/apps/v1", "deployments"),
     ("/apis/apps/v1", "daemonsets"),
     ("/apis/policy/v1", "poddisruptionbudgets"),
