@@ -4,8 +4,8 @@ CARGO := CARGO_BUILD_TARGET=$(HOST) RUSTFLAGS='-C target-feature=+crt-static' \
 	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/packaging/rustc-wrapper cargo
 TOOL := tests/bin/tool
 SCRIPTS := .ci/run agent/fleet/src/*/*.sh cloud-init/*.sh \
-	packaging/build packaging/compile packaging/embed packaging/macos/build packaging/macos/cc \
-	packaging/repositories packaging/rustc-wrapper \
+	packaging/build packaging/chart packaging/common.sh packaging/compile packaging/embed packaging/image \
+	packaging/macos/build packaging/macos/cc packaging/repositories packaging/rustc-wrapper \
 	packaging/scripts/* tests/bin/demo tests/bin/lab tests/bin/previous-release tests/bin/setup tests/bin/tool \
 	tests/lab/nvidia/modprobe tests/lab/nvidia/nvidia-ctk vm-tests/inside/*.sh
 
@@ -77,6 +77,8 @@ dist: release
 	for arch in $(ARCHES); do \
 		program=$$(packaging/compile $$arch) && NATIVE=dist/nodegraft packaging/build $$program dist || exit; \
 	done
+	NATIVE=dist/nodegraft packaging/image dist $(ARCHES:%=dist/nodegraft-linux-%)
+	$(TOOL) packaging/chart dist dist/nodegraft
 
 macos:
 	packaging/macos/build
@@ -86,6 +88,8 @@ lint: setup
 	$(CARGO) clippy --locked --workspace --all-targets -- --deny warnings
 	$(TOOL) cargo-deny --locked check licenses bans sources
 	shellcheck $(SCRIPTS)
+	$(TOOL) helm lint --quiet --strict packaging/helm --namespace nodegraft-system --kube-version 1.30.0 \
+		--set image.repository=example.com/nodegraft,podDisruptionBudget.enabled=true,metrics.podMonitor.enabled=true
 	$(TOOL) tofu fmt -check -diff -recursive packaging/terraform
 	$(TOOL) ruff format --check tests vm-tests
 	$(TOOL) ruff check tests vm-tests

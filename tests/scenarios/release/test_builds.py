@@ -52,6 +52,19 @@ def test_each_architecture_has_a_static_binary_in_both_packages(
 
 
 @pytest.mark.parametrize("arch", MACHINES)
+def test_the_image_holds_each_architectures_binary(version: str, arch: str, tmp_path: Path) -> None:
+    image = DIST / f"nodegraft-image-{version}.tar"
+    checked = run("env", f"--chdir={DIST}", "sha256sum", "--check", "SHA256SUMS")
+    assert f"{image.name}: OK" in checked
+    assert f"nodegraft-controller-{version}.tgz: OK" in checked
+
+    run("skopeo", f"--override-arch={arch}", "copy", f"oci-archive:{image}", f"dir:{tmp_path}")
+    (layer,) = json.loads((tmp_path / "manifest.json").read_text())["layers"]
+    run("tar", "-xf", layer["digest"].removeprefix("sha256:"), cwd=tmp_path)
+    run("cmp", tmp_path / "usr/bin/nodegraft", DIST / f"nodegraft-linux-{arch}")
+
+
+@pytest.mark.parametrize("arch", MACHINES)
 @pytest.mark.usefixtures("version")
 def test_the_gpu_helper_inside_needs_no_more_than_glibc_2_28(arch: str, tmp_path: Path) -> None:
     binary = DIST / f"nodegraft-linux-{arch}"

@@ -1,0 +1,1 @@
+../../agent/cluster/src/node-groups.yaml

@@ -1,0 +1,1 @@
+"""NodeGroups, and the commands that see and change a fleet."""
