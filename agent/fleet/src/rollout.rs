@@ -58,6 +58,7 @@ pub struct NodeUpgrade {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum UpgradeResult {
     Upgraded,
+    Rebooted,
     Unchanged,
     Planned,
     Skipped,
@@ -81,6 +82,7 @@ impl fmt::Display for UpgradeResult {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Upgraded => "upgraded",
+            Self::Rebooted => "rebooted",
             Self::Unchanged => "unchanged",
             Self::Planned => "planned",
             Self::Skipped => "skipped",

@@ -1,11 +1,13 @@
 //! The flags that several commands share.
 
-use std::num::NonZeroU16;
+use std::num::{NonZeroU16, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgGroup, Args};
 use fleet::access::ClusterChoice;
+use fleet::rollout::Selection;
 use fleet::ssh::{SshOptions, Target};
 use model::Secret;
 use model::config::{KubeadmJoin, Overrides};
@@ -170,6 +172,35 @@ impl ClusterFlags {
             kubeconfig: self.kubeconfig.kubeconfig.clone(),
             context: self.kubeconfig.context.clone(),
         }
+    }
+}
+
+/// The nodes to ask through the cluster.
+#[derive(Args)]
+#[command(group(ArgGroup::new("selection").args(["selector", "nodes"])))]
+#[command(group(ArgGroup::new("remote").multiple(true).requires("selection")
+    .args(["max_unavailable", "cluster", "profile", "aws_region", "kubeconfig", "context"])))]
+pub struct RolloutFlags {
+    /// From a workstation, the Nodes that have these labels
+    #[arg(short = 'l', long, value_name = "LABELS", value_parser = NonEmptyStringValueParser::new())]
+    pub selector: Option<String>,
+
+    /// From a workstation, the Node with this name or host name; may be repeated
+    #[arg(long = "node", value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    pub nodes: Vec<String>,
+
+    /// How many of them at a time [default: 1]
+    #[arg(long, value_name = "N")]
+    pub max_unavailable: Option<NonZeroUsize>,
+
+    #[command(flatten)]
+    pub cluster: ClusterFlags,
+}
+
+impl RolloutFlags {
+    pub fn selection(&self) -> Option<Selection<'_>> {
+        let named = (!self.nodes.is_empty()).then_some(Selection::Names(&self.nodes));
+        self.selector.as_deref().map(Selection::Labels).or(named)
     }
 }
 

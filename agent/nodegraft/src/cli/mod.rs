@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 
 pub use self::flags::{ClusterFlags, ConfigSource, OutputFlags, Ssh};
-pub use self::node::{Debug, Init, Install, Repair, Uninstall, Upgrade};
+pub use self::node::{Debug, Init, Install, Reboot, Repair, Uninstall, Upgrade};
 pub use self::nodeadm::Mirror;
 pub use self::setup::Setup;
 pub use self::workstation::{Add, Bundle, CloudInit, JoinFlags, Remove, SyncArtifacts};
@@ -44,6 +44,8 @@ pub enum Command {
     Debug(Debug),
     /// Drain, move to another Kubernetes version, and roll back if that is not healthy
     Upgrade(Upgrade),
+    /// Drain, reboot, and uncordon once the node is healthy again
+    Reboot(Reboot),
     /// Leave the cluster, and undo what nodegraft did to this machine
     Uninstall(Uninstall),
     /// From a workstation, prepare a cluster for nodes

@@ -1,16 +1,14 @@
 //! The flags of the commands that run on a node.
 
-use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser};
 use clap::{ArgGroup, Args};
-use fleet::rollout::Selection;
 use model::runtime::Source;
 
 use super::flags::{
-    ClusterFlags, ConfigSource, DrainDeletions, NodeFlags, OutputFlags, Ssh, limit,
+    ConfigSource, DrainDeletions, NodeFlags, OutputFlags, RolloutFlags, Ssh, limit,
 };
 use super::kubeadm::KubeadmFlags;
 use super::nodeadm::{Mirror, Skips};
@@ -132,10 +130,8 @@ pub struct Debug {
 }
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("selection").args(["selector", "nodes"])
-    .conflicts_with_all(["agent", "config_source", "names", "wait_timeout", "allow_downgrade", "machines", "manifest", "private_mode"])))]
-#[command(group(ArgGroup::new("remote").multiple(true).requires("selection")
-    .args(["max_unavailable", "cluster", "profile", "aws_region", "kubeconfig", "context"])))]
+#[command(group(ArgGroup::new("not_through_the_cluster").multiple(true).conflicts_with("selection")
+    .args(["agent", "config_source", "names", "wait_timeout", "allow_downgrade", "hosts", "hosts_file", "manifest", "private_mode"])))]
 pub struct Upgrade {
     /// The Kubernetes version: 1.34 for its newest patch, or 1.34.3
     #[arg(id = "kubernetes", value_name = "VERSION", required_unless_present = "agent")]
@@ -178,20 +174,8 @@ pub struct Upgrade {
     #[arg(long)]
     pub allow_downgrade: bool,
 
-    /// From a workstation, upgrade the Nodes that have these labels
-    #[arg(short = 'l', long, value_name = "LABELS", value_parser = NonEmptyStringValueParser::new())]
-    pub selector: Option<String>,
-
-    /// From a workstation, upgrade the Node with this name or host name; may be repeated
-    #[arg(long = "node", value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
-    pub nodes: Vec<String>,
-
-    /// How many of them at a time [default: 1]
-    #[arg(long, value_name = "N")]
-    pub max_unavailable: Option<NonZeroUsize>,
-
     #[command(flatten)]
-    pub cluster: ClusterFlags,
+    pub rollout: RolloutFlags,
 
     #[command(flatten)]
     pub ssh: Ssh,
@@ -201,15 +185,44 @@ pub struct Upgrade {
 }
 
 impl Upgrade {
-    /// The nodes to upgrade through the cluster.
-    pub fn selection(&self) -> Option<Selection<'_>> {
-        let named = (!self.nodes.is_empty()).then_some(Selection::Names(&self.nodes));
-        self.selector.as_deref().map(Selection::Labels).or(named)
-    }
-
     /// It is for other machines, and so a workstation's command.
     pub fn is_remote(&self) -> bool {
-        self.selection().is_some() || self.ssh.is_used()
+        self.rollout.selection().is_some() || self.ssh.is_used()
+    }
+}
+
+#[derive(Args)]
+pub struct Reboot {
+    /// Only if a newer kernel, the system's own flag or a GPU driver calls for it
+    #[arg(long)]
+    pub if_needed: bool,
+
+    #[command(flatten)]
+    pub deletions: DrainDeletions,
+
+    /// Print which pods would be evicted, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+
+    /// How long each node's drain may take
+    #[arg(short, long, value_name = "DURATION", default_value = "20m", value_parser = limit)]
+    pub timeout: Duration,
+
+    /// How long the node has to become Ready after the boot
+    #[arg(long, value_name = "DURATION", default_value = "3m", value_parser = limit, conflicts_with = "selection")]
+    pub wait_timeout: Duration,
+
+    #[command(flatten)]
+    pub rollout: RolloutFlags,
+
+    #[command(flatten)]
+    pub printing: OutputFlags,
+}
+
+impl Reboot {
+    /// It is for other machines, and so a workstation's command.
+    pub fn is_remote(&self) -> bool {
+        self.rollout.selection().is_some()
     }
 }
 

@@ -14,13 +14,16 @@ pub async fn dispatch(command: Command) -> Result<(), Failure> {
         Command::Remove(arguments) => remove::run(arguments).await,
         Command::Upgrade(arguments) if arguments.is_remote() => {
             let version = arguments.version.as_deref().unwrap_or_default().parse()?;
-            match arguments.selection() {
+            match arguments.rollout.selection() {
                 Some(selection) => rollout::run(version, selection, &arguments).await,
                 None => hosts::upgrade(arguments).await,
             }
         }
         Command::Upgrade(arguments) if arguments.agent.is_none() => {
             Err(needs_linux("Name the nodes with --host or --selector."))
+        }
+        Command::Reboot(arguments) if !arguments.is_remote() => {
+            Err(needs_linux("Name the nodes with --node or --selector."))
         }
         Command::CloudInit(arguments) => cloud_init::run(arguments).await,
         Command::Bundle(arguments) => bundle::run(arguments).await,

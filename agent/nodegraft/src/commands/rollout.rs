@@ -15,7 +15,7 @@ pub async fn run(
     selection: Selection<'_>,
     arguments: &Upgrade,
 ) -> Result<(), Failure> {
-    let admin = arguments.cluster.choice().admin(&crate::platform::proxy()).await?;
+    let admin = arguments.rollout.cluster.choice().admin(&crate::platform::proxy()).await?;
     let options = RolloutOptions {
         selection,
         request: RolloutRequest {
@@ -26,7 +26,7 @@ pub async fn run(
             may_delete: arguments.deletions.allowed(),
             dry_run: arguments.dry_run,
         },
-        max_unavailable: arguments.max_unavailable.unwrap_or(NonZeroUsize::MIN),
+        max_unavailable: arguments.rollout.max_unavailable.unwrap_or(NonZeroUsize::MIN),
         ready_timeout: model::rollout::READY_TIMEOUT,
     };
     let report = rollout::run(&admin, &options).await?;
