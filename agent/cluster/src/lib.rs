@@ -19,6 +19,7 @@ pub mod overlay_peers;
 mod pods;
 pub mod policies;
 mod reports;
+mod requests;
 mod services;
 mod transport;
 

@@ -1,13 +1,18 @@
 //! The pods that a drain has to move, and their eviction.
 
+use std::time::Duration;
+
 use k8s_openapi::api::core::v1::{NodeSelectorTerm, Pod, PodSpec};
 use kube::ResourceExt;
-use kube::api::{ListParams, PostParams};
+use kube::api::{DeleteParams, ListParams, PostParams, Preconditions};
 use model::Result;
-use model::workload::{LabelRequirement, Workload};
+use model::group::DO_NOT_DISRUPT;
+use model::workload::{self, LabelRequirement, Workload};
 use serde_json::{Value, json};
 
 use crate::node_client::NodeClient;
+
+const DEFAULT_GRACE_SECONDS: i64 = 30;
 
 /// Pods that have ended, static ones and a DaemonSet's are none.
 fn workload(pod: Pod) -> Option<Workload> {
@@ -21,6 +26,9 @@ fn workload(pod: Pod) -> Option<Workload> {
     }
     let spec = pod.spec.as_ref()?;
     let mut volumes = spec.volumes.iter().flatten();
+    let grace_seconds = spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS);
+    let started = pod.status.as_ref().and_then(|status| Some(status.start_time.as_ref()?.0));
+    let protection = pod.annotations().get(DO_NOT_DISRUPT);
     Some(Workload {
         namespace: pod.namespace().unwrap_or_default(),
         name: pod.name_any(),
@@ -29,6 +37,8 @@ fn workload(pod: Pod) -> Option<Workload> {
         terminating: pod.metadata.deletion_timestamp.is_some(),
         has_local_data: volumes
             .any(|volume| volume.empty_dir.is_some() || volume.ephemeral.is_some()),
+        grace_period: Duration::from_secs(grace_seconds.unsigned_abs()),
+        protected_until: protection.and_then(|value| workload::protected_until(value, started)),
         node_selector: spec.node_selector.clone().unwrap_or_default(),
         node_affinity: required_terms(spec).unwrap_or_default().iter().map(requirements).collect(),
     })
@@ -58,6 +68,15 @@ impl NodeClient {
         let here = ListParams::default().fields(&format!("spec.nodeName={}", self.node_name));
         let list = self.call(&[], || pods.list(&here)).await?;
         Ok(list.into_iter().flatten().filter_map(workload).collect())
+    }
+
+    /// Asks no disruption budget. With no time at all, Kubernetes would not wait for the containers.
+    pub async fn delete(&self, pod: &Workload, grace: Duration) -> Result<()> {
+        let pods = kube::Api::<Pod>::namespaced(self.client.clone(), &pod.namespace);
+        let options = DeleteParams::default()
+            .grace_period(grace.as_secs().max(1).try_into().unwrap_or(u32::MAX))
+            .preconditions(Preconditions { uid: Some(pod.uid.clone()), resource_version: None });
+        self.call(&[404, 409], || pods.delete(&pod.name, &options)).await.map(drop)
     }
 
     /// Gives the cluster's reason if a disruption budget does not allow it now.

@@ -59,6 +59,8 @@ pub struct NodeUpgrade {
 pub enum UpgradeResult {
     Upgraded,
     Rebooted,
+    /// `reboot` on the node itself ends before the machine does.
+    Rebooting,
     Unchanged,
     Planned,
     Skipped,
@@ -83,6 +85,7 @@ impl fmt::Display for UpgradeResult {
         f.write_str(match self {
             Self::Upgraded => "upgraded",
             Self::Rebooted => "rebooted",
+            Self::Rebooting => "rebooting",
             Self::Unchanged => "unchanged",
             Self::Planned => "planned",
             Self::Skipped => "skipped",

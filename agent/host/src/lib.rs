@@ -1,6 +1,7 @@
 //! Everything that nodegraft reads from or does to a Linux machine.
 
 pub mod accounts;
+pub mod boot;
 pub mod certificates;
 pub mod chains;
 pub mod detect;

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use artifacts::files;
 use model::nvidia::inventory::{self, Inventory, LIBRARIES, LOADED_VERSION};
 use model::nvidia::{
     Card, FABRIC_MANAGER_UNIT, Kernel, ModuleFile, NvidiaFacts, Signing, Switches,
@@ -124,12 +123,8 @@ async fn cached(key: &str, file: &Path, ask: impl Future<Output = String>) -> St
 }
 
 async fn next_kernel() -> Option<Kernel> {
-    let images = files::list(Path::new("/boot")).into_iter().filter_map(|path| last_part(&path));
-    let releases = images.filter_map(|name| name.strip_prefix("vmlinuz-").map(str::to_owned));
-    let numbers = |release: &String| -> Vec<u64> {
-        release.split(|c: char| !c.is_ascii_digit()).flat_map(str::parse).collect()
-    };
-    let release = releases.filter(|name| !name.contains("rescue")).max_by_key(numbers)?;
+    let releases = crate::boot::installed_kernels().into_iter().map(|kernel| kernel.release);
+    let release = releases.max_by_key(|release| model::reboot::release_numbers(release))?;
     let ask = async {
         // Debian's own packages rename the module.
         let names = ["nvidia", "nvidia-current", "nvidia-current-open"];

@@ -142,6 +142,16 @@ pub async fn stop(name: &str) -> Result<()> {
     Ok(())
 }
 
+/// Runs a command as a service that exists only until it ends.
+pub async fn start_transient(name: &str, description: &str, command: &[&str]) -> Result<()> {
+    let options = [format!("--unit={name}"), format!("--description={description}")];
+    let fixed = ["--quiet", "--collect", "--no-ask-password", "--"];
+    let arguments = options.iter().map(String::as_str).chain(fixed).chain(command.iter().copied());
+    Command::new("systemd-run", arguments)
+        .run(format!("cannot start {name}"), "See `journalctl -u nodegraft`.")
+        .await
+}
+
 pub async fn start_later(name: &str) {
     Command::new("systemctl", ["start", "--no-block", "--", name]).answer().await;
 }

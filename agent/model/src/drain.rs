@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::workload::{self, Workload};
-use crate::{Problem, Result};
+use crate::{ErrorKind, Problem, Result};
 
 pub const EMPTYDIR_FLAG: &str = "--delete-emptydir-data";
 pub const UNMANAGED_FLAG: &str = "--delete-unmanaged-pods";
@@ -23,6 +24,29 @@ pub struct Drain {
     /// The drain has not begun: nothing is cordoned or evicted yet.
     #[serde(default)]
     pub waiting: bool,
+    #[serde(default, skip_serializing_if = "OnBlocked::waits")]
+    pub on_blocked: OnBlocked,
+}
+
+/// What a drain does about a pod that may not be evicted.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum OnBlocked {
+    /// A command's drain waits until its timeout. Only disruption budgets hold it.
+    #[default]
+    Wait,
+    /// A NodeGroup's drain also spares pods that ask not to be disrupted. If it cannot begin, it soon
+    /// leaves the turn to another node. Once it has begun, it waits for as long as it takes.
+    Yield,
+    /// With a termination grace period it begins at once, and deletes the pods that are left so that
+    /// they have ended by this time.
+    DeleteBy(Timestamp),
+}
+
+impl OnBlocked {
+    pub fn waits(&self) -> bool {
+        *self == Self::Wait
+    }
 }
 
 impl Drain {
@@ -64,7 +88,8 @@ pub fn check_deletions(pods: &[Workload], allowed: Deletions) -> Result<()> {
         "the drain would delete pods or data for good",
         causes.join(";\n"),
         format!("Move those pods yourself, or allow it with {}.", flags.join(" and ")),
-    ))
+    )
+    .with_kind(ErrorKind::WouldDelete))
 }
 
 /// The pods to evict next, of those that are `running`.

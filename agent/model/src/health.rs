@@ -123,7 +123,8 @@ impl Event {
     }
 }
 
-fn clipped(text: &str) -> String {
+/// Cuts a text for the cluster to a length that any object can hold.
+pub fn clipped(text: &str) -> String {
     text[..text.floor_char_boundary(1000)].to_owned()
 }
 

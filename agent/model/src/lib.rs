@@ -35,6 +35,7 @@ pub mod preflight;
 mod problem;
 pub mod profile;
 pub mod proxy;
+pub mod reboot;
 pub mod redact;
 pub mod release;
 pub mod remote_networks;

@@ -10,6 +10,8 @@ pub const COPY_MARK: &str = "/var/lib/nodegraft/identity/copy-mark";
 pub const PROFILE: &str = "/var/lib/nodegraft/identity/profile.json";
 pub const PROXY: &str = "/var/lib/nodegraft/proxy.json";
 pub const CACHE: &str = "/var/lib/nodegraft/cache";
+/// Holds the installed package of nodegraft while another version is on trial.
+pub const PREVIOUS_PACKAGE: &str = "/var/lib/nodegraft/cache/previous-package";
 pub const ORIGINALS: &str = "/var/lib/nodegraft/originals";
 /// Ends the name of a file that is staged beside its destination.
 pub const STAGED_SUFFIX: &str = ".nodegraft-new";
@@ -20,6 +22,8 @@ pub const RUN_DIR: &str = "/run/nodegraft";
 pub const CONVERGE_LOCK: &str = "/run/nodegraft/converge.lock";
 /// Held for a whole join, upgrade or uninstall, and taken before the converge lock.
 pub const DRIVER_LOCK: &str = "/run/nodegraft/driver.lock";
+/// It is made before a reboot of ours, and so is gone once that has happened.
+pub const REBOOT_PENDING: &str = "/run/nodegraft/reboot-pending";
 
 pub const KUBELET: &str = "/usr/bin/kubelet";
 pub const KUBELET_PORT: u16 = 10250;

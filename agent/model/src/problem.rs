@@ -30,6 +30,12 @@ pub enum ErrorKind {
     EnrolmentDenied,
     /// A service did not start, or exited at once.
     UnitFailed,
+    /// Something outside the node holds a change back for now, and nothing has been disrupted.
+    Blocked,
+    /// A drain would delete more than it is allowed to.
+    WouldDelete,
+    /// Whoever asked for the change has called it off in time.
+    Cancelled,
     NotJoined,
     InvalidConfig,
     /// Also any kind that only a later release knows.

@@ -55,9 +55,13 @@ impl Redactor {
     }
 }
 
-/// Whether settings hold something that would be redacted.
+/// Whether settings hold something that would be redacted. A switch is no secret, whatever its name.
 pub fn has_secret(settings: &str) -> bool {
-    !registry_credentials(settings).is_empty() || Redactor::new([], &[]).clean(settings) != settings
+    let redactor = Redactor::new([], &[]);
+    let matches = redactor.patterns.iter().flat_map(|pattern| pattern.captures_iter(settings));
+    let mut values = matches.filter_map(|groups| groups.iter().skip(1).flatten().next());
+    !registry_credentials(settings).is_empty()
+        || values.any(|value| !matches!(value.as_str(), "true" | "false"))
 }
 
 /// The credentials and request headers in containerd's settings, whatever their names and quoting. Each

@@ -1,8 +1,10 @@
-//! The saved state of an upgrade.
+//! The saved state of an upgrade. A change of a group's settings and a reboot are upgrades too, in
+//! which the software may stay the same.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::Cluster;
@@ -39,6 +41,68 @@ pub struct Upgrade {
     pub ready_timeout: Duration,
     /// It was asked for through the Node, which is therefore told how it goes.
     pub remote: bool,
+    /// The annotation that has asked for it. It is called off if that goes before the switch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<String>,
+    /// When the request's timeout ends, however often the drain is taken up again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub switch_by: Option<Timestamp>,
+    /// The machine is rebooted after the switch.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reboot: bool,
+    /// The checks of the self-test that failed before it, and so are not held against it.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub failing_before: BTreeSet<String>,
+}
+
+impl Upgrade {
+    pub fn only_reboots(&self) -> bool {
+        self.reboot && self.from == self.to
+    }
+
+    pub fn is_groups_turn(&self) -> bool {
+        !self.drain.on_blocked.waits()
+    }
+
+    fn only_changes_group_settings(&self) -> bool {
+        self.from.release.version == self.to.release.version && self.from.group != self.to.group
+    }
+
+    /// What messages call it.
+    pub fn name(&self) -> String {
+        if self.only_reboots() {
+            "the reboot".into()
+        } else if self.only_changes_group_settings() {
+            "the change of the group's settings".into()
+        } else {
+            format!("the upgrade to {}", self.to.release.version)
+        }
+    }
+
+    /// What messages call the side that it starts from.
+    pub fn origin(&self) -> String {
+        if self.only_changes_group_settings() {
+            "the earlier settings".into()
+        } else {
+            self.from.release.version.to_string()
+        }
+    }
+
+    /// The text of the Event after a success.
+    pub fn achievement(&self) -> String {
+        let mut sentences = Vec::new();
+        if !self.only_reboots() && !self.only_changes_group_settings() {
+            let [from, to] = [&self.from, &self.to].map(|side| side.release.version);
+            sentences.push(format!("Upgraded from {from} to {to}."));
+        }
+        if self.from.group != self.to.group {
+            sentences.push("Applied the group's settings.".into());
+        }
+        if self.reboot {
+            sentences.push("Rebooted.".into());
+        }
+        sentences.join(" ")
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,6 +110,8 @@ pub struct Upgrade {
 pub enum Phase {
     Draining,
     Switching,
+    /// It lasts from just before the reboot until the node is healthy after it.
+    Rebooting,
     RollingBack {
         why: Problem,
     },

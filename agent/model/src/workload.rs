@@ -2,6 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
 
 const MAX_NAMED: usize = 20;
 
@@ -15,6 +18,10 @@ pub struct Workload {
     pub terminating: bool,
     /// It has a volume that is deleted with it.
     pub has_local_data: bool,
+    /// How long it may take to end.
+    pub grace_period: Duration,
+    /// Until when it asks a NodeGroup not to evict it.
+    pub protected_until: Option<Timestamp>,
     pub node_selector: BTreeMap<String, String>,
     /// The terms of its required node affinity. If there are any, one must hold in full.
     pub node_affinity: Vec<Vec<LabelRequirement>>,
@@ -34,7 +41,20 @@ impl fmt::Display for Workload {
     }
 }
 
+/// What the value of `karpenter.sh/do-not-disrupt` means: for good, or for a time from the pod's start.
+pub fn protected_until(annotation: &str, started: Option<Timestamp>) -> Option<Timestamp> {
+    if annotation == "true" {
+        return Some(Timestamp::MAX);
+    }
+    let length = annotation.parse::<SignedDuration>().ok().filter(SignedDuration::is_positive)?;
+    Some(started.and_then(|started| started.checked_add(length).ok()).unwrap_or(Timestamp::MAX))
+}
+
 impl Workload {
+    pub fn is_protected(&self, now: Timestamp) -> bool {
+        self.protected_until.is_some_and(|until| now < until)
+    }
+
     /// Whether kubelet admits the pod on a Node with these labels. It asks again at each start.
     pub fn fits(&self, labels: &BTreeMap<String, String>) -> bool {
         let is_selected =
@@ -105,6 +125,18 @@ mod tests {
             ("zone Lt 5", false),
         ] {
             assert_eq!(fits(&[&[text]]), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn do_not_disrupt_holds_for_good_or_for_a_time_from_the_start() {
+        let start = Timestamp::UNIX_EPOCH;
+        let later = start + SignedDuration::from_mins(90);
+        assert_eq!(protected_until("true", Some(start)), Some(Timestamp::MAX));
+        assert_eq!(protected_until("1h30m", Some(start)), Some(later));
+        assert_eq!(protected_until("1h30m", None), Some(Timestamp::MAX));
+        for other in ["false", "", "-1h", "0s"] {
+            assert_eq!(protected_until(other, Some(start)), None, "{other}");
         }
     }
 

@@ -125,9 +125,13 @@ impl NodeGroup {
         Ok(GroupGoal {
             settings: GroupSettings::read(self.name(), &self.spec.config)?,
             version: self.spec.version.as_deref().map(str::parse).transpose()?,
-            agent: self.spec.agent.as_ref().map(AgentSpec::read).transpose()?,
+            agent: self.agent()?,
             reboot: self.spec.reboot,
         })
+    }
+
+    pub fn agent(&self) -> Result<Option<Agent>> {
+        self.spec.agent.as_ref().map(AgentSpec::read).transpose()
     }
 
     pub fn selector(&self) -> Result<Selector> {

@@ -60,6 +60,9 @@ impl ReadinessGate<'_> {
         if self.version.is_some() && node.kubelet() != self.version {
             return Some(format!("it reports kubelet {}", node.info.kubelet_version));
         }
+        if self.version.is_some() && node.info.boot_id != host::kernel::boot_id() {
+            return Some("kubelet has not reported since the boot".into());
+        }
         match checks::node::readiness(&node.readiness, detect::has_cni_config()) {
             Outcome::Fail(problem) => Some(problem.cause),
             _ => None,

@@ -5,11 +5,13 @@ use host::firewall::owners_tables;
 use jiff::Timestamp;
 use model::Result;
 use model::components::{overlay, pod_network};
+use model::group::NODE_STATE;
 use model::health::{DAEMON_CHECK, Health, State};
 use model::repair::History;
 use model::resource::Kind;
 use tokio::time::timeout;
 
+use super::node_state;
 use super::platform::LinuxNode;
 use crate::health::daemon_report::DaemonReport;
 use crate::health::self_test::{self, Subject};
@@ -55,7 +57,12 @@ pub async fn assess(
             (pod_network::DEFAULT_DENY, settings.default_deny),
             (pod_network::HAS_POD_GROUPS, !settings.pod_groups.is_empty()),
         ];
-        mark_node(access, marks).await;
+        let mut wanted = marks.map(|(key, is_set)| (key, is_set.then(|| "true".into()))).to_vec();
+        // What is on trial is not the node's state yet.
+        if health.state == State::Joined && !node.inputs.facts.agent_is_unconfirmed {
+            wanted.push((NODE_STATE, Some(node_state::of(node)?.annotation())));
+        }
+        mark_node(access, wanted).await;
         send_events(access, history).await;
     }
     Ok(())
@@ -82,14 +89,11 @@ async fn add_crashes(health: &mut Health) {
     }
 }
 
-/// Sets or removes each annotation. They tell `remove --node` and the hubs about the node, even when
-/// the hub's records are lost.
-async fn mark_node(access: &ClusterAccess, marks: [(&str, bool); 4]) {
+/// Sets or removes each annotation. They tell `remove --node`, the hubs and the NodeGroup controller
+/// about the node, even when the hub's records are lost.
+async fn mark_node(access: &ClusterAccess, mut changes: Vec<(&str, Option<String>)>) {
     let Some(node) = access.node() else { return };
-    let wrong =
-        marks.into_iter().filter(|&(key, is_set)| node.annotations.contains_key(key) != is_set);
-    let changes =
-        Vec::from_iter(wrong.map(|(key, is_set)| (key, is_set.then(|| "true".to_owned()))));
+    changes.retain(|(key, value)| node.annotations.get(*key) != value.as_ref());
     if changes.is_empty() {
         return;
     }

@@ -1,5 +1,6 @@
 //! Whether a new nodegraft does all that the old one did.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -13,6 +14,7 @@ use tokio::time::{Instant, sleep};
 use super::platform::Linux;
 use crate::health::daemon_report::DaemonReport;
 use crate::health::gate::FindingsBaseline;
+use crate::health::self_test;
 use crate::ops::repair::{self, Caller};
 use crate::services::probe::overlay_status;
 
@@ -24,6 +26,7 @@ pub struct Baseline {
     findings: FindingsBaseline,
     gets_token: bool,
     tunnel: Option<Tunnel>,
+    pub(super) failing_self_tests: BTreeSet<String>,
 }
 
 struct Tunnel {
@@ -43,7 +46,12 @@ impl Baseline {
             observed: Box::pin(repair::run(platform, &Caller::ReadOnly)).await.health.findings(),
             reported: DaemonReport::of_running_daemon().await,
         };
-        Self { findings, gets_token: token.is_ok(), tunnel }
+        Self {
+            findings,
+            gets_token: token.is_ok(),
+            tunnel,
+            failing_self_tests: self_test::failing(),
+        }
     }
 
     /// Returns once all of it works again, or fails with what does not when the time is up.

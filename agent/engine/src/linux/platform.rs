@@ -2,8 +2,10 @@
 
 use std::cell::RefCell;
 use std::sync::Arc;
+use std::time::Duration;
 
 use cluster::NodeClient;
+use host::packages::Packages;
 use jiff::Timestamp;
 use model::Result;
 use model::health::Health;
@@ -13,6 +15,9 @@ use crate::ops::Platform;
 use crate::ops::install::InstallSteps;
 use crate::resources::{HostContext, HostOptions};
 use crate::state::{LedgerStore, NodeSnapshot, StateDir};
+
+/// How long a reboot or a new package of nodegraft waits for the system's own updates to end.
+const PACKAGE_LOCK_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 pub type LinuxNode = Discovered<HostContext>;
 
@@ -25,6 +30,11 @@ pub struct Linux {
 impl Linux {
     pub fn new(options: HostOptions) -> Self {
         Self { state: StateDir::system(), options, assessed: RefCell::default() }
+    }
+
+    pub(super) fn packages(&self) -> Result<Packages> {
+        let (os, _) = host::detect::platform()?;
+        Ok(Packages::new(os.package_manager(), PACKAGE_LOCK_TIMEOUT, &host::proxy::saved()))
     }
 
     /// The health after the latest repair, once. An upgrade repairs the node while it waits.

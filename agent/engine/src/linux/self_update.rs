@@ -7,9 +7,9 @@ use artifacts::blocking;
 use artifacts::cache::Cache;
 use artifacts::download::Downloads;
 use artifacts::files::{self, Explain, Staged};
-use host::detect;
 use host::units::{self, Unit};
-use model::paths::{self, AGENT, AGENT_UNIT, PREVIOUS_AGENT};
+use host::{detect, remove_tree};
+use model::paths::{self, AGENT, AGENT_UNIT, PREVIOUS_AGENT, PREVIOUS_PACKAGE};
 use model::release::Download;
 use model::resource::Id;
 use model::{Digest, Problem, Result, Version};
@@ -19,31 +19,43 @@ use super::health_gate::Baseline;
 use super::platform::Linux;
 use crate::health::gate;
 use crate::ops::Platform;
-use crate::ops::self_update::{Binary, GUARD, SelfUpdateOptions, SelfUpdateSteps};
+use crate::ops::self_update::{Binary, GUARD, SelfUpdateSteps};
+use crate::ops::upgrade::UpgradeSteps;
 use crate::resources::HostOptions;
 
 /// The list that `make dist` puts beside the binaries.
 const CHECKSUMS: &str = "SHA256SUMS";
+const PACKAGE: &str = "nodegraft";
 const GUARD_UNIT: &str = include_str!("../../../../systemd/agent-rollback.service");
 
 impl SelfUpdateSteps for Linux {
     type Baseline = Baseline;
 
-    fn check_is_replaceable(&self) -> Result<()> {
-        if detect::is_packaged() {
-            return Err(Problem::new(
-                format!("cannot replace {AGENT}"),
-                "a package owns it",
-                "Upgrade the package nodegraft with apt or dnf.",
-            ));
-        }
-        Ok(())
+    fn is_packaged(&self) -> bool {
+        detect::is_packaged()
     }
 
-    async fn fetch_binary(&self, options: &SelfUpdateOptions) -> Result<Binary> {
+    async fn fetch_binary(&self, location: &str, digest: Option<&Digest>) -> Result<Binary> {
         let cache = Cache::new(paths::CACHE);
-        let digest = obtain(options, &cache, &self.options).await?;
+        let digest = obtain(location, digest, &cache, &self.options).await?;
         Ok(Binary { path: cache.path(&digest).to_string_lossy().into_owned(), digest })
+    }
+
+    async fn fetch_package(&self, version: Version) -> Result<String> {
+        gate::check_can_judge(version)?;
+        let packages = self.packages()?;
+        let name = packages.fetch_version(PACKAGE, version).await?;
+        remove_tree::remove(Path::new(PREVIOUS_PACKAGE))?;
+        packages.keep_installed(PACKAGE, Path::new(PREVIOUS_PACKAGE)).await?;
+        Ok(name)
+    }
+
+    async fn install_package(&self, name: &str) -> Result<()> {
+        self.packages()?.install_version(name).await
+    }
+
+    async fn install_previous_package(&self) -> Result<()> {
+        self.packages()?.install_kept(Path::new(PREVIOUS_PACKAGE)).await
     }
 
     fn discard_fetched(&self, binary: &Binary) -> Result<()> {
@@ -87,7 +99,8 @@ impl SelfUpdateSteps for Linux {
     }
 
     fn discard_previous(&self) -> Result<()> {
-        files::remove(Path::new(PREVIOUS_AGENT))
+        files::remove(Path::new(PREVIOUS_AGENT))?;
+        remove_tree::remove(Path::new(PREVIOUS_PACKAGE)).map(drop)
     }
 
     async fn baseline(&self) -> Baseline {
@@ -95,7 +108,11 @@ impl SelfUpdateSteps for Linux {
     }
 
     async fn await_baseline(&self, baseline: &Baseline, limit: Duration) -> Result<()> {
-        baseline.come_back(limit).await
+        baseline.come_back(limit).await?;
+        let mut node = self.saved_node().await?;
+        // The new daemon leaves the self-test out during its trial, and so it is run from here.
+        node.inputs.facts.agent_is_unconfirmed = false;
+        self.self_test(&node, &baseline.failing_self_tests).await
     }
 
     async fn start_guard(&self) -> Result<()> {
@@ -144,11 +161,11 @@ async fn stage(path: &'static str, binary: &Binary) -> Result<Staged> {
 
 /// Leaves the binary in the cache.
 async fn obtain(
-    request: &SelfUpdateOptions,
+    binary: &str,
+    expected: Option<&Digest>,
     cache: &Cache,
     options: &HostOptions,
 ) -> Result<Digest> {
-    let SelfUpdateOptions { source: binary, digest: expected, .. } = request;
     if binary.contains("://") {
         if expected.is_none() && !binary.starts_with("https://") {
             return Err(Problem::new(
@@ -159,22 +176,18 @@ async fn obtain(
         }
         let folder = binary.rsplit_once('/').unwrap_or_default().0;
         let checksum_url = format!("{folder}/{CHECKSUMS}");
-        let download = Download {
-            name: "nodegraft".into(),
-            url: binary.clone(),
-            gzip_url: None,
-            checksum_url,
-        };
+        let download =
+            Download { name: "nodegraft".into(), url: binary.into(), gzip_url: None, checksum_url };
         let downloads = Downloads::new(
             Http::public(&host::proxy::saved())?,
             cache.clone(),
             options.progress.clone(),
         );
-        return downloads.fetch(&download, expected.as_ref()).await;
+        return downloads.fetch(&download, expected).await;
     }
     let path = Path::new(binary).to_owned();
     let cache = cache.clone();
-    let expected = expected.clone();
+    let expected = expected.cloned();
     blocking(move || {
         let expected = match expected {
             Some(digest) => digest,

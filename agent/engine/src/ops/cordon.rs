@@ -32,7 +32,7 @@ pub fn warning(ledger: &Ledger) -> Option<Problem> {
     (ledger.cordon == Some(OwnCordon::Kept)).then(|| {
         Problem::new(
             "the node is still cordoned",
-            "the rollback of an upgrade has failed",
+            "it was not healthy after a reboot, or after the rollback of an upgrade",
             "Once the node works, run `nodegraft upgrade` again, or `kubectl uncordon`.",
         )
     })

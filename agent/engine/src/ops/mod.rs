@@ -8,6 +8,8 @@ pub mod install;
 pub mod join;
 mod platform;
 pub mod repair;
+pub mod request;
+mod requester;
 pub mod self_update;
 mod switch;
 pub mod uninstall;

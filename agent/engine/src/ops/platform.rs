@@ -35,4 +35,9 @@ pub trait Platform {
         snapshot: Option<NodeSnapshot>,
         mode: Mode,
     ) -> Result<Node<Self>>;
+
+    /// The same, for a caller that holds no lock and only reads.
+    async fn saved_node(&self) -> Result<Node<Self>> {
+        self.load_saved(self.state().open_ledger()?, None, Mode::DryRun).await
+    }
 }

@@ -10,7 +10,7 @@
 use std::time::Duration;
 
 use model::resource::Id;
-use model::{Digest, Problem, Result, Version, paths};
+use model::{Digest, ErrorKind, Problem, Result, Version, paths};
 
 use super::platform::Platform;
 use crate::reconcile::{OnRefusal, Policy, Reconciler, Target};
@@ -23,11 +23,20 @@ pub trait SelfUpdateSteps: Platform {
     /// What works on the node.
     type Baseline;
 
-    /// Refuses where a package owns the installed binary.
-    fn check_is_replaceable(&self) -> Result<()>;
+    /// Whether a package owns the installed binary.
+    fn is_packaged(&self) -> bool;
 
-    /// Fetches and verifies the new binary.
-    async fn fetch_binary(&self, options: &SelfUpdateOptions) -> Result<Binary>;
+    /// Fetches and verifies the new binary. `location` is a path or a URL.
+    async fn fetch_binary(&self, location: &str, digest: Option<&Digest>) -> Result<Binary>;
+
+    /// Downloads that version of the package, and keeps the installed one for a rollback. Gives the
+    /// name that installs it.
+    async fn fetch_package(&self, version: Version) -> Result<String>;
+
+    /// Its scripts restart the units that run.
+    async fn install_package(&self, name: &str) -> Result<()>;
+
+    async fn install_previous_package(&self) -> Result<()>;
 
     fn discard_fetched(&self, binary: &Binary) -> Result<()>;
 
@@ -46,7 +55,7 @@ pub trait SelfUpdateSteps: Platform {
 
     async fn baseline(&self) -> Self::Baseline;
 
-    /// Returns once all that worked before works again.
+    /// Returns once all that worked before works again, the self-test included.
     async fn await_baseline(&self, baseline: &Self::Baseline, limit: Duration) -> Result<()>;
 
     async fn start_guard(&self) -> Result<()>;
@@ -61,10 +70,15 @@ pub trait SelfUpdateSteps: Platform {
 }
 
 pub struct SelfUpdateOptions {
-    /// A path or a URL.
-    pub source: String,
-    pub digest: Option<Digest>,
+    pub source: AgentSource,
     pub timeout: Duration,
+}
+
+pub enum AgentSource {
+    /// At a path or a URL.
+    Binary { location: String, digest: Option<Digest> },
+    /// In the machine's repositories.
+    Package(Version),
 }
 
 /// A build of nodegraft on the machine's disk.
@@ -90,7 +104,22 @@ pub async fn replace(
     platform: &impl SelfUpdateSteps,
     options: &SelfUpdateOptions,
 ) -> Result<Replaced> {
-    platform.check_is_replaceable()?;
+    replace_if(platform, options, async || Ok(())).await
+}
+
+/// `may_switch` has the last word before the first change.
+pub async fn replace_if(
+    platform: &impl SelfUpdateSteps,
+    options: &SelfUpdateOptions,
+    may_switch: impl AsyncFnOnce() -> Result<()>,
+) -> Result<Replaced> {
+    if platform.is_packaged() && matches!(options.source, AgentSource::Binary { .. }) {
+        return Err(Problem::new(
+            format!("cannot replace {}", paths::AGENT),
+            "a package owns it",
+            "Upgrade the package nodegraft with apt or dnf.",
+        ));
+    }
     let state = platform.state();
     let _driver = state.lock_idle_driver(HOLDER).await?;
     let ledger = state.ledger()?;
@@ -99,10 +128,21 @@ pub async fn replace(
         _ => return Err(not_joined()),
     };
     take_back(platform).await?;
-    let new = platform.fetch_binary(options).await?;
-    let outcome = switch_to(platform, &new, name, options.timeout).await;
-    let discarded = platform.discard_fetched(&new);
-    outcome.and_then(|replaced| discarded.map(|()| replaced))
+    match &options.source {
+        AgentSource::Binary { location, digest } => {
+            let new = platform.fetch_binary(location, digest.as_ref()).await?;
+            let outcome = switch_to(platform, &new, name, options.timeout, may_switch).await;
+            let discarded = platform.discard_fetched(&new);
+            outcome.and_then(|replaced| discarded.map(|()| replaced))
+        }
+        &AgentSource::Package(to) => {
+            let package = platform.fetch_package(to).await?;
+            let (old, from) = platform.running_binary().await?;
+            let install = async || platform.install_package(&package).await;
+            try_out(platform, &old, to, options.timeout, may_switch, install).await?;
+            Ok(Replaced { name, from, to, changed: true })
+        }
+    }
 }
 
 /// What the guard's unit runs.
@@ -116,6 +156,7 @@ async fn switch_to(
     new: &Binary,
     name: String,
     limit: Duration,
+    may_switch: impl AsyncFnOnce() -> Result<()>,
 ) -> Result<Replaced> {
     let state = platform.state();
     let lock = state.lock_converge(HOLDER).await?;
@@ -125,14 +166,28 @@ async fn switch_to(
         return Ok(Replaced { name, from, to, changed: false });
     }
     drop(lock);
+    let put_in_place = async || install(platform, &state.lock_converge(HOLDER).await?, new).await;
+    try_out(platform, &old, to, limit, may_switch, put_in_place).await?;
+    Ok(Replaced { name, from, to, changed: true })
+}
 
+/// Installs the new agent under a guard, and goes back to the `old` one unless it proves itself.
+async fn try_out(
+    platform: &impl SelfUpdateSteps,
+    old: &Binary,
+    to: Version,
+    limit: Duration,
+    may_switch: impl AsyncFnOnce() -> Result<()>,
+    install: impl AsyncFnOnce() -> Result<()>,
+) -> Result<()> {
     let baseline = platform.baseline().await;
-    state.keep_previous_ledger()?;
-    platform.keep_previous(&old).await?;
+    may_switch().await?;
+    platform.state().keep_previous_ledger()?;
+    platform.keep_previous(old).await?;
     let trial = async {
         platform.start_guard().await?;
         tracing::info!("switching to nodegraft {to}");
-        install(platform, &state.lock_converge(HOLDER).await?, new).await?;
+        install().await?;
         platform.await_baseline(&baseline, limit).await
     };
     if let Err(why) = trial.await {
@@ -146,8 +201,7 @@ async fn switch_to(
     }
     platform.discard_previous()?;
     platform.stop_guard().await?;
-    dismiss_guard(platform).await?;
-    Ok(Replaced { name, from, to, changed: true })
+    dismiss_guard(platform).await
 }
 
 /// In its place, and recorded, so that repair keeps it.
@@ -191,8 +245,12 @@ async fn take_back(platform: &impl SelfUpdateSteps) -> Result<()> {
 }
 
 /// Fails if the binary is not back. The inner result says whether its units have restarted too.
-async fn reinstall(platform: &impl Platform, previous: &Binary) -> Result<Result<()>> {
+async fn reinstall(platform: &impl SelfUpdateSteps, previous: &Binary) -> Result<Result<()>> {
     let lock = platform.state().lock_converge_for_rollback(HOLDER).await?;
+    if platform.is_packaged() {
+        platform.install_previous_package().await?;
+        return Ok(platform.start_daemon().await);
+    }
     match install(platform, &lock, previous).await {
         Err(problem) if !is_installed(platform, &lock, previous).await? => Err(problem),
         outcome => Ok(outcome),
@@ -205,6 +263,8 @@ async fn dismiss_guard(platform: &impl SelfUpdateSteps) -> Result<()> {
 }
 
 fn rolled_back(why: Problem, back: Result<()>, to: Version) -> Problem {
+    // Whatever its cause, it is a failure, and not something to try again.
+    let why = why.with_kind(ErrorKind::Other);
     match back {
         Ok(()) => why.during(format!("nodegraft {to} failed, and was rolled back")).fixed_by(
             "The node works as before. See `journalctl -u nodegraft -u nodegraft-overlay`.",

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use model::components::containerd;
-use model::drain::{Deletions, Drain};
+use model::drain::{Deletions, Drain, OnBlocked};
 use model::ledger::{Goal, Ledger, Operation, OwnCordon};
 use model::plan::Change;
 use model::removal;
@@ -158,6 +158,7 @@ async fn plan_drain(
         timeout: options.timeout,
         may_delete: options.may_delete,
         waiting: true,
+        on_blocked: OnBlocked::Wait,
     };
     if !is_node(platform.state(), ledger) || (options.ignore_workloads && !options.drain) {
         return Ok(drain);
@@ -243,6 +244,21 @@ async fn revert_all(platform: &impl UninstallSteps, removal: &Removal) -> Result
     platform.remove_self(&backend).await
 }
 
+struct Leaving<'a, P> {
+    platform: &'a P,
+    saved: Removal,
+}
+
+impl<P: Platform> drain::DrainOwner for Leaving<'_, P> {
+    fn now(&self) -> jiff::Timestamp {
+        self.platform.now()
+    }
+
+    async fn save(&self, drain: Drain) -> Result<()> {
+        save(self.platform.state(), &Removal { drain, ..self.saved.clone() }).await
+    }
+}
+
 /// A failure calls the uninstall off. Only the daemon waits for AWS, since it may have come up
 /// before the network.
 async fn leave(platform: &impl UninstallSteps, removal: &mut Removal) -> Result<()> {
@@ -254,10 +270,8 @@ async fn leave(platform: &impl UninstallSteps, removal: &mut Removal) -> Result<
     if let Ok(api) = platform.cluster()
         && (removal.drain.cordon || removal.drain.evict)
     {
-        let saved = removal.clone();
-        let keep = async |drain| save(state, &Removal { drain, ..saved.clone() }).await;
-        if let Err(problem) =
-            drain::run(&api, &mut removal.drain, || false, keep, async |_| {}).await
+        let owner = Leaving { platform, saved: removal.clone() };
+        if let Err(problem) = drain::run(&api, &mut removal.drain, &owner).await
             && removal.drain.evict
         {
             return call_off(platform, removal, problem).await;

@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
+use cluster::node_groups::NodeGroup;
 use cluster::{Node, NodeClient};
+use model::group::NodeState;
 use model::health::Event;
+use model::rollout::RolloutProgress;
 use model::workload::Workload;
 use model::{Problem, Result};
 
@@ -19,9 +22,17 @@ pub trait ClusterApi {
     async fn workloads(&self) -> Result<Vec<Workload>>;
     /// Gives the reason if the eviction is refused.
     async fn evict(&self, pod: &Workload, dry_run: bool) -> Result<Option<String>>;
+    async fn delete(&self, pod: &Workload, grace: Duration) -> Result<()>;
     async fn cordon(&self, unschedulable: bool) -> Result<()>;
     async fn annotate(&self, annotations: &[(&str, Option<String>)]) -> Result<()>;
     async fn post(&self, event: &Event) -> Result<()>;
+    async fn group(&self, name: &str) -> Result<Option<NodeGroup>>;
+    async fn answer(
+        &self,
+        request: &str,
+        outcome: &RolloutProgress,
+        state: Option<&NodeState>,
+    ) -> Result<()>;
 }
 
 impl ClusterApi for NodeClient {
@@ -47,6 +58,23 @@ impl ClusterApi for NodeClient {
 
     async fn post(&self, event: &Event) -> Result<()> {
         Self::post(self, event).await
+    }
+
+    async fn delete(&self, pod: &Workload, grace: Duration) -> Result<()> {
+        Self::delete(self, pod, grace).await
+    }
+
+    async fn group(&self, name: &str) -> Result<Option<NodeGroup>> {
+        Self::group(self, name).await
+    }
+
+    async fn answer(
+        &self,
+        request: &str,
+        outcome: &RolloutProgress,
+        state: Option<&NodeState>,
+    ) -> Result<()> {
+        Self::answer(self, request, outcome, state).await
     }
 }
 

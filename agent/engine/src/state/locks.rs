@@ -62,13 +62,14 @@ impl StateDir {
 
 pub fn unfinished(operation: &Operation) -> Problem {
     let (job, command) = match operation {
+        Operation::Upgrading(upgrade) if upgrade.reboot => ("a reboot", "repair".into()),
         Operation::Upgrading(upgrade) => {
-            ("upgrade", format!("upgrade {}", upgrade.to.release.version))
+            ("an upgrade", format!("upgrade {}", upgrade.to.release.version))
         }
-        Operation::Removing(_) => ("uninstall", "uninstall".into()),
+        Operation::Removing(_) => ("an uninstall", "uninstall".into()),
     };
     Problem::new(
-        format!("an {job} of this node has not finished"),
+        format!("{job} of this node has not finished"),
         "it is still at work, or was cut off",
         format!("Run `nodegraft {command}`, which waits for it or finishes it."),
     )

@@ -1,7 +1,9 @@
 //! The configuration that is saved on this machine, with the flags beside it.
 
 use artifacts::{files, store};
-use model::config::{self, Config, GroupSettings, Overrides, ParsedConfig, SavedConfig};
+use model::config::{
+    self, Config, GroupSettings, Management, Overrides, ParsedConfig, SavedConfig,
+};
 use model::ledger::Ledger;
 use model::upgrade::Pins;
 use model::{ErrorKind, Problem, Result, Secret, paths};
@@ -70,6 +72,14 @@ impl StateDir {
     /// Those that are in force.
     pub fn group_settings(&self) -> Option<GroupSettings> {
         self.ledger().ok()?.last_known_good?.group
+    }
+
+    /// An edit that opts out counts at once, even while it waits for a drain.
+    pub fn management(&self, in_force: &Config) -> Management {
+        match self.config_file() {
+            Ok(Some(edited)) if edited.management == Management::Local => Management::Local,
+            _ => in_force.management,
+        }
     }
 
     pub fn config_in_force(&self) -> Option<Config> {

@@ -11,7 +11,7 @@ use crate::self_update::assert_settled_on;
 use crate::uninstall::{assert_as_new, uninstall};
 
 /// Has `check` look at a copy of `start` for each step at which `command` can be killed.
-fn at_every_step<T>(
+pub fn at_every_step<T>(
     start: &Machine,
     command: impl AsyncFn(&Process) -> T,
     check: impl Fn(&Machine),

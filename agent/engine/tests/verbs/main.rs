@@ -6,10 +6,13 @@ extern crate model as nodegraft_model;
 mod crashes;
 mod drain;
 mod fake;
+mod groups;
 mod install;
 mod join;
+mod reboot;
 mod repair;
 mod repair_edits;
+mod requests;
 #[path = "../../../model/tests/support/mod.rs"]
 mod samples;
 mod self_update;

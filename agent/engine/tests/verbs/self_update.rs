@@ -99,6 +99,6 @@ fn a_packages_binary_is_not_touched_whatever_an_earlier_run_has_left() {
     let machine = Machine::joined();
     machine.world().previous_binary = Some(Digest::of("stale"));
     machine.world().facts.packaged = true;
-    assert_eq!(update(&machine, "new").err(), Some(problem("a package owns it")));
+    assert_eq!(update(&machine, "new").err().unwrap().cause, "a package owns it");
     assert_eq!(machine.world().take_effects(), [""; 0]);
 }

@@ -1,9 +1,7 @@
 use model::health::State;
 use model::paths;
 use model::resource::Id;
-use model::rollout::{PROGRESS, REQUEST};
-use nodegraft_engine::ops::repair::{self, Caller};
-use nodegraft_engine::ops::{Platform, upgrade};
+use nodegraft_engine::ops::upgrade;
 
 use crate::fake::*;
 use crate::samples;
@@ -20,14 +18,7 @@ fn cut_off_at(machine: &Machine, effect: &str) {
 }
 
 fn ask_for_upgrade(machine: &Machine) {
-    machine.world().node.as_mut().unwrap().annotations.insert(REQUEST.into(), NEW.to_string());
-}
-
-/// The node's answer, once it has taken the request away.
-fn answer(machine: &Machine) -> String {
-    let annotations = machine.world().node.clone().unwrap().annotations;
-    assert!(!annotations.contains_key(REQUEST));
-    annotations[PROGRESS].clone()
+    machine.ask(&NEW.to_string());
 }
 
 /// Leaves the node cordoned, with both kubelets mended since.
@@ -246,26 +237,16 @@ fn during_its_downloads_the_node_is_repaired_and_an_edit_is_not_undone() {
 }
 
 #[test]
-fn the_daemon_answers_the_clusters_request() {
-    let machine = with_pod();
-    ask_for_upgrade(&machine);
-    machine.daemon();
-    assert!(answer(&machine).contains("upgraded"));
-    machine.assert_in_service(NEW);
-
-    ask_for_upgrade(&machine);
-    machine.daemon();
-    assert!(answer(&machine).contains("unchanged"));
-}
-
-#[test]
-fn a_paused_node_refuses_the_request() {
+fn a_failure_of_the_self_test_rolls_it_back_unless_that_had_failed_before() {
+    let harmful = format!("  kubelet: {{config: {{clusterDNS: [{HARMFUL_SETTING}]}}}}\n");
+    let options = upgrade_to(NEW, Some(samples::config(&harmful)));
     let machine = Machine::joined();
-    machine.run(async |process| process.state().pause(process.now(), MINUTE).await).unwrap();
-    ask_for_upgrade(&machine);
-    machine.daemon();
-    assert!(answer(&machine).contains("its repair is paused"));
+    let failure = machine.upgrade(&options).err().unwrap();
+    assert!(failure.cause.starts_with("the self-test fails"), "{failure}");
     machine.assert_in_service(OLD);
+
+    machine.world().faults.pods_did_not_work = true;
+    machine.upgrade(&options).unwrap();
 }
 
 #[test]
@@ -299,16 +280,12 @@ fn that_cordon_also_becomes_the_operators_while_a_drain_waits() {
     machine.world().pods.push(pod("web"));
     machine.world().faults.protected_pods.insert("web".into());
     ask_for_upgrade(&machine);
-    let caller = Caller::Daemon(Some(Box::new(Ok(machine.world().node.clone()))));
-    machine.run_in_daemon(async |process| {
-        let operator = async {
-            for cordoned in [false, true] {
-                tokio::time::sleep(2 * MINUTE).await;
-                process.world().set_cordoned(cordoned);
-            }
-            process.world().faults.protected_pods.clear();
-        };
-        tokio::join!(repair::run(process, &caller), operator)
+    machine.daemon_beside(async |process| {
+        for cordoned in [false, true] {
+            tokio::time::sleep(2 * MINUTE).await;
+            process.world().set_cordoned(cordoned);
+        }
+        process.world().faults.protected_pods.clear();
     });
     machine.daemon();
     assert_eq!(machine.world().running_kubelet(), Some(NEW));
@@ -322,10 +299,10 @@ fn a_repair_that_has_begun_outlasts_downloads_that_time_out() {
     machine.world().resources.remove(&Id::packages());
     machine.world().faults.hanging.insert(Id::packages());
     let request = format!(r#"{{"version": "{NEW}", "timeoutSeconds": 40}}"#);
-    machine.world().node.as_mut().unwrap().annotations.insert(REQUEST.into(), request);
+    machine.ask(&request);
     let began = machine.world().now;
     machine.daemon();
-    assert!(answer(&machine).contains("timed out"));
+    assert!(machine.answer().message.contains("timed out"));
     // The repair during the downloads and the one after them have each had their two minutes.
     assert!(machine.world().now >= began + 4 * MINUTE);
 }

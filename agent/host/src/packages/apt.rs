@@ -144,6 +144,39 @@ pub async fn download_only(proxy: &ProxyConfig, names: &[String]) -> Result<Outp
     apt_get(proxy, &options, &installing(names), Command::long_running).await
 }
 
+/// The newest revision of that version, as apt spells it.
+pub async fn listed_version(name: &str, version: Version) -> Option<String> {
+    let table = apt("apt-cache", &[], &["madison", "--", name]).answer().await?;
+    let mut listed = table.lines().filter_map(|line| Some(line.split('|').nth(1)?.trim()));
+    listed.find(|listed| Version::find(listed) == Some(version)).map(str::to_owned)
+}
+
+pub enum Extent {
+    Download,
+    Install,
+}
+
+/// `exact` is `NAME=VERSION`, and may be older than what is installed.
+pub async fn change_version(proxy: &ProxyConfig, exact: &str, extent: Extent) -> Result<Output> {
+    let mut options = vec!["APT::Get::allow-downgrades=true".to_owned()];
+    let lifetime = match extent {
+        Extent::Download => {
+            options.push("APT::Get::Download-Only=true".into());
+            Command::long_running
+        }
+        Extent::Install => Command::uninterruptible,
+    };
+    apt_get(proxy, &options, &installing(&[exact.to_owned()]), lifetime).await
+}
+
+pub async fn download_installed(proxy: &ProxyConfig, name: &str, folder: &Path) -> Result<Output> {
+    let query = Command::new("dpkg-query", ["--show", "--showformat=${Version}", "--", name]);
+    let version = query.answer().await.unwrap_or_default();
+    let mut options = archive_options(folder).or_explain("write in", folder)?.to_vec();
+    options.push("APT::Get::ReInstall=true".into());
+    fetch(proxy, &format!("{name}={version}"), &options).await
+}
+
 /// For downloads that go to `folder`, and leave apt's own cache and its locks alone.
 fn archive_options(folder: &Path) -> std::io::Result<[String; 3]> {
     std::fs::create_dir_all(folder.join("partial"))?;

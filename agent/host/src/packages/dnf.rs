@@ -84,6 +84,18 @@ pub async fn simulate_install(proxy: &ProxyConfig, names: &[String]) -> Result<O
     dnf(proxy, arguments, Command::uninterruptible).await
 }
 
+/// Like [`simulate_install`], for a package that may be newer than dnf's lists.
+pub async fn download_fresh(proxy: &ProxyConfig, exact: &str) -> Result<Output> {
+    simulate_install(proxy, &["--refresh".into(), exact.into()]).await
+}
+
+pub async fn download_installed(proxy: &ProxyConfig, name: &str, folder: &Path) -> Result<Output> {
+    let mut arguments =
+        ["reinstall", "--assumeyes", "--downloadonly", name].map(String::from).to_vec();
+    arguments.push(format!("--downloaddir={}", folder.display()));
+    dnf(proxy, arguments, Command::uninterruptible).await
+}
+
 /// Like [`simulate_install`], and writes only in `scratch`. It imports no key, and installs nothing.
 pub async fn try_in(proxy: &ProxyConfig, names: &[String], scratch: &Path) -> Result<Output> {
     let mut arguments = INSTALL.map(String::from).to_vec();

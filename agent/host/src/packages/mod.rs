@@ -1,10 +1,11 @@
-//! The machine's package manager. It never upgrades, and never removes more than it is told.
+//! The machine's package manager. It upgrades nothing but nodegraft, and never removes more than it is told.
 
 mod apt;
 mod busy;
 mod dnf;
 mod reason;
 mod sets;
+mod versions;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;

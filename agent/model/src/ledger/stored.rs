@@ -31,11 +31,12 @@ impl StoredLedger {
 }
 
 /// A reader of format 1 would overlook saved flags and a group's settings, apply inherited containerd settings unfiltered, and
-/// fail at a kind that it does not know.
+/// fail at a kind or a phase that it does not know.
 fn fits_format_1(ledger: &Ledger) -> bool {
-    let has_group = ledger.last_known_good.as_ref().is_some_and(|last| last.group.is_some())
-        || ledger.upgrade().is_some_and(|upgrade| upgrade.to.group.is_some());
-    if has_group || ledger.entries.keys().any(|id| id.kind == Kind::FirewallRule) {
+    let has_group_or_reboot =
+        ledger.last_known_good.as_ref().is_some_and(|last| last.group.is_some())
+            || ledger.upgrade().is_some_and(|upgrade| upgrade.reboot || upgrade.is_groups_turn());
+    if has_group_or_reboot || ledger.entries.keys().any(|id| id.kind == Kind::FirewallRule) {
         return false;
     }
     let current =

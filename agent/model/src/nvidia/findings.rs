@@ -4,7 +4,8 @@ use super::inventory::{Fault, Gpu, Inventory, Plugin};
 use super::{Kernel, NvidiaFacts, Signing};
 use crate::Problem;
 
-const REBOOT: &str = "Drain the node and reboot it. nodegraft never does so itself, and finishes the job afterwards.";
+const REBOOT: &str =
+    "Run `nodegraft reboot`, which drains the node first. nodegraft finishes the job afterwards.";
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct GpuFindings {
@@ -50,6 +51,11 @@ pub fn findings(found: &NvidiaFacts) -> GpuFindings {
         ));
     }
     findings
+}
+
+/// Another driver that has a GPU takes it again at the next boot, unless we have blacklisted it.
+pub fn reboot_helps(found: &NvidiaFacts) -> bool {
+    reboot(found).is_some() && (found.ours || !found.cards.iter().any(|card| card.is_taken()))
 }
 
 fn reboot(found: &NvidiaFacts) -> Option<Problem> {

@@ -10,7 +10,7 @@ mod repositories;
 
 pub use self::cards::{Card, Choice, Modules, Switches};
 pub use self::facts::{Kernel, ModuleFile, NvidiaFacts, Signing};
-pub use self::findings::{GpuFindings, findings};
+pub use self::findings::{GpuFindings, findings, reboot_helps};
 pub use self::inventory::FABRIC_MANAGER_UNIT;
 pub use self::labels::{MANUFACTURER, labels};
 pub use self::packages::{

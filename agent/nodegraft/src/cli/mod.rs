@@ -89,6 +89,9 @@ pub enum Command {
     /// Take back an unfinished `upgrade --agent` (nodegraft-rollback.service runs this)
     #[command(hide = true)]
     RestoreAgent,
+    /// Install the agent that the node's NodeGroup names (the daemon runs this)
+    #[command(hide = true)]
+    UpgradeAgentForGroup,
     /// Fail if the node's identity was made on another machine (kubelet.service runs this)
     #[command(hide = true)]
     CheckClone,

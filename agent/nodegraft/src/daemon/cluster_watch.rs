@@ -6,7 +6,7 @@ use cluster::Node;
 use engine::discover::api_route;
 use engine::state::{NodeSnapshot, RemovedBy, StateDir};
 use model::health::RETIRED;
-use model::rollout::REQUEST;
+use model::rollout::{PROGRESS, REQUEST};
 use model::{ErrorKind, Problem};
 use tokio::time::sleep;
 
@@ -78,6 +78,7 @@ fn calls_for_reconcile(before: &NodeSnapshot, after: &NodeSnapshot) -> bool {
                 || before.readiness != after.readiness
                 || reason(before) != reason(after)
                 || annotation_differs(REQUEST)
+                || annotation_differs(PROGRESS)
                 || annotation_differs(RETIRED)
         }
         (Ok(None), Ok(None)) => false,

@@ -18,6 +18,9 @@ pub async fn load(
     let own =
         accept(source, config::read_with_flags(&bytes, &state.earlier_settings(), flags, reset))?;
     let config = saved_config::with_group(own, state.group_settings().as_ref())?;
+    if let Some(settings) = &config.group {
+        tracing::info!("keeping the settings of the NodeGroup {}", settings.group);
+    }
     let given = flags.arguments();
     let mut kept = config.flags.as_ref().map(Overrides::arguments).unwrap_or_default();
     kept.retain(|flag| !given.contains(flag));

@@ -1,8 +1,8 @@
 //! From the command line to the command of a node or a hub.
 
 use super::{
-    cni, credentials, debug, hub, init, install, overlay, policy, repair, shutdown, uninstall,
-    upgrade,
+    cni, credentials, debug, hub, init, install, overlay, policy, reboot, repair, shutdown,
+    uninstall, upgrade,
 };
 use crate::cli::{Command, HubCommand, PolicyCommand};
 use crate::failure::Failure;
@@ -17,8 +17,10 @@ pub async fn dispatch(command: Command) -> Result<(), Failure> {
         Command::Repair(arguments) => repair::run(arguments).await,
         Command::Debug(arguments) => debug::run(arguments).await,
         Command::Upgrade(arguments) if !arguments.is_remote() => upgrade::run(arguments).await,
+        Command::Reboot(arguments) if !arguments.is_remote() => reboot::run(arguments).await,
         Command::Uninstall(arguments) => uninstall::run(arguments).await,
         Command::RestoreAgent => upgrade::restore_agent().await,
+        Command::UpgradeAgentForGroup => upgrade::upgrade_agent_for_group().await,
         Command::CheckClone => Ok(identity::check_is_no_clone()?),
         Command::CleanSelfTest => Ok(engine::health::self_test::clean_up_after_kill().await?),
         Command::StopPodsAtShutdown => shutdown::stop_pods().await,

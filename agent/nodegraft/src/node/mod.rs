@@ -10,6 +10,7 @@ mod init;
 mod install;
 mod overlay;
 mod policy;
+mod reboot;
 mod repair;
 mod shutdown;
 mod summary;

@@ -2,12 +2,13 @@ use std::path::Path;
 
 use engine::discover::UpgradeRequest;
 use engine::linux;
-use engine::ops::self_update::{self, Replaced, SelfUpdateOptions};
+use engine::ops::self_update::{self, AgentSource, Replaced, SelfUpdateOptions};
 use engine::ops::upgrade::{self, Planned, UpgradeOptions, Upgraded};
 use engine::state::StateDir;
 use fleet::rollout::{NodeUpgrade, UpgradeReport, UpgradeResult};
 use identity::Intent;
 use model::config::{Artifacts, Config, Overrides};
+use model::rollout::READY_TIMEOUT;
 use model::runtime::UpgradeLimit;
 use model::{paths, skips};
 
@@ -15,7 +16,7 @@ use crate::cli::{Upgrade, nodeadm};
 use crate::failure::Failure;
 use crate::output;
 
-fn of_upgraded(Upgraded { name, from, to, changed }: Upgraded) -> NodeUpgrade {
+fn of_upgraded(Upgraded { name, from, to, changed, .. }: Upgraded) -> NodeUpgrade {
     let upgrade = if changed {
         NodeUpgrade::new(&name, UpgradeResult::Upgraded, "")
     } else {
@@ -85,7 +86,9 @@ pub async fn run(arguments: Upgrade) -> Result<(), Failure> {
         },
     };
     let options = UpgradeOptions {
-        request,
+        request: Some(request),
+        reboot: false,
+        turn: None,
         cordon,
         evict,
         may_delete: deletions.allowed(),
@@ -128,8 +131,8 @@ async fn given_config(
 async fn replace_agent(source: &str, arguments: &Upgrade) -> Result<(), Failure> {
     host::accounts::require_root("upgrade")?;
     let digest = arguments.sha256.as_deref().map(crate::commands::sha256).transpose()?;
-    let options =
-        SelfUpdateOptions { source: source.into(), digest, timeout: arguments.wait_timeout };
+    let source = AgentSource::Binary { location: source.into(), digest };
+    let options = SelfUpdateOptions { source, timeout: arguments.wait_timeout };
     let Replaced { name, from, to, changed } =
         self_update::replace(&super::this_machine(options.timeout), &options).await?;
     crate::console::finish();
@@ -145,4 +148,9 @@ async fn replace_agent(source: &str, arguments: &Upgrade) -> Result<(), Failure>
 pub async fn restore_agent() -> Result<(), Failure> {
     host::accounts::require_root("restore-agent")?;
     Ok(self_update::restore(&super::this_machine(std::time::Duration::ZERO)).await?)
+}
+
+pub async fn upgrade_agent_for_group() -> Result<(), Failure> {
+    host::accounts::require_root("upgrade-agent-for-group")?;
+    Ok(engine::ops::request::upgrade_agent(&super::this_machine(READY_TIMEOUT)).await?)
 }

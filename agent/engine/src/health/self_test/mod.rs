@@ -17,7 +17,7 @@ use model::health::{Finding, State};
 use model::self_test::{Part, Run};
 
 use self::part_result::PartResult;
-pub use self::saved::{FINDINGS_PATH, findings};
+pub use self::saved::{FINDINGS_PATH, failing, findings};
 use self::session::Session;
 pub use self::session::clean_up_after_kill;
 pub use self::subject::Subject;

@@ -3,11 +3,10 @@
 use identity::Intent;
 use model::health::State;
 use model::resource::Id;
-use model::rollout::REQUEST;
-use model::{Result, paths};
+use model::{ErrorKind, Result, paths};
 
 use super::steps::{Caller, RepairSteps};
-use crate::ops::{join, uninstall, upgrade};
+use crate::ops::{join, request, uninstall, upgrade};
 use crate::state::not_joined;
 
 /// `after_failed_upgrade` runs while the driver lock is still held.
@@ -21,7 +20,7 @@ pub async fn resume_operation(
         State::Absent | State::Installed => {
             caller.is_daemon() && state.path(paths::CONFIG).exists()
         }
-        State::Joined => is_asked_to_upgrade(caller),
+        State::Joined => has_open_request(caller),
         State::Joining | State::Upgrading | State::Removing => true,
     };
     let look = || state.ledger().map(|ledger| State::of(&ledger));
@@ -30,11 +29,11 @@ pub async fn resume_operation(
         return Ok(());
     }
     let Some(_driver) = state.try_lock_driver(holder)? else { return Ok(()) };
-    match look()? {
+    let outcome = match look()? {
         found if !is_due(found) => Ok(()),
-        State::Joined => upgrade::answer_request(platform).await,
+        State::Joined => request::answer(platform).await,
         State::Upgrading => {
-            let outcome = upgrade::finish(platform).await;
+            let outcome = upgrade::take_up(platform).await;
             if outcome.is_err() {
                 after_failed_upgrade().await;
             }
@@ -42,12 +41,23 @@ pub async fn resume_operation(
         }
         State::Removing => uninstall::finish(platform).await.map(drop),
         State::Absent | State::Installed | State::Joining => finish_join(platform).await,
+    };
+    match outcome {
+        // A change that was called off, or has given way, leaves nothing wrong with the node.
+        Err(problem)
+            if matches!(problem.kind, ErrorKind::Cancelled | ErrorKind::Blocked)
+                && look()? == State::Joined =>
+        {
+            tracing::info!("{}", problem.one_line());
+            Ok(())
+        }
+        outcome => outcome,
     }
 }
 
-fn is_asked_to_upgrade(caller: &Caller) -> bool {
+fn has_open_request(caller: &Caller) -> bool {
     let Caller::Daemon(Some(snapshot)) = caller else { return false };
-    matches!(&**snapshot, Ok(Some(node)) if node.annotations.contains_key(REQUEST))
+    matches!(&**snapshot, Ok(Some(node)) if request::is_open(node))
 }
 
 /// kubelet may have registered before the join was cut off, so the node may have been removed.

@@ -63,10 +63,12 @@ async fn resume(platform: &impl RepairSteps, caller: &Caller) -> Result<()> {
     resume_operation(platform, caller, after_failure).await
 }
 
-/// While an upgrade only waits for its drain or for the API server, the node is still repaired.
+/// While an upgrade only waits for its drain, for a reboot or for the API server, the node is still repaired.
 fn is_at_rest(ledger: &Ledger) -> bool {
     match ledger.upgrade() {
-        Some(upgrade) => matches!(upgrade.phase, Phase::Draining | Phase::Closing { .. }),
+        Some(upgrade) => {
+            matches!(upgrade.phase, Phase::Draining | Phase::Rebooting | Phase::Closing { .. })
+        }
         None => State::of(ledger) == State::Joined,
     }
 }

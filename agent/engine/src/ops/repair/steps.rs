@@ -17,12 +17,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::ops::join::JoinSteps;
 use crate::ops::platform::Node;
+use crate::ops::request::RequestSteps;
 use crate::ops::uninstall::UninstallSteps;
-use crate::ops::upgrade::UpgradeSteps;
 use crate::state::NodeSnapshot;
 
 /// A repair finishes any other verb that was cut off, so it needs their steps too.
-pub trait RepairSteps: JoinSteps + UpgradeSteps + UninstallSteps {
+pub trait RepairSteps: JoinSteps + RequestSteps + UninstallSteps {
     /// Discovers anew all that does not come from the machine itself.
     async fn rediscover(&self, node: &Node<Self>, config: &Config) -> Result<Node<Self>>;
 

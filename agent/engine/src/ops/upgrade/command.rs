@@ -1,4 +1,4 @@
-//! `upgrade` as an operator runs it on the node.
+//! `upgrade` and `reboot` as an operator runs them on the node.
 
 use model::Result;
 use model::drain::Drain;
@@ -28,7 +28,7 @@ pub async fn preview(platform: &impl UpgradeSteps, options: &UpgradeOptions) -> 
         let pods = drain::preview(&platform.cluster()?, options.may_delete).await?;
         planned.evictions = pods.iter().map(ToString::to_string).collect();
     }
-    let policy = phases::policy(platform.state(), &after.inputs, options.request.config.is_some());
+    let policy = phases::policy(platform.state(), &after.inputs, options.config().is_some());
     let plan = Reconciler::new(&after.backend).plan(Target::Node(&after.inputs), &policy).await?;
     // The drain takes away the pods for whose sake a change would be refused now.
     let required = plan.drift.iter().filter(|change| change.optional().is_none());
@@ -47,7 +47,7 @@ pub async fn upgrade(platform: &impl UpgradeSteps, options: &UpgradeOptions) -> 
         Some(other) => return Err(unfinished(&other)),
         None => {}
     }
-    match prepare::begin(platform, options, false).await? {
+    match prepare::begin(platform, options, None).await? {
         Begun::Unchanged(outcome) => Ok(outcome),
         Begun::Saved => phases::finish(platform).await,
     }
@@ -60,22 +60,30 @@ async fn finish_earlier(
     options: &UpgradeOptions,
 ) -> Result<Option<Upgraded>> {
     let version = earlier.to.release.version;
-    tracing::info!("going on with the upgrade to {version} that was cut off");
+    tracing::info!("going on with {} that was cut off", earlier.name());
+    let is_ours = !earlier.reboot
+        && !earlier.is_groups_turn()
+        && options.request.as_ref().is_some_and(|request| request.version.accepts(version));
     let was_failing = matches!(
         earlier.phase,
         Phase::RollingBack { .. } | Phase::Closing { failure: Some(_), .. }
     );
-    if was_failing || !options.request.version.accepts(version) {
-        if let Err(problem) = phases::finish(platform).await {
-            if platform.state().ledger()?.operation.is_some() {
-                return Err(problem);
-            }
+    if was_failing || !is_ours {
+        let outcome = phases::take_up(platform).await;
+        if let Some(operation) = platform.state().ledger()?.operation {
+            // A reboot that has begun is all that `reboot` asks for.
+            return match outcome? {
+                rebooting if options.reboot => Ok(Some(rebooting)),
+                _ => Err(unfinished(&operation)),
+            };
+        }
+        if let Err(problem) = outcome {
             tracing::warn!("{}", problem.one_line());
         }
         return Ok(None);
     }
 
-    let has_our_config = options.request.config.as_ref().is_none_or(|given| {
+    let has_our_config = options.config().is_none_or(|given| {
         let given = platform.without_spent_code(given);
         given.text == earlier.to.config && given.flags == earlier.to.flags
     });
@@ -85,7 +93,8 @@ async fn finish_earlier(
     // The limits of this command count, and not those of the one that was cut off.
     let UpgradeOptions { evict, timeout, may_delete, ready_timeout, .. } = *options;
     let drain = Drain { evict, timeout, may_delete, ..earlier.drain };
-    phases::save(platform.state(), &Upgrade { drain, ready_timeout, ..earlier }).await?;
+    phases::save(platform.state(), &Upgrade { drain, ready_timeout, switch_by: None, ..earlier })
+        .await?;
     let done = phases::finish(platform).await?;
     Ok(has_our_config.then_some(done))
 }

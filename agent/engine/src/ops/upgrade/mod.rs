@@ -1,12 +1,14 @@
-//! `upgrade`: everything that can be checked and fetched comes before the first change.
+//! `upgrade`, `reboot` and a NodeGroup's changes: everything that can be checked and fetched comes
+//! before the first change.
 
+mod closing;
 mod command;
 mod options;
 mod phases;
 mod prepare;
-mod request;
 
+pub(super) use self::closing::{current_state, failure_event};
 pub use self::command::{preview, upgrade};
-pub use self::options::{Planned, Setback, UpgradeOptions, UpgradeSteps, Upgraded};
-pub(super) use self::phases::finish;
-pub(super) use self::request::answer_request;
+pub use self::options::{Planned, Setback, TurnOptions, UpgradeOptions, UpgradeSteps, Upgraded};
+pub(super) use self::phases::{finish, take_up};
+pub(super) use self::prepare::{Begun, begin};

@@ -1,10 +1,11 @@
 //! What an upgrade is given, and what it gives.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use model::config::Config;
+use model::config::{Config, GroupSettings};
 use model::drain::Deletions;
+use model::group::NodeState;
 use model::ledger::Ledger;
 use model::plan::Step;
 use model::upgrade::Pins;
@@ -36,6 +37,17 @@ pub trait UpgradeSteps: Platform {
     /// Returns once the node is healthy at its new version, and has stayed so for a moment.
     async fn await_healthy(&self, node: &Node<Self>, limit: Duration) -> Result<(), Setback>;
 
+    /// The checks that failed when the self-test last ran.
+    fn failing_self_tests(&self) -> BTreeSet<String>;
+
+    /// Runs the self-test, and fails for any check but the `excused` ones.
+    async fn self_test(&self, node: &Node<Self>, excused: &BTreeSet<String>) -> Result<()>;
+
+    /// Returns once the machine has begun to shut down. It lets the package manager finish first.
+    async fn reboot(&self) -> Result<()>;
+
+    fn node_state(&self, node: &Node<Self>) -> Result<NodeState>;
+
     /// The configuration as it may be saved.
     fn without_spent_code(&self, config: &Config) -> Config;
 
@@ -51,7 +63,11 @@ pub enum Setback {
 }
 
 pub struct UpgradeOptions {
-    pub request: UpgradeRequest,
+    /// Without one, the software stays as it is.
+    pub request: Option<UpgradeRequest>,
+    pub reboot: bool,
+    /// With this, the node is cordoned and drained only if the change needs that.
+    pub turn: Option<TurnOptions>,
     pub cordon: bool,
     pub evict: bool,
     pub may_delete: Deletions,
@@ -60,11 +76,26 @@ pub struct UpgradeOptions {
     pub ready_timeout: Duration,
 }
 
+impl UpgradeOptions {
+    pub(super) fn config(&self) -> Option<&Config> {
+        self.request.as_ref()?.config.as_ref()
+    }
+}
+
+/// What a node's turn in its NodeGroup adds.
+pub struct TurnOptions {
+    /// They take the place of the group settings in force.
+    pub settings: Option<GroupSettings>,
+    pub termination_grace_period: Option<Duration>,
+}
+
 pub struct Upgraded {
     pub name: String,
     pub from: Version,
     pub to: Version,
     pub changed: bool,
+    /// The machine reboots, and the daemon finishes the job afterwards.
+    pub reboots: bool,
 }
 
 /// What an upgrade would do.
@@ -77,10 +108,11 @@ pub struct Planned {
 
 impl Planned {
     pub fn summary(&self) -> String {
-        let Upgraded { from, to, .. } = &self.outcome;
+        let Upgraded { from, to, reboots, .. } = &self.outcome;
+        let change = if *reboots { "reboot".into() } else { format!("move from {from} to {to}") };
         match &self.evictions[..] {
-            [] => format!("would move from {from} to {to}, and evict no pod"),
-            pods => format!("would move from {from} to {to}, and evict {}", workload::names(pods)),
+            [] => format!("would {change}, and evict no pod"),
+            pods => format!("would {change}, and evict {}", workload::names(pods)),
         }
     }
 }

@@ -1,28 +1,53 @@
 //! Takes a saved upgrade from whatever phase it is in to its end. Each phase may be repeated.
 
+use std::time::Duration;
+
+use artifacts::files;
 use jiff::Timestamp;
 use model::components::Inputs;
-use model::health::Event;
+use model::drain::Drain;
 use model::ledger::{Operation, OwnCordon};
-use model::rollout::{PROGRESS, REQUEST, RolloutPhase, RolloutProgress};
+use model::rollout::{REQUEST, RolloutPhase};
 use model::upgrade::{Phase, Pins, Upgrade};
-use model::{Problem, Result, Version};
+use model::{ErrorKind, Problem, Result, paths};
 use tokio::time::timeout;
 
+use super::closing;
 use super::options::{Setback, UpgradeSteps, Upgraded};
 use super::prepare::HOLDER;
 use crate::discover::Mode;
-use crate::ops::platform::Platform;
-use crate::ops::{drain, edits, switch};
+use crate::ops::drain::{self, DrainOwner};
+use crate::ops::platform::{Node, Platform};
+use crate::ops::requester::Requester;
+use crate::ops::{edits, switch};
 use crate::reconcile::Policy;
-use crate::state::{API_TIMEOUT, ClusterApi, StateDir, not_joined};
+use crate::state::{API_TIMEOUT, StateDir, not_joined, try_get_node};
 
 pub(super) async fn save(state: &StateDir, upgrade: &Upgrade) -> Result<()> {
     let operation = Operation::Upgrading(upgrade.clone().into());
     state.update_ledger(|ledger| ledger.operation = Some(operation)).await
 }
 
-/// The caller holds the driver lock.
+/// As [`finish`], for an upgrade whose command has gone. Nobody expects a machine to reboot after they
+/// have interrupted `reboot`, so that is called off.
+pub async fn take_up(platform: &impl UpgradeSteps) -> Result<Upgraded> {
+    let ledger = platform.state().ledger()?;
+    if let Some(upgrade) = ledger.upgrade()
+        && upgrade.reboot
+        && !upgrade.remote
+        && upgrade.phase == Phase::Draining
+    {
+        let fix = "Run `nodegraft reboot` again.";
+        let problem = Problem::new("the reboot was called off", "its command was interrupted", fix);
+        let failure = Some(problem.with_kind(ErrorKind::Cancelled));
+        let usable = ledger.cordon != Some(OwnCordon::Kept);
+        let phase = Phase::Closing { failure, usable };
+        save(platform.state(), &Upgrade { phase, ..upgrade.clone() }).await?;
+    }
+    finish(platform).await
+}
+
+/// Returns early once a reboot has begun. The caller holds the driver lock.
 pub async fn finish<P: UpgradeSteps>(platform: &P) -> Result<Upgraded> {
     let ledger = platform.state().ledger()?;
     let mut run = Run {
@@ -30,21 +55,36 @@ pub async fn finish<P: UpgradeSteps>(platform: &P) -> Result<Upgraded> {
         api: platform.cluster()?,
         upgrade: ledger.upgrade().cloned().ok_or_else(not_joined)?,
     };
+    let outcome = Upgraded {
+        name: ledger.profile.map(|profile| profile.node_name).unwrap_or_default(),
+        from: run.upgrade.from.release.version,
+        to: run.upgrade.to.release.version,
+        changed: true,
+        reboots: run.upgrade.reboot,
+    };
+    if run.upgrade.remote && run.upgrade.request.is_none() {
+        // Release 0.1 has begun it, and saved only that there was a request.
+        let node = try_get_node(&run.api).await.ok().flatten();
+        run.upgrade.request = node.and_then(|mut node| node.annotations.remove(REQUEST));
+    }
     let (failure, usable) = loop {
         run.upgrade.phase = match run.upgrade.phase.clone() {
-            Phase::Draining => run.drain().await,
+            Phase::Draining => run.drain().await?,
             Phase::Switching => run.switch_forward().await?,
+            Phase::Rebooting if platform.state().path(paths::REBOOT_PENDING).exists() => {
+                match run.reboot().await {
+                    Ok(()) => return Ok(outcome),
+                    Err(problem) => run.closing_unharmed(problem.during("the reboot has failed")),
+                }
+            }
+            Phase::Rebooting => run.check_after_reboot().await?,
             Phase::RollingBack { why } => run.roll_back(why).await?,
             Phase::Closing { failure, usable } => break (failure, usable),
         };
         save(platform.state(), &run.upgrade).await?;
     };
-    run.close(failure.as_ref(), usable).await?;
-    if let Some(failure) = failure {
-        return Err(failure);
-    }
-    let name = ledger.profile.map(|profile| profile.node_name).unwrap_or_default();
-    Ok(Upgraded { name, from: run.from(), to: run.to(), changed: true })
+    closing::close(platform, &run.api, &run.upgrade, failure.as_ref(), usable).await?;
+    failure.map_or(Ok(outcome), Err)
 }
 
 struct Run<'a, P: Platform> {
@@ -53,67 +93,140 @@ struct Run<'a, P: Platform> {
     upgrade: Upgrade,
 }
 
+impl<P: UpgradeSteps> DrainOwner for Run<'_, P> {
+    fn now(&self) -> Timestamp {
+        self.platform.now()
+    }
+
+    async fn save(&self, drain: Drain) -> Result<()> {
+        save(self.platform.state(), &Upgrade { drain, ..self.upgrade.clone() }).await
+    }
+
+    fn owns_cordon(&self) -> bool {
+        self.own_cordon().is_some()
+    }
+
+    async fn report(&self, obstacle: &str) {
+        self.tell(RolloutPhase::Draining, obstacle).await;
+    }
+
+    async fn confirm(&self) -> Result<()> {
+        let Some(requester) = self.requester() else { return Ok(()) };
+        requester.confirm().await?;
+        if self.upgrade.switch_by.is_some_and(|deadline| self.now() > deadline) {
+            let fix = "Run the command again.";
+            return Err(Problem::new("the request has timed out", "its drain was cut off", fix));
+        }
+        Ok(())
+    }
+}
+
 impl<P: UpgradeSteps> Run<'_, P> {
-    fn from(&self) -> Version {
-        self.upgrade.from.release.version
+    fn requester(&self) -> Option<Requester<'_, P::Cluster>> {
+        Some(Requester { api: &self.api, request: self.upgrade.request.as_ref()? })
     }
 
-    fn to(&self) -> Version {
-        self.upgrade.to.release.version
+    fn own_cordon(&self) -> Option<OwnCordon> {
+        self.platform.state().ledger().ok()?.cordon
     }
 
-    /// Tells a workstation that is waiting how it goes. The upgrade does not depend on that.
-    async fn report(&self, phase: RolloutPhase, message: &str) {
-        if self.upgrade.remote {
-            let told = [(PROGRESS, Some(progress(phase, message)))];
-            let _ = timeout(API_TIMEOUT, self.api.annotate(&told)).await;
+    /// Tells whoever is waiting how it goes. The upgrade does not depend on that.
+    async fn tell(&self, phase: RolloutPhase, message: &str) {
+        if let Some(requester) = self.requester() {
+            let _ = timeout(API_TIMEOUT, requester.report(phase, message)).await;
         }
     }
 
-    async fn drain(&mut self) -> Phase {
-        self.report(RolloutPhase::Draining, "").await;
+    /// For a failure that has left the node as usable as it was.
+    fn closing_unharmed(&self, failure: Problem) -> Phase {
+        let usable = self.own_cordon() != Some(OwnCordon::Kept);
+        Phase::Closing { failure: Some(failure), usable }
+    }
+
+    async fn drain(&mut self) -> Result<Phase> {
         let mut drain = self.upgrade.drain;
-        let keep = async |drain| {
-            save(self.platform.state(), &Upgrade { drain, ..self.upgrade.clone() }).await
-        };
-        let report = async |obstacle: &str| self.report(RolloutPhase::Draining, obstacle).await;
-        let own_cordon = || self.platform.state().ledger().ok()?.cordon;
-        let owns_cordon = || own_cordon().is_some();
-        let drained = drain::run(&self.api, &mut drain, owns_cordon, keep, report).await;
+        if drain.evict {
+            self.tell(RolloutPhase::Draining, "").await;
+        }
+        if let Some(deadline) = self.upgrade.switch_by {
+            let left = Duration::try_from(deadline.duration_since(self.platform.now()));
+            drain.timeout = drain.timeout.min(left.unwrap_or_default());
+        }
+        let drained = drain::run(&self.api, &mut drain, &*self).await;
         self.upgrade.drain = drain;
-        let Err(problem) = drained else { return Phase::Switching };
-        let what = format!(
-            "the upgrade to {} has stopped, with the node still at {}",
-            self.to(),
-            self.from()
-        );
-        let usable = own_cordon() != Some(OwnCordon::Kept);
-        Phase::Closing { failure: Some(problem.during(what)), usable }
+        match drained {
+            Ok(()) if self.upgrade.only_reboots() => self.enter_reboot(),
+            Ok(()) => Ok(Phase::Switching),
+            Err(problem) => {
+                let mut what = format!("{} has stopped", self.upgrade.name());
+                if !self.upgrade.only_reboots() {
+                    what += &format!(", with the node still at {}", self.upgrade.origin());
+                }
+                Ok(self.closing_unharmed(problem.during(what)))
+            }
+        }
     }
 
     async fn switch_forward(&self) -> Result<Phase> {
-        self.report(RolloutPhase::Switching, "").await;
-        tracing::info!("switching to Kubernetes {}", self.to());
+        self.tell(RolloutPhase::Switching, "").await;
+        tracing::info!("switching, for {}", self.upgrade.name());
         match self.switch(&self.upgrade.to, &self.upgrade.from).await {
-            Ok(()) => Ok(Phase::Closing { failure: None, usable: true }),
+            Ok(_) if self.upgrade.reboot => self.enter_reboot(),
+            Ok(_) => Ok(Phase::Closing { failure: None, usable: true }),
+            Err(Setback::Failed(why)) => Ok(Phase::RollingBack { why }),
+            Err(Setback::Inconclusive(problem)) => Err(problem),
+        }
+    }
+
+    /// The mark comes before the phase is saved, or the reboot could pass for done.
+    fn enter_reboot(&self) -> Result<Phase> {
+        files::write(&self.platform.state().path(paths::REBOOT_PENDING), 0o644, b"")?;
+        Ok(Phase::Rebooting)
+    }
+
+    async fn reboot(&self) -> Result<()> {
+        self.tell(RolloutPhase::Rebooting, "").await;
+        tracing::info!("rebooting");
+        self.platform.reboot().await
+    }
+
+    async fn check_after_reboot(&self) -> Result<Phase> {
+        match self.switch(&self.upgrade.to, &self.upgrade.from).await {
+            Ok(node) => {
+                let reasons = self.platform.node_state(&node)?.reboot_needed;
+                // Otherwise a group would reboot it for ever.
+                let failure = (self.upgrade.is_groups_turn() && !reasons.is_empty()).then(|| {
+                    let fix = "Check the machine's clock, and what sets that at each boot.";
+                    Problem::new("the reboot has not helped", reasons.join(", "), fix)
+                });
+                Ok(Phase::Closing { failure, usable: true })
+            }
+            Err(Setback::Failed(why)) if self.upgrade.only_reboots() => {
+                let failure = why
+                    .during("the node is not healthy after its reboot")
+                    .with_kind(ErrorKind::Other)
+                    .fixed_by(STAYS_CORDONED);
+                Ok(Phase::Closing { failure: Some(failure), usable: false })
+            }
             Err(Setback::Failed(why)) => Ok(Phase::RollingBack { why }),
             Err(Setback::Inconclusive(problem)) => Err(problem),
         }
     }
 
     async fn roll_back(&self, why: Problem) -> Result<Phase> {
-        self.report(RolloutPhase::RollingBack, &why.what).await;
-        tracing::warn!("rolling back to Kubernetes {}, because {}", self.from(), why.what);
+        self.tell(RolloutPhase::RollingBack, &why.what).await;
+        tracing::warn!("rolling back to {}, because {}", self.upgrade.origin(), why.what);
         let back = match self.switch(&self.upgrade.from, &self.upgrade.to).await {
-            Ok(()) => Ok(()),
+            Ok(_) => Ok(()),
             Err(Setback::Failed(problem)) => Err(problem),
             Err(Setback::Inconclusive(problem)) => return Err(problem),
         };
         let usable = back.is_ok();
-        Ok(Phase::Closing { failure: Some(rolled_back(why, back, self.from(), self.to())), usable })
+        Ok(Phase::Closing { failure: Some(rolled_back(why, back, &self.upgrade)), usable })
     }
 
-    async fn switch(&self, pins: &Pins, other: &Pins) -> Result<(), Setback> {
+    /// Gives the node once it works on that side.
+    async fn switch(&self, pins: &Pins, other: &Pins) -> Result<Node<P>, Setback> {
         let state = self.platform.state();
         // A machine that cannot be looked at has tried neither side.
         let lock = state.lock_converge(HOLDER).await.map_err(Setback::Inconclusive)?;
@@ -125,51 +238,9 @@ impl<P: UpgradeSteps> Run<'_, P> {
         let other = other.as_ref().map(|other| &other.inputs);
         switch::to(state, &lock, &node, other, policy).await.map_err(Setback::Failed)?;
         drop(lock);
-        self.platform.await_healthy(&node, self.upgrade.ready_timeout).await
-    }
-
-    /// A node that is not `usable` stays cordoned.
-    async fn close(&self, failure: Option<&Problem>, usable: bool) -> Result<()> {
-        let done = format!("Upgraded from {} to {}.", self.from(), self.to());
-        let event = event(self.platform.now(), failure.map_or(Ok(&done), Err));
-        let has_cordoned = self.upgrade.drain.has_cordoned();
-        let tell_cluster = async {
-            if has_cordoned && usable {
-                self.api.cordon(false).await?;
-                tracing::info!("uncordoned the node");
-            }
-            if self.upgrade.remote {
-                let phase =
-                    if event.warning { RolloutPhase::Failed } else { RolloutPhase::Upgraded };
-                let progress = progress(phase, &event.message);
-                self.api.annotate(&[(REQUEST, None), (PROGRESS, Some(progress))]).await?;
-            }
-            Result::<()>::Ok(())
-        };
-        tell_cluster.await.map_err(|problem| {
-            let outcome = failure.map_or(done.clone(), Problem::one_line);
-            problem
-                .during("cannot reopen the node after its upgrade")
-                .fixed_by(format!("The daemon does so once it can. {outcome}"))
-        })?;
-        let _ = timeout(API_TIMEOUT, self.api.post(&event)).await;
-        self.platform
-            .state()
-            .update_ledger(|ledger| {
-                ledger.operation = None;
-                ledger.failed_upgrade = failure.cloned();
-                if has_cordoned {
-                    ledger.cordon = if usable { None } else { Some(OwnCordon::Kept) };
-                } else if ledger.cordon.is_some() && (failure.is_none() || !usable) {
-                    // This upgrade has left an earlier cordon alone, but knows better what it is good for.
-                    ledger.cordon = Some(if usable { OwnCordon::ToLift } else { OwnCordon::Kept });
-                }
-                // After a failure the downloads stay, for the next try.
-                if failure.is_none() {
-                    self.platform.prune_downloads(ledger);
-                }
-            })
-            .await
+        self.platform.await_healthy(&node, self.upgrade.ready_timeout).await?;
+        let tested = self.platform.self_test(&node, &self.upgrade.failing_before).await;
+        tested.map(|()| node).map_err(Setback::Failed)
     }
 }
 
@@ -179,25 +250,22 @@ pub(super) fn policy(state: &StateDir, inputs: &Inputs, saves_config: bool) -> P
     if saves_config { policy } else { edits::keep(state, inputs, policy) }
 }
 
-fn rolled_back(why: Problem, back: Result<()>, from: Version, to: Version) -> Problem {
+const STAYS_CORDONED: &str = "Run `nodegraft debug`. The node stays cordoned until an upgrade succeeds or you run `kubectl uncordon`.";
+
+/// Whatever its cause, it is a failure, and not something to try again.
+fn rolled_back(why: Problem, back: Result<()>, upgrade: &Upgrade) -> Problem {
+    let why = why.with_kind(ErrorKind::Other);
+    let name = upgrade.name();
+    let origin = upgrade.origin();
     match back {
         Ok(()) => why
-            .during(format!("the upgrade to {to} failed, and was rolled back to {from}"))
-            .fixed_by("The node works as before. See `journalctl -u kubelet -u containerd`, remove the cause, and upgrade again."),
-        Err(second) => why
-            .during(format!("the upgrade to {to} failed, and the node is not healthy back at {from} either"))
-            .and_rollback_failed(&second)
-            .fixed_by("Run `nodegraft debug`. The node stays cordoned until an upgrade succeeds or you run `kubectl uncordon`."),
+            .during(format!("{name} failed, and was rolled back to {origin}"))
+            .fixed_by("The node works as before. See `journalctl -u kubelet -u containerd`, remove the cause, and try again."),
+        Err(second) => {
+            let both = why
+                .during(format!("{name} failed, and the node is not healthy back at {origin} either"))
+                .and_rollback_failed(&second);
+            if upgrade.drain.has_cordoned() { both.fixed_by(STAYS_CORDONED) } else { both }
+        }
     }
-}
-
-pub(super) fn event(now: Timestamp, outcome: Result<&str, &Problem>) -> Event {
-    match outcome {
-        Ok(message) => Event::new(now, false, "Upgraded", message),
-        Err(problem) => Event::new(now, true, "UpgradeFailed", &problem.one_line()),
-    }
-}
-
-pub(super) fn progress(phase: RolloutPhase, message: &str) -> String {
-    RolloutProgress { id: None, phase, message: message.into() }.annotation()
 }

@@ -1,15 +1,18 @@
 //! The checks and downloads of an upgrade. A failure here leaves the node as it was.
 
-use model::drain::{self, Drain};
+use std::collections::BTreeMap;
+
+use model::drain::{self, Drain, OnBlocked};
 use model::ledger::{Ledger, Operation, OwnCordon};
 use model::upgrade::{Phase, Pins, Upgrade};
-use model::{Problem, Result, repair};
+use model::{Digest, ErrorKind, Problem, Result, nvidia, repair};
 use tokio::time::{Instant, timeout_at};
 
-use super::options::{Setback, UpgradeOptions, UpgradeSteps, Upgraded};
+use super::options::{Setback, TurnOptions, UpgradeOptions, UpgradeSteps, Upgraded};
 use crate::discover::Mode;
 use crate::ops::cordon;
 use crate::ops::platform::{Node, Platform};
+use crate::ops::requester::Requester;
 use crate::resources::Backend;
 use crate::state::{ClusterApi, not_joined, saved_config};
 
@@ -22,6 +25,8 @@ pub struct Sides<P: Platform> {
     pub before: Node<P>,
     pub after: Node<P>,
     pub outcome: Upgraded,
+    /// Whether the pods are evicted first.
+    pub evict: bool,
 }
 
 /// It takes no lock, so the node is repaired meanwhile.
@@ -31,31 +36,58 @@ pub async fn discover<P: UpgradeSteps>(
     mode: Mode,
 ) -> Result<Sides<P>> {
     let state = platform.state();
-    let before = platform.load_saved(state.open_ledger()?, None, Mode::DryRun).await?;
+    let before = platform.saved_node().await?;
     state.check_not_retired()?;
     let from = before.backend.ledger().read(Ledger::pins).ok_or_else(not_joined)?;
-    let to = platform.discover_destination(&before, &from, &options.request, mode).await?;
+    let mut to = match &options.request {
+        Some(request) => platform.discover_destination(&before, &from, request, mode).await?,
+        None => from.clone(),
+    };
+    if let Some(turn) = &options.turn {
+        to.group.clone_from(&turn.settings);
+    }
     let after = before.pinned_to(&to)?;
 
     let same_software = to.release.kubelet == from.release.kubelet && to.runtime == from.runtime;
-    let same_config =
-        options.request.config.is_none() || (to.config == from.config && to.flags == from.flags);
+    let same_file =
+        options.config().is_none() || (to.config == from.config && to.flags == from.flags);
+    let same_config = same_file && to.group == from.group;
     let outcome = Upgraded {
         name: before.node_name()?.to_owned(),
         from: from.release.version,
         to: to.release.version,
-        changed: !(same_software && same_config),
+        changed: !(same_software && same_config) || options.reboot,
+        reboots: options.reboot,
     };
     if !same_config {
         after.backend.check_settings(&after.inputs)?;
     }
-    if !options.evict {
-        check_pods_survive(&from, &to)?;
-        if outcome.changed {
-            after.backend.check_pods_survive(&after.inputs).await?;
-        }
+    if options.reboot {
+        check_gpus_survive_reboot::<P>(&before)?;
     }
-    Ok(Sides { from, to, before, after, outcome })
+    let pods_survive = async || {
+        check_pods_survive(&from, &to)?;
+        if outcome.changed { after.backend.check_pods_survive(&after.inputs).await } else { Ok(()) }
+    };
+    let evict = match &options.turn {
+        Some(_) if !same_software || options.reboot => true,
+        Some(_) => match pods_survive().await {
+            Err(outage) if outage.is_transient() => return Err(outage),
+            survival => survival.is_err(),
+        },
+        None if options.evict => true,
+        None => pods_survive().await.map(|()| false)?,
+    };
+    Ok(Sides { from, to, before, after, outcome, evict })
+}
+
+fn check_gpus_survive_reboot<P: Platform>(node: &Node<P>) -> Result<()> {
+    match nvidia::findings(&node.inputs.facts.nvidia).next_boot {
+        Some(problem) if node.config()?.nvidia.is_some() => Err(problem
+            .during("the node would come back without its GPUs")
+            .with_kind(ErrorKind::Blocked)),
+        _ => Ok(()),
+    }
 }
 
 pub fn check_pods_survive(from: &Pins, to: &Pins) -> Result<()> {
@@ -71,58 +103,102 @@ pub enum Begun {
     Unchanged(Upgraded),
 }
 
-/// Saves the upgrade, unless there is nothing to do. The caller holds the driver lock.
-pub async fn begin(
-    platform: &impl UpgradeSteps,
+/// Saves the upgrade, unless there is nothing to do. The caller holds the driver lock. `request` is the
+/// annotation that asks for it, if one does.
+pub async fn begin<P: UpgradeSteps>(
+    platform: &P,
     options: &UpgradeOptions,
-    remote: bool,
+    request: Option<&str>,
 ) -> Result<Begun> {
     let state = platform.state();
     let deadline = Instant::now() + options.timeout;
     loop {
-        let Sides { from, to, before, after, outcome } =
-            discover(platform, options, Mode::Real).await?;
-        if !outcome.changed {
-            forget_failure(platform, &before, options).await?;
-            return Ok(Begun::Unchanged(outcome));
+        let sides = discover(platform, options, Mode::Real).await?;
+        if !sides.outcome.changed {
+            forget_failure(platform, &sides.before, options).await?;
+            return Ok(Begun::Unchanged(sides.outcome));
         }
-        if options.evict {
+        let api = platform.cluster()?;
+        if sides.evict {
             // The drain asks again. This spares the downloads.
-            drain::check_deletions(&platform.cluster()?.workloads().await?, options.may_delete)?;
+            drain::check_deletions(&api.workloads().await?, options.may_delete)?;
         }
-        let downloaded = timeout_at(deadline, platform.download(&before, &after)).await;
-        let digests = downloaded.map_err(|_| timed_out())??;
+        let switches = sides.from != sides.to;
+        let mut digests = BTreeMap::new();
+        if switches {
+            let requester = request.map(|request| Requester { api: &api, request });
+            digests = download(platform, &sides, deadline, requester).await?;
+        }
 
+        let Sides { from, to, after, evict, .. } = sides;
         let lock = state.lock_converge(HOLDER).await?;
         if lock.ledger.read(Ledger::pins).as_ref() != Some(&from) {
             // Repair has taken up an edit during the downloads, and the upgrade must not undo that.
             continue;
         }
-        platform.try_kubelet(&after, &digests).await?;
-        if to.runtime == from.runtime {
-            after.backend.validate(&after.inputs).await?;
+        if switches {
+            platform.try_kubelet(&after, &digests).await?;
+            if to.runtime == from.runtime {
+                after.backend.validate(&after.inputs).await?;
+            }
         }
-        tracing::info!("downloaded and verified Kubernetes {}", to.release.version);
+        if options.request.is_some() {
+            tracing::info!("downloaded and verified Kubernetes {}", to.release.version);
+        }
+        let timeout = deadline - Instant::now();
+        let is_asked_by_command = request.is_some() && options.turn.is_none();
         let upgrade = Upgrade {
             phase: Phase::Draining,
-            saves_config: options.request.config.is_some(),
+            saves_config: options.config().is_some(),
             drain: Drain {
-                cordon: options.cordon,
-                evict: options.evict,
-                timeout: deadline - Instant::now(),
+                cordon: if options.turn.is_some() { evict } else { options.cordon },
+                evict,
+                timeout,
                 may_delete: options.may_delete,
                 waiting: true,
+                on_blocked: on_blocked(options.turn.as_ref(), platform.now()),
             },
             ready_timeout: options.ready_timeout,
             from,
             to,
             digests,
-            remote,
+            remote: request.is_some(),
+            request: request.map(str::to_owned),
+            switch_by: is_asked_by_command.then(|| platform.now() + timeout),
+            reboot: options.reboot,
+            failing_before: platform.failing_self_tests(),
         };
         let operation = Operation::Upgrading(upgrade.into());
         lock.ledger.update(|ledger| ledger.operation = Some(operation)).await?;
         return Ok(Begun::Saved);
     }
+}
+
+async fn download<P: UpgradeSteps>(
+    platform: &P,
+    sides: &Sides<P>,
+    deadline: Instant,
+    requester: Option<Requester<'_, P::Cluster>>,
+) -> Result<BTreeMap<String, Digest>> {
+    let withdrawal = async {
+        match requester {
+            Some(requester) => requester.withdrawal().await,
+            None => std::future::pending().await,
+        }
+    };
+    tokio::select! {
+        downloaded = timeout_at(deadline, platform.download(&sides.before, &sides.after)) => {
+            downloaded.map_err(|_| timed_out())?
+        }
+        problem = withdrawal => Err(problem),
+    }
+}
+
+fn on_blocked(turn: Option<&TurnOptions>, now: jiff::Timestamp) -> OnBlocked {
+    let Some(turn) = turn else { return OnBlocked::Wait };
+    // A period that ends after the year 9999 is as good as none.
+    let deadline = turn.termination_grace_period.and_then(|period| now.checked_add(period).ok());
+    deadline.map_or(OnBlocked::Yield, OnBlocked::DeleteBy)
 }
 
 /// The node is where it is asked to be. If it also works, an earlier failure no longer keeps it cordoned.

@@ -1,7 +1,12 @@
 //! The API server.
 
+use std::time::Duration;
+
+use cluster::node_groups::NodeGroup;
 use model::Result;
+use model::group::{NODE_STATE, NodeState};
 use model::health::Event;
+use model::rollout::{PROGRESS, REQUEST, RolloutProgress};
 use model::workload::Workload;
 use nodegraft_engine::state::{ClusterApi, NodeSnapshot};
 
@@ -56,7 +61,7 @@ impl ClusterApi for FakeCluster {
     async fn annotate(&self, annotations: &[(&str, Option<String>)]) -> Result<()> {
         self.reach()?;
         let annotate = |world: &mut super::World| {
-            let on_node = &mut world.node.as_mut().unwrap().annotations;
+            let on_node = world.annotations();
             for (key, value) in annotations {
                 match value {
                     Some(value) => on_node.insert((*key).into(), value.clone()),
@@ -66,6 +71,32 @@ impl ClusterApi for FakeCluster {
         };
         self.0.effect("annotate".into(), annotate).await;
         Ok(())
+    }
+
+    async fn delete(&self, pod: &Workload, grace: Duration) -> Result<()> {
+        self.reach()?;
+        let name = format!("delete {} with {} s", pod.name, grace.as_secs());
+        self.0.effect(name, |world| world.pods.retain(|other| other != pod)).await;
+        Ok(())
+    }
+
+    async fn group(&self, name: &str) -> Result<Option<NodeGroup>> {
+        self.reach()?;
+        Ok(self.0.world().group.clone().filter(|group| group.name() == name))
+    }
+
+    async fn answer(
+        &self,
+        request: &str,
+        outcome: &RolloutProgress,
+        state: Option<&NodeState>,
+    ) -> Result<()> {
+        let mut changes = vec![(PROGRESS, Some(outcome.annotation()))];
+        changes.extend(state.map(|state| (NODE_STATE, Some(state.annotation()))));
+        if self.0.world().annotations().get(REQUEST).is_some_and(|now| now == request) {
+            changes.push((REQUEST, None));
+        }
+        self.annotate(&changes).await
     }
 
     async fn post(&self, event: &Event) -> Result<()> {

@@ -7,12 +7,13 @@ use model::config::Config;
 use model::drain::Deletions;
 use model::health::{Health, State};
 use model::resource::Id;
+use model::rollout::{PROGRESS, REQUEST, RolloutProgress};
 use model::runtime::UpgradeLimit;
 use model::{Result, Version, VersionRequest, paths};
 use nodegraft_engine::discover::UpgradeRequest;
 use nodegraft_engine::ops::join;
 use nodegraft_engine::ops::repair::{self, Caller};
-use nodegraft_engine::ops::self_update::SelfUpdateOptions;
+use nodegraft_engine::ops::self_update::{AgentSource, SelfUpdateOptions};
 use nodegraft_engine::ops::uninstall::UninstallOptions;
 use nodegraft_engine::ops::upgrade::{self, UpgradeOptions, Upgraded};
 
@@ -34,19 +35,25 @@ pub fn fatal_setting() -> String {
 pub fn upgrade_to(version: Version, config: Option<Config>) -> UpgradeOptions {
     let version = VersionRequest::Exact(version);
     UpgradeOptions {
-        request: UpgradeRequest {
+        request: Some(UpgradeRequest {
             version,
             config,
             downgrade: false,
             manifest: None,
             containerd: UpgradeLimit::Any,
-        },
+        }),
+        reboot: false,
+        turn: None,
         cordon: true,
         evict: true,
         may_delete: Deletions::default(),
         timeout: 20 * MINUTE,
         ready_timeout: MINUTE,
     }
+}
+
+pub fn reboot() -> UpgradeOptions {
+    UpgradeOptions { request: None, reboot: true, ..upgrade_to(super::OLD, None) }
 }
 
 pub fn uninstall_with_drain() -> UninstallOptions {
@@ -61,7 +68,8 @@ pub fn uninstall_with_drain() -> UninstallOptions {
 }
 
 pub fn update_to(binary: &str) -> SelfUpdateOptions {
-    SelfUpdateOptions { source: binary.into(), digest: None, timeout: MINUTE }
+    let source = AgentSource::Binary { location: binary.into(), digest: None };
+    SelfUpdateOptions { source, timeout: MINUTE }
 }
 
 /// `extra` has more lines under `spec`. Gives the number of changes.
@@ -106,6 +114,45 @@ impl Machine {
             self.world().start(paths::AGENT_UNIT);
         }
         report.health
+    }
+
+    /// The daemon, with somebody else at work beside it.
+    pub fn daemon_beside(&self, other: impl AsyncFnOnce(&Process)) {
+        let caller = Caller::Daemon(Some(Box::new(Ok(self.world().node.clone()))));
+        self.run_in_daemon(async |process| {
+            tokio::join!(repair::run(process, &caller), other(process))
+        });
+    }
+
+    /// The machine comes up again, with nothing left in `/run`.
+    pub fn power_cycle(&self) {
+        drop(std::fs::remove_dir_all(self.state.path(paths::RUN_DIR)));
+        let mut world = self.world();
+        world.is_shutting_down = false;
+        world.needs_reboot = false;
+        world.agent_upgrade_is_started = false;
+    }
+
+    pub fn ask(&self, request: &str) {
+        self.world().annotations().insert(REQUEST.into(), request.into());
+    }
+
+    pub fn progress(&self) -> RolloutProgress {
+        RolloutProgress::parse(&self.world().annotations()[PROGRESS]).unwrap()
+    }
+
+    /// The node's answer, once it has taken the request away.
+    #[track_caller]
+    pub fn answer(&self) -> RolloutProgress {
+        assert!(!self.world().annotations().contains_key(REQUEST), "{:?}", self.progress());
+        self.progress()
+    }
+
+    /// The effects since the last call, apart from what the node has said on its Node.
+    pub fn take_changes(&self) -> Vec<String> {
+        let mut effects = self.world().take_effects();
+        effects.retain(|effect| effect != "annotate");
+        effects
     }
 
     pub fn edit_config(&self, extra: &str) {

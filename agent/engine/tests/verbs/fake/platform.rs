@@ -1,6 +1,6 @@
 //! The verbs' steps on the machine in memory.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,13 +9,14 @@ use identity::Intent;
 use jiff::Timestamp;
 use model::cluster::Connection;
 use model::components::{Desired, Inputs};
-use model::config::Config;
+use model::config::{Config, GroupSettings};
+use model::group::NodeState;
 use model::health::Health;
 use model::ledger::{Goal, Ledger};
 use model::plan::Change;
 use model::removal;
 use model::repair::History;
-use model::resource::{Id, Kind};
+use model::resource::{Id, Kind, Observed};
 use model::runtime::fragments::Fragment;
 use model::uninstall::Removal;
 use model::upgrade::Pins;
@@ -25,7 +26,8 @@ use nodegraft_engine::ops::Platform;
 use nodegraft_engine::ops::install::InstallSteps;
 use nodegraft_engine::ops::join::JoinSteps;
 use nodegraft_engine::ops::repair::RepairSteps;
-use nodegraft_engine::ops::self_update::{Binary, SelfUpdateOptions, SelfUpdateSteps};
+use nodegraft_engine::ops::request::RequestSteps;
+use nodegraft_engine::ops::self_update::{Binary, SelfUpdateSteps};
 use nodegraft_engine::ops::uninstall::UninstallSteps;
 use nodegraft_engine::ops::upgrade::{Setback, UpgradeSteps};
 use nodegraft_engine::resources::Backend;
@@ -34,7 +36,7 @@ use nodegraft_engine::state::{ClusterApi, LedgerStore, NodeSnapshot, StateDir, n
 use super::backend::FakeBackend;
 use super::cluster::FakeCluster;
 use super::process::Process;
-use super::world::{NODE_NAME, OLD, World, problem};
+use super::world::{HARMFUL_SETTING, NODE_NAME, OLD, World, file, problem};
 use crate::samples;
 
 type Node = Discovered<FakeBackend>;
@@ -199,6 +201,42 @@ impl UpgradeSteps for Process {
         FakeCluster(self.clone()).node().await.map(drop).map_err(Setback::Inconclusive)
     }
 
+    fn failing_self_tests(&self) -> BTreeSet<String> {
+        BTreeSet::from_iter(self.world().faults.pods_did_not_work.then(|| "pods".into()))
+    }
+
+    async fn self_test(&self, _: &Node, excused: &BTreeSet<String>) -> Result<()> {
+        let world = self.world();
+        let fails = world.faults.pods_do_not_work || world.kubelet_config.contains(HARMFUL_SETTING);
+        if fails && !excused.contains("pods") {
+            Err(problem("the self-test fails"))
+        } else {
+            Ok(())
+        }
+    }
+
+    async fn reboot(&self) -> Result<()> {
+        if self.world().faults.reboot_is_inhibited {
+            return Err(problem("systemd does not reboot"));
+        }
+        self.effect("reboot".into(), |world| world.is_shutting_down = true).await;
+        Ok(())
+    }
+
+    fn node_state(&self, node: &Node) -> Result<NodeState> {
+        let config = node.config()?;
+        let world = self.world();
+        let installed = world.installed_binary().unwrap();
+        Ok(NodeState {
+            management: self.state.management(config),
+            settings: config.group.as_ref().map(GroupSettings::digest),
+            agent_version: Version(0, 2, u32::from(installed == Digest::of("nodegraft=0.2.1"))),
+            agent_sha256: installed,
+            packaged: world.facts.packaged,
+            reboot_needed: Vec::from_iter(world.needs_reboot.then(|| "a new kernel".into())),
+        })
+    }
+
     fn without_spent_code(&self, config: &Config) -> Config {
         config.clone()
     }
@@ -337,16 +375,50 @@ impl RepairSteps for Process {
     }
 }
 
+impl RequestSteps for Process {
+    async fn start_agent_upgrade(&self) -> Result<()> {
+        self.effect("start agent upgrade".into(), |world| world.agent_upgrade_is_started = true)
+            .await;
+        Ok(())
+    }
+
+    async fn agent_upgrade_is_running(&self) -> Result<bool> {
+        let world = self.world();
+        Ok(world.agent_upgrade_is_started || world.previous_binary.is_some())
+    }
+}
+
 /// A binary's path stands for its content.
 impl SelfUpdateSteps for Process {
     type Baseline = ();
 
-    fn check_is_replaceable(&self) -> Result<()> {
-        if self.world().facts.packaged { Err(problem("a package owns it")) } else { Ok(()) }
+    fn is_packaged(&self) -> bool {
+        self.world().facts.packaged
     }
 
-    async fn fetch_binary(&self, options: &SelfUpdateOptions) -> Result<Binary> {
-        Ok(Binary { path: options.source.clone(), digest: Digest::of(&options.source) })
+    async fn fetch_binary(&self, location: &str, _: Option<&Digest>) -> Result<Binary> {
+        Ok(Binary { path: location.into(), digest: Digest::of(location) })
+    }
+
+    async fn fetch_package(&self, version: Version) -> Result<String> {
+        let keep = |world: &mut World| world.previous_package = world.installed_binary();
+        self.effect("fetch package".into(), keep).await;
+        Ok(format!("nodegraft={version}"))
+    }
+
+    async fn install_package(&self, name: &str) -> Result<()> {
+        let install =
+            |world: &mut World| world.resources.insert(Id::file(paths::AGENT), file(name, 0o755));
+        self.effect(format!("install {name}"), install).await;
+        Ok(())
+    }
+
+    async fn install_previous_package(&self) -> Result<()> {
+        let Some(digest) = self.world().previous_package.clone() else { return Ok(()) };
+        let binary = Observed::File { digest, mode: 0o755, owner: 0 };
+        let install = |world: &mut World| world.resources.insert(Id::file(paths::AGENT), binary);
+        self.effect("install previous package".into(), install).await;
+        Ok(())
     }
 
     fn discard_fetched(&self, _: &Binary) -> Result<()> {

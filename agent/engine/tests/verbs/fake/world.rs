@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use cluster::node_groups::NodeGroup;
 use cluster::{Node, Readiness};
 use jiff::Timestamp;
 use model::facts::Facts;
@@ -22,6 +23,8 @@ pub const KUBECTL: &str = "/usr/local/bin/kubectl";
 pub const KUBELET_DROP_IN: &str = "/etc/kubernetes/kubelet/config.json.d/00-nodeadm.conf";
 /// kubelet exits with a configuration that has this in it.
 pub const FATAL_SETTING: &str = "noSuchGate";
+/// kubelet runs with this, and the self-test fails.
+pub const HARMFUL_SETTING: &str = "203.0.113.53";
 
 #[derive(Clone)]
 pub struct World {
@@ -37,6 +40,11 @@ pub struct World {
     pub is_registered: bool,
     pub guard_is_armed: bool,
     pub previous_binary: Option<Digest>,
+    pub previous_package: Option<Digest>,
+    pub group: Option<NodeGroup>,
+    pub agent_upgrade_is_started: bool,
+    pub needs_reboot: bool,
+    pub is_shutting_down: bool,
     pub faults: Faults,
     /// The units that run with files which have changed since.
     pub stale_units: BTreeSet<String>,
@@ -62,6 +70,11 @@ pub struct Faults {
     pub aws_is_down: bool,
     pub hub_refuses: bool,
     pub download_seconds: u64,
+    /// The self-test fails whatever the settings are.
+    pub pods_do_not_work: bool,
+    /// It did so already when it last ran.
+    pub pods_did_not_work: bool,
+    pub reboot_is_inhibited: bool,
 }
 
 pub fn problem(what: &str) -> Problem {
@@ -79,6 +92,7 @@ pub fn pod(name: &str) -> Workload {
         name: name.into(),
         uid: name.into(),
         controller: Some(name.into()),
+        grace_period: std::time::Duration::from_secs(30),
         ..Workload::default()
     }
 }
@@ -97,6 +111,11 @@ impl Default for World {
             is_registered: false,
             guard_is_armed: false,
             previous_binary: None,
+            previous_package: None,
+            group: None,
+            agent_upgrade_is_started: false,
+            needs_reboot: false,
+            is_shutting_down: false,
             faults: Faults::default(),
             stale_units: BTreeSet::new(),
             kubelet_binary: None,
@@ -132,6 +151,10 @@ impl World {
             Observed::File { digest, .. } => Some(digest.clone()),
             _ => None,
         }
+    }
+
+    pub fn annotations(&mut self) -> &mut BTreeMap<String, String> {
+        &mut self.node.as_mut().unwrap().annotations
     }
 
     pub fn turn_swap_on(&mut self) {
@@ -173,7 +196,7 @@ fn new_node() -> Node {
         readiness: Readiness::Ready,
         reporting: true,
         status_time: None,
-        info: Default::default(),
+        info: serde_json::from_str(r#"{"architecture": "amd64"}"#).unwrap(),
         capacity: BTreeMap::new(),
         allocatable: BTreeMap::new(),
     }
