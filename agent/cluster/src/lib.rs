@@ -6,6 +6,8 @@ pub mod admin;
 pub mod api_error;
 pub mod bootstrap;
 mod csr;
+pub mod election;
+pub mod failure_log;
 pub mod hub_setup;
 mod kubeconfig;
 pub mod machine_info;

@@ -10,12 +10,18 @@ use serde::Deserialize;
 
 use crate::admin::{Admin, call};
 use crate::api_error::status_code;
+use crate::node_groups;
 
 /// The custom resources and the RBAC permissions that a hub needs.
-pub const HUB: &str = include_str!("hub-manifest.yaml");
+pub const HUB: &str =
+    concat!(include_str!("hub-manifest.yaml"), "---\n", include_str!("node-groups.yaml"));
+/// The same without what belongs to NodeGroups.
+const OVERLAY: &str = include_str!("hub-manifest.yaml");
 /// The manifest grants its permissions to this group too.
 pub const HUB_GROUP: &str = "nodegraft:hubs";
 
+/// Its binding's kind begins alike.
+const POLICY: &str = "ValidatingAdmissionPolicy";
 const UNTIL_ESTABLISHED: ConstantBuilder =
     ConstantBuilder::new().with_delay(Duration::from_millis(200)).with_max_times(300);
 
@@ -33,13 +39,25 @@ fn objects(admin: &Admin, manifest: &str) -> Vec<(Api<DynamicObject>, DynamicObj
     serde_yaml::Deserializer::from_str(manifest).map(with_api).collect()
 }
 
-/// Applies one of our own manifests server-side, and waits until its custom resources are served.
-pub async fn apply(admin: &Admin, manifest: &str) -> Result<()> {
+/// Applies [`HUB`] server-side, and waits until its custom resources are served.
+pub async fn apply(admin: &Admin) -> Result<()> {
     let ours = PatchParams::apply("nodegraft").force();
-    for (api, object) in objects(admin, manifest) {
+    for (api, object) in objects(admin, HUB) {
         let (name, patch) = (object.name_any(), Patch::Apply(&object));
-        let applied = call(|| api.patch(&name, &ours, &patch)).await?;
-        if applied.types.is_some_and(|types| types.kind == "CustomResourceDefinition") {
+        let kind = object.types.as_ref().map(|types| types.kind.as_str()).unwrap_or_default();
+        let applied = call(|| async {
+            match api.patch(&name, &ours, &patch).await {
+                Err(error) if status_code(&error) == Some(404) && kind.starts_with(POLICY) => {
+                    Ok(false)
+                }
+                result => result.map(|_| true),
+            }
+        })
+        .await?;
+        if !applied {
+            tracing::warn!("the {kind} {name} is left out: it needs Kubernetes 1.30");
+        }
+        if kind == "CustomResourceDefinition" {
             let established = || check_established(&api, &name);
             established.retry(UNTIL_ESTABLISHED).when(Problem::is_transient).await?;
         }
@@ -61,8 +79,19 @@ async fn check_established(api: &Api<DynamicObject>, name: &str) -> Result<()> {
     Err(problem.transient())
 }
 
-/// Deletes its objects, and with them every custom resource and all that is in its namespace.
-pub async fn delete(admin: &Admin, manifest: &str) -> Result<()> {
+/// Deletes the objects of [`HUB`], and with them the overlay's records and all that is in its
+/// namespace. NodeGroups are the user's own, and may be for nodes that need no hub, so they stay.
+pub async fn delete(admin: &Admin) -> Result<()> {
+    let has_groups = call(|| node_groups::any_exists(&admin.client)).await? == Some(true);
+    let manifest = if has_groups {
+        tracing::warn!(
+            "the cluster's NodeGroups and their definition stay, and nothing leads them now. \
+             Install the controller's Helm chart, or run `nodegraft hub manifest | kubectl delete -f -`."
+        );
+        OVERLAY
+    } else {
+        HUB
+    };
     let options = DeleteParams::default();
     for (api, object) in objects(admin, manifest).iter().rev() {
         call(|| async {

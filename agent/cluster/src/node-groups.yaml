@@ -241,10 +241,9 @@ spec:
                   type: array
                   items:
                     type: object
-                    required: [node, generation, failedAt, message]
+                    required: [node, failedAt, message]
                     properties:
                       node: {type: string}
-                      generation: {type: integer, format: int64}
                       failedAt: {type: string, format: date-time}
                       message: {type: string}
                 retries:
@@ -257,6 +256,7 @@ spec:
                       node: {type: string}
                       reason: {type: string}
                       attempts: {type: integer}
+                      fellShort: {type: boolean, description: It once reported success and was not current.}
                       notBefore: {type: string, format: date-time}
                 heldNodes:
                   description: Why nodes are blocked, offline or skipped. It lists at most 50.

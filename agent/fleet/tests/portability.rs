@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const PORTABLE: [&str; 9] =
-    ["artifacts", "aws", "cluster", "fleet", "mesh", "model", "net", "netpol", "pki"];
+const PORTABLE: [&str; 10] =
+    ["artifacts", "aws", "cluster", "controller", "fleet", "mesh", "model", "net", "netpol", "pki"];
 /// Libraries that need Linux, or that make it easy to call something that does.
 const LINUX_LIBRARIES: [&str; 10] = [
     "libc",

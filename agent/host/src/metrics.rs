@@ -43,11 +43,11 @@ impl Exposition {
         self.0.register(name, help, ConstGauge::new(value));
     }
 
-    /// One gauge for each value of the label.
     pub fn counter(&mut self, name: &str, help: &str, value: u64) {
         self.0.register(name, help, ConstCounter::new(value));
     }
 
+    /// One gauge for each value of the label.
     pub fn gauges(
         &mut self,
         name: &str,
@@ -55,10 +55,22 @@ impl Exposition {
         label: &'static str,
         samples: impl IntoIterator<Item = (impl ToString, usize)>,
     ) {
-        let family = Family::<Labels, Gauge>::default();
-        for (text, value) in samples {
-            let value = i64::try_from(value).unwrap_or(i64::MAX);
-            family.get_or_create(&[(label, text.to_string())]).set(value);
+        let samples = samples.into_iter().map(|(text, value)| ([text], value));
+        self.gauges_by(name, help, [label], samples);
+    }
+
+    /// The same for several labels.
+    pub fn gauges_by<const N: usize>(
+        &mut self,
+        name: &str,
+        help: &str,
+        labels: [&'static str; N],
+        samples: impl IntoIterator<Item = ([impl ToString; N], usize)>,
+    ) {
+        let family = Family::<Vec<(&str, String)>, Gauge>::default();
+        for (texts, value) in samples {
+            let labels = labels.into_iter().zip(texts.map(|text| text.to_string())).collect();
+            family.get_or_create(&labels).set(i64::try_from(value).unwrap_or(i64::MAX));
         }
         self.0.register(name, help, family);
     }

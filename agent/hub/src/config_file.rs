@@ -4,12 +4,11 @@ use std::cell::RefCell;
 use std::path::Path;
 use std::time::Duration;
 
+use cluster::failure_log::FailureLog;
 use model::config::{HubConfig, read_hub};
 use model::{Problem, Result};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
-
-use crate::failure_log::FailureLog;
 
 /// The file is read, not watched, which also follows the links of a mounted ConfigMap. It must be the
 /// same twice, so that one that is being written is not taken.

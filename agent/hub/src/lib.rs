@@ -8,7 +8,6 @@ pub mod backoff;
 pub mod check;
 pub mod config_file;
 pub mod control;
-mod failure_log;
 pub mod gateway;
 pub mod key_file;
 pub mod live_config;
@@ -19,4 +18,4 @@ mod tunnel;
 
 pub use self::check::check;
 pub use self::replica::run;
-pub use self::status::{ReplicaRequest, ReplicaStatus};
+pub use self::status::{ReplicaRequest, ReplicaStatus, add_group_metrics};

@@ -8,7 +8,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cluster::election::LeaderElector;
 use cluster::overlay_peers::{AwsRole, HubClient};
+use controller::GroupController;
 use futures::FutureExt;
 use mesh::map::Member;
 use model::config::HubConfig;
@@ -22,7 +24,7 @@ use tokio::time::timeout;
 
 use crate::config_file::ConfigFile;
 use crate::control::{Controller, STATE_DIR, records};
-use crate::gateway::{Ec2Vpc, Gateway, LeaderElector, Vpc, VpcRoutes};
+use crate::gateway::{ELECTION, Ec2Vpc, Gateway, Vpc, VpcRoutes};
 use crate::live_config::network_of;
 use crate::relay::{self, Listener, NodeService, PeerRegistry, SniPassthrough};
 use crate::status::{self, ReplicaRequest, ReplicaStatus};
@@ -97,7 +99,13 @@ impl Replica {
         let config = self.controller.config();
         let status_socket = status::bind_socket()?;
         let stop = artifacts::signals::stop_requested()?;
-        let metrics = async || self.status().metrics(self.registry.enrolled_count());
+        let groups = GroupController::new(self.cluster.client.clone(), &self.own.name);
+        let lead_groups = async || groups.run().boxed_local().await;
+        let metrics = async || {
+            let mut metrics = self.status().metrics(self.registry.enrolled_count());
+            status::add_group_metrics(&groups, &mut metrics);
+            metrics
+        };
         let serve_metrics =
             async |config: &HubConfig| host::metrics::serve(config.metrics, &metrics).await;
         let answer_checks = async || {
@@ -116,6 +124,7 @@ impl Replica {
         tokio::select! {
             result = self.controller.run() => result?,
             () = self.controller.keep_watching(answer_checks) => {}
+            () = self.controller.keep_watching(lead_groups) => {}
             () = self.follow_file(hangups) => {}
             () = self.listener().serve(tcp) => {}
             result = relay::stun::serve(stun, &self.relay_drops) => result?,
@@ -215,7 +224,7 @@ impl Replica {
                 self.registry.set_gateway(None);
                 return stop.clone().await;
             };
-            let elector = LeaderElector::new(self.cluster.client.clone(), &self.own.name);
+            let elector = LeaderElector::new(self.cluster.client.clone(), ELECTION, &self.own.name);
             gateway.serve(elector, stop.clone()).await;
         };
         let routes = |config: &HubConfig| (config.route_tables.clone(), config.cidrs());

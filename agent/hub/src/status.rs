@@ -6,6 +6,8 @@ use std::os::unix::net::UnixListener;
 use std::path::Path;
 
 use artifacts::files::{self, Explain};
+use cluster::node_groups::{NodeGroup, READY, STALLED};
+use controller::GroupController;
 use host::metrics::Exposition;
 use model::{Problem, Result, paths};
 use serde::{Deserialize, Serialize};
@@ -44,6 +46,30 @@ impl ReplicaStatus {
         metrics.counters("hub_dropped", "Packets and connections dropped", "reason", dropped);
         metrics
     }
+}
+
+/// Only the replica that leads has a series for each group.
+pub fn add_group_metrics(controller: &GroupController, metrics: &mut Exposition) {
+    let led = controller.led_groups();
+    let help = "Whether this replica leads the NodeGroups";
+    metrics.gauge("controller_leader", help, u32::from(led.is_some()));
+    let count = u32::try_from(controller.group_count()).unwrap_or(u32::MAX);
+    metrics.gauge("controller_groups", "The NodeGroups that this replica sees", count);
+
+    let groups = led.unwrap_or_default();
+    let nodes = groups.iter().flat_map(|group| {
+        group.status.counts.by_state().map(|(state, count)| ([group.name(), state], count))
+    });
+    metrics.gauges_by("group_nodes", "A NodeGroup's nodes", ["group", "state"], nodes);
+    let mut flag = |name, help, holds: fn(&NodeGroup) -> bool| {
+        let samples = groups.iter().map(|group| (group.name(), usize::from(holds(group))));
+        metrics.gauges(name, help, "group", samples);
+    };
+    flag("group_ready", "Whether every reachable node is current", |group| group.status.is(READY));
+    flag("group_failed", "Whether a node has failed or the spec is invalid", |group| {
+        group.status.is(STALLED)
+    });
+    flag("group_paused", "Whether the group is paused", |group| group.spec.paused);
 }
 
 pub fn bind_socket() -> Result<UnixListener> {

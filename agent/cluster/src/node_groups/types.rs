@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::api::ObjectMeta;
 use kube::core::{ClusterResourceScope, Selector};
@@ -13,6 +13,8 @@ use model::group::{Agent, AgentBinary, GroupGoal, RebootPolicy};
 use model::{Digest, Problem, Result, Version};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+
+use super::status::NodeGroupStatus;
 
 const REVISION_LENGTH: usize = 16;
 
@@ -49,7 +51,7 @@ impl k8s_openapi::Metadata for NodeGroup {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeGroupSpec {
-    pub node_selector: LabelSelector,
+    pub node_selector: NodeSelector,
     pub config: Value,
     pub version: Option<String>,
     pub agent: Option<AgentSpec>,
@@ -59,6 +61,15 @@ pub struct NodeGroupSpec {
     pub drain: DrainSpec,
     pub paused: bool,
     pub skip_nodes: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct NodeSelector {
+    #[serde(flatten)]
+    pub terms: LabelSelector,
+    /// Passed over, a misspelt key would leave a selector that takes every node.
+    #[serde(flatten)]
+    unknown: BTreeMap<String, Value>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -90,23 +101,6 @@ pub struct DrainSpec {
     pub delete_unmanaged_pods: bool,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct NodeGroupStatus {
-    pub turns: Vec<TurnRecord>,
-}
-
-/// The controller's word that a node may change now.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct TurnRecord {
-    pub node: String,
-    pub id: String,
-    /// The [revision](NodeGroup::revision) that the node may move to.
-    pub revision: String,
-    pub started_at: Timestamp,
-}
-
 impl NodeGroup {
     pub fn name(&self) -> &str {
         self.metadata.name.as_deref().unwrap_or_default()
@@ -135,9 +129,16 @@ impl NodeGroup {
     }
 
     pub fn selector(&self) -> Result<Selector> {
-        Selector::try_from(self.spec.node_selector.clone()).map_err(|error| {
-            let fix = "Use the operators In, NotIn, Exists and DoesNotExist.";
-            Problem::new("spec.nodeSelector is invalid", error.to_string(), fix)
+        let invalid = |cause, fix| Problem::new("spec.nodeSelector is invalid", cause, fix);
+        let NodeSelector { terms, unknown } = &self.spec.node_selector;
+        if let Some(key) = unknown.keys().next() {
+            return Err(invalid(
+                format!("it has the key {key:?}"),
+                "Put labels under matchLabels.",
+            ));
+        }
+        Selector::try_from(terms.clone()).map_err(|error| {
+            invalid(error.to_string(), "Use the operators In, NotIn, Exists and DoesNotExist.")
         })
     }
 

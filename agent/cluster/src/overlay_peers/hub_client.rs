@@ -54,8 +54,17 @@ impl HubClient {
         role: Option<&Arc<AwsRole>>,
         machine_proxy: &ProxyConfig,
     ) -> Result<Self> {
-        let source = match (&config.kubeconfig, role) {
-            (Some(path), _) => CredentialSource::Kubeconfig(path.clone()),
+        Self::open(config.kubeconfig.as_deref(), role, machine_proxy).await
+    }
+
+    /// Takes the first of the two that is given, and else the pod's service account.
+    pub async fn open(
+        kubeconfig: Option<&str>,
+        role: Option<&Arc<AwsRole>>,
+        machine_proxy: &ProxyConfig,
+    ) -> Result<Self> {
+        let source = match (kubeconfig, role) {
+            (Some(path), _) => CredentialSource::Kubeconfig(path.into()),
             (None, Some(role)) => CredentialSource::Role(role.clone()),
             (None, None) => CredentialSource::ServiceAccount,
         };

@@ -197,7 +197,7 @@ fn a_notice_does_nothing_unless_the_group_itself_gives_that_turn() {
         |world| world.group.as_mut().unwrap().spec.version = Some(OLD.to_string()),
         |world| {
             let labels = [("fleet".into(), "labs".into())].into();
-            world.group.as_mut().unwrap().spec.node_selector.match_labels = Some(labels);
+            world.group.as_mut().unwrap().spec.node_selector.terms.match_labels = Some(labels);
         },
     ];
     for forge in forgeries {

@@ -73,7 +73,7 @@ pub async fn install(
 
     tracing::info!("applying the hub's manifest");
     admin.wait_while_hub_namespace_ends().await?;
-    manifest::apply(admin, manifest::HUB).await?;
+    manifest::apply(admin).await?;
     if !session.is_recorded() && !peers.contains_key(name) {
         // An earlier machine of this name is not to keep its token.
         admin.forget_hub(name).await?;

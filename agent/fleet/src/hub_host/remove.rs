@@ -55,7 +55,7 @@ pub async fn remove(options: &HubHostOptions<'_>) -> Result<()> {
     }
     admin.forget_hub(name).await?;
     match &saved {
-        _ if is_last => manifest::delete(admin, manifest::HUB).await?,
+        _ if is_last => manifest::delete(admin).await?,
         Some(settings) => admin.save_hub_settings(&settings.to_text()).await?,
         None => {}
     }

@@ -85,7 +85,7 @@ pub async fn prepare(eks: &EksAccess, options: &PrepareOptions<'_>, run: &Run<'_
     change_cluster(eks, &admin, &plan).await?;
     if plan.settings.hubs.is_some() {
         tracing::info!("applying the hubs' manifest");
-        manifest::apply(&admin, manifest::HUB).await?;
+        manifest::apply(&admin).await?;
         hubs::converge(&deployer, &admin, &mut deployed, &template).await?;
         let routed = routes::wait_until_made(&eks.session, &deployed, &plan.gateway.route_tables);
         waiting_for("the routes", routed).await?;

@@ -223,7 +223,7 @@ async fn restore_cluster(
     if let Some(admin) = admin {
         if owns_manifest(settings, hubs) {
             tracing::info!("deleting the hubs' manifest");
-            manifest::delete(admin, manifest::HUB).await?;
+            manifest::delete(admin).await?;
         }
         outside::edit_snat_exclusions(admin, &[], &changes.snat_exclusions).await?;
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use cluster::manifest::HUB_GROUP as GROUP;
+use cluster::node_groups;
 use cluster::overlay_peers::{APPLY_MANIFEST, AwsRole, HubClient, Records, explain};
 use k8s_openapi::api::authentication::v1::{SelfSubjectReview, UserInfo};
 use kube::api::PostParams;
@@ -73,6 +74,9 @@ async fn review_permissions(
     };
     let rbac = if can_start.is_ok() && !missing.added_later.is_empty() {
         forbidden("the hub works, but its manifest is an earlier release's", &missing.added_later)
+    } else if can_start.is_ok() && matches!(node_groups::any_exists(client).await, Ok(None)) {
+        let cause = "the cluster has no definition of NodeGroup";
+        Err(Problem::new("the hub works, but leads no rollouts", cause, APPLY_MANIFEST))
     } else {
         can_start.clone()
     };

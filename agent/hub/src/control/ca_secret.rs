@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use cluster::api_error::is_conflict;
+use cluster::failure_log::FailureLog;
 use cluster::overlay_peers::{NAMESPACE, explain};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
@@ -14,7 +15,6 @@ use tokio::time::{Instant, sleep};
 
 use super::ca::{CaKeys, SECRET};
 use super::state_dir::StateDir;
-use crate::failure_log::FailureLog;
 
 /// The copy's name in the state directory.
 const CA_FILE: &str = "ca.json";

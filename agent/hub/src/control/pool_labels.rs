@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use cluster::failure_log::FailureLog;
 use cluster::overlay_peers::{PeerSpec, explain};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Node;
@@ -16,7 +17,6 @@ use tokio::time::sleep;
 
 use super::peer_cache::PeerCache;
 use crate::backoff::WatchBackoff;
-use crate::failure_log::FailureLog;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(10);

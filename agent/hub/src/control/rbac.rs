@@ -50,7 +50,7 @@ pub fn is_essential(permission: &ResourceAttributes) -> bool {
     ESSENTIAL.iter().any(|(name, verbs)| *name == resource && verbs.contains(&verb))
 }
 
-/// The manifest must be one of ours.
+/// Each once. The manifest must be one of ours.
 pub fn granted_by(manifest: &str) -> Vec<ResourceAttributes> {
     let mut permissions = Vec::new();
     for document in serde_yaml::Deserializer::from_str(manifest) {
@@ -60,7 +60,7 @@ pub fn granted_by(manifest: &str) -> Vec<ResourceAttributes> {
             let first = |list: &Option<Vec<String>>| list.iter().flatten().next().cloned();
             for path in rule.resources.iter().flatten() {
                 let (resource, subresource) = path.split_once('/').unwrap_or((path, ""));
-                permissions.extend(rule.verbs.iter().map(|verb| ResourceAttributes {
+                let granted = rule.verbs.iter().map(|verb| ResourceAttributes {
                     verb: Some(verb.clone()),
                     group: first(&rule.api_groups),
                     resource: Some(resource.into()),
@@ -68,7 +68,13 @@ pub fn granted_by(manifest: &str) -> Vec<ResourceAttributes> {
                     name: first(&rule.resource_names),
                     namespace: metadata.namespace.clone(),
                     ..ResourceAttributes::default()
-                }));
+                });
+                for permission in granted {
+                    let for_any_name = ResourceAttributes { name: None, ..permission.clone() };
+                    if !permissions.contains(&permission) && !permissions.contains(&for_any_name) {
+                        permissions.push(permission);
+                    }
+                }
             }
         }
     }

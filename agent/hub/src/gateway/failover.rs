@@ -6,17 +6,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backon::BackoffBuilder;
+use cluster::election::{Election, Intent, LeaderElector, LeaseState};
+use cluster::failure_log::FailureLog;
+use cluster::overlay_peers::explain;
 use model::Result;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::election::{Intent, LeaderElector, LeaseState};
 use super::vpc_routes::{RouteState, Vpc, VpcRoutes};
 use crate::backoff;
 use crate::control::PeerCache;
-use crate::failure_log::FailureLog;
 use crate::relay::PeerRegistry;
 
+pub const ELECTION: Election =
+    Election { lease: "nodegraft-gateway", duration: Duration::from_secs(5), explain };
 const RESYNC: Duration = Duration::from_secs(30);
 /// A write of the last leader may still have been on its way.
 const FIRST_RESYNC: Duration = Duration::from_secs(3);

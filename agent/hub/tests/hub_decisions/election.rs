@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use nodegraft_hub::gateway::{Intent, LeaderElector, LeaseState};
+use cluster::election::{Intent, LeaderElector, LeaseState};
+use nodegraft_hub::gateway::ELECTION;
 use tokio::time::{Instant, sleep};
 
 use crate::support::*;
 
 fn elector(api: &FakeApi, name: &str) -> LeaderElector {
-    LeaderElector::new(api.hub_link().client, name)
+    LeaderElector::new(api.hub_link().client, ELECTION, name)
 }
 
 async fn leads(elector: &mut LeaderElector, intent: Intent) -> bool {
@@ -70,7 +71,7 @@ fn after_an_outage_the_holder_gets_its_full_time_again() {
         let api = FakeApi::new();
         assert!(leads(&mut elector(&api, "a"), Intent::Acquire).await);
         let link = api.hub_link();
-        let mut follower = LeaderElector::new(link.client.clone(), "b");
+        let mut follower = LeaderElector::new(link.client.clone(), ELECTION, "b");
         assert!(!leads(&mut follower, Intent::Acquire).await);
         link.cut();
         advance(60).await;

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use aws::ec2::Write;
+use cluster::election::LeaderElector;
 use cluster::overlay_peers::PeerSpec;
 use mesh::map::Role;
 use model::config::HubConfig;
 use nodegraft_hub::control::PeerCache;
-use nodegraft_hub::gateway::{Gateway, LeaderElector, RouteState, VpcRoutes};
+use nodegraft_hub::gateway::{ELECTION, Gateway, RouteState, VpcRoutes};
 use nodegraft_hub::relay::PeerRegistry;
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, spawn_local};
@@ -50,7 +51,7 @@ impl Hub {
         spawn_local(ping_from_nodes(registry, hears_nodes.clone()));
 
         let link = api.hub_link();
-        let elector = LeaderElector::new(link.client.clone(), interface);
+        let elector = LeaderElector::new(link.client.clone(), ELECTION, interface);
         let (stop, stopped) = oneshot::channel();
         let served = gateway.clone();
         let task =

@@ -77,6 +77,15 @@ pub enum Command {
         #[command(subcommand)]
         command: HubCommand,
     },
+    /// Lead the rollouts of NodeGroups, in a cluster that has no hub
+    Controller {
+        /// Use this kubeconfig, and not the pod's service account
+        #[arg(long, value_name = "FILE")]
+        kubeconfig: Option<String>,
+        /// Serve metrics at this IP address and port
+        #[arg(long, value_name = "ADDRESS")]
+        metrics_listen: Option<std::net::SocketAddr>,
+    },
     /// Print the node's Kubernetes credential, as an ExecCredential
     Token,
     /// Print the node's AWS credentials, in the format of credential_process

@@ -1,8 +1,8 @@
 //! From the command line to the command of a node or a hub.
 
 use super::{
-    cni, credentials, debug, hub, init, install, overlay, policy, reboot, repair, shutdown,
-    uninstall, upgrade,
+    cni, controller, credentials, debug, hub, init, install, overlay, policy, reboot, repair,
+    shutdown, uninstall, upgrade,
 };
 use crate::cli::{Command, HubCommand, PolicyCommand};
 use crate::failure::Failure;
@@ -37,6 +37,9 @@ pub async fn dispatch(command: Command) -> Result<(), Failure> {
         }
         Command::Hub { command: HubCommand::Status(printing), .. } => hub::status(&printing).await,
         Command::Hub { command: HubCommand::Reload, .. } => hub::reload().await,
+        Command::Controller { kubeconfig, metrics_listen } => {
+            controller::run(kubeconfig.as_deref(), metrics_listen).await
+        }
         Command::GpuService => Err(Failure::from(model::Problem::new(
             "cannot start the GPU helper",
             host::embedded::become_gpu_helper(gpu::NAME).to_string(),

@@ -2,6 +2,7 @@
 
 mod cni;
 mod config;
+mod controller;
 mod credentials;
 mod debug;
 mod dispatch;

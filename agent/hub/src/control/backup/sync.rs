@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cluster::failure_log::FailureLog;
 use cluster::overlay_peers::backup::{Backup, BackupConfigMap, DELETION_WINDOW};
 use cluster::overlay_peers::{PeerRecord, PeerRecords, PeerSpec, Records, explain};
 use futures::{StreamExt, TryStreamExt};
@@ -20,7 +21,6 @@ use crate::control::ipam::Claims;
 use crate::control::peer_cache::PeerCache;
 use crate::control::records;
 use crate::control::state_dir::StateDir;
-use crate::failure_log::FailureLog;
 use crate::live_config::LiveConfig;
 
 /// The backup's name in the state directory.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use cluster::failure_log::FailureLog;
 use cluster::overlay_peers::backup::BackupConfigMap;
 use cluster::overlay_peers::{PeerSpec, Records};
 use jiff::Timestamp;
@@ -10,7 +11,6 @@ use tokio::time::{sleep, timeout};
 
 use super::sync::{RECORDS_FILE, RecordSync};
 use crate::control::state_dir::StateDir;
-use crate::failure_log::FailureLog;
 
 /// Changes come in bursts.
 const MIN_DISK_INTERVAL: Duration = Duration::from_millis(200);

@@ -1,10 +1,8 @@
-//! The Lease that makes one replica the gateway. Each replica times it by its own clock, from the
+//! A Lease that makes one replica the leader. Each replica times it by its own clock, from the
 //! moment when it last saw it change.
 
 use std::time::Duration;
 
-use cluster::api_error::is_conflict;
-use cluster::overlay_peers::{NAMESPACE, explain};
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
@@ -13,15 +11,24 @@ use kube::{Api, ResourceExt};
 use model::{Problem, Result};
 use tokio::time::{Instant, timeout};
 
-const NAME: &str = "nodegraft-gateway";
+use crate::api_error::is_conflict;
+use crate::overlay_peers::NAMESPACE;
+
 /// The holder's reason why another replica should take over if it can.
 const UNFIT: &str = "nodegraft.io/unfit";
-const LEASE_DURATION: Duration = Duration::from_secs(5);
 /// The holder stops acting this long before another may start.
 const SAFETY_MARGIN: Duration = Duration::from_secs(1);
 const RENEW_INTERVAL: Duration = Duration::from_secs(1);
 const POLL_INTERVAL: Duration = Duration::from_millis(400);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// What the replicas compete for.
+#[derive(Clone, Copy)]
+pub struct Election {
+    pub lease: &'static str,
+    pub duration: Duration,
+    pub explain: fn(kube::Error) -> Problem,
+}
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum LeaseState {
@@ -52,21 +59,27 @@ pub enum Intent {
 
 pub struct LeaderElector {
     api: Api<Lease>,
+    election: Election,
     name: String,
     /// The Lease's version, and since when it has been seen without a break.
     observed: Option<(Option<String>, Instant)>,
 }
 
 impl LeaderElector {
-    pub fn new(client: kube::Client, name: &str) -> Self {
-        Self { api: Api::namespaced(client, NAMESPACE), name: name.to_owned(), observed: None }
+    pub fn new(client: kube::Client, election: Election, name: &str) -> Self {
+        Self {
+            api: Api::namespaced(client, NAMESPACE),
+            election,
+            name: name.to_owned(),
+            observed: None,
+        }
     }
 
     /// Reads the Lease, and acquires, renews or releases it if this replica may.
     pub async fn reconcile(&mut self, intent: Intent) -> Result<LeaseState> {
         let outcome = match timeout(REQUEST_TIMEOUT, self.read_and_write(intent)).await {
             Ok(Err(error)) if is_conflict(&error) => Ok(LeaseState::Vacant),
-            Ok(outcome) => outcome.map_err(explain),
+            Ok(outcome) => outcome.map_err(self.election.explain),
             Err(_) => Err(Problem::new(
                 "the API server does not answer",
                 format!("a request took more than {} s", REQUEST_TIMEOUT.as_secs()),
@@ -78,10 +91,11 @@ impl LeaderElector {
     }
 
     async fn read_and_write(&mut self, intent: Intent) -> kube::Result<LeaseState> {
-        let found = self.api.get_opt(NAME).await?;
+        let found = self.api.get_opt(self.election.lease).await?;
         let exists = found.is_some();
         let mut lease = found.unwrap_or_default();
-        let is_expired = self.time_unchanged(&lease) >= duration_of(&lease);
+        let is_expired =
+            self.time_unchanged(&lease) >= duration_of(&lease).unwrap_or(self.election.duration);
         let is_ours = holder_of(&lease) == Some(&self.name);
         if !is_ours {
             let preempts = intent == Intent::Preempt && lease.annotations().contains_key(UNFIT);
@@ -100,13 +114,13 @@ impl LeaderElector {
         self.fill_in(&mut lease, intent, is_ours);
         let params = PostParams::default();
         if exists {
-            self.api.replace(NAME, &params, &lease).await?;
+            self.api.replace(self.election.lease, &params, &lease).await?;
         } else {
             self.api.create(&params, &lease).await?;
         }
         Ok(match intent {
             Intent::Release => LeaseState::Vacant,
-            _ => LeaseState::Leading { until: began + LEASE_DURATION - SAFETY_MARGIN },
+            _ => LeaseState::Leading { until: began + self.election.duration - SAFETY_MARGIN },
         })
     }
 
@@ -118,7 +132,7 @@ impl LeaderElector {
     }
 
     fn fill_in(&self, lease: &mut Lease, intent: Intent, is_ours: bool) {
-        lease.metadata.name = Some(NAME.into());
+        lease.metadata.name = Some(self.election.lease.into());
         match intent {
             Intent::AcquireUnfit(reason) => {
                 lease.annotations_mut().insert(UNFIT.into(), reason.into())
@@ -135,7 +149,7 @@ impl LeaderElector {
         spec.holder_identity =
             if intent == Intent::Release { None } else { Some(self.name.clone()) };
         spec.renew_time = Some(now);
-        spec.lease_duration_seconds = Some(LEASE_DURATION.as_secs() as i32);
+        spec.lease_duration_seconds = Some(self.election.duration.as_secs() as i32);
     }
 }
 
@@ -143,7 +157,7 @@ fn holder_of(lease: &Lease) -> Option<&String> {
     lease.spec.as_ref()?.holder_identity.as_ref().filter(|holder| !holder.is_empty())
 }
 
-fn duration_of(lease: &Lease) -> Duration {
-    let seconds = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds);
-    seconds.map_or(LEASE_DURATION, |seconds| Duration::from_secs(seconds.unsigned_abs().into()))
+fn duration_of(lease: &Lease) -> Option<Duration> {
+    let seconds = lease.spec.as_ref()?.lease_duration_seconds?;
+    Some(Duration::from_secs(seconds.unsigned_abs().into()))
 }

@@ -1,0 +1,92 @@
+//! One step of a group's rollout, free of effects.
+
+mod members;
+mod report;
+mod spec;
+mod start;
+mod turns;
+mod zones;
+
+use std::collections::BTreeMap;
+
+use cluster::node_groups::{NodeGroup, NodeGroupStatus};
+use jiff::Timestamp;
+use model::Minor;
+
+use self::spec::Rollout;
+use crate::node::Node;
+
+/// The cluster as the controller knows it. Groups and Nodes are by name.
+#[derive(Debug, Default)]
+pub struct Cluster {
+    pub groups: BTreeMap<String, NodeGroup>,
+    pub nodes: BTreeMap<String, Node>,
+    /// The API server's. It must be known if a group names a version.
+    pub version: Option<Minor>,
+}
+
+/// The status must be written before any notice, since a node checks its notice against it.
+#[derive(Debug, PartialEq)]
+pub struct Plan {
+    pub status: NodeGroupStatus,
+    pub notices: Vec<NoticeChange>,
+}
+
+/// It holds only if the Node still has that resource version.
+#[derive(Debug, PartialEq, Eq)]
+pub struct NoticeChange {
+    pub node: String,
+    pub resource_version: String,
+    /// `None` removes the notice.
+    pub annotation: Option<String>,
+}
+
+impl NoticeChange {
+    fn of(node: &Node, annotation: Option<String>) -> Self {
+        let resource_version = node.resource_version.clone();
+        Self { node: node.name.clone(), resource_version, annotation }
+    }
+}
+
+/// Zones span the groups, so each group's status must be in `cluster` before the next is planned.
+/// `ids` gives the IDs of new turns.
+pub fn plan(group: &NodeGroup, cluster: &Cluster, now: Timestamp, ids: &mut fastrand::Rng) -> Plan {
+    // The API keeps whole seconds, and a status that has not changed must compare equal.
+    let now = Timestamp::from_second(now.as_second()).unwrap_or(now);
+    let rollout = Rollout::read(group, cluster, now);
+    let mut status = group.status.clone();
+    turns::note_edit(&rollout, &mut status);
+    turns::settle(&rollout, &mut status);
+
+    let mut members = members::assess(&rollout, &status);
+    members::forget_needless_retries(&members, &mut status);
+    let shortage = start::start_turns(&rollout, &mut members, &mut status, ids);
+    // The next wave, such as the reboots for the next kernel, begins with one node again.
+    if status.turns.is_empty() && !members.iter().any(|member| member.standing.is_behind()) {
+        status.proven_revision = None;
+    }
+    report::fill_in(&rollout, &members, shortage, &mut status);
+    Plan { notices: turns::notices(&rollout, &status), status }
+}
+
+/// Removes the notices that no group's status backs, such as those of a deleted group.
+pub fn stray_notices(cluster: &Cluster) -> Vec<NoticeChange> {
+    let is_stray = |node: &&Node| {
+        node.notice().is_some_and(|notice| {
+            let group = cluster.groups.get(&notice.group);
+            let mut turns = group.into_iter().flat_map(|group| &group.status.turns);
+            !turns.any(|turn| turn.node == node.name && turn.id == notice.id)
+        })
+    };
+    cluster.nodes.values().filter(is_stray).map(|node| NoticeChange::of(node, None)).collect()
+}
+
+/// Whether the change is more than news for a reader, which can wait a moment.
+pub fn is_urgent(old: &NodeGroupStatus, new: &NodeGroupStatus) -> bool {
+    let gist = |status: &NodeGroupStatus| {
+        let turns = Vec::from_iter(status.turns.iter().map(|turn| turn.id.clone()));
+        let reasons = Vec::from_iter(status.conditions.iter().map(|each| each.reason.clone()));
+        (status.observed_generation, status.proven_revision.clone(), turns, reasons)
+    };
+    gist(old) != gist(new) || old.failures != new.failures || old.retries != new.retries
+}

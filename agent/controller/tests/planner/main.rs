@@ -1,0 +1,6 @@
+//! The planner, against a cluster in memory.
+#![allow(clippy::unwrap_used)]
+
+mod rules;
+mod simulation;
+mod world;
