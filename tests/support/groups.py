@@ -10,6 +10,7 @@ from lab.cluster import Cluster
 from lab.host import LabError, wait_for
 
 GROUPS = "/apis/nodegraft.io/v1alpha1/nodegroups"
+APPLY = {"Content-Type": "application/apply-patch+yaml"}
 MERGE_PATCH = {"Content-Type": "application/merge-patch+json"}
 
 
@@ -34,8 +35,7 @@ class Group:
     def apply(self, **spec: Any) -> None:
         """Make it, or replace its whole spec."""
         path = f"{self.path}?fieldManager=lab&force=true"
-        headers = {"Content-Type": "application/apply-patch+yaml"}
-        self.cluster.api.call("PATCH", path, group_object(self.name, spec), headers)
+        self.cluster.api.call("PATCH", path, group_object(self.name, spec), APPLY)
 
     def edit(self, **spec: Any) -> None:
         """Merge these into its spec. None removes a key."""

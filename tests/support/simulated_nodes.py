@@ -1,15 +1,19 @@
 """Node objects with no machine behind them, which answer a NodeGroup's turns as they are told."""
 
 import json
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 from lab.api import COLLECTIONS
 from lab.cluster import Cluster
-from support.groups import MERGE_PATCH
+from support.groups import APPLY, MERGE_PATCH
 
 NODES = COLLECTIONS["node"]
+LEASES = COLLECTIONS["lease"].format(namespace="/namespaces/kube-node-lease")
 REQUEST = "nodegraft.io/upgrade-to"
 PROGRESS = "nodegraft.io/upgrade-status"
 STATE = "nodegraft.io/state"
@@ -73,6 +77,17 @@ class SimulatedNode:
 
     def delete(self) -> None:
         self.cluster.api.call("DELETE", self.path)
+        self.cluster.api.call("DELETE", f"{LEASES}/{self.name}")
+
+    def renew_lease(self) -> None:
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        lease = {
+            "apiVersion": "coordination.k8s.io/v1",
+            "kind": "Lease",
+            "spec": {"renewTime": now},
+        }
+        lease["metadata"] = {"name": self.name}
+        self.cluster.api.call("PATCH", f"{LEASES}/{self.name}?fieldManager=lab", lease, APPLY)
 
     def turn(self) -> str | None:
         return turn_of(self.cluster.api.call("GET", self.path))
@@ -85,3 +100,27 @@ class SimulatedNode:
         """The status of the condition Ready. Unknown is offline."""
         patch = {"status": {"conditions": conditions(ready)}}
         self.cluster.api.call("PATCH", f"{self.path}/status", patch, MERGE_PATCH)
+
+
+@contextmanager
+def simulated_nodes(cluster: Cluster, count: int, fleet: str) -> Iterator[list[SimulatedNode]]:
+    """They have the label `fleet`, and stay reachable until they report otherwise."""
+    nodes = [SimulatedNode(cluster, f"{fleet}-{number}") for number in range(count)]
+    stop = threading.Event()
+
+    def keep_alive() -> None:
+        while not stop.wait(10):
+            for node in nodes:
+                node.renew_lease()
+
+    heartbeat = threading.Thread(target=keep_alive)
+    heartbeat.start()
+    try:
+        for node in nodes:
+            node.create({"fleet": fleet})
+        yield nodes
+    finally:
+        stop.set()
+        heartbeat.join()
+        for node in nodes:
+            node.delete()
