@@ -5,7 +5,7 @@ import os
 import sys
 from typing import Any
 
-from bench import chart, hub, idle, join, policy, report, tunnel
+from bench import chart, controller, hub, idle, join, policy, report, tunnel
 from bench.harness import Run, own_lab
 from lab import host
 from lab.host import TESTS, LabError
@@ -16,6 +16,7 @@ PARTS = {
     "idle": idle.measure,
     "hub": hub.measure,
     "policy": policy.measure,
+    "controller": controller.measure,
 }
 CHECKOUT = TESTS.parent
 

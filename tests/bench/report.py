@@ -56,6 +56,9 @@ TARGETS = (
     ),
     Target("policy_apply_ms", "policy_apply_ms", None, 500),
     Target("policy_restore_ms", "policy_restore_ms", None, 1000),
+    Target("controller_cpu_ms", "controller_cpu_ms", None, None),
+    Target("controller_peak_mb", "controller_peak_mb", None, None),
+    Target("controller_api_calls", "controller_api_calls", None, None),
 )
 
 
