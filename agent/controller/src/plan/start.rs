@@ -25,7 +25,8 @@ pub fn start_turns(
     }
     let is_full = |status: &NodeGroupStatus| {
         let has_first = || status.turns.iter().any(|turn| turn.revision == rollout.revision);
-        status.turns.len() >= budget.min(MAX_TURNS) || (status.proven_revision.is_none() && has_first())
+        status.turns.len() >= budget.min(MAX_TURNS)
+            || (status.proven_revision.is_none() && has_first())
     };
     let out_of_action =
         Vec::from_iter(members.iter().filter(|it| is_out_of_action(it)).map(|it| it.node));

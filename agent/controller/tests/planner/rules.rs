@@ -24,7 +24,10 @@ fn one_node_goes_first_and_then_the_budget_is_kept_full() {
     assert_eq!(world.asked(), ["n0"]);
     world.answer("n0", "draining", "waiting for web-1");
     let status = world.status();
-    assert_eq!((&*status.turns[0].phase, &*status.turns[0].message), ("draining", "waiting for web-1"));
+    assert_eq!(
+        (&*status.turns[0].phase, &*status.turns[0].message),
+        ("draining", "waiting for web-1")
+    );
     assert!(status.is(PROGRESSING) && !status.is(READY));
     assert_eq!(world.ready(), "RollingOut: 0 of 5 nodes are current, 1 updating, 4 pending");
 
@@ -46,8 +49,14 @@ fn one_node_goes_first_and_then_the_budget_is_kept_full() {
 
 #[test]
 fn a_percentage_is_of_all_the_groups_nodes_and_rounded_up() {
-    for (nodes, percentage, expected) in [(9, "10%", 1), (10, "10%", 2), (9, "25%", 3), (3, "100%", 3)] {
-        assert_eq!(World::proven(nodes, percentage).asked().len(), expected, "{percentage} of {nodes}");
+    for (nodes, percentage, expected) in
+        [(9, "10%", 1), (10, "10%", 2), (9, "25%", 3), (3, "100%", 3)]
+    {
+        assert_eq!(
+            World::proven(nodes, percentage).asked().len(),
+            expected,
+            "{percentage} of {nodes}"
+        );
     }
 }
 
@@ -118,7 +127,10 @@ fn each_wave_of_reboots_starts_with_one_node() {
     world.edit(json!({"config": {}, "reboot": "IfNeeded"}));
     for _ in 0..2 {
         for name in ["n0", "n1", "n2"] {
-            world.publish(name, &NodeState { reboot_needed: vec!["kernel".into()], ..state_with(None) });
+            world.publish(
+                name,
+                &NodeState { reboot_needed: vec!["kernel".into()], ..state_with(None) },
+            );
         }
         for batch in [&["n0"][..], &["n1", "n2"]] {
             assert_eq!(world.asked(), batch);
@@ -133,7 +145,8 @@ fn the_node_with_the_most_to_change_goes_first() {
     let mut world = World::new(2, "2");
     world.edit(json!({"version": "1.34"}));
     world.change("n0", |node| {
-        node.status.as_mut().unwrap().node_info.as_mut().unwrap().kubelet_version = "v1.34.3".into();
+        node.status.as_mut().unwrap().node_info.as_mut().unwrap().kubelet_version =
+            "v1.34.3".into();
     });
     assert_eq!(world.asked(), ["n1"]);
 }
@@ -215,7 +228,10 @@ fn a_blocked_node_makes_way_and_is_asked_ever_less_often() {
     world.answer("n0", "blocked", "a budget protects web-1");
     assert_eq!(world.asked(), ["n1"]);
     world.succeed("n1");
-    assert_contains(world.ready(), "Blocked: 1 of 2 nodes are current, 1 blocked; n0: a budget protects web-1");
+    assert_contains(
+        world.ready(),
+        "Blocked: 1 of 2 nodes are current, 1 blocked; n0: a budget protects web-1",
+    );
     for delay in [15, 30, 60, 120, 240, 480, 600, 600] {
         world.wait(delay - 1);
         assert_eq!(world.asked(), NOBODY);
@@ -308,20 +324,29 @@ fn nodes_that_cannot_be_changed_are_named_and_keep_a_group_from_being_ready() {
     let binary = json!({"url": "https://example.com/nodegraft", "sha256": "b".repeat(64)});
     world.edit(json!({"agent": {"amd64": binary}}));
     world.annotate("n4", NODE_STATE, None);
-    world.change("n4", |node| node.status.as_mut().unwrap().conditions.as_mut().unwrap().truncate(1));
+    world.change("n4", |node| {
+        node.status.as_mut().unwrap().conditions.as_mut().unwrap().truncate(1)
+    });
 
     assert_eq!(world.asked(), NOBODY);
-    assert_eq!(world.held(), ["n0 DoNotDisrupt", "n1 AgentTooOld", "n2 InTwoGroups", "n3 Unsuitable"]);
+    assert_eq!(
+        world.held(),
+        ["n0 DoNotDisrupt", "n1 AgentTooOld", "n2 InTwoGroups", "n3 Unsuitable"]
+    );
     assert_contains(world.ready(), "Blocked: 0 of 4 nodes");
     assert_eq!(world.cluster.groups["tills"].status.held_nodes[0].reason, "InTwoGroups");
 }
 
 #[test]
 fn a_bad_spec_is_reported_before_any_node_is_asked() {
-    let window = json!({"nodes": "0", "schedule": "0 25 * * *", "duration": "1h", "reasons": ["Empty"]});
+    let window =
+        json!({"nodes": "0", "schedule": "0 25 * * *", "duration": "1h", "reasons": ["Empty"]});
     for (keys, words) in [
         (json!({"config": {"kublet": {"flags": ["--v=2"]}}}), "kublet"),
-        (json!({"config": {"node": {"labels": {"role": "x"}}}}), "which the group tills selects on"),
+        (
+            json!({"config": {"node": {"labels": {"role": "x"}}}}),
+            "which the group tills selects on",
+        ),
         (json!({"version": "1.35"}), "the control plane is at 1.34"),
         (json!({"version": "1.30"}), "the control plane is at 1.34"),
         (json!({"disruption": {"budgets": [window]}}), "\"25\" is not a value from 0 to 23"),

@@ -110,22 +110,26 @@ impl Simulation {
         for turn in status.turns.iter().filter(is_new) {
             let node = &cluster.nodes[&turn.node];
             assert!(!group.spec.paused && !account.is_stopped);
-            assert!(is_member(&node) && !node.is_offline() && !node.is_busy() && !node.do_not_disrupt);
+            assert!(
+                is_member(&node) && !node.is_offline() && !node.is_busy() && !node.do_not_disrupt
+            );
             let of_this_goal = status.turns.iter().filter(|other| other.revision == turn.revision);
             assert!(account.is_proven || of_this_goal.count() == 1, "one node goes first");
             assert!(status.turns.len() <= account.limit);
             if node.readiness == Readiness::Ready {
-                let is_out = |other: &&&Node| {
-                    other.readiness == Readiness::NotReady || other.is_at_work()
-                };
+                let is_out =
+                    |other: &&&Node| other.readiness == Readiness::NotReady || other.is_at_work();
                 let out = members.iter().filter(is_out).map(|other| &other.name);
                 let out: BTreeSet<_> = out.chain(status.turns.iter().map(|it| &it.node)).collect();
                 assert!(out.len() <= account.limit, "{out:?} exceed the budget");
 
-                let is_neighbour = |other: &&Node| other.zone() == node.zone() && !other.is_offline();
+                let is_neighbour =
+                    |other: &&Node| other.zone() == node.zone() && !other.is_offline();
                 let zone = Vec::from_iter(cluster.nodes.values().filter(is_neighbour));
                 let serves = |other: &&Node| {
-                    other.readiness == Readiness::Ready && !other.is_busy() && !in_turn.contains(&other.name)
+                    other.readiness == Readiness::Ready
+                        && !other.is_busy()
+                        && !in_turn.contains(&other.name)
                 };
                 assert!(node.zone().is_none() || zone.len() < 2 || zone.iter().any(serves));
             }
@@ -143,7 +147,9 @@ impl Simulation {
             let is_backed = node.notice().is_some_and(|notice| {
                 let group = &self.world.cluster.groups[&notice.group];
                 let mut turns = group.status.turns.iter();
-                turns.any(|it| it.node == *name && it.id == notice.id && it.revision == group.revision())
+                turns.any(|it| {
+                    it.node == *name && it.id == notice.id && it.revision == group.revision()
+                })
             });
             let dice = if is_calm { u8::MAX } else { self.random.u8(..30) };
             match dice {
@@ -217,11 +223,16 @@ fn no_turn_breaks_a_rule_and_every_fleet_ends_current() {
             simulation.calm_down();
             for group in simulation.world.cluster.groups.values() {
                 let counts = group.status.counts;
-                assert!(group.status.is(READY) && counts.current == counts.nodes, "{:#?}", group.status);
+                assert!(
+                    group.status.is(READY) && counts.current == counts.nodes,
+                    "{:#?}",
+                    group.status
+                );
             }
             (simulation.turns_checked, simulation.turns_beside_others)
         };
-        let counted = std::panic::catch_unwind(run).unwrap_or_else(|_| panic!("with the seed {seed}"));
+        let counted =
+            std::panic::catch_unwind(run).unwrap_or_else(|_| panic!("with the seed {seed}"));
         checked += counted.0;
         beside_others += counted.1;
     }

@@ -194,7 +194,10 @@ impl World {
                     Some(_) => request.is_none(),
                     None => self.node(&node).notice().is_some(),
                 };
-                assert!(is_admitted, "the admission policy refuses {annotation:?} over {request:?}");
+                assert!(
+                    is_admitted,
+                    "the admission policy refuses {annotation:?} over {request:?}"
+                );
                 self.annotate(&node, REQUEST, annotation.as_deref());
             }
         }

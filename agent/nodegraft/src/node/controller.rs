@@ -19,8 +19,7 @@ pub async fn run(kubeconfig: Option<&str>, listen: Option<SocketAddr>) -> Result
             "Run it in a pod as the service account nodegraft-controller, or give a working --kubeconfig.",
         )
     })?;
-    let controller =
-        GroupController::with_unique_name(cluster.client, &host::detect::hostname());
+    let controller = GroupController::with_unique_name(cluster.client, &host::detect::hostname());
     let metrics = async || {
         let mut metrics = Exposition::default();
         hub::add_group_metrics(&controller, &mut metrics);
