@@ -90,7 +90,9 @@ def build_images(out: Path, tools: Path, kubernetes: Path) -> None:
     Repository(out / "public", "busybox").publish("latest", busybox, Cmd=["sh"])
     Repository(out / "public", "kube-proxy").publish("latest", proxy, Entrypoint=["kube-proxy"])
     Repository(out / "ecr", "busybox").publish("latest", busybox, Cmd=["sh"], WorkingDir="/tmp")
-    pause = {"Entrypoint": ["sleep", "infinity"], "User": "65535:65535"}
+    # Like the real one it ends on SIGTERM, or each shutdown would wait 90 s for it.
+    idle = ["sh", "-c", "trap exit TERM; sleep infinity & wait"]
+    pause = {"Entrypoint": idle, "User": "65535:65535"}
     Repository(out / "ecr", "eks/pause").publish("3.5", busybox, **pause)
     for tag in UPSTREAM_PAUSE_TAGS:
         Repository(out / "public", "pause").publish(tag, busybox, **pause, WorkingDir="/")
