@@ -45,6 +45,13 @@ def udp_cut(one: Site, other: Site) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def wan_cut(site: Site) -> Iterator[None]:
+    """Drop all that enters or leaves a site, with no ICMP. Its LAN goes on working."""
+    with dropping(site.router, "offline", "forward", "iifname wan", "oifname wan"):
+        yield
+
+
 def change_public_address(site: Site, address: str) -> None:
     """As a provider does: every mapping is lost, and no machine is told."""
     if site.nat == "none":
