@@ -11,7 +11,7 @@ import pytest
 from lab.baseline import Baseline
 from lab.fleet import Fleet
 from lab.host import CLUSTER_VERSION, LabError
-from lab.instance import LABS, Lab
+from lab.instance import LABS, Lab, erase
 from lab.kinds import open_lab
 from lab.machine import Machine
 from lab.vpc.bare import BareLab
@@ -37,6 +37,17 @@ FOLDER_ORDER = (
 """The longest files go first and the shortest last, so that the workers end together. The lab with
 a VPC runs from its first use to the end, and so starts late."""
 FLEET = pytest.StashKey[Fleet]()
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    """The labs of a run share their disk images, unless LAB names one that outlasts the run."""
+    if os.environ.get("LAB"):
+        return
+    is_worker = hasattr(config, "workerinput")
+    images = LABS / f"pytest-{os.getppid() if is_worker else os.getpid()}-images"
+    Lab.shared_images = images
+    if not is_worker:
+        config.add_cleanup(lambda: erase(images))
 
 
 def remove_labs_of_killed_runs() -> None:

@@ -15,6 +15,7 @@ from lab.api import COLLECTIONS, ApiClient, path_of
 from lab.host import ENVIRONMENT, LabError, kubernetes, wait_for, write
 from lab.pki import KeyPair
 from lab.process import Daemon, Namespace
+from lab.tuning import GO_RUNTIME
 
 
 def kubeconfig(server: str, ca: Path, user: KeyPair | None = None) -> str:
@@ -48,6 +49,8 @@ class Cluster:
     """As EKS does, and kubeadm does not."""
     dns: str = str(at.SERVICES[10])
     domain: str = "cluster.local"
+    tuned: bool = True
+    """Each program keeps to one core, which does not suit a benchmark."""
 
     def url(self, host: str | None = None) -> str:
         return f"https://{host or self.host}:{443 + self.port_offset}".removesuffix(":443")
@@ -81,7 +84,8 @@ class Cluster:
 
     def _start(self, binary: str, *flags: str) -> None:
         command = self.cloud.command(kubernetes() / "bin" / binary, *flags)
-        Daemon(self.directory / f"{binary}.pid").start(*command)
+        environment = ENVIRONMENT | GO_RUNTIME if self.tuned else ENVIRONMENT
+        Daemon(self.directory / f"{binary}.pid").start(*command, environment=environment)
 
     def issue_certificates(self) -> None:
         self.admin.create("CN=admin,O=system:masters", self.ca)
@@ -114,8 +118,10 @@ class Cluster:
             f"--listen-client-urls={etcd}",
             f"--advertise-client-urls={etcd}",
             f"--listen-peer-urls=http://127.0.0.1:{2380 + self.port_offset}",
-            "--heartbeat-interval=20",
-            "--election-timeout=100",
+            # Its timers are most of what an idle etcd does. It elects itself within the second
+            # that the API server takes to load.
+            "--heartbeat-interval=100",
+            "--election-timeout=500",
             "--unsafe-no-fsync",
         )
         self._start(
@@ -231,8 +237,9 @@ class Cluster:
         self, *arguments: str, stdin: str = "", check: bool = True
     ) -> subprocess.CompletedProcess[str]:
         command = self.kubectl_command(*arguments)
+        environment = ENVIRONMENT | GO_RUNTIME
         result = subprocess.run(
-            command, input=stdin, env=ENVIRONMENT, capture_output=True, text=True, timeout=600
+            command, input=stdin, env=environment, capture_output=True, text=True, timeout=600
         )
         if check and result.returncode != 0:
             raise LabError(f"`kubectl {' '.join(arguments)}` failed:\n{result.stderr}")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lab import addresses as at
+from lab import tuning
 from lab.assets import Assets
 from lab.host import run, write
 from lab.process import Daemon, Namespace
@@ -67,10 +68,12 @@ APT_KEY = "usr/share/keyrings/lab-archive-keyring.asc"
 MOUNT = """
 cd "$1"
 mount -t overlay -o "$3,upperdir=$1/changes,workdir=$1/work" overlay root
-mount -t tmpfs -o size=16g,mode=755 var root/var
+mount -t tmpfs -o "size=16g,mode=755$4" var root/var
 cp -a "$2/." root/var
 rm -f root/var/lib/dbus/machine-id
 """
+HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/shmem_enabled")
+"""Where tmpfs has them, it takes a large file four times as fast."""
 
 
 @dataclass(frozen=True)
@@ -123,7 +126,7 @@ class Disk:
     def create(
         self, assets: Assets, image: Image, name: str, address: str, ca: Path, *, volatile: bool
     ) -> None:
-        """On a `volatile` disk fsync does nothing, which only a benchmark can tell."""
+        """A `volatile` disk ignores fsync and has `tuning`, which only a benchmark can tell."""
         base = assets.root_filesystem
         changes = self.directory / "changes"
         bundle = "etc/ssl/certs/ca-certificates.crt"
@@ -140,12 +143,17 @@ class Disk:
             "etc/containerd/config.d/10-lab.toml": CONTAINERD_SETTINGS,
             "etc/systemd/system/lab-sysctl.service": SYSCTL_UNIT,
         }
+        masks = [f"etc/systemd/system/{unit}" for unit in MASKED]
+        if volatile:
+            files |= tuning.FILES
+            masks += tuning.MASKS
         for path, content in files.items():
             write(changes / path, content)
         write(changes / "usr/lib/systemd/system-shutdown/lab-reset", RESET_HOOK, 0o755)
+        for path in masks:
+            (changes / path).parent.mkdir(exist_ok=True)
+            (changes / path).symlink_to("/dev/null")
         units = changes / "etc/systemd/system"
-        for unit in MASKED:
-            (units / unit).symlink_to("/dev/null")
         (units / "sysinit.target.wants").mkdir()
         (units / "sysinit.target.wants/lab-sysctl.service").symlink_to("../lab-sysctl.service")
         open_directories(changes)
@@ -154,12 +162,14 @@ class Disk:
         (self.directory / "work").mkdir()
         self.mounts.create()
         options = f"lowerdir={':'.join(map(str, image.layers))}{',volatile' if volatile else ''}"
-        self.mounts.run("sh", "-ec", MOUNT, "sh", self.directory, image.var, options)
+        pages = ",huge=within_size" if volatile and HUGE_PAGES.exists() else ""
+        self.mounts.run("sh", "-ec", MOUNT, "sh", self.directory, image.var, options, pages)
 
     def snapshot(self, directory: Path) -> None:
-        """Save all that has been written. The machine must be off."""
+        """Take away all that has been written. The machine must be off, and never boots again."""
         draft = directory.with_suffix(".draft")
         run("rm", "-rf", draft)
         draft.mkdir()
-        self.mounts.run("cp", "-a", self.directory / "changes", self.root / "var", draft)
+        self.mounts.run("cp", "-a", self.root / "var", draft)
+        run("cp", "-al", self.directory / "changes", draft)
         draft.rename(directory)

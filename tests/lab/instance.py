@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from ipaddress import IPv4Network
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 from fake_aws.control import Activation, Certificate, Control
 from lab import addresses as at
@@ -60,16 +60,18 @@ def erase(directory: Path) -> None:
 class Lab:
     hub_settings = HubSettings()
     """What `up` gives a hub, unless it is told otherwise."""
+    shared_images: ClassVar[Path | None] = None
+    """Where all the labs of one run keep their disk images. Whoever sets it deletes them."""
 
     def __init__(self, name: str, product: Path | None = None, *, volatile: bool = False) -> None:
-        """With `volatile`, fsync does nothing on its machines, which suits all but a benchmark."""
+        """A `volatile` lab ignores fsync and has `tuning`, which suits all but a benchmark."""
         self._product = product
         self._volatile = volatile
         self.name = checked_name("lab", name)
         self.directory = LABS / name
         self.cloud = Namespace(Daemon(self.directory / "cloud.pid"))
         """The network namespace of the servers and the control plane."""
-        self.cluster = Cluster(self.directory / "cluster", self.cloud)
+        self.cluster = Cluster(self.directory / "cluster", self.cloud, tuned=volatile)
         self.account = Account(self.directory / "aws", self.cloud)
         self.servers = Daemon(self.directory / "servers.pid")
         self.published = self.directory / "published"
@@ -228,7 +230,8 @@ class Lab:
         """A lab outlives builds, and each command may name another binary."""
         status = product.stat()
         build = f"{status.st_ino}-{status.st_size}-{status.st_ctime_ns}"
-        return self.directory / "images" / f"{build}-{kind.replace('.', '-')}"
+        images = self.shared_images or self.directory / "images"
+        return images / f"{build}-{kind.replace('.', '-')}"
 
     def _bare_image(self, product: Path) -> Image:
         directory = self._image_directory(product, "bare")
@@ -236,7 +239,7 @@ class Lab:
             return Image.with_binary(self.assets, product, directory)
 
     def _preinstalled_image(self, version: str) -> Image:
-        """What `nodegraft install` leaves, made once for the lab."""
+        """What `nodegraft install` leaves, made on first use."""
         directory = self._image_directory(self.product, version)
         with locked(directory.with_suffix(".lock")):
             if not directory.exists():
