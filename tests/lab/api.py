@@ -1,5 +1,6 @@
 """Plain HTTPS calls to an API server. One costs a twentieth of what starting kubectl does."""
 
+import functools
 import json
 import socket
 import ssl
@@ -52,6 +53,14 @@ def path_of(arguments: Sequence[str]) -> str | None:
     return f"{path}?{urlencode(query)}" if query else path
 
 
+@functools.lru_cache(maxsize=8)
+def tls_context(ca: str, user: KeyPair, _certificate: str) -> ssl.SSLContext:
+    """Loading one takes longer than a call does. A new certificate gets a new one."""
+    tls = ssl.create_default_context(cadata=ca)
+    tls.load_cert_chain(user.certificate, user.key)
+    return tls
+
+
 @dataclass(frozen=True)
 class Response:
     status: int
@@ -68,8 +77,7 @@ class ApiClient:
 
     @contextmanager
     def connect(self) -> Iterator[HTTPConnection]:
-        tls = ssl.create_default_context(cafile=self.ca)
-        tls.load_cert_chain(self.user.certificate, self.user.key)
+        tls = tls_context(self.ca.read_text(), self.user, self.user.certificate.read_text())
         with socket_in(self.network.path, socket.AF_INET, socket.SOCK_STREAM) as plain:
             plain.settimeout(TIMEOUT)
             plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

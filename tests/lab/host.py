@@ -71,15 +71,18 @@ def locked(path: Path) -> Iterator[None]:
 
 def wait_for[T](what: str, probe: Callable[[], T | None], timeout: float = 60) -> T:
     """Return the first true value that `probe` gives."""
-    deadline = time.monotonic() + timeout
+    start = time.monotonic()
     pause = 0.01
     while True:
         began = time.monotonic()
         if value := probe():
             return value
         ended = time.monotonic()
-        if ended > deadline:
+        waited = ended - start
+        if waited > timeout:
             raise LabError(f"waited {timeout:g} s for {what}")
-        # A costly probe is run less often, to leave the processor to what it waits for.
-        time.sleep(max(pause, min(3 * (ended - began), 0.4)))
+        # A costly probe is run less often, and so is any in a long wait, to leave the processor to
+        # what it waits for.
+        slack = min(waited / 20, 0.3)
+        time.sleep(max(pause, slack, min(3 * (ended - began), 0.4 + 3 * slack)))
         pause = min(pause * 1.3, 0.1)

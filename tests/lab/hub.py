@@ -16,6 +16,7 @@ CONFIG_PATH = "/etc/nodegraft/hub.yaml"
 KUBECONFIG_PATH = "/etc/nodegraft/hub.kubeconfig"
 GROUP = "nodegraft:hubs"
 """Has no RBAC permissions but those that `hub manifest` grants."""
+RECORDS = "/apis/nodegraft.io/v1alpha1"
 USAGE_ERROR = 2
 STATE_DIRECTORY = "/var/lib/nodegraft-hub"
 FIRST_MANIFEST = TESTS / "lab/hub-manifest-0.1.yaml"
@@ -162,11 +163,12 @@ class Hub:
 
     def forget(self, *names: str) -> None:
         """Erase these peers and their claims from the cluster, with no quarantine."""
-        claims = (self.cluster.find("overlayclaims") or {}).get("items", [])
+        api = self.cluster.api
+        claims = (api.call("GET", f"{RECORDS}/overlayclaims") or {}).get("items", [])
         owned = [each["metadata"]["name"] for each in claims if each["spec"]["owner"] in names]
-        objects = [f"overlaypeer/{each}" for each in names]
-        objects += [f"overlayclaim/{each}" for each in owned]
-        self.cluster.kubectl("delete", *objects, "--ignore-not-found", "--wait=false")
+        for kind, records in (("overlaypeers", names), ("overlayclaims", owned)):
+            for name in filter(None, records):
+                api.call("DELETE", f"{RECORDS}/{kind}/{name}")
 
     def journal(self) -> str:
         return self.machine.journal(UNIT)

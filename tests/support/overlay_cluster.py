@@ -145,8 +145,8 @@ class OverlayCluster:
         return member
 
     def _delete_pods(self, member: OverlayNode) -> None:
-        selector = f"--field-selector=spec.nodeName={member.name}"
-        self.lab.kubectl("delete", "pods", selector, "--force", "--wait=false")
+        query = f"fieldSelector=spec.nodeName={member.name}&gracePeriodSeconds=0"
+        self.lab.cluster.api.call("DELETE", f"/api/v1/namespaces/default/pods?{query}")
 
     def __call__(self, *labels: str) -> list[OverlayNode]:
         with ThreadPoolExecutor(3) as pool:

@@ -43,6 +43,8 @@ class Repository:
 
     def image(self, tree: Path, arch: str, **settings: object) -> Descriptor:
         layer = subprocess.check_output(["tar", "--owner=0", "--group=0", "-cC", tree, "."])
+        # Inflating a layer would take containerd longer than all the rest of a pull.
+        stored = gzip.compress(layer, 0)
         platform = {"architecture": arch, "os": "linux"}
         config = {
             **platform,
@@ -52,7 +54,7 @@ class Repository:
         manifest = self.manifest(
             f"{DOCKER}.distribution.manifest.v2+json",
             config=self.blob(f"{DOCKER}.container.image.v1+json", json.dumps(config).encode()),
-            layers=[self.blob(f"{DOCKER}.image.rootfs.diff.tar.gzip", gzip.compress(layer, 1))],
+            layers=[self.blob(f"{DOCKER}.image.rootfs.diff.tar.gzip", stored)],
         )
         return manifest | {"platform": platform}
 
