@@ -168,7 +168,7 @@ def test_a_role_that_may_not_describe_the_cluster(lab: Lab, unjoined: Machine) -
     assert "eks:DescribeCluster" in fix_of(harmless_refusal(unjoined))
 
 
-@pytest.mark.parametrize("provider", AWS_PROVIDERS)
+@pytest.mark.parametrize("provider", ["ssm", pytest.param("iam-ra", marks=pytest.mark.full)])
 @pytest.mark.preinstalled
 def test_no_access_entry_until_the_printed_fix_is_applied(
     lab: Lab, machine: Machine, provider: Provider

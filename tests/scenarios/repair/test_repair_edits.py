@@ -126,9 +126,13 @@ def test_an_edit_cannot_move_the_node_to_another_cluster(managed_node: ManagedNo
 @pytest.mark.parametrize(
     "blocks",
     [
-        {"kubelet": {"config": {"cgroupDriver": "cgroupfs"}}},
-        {"kubelet": {"flags": ["--root-dir=/var/lib/elsewhere"]}},
-        {"containerd": {"config": 'root = "/var/lib/elsewhere"\n'}},
+        pytest.param({"kubelet": {"config": {"cgroupDriver": "cgroupfs"}}}, marks=pytest.mark.full),
+        pytest.param(
+            {"kubelet": {"flags": ["--root-dir=/var/lib/elsewhere"]}}, marks=pytest.mark.full
+        ),
+        pytest.param(
+            {"containerd": {"config": 'root = "/var/lib/elsewhere"\n'}}, marks=pytest.mark.full
+        ),
         {"kubelet": {"flags": ["--node-ip=10.64.99.1"]}},
         {"overlay": {"hub": "hub.lab.test:443"}},
     ],
