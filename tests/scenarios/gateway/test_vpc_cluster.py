@@ -7,7 +7,7 @@ import pytest
 
 from lab import addresses as at
 from lab.assets.addons import COREDNS
-from lab.host import wait_for
+from lab.host import CLUSTER_VERSION, wait_for
 from lab.vpc.instance import VpcLab
 from support.addons import GUARDED, cluster_dns, webhook
 from support.gateway import (
@@ -47,7 +47,7 @@ def cloud(vpc: VpcLab) -> Iterator[OverlayNode]:
 def node(vpc: VpcLab, cloud: OverlayNode, request: pytest.FixtureRequest) -> Iterator[OverlayNode]:
     """It filters reverse paths strictly."""
     with endpoint_access(vpc, request.param), own_fleet(vpc) as mesh:
-        machine = mesh.fleet(nat="hard")
+        machine = mesh.fleet(nat="hard", preinstalled=CLUSTER_VERSION)
         machine.write("/etc/sysctl.d/50-strict.conf", STRICT)
         machine.sh("sysctl --load /etc/sysctl.d/50-strict.conf")
         member = mesh.adopt("hard", join_overlay(vpc, machine, "ssm"))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import pytest
 
-from lab.host import wait_for
+from lab.host import CLUSTER_VERSION, wait_for
 from lab.vpc.instance import VpcLab
 from support.driver import init, init_command
 from support.gateway import TIMEOUT, api_answers, hubs_with, own_fleet, through_service, timed
@@ -27,7 +27,8 @@ def joined(vpc: VpcLab) -> Iterator[dict[str, tuple[OverlayNode, str]]]:
     """Two nodes that have no CNI yet, each with what its `init` logged."""
     with hubs_with(vpc, pod_network="external"), own_fleet(vpc) as mesh:
         nodes = {}
-        for machine in (mesh.fleet(nat="hard"), mesh.fleet(nat="easy")):
+        for nat in ("hard", "easy"):
+            machine = mesh.fleet(nat=nat, preinstalled=CLUSTER_VERSION)
             vpc.config(machine, "iam-ra", overlay=True)
             result = machine.run(*init_command("-o", "json"))
             assert json.loads(result.stdout)["status"] == "NotReady"

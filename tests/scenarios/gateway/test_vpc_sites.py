@@ -3,7 +3,7 @@
 import pytest
 
 from lab import addresses as at
-from lab.host import wait_for
+from lab.host import CLUSTER_VERSION, wait_for
 from lab.nodeconfig import CONFIG_PATH
 from lab.vpc import plan
 from lab.vpc.endpoint import Access
@@ -41,7 +41,7 @@ def test_a_site_whose_lan_is_the_vpcs_subnet_works(vpc: VpcLab, access: Access) 
     site.router.ip(f"address replace {proxy.address}/32 dev lan")
     site.router.nft(RESOLVER)
     with endpoint_access(vpc, access), own_fleet(vpc) as mesh, cloud_node(vpc) as cloud:
-        machine = mesh.fleet(site="overlapping")
+        machine = mesh.fleet(site="overlapping", preinstalled=CLUSTER_VERSION)
         machine.write("/etc/resolv.conf", f"nameserver {site.lan[1]}\n")
         machine.sh("sysctl --write net.ipv4.conf.all.rp_filter=1")
         node = mesh.adopt("overlapping", join_overlay(vpc, machine))

@@ -110,6 +110,7 @@ def test_a_drop_in_of_kubeadms_is_masked_until_the_uninstall(lab: Lab, machine: 
     assert machine.sh(f"find /etc /usr/lib -path '*/{drop_in}'") == f"/usr/lib/{drop_in}"
 
 
+@pytest.mark.preinstalled
 def test_a_file_that_could_not_be_changed_does_not_hold_up_the_uninstall(
     lab: Lab, machine: Machine
 ) -> None:

@@ -69,6 +69,7 @@ def test_a_node_named_by_ssm_joins_too(lab: Lab, new_machine: Fleet, node: Overl
     transfer(other.host, node.host)
 
 
+@pytest.mark.preinstalled
 def test_a_port_that_another_vpn_holds_is_named_and_another_serves(
     lab: Lab, new_machine: Fleet, node: OverlayNode
 ) -> None:

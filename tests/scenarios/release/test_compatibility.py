@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from lab.host import TESTS
+from lab.host import CLUSTER_VERSION, TESTS
 from lab.machine import Machine
 from lab.nodeconfig import CONFIG_PATH
 from support.driver import STATE_DIRECTORY, pause_repair
@@ -22,7 +22,7 @@ COUNTS = ("dropped",)
 @pytest.fixture(scope="module")
 def node(mesh: OverlayCluster) -> OverlayNode:
     """The last test uninstalls it."""
-    member = join_overlay(mesh.lab, mesh.fleet(nat="easy"), "ssm")
+    member = join_overlay(mesh.lab, mesh.fleet(nat="easy", preinstalled=CLUSTER_VERSION), "ssm")
     pause_repair(member.machine)
     return member
 

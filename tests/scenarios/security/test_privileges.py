@@ -4,11 +4,13 @@ import gzip
 import hashlib
 import io
 import tarfile
+from collections.abc import Callable
 
 import pytest
 
 from lab.machine import USER, Machine
 from support.driver import refusal
+from support.fake_peer import FakePeer
 from support.overlay_cluster import OverlayCluster
 
 OURS = "/etc/nodegraft /var/lib/nodegraft* /run/nodegraft*"
@@ -36,9 +38,10 @@ def test_a_local_user_gets_no_credentials_and_runs_no_command(mesh: OverlayClust
 
 
 def test_a_stolen_nodes_credentials_reach_no_other_node_and_no_secret_of_the_hub(
-    mesh: OverlayCluster,
+    mesh: OverlayCluster, new_fake_peer: Callable[[], FakePeer]
 ) -> None:
-    stolen, other = mesh("easy", "none")
+    (stolen,), other = mesh("easy"), new_fake_peer()
+    mesh.lab.cluster.api.call("POST", "/api/v1/nodes", {"metadata": {"name": other.name}})
 
     def kubectl(*arguments: str) -> str:
         flag = "--kubeconfig=/var/lib/kubelet/kubeconfig"
