@@ -77,7 +77,7 @@ def containerd_settings(node: JoinedNode) -> dict[str, Any]:
 
 
 def node_object(node: JoinedNode) -> dict[str, Any]:
-    """Without times, the machine's own IDs, and the images, which kubelet lists late."""
+    """Without times, the machine's own IDs, and what kubelet and the daemon report late."""
     found = node.node()
     status = found["status"]
     status.pop("images", None)
@@ -86,6 +86,8 @@ def node_object(node: JoinedNode) -> dict[str, Any]:
     for key in PER_MACHINE:
         del status["nodeInfo"][key]
     metadata = {key: found["metadata"][key] for key in ("name", "labels", "annotations")}
+    for key in ("state", "report"):
+        metadata["annotations"].pop(f"nodegraft.io/{key}", None)
     return {"metadata": metadata, "spec": found["spec"], "status": status}
 
 

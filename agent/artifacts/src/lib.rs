@@ -4,6 +4,7 @@
 pub mod archive;
 pub mod bundle;
 pub mod cache;
+pub mod checksums;
 pub mod download;
 pub mod files;
 pub mod manifest;

@@ -3,7 +3,8 @@
 use model::{Problem, Result};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-fn listen(kind: SignalKind) -> Result<Signal> {
+/// From this call on, the signal no longer ends the process.
+pub fn listen(kind: SignalKind) -> Result<Signal> {
     signal(kind).map_err(|error| {
         Problem::new("cannot listen for signals", error.to_string(), "Start it again.")
     })

@@ -1,18 +1,28 @@
 //! The cluster as an administrator reaches it.
 
 use std::collections::BTreeMap;
+use std::fmt::Debug;
 
+use jiff::Timestamp;
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview};
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1 as core;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
-use model::{Problem, Result};
+use model::workload::Workload;
+use model::{Minor, Problem, Result, Version};
 use net::ProxyConfig;
+use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use crate::Node;
 use crate::api_error::ErrorText;
 use crate::kubeconfig::settings;
 use crate::transport::{ClientAuth, TokenSource, from_settings, with_auth};
+
+const PAGE_SIZE: u32 = 500;
+
+/// Changes to a Node's annotations. `None` removes one.
+pub type Annotations = Vec<(&'static str, Option<String>)>;
 
 pub struct Admin {
     pub client: kube::Client,
@@ -33,6 +43,24 @@ pub(crate) async fn call<T, F: Future<Output = kube::Result<T>>>(
     request: impl Fn() -> F,
 ) -> Result<T> {
     net::retrying(|| async { request().await.map_err(explain) }).await
+}
+
+/// Reads a list page by page, and keeps only what `convert` makes of each object.
+async fn list<K: Clone + Debug + DeserializeOwned, T>(
+    api: &kube::Api<K>,
+    options: ListParams,
+    convert: impl Fn(K) -> Option<T>,
+) -> Result<Vec<T>> {
+    let mut options = options.limit(PAGE_SIZE);
+    let mut all = Vec::new();
+    loop {
+        let page = call(|| api.list(&options)).await?;
+        all.extend(page.items.into_iter().filter_map(&convert));
+        match page.metadata.continue_.filter(|token| !token.is_empty()) {
+            Some(token) => options = options.continue_token(&token),
+            None => return Ok(all),
+        }
+    }
 }
 
 impl Admin {
@@ -87,10 +115,32 @@ impl Admin {
     /// In the order of their names.
     pub async fn nodes(&self, selector: &str) -> Result<Vec<Node>> {
         let chosen = ListParams::default().labels(selector);
-        let list = call(|| self.nodes.list(&chosen)).await?;
-        let mut nodes: Vec<Node> = list.into_iter().map(Node::from).collect();
+        let mut nodes = list(&self.nodes, chosen, |node| Some(Node::from(node))).await?;
         nodes.sort_by(|left, right| left.name.cmp(&right.name));
         Ok(nodes)
+    }
+
+    /// By node, when its kubelet last renewed its Lease. Empty for whoever may not list those.
+    pub async fn lease_times(&self) -> BTreeMap<String, Timestamp> {
+        let leases = kube::Api::<Lease>::namespaced(self.client.clone(), "kube-node-lease");
+        let renewal = |lease: Lease| Some((lease.metadata.name?, lease.spec?.renew_time?.0));
+        let times = list(&leases, ListParams::default(), renewal).await;
+        let times = times.inspect_err(|problem| tracing::debug!("{}", problem.one_line()));
+        times.unwrap_or_default().into_iter().collect()
+    }
+
+    /// The pods that a drain of this node would evict.
+    pub async fn workloads(&self, node: &str) -> Result<Vec<Workload>> {
+        let there = ListParams::default().fields(&format!("spec.nodeName={node}"));
+        list(&kube::Api::<core::Pod>::all(self.client.clone()), there, crate::pods::workload).await
+    }
+
+    pub async fn version(&self) -> Result<Minor> {
+        let reported = call(|| self.client.apiserver_version()).await?.git_version;
+        Version::find(&reported).map(Version::minor).ok_or_else(|| {
+            let cause = format!("the API server reports {reported:?}");
+            Problem::new("cannot tell the cluster's version", cause, "Check the kubeconfig.")
+        })
     }
 
     pub async fn node(&self, name: &str) -> Result<Option<Node>> {
@@ -102,6 +152,30 @@ impl Admin {
         let patch = Patch::Merge(json!({"metadata": {"annotations": annotations}}));
         let options = PatchParams::default();
         call(|| self.nodes.patch(name, &options, &patch)).await.map(drop)
+    }
+
+    /// Reads the Node and makes the changes that `decide` wants, unless the Node has been written
+    /// meanwhile; `decide` is then asked again. Gives the Node as it is afterwards.
+    pub async fn annotate_if(
+        &self,
+        name: &str,
+        decide: impl Fn(&Node) -> Annotations,
+    ) -> Result<Option<Node>> {
+        call(|| async {
+            let Some(found) = self.nodes.get_opt(name).await? else { return Ok(None) };
+            let version = found.metadata.resource_version.clone();
+            let node = Node::from(found);
+            let annotations = BTreeMap::from_iter(decide(&node));
+            if annotations.is_empty() {
+                return Ok(Some(node));
+            }
+            let change =
+                json!({"metadata": {"resourceVersion": version, "annotations": annotations}});
+            let patched =
+                self.nodes.patch(name, &PatchParams::default(), &Patch::Merge(change)).await?;
+            Ok(Some(patched.into()))
+        })
+        .await
     }
 
     pub async fn delete(&self, name: &str) -> Result<()> {

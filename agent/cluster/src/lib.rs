@@ -17,6 +17,7 @@ mod node;
 mod node_client;
 pub mod node_groups;
 pub mod node_names;
+pub mod node_report;
 pub mod overlay_peers;
 mod pods;
 pub mod policies;

@@ -15,7 +15,7 @@ use crate::node_client::NodeClient;
 const DEFAULT_GRACE_SECONDS: i64 = 30;
 
 /// Pods that have ended, static ones and a DaemonSet's are none.
-fn workload(pod: Pod) -> Option<Workload> {
+pub(crate) fn workload(pod: Pod) -> Option<Workload> {
     let controller = pod.owner_references().iter().find(|owner| owner.controller == Some(true));
     let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
     if controller.is_some_and(|owner| owner.kind == "DaemonSet")

@@ -1,7 +1,7 @@
 //! The static builds of nodegraft that can be sent to other machines.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use artifacts::files::Explain;
 use model::elf::static_architecture;
@@ -24,13 +24,7 @@ impl BinaryPaths {
         let mut all = Vec::new();
         for path in &self.named {
             let bytes = fs::read(path).or_explain("read", path)?;
-            let arch = static_architecture(&bytes).ok_or_else(|| {
-                Problem::new(
-                    format!("cannot send {}", path.display()),
-                    "it is not a static Linux binary for amd64 or arm64",
-                    "Name a nodegraft that `make dist` has built.",
-                )
-            })?;
+            let arch = static_architecture(&bytes).ok_or_else(|| not_static(path))?;
             all.push((arch, bytes));
         }
         let installed = std::env::current_exe().unwrap_or_default();
@@ -40,6 +34,14 @@ impl BinaryPaths {
         all.extend(found.filter_map(|bytes| Some((static_architecture(&bytes)?, bytes))));
         Ok(Binaries(all))
     }
+}
+
+pub(crate) fn not_static(path: &Path) -> Problem {
+    Problem::new(
+        format!("cannot send {}", path.display()),
+        "it is not a static Linux binary for amd64 or arm64",
+        "Name a nodegraft that `make dist` has built.",
+    )
 }
 
 impl Binaries {

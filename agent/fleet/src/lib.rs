@@ -12,6 +12,8 @@ mod hub_unit;
 pub mod hubs;
 pub mod issued_user_data;
 pub mod issuer;
+mod node_facts;
+pub mod nodes;
 pub mod peers;
 pub mod policy;
 pub mod retire;

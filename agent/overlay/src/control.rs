@@ -36,6 +36,9 @@ pub enum Request {
 pub struct Status {
     pub address: Ipv4Addr,
     pub mtu: u16,
+    /// As the last check has found it.
+    #[serde(default)]
+    pub nat: mesh::nat::Nat,
     /// The hub that holds the VPC's routes, where hubs write those.
     pub gateway: Option<String>,
     pub hubs: Vec<HubStatus>,
@@ -67,6 +70,9 @@ pub struct HubStatus {
 pub struct PeerStatus {
     pub name: String,
     pub address: Ipv4Addr,
+    /// A hub has both machines connected.
+    #[serde(default)]
+    pub online: bool,
     pub path: PathKind,
     pub endpoint: Option<SocketAddr>,
     pub mtu: u16,

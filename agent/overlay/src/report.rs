@@ -32,6 +32,7 @@ fn status(state: &NodeState) -> Status {
     Status {
         address: state.enrolment.member.address,
         mtu: mesh::MTU,
+        nat: state.reachability.borrow().nat,
         gateway: state.gateway.borrow().clone(),
         hubs,
         unused_hubs,
@@ -75,6 +76,7 @@ fn peer_status(state: &NodeState, peer: &MapEntry, since: Time) -> PeerStatus {
     PeerStatus {
         name: peer.member.name.clone(),
         address: peer.member.address,
+        online: peer.online,
         path: kind,
         endpoint: direct.map(|path| path.endpoint.address),
         mtu: direct.map_or(mesh::MTU, |path| path.mtu),

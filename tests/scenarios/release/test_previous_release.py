@@ -274,7 +274,7 @@ def test_a_node_that_has_not_moved_on_is_left_as_it_was(packages: Packages) -> N
         node.service.wait_for_condition("True", "Healthy")
         selector = f"--selector=kubernetes.io/hostname={node.member.name}"
         rollout = (BINARY, "upgrade", OLD_LINE, selector, "--kubeconfig=/root/admin", "--dry-run")
-        assert "too old" in error_message(machine.run(*rollout, check=False))
+        assert "--delete-unmanaged-pods" in error_message(machine.run(*rollout, check=False))
 
         # This build's daemon runs, and writes its state, until the trial fails for the token.
         fail = f"{{ cp {LEDGER} /root/on-trial.json; exit 1; }}"

@@ -1,12 +1,9 @@
 """`upgrade --selector`: a workstation asks through the API server, and each node's service acts."""
 
 import json
-import secrets
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
-from typing import Any
 
 import pytest
 
@@ -15,10 +12,10 @@ from lab.assets.releases import directory
 from lab.fleet import Fleet
 from lab.host import ARCH, wait_for
 from lab.instance import Lab
-from lab.machine import USER, Machine
+from lab.machine import USER
 from support.assertions import assert_unchanged
 from support.driver import repair_paused
-from support.joined import JoinedNode
+from support.estate import ANSWER, REQUEST, Estate, annotations, estate_of, only, results
 from support.upgrade import (
     LAST_WORDS,
     NEW,
@@ -35,57 +32,21 @@ from support.upgrade import (
     join_behind,
     kubelet_of,
     outcome_of,
-    upgrade_command,
 )
 
-REQUEST, ANSWER = "nodegraft.io/upgrade-to", "nodegraft.io/upgrade-status"
 MARKER = "/root/marker"
-
-
-@dataclass(frozen=True)
-class Estate:
-    workstation: Machine
-    nodes: list[JoinedNode]
-    """In the order of their names. One is behind a NAT, on the overlay."""
-    selector: str
-
-    def command(self, *flags: str, selector: str | None = None) -> list[str]:
-        return upgrade_command(NEW_LINE, "--selector", selector or self.selector, *flags)
-
-    def run(self, selector: str | None = None, *flags: str) -> Any:
-        command = self.command(*flags, selector=selector)
-        return self.workstation.run(*command, user=USER, check=False, timeout=3 * TIMEOUT)
-
-
-def equip(lab: Lab, workstation: Machine, cleanup: ExitStack) -> None:
-    """Give the unprivileged user a kubeconfig with the documented RBAC permissions and no more."""
-    name = workstation.name
-    lab.kubectl("create", "clusterrole", name, "--verb=get,list,patch", "--resource=nodes")
-    lab.kubectl("create", "clusterrolebinding", name, f"--clusterrole={name}", f"--user={name}")
-    cleanup.callback(lab.kubectl, "delete", "clusterrole,clusterrolebinding", name)
-    save = "mkdir .kube && cat >.kube/config"
-    workstation.run(
-        "sh", "-c", save, user=USER, stdin=lab.cluster.kubeconfig_for(name, "operators")
-    )
 
 
 @pytest.fixture(scope="module")
 def shared(lab: Lab) -> Iterator[Estate]:
     with ExitStack() as cleanup:
         fleet = Fleet(lab, cleanup)
-        label = f"wave={secrets.token_hex(4)}"
-        workstation = fleet(nat="easy")
-        equip(lab, workstation, cleanup)
         with ThreadPoolExecutor() as pool:
             joins = [
                 pool.submit(join_behind, lab, fleet(nat="hard"), overlay=True),
                 *(pool.submit(join_behind, lab, fleet()) for _ in range(2)),
             ]
-        nodes = sorted((each.result() for each in joins), key=lambda node: node.name)
-        lab.kubectl("label", "nodes", *(node.name for node in nodes), label)
-        reported = ("--for=condition=NodegraftHealthy", f"--timeout={TIMEOUT}s")
-        lab.kubectl("wait", "nodes", f"--selector={label}", *reported)
-        yield Estate(workstation, nodes, label)
+        yield estate_of(fleet, [each.result() for each in joins])
 
 
 @pytest.fixture
@@ -93,18 +54,6 @@ def estate(shared: Estate) -> Estate:
     for node in shared.nodes:
         go_back(node)
     return shared
-
-
-def annotations(node: JoinedNode) -> dict[str, str]:
-    return dict(node.node()["metadata"].get("annotations", {}))
-
-
-def results(stdout: str) -> list[tuple[str, str]]:
-    return [(row["name"], row["result"]) for row in json.loads(stdout)["nodes"]]
-
-
-def only(node: JoinedNode) -> str:
-    return f"kubernetes.io/hostname={node.name}"
 
 
 @pytest.mark.full
@@ -226,3 +175,45 @@ def test_no_more_nodes_than_allowed_are_upgraded_at_once(lab: Lab, estate: Estat
     assert results(again.stdout) == [(node.name, "unchanged") for node in estate.nodes]
     assert estate.workstation.traffic.requests("kubelet*") == []
     assert lab.aws.calls(client=estate.workstation.source_address) == []
+
+
+@pytest.mark.full
+def test_an_offline_node_is_unknown_and_holds_no_other_back(estate: Estate) -> None:
+    first, second, third = estate.nodes
+    first.machine.power_off()
+    try:
+        row = estate.wait_for_row(first.name, status="Unknown")
+        assert (row["healthy"], "offline" in row["problem"]) == (False, True)
+        assert row["last_seen"]
+        result = estate.run(None, "--max-unavailable=2")
+    finally:
+        first.machine.boot()
+    assert result.returncode == 0, result.stderr
+    expected = [(first.name, "skipped"), (second.name, "upgraded"), (third.name, "upgraded")]
+    assert results(result.stdout) == expected
+    assert f"{first.name}: skipped, because it is offline" in result.stderr
+    estate.wait_for_row(first.name, healthy=True)
+    assert REQUEST not in annotations(first)
+    assert_in_service(first, OLD)
+
+
+@pytest.mark.full
+def test_nodes_reboot_in_turn_and_only_if_needed(estate: Estate) -> None:
+    needy = estate.nodes[1]
+    before = [node.machine.reboots for node in estate.nodes]
+    needy.machine.write("/run/reboot-required", "")
+    estate.wait_for_row(needy.name, reboot_needed=True)
+    command = ("reboot", "--if-needed", f"--selector={estate.selector}")
+
+    planned = estate.nodegraft(*command, "--dry-run")
+    assert [result for _, result in results(planned.stdout)] == [
+        "unchanged",
+        "planned",
+        "unchanged",
+    ]
+    done = estate.nodegraft(*command)
+    assert done.returncode == 0, done.stderr
+    assert [result for _, result in results(done.stdout)] == ["unchanged", "rebooted", "unchanged"]
+    assert [node.machine.reboots for node in estate.nodes] == [before[0], before[1] + 1, before[2]]
+    assert_in_service(needy, OLD)
+    estate.wait_for_row(needy.name, reboot_needed=False, healthy=True)

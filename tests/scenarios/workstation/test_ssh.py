@@ -1,5 +1,6 @@
 """`add`, `upgrade --host` and `remove --host`, against a real sshd."""
 
+import hashlib
 import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,8 +14,8 @@ from lab.fleet import Fleet
 from lab.host import wait_for
 from lab.instance import Lab
 from lab.machine import USER, Machine
-from lab.product import previous_binary
-from support.driver import refusal
+from lab.product import previous_binary, product_binary
+from support.driver import error_of, refusal
 from support.joined import slots_used
 from support.upgrade import NEW, NEW_LINE, OLD, OLD_LINE, kubelet_of
 from support.workstation import CONFIG, KEY, KNOWN_HOSTS, SUDOER, Workstation, fingerprint, hosts
@@ -346,6 +347,37 @@ def test_an_upgrade_goes_host_by_host_and_stops_at_a_failure(
     rows, _ = workstation.run("upgrade", NEW_LINE, *order)
     assert results(rows) == ["upgraded", "failed", "skipped"]
     assert [kubelet_of(lab, name) for name in names] == [NEW, OLD]
+
+
+@pytest.mark.full
+def test_the_agent_is_replaced_host_by_host_from_a_file_or_a_url(
+    workstation: Workstation, one: Machine, other: Machine
+) -> None:
+    workstation.run(*ADD, *hosts(one, other))
+    original = product_binary().read_bytes()
+    path = f"/home/{USER}/next/nodegraft"
+    workstation.machine.write(path, original + b"next")
+    command = ("upgrade", f"--agent={path}")
+
+    def installed() -> list[bytes]:
+        binaries = ((server.root / "usr/bin/nodegraft").read_bytes() for server in (one, other))
+        return [binary[len(original) :] for binary in binaries]
+
+    wrong = ("nodegraft", *command, f"--sha256={'0' * 64}", *hosts(one))
+    assert "fails its checksum" in error_of(workstation.machine.run(*wrong, user=USER, check=False))
+    order = (*hosts(one), "--host=nowhere.lab.test", f"--host={other.address}")
+    assert results(workstation.run(*command, *order)[0]) == ["upgraded", "failed", "skipped"]
+    assert installed() == [b"next", b""]
+    assert leftovers(one) == ""
+
+    digest = hashlib.sha256(original + b"next").hexdigest()
+    fetch = ("upgrade", f"--agent=https://{at.APT_HOST}/key.asc", f"--sha256={digest}")
+    with ExitStack() as served:
+        for server in (one, other):
+            served.enter_context(server.traffic.replace("key.asc", original + b"next"))
+        assert results(workstation.run(*fetch, *hosts(one, other))[0]) == ["unchanged", "upgraded"]
+    assert installed() == [b"next", b"next"]
+    assert workstation.machine.traffic.requests("key.asc") == []
 
 
 @pytest.mark.full

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use artifacts::blocking;
 use artifacts::cache::Cache;
+use artifacts::checksums::{self, CHECKSUMS, expected_digest};
 use artifacts::download::Downloads;
 use artifacts::files::{self, Explain, Staged};
 use host::units::{self, Unit};
@@ -23,8 +24,6 @@ use crate::ops::self_update::{Binary, GUARD, SelfUpdateSteps};
 use crate::ops::upgrade::UpgradeSteps;
 use crate::resources::HostOptions;
 
-/// The list that `make dist` puts beside the binaries.
-const CHECKSUMS: &str = "SHA256SUMS";
 const PACKAGE: &str = "nodegraft";
 const GUARD_UNIT: &str = include_str!("../../../../systemd/agent-rollback.service");
 
@@ -194,60 +193,10 @@ async fn obtain(
             None => expected_digest(&path)?,
         };
         let file = std::fs::File::open(&path).or_explain("read", &path)?;
-        cache.receive(file, &expected)?.then(|| expected.clone()).ok_or_else(|| {
-            Problem::new(
-                format!("{} fails its checksum", path.display()),
-                format!("its SHA-256 is not {expected}"),
-                "Copy it again. The node is unchanged.",
-            )
-        })
+        cache
+            .receive(file, &expected)?
+            .then(|| expected.clone())
+            .ok_or_else(|| checksums::mismatch(&path, &expected))
     })
     .await
-}
-
-/// What the list beside the binary says, or without a list the binary's own digest. A list that
-/// cannot be read is an error, since the user would think the binary verified.
-fn expected_digest(binary: &Path) -> Result<Digest> {
-    let list_path = binary.with_file_name(CHECKSUMS);
-    let own = || files::digest(binary).or_explain("read", binary);
-    let Some(list) = files::read(&list_path)? else { return own() };
-    let list = model::text::decode(&list);
-    let name = binary.file_name().unwrap_or_default().to_string_lossy();
-    if let Some(listed) = Digest::from_checksums(&list, &name) {
-        return Ok(listed);
-    }
-    // The binary may have been renamed, or the list may be about other files.
-    if list.split_whitespace().any(|word| Digest::parse(word).is_some()) {
-        return own();
-    }
-    Err(Problem::new(
-        format!("cannot use the checksum file {}", list_path.display()),
-        "it holds no SHA-256, or is not UTF-8 text",
-        "Copy it again, or give --sha256. The node is unchanged.",
-    ))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_checksum_list_counts_however_it_was_saved() {
-        let folder = tempfile::tempdir().unwrap();
-        let binary = folder.path().join("nodegraft");
-        std::fs::write(&binary, "damaged").unwrap();
-        assert_eq!(expected_digest(&binary), Ok(Digest::of("damaged")));
-
-        let published = Digest::of("whole");
-        let list = format!("{published}  nodegraft\r\n{}  other\r\n", Digest::of("other"));
-        let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
-        let with_list = |bytes: Vec<u8>| {
-            std::fs::write(folder.path().join(CHECKSUMS), bytes).unwrap();
-            expected_digest(&binary)
-        };
-        let marked = format!("\u{feff}{list}");
-        assert_eq!(with_list(utf16(&marked)), Ok(published.clone()));
-        assert_eq!(with_list(marked.into_bytes()), Ok(published));
-        assert!(with_list(utf16(&list)).unwrap_err().cause.contains("no SHA-256"));
-    }
 }

@@ -156,8 +156,9 @@ impl Adding<'_> {
             })
         };
         status.set("sending nodegraft, and joining");
-        let result =
-            Job { arguments, config: None, binary }.run_with(&host.ssh, status, config).await;
+        let result = Job { arguments, config: None, binary, attachment: None }
+            .run_with(&host.ssh, status, config)
+            .await;
         if let Some(credentials) = credentials {
             credentials.withdraw(target).await;
         }

@@ -53,7 +53,7 @@ pub async fn remove(
         // The uninstall takes away all that tells which cluster this was.
         let membership = Membership::of(&host.ssh).await?;
         status.set("uninstalling");
-        let job = Job { arguments: &arguments, config: None, binary: None };
+        let job = Job { arguments: &arguments, config: None, binary: None, attachment: None };
         let output = match job.run(&host.ssh, status).await? {
             JobResult::Done(output) => output,
             JobResult::NotInstalled => {

@@ -4,7 +4,7 @@ use futures::{StreamExt, stream};
 use model::Result;
 use model::os::Arch;
 
-use super::report::{HostReport, HostsReport};
+use super::report::{HostReport, HostResult, HostsReport};
 use crate::frontend::{Frontend, StatusLine};
 use crate::ssh::{HostKeyPrompt, SshClient, Target};
 
@@ -40,6 +40,26 @@ impl<'a> Runner<'a> {
         let report = attempt.await.unwrap_or_else(HostReport::failed);
         status.set(&report.result.to_string());
         HostReport { host: target.name.clone(), ..report }
+    }
+
+    /// One host at a time, and none after a failure, except in a dry run.
+    pub async fn in_turn(
+        &self,
+        targets: &[Target],
+        is_dry_run: bool,
+        work: &impl AsyncFn(&Host, &dyn StatusLine) -> Result<HostReport>,
+    ) -> HostsReport {
+        let mut hosts: Vec<HostReport> = Vec::new();
+        for target in targets {
+            let has_failed = hosts.iter().any(|earlier| earlier.result == HostResult::Failed);
+            hosts.push(if has_failed && !is_dry_run {
+                let skipped = HostReport::new(HostResult::Skipped, "an earlier host has failed");
+                HostReport { host: target.name.clone(), ..skipped }
+            } else {
+                self.on(target, work).await
+            });
+        }
+        HostsReport { hosts }
     }
 
     /// The reports come in the targets' order, although a slow host holds no other up.

@@ -44,7 +44,7 @@ pub async fn upgrade(
         .mirror(options.mirror)
         .deletions(options.may_delete)
         .finish();
-    let job = Job { arguments: &arguments, config: options.config, binary: None };
+    let job = Job { arguments: &arguments, config: options.config, binary: None, attachment: None };
     let upgrade_host = async |host: &Host, status: &dyn StatusLine| {
         if options.drains {
             checks::drains_safely(&host.ssh).await?;
@@ -52,21 +52,10 @@ pub async fn upgrade(
         status.set("upgrading");
         Ok(report_of(&job.run(&host.ssh, status).await?.output()?))
     };
-    let runner = Runner::new(frontend);
-    let mut hosts: Vec<HostReport> = Vec::new();
-    for target in targets {
-        let has_failed = hosts.iter().any(|earlier| earlier.result == HostResult::Failed);
-        hosts.push(if has_failed && !options.dry_run {
-            let skipped = HostReport::new(HostResult::Skipped, "an earlier host has failed");
-            HostReport { host: target.name.clone(), ..skipped }
-        } else {
-            runner.on(target, &upgrade_host).await
-        });
-    }
-    HostsReport { hosts }
+    Runner::new(frontend).in_turn(targets, options.dry_run, &upgrade_host).await
 }
 
-fn report_of(output: &Value) -> HostReport {
+pub(super) fn report_of(output: &Value) -> HostReport {
     let node = &output["nodes"][0];
     let report = if node["result"] == "planned" {
         HostReport::new(HostResult::Planned, text(&node["message"]))

@@ -16,12 +16,17 @@ const SCRIPT: &str = include_str!("job.sh");
 /// How long a machine may stay out of reach in the middle of a job.
 const RECONNECT_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// The path at which a job reads its attachment.
+pub const ATTACHMENT: &str = "/proc/self/fd/4";
+
 pub struct Job<'a> {
     pub arguments: &'a [String],
     /// Its standard input.
     pub config: Option<&'a Secret>,
     /// Without one, the machine's own nodegraft runs.
     pub binary: Option<&'a [u8]>,
+    /// A file for the machine's own nodegraft. A job that brings a binary can have none.
+    pub attachment: Option<&'a [u8]>,
 }
 
 pub enum JobResult {
@@ -102,9 +107,9 @@ impl Job<'_> {
                 transcript.add(kind, text, status);
             };
             let script = format!("{SCRIPT}\n{call}\n");
-            let binary = self.binary.unwrap_or_default();
+            let file = self.file().unwrap_or_default();
             let exit = match config_line.take() {
-                Some(line) => ssh.run_in_two_parts(&script, binary, line, on_line).await?,
+                Some(line) => ssh.run_in_two_parts(&script, file, line, on_line).await?,
                 None => ssh.run(&script, &[], on_line).await?,
             };
             if let Some(problem) = no_config.take() {
@@ -133,15 +138,20 @@ impl Job<'_> {
         conclude(&end, &transcript)
     }
 
+    fn file(&self) -> Option<&[u8]> {
+        self.binary.or(self.attachment)
+    }
+
     fn start_call(&self, id: &str) -> String {
-        let size = self.binary.map_or(0, <[u8]>::len);
-        let digest = self.binary.map(|bytes| Digest::of(bytes).to_string()).unwrap_or_default();
+        let program = if self.binary.is_some() { "sent" } else { "installed" };
+        let size = self.file().map_or(0, <[u8]>::len);
+        let digest = self.file().map(|bytes| Digest::of(bytes).to_string()).unwrap_or_default();
         let mut arguments: Vec<&str> = self.arguments.iter().map(String::as_str).collect();
         arguments.push("--output-format=json");
         if tracing::enabled!(tracing::Level::DEBUG) {
             arguments.push("--verbose");
         }
-        format!("start {id} {size} '{digest}' {}", command_line(arguments.into_iter()))
+        format!("start {id} {program} {size} '{digest}' {}", command_line(arguments.into_iter()))
     }
 }
 

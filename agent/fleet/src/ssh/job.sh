@@ -4,38 +4,41 @@
 set -eu
 umask 077
 
-# start ID SIZE SHA256 ARGUMENT...
-# With a SHA256, standard input begins with a binary of that size; without, the installed one runs.
+# start ID PROGRAM SIZE SHA256 ARGUMENT...
+# With a SHA256, standard input begins with a file of that size, which the job has on descriptor 4.
+# PROGRAM is "sent" to run that file, or "installed".
 # The configuration follows as a line of base64, and only when it is asked for.
 start() {
-    id=$1 size=$2 sha256=$3
-    shift 3
+    id=$1 program=$2 size=$3 sha256=$4
+    shift 4
     state=/run/$id binary=/usr/bin/nodegraft sent=
     if [ ! -d /run/systemd/system ]; then
         echo "nodegraft end no-systemd"
         return
     fi
-    if [ -n "$sha256" ]; then
-        # Elsewhere a hardened machine may allow no binaries.
-        binary=/usr/bin/.$id sent=/usr/bin/.$id
-        trap 'rm -rf "$sent" "$state"' EXIT
-        trap 'exit 1' HUP PIPE TERM
-        head -c "$size" >"$binary"
-        [ "$(sha256sum <"$binary")" = "$sha256  -" ] || { echo "the binary arrived damaged" >&2 && exit 1; }
-        chmod 700 "$binary"
-    elif [ ! -x $binary ]; then
+    if [ "$program" = installed ] && [ ! -x $binary ]; then
         # A join that failed early has left an identity, and no binary.
         echo "nodegraft end $([ -d /var/lib/nodegraft/identity ] && echo unfinished || echo absent)"
         return
+    fi
+    if [ -n "$sha256" ]; then
+        # Elsewhere a hardened machine may allow no binaries.
+        sent=/usr/bin/.$id
+        trap 'rm -rf "$sent" "$state"' EXIT
+        trap 'exit 1' HUP PIPE TERM
+        head -c "$size" >"$sent"
+        [ "$(sha256sum <"$sent")" = "$sha256  -" ] || { echo "the binary arrived damaged" >&2 && exit 1; }
+        chmod 700 "$sent"
+        [ "$program" = installed ] || binary=$sent
     fi
     echo "nodegraft ready"
     read -r config
     mkdir "$state"
     printf %s "$config" | base64 -d >"$state/config"
     : >"$state/log"
-    # The job keeps its two inputs only as open files, so neither a failure nor a power cut leaves them.
+    # The job keeps its inputs only as open files, so neither a failure nor a power cut leaves them.
     {
-        echo "cd $state; exec <config 3<$binary >out 2>log; rm -f config $sent; cd /"
+        echo "cd $state; exec <config 3<$binary 4<${sent:-/dev/null} >out 2>log; rm -f config $sent; cd /"
         echo "export NODEGRAFT_ERROR_FILE=$state/error"
         printf '%s\n' "/proc/self/fd/3 $*"
         echo "echo \$? >$state/status"

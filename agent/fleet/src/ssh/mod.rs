@@ -12,5 +12,5 @@ mod target;
 pub(crate) use self::client::SshClient;
 pub(crate) use self::host_key::HostKeyPrompt;
 pub use self::hosts_file::Placement;
-pub(crate) use self::job::{Job, JobResult};
+pub(crate) use self::job::{ATTACHMENT, Job, JobResult};
 pub use self::target::{SshOptions, Target};

@@ -179,7 +179,7 @@ impl ClusterFlags {
 #[derive(Args)]
 #[command(group(ArgGroup::new("selection").args(["selector", "nodes"])))]
 #[command(group(ArgGroup::new("remote").multiple(true).requires("selection")
-    .args(["max_unavailable", "cluster", "profile", "aws_region", "kubeconfig", "context"])))]
+    .args(["max_unavailable", "cancel", "cluster", "profile", "aws_region", "kubeconfig", "context"])))]
 pub struct RolloutFlags {
     /// From a workstation, the Nodes that have these labels
     #[arg(short = 'l', long, value_name = "LABELS", value_parser = NonEmptyStringValueParser::new())]
@@ -192,6 +192,10 @@ pub struct RolloutFlags {
     /// How many of them at a time [default: 1]
     #[arg(long, value_name = "N")]
     pub max_unavailable: Option<NonZeroUsize>,
+
+    /// Call off the upgrade or reboot that a command has asked of them
+    #[arg(long, conflicts_with = "dry_run")]
+    pub cancel: bool,
 
     #[command(flatten)]
     pub cluster: ClusterFlags,

@@ -11,11 +11,11 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
-pub use self::flags::{ClusterFlags, ConfigSource, OutputFlags, Ssh};
+pub use self::flags::{ClusterFlags, ConfigSource, DrainDeletions, OutputFlags, RolloutFlags, Ssh};
 pub use self::node::{Debug, Init, Install, Reboot, Repair, Uninstall, Upgrade};
 pub use self::nodeadm::Mirror;
 pub use self::setup::Setup;
-pub use self::workstation::{Add, Bundle, CloudInit, JoinFlags, Remove, SyncArtifacts};
+pub use self::workstation::{Add, Bundle, CloudInit, JoinFlags, Nodes, Remove, SyncArtifacts};
 
 /// Turns a Linux machine into a Kubernetes node.
 #[derive(Parser)]
@@ -52,6 +52,8 @@ pub enum Command {
     Setup(Box<Setup>),
     /// From a workstation, join machines over SSH
     Add(Box<Add>),
+    /// From a workstation, list the nodes with their health, or show one
+    Nodes(Nodes),
     /// From a workstation, uninstall over SSH, or retire a machine that is dead or stolen
     Remove(Remove),
     /// Print user data that joins a machine at its first boot
@@ -249,6 +251,44 @@ mod tests {
             lines.push(format!("{name} {}", words.join(" ")));
         }
         command.get_subcommands().for_each(|inner| surface(inner, &format!("{name} "), lines));
+    }
+
+    #[test]
+    fn flags_for_other_machines_go_only_where_they_apply() {
+        let is_valid = |line: &str| {
+            let words = ["nodegraft"].into_iter().chain(line.split(' '));
+            super::Cli::command().try_get_matches_from(words).is_ok()
+        };
+        for line in [
+            "upgrade 1.34 -l a=b --max-unavailable 2 --timeout 1m --dry-run",
+            "upgrade --cancel --node a",
+            "upgrade 1.34 --cancel -l a=b",
+            "upgrade --agent ./new --host a --wait-timeout 1m",
+            "reboot --wait-timeout 1m --if-needed",
+            "reboot --cancel -l a=b",
+        ] {
+            assert!(is_valid(line), "{line}");
+        }
+        for line in [
+            "upgrade -l a=b",
+            "upgrade --cancel",
+            "upgrade 1.34 --cancel --host a",
+            "upgrade --cancel --dry-run --node a",
+            "upgrade --agent ./new --node a",
+            "upgrade --agent ./new --kubeconfig k",
+            "upgrade 1.34 --node a --host b",
+            "upgrade 1.34 --node a --skip pod-validation",
+            "upgrade 1.34 --node a --wait-timeout 1m",
+            "reboot --cancel",
+            "reboot --cancel --dry-run",
+            "reboot --cancel --wait-timeout 1m",
+            "reboot --kubeconfig k",
+            "reboot --kubeconfig k --wait-timeout 1m",
+            "reboot --node a --wait-timeout 1m",
+            "nodes a -l a=b",
+        ] {
+            assert!(!is_valid(line), "{line}");
+        }
     }
 
     /// Scripts rely on these. A change may add to them, and take nothing away.

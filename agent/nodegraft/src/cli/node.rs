@@ -130,16 +130,16 @@ pub struct Debug {
 }
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("not_through_the_cluster").multiple(true).conflicts_with("selection")
+#[command(group(ArgGroup::new("not_through_the_cluster").multiple(true).conflicts_with_all(["selection", "remote"])
     .args(["agent", "config_source", "names", "wait_timeout", "allow_downgrade", "hosts", "hosts_file", "manifest", "private_mode"])))]
 pub struct Upgrade {
     /// The Kubernetes version: 1.34 for its newest patch, or 1.34.3
-    #[arg(id = "kubernetes", value_name = "VERSION", required_unless_present = "agent")]
+    #[arg(id = "kubernetes", value_name = "VERSION", required_unless_present_any = ["agent", "cancel"])]
     pub version: Option<String>,
 
-    /// Replace nodegraft itself with this binary, a path or a URL
+    /// Replace nodegraft itself with this binary, a path or a URL; with --host, a path is one here
     #[arg(long, value_name = "BINARY", value_parser = NonEmptyStringValueParser::new(),
-        conflicts_with_all = ["kubernetes", "config_source", "names", "timeout", "allow_downgrade", "machines", "manifest", "private_mode", "dry_run", "delete_emptydir_data", "delete_unmanaged_pods"])]
+        conflicts_with_all = ["kubernetes", "config_source", "names", "timeout", "allow_downgrade", "manifest", "private_mode", "dry_run", "cancel", "delete_emptydir_data", "delete_unmanaged_pods"])]
     pub agent: Option<String>,
 
     /// That binary's SHA-256 [default: its line in the SHA256SUMS beside it]
@@ -209,7 +209,7 @@ pub struct Reboot {
     pub timeout: Duration,
 
     /// How long the node has to become Ready after the boot
-    #[arg(long, value_name = "DURATION", default_value = "3m", value_parser = limit, conflicts_with = "selection")]
+    #[arg(long, value_name = "DURATION", default_value = "3m", value_parser = limit, conflicts_with_all = ["selection", "remote"])]
     pub wait_timeout: Duration,
 
     #[command(flatten)]

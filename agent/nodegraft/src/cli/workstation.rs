@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::{ArgGroup, Args};
 
-use super::flags::{ClusterFlags, ConfigSource, NodeFlags, Ssh, limit};
+use super::flags::{ClusterFlags, ConfigSource, NodeFlags, OutputFlags, Ssh, limit};
 use super::node::{Init, Uninstall};
 
 const SETTINGS_HELP: &str = "A path, file://PATH, or - for standard input. With --cluster, --kubeconfig \
@@ -180,4 +180,21 @@ pub struct SyncArtifacts {
     /// How long it all may take
     #[arg(short, long, value_name = "DURATION", default_value = "30m", value_parser = limit)]
     pub timeout: Duration,
+}
+
+#[derive(Args)]
+pub struct Nodes {
+    /// Show this Node's findings and its peers' paths; a host name will do
+    #[arg(value_name = "NAME", conflicts_with = "selector")]
+    pub name: Option<String>,
+
+    /// Only the Nodes that have these labels
+    #[arg(short = 'l', long, value_name = "LABELS")]
+    pub selector: Option<String>,
+
+    #[command(flatten)]
+    pub cluster: ClusterFlags,
+
+    #[command(flatten)]
+    pub printing: OutputFlags,
 }

@@ -1,8 +1,8 @@
 //! From the command line to a workstation's command.
 
 use super::{
-    RUN_IT_THERE, bundle, cloud_init, config, hosts, hub, manual, needs_linux, policy, remove,
-    rollout, setup, sync_artifacts,
+    RUN_IT_THERE, bundle, cloud_init, config, hosts, hub, manual, needs_linux, nodes, policy,
+    remove, rollout, setup, sync_artifacts,
 };
 use crate::cli::{Command, ConfigCommand, PolicyCommand};
 use crate::failure::Failure;
@@ -12,19 +12,17 @@ pub async fn dispatch(command: Command) -> Result<(), Failure> {
         Command::Add(arguments) => hosts::add(*arguments).await,
         Command::Setup(arguments) => setup::run(*arguments).await,
         Command::Remove(arguments) => remove::run(arguments).await,
-        Command::Upgrade(arguments) if arguments.is_remote() => {
-            let version = arguments.version.as_deref().unwrap_or_default().parse()?;
-            match arguments.rollout.selection() {
-                Some(selection) => rollout::run(version, selection, &arguments).await,
-                None => hosts::upgrade(arguments).await,
-            }
-        }
-        Command::Upgrade(arguments) if arguments.agent.is_none() => {
-            Err(needs_linux("Name the nodes with --host or --selector."))
-        }
-        Command::Reboot(arguments) if !arguments.is_remote() => {
-            Err(needs_linux("Name the nodes with --node or --selector."))
-        }
+        Command::Nodes(arguments) => nodes::run(arguments).await,
+        Command::Upgrade(arguments) => match arguments.rollout.selection() {
+            Some(selection) => rollout::upgrade(selection, &arguments).await,
+            None if arguments.ssh.is_used() => hosts::upgrade(arguments).await,
+            None if arguments.agent.is_some() => Err(needs_linux("Name the nodes with --host.")),
+            None => Err(needs_linux("Name the nodes with --host or --selector.")),
+        },
+        Command::Reboot(arguments) => match arguments.rollout.selection() {
+            Some(selection) => rollout::reboot(selection, &arguments).await,
+            None => Err(needs_linux("Name the nodes with --node or --selector.")),
+        },
         Command::CloudInit(arguments) => cloud_init::run(arguments).await,
         Command::Bundle(arguments) => bundle::run(arguments).await,
         Command::SyncArtifacts(arguments) => sync_artifacts::run(arguments).await,
@@ -54,7 +52,8 @@ mod tests {
             ("init -c node.yaml", "nodegraft add --host"),
             ("uninstall", "nodegraft remove --host"),
             ("upgrade 1.34", "--host or --selector"),
-            ("upgrade --agent ./nodegraft", "run it there"),
+            ("upgrade --agent ./nodegraft", "with --host"),
+            ("reboot", "--node or --selector"),
             ("status", "run it there"),
             ("policy status", "run it there"),
             ("hub run", "run it there"),

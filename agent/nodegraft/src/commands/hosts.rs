@@ -3,9 +3,11 @@
 use std::path::PathBuf;
 
 use fleet::access::ClusterChoice;
-use fleet::hosts::{self, AddOptions, HostsReport, MirrorFlags, RemoveOptions, UpgradeOptions};
+use fleet::hosts::{
+    self, AddOptions, AgentOptions, HostsReport, MirrorFlags, RemoveOptions, UpgradeOptions,
+};
 use model::config::{self, Overrides};
-use model::skips;
+use model::{VersionRequest, skips};
 
 use super::joining::Joining;
 use crate::cli::{Add, Mirror, Ssh, Uninstall, Upgrade};
@@ -68,6 +70,14 @@ pub async fn remove(
 }
 
 pub async fn upgrade(arguments: Upgrade) -> Result<(), Failure> {
+    if let Some(source) = &arguments.agent {
+        let sha256 = arguments.sha256.as_deref().map(super::sha256).transpose()?;
+        let options = AgentOptions { source, sha256, wait_timeout: arguments.wait_timeout };
+        let report = hosts::upgrade_agent(&arguments.ssh.targets()?, options, &Console).await?;
+        return finish(&report, arguments.printing.output_format);
+    }
+    let version = arguments.version.as_deref().unwrap_or_default();
+    version.parse::<VersionRequest>()?;
     let config = match arguments.source.config_source {
         Some(_) => {
             Some(super::config::load_to_send(&arguments.source, &Overrides::default()).await?)
@@ -75,7 +85,7 @@ pub async fn upgrade(arguments: Upgrade) -> Result<(), Failure> {
         None => None,
     };
     let options = UpgradeOptions {
-        version: arguments.version.as_deref().unwrap_or_default(),
+        version,
         config: config.as_ref().map(|config| &config.text),
         drains: !arguments.skip.has(skips::PODS),
         may_delete: arguments.deletions.allowed(),

@@ -11,6 +11,7 @@ mod credentials;
 mod file_watch;
 mod metrics;
 mod publish;
+mod report;
 mod shared;
 mod supervisor;
 mod systemd;
@@ -41,7 +42,10 @@ pub async fn run() -> Result<(), Failure> {
             tracing::info!("restarting, because the daemon's own files have changed");
         }
         () = systemd::feed_watchdog([&shared.supervisor_progress, &shared.worker_progress]) => {}
-        () = stop => notify(NotifyState::Stopping),
+        () = stop => {
+            notify(NotifyState::Stopping);
+            report::announce_stop(&shared).await;
+        }
         _ = worker_ended => {
             let fix = "Report this as a bug in nodegraft.";
             return Err(Problem::new("the daemon has failed", "its worker has ended", fix).into());
@@ -73,6 +77,7 @@ async fn work(shared: &Arc<Shared>) {
         publish::on_machine(shared),
         publish::in_cluster(shared),
         publish::machine_info(shared),
+        report::publish(shared),
         metrics::serve(shared),
         cluster_watch::follow_node(shared),
         cluster_watch::follow_endpoint(shared),

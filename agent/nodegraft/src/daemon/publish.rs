@@ -18,7 +18,7 @@ use super::systemd;
 const HEARTBEAT: SignedDuration = SignedDuration::from_mins(10);
 
 /// The command that has started the daemon is still at work on the join.
-fn is_being_joined(health: &Health) -> bool {
+pub fn is_being_joined(health: &Health) -> bool {
     let findings = health.findings();
     health.state == State::Joining
         && findings.problems().all(|problem| problem.kind == ErrorKind::NotJoined)
@@ -62,7 +62,9 @@ fn log_new(findings: &Findings, logged: &[String]) -> Vec<String> {
 pub async fn in_cluster(shared: &Shared) {
     let mut assessments = shared.health.subscribe();
     assessments.mark_changed();
-    while assessments.changed().await.is_ok() {
+    loop {
+        // No reconcile ends during a long drain, and the heartbeat has to go on.
+        let _ = timeout(2 * MAX_DELAY, assessments.changed()).await;
         let Some(assessment) = assessments.borrow_and_update().clone() else { continue };
         if assessment.is_from_outage || is_being_joined(&assessment.health) {
             continue;

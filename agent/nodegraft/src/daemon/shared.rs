@@ -8,7 +8,7 @@ use std::time::Duration;
 use engine::state::NodeSnapshot;
 use jiff::Timestamp;
 use model::health::Health;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use super::systemd::Progress;
 
@@ -23,6 +23,8 @@ pub struct Shared {
     pub node: watch::Sender<Option<NodeSnapshot>>,
     /// Marked by each change of a file, a unit or the Node that calls for a reconcile.
     pub changes: watch::Sender<()>,
+    pub stopping: watch::Sender<bool>,
+    pub stop_is_reported: Notify,
     pub supervisor_progress: Progress,
     pub worker_progress: Progress,
 }
