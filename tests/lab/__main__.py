@@ -12,6 +12,7 @@ from lab.instance import Lab, Service
 from lab.kinds import open_lab
 from lab.network import Nat
 from lab.nodeconfig import Provider
+from lab.routers import switch_wan
 from lab.vpc.bare import BareLab
 from lab.vpc.endpoint import Access
 from lab.vpc.instance import VpcLab
@@ -54,6 +55,9 @@ def parser() -> argparse.ArgumentParser:
     add("kubectl", help="run kubectl as the administrator")
     add("aws", help="run the AWS CLI as the administrator")
     add("reboot", help="cut a machine's power and boot it").add_argument("name")
+    wan = add("wan", help="cut a site off, or connect it again")
+    wan.add_argument("site")
+    wan.add_argument("state", choices=("off", "on"))
     add("stop", help="begin an outage").add_argument("service", choices=get_args(Service))
     add("start", help="end an outage").add_argument("service", choices=get_args(Service))
     return top
@@ -124,6 +128,8 @@ def main() -> None:
             become(lab.aws_command("aws", *rest), ENVIRONMENT | terminal)
         case "reboot":
             lab.machine(arguments.name).reboot()
+        case "wan":
+            switch_wan(lab.existing_site(arguments.site), on=arguments.state == "on")
         case "stop":
             lab.stop(arguments.service)
         case "start":

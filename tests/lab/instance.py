@@ -331,6 +331,13 @@ class Lab:
             self._ensure_site(name, nat, lan)
         return self._site(name)
 
+    def existing_site(self, name: str) -> Site:
+        self.require_up()
+        try:
+            return self._site(checked_name("site", name))
+        except FileNotFoundError:
+            raise LabError(f"the lab {self.name!r} has no site named {name}") from None
+
     def new_link(self, site: str, nat: Nat | None = None) -> Link:
         """An address on a site's LAN that no machine has had."""
         with self._lock():

@@ -22,11 +22,15 @@ table ip6 firewall {
 """
 
 
-@contextmanager
-def dropping(namespace: Namespace, table: str, hook: str, *matches: str) -> Iterator[None]:
+def drop_table(table: str, hook: str, *matches: str) -> str:
     rules = "".join(f"{each} drop\n" for each in matches)
     chain = f"chain {hook} {{ type filter hook {hook} priority filter;\n{rules}}}"
-    namespace.nft(f"table inet {table} {{\n{chain}\n}}\n")
+    return f"table inet {table} {{\n{chain}\n}}\n"
+
+
+@contextmanager
+def dropping(namespace: Namespace, table: str, hook: str, *matches: str) -> Iterator[None]:
+    namespace.nft(drop_table(table, hook, *matches))
     try:
         yield
     finally:
@@ -45,11 +49,21 @@ def udp_cut(one: Site, other: Site) -> Iterator[None]:
         yield
 
 
+def switch_wan(site: Site, *, on: bool) -> None:
+    """Off, all that enters or leaves a site is dropped, with no ICMP. Its LAN goes on working."""
+    # Declaring the table first lets it be deleted whether or not it was there.
+    restore = "table inet offline\ndelete table inet offline\n"
+    cut = drop_table("offline", "forward", "iifname wan", "oifname wan")
+    site.router.nft(restore if on else restore + cut)
+
+
 @contextmanager
 def wan_cut(site: Site) -> Iterator[None]:
-    """Drop all that enters or leaves a site, with no ICMP. Its LAN goes on working."""
-    with dropping(site.router, "offline", "forward", "iifname wan", "oifname wan"):
+    switch_wan(site, on=False)
+    try:
         yield
+    finally:
+        switch_wan(site, on=True)
 
 
 def change_public_address(site: Site, address: str) -> None:

@@ -105,6 +105,24 @@ def test_outages_end_with_nothing_lost(cli: Shell) -> None:
     assert cli("kubectl", "get", "configmap", "kept", "-o", "name") == "configmap/kept\n"
 
 
+@pytest.mark.full
+def test_a_site_with_no_wan_keeps_its_lan_and_hears_nothing_else(cli: Shell) -> None:
+    cli("machine", "two")
+
+    def ping(address: str) -> subprocess.CompletedProcess[str]:
+        return cli.attempt("exec", "one", "--", "ping", "-c1", "-W1", address)
+
+    for state in ("on", "off", "off"):
+        cli("wan", "default", state)
+    lost = ping(str(at.CONTROL_PLANE))
+    assert lost.returncode == 1
+    assert "error" not in lost.stdout
+    assert ping(cli.lab.machine("two").address).returncode == 0
+    cli("wan", "default", "on")
+    assert ping(str(at.CONTROL_PLANE)).returncode == 0
+    assert "no site named nowhere" in cli.attempt("wan", "nowhere", "off").stderr
+
+
 def test_down_leaves_nothing_on_the_host(cli: Shell) -> None:
     lab = cli.lab
     depths = ("*.pid", "*/*.pid", "*/*/*.pid")
