@@ -14,6 +14,7 @@ from lab.instance import Lab
 from lab.machine import Machine
 from lab.workstation import introduce
 from support.driver import refusal
+from support.groups import Group
 from support.overlay_cluster import OverlayNode, private_lab
 from support.streams import control_plane, transfer
 from support.workstation import as_admin
@@ -142,6 +143,11 @@ def test_from_no_hub_to_a_node_behind_a_nat_and_back(office: Office) -> None:
 
     node.wait_for_hub()
     as_admin(laptop, "remove", "--host=server", "--skip=pod-validation")
+    group = Group(lab.cluster, "kept")
+    group.apply(nodeSelector={})
+    group.wait_for_reason("NoNodes")
     assert "It is the last hub" in office.setup(second, "--yes", "--remove")
     assert leftovers(second) == ""
     wait_for("no manifest", lambda: not lab.cluster.find("crd", "overlaypeers.nodegraft.io"))
+    assert lab.cluster.find("nodegroup", group.name)
+    assert "deletionTimestamp" not in lab.cluster.find("crd", "nodegroups.nodegraft.io")["metadata"]
