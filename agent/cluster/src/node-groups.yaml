@@ -107,6 +107,12 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                       properties:
                         mode: {type: string, enum: [auto, report, disabled]}
+                    autonomy:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        enabled: {type: boolean}
+                        holdPodsFor: {type: string}
                     metrics:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -416,7 +422,7 @@ spec:
       expression: >-
         {'node': ['labels'], 'kubelet': ['config', 'flags', 'imageCredentialProvider'],
         'containerd': ['config', 'source', 'registries'], 'firewall': ['allow', 'podMetadata'],
-        'repair': ['mode'], 'metrics': ['listen']}
+        'repair': ['mode'], 'metrics': ['listen'], 'autonomy': ['enabled', 'holdPodsFor']}
     - name: unknown
       expression: >-
         variables.config.map(block, block in variables.keys

@@ -185,6 +185,19 @@ impl NodeClient {
         self.call(&[404], || nodes.patch(&self.node_name, &options, &patch)).await.map(drop)
     }
 
+    pub fn client(&self) -> kube::Client {
+        self.client.clone()
+    }
+
+    /// Any object or list, by its path. `None` if it does not exist.
+    pub async fn get_json(&self, path: &str) -> Result<Option<serde_json::Value>> {
+        let get = || async {
+            let request = http::Request::get(path).body(Vec::new());
+            self.client.request(request.map_err(kube::Error::HttpError)?).await
+        };
+        Ok(self.call(&[404], get).await?.ok())
+    }
+
     /// One entry of a ConfigMap in `kube-system`. Empty if there is none that the node may read.
     pub async fn system_setting(&self, name: &str, key: &str) -> Result<String> {
         let all = kube::Api::<core::ConfigMap>::namespaced(self.client.clone(), "kube-system");

@@ -80,6 +80,7 @@ fn assess(faults: &[Fault]) -> Health {
         inherited_ignored_fields: Default::default(),
         unhonoured_fields: None,
         nvidia: Some(NvidiaFacts::default()),
+        autonomy: None,
         failed_upgrade: None,
         daemon_failure: None,
         retirement: None,

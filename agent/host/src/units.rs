@@ -156,6 +156,10 @@ pub async fn start_later(name: &str) {
     Command::new("systemctl", ["start", "--no-block", "--", name]).answer().await;
 }
 
+pub async fn restart_later_if_running(name: &str) {
+    Command::new("systemctl", ["try-restart", "--no-block", "--", name]).answer().await;
+}
+
 /// For a process of the unit itself, which would not live to see the end of the stop.
 pub async fn stop_later(name: &str) {
     Command::new("systemctl", ["stop", "--no-block", "--", name]).answer().await;

@@ -2,6 +2,7 @@
 //! resources, observations and the ledger become a plan.
 
 pub mod adoption;
+pub mod autonomy;
 pub mod bundle;
 pub mod checks;
 pub mod cluster;

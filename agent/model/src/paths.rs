@@ -108,3 +108,6 @@ pub fn unit_file(unit: &str) -> String {
 pub fn packaged_unit_file(unit: &str) -> String {
     format!("/usr/lib/systemd/system/{unit}")
 }
+
+pub const AUTONOMY_UNIT: &str = "nodegraft-autonomy.service";
+pub const AUTONOMY_DIR: &str = "/var/lib/nodegraft-autonomy";

@@ -23,7 +23,7 @@ mod release;
 mod runtime;
 pub(crate) mod saved;
 pub(crate) mod upgrade;
-pub(crate) mod uplink;
+pub mod uplink;
 
 pub use self::discovered::{Discovered, Mode};
 pub use self::install::SoftwareRequest;

@@ -44,12 +44,18 @@ pub async fn await_offer(
 /// kubelet fails for good each GPU pod that it sees before the plugin has registered. It sees no
 /// pod without its token, so the token waits.
 pub async fn await_gpu_plugin() {
-    let is_waiting = || host::nvidia::inventory().is_some_and(|all| all.plugin == Plugin::Waiting);
     let caller =
         || std::fs::read_link(format!("/proc/{}/exe", std::os::unix::process::parent_id()));
-    if !is_waiting() || !caller().is_ok_and(|binary| binary == Path::new(paths::KUBELET)) {
-        return;
+    if is_waiting() && caller().is_ok_and(|binary| binary == Path::new(paths::KUBELET)) {
+        until_gpu_plugin_has_registered().await;
     }
+}
+
+fn is_waiting() -> bool {
+    host::nvidia::inventory().is_some_and(|all| all.plugin == Plugin::Waiting)
+}
+
+pub async fn until_gpu_plugin_has_registered() {
     let registered = async {
         while is_waiting() {
             sleep(Duration::from_millis(20)).await;

@@ -1,10 +1,13 @@
 //! What the checks of every reconcile judge.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
+use artifacts::store;
 use cluster::Readiness;
 use host::detect;
 use jiff::Timestamp;
+use model::autonomy::AutonomyStatus;
 use model::firewall::allow::AllowRule;
 use model::firewall::obstacles::{Obstacle, OwnersTable};
 use model::health::{Finding, Outcome};
@@ -45,6 +48,8 @@ pub struct NodeView {
     pub unhonoured_fields: Option<Problem>,
     /// `None` unless `spec.nvidia` is set.
     pub nvidia: Option<NvidiaFacts>,
+    /// `None` unless it is on, and its service runs.
+    pub autonomy: Option<AutonomyStatus>,
     pub failed_upgrade: Option<Problem>,
     /// Why the daemon's latest reconcile has not finished.
     pub daemon_failure: Option<Problem>,
@@ -106,6 +111,8 @@ impl NodeView {
             inherited_ignored_fields: inherited.ignored_fields,
             unhonoured_fields: inputs.class_fields().check_honoured(inputs.node_network()).err(),
             nvidia,
+            autonomy: store::load(Path::new(AutonomyStatus::PATH), AutonomyStatus::FORMAT)
+                .unwrap_or_default(),
             failed_upgrade: node.backend.ledger.read(|ledger| ledger.failed_upgrade.clone()),
             daemon_failure: None,
             retirement: StateDir::system().retirement(),

@@ -4,6 +4,7 @@ use cluster::{Node, Readiness};
 use host::firewall::owners_tables;
 use jiff::Timestamp;
 use model::Result;
+use model::autonomy::HOLD_PODS_FOR;
 use model::components::{overlay, pod_network};
 use model::group::NODE_STATE;
 use model::health::{DAEMON_CHECK, Health, State};
@@ -58,6 +59,8 @@ pub async fn assess(
             (pod_network::HAS_POD_GROUPS, !settings.pod_groups.is_empty()),
         ];
         let mut wanted = marks.map(|(key, is_set)| (key, is_set.then(|| "true".into()))).to_vec();
+        let hold = node.config()?.autonomy.map(|autonomy| autonomy.hold_pods_for.as_secs());
+        wanted.push((HOLD_PODS_FOR, hold.map(|seconds| seconds.to_string())));
         // What is on trial is not the node's state yet.
         if health.state == State::Joined && !node.inputs.facts.agent_is_unconfirmed {
             wanted.push((NODE_STATE, Some(node_state::of(node)?.annotation())));

@@ -1,5 +1,6 @@
 //! Finds out whether an administrator has removed this node, and keeps a removed node out.
 
+use std::path::Path;
 use std::time::Duration;
 
 use host::images;
@@ -7,13 +8,14 @@ use host::units::{self, Unit};
 use identity::Identity;
 use jiff::Timestamp;
 use mesh::frame::Exclusion;
-use model::paths::KUBELET_UNIT;
+use model::components::Cleanup;
+use model::paths::{self, KUBELET_UNIT};
 use model::{Problem, Result};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::platform::LinuxNode;
 use crate::discover::enrolment::{self, HubAnswer};
-use crate::services::probe;
+use crate::services::{cleanup, probe};
 use crate::state::{ClusterAccess, RemovedBy, StateDir};
 
 /// For one question. A hub takes two seconds to refuse a node.
@@ -167,6 +169,10 @@ pub async fn keep_out() -> Result<()> {
     // systemd would go on reporting it as enabled, and `init` would not enable it again.
     if kubelet.starts_at_boot() {
         units::reload().await?;
+    }
+    if Path::new(paths::AUTONOMY_DIR).exists() {
+        units::stop(paths::AUTONOMY_UNIT).await?;
+        cleanup::run(&Cleanup::Tree(paths::AUTONOMY_DIR.into())).await?;
     }
     if images::health().await.is_ok() {
         images::stop_pods(|_| true).await?;

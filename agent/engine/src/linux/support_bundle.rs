@@ -44,12 +44,13 @@ const FOLDERS: [&str; 4] = [
     paths::CNI_CONFIG_DIR,
     "/etc/kubernetes/kubelet/config.json.d",
 ];
-const UNITS: [&str; 5] = [
+const UNITS: [&str; 6] = [
     paths::AGENT_UNIT,
     paths::KUBELET_UNIT,
     paths::CONTAINERD_UNIT,
     paths::OVERLAY_UNIT,
     paths::FIREWALL_UNIT,
+    paths::AUTONOMY_UNIT,
 ];
 const COMMANDS: [(&str, &str, &[&str]); 7] = [
     ("addresses", "ip", &["address"]),

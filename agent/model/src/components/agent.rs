@@ -32,8 +32,8 @@ pub const SERVICE: Component = Component {
     ..Component::node("agent-service", service)
 };
 
-pub const RUN_BY: [&str; 4] =
-    [AGENT_UNIT, paths::OVERLAY_UNIT, paths::FIREWALL_UNIT, paths::GPU_UNIT];
+pub const RUN_BY: [&str; 5] =
+    [AGENT_UNIT, paths::OVERLAY_UNIT, paths::FIREWALL_UNIT, paths::GPU_UNIT, paths::AUTONOMY_UNIT];
 
 pub fn binary(digest: &Digest, source: Option<&str>) -> Resource {
     let source = source.map(str::to_owned);
@@ -61,8 +61,9 @@ fn packaged_binary(inputs: &Inputs) -> Option<Id> {
 
 /// Leaves the binary and our units to the package, where one has brought them.
 pub fn beside_package(inputs: &Inputs, mut resource: Resource) -> Option<Resource> {
-    const UNITS: [&str; 6] = [
+    const UNITS: [&str; 7] = [
         AGENT_UNIT,
+        paths::AUTONOMY_UNIT,
         paths::IPTABLES_UNIT,
         paths::FIREWALL_UNIT,
         paths::GPU_UNIT,

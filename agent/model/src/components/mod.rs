@@ -2,6 +2,7 @@
 //! planner, the reconciler and an uninstall know of it. This is the only list of them.
 
 mod agent;
+mod autonomy;
 mod builders;
 mod clone_guard;
 mod cni;
@@ -69,6 +70,7 @@ static COMPONENTS: &[Component] = &[
     containerd::OPEN_FILES,
     containerd::PAUSE_IMAGE,
     kubelet::SERVICE,
+    autonomy::SERVICE,
     shutdown::SETTINGS,
     clone_guard::DROP_IN,
     labels::ON_NODE,

@@ -11,7 +11,8 @@ use crate::diagnostic::{Diagnostic, FieldError};
 use crate::runtime::config_file;
 use crate::{Digest, Problem, Result, pool, redact};
 
-const BLOCKS: [&str; 6] = ["node", "kubelet", "containerd", "firewall", "repair", "metrics"];
+const BLOCKS: [&str; 7] =
+    ["node", "kubelet", "containerd", "firewall", "repair", "metrics", "autonomy"];
 /// They say which node this is, or act only when it registers.
 const FLAGS_OF_ONE_NODE: [&str; 4] =
     ["node-ip", "node-labels", "provider-id", "register-with-taints"];
@@ -150,6 +151,7 @@ fn check(config: &Field<'_>) {
     }
 
     firewall::read(&blocks.get("firewall"), true);
+    super::autonomy::read(&blocks.get("autonomy"));
     spec::repair_mode(&blocks.get("repair"));
     values::metrics(&blocks.get("metrics"), spec::METRICS_PORT);
 }

@@ -2,6 +2,7 @@
 
 mod activation;
 mod artifacts;
+mod autonomy;
 mod class_fields;
 mod document;
 mod firewall;

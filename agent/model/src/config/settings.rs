@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::flags::Flag;
 use super::labels::{Taint, ZONE};
 use super::overrides::Overrides;
+use crate::autonomy::Autonomy;
 use crate::facts::Facts;
 use crate::firewall::allow::AllowRule;
 use crate::node_class::ClassFields;
@@ -56,6 +57,8 @@ pub struct Config {
     /// The flags that `init` saves separately. With `None`, any flags are in the text.
     pub flags: Option<Overrides>,
     pub management: Management,
+    /// `None` unless it is enabled.
+    pub autonomy: Option<Autonomy>,
     /// The settings of a NodeGroup, which lie under the text and the flags.
     pub group: Option<GroupSettings>,
 }

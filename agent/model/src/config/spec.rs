@@ -46,6 +46,7 @@ pub fn read(root: &Field<'_>, text: Secret) -> NodeSpec {
         "firewall",
         "ignoreFields",
         "management",
+        "autonomy",
     ]);
     // An EC2 setting, which nodeadm accepts and ignores on hybrid nodes.
     let storage = spec.get("instance").section(&["localStorage"]).get("localStorage");
@@ -90,6 +91,7 @@ pub fn read(root: &Field<'_>, text: Secret) -> NodeSpec {
         Some("local") => Management::Local,
         _ => Management::Cluster,
     };
+    let autonomy = super::autonomy::read(&spec.get("autonomy"));
     let ignored = spec.get("ignoreFields");
     let name_of = |item: &Field<'_>| item.required("Name a field.", |name| Ok(name.to_owned()));
     let ignored_fields = ignored.items().iter().filter_map(name_of).collect();
@@ -118,6 +120,7 @@ pub fn read(root: &Field<'_>, text: Secret) -> NodeSpec {
         text,
         flags: None,
         management,
+        autonomy,
         group: None,
     });
     NodeSpec { config, provider, ignored_fields }

@@ -118,6 +118,12 @@ pub enum Command {
     /// Enforce NetworkPolicy (nodegraft-firewall.service runs this)
     #[command(hide = true)]
     FirewallService,
+    /// Keep the pods going without the cluster (nodegraft-autonomy.service runs this)
+    #[command(hide = true)]
+    AutonomyService,
+    /// Send kubelet back to the cluster (nodegraft-autonomy.service runs this when it ends)
+    #[command(hide = true)]
+    AutonomyStopped,
     /// Put the saved chains into iptables (nodegraft-iptables.service runs this)
     #[command(hide = true)]
     LoadChains,

@@ -27,6 +27,8 @@ pub async fn dispatch(command: Command) -> Result<(), Failure> {
         Command::Overlay(command) => overlay::run(command).await,
         Command::Policy(PolicyCommand::Status(printing)) => policy::status(&printing).await,
         Command::FirewallService => Ok(firewall::service::run(daemon::announce_ready).await?),
+        Command::AutonomyService => Ok(autonomy::service::run().await?),
+        Command::AutonomyStopped => Ok(autonomy::service::after_stop().await?),
         Command::LoadChains => Ok(host::chains::load_saved().await?),
         Command::Cni => cni::run().await,
         Command::Hub { config_source, command: HubCommand::Run } => hub::run(&config_source).await,

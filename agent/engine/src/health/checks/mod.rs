@@ -2,6 +2,7 @@
 
 mod access_entry;
 mod api_addresses;
+mod autonomy;
 mod certificate;
 mod clock;
 mod credentials;
@@ -77,6 +78,7 @@ const CHECKS: &[(&str, Cadence)] = &[
     ("network-policy", EveryReconcile(network_policy::judge)),
     ("firewall", EveryReconcile(firewall::judge)),
     ("node-class", EveryReconcile(node_class::judge)),
+    ("autonomy", EveryReconcile(autonomy::judge)),
     ("gpus", EveryReconcile(gpus::judge)),
     (NODE_CHECK, EveryReconcile(node::judge)),
     (CONTAINER, EveryReconcile(|view| self_test::judge(view, CONTAINER))),

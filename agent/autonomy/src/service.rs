@@ -1,0 +1,110 @@
+//! Starts the service's parts, which all run on one thread.
+
+use std::path::Path;
+use std::time::Duration;
+
+use artifacts::store;
+use jiff::Timestamp;
+use model::autonomy::AutonomySettings;
+use model::{Problem, Result, paths};
+use sd_notify::NotifyState;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use crate::link::{self, ApiLink, Prober};
+use crate::status::Status;
+use crate::{kubelet, outage, saved};
+
+/// Well within the unit's `WatchdogSec`.
+const WATCHDOG: Duration = Duration::from_secs(5);
+
+pub async fn run() -> Result<()> {
+    host::accounts::require_root("autonomy-service")?;
+    let settings = settings()?;
+    let stop = artifacts::signals::stop_requested()?;
+    let status = Status::default();
+    let link = watch::Sender::new(ApiLink::Unknown);
+    let mut prober = Prober::default();
+    tokio::select! {
+        never = link::follow(&link, async || prober.answers().await) => never,
+        never = keep_pods(&settings, &status, link.subscribe()) => never,
+        never = feed_watchdog() => never,
+        () = stop => Ok(()),
+    }
+}
+
+/// What the unit runs when the service has ended, in whatever way.
+pub async fn after_stop() -> Result<()> {
+    host::accounts::require_root("autonomy-stopped")?;
+    kubelet::use_cluster().await
+}
+
+fn settings() -> Result<AutonomySettings> {
+    let saved = store::load(Path::new(AutonomySettings::PATH), AutonomySettings::FORMAT)?;
+    saved.ok_or_else(|| {
+        let cause = format!("{} is missing", AutonomySettings::PATH);
+        Problem::new("autonomy has no settings", cause, "Run `nodegraft repair`.")
+    })
+}
+
+fn notify(state: NotifyState<'_>) {
+    let _ = sd_notify::notify(&[state]);
+}
+
+async fn feed_watchdog() -> ! {
+    loop {
+        notify(NotifyState::Watchdog);
+        sleep(WATCHDOG).await;
+    }
+}
+
+/// Saves the pods or serves them, and never both.
+async fn keep_pods(
+    settings: &AutonomySettings,
+    status: &Status,
+    mut link: watch::Receiver<ApiLink>,
+) -> ! {
+    let directory = Path::new(paths::AUTONOMY_DIR).join("objects");
+    let mut has_been_up = false;
+    loop {
+        let now = *link.borrow_and_update();
+        let work = async {
+            match now {
+                ApiLink::Unknown => std::future::pending().await,
+                ApiLink::Up => {
+                    status.update(|status| {
+                        status.offline_since = None;
+                        status.problem = None;
+                    });
+                    notify(NotifyState::Ready);
+                    tokio::join!(saved::follow(&directory, settings, status), release_kubelet()).0
+                }
+                ApiLink::Down { since } => {
+                    status.update(|status| status.offline_since = Some(since));
+                    let silence = Timestamp::now().duration_since(since).unsigned_abs();
+                    let began = Instant::now().checked_sub(silence).filter(|_| has_been_up);
+                    outage::serve(&directory, settings, status, began, || {
+                        notify(NotifyState::Ready)
+                    })
+                    .await
+                }
+            }
+        };
+        tokio::select! {
+            () = work => {}
+            _ = link.changed() => {}
+        }
+        has_been_up |= now == ApiLink::Up;
+    }
+}
+
+/// A kubelet that was starting just then is found at the second look.
+async fn release_kubelet() {
+    for _ in 0..2 {
+        while let Err(problem) = kubelet::use_cluster().await {
+            tracing::warn!("{}", problem.one_line());
+            sleep(WATCHDOG).await;
+        }
+        sleep(Duration::from_secs(20)).await;
+    }
+}

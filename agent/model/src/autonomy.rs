@@ -1,0 +1,52 @@
+//! A node that goes on without its cluster: its settings, and what its service is given and reports.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::Problem;
+
+/// The annotation with which a node asks the hub to leave its pods alone for so many seconds.
+pub const HOLD_PODS_FOR: &str = "nodegraft.io/hold-pods-for";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Autonomy {
+    pub hold_pods_for: Duration,
+}
+
+impl Autonomy {
+    pub const DEFAULT_HOLD: Duration = Duration::from_secs(24 * 3600);
+    pub const LONGEST_HOLD: Duration = Duration::from_secs(365 * 24 * 3600);
+}
+
+/// The input of `nodegraft-autonomy.service`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AutonomySettings {
+    pub node_name: String,
+    pub kubelet_root: PathBuf,
+    /// Before 1.31, kubelet restarts a container whose pull policy has changed.
+    pub may_change_pull_policy: bool,
+}
+
+impl AutonomySettings {
+    pub const PATH: &str = "/var/lib/nodegraft/autonomy.json";
+    pub const FORMAT: u32 = 1;
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AutonomyStatus {
+    /// `None` until the service has compared its copy with the cluster, or has opened it.
+    pub saved_pods: Option<usize>,
+    /// When the API server last answered, or the service started, if it does not answer now.
+    pub offline_since: Option<Timestamp>,
+    /// Why pods are not being saved, or why the saved ones are not served.
+    pub problem: Option<Problem>,
+}
+
+impl AutonomyStatus {
+    pub const PATH: &str = "/run/nodegraft-autonomy/status.json";
+    pub const FORMAT: u32 = 1;
+}

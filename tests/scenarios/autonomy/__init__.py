@@ -1,0 +1,1 @@
+"""A site that goes on without its WAN."""
