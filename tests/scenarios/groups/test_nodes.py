@@ -163,6 +163,21 @@ def test_an_upgrade_that_a_budget_blocks_is_called_off(estate: Estate, how: str)
 
 
 @pytest.mark.full
+def test_a_hangup_does_not_call_off_a_command_under_nohup(estate: Estate) -> None:
+    [node] = estate.nodes
+    with deployment(node) as workload:
+        workload.protect()
+        words = ("nohup", *estate.command("--timeout=15s"))
+        with estate.workstation.spawn(*words, user=USER) as command:
+            assert command.stderr
+            assert any("asked" in line for line in command.stderr)
+            send(estate.workstation, signal.SIGHUP)
+            result = outcome_of(command)
+    assert results(result.stdout) == [(node.name, "failed")]
+    assert workload.name in error_message(result)
+
+
+@pytest.mark.full
 def test_a_node_of_the_last_release_is_shown_and_upgraded_but_not_called_off(
     lab: Lab, new_machine: Fleet
 ) -> None:

@@ -26,7 +26,7 @@ from support.overlay_cluster import OverlayNode
 from support.policies import Flow, Namespace, assert_only, wait_until_only
 from support.streams import Conversation, control_plane, conversation, transfer
 from support.uninstall import SKIP_CHECKS, state
-from support.upgrade import OLD_LINE, error_message
+from support.upgrade import NEW_LINE, error_message
 from support.workstation import BINARY
 
 AGENT, STAGED = "/usr/bin/nodegraft", "/var/tmp/nodegraft-next"
@@ -273,7 +273,7 @@ def test_a_node_that_has_not_moved_on_is_left_as_it_was(packages: Packages) -> N
         )
         node.service.wait_for_condition("True", "Healthy")
         selector = f"--selector=kubernetes.io/hostname={node.member.name}"
-        rollout = (BINARY, "upgrade", OLD_LINE, selector, "--kubeconfig=/root/admin", "--dry-run")
+        rollout = (BINARY, "upgrade", NEW_LINE, selector, "--kubeconfig=/root/admin", "--dry-run")
         assert "--delete-unmanaged-pods" in error_message(machine.run(*rollout, check=False))
 
         # This build's daemon runs, and writes its state, until the trial fails for the token.

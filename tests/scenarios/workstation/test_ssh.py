@@ -18,7 +18,16 @@ from lab.product import previous_binary, product_binary
 from support.driver import error_of, refusal
 from support.joined import slots_used
 from support.upgrade import NEW, NEW_LINE, OLD, OLD_LINE, kubelet_of
-from support.workstation import CONFIG, KEY, KNOWN_HOSTS, SUDOER, Workstation, fingerprint, hosts
+from support.workstation import (
+    BINARY,
+    CONFIG,
+    KEY,
+    KNOWN_HOSTS,
+    SUDOER,
+    Workstation,
+    fingerprint,
+    hosts,
+)
 
 ADD = ("add", "-c", CONFIG)
 SSH_CONFIG = f"/home/{USER}/.ssh/config"
@@ -378,6 +387,17 @@ def test_the_agent_is_replaced_host_by_host_from_a_file_or_a_url(
         assert results(workstation.run(*fetch, *hosts(one, other))[0]) == ["unchanged", "upgraded"]
     assert installed() == [b"next", b"next"]
     assert workstation.machine.traffic.requests("key.asc") == []
+
+
+@pytest.mark.full
+def test_the_last_release_takes_its_successor_over_ssh(
+    lab: Lab, workstation: Workstation, one: Machine
+) -> None:
+    one.write("/root/previous", previous_binary().read_bytes(), 0o755)
+    one.run("/root/previous", "init", "-c", lab.config(one, "ssm", cni=False).path)
+    [row], _ = workstation.run("upgrade", f"--agent={BINARY}", *hosts(one))
+    assert row["result"] == "upgraded"
+    assert (one.root / "usr/bin/nodegraft").read_bytes() == product_binary().read_bytes()
 
 
 @pytest.mark.full
