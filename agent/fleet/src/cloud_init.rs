@@ -88,7 +88,8 @@ impl DownloadUrl {
 }
 
 fn warn_about(config: &Config) {
-    if let Some(path) = config.proxy.as_ref().and_then(|proxy| proxy.ca_file.as_ref()) {
+    let of_registries = config.containerd.registries.values().flat_map(|entry| &entry.ca_file);
+    for path in config.proxy.iter().flat_map(|proxy| &proxy.ca_file).chain(of_registries) {
         tracing::warn!("the user data does not bring {path}; the machine joins once that is there");
     }
     let urls = config.proxy.iter().flat_map(|proxy| [&proxy.https, &proxy.http]);

@@ -146,6 +146,7 @@ fn removals(desired: &Desired, ledger: &Ledger) -> Vec<Change> {
     let is_pruned = |kind: Kind, prune: Prune| match kind {
         Kind::File | Kind::Archive | Kind::SwapLines | Kind::Label => true,
         Kind::Unit | Kind::Autostart => prune == Prune::SettingsAndUnits,
+        Kind::Directory => prune == Prune::SettingsAndDirectories,
         Kind::FirewallPort | Kind::FirewallTrust | Kind::FirewallPolicy => true,
         // No rule is wanted of a firewall that does not run.
         Kind::FirewallRule => wanted.iter().any(|id| id.kind == kind),
@@ -158,7 +159,12 @@ fn removals(desired: &Desired, ledger: &Ledger) -> Vec<Change> {
             && !wanted.contains(entry.part_of.as_ref().unwrap_or(id))
             && !desired.held.contains(id)
     });
-    unwanted.map(|(id, entry)| Change::removal(id, entry, "no longer configured")).collect()
+    let removal = |(id, entry)| {
+        let within = unwanted.clone().map(|(other, _)| other).filter(|other| other.is_below(id));
+        let after = within.cloned().collect();
+        Change { after, ..Change::removal(id, entry, "no longer configured") }
+    };
+    unwanted.clone().map(removal).collect()
 }
 
 fn difference(spec: &Spec, seen: &Observed, ledger: &Ledger) -> Option<(Action, String)> {

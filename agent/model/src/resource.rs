@@ -109,6 +109,12 @@ impl Id {
     pub fn packages() -> Self {
         Self::new(Kind::Packages, SYSTEM_PACKAGES)
     }
+
+    /// Whether `directory` is one, and holds this at any depth.
+    pub fn is_below(&self, directory: &Self) -> bool {
+        let rest = self.name.strip_prefix(&directory.name);
+        directory.kind == Kind::Directory && rest.is_some_and(|rest| rest.starts_with('/'))
+    }
 }
 
 impl fmt::Display for Id {
@@ -229,6 +235,8 @@ pub enum Spec {
         name: String,
         /// Its registry is known to ask for no credentials.
         is_public: bool,
+        /// `spec.containerd.registries` says how to get it, so only containerd pulls it.
+        has_registry_entry: bool,
     },
     Autostart(String),
     /// `file` is the unit file that systemd must have loaded, where it is ours.
@@ -316,12 +324,15 @@ pub struct Resource {
 pub enum Validator {
     /// The container runtime reads it as its configuration.
     RuntimeConfig,
+    /// It is a `hosts.toml`, and the CA files that it names can be used.
+    RegistryHosts,
 }
 
 impl Validator {
     pub fn is_installed(self, facts: &Facts) -> bool {
         match self {
             Self::RuntimeConfig => facts.containerd.is_some(),
+            Self::RegistryHosts => true,
         }
     }
 }

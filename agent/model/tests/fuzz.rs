@@ -26,7 +26,10 @@ fn fuzz_node_configurations() {
         format!("{SSM}  node: {{labels: &a {{a: b}}}}\n  kubelet: {{config: {{<<: *a}}}}");
     let mut samples = ["1/node.yaml", "1/node-ssm.yaml", "1/node-token.yaml"].map(fixture).to_vec();
     let pool = include_str!("../../../examples/pool.yaml").to_owned();
-    samples.extend([multipart, aliases, pool].map(String::into_bytes));
+    let registries = format!(
+        "{SSM}  containerd: {{registries: {{'a.io:5': {{mirrors: [b.io/v2/c], fallback: false, caFile: /d}}}}}}"
+    );
+    samples.extend([multipart, aliases, pool, registries].map(String::into_bytes));
     let with_flag = Overrides { labels: vec!["added=1".into()], ..Overrides::default() };
     fuzz(3000, &samples, |bytes| {
         let reading = config::read(bytes, &with_flag);

@@ -175,3 +175,26 @@ fn the_policy_that_release_0_1_has_opened_goes_back_once_our_chains_are_there_to
         |id: &Id| id.kind == Kind::FirewallPolicy || id.name.ends_with("/kubelet.service");
     assert!(!world.plan(&node).iter().any(|change| is_for_later(&change.id)));
 }
+
+#[test]
+fn metrics_are_on_the_overlays_address_only_once_the_firewall_guards_it() {
+    let served = |inputs: &Inputs, stated: &Inputs| {
+        inputs.metrics_address(stated.config.as_ref().unwrap().metrics).unwrap().to_string()
+    };
+    for (listen, address) in [("overlay", "10.80.9.9:9641"), ("'overlay:97'", "10.80.9.9:97")] {
+        let edited = node(&format!("  metrics: {{listen: {listen}}}\n"));
+        assert_eq!(served(&edited, &edited), address);
+        assert_eq!(served(&node(""), &edited), "127.0.0.1:9641");
+        let settings = edited.firewall_settings().unwrap();
+        let guarded = settings.overlay_metrics.unwrap();
+        assert_eq!(guarded.to_string(), address);
+        assert_eq!(settings.metrics_port.unwrap().first, guarded.port());
+    }
+    assert_eq!(settings("  metrics: {listen: '0.0.0.0:9641'}\n").overlay_metrics, None);
+
+    let routed = format!("{SSM}  metrics: {{listen: overlay}}\n");
+    let reading = config::read(routed.as_bytes(), &Overrides::default());
+    assert!(reading.warnings.iter().any(|warning| warning.cause.contains("on loopback")));
+    let routed = support::inputs(support::debian(), "  metrics: {listen: overlay}\n");
+    assert_eq!(served(&routed, &routed), "127.0.0.1:9641");
+}

@@ -31,7 +31,7 @@ pub fn desire(target: Target<'_>, ledger: &Ledger) -> Result<Desired> {
     Ok(match target {
         Target::Node(inputs) => {
             let mut desired = components::desire(inputs)?;
-            desired.keep_directories(ledger);
+            desired.keep_directories(ledger, components::prunes_directories);
             desired
         }
         Target::Binary { digest, source } => components::desire_binary(digest, source, ledger),

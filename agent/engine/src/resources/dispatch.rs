@@ -53,7 +53,7 @@ impl Backend for HostContext {
 
     async fn prefetch(&self, changes: &[Change]) {
         for resource in changes.iter().filter_map(|change| change.resource.as_ref()) {
-            if let Spec::Image { name, .. } = &resource.spec {
+            if let Spec::Image { name, has_registry_entry: false, .. } = &resource.spec {
                 image::prefetch(self, name).await;
             }
         }
@@ -185,8 +185,8 @@ async fn apply(context: &HostContext, change: &Change, resource: &Resource) -> R
         }
         Spec::Chains(wanted) => chains::apply(context, resource, wanted).await?,
         Spec::Tunnel(wanted) => return tunnel::apply(context, resource, wanted).await,
-        Spec::Image { name, is_public } => {
-            return image::apply(context, resource, name, *is_public).await;
+        Spec::Image { name, is_public, has_registry_entry } => {
+            return image::apply(context, resource, name, *is_public, *has_registry_entry).await;
         }
         Spec::Autostart(name) => return unit::apply_autostart(context, resource, name).await,
         Spec::Running { unit, file } => {

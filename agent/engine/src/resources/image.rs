@@ -27,6 +27,7 @@ pub async fn apply(
     resource: &Resource,
     name: &str,
     is_public: bool,
+    has_registry_entry: bool,
 ) -> Result<bool> {
     images::wait_until_serving().await?;
     if images::has(name).await {
@@ -34,8 +35,11 @@ pub async fn apply(
     }
     context.claim(resource, Prior::Absent).await?;
     match EcrRegistry::of_image(name) {
+        Some(ecr) if has_registry_entry && context.cache.find_named(name).is_none() => {
+            pull_from_ecr(context, name, &ecr).await?;
+        }
         Some(ecr) => load_from_ecr(context, name, &ecr).await?,
-        None => load(context, name, is_public).await?,
+        None => load(context, name, is_public && !has_registry_entry).await?,
     }
     Ok(true)
 }
@@ -46,9 +50,9 @@ pub async fn revert(name: &str) {
 
 /// With a copy in the cache, repair needs no network. Only the runtime may have the credentials for
 /// an image that is not public.
-async fn load(context: &HostContext, name: &str, is_public: bool) -> Result<()> {
+async fn load(context: &HostContext, name: &str, may_fetch: bool) -> Result<()> {
     let mut archive = context.cache.find_named(name);
-    if archive.is_none() && is_public {
+    if archive.is_none() && may_fetch {
         archive = fetch(context, name, None).await.ok();
     }
     match archive {
@@ -62,9 +66,13 @@ async fn load_from_ecr(context: &HostContext, name: &str, ecr: &EcrRegistry) -> 
     let Err(problem) = direct.await else { return Ok(()) };
     // The runtime may know a mirror.
     tracing::debug!("leaving the pull to containerd: {}", problem.one_line());
-    let credentials = credentials(context, ecr).await.ok();
-    let pulled = images::pull(name, credentials.as_ref()).await;
+    let pulled = pull_from_ecr(context, name, ecr).await;
     pulled.map_err(|_| problem.during(format!("cannot get the pause image {name}")))
+}
+
+/// By containerd. A mirror may need no credentials, on a network that gets none.
+async fn pull_from_ecr(context: &HostContext, name: &str, ecr: &EcrRegistry) -> Result<()> {
+    images::pull(name, credentials(context, ecr).await.ok().as_ref()).await
 }
 
 /// From the cache, or else from the registry.

@@ -37,5 +37,6 @@ async fn run(hook: &Hook) -> Result<()> {
 pub async fn validate(validator: Validator, path: &Path) -> Result<()> {
     match validator {
         Validator::RuntimeConfig => images::check_configuration(path).await,
+        Validator::RegistryHosts => images::check_registry_cas(path),
     }
 }

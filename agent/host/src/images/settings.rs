@@ -4,9 +4,10 @@ use std::path::Path;
 
 use artifacts::files;
 use model::redact::Redactor;
-use model::runtime::SandboxSettings;
+use model::runtime::{SandboxSettings, registries};
 use model::runtime::fragments::Files;
 use model::{Problem, Result, paths, text};
+use pki::Certificate;
 
 use crate::process::Command;
 
@@ -56,4 +57,23 @@ pub async fn check_configuration(path: &Path) -> Result<()> {
         let redactor = Redactor::new([], &[crate::system_files::text(path)]);
         Problem { cause: redactor.clean(&problem.cause), ..problem }
     })
+}
+
+/// containerd fails every pull from a registry whose `hosts.toml` names a CA file that it cannot use.
+pub fn check_registry_cas(hosts_toml: &Path) -> Result<()> {
+    for path in registries::ca_files_in(&crate::system_files::text(hosts_toml)) {
+        let file = Path::new(&path);
+        let refuse = |cause, fix| {
+            Err(Problem::new(format!("cannot use the registry's caFile {path}"), cause, fix))
+        };
+        if !file.is_file() {
+            return refuse("there is no such file", "Put it there, or give its text in `ca`.");
+        }
+        let bytes = files::read_at_most(file, MAX_FILE)?;
+        if Certificate::all_in(&String::from_utf8_lossy(&bytes)).is_empty() {
+            let fix = "Save it as PEM in plain UTF-8, with no byte-order mark.";
+            return refuse("it has no certificate that containerd could read", fix);
+        }
+    }
+    Ok(())
 }

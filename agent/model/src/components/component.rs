@@ -35,6 +35,8 @@ pub enum Prune {
     /// Files, archives, lines in files, labels and firewall rules.
     Settings,
     SettingsAndUnits,
+    /// Also the directories that it has made, once they are empty.
+    SettingsAndDirectories,
 }
 
 /// What has to be told when a file has changed, and is not restarted for it as a resource.

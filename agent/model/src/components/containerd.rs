@@ -173,7 +173,7 @@ fn owners_config(inputs: &Inputs) -> Option<Id> {
     is_input.then(|| Id::file(paths::CONTAINERD_OWNER_CONFIG))
 }
 
-fn configuration(inputs: &Inputs) -> Result<Rendered, Stop> {
+pub(super) fn configuration(inputs: &Inputs) -> Result<Rendered, Stop> {
     configuration_from(inputs, &inputs.facts.containerd_fragments)
 }
 
@@ -208,7 +208,7 @@ fn configuration_from(inputs: &Inputs, fragments: &[Fragment]) -> Result<Rendere
                 "it would ignore the tls settings of {}, and pulls from there would fail",
                 rendered.ignored_tls.join(", ")
             ),
-            "Move them to /etc/containerd/certs.d/HOST/hosts.toml, or keep this containerd with spec.containerd.source: none.",
+            "Move them to spec.containerd.registries or /etc/containerd/certs.d/HOST/hosts.toml, or keep this containerd with spec.containerd.source: none.",
         )));
     }
     Ok(rendered)
@@ -268,7 +268,7 @@ fn registries(inputs: &Inputs) -> Built {
     let problem = Problem::new(
         "containerd's registry mirrors would not count",
         "they are under registry.mirrors, which containerd 2.4 and later no longer support",
-        "Move each to /etc/containerd/certs.d/HOST/hosts.toml.",
+        "Move each to spec.containerd.registries or /etc/containerd/certs.d/HOST/hosts.toml.",
     );
     Err(if inputs.first_join { Stop::Refused(problem) } else { Stop::Contested(problem) })
 }
@@ -297,7 +297,9 @@ fn open_files_beside_own_limit(inputs: &Inputs) -> Option<Id> {
 /// containerd cannot authenticate to ECR by itself, so the image is put there before any pod needs it.
 fn pause_image(inputs: &Inputs) -> Built {
     let name = configuration(inputs)?.pause_image;
-    let image = Resource::from(Spec::Image { is_public: name == release::UPSTREAM_PAUSE, name });
+    let entry = runtime::registries::entry_for(&inputs.config()?.containerd.registries, &name);
+    let is_public = name == release::UPSTREAM_PAUSE;
+    let image = Resource::from(Spec::Image { name, is_public, has_registry_entry: entry.is_some() });
     Ok(vec![image.needs(Id::unit(CONTAINERD_UNIT)).before(Id::unit(KUBELET_UNIT))])
 }
 

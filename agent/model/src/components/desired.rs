@@ -23,9 +23,15 @@ pub struct Desired {
 
 impl Desired {
     /// Adds the directories that we made for the files. Others' directories are theirs to set.
-    pub fn keep_directories(&mut self, ledger: &Ledger) {
+    /// `is_pruned` tells the components that keep a directory only while they have a file in it.
+    pub fn keep_directories(&mut self, ledger: &Ledger, is_pruned: impl Fn(&str) -> bool) {
         let made = ledger.entries.keys().filter(|id| id.kind == Kind::Directory);
-        let made = made.map(|id| (id.name.as_str(), 0o755)).chain([(paths::STATE_DIR, 0o700)]);
+        let is_kept = |id: &&Id| {
+            !is_pruned(&ledger.entries[*id].component)
+                || self.resources.iter().any(|resource| resource.id().is_below(id))
+        };
+        let made = Vec::from_iter(made.filter(is_kept).map(|id| (id.name.as_str(), 0o755)));
+        let made = made.into_iter().chain([(paths::STATE_DIR, 0o700)]);
         self.resources
             .extend(made.map(|(path, mode)| Spec::Directory { path: path.into(), mode }.into()));
     }

@@ -1,5 +1,7 @@
 //! The service that enforces NetworkPolicy, and keeps the host's own services off the overlay.
 
+use std::net::{SocketAddr, SocketAddrV4};
+
 use ipnet::{IpNet, Ipv4Net};
 
 use super::builders::{package, service, unit_file};
@@ -7,7 +9,7 @@ use super::component::{Component, Prune};
 use super::inputs::{Built, Inputs, Stop};
 use super::teardown::{Cleanup, Residue, RevertRule, Stage, Teardown};
 use super::tools::Tool;
-use crate::config::Config;
+use crate::config::{Config, MetricsListen};
 use crate::firewall::allow::PortRange;
 use crate::firewall::{FirewallSettings, Inherited};
 use crate::node_class::{ClassField, ClassFields, NODE_GROUPS, NodeNetwork, POD_GROUPS};
@@ -77,6 +79,24 @@ impl Inputs {
     pub fn firewall_settings(&self) -> Option<FirewallSettings> {
         settings(self).ok().flatten()
     }
+
+    /// Where to serve metrics, for a setting that may be ahead of these inputs. The overlay's address
+    /// is used only by the inputs' own setting, for which the firewall keeps the LAN out.
+    pub fn metrics_address(&self, stated: Option<MetricsListen>) -> Option<SocketAddr> {
+        let listen = match stated? {
+            MetricsListen::Overlay { .. } => self.config.as_ref()?.metrics?,
+            address => address,
+        };
+        match listen {
+            MetricsListen::Address(address) => Some(address),
+            MetricsListen::Overlay { .. } => self.overlay_metrics().map(SocketAddr::V4),
+        }
+    }
+
+    fn overlay_metrics(&self) -> Option<SocketAddrV4> {
+        let MetricsListen::Overlay { port } = self.config.as_ref()?.metrics? else { return None };
+        Some(SocketAddrV4::new(self.overlay.as_ref()?.tunnel.address, port))
+    }
 }
 
 fn settings(inputs: &Inputs) -> Result<Option<FirewallSettings>, Stop> {
@@ -90,7 +110,8 @@ fn settings(inputs: &Inputs) -> Result<Option<FirewallSettings>, Stop> {
     let read_only_port = config.kubelet.setting("read-only-port", "readOnlyPort");
     let read_only_port =
         read_only_port.and_then(|port| port.parse().ok()).filter(|&port| port != 0);
-    let metrics = config.metrics.filter(|address| !address.ip().is_loopback());
+    let metrics = inputs.metrics_address(config.metrics);
+    let metrics = metrics.filter(|address| !address.ip().is_loopback());
     let is_shared_with_lan = |cidr: &Ipv4Net| {
         inputs.facts.default_address.is_some_and(|own| IpNet::V4(*cidr).contains(&own))
     };
@@ -113,6 +134,7 @@ fn settings(inputs: &Inputs) -> Result<Option<FirewallSettings>, Stop> {
             .map(PortRange::tcp)
             .collect(),
         metrics_port: metrics.map(|address| PortRange::tcp(address.port())),
+        overlay_metrics: inputs.overlay_metrics(),
         cluster_dns,
         resolv_conf,
         allow: config.firewall.allow.iter().flatten().cloned().chain(inherited).collect(),

@@ -25,6 +25,7 @@ pub mod overlay;
 pub mod pod_network;
 mod proxy;
 mod recording;
+mod registry_hosts;
 mod shutdown;
 mod swap;
 mod teardown;
@@ -67,6 +68,7 @@ static COMPONENTS: &[Component] = &[
     containerd::PACKAGED_BINARIES,
     containerd::REGISTRIES,
     containerd::SERVICE,
+    registry_hosts::FILES,
     containerd::OPEN_FILES,
     containerd::PAUSE_IMAGE,
     kubelet::SERVICE,
@@ -143,6 +145,10 @@ fn part_of(component: &Component, resource: Resource) -> Resource {
 /// `None` for entries that were adopted, or that another release has written.
 pub fn named(name: &str) -> Option<&'static Component> {
     COMPONENTS.iter().find(|component| component.name == name)
+}
+
+pub fn prunes_directories(component: &str) -> bool {
+    named(component).is_some_and(|component| component.prune == Prune::SettingsAndDirectories)
 }
 
 /// The rule for reverting `id`, with the component that has it.

@@ -6,8 +6,7 @@ use ipnet::Ipv4Net;
 
 use super::reader::Field;
 use super::settings::HostFirewall;
-use super::values::{CIDR_FIX, cidr, one_of, tags};
-use super::yaml::Value;
+use super::values::{CIDR_FIX, cidr, one_of, one_or_more, tags};
 use crate::diagnostic::FieldError;
 use crate::firewall::allow::{AllowRule, PortRange, SecurityGroup};
 
@@ -25,25 +24,6 @@ pub fn read(field: &Field<'_>, has_overlay: bool) -> HostFirewall {
     HostFirewall {
         allow: allow.node().map(|_| rules(&allow, "from")),
         pods_reach_metadata: metadata.as_deref() == Some("allow"),
-    }
-}
-
-/// A single value stands for a list of one. An empty list would read as none and act as all.
-fn one_or_more<T>(
-    field: &Field<'_>,
-    fix: &str,
-    parse: fn(&str) -> Result<T, FieldError>,
-) -> Vec<T> {
-    match field.node().map(|node| &node.value) {
-        None => Vec::new(),
-        Some(Value::List(items)) if items.is_empty() => {
-            field.report(FieldError::new("is an empty list", "Fill it, or remove the rule."));
-            Vec::new()
-        }
-        Some(Value::List(_)) => {
-            field.items().iter().filter_map(|item| item.required(fix, parse)).collect()
-        }
-        Some(_) => Vec::from_iter(field.required(fix, parse)),
     }
 }
 

@@ -6,7 +6,7 @@ use serde_json::Value as Json;
 
 use super::reader::{Field, Notes};
 use super::yaml::{self, Node};
-use super::{Config, Containerd, GroupSettings, firewall, merge, node, spec, values};
+use super::{Config, Containerd, GroupSettings, firewall, merge, metrics, node, spec};
 use crate::diagnostic::{Diagnostic, FieldError};
 use crate::runtime::config_file;
 use crate::{Digest, Problem, Result, pool, redact};
@@ -153,5 +153,5 @@ fn check(config: &Field<'_>) {
     firewall::read(&blocks.get("firewall"), true);
     super::autonomy::read(&blocks.get("autonomy"));
     spec::repair_mode(&blocks.get("repair"));
-    values::metrics(&blocks.get("metrics"), spec::METRICS_PORT);
+    metrics::of_node(&blocks.get("metrics"), true);
 }

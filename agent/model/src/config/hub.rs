@@ -7,7 +7,7 @@ use ipnet::Ipv4Net;
 use super::document::first_of_kind;
 use super::overlay::{hub_address, port};
 use super::reader::{Field, Notes};
-use super::values::{CIDR_FIX, cidr, credential_path, metrics, name_and_region, one_of, tags};
+use super::values::{CIDR_FIX, cidr, credential_path, name_and_region, one_of, tags};
 use super::{firewall, pools};
 use crate::diagnostic::{Diagnostic, FieldError};
 use crate::firewall::allow::SecurityGroup;
@@ -137,7 +137,7 @@ fn hub(root: &Field<'_>) -> HubConfig {
         passthrough: gateway.get("enrolmentPassthrough").boolean(),
         certificate_lifetime: period("certificateLifetime", Duration::from_secs(30), 365 * DAY),
         quarantine: period("quarantine", Duration::ZERO, DAY),
-        metrics: metrics(&spec.get("metrics"), 9642),
+        metrics: super::metrics::of_hub(&spec.get("metrics")),
     }
 }
 

@@ -13,6 +13,7 @@ mod hub;
 mod hybrid;
 mod labels;
 mod merge;
+mod metrics;
 mod node;
 mod overlay;
 mod overrides;
@@ -21,6 +22,7 @@ mod placeholders;
 mod pools;
 mod proxy;
 mod reader;
+mod registries;
 mod rewrite;
 mod saved_flags;
 mod settings;
@@ -46,7 +48,7 @@ pub use self::partial::{
 pub use self::saved_flags::{SavedConfig, read_to_send, read_with_flags};
 pub use self::settings::{
     Activation, Artifacts, Bootstrap, ClusterSettings, Config, Containerd, Credential,
-    GroupSettings, HostFirewall, Kubelet, Management, Provider, RepairMode, RolesAnywhere,
+    GroupSettings, HostFirewall, Kubelet, Management, MetricsListen, Provider, RepairMode, RolesAnywhere,
 };
 pub use self::spec::certificate_authority;
 pub use self::token::bootstrap_token;

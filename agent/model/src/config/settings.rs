@@ -18,6 +18,7 @@ use crate::nvidia::Nvidia;
 use crate::pool::{self, AllocationRequest, Capacity, Pool};
 use crate::proxy::Proxy;
 use crate::runtime::Source;
+use crate::runtime::registries::Registries;
 use crate::skips::Skips;
 use crate::{Digest, Secret, VersionRequest, paths};
 
@@ -51,7 +52,7 @@ pub struct Config {
     pub skips: Skips,
     pub repair: RepairMode,
     /// Where to serve metrics, if anywhere.
-    pub metrics: Option<SocketAddr>,
+    pub metrics: Option<MetricsListen>,
     /// The document as `init` saves it. Only the flags that contradict it are merged into it.
     pub text: Secret,
     /// The flags that `init` saves separately. With `None`, any flags are in the text.
@@ -117,6 +118,13 @@ pub struct HostFirewall {
     /// `None` where the key is missing.
     pub allow: Option<Vec<AllowRule>>,
     pub pods_reach_metadata: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum MetricsListen {
+    Address(SocketAddr),
+    /// On the node's overlay address, for callers that come through the overlay and for its own pods.
+    Overlay { port: u16 },
 }
 
 /// Who may change a node's settings and software.
@@ -276,4 +284,5 @@ impl Kubelet {
 pub struct Containerd {
     pub source: Option<Source>,
     pub config: toml::Table,
+    pub registries: Registries,
 }

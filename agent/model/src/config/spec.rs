@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::reader::Field;
-use super::values::{absolute_path, metrics, name_and_region, one_of};
+use super::values::{absolute_path, name_and_region, one_of};
 use super::yaml::Node;
 use super::{
     Artifacts, ClusterSettings, Config, Containerd, Kubelet, Management, Provider, RepairMode,
-    artifacts, firewall, flags, hybrid, node, overlay, proxy,
+    artifacts, firewall, flags, hybrid, metrics, node, overlay, proxy, registries,
 };
 use crate::diagnostic::FieldError;
 use crate::node_class::ClassFields;
@@ -15,8 +15,6 @@ use crate::nvidia::{Modules, Nvidia};
 use crate::runtime::{Source, syntax};
 use crate::skips::{self, Skip};
 use crate::{Secret, cluster};
-
-pub const METRICS_PORT: u16 = 9641;
 
 /// What a `NodeConfig` says, before its pool is folded in.
 pub struct NodeSpec {
@@ -84,7 +82,7 @@ pub fn read(root: &Field<'_>, text: Secret) -> NodeSpec {
     let skipped = spec.get("skip").items().into_iter();
     let skips = skipped.filter_map(|item| Skip::parse(&item.optional(one_of(&names))?)).collect();
     let repair = repair_mode(&spec.get("repair"));
-    let metrics = metrics(&spec.get("metrics"), METRICS_PORT);
+    let metrics = metrics::of_node(&spec.get("metrics"), !hubs.is_empty());
     let firewall = firewall::read(&spec.get("firewall"), !hubs.is_empty());
     let management = match spec.get("management").optional(one_of(&["cluster", "local"])).as_deref()
     {
@@ -235,7 +233,7 @@ pub fn kubelet(field: &Field<'_>) -> Kubelet {
 }
 
 pub fn containerd(field: &Field<'_>) -> Containerd {
-    let section = field.section(&["config", "source"]);
+    let section = field.section(&["config", "source", "registries"]);
     let source = section.get("source").optional(one_of(&Source::NAMES));
     let field = section.get("config");
     let config = field.text().and_then(|text| {
@@ -244,5 +242,6 @@ pub fn containerd(field: &Field<'_>) -> Containerd {
     Containerd {
         source: source.as_deref().and_then(Source::parse),
         config: config.unwrap_or_default(),
+        registries: registries::read(&section.get("registries")),
     }
 }

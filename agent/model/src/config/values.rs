@@ -1,11 +1,11 @@
 //! Parsers for the values that several blocks have.
 
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, SocketAddr};
 
 use ipnet::Ipv4Net;
 
 use super::reader::{Field, Section};
+use super::yaml::Value;
 use super::{Credential, placeholders};
 use crate::diagnostic::FieldError;
 use crate::names::is_dns_name;
@@ -24,6 +24,25 @@ pub fn one_of<'a>(allowed: &'a [&str]) -> impl Fn(&str) -> Result<String, FieldE
             _ => format!("Use one of {}.", allowed.join(", ")),
         };
         Err(FieldError::new(format!("{text:?} is not known"), fix))
+    }
+}
+
+/// A single value stands for a list of one. An empty list would read as none and act as all.
+pub fn one_or_more<T>(
+    field: &Field<'_>,
+    fix: &str,
+    parse: fn(&str) -> Result<T, FieldError>,
+) -> Vec<T> {
+    match field.node().map(|node| &node.value) {
+        None => Vec::new(),
+        Some(Value::List(items)) if items.is_empty() => {
+            field.report(FieldError::new("is an empty list", "Fill it, or remove the rule."));
+            Vec::new()
+        }
+        Some(Value::List(_)) => {
+            field.items().iter().filter_map(|item| item.required(fix, parse)).collect()
+        }
+        Some(_) => Vec::from_iter(field.required(fix, parse)),
     }
 }
 
@@ -91,17 +110,6 @@ fn region(text: &str) -> Result<String, FieldError> {
         return Err(FieldError::new(format!("{text:?} is not an AWS region"), REGION_FIX));
     }
     Ok(text.to_owned())
-}
-
-pub fn metrics(field: &Field<'_>, default_port: u16) -> Option<SocketAddr> {
-    let listen = field.section(&["listen"]).get("listen").optional(|text| match text {
-        "off" => Ok(None),
-        _ => text.parse().map(Some).map_err(|_| {
-            let fix = format!("Write it like 127.0.0.1:{default_port}, or off.");
-            FieldError::new(format!("{text:?} is not an IP address and port"), fix)
-        }),
-    });
-    listen.unwrap_or(Some((Ipv4Addr::LOCALHOST, default_port).into()))
 }
 
 pub const CIDR_FIX: &str = "Give an IPv4 network, such as 10.200.0.0/16.";

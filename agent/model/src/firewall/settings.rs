@@ -1,7 +1,7 @@
 //! What `nodegraft-firewall.service` is told of its node.
 
 use std::collections::BTreeSet;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddrV4};
 
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
@@ -25,6 +25,9 @@ pub struct FirewallSettings {
     pub lan_interfaces: Vec<String>,
     pub kubelet_ports: Vec<PortRange>,
     pub metrics_port: Option<PortRange>,
+    /// Where metrics are served that are for the overlay alone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub overlay_metrics: Option<SocketAddrV4>,
     pub cluster_dns: Vec<Ipv4Addr>,
     /// The file with the other name servers that kubelet gives to pods.
     pub resolv_conf: String,

@@ -86,6 +86,10 @@ impl Rendered {
         stated(&self.settings, &Schema::of(&self.settings).registry("mirrors")).is_some()
     }
 
+    pub fn has_hosts_directory(&self) -> bool {
+        stated(&self.settings, &Schema::of(&self.settings).registry("config_path")).is_some()
+    }
+
     /// Where images come from, and the names of the runtime handlers.
     pub fn registries_and_handlers(&self) -> (Vec<Option<&Value>>, Vec<String>) {
         let schema = Schema::of(&self.settings);

@@ -4,6 +4,7 @@ mod choice;
 pub(crate) mod config_file;
 pub mod fragments;
 mod inherited;
+pub mod registries;
 mod sandbox;
 mod schema;
 pub(crate) mod syntax;

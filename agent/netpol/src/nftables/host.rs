@@ -114,6 +114,7 @@ impl HostRules<'_> {
                 to_host.push(format!("iifname {lan} {} drop", to_port(ports)));
             }
         }
+        to_host.extend(self.kept_from_metrics(lan.as_deref()));
         table.add_base_chain("to-host", TO_HOST, to_host);
 
         table.add_chain("published", self.published_by_others());
@@ -123,6 +124,15 @@ impl HostRules<'_> {
         through_host.push(format!("{ours} ct status dnat jump published"));
         table.add_base_chain("through-host", THROUGH_HOST, through_host);
         self.add_pod_groups(table);
+    }
+
+    /// Linux takes a packet for the overlay's address from any interface, so listening there alone
+    /// keeps no neighbour out. Another CNI's pods come by interfaces that we do not know.
+    fn kept_from_metrics(&self, lan: Option<&str>) -> Option<String> {
+        let metrics = self.settings.overlay_metrics?;
+        let strangers = if self.settings.pod_cidr.is_some() { "!= \"lo\"" } else { lan? };
+        let (address, port) = (metrics.ip(), metrics.port());
+        Some(format!("iifname {strangers} ip daddr {address} tcp dport {port} drop"))
     }
 
     /// NodePorts and host ports are translated before this hook, and do not come here.

@@ -131,7 +131,7 @@ impl<P: RepairSteps> RepairLoop<'_, P> {
         let stated = edit.as_ref().map_or(self.node.config()?, |edit| &edit.config);
         let mode = stated.repair;
         let paused_until = state.paused_until(self.platform.now());
-        self.report.metrics = Some(Metrics { listen: stated.metrics });
+        let metrics = stated.metrics;
         self.report.health.repair_mode = mode;
         self.report.health.paused_until = paused_until;
 
@@ -157,6 +157,7 @@ impl<P: RepairSteps> RepairLoop<'_, P> {
             self.renew(acts).await;
         }
         self.report.health.warnings.extend(self.node.backend.ledger().read(cordon::warning));
+        self.report.metrics = Some(Metrics { listen: self.node.inputs.metrics_address(metrics) });
         self.report.due = self.platform.enrolment_due(&self.node);
         Ok(())
     }
