@@ -17,13 +17,19 @@ def start_registries(directory: Path, cloud: Namespace, assets: Assets, identity
         "ecr": {"addr": at.ECR_STORAGE},
     }
     for name, http in listeners.items():
-        storage = {
-            "filesystem": {"rootdirectory": assets.images / name},
-            # Every lab on the host serves the same directory.
-            "maintenance": {"readonly": {"enabled": True}, "uploadpurging": {"enabled": False}},
-        }
-        config = {"version": "0.1", "log": {"level": "warn"}, "storage": storage, "http": http}
-        file = write(directory / f"{name}.json", json.dumps(config, default=str))
-        daemon = Daemon(directory / f"{name}.pid")
-        daemon.start(*cloud.command(assets.registry_binary, "serve", file))
-        cloud.wait_for_listener(daemon, str(http["addr"]))
+        start_registry(Daemon(directory / f"{name}.pid"), cloud, assets, name, http)
+
+
+def start_registry(
+    daemon: Daemon, cloud: Namespace, assets: Assets, images: str, http: dict[str, object]
+) -> None:
+    """`images` is `public` or `ecr`. Its log has a line for each request."""
+    storage = {
+        "filesystem": {"rootdirectory": assets.images / images},
+        # Every lab on the host serves the same directory.
+        "maintenance": {"readonly": {"enabled": True}, "uploadpurging": {"enabled": False}},
+    }
+    config = {"version": "0.1", "log": {"level": "warn"}, "storage": storage, "http": http}
+    file = write(daemon.record.with_suffix(".json"), json.dumps(config, default=str))
+    daemon.start(*cloud.command(assets.registry_binary, "serve", file))
+    cloud.wait_for_listener(daemon, str(http["addr"]))

@@ -52,7 +52,8 @@ fn hosts(inputs: &Inputs, directory: &str) -> String {
 
 #[test]
 fn mirrors_keep_their_order_and_come_before_the_registry() {
-    let mirrors = "[z.test/, 'https://h.test/v2/hub', 'https://n.test/hub/v2/', 'http://[::1]:5000']";
+    let mirrors =
+        "[z.test/, 'https://h.test/v2/hub', 'https://n.test/hub/v2/', 'http://[::1]:5000']";
     let inputs = node(&format!("docker.io: {{mirrors: {mirrors}, caFile: '/a \"b\".pem'}}"));
     let expected = r#"ca = ['/a "b".pem']
 [host]
@@ -74,7 +75,8 @@ capabilities = ["pull", "resolve"]"#;
 
 #[test]
 fn without_fallback_the_last_mirror_stands_in_for_the_registry() {
-    let inputs = node(&format!("_default: {{mirrors: m.test/v2/all, fallback: false, ca: {CA:?}}}"));
+    let inputs =
+        node(&format!("_default: {{mirrors: m.test/v2/all, fallback: false, ca: {CA:?}}}"));
     let expected = r#"server = "https://m.test/v2/all"
 capabilities = ["pull", "resolve"]
 override_path = true
@@ -154,7 +156,10 @@ fn an_entry_comes_and_goes_with_its_directory_and_no_restart() {
     let with = node(&format!("docker.io: {{mirrors: m.test, ca: {CA:?}}}"));
     let directory = format!("{ROOT}/docker.io");
     let [ca, hosts] = ["nodegraft-ca.pem", "hosts.toml"].map(|name| format!("{directory}/{name}"));
-    assert_eq!(world.converge(&with), [format!("create file {ca}"), format!("create file {hosts}")]);
+    assert_eq!(
+        world.converge(&with),
+        [format!("create file {ca}"), format!("create file {hosts}")]
+    );
 
     for path in ["/etc/containerd", &directory] {
         let entry = Entry::new("registry-hosts", Prior::Absent);
@@ -175,7 +180,9 @@ fn an_entry_comes_and_goes_with_its_directory_and_no_restart() {
 #[test]
 fn the_files_follow_config_path_and_inline_mirrors_are_refused() {
     let moved = with_settings(&format!("{REGISTRY}]\nconfig_path = '/srv/hosts/:/etc/other'"));
-    assert!(text_of(&desire(&moved).unwrap(), "/srv/hosts/docker.io/hosts.toml").contains("m.test"));
+    assert!(
+        text_of(&desire(&moved).unwrap(), "/srv/hosts/docker.io/hosts.toml").contains("m.test")
+    );
 
     let inline = with_settings(&format!("{REGISTRY}.mirrors.'quay.io']\nendpoint = ['https://q']"));
     let problem = desire(&Inputs { first_join: false, ..inline }).unwrap_err();

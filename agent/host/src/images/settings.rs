@@ -4,8 +4,8 @@ use std::path::Path;
 
 use artifacts::files;
 use model::redact::Redactor;
-use model::runtime::{SandboxSettings, registries};
 use model::runtime::fragments::Files;
+use model::runtime::{SandboxSettings, registries};
 use model::{Problem, Result, paths, text};
 use pki::Certificate;
 

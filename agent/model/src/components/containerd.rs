@@ -299,7 +299,8 @@ fn pause_image(inputs: &Inputs) -> Built {
     let name = configuration(inputs)?.pause_image;
     let entry = runtime::registries::entry_for(&inputs.config()?.containerd.registries, &name);
     let is_public = name == release::UPSTREAM_PAUSE;
-    let image = Resource::from(Spec::Image { name, is_public, has_registry_entry: entry.is_some() });
+    let image =
+        Resource::from(Spec::Image { name, is_public, has_registry_entry: entry.is_some() });
     Ok(vec![image.needs(Id::unit(CONTAINERD_UNIT)).before(Id::unit(KUBELET_UNIT))])
 }
 

@@ -25,7 +25,11 @@ fn files(inputs: &Inputs) -> Built {
     let root = root.map_err(|problem| {
         // The owner's own file or a package update can bring that about, with no edit to refuse.
         let is_stated = kept.is_none() && !rendered.has_hosts_directory();
-        if is_stated || inputs.first_join { Stop::Refused(problem) } else { Stop::Contested(problem) }
+        if is_stated || inputs.first_join {
+            Stop::Refused(problem)
+        } else {
+            Stop::Contested(problem)
+        }
     })?;
 
     let of_pause_image = registries::entry_for(entries, &rendered.pause_image);

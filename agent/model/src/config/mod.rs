@@ -48,7 +48,8 @@ pub use self::partial::{
 pub use self::saved_flags::{SavedConfig, read_to_send, read_with_flags};
 pub use self::settings::{
     Activation, Artifacts, Bootstrap, ClusterSettings, Config, Containerd, Credential,
-    GroupSettings, HostFirewall, Kubelet, Management, MetricsListen, Provider, RepairMode, RolesAnywhere,
+    GroupSettings, HostFirewall, Kubelet, Management, MetricsListen, Provider, RepairMode,
+    RolesAnywhere,
 };
 pub use self::spec::certificate_authority;
 pub use self::token::bootstrap_token;

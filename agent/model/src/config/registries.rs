@@ -44,7 +44,9 @@ fn registry_name(text: &str) -> Result<&str, FieldError> {
         "index.docker.io" | "hub.docker.com" => "For Docker Hub's images, write docker.io.",
         DEFAULT => return Ok(text),
         _ if names_a_host(text) && is_dns_name(host) && is_port => return Ok(text),
-        _ => "Write it like docker.io or registry.example.com:5000, in lower case, with no scheme and no path.",
+        _ => {
+            "Write it like docker.io or registry.example.com:5000, in lower case, with no scheme and no path."
+        }
     };
     Err(FieldError::new("is not a registry's name as containerd sees it in an image's", fix))
 }
@@ -84,7 +86,10 @@ fn registry(field: &Field<'_>) -> Registry {
 /// It may hold a password, and so is never quoted.
 fn mirror(text: &str) -> Result<Url, FieldError> {
     if text.contains('@') {
-        return Err(FieldError::new("has a login, which containerd does not read there", LOGIN_FIX));
+        return Err(FieldError::new(
+            "has a login, which containerd does not read there",
+            LOGIN_FIX,
+        ));
     }
     let text = text.trim();
     let with_scheme = if text.contains("://") { text.into() } else { format!("https://{text}") };
@@ -119,7 +124,8 @@ fn certificates(text: &str) -> Result<String, FieldError> {
     let tidy = |block: &str| {
         let packed: String = block.split_once(END)?.0.split_whitespace().collect();
         let der = BASE64_STANDARD.decode(packed).ok().filter(|der| is_whole(der))?;
-        let lines: String = der.chunks(48).map(|line| BASE64_STANDARD.encode(line) + "\n").collect();
+        let lines: String =
+            der.chunks(48).map(|line| BASE64_STANDARD.encode(line) + "\n").collect();
         Some(format!("{BEGIN}\n{lines}{END}\n"))
     };
     match text.split(BEGIN).skip(1).map(tidy).collect::<Option<String>>() {

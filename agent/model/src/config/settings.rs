@@ -124,7 +124,9 @@ pub struct HostFirewall {
 pub enum MetricsListen {
     Address(SocketAddr),
     /// On the node's overlay address, for callers that come through the overlay and for its own pods.
-    Overlay { port: u16 },
+    Overlay {
+        port: u16,
+    },
 }
 
 /// Who may change a node's settings and software.
