@@ -182,7 +182,7 @@ module "hub_user_data" {
   config = yamlencode({
     apiVersion = "nodegraft.io/v1alpha1"
     kind       = "HubConfig"
-    spec = {
+    spec = merge({
       cluster   = local.cluster
       advertise = "${aws_eip.hub[count.index].public_ip}:443"
       subnets   = [{ cidr = var.hubs.node_cidr, use = "node" }, { cidr = var.hubs.pod_cidr, use = "pod" }]
@@ -191,7 +191,7 @@ module "hub_user_data" {
         routeTableIds        = local.route_tables
         enrolmentPassthrough = var.hubs.passthrough
       }
-    }
+    }, var.hubs.metrics ? { metrics = { listen = "0.0.0.0:9642" } } : {})
   })
 }
 

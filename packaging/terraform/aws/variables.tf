@@ -40,6 +40,7 @@ variable "hubs" {
     site_cidrs      = optional(list(string), ["0.0.0.0/0"])
     open_dns        = optional(bool, true)
     passthrough     = optional(bool, false)
+    metrics         = optional(bool, false)
   })
   default = null
 

@@ -18,7 +18,7 @@ const MARK: &str = "@@";
 pub fn config(cluster: &Cluster, settings: &Settings, gateway: &Gateway, address: &str) -> String {
     let nodes = settings.node_cidrs.iter().map(|cidr| json!({"cidr": cidr, "use": "node"}));
     let pods = settings.pod_cidrs.iter().map(|cidr| json!({"cidr": cidr, "use": "pod"}));
-    let config = json!({
+    let mut config = json!({
         "apiVersion": "nodegraft.io/v1alpha1",
         "kind": "HubConfig",
         "spec": {
@@ -32,6 +32,10 @@ pub fn config(cluster: &Cluster, settings: &Settings, gateway: &Gateway, address
             },
         },
     });
+    if settings.hubs.as_ref().is_some_and(|hubs| hubs.metrics) {
+        // The hubs' security group keeps the internet from this port.
+        config["spec"]["metrics"] = json!({"listen": "0.0.0.0:9642"});
+    }
     serde_yaml::to_string(&config).expect("it is plain data")
 }
 

@@ -193,6 +193,7 @@ fn hub_settings(
         instance_type,
         image,
         passthrough: wishes.passthrough.unwrap_or(saved.passthrough),
+        metrics: wishes.hub_metrics.unwrap_or(saved.metrics),
         generation: saved.generation + u32::from(wishes.replace_hubs),
     })
 }

@@ -44,6 +44,9 @@ pub struct HubSettings {
     pub instance_type: String,
     pub image: Image,
     pub passthrough: bool,
+    /// They serve their metrics to the VPC and the overlay.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub metrics: bool,
     /// Raised to replace both hubs with nothing else changed.
     pub generation: u32,
 }

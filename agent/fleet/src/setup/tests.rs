@@ -168,7 +168,8 @@ fn a_first_run() {
 #[test]
 fn a_hub_takes_the_configuration_that_it_is_given() {
     let survey = survey();
-    let plan = plan(&survey, &Wishes { passthrough: Some(true), ..Wishes::default() }).unwrap();
+    let wishes = Wishes { passthrough: Some(true), hub_metrics: Some(true), ..Wishes::default() };
+    let plan = plan(&survey, &wishes).unwrap();
     let text = hub_user_data::config(&survey.cluster, &plan.settings, &plan.gateway, "Address");
     let config =
         model::config::read_hub(text.replace("@@Address@@", "192.0.2.1").as_bytes()).unwrap();
@@ -176,6 +177,7 @@ fn a_hub_takes_the_configuration_that_it_is_given() {
     assert_eq!(config.cidrs(), plan.settings.cidrs());
     assert_eq!(config.route_tables, [MAIN, PUBLIC]);
     assert!(config.passthrough);
+    assert_eq!(config.metrics, "0.0.0.0:9642".parse().ok());
 }
 
 #[test]
@@ -324,6 +326,7 @@ fn a_rule_that_is_there_already_is_not_made_again() {
 fn a_repeat_keeps_the_flags_and_the_image_and_changes_nothing() {
     let first = Wishes {
         passthrough: Some(true),
+        hub_metrics: Some(true),
         open_cloud_nodes: Some(true),
         site_cidrs: vec![net("198.51.100.0/24")],
         node_cidrs: vec![net("10.9.0.0/20")],

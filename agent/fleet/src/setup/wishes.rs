@@ -21,6 +21,7 @@ pub struct Wishes {
 
     // Each of these widens access or cannot be undone.
     pub passthrough: Option<bool>,
+    pub hub_metrics: Option<bool>,
     pub open_cloud_nodes: Option<bool>,
     pub change_authentication_mode: bool,
     pub edit_aws_node: bool,
@@ -40,6 +41,7 @@ impl Wishes {
             ("--update-ami", self.update_ami),
             ("--replace-hubs", self.replace_hubs),
             ("--enrolment-passthrough", self.passthrough.is_some()),
+            ("--hub-metrics", self.hub_metrics.is_some()),
         ];
         given.into_iter().find_map(|(flag, is_given)| is_given.then_some(flag))
     }

@@ -158,6 +158,11 @@ pub struct EksFlags {
         default_missing_value = "true", help_heading = CONSENT)]
     open_cloud_nodes: Option<bool>,
 
+    /// Serve the hubs' metrics, with those of the NodeGroups, to the VPC and the overlay
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true,
+        default_missing_value = "true", help_heading = CONSENT)]
+    hub_metrics: Option<bool>,
+
     /// Change the cluster's authentication mode from CONFIG_MAP to API_AND_CONFIG_MAP, for good
     #[arg(long, help_heading = CONSENT)]
     change_authentication_mode: bool,
@@ -188,6 +193,7 @@ impl EksFlags {
             node_security_groups: self.node_security_groups,
             no_addons: self.no_addons,
             passthrough,
+            hub_metrics: self.hub_metrics,
             open_cloud_nodes: self.open_cloud_nodes,
             change_authentication_mode: self.change_authentication_mode,
             edit_aws_node: self.edit_aws_node,
