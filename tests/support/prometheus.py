@@ -151,10 +151,14 @@ def prometheus_on(node: OverlayNode, *hubs: str) -> Iterator[Prometheus]:
         )
 
         def address() -> Any:
-            return cluster.find("pod", "prometheus", f"--namespace={NAMESPACE}")["status"].get("podIP")
+            return cluster.find("pod", "prometheus", f"--namespace={NAMESPACE}")["status"].get(
+                "podIP"
+            )
 
         yield Prometheus(node.endpoint_at(wait_for("Prometheus's pod", address, 120)))
     finally:
         cluster.kubectl("delete", "--ignore-not-found", "-f", "-", stdin=rights)
-        cluster.kubectl("delete", "pod,configmap", "prometheus", f"--namespace={NAMESPACE}", check=False)
+        cluster.kubectl(
+            "delete", "pod,configmap", "prometheus", f"--namespace={NAMESPACE}", check=False
+        )
         node.machine.run("rm", program)

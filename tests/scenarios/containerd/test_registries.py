@@ -39,7 +39,9 @@ def mirror(lab: Lab) -> Iterator[Mirror]:
     pair = lab.key_pair("untrusted")
     tls = {"certificate": pair.certificate, "key": pair.key}
     server = Daemon(lab.directory / "registries/mirror.pid")
-    start_registry(server, lab.cloud, lab.assets, "ecr", {"addr": f"{at.REGISTRY}:5443", "tls": tls})
+    start_registry(
+        server, lab.cloud, lab.assets, "ecr", {"addr": f"{at.REGISTRY}:5443", "tls": tls}
+    )
     yield Mirror(server, lab.key_pair("untrusted-ca").certificate.read_text())
     server.kill()
 

@@ -1,4 +1,4 @@
-"""A Prometheus on a hybrid node, with the scrape example, the rules and the dashboard as shipped."""
+"""A Prometheus on a hybrid node, with the shipped scrape example, rules and dashboard."""
 
 import re
 from collections.abc import Iterator
