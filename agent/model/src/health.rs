@@ -74,6 +74,8 @@ pub struct Health {
     pub paused_until: Option<Timestamp>,
     pub credentials_until: Option<Timestamp>,
     pub gpus: Vec<Gpu>,
+    /// `None` where the reconcile has not looked.
+    pub needs_reboot: Option<bool>,
     pub repaired: Vec<Step>,
     pub drift: Vec<Step>,
     /// What the reconcile itself could not do.

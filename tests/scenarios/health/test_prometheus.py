@@ -74,7 +74,9 @@ def test_the_port_is_open_to_the_overlay_and_not_to_a_neighbour_that_routes_ther
 def test_each_query_gives_data_and_each_rule_has_its_metrics(watched: Watched) -> None:
     node, prometheus = watched.node, watched.prometheus
     selector = {"matchLabels": {"kubernetes.io/hostname": node.name}}
-    node.machine.run("rm", KUBECTL)
+    reboot = f'nodegraft_reboot_needed{{node="{node.name}"}}'
+    prometheus.wait_for_data(f"{reboot} == 0")
+    node.machine.sh(f"touch /run/reboot-required; rm {KUBECTL}")
     expressions = " ".join(rule["expr"] for rule in rules())
     series = set(re.findall(r"\b(?:nodegraft_\w+|up\b)(?:\{[^}]*\})?", expressions))
     # A cluster has a hub or else that pod, which has a test of its own.
@@ -82,7 +84,7 @@ def test_each_query_gives_data_and_each_rule_has_its_metrics(watched: Watched) -
     queries = dashboard_queries()
     assert len(queries) > 30
     with node_group(node.lab.cluster, "watched", nodeSelector=selector):
-        prometheus.wait_for_data(answering(node), *series, *queries)
+        prometheus.wait_for_data(answering(node), f"{reboot} == 1", *series, *queries)
 
     loaded = [rule for group in prometheus.get("rules")["groups"] for rule in group["rules"]]
     assert {rule["name"]: rule["health"] for rule in loaded} == {

@@ -61,9 +61,11 @@ pub async fn assess(
         let mut wanted = marks.map(|(key, is_set)| (key, is_set.then(|| "true".into()))).to_vec();
         let hold = node.config()?.autonomy.map(|autonomy| autonomy.hold_pods_for.as_secs());
         wanted.push((HOLD_PODS_FOR, hold.map(|seconds| seconds.to_string())));
+        let node_state = node_state::of(node)?;
+        health.needs_reboot = Some(!node_state.reboot_needed.is_empty());
         // What is on trial is not the node's state yet.
         if health.state == State::Joined && !node.inputs.facts.agent_is_unconfirmed {
-            wanted.push((NODE_STATE, Some(node_state::of(node)?.annotation())));
+            wanted.push((NODE_STATE, Some(node_state.annotation())));
         }
         mark_node(access, wanted).await;
         send_events(access, history).await;

@@ -81,7 +81,10 @@ fn facts(Survey { cluster, vpc, .. }: &Survey, plan: &Plan) -> Vec<(&'static str
                 "Open to",
                 format!("{} on TCP 443 and UDP 3478-3479{passthrough}", list(&hubs.site_cidrs)),
             ),
-            ("Metrics", if hubs.metrics { "on TCP 9642, for the VPC and the overlay" } else { "" }.into()),
+            (
+                "Metrics",
+                if hubs.metrics { "on TCP 9642, for the VPC and the overlay" } else { "" }.into(),
+            ),
             ("Gateway networks", list(&plan.gateway.networks)),
             ("Route tables", list(&plan.gateway.route_tables)),
         ]);

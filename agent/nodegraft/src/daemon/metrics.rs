@@ -34,6 +34,9 @@ async fn gather(shared: &Shared) -> Exposition {
     }
     if let Some(assessment) = &*shared.health.borrow() {
         engine::health::metrics::expose(&assessment.health.findings(), &mut metrics);
+        if let Some(needed) = assessment.health.needs_reboot {
+            metrics.gauge("reboot_needed", "Whether the machine needs a reboot", u32::from(needed));
+        }
     }
     if let Ok(identity) = Identity::saved() {
         expose_expiries(&identity, &mut metrics);
