@@ -29,7 +29,7 @@ def join_site(
 
 def wait_until_saved(node: OverlayNode, pod: str) -> None:
     """As a pod that is running."""
-    script = f"grep -l '\"name\": \"{pod}\"' {STORE}/objects/pods-* | xargs -r grep -l Running"
+    script = f'grep -l \'"name": "{pod}"\' {STORE}/objects/pods-* | xargs -r grep -l Running'
     wait_for(f"{pod} to be saved", lambda: node.machine.sh(f"{script} || true"))
 
 

@@ -17,7 +17,6 @@ from lab.assets.cache import copy
 from lab.assets.prometheus import SERVER
 from lab.host import TESTS, LabError, wait_for
 from lab.hub import CONFIG_PATH, Hub
-from support.joined import spec
 from support.overlay_cluster import OverlayNode
 from support.streams import NetEndpoint
 
@@ -95,10 +94,14 @@ class Prometheus:
 
 
 @contextmanager
-def serving_metrics(hub: Hub) -> Iterator[None]:
-    """On each of the hub's addresses."""
+def serving_metrics(hub: Hub, *, to_overlay: bool = False) -> Iterator[None]:
+    """A hub's own address is closed to the overlay, unless it is listed by itself."""
     text = hub.machine.read(CONFIG_PATH)
-    hub.machine.write(CONFIG_PATH, text + spec(metrics={"listen": f"0.0.0.0:{HUB_PORT}"}))
+    config = yaml.safe_load(text)
+    config["spec"]["metrics"] = {"listen": f"0.0.0.0:{HUB_PORT}"}
+    if to_overlay:
+        config["spec"]["gateway"]["networks"].append(f"{hub.machine.address}/32")
+    hub.machine.write(CONFIG_PATH, yaml.safe_dump(config))
     try:
         hub.machine.run("nodegraft", "hub", "reload")
         yield

@@ -41,16 +41,16 @@ class Watched:
 
 @pytest.fixture(scope="module")
 def watched(mesh: OverlayCluster) -> Iterator[Watched]:
-    machine = mesh.fleet(nat="easy", preinstalled=CLUSTER_VERSION)
-    node = join_closed(mesh, machine, LISTEN + spec(node={"zone": "shop"}))
     hub = mesh.lab.hub
-    address = hub.peers()[hub.name]["address"]
-    with serving_metrics(hub), prometheus_on(node, address) as prometheus:
-        yield Watched(node, prometheus)
+    machine = mesh.fleet(nat="easy", preinstalled=CLUSTER_VERSION)
+    with serving_metrics(hub, to_overlay=True):
+        node = join_closed(mesh, machine, LISTEN + spec(node={"zone": "shop"}))
+        with prometheus_on(node, hub.machine.address) as prometheus:
+            yield Watched(node, prometheus)
 
 
 def answering(node: OverlayNode) -> str:
-    labels = f'node="{node.name}", hostname="{node.machine.name}", instance="{node.address}:{PORT}"'
+    labels = f'node="{node.name}", hostname="{node.machine.name}"'
     return f'up{{job="nodegraft-nodes", {labels}}} == 1'
 
 
