@@ -251,7 +251,7 @@ def test_it_runs_beside_the_hubs_manifest_only_if_told_to(
 ) -> None:
     uninstall(lab)
     manifest = run(product_binary(), "hub", "manifest")
-    lab.kubectl("apply", "--server-side", "-f", "-", stdin=manifest)
+    lab.kubectl("apply", "-f", "-", stdin=manifest)
     with pytest.raises(LabError, match="this cluster has the hub's manifest"):
         install(lab, dist.chart)
     install(lab, dist.chart, "--set=manifest.install=false")
