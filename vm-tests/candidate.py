@@ -113,7 +113,7 @@ def candidate(
     overlay: bool = False,
     swap: bool = False,
     clock_error: timedelta = timedelta(),
-    files: Mapping[str, str] | None = None,
+    files: Mapping[str, str | bytes] | None = None,
 ) -> Iterator[Candidate]:
     """It has not been switched on. With `overlay` it is behind a NAT."""
     name = f"vm-{secrets.token_hex(4)}"

@@ -149,7 +149,13 @@ class Vm(Machine):
     def reboot(self) -> None:
         """An orderly one."""
         self.run("systemd-run", "--on-active=1", "--timer-property=AccuracySec=1", "reboot")
+        self.reset()
+
+    def reset(self) -> None:
+        """Wait for the reboot that the guest has begun, at which QEMU ends, and boot it again."""
         wait_for(f"{self.name} to shut down", lambda: not self.qemu.find(), TIMEOUT)
+        if "reboot: Restarting system" not in self.qemu.last_output():
+            raise LabError(f"{self.name} went off without asking for a reboot")
         self.boot()
 
     def run(
