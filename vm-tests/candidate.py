@@ -114,14 +114,15 @@ def candidate(
     swap: bool = False,
     clock_error: timedelta = timedelta(),
     files: Mapping[str, str | bytes] | None = None,
+    extra: str = "",
 ) -> Iterator[Candidate]:
-    """It has not been switched on. With `overlay` it is behind a NAT."""
+    """It has not been switched on. With `overlay` it is behind a NAT. `extra` goes under `spec`."""
     name = f"vm-{secrets.token_hex(4)}"
     link = lab.new_link(name, "easy" if overlay else "none")
     traffic = Traffic(lab.mailbox(link.source_address), link)
     vm = Vm(name, lab.name, lab.directory / "machines" / name, link, traffic, Shell(), clock_error)
     activation = lab.aws.create_activation(lab.account.arns.role)
-    config = nodeconfig.for_ssm(activation).text
+    config = nodeconfig.for_ssm(activation).text + extra
     seed = Seed(link)
     if overlay:
         config += nodeconfig.overlay_block([lab.hub.endpoint])

@@ -5,7 +5,7 @@ import os
 import sys
 from typing import Any
 
-from bench import chart, controller, hub, idle, join, policy, report, tunnel
+from bench import autonomy, chart, controller, hub, idle, join, policy, report, tunnel
 from bench.harness import Run, own_lab
 from lab import host
 from lab.host import TESTS, LabError
@@ -17,6 +17,8 @@ PARTS = {
     "hub": hub.measure,
     "policy": policy.measure,
     "controller": controller.measure,
+    "autonomy": autonomy.measure,
+    "autonomy-idle": autonomy.measure_at_rest,
 }
 CHECKOUT = TESTS.parent
 

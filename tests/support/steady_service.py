@@ -56,11 +56,11 @@ def two_replicas(lab: Lab, zones: Sequence[str]) -> Iterator[str]:
         lab.kubectl("delete", "deployment,poddisruptionbudget,service", name)
 
 
-def call(source: NetEndpoint, address: str) -> str | None:
+def call(source: NetEndpoint, address: str, timeout: float = CALL_TIMEOUT) -> str | None:
     """One request on a new connection, with no second try. Says what has gone wrong."""
     try:
         with source.open() as connection:
-            connection.settimeout(CALL_TIMEOUT)
+            connection.settimeout(timeout)
             connection.connect((address, PORT))
             connection.sendall(b"GET / HTTP/1.0\r\n\r\n")
             answer = connection.makefile("rb").read()

@@ -2,8 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use artifacts::files;
-
 const PLUGINS: [&str; 3] =
     ["kubernetes.io~configmap", "kubernetes.io~secret", "kubernetes.io~projected"];
 
@@ -11,9 +9,13 @@ const PLUGINS: [&str; 3] =
 /// at a new directory.
 pub fn versions(kubelet_root: &Path, uid: &str) -> Vec<PathBuf> {
     let volumes = kubelet_root.join("pods").join(uid).join("volumes");
-    let all = PLUGINS.iter().flat_map(|plugin| files::list(&volumes.join(plugin)));
+    let all = PLUGINS
+        .iter()
+        .flat_map(|plugin| std::fs::read_dir(volumes.join(plugin)))
+        .flatten()
+        .flatten();
     let mut versions =
-        Vec::from_iter(all.filter_map(|volume| volume.join("..data").read_link().ok()));
+        Vec::from_iter(all.filter_map(|volume| volume.path().join("..data").read_link().ok()));
     versions.sort();
     versions
 }
