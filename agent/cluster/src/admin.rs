@@ -132,7 +132,12 @@ impl Admin {
     /// The pods that a drain of this node would evict.
     pub async fn workloads(&self, node: &str) -> Result<Vec<Workload>> {
         let there = ListParams::default().fields(&format!("spec.nodeName={node}"));
-        list(&kube::Api::<core::Pod>::all(self.client.clone()), there, crate::pods::workload).await
+        list(
+            &kube::Api::<core::Pod>::all(self.client.clone()),
+            there,
+            crate::pods::unended_workload,
+        )
+        .await
     }
 
     pub async fn version(&self) -> Result<Minor> {

@@ -215,6 +215,7 @@ spec:
                 offline: {type: integer}
                 skipped: {type: integer}
                 provenRevision: {type: string, description: The goal that a first node has reached.}
+                provenChanges: {type: array, items: {type: string}}
                 conditions:
                   type: array
                   x-kubernetes-list-type: map
@@ -240,6 +241,7 @@ spec:
                       id: {type: string}
                       revision: {type: string}
                       startedAt: {type: string, format: date-time}
+                      changes: {type: array, items: {type: string}}
                       phase: {type: string}
                       message: {type: string}
                 failures:

@@ -91,21 +91,25 @@ impl NodeClient {
     where
         F: Future<Output = kube::Result<T>>,
     {
-        net::retrying(|| async {
+        let answered = net::retrying(|| async {
             match tokio::time::timeout(CALL_TIMEOUT, request()).await {
-                Ok(Ok(value)) => Ok(Ok(value)),
+                Ok(Ok(value)) => Ok(Some(Ok(value))),
                 Ok(Err(kube::Error::Api(status))) if expected.contains(&status.code) => {
-                    Ok(Err(status.code))
+                    Ok(Some(Err(status.code)))
                 }
                 Ok(Err(error)) => Err(self.explain(error)),
-                Err(_) => Err(Problem::new(
-                    format!("the API server {} does not answer", self.endpoint),
-                    format!("a request took more than {} s", CALL_TIMEOUT.as_secs()),
-                    "Check the cluster's health, and the link to it.",
-                )),
+                // It has taken too long already to be tried again here.
+                Err(_) => Ok(None),
             }
+        });
+        answered.await?.ok_or_else(|| {
+            let problem = Problem::new(
+                format!("the API server {} does not answer", self.endpoint),
+                format!("a request took more than {} s", CALL_TIMEOUT.as_secs()),
+                "Check the cluster's health, and the link to it.",
+            );
+            problem.transient()
         })
-        .await
     }
 
     pub async fn auth_status(&self) -> Result<AuthStatus> {

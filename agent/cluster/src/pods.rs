@@ -14,13 +14,25 @@ use crate::node_client::NodeClient;
 
 const DEFAULT_GRACE_SECONDS: i64 = 30;
 
-/// Pods that have ended, static ones and a DaemonSet's are none.
-pub(crate) fn workload(pod: Pod) -> Option<Workload> {
-    let controller = pod.owner_references().iter().find(|owner| owner.controller == Some(true));
+fn has_ended(pod: &Pod) -> bool {
     let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+    matches!(phase, Some("Succeeded" | "Failed"))
+}
+
+/// An evicted pod ends first. kubelet deletes it once its volumes are unmounted.
+fn is_left(pod: &Pod) -> bool {
+    !has_ended(pod) || pod.metadata.deletion_timestamp.is_some()
+}
+
+pub(crate) fn unended_workload(pod: Pod) -> Option<Workload> {
+    if has_ended(&pod) { None } else { workload(pod) }
+}
+
+/// Static pods and a DaemonSet's are none.
+fn workload(pod: Pod) -> Option<Workload> {
+    let controller = pod.owner_references().iter().find(|owner| owner.controller == Some(true));
     if controller.is_some_and(|owner| owner.kind == "DaemonSet")
         || pod.annotations().contains_key("kubernetes.io/config.mirror")
-        || matches!(phase, Some("Succeeded" | "Failed"))
     {
         return None;
     }
@@ -63,11 +75,21 @@ fn requirements(term: &NodeSelectorTerm) -> Vec<LabelRequirement> {
 }
 
 impl NodeClient {
-    pub async fn workloads(&self) -> Result<Vec<Workload>> {
+    async fn pods(&self) -> Result<impl Iterator<Item = Pod>> {
         let pods = kube::Api::<Pod>::all(self.client.clone());
         let here = ListParams::default().fields(&format!("spec.nodeName={}", self.node_name));
-        let list = self.call(&[], || pods.list(&here)).await?;
-        Ok(list.into_iter().flatten().filter_map(workload).collect())
+        Ok(self.call(&[], || pods.list(&here)).await?.into_iter().flatten())
+    }
+
+    /// Those that have not ended.
+    pub async fn workloads(&self) -> Result<Vec<Workload>> {
+        Ok(self.pods().await?.filter_map(unended_workload).collect())
+    }
+
+    /// Those of `earlier` that a drain still has to wait for.
+    pub async fn left_of(&self, earlier: &[Workload]) -> Result<Vec<Workload>> {
+        let left = self.pods().await?.filter(is_left).filter_map(workload);
+        Ok(left.filter(|pod| earlier.iter().any(|first| first.uid == pod.uid)).collect())
     }
 
     /// Asks no disruption budget. With no time at all, Kubernetes would not wait for the containers.
@@ -131,6 +153,16 @@ mod tests {
             assert_eq!(read(Some("ReplicaSet"), spec.clone()).unwrap().has_local_data, expected);
             assert_eq!(read(Some("DaemonSet"), spec), None);
         }
+    }
+
+    #[test]
+    fn an_evicted_pod_is_left_until_it_is_deleted_and_one_that_has_only_ended_is_not() {
+        let left = |metadata: Value| {
+            let pod = json!({"metadata": metadata, "status": {"phase": "Succeeded"}});
+            is_left(&serde_json::from_value(pod).unwrap())
+        };
+        assert!(left(json!({"deletionTimestamp": "2027-01-01T00:00:00Z"})));
+        assert!(!left(json!({})));
     }
 
     #[test]

@@ -16,8 +16,10 @@ use crate::units;
 pub fn installed_kernels() -> Vec<InstalledKernel> {
     let kernel = |image: &Path| {
         let release = image.file_name()?.to_str()?.strip_prefix("vmlinuz-")?.to_owned();
-        // A package keeps the modification time of its build.
-        let written = Timestamp::from_second(image.metadata().ok()?.ctime()).ok()?;
+        // A package keeps the modification time of its build, and a chmod moves the time of change.
+        let metadata = image.metadata().ok()?;
+        let born = metadata.created().ok().and_then(|time| Timestamp::try_from(time).ok());
+        let written = born.or(Timestamp::from_second(metadata.ctime()).ok())?;
         Some(InstalledKernel { release, written })
     };
     let images = files::list(Path::new("/boot"));

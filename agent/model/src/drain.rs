@@ -35,17 +35,21 @@ pub enum OnBlocked {
     /// A command's drain waits until its timeout. Only disruption budgets hold it.
     #[default]
     Wait,
-    /// A NodeGroup's drain also spares pods that ask not to be disrupted. If it cannot begin, it soon
-    /// leaves the turn to another node. Once it has begun, it waits for as long as it takes.
+    /// A NodeGroup's drain also spares pods that ask not to be disrupted. If it cannot begin or
+    /// go on, it leaves the turn to another node.
     Yield,
     /// With a termination grace period it begins at once, and deletes the pods that are left so that
-    /// they have ended by this time.
-    DeleteBy(Timestamp),
+    /// they have ended by the deadline.
+    Delete { grace_period: Duration, deadline: Timestamp },
 }
 
 impl OnBlocked {
     pub fn waits(&self) -> bool {
         *self == Self::Wait
+    }
+
+    pub fn grace_period(self) -> Option<Duration> {
+        if let Self::Delete { grace_period, .. } = self { Some(grace_period) } else { None }
     }
 }
 

@@ -10,7 +10,7 @@ pub const FLAGS: [&str; 3] =
 
 pub struct InstalledKernel {
     pub release: String,
-    /// When its image was last written on this machine.
+    /// When its image was put on this machine.
     pub written: Timestamp,
 }
 
@@ -22,8 +22,10 @@ pub struct BootFacts {
     pub flags: Vec<&'static str>,
 }
 
-/// Orders kernel releases.
+/// Orders kernel releases. The number of the distribution, as in `.el8_10`, is no part of the version.
 pub fn release_numbers(release: &str) -> Vec<u64> {
+    let ends = [".el", ".amzn"].into_iter().filter_map(|tag| release.find(tag));
+    let release = &release[..ends.min().unwrap_or(release.len())];
     release.split(|c: char| !c.is_ascii_digit()).flat_map(str::parse).collect()
 }
 
@@ -56,6 +58,12 @@ mod tests {
             flags: Vec::new(),
         };
         reasons(&boot, None)
+    }
+
+    #[test]
+    fn an_update_of_enterprise_linux_is_newer_than_its_first_kernel() {
+        let [first, update] = ["4.18.0-553.el8_10.x86_64", "4.18.0-553.5.1.el8_10.x86_64"];
+        assert!(release_numbers(update) > release_numbers(first));
     }
 
     #[test]

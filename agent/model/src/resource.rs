@@ -351,6 +351,11 @@ pub enum Hook {
     RecreatePodsOutside(Option<Ipv4Net>),
     /// Keeps the frames of bridges in general out of iptables, unless other software needs them there.
     StopFilteringBridges,
+    /// kubelet does not start on a checkpoint of another CPU or memory policy than these settings have.
+    RemoveCheckpointsOfOtherPolicies {
+        root: std::path::PathBuf,
+        kubelet: Box<Kubelet>,
+    },
     SetAsideIfTorn(Vec<RebuildableState>),
     /// Gives these paths, and nothing below them, the labels of SELinux's policy.
     RestoreLabels(&'static [&'static str]),

@@ -1,7 +1,7 @@
 //! The saved state of an upgrade. A change of a group's settings and a reboot are upgrades too, in
 //! which the software may stay the same.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -12,6 +12,7 @@ use crate::config::{GroupSettings, Overrides};
 use crate::drain::Drain;
 use crate::release::Release;
 use crate::runtime::Runtime;
+use crate::self_test::SelfTestBaseline;
 use crate::{Digest, Minor, Problem, Result, Secret, Version, checks};
 
 /// One side of an upgrade.
@@ -50,9 +51,11 @@ pub struct Upgrade {
     /// The machine is rebooted after the switch.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub reboot: bool,
-    /// The checks of the self-test that failed before it, and so are not held against it.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub failing_before: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "SelfTestBaseline::is_empty")]
+    pub self_test: SelfTestBaseline,
+    /// The Node was not Ready before it either.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_not_ready: bool,
 }
 
 impl Upgrade {

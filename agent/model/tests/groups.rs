@@ -52,6 +52,14 @@ fn the_nodes_own_file_wins_key_by_key() {
 }
 
 #[test]
+fn a_groups_flag_gives_way_to_the_same_key_in_the_nodes_file() {
+    let group = json!({"kubelet": {"flags": ["--max-pods=110 --v=4", "--cluster-dns=192.0.2.1"]}});
+    let kubelet =
+        under("  kubelet: {config: {maxPods: 50, clusterDNS: [192.0.2.2]}}\n", group).kubelet;
+    assert_eq!(Vec::from_iter(kubelet.flags.iter().map(ToString::to_string)), ["--v=4"]);
+}
+
+#[test]
 fn a_node_that_is_managed_locally_takes_nothing() {
     let own = "  management: local\n";
     assert_eq!(under(own, json!({"repair": {"mode": "report"}})), support::config(own));
@@ -115,6 +123,7 @@ fn a_kubelet_that_is_ahead_of_its_group_is_left_there() {
         agent_sha256: Digest::of(""),
         packaged: false,
         reboot_needed: Vec::new(),
+        is_kept_cordoned: false,
     };
     let needs = |version: &str| {
         let goal = GroupGoal { version: version.parse().ok(), ..GroupGoal::default() };

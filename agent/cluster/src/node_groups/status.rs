@@ -1,5 +1,7 @@
 //! A NodeGroup's status. With the Nodes it is the whole state of a rollout.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde::{Deserialize, Serialize};
@@ -20,6 +22,9 @@ pub struct NodeGroupStatus {
     /// The revision that a first node has reached, for as long as others have yet to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub proven_revision: Option<String>,
+    /// The changes toward it that some node has made.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub proven_changes: BTreeSet<String>,
     pub conditions: Vec<Condition>,
     pub turns: Vec<TurnRecord>,
     pub failures: Vec<NodeFailure>,
@@ -50,6 +55,9 @@ pub struct TurnRecord {
     /// The revision of the group that the node may move to.
     pub revision: String,
     pub started_at: Timestamp,
+    /// What the node needed then.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub changes: BTreeSet<String>,
     /// The node's latest answer.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub phase: String,

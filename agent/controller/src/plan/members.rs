@@ -146,14 +146,21 @@ fn obstacle(
 }
 
 pub fn changes(needs: Needs) -> impl Iterator<Item = &'static str> {
-    let Needs { agent, settings, version, reboot } = needs;
+    let Needs { agent, settings, version, reboot, recovery } = needs;
     let all = [
         (agent, "the agent"),
         (settings, "the settings"),
         (version, "the version"),
         (reboot, "a reboot"),
+        (recovery, "to recover from its last change"),
     ];
     all.into_iter().filter(|(is_needed, _)| *is_needed).map(|(_, name)| name)
+}
+
+/// What a success of this node would show to work. Each architecture has an agent of its own.
+pub fn to_prove(needs: Needs, node: &Node) -> BTreeSet<String> {
+    let others = changes(Needs { agent: false, recovery: false, ..needs }).map(str::to_owned);
+    others.chain(needs.agent.then(|| format!("the agent for {}", node.architecture))).collect()
 }
 
 pub fn describe(needs: Needs) -> String {

@@ -13,6 +13,7 @@ use cluster::node_groups::{NodeGroup, NodeGroupStatus};
 use jiff::Timestamp;
 use model::Minor;
 
+use self::members::{Member, Standing};
 use self::spec::Rollout;
 use crate::node::Node;
 
@@ -61,9 +62,11 @@ pub fn plan(group: &NodeGroup, cluster: &Cluster, now: Timestamp, ids: &mut fast
     let mut members = members::assess(&rollout, &status);
     members::forget_needless_retries(&members, &mut status);
     let shortage = start::start_turns(&rollout, &mut members, &mut status, ids);
-    // The next wave, such as the reboots for the next kernel, begins with one node again.
-    if status.turns.is_empty() && !members.iter().any(|member| member.standing.is_behind()) {
-        status.proven_revision = None;
+    // The next wave, such as the reboots for the next kernel, begins with one node again. A node that
+    // is blocked for months must not keep this one open.
+    let is_pending = |member: &Member<'_>| matches!(member.standing, Standing::Pending(..));
+    if status.turns.is_empty() && !members.iter().any(is_pending) {
+        turns::forget_proof(&mut status);
     }
     report::fill_in(&rollout, &members, shortage, &mut status);
     Plan { notices: turns::notices(&rollout, &status), status }

@@ -1,10 +1,11 @@
 //! Chooses the nodes whose turn begins.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use cluster::node_groups::{NodeGroupStatus, RetryReason, TurnRecord};
 
-use super::members::{Hold, Member, Standing, changes};
+use super::members::{Hold, Member, Standing, changes, to_prove};
 use super::spec::Rollout;
 use super::zones::Zones;
 use crate::node::Readiness;
@@ -49,8 +50,12 @@ pub fn start_turns(
         let node = member.node;
         // One that is not Ready has been counted already.
         let cost = usize::from(node.readiness == Readiness::Ready);
+        let Standing::Pending(needs, _) = member.standing else { continue };
+        let changes = to_prove(needs, node);
         if is_full(status) {
             break;
+        } else if waits_for_first(rollout, status, &changes) {
+            continue;
         } else if cost > 0 && unavailable >= budget {
             is_short = true;
         } else if zones.take(node) {
@@ -61,6 +66,7 @@ pub fn start_turns(
                 id: format!("{:016x}", ids.u64(..)),
                 revision: rollout.revision.clone(),
                 started_at: rollout.now,
+                changes,
                 ..TurnRecord::default()
             });
         } else {
@@ -79,6 +85,20 @@ pub fn start_turns(
         "the budget of {budget} is used up by nodes that are not Ready or are busy, such as {}",
         example.name
     ))
+}
+
+/// The node that has proven the goal may not have needed every change. Each of the others also goes to
+/// one node first.
+fn waits_for_first(
+    rollout: &Rollout<'_>,
+    status: &NodeGroupStatus,
+    changes: &BTreeSet<String>,
+) -> bool {
+    let is_on_trial = |change: &String| {
+        let mut turns = status.turns.iter();
+        turns.any(|turn| turn.revision == rollout.revision && turn.changes.contains(change))
+    };
+    changes.difference(&status.proven_changes).any(is_on_trial)
 }
 
 /// Whether it counts against the budget without having a turn.

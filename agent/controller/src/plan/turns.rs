@@ -23,7 +23,9 @@ pub fn note_edit(rollout: &Rollout<'_>, status: &mut NodeGroupStatus) {
     if std::mem::replace(&mut status.observed_generation, generation) == generation {
         return;
     }
-    status.proven_revision.take_if(|proven| *proven != rollout.revision);
+    if status.proven_revision.as_ref() != Some(&rollout.revision) {
+        forget_proof(status);
+    }
     status.retries.retain(|retry| retry.reason == RetryReason::Failed);
     for failure in std::mem::take(&mut status.failures) {
         retry_later(rollout, status, &failure.node, RetryReason::Failed);
@@ -128,7 +130,7 @@ fn conclude(
         RolloutPhase::Failed if rollout.skips(node) => {}
         RolloutPhase::Failed => fail(rollout, status, name, answer.message.clone()),
         RolloutPhase::Upgraded | RolloutPhase::Rebooted | RolloutPhase::Unchanged => {
-            conclude_success(rollout, status, node);
+            conclude_success(rollout, status, turn, node);
         }
         RolloutPhase::Blocked => retry_later(rollout, status, name, RetryReason::Blocked),
         _ => retry_later(rollout, status, name, RetryReason::Cancelled),
@@ -136,10 +138,18 @@ fn conclude(
 }
 
 /// A node that keeps falling short would otherwise be drained or rebooted without end.
-fn conclude_success(rollout: &Rollout<'_>, status: &mut NodeGroupStatus, node: &Node) {
+fn conclude_success(
+    rollout: &Rollout<'_>,
+    status: &mut NodeGroupStatus,
+    turn: &TurnRecord,
+    node: &Node,
+) {
     let Ok(needs) = needs_of(rollout, node) else { return };
     if needs.is_empty() {
-        status.proven_revision = status.failures.is_empty().then(|| rollout.revision.clone());
+        if status.failures.is_empty() {
+            status.proven_revision = Some(rollout.revision.clone());
+            status.proven_changes.extend(turn.changes.iter().cloned());
+        }
     } else if status.retries.iter().any(|retry| retry.node == node.name && retry.fell_short) {
         let message = format!("it has twice reported success, and still needs {}", describe(needs));
         fail(rollout, status, &node.name, message);
@@ -148,8 +158,14 @@ fn conclude_success(rollout: &Rollout<'_>, status: &mut NodeGroupStatus, node: &
     }
 }
 
-fn fail(rollout: &Rollout<'_>, status: &mut NodeGroupStatus, node: &str, message: String) {
+/// One node goes first again.
+pub fn forget_proof(status: &mut NodeGroupStatus) {
     status.proven_revision = None;
+    status.proven_changes.clear();
+}
+
+fn fail(rollout: &Rollout<'_>, status: &mut NodeGroupStatus, node: &str, message: String) {
+    forget_proof(status);
     status.failures.push(NodeFailure { node: node.into(), failed_at: rollout.now, message });
 }
 

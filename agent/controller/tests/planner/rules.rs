@@ -141,6 +141,55 @@ fn each_wave_of_reboots_starts_with_one_node() {
 }
 
 #[test]
+fn a_node_that_stays_blocked_does_not_spare_the_next_wave_its_first_node() {
+    let mut world = World::new(4, "3");
+    world.edit(json!({"config": {}, "reboot": "IfNeeded"}));
+    world.change("n3", |node| {
+        node.metadata.annotations.as_mut().unwrap().insert(DO_NOT_DISRUPT.into(), "true".into());
+    });
+    let waiting = NodeState { reboot_needed: vec!["kernel".into()], ..state_with(None) };
+    for _ in 0..2 {
+        ["n0", "n1", "n2", "n3"].iter().for_each(|name| world.publish(name, &waiting));
+        for batch in [&["n0"][..], &["n1", "n2"]] {
+            assert_eq!(world.asked(), batch);
+            batch.iter().for_each(|name| world.succeed(name));
+        }
+        assert_eq!(world.asked(), NOBODY);
+    }
+}
+
+#[test]
+fn a_change_that_the_first_node_did_not_need_gets_a_first_node_of_its_own() {
+    let mut world = World::new(4, "3");
+    world.edit(json!({"reboot": "IfNeeded"}));
+    assert_eq!(world.asked(), ["n0"]);
+    for name in ["n1", "n2"] {
+        world
+            .publish(name, &NodeState { reboot_needed: vec!["kernel".into()], ..state_with(None) });
+    }
+    world.succeed("n0");
+    assert_eq!(world.asked(), ["n1", "n3"]);
+    world.succeed("n1");
+    assert_eq!(world.asked(), ["n2", "n3"]);
+}
+
+#[test]
+fn a_node_that_its_reboot_has_left_cordoned_is_not_current_and_goes_first_again() {
+    let mut world = World::new(2, "2");
+    world.edit(json!({"config": {}, "reboot": "IfNeeded"}));
+    for name in ["n0", "n1"] {
+        world
+            .publish(name, &NodeState { reboot_needed: vec!["kernel".into()], ..state_with(None) });
+    }
+    assert_eq!(world.asked(), ["n0"]);
+    world.publish("n0", &NodeState { is_kept_cordoned: true, ..state_with(None) });
+    world.answer("n0", "failed", "it is not healthy after its reboot");
+    world.settle();
+    world.edit(budget("3"));
+    assert_eq!(world.asked(), ["n0"]);
+}
+
+#[test]
 fn the_node_with_the_most_to_change_goes_first() {
     let mut world = World::new(2, "2");
     world.edit(json!({"version": "1.34"}));

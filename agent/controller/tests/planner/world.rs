@@ -34,6 +34,7 @@ pub fn state_with(settings: Option<Digest>) -> NodeState {
         agent_sha256: Digest::of("agent"),
         packaged: false,
         reboot_needed: Vec::new(),
+        is_kept_cordoned: false,
     }
 }
 

@@ -1,12 +1,12 @@
 //! Whether a new nodegraft does all that the old one did.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::future::join_all;
 use host::detect;
 use host::units::Unit;
 use model::paths::{self, AGENT_UNIT, OVERLAY_UNIT};
+use model::self_test::SelfTestBaseline;
 use model::{Problem, Result};
 use overlay::control::{self, PathKind, PeerStatus, Request, Status};
 use tokio::time::{Instant, sleep};
@@ -14,8 +14,8 @@ use tokio::time::{Instant, sleep};
 use super::platform::Linux;
 use crate::health::daemon_report::DaemonReport;
 use crate::health::gate::FindingsBaseline;
-use crate::health::self_test;
 use crate::ops::repair::{self, Caller};
+use crate::ops::{Platform, self_test_gate};
 use crate::services::probe::overlay_status;
 
 /// How long the services must go on running.
@@ -26,7 +26,7 @@ pub struct Baseline {
     findings: FindingsBaseline,
     gets_token: bool,
     tunnel: Option<Tunnel>,
-    pub(super) failing_self_tests: BTreeSet<String>,
+    self_test: SelfTestBaseline,
 }
 
 struct Tunnel {
@@ -42,27 +42,33 @@ impl Baseline {
             Ok(status) => Some(Tunnel::of(status).await),
             Err(_) => None,
         };
+        // A node that cannot be tested may need the new binary all the more.
+        let self_test =
+            async { self_test_gate::baseline(platform, &platform.saved_node().await?).await };
+        let self_test = self_test.await.unwrap_or_default();
         let findings = FindingsBaseline {
             observed: Box::pin(repair::run(platform, &Caller::ReadOnly)).await.health.findings(),
             reported: DaemonReport::of_running_daemon().await,
         };
-        Self {
-            findings,
-            gets_token: token.is_ok(),
-            tunnel,
-            failing_self_tests: self_test::failing(),
-        }
+        Self { findings, gets_token: token.is_ok(), tunnel, self_test }
     }
 
     /// Returns once all of it works again, or fails with what does not when the time is up.
-    pub async fn come_back(&self, limit: Duration) -> Result<()> {
+    pub async fn come_back(&self, platform: &Linux, limit: Duration) -> Result<()> {
         let deadline = Instant::now() + limit;
-        loop {
-            match self.check().await {
-                Err(_) if Instant::now() < deadline => sleep(Duration::from_millis(500)).await,
-                outcome => return outcome,
+        while let Err(problem) = self.check().await {
+            if Instant::now() >= deadline {
+                return Err(problem);
             }
+            sleep(Duration::from_millis(500)).await;
         }
+        if self.self_test.is_empty() {
+            return Ok(());
+        }
+        let mut node = platform.saved_node().await?;
+        // The new daemon leaves the self-test out during its trial, and so it is run from here.
+        node.inputs.facts.agent_is_unconfirmed = false;
+        self_test_gate::pass(platform, &node, &self.self_test, limit).await
     }
 
     async fn check(&self) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use model::config::GroupSettings;
 use model::group::NodeState;
+use model::ledger::OwnCordon;
 use model::{Result, Version, reboot};
 
 use super::platform::LinuxNode;
@@ -18,5 +19,6 @@ pub fn of(node: &LinuxNode) -> Result<NodeState> {
         agent_sha256: facts.agent.clone(),
         packaged: facts.packaged,
         reboot_needed: reboot::reasons(&host::boot::facts(), gpus),
+        is_kept_cordoned: node.backend.ledger.read(|ledger| ledger.cordon == Some(OwnCordon::Kept)),
     })
 }

@@ -21,7 +21,6 @@ use super::platform::Linux;
 use crate::health::gate;
 use crate::ops::Platform;
 use crate::ops::self_update::{Binary, GUARD, SelfUpdateSteps};
-use crate::ops::upgrade::UpgradeSteps;
 use crate::resources::HostOptions;
 
 const PACKAGE: &str = "nodegraft";
@@ -107,11 +106,7 @@ impl SelfUpdateSteps for Linux {
     }
 
     async fn await_baseline(&self, baseline: &Baseline, limit: Duration) -> Result<()> {
-        baseline.come_back(limit).await?;
-        let mut node = self.saved_node().await?;
-        // The new daemon leaves the self-test out during its trial, and so it is run from here.
-        node.inputs.facts.agent_is_unconfirmed = false;
-        self.self_test(&node, &baseline.failing_self_tests).await
+        baseline.come_back(self, limit).await
     }
 
     async fn start_guard(&self) -> Result<()> {

@@ -1,18 +1,16 @@
 //! The steps of a Kubernetes upgrade.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
 use artifacts::blocking;
 use artifacts::cache::Cache;
 use artifacts::files::Staged;
-use backon::{ConstantBuilder, Retryable};
 use futures::future::try_join_all;
-use host::{detect, progress, units};
+use host::{detect, units};
 use model::config::Config;
 use model::group::NodeState;
-use model::health::Findings;
 use model::ledger::Ledger;
 use model::self_test::Part;
 use model::upgrade::Pins;
@@ -24,15 +22,23 @@ use super::platform::{Linux, LinuxNode};
 use crate::discover::{self, Mode, UpgradeRequest};
 use crate::health::readiness::ReadinessGate;
 use crate::health::self_test::{self, Subject};
+use crate::ops::self_test_gate::{SelfTestRun, SelfTestSteps};
 use crate::ops::upgrade::{Setback, UpgradeSteps};
 use crate::services::probe;
 use crate::state::{activation, not_joined, prune, try_get_node};
 
 /// How long the services must go on running once the Node is Ready.
 const STEADY: Duration = Duration::from_secs(3);
-/// Just after a restart or a boot, kube-proxy and the tunnel may need a moment more than kubelet.
-const SELF_TEST_RETRIES: ConstantBuilder =
-    ConstantBuilder::new().with_delay(Duration::from_secs(5)).with_max_times(3);
+
+impl SelfTestSteps for Linux {
+    async fn self_test(&self, node: &LinuxNode) -> Result<SelfTestRun> {
+        let Some(subject) = Subject::of(&node.inputs, &node.backend.access()?.api).await else {
+            return Ok(SelfTestRun::default());
+        };
+        let findings = Box::pin(self_test::run(&subject, &Part::ALL)).await?;
+        Ok(SelfTestRun { findings, may_change: !self_test::is_settled() })
+    }
+}
 
 impl UpgradeSteps for Linux {
     async fn discover_destination(
@@ -76,28 +82,11 @@ impl UpgradeSteps for Linux {
         }
     }
 
-    fn failing_self_tests(&self) -> BTreeSet<String> {
-        self_test::failing()
-    }
-
-    async fn self_test(&self, node: &LinuxNode, excused: &BTreeSet<String>) -> Result<()> {
-        let Some(subject) = Subject::of(&node.inputs, &node.backend.access()?.api).await else {
-            return Ok(());
-        };
-        let test = || async {
-            let findings = Box::pin(self_test::run(&subject, &Part::ALL)).await?;
-            let findings = Findings::from_iter(findings);
-            let new = findings.failures().find(|(check, _)| !excused.contains(*check));
-            new.map_or(Ok(()), |(_, problem)| Err(problem.clone().during("the self-test fails")))
-        };
-        progress::while_waiting(test.retry(SELF_TEST_RETRIES)).await
+    async fn await_packages(&self) -> Result<()> {
+        self.packages()?.wait_until_free().await
     }
 
     async fn reboot(&self) -> Result<()> {
-        if units::is_shutting_down().await? {
-            return Ok(());
-        }
-        self.packages()?.wait_until_free().await?;
         host::boot::reboot().await
     }
 

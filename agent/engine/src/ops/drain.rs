@@ -1,5 +1,6 @@
 //! Moves a node's workloads away, as far as the operator and their disruption budgets allow.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -18,6 +19,10 @@ const GROUP_FIX: &str =
 /// Long enough for the replica that the last node has evicted to start, as a rule.
 const YIELD_AFTER: Duration = Duration::from_secs(30);
 const WITHOUT_END: Duration = Duration::from_secs(365 * 24 * 3600);
+/// A group's drain gives way if no pod has gone for this long, beyond the time that one may take to end.
+const STALLED_AFTER: Duration = Duration::from_secs(10 * 60);
+/// A pod that is deleted this much too late was not held back, but overlooked.
+const LATE: Duration = Duration::from_secs(60);
 /// How long after a termination grace period the last pods are still waited for.
 const LAST_PODS: Duration = Duration::from_secs(15);
 
@@ -81,7 +86,25 @@ pub async fn run(api: &impl ClusterApi, drain: &mut Drain, owner: &impl DrainOwn
     if drain.evict {
         // A pod that tolerates the cordon may come back, and is not chased.
         let all = retry.until_done(Step::Finish, async || Ok(api.workloads().await?)).await?;
-        retry.until_done(Step::Finish, async || evict(api, &all, drain, owner.now()).await).await?;
+        let longest_grace = all.iter().map(|pod| pod.grace_period).max().unwrap_or_default();
+        let progress = Cell::new((all.len(), Instant::now()));
+        let evict_rest = async || {
+            let left = api.left_of(&all).await?;
+            if left.len() < progress.get().0 {
+                progress.set((left.len(), Instant::now()));
+            }
+            let is_stalled = progress.get().1.elapsed() > STALLED_AFTER + longest_grace;
+            match evict(api, left, drain, owner.now()).await {
+                Err(Obstacle::Passing(why))
+                    if is_stalled && drain.on_blocked == OnBlocked::Yield =>
+                {
+                    let problem = Problem::new("the drain makes no progress", why, GROUP_FIX);
+                    Err(Obstacle::Final(problem.with_kind(ErrorKind::Blocked)))
+                }
+                outcome => outcome,
+            }
+        };
+        retry.until_done(Step::Finish, evict_rest).await?;
     }
     retry.until_done(Step::Finish, async || Ok(())).await
 }
@@ -111,7 +134,7 @@ async fn check(
     drain::check_deletions(pods, drain.may_delete).map_err(Obstacle::Final)?;
     let running: Vec<_> = pods.iter().filter(|pod| !pod.terminating).collect();
     let refusal = match drain.on_blocked {
-        OnBlocked::DeleteBy(_) => None,
+        OnBlocked::Delete { .. } => None,
         OnBlocked::Yield if running.iter().any(|pod| pod.is_protected(now)) => {
             protection(&running, now)
         }
@@ -126,21 +149,24 @@ fn protection(pods: &[&Workload], now: Timestamp) -> Option<String> {
         .then(|| format!("pods with {DO_NOT_DISRUPT}: {}", workload::names(&protected)))
 }
 
-/// Succeeds once none of `all` is left. While a budget holds one pod back, no other is evicted.
+/// Succeeds once none is `left`. While a budget holds one pod back, no other is evicted.
 async fn evict(
     api: &impl ClusterApi,
-    all: &[Workload],
+    mut left: Vec<Workload>,
     drain: &Drain,
     now: Timestamp,
 ) -> Result<(), Obstacle> {
-    let mut left = api.workloads().await?;
-    left.retain(|pod| all.iter().any(|first| first.uid == pod.uid));
     let Some(first) = left.first() else { return Ok(()) };
     let unfinished = format!("the pod {first} has not ended");
     left.retain(|pod| !pod.terminating);
-    if let OnBlocked::DeleteBy(deadline) = drain.on_blocked {
+    if let OnBlocked::Delete { grace_period, deadline } = drain.on_blocked {
         if left.is_empty() && now > deadline + LAST_PODS {
             return Ok(());
+        }
+        let is_overdue =
+            |pod: &Workload| now + pod.grace_period.min(grace_period) > deadline + LATE;
+        if left.iter().any(is_overdue) {
+            return Err(Obstacle::Final(missed_grace_period()));
         }
         check(api, &left, drain, now).await?;
         let held = evict_or_delete(api, &left, deadline, now).await?;
@@ -156,6 +182,15 @@ async fn evict(
         left.retain(|pod| !evicted.contains(&pod.uid));
     }
     Err(Obstacle::Passing(unfinished))
+}
+
+fn missed_grace_period() -> Problem {
+    Problem::new(
+        "the termination grace period has run out unused",
+        "the node was cut off or stopped, so its pods would not get their time to end",
+        "Its next turn starts a new period.",
+    )
+    .with_kind(ErrorKind::Blocked)
 }
 
 /// Deletes each pod that needs all the time until the deadline to end, and evicts those of the others

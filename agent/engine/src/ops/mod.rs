@@ -10,6 +10,7 @@ mod platform;
 pub mod repair;
 pub mod request;
 mod requester;
+pub mod self_test_gate;
 pub mod self_update;
 mod switch;
 pub mod uninstall;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use cluster::Node;
+use model::drain::Drain;
 use model::group::NodeState;
 use model::rollout::{PROGRESS, REQUEST, Request, RolloutPhase, RolloutProgress};
 use model::{ErrorKind, Problem, Result};
@@ -25,11 +26,11 @@ impl<A: ClusterApi> Requester<'_, A> {
         RolloutProgress { id, phase, message: model::health::clipped(message) }
     }
 
-    /// The phase that this request has reached, if `node` shows one.
-    pub fn phase_on(&self, node: &Node) -> Option<RolloutPhase> {
+    /// How far this request has come, if `node` shows that.
+    pub fn progress_on(&self, node: &Node) -> Option<RolloutProgress> {
         let shown = RolloutProgress::parse(node.annotations.get(PROGRESS)?)?;
         let is_ours = shown.id == self.progress(RolloutPhase::Downloading, "").id;
-        (is_ours && !shown.phase.is_outcome()).then_some(shown.phase)
+        (is_ours && !shown.phase.is_outcome()).then_some(shown)
     }
 
     pub async fn report(&self, phase: RolloutPhase, message: &str) -> Result<()> {
@@ -75,6 +76,19 @@ impl<A: ClusterApi> Requester<'_, A> {
     pub async fn confirm(&self) -> Result<()> {
         let now = self.api.node().await?.and_then(|mut node| node.annotations.remove(REQUEST));
         if now.as_deref() == Some(self.request) { Ok(()) } else { Err(withdrawn()) }
+    }
+
+    /// Fails with [`ErrorKind::Cancelled`] if a group no longer allows just what this drain goes by.
+    pub async fn confirm_drain(&self, drain: &Drain) -> Result<()> {
+        let Ok(Request::Turn(notice)) = Request::parse(self.request) else { return Ok(()) };
+        let is_same = self.api.group(&notice.group).await?.is_some_and(|group| {
+            group.may_delete() == drain.may_delete
+                && group.termination_grace_period() == Ok(drain.on_blocked.grace_period())
+        });
+        if is_same {
+            return Ok(());
+        }
+        Err(Problem { cause: "the group's rules for a drain have changed".into(), ..withdrawn() })
     }
 
     /// Resolves once the request has been withdrawn.

@@ -7,7 +7,7 @@ use host::{certificates, images, kernel, selinux, tunnel};
 use model::Result;
 use model::resource::{Hook, Resource, Validator};
 
-use super::torn_state;
+use super::{checkpoints, torn_state};
 use crate::state::StateDir;
 
 pub async fn before_change(resource: &Resource) -> Result<()> {
@@ -30,6 +30,10 @@ async fn run(hook: &Hook) -> Result<()> {
         Hook::RecreatePodsOutside(cidr) => tunnel::recreate_pods_outside(*cidr).await,
         Hook::StopFilteringBridges => kernel::stop_filtering_all_bridges(),
         Hook::RestoreLabels(paths) => selinux::restore_labels(paths).await,
+        Hook::RemoveCheckpointsOfOtherPolicies { root, kubelet } => {
+            let old = StateDir::system().config_in_force().map(|config| config.kubelet);
+            checkpoints::remove_those_of_other_policies(root, kubelet, old.as_ref())
+        }
         Hook::SetAsideIfTorn(states) => torn_state::set_aside(states).await,
     }
 }

@@ -20,6 +20,7 @@ pub type NodeSnapshot = Result<Option<Node>>;
 pub trait ClusterApi {
     async fn node(&self) -> NodeSnapshot;
     async fn workloads(&self) -> Result<Vec<Workload>>;
+    async fn left_of(&self, earlier: &[Workload]) -> Result<Vec<Workload>>;
     /// Gives the reason if the eviction is refused.
     async fn evict(&self, pod: &Workload, dry_run: bool) -> Result<Option<String>>;
     async fn delete(&self, pod: &Workload, grace: Duration) -> Result<()>;
@@ -42,6 +43,10 @@ impl ClusterApi for NodeClient {
 
     async fn workloads(&self) -> Result<Vec<Workload>> {
         Self::workloads(self).await
+    }
+
+    async fn left_of(&self, earlier: &[Workload]) -> Result<Vec<Workload>> {
+        Self::left_of(self, earlier).await
     }
 
     async fn evict(&self, pod: &Workload, dry_run: bool) -> Result<Option<String>> {

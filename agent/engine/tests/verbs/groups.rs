@@ -3,7 +3,7 @@
 use cluster::node_groups::{NodeGroup, TurnRecord};
 use jiff::Timestamp;
 use model::group::{NODE_STATE, NodeState};
-use model::rollout::{REQUEST, RolloutPhase, RolloutProgress, Turn};
+use model::rollout::{RolloutPhase, RolloutProgress, Turn};
 use model::workload::Workload;
 use model::{Digest, paths};
 use nodegraft_engine::ops::repair::{self, Caller};
@@ -267,16 +267,74 @@ fn it_never_deletes_data_that_the_group_has_not_allowed_to_go() {
 }
 
 #[test]
-fn a_drain_that_has_begun_waits_until_the_turn_is_withdrawn() {
+fn a_drain_that_stalls_gives_way_and_uncordons() {
     let machine = with_pod();
     machine.world().pods[0].terminating = true;
     give_turn(&machine, json!({"version": NEW.to_string()}));
     machine.daemon_beside(async |process| {
-        sleep(61 * MINUTE).await;
+        sleep(10 * MINUTE).await;
         assert!(process.world().is_cordoned());
-        process.world().annotations().remove(REQUEST);
+    });
+    assert_eq!(machine.answer().phase, RolloutPhase::Blocked);
+    machine.assert_in_service(OLD);
+}
+
+#[test]
+fn a_permission_to_delete_that_is_taken_back_ends_the_turn() {
+    let machine = with_pod();
+    machine.world().pods[0].has_local_data = true;
+    machine.world().faults.download_seconds = 600;
+    give_turn(&machine, json!({"version": NEW.to_string(), "drain": {"deleteEmptyDirData": true}}));
+    machine.daemon_beside(async |process| {
+        sleep(MINUTE).await;
+        process.world().group.as_mut().unwrap().spec.drain.delete_empty_dir_data = false;
     });
     assert_eq!(machine.answer().phase, RolloutPhase::Cancelled);
+    assert_eq!(disruptions(&machine), [""; 0]);
+}
+
+#[test]
+fn a_grace_period_that_runs_out_in_an_outage_deletes_nothing() {
+    let machine = with_pod();
+    machine.world().faults.protected_pods.insert("web".into());
+    give_turn(&machine, json!({"version": NEW.to_string(), "terminationGracePeriod": "10m"}));
+    machine.daemon_beside(async |process| {
+        for is_down in [true, false] {
+            sleep(8 * MINUTE).await;
+            process.world().faults.api_is_down = is_down;
+        }
+    });
+    assert_eq!(machine.answer().phase, RolloutPhase::Blocked);
+    assert_eq!(disruptions(&machine), ["cordon"]);
+    machine.assert_in_service(OLD);
+}
+
+#[test]
+fn a_node_that_was_not_ready_anyway_does_not_stop_the_rollout() {
+    let machine = with_pod();
+    machine.world().node.as_mut().unwrap().readiness = cluster::Readiness::NotReady("disk".into());
+    assert_eq!(
+        take_turn(&machine, json!({"version": NEW.to_string()})).phase,
+        RolloutPhase::Blocked
+    );
+    machine.assert_in_service(OLD);
+}
+
+#[test]
+fn a_node_that_its_reboot_has_broken_is_not_current_until_it_works() {
+    let machine = with_pod();
+    let spec = json!({"reboot": "IfNeeded"});
+    machine.world().needs_reboot = true;
+    give_turn(&machine, spec.clone());
+    machine.daemon();
+    machine.world().faults.pods_do_not_work = true;
+    assert_eq!(settle(&machine).phase, RolloutPhase::Failed);
+    assert!(!is_current(&machine));
+    assert_eq!(take_turn(&machine, spec.clone()).phase, RolloutPhase::Failed);
+
+    machine.world().faults.pods_do_not_work = false;
+    assert_eq!(take_turn(&machine, spec).phase, RolloutPhase::Unchanged);
+    assert!(is_current(&machine));
     machine.assert_in_service(OLD);
 }
 

@@ -84,3 +84,36 @@ fn a_workstation_can_ask_for_one_only_if_it_is_needed() {
     assert_eq!(machine.answer().phase, RolloutPhase::Rebooted);
     assert_eq!(machine.take_changes(), ["cordon", "evict web", "reboot", "uncordon"]);
 }
+
+#[test]
+fn a_shutdown_that_logind_puts_off_is_not_ordered_again() {
+    let machine = with_pod();
+    machine.upgrade(&reboot()).unwrap();
+    machine.world().faults.reboot_is_inhibited = true;
+    machine.daemon();
+    assert_eq!(machine.take_changes(), ["cordon", "evict web", "reboot"]);
+}
+
+#[test]
+fn the_drain_waits_for_the_package_manager_under_the_timeout() {
+    let machine = with_pod();
+    machine.world().faults.package_manager_seconds = 3600;
+    assert!(machine.upgrade(&reboot()).err().unwrap().what.contains("timed out"));
+    assert_eq!(machine.take_changes(), [""; 0]);
+}
+
+#[test]
+fn the_node_is_uncordoned_only_once_its_services_work_again() {
+    for comes_up in [true, false] {
+        let machine = with_pod();
+        machine.upgrade(&reboot()).unwrap();
+        machine.power_cycle();
+        machine.world().faults.kube_proxy_is_starting = true;
+        machine.daemon_beside(async |process| {
+            tokio::time::sleep(MINUTE / 2).await;
+            assert!(process.world().is_cordoned());
+            process.world().faults.kube_proxy_is_starting = !comes_up;
+        });
+        assert_eq!(machine.world().is_cordoned(), !comes_up);
+    }
+}

@@ -245,8 +245,8 @@ fn a_failure_of_the_self_test_rolls_it_back_unless_that_had_failed_before() {
     assert!(failure.cause.starts_with("the self-test fails"), "{failure}");
     machine.assert_in_service(OLD);
 
-    machine.world().faults.pods_did_not_work = true;
-    machine.upgrade(&options).unwrap();
+    machine.world().faults.pods_do_not_work = true;
+    machine.upgrade(&upgrade_to(NEW, None)).unwrap();
 }
 
 #[test]

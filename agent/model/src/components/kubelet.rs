@@ -136,8 +136,11 @@ fn service(inputs: &Inputs) -> Built {
     // Only `init` takes a removed node back in, and it clears the record of that first.
     let [running, autostart] = builders::service(KUBELET_UNIT, true)
         .map(|resource| resource.before_change(Hook::RefuseIfRetired));
-    let state = kubelet_state::rebuildable(&root_directory(Some(config)), &config.kubelet);
+    let root = root_directory(Some(config));
+    let state = kubelet_state::rebuildable(&root, &config.kubelet);
+    let kubelet = config.kubelet.clone().into();
     let running = running
+        .before_change(Hook::RemoveCheckpointsOfOtherPolicies { root, kubelet })
         .before_change(Hook::SetAsideIfTorn(state))
         .before_change(confinement::relabel())
         .probed_by(Probe::Kubelet(config.kubelet.clone().into()));

@@ -6,7 +6,7 @@ use serde_json::Value as Json;
 
 use super::reader::{Field, Notes};
 use super::yaml::{self, Node};
-use super::{Config, Containerd, GroupSettings, firewall, merge, metrics, node, spec};
+use super::{Config, Containerd, Flag, GroupSettings, firewall, merge, metrics, node, spec};
 use crate::diagnostic::{Diagnostic, FieldError};
 use crate::runtime::config_file;
 use crate::{Digest, Problem, Result, pool, redact};
@@ -22,6 +22,7 @@ const MAX_ERRORS: usize = 5;
 /// The parts that are not merged as YAML.
 pub(super) struct Parts {
     labels: BTreeMap<String, String>,
+    kubelet_flags: Vec<Flag>,
     containerd: Containerd,
 }
 
@@ -64,9 +65,15 @@ impl GroupSettings {
     /// Puts the node's own `spec` over these settings.
     pub(super) fn lay_under(&self, root: &mut Node, notes: &Notes) -> Option<Parts> {
         let tree = self.tree(notes)?;
-        let parts = Parts::of(&config_field(&tree, notes));
+        let mut parts = Parts::of(&config_field(&tree, notes));
+        // kubelet lets a flag win over the key of the same name.
+        let own_keys = root.at(&["spec", "kubelet", "config"]);
+        parts.kubelet_flags.retain(|flag| {
+            own_keys.and_then(|keys| keys.get(&flag.name.replace('-', ""))).is_none()
+        });
         let mut base = tree.get("config")?.clone();
         merge::remove(&mut base, &["node"]);
+        merge::remove(&mut base, &["kubelet", "flags"]);
         merge::remove(&mut base, &["containerd", "config"]);
         let spec = root.at_mut(&["spec"])?;
         merge::merge(&mut base, spec.clone(), &mut vec!["spec".into()]);
@@ -92,6 +99,7 @@ impl Parts {
         let blocks = config.section(&BLOCKS);
         Self {
             labels: node::labels(&blocks.get("node").section(&["labels"]).get("labels")),
+            kubelet_flags: spec::kubelet(&blocks.get("kubelet")).flags,
             containerd: spec::containerd(&blocks.get("containerd")),
         }
     }
@@ -101,6 +109,7 @@ impl Parts {
         for (key, value) in self.labels {
             config.labels.entry(key).or_insert(value);
         }
+        config.kubelet.flags.splice(..0, self.kubelet_flags);
         let own = std::mem::take(&mut config.containerd.config);
         config.containerd.config = config_file::laid_under(self.containerd.config, own);
     }

@@ -45,6 +45,8 @@ pub struct Needs {
     pub settings: bool,
     pub version: bool,
     pub reboot: bool,
+    /// Its health has to be confirmed, so that it can lift the cordon of an earlier change.
+    pub recovery: bool,
 }
 
 impl Needs {
@@ -61,6 +63,7 @@ impl GroupGoal {
             settings: self.settings.as_ref().map(GroupSettings::digest) != state.settings,
             version: self.version.is_some_and(|version| is_behind(kubelet, version)),
             reboot: self.reboot == RebootPolicy::IfNeeded && !state.reboot_needed.is_empty(),
+            recovery: state.is_kept_cordoned,
         })
     }
 

@@ -25,6 +25,9 @@ pub struct NodeState {
     /// Why the machine needs a reboot. Empty if it needs none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reboot_needed: Vec<String>,
+    /// It was not healthy after a reboot or a rollback, and so has kept its cordon.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_kept_cordoned: bool,
 }
 
 impl NodeState {

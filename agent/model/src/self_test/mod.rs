@@ -2,6 +2,7 @@
 
 mod addons;
 mod calls;
+mod comparison;
 mod container;
 pub mod not_started;
 mod resolvers;
@@ -13,6 +14,7 @@ use ipnet::Ipv4Net;
 
 pub use self::addons::{Addons, INSTALL_CNI, KubeProxy, ServiceCall};
 pub use self::calls::{CallFailure, Destination, PodCall, PodPath, Trace};
+pub use self::comparison::SelfTestBaseline;
 pub use self::container::{CONTAINER_NAME, CONTAINERD_NAMESPACE, container_spec};
 pub use self::resolvers::{check_name_servers, pods_name_servers};
 pub use self::schedule::{Part, Run, Schedule};
@@ -39,6 +41,7 @@ pub fn reserved_address(pod_cidr: Ipv4Net) -> Option<Ipv4Addr> {
 }
 
 /// Where kubelet sends pods for their names.
+#[derive(PartialEq, Eq)]
 pub struct PodDns {
     /// Under `dnsPolicy: ClusterFirst`.
     pub cluster_server: Option<Ipv4Addr>,

@@ -17,7 +17,7 @@ use model::health::{Finding, State};
 use model::self_test::{Part, Run};
 
 use self::part_result::PartResult;
-pub use self::saved::{FINDINGS_PATH, failing, findings};
+pub use self::saved::{FINDINGS_PATH, findings};
 use self::session::Session;
 pub use self::session::clean_up_after_kill;
 pub use self::subject::Subject;
@@ -35,6 +35,11 @@ pub async fn run(subject: &Subject<'_>, parts: &[Part]) -> Result<Vec<Finding>> 
         return Ok(Vec::new());
     }
     run_in(session, subject, parts, ASK_SOON).await
+}
+
+/// Whether each part could be made at its last run, and found no fault.
+pub fn is_settled() -> bool {
+    saved::schedule().runs.values().all(|run| run.is_settled)
 }
 
 /// Runs the parts that are due, unless another process is at it.

@@ -1,7 +1,6 @@
 //! What the self-test has found since the boot, and when. The daemon watches the findings, so the
 //! times have a file of their own.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
 use artifacts::store;
@@ -26,13 +25,6 @@ fn load<T: DeserializeOwned + Default>(path: &str) -> T {
 
 pub fn findings() -> Vec<Finding> {
     load::<Saved>(FINDINGS_PATH).findings
-}
-
-/// The checks that failed at their last run.
-pub fn failing() -> BTreeSet<String> {
-    let failed =
-        findings().into_iter().filter(|finding| matches!(finding.outcome, Outcome::Fail(_)));
-    failed.map(|finding| finding.check).collect()
 }
 
 /// Replaces the findings of the same checks. A cause may quote a number that grows with each run, and

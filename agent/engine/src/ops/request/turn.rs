@@ -4,6 +4,7 @@
 //! The agent goes first, since the settings may have keys that only the new one knows. Nothing of the
 //! turn is saved until the rest begins: each daemon works out anew what is left.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use cluster::Node;
@@ -11,6 +12,7 @@ use cluster::node_groups::NodeGroup;
 use model::group::{Agent, GroupGoal, Needs, NodeState};
 use model::rollout::{READY_TIMEOUT, REQUEST, Request, RolloutPhase, Turn};
 use model::{ErrorKind, Problem, Result};
+use tokio::time::timeout;
 
 use super::steps::{RequestSteps, Taken, give_up, to_version};
 use crate::ops::requester::Requester;
@@ -30,15 +32,11 @@ pub(super) async fn take<P: RequestSteps>(
     let group = verified_group(requester.api, node, notice).await?;
     let kubelet = platform.state().ledger()?.release.ok_or_else(not_joined)?.version;
     let needs = |goal: &GroupGoal| goal.needs(state, kubelet, &node.info.architecture);
-    let reached = requester.phase_on(node);
+    let reached = requester.progress_on(node).map(|progress| progress.phase);
 
     if needs(&GroupGoal { agent: group.agent()?, ..GroupGoal::default() })?.agent {
-        if reached.is_some_and(|phase| phase != RolloutPhase::Downloading) {
-            return Err(Problem::new(
-                "the upgrade of the agent was rolled back",
-                "it was cut off, or could not report its failure",
-                "See `journalctl -u nodegraft-agent-upgrade -u nodegraft-rollback` on the node.",
-            ));
+        if let Some(phase) = reached {
+            return Err(agent_was_cut_off(&phase));
         }
         tracing::info!("it is this node's turn in the group {}, for a new agent", notice.group);
         requester.report(RolloutPhase::Downloading, "").await?;
@@ -61,8 +59,22 @@ pub(super) async fn take<P: RequestSteps>(
     let options = options(platform, &group, goal, needs)?;
     Ok(match upgrade::begin(platform, &options, Some(requester.request)).await? {
         Begun::Saved => Taken::Saved,
+        Begun::Unchanged(_) if needs.recovery => {
+            Taken::Done(RolloutPhase::Unchanged, "it is healthy again".into())
+        }
         Begun::Unchanged(_) => without_more,
     })
+}
+
+/// Its service has ended with no answer.
+fn agent_was_cut_off(phase: &RolloutPhase) -> Problem {
+    let fix = "See `journalctl -u nodegraft-agent-upgrade -u nodegraft-rollback` on the node.";
+    if *phase == RolloutPhase::Downloading {
+        let problem = Problem::new("the agent is not downloaded", "that was cut off", fix);
+        return problem.with_kind(ErrorKind::Blocked);
+    }
+    let cause = "it was cut off, or could not report its failure";
+    Problem::new("the upgrade of the agent was rolled back", cause, fix)
 }
 
 async fn verified_group(api: &impl ClusterApi, node: &Node, notice: &Turn) -> Result<NodeGroup> {
@@ -107,6 +119,7 @@ pub async fn upgrade_agent(platform: &impl RequestSteps) -> Result<()> {
     let Some(request) = node.annotations.get(REQUEST) else { return Ok(()) };
     let Ok(Request::Turn(notice)) = Request::parse(request) else { return Ok(()) };
     let requester = Requester { api: &api, request };
+    let has_switched = Cell::new(false);
     let replace = async {
         let source = match verified_group(&api, &node, &notice).await?.agent()? {
             None => return Ok(()),
@@ -118,12 +131,27 @@ pub async fn upgrade_agent(platform: &impl RequestSteps) -> Result<()> {
         };
         let may_switch = async || {
             requester.report(RolloutPhase::UpgradingAgent, "").await?;
-            requester.confirm().await
+            requester.confirm().await?;
+            has_switched.set(true);
+            Ok(())
         };
         let options = SelfUpdateOptions { source, timeout: READY_TIMEOUT };
         self_update::replace_if(platform, &options, may_switch).await.map(drop)
     };
-    match replace.await {
+    let called_off = async {
+        let problem =
+            timeout(DOWNLOAD_TIMEOUT, requester.withdrawal()).await.unwrap_or_else(|_| {
+                let fix = "It goes on from where it has stopped at the next turn.";
+                Problem::new("the agent is not downloaded", "that has taken an hour", fix)
+                    .with_kind(ErrorKind::Blocked)
+            });
+        if has_switched.get() { std::future::pending().await } else { problem }
+    };
+    let outcome = tokio::select! {
+        outcome = replace => outcome,
+        problem = called_off => Err(problem),
+    };
+    match outcome {
         Ok(()) => requester.report(RolloutPhase::Switching, "").await,
         Err(problem) => give_up(platform, &requester, &problem).await,
     }

@@ -30,7 +30,12 @@ pub(super) async fn close<P: UpgradeSteps>(
             tracing::info!("uncordoned the node");
         }
         let Some(requester) = &requester else { return Ok(()) };
-        let state = current_state(platform).await;
+        let mut state = current_state(platform).await;
+        if let Some(state) = &mut state {
+            // The ledger hears of it only below.
+            let earlier = state.is_kept_cordoned && failure.is_some();
+            state.is_kept_cordoned = if has_cordoned { !usable } else { earlier };
+        }
         let success =
             if upgrade.only_reboots() { RolloutPhase::Rebooted } else { RolloutPhase::Upgraded };
         match failure {

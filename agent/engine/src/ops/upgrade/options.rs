@@ -1,6 +1,6 @@
 //! What an upgrade is given, and what it gives.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use model::config::{Config, GroupSettings};
@@ -12,9 +12,10 @@ use model::upgrade::Pins;
 use model::{Digest, Problem, Result, Version, workload};
 
 use crate::discover::{Mode, UpgradeRequest};
-use crate::ops::platform::{Node, Platform};
+use crate::ops::platform::Node;
+use crate::ops::self_test_gate::SelfTestSteps;
 
-pub trait UpgradeSteps: Platform {
+pub trait UpgradeSteps: SelfTestSteps {
     /// `node` is at `from`. It refuses a move that the version skew policy forbids.
     async fn discover_destination(
         &self,
@@ -37,13 +38,10 @@ pub trait UpgradeSteps: Platform {
     /// Returns once the node is healthy at its new version, and has stayed so for a moment.
     async fn await_healthy(&self, node: &Node<Self>, limit: Duration) -> Result<(), Setback>;
 
-    /// The checks that failed when the self-test last ran.
-    fn failing_self_tests(&self) -> BTreeSet<String>;
+    /// Returns once no package manager is at work.
+    async fn await_packages(&self) -> Result<()>;
 
-    /// Runs the self-test, and fails for any check but the `excused` ones.
-    async fn self_test(&self, node: &Node<Self>, excused: &BTreeSet<String>) -> Result<()>;
-
-    /// Returns once the machine has begun to shut down. It lets the package manager finish first.
+    /// Returns once the machine has taken the order.
     async fn reboot(&self) -> Result<()>;
 
     fn node_state(&self, node: &Node<Self>) -> Result<NodeState>;

@@ -8,6 +8,7 @@ use model::components::Inputs;
 use model::drain::Drain;
 use model::ledger::{Operation, OwnCordon};
 use model::rollout::{REQUEST, RolloutPhase};
+use model::self_test::SelfTestBaseline;
 use model::upgrade::{Phase, Pins, Upgrade};
 use model::{ErrorKind, Problem, Result, paths};
 use tokio::time::timeout;
@@ -19,9 +20,11 @@ use crate::discover::Mode;
 use crate::ops::drain::{self, DrainOwner};
 use crate::ops::platform::{Node, Platform};
 use crate::ops::requester::Requester;
-use crate::ops::{edits, switch};
+use crate::ops::{edits, self_test_gate, switch};
 use crate::reconcile::Policy;
 use crate::state::{API_TIMEOUT, StateDir, not_joined, try_get_node};
+
+const SHUTDOWN_BEGINS_WITHIN: Duration = Duration::from_secs(30 * 60);
 
 pub(super) async fn save(state: &StateDir, upgrade: &Upgrade) -> Result<()> {
     let operation = Operation::Upgrading(upgrade.clone().into());
@@ -113,6 +116,9 @@ impl<P: UpgradeSteps> DrainOwner for Run<'_, P> {
     async fn confirm(&self) -> Result<()> {
         let Some(requester) = self.requester() else { return Ok(()) };
         requester.confirm().await?;
+        if self.upgrade.drain.evict {
+            requester.confirm_drain(&self.upgrade.drain).await?;
+        }
         if self.upgrade.switch_by.is_some_and(|deadline| self.now() > deadline) {
             let fix = "Run the command again.";
             return Err(Problem::new("the request has timed out", "its drain was cut off", fix));
@@ -170,7 +176,7 @@ impl<P: UpgradeSteps> Run<'_, P> {
     async fn switch_forward(&self) -> Result<Phase> {
         self.tell(RolloutPhase::Switching, "").await;
         tracing::info!("switching, for {}", self.upgrade.name());
-        match self.switch(&self.upgrade.to, &self.upgrade.from).await {
+        match self.switch(&self.upgrade.to, &self.upgrade.from, &self.upgrade.self_test).await {
             Ok(_) if self.upgrade.reboot => self.enter_reboot(),
             Ok(_) => Ok(Phase::Closing { failure: None, usable: true }),
             Err(Setback::Failed(why)) => Ok(Phase::RollingBack { why }),
@@ -186,12 +192,23 @@ impl<P: UpgradeSteps> Run<'_, P> {
 
     async fn reboot(&self) -> Result<()> {
         self.tell(RolloutPhase::Rebooting, "").await;
+        // logind may put the shutdown off for a while, and refuses a second order meanwhile.
+        let mark = self.platform.state().path(paths::REBOOT_PENDING);
+        let ordered = files::read(&mark)?
+            .and_then(|text| String::from_utf8(text).ok()?.parse::<Timestamp>().ok());
+        if ordered.is_some_and(|ordered| self.platform.now() < ordered + SHUTDOWN_BEGINS_WITHIN) {
+            return Ok(());
+        }
+        self.platform.await_packages().await?;
         tracing::info!("rebooting");
-        self.platform.reboot().await
+        self.platform.reboot().await?;
+        // The machine goes down whether or not this is written.
+        let _ = files::write(&mark, 0o644, self.platform.now().to_string().as_bytes());
+        Ok(())
     }
 
     async fn check_after_reboot(&self) -> Result<Phase> {
-        match self.switch(&self.upgrade.to, &self.upgrade.from).await {
+        match self.switch(&self.upgrade.to, &self.upgrade.from, &self.upgrade.self_test).await {
             Ok(node) => {
                 let reasons = self.platform.node_state(&node)?.reboot_needed;
                 // Otherwise a group would reboot it for ever.
@@ -216,17 +233,27 @@ impl<P: UpgradeSteps> Run<'_, P> {
     async fn roll_back(&self, why: Problem) -> Result<Phase> {
         self.tell(RolloutPhase::RollingBack, &why.what).await;
         tracing::warn!("rolling back to {}, because {}", self.upgrade.origin(), why.what);
-        let back = match self.switch(&self.upgrade.from, &self.upgrade.to).await {
+        let before = self.upgrade.self_test.clone().tolerating_warnings();
+        let back = match self.switch(&self.upgrade.from, &self.upgrade.to, &before).await {
             Ok(_) => Ok(()),
             Err(Setback::Failed(problem)) => Err(problem),
             Err(Setback::Inconclusive(problem)) => return Err(problem),
         };
+        if back.is_err() && self.upgrade.was_not_ready && self.upgrade.is_groups_turn() {
+            let what = "the node was not Ready before its turn, and the change has not helped";
+            return Ok(self.closing_unharmed(why.during(what).with_kind(ErrorKind::Blocked)));
+        }
         let usable = back.is_ok();
         Ok(Phase::Closing { failure: Some(rolled_back(why, back, &self.upgrade)), usable })
     }
 
     /// Gives the node once it works on that side.
-    async fn switch(&self, pins: &Pins, other: &Pins) -> Result<Node<P>, Setback> {
+    async fn switch(
+        &self,
+        pins: &Pins,
+        other: &Pins,
+        before: &SelfTestBaseline,
+    ) -> Result<Node<P>, Setback> {
         let state = self.platform.state();
         // A machine that cannot be looked at has tried neither side.
         let lock = state.lock_converge(HOLDER).await.map_err(Setback::Inconclusive)?;
@@ -239,7 +266,8 @@ impl<P: UpgradeSteps> Run<'_, P> {
         switch::to(state, &lock, &node, other, policy).await.map_err(Setback::Failed)?;
         drop(lock);
         self.platform.await_healthy(&node, self.upgrade.ready_timeout).await?;
-        let tested = self.platform.self_test(&node, &self.upgrade.failing_before).await;
+        let tested =
+            self_test_gate::pass(self.platform, &node, before, self.upgrade.ready_timeout).await;
         tested.map(|()| node).map_err(Setback::Failed)
     }
 }

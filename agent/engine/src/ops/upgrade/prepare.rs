@@ -2,17 +2,20 @@
 
 use std::collections::BTreeMap;
 
+use cluster::Readiness;
 use model::drain::{self, Drain, OnBlocked};
+use model::health::Findings;
 use model::ledger::{Ledger, Operation, OwnCordon};
+use model::self_test::{PodDns, SelfTestBaseline};
 use model::upgrade::{Phase, Pins, Upgrade};
-use model::{Digest, ErrorKind, Problem, Result, nvidia, repair};
+use model::{ErrorKind, Problem, Result, nvidia, repair};
 use tokio::time::{Instant, timeout_at};
 
 use super::options::{Setback, TurnOptions, UpgradeOptions, UpgradeSteps, Upgraded};
 use crate::discover::Mode;
-use crate::ops::cordon;
 use crate::ops::platform::{Node, Platform};
 use crate::ops::requester::Requester;
+use crate::ops::{cordon, self_test_gate};
 use crate::resources::Backend;
 use crate::state::{ClusterApi, not_joined, saved_config};
 
@@ -124,11 +127,24 @@ pub async fn begin<P: UpgradeSteps>(
             drain::check_deletions(&api.workloads().await?, options.may_delete)?;
         }
         let switches = sides.from != sides.to;
-        let mut digests = BTreeMap::new();
-        if switches {
-            let requester = request.map(|request| Requester { api: &api, request });
-            digests = download(platform, &sides, deadline, requester).await?;
-        }
+        let fetch = async {
+            if options.reboot {
+                // A new kernel calls for a reboot before its transaction has ended.
+                platform.await_packages().await?;
+            }
+            if switches {
+                platform.download(&sides.before, &sides.after).await
+            } else {
+                Ok(BTreeMap::new())
+            }
+        };
+        let requester = request.map(|request| Requester { api: &api, request });
+        let digests = unless_called_off(fetch, deadline, requester.as_ref()).await?;
+        let self_test = self_test_baseline(platform, &sides).await?;
+        let was_not_ready = matches!(
+            sides.before.backend.node_snapshot(),
+            Some(Ok(Some(node))) if matches!(node.readiness, Readiness::NotReady(_))
+        );
 
         let Sides { from, to, after, evict, .. } = sides;
         let lock = state.lock_converge(HOLDER).await?;
@@ -166,7 +182,8 @@ pub async fn begin<P: UpgradeSteps>(
             request: request.map(str::to_owned),
             switch_by: is_asked_by_command.then(|| platform.now() + timeout),
             reboot: options.reboot,
-            failing_before: platform.failing_self_tests(),
+            self_test,
+            was_not_ready,
         };
         let operation = Operation::Upgrading(upgrade.into());
         lock.ledger.update(|ledger| ledger.operation = Some(operation)).await?;
@@ -174,12 +191,11 @@ pub async fn begin<P: UpgradeSteps>(
     }
 }
 
-async fn download<P: UpgradeSteps>(
-    platform: &P,
-    sides: &Sides<P>,
+async fn unless_called_off<T>(
+    work: impl Future<Output = Result<T>>,
     deadline: Instant,
-    requester: Option<Requester<'_, P::Cluster>>,
-) -> Result<BTreeMap<String, Digest>> {
+    requester: Option<&Requester<'_, impl ClusterApi>>,
+) -> Result<T> {
     let withdrawal = async {
         match requester {
             Some(requester) => requester.withdrawal().await,
@@ -187,18 +203,31 @@ async fn download<P: UpgradeSteps>(
         }
     };
     tokio::select! {
-        downloaded = timeout_at(deadline, platform.download(&sides.before, &sides.after)) => {
-            downloaded.map_err(|_| timed_out())?
-        }
+        done = timeout_at(deadline, work) => done.map_err(|_| timed_out())?,
         problem = withdrawal => Err(problem),
     }
+}
+
+async fn self_test_baseline<P: UpgradeSteps>(
+    platform: &P,
+    sides: &Sides<P>,
+) -> Result<SelfTestBaseline> {
+    let baseline = self_test_gate::baseline(platform, &sides.before).await?;
+    let dns = |node: &Node<P>| {
+        let kubelet = &node.config().ok()?.kubelet;
+        Some(PodDns::of(&node.inputs.facts, node.inputs.cluster.as_ref()?, kubelet))
+    };
+    let has_same_dns = dns(&sides.before) == dns(&sides.after);
+    Ok(if sides.evict && has_same_dns { baseline.without_cluster_dns() } else { baseline })
 }
 
 fn on_blocked(turn: Option<&TurnOptions>, now: jiff::Timestamp) -> OnBlocked {
     let Some(turn) = turn else { return OnBlocked::Wait };
     // A period that ends after the year 9999 is as good as none.
-    let deadline = turn.termination_grace_period.and_then(|period| now.checked_add(period).ok());
-    deadline.map_or(OnBlocked::Yield, OnBlocked::DeleteBy)
+    let with_deadline = |grace_period| {
+        Some(OnBlocked::Delete { grace_period, deadline: now.checked_add(grace_period).ok()? })
+    };
+    turn.termination_grace_period.and_then(with_deadline).unwrap_or(OnBlocked::Yield)
 }
 
 /// The node is where it is asked to be. If it also works, an earlier failure no longer keeps it cordoned.
@@ -208,11 +237,15 @@ async fn forget_failure<P: UpgradeSteps>(
     options: &UpgradeOptions,
 ) -> Result<()> {
     let is_kept = node.backend.ledger().read(|ledger| ledger.cordon == Some(OwnCordon::Kept));
-    if is_kept
-        && let Err(Setback::Failed(problem) | Setback::Inconclusive(problem)) =
-            platform.await_healthy(node, options.ready_timeout).await
-    {
-        return Err(problem.during("the node stays cordoned"));
+    if is_kept {
+        let check = async {
+            let healthy = platform.await_healthy(node, options.ready_timeout).await;
+            healthy
+                .map_err(|(Setback::Failed(problem) | Setback::Inconclusive(problem))| problem)?;
+            let findings = Findings::from_iter(platform.self_test(node).await?.findings);
+            findings.problems().next().cloned().map_or(Ok(()), Err)
+        };
+        check.await.map_err(|problem| problem.during("the node stays cordoned"))?;
     }
     let lock = platform.state().lock_converge(HOLDER).await?;
     let forget = |ledger: &mut Ledger| {
@@ -226,7 +259,8 @@ async fn forget_failure<P: UpgradeSteps>(
 fn timed_out() -> Problem {
     Problem::new(
         "the upgrade has timed out",
-        "the downloads did not finish, and the node is unchanged",
-        "Run it again with a longer --timeout. Downloads go on from where they stopped.",
+        "the downloads or the system's own updates did not finish, and the node is unchanged",
+        "Downloads go on from where they stopped at the next try. A command takes a longer --timeout.",
     )
+    .with_kind(ErrorKind::Blocked)
 }

@@ -36,6 +36,12 @@ impl ClusterApi for FakeCluster {
         Ok(self.0.world().pods.clone())
     }
 
+    async fn left_of(&self, earlier: &[Workload]) -> Result<Vec<Workload>> {
+        let mut left = self.workloads().await?;
+        left.retain(|pod| earlier.iter().any(|first| first.uid == pod.uid));
+        Ok(left)
+    }
+
     async fn evict(&self, pod: &Workload, dry_run: bool) -> Result<Option<String>> {
         self.reach()?;
         if self.0.world().faults.protected_pods.contains(&pod.name) {

@@ -1,6 +1,6 @@
 //! The verbs' steps on the machine in memory.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,13 +11,14 @@ use model::cluster::Connection;
 use model::components::{Desired, Inputs};
 use model::config::{Config, GroupSettings};
 use model::group::NodeState;
-use model::health::Health;
-use model::ledger::{Goal, Ledger};
+use model::health::{Finding, Health, Outcome};
+use model::ledger::{Goal, Ledger, OwnCordon};
 use model::plan::Change;
 use model::removal;
 use model::repair::History;
 use model::resource::{Id, Kind, Observed};
 use model::runtime::fragments::Fragment;
+use model::self_test::{CLUSTER_DNS, CONTAINER, SERVICES};
 use model::uninstall::Removal;
 use model::upgrade::Pins;
 use model::{Digest, Problem, Result, Version, VersionRequest, paths};
@@ -27,6 +28,7 @@ use nodegraft_engine::ops::install::InstallSteps;
 use nodegraft_engine::ops::join::JoinSteps;
 use nodegraft_engine::ops::repair::RepairSteps;
 use nodegraft_engine::ops::request::RequestSteps;
+use nodegraft_engine::ops::self_test_gate::{SelfTestRun, SelfTestSteps};
 use nodegraft_engine::ops::self_update::{Binary, SelfUpdateSteps};
 use nodegraft_engine::ops::uninstall::UninstallSteps;
 use nodegraft_engine::ops::upgrade::{Setback, UpgradeSteps};
@@ -169,6 +171,30 @@ impl JoinSteps for Process {
     }
 }
 
+impl SelfTestSteps for Process {
+    async fn self_test(&self, _: &Node) -> Result<SelfTestRun> {
+        let world = self.world();
+        let container = if world.faults.pods_do_not_work {
+            Outcome::Fail(problem("no container starts"))
+        } else {
+            Outcome::pass("")
+        };
+        let dns = if world.kubelet_config.contains(HARMFUL_SETTING) {
+            Outcome::Warn(problem("the cluster's DNS does not answer"))
+        } else {
+            Outcome::pass("")
+        };
+        let may_change = world.faults.kube_proxy_is_starting;
+        let services =
+            if may_change { Outcome::skip("kube-proxy is starting") } else { Outcome::pass("") };
+        let findings = [(CONTAINER, container), (CLUSTER_DNS, dns), (SERVICES, services)];
+        Ok(SelfTestRun {
+            findings: findings.map(|(check, outcome)| Finding::new(check, outcome)).into(),
+            may_change,
+        })
+    }
+}
+
 impl UpgradeSteps for Process {
     async fn discover_destination(
         &self,
@@ -195,28 +221,26 @@ impl UpgradeSteps for Process {
 
     async fn await_healthy(&self, node: &Node, _: Duration) -> Result<(), Setback> {
         let wanted = node.inputs.release.as_ref().unwrap().version;
-        if self.world().running_kubelet() != Some(wanted) {
+        let is_ready = self
+            .world()
+            .node
+            .as_ref()
+            .is_some_and(|node| node.readiness == cluster::Readiness::Ready);
+        if self.world().running_kubelet() != Some(wanted) || !is_ready {
             return Err(Setback::Failed(problem("kubelet has exited")));
         }
         FakeCluster(self.clone()).node().await.map(drop).map_err(Setback::Inconclusive)
     }
 
-    fn failing_self_tests(&self) -> BTreeSet<String> {
-        BTreeSet::from_iter(self.world().faults.pods_did_not_work.then(|| "pods".into()))
-    }
-
-    async fn self_test(&self, _: &Node, excused: &BTreeSet<String>) -> Result<()> {
-        let world = self.world();
-        let fails = world.faults.pods_do_not_work || world.kubelet_config.contains(HARMFUL_SETTING);
-        if fails && !excused.contains("pods") {
-            Err(problem("the self-test fails"))
-        } else {
-            Ok(())
-        }
+    async fn await_packages(&self) -> Result<()> {
+        let seconds = std::mem::take(&mut self.world().faults.package_manager_seconds);
+        tokio::time::sleep(Duration::from_secs(seconds)).await;
+        Ok(())
     }
 
     async fn reboot(&self) -> Result<()> {
-        if self.world().faults.reboot_is_inhibited {
+        let is_refused = self.world().faults.reboot_is_inhibited;
+        if is_refused {
             return Err(problem("systemd does not reboot"));
         }
         self.effect("reboot".into(), |world| world.is_shutting_down = true).await;
@@ -234,6 +258,7 @@ impl UpgradeSteps for Process {
             agent_sha256: installed,
             packaged: world.facts.packaged,
             reboot_needed: Vec::from_iter(world.needs_reboot.then(|| "a new kernel".into())),
+            is_kept_cordoned: self.state.ledger()?.cordon == Some(OwnCordon::Kept),
         })
     }
 

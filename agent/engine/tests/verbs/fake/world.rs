@@ -23,7 +23,7 @@ pub const KUBECTL: &str = "/usr/local/bin/kubectl";
 pub const KUBELET_DROP_IN: &str = "/etc/kubernetes/kubelet/config.json.d/00-nodeadm.conf";
 /// kubelet exits with a configuration that has this in it.
 pub const FATAL_SETTING: &str = "noSuchGate";
-/// kubelet runs with this, and the self-test fails.
+/// kubelet runs with this, and the self-test warns.
 pub const HARMFUL_SETTING: &str = "203.0.113.53";
 
 #[derive(Clone)]
@@ -72,8 +72,8 @@ pub struct Faults {
     pub download_seconds: u64,
     /// The self-test fails whatever the settings are.
     pub pods_do_not_work: bool,
-    /// It did so already when it last ran.
-    pub pods_did_not_work: bool,
+    pub kube_proxy_is_starting: bool,
+    pub package_manager_seconds: u64,
     pub reboot_is_inhibited: bool,
 }
 

@@ -1,0 +1,58 @@
+//! The self-test as the last gate of a change.
+
+use std::time::Duration;
+
+use model::self_test::SelfTestBaseline;
+use model::{Problem, Result};
+use tokio::time::{Instant, sleep};
+
+use super::platform::{Node, Platform};
+
+/// Just after a restart or a boot, the tunnel may need a moment more than kubelet.
+const PATIENCE: Duration = Duration::from_secs(20);
+const PAUSE: Duration = Duration::from_secs(2);
+
+pub trait SelfTestSteps: Platform {
+    /// It finds nothing where it is switched off.
+    async fn self_test(&self, node: &Node<Self>) -> Result<SelfTestRun>;
+}
+
+#[derive(Default)]
+pub struct SelfTestRun {
+    pub findings: Vec<model::health::Finding>,
+    /// A part has waited for something that is still starting, such as kube-proxy.
+    pub may_change: bool,
+}
+
+pub async fn baseline<P: SelfTestSteps>(platform: &P, node: &Node<P>) -> Result<SelfTestBaseline> {
+    Ok(SelfTestBaseline::of(&platform.self_test(node).await?.findings))
+}
+
+/// Succeeds once the node does as well as `before`.
+pub async fn pass<P: SelfTestSteps>(
+    platform: &P,
+    node: &Node<P>,
+    before: &SelfTestBaseline,
+    limit: Duration,
+) -> Result<()> {
+    let began = Instant::now();
+    let mut failing_since = None;
+    loop {
+        let run = platform.self_test(node).await?;
+        if let Some(problem) = before.regression(&run.findings) {
+            if failing_since.get_or_insert_with(Instant::now).elapsed() >= PATIENCE.min(limit) {
+                return Err(problem.during("the self-test fails"));
+            }
+        } else {
+            let Some((check, reason)) = before.skipped(&run.findings).filter(|_| run.may_change)
+            else {
+                return Ok(());
+            };
+            if began.elapsed() >= limit {
+                let what = format!("the self-test cannot make its check {check}");
+                return Err(Problem::new(what, reason, "Run `nodegraft debug`."));
+            }
+        }
+        host::progress::while_waiting(sleep(PAUSE)).await;
+    }
+}
