@@ -90,9 +90,7 @@ def test_each_query_gives_data_and_each_rule_has_its_metrics(watched: Watched) -
     assert {rule["name"]: rule["health"] for rule in loaded} == {
         rule["alert"]: "ok" for rule in rules()
     }
-    assert prometheus.query('ALERTS{alertstate="firing", alertname!~".*Certificate.*"}') == []
-    # The lab's certificates are short-lived.
-    prometheus.wait_for_data(f'ALERTS{{alertstate="firing", node="{node.name}"}}')
+    assert prometheus.query('ALERTS{alertstate="firing"}') == []
 
 
 @pytest.mark.full
