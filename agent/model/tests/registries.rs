@@ -156,10 +156,9 @@ fn an_entry_comes_and_goes_with_its_directory_and_no_restart() {
     let with = node(&format!("docker.io: {{mirrors: m.test, ca: {CA:?}}}"));
     let directory = format!("{ROOT}/docker.io");
     let [ca, hosts] = ["nodegraft-ca.pem", "hosts.toml"].map(|name| format!("{directory}/{name}"));
-    assert_eq!(
-        world.converge(&with),
-        [format!("create file {ca}"), format!("create file {hosts}")]
-    );
+    let saved = format!("update file {}", paths::CONFIG);
+    let expected = [saved, format!("create file {ca}"), format!("create file {hosts}")];
+    assert_eq!(world.converge(&with), expected);
 
     for path in ["/etc/containerd", &directory] {
         let entry = Entry::new("registry-hosts", Prior::Absent);
@@ -171,10 +170,11 @@ fn an_entry_comes_and_goes_with_its_directory_and_no_restart() {
         plan(&desired, &world.observed, &world.ledger)
     };
     assert_eq!(changes(&with), []);
-    let removals = changes(&without);
-    let names = Vec::from_iter(removals.iter().map(|change| &change.id.name));
-    assert_eq!(names, [&hosts, &ca, &directory]);
-    assert_eq!(removals[2].after.len(), 2);
+    let mut removals = changes(&without);
+    removals.retain(|change| change.id.name != paths::CONFIG);
+    let names = Vec::from_iter(removals.iter().map(|change| change.id.name.as_str()));
+    assert_eq!(names, [hosts.as_str(), &ca, &directory]);
+    assert_eq!(removals[2].after.iter().filter(|id| id.is_below(&removals[2].id)).count(), 2);
 }
 
 #[test]
