@@ -22,7 +22,9 @@ def join_site(
     nodes = []
     for _ in range(count):
         machine = fleet(site=site, nat=nat, preinstalled=CLUSTER_VERSION)
-        fleet.lab.config(machine, "iam-ra", overlay=True, extra=blocks, session=session)
+        fleet.lab.config(
+            machine, "iam-ra", overlay=True, open_host=False, extra=blocks, session=session
+        )
         nodes.append(OverlayNode(fleet.lab, machine, init(machine)["name"]))
     return nodes
 

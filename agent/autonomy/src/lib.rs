@@ -6,5 +6,6 @@ pub mod link;
 mod outage;
 pub mod saved;
 pub mod service;
+mod services;
 pub mod stand_in;
 mod status;

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::link::{self, ApiLink, Prober};
 use crate::status::Status;
-use crate::{kubelet, outage, saved};
+use crate::{kubelet, outage, saved, services};
 
 /// Well within the unit's `WatchdogSec`.
 const WATCHDOG: Duration = Duration::from_secs(5);
@@ -28,6 +28,7 @@ pub async fn run() -> Result<()> {
     tokio::select! {
         never = link::follow(&link, async || prober.answers().await) => never,
         never = keep_pods(&settings, &status, link.subscribe()) => never,
+        never = services::run(&settings.cluster_domain, &status, link.subscribe()) => never,
         never = feed_watchdog() => never,
         () = stop => Ok(()),
     }
@@ -36,7 +37,8 @@ pub async fn run() -> Result<()> {
 /// What the unit runs when the service has ended, in whatever way.
 pub async fn after_stop() -> Result<()> {
     host::accounts::require_root("autonomy-stopped")?;
-    kubelet::use_cluster().await
+    let (kubelet, table) = tokio::join!(kubelet::use_cluster(), services::remove_table());
+    kubelet.and(table)
 }
 
 fn settings() -> Result<AutonomySettings> {

@@ -94,6 +94,7 @@ impl Shop {
         let settings = AutonomySettings {
             node_name: "one".into(),
             kubelet_root: self.root.path().into(),
+            cluster_domain: "cluster.local".into(),
             may_change_pull_policy: true,
         };
         let store = Store::open(&self.root.path().join("objects"));

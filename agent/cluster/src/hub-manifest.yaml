@@ -155,6 +155,13 @@ rules:
   - apiGroups: [""]
     resources: [namespaces, pods]
     verbs: [list, watch]
+  # To tell the nodes with autonomy of the cluster's Services.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

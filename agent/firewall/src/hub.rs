@@ -4,16 +4,14 @@
 //! overlay's service, which could otherwise loosen the rules.
 
 use std::io;
-use std::path::Path;
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBuilder};
-use futures::StreamExt;
-use futures::stream::FuturesUnordered;
+use backon::BackoffBuilder;
 use mesh::frame::Message;
-use model::{Problem, Result, paths};
+use model::{Problem, Result};
 use netpol::rules::PodAddresses;
-use overlay::enrolment::{self, Enrolment};
+use overlay::enrolment::Enrolment;
+use overlay::first_hub::{BACKOFF, first_to_agree};
 use overlay::hub_client::{self, HubError};
 use overlay::learnt_hubs::LearntHubs;
 use overlay::lines::{self, KEEPALIVE};
@@ -21,19 +19,12 @@ use tokio::io::{AsyncRead, AsyncWrite, BufReader};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::control::HubLink;
+use crate::settings::enrolment;
 use crate::state::FirewallState;
 
 const MAX_UPDATE_BYTES: usize = 64 << 20;
 /// A connection that has lasted this long has worked.
 const STABLE: Duration = Duration::from_secs(5);
-/// Jitter adds up to as much again.
-const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
-    .with_min_delay(Duration::from_millis(100))
-    .with_max_delay(Duration::from_secs(8))
-    .without_max_times()
-    .with_jitter();
-/// How long a hub has before the next is asked too.
-const HEAD_START: Duration = Duration::from_secs(1);
 /// On a first join the service may start just before the enrolment is saved.
 const ENROLMENT_POLL: Duration = Duration::from_millis(100);
 
@@ -60,16 +51,6 @@ pub async fn stay_connected(state: &FirewallState) -> ! {
     }
 }
 
-/// `None` before the node has enrolled.
-fn enrolment() -> Result<Option<Enrolment>> {
-    let saved = artifacts::store::load(Path::new(paths::OVERLAY_ENROLMENT), enrolment::FORMAT)?;
-    if saved.is_some() {
-        // A clone must not speak for its original's pods.
-        identity::Identity::saved()?;
-    }
-    Ok(saved)
-}
-
 /// Succeeds when a connection that has worked comes to its end.
 async fn try_each_hub(state: &FirewallState) -> Result<()> {
     let enrolment = loop {
@@ -93,26 +74,6 @@ async fn try_each_hub(state: &FirewallState) -> Result<()> {
         outcome = Err(HubError::broken(&hub, &error).problem);
     }
     outcome
-}
-
-/// Asks the hubs in order, but waits for none that may be gone. `None` if there are none.
-async fn first_to_agree<T>(
-    hubs: &[String],
-    ask: &impl AsyncFn(&str) -> Result<T>,
-) -> Option<Result<(usize, T)>> {
-    let attempt = async |index: usize| Ok((index, ask(&hubs[index]).await?));
-    let mut unasked = 0..hubs.len();
-    let mut attempts = FuturesUnordered::new();
-    let mut failure = None;
-    loop {
-        attempts.extend(unasked.next().map(attempt));
-        match timeout(HEAD_START, attempts.next()).await {
-            Ok(Some(Ok(agreed))) => return Some(Ok(agreed)),
-            Ok(Some(Err(problem))) => failure = Some(problem),
-            Ok(None) => return failure.map(Err),
-            Err(_) => {}
-        }
-    }
 }
 
 async fn subscribe(
@@ -188,30 +149,5 @@ async fn report_addresses(
         lines::write(&mut writer, news).await?;
         reported = Some(addresses);
         let _ = timeout(KEEPALIVE, leases.changed()).await;
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Which hub is taken, and after how many seconds.
-    async fn choice(hubs: &[&str]) -> (Option<usize>, u64) {
-        let ask = async |hub: &str| {
-            if hub == "gone" {
-                sleep(Duration::from_secs(10)).await;
-            }
-            if hub == "up" { Ok(()) } else { Err(Problem::new(hub, "", "")) }
-        };
-        let began = Instant::now();
-        let first = first_to_agree(&Vec::from_iter(hubs.iter().map(|&hub| hub.into())), &ask).await;
-        (first.unwrap().ok().map(|(index, ())| index), began.elapsed().as_secs())
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_hub_that_is_gone_holds_the_next_up_for_a_second() {
-        assert_eq!(choice(&["up", "up"]).await, (Some(0), 0));
-        assert_eq!(choice(&["gone", "refuses", "up"]).await, (Some(2), 1));
-        assert_eq!(choice(&["gone", "refuses"]).await, (None, 10));
     }
 }

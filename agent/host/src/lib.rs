@@ -14,6 +14,7 @@ pub mod inspect;
 pub mod interfaces;
 pub mod iptables;
 pub mod kernel;
+pub mod kube_proxy;
 pub mod listeners;
 pub mod lock;
 pub mod metrics;

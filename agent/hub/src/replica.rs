@@ -203,6 +203,7 @@ impl Replica {
             records: self.controller.records().clone(),
             registry: self.registry.clone(),
             policy: self.controller.policy().clone(),
+            services: self.controller.services().clone(),
             tunnel: self.tunnel.clone(),
             drops: self.relay_drops.clone(),
             limits: Default::default(),

@@ -64,6 +64,8 @@ pub enum Message {
     /// From a node that wants its NetworkPolicy rules on this connection. The hub repeats it, and
     /// from then on both send lines of JSON in place of frames.
     Policy,
+    /// The same for the cluster's Services and their endpoints.
+    Services,
     #[serde(other)]
     Unknown,
 }
@@ -90,6 +92,9 @@ pub struct Welcome {
     /// It knows [`Message::Policy`]. Release 0.1 does not.
     #[serde(default)]
     pub sends_policy: bool,
+    /// It knows [`Message::Services`].
+    #[serde(default)]
+    pub sends_services: bool,
     /// All of the cluster's hubs. Release 0.1 names none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hubs: Vec<ListedHub>,

@@ -10,6 +10,10 @@ use crate::Problem;
 
 /// The annotation with which a node asks the hub to leave its pods alone for so many seconds.
 pub const HOLD_PODS_FOR: &str = "nodegraft.io/hold-pods-for";
+/// At a node's overlay address, for TCP. It tells the other nodes there which of its pods listen.
+pub const REPORT_PORT: u16 = 9643;
+/// At a node's overlay address, in an outage. Its pods' queries to the cluster's DNS are led there.
+pub const DNS_PORT: u16 = 9653;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Autonomy {
@@ -26,6 +30,7 @@ impl Autonomy {
 pub struct AutonomySettings {
     pub node_name: String,
     pub kubelet_root: PathBuf,
+    pub cluster_domain: String,
     /// Before 1.31, kubelet restarts a container whose pull policy has changed.
     pub may_change_pull_policy: bool,
 }
@@ -44,6 +49,10 @@ pub struct AutonomyStatus {
     pub offline_since: Option<Timestamp>,
     /// Why pods are not being saved, or why the saved ones are not served.
     pub problem: Option<Problem>,
+    /// The same for the Services.
+    pub services_problem: Option<Problem>,
+    /// Why no hub sends the changes to the cluster's Services.
+    pub stale_services: Option<Problem>,
 }
 
 impl AutonomyStatus {

@@ -10,6 +10,8 @@ use crate::facts::Facts;
 use crate::paths;
 use crate::render::HEADER;
 
+const CLUSTER_DOMAIN: &str = "cluster.local";
+
 pub const CONFIG_API: &str = "kubelet.config.k8s.io/v1beta1";
 
 /// A cluster that is not EKS has no `region`.
@@ -40,7 +42,7 @@ pub fn configuration(facts: &Facts, cluster: &Cluster, node_name: &str) -> Value
         "kubeReservedCgroup": "/runtime",
         "systemReservedCgroup": "/system",
         "clusterDNS": [cluster.connection.dns_address()],
-        "clusterDomain": "cluster.local",
+        "clusterDomain": CLUSTER_DOMAIN,
         "containerRuntimeEndpoint": format!("unix://{}", paths::CONTAINERD_SOCKET),
         "evictionHard": {
             "memory.available": "100Mi",
@@ -105,6 +107,13 @@ pub fn resolvers(facts: &Facts, cluster: &Cluster, kubelet: &Kubelet) -> (Vec<Ip
     };
     let servers = servers.into_iter().filter_map(|server| server.trim().parse().ok());
     (servers.collect(), resolv_conf(facts, kubelet))
+}
+
+/// Under which pods look up the cluster's Services.
+pub fn cluster_domain(cluster: &Cluster, kubelet: &Kubelet) -> String {
+    let of_cluster = cluster.kubeadm.as_ref().and_then(|kubeadm| kubeadm.domain.clone());
+    let stated = kubelet.setting("cluster-domain", "clusterDomain").or(of_cluster);
+    stated.filter(|domain| !domain.is_empty()).unwrap_or_else(|| CLUSTER_DOMAIN.into())
 }
 
 /// The file with the name servers of pods that do not use the cluster's. Empty if kubelet reads none.

@@ -91,6 +91,8 @@ pub const CNI_PLUGIN_NAME: &str = "nodegraft-cni";
 pub const POLICY_TABLE: &str = "nodegraft-policy";
 /// It exists only while those are replaced.
 pub const POLICY_TABLE_COPY: &str = "nodegraft-policy-copy";
+/// In the family `ip`, on a node with autonomy, from an outage until kube-proxy has synced.
+pub const SERVICES_TABLE: &str = "nodegraft-services";
 
 pub const IPTABLES_UNIT: &str = "nodegraft-iptables.service";
 pub const FIREWALLD_ZONE: &str = "/etc/firewalld/zones/nodegraft.xml";

@@ -13,4 +13,4 @@ pub mod policy;
 pub mod rules;
 pub mod selector;
 
-pub use self::name::Name;
+pub use self::name::{Name, in_namespace};

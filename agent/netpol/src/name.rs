@@ -4,8 +4,8 @@ use std::fmt;
 use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
-/// Of a pod or a policy, as `namespace/name`.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// Of an object in a namespace, as `namespace/name`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Name(String);
 
@@ -22,6 +22,10 @@ impl Name {
     pub fn namespace(&self) -> &str {
         self.0.split_once('/').map_or("", |(namespace, _)| namespace)
     }
+
+    pub fn name(&self) -> &str {
+        self.0.split_once('/').map_or("", |(_, name)| name)
+    }
 }
 
 impl fmt::Display for Name {
@@ -30,7 +34,7 @@ impl fmt::Display for Name {
     }
 }
 
-pub(crate) fn in_namespace<'a, T>(
+pub fn in_namespace<'a, T>(
     objects: &'a BTreeMap<Name, T>,
     namespace: &'a str,
 ) -> impl Iterator<Item = (&'a Name, &'a T)> {

@@ -5,6 +5,7 @@ use std::fmt;
 use std::net::Ipv4Addr;
 
 use kube::core::{ApiResource, Object};
+use model::firewall::allow::Transport;
 use serde::{Deserialize, Serialize};
 
 /// A static pod's runtime knows it by this annotation's value, and not by its mirror pod's UID.
@@ -58,7 +59,7 @@ struct ApiAddress {
     ip: String,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Protocol {
     Tcp,
@@ -74,6 +75,16 @@ impl Protocol {
             "udp" => Some(Self::Udp),
             "sctp" => Some(Self::Sctp),
             _ => None,
+        }
+    }
+}
+
+impl From<Transport> for Protocol {
+    fn from(transport: Transport) -> Self {
+        match transport {
+            Transport::Tcp => Self::Tcp,
+            Transport::Udp => Self::Udp,
+            Transport::Sctp => Self::Sctp,
         }
     }
 }

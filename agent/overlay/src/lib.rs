@@ -3,12 +3,13 @@
 pub mod control;
 pub mod drops;
 pub mod enrolment;
+pub mod first_hub;
 mod hub_choice;
 pub mod hub_client;
 pub mod learnt_hubs;
 pub mod lines;
 mod netcheck;
-mod peer_map;
+pub mod peer_map;
 pub mod plane;
 mod report;
 pub mod service;

@@ -2,14 +2,15 @@
 
 use model::firewall::obstacles::{FilterTool, OwnersTable};
 use model::firewall::{iptables as listing, nft_json};
-use model::paths::{POLICY_TABLE, POLICY_TABLE_COPY};
+use model::paths::{POLICY_TABLE, POLICY_TABLE_COPY, SERVICES_TABLE};
 use serde_json::Value;
 
 use crate::iptables;
 use crate::process::{self, Command};
 
 /// These let the node's traffic through by other means, and may be large.
-const KNOWN_TABLES: [&str; 4] = [POLICY_TABLE, POLICY_TABLE_COPY, "firewalld", "kube-proxy"];
+const KNOWN_TABLES: [&str; 5] =
+    [POLICY_TABLE, POLICY_TABLE_COPY, SERVICES_TABLE, "firewalld", "kube-proxy"];
 
 /// What cannot be read is left out.
 pub async fn owners_tables() -> Vec<OwnersTable> {

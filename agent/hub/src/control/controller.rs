@@ -18,6 +18,7 @@ use super::ipam::Claims;
 use super::peer_cache::{PeerCache, PeerConnections};
 use super::policy::PolicyFeed;
 use super::pools::Pools;
+use super::services::ServiceFeed;
 use super::state_dir::StateDir;
 use super::{policy, pool_labels, records, reloadable, revoked_nodes};
 use crate::live_config::LiveConfig;
@@ -35,6 +36,7 @@ pub struct Controller {
     ca_keys: CaKeys,
     ca: Arc<OverlayCa>,
     policy: Arc<PolicyFeed>,
+    services: Arc<ServiceFeed>,
 }
 
 impl Controller {
@@ -75,6 +77,7 @@ impl Controller {
             ca_keys,
             ca,
             policy: Arc::new(PolicyFeed::new(config.security_groups.clone())),
+            services: Arc::default(),
         })
     }
 
@@ -116,6 +119,10 @@ impl Controller {
 
     pub fn policy(&self) -> &Arc<PolicyFeed> {
         &self.policy
+    }
+
+    pub fn services(&self) -> &Arc<ServiceFeed> {
+        &self.services
     }
 
     /// Writes this replica's own record.
@@ -176,6 +183,7 @@ impl Controller {
             () = self.ca_secret.guard(&self.ca_keys) => {}
             () = self.config.follow(|config| config.quarantine, collect_garbage) => {}
             () = compile_policies => {}
+            never = self.services.follow_cluster(&self.records.client) => never,
             () = self.config.follow(restricts_pools, label_pools) => {}
             problem = self.state_dir.until_cluster_is_replaced() => return Err(problem),
         }

@@ -9,6 +9,7 @@ pub mod csr;
 mod denial;
 mod gc;
 pub mod ipam;
+mod mirror;
 mod peer_cache;
 pub mod policy;
 mod pool_labels;
@@ -17,6 +18,7 @@ pub mod rbac;
 pub mod records;
 mod reloadable;
 mod revoked_nodes;
+pub mod services;
 mod state_dir;
 
 pub use self::controller::Controller;

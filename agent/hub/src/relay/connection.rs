@@ -20,11 +20,12 @@ use tokio_rustls::server::{StartHandshake, TlsStream};
 
 use super::broadcast::Relayed;
 use super::limits::{NodeLimits, NodePermit};
-use super::policy_stream;
 use super::registry::PeerRegistry;
+use super::{policy_stream, service_stream};
 use crate::control::ca::{self, OverlayCa};
 use crate::control::policy::PolicyFeed;
 use crate::control::records;
+use crate::control::services::ServiceFeed;
 use crate::live_config::{LiveConfig, network_of};
 
 /// From the welcome until the node's first endpoints.
@@ -58,6 +59,7 @@ pub struct NodeService {
     pub records: Records,
     pub registry: Arc<PeerRegistry>,
     pub policy: Arc<PolicyFeed>,
+    pub services: Arc<ServiceFeed>,
     pub tunnel: Arc<dyn LocalTunnel>,
     pub drops: Arc<Drops>,
     pub limits: NodeLimits,
@@ -118,6 +120,7 @@ impl NodeService {
                 network: network.clone(),
                 udp_port: self.config.current().udp_port,
                 sends_policy: true,
+                sends_services: true,
                 hubs: self.registry.hubs(),
             }),
             Err(reason) => {
@@ -164,11 +167,14 @@ impl NodeService {
             ended = outbox.drain(&mut writer) => ended.map(|()| Next::Close),
         };
         self.registry.detach(&member, &outbox);
+        let is_authorized =
+            || self.registry.authorize(&member.name, &tls_key).as_ref() == Ok(&member);
         let ended = match ended {
             Ok(Next::Policy) => {
-                let is_authorized =
-                    || self.registry.authorize(&member.name, &tls_key).as_ref() == Ok(&member);
                 policy_stream::serve(&self.policy, &member, is_authorized, reader, writer).await
+            }
+            Ok(Next::Services) => {
+                service_stream::serve(&self.services, is_authorized, reader, writer).await
             }
             ended => ended.map(drop),
         };
@@ -186,6 +192,7 @@ impl NodeService {
 enum Next {
     Close,
     Policy,
+    Services,
 }
 
 struct NodeConnection<'a> {
@@ -215,12 +222,11 @@ impl NodeConnection<'_> {
             while let Some(frame) = inbox.frame()? {
                 match frame {
                     Frame::Packet { peer, payload } => self.relay(peer, payload),
-                    Frame::Message(message)
-                        if *message == Message::Policy && !self.is_attached() =>
-                    {
-                        return Ok(Next::Policy);
-                    }
-                    Frame::Message(message) => self.handle(*message).await,
+                    Frame::Message(message) => match *message {
+                        Message::Policy if !self.is_attached() => return Ok(Next::Policy),
+                        Message::Services if !self.is_attached() => return Ok(Next::Services),
+                        message => self.handle(message).await,
+                    },
                     Frame::Ping => self.outbox.send(Frame::Pong),
                     Frame::Pong => {}
                     Frame::Unknown => self.service.drops.count(Reason::Malformed),

@@ -7,6 +7,7 @@ pub mod limits;
 mod listener;
 mod policy_stream;
 mod registry;
+mod service_stream;
 mod sni_passthrough;
 pub mod stun;
 

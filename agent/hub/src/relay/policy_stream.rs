@@ -24,7 +24,7 @@ pub async fn serve(
     reader: impl AsyncRead + Unpin,
     mut writer: impl AsyncWrite + Unpin,
 ) -> io::Result<()> {
-    if let Err(reason) = feed.until_current().await {
+    if let Err(reason) = feed.freshness.until_current().await {
         return write_message(&mut writer, Message::Refused { reason, exclusion: None }).await;
     }
     write_message(&mut writer, Message::Policy).await?;
@@ -46,7 +46,7 @@ pub async fn serve(
                 Ok(None) => return Ok(()),
                 waited => waited.unwrap_or_default(),
             };
-            if !is_authorized() || feed.is_long_stale() {
+            if !is_authorized() || feed.freshness.is_long_stale() {
                 return Ok(());
             }
             lines::write(&mut writer, update.as_ref()).await?;

@@ -22,4 +22,5 @@ mod reload;
 mod restore;
 mod restore_plan;
 mod revocation;
+mod services;
 mod support;

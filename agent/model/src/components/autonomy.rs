@@ -30,6 +30,7 @@ fn resources(inputs: &Inputs) -> Built {
     let settings = AutonomySettings {
         node_name: inputs.profile()?.node_name.clone(),
         kubelet_root: kubelet::root_directory(Some(config)),
+        cluster_domain: crate::kubelet::cluster_domain(inputs.cluster()?, &config.kubelet),
         may_change_pull_policy: inputs.release()?.version.minor() >= Minor(1, 31),
     };
     let settings = render::stored(AutonomySettings::FORMAT, &settings);

@@ -144,6 +144,7 @@ fn settings(inputs: &Inputs) -> Result<Option<FirewallSettings>, Stop> {
         default_deny: class.has(&ClassField::DefaultDeny),
         logs_denials: class.has(&ClassField::EventLogs),
         snat: class.snat(),
+        has_autonomy: config.autonomy.is_some(),
     }))
 }
 

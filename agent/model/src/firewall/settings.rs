@@ -38,6 +38,8 @@ pub struct FirewallSettings {
     pub default_deny: bool,
     pub logs_denials: bool,
     pub snat: Snat,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_autonomy: bool,
 }
 
 /// An open connection to sshd through the overlay.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
+use model::autonomy::{DNS_PORT, REPORT_PORT};
 use model::firewall::FirewallSettings;
 use model::firewall::allow::{self, AllowRule, PortRange, SecurityGroup};
 use model::paths::{INTERFACE, POD_BRIDGE, POLICY_TABLE_COPY};
@@ -36,7 +37,7 @@ pub const METADATA_ADDRESSES: [Ipv4Addr; 6] = [
 const CNI_TUNNEL_PORTS: &str = "{ 4789, 6081, 8472, 51820, 51871 }";
 const KNOWN_CONNECTIONS: &str = "ct state { established, related } accept";
 /// kube-proxy sets it on what comes to a NodePort.
-const KUBE_PROXY_MARK: &str = "0x4000";
+pub const KUBE_PROXY_MARK: &str = "0x4000";
 
 /// What the service finds on the machine as it runs.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -89,6 +90,17 @@ fn accepting<'a>(
         lines.extend(rule.ports.iter().map(|ports| format!("{from}{} accept", port(ports))));
     }
     lines
+}
+
+/// Its service answers only nodes on the one port, and has the other only in an outage.
+fn open_for_autonomy() -> [String; 3] {
+    let query = |protocol| {
+        format!(
+            "iifname \"{POD_BRIDGE}\" meta l4proto {protocol} ct status dnat \
+             ct original proto-dst 53 ct reply proto-src {DNS_PORT} accept"
+        )
+    };
+    [format!("iifname \"{INTERFACE}\" tcp dport {REPORT_PORT} accept"), query("tcp"), query("udp")]
 }
 
 impl HostRules<'_> {
@@ -148,6 +160,9 @@ impl HostRules<'_> {
         if let (None, Some(nodes)) = (settings.pod_cidr, networks(&settings.overlay_cidrs)) {
             lines.push(format!("ip saddr {nodes} udp dport {CNI_TUNNEL_PORTS} accept"));
             lines.push(format!("ip saddr {nodes} ip protocol 4 accept"));
+        }
+        if settings.has_autonomy {
+            lines.extend(open_for_autonomy());
         }
         for (address, ports) in &services.pod_listeners {
             let at = address.map(|address| format!("ip daddr {address} ")).unwrap_or_default();

@@ -13,7 +13,9 @@ mod table;
 use model::paths::{POLICY_TABLE, POLICY_TABLE_COPY};
 
 pub use self::endpoint::{BridgePorts, Endpoint};
-pub use self::host::{HostRules, HostServices, METADATA_ADDRESSES, REFUSALS_GROUP};
+pub use self::host::{
+    HostRules, HostServices, KUBE_PROXY_MARK, METADATA_ADDRESSES, REFUSALS_GROUP,
+};
 pub use self::ip::log_group;
 use self::table::Table;
 use crate::rules::Rules;

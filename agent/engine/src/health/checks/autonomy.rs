@@ -10,7 +10,11 @@ pub fn judge(view: &NodeView) -> Vec<Outcome> {
     let Some(status) = &view.autonomy else {
         return vec![Outcome::skip("autonomy is off, or its service is not running")];
     };
-    vec![match (&status.problem, status.offline_since, status.saved_pods) {
+    let problem = status.problem.as_ref().or(status.services_problem.as_ref());
+    if let (None, None, Some(stale)) = (problem, status.offline_since, &status.stale_services) {
+        return vec![Outcome::Warn(stale.clone())];
+    }
+    vec![match (problem, status.offline_since, status.saved_pods) {
         (Some(problem), _, _) => Outcome::Fail(problem.clone()),
         (None, Some(since), _) => Outcome::Warn(Problem::new(
             format!("the node runs on saved state since {since:.0}"),

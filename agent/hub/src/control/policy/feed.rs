@@ -8,23 +8,20 @@ use model::firewall::allow::SecurityGroup;
 use netpol::compiler::{Compiler, SubscriberId};
 use netpol::rules::{PodAddresses, Update};
 use overlay::lock;
-use tokio::sync::{Notify, mpsc, watch};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::sync::{Notify, mpsc};
+use tokio::time::sleep;
+
+use crate::control::mirror::Freshness;
 
 /// A node that falls this far behind is cut off, and starts over.
 const MAX_QUEUED: usize = 1024;
 /// The changes of this long go out together.
 const BATCH_TIME: Duration = Duration::from_millis(10);
-/// A replica that has lost sight of the cluster for this long lets its nodes look for another.
-const MAX_STALENESS: Duration = Duration::from_secs(30);
-/// How long a node waits for a list that is under way.
-const LIST_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct PolicyFeed {
     state: Mutex<FeedState>,
     changed: Notify,
-    /// `None` while the compiler has the cluster as it is.
-    outage: watch::Sender<Option<Outage>>,
+    pub freshness: Freshness,
 }
 
 struct FeedState {
@@ -32,22 +29,16 @@ struct FeedState {
     queues: BTreeMap<SubscriberId, mpsc::Sender<Update>>,
 }
 
-struct Outage {
-    since: Instant,
-    reason: String,
-}
-
 impl PolicyFeed {
     pub fn new(security_groups: Vec<SecurityGroup>) -> Self {
-        let reason = "it has not listed the cluster's pods and policies".into();
-        let outage = watch::Sender::new(Some(Outage { since: Instant::now(), reason }));
+        let freshness = Freshness::stale("it has not listed the cluster's pods and policies");
         let state = FeedState { compiler: Compiler::new(security_groups), queues: BTreeMap::new() };
-        Self { state: Mutex::new(state), changed: Notify::new(), outage }
+        Self { state: Mutex::new(state), changed: Notify::new(), freshness }
     }
 
     /// For a hub whose nodes have another CNI.
     pub(in crate::control) async fn serve_only_security_groups(&self) {
-        self.set_current();
+        self.freshness.set_current();
         self.distribute().await
     }
 
@@ -61,27 +52,6 @@ impl PolicyFeed {
     pub(super) fn change<T>(&self, change: impl FnOnce(&mut Compiler) -> T) -> T {
         self.changed.notify_one();
         change(&mut lock(&self.state).compiler)
-    }
-
-    pub(super) fn set_current(&self) {
-        self.outage.send_replace(None);
-    }
-
-    pub(super) fn set_stale(&self, reason: String) {
-        self.outage.send_modify(|outage| {
-            let since = outage.as_ref().map_or_else(Instant::now, |outage| outage.since);
-            *outage = Some(Outage { since, reason });
-        });
-    }
-
-    /// Fails with the reason why it is not. A node must not trade its rules for older or partial ones.
-    pub async fn until_current(&self) -> Result<(), String> {
-        let _ = timeout(LIST_TIMEOUT, self.outage.subscribe().wait_for(Option::is_none)).await;
-        self.outage.borrow().as_ref().map_or(Ok(()), |outage| Err(outage.reason.clone()))
-    }
-
-    pub fn is_long_stale(&self) -> bool {
-        self.outage.borrow().as_ref().is_some_and(|outage| outage.since.elapsed() > MAX_STALENESS)
     }
 
     /// Call it once the feed is current. The first update holds all of the node's rules.

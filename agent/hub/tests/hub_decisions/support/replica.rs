@@ -110,6 +110,7 @@ impl Stopped {
             records: controller.records().clone(),
             registry: registry.clone(),
             policy: controller.policy().clone(),
+            services: controller.services().clone(),
             tunnel: Arc::new(tunnel.clone()),
             drops: drops.clone(),
             limits: Default::default(),
