@@ -33,7 +33,7 @@ class Group:
         return f"{GROUPS}/{self.name}"
 
     def apply(self, **spec: Any) -> None:
-        """Make it, or replace its whole spec."""
+        """Make it, or replace its spec. What `edit` has set stays."""
         path = f"{self.path}?fieldManager=lab&force=true"
         self.cluster.api.call("PATCH", path, group_object(self.name, spec), APPLY)
 

@@ -96,7 +96,7 @@ def test_a_setting_a_bad_one_a_version_and_an_agent(lab: Lab, new_machine: Fleet
             assert [node.kubelet_settings()["maxPods"] for node in nodes] == [77] * 6
             touched = [each for each in nodes if "NoSuchGate" in each.machine.journal("kubelet")]
             assert [node.name for node in touched] == [failure["node"]]
-            group.apply(**spec, config=kubelet(maxPods=77))
+            group.edit(config=kubelet(maxPods=77, featureGates=None))
             tell("a bad setting")
 
             with routers.wan_cut(sites["island"][0].machine.link.site):
