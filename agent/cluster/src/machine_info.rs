@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-pub use model::labels::HOSTNAME;
+pub use model::names::HOSTNAME;
 use model::{Result, labels};
 use serde_json::json;
 

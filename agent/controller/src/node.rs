@@ -7,7 +7,7 @@ use model::Version;
 use model::config::ZONE;
 use model::group::{DO_NOT_DISRUPT, NODE_STATE, NodeState};
 use model::health::CONDITION;
-use model::labels::HOSTNAME;
+use model::names::HOSTNAME;
 use model::names::means_host;
 use model::rollout::{self, RolloutPhase, RolloutProgress, Turn};
 

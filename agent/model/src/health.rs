@@ -1,17 +1,13 @@
 //! How a node is doing, as people, scripts and the cluster are told. Every output is made from
 //! [`Health::findings`].
 
-mod check;
-mod findings;
-
 use std::fmt;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use self::check::{Check, Verdict};
-pub use self::findings::{Finding, Findings, Outcome};
 use crate::config::RepairMode;
+pub use crate::findings::{Check, Finding, Findings, Outcome, Verdict};
 use crate::ledger::{Goal, Ledger, Operation};
 use crate::nvidia::inventory::Gpu;
 use crate::plan::Step;

@@ -10,9 +10,6 @@ use crate::resource::{Id, Kind, Observed, Spec};
 use crate::workload::{self, Workload};
 use crate::{Problem, Result};
 
-/// An annotation with the host name as it is, and a label with as much of it as a label can hold.
-pub const HOSTNAME: &str = "nodegraft.io/hostname";
-
 type Labels = BTreeMap<String, String>;
 
 /// The Node's labels once a reconcile has applied what is `desired`.

@@ -1,5 +1,8 @@
 //! Kubernetes' rules for names.
 
+/// An annotation with the host name as it is, and a label with as much of it as a label can hold.
+pub const HOSTNAME: &str = "nodegraft.io/hostname";
+
 pub fn is_dns_name(text: &str) -> bool {
     let label = |label: &str| {
         !label.is_empty()

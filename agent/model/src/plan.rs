@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::Digest;
 use crate::components::{self, Desired, Prune};
 use crate::ledger::{Entry, Ledger};
 use crate::resource::{Id, Kind, Observed, Resource, Spec};
+pub use crate::step::Step;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -63,17 +64,6 @@ impl Change {
     }
 }
 
-/// A change as the commands print it.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Step {
-    pub action: String,
-    pub kind: String,
-    pub name: String,
-    pub reason: String,
-    /// The unit that restarts because of this change, if it is running.
-    pub restarts: Option<String>,
-}
-
 impl From<&Change> for Step {
     fn from(change: &Change) -> Self {
         Self {
@@ -83,12 +73,6 @@ impl From<&Change> for Step {
             reason: change.reason.clone(),
             restarts: change.restarts.clone(),
         }
-    }
-}
-
-impl fmt::Display for Step {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} {} ({})", self.action, self.kind, self.name, self.reason)
     }
 }
 

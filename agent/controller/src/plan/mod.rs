@@ -1,52 +1,28 @@
 //! One step of a group's rollout, free of effects.
 
 mod members;
+mod notice;
 mod report;
+mod snapshot;
 mod spec;
 mod start;
 mod turns;
 mod zones;
 
-use std::collections::BTreeMap;
-
 use cluster::node_groups::{NodeGroup, NodeGroupStatus};
 use jiff::Timestamp;
-use model::Minor;
 
 use self::members::{Member, Standing};
+pub use self::notice::NoticeChange;
+pub use self::snapshot::Cluster;
 use self::spec::Rollout;
 use crate::node::Node;
-
-/// The cluster as the controller knows it. Groups and Nodes are by name.
-#[derive(Debug, Default)]
-pub struct Cluster {
-    pub groups: BTreeMap<String, NodeGroup>,
-    pub nodes: BTreeMap<String, Node>,
-    /// The API server's. It must be known if a group names a version.
-    pub version: Option<Minor>,
-}
 
 /// The status must be written before any notice, since a node checks its notice against it.
 #[derive(Debug, PartialEq)]
 pub struct Plan {
     pub status: NodeGroupStatus,
     pub notices: Vec<NoticeChange>,
-}
-
-/// It holds only if the Node still has that resource version.
-#[derive(Debug, PartialEq, Eq)]
-pub struct NoticeChange {
-    pub node: String,
-    pub resource_version: String,
-    /// `None` removes the notice.
-    pub annotation: Option<String>,
-}
-
-impl NoticeChange {
-    fn of(node: &Node, annotation: Option<String>) -> Self {
-        let resource_version = node.resource_version.clone();
-        Self { node: node.name.clone(), resource_version, annotation }
-    }
 }
 
 /// Zones span the groups, so each group's status must be in `cluster` before the next is planned.

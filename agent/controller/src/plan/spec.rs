@@ -10,7 +10,7 @@ use model::config::GroupSettings;
 use model::group::GroupGoal;
 use model::{Minor, Problem, Result, Version};
 
-use super::Cluster;
+use super::snapshot::Cluster;
 use crate::budget;
 use crate::node::Node;
 

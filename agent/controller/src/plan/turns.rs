@@ -4,8 +4,8 @@ use cluster::node_groups::{NodeFailure, NodeGroupStatus, Retry, RetryReason, Tur
 use jiff::SignedDuration;
 use model::rollout::{RolloutPhase, RolloutProgress, Turn};
 
-use super::NoticeChange;
 use super::members::{describe, needs_of};
+use super::notice::NoticeChange;
 use super::spec::Rollout;
 use crate::node::Node;
 

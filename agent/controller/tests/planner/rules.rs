@@ -4,7 +4,7 @@ use cluster::node_groups::{PROGRESSING, READY, STALLED};
 use model::Minor;
 use model::config::Management;
 use model::group::{DO_NOT_DISRUPT, NODE_STATE, NodeState};
-use model::labels::HOSTNAME;
+use model::names::HOSTNAME;
 use model::rollout::{PROGRESS, REQUEST};
 use nodegraft_controller::plan::is_urgent;
 use serde_json::json;

@@ -128,7 +128,7 @@ fn check(config: &Field<'_>) {
 
     let field = blocks.get("node").section(&["labels"]).get("labels");
     let labels = node::labels(&field);
-    for key in [pool::LABEL, crate::labels::HOSTNAME] {
+    for key in [pool::LABEL, crate::names::HOSTNAME] {
         if labels.contains_key(key) {
             field.report(of_one_node(key));
         }

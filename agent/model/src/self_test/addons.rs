@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use super::calls::CallFailure;
 use crate::Problem;
 use crate::cluster::Cluster;
-use crate::health::Outcome;
+use crate::findings::Outcome;
 
 /// kube-proxy's pod on this node.
 #[derive(Debug, Clone, PartialEq, Eq)]

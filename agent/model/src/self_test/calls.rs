@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use ipnet::Ipv4Net;
 
 use crate::Problem;
-use crate::health::Outcome;
+use crate::findings::Outcome;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum CallFailure {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{CLUSTER_DNS, POD_CLUSTER_DNS};
 use crate::Problem;
-use crate::health::{Finding, Outcome, Verdict};
+use crate::findings::{Finding, Outcome, Verdict};
 
 /// The verdicts from before a change, by check. Only these checks are held against it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

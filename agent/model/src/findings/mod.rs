@@ -1,10 +1,12 @@
 //! The one list of what is right and wrong with a node.
 
+mod check;
+
 use serde::{Deserialize, Serialize};
 
-use super::check::{Check, Verdict};
+pub use self::check::{Check, Verdict};
 use crate::Problem;
-use crate::plan::Step;
+use crate::step::Step;
 
 /// The release before this one reads its successor's findings to judge an upgrade, so the serialized
 /// form may only gain fields.
