@@ -79,6 +79,7 @@ fn assess(faults: &[Fault]) -> Health {
         inherited_ssh_rule: None,
         inherited_ignored_fields: Default::default(),
         unhonoured_fields: None,
+        registry_cas: [("/etc/ca.pem".into(), Ok(()))].into(),
         nvidia: Some(NvidiaFacts::default()),
         autonomy: None,
         failed_upgrade: None,
@@ -112,7 +113,7 @@ const FAILED_REPAIR: Fault = |_, health| health.problems.push(problem("cannot wr
 const STUCK: Fault = |view, _| view.daemon_failure = Some(problem("stuck"));
 
 /// Each with the one check that it must show in, and that check's verdict.
-const FAULTS: [(Fault, &str, Verdict); 23] = [
+const FAULTS: [(Fault, &str, Verdict); 24] = [
     (
         |view, _| {
             view.self_test = Some(vec![Finding::new("container", Outcome::Fail(problem("no")))])
@@ -169,6 +170,11 @@ const FAULTS: [(Fault, &str, Verdict); 23] = [
         Verdict::Warn,
     ),
     (|view, _| view.unhonoured_fields = Some(problem("class")), "node-class", Verdict::Fail),
+    (
+        |view, _| view.registry_cas = [("/etc/ca.pem".into(), Err(problem("gone")))].into(),
+        "registries",
+        Verdict::Fail,
+    ),
     (STUCK, "daemon", Verdict::Fail),
     (DRIFT, "drift", Verdict::Fail),
     (FAILED_REPAIR, "repair", Verdict::Fail),

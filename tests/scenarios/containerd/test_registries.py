@@ -15,6 +15,7 @@ from support.driver import differences, init, invocations, refusal
 from support.joined import JoinedNode, join
 from support.preexisting import DEBIANS_CONTAINERD
 from support.uninstall import SKIP_CHECKS, uninstall
+from support.upgrade import status_of
 
 HOSTS = "/etc/containerd/certs.d"
 MIRROR = f"{at.REGISTRY_HOST}:5443"
@@ -73,6 +74,9 @@ def test_images_come_through_the_mirror_until_its_entry_goes(
     assert mirror.served(machine, "/v2/busybox/manifests/latest?ns=shop.test")
     lab.cluster.run_pod(node.name, image="eks/pause:3.5")
     assert mirror.served(machine, "/v2/eks/pause/manifests/3.5?ns=docker.io")
+    machine.sh("mv /root/ca.pem /root/moved.pem")
+    assert "caFile /root/ca.pem" in str(status_of(machine)["problems"])
+    machine.sh("mv /root/moved.pem /root/ca.pem")
 
     node.edit(containerd={"registries": {"quay.io": alone | {"caFile": "/root/none.pem"}}})
     assert "/root/none.pem" in refusal(machine, "init", "-c", node.config.path)

@@ -21,7 +21,7 @@ from support.overlay_cluster import INTERFACE
 
 CHECKS = (
     *("swap", "limits", "proxy", "dns", "endpoints", "clock", "ntp", "certificate", "identity"),
-    *("access-entry", "api-addresses", "version-skew", "node-ip", "mtu", "node"),
+    *("access-entry", "api-addresses", "version-skew", "node-ip", "mtu", "node", "registries"),
     *("serving-certificate", "overlay", "network-policy", "drift", "preflight"),
     *("credentials", "firewall", "node-class", "gpus", "upgrade", "daemon", "repair"),
     *("container", "resolv-conf", "services", "cluster-dns"),

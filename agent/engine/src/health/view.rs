@@ -1,11 +1,11 @@
 //! What the checks of every reconcile judge.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use artifacts::store;
 use cluster::Readiness;
-use host::detect;
+use host::{detect, images};
 use jiff::Timestamp;
 use model::autonomy::AutonomyStatus;
 use model::firewall::allow::AllowRule;
@@ -46,6 +46,8 @@ pub struct NodeView {
     pub inherited_ignored_fields: BTreeSet<String>,
     /// The hub has taken the built-in pod network away since they were checked.
     pub unhonoured_fields: Option<Problem>,
+    /// Whether containerd can use each `caFile`, by its path.
+    pub registry_cas: BTreeMap<String, Result<()>>,
     /// `None` unless `spec.nvidia` is set.
     pub nvidia: Option<NvidiaFacts>,
     /// `None` unless it is on, and its service runs.
@@ -89,6 +91,7 @@ impl NodeView {
         };
         let config = node.config()?;
         let address = access.node().and_then(|node| node.address);
+        let ca_files = config.containerd.registries.values().flat_map(|entry| &entry.ca_file);
         Ok(Self {
             now: Timestamp::now(),
             readiness: access.snapshot.clone().map(|node| node.map(|node| node.readiness)),
@@ -110,6 +113,9 @@ impl NodeView {
                 .and_then(|tunnel| inherited.ssh_rule(&tunnel.gateway_networks)),
             inherited_ignored_fields: inherited.ignored_fields,
             unhonoured_fields: inputs.class_fields().check_honoured(inputs.node_network()).err(),
+            registry_cas: ca_files
+                .map(|path| (path.clone(), images::check_registry_ca(path)))
+                .collect(),
             nvidia,
             autonomy: store::load(Path::new(AutonomyStatus::PATH), AutonomyStatus::FORMAT)
                 .unwrap_or_default(),

@@ -15,7 +15,7 @@ use model::{Result, paths};
 pub use self::cri::{details, has, health, wait_until_serving};
 pub use self::pods::{any_pod_runs, remove_pods, stop_containers_gracefully, stop_pods, workloads};
 pub use self::settings::{
-    SettingsFiles, check_configuration, check_registry_cas, sandbox_settings,
+    SettingsFiles, check_configuration, check_registry_ca, check_registry_cas, sandbox_settings,
 };
 pub use self::users::{has_other_users, other_users};
 use crate::process::Command;

@@ -59,21 +59,25 @@ pub async fn check_configuration(path: &Path) -> Result<()> {
     })
 }
 
-/// containerd fails every pull from a registry whose `hosts.toml` names a CA file that it cannot use.
+/// Checks each CA file that a `hosts.toml` of ours names.
 pub fn check_registry_cas(hosts_toml: &Path) -> Result<()> {
-    for path in registries::ca_files_in(&crate::system_files::text(hosts_toml)) {
-        let file = Path::new(&path);
-        let refuse = |cause, fix| {
-            Err(Problem::new(format!("cannot use the registry's caFile {path}"), cause, fix))
-        };
-        if !file.is_file() {
-            return refuse("there is no such file", "Put it there, or give its text in `ca`.");
-        }
-        let bytes = files::read_at_most(file, MAX_FILE)?;
-        if Certificate::all_in(&String::from_utf8_lossy(&bytes)).is_empty() {
-            let fix = "Save it as PEM in plain UTF-8, with no byte-order mark.";
-            return refuse("it has no certificate that containerd could read", fix);
-        }
+    let paths = registries::ca_files_in(&crate::system_files::text(hosts_toml));
+    paths.iter().try_for_each(|path| check_registry_ca(path))
+}
+
+/// containerd reads the file at each pull, and fails the pull if it cannot use it.
+pub fn check_registry_ca(path: &str) -> Result<()> {
+    let file = Path::new(path);
+    let refuse = |cause, fix| {
+        Err(Problem::new(format!("cannot use the registry's caFile {path}"), cause, fix))
+    };
+    if !file.is_file() {
+        return refuse("there is no such file", "Put it there, or give its text in `ca`.");
+    }
+    let bytes = files::read_at_most(file, MAX_FILE)?;
+    if Certificate::all_in(&String::from_utf8_lossy(&bytes)).is_empty() {
+        let fix = "Save it as PEM in plain UTF-8, with no byte-order mark.";
+        return refuse("it has no certificate that containerd could read", fix);
     }
     Ok(())
 }

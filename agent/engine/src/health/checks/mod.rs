@@ -22,6 +22,7 @@ mod ntp;
 mod overlay;
 mod preflight;
 mod proxy;
+mod registries;
 mod self_test;
 mod serving_certificate;
 mod swap;
@@ -79,6 +80,7 @@ const CHECKS: &[(&str, Cadence)] = &[
     ("firewall", EveryReconcile(firewall::judge)),
     ("node-class", EveryReconcile(node_class::judge)),
     ("autonomy", EveryReconcile(autonomy::judge)),
+    ("registries", EveryReconcile(registries::judge)),
     ("gpus", EveryReconcile(gpus::judge)),
     (NODE_CHECK, EveryReconcile(node::judge)),
     (CONTAINER, EveryReconcile(|view| self_test::judge(view, CONTAINER))),
