@@ -8,6 +8,7 @@ pub mod bootstrap;
 mod csr;
 pub mod election;
 pub mod failure_log;
+pub mod holding;
 pub mod hub_setup;
 mod kubeconfig;
 pub mod machine_info;

@@ -15,7 +15,9 @@ use crate::node_groups;
 /// The custom resources and the RBAC permissions that a hub needs.
 pub const HUB: &str =
     concat!(include_str!("hub-manifest.yaml"), "---\n", include_str!("node-groups.yaml"));
-/// The same without what belongs to NodeGroups.
+/// What lets the hubs hold the pods of nodes with autonomy. It is applied apart, and only on request.
+pub const HOLD_PODS: &str = include_str!("hold-pods.yaml");
+/// [`HUB`] without what belongs to NodeGroups.
 const OVERLAY: &str = include_str!("hub-manifest.yaml");
 /// The manifest grants its permissions to this group too.
 pub const HUB_GROUP: &str = "nodegraft:hubs";
@@ -79,8 +81,8 @@ async fn check_established(api: &Api<DynamicObject>, name: &str) -> Result<()> {
     Err(problem.transient())
 }
 
-/// Deletes the objects of [`HUB`], and with them the overlay's records and all that is in its
-/// namespace. NodeGroups are the user's own, and may be for nodes that need no hub, so they stay.
+/// Deletes the objects of [`HOLD_PODS`] and [`HUB`], and with them the overlay's records and all that
+/// is in its namespace. NodeGroups are the user's own, and may be for nodes that need no hub, so they stay.
 pub async fn delete(admin: &Admin) -> Result<()> {
     let has_groups = call(|| node_groups::any_exists(&admin.client)).await? == Some(true);
     let manifest = if has_groups {
@@ -93,7 +95,7 @@ pub async fn delete(admin: &Admin) -> Result<()> {
         HUB
     };
     let options = DeleteParams::default();
-    for (api, object) in objects(admin, manifest).iter().rev() {
+    for (api, object) in objects(admin, manifest).iter().chain(&objects(admin, HOLD_PODS)).rev() {
         call(|| async {
             match api.delete(&object.name_any(), &options).await {
                 Err(error) if status_code(&error) == Some(404) => Ok(()),

@@ -3,6 +3,7 @@
 //! A frame is a kind (1 byte), a length (3 bytes, big-endian) and a body. Both sides skip kinds,
 //! message types and fields that they do not know, so the protocol can grow within a version.
 
+use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 use serde::{Deserialize, Serialize};
@@ -22,6 +23,8 @@ pub const ALLOCATION_URI: &str = "nodegraft:wish:";
 pub const HEADER: usize = 4;
 pub const MAX_BODY: usize = 16 << 10;
 pub const MAX_PACKET: usize = 2048;
+/// How many peers one [`Message::Survey`] may name.
+pub const MAX_SURVEYED: usize = 16;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
@@ -66,6 +69,26 @@ pub enum Message {
     Policy,
     /// The same for the cluster's Services and their endpoints.
     Services,
+    /// From a hub that wants the node to probe these peers. Release 0.1 never answers.
+    Survey {
+        peers: Vec<Ipv4Addr>,
+    },
+    /// The answer to a `Survey`.
+    Sightings {
+        peers: BTreeMap<Ipv4Addr, Sighting>,
+    },
+    #[serde(other)]
+    Unknown,
+}
+
+/// How a peer has answered a node's probes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Sighting {
+    Lan,
+    /// By a relay, or through a router.
+    Elsewhere,
+    Silent,
     #[serde(other)]
     Unknown,
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::Problem;
+use crate::{Problem, Result};
 
 /// The annotation with which a node asks the hub to leave its pods alone for so many seconds.
 pub const HOLD_PODS_FOR: &str = "nodegraft.io/hold-pods-for";
@@ -23,6 +23,17 @@ pub struct Autonomy {
 impl Autonomy {
     pub const DEFAULT_HOLD: Duration = Duration::from_secs(24 * 3600);
     pub const LONGEST_HOLD: Duration = Duration::from_secs(365 * 24 * 3600);
+}
+
+/// `distant` are the nodes of this one's zone that are known to be on another LAN.
+pub fn check_own_zone<'a>(zone: Option<&'a String>, distant: &[String]) -> Result<&'a str> {
+    let cause = match zone.filter(|zone| !zone.is_empty()) {
+        Some(zone) if distant.is_empty() => return Ok(zone),
+        Some(zone) => format!("{zone} also has {}, on another LAN", distant.join(", ")),
+        None => "the node has no zone, so if it dies its pods stay until the hold ends".into(),
+    };
+    let fix = "Give the nodes of each site one name in spec.node.zone, which no other site has.";
+    Err(Problem::new("autonomy is on, and the site has no zone of its own", cause, fix))
 }
 
 /// The input of `nodegraft-autonomy.service`.

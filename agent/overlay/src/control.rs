@@ -49,6 +49,9 @@ pub struct Status {
     #[serde(default)]
     pub listed_hubs: Vec<ListedHub>,
     pub peers: Vec<PeerStatus>,
+    /// The nodes of this one's zone that share no LAN with it, as far as a hub has had it look.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub distant_zone_peers: Vec<String>,
     pub dropped: BTreeMap<String, u64>,
 }
 

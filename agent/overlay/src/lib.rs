@@ -14,6 +14,7 @@ pub mod plane;
 mod report;
 pub mod service;
 mod state;
+mod survey;
 mod uplink;
 pub mod wire;
 

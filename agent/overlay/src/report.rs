@@ -29,6 +29,7 @@ pub async fn answer(state: &NodeState, request: Request) -> Result<Value> {
 fn status(state: &NodeState) -> Status {
     let map = state.map.borrow();
     let (hubs, unused_hubs) = hubs(state);
+    let distant = map.values().filter(|peer| state.surveyor.is_elsewhere(peer.member.address));
     Status {
         address: state.enrolment.member.address,
         mtu: mesh::MTU,
@@ -38,6 +39,7 @@ fn status(state: &NodeState) -> Status {
         unused_hubs,
         listed_hubs: state.listed_hubs.borrow().clone(),
         peers: map.values().map(|peer| peer_status(state, peer, Time::ZERO)).collect(),
+        distant_zone_peers: distant.map(|peer| peer.member.name.clone()).collect(),
         dropped: state.plane.drops.by_name(),
     }
 }

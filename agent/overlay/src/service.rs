@@ -70,6 +70,7 @@ pub async fn run(ready: impl FnOnce()) -> Result<()> {
         never = uplink::stay_connected(&state) => never,
         never = state.plane.run_timers() => never,
         never = run_netchecks(&state, stun_answers) => never,
+        never = state.surveyor.run(&state.plane) => never,
         never = save_map(&state) => never,
         never = save_hubs(&state) => never,
         result = control::serve(sockets.control, |request| report::answer(&state, request)) => result,

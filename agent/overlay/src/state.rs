@@ -14,6 +14,7 @@ use crate::hub_choice;
 use crate::netcheck::Reachability;
 use crate::peer_map::{self, Hub, PeerMap};
 use crate::plane::Plane;
+use crate::survey::Surveyor;
 
 pub struct NodeState {
     pub enrolment: Enrolment,
@@ -28,6 +29,7 @@ pub struct NodeState {
     /// Its receivers hear of each finished netcheck, even one that found nothing new.
     pub reachability: watch::Sender<Reachability>,
     pub netcheck_requested: Notify,
+    pub surveyor: Surveyor,
 }
 
 impl NodeState {
@@ -48,6 +50,7 @@ impl NodeState {
             map: watch::Sender::new(saved),
             reachability: watch::Sender::default(),
             netcheck_requested: Notify::new(),
+            surveyor: Surveyor::default(),
             enrolment,
             plane,
         }

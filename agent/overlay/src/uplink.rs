@@ -183,7 +183,7 @@ impl Uplink<'_> {
         &self,
         mut reader: impl AsyncRead + Unpin,
         mut inbox: Inbox,
-        outbox: &Outbox,
+        outbox: &Arc<Outbox>,
     ) -> io::Result<String> {
         let mut inbound = Inbound::default();
         let mut last_ping = Instant::now();
@@ -216,7 +216,7 @@ impl Uplink<'_> {
         &self,
         inbox: &mut Inbox,
         inbound: &mut Inbound,
-        outbox: &Outbox,
+        outbox: &Arc<Outbox>,
     ) -> io::Result<Option<String>> {
         let mut map_changed = false;
         while let Some(frame) = inbox.frame()? {
@@ -231,6 +231,7 @@ impl Uplink<'_> {
                 Frame::Message(message) => match *message {
                     Message::Refused { reason, .. } => return Ok(Some(reason)),
                     Message::Gateway { name } => self.set_gateway(name),
+                    Message::Survey { peers } => self.state.surveyor.request(peers, outbox.clone()),
                     message => map_changed |= self.update_map(message),
                 },
                 Frame::Ping => outbox.send(Frame::Pong),

@@ -23,6 +23,7 @@ NAMES = [
     "records",
     "ca-secret",
     "network-policy",
+    "pod-holding",
     "route-tables",
     "source-destination-check",
     "remote-networks",

@@ -24,6 +24,7 @@ CHECKS = (
     *("access-entry", "api-addresses", "version-skew", "node-ip", "mtu", "node", "registries"),
     *("serving-certificate", "overlay", "network-policy", "drift", "preflight"),
     *("credentials", "firewall", "node-class", "gpus", "upgrade", "daemon", "repair"),
+    *("autonomy", "pod-holding", "zone"),
     *("container", "resolv-conf", "services", "cluster-dns"),
     *("pod-network", "pod-services", "pod-cluster-dns", "pod-default-dns"),
 )

@@ -1,6 +1,6 @@
 //! The spec of an `OverlayPeer`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
@@ -38,6 +38,9 @@ pub struct PeerSpec {
     /// What it counts against its pool's limits.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub capacity: Option<Capacity>,
+    /// The nodes of its zone that a node with autonomy has reached on its LAN.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub neighbours: BTreeSet<String>,
     pub advertise: Option<String>,
     /// A hub's network interfaces in EC2, the latest first. Routes to them are the hubs' to move.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -90,6 +93,7 @@ impl PeerSpec {
             pool: None,
             admitted: false,
             capacity: None,
+            neighbours: BTreeSet::new(),
             advertise: None,
             interfaces: Vec::new(),
             revoked: false,

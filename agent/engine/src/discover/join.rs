@@ -9,7 +9,7 @@ use host::proxy;
 use identity::Intent;
 use model::adoption::{self, FRAGMENT};
 use model::components::{self, Inputs};
-use model::config::{Artifacts, Config};
+use model::config::{Artifacts, Config, ZONE};
 use model::ledger::{Goal, Ledger};
 use model::manifest::Manifest;
 use model::skips::Skip;
@@ -110,6 +110,13 @@ impl Discovery<'_> {
         }
         for contest in components::desire(&inputs)?.contested {
             tracing::warn!("{}", contest.one_line());
+        }
+        let labels = access.as_ref().and_then(ClusterAccess::node).map(|node| &node.labels);
+        let zone = self.config.labels.get(ZONE).or_else(|| labels?.get(ZONE));
+        if self.config.autonomy.is_some()
+            && let Err(problem) = model::autonomy::check_own_zone(zone, &[])
+        {
+            tracing::warn!("{}", problem.one_line());
         }
         containerd::report(self.context, &inputs);
         Ok((inputs, access))

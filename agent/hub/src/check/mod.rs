@@ -7,6 +7,7 @@ mod cluster_subnets;
 mod endpoint_access;
 mod network_policy;
 mod on_request;
+mod pod_holding;
 mod remote_networks;
 mod state;
 
@@ -25,6 +26,7 @@ pub use self::cluster_subnets::{VpcLayout, cluster_subnets};
 pub use self::endpoint_access::endpoint_access;
 pub use self::network_policy::network_policy;
 pub use self::on_request::answer_requests;
+pub use self::pod_holding::pod_holding;
 pub use self::remote_networks::remote_networks;
 pub use self::state::stored_state;
 use crate::control::STATE_DIR;
@@ -36,6 +38,7 @@ pub async fn check(config: &HubConfig) -> Result<Vec<Check>> {
     let cluster = cluster.ok();
     checks.extend(stored_state(cluster.as_ref(), Path::new(STATE_DIR)).await);
     checks.push(network_policy(config, cluster.as_ref().map(|cluster| &cluster.client)).await);
+    checks.push(pod_holding(cluster.as_ref().map(|cluster| &cluster.client)).await);
     let records = cluster.map(|cluster| Records::new(cluster.client));
     let vpc = role.map(|role| Ec2Vpc::new(role, config.interface.clone()));
     checks.extend(aws_account(config, vpc.as_ref(), records.as_ref()).await);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use cluster::overlay_peers::backup::BackupConfigMap;
 use cluster::overlay_peers::{HubClient, PeerSpec, Records};
+use futures::FutureExt;
 use mesh::map::{Key, Member};
 use model::Result;
 use model::config::HubConfig;
@@ -20,7 +21,7 @@ use super::policy::PolicyFeed;
 use super::pools::Pools;
 use super::services::ServiceFeed;
 use super::state_dir::StateDir;
-use super::{policy, pool_labels, records, reloadable, revoked_nodes};
+use super::{holding, policy, pool_labels, records, reloadable, revoked_nodes};
 use crate::live_config::LiveConfig;
 
 pub struct Controller {
@@ -161,6 +162,7 @@ impl Controller {
         let backup_writer = self.backup_writer();
         let delete_revoked =
             async || revoked_nodes::delete_returned(&self.records, &self.peers).await;
+        let hold_pods = async || holding::run(&self.records, &self.peers).boxed_local().await;
         let compile_policies = async {
             if self.config.current().builtin_pod_network {
                 policy::follow_cluster(&self.records.client, &self.policy).await;
@@ -180,6 +182,7 @@ impl Controller {
             () = backup_writer.run() => {}
             () = self.sync.restart_after_recovery(async || signer.run().await) => {}
             () = self.sync.restart_after_recovery(delete_revoked) => {}
+            () = self.sync.restart_after_recovery(hold_pods) => {}
             () = self.ca_secret.guard(&self.ca_keys) => {}
             () = self.config.follow(|config| config.quarantine, collect_garbage) => {}
             () = compile_policies => {}

@@ -8,6 +8,7 @@ mod controller;
 pub mod csr;
 mod denial;
 mod gc;
+pub mod holding;
 pub mod ipam;
 mod mirror;
 mod peer_cache;
@@ -20,7 +21,9 @@ mod reloadable;
 mod revoked_nodes;
 pub mod services;
 mod state_dir;
+mod testimony;
 
 pub use self::controller::Controller;
 pub use self::peer_cache::{PeerCache, PeerConnections};
 pub use self::state_dir::{STATE_DIR, StateDir};
+pub use self::testimony::Testimony;

@@ -8,12 +8,20 @@ use cluster::overlay_peers::{PeerRecords, PeerSpec};
 use mesh::map::Role;
 use overlay::lock;
 
+use super::testimony::Testimony;
+
 /// What `control` needs of the part that holds the nodes' connections.
 pub trait PeerConnections: Send + Sync {
     /// Takes a record as it now stands, or `None` for one that is gone.
     fn apply_record(&self, name: &str, record: Option<&PeerSpec>);
 
     fn is_connected(&self, name: &str) -> bool;
+
+    /// Has a node look for others, if it is connected.
+    fn survey(&self, witness: &str, subjects: &[&str]);
+
+    /// What a node has answered to that, on the connection that it has now.
+    fn testimony(&self, witness: &str, subject: &str) -> Option<Testimony>;
 }
 
 pub struct PeerCache {
@@ -53,6 +61,14 @@ impl PeerCache {
 
     pub fn is_connected(&self, name: &str) -> bool {
         self.connections.is_connected(name)
+    }
+
+    pub fn survey(&self, witness: &str, subjects: &[&str]) {
+        self.connections.survey(witness, subjects);
+    }
+
+    pub fn testimony(&self, witness: &str, subject: &str) -> Option<Testimony> {
+        self.connections.testimony(witness, subject)
     }
 
     pub fn hub_names(&self) -> Vec<String> {

@@ -288,6 +288,7 @@ impl NodeConnection<'_> {
                 let rekeyed = records::rekey(&service.records, self.member, key).await;
                 self.close_with(rekeyed, Message::Rekey { key });
             }
+            Message::Sightings { peers } => service.registry.note_sightings(self.member, peers),
             _ => {}
         }
     }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cluster::overlay_peers::PeerSpec;
-use mesh::frame::Message;
+use mesh::frame::{MAX_SURVEYED, Message, Sighting};
 use mesh::map::{Candidates, ListedHub, MAX_HUBS, MapEntry, Member, Role};
 use model::Digest;
 use model::config::hub_address;
@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::broadcast::{Broadcast, Relayed};
-use crate::control::PeerConnections;
+use crate::control::{PeerConnections, Testimony};
 
 /// The longest DNS name, with a port.
 const MAX_ADDRESS: usize = 260;
@@ -47,6 +47,8 @@ struct EnrolledNode {
     /// `peer` as every node is sent it.
     frame: Vec<u8>,
     tls_key: Option<Digest>,
+    /// The peers that it was asked about on its present connection, and what it has answered.
+    surveyed: BTreeMap<Ipv4Addr, Option<Testimony>>,
 }
 
 impl EnrolledNode {
@@ -92,7 +94,8 @@ impl PeerConnections for PeerRegistry {
             self.remove_node(&mut state, name);
             if let Some(member) = member {
                 let peer = MapEntry { member, candidates: Candidates::default(), online: false };
-                let mut node = EnrolledNode { peer, frame: Vec::new(), tls_key };
+                let (frame, surveyed) = Default::default();
+                let mut node = EnrolledNode { peer, frame, tls_key, surveyed };
                 node.publish(&self.broadcast);
                 state.nodes.insert(name.to_owned(), node);
             }
@@ -102,6 +105,24 @@ impl PeerConnections for PeerRegistry {
 
     fn is_connected(&self, name: &str) -> bool {
         lock(&self.state).nodes.get(name).is_some_and(|node| node.peer.online)
+    }
+
+    fn survey(&self, witness: &str, subjects: &[&str]) {
+        let mut state = lock(&self.state);
+        let addresses = Vec::from_iter(subjects.iter().filter_map(|name| state.address_of(name)));
+        let Some(node) = state.nodes.get_mut(witness) else { return };
+        let Some(outbox) = self.broadcast.outbox(node.peer.member.address) else { return };
+        for &address in &addresses {
+            node.surveyed.entry(address).or_default();
+        }
+        for peers in addresses.chunks(MAX_SURVEYED) {
+            outbox.send(Message::Survey { peers: peers.to_vec() });
+        }
+    }
+
+    fn testimony(&self, witness: &str, subject: &str) -> Option<Testimony> {
+        let state = lock(&self.state);
+        *state.nodes.get(witness)?.surveyed.get(&state.address_of(subject)?)?
     }
 }
 
@@ -190,6 +211,7 @@ impl PeerRegistry {
             node.publish(&self.broadcast);
         }
         if !self.broadcast.is_subscribed(member.address, outbox) {
+            node.surveyed.clear();
             // The map goes first, since packets may follow as soon as the node is subscribed.
             state.send_map(member, outbox);
             if let Some(earlier) = self.broadcast.subscribe(member.address, outbox.clone()) {
@@ -197,6 +219,17 @@ impl PeerRegistry {
             }
         }
         self.changed.send_replace(());
+    }
+
+    /// Takes only what the node was asked for.
+    pub(super) fn note_sightings(&self, member: &Member, sightings: BTreeMap<Ipv4Addr, Sighting>) {
+        let mut state = lock(&self.state);
+        let Some(node) = state.nodes.get_mut(&member.name) else { return };
+        for (address, sighting) in sightings {
+            if let Some(testimony) = node.surveyed.get_mut(&address) {
+                *testimony = Some(Testimony::after(*testimony, sighting));
+            }
+        }
     }
 
     pub(super) fn detach(&self, member: &Member, outbox: &Arc<Outbox>) {
@@ -207,6 +240,7 @@ impl PeerRegistry {
         self.broadcast.unsubscribe(member.address);
         if let Some(node) = state.nodes.get_mut(&member.name) {
             node.peer.online = false;
+            node.surveyed.clear();
             node.publish(&self.broadcast);
         }
         self.changed.send_replace(());
@@ -249,6 +283,10 @@ impl PeerRegistry {
 }
 
 impl RegistryState {
+    fn address_of(&self, name: &str) -> Option<Ipv4Addr> {
+        Some(self.nodes.get(name)?.peer.member.address)
+    }
+
     fn listed_hubs(&self) -> Vec<ListedHub> {
         let hubs = self.hubs.clone().into_iter().take(MAX_HUBS);
         hubs.map(|(name, address)| ListedHub { name, address }).collect()

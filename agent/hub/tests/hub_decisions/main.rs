@@ -13,6 +13,7 @@ mod enrolment;
 mod formats;
 mod gateway;
 mod gc;
+mod holding;
 mod ipam;
 mod limits;
 mod policy;

@@ -205,7 +205,11 @@ pub enum HubCommand {
         printing: OutputFlags,
     },
     /// Print the custom resources and RBAC rules that a hub needs
-    Manifest,
+    Manifest {
+        /// Print only what lets the hubs hold the pods of nodes with autonomy
+        #[arg(long)]
+        hold_pods: bool,
+    },
     /// Show who is connected to the hub on this machine
     Status(OutputFlags),
     /// Have the hub on this machine read its configuration again, and say why if it cannot

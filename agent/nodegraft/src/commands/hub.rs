@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use cluster::admin::Admin;
+use cluster::manifest;
 use cluster::overlay_peers::Records;
 use fleet::hubs::{self, HubReport};
 use fleet::peers::{self, PeerList};
@@ -17,7 +18,9 @@ use crate::output::{self, Report, or_dash, row};
 
 pub async fn run(source: &str, command: HubCommand) -> Result<(), Failure> {
     Ok(match command {
-        HubCommand::Manifest => output::line(cluster::manifest::HUB.trim_end()),
+        HubCommand::Manifest { hold_pods } => {
+            output::line(if hold_pods { manifest::HOLD_PODS } else { manifest::HUB }.trim_end())
+        }
         HubCommand::Check { cluster, timeout, printing } if !acts_as_hub(source, &cluster) => {
             return check(&connect(source, &cluster).await?, timeout, &printing).await;
         }

@@ -20,6 +20,7 @@ mod node_class;
 mod node_ip;
 mod ntp;
 mod overlay;
+mod pod_holding;
 mod preflight;
 mod proxy;
 mod registries;
@@ -28,6 +29,7 @@ mod serving_certificate;
 mod swap;
 mod upgrade;
 mod version_skew;
+mod zone;
 
 use cluster::Readiness;
 use futures::future::{LocalBoxFuture, join_all};
@@ -81,6 +83,8 @@ const CHECKS: &[(&str, Cadence)] = &[
     ("node-class", EveryReconcile(node_class::judge)),
     ("autonomy", EveryReconcile(autonomy::judge)),
     ("registries", EveryReconcile(registries::judge)),
+    ("pod-holding", DebugOnly(|context| Box::pin(pod_holding::probe(context)))),
+    ("zone", DebugOnly(|context| Box::pin(zone::probe(context)))),
     ("gpus", EveryReconcile(gpus::judge)),
     (NODE_CHECK, EveryReconcile(node::judge)),
     (CONTAINER, EveryReconcile(|view| self_test::judge(view, CONTAINER))),

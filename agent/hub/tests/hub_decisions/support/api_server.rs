@@ -37,6 +37,8 @@ struct ServerState {
     stalled: Option<(&'static str, Instant)>,
     last_uid: u64,
     conflicts: usize,
+    /// By resource.
+    calls: BTreeMap<String, usize>,
     latency: fastrand::Rng,
 }
 
@@ -72,7 +74,7 @@ impl Call {
         let mut segments: Vec<_> = uri.path().split('/').skip(1).collect();
         segments.drain(..if segments[0] == "api" { 2 } else { 3 });
         if segments[0] == "namespaces" && segments.len() > 2 {
-            assert_eq!(segments[1], NAMESPACE);
+            assert_eq!(segments[1], if segments[2] == "pods" { "default" } else { NAMESPACE });
             segments.drain(..2);
         }
         let pairs = url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
@@ -189,6 +191,7 @@ impl FakeApi {
         if !*is_up.borrow() {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
+        *lock(&self.state).calls.entry(call.resource.clone()).or_default() += 1;
         let authorized = lock(&self.state).authorize(&call, is_admin);
         if authorized.is_ok() && call.verb == "watch" {
             return Ok(Response::new(self.watch(call, is_up)));
@@ -303,6 +306,7 @@ impl FakeApi {
             stalled: None,
             last_uid: 0,
             conflicts: 0,
+            calls: BTreeMap::new(),
             latency: fastrand::Rng::with_seed(seed),
         };
         let api = Self { state: Arc::new(Mutex::new(state)), changed: watch::Sender::default() };
@@ -371,6 +375,18 @@ impl FakeApi {
     /// How many writes have lost a race.
     pub fn conflicts(&self) -> usize {
         lock(&self.state).conflicts
+    }
+
+    pub fn calls_for(&self, resource: &str) -> usize {
+        lock(&self.state).calls.get(resource).copied().unwrap_or_default()
+    }
+
+    /// Each version that an object has had.
+    pub fn history_of(&self, resource: &str, name: &str) -> Vec<Value> {
+        let state = lock(&self.state);
+        let events = state.store.events_after(0).iter();
+        let own = events.filter(|it| it.resource == resource && name_of(&it.object) == name);
+        own.map(|event| event.object.clone()).collect()
     }
 
     pub fn get(&self, resource: &str, name: &str) -> Option<Value> {
