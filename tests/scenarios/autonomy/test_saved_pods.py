@@ -6,7 +6,7 @@ import pytest
 
 from lab import routers
 from lab.fleet import Fleet
-from lab.host import wait_for
+from lab.host import CLUSTER_VERSION, wait_for
 from support.autonomy import (
     STORE,
     UNIT,
@@ -15,7 +15,8 @@ from support.autonomy import (
     join_site,
     wait_until_saved,
 )
-from support.overlay_cluster import OverlayNode
+from support.groups import node_group
+from support.overlay_cluster import OverlayNode, join_overlay
 from support.till import PIN, Till, open_till
 from support.upgrade import TIMEOUT, status_of, wait_for_lease, wait_until_healthy
 
@@ -183,3 +184,25 @@ def test_the_store_is_roots_alone_in_no_bundle_and_erased(till: Till, how: str) 
     else:
         node.lab.kubectl("annotate", "node", node.name, "nodegraft.io/retired=true")
     wait_for("the store to go", lambda: not machine.exists(STORE), TIMEOUT)
+
+
+@pytest.mark.full
+def test_a_group_switches_it_on_and_off_under_a_running_pod(new_machine: Fleet) -> None:
+    lab = new_machine.lab
+    node = join_overlay(lab, new_machine(nat="easy", preinstalled=CLUSTER_VERSION))
+    till = open_till(node)
+    selector = {"matchLabels": {"kubernetes.io/hostname": node.name}}
+    with node_group(lab.cluster, node.machine.name, nodeSelector=selector) as group:
+        group.edit(config={"autonomy": {"enabled": True}})
+        group.wait_until_ready(TIMEOUT)
+        wait_until_saved(node, till.name)
+        assert len(till.starts()) == 1
+
+        with routers.wan_cut(node.site):
+            node.machine.reboot()
+            till.wait_for_start(2)
+            group.edit(config={"autonomy": None})
+        wait_for("the store to go", lambda: not node.machine.exists(STORE), 2 * TIMEOUT)
+        group.wait_until_ready(TIMEOUT)
+    wait_until_back(node)
+    assert len(till.starts()) == 2
