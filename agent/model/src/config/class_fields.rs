@@ -94,7 +94,7 @@ impl SortedFields {
         match notes.errors.take().first() {
             Some(error) => {
                 let fix = error.fix.trim_end_matches('.');
-                self.add_unusable(name, format!("on line {}, {} ({fix})", error.line, error.cause));
+                self.add_unusable(name, format!("{} ({fix})", error.cause));
             }
             None => self.fields.0.extend(field.map(|field| (name.to_owned(), field))),
         }
