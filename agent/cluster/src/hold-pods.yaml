@@ -94,11 +94,12 @@ spec:
         !('nodegraft.io/held' in object.metadata.?labels.orValue({})) &&
         object.spec.tolerations.all(one, one in oldObject.spec.tolerations ||
         one.key + '.' + string(one.?tolerationSeconds.orValue(-1)) in variables.originals))
-    - message: the hub may evict a Pod only from a Node that is unreachable
+    - message: the hub may evict a Pod only from a Node that is unreachable or not ready
       reason: Forbidden
       expression: >-
         request.operation != 'DELETE' || params.spec.?taints.orValue([]).exists(taint,
-        taint.key == 'node.kubernetes.io/unreachable' && taint.effect == 'NoExecute')
+        taint.effect == 'NoExecute' &&
+        taint.key in ['node.kubernetes.io/unreachable', 'node.kubernetes.io/not-ready'])
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -100,10 +100,10 @@ impl Pod {
         })
     }
 
-    /// For how long a held pod would have stayed on an unreachable Node.
-    pub fn usual_stay(&self) -> Option<Duration> {
+    /// For how long a held pod would have stayed on a Node with that taint.
+    pub fn usual_stay(&self, taint: &str) -> Option<Duration> {
         self.label.as_ref()?;
-        Some(Duration::from_secs(self.originals.get(UNREACHABLE)?.unsigned_abs()))
+        Some(Duration::from_secs(self.originals.get(taint)?.unsigned_abs()))
     }
 
     /// On a node that asks for this hold, or for none.

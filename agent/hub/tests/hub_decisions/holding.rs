@@ -200,12 +200,38 @@ fn a_hub_that_was_stopped_gives_back_what_was_switched_off_meanwhile() {
 }
 
 #[test]
-fn a_cluster_without_autonomy_costs_one_request() {
+fn a_right_with_no_policy_is_given_up_also_while_no_node_has_autonomy() {
     simulate(async {
         let (api, _hub) = overlay().await;
         register(&api, "cloud", None);
-        advance(600).await;
-        assert_eq!(api.calls_for(POLICIES), 1);
+        advance(590).await;
+        assert_eq!(api.calls_for(POLICIES), 10);
+        grant(&api);
+        api.delete(POLICIES, "nodegraft-hold-pods");
+        advance(90).await;
+        assert!(api.list(ROLE_BINDINGS).is_empty());
+    });
+}
+
+#[test]
+fn a_node_that_reports_a_fault_is_not_cut_off_and_loses_its_pods_at_the_usual_time() {
+    simulate(async {
+        let (api, _hub) = granted().await;
+        register(&api, "till", Some("86400"));
+        run(&api, "web", "till", USUAL);
+        until_seconds(&api, "web", DAY).await;
+        let keeps_web = async |status, tainted, changed| {
+            let taint =
+                json!({"key": NOT_READY, "effect": "NoExecute", "timeAdded": minutes_ago(tainted)});
+            let node = json!({"spec": {"taints": [taint]}, "status": ready(status, changed)});
+            api.patch(NODES, "till", node);
+            advance(10).await;
+            api.get(PODS, "web").is_some()
+        };
+        assert!(keeps_web("Unknown", 60, 60).await);
+        assert!(keeps_web("False", 60, 4).await);
+        assert!(keeps_web("False", 4, 60).await);
+        assert!(!keeps_web("False", 6, 6).await);
     });
 }
 

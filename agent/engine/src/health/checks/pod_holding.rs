@@ -30,7 +30,9 @@ pub async fn probe(context: &DebugContext) -> Probed {
         _ => Outcome::Warn(Problem::new(
             "pods are not held, so the cluster evicts them if the site is cut off",
             format!("no hub has raised the tolerations of {open} of them"),
-            format!("{APPLY_MANIFEST} If that is done, `nodegraft hub check` says what is wrong."),
+            format!(
+                "{APPLY_MANIFEST} If that is done, see `nodegraft hub check` and the hubs' journal."
+            ),
         )),
     })
 }

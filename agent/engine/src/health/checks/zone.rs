@@ -14,6 +14,12 @@ pub async fn probe(context: &DebugContext) -> Probed {
     let node = context.access().await.ok().and_then(|access| access.node());
     let labels = node.map_or(&context.config.labels, |node| &node.labels);
     let distant = probe::running_overlay().await.map(|status| status.distant_zone_peers);
+    let is_unknown = !context.config.hubs.is_empty() && distant.is_none();
     let zone = check_own_zone(labels.get(ZONE), &distant.unwrap_or_default());
+    if zone.is_ok() && is_unknown {
+        return Ok(Outcome::skip(
+            "the overlay, which finds the zone's other nodes, is not running",
+        ));
+    }
     Ok(zone.map_or_else(Outcome::Warn, |zone| Outcome::pass(format!("the zone is {zone}"))))
 }

@@ -35,6 +35,8 @@ const SOON: Duration = Duration::from_millis(50);
 const INTERVAL: Duration = Duration::from_secs(1);
 const SURVEY_INTERVAL: Duration = Duration::from_secs(5);
 const ACCESS_INTERVAL: Duration = Duration::from_secs(15);
+/// Also while no node has autonomy, the hub must not keep a right that no policy narrows.
+const IDLE_ACCESS_INTERVAL: Duration = Duration::from_secs(60);
 const PASS_TIMEOUT: Duration = Duration::from_secs(30);
 /// How many calls of one kind a pass makes.
 const BATCH: usize = 16;
@@ -50,6 +52,8 @@ pub async fn run(records: &Records, peers: &PeerCache) {
     let mut node_events = node_events.backoff(WatchBackoff::default()).boxed();
     let mut holder = Holder::new(records, peers);
     let mut failures = FailureLog::default();
+    let mut node_failures = FailureLog::default();
+    let mut pod_failures = FailureLog::default();
     let mut next_pass = Instant::now();
     loop {
         tokio::select! {
@@ -63,12 +67,15 @@ pub async fn run(records: &Records, peers: &PeerCache) {
                 }
             }
             Some(event) = node_events.next() => {
-                if let Some(name) = event.ok().and_then(|event| holder.nodes.apply(event)) {
+                let event = logged(&mut node_failures, "Nodes", event);
+                if let Some(name) = event.and_then(|event| holder.nodes.apply(event)) {
                     holder.list_pods_of(name);
                 }
             }
             Some(event) = next_of(&mut holder.pod_events) => {
-                holder.on_pod(event);
+                if let Some(event) = logged(&mut pod_failures, "Pods", event) {
+                    holder.on_pod(event);
+                }
                 if !holder.pods.is_empty() {
                     next_pass = next_pass.min(Instant::now() + SOON);
                 }
@@ -79,9 +86,27 @@ pub async fn run(records: &Records, peers: &PeerCache) {
     }
 }
 
-/// Passes over the watch's errors, after which it tries again by itself.
-async fn next_of(events: &mut Option<PodEvents>) -> Option<Event<ApiPod>> {
-    events.as_mut()?.filter_map(|event| std::future::ready(event.ok())).next().await
+async fn next_of(events: &mut Option<PodEvents>) -> Option<watcher::Result<Event<ApiPod>>> {
+    events.as_mut()?.next().await
+}
+
+/// After an error, a watch tries again by itself.
+fn logged<T>(
+    log: &mut FailureLog,
+    kind: &str,
+    event: watcher::Result<Event<T>>,
+) -> Option<Event<T>> {
+    match &event {
+        // It precedes each attempt.
+        Ok(Event::Init) => {}
+        Ok(_) => log.report(Ok(())),
+        Err(error) => log.report_first(Err(Problem::new(
+            format!("cannot watch {kind} to hold pods"),
+            error.to_string(),
+            "Run `nodegraft hub check`.",
+        ))),
+    }
+    event.ok()
 }
 
 fn no_answer() -> Problem {
@@ -157,7 +182,8 @@ impl<'a> Holder<'a> {
 
     async fn may_act(&mut self, has_autonomy: bool) -> Result<bool> {
         let is_due = self.access.as_ref().is_none_or(|(access, at)| {
-            at.elapsed() >= ACCESS_INTERVAL && (has_autonomy || *access != Access::Withheld)
+            let is_idle = !has_autonomy && *access == Access::Withheld;
+            at.elapsed() >= if is_idle { IDLE_ACCESS_INTERVAL } else { ACCESS_INTERVAL }
         });
         if is_due {
             let now = access::access(&self.records.client).await?;
@@ -278,10 +304,10 @@ async fn carry_out(
             let params = PatchParams { field_manager: Some(MANAGER.into()), ..Default::default() };
             pods.patch_metadata(name.name(), &params, &Patch::Merge(pod.patch(terms))).await?;
         }
-        Action::Evict => {
+        Action::Evict { cause } => {
             let same_pod = Preconditions { uid: pod.uid.clone(), resource_version: None };
             pods.delete(name.name(), &DeleteParams::default().preconditions(same_pod)).await?;
-            tracing::warn!("evicted {name}, since the neighbours of {} cannot reach it", pod.node);
+            tracing::warn!("evicted {name} from {}, since {cause}", pod.node);
         }
     }
     Ok(())

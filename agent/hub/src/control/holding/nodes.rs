@@ -33,6 +33,8 @@ pub struct Node {
     pub is_tainted: bool,
     /// When it was tainted as unreachable.
     pub unreachable_since: Option<Timestamp>,
+    /// With autonomy, since when its own kubelet has been saying that it is not ready.
+    pub faulty_since: Option<Timestamp>,
     pub is_ready: bool,
     /// When its Ready condition last changed.
     pub changed: Timestamp,
@@ -48,13 +50,21 @@ impl Node {
         let mut conditions = node.status.iter().flat_map(|status| &status.conditions);
         let ready = conditions.find(|condition| condition.type_ == "Ready");
         let changed = ready.and_then(|ready| ready.last_transition_time.as_ref());
+        let changed = changed.map(|time| time.0).unwrap_or_default();
+        let tainted_at = |key| Some(taint(key)?.time_added.as_ref()?.0);
+        let is_faulty = seconds.is_some() && ready.is_some_and(|ready| ready.status == "False");
         Self {
             hold: seconds.map(|seconds| Duration::from_secs(seconds).min(Autonomy::LONGEST_HOLD)),
             zone: node.labels().get(ZONE).filter(|zone| !zone.is_empty()).cloned(),
             is_tainted: taint(UNREACHABLE).or(taint(NOT_READY)).is_some(),
-            unreachable_since: taint(UNREACHABLE).and_then(|it| Some(it.time_added.as_ref()?.0)),
+            unreachable_since: tainted_at(UNREACHABLE),
+            faulty_since: if is_faulty {
+                tainted_at(NOT_READY).map(|at| at.max(changed))
+            } else {
+                None
+            },
             is_ready: ready.is_some_and(|ready| ready.status == "True"),
-            changed: changed.map(|time| time.0).unwrap_or_default(),
+            changed,
         }
     }
 }
@@ -68,13 +78,16 @@ pub struct Nodes {
 }
 
 impl Nodes {
-    /// Gives the name of a Node that asks for another hold than before.
+    /// Gives the name of a Node that asks for another hold than before, or has become faulty.
     pub fn apply(&mut self, event: Event<ApiNode>) -> Option<String> {
         match event {
             Event::Init => self.unlisted = self.by_name.keys().cloned().collect(),
             Event::InitApply(object) | Event::Apply(object) => {
                 let (name, node) = (object.name_any(), Node::of(&object));
-                let has_changed = node.hold != self.hold_of(&name);
+                let was_faulty =
+                    self.by_name.get(&name).is_some_and(|old| old.faulty_since.is_some());
+                let has_changed = node.hold != self.hold_of(&name)
+                    || (node.faulty_since.is_some() && !was_faulty);
                 self.unlisted.remove(&name);
                 self.by_name.insert(name.clone(), node);
                 return has_changed.then_some(name);

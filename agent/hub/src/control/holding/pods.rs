@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use cluster::holding::{ApiPod, Pod, Terms};
+use cluster::holding::{ApiPod, NOT_READY, Pod, Terms, UNREACHABLE};
 use jiff::Timestamp;
 use netpol::Name;
 use tokio::time::Instant;
@@ -20,7 +20,7 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(120);
 
 pub enum Action {
     Patch(Terms),
-    Evict,
+    Evict { cause: &'static str },
 }
 
 struct Entry {
@@ -77,10 +77,15 @@ impl Pods {
 
     pub fn due(&mut self, nodes: &Nodes, limit: usize) -> Vec<(Name, Pod, Action)> {
         self.entries.retain(|_, entry| matters(&entry.pod, nodes, &self.silences));
-        let ready = self.entries.iter().filter(|(_, entry)| entry.not_before <= Instant::now());
-        let with_action = ready.filter_map(|(name, Entry { pod, .. })| {
-            let action = if self.is_overdue(pod, nodes) == Some(true) {
-                Action::Evict
+        let mut ready = Vec::from_iter(self.entries.iter());
+        ready.retain(|(_, entry)| entry.not_before <= Instant::now());
+        // Pods that a webhook keeps refusing must not hold up the others.
+        ready.sort_by_key(|(_, entry)| entry.not_before);
+        let with_action = ready.into_iter().filter_map(|(name, Entry { pod, .. })| {
+            let action = if self.has_outstayed_death(pod, nodes) == Some(true) {
+                Action::Evict { cause: "the node's neighbours cannot reach it" }
+            } else if has_outstayed_fault(pod, nodes) == Some(true) {
+                Action::Evict { cause: "the node itself reports that it is not ready" }
             } else {
                 Action::Patch(next_terms(pod, nodes)?)
             };
@@ -89,17 +94,27 @@ impl Pods {
         with_action.take(limit).collect()
     }
 
-    fn is_overdue(&self, pod: &Pod, nodes: &Nodes) -> Option<bool> {
-        let (stay, silence) = (pod.usual_stay()?, *self.silences.get(&pod.node)?);
-        let tainted = nodes.by_name.get(&pod.node)?.unreachable_since?.max(pod.created);
-        let stayed = Duration::try_from(Timestamp::now().duration_since(tainted)).ok()?;
+    fn has_outstayed_death(&self, pod: &Pod, nodes: &Nodes) -> Option<bool> {
+        let (stay, silence) = (pod.usual_stay(UNREACHABLE)?, *self.silences.get(&pod.node)?);
+        let stayed = stay_since(pod, nodes.by_name.get(&pod.node)?.unreachable_since?)?;
         Some(stayed >= stay && silence >= stay.clamp(SHORTEST_SILENCE, LONGEST_SILENCE))
     }
 }
 
+fn stay_since(pod: &Pod, tainted: Timestamp) -> Option<Duration> {
+    Timestamp::now().duration_since(tainted.max(pod.created)).try_into().ok()
+}
+
+/// `None` unless the pod is held on a node that reports a fault, and so is not cut off.
+fn has_outstayed_fault(pod: &Pod, nodes: &Nodes) -> Option<bool> {
+    let (stay, since) = (pod.usual_stay(NOT_READY)?, nodes.by_name.get(&pod.node)?.faulty_since?);
+    Some(stay_since(pod, since).is_some_and(|stayed| stayed >= stay))
+}
+
 fn matters(pod: &Pod, nodes: &Nodes, silences: &BTreeMap<String, Duration>) -> bool {
     next_terms(pod, nodes).is_some()
-        || (silences.contains_key(&pod.node) && pod.usual_stay().is_some())
+        || has_outstayed_fault(pod, nodes).is_some()
+        || (silences.contains_key(&pod.node) && pod.usual_stay(UNREACHABLE).is_some())
 }
 
 fn next_terms(pod: &Pod, nodes: &Nodes) -> Option<Terms> {
