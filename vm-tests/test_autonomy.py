@@ -1,10 +1,12 @@
-"""A node with autonomy loses its power in the middle of a write, and boots with no WAN."""
+"""A node with autonomy loses its power in the middle of a write, and boots with no WAN or clock."""
 
 import itertools
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -68,7 +70,7 @@ def test_a_pod_whose_write_was_cut_off_starts_with_no_wan(lab: Lab, node: Candid
             vm.power_off()
 
         with routers.wan_cut(vm.link.site):
-            vm.boot()
+            replace(vm, clock_error=timedelta(days=-1)).boot()
             log = f"cat /var/log/pods/default_{name}_*/main/1.log 2>/dev/null || true"
             vm.wait_for("the pod's second start", lambda: "finished" in vm.sh(log))
             assert vm.run("ping", "-c1", "-W10", pod["status"]["podIP"]).returncode == 0

@@ -102,8 +102,9 @@ def files_of_store(node: OverlayNode) -> dict[str, int]:
 def measure_idle(run: Run, node: OverlayNode) -> None:
     for number in range(PODS):
         create(node.lab, pod_with_secret(f"idle-{number}", node))
-    running = ("pods", "--field-selector=status.phase=Running")
-    wait_for("the pods", lambda: len(node.lab.cluster.find(*running)["items"]) == PODS, 900)
+    running = "/api/v1/namespaces/default/pods?fieldSelector=status.phase=Running"
+    api = node.lab.cluster.api
+    wait_for("the pods", lambda: len(api.call("GET", running)["items"]) == PODS, 900)
     time.sleep(SETTLING)
     service = Process.of(node.machine, UNIT)
     known = files_of_store(node)

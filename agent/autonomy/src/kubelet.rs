@@ -8,6 +8,7 @@ use artifacts::files;
 use host::units::{self, Unit};
 use model::paths::KUBELET_UNIT;
 use model::{Result, Secret};
+use tokio::time::Instant;
 
 /// kubelet's unit reads it, if it exists.
 const ENVIRONMENT: &str = "/run/nodegraft-autonomy/kubelet.env";
@@ -51,10 +52,11 @@ pub async fn restart() {
     units::restart_later_if_running(KUBELET_UNIT).await;
 }
 
-#[derive(Clone, Copy)]
 pub struct Running {
     pub is_on_stand_in: bool,
     pub age: Duration,
+    /// Differs for each start.
+    pub invocation: String,
 }
 
 pub async fn look() -> Result<Option<Running>> {
@@ -62,16 +64,24 @@ pub async fn look() -> Result<Option<Running>> {
     Ok(unit.is_running().then(|| Running {
         is_on_stand_in: unit.arguments().contains(&kubeconfig_flag()),
         age: unit.running_for(),
+        invocation: unit.invocation().to_owned(),
     }))
 }
 
+/// The start of the outage, if the node's credentials had worked for long enough before it that kubelet
+/// has used them too. `listed_at` is when they gave this service its list of pods.
+pub fn contact_until(listed_at: Option<Instant>, outage: Option<Instant>) -> Option<Instant> {
+    let listed_at = listed_at?;
+    outage.filter(|&outage| outage >= listed_at + SYNCED_AFTER)
+}
+
 impl Running {
-    /// A kubelet that has had its pods from the cluster goes on by itself, and is left alone unless it
-    /// could not restart their containers. `outage` is `None` if its beginning was not seen.
-    pub fn needs_stand_in(self, outage: Option<Duration>, always_pulls: bool) -> bool {
-        let Some(outage) = outage else { return !self.is_on_stand_in };
+    /// A kubelet that has had its pods from the cluster goes on by itself, and is left alone unless a
+    /// container waits for its registry. `no_contact_for` is `None` if there has been no contact.
+    pub fn needs_stand_in(&self, no_contact_for: Option<Duration>, awaits_registry: bool) -> bool {
+        let Some(outage) = no_contact_for else { return !self.is_on_stand_in };
         let has_synced = self.age >= outage + SYNCED_AFTER;
-        !self.is_on_stand_in && (!has_synced || (always_pulls && outage >= LONG_OUTAGE))
+        !self.is_on_stand_in && (!has_synced || (awaits_registry && outage >= LONG_OUTAGE))
     }
 }
 
@@ -80,15 +90,25 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_running_kubelet_is_moved_only_if_it_lacks_its_pods_or_would_wait_for_a_registry() {
-        let moves = |age, outage: Option<u64>, always_pulls| {
-            let kubelet = Running { is_on_stand_in: false, age: Duration::from_secs(age) };
-            kubelet.needs_stand_in(outage.map(Duration::from_secs), always_pulls)
+    fn a_running_kubelet_is_moved_only_if_it_lacks_its_pods_or_waits_for_a_registry() {
+        let moves = |age, outage: Option<u64>, awaits_registry| {
+            let age = Duration::from_secs(age);
+            let kubelet = Running { is_on_stand_in: false, age, invocation: String::new() };
+            kubelet.needs_stand_in(outage.map(Duration::from_secs), awaits_registry)
         };
         assert!(!moves(9000, Some(3600), false));
         assert!(!moves(9000, Some(30), true));
         assert!(moves(9000, Some(60), true));
         assert!(moves(15, Some(10), false));
         assert!(moves(9000, None, false));
+    }
+
+    #[test]
+    fn a_line_that_was_up_without_working_credentials_is_no_contact() {
+        let listed = Instant::now();
+        let after = |seconds| Some(listed + Duration::from_secs(seconds));
+        assert_eq!(contact_until(None, after(600)), None);
+        assert_eq!(contact_until(Some(listed), after(5)), None);
+        assert_eq!(contact_until(Some(listed), after(600)), after(600));
     }
 }

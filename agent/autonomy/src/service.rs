@@ -1,11 +1,12 @@
 //! Starts the service's parts, which all run on one thread.
 
+use std::cell::Cell;
 use std::path::Path;
 use std::time::Duration;
 
-use artifacts::store;
+use artifacts::{files, store};
 use jiff::Timestamp;
-use model::autonomy::AutonomySettings;
+use model::autonomy::{AutonomySettings, AutonomyStatus};
 use model::{Problem, Result, paths};
 use sd_notify::NotifyState;
 use tokio::sync::watch;
@@ -13,7 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::link::{self, ApiLink, Prober};
 use crate::status::Status;
-use crate::{kubelet, outage, saved, services};
+use crate::{clock, kubelet, outage, saved, services};
 
 /// Well within the unit's `WatchdogSec`.
 const WATCHDOG: Duration = Duration::from_secs(5);
@@ -24,9 +25,10 @@ pub async fn run() -> Result<()> {
     let stop = artifacts::signals::stop_requested()?;
     let status = Status::default();
     let link = watch::Sender::new(ApiLink::Unknown);
-    let mut prober = Prober::default();
+    let prober = Prober::default();
+    let has_default_route = || host::interfaces::default_address().is_ok_and(|own| own.is_some());
     tokio::select! {
-        never = link::follow(&link, async || prober.answers().await) => never,
+        never = link::follow(&link, async || prober.answers().await, has_default_route) => never,
         never = keep_pods(&settings, &status, link.subscribe()) => never,
         never = services::run(&settings.cluster_domain, &status, link.subscribe()) => never,
         never = feed_watchdog() => never,
@@ -38,7 +40,7 @@ pub async fn run() -> Result<()> {
 pub async fn after_stop() -> Result<()> {
     host::accounts::require_root("autonomy-stopped")?;
     let (kubelet, table) = tokio::join!(kubelet::use_cluster(), services::remove_table());
-    kubelet.and(table)
+    kubelet.and(table).and(files::remove(Path::new(AutonomyStatus::PATH)))
 }
 
 fn settings() -> Result<AutonomySettings> {
@@ -67,28 +69,27 @@ async fn keep_pods(
     mut link: watch::Receiver<ApiLink>,
 ) -> ! {
     let directory = Path::new(paths::AUTONOMY_DIR).join("objects");
-    let mut has_been_up = false;
+    let listed_at = Cell::new(None);
+    let mut last_contact = None;
     loop {
         let now = *link.borrow_and_update();
         let work = async {
             match now {
                 ApiLink::Unknown => std::future::pending().await,
                 ApiLink::Up => {
-                    status.update(|status| {
-                        status.offline_since = None;
-                        status.problem = None;
-                    });
+                    status.note_return();
                     notify(NotifyState::Ready);
-                    tokio::join!(saved::follow(&directory, settings, status), release_kubelet()).0
+                    let saving = saved::follow(&directory, settings, status, &listed_at);
+                    tokio::join!(saving, release_kubelet()).0
                 }
                 ApiLink::Down { since } => {
-                    status.update(|status| status.offline_since = Some(since));
                     let silence = Timestamp::now().duration_since(since).unsigned_abs();
-                    let began = Instant::now().checked_sub(silence).filter(|_| has_been_up);
-                    outage::serve(&directory, settings, status, began, || {
-                        notify(NotifyState::Ready)
-                    })
-                    .await
+                    let began = Instant::now().checked_sub(silence);
+                    last_contact = kubelet::contact_until(listed_at.take(), began).or(last_contact);
+                    clock::pass_containers(&settings.kubelet_root).await;
+                    status.note_outage(Timestamp::now() - silence);
+                    let decided = || notify(NotifyState::Ready);
+                    outage::serve(&directory, settings, status, last_contact, decided).await
                 }
             }
         };
@@ -96,7 +97,6 @@ async fn keep_pods(
             () = work => {}
             _ = link.changed() => {}
         }
-        has_been_up |= now == ApiLink::Up;
     }
 }
 

@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
 
 use artifacts::files;
 use http::StatusCode;
@@ -90,16 +91,18 @@ impl Shop {
     }
 
     /// As after a boot.
-    fn call(&self, method: &str, uri: &str, body: Value) -> Reply {
+    fn serve<T>(&self, ask: impl FnOnce(&SavedApi<'_>) -> T) -> T {
         let settings = AutonomySettings {
             node_name: "one".into(),
             kubelet_root: self.root.path().into(),
             cluster_domain: "cluster.local".into(),
             may_change_pull_policy: true,
         };
-        let store = Store::open(&self.root.path().join("objects"));
-        let api = SavedApi { store, settings: &settings };
-        api.answer(&method.parse().unwrap(), &uri.parse().unwrap(), body)
+        ask(&SavedApi::new(Store::open(&self.root.path().join("objects")), &settings))
+    }
+
+    fn call(&self, method: &str, uri: &str, body: Value) -> Reply {
+        self.serve(|api| api.answer(&method.parse().unwrap(), &uri.parse().unwrap(), body))
     }
 
     fn get(&self, uri: &str) -> Value {
@@ -127,7 +130,7 @@ async fn kubelet_gets_its_pods_whole_with_what_they_use_and_with_local_images() 
     assert_eq!(shop.get("/api/v1/services")["items"][0]["spec"]["clusterIP"], "10.0.0.9");
     let node = &shop.get("/api/v1/nodes?fieldSelector=metadata.name%3Done")["items"][0];
     assert_eq!((&node["metadata"]["labels"]["a"], &node["spec"]), (&json!("b"), &Value::Null));
-    assert_eq!(shop.call("GET", "/api/v1/pods?watch=true", Value::Null), Reply::Silence);
+    assert_eq!(shop.call("GET", "/api/v1/nodes?watch=true", Value::Null), Reply::Silence);
 }
 
 #[tokio::test]
@@ -145,6 +148,18 @@ async fn a_claim_leads_to_its_volume_and_that_to_its_driver() {
     shop.save().await.unwrap();
     assert_eq!(shop.get(claim)["spec"]["volumeName"], "disk");
     assert_eq!(shop.get("/apis/storage.k8s.io/v1/csidrivers")["items"][0]["kind"], "CSIDriver");
+
+    let csi_nodes = "/apis/storage.k8s.io/v1/csinodes";
+    let registration = [
+        ("PATCH", "/api/v1/nodes/one/status".into(), StatusCode::OK),
+        ("GET", format!("{csi_nodes}/one"), StatusCode::NOT_FOUND),
+        ("POST", csi_nodes.into(), StatusCode::CREATED),
+        ("PUT", format!("{csi_nodes}/one"), StatusCode::OK),
+    ];
+    for (method, uri, expected) in registration {
+        let reply = shop.call(method, &uri, json!({}));
+        assert!(matches!(reply, Reply::Json(code, _) if code == expected), "{method} {uri}");
+    }
 }
 
 #[tokio::test]
@@ -201,7 +216,14 @@ async fn a_pod_is_not_saved_without_its_secret_and_holds_up_no_other() {
     shop.mirror.apply(&other);
     assert_eq!(shop.save().await.unwrap_err().what, "the pod shop/till is not saved");
     assert_eq!(shop.mirror.saved_pods(), 1);
+    shop.mirror.delete(&other);
+    shop.save().await.unwrap_err();
+    let fetched = shop.files();
+    shop.save().await.unwrap_err();
+    assert_eq!(shop.files(), fetched);
+    assert_eq!(shop.get(PRICES)["data"]["bread"], "2");
 
+    shop.mirror.apply(&other);
     shop.cluster.insert(LOGIN.into(), login);
     shop.save().await.unwrap();
     assert_eq!(shop.mirror.saved_pods(), 2);
@@ -260,4 +282,74 @@ async fn a_running_pod_keeps_its_token_and_gets_no_other_audiences() {
     std::fs::write(shop.write_in_pod("kubernetes.io~projected/api").join("token"), "real").unwrap();
     assert_eq!(token(Value::Null), "real");
     assert_eq!(token(json!(["vault"])), placeholder);
+}
+
+#[tokio::test]
+async fn a_secret_that_cannot_be_read_does_not_keep_a_pod_as_it_was() {
+    let mut shop = Shop::with_till().await;
+    shop.cluster.insert(LOGIN.into(), Value::Null);
+    let mut pod = till(json!({}));
+    pod["metadata"]["deletionTimestamp"] = "2027-01-01T00:00:00Z".into();
+    pod["status"]["containerStatuses"][0]["containerID"] = "c2".into();
+    shop.mirror.apply(&pod);
+    shop.save().await.unwrap_err();
+    assert!(shop.get("/api/v1/pods")["items"][0]["metadata"]["deletionTimestamp"].is_string());
+
+    let mut namesake = till(json!({}));
+    namesake["metadata"]["uid"] = "u2".into();
+    shop.mirror.apply(&namesake);
+    shop.save().await.unwrap_err();
+    assert_eq!(shop.mirror.saved_pods(), 0);
+}
+
+#[tokio::test]
+async fn what_can_be_no_secrets_name_is_not_asked_for() {
+    let mut shop = Shop::new();
+    shop.mirror.apply(&till(json!({"imagePullSecrets": [{"name": "my login"}, {}]})));
+    shop.save().await.unwrap();
+    let asked = shop.asked.take();
+    assert_eq!(Vec::from_iter(asked.iter().filter(|path| path.contains("secrets"))), [LOGIN]);
+}
+
+#[tokio::test]
+async fn only_a_container_that_would_be_restarted_can_wait_for_its_registry() {
+    let mut shop = Shop::with_till().await;
+    let pulling = |shop: &Shop| Vec::from_iter(shop.serve(|api| api.containers_that_always_pull()));
+    assert_eq!(pulling(&shop), [("u1".into(), "main".into())]);
+    let mut done = till(json!({}));
+    done["status"]["phase"] = "Succeeded".into();
+    shop.mirror.apply(&done);
+    shop.save().await.unwrap();
+    assert_eq!(pulling(&shop), []);
+}
+
+#[tokio::test]
+async fn a_pod_waits_until_this_run_of_kubelet_has_had_its_devices() {
+    let mut shop = Shop::new();
+    let limits = json!({"cpu": "1", "shop.example/printer": "1"});
+    shop.mirror.apply(&till(json!({"containers": [{"resources": {"limits": limits}}]})));
+    shop.save().await.unwrap();
+    let checkpoint = shop.root.path().join("checkpoint");
+    let now = SystemTime::now();
+    let ago = |seconds| now - Duration::from_secs(seconds);
+    let register = |devices: Value, at| {
+        let content = json!({"Data": {"RegisteredDevices": {"shop.example/printer": devices}}});
+        std::fs::write(&checkpoint, content.to_string()).unwrap();
+        std::fs::File::open(&checkpoint).unwrap().set_modified(at).unwrap();
+    };
+    shop.serve(|api| {
+        let is_served = |run, started| {
+            api.plugins.update(&checkpoint, run, started);
+            !api.pods().is_empty()
+        };
+        register(json!(["usb0"]), ago(60));
+        assert!(!is_served("first", ago(50)));
+        register(json!([]), ago(45));
+        assert!(!is_served("first", ago(50)));
+        register(json!(["usb0"]), ago(40));
+        assert!(is_served("first", ago(50)));
+        register(json!([]), ago(30));
+        assert!(is_served("first", ago(50)));
+        assert!(!is_served("second", ago(20)));
+    });
 }

@@ -1,6 +1,8 @@
 //! What the machine's interfaces, addresses and routes amount to. A failed listing is an error.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr};
+use std::path::Path;
 
 use ipnet::IpNet;
 use model::Result;
@@ -9,6 +11,8 @@ use model::firewall::lan;
 use crate::netlink::link::Link;
 use crate::netlink::route::{MAIN_TABLE, Route};
 use crate::netlink::{address, link, route};
+
+const SYSFS: &str = "/sys/class/net";
 
 /// Whether other machines could use this address: it is neither loopback nor link-local.
 fn is_routable(address: IpAddr) -> bool {
@@ -53,6 +57,44 @@ pub fn default_address() -> Result<Option<IpAddr>> {
     let own =
         address::list()?.into_iter().filter(|address| address.link == index && !address.is_alias);
     Ok(own.map(|address| address.cidr.addr()).find(|ip| ip.is_ipv4() && is_routable(*ip)))
+}
+
+/// The name and address of the interface that has the default route.
+pub fn default_interface() -> Result<Option<(String, IpAddr)>> {
+    let Some(ip) = default_address()? else { return Ok(None) };
+    Ok(networks()?.into_iter().find(|(_, net)| net.addr() == ip).map(|(name, _)| (name, ip)))
+}
+
+fn attribute(interface: &str, name: &str) -> Option<String> {
+    let text = std::fs::read_to_string(Path::new(SYSFS).join(interface).join(name)).ok()?;
+    Some(text.trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+fn names() -> impl Iterator<Item = String> {
+    let entries = std::fs::read_dir(SYSFS).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().into_string().ok())
+}
+
+pub fn mac_addresses() -> BTreeSet<String> {
+    names().filter_map(|name| attribute(&name, "address")).collect()
+}
+
+/// `None` if it has none, or gets a random one at each boot.
+pub fn lasting_mac_address(interface: &str) -> Option<String> {
+    /// The kernel's `NET_ADDR_RANDOM`.
+    const RANDOM: &str = "1";
+    if attribute(interface, "addr_assign_type").as_deref() == Some(RANDOM) {
+        return None;
+    }
+    attribute(interface, "address")
+}
+
+/// The lasting MAC addresses of the adapters, and of the interface with the default route. Those of
+/// other virtual interfaces may follow from the disk.
+pub fn hardware_addresses() -> Result<BTreeSet<String>> {
+    let adapters = names().filter(|name| Path::new(SYSFS).join(name).join("device").exists());
+    let uplink = default_interface()?.map(|(name, _)| name);
+    Ok(adapters.chain(uplink).filter_map(|name| lasting_mac_address(&name)).collect())
 }
 
 /// Those of the resolver, and those behind systemd-resolved's stub.

@@ -4,6 +4,7 @@ pub mod accounts;
 pub mod boot;
 pub mod certificates;
 pub mod chains;
+pub mod clock;
 pub mod detect;
 pub mod digest_cache;
 pub mod embedded;

@@ -15,6 +15,9 @@ pub const REPORT_PORT: u16 = 9643;
 /// At a node's overlay address, in an outage. Its pods' queries to the cluster's DNS are led there.
 pub const DNS_PORT: u16 = 9653;
 
+/// It exists from the start of an outage until kube-proxy has taken the Services over again.
+pub const SERVING_MARK: &str = "/run/nodegraft-autonomy/serving-services";
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Autonomy {
     pub hold_pods_for: Duration,

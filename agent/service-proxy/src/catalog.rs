@@ -113,6 +113,10 @@ pub struct Catalog {
 }
 
 impl Service {
+    pub fn node_ports(&self) -> impl Iterator<Item = u16> {
+        self.ports.iter().filter_map(|port| port.node_port)
+    }
+
     fn entries(&self) -> usize {
         let ranges = self.source_ranges.as_ref().map_or(0, Vec::len);
         1 + self.ports.len() + self.external_ips.len() + self.load_balancer_ips.len() + ranges
@@ -129,6 +133,10 @@ impl Catalog {
     pub fn slices_of<'a>(&'a self, service: &'a Name) -> impl Iterator<Item = &'a Slice> {
         let nearby = netpol::in_namespace(&self.slices, service.namespace());
         nearby.map(|(_, slice)| slice).filter(move |slice| slice.service == *service)
+    }
+
+    pub fn node_ports(&self) -> impl Iterator<Item = u16> {
+        self.services.values().flat_map(Service::node_ports)
     }
 
     pub fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {

@@ -51,9 +51,11 @@ impl Signs {
     pub fn is_due(&self) -> bool {
         let has_run = self.has_rules || self.metrics.is_some_and(|it| it.last_synced > 0.0);
         let is_awaited = self.has_had_rules && !has_run;
-        if self.answered_for >= if is_awaited { PATIENCE_FOR_START } else { PATIENCE } {
-            return true;
-        }
+        let patience = if is_awaited { PATIENCE_FOR_START } else { PATIENCE };
+        self.answered_for >= patience || self.has_synced()
+    }
+
+    pub fn has_synced(&self) -> bool {
         let Some(ProxyMetrics { last_queued, last_synced }) = self.metrics else { return false };
         let has_heard = last_queued > self.outage_began || !self.has_catalog_changed;
         let has_synced = has_heard && last_synced > 0.0 && last_synced >= last_queued;

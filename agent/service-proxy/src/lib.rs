@@ -14,3 +14,4 @@ pub mod plan;
 pub mod reach;
 pub mod saving;
 pub mod site;
+pub mod site_part;

@@ -8,12 +8,17 @@ use model::autonomy::DNS_PORT;
 use netpol::Name;
 use netpol::pod::Protocol;
 
-use crate::catalog::{Catalog, Port, Service, Slice};
+use crate::catalog::{Catalog, Port, Service, Slice, State};
 use crate::reach::{self, Rank, Reach};
 
 pub const DNS: u16 = 53;
 /// A call that is to be refused is led to this port of the node's, where a rule rejects it.
 pub const REFUSAL_PORT: u16 = 1;
+
+/// Of one route. The node's own come first.
+pub const MAX_BACKENDS: usize = 32;
+/// About as many rules as the table may have. Ports, addresses and endpoints multiply.
+pub const MAX_RULES: usize = 100_000;
 
 /// Without any, a call is refused.
 pub type Backends = BTreeSet<SocketAddrV4>;
@@ -57,6 +62,9 @@ pub struct Plan {
     pub dns_judged_as: Option<SocketAddrV4>,
     /// Some calls go to a pod that the cluster holds not to be ready.
     pub overrules_readiness: bool,
+    /// Some frontends are left out, for [`MAX_RULES`].
+    pub is_incomplete: bool,
+    rules: usize,
 }
 
 /// A tracked connection, by where it was sent and where it has been led.
@@ -121,7 +129,8 @@ pub fn dns_servers(catalog: &Catalog, reach: &Reach, host: &Host) -> Vec<SocketA
 fn last_known_dns_server(catalog: &Catalog, host: &Host) -> Option<SocketAddrV4> {
     let server = dns_slices(catalog, host).into_iter().find_map(|(slice, port)| {
         let target = slice.ports.iter().find(|target| target.name == port.name)?;
-        Some(SocketAddrV4::new(slice.endpoints.first()?.address, target.number))
+        let ready = slice.endpoints.iter().find(|endpoint| endpoint.state == State::Ready);
+        Some(SocketAddrV4::new(ready.or(slice.endpoints.first())?.address, target.number))
     });
     server.or(host.cluster_dns.first().map(|&address| SocketAddrV4::new(address, DNS)))
 }
@@ -135,14 +144,21 @@ impl Plan {
         }
         let mut plan = Self::default();
         let api_server = Name::new("default", "kubernetes");
+        let mut external = Vec::new();
         for (name, service) in &catalog.services {
             if service.cluster_ip.is_none() || service.has_other_proxy || *name == api_server {
                 continue;
             }
             for port in &service.ports {
                 let slices = slices.get(name).into_iter().flatten().copied();
-                plan.add(service, port, &ranked(slices, port, reach), reach);
+                let route = plan.add(service, port, &ranked(slices, port, reach), reach);
+                if !plan.is_incomplete {
+                    external.push((service, port, route));
+                }
             }
+        }
+        for (service, port, route) in external {
+            plan.add_external_addresses(service, port, &route);
         }
         // Another Service may name that address as an external one.
         if let Some(api) = catalog.services.get(&api_server).and_then(|api| api.cluster_ip) {
@@ -163,16 +179,37 @@ impl Plan {
         plan
     }
 
-    fn add(&mut self, service: &Service, port: &Port, all: &[(Rank, SocketAddrV4)], reach: &Reach) {
+    /// The first route for a frontend holds. Says whether there is room for more.
+    fn insert(&mut self, frontend: Frontend, route: &Route) -> bool {
+        self.rules += 1
+            + route.backends.len()
+            + route.sources.as_ref().map_or(0, Vec::len)
+            + route.for_outsiders.as_ref().map_or(0, Backends::len);
+        self.is_incomplete = self.rules > MAX_RULES;
+        if !self.is_incomplete {
+            self.routes.entry(frontend).or_insert_with(|| route.clone());
+        }
+        !self.is_incomplete
+    }
+
+    /// Adds the ClusterIP and the NodePort, and gives the route for calls from outside.
+    fn add(
+        &mut self,
+        service: &Service,
+        port: &Port,
+        all: &[(Rank, SocketAddrV4)],
+        reach: &Reach,
+    ) -> Route {
         let mut choose = |is_local: bool| {
             let eligible = all.iter().filter(|(_, at)| !is_local || reach.is_own(*at.ip()));
             let Some((rank, backends)) = reach::best(eligible.copied()) else {
                 return Backends::new();
             };
             self.overrules_readiness |= rank == Rank::Unready;
-            let addresses = backends.iter().map(|backend| *backend.ip());
-            self.own_backends.extend(addresses.filter(|&address| reach.is_own(address)));
-            backends
+            let (own, others): (Vec<_>, Vec<_>) =
+                backends.into_iter().partition(|backend| reach.is_own(*backend.ip()));
+            self.own_backends.extend(own.iter().map(|backend| *backend.ip()));
+            own.into_iter().chain(others).take(MAX_BACKENDS).collect()
         };
         let route = Route { has_affinity: service.has_affinity, ..Route::default() };
         let internal = Route { backends: choose(service.is_internally_local), ..route.clone() };
@@ -182,16 +219,23 @@ impl Plan {
             masquerades: true,
             ..route
         };
-        let balanced = Route { sources: service.source_ranges.clone(), ..external.clone() };
-
         let at = |address, number| Frontend { address, protocol: port.protocol, port: number };
-        self.routes.insert(at(service.cluster_ip, port.number), internal);
-        self.routes.extend(port.node_port.map(|number| (at(None, number), external.clone())));
-        for (addresses, route) in
-            [(&service.external_ips, &external), (&service.load_balancer_ips, &balanced)]
-        {
-            for &address in addresses {
-                self.routes.entry(at(Some(address), port.number)).or_insert_with(|| route.clone());
+        self.insert(at(service.cluster_ip, port.number), &internal);
+        if let Some(number) = port.node_port {
+            self.insert(at(None, number), &external);
+        }
+        external
+    }
+
+    fn add_external_addresses(&mut self, service: &Service, port: &Port, external: &Route) {
+        let balanced = Route { sources: service.source_ranges.clone(), ..external.clone() };
+        let plain = service.external_ips.iter().map(|address| (address, external));
+        let load_balancers = service.load_balancer_ips.iter().map(|address| (address, &balanced));
+        for (&address, route) in plain.chain(load_balancers) {
+            let frontend =
+                Frontend { address: Some(address), protocol: port.protocol, port: port.number };
+            if !self.insert(frontend, route) {
+                return;
             }
         }
     }

@@ -49,13 +49,21 @@ def wait_for_table(*nodes: OverlayNode) -> None:
     wait_for("the table", lambda: all(map(has_table, nodes)), TIMEOUT)
 
 
-def wait_for_handover(*nodes: OverlayNode) -> None:
-    wait_for("the table to go", lambda: not any(map(has_table, nodes)), 2 * TIMEOUT)
+def wait_for_handover(caller: NetEndpoint, service: tuple[str, int], *nodes: OverlayNode) -> None:
+    """No call to the Service may fail meanwhile."""
+
+    def is_over() -> bool:
+        assert answers(caller, service).isdisjoint({REFUSED, SILENT})
+        return not any(map(has_table, nodes))
+
+    wait_for("the table to go", is_over, 2 * TIMEOUT)
+    for node in nodes:
+        assert "no longer waiting" not in node.machine.journal(UNIT)
 
 
 def wait_until_known(node: OverlayNode, *words: str) -> None:
     def are_saved() -> bool:
-        saved = node.machine.sh(f"cat {STORE}/services.json || true")
+        saved = node.machine.sh(f"cat {STORE}/services*.json || true")
         return all(f'"{each}"' in saved for each in words) and 'networks":[' in saved
 
     wait_for(f"{words} to be saved", are_saved, TIMEOUT)
@@ -152,7 +160,7 @@ def test_a_cut_leaves_the_sites_endpoints_until_kube_proxy_has_caught_up(
             wait_for("the cluster to give the site up", lambda: endpoints_are_unready(shop), 120)
             with open_connection(client.endpoint, ledger["clusterIP"], db.endpoint):
                 cut.close()
-                wait_for_handover(one, two)
+                wait_for_handover(client.endpoint, cluster_ip, one, two)
         assert answers(lan, node_port) == {"own", "peer", "away"}
         wait_until_healthy(one.machine)
 
@@ -206,7 +214,7 @@ def test_a_boot_without_the_wan_keeps_services_dns_and_policies(sites: OverlayCl
             wait_for_answers(lan, node_port, {"own"})
             two.machine.boot()
             wait_for_answers(lan, node_port, {"own", "peer"})
-        wait_for_handover(one, two)
+        wait_for_handover(lan, node_port, one, two)
         assert answers(lan, node_port) == {"own", "peer"}
 
 

@@ -1,12 +1,15 @@
 """A node starts its pods with no WAN, and catches up when that returns."""
 
+import base64
 import time
 
 import pytest
 
-from lab import routers
+from lab import gpu, routers
 from lab.fleet import Fleet
 from lab.host import CLUSTER_VERSION, wait_for
+from lab.instance import Lab
+from lab.machine import Machine
 from support.autonomy import (
     STORE,
     UNIT,
@@ -15,7 +18,11 @@ from support.autonomy import (
     join_site,
     wait_until_saved,
 )
+from support.driver import init
+from support.gpu_node import FLAG, cards_of, gpu_pod
 from support.groups import node_group
+from support.joined import spec
+from support.node import ManagedNode
 from support.overlay_cluster import OverlayNode, join_overlay
 from support.till import PIN, Till, open_till
 from support.upgrade import TIMEOUT, status_of, wait_for_lease, wait_until_healthy
@@ -95,7 +102,11 @@ def test_a_container_that_always_pulls_restarts_in_an_outage_with_no_boot(till: 
         return node.machine.sh("cat /var/lib/kubelet/pods/*/volumes/*projected/kube-api*/token")
 
     before = tokens()
+    age = f"ps -o etimes= -p $(systemctl show --value --property=MainPID {UNIT})"
+    wait_for("a kubelet that has surely synced", lambda: int(node.machine.sh(age)) > 45, TIMEOUT)
     with routers.wan_cut(node.site):
+        wait_for("the outage", lambda: "runs on saved state" in problems(node), TIMEOUT)
+        assert not is_on_saved_state(node)
         node.machine.sh("pkill -f 'scratch/[s]ales'")
         assert till.wait_for_start(2)[:2] == [PIN, "2.40"]
         assert tokens() == before
@@ -157,14 +168,52 @@ def test_a_refusal_is_no_outage(till: Till) -> None:
 
 
 @pytest.mark.full
-def test_a_copy_of_the_disk_starts_nothing(till: Till) -> None:
+@pytest.mark.parametrize(
+    "change",
+    [
+        "tr 0-9 1-90 </etc/machine-id >/tmp/id; cat /tmp/id >/etc/machine-id",
+        f"sed -i s/02:00:00:01/02:00:00:02/ {STORE}/adapters.json",
+    ],
+    ids=["machine ID", "adapter"],
+)
+def test_a_copy_of_the_disk_starts_nothing(till: Till, change: str) -> None:
     node = till.node
     with routers.wan_cut(node.site):
-        node.machine.sh("tr 0-9 1-90 </etc/machine-id >/tmp/id; cat /tmp/id >/etc/machine-id")
+        node.machine.sh(change)
         node.machine.reboot()
         wait_for("a refusal", lambda: "pods are not started" in node.machine.journal(UNIT))
         assert not node.machine.exists("/run/nodegraft-autonomy/kubelet.env")
-        assert containers(node) == set()
+        assert not is_on_saved_state(node)
+
+
+@pytest.mark.full
+def test_a_token_node_with_no_overlay_starts_a_pod_after_its_device_plugin(
+    lab: Lab, machine: Machine
+) -> None:
+    gpu.fit(machine, [gpu.L4])
+    config = lab.config(machine, "token", extra=spec(autonomy={"enabled": True}))
+    node = ManagedNode(lab, machine, init(machine, FLAG)["name"], config)
+
+    def has_restarted(pod: str) -> bool:
+        return bool(machine.sh(f"ls /var/log/pods/default_{pod}_*/*/1.log || true"))
+
+    with gpu_pod(node, 1) as pod:
+        plain = lab.cluster.run_pod(node.name)
+        wait_for("the copies", lambda: machine.sh(f"grep -rl {plain} {STORE}/objects || true"))
+        machine.sh("systemctl disable nodegraft nodegraft-gpu")
+        with routers.wan_cut(machine.link.site):
+            machine.reboot()
+            wait_for("the plain pod", lambda: has_restarted(plain), TIMEOUT)
+            assert not has_restarted(pod)
+            machine.sh("systemctl start nodegraft-gpu")
+            wait_for("the pod with the GPU", lambda: has_restarted(pod), TIMEOUT)
+            run = machine.sh("systemctl show --value --property=InvocationID kubelet")
+            log = machine.sh(f"journalctl _SYSTEMD_INVOCATION_ID={run}")
+            assert "runs on saved state" in log
+            assert "Failed to initialize CSINode" not in log
+        wait_for_lease(lab, node.name, time.time())
+        assert len(cards_of(node, pod)) == 1
+        assert not machine.sh(f"ls /var/log/pods/default_{pod}_*/*/2.log || true")
 
 
 @pytest.mark.full
@@ -174,7 +223,9 @@ def test_the_store_is_roots_alone_in_no_bundle_and_erased(till: Till, how: str) 
     assert machine.sh(f"find {STORE} -perm /077 -o ! -user root") == ""
     if how == "switched off":
         machine.run("nodegraft", "debug", "--bundle", "/root/bundle.tgz", check=False)
-        assert machine.sh(f"tar -xzOf /root/bundle.tgz | grep -c -e {PIN} -e bread || true") == "0"
+        bundle = machine.sh("tar -xzOf /root/bundle.tgz | tr -cd '[:print:]'")
+        assert "pods are saved" in bundle
+        assert not any(each in bundle for each in (PIN, base64.b64encode(PIN.encode()).decode()))
         before = containers(node)
         machine.sh("sed -i 's/enabled: true/enabled: false/' /etc/nodegraft/config.yaml")
         machine.run("nodegraft", "repair")

@@ -87,18 +87,27 @@ impl Mirror {
     /// Writes what has changed, and deletes what no pod uses. A pod is saved only after all that it
     /// uses. One that fails holds up no other, and is tried again at the next call.
     pub async fn save(&mut self, fetch: impl AsyncFn(&Key) -> Result<Option<Value>>) -> Result<()> {
-        let mut outcome = self.store.keep_only(self.pods.keys());
+        // What an unsaved pod has got so far stays, or each try would write it again.
+        let in_use = self.pods.iter().flat_map(|(key, pod)| pod.references.iter().chain([key]));
+        let mut outcome = self.store.keep_only(in_use);
         let mut fetched = BTreeMap::new();
         for (key, pod) in &mut self.pods {
             let volumes = volumes::versions(&self.kubelet_root, &pod.uid);
             let save_pod = async {
+                let mut refreshed = Ok(());
                 if pod.is_stale || volumes != pod.volumes {
-                    save_all(&mut self.store, &pod.references, &mut fetched, &fetch).await?;
+                    refreshed =
+                        save_all(&mut self.store, &pod.references, &mut fetched, &fetch).await;
                 }
-                match &pod.object {
-                    Some(object) => self.store.put(key, object).await,
-                    None => Ok(()),
+                let Some(object) = &pod.object else { return refreshed };
+                // A pod that is saved already can go on with what it had, and a namesake cannot.
+                let is_same = |saved: Value| saved["metadata"]["uid"] == pod.uid.as_str();
+                if refreshed.is_ok() || self.store.get(key)?.is_some_and(is_same) {
+                    self.store.put(key, object).await?;
+                } else {
+                    self.store.remove(key)?;
                 }
+                refreshed
             };
             match save_pod.await {
                 Ok(()) => {

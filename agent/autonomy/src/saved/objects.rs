@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 
+use model::names::is_dns_name;
 use serde_json::{Value, json};
 
 use super::key::{Key, Kind};
@@ -122,7 +123,8 @@ fn of_pod(pod: &Key, spec: &Value) -> BTreeSet<Key> {
     }
     for (namespace, names) in [(pod.namespace.as_str(), local), ("", global)] {
         let named = names.into_iter().filter_map(|(kind, name)| Some((kind, name.as_str()?)));
-        let named = named.filter(|(_, name)| !name.is_empty());
+        // The API server does not check the names of image pull secrets, and kubelet passes over a bad one.
+        let named = named.filter(|&(kind, name)| kind == Kind::CsiDriver || is_dns_name(name));
         found.extend(named.map(|(kind, name)| Key::new(kind, namespace, name)));
     }
     found

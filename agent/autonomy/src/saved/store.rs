@@ -107,10 +107,10 @@ impl Store {
         Ok(())
     }
 
-    /// Deletes every file but those of these pods, and of what they use.
-    pub fn keep_only<'a>(&mut self, pods: impl IntoIterator<Item = &'a Key>) -> Result<()> {
+    /// Deletes every file but those of these objects, and of what they use.
+    pub fn keep_only<'a>(&mut self, keys: impl IntoIterator<Item = &'a Key>) -> Result<()> {
         let mut needed = BTreeSet::new();
-        let mut next = Vec::from_iter(pods.into_iter().cloned());
+        let mut next = Vec::from_iter(keys.into_iter().cloned());
         while let Some(key) = next.pop() {
             if let Some(entry) = self.entries.get(&key)
                 && needed.insert(key)

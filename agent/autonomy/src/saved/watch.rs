@@ -1,5 +1,6 @@
 //! Feeds the mirror from the API server.
 
+use std::cell::Cell;
 use std::path::Path;
 use std::time::Duration;
 
@@ -10,11 +11,12 @@ use kube::runtime::watcher::{self, Event};
 use model::autonomy::AutonomySettings;
 use model::{Problem, Result};
 use serde_json::json;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::key::Key;
 use super::mirror::Mirror;
 use super::store::Store;
+use crate::adapters;
 use crate::status::Status;
 
 /// How often the pods' volumes are looked at.
@@ -23,12 +25,20 @@ const TICK: Duration = Duration::from_secs(5);
 const FAILURES_TO_REPORT: u32 = 3;
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
-pub async fn follow(directory: &Path, settings: &AutonomySettings, status: &Status) -> ! {
+/// Sets `listed_at` when the cluster first lets the node list its pods.
+pub async fn follow(
+    directory: &Path,
+    settings: &AutonomySettings,
+    status: &Status,
+    listed_at: &Cell<Option<Instant>>,
+) -> ! {
     let mut mirror = Mirror::new(Store::open(directory), &settings.kubelet_root);
     let mut failures = Failures { status, count: 0 };
     loop {
         // A new client has the node's newest certificate, and the cluster's newest CA.
-        if let Err(problem) = watch(&mut mirror, &settings.node_name, &mut failures).await {
+        if let Err(problem) =
+            watch(&mut mirror, &settings.node_name, &mut failures, listed_at).await
+        {
             failures.note(Err(problem.during("the node's pods are not being saved")));
         }
         sleep(failures.pause()).await;
@@ -53,7 +63,12 @@ impl Failures<'_> {
     }
 }
 
-async fn watch(mirror: &mut Mirror, node_name: &str, failures: &mut Failures<'_>) -> Result<()> {
+async fn watch(
+    mirror: &mut Mirror,
+    node_name: &str,
+    failures: &mut Failures<'_>,
+    listed_at: &Cell<Option<Instant>>,
+) -> Result<()> {
     let api = StateDir::system().client()?;
     let pods = ApiResource::from_gvk(&GroupVersionKind::gvk("", "v1", "Pod"));
     let pods = kube::Api::<DynamicObject>::all_with(api.client(), &pods);
@@ -70,7 +85,11 @@ async fn watch(mirror: &mut Mirror, node_name: &str, failures: &mut Failures<'_>
                     mirror.forget_pods();
                 }
                 Event::InitApply(pod) | Event::Apply(pod) => mirror.apply(&json!(pod)),
-                Event::InitDone => is_listed = true,
+                Event::InitDone => {
+                    is_listed = true;
+                    listed_at.set(listed_at.get().or(Some(Instant::now())));
+                    adapters::record()?;
+                }
                 Event::Delete(pod) => mirror.delete(&json!(pod)),
             }
             next = events.next().now_or_never().flatten();

@@ -11,8 +11,11 @@ mod saved;
 mod shared;
 mod table;
 
+use std::path::Path;
 use std::time::Duration;
 
+use artifacts::files;
+use model::autonomy::SERVING_MARK;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
@@ -32,6 +35,7 @@ pub async fn run(cluster_domain: &str, status: &Status, link: watch::Receiver<Ap
         let found = Node::read(cluster_domain);
         status.update(|status| status.services_problem = found.as_ref().err().cloned());
         let Ok(Some(node)) = found else {
+            let _ = files::remove(Path::new(SERVING_MARK));
             sleep(UNTIL_SET_UP).await;
             continue;
         };

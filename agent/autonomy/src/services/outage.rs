@@ -1,12 +1,15 @@
 //! Serves the Services from the start of an outage until kube-proxy has taken over again.
 
+use std::path::Path;
 use std::time::Duration;
 
+use artifacts::files;
 use jiff::Timestamp;
-use model::Result;
+use model::autonomy::SERVING_MARK;
+use model::{Problem, Result};
 use net::Http;
 use service_proxy::handover::{ProxyMetrics, Signs};
-use service_proxy::plan::{Backends, Plan};
+use service_proxy::plan::{Backends, MAX_RULES, Plan};
 use service_proxy::reach::Reach;
 use service_proxy::saving::Fingerprint;
 use tokio::sync::watch;
@@ -34,12 +37,31 @@ struct Findings {
 }
 
 /// Without a catalog, kube-proxy's rules are the better ones.
+async fn until_needed(shared: &Shared<'_>) {
+    let (mut known, mut link) = (shared.known.subscribe(), shared.link.clone());
+    loop {
+        let is_needed = link.borrow_and_update().is_down() || Path::new(SERVING_MARK).exists();
+        let has_catalog = known.borrow_and_update().catalog.is_some();
+        let lack = Problem::new(
+            "the node serves no Services and no DNS in this outage",
+            "no hub has ever sent it the Services",
+            "Once the cluster answers, run `nodegraft hub check`.",
+        );
+        shared.report("catalog", if is_needed && !has_catalog { Err(lack) } else { Ok(()) });
+        if is_needed && has_catalog {
+            return;
+        }
+        tokio::select! {
+            _ = known.changed() => {}
+            Ok(()) = link.changed() => {}
+        }
+    }
+}
+
 pub async fn serve_each(shared: &Shared<'_>) -> ! {
     loop {
-        let _ = shared.known.subscribe().wait_for(|known| known.catalog.is_some()).await.map(drop);
-        if shared.link.clone().wait_for(ApiLink::is_down).await.is_err() {
-            std::future::pending::<()>().await;
-        }
+        until_needed(shared).await;
+        shared.report("mark", files::write(Path::new(SERVING_MARK), 0o600, b""));
         tracing::info!("serving the Services last known");
         let found = Findings::default();
         let serve = async {
@@ -59,6 +81,8 @@ pub async fn serve_each(shared: &Shared<'_>) -> ! {
             () = serve => {}
         }
         shared.report("dns", Ok(()));
+        shared.report("size", Ok(()));
+        shared.report("mark", files::remove(Path::new(SERVING_MARK)));
         tracing::info!("the Services are kube-proxy's again");
     }
 }
@@ -84,6 +108,7 @@ async fn keep_table(shared: &Shared<'_>, found: &Findings) -> ! {
         };
         if let Some(plan) = plan {
             found.overrules_readiness.send_replace(plan.overrules_readiness);
+            shared.report("size", check_is_complete(&plan));
             let set = table.set(&plan, &host).await;
             shared.report("table", set.map_err(|it| it.during("cannot serve the saved Services")));
             sleep(BATCH_TIME).await;
@@ -103,9 +128,19 @@ async fn keep_table(shared: &Shared<'_>, found: &Findings) -> ! {
     }
 }
 
+fn check_is_complete(plan: &Plan) -> Result<()> {
+    if !plan.is_incomplete {
+        return Ok(());
+    }
+    Err(Problem::new(
+        "some of the Services are not served in this outage",
+        format!("their ports, addresses and endpoints would take more than {MAX_RULES} rules"),
+        "Give the Services fewer ports or external addresses.",
+    ))
+}
+
 async fn until_handover(shared: &Shared<'_>, found: &Findings) {
-    let fingerprint =
-        || shared.known.borrow().catalog.as_ref().map(|catalog| Fingerprint::of(catalog, &[], ()));
+    let fingerprint = || shared.known.borrow().catalog.as_ref().map(Fingerprint::of);
     let before = fingerprint();
     let mut link = shared.link.clone();
     let mut outage_began = Timestamp::now();
@@ -134,6 +169,11 @@ async fn until_handover(shared: &Shared<'_>, found: &Findings) {
                 if !signs.is_due() {
                     not_due_at = Instant::now();
                 } else if not_due_at.elapsed() >= SETTLED_FOR {
+                    if signs.has_synced() {
+                        tracing::info!("kube-proxy has synced");
+                    } else {
+                        tracing::warn!("no longer waiting for a sign that kube-proxy has synced");
+                    }
                     return;
                 }
             }

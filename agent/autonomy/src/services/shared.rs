@@ -7,7 +7,6 @@ use std::rc::Rc;
 
 use ipnet::Ipv4Net;
 use model::{Problem, Result};
-use serde::{Deserialize, Serialize};
 use service_proxy::catalog::Catalog;
 use service_proxy::plan::Host;
 use service_proxy::site;
@@ -23,7 +22,7 @@ use crate::status::Status;
 const PEERS_FRESH_FOR: Duration = Duration::from_secs(2);
 
 /// What outlasts a boot.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Known {
     /// `None` until a hub has sent one.
     pub catalog: Option<Catalog>,
@@ -86,7 +85,10 @@ impl<'a> Shared<'a> {
 
     /// Says whether kube-proxy has rules now.
     pub async fn observe_kube_proxy(&self) -> bool {
-        let Some(networks) = host::kube_proxy::node_port_networks().await else { return false };
+        let ports = self.known.borrow().catalog.iter().flat_map(Catalog::node_ports).collect();
+        let Some(networks) = host::kube_proxy::node_port_networks(&ports).await else {
+            return false;
+        };
         self.known.send_if_modified(|known| {
             known.node_port_networks.replace(networks.clone()) != Some(networks)
         });

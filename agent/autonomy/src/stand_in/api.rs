@@ -1,19 +1,21 @@
 //! What the stand-in answers. Whatever kubelet can start pods without is unavailable, as it is in
 //! truth. So it reviews no token and allows no request to kubelet's own port.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use http::{Method, StatusCode, Uri};
 use model::Result;
 use model::autonomy::AutonomySettings;
 use serde_json::{Value, json};
 
+use super::devices::{self, DevicePlugins};
 use super::tokens;
 use crate::saved::{Key, Kind, Store, items};
 
 pub struct SavedApi<'a> {
     pub store: Store,
     pub settings: &'a AutonomySettings,
+    pub plugins: DevicePlugins,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -21,6 +23,8 @@ pub enum Reply {
     Json(StatusCode, Value),
     /// A watch on which nothing ever happens.
     Silence,
+    /// The watch of pods, which brings those that [`SavedApi::pods`] gains.
+    LatePods,
 }
 
 fn failure(code: StatusCode, reason: &str) -> Reply {
@@ -49,7 +53,11 @@ fn split(path: &str) -> (&str, Vec<&str>) {
     }
 }
 
-impl SavedApi<'_> {
+impl<'a> SavedApi<'a> {
+    pub fn new(store: Store, settings: &'a AutonomySettings) -> Self {
+        Self { store, settings, plugins: DevicePlugins::default() }
+    }
+
     pub fn answer(&self, method: &Method, uri: &Uri, body: Value) -> Reply {
         let query = url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
         let query = BTreeMap::from_iter(query.into_owned());
@@ -57,15 +65,19 @@ impl SavedApi<'_> {
         let kind = Kind::ALL.into_iter().find(|kind| segments.first() == Some(&kind.plural()));
         let reply = match (method.as_str(), kind, &segments[..]) {
             ("GET", Some(kind), [_]) => self.list(kind, namespace, &query),
-            // kubelet reports each pod's status anew once it is back with the cluster.
+            // kubelet reports each status anew once it is back with the cluster.
             ("GET", Some(kind), [_, name])
-            | ("PATCH", Some(kind @ Kind::Pod), [_, name, "status"]) => {
+            | ("PATCH", Some(kind @ (Kind::Pod | Kind::Node)), [_, name, "status"]) => {
                 self.get(&Key::new(kind, namespace, name))
             }
             ("POST", _, ["serviceaccounts", _, "token"]) => self.token(namespace, body),
-            // Each refusal would be a line in the journal.
-            ("POST", _, ["events"]) => Ok(Reply::Json(StatusCode::CREATED, body)),
-            ("PATCH", _, ["events", _]) => Ok(failure(StatusCode::NOT_FOUND, "NotFound")),
+            // kubelet drops a CSI driver that it cannot enter in the CSINode. And each refusal of an
+            // event would be a line in the journal.
+            ("POST", _, ["csinodes" | "events"]) => Ok(Reply::Json(StatusCode::CREATED, body)),
+            ("PUT", _, ["csinodes", _]) => Ok(Reply::Json(StatusCode::OK, body)),
+            ("GET", _, ["csinodes", _]) | ("PATCH", _, ["events", _]) => {
+                Ok(failure(StatusCode::NOT_FOUND, "NotFound"))
+            }
             _ => Ok(unavailable()),
         };
         reply.unwrap_or_else(|_| unavailable())
@@ -84,11 +96,12 @@ impl SavedApi<'_> {
             return Ok(failure(StatusCode::BAD_REQUEST, "BadRequest"));
         }
         if query.contains_key("watch") {
-            return Ok(Reply::Silence);
+            return Ok(if kind == Kind::Pod { Reply::LatePods } else { Reply::Silence });
         }
         let selector = query.get("fieldSelector").map_or("", String::as_str);
         let mut objects = match selector.strip_prefix("metadata.name=") {
             Some(name) => Vec::from_iter(self.store.get(&Key::new(kind, namespace, name))?),
+            None if kind == Kind::Pod => self.pods(),
             None => self.all(kind),
         };
         if kind == Kind::Service {
@@ -107,6 +120,14 @@ impl SavedApi<'_> {
         self.store.keys(kind).filter_map(|key| self.store.get(key).ok()?).collect()
     }
 
+    /// kubelet fails a pod for good whose devices it does not have yet, and a device plugin may itself
+    /// be a pod. So such a pod is left out until its plugin has registered.
+    pub fn pods(&self) -> Vec<Value> {
+        let mut pods = self.all(Kind::Pod);
+        pods.retain(|pod| !devices::resources_of(pod).any(|name| self.plugins.is_awaited(name)));
+        pods.into_iter().map(|pod| self.served(Kind::Pod, pod)).collect()
+    }
+
     fn served(&self, kind: Kind, mut object: Value) -> Value {
         object["apiVersion"] = kind.api_version().into();
         object["kind"] = kind.name().into();
@@ -117,10 +138,27 @@ impl SavedApi<'_> {
         object
     }
 
-    /// Whether a container that ends would wait for its registry.
-    pub fn has_pod_that_always_pulls(&self) -> bool {
-        let mut pods = self.all(Kind::Pod).into_iter();
-        self.settings.may_change_pull_policy && pods.any(|mut pod| use_local_images(&mut pod))
+    /// Those that should be running, and would wait for their registry once they ended. Each is given by
+    /// its pod's UID and its own name.
+    pub fn containers_that_always_pull(&self) -> BTreeSet<(String, String)> {
+        let mut found = BTreeSet::new();
+        for pod in self.all(Kind::Pod) {
+            let is_over = pod["metadata"].get("deletionTimestamp").is_some()
+                || pod["spec"]["restartPolicy"] == "Never"
+                || matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"));
+            if is_over || !self.settings.may_change_pull_policy {
+                continue;
+            }
+            let sidecars = items(&pod["spec"]["initContainers"])
+                .filter(|container| container["restartPolicy"] == "Always");
+            let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+            for container in items(&pod["spec"]["containers"]).chain(sidecars) {
+                if container["imagePullPolicy"] == "Always" {
+                    found.insert((text(&pod["metadata"]["uid"]), text(&container["name"])));
+                }
+            }
+        }
+        found
     }
 
     fn token(&self, namespace: &str, request: Value) -> Result<Reply> {
@@ -135,15 +173,11 @@ impl SavedApi<'_> {
     }
 }
 
-/// Says whether that has changed the pod.
-fn use_local_images(pod: &mut Value) -> bool {
-    let mut has_changed = false;
+fn use_local_images(pod: &mut Value) {
     for list in ["/spec/initContainers", "/spec/containers"] {
         let containers = pod.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten();
         for container in containers.filter(|container| container["imagePullPolicy"] == "Always") {
             container["imagePullPolicy"] = "IfNotPresent".into();
-            has_changed = true;
         }
     }
-    has_changed
 }

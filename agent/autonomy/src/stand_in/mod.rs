@@ -1,6 +1,8 @@
 //! The API server's stand-in, which only kubelet can use, and which changes nothing.
 
 mod api;
+mod devices;
+mod late_pods;
 mod server;
 mod tokens;
 

@@ -23,6 +23,7 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use super::api::{Reply, SavedApi};
+use super::late_pods::LatePods;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -31,6 +32,7 @@ pub struct Server {
     listener: TcpListener,
     tls: TlsAcceptor,
     authorization: Secret,
+    late_pods: LatePods,
     pub kubeconfig: Secret,
 }
 
@@ -73,6 +75,7 @@ impl Server {
             listener,
             tls: Arc::new(tls).into(),
             authorization: Secret::new(format!("Bearer {token}")),
+            late_pods: LatePods::default(),
             kubeconfig: Secret::new(kubeconfig.to_string()),
         })
     }
@@ -84,7 +87,7 @@ impl Server {
             Ok((stream, _)) => self.serve_client(api, stream).await,
             Err(_) => sleep(Duration::from_millis(100)).await,
         };
-        clients.for_each_concurrent(None, serve).await;
+        tokio::join!(clients.for_each_concurrent(None, serve), self.late_pods.follow(api));
     }
 
     async fn serve_client(&self, api: &SavedApi<'_>, stream: TcpStream) {
@@ -107,13 +110,17 @@ impl Server {
             refusal.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
             return refusal;
         }
-        if head.uri.path() == "/api/v1/pods" {
-            engine::health::until_gpu_plugin_has_registered().await;
+        if head.uri.path() == "/api/v1/pods" && !head.uri.to_string().contains("watch=") {
+            // The list must go by the run of kubelet that asks for it.
+            while !self.late_pods.look(api).await {
+                sleep(Duration::from_millis(100)).await;
+            }
         }
         let body = Limited::new(body, MAX_BODY_BYTES).collect().await;
         let body = body.ok().and_then(|body| serde_json::from_slice(&body.to_bytes()).ok());
         match api.answer(&head.method, &head.uri, body.unwrap_or_default()) {
             Reply::Json(code, object) => response(code, object.to_string().into()),
+            Reply::LatePods => response(StatusCode::OK, Body::wrap_stream(self.late_pods.watch())),
             Reply::Silence => {
                 let nothing = futures::stream::pending::<std::io::Result<Vec<u8>>>();
                 response(StatusCode::OK, Body::wrap_stream(nothing))

@@ -9,8 +9,6 @@ use serde::{Deserialize, Serialize};
 
 const UPLINK: &str = "/var/lib/nodegraft/identity/uplink.json";
 const FORMAT: u32 = 1;
-/// The kernel's `NET_ADDR_RANDOM`.
-const RANDOM_MAC: &str = "1";
 
 /// The interface that had the default route when the machine last claimed its name.
 #[derive(Serialize, Deserialize)]
@@ -39,31 +37,15 @@ fn compare(recorded: Option<&Uplink>, present: &[String]) -> Adapter {
     }
 }
 
-fn attribute(interface: &Path, name: &str) -> Option<String> {
-    let text = std::fs::read_to_string(interface.join(name)).ok()?;
-    Some(text.trim().to_owned()).filter(|text| !text.is_empty())
-}
-
 fn present_addresses() -> Result<Vec<String>> {
-    let interfaces = std::fs::read_dir("/sys/class/net").into_iter().flatten().flatten();
-    let macs = interfaces.filter_map(|interface| attribute(&interface.path(), "address"));
     let ips = interfaces::networks()?.into_iter().map(|(_, network)| network.addr().to_string());
-    Ok(macs.chain(ips).collect())
+    Ok(interfaces::mac_addresses().into_iter().chain(ips).collect())
 }
 
 /// Records that the machine with this adapter is the node.
 pub fn record() -> Result<()> {
-    let Some(ip) = interfaces::default_address()? else { return Ok(()) };
-    let Some((name, _)) = interfaces::networks()?.into_iter().find(|(_, net)| net.addr() == ip)
-    else {
-        return Ok(());
-    };
-    let interface = Path::new("/sys/class/net").join(name);
-    let is_random = attribute(&interface, "addr_assign_type").as_deref() == Some(RANDOM_MAC);
-    let address = match attribute(&interface, "address") {
-        Some(mac) if !is_random => mac,
-        _ => ip.to_string(),
-    };
+    let Some((name, ip)) = interfaces::default_interface()? else { return Ok(()) };
+    let address = interfaces::lasting_mac_address(&name).unwrap_or_else(|| ip.to_string());
     if recorded().is_some_and(|uplink| uplink.address == address) {
         return Ok(());
     }

@@ -55,7 +55,7 @@ fn is_waiting() -> bool {
     host::nvidia::inventory().is_some_and(|all| all.plugin == Plugin::Waiting)
 }
 
-pub async fn until_gpu_plugin_has_registered() {
+async fn until_gpu_plugin_has_registered() {
     let registered = async {
         while is_waiting() {
             sleep(Duration::from_millis(20)).await;

@@ -14,6 +14,6 @@ pub(crate) mod serving_certificate;
 mod view;
 
 pub use self::debug_context::DebugContext;
-pub use self::gpus::{await_gpu_plugin, until_gpu_plugin_has_registered};
+pub use self::gpus::await_gpu_plugin;
 pub use self::view::NodeView;
 pub use crate::services::probe::running_overlay;

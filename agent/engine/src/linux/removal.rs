@@ -171,7 +171,9 @@ pub async fn keep_out() -> Result<()> {
         units::reload().await?;
     }
     if Path::new(paths::AUTONOMY_DIR).exists() {
+        units::disable(paths::AUTONOMY_UNIT)?;
         units::stop(paths::AUTONOMY_UNIT).await?;
+        units::reload().await?;
         cleanup::run(&Cleanup::Tree(paths::AUTONOMY_DIR.into())).await?;
     }
     if images::health().await.is_ok() {

@@ -2,10 +2,12 @@
 
 use cluster::node_groups::{NodeGroup, TurnRecord};
 use jiff::Timestamp;
+use model::autonomy::SERVING_MARK;
 use model::group::{NODE_STATE, NodeState};
 use model::rollout::{RolloutPhase, RolloutProgress, Turn};
 use model::workload::Workload;
 use model::{Digest, paths};
+use nodegraft_engine::ops::Platform;
 use nodegraft_engine::ops::repair::{self, Caller};
 use nodegraft_engine::ops::{request, self_update};
 use serde_json::{Value, json};
@@ -254,6 +256,18 @@ fn a_termination_grace_period_deletes_what_is_left_in_time_for_it_to_end() {
         &["evict web", "delete job with 59", "delete database with 2"],
     );
     machine.assert_in_service(NEW);
+}
+
+#[test]
+fn a_node_takes_no_turn_until_it_has_caught_up_after_an_outage() {
+    let machine = with_pod();
+    let mark = machine.run(async |process| process.state().path(SERVING_MARK));
+    std::fs::create_dir_all(mark.parent().unwrap()).unwrap();
+    std::fs::write(&mark, "").unwrap();
+    let spec = json!({"version": NEW.to_string()});
+    assert_eq!(take_turn(&machine, spec.clone()).phase, RolloutPhase::Blocked);
+    std::fs::remove_file(mark).unwrap();
+    assert_eq!(take_turn(&machine, spec).phase, RolloutPhase::Upgraded);
 }
 
 #[test]

@@ -13,7 +13,9 @@ use artifacts::registry::RegistryCredentials;
 use model::{Result, paths};
 
 pub use self::cri::{details, has, health, wait_until_serving};
-pub use self::pods::{any_pod_runs, remove_pods, stop_containers_gracefully, stop_pods, workloads};
+pub use self::pods::{
+    any_pod_runs, remove_pods, running_containers, stop_containers_gracefully, stop_pods, workloads,
+};
 pub use self::settings::{
     SettingsFiles, check_configuration, check_registry_ca, check_registry_cas, sandbox_settings,
 };

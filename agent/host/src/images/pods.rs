@@ -1,6 +1,6 @@
 //! The pods that containerd runs, whatever the cluster says.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -51,6 +51,8 @@ struct Container {
     sandbox_id: String,
     #[prost(int32, tag = "6")]
     state: i32,
+    #[prost(btree_map = "string, string", tag = "8")]
+    labels: BTreeMap<String, String>,
     #[prost(btree_map = "string, string", tag = "9")]
     annotations: BTreeMap<String, String>,
 }
@@ -90,6 +92,17 @@ async fn sandboxes() -> Result<Vec<Sandbox>> {
 
 pub async fn any_pod_runs() -> Result<bool> {
     Ok(sandboxes().await?.iter().any(|pod| pod.state == RUNNING))
+}
+
+/// Each by its pod's UID and its own name.
+pub async fn running_containers() -> Result<BTreeSet<(String, String)>> {
+    let containers: Containers = list("/runtime.v1.RuntimeService/ListContainers").await?;
+    let running = containers.items.into_iter().filter(|each| each.state == CONTAINER_RUNNING);
+    let name = |mut container: Container| {
+        let pod = container.labels.remove("io.kubernetes.pod.uid")?;
+        Some((pod, container.labels.remove("io.kubernetes.container.name")?))
+    };
+    Ok(running.filter_map(name).collect())
 }
 
 /// The running pods that are neither static nor a DaemonSet's, as `namespace/name`.

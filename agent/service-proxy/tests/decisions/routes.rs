@@ -153,3 +153,20 @@ fn the_whole_script() {
     let script = nftables::script(&plan(&catalog, &cut_off()), &host());
     insta::assert_snapshot!(script.replace(" ip nodegraft-services ", " "));
 }
+
+#[test]
+fn ports_addresses_and_endpoints_cannot_multiply_without_a_bound() {
+    let mut catalog = with_till(json!({}), ready(&[OWN]));
+    let addresses = |net: &str, count| {
+        Vec::from_iter(net.parse::<ipnet::Ipv4Net>().unwrap().hosts().take(count))
+    };
+    let endpoint = |address| json!({"addresses": [address]});
+    let endpoints = addresses("192.168.0.0/22", 1000).into_iter().map(endpoint).collect();
+    let spec = json!({"clusterIP": "172.20.0.8", "externalIPs": addresses("203.0.0.0/16", 10_000)});
+    add(&mut catalog, "a/wide", spec, endpoints);
+    let plan = plan(&catalog, &cut_off());
+    assert!(plan.is_incomplete);
+    assert_eq!(route(&plan, Some("172.20.0.8"), 80).unwrap().backends.len(), plan::MAX_BACKENDS);
+    assert!(route(&plan, Some("172.20.0.7"), 80).is_some());
+    assert!(plan.routes.len() * plan::MAX_BACKENDS <= plan::MAX_RULES);
+}

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use cluster::Node;
 use cluster::node_groups::NodeGroup;
+use model::autonomy::SERVING_MARK;
 use model::group::{Agent, GroupGoal, Needs, NodeState};
 use model::rollout::{READY_TIMEOUT, REQUEST, Request, RolloutPhase, Turn};
 use model::{ErrorKind, Problem, Result};
@@ -33,6 +34,9 @@ pub(super) async fn take<P: RequestSteps>(
     let kubelet = platform.state().ledger()?.release.ok_or_else(not_joined)?.version;
     let needs = |goal: &GroupGoal| goal.needs(state, kubelet, &node.info.architecture);
     let reached = requester.progress_on(node).map(|progress| progress.phase);
+    if reached.is_none() {
+        check_has_caught_up(platform)?;
+    }
 
     if needs(&GroupGoal { agent: group.agent()?, ..GroupGoal::default() })?.agent {
         if let Some(phase) = reached {
@@ -64,6 +68,17 @@ pub(super) async fn take<P: RequestSteps>(
         }
         Begun::Unchanged(_) => without_more,
     })
+}
+
+/// The self-test would compare what autonomy serves with what kube-proxy does.
+fn check_has_caught_up(platform: &impl RequestSteps) -> Result<()> {
+    if !platform.state().path(SERVING_MARK).exists() {
+        return Ok(());
+    }
+    let cause = "kube-proxy has yet to take the Services over again";
+    let problem =
+        Problem::new("the node is catching up after an outage", cause, "It is asked again.");
+    Err(problem.with_kind(ErrorKind::Blocked))
 }
 
 /// Its service has ended with no answer.
