@@ -49,6 +49,7 @@ table ip translation {{
     chain input {{ type filter hook input priority filter; iifname wan ct state new drop; }}
     chain forward {{
         type filter hook forward priority filter;
+        iifname wan ct status dnat accept
         iifname wan ct state != {{ established, related }} drop
         {extra}
     }}

@@ -49,6 +49,19 @@ def udp_cut(one: Site, other: Site) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def forwarded_port(site: Site, port: int, machine: str) -> Iterator[None]:
+    """Forward a UDP port of the router to the same port at an address on its LAN."""
+    table = f"ip forwarded{port}"
+    rule = f"iifname wan udp dport {port} dnat to {machine}"
+    chain = f"chain prerouting {{ type nat hook prerouting priority dstnat; {rule}; }}"
+    site.router.nft(f"table {table} {{\n{chain}\n}}\n")
+    try:
+        yield
+    finally:
+        site.router.nft(f"delete table {table}\n")
+
+
 def switch_wan(site: Site, *, on: bool) -> None:
     """Off, all that enters or leaves a site is dropped, with no ICMP. Its LAN goes on working."""
     # Declaring the table first lets it be deleted whether or not it was there.

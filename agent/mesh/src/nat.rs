@@ -30,24 +30,33 @@ impl Nat {
         }
     }
 
-    pub fn advice(self) -> &'static str {
+    /// Where peers get in if the router forwards `port`. Behind a hard NAT, STUN cannot show that,
+    /// so it is always announced. Probes are keyed to a pair, so no other machine can answer there.
+    pub fn forwarded_endpoint(self, public: SocketAddr, port: u16) -> Option<SocketAddr> {
+        let may_be_hard = matches!(self, Self::Hard | Self::Unknown);
+        (may_be_hard && public.port() != port).then(|| SocketAddr::new(public.ip(), port))
+    }
+
+    /// `port` is the overlay's UDP port on this machine.
+    pub fn advice(self, port: u16) -> String {
         match self {
-            Self::None => {
-                "There is no NAT. Peers reach this machine directly if its firewall lets the overlay's UDP port in."
-            }
+            Self::None => format!(
+                "There is no NAT. Peers reach this machine directly if its firewall lets UDP port {port} in."
+            ),
             Self::Easy => {
-                "The NAT keeps one public port, so paths are direct except to peers behind a hard NAT."
+                "The NAT keeps one public port, so paths are direct except to peers behind a hard NAT.".into()
             }
-            Self::Hard => {
+            Self::Hard => format!(
                 "The NAT picks a new port for each destination, so traffic to peers behind any NAT is \
-                relayed. Forward the overlay's UDP port (41641 by default) to this machine, or have the router keep source ports."
-            }
-            Self::Blocked => {
+                relayed, unless the router forwards its UDP port {port} to the same port of this machine. \
+                Each machine behind that router needs a port of its own, in spec.overlay.port."
+            ),
+            Self::Blocked => format!(
                 "UDP does not reach the hub, so all traffic beyond this LAN is relayed over TCP. \
-                Allow outbound UDP from the overlay's port (41641 by default)."
-            }
+                Allow outbound UDP from port {port}."
+            ),
             Self::Unknown => {
-                "The kind of NAT is not known; telling it needs UDP to the hub's second STUN port."
+                "The kind of NAT is not known; telling it needs UDP to the hub's second STUN port.".into()
             }
         }
     }

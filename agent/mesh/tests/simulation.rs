@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
+use nodegraft_mesh::nat;
 use nodegraft_mesh::path::{Endpoint, PathSelector, Time, Transport};
 
 const STEP: Duration = Duration::from_millis(10);
@@ -17,6 +18,8 @@ enum Nat {
     None,
     Easy,
     Hard,
+    /// A hard one that forwards the machine's port to it.
+    Forwarding,
     NoUdp,
 }
 
@@ -44,7 +47,7 @@ impl Host {
     fn source_for(&mut self, to: SocketAddr) -> SocketAddr {
         let port = match self.nat {
             Nat::None => return self.local,
-            Nat::Hard => {
+            Nat::Hard | Nat::Forwarding => {
                 let known = self.mappings.iter().find(|(_, remote)| *remote == to);
                 known.map_or(50_000 + self.mappings.len() as u16, |(port, _)| *port)
             }
@@ -54,11 +57,16 @@ impl Host {
         (self.public, port).into()
     }
 
-    fn admits(&self, from: SocketAddr, to: SocketAddr) -> bool {
+    fn admits(&mut self, from: SocketAddr, to: SocketAddr) -> bool {
         match self.nat {
+            Nat::Forwarding if to == (self.public, self.local.port()).into() => {
+                // The answers leave by the port that was called.
+                self.mappings.insert((to.port(), from));
+                true
+            }
             Nat::None => to == self.local,
             Nat::NoUdp => false,
-            Nat::Easy | Nat::Hard => {
+            Nat::Easy | Nat::Hard | Nat::Forwarding => {
                 to.ip() == self.public && self.mappings.contains(&(to.port(), from))
             }
         }
@@ -128,8 +136,11 @@ impl Simulation {
                 Nat::NoUdp => None,
                 _ => Some(self.hosts[n].source_for(HUB)),
             };
+            let port = self.hosts[n].local.port();
+            let forwarded = seen.and_then(|seen| nat::Nat::Unknown.forwarded_endpoint(seen, port));
             let endpoints = seen
                 .into_iter()
+                .chain(forwarded)
                 .chain([self.hosts[n].local])
                 .map(|address| self.endpoint(address))
                 .collect();
@@ -248,13 +259,14 @@ fn direct_pair(seed: u64) -> Simulation {
 
 #[test]
 fn every_pair_of_networks_gets_the_best_path_that_it_allows() {
-    let all = [Nat::None, Nat::Easy, Nat::Hard, Nat::NoUdp];
+    let all = [Nat::None, Nat::Easy, Nat::Hard, Nat::Forwarding, Nat::NoUdp];
     for (seed, near, far) in
         SEEDS.flat_map(|seed| all.map(|near| all.map(|far| (seed, near, far))).concat())
     {
         let expected = match (near, far) {
             (Nat::NoUdp, _) | (_, Nat::NoUdp) => "relay",
             (Nat::None, _) | (_, Nat::None) | (Nat::Easy, Nat::Easy) => "direct",
+            (Nat::Forwarding, _) | (_, Nat::Forwarding) => "direct",
             _ => "relay",
         };
         let mut simulation = Simulation::new(seed, [near, far], false);

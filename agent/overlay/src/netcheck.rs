@@ -37,6 +37,8 @@ pub type StunAnswers = mpsc::Receiver<(stun::Id, SocketAddr)>;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Reachability {
+    /// The overlay's UDP port on this machine.
+    pub port: u16,
     pub local: Vec<SocketAddr>,
     pub public: Option<SocketAddr>,
     pub nat: Nat,
@@ -45,7 +47,9 @@ pub struct Reachability {
 impl Reachability {
     pub fn candidates(&self) -> Candidates {
         let public = self.public.filter(|public| !self.local.contains(public));
-        let endpoints = public.into_iter().chain(self.local.iter().copied()).take(MAX_ENDPOINTS);
+        let forwarded = public.and_then(|public| self.nat.forwarded_endpoint(public, self.port));
+        let endpoints = public.into_iter().chain(forwarded).chain(self.local.iter().copied());
+        let endpoints = endpoints.take(MAX_ENDPOINTS);
         let hostname = Some(host::detect::hostname());
         Candidates { endpoints: endpoints.collect(), nat: self.nat, hostname }
     }
@@ -65,15 +69,15 @@ pub fn local_endpoints(
         .collect()
 }
 
-/// Asks the hub's two STUN ports. `on_public` hears the public address as soon as it is known,
-/// since the second port may well be closed.
+/// Asks the hub's two STUN ports for the public address and the kind of NAT. `on_public` hears the
+/// address as soon as it is known, since the second port may well be closed.
 pub async fn run(
     plane: &Plane,
     answers: &mut StunAnswers,
     server: SocketAddr,
     local: &[SocketAddr],
     mut on_public: impl FnMut(SocketAddr),
-) -> Reachability {
+) -> (Option<SocketAddr>, Nat) {
     let ids: [stun::Id; 2] = [crate::random(), crate::random()];
     let servers = [server, SocketAddr::new(server.ip(), server.port().wrapping_add(1))];
     let mut seen = [None; 2];
@@ -95,5 +99,26 @@ pub async fn run(
         let _ = tokio::time::timeout(timeout, listen).await;
     }
     let own: Vec<IpAddr> = local.iter().map(SocketAddr::ip).collect();
-    Reachability { local: local.to_vec(), public: seen[0], nat: Nat::classify(seen, &own) }
+    (seen[0], Nat::classify(seen, &own))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_own_port_is_announced_at_the_public_address_of_a_nat_that_may_be_hard() {
+        let local = "10.0.0.5:41700";
+        for (nat, public, expected) in [
+            (Nat::Hard, "192.0.2.1:5000", &["192.0.2.1:5000", "192.0.2.1:41700", local][..]),
+            (Nat::Unknown, "192.0.2.1:5000", &["192.0.2.1:5000", "192.0.2.1:41700", local]),
+            (Nat::Hard, "192.0.2.1:41700", &["192.0.2.1:41700", local]),
+            (Nat::Easy, "192.0.2.1:5000", &["192.0.2.1:5000", local]),
+            (Nat::None, local, &[local]),
+        ] {
+            let (local, public) = (vec![local.parse().unwrap()], public.parse().ok());
+            let endpoints = Reachability { port: 41700, local, public, nat }.candidates().endpoints;
+            assert_eq!(Vec::from_iter(endpoints.iter().map(ToString::to_string)), expected);
+        }
+    }
 }

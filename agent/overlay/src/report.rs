@@ -156,16 +156,17 @@ async fn netcheck(state: &NodeState) -> Netcheck {
     let found = checks.borrow().clone();
     let (hubs, _) = hubs(state);
     let advice = if hubs.iter().any(|hub| hub.connected) {
-        found.nat.advice()
+        found.nat.advice(found.port)
     } else {
         "No hub is connected, so this is the last that was known. Allow outbound TCP to the hub."
+            .into()
     };
     Netcheck {
         udp: found.public.is_some(),
         nat: if found.nat == Nat::Blocked { Nat::Unknown } else { found.nat },
         public_address: found.public,
         ipv6: found.local.iter().any(|endpoint| endpoint.is_ipv6()),
-        advice: advice.into(),
+        advice,
         hubs,
     }
 }

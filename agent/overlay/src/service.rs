@@ -62,7 +62,7 @@ pub async fn run(ready: impl FnOnce()) -> Result<()> {
 
     let on_network_change = |addresses: &[(String, IpNet)]| {
         let local = netcheck::local_endpoints(addresses, &state.enrolment.network, sockets.port);
-        state.update_reachability(|known| known.local = local);
+        state.update_reachability(|known| (known.port, known.local) = (sockets.port, local));
         state.netcheck_requested.notify_one();
     };
     tokio::select! {
@@ -128,10 +128,7 @@ async fn run_netchecks(state: &NodeState, mut answers: StunAnswers) -> ! {
             let on_public = |public| state.update_reachability(|known| known.public = Some(public));
             let found = netcheck::run(&state.plane, &mut answers, server, &local, on_public).await;
             // The local addresses may have changed meanwhile, and then another check is due.
-            state.update_reachability(|known| {
-                known.public = found.public;
-                known.nat = found.nat;
-            });
+            state.update_reachability(|known| (known.public, known.nat) = found);
         }
         state.reachability.send_modify(|_| {});
         let active = state.plane.is_active();

@@ -122,6 +122,29 @@ def test_two_hard_nats_go_direct_over_ipv6(mesh: OverlayCluster) -> None:
     assert wire.bytes_received(mesh.lab.hub.machine.link) - before < 5 * MEGABYTE
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("label", ["easy", "hard"])
+def test_the_forward_that_netcheck_advises_gives_one_machine_of_a_site_a_direct_path(
+    mesh: OverlayCluster, label: str
+) -> None:
+    chosen, neighbour, far = mesh("hard/forwarding", "hard/forwarding/b", label)
+    assert f"forwards its UDP port {PORT} to the same port" in chosen.ask("netcheck")["advice"]
+    far.wait_for_path(chosen, "relay")
+    with routers.forwarded_port(chosen.site, PORT, chosen.machine.address):
+        far.wait_for_path(chosen, "direct")
+        assert far.peer(chosen.name)["endpoint"] == f"{chosen.site.public_address}:{PORT}"
+        before = wire.bytes_received(mesh.lab.hub.machine.link)
+        transfer(far.host, chosen.host, 10)
+        assert wire.bytes_received(mesh.lab.hub.machine.link) - before < 5 * MEGABYTE
+
+        # The neighbour announces that port too, so its probes arrive at the wrong machine.
+        strays = chosen.status()["dropped"]["unauthenticated"]
+        assert far.ask("ping", neighbour.name)["path"] == "relay"
+        assert chosen.status()["dropped"]["unauthenticated"] > strays
+        transfer(far.host, neighbour.host)
+        neighbour.wait_for_path(chosen, "lan")
+
+
 def forwarded_greeting(lab: Lab, node: OverlayNode) -> bytes:
     inside = NetEndpoint(node.pod.namespace, "127.0.0.1")
     command = lab.cluster.kubectl_command("port-forward", node.pod_name, ":7000")
