@@ -68,6 +68,7 @@ soak: binary
 	NODEGRAFT_BIN=$(CURDIR)/target/lab/nodegraft $(TOOL) --root python -m soak $(MINUTES) $(SEED)
 
 bench: release
+	tests/bin/setup --bench
 	NODEGRAFT_BIN=$(CURDIR)/dist/nodegraft $(TOOL) --root python -m bench $(ONLY)
 
 release: setup

@@ -5,7 +5,7 @@ import os
 import sys
 from typing import Any
 
-from bench import autonomy, chart, controller, hub, idle, join, policy, report, tunnel
+from bench import autonomy, chart, controller, hub, idle, join, lossy, policy, report, tunnel
 from bench.harness import Run, own_lab
 from lab import host
 from lab.host import TESTS, LabError
@@ -13,6 +13,7 @@ from lab.host import TESTS, LabError
 PARTS = {
     "join": join.measure,
     "tunnel": tunnel.measure,
+    "lossy": lossy.measure,
     "idle": idle.measure,
     "hub": hub.measure,
     "policy": policy.measure,

@@ -46,7 +46,8 @@ class Overlay(Tunnel):
         return [near.peer(far.name) or {} for near, far in (self.pair, self.pair[::-1])]
 
     def takes(self, path: PathKind) -> bool:
-        return all(view.get("path") == path for view in self._views())
+        ways = {(view.get("path"), view.get("relay_protocol")) for view in self._views()}
+        return ways == {(path, "udp" if path == "relay" else None)}
 
     def is_connected(self) -> bool:
         return all("no hub" not in str(view.get("reason", "no hub")) for view in self._views())

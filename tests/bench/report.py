@@ -45,6 +45,8 @@ TARGETS = (
     Target("tcp_vs_wireguard_go", "tcp_gbit.nodegraft", "tcp_gbit.wireguard_go", 1.4, True),
     Target("ping_vs_wireguard_go", "ping_ms.nodegraft", "ping_ms.wireguard_go", 0.7),
     Target("relay_vs_direct", "relay_gbit.nodegraft", "tcp_gbit.nodegraft", 0.3, True),
+    Target("lossy_relay_vs_direct", "lossy_mbit.udp_relay", "lossy_mbit.direct", 0.8, True),
+    Target("lossy_tcp_relay_vs_direct", "lossy_mbit.tcp_relay", "lossy_mbit.direct", None),
     Target("token_vs_authenticator", "token_ms.nodegraft", "token_ms.authenticator", 0.25),
     Target("noop_ms", "noop_ms", None, 100),
     Target("idle_rss_mb", "idle_rss_mb", None, None),

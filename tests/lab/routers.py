@@ -1,7 +1,7 @@
 """What a test can do to a site's router."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from ipaddress import IPv6Network
 
 from lab import addresses as at
@@ -47,6 +47,11 @@ def udp_cut(one: Site, other: Site) -> Iterator[None]:
             matches = [f"{target} meta l4proto udp" for target in targets]
             cuts.enter_context(dropping(near.router, f"cut{far.index}", "forward", *matches))
         yield
+
+
+def udp_blocked(site: Site) -> AbstractContextManager[None]:
+    """Drop all UDP but DNS that leaves a site, open flows included."""
+    return dropping(site.router, "noudp", "forward", "oifname wan udp dport != 53")
 
 
 @contextmanager

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from lab.network import Link
 from lab.process import socket_in
 
+IP_PROTOCOL = 23
+"""Its offset in an Ethernet frame."""
 ALL_PROTOCOLS = 3
 SO_RCVBUFFORCE = 33
 LARGEST_FRAME = 1 << 17

@@ -86,14 +86,19 @@ class OverlayNode:
 
     def wait_for_path(self, other: "OverlayNode", path: Path) -> None:
         """Keep traffic going until both ends report that path."""
+        self._wait_for_both(other, "path", path)
 
+    def wait_for_relay(self, other: "OverlayNode", protocol: Literal["udp", "tcp"]) -> None:
+        self._wait_for_both(other, "relay_protocol", protocol)
+
+    def _wait_for_both(self, other: "OverlayNode", field: str, value: str) -> None:
         def settled() -> bool:
             return self.reaches(other.address) and all(
-                (near.peer(far.name) or {}).get("path") == path
+                (near.peer(far.name) or {}).get(field) == value
                 for near, far in ((self, other), (other, self))
             )
 
-        wait_for(f"a {path} path between {self.name} and {other.name}", settled, 90)
+        wait_for(f"the {field} {value} between {self.name} and {other.name}", settled, 90)
 
     def wait_for_hub(self) -> None:
         wait_for("a hub", lambda: any(each["connected"] for each in self.status()["hubs"]), 90)

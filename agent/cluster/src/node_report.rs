@@ -36,8 +36,12 @@ pub struct OverlayReport {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct PeersByPath {
     pub path: String,
+    /// `udp` or `tcp`, if the path is the relay.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub relay_protocol: Option<String>,
     pub reason: String,
     pub peers: Vec<String>,
 }

@@ -205,6 +205,7 @@ impl Replica {
             policy: self.controller.policy().clone(),
             services: self.controller.services().clone(),
             tunnel: self.tunnel.clone(),
+            forwarder: self.tunnel.plane.forwarder(),
             drops: self.relay_drops.clone(),
             limits: Default::default(),
         };

@@ -61,7 +61,7 @@ impl Tunnel {
         let entries = registry.peers().into_iter().map(|(peer, outbox)| PeerConfig {
             member: peer.member,
             endpoints: peer.candidates.endpoints,
-            relay: outbox.map(|outbox| Relay { outbox, label: self.address }),
+            relay: outbox.map(|outbox| Relay { outbox, label: self.address, udp: None }),
         });
         self.plane.set_peers(entries.collect());
     }

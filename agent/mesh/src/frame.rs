@@ -9,6 +9,7 @@ use std::net::Ipv4Addr;
 use serde::{Deserialize, Serialize};
 
 use crate::map::{Candidates, Key, ListedHub, MapEntry, Member, Network};
+use crate::relay::Secret;
 
 pub const VERSION: u32 = 1;
 pub const ALPN: &[u8] = b"nodegraft/1";
@@ -69,6 +70,14 @@ pub enum Message {
     Policy,
     /// The same for the cluster's Services and their endpoints.
     Services,
+    /// From an attached node that may want the UDP relay. Only a connection's first counts.
+    Relay {
+        secret: Secret,
+    },
+    /// From the node, with the challenge that has reached it over UDP.
+    Bind {
+        challenge: u64,
+    },
     /// From a hub that wants the node to probe these peers. Release 0.1 never answers.
     Survey {
         peers: Vec<Ipv4Addr>,
@@ -118,6 +127,9 @@ pub struct Welcome {
     /// It knows [`Message::Services`].
     #[serde(default)]
     pub sends_services: bool,
+    /// It relays on `udp_port` too. Release 0.1 does not.
+    #[serde(default)]
+    pub relays_udp: bool,
     /// All of the cluster's hubs. Release 0.1 names none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hubs: Vec<ListedHub>,

@@ -7,6 +7,7 @@ pub mod nat;
 pub mod packet;
 pub mod path;
 pub mod probe;
+pub mod relay;
 pub mod stun;
 
 /// The largest packet inside the tunnel. It fills a 1,500-byte link over IPv6.

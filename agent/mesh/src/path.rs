@@ -1,4 +1,5 @@
-//! Chooses the path to one peer: the relay at first, then the best endpoint that answers.
+//! Chooses the path to one peer: the relay over TCP at first, then the best endpoint that answers,
+//! or else the relay over UDP.
 //!
 //! Only an answer to our own probe makes a path count, so a one-way path is never used.
 //! Heartbeats are as large as the packets that the path is trusted with. When its MTU shrinks it
@@ -34,9 +35,11 @@ pub type Time = Duration;
 /// What carries a packet to the peer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Transport {
+    /// The connection to a hub.
     Relay,
+    UdpRelay,
     Direct(SocketAddr),
-    /// A copy goes by each, while the direct path is stale.
+    /// A copy goes there and one by [`Self::Relay`], while the direct path is stale.
     Both(SocketAddr),
 }
 
@@ -47,11 +50,29 @@ pub struct Endpoint {
     pub lan: bool,
 }
 
+/// The way that a probe takes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    /// A call, over the connection to a hub.
+    Relay,
+    UdpRelay,
+    Direct(Endpoint),
+}
+
+impl Route {
+    pub fn transport(self) -> Transport {
+        match self {
+            Self::Relay => Transport::Relay,
+            Self::UdpRelay => Transport::UdpRelay,
+            Self::Direct(endpoint) => Transport::Direct(endpoint.address),
+        }
+    }
+}
+
 /// A probe for the caller to send.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Probe {
-    /// `None` is a call by relay.
-    pub to: Option<Endpoint>,
+    pub to: Route,
     pub id: u64,
     /// The size of the tunnelled packet that it stands for, or 0 for the least.
     pub size: u16,
@@ -62,6 +83,14 @@ pub struct Path {
     pub endpoint: Endpoint,
     pub mtu: u16,
     pub latency: Duration,
+    last_pong: Time,
+}
+
+/// The relay over UDP, as its last answer has shown it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct RelayPath {
+    pub mtu: u16,
+    latency: Duration,
     last_pong: Time,
 }
 
@@ -87,7 +116,9 @@ pub struct PathSelector {
     learned: VecDeque<Endpoint>,
     current: Option<Path>,
     stale_since: Option<Time>,
-    /// The time of the last answer by relay, and how long it took.
+    /// There is never both this and `current`.
+    udp_relay: Option<RelayPath>,
+    /// The time of the last answer to a call, and how long it took.
     relay: Option<(Time, Duration)>,
     active_until: Time,
     next_heartbeat: Time,
@@ -108,6 +139,7 @@ impl PathSelector {
             learned: VecDeque::new(),
             current: None,
             stale_since: None,
+            udp_relay: None,
             relay: None,
             active_until: Time::ZERO,
             next_heartbeat: Time::ZERO,
@@ -131,21 +163,43 @@ impl PathSelector {
         self.current.filter(|path| now.saturating_sub(path.last_pong) < STALE)
     }
 
+    /// The relay over UDP, if it is in use.
+    pub fn udp_relay(&self, now: Time) -> Option<RelayPath> {
+        self.udp_relay.filter(|path| now.saturating_sub(path.last_pong) < STALE)
+    }
+
     pub fn transport(&self, now: Time) -> Transport {
         match (self.healthy_path(now), self.current) {
             (Some(path), _) => Transport::Direct(path.endpoint.address),
             (None, Some(path)) => Transport::Both(path.endpoint.address),
+            (None, None) if self.udp_relay(now).is_some() => Transport::UdpRelay,
             (None, None) => Transport::Relay,
         }
     }
 
     pub fn mtu(&self) -> u16 {
-        self.current.map_or(MTU, |path| path.mtu)
+        self.probed().map_or(MTU, |(_, mtu)| mtu)
+    }
+
+    /// The path that gets heartbeats, and its MTU.
+    fn probed(&self) -> Option<(Route, u16)> {
+        let direct = self.current.map(|path| (Route::Direct(path.endpoint), path.mtu));
+        direct.or(self.udp_relay.map(|path| (Route::UdpRelay, path.mtu)))
     }
 
     /// The round trip of an answer by relay that came after `since`.
     pub fn relay_latency(&self, since: Time) -> Option<Duration> {
-        self.relay.filter(|&(last_pong, _)| last_pong >= since).map(|(_, latency)| latency)
+        let by_udp = self.udp_relay.map(|path| (path.last_pong, path.latency));
+        let mut answers = by_udp.into_iter().chain(self.relay);
+        answers.find(|&(last_pong, _)| last_pong >= since).map(|(_, latency)| latency)
+    }
+
+    /// Another connection relays now, and what was measured says nothing about its hub.
+    pub fn on_new_relay(&mut self) {
+        self.pending.retain(|(probe, _)| probe.to != Route::UdpRelay);
+        if self.udp_relay.take().is_some() {
+            self.probe_now();
+        }
     }
 
     /// Notes a packet in either direction. If that wakes the pair, it says so, and a tick is due.
@@ -192,11 +246,15 @@ impl PathSelector {
                 self.stale_since = None;
             }
         }
-        if let Some(path) = self.current
+        if self.udp_relay.is_some() && self.udp_relay(now).is_none() {
+            self.udp_relay = None;
+            self.probe_now();
+        }
+        if let Some((route, mtu)) = self.probed()
             && now >= self.next_heartbeat
         {
             self.next_heartbeat = now + HEARTBEAT;
-            self.send(now, Some(path.endpoint), path.mtu);
+            self.send(now, route, mtu);
         }
         if now < self.next_discovery {
             return;
@@ -204,11 +262,17 @@ impl PathSelector {
         self.probe_all(now);
         let interval = match self.healthy_path(now) {
             Some(path) => {
-                self.probe_mtu(now, path.endpoint, path.mtu);
+                self.probe_mtu(now, Route::Direct(path.endpoint), path.mtu);
                 REDISCOVER
             }
             None => {
-                self.send(now, None, 0);
+                self.send(now, Route::Relay, 0);
+                match self.udp_relay {
+                    Some(path) => self.probe_mtu(now, Route::UdpRelay, path.mtu),
+                    // A direct path gets the first round to itself.
+                    None if self.failed_discoveries == 0 => {}
+                    None => self.send(now, Route::UdpRelay, 0),
+                }
                 self.failed_discoveries += 1;
                 Duration::from_millis(250 << self.failed_discoveries.min(4))
             }
@@ -216,10 +280,10 @@ impl PathSelector {
         self.next_discovery = now + interval.mul_f32(0.75 + self.random.f32() / 4.0);
     }
 
-    /// An authentic ping, which the caller answers. `from` is `None` for a call by relay.
-    pub fn on_ping(&mut self, now: Time, from: Option<Endpoint>) {
-        let Some(from) = from else {
-            if self.call_answers.allows(now) {
+    /// An authentic ping, which the caller answers by the way that it came.
+    pub fn on_ping(&mut self, now: Time, from: Route) {
+        let Route::Direct(from) = from else {
+            if from == Route::Relay && self.call_answers.allows(now) {
                 self.probe_all(now);
             }
             return;
@@ -229,28 +293,46 @@ impl PathSelector {
             self.learned.push_front(from);
         }
         if self.is_better(now, from) && self.reverse_probes.allows(now) {
-            self.send(now, Some(from), 0);
+            self.send(now, Route::Direct(from), 0);
         }
     }
 
-    /// An authentic pong. It counts for the endpoint that its ping went to, wherever it came from.
+    /// An authentic pong. It counts for the route that its ping went to, wherever it came from.
     pub fn on_pong(&mut self, now: Time, id: u64) {
         let at = self.pending.iter().position(|(probe, _)| probe.id == id);
         let Some((probe, sent)) = at.and_then(|at| self.pending.remove(at)) else { return };
         let latency = now.saturating_sub(sent);
-        let Some(endpoint) = probe.to else {
-            self.relay = Some((now, latency));
+        match probe.to {
+            Route::Relay => self.relay = Some((now, latency)),
+            Route::UdpRelay => self.on_udp_relay_pong(now, probe.size, latency),
+            Route::Direct(endpoint) => self.on_direct_pong(now, endpoint, probe.size, latency),
+        }
+    }
+
+    fn on_udp_relay_pong(&mut self, now: Time, size: u16, latency: Duration) {
+        let in_use = self.udp_relay(now);
+        if self.healthy_path(now).is_some() || in_use.is_some_and(|path| size < path.mtu) {
             return;
-        };
+        }
+        if size == 0 {
+            return self.probe_mtu(now, Route::UdpRelay, 0);
+        }
+        self.udp_relay = Some(RelayPath { mtu: size, latency, last_pong: now });
+        self.current = None;
+        self.stale_since = None;
+    }
+
+    fn on_direct_pong(&mut self, now: Time, endpoint: Endpoint, size: u16, latency: Duration) {
         let confirms =
-            self.current.is_some_and(|path| path.endpoint == endpoint && probe.size >= path.mtu);
-        if probe.size == 0 {
+            self.current.is_some_and(|path| path.endpoint == endpoint && size >= path.mtu);
+        if size == 0 {
             // A LAN's answer may come just after another, and must not be put off by it.
             if self.is_better(now, endpoint) && (self.mtu_probes.allows(now) || endpoint.lan) {
-                self.probe_mtu(now, endpoint, 0);
+                self.probe_mtu(now, Route::Direct(endpoint), 0);
             }
         } else if confirms || self.is_better(now, endpoint) {
-            self.current = Some(Path { endpoint, mtu: probe.size, latency, last_pong: now });
+            self.current = Some(Path { endpoint, mtu: size, latency, last_pong: now });
+            self.udp_relay = None;
             self.stale_since = None;
         }
     }
@@ -263,18 +345,18 @@ impl PathSelector {
         let known = self.candidates.iter().chain(&self.learned).copied();
         let better: Vec<_> = known.filter(|&endpoint| self.is_better(now, endpoint)).collect();
         for endpoint in better {
-            self.send(now, Some(endpoint), 0);
+            self.send(now, Route::Direct(endpoint), 0);
         }
     }
 
     /// The largest goes first, so that it is also the first to be answered.
-    fn probe_mtu(&mut self, now: Time, endpoint: Endpoint, above: u16) {
+    fn probe_mtu(&mut self, now: Time, to: Route, above: u16) {
         for size in SIZES.into_iter().filter(|&size| size > above) {
-            self.send(now, Some(endpoint), size);
+            self.send(now, to, size);
         }
     }
 
-    fn send(&mut self, now: Time, to: Option<Endpoint>, size: u16) {
+    fn send(&mut self, now: Time, to: Route, size: u16) {
         self.pending.retain(|&(_, sent)| now < sent + PROBE_TIMEOUT);
         if self.pending.len() == MAX_PROBES {
             self.pending.pop_front();

@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use nodegraft_mesh::nat;
-use nodegraft_mesh::path::{Endpoint, PathSelector, Time, Transport};
+use nodegraft_mesh::path::{Endpoint, PathSelector, Route, Time, Transport};
+use nodegraft_mesh::{nat, relay};
 
 const STEP: Duration = Duration::from_millis(10);
 const SEEDS: std::ops::Range<u64> = 0..40;
@@ -85,9 +85,11 @@ struct Simulation {
     cut: [bool; 2],
     /// The relay is a TCP connection: slower, and lossless while it is up.
     relay_from: Time,
+    /// Whether the hub relays over UDP.
+    udp_relay: bool,
     talking: bool,
-    /// By arrival: the receiver, the source (none by relay) and the datagram.
-    in_flight: BTreeMap<(Time, u64), (usize, Option<SocketAddr>, Datagram)>,
+    /// By arrival: the receiver, the way that it comes, and the datagram.
+    in_flight: BTreeMap<(Time, u64), (usize, Route, Datagram)>,
     sent: u64,
 }
 
@@ -110,9 +112,10 @@ impl Simulation {
             now: Time::ZERO,
             loss: random.f32() * 0.05,
             delay: Duration::from_millis(random.u64(1..150)),
-            mtu: 1420,
+            mtu: 1440,
             cut: [false; 2],
             relay_from: Time::ZERO,
+            udp_relay: true,
             talking: true,
             in_flight: BTreeMap::new(),
             sent: 0,
@@ -148,20 +151,32 @@ impl Simulation {
         }
     }
 
-    fn send(&mut self, n: usize, to: Option<SocketAddr>, size: u16, datagram: Datagram) {
+    fn send(&mut self, n: usize, to: Transport, size: u16, datagram: Datagram) {
         let (delay, from) = match to {
-            None if self.now < self.relay_from => return,
-            None => (self.delay * 2, None),
-            Some(to) if self.endpoint(to).lan => {
-                (Duration::from_millis(1), Some(self.hosts[n].local))
+            Transport::Both(to) => {
+                self.send(n, Transport::Direct(to), size, datagram);
+                return self.send(n, Transport::Relay, size, datagram);
             }
-            Some(to) => {
+            Transport::Relay | Transport::UdpRelay if self.now < self.relay_from => return,
+            Transport::Relay => (self.delay * 2, Route::Relay),
+            Transport::UdpRelay => {
+                let blocked = self.hosts.iter().any(|host| host.nat == Nat::NoUdp);
+                let too_large = size + relay::HEADER as u16 > self.mtu;
+                if !self.udp_relay || blocked || too_large || self.random.f32() < self.loss {
+                    return;
+                }
+                (self.delay * 2, Route::UdpRelay)
+            }
+            Transport::Direct(to) if self.endpoint(to).lan => {
+                (Duration::from_millis(1), Route::Direct(self.endpoint(self.hosts[n].local)))
+            }
+            Transport::Direct(to) => {
                 let from = self.hosts[n].source_for(to);
                 let lost = self.cut[n] || size > self.mtu || self.random.f32() < self.loss;
                 if lost || self.hosts[n].nat == Nat::NoUdp || !self.hosts[1 - n].admits(from, to) {
                     return;
                 }
-                (self.delay, Some(from))
+                (self.delay, Route::Direct(self.endpoint(from)))
             }
         };
         self.sent += 1;
@@ -173,7 +188,6 @@ impl Simulation {
         let now = self.now;
         while let Some(entry) = self.in_flight.first_entry().filter(|entry| entry.key().0 <= now) {
             let (n, from, datagram) = entry.remove();
-            let endpoint = from.map(|from| self.endpoint(from));
             let host = &mut self.hosts[n];
             match datagram {
                 Datagram::Pong(id) => host.selector.on_pong(now, id),
@@ -183,8 +197,8 @@ impl Simulation {
                         host.longest_gap.max(now - std::mem::replace(&mut host.last_data, now));
                 }
                 Datagram::Ping(id) => {
-                    host.selector.on_ping(now, endpoint);
-                    self.send(n, from, 0, Datagram::Pong(id));
+                    host.selector.on_ping(now, from);
+                    self.send(n, from.transport(), 0, Datagram::Pong(id));
                 }
             }
         }
@@ -197,16 +211,10 @@ impl Simulation {
             let mtu = selector.mtu();
             for probe in selector.take_probes() {
                 self.hosts[n].probes += 1;
-                self.send(n, probe.to.map(|to| to.address), probe.size, Datagram::Ping(probe.id));
+                self.send(n, probe.to.transport(), probe.size, Datagram::Ping(probe.id));
             }
-            if !self.talking {
-                continue;
-            }
-            if let Transport::Direct(to) | Transport::Both(to) = transport {
-                self.send(n, Some(to), mtu, Datagram::Data);
-            }
-            if let Transport::Relay | Transport::Both(_) = transport {
-                self.send(n, None, mtu, Datagram::Data);
+            if self.talking {
+                self.send(n, transport, mtu, Datagram::Data);
             }
         }
     }
@@ -222,7 +230,8 @@ impl Simulation {
         self.hosts.each_ref().map(|host| match host.selector.healthy_path(self.now) {
             Some(path) if path.endpoint.lan => "lan",
             Some(_) => "direct",
-            None => "relay",
+            None if host.selector.udp_relay(self.now).is_some() => "udp relay",
+            None => "tcp relay",
         })
     }
 
@@ -264,10 +273,10 @@ fn every_pair_of_networks_gets_the_best_path_that_it_allows() {
         SEEDS.flat_map(|seed| all.map(|near| all.map(|far| (seed, near, far))).concat())
     {
         let expected = match (near, far) {
-            (Nat::NoUdp, _) | (_, Nat::NoUdp) => "relay",
+            (Nat::NoUdp, _) | (_, Nat::NoUdp) => "tcp relay",
             (Nat::None, _) | (_, Nat::None) | (Nat::Easy, Nat::Easy) => "direct",
             (Nat::Forwarding, _) | (_, Nat::Forwarding) => "direct",
-            _ => "relay",
+            _ => "udp relay",
         };
         let mut simulation = Simulation::new(seed, [near, far], false);
         assert_eq!(simulation.hosts[0].selector.transport(simulation.now), Transport::Relay);
@@ -299,7 +308,7 @@ fn a_cut_in_one_or_both_directions_pauses_traffic_for_under_five_seconds() {
         let mut simulation = direct_pair(seed);
         simulation.cut = cut;
         simulation.run(20);
-        assert_eq!(simulation.kinds(), ["relay"; 2], "seed {seed}");
+        assert!(simulation.settles_on("udp relay"), "seed {seed}");
         simulation.cut = [false; 2];
         assert!(simulation.settles_on("direct"), "seed {seed}");
         assert!(
@@ -307,6 +316,37 @@ fn a_cut_in_one_or_both_directions_pauses_traffic_for_under_five_seconds() {
             "seed {seed}: {:?}",
             simulation.longest_pause()
         );
+    }
+}
+
+#[test]
+fn a_silent_udp_relay_gives_way_to_tcp_in_time_for_the_retransmission_at_three_seconds() {
+    for seed in SEEDS {
+        let mut simulation = Simulation::new(seed, [Nat::Hard; 2], false);
+        assert!(simulation.settles_on("udp relay"), "seed {seed}");
+        simulation.run(2 + seed % 5);
+        simulation.udp_relay = false;
+        simulation.run(10);
+        assert_eq!(simulation.kinds(), ["tcp relay"; 2], "seed {seed}");
+        simulation.udp_relay = true;
+        assert!(simulation.settles_on("udp relay"), "seed {seed}");
+        assert!(simulation.longest_pause() <= Duration::from_secs(3), "seed {seed}");
+    }
+}
+
+#[test]
+fn the_mtu_of_the_udp_relay_follows_its_links_down_and_up() {
+    for seed in SEEDS {
+        let mut simulation = Simulation::new(seed, [Nat::Hard; 2], false);
+        for (link, expected) in [(1440, 1420), (1340, 1320), (1420, 1400)] {
+            simulation.mtu = link;
+            let mtu = |host: &Host, now| host.selector.udp_relay(now).map(|path| path.mtu);
+            let measured = |simulation: &Simulation| {
+                simulation.hosts.iter().all(|host| mtu(host, simulation.now) == Some(expected))
+            };
+            assert!(simulation.reaches(30, measured), "seed {seed}: {link}");
+        }
+        assert!(simulation.longest_pause() < Duration::from_secs(5), "seed {seed}");
     }
 }
 

@@ -45,6 +45,11 @@ pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or_else(|| "-".into(), |value| value.to_string())
 }
 
+/// Like `relay (udp)`.
+pub fn path_label(path: &impl std::fmt::Display, relay_protocol: Option<&str>) -> String {
+    relay_protocol.map_or_else(|| path.to_string(), |protocol| format!("{path} ({protocol})"))
+}
+
 pub fn report(result: &impl Report, format: Format) -> Result<()> {
     match format {
         Format::Table => {

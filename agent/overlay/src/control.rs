@@ -77,6 +77,8 @@ pub struct PeerStatus {
     #[serde(default)]
     pub online: bool,
     pub path: PathKind,
+    /// `udp` or `tcp`, if the path is the relay.
+    pub relay_protocol: Option<String>,
     pub endpoint: Option<SocketAddr>,
     pub mtu: u16,
     pub latency_ms: Option<f64>,

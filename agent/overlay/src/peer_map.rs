@@ -6,12 +6,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use artifacts::store;
-use mesh::map::{ListedHub, MapEntry};
+use mesh::map::{ListedHub, MapEntry, Role};
 use model::paths;
 use serde::{Deserialize, Serialize};
 
 use crate::hub_client::HubError;
-use crate::plane::{PeerConfig, Relay};
+use crate::plane::{PeerConfig, Relay, UdpRelay};
 use crate::wire::Outbox;
 
 const FORMAT: u32 = 1;
@@ -50,6 +50,7 @@ pub struct HubConnection {
     pub listed: Vec<ListedHub>,
     pub outbox: Arc<Outbox>,
     pub udp: Option<SocketAddr>,
+    pub udp_relay: Option<Arc<UdpRelay>>,
     pub map: PeerMap,
     pub synced: bool,
     /// Another hub had better relay meanwhile.
@@ -121,8 +122,11 @@ pub fn peer_configs(hubs: &[Hub], map: &PeerMap) -> Vec<PeerConfig> {
         PeerConfig {
             member: peer.member.clone(),
             endpoints: peer.candidates.endpoints.clone(),
-            relay: relaying
-                .map(|connection| Relay { outbox: connection.outbox.clone(), label: address }),
+            relay: relaying.map(|connection| Relay {
+                outbox: connection.outbox.clone(),
+                label: address,
+                udp: connection.udp_relay.clone().filter(|_| peer.member.role == Role::Node),
+            }),
         }
     };
     map.iter().map(config).collect()

@@ -74,14 +74,17 @@ fn peer_status(state: &NodeState, peer: &MapEntry, since: Time) -> PeerStatus {
         None if active.is_some() => PathKind::Relay,
         None => PathKind::Idle,
     };
+    let udp_relay = active.as_ref().and_then(|path| path.udp_relay);
+    let protocol = if udp_relay.is_some() { "udp" } else { "tcp" };
     let latency = direct.map(|path| path.latency).or(active.and_then(|path| path.relay_latency));
     PeerStatus {
         name: peer.member.name.clone(),
         address: peer.member.address,
         online: peer.online,
         path: kind,
+        relay_protocol: (kind == PathKind::Relay).then(|| protocol.into()),
         endpoint: direct.map(|path| path.endpoint.address),
-        mtu: direct.map_or(mesh::MTU, |path| path.mtu),
+        mtu: direct.map(|path| path.mtu).or(udp_relay.map(|path| path.mtu)).unwrap_or(mesh::MTU),
         latency_ms: latency.map(|latency| latency.as_micros() as f64 / 1000.0),
         reason: explain(kind, peer, state.reachability.borrow().nat),
     }

@@ -152,7 +152,10 @@ impl Uplink<'_> {
         let candidates =
             Candidates { endpoints: Vec::from_iter(udp), nat: Nat::None, hostname: None };
         let hub_entry = MapEntry { member: welcome.hub, candidates, online: true };
+        outbox.send(Message::Endpoints(self.state.reachability.borrow().candidates()));
+        let relay_port = udp.filter(|_| welcome.relays_udp);
         let connection = HubConnection {
+            udp_relay: relay_port.map(|hub| self.state.plane.open_udp_relay(hub, outbox.clone())),
             name: hub_entry.member.name.clone(),
             listed: welcome.hubs,
             outbox: outbox.clone(),
@@ -163,7 +166,6 @@ impl Uplink<'_> {
             outdated: welcome.network != self.state.enrolment.network,
         };
         self.hub().set_connected(connection);
-        outbox.send(Message::Endpoints(self.state.reachability.borrow().candidates()));
         self.state.netcheck_requested.notify_one();
         tracing::info!("connected to the hub {}", self.address);
 

@@ -106,7 +106,7 @@ def test_a_relayed_peer_is_shown_with_the_reason_and_an_idle_node_writes_nothing
     [node] = estate.nodes
     near = OverlayNode(lab, node.machine, node.name)
     far = join_overlay(lab, new_machine(nat="easy"))
-    near.wait_for_path(far, "relay")
+    near.wait_for_relay(far, "udp")
 
     def relayed() -> list[Any]:
         near.reaches(far.address)
@@ -117,6 +117,7 @@ def test_a_relayed_peer_is_shown_with_the_reason_and_an_idle_node_writes_nothing
     assert (row["nat"], row["relayed_peers"]) == ("hard", 1)
     assert (peer["name"], peer["hostname"]) == (far.name, far.machine.name)
     assert "hard NAT" in peer["reason"]
+    assert peer["relay_protocol"] == "udp"
 
     report = annotations(node)["nodegraft.io/report"]
     wait_for("no traffic", lambda: near.peer(far.name)["path"] == "idle", TIMEOUT)

@@ -19,9 +19,6 @@ from support.driver import refusal
 from support.overlay_cluster import PORT, OverlayCluster, OverlayNode, Path
 from support.streams import MEGABYTE, NetEndpoint, connected, on_lan, receive, transfer
 
-IP_PROTOCOL = 23
-"""Its offset in an Ethernet frame."""
-
 NATS = ("none", "easy", "hard", "no-udp")
 DIRECT = {("none", "none"), ("none", "easy"), ("none", "hard"), ("easy", "easy")}
 
@@ -87,7 +84,7 @@ def test_a_stream_leaves_in_batches_that_the_kernel_cuts_up(mesh: OverlayCluster
     with wire.capture(first.machine.link) as frames:
         # Long enough for TCP to reach its largest segments.
         transfer(first.pod, second.pod, 30)
-    sizes = [len(frame) for frame in frames if frame[IP_PROTOCOL] == socket.IPPROTO_UDP]
+    sizes = [len(frame) for frame in frames if frame[wire.IP_PROTOCOL] == socket.IPPROTO_UDP]
     assert sum(sizes) > 15 * MEGABYTE
     batched = sum(size for size in sizes if size > 2 * 1500) / sum(sizes)
     assert batched > 0.75

@@ -231,6 +231,7 @@ def test_a_fleet_moves_to_this_build_with_nothing_lost(first: str, packages: Pac
                 assert_all_talk(lab, nodes, talks)
             if first == "nodes":
                 upgrade_hub(lab)
+            nodes[0].member.wait_for_relay(nodes[2].member, "udp")
             unpoliced = lab.hub.checks()["network-policy"]["detail"]
             assert all(node.member.name in unpoliced for node in nodes), unpoliced
             lab.hub.apply_manifest()

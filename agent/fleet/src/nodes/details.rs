@@ -24,6 +24,7 @@ pub struct PeerPath {
     pub name: String,
     pub hostname: Option<String>,
     pub path: String,
+    pub relay_protocol: Option<String>,
     pub reason: String,
 }
 
@@ -72,6 +73,7 @@ fn peer_paths(group: &PeersByPath, all: &[Node]) -> impl Iterator<Item = PeerPat
             .find(|node| node.name == *name)
             .and_then(node_facts::printable_hostname),
         path: printable_line(&group.path),
+        relay_protocol: group.relay_protocol.as_deref().map(printable_line),
         reason: printable_line(&group.reason),
     })
 }

@@ -114,7 +114,7 @@ async fn one_node_is_shown_with_its_findings_and_paths_and_cannot_drive_the_term
     let evil = "a\u{1b}[2J\nb";
     let mut node = reporting(json!({
         "findings": [{"name": evil, "result": "fail", "detail": evil, "fix": evil}],
-        "overlay": {"nat": evil, "paths": [{"path": evil, "reason": evil, "peers": ["n1", evil]}]},
+        "overlay": {"nat": evil, "paths": [{"path": evil, "relayProtocol": evil, "reason": evil, "peers": ["n1", evil]}]},
     }));
     node.condition(CONDITION)["status"] = "False".into();
     node.set_state(json!({"rebootNeeded": [evil]}));
@@ -124,7 +124,7 @@ async fn one_node_is_shown_with_its_findings_and_paths_and_cannot_drive_the_term
 
     let row = json!(nodes::describe(&admin, "HOST-N0").await.unwrap().nodes[0]);
     let tame = "a[2J b";
-    let peer = json!({"name": "n1", "hostname": "host-n1", "path": tame, "reason": tame});
+    let peer = json!({"name": "n1", "hostname": "host-n1", "path": tame, "relay_protocol": tame, "reason": tame});
     assert_eq!(row["peers"][0], peer);
     assert_eq!(row["findings"][0]["fix"], tame);
     assert!(!row.to_string().contains('\\'), "{row}");

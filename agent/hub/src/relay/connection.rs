@@ -13,6 +13,7 @@ use mesh::frame::{Exclusion, Frame, Message, VERSION, Welcome};
 use mesh::map::{MAX_ENDPOINTS, MAX_HOSTNAME, Member, Network};
 use model::{Digest, Result};
 use overlay::drops::{Drops, Reason};
+use overlay::plane::{Admission, Forwarder};
 use overlay::wire::{Inbox, Outbox, write_message};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -61,6 +62,7 @@ pub struct NodeService {
     pub policy: Arc<PolicyFeed>,
     pub services: Arc<ServiceFeed>,
     pub tunnel: Arc<dyn LocalTunnel>,
+    pub forwarder: Arc<Forwarder>,
     pub drops: Arc<Drops>,
     pub limits: NodeLimits,
 }
@@ -121,6 +123,7 @@ impl NodeService {
                 udp_port: self.config.current().udp_port,
                 sends_policy: true,
                 sends_services: true,
+                relays_udp: true,
                 hubs: self.registry.hubs(),
             }),
             Err(reason) => {
@@ -160,6 +163,7 @@ impl NodeService {
             permit,
             outbox: &outbox,
             tunnel: self.tunnel.sink(),
+            udp_relay: None,
             attach_deadline: Some(Instant::now() + ATTACH_TIMEOUT),
         };
         let ended = tokio::select! {
@@ -202,6 +206,7 @@ struct NodeConnection<'a> {
     permit: NodePermit,
     outbox: &'a Arc<Outbox>,
     tunnel: Box<dyn PacketSink>,
+    udp_relay: Option<Admission>,
     /// `None` once the node has attached.
     attach_deadline: Option<Instant>,
 }
@@ -278,6 +283,15 @@ impl NodeConnection<'_> {
                 candidates.endpoints.truncate(MAX_ENDPOINTS);
                 candidates.hostname.take_if(|hostname| hostname.len() > MAX_HOSTNAME);
                 service.registry.announce(self.member, self.outbox, candidates);
+            }
+            Message::Relay { secret } if self.is_attached() && self.udp_relay.is_none() => {
+                let (node, outbox) = (self.member.address, self.outbox.clone());
+                self.udp_relay = Some(service.forwarder.admit(node, &secret, outbox));
+            }
+            Message::Bind { challenge } => {
+                if let Some(admission) = &self.udp_relay {
+                    admission.bind(challenge);
+                }
             }
             Message::Leave => {
                 let forgotten = records::forget(&service.records, self.member).await;

@@ -53,6 +53,34 @@ fn a_packet_for_the_hub_goes_to_its_tunnel_and_one_for_nobody_is_counted() {
 }
 
 #[test]
+fn only_a_node_that_is_attached_has_the_udp_relay_and_a_revoked_one_loses_it() {
+    simulate(async {
+        let (api, hub) = overlay().await;
+        let machine = Machine::new("a");
+        let enrolled = machine.enrol(&api).await;
+        let address = machine.address(&api);
+        let is_admitted = async |connection: &mut Connection| {
+            connection.send(Message::Relay { secret: [7; 32].into() }).await;
+            connection.ping().await.unwrap();
+            hub.forwarder.admits(address)
+        };
+        assert!(!is_admitted(&mut machine.connect(&hub, &enrolled).await.0).await);
+        let mut first = machine.attach(&hub, &enrolled).await;
+        assert!(is_admitted(&mut first).await);
+
+        let mut second = machine.attach(&hub, &enrolled).await;
+        assert!(!hub.forwarder.admits(address), "the first connection's key is void");
+        assert!(is_admitted(&mut second).await);
+        first.last_message().await;
+        assert!(hub.forwarder.admits(address));
+
+        api.admin().revoke("a").await.unwrap();
+        assert!(matches!(second.message().await, Ok(Message::Refused { .. })));
+        assert!(!hub.forwarder.admits(address));
+    });
+}
+
+#[test]
 fn the_hub_talks_only_to_its_own_certificates_and_its_own_version() {
     simulate(async {
         let (api, hub) = overlay().await;

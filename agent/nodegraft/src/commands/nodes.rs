@@ -4,7 +4,7 @@ use fleet::nodes::{self, NodeDetails, NodeList, NodeStatus, NodeSummary};
 
 use crate::cli::Nodes;
 use crate::failure::Failure;
-use crate::output::{self, Report, check_rows, or_dash, row, table};
+use crate::output::{self, Report, check_rows, or_dash, path_label, row, table};
 
 /// In characters. `nodes NAME` and `-o json` have the whole text.
 const MAX_CELL: usize = 100;
@@ -75,7 +75,8 @@ fn description(node: &NodeSummary, details: &NodeDetails) -> Vec<String> {
     }
     if !details.peers.is_empty() {
         let peers = details.peers.iter().map(|peer| {
-            row([&peer.name, &or_dash(peer.hostname.as_ref()), &peer.path, &peer.reason])
+            let path = path_label(&peer.path, peer.relay_protocol.as_deref());
+            row([&peer.name, &or_dash(peer.hostname.as_ref()), &path, &peer.reason])
         });
         let titles = row([&"PEER", &"HOSTNAME", &"PATH", &"WHY"]);
         lines.extend([String::new(), table(&Vec::from_iter([titles].into_iter().chain(peers)))]);

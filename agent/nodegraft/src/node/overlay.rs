@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 
 use crate::cli::OverlayCommand;
 use crate::failure::Failure;
-use crate::output::{self, Report, or_dash, row};
+use crate::output::{self, Report, or_dash, path_label, row};
 
 pub async fn run(command: OverlayCommand) -> Result<(), Failure> {
     Ok(match command {
@@ -97,7 +97,7 @@ impl Report for Status {
             row([
                 &peer.name,
                 &peer.address,
-                &peer.path,
+                &path_label(&peer.path, peer.relay_protocol.as_deref()),
                 &or_dash(peer.endpoint),
                 &peer.mtu,
                 &latency(peer),
@@ -113,9 +113,9 @@ impl Report for Status {
 
 impl Report for PeerStatus {
     fn lines(&self) -> Vec<String> {
-        let path = self.endpoint.map_or("the hub's relay".into(), |endpoint| {
-            format!("the {} path to {endpoint}", self.path)
-        });
+        let relay = path_label(&"the hub's relay", self.relay_protocol.as_deref());
+        let path =
+            self.endpoint.map_or(relay, |endpoint| format!("the {} path to {endpoint}", self.path));
         vec![format!(
             "{} ({}) answers in {} by {path}: {}.",
             self.name,

@@ -13,6 +13,8 @@ use mesh::stun;
 use tokio::sync::{Notify, mpsc};
 use tokio::time::Instant;
 
+use super::forwarder::Forwarder;
+use super::udp_relay::UdpRelays;
 use crate::drops::Drops;
 
 /// Handshakes a second from all sources, above which a sender must first prove its address.
@@ -33,6 +35,8 @@ pub struct Context {
     /// Has the timers run now.
     pub wake_timers: Notify,
     pub stun: Stun,
+    pub udp_relays: UdpRelays,
+    pub forwarder: Arc<Forwarder>,
     pub drops: Arc<Drops>,
     /// The hub that last forwarded to us or took the VPC's routes, so both directions use one hub.
     gateway: AtomicU32,
@@ -44,6 +48,8 @@ impl Context {
         Self {
             limiter: RateLimiter::new(&PublicKey::from(&secret), HANDSHAKES).into(),
             wake_timers: Notify::new(),
+            udp_relays: UdpRelays::default(),
+            forwarder: Arc::default(),
             drops: Arc::default(),
             gateway: AtomicU32::default(),
             started: Instant::now(),

@@ -3,9 +3,10 @@
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use mesh::path::Transport;
+use mesh::path::{Time, Transport};
 
 use super::io::Udp;
+use super::udp_relay::UdpRelay;
 use crate::drops::{Drops, Reason};
 use crate::wire::Outbox;
 
@@ -15,12 +16,15 @@ pub struct Relay {
     pub outbox: Arc<Outbox>,
     /// The address that goes in each frame.
     pub label: Ipv4Addr,
+    /// The same hub's relay over UDP, if it has one.
+    pub udp: Option<Arc<UdpRelay>>,
 }
 
 pub struct Egress<'a> {
     pub udp: &'a dyn Udp,
     pub relay: Option<&'a Relay>,
     pub drops: &'a Drops,
+    pub now: Time,
 }
 
 impl Egress<'_> {
@@ -33,7 +37,12 @@ impl Egress<'_> {
         }
         match (transport, self.relay) {
             (Transport::Direct(_), _) | (Transport::Both(_), None) => {}
-            (Transport::Relay, None) => self.drops.count(Reason::NoPath),
+            (Transport::UdpRelay, Some(Relay { udp: Some(hub), label, .. })) => {
+                if !hub.send(self.udp, self.now, *label, contents, segment_size) {
+                    self.drops.count(Reason::NoPath);
+                }
+            }
+            (Transport::Relay, None) | (Transport::UdpRelay, _) => self.drops.count(Reason::NoPath),
             (Transport::Relay | Transport::Both(_), Some(relay)) => {
                 for datagram in contents.chunks(segment_size.unwrap_or(usize::MAX)) {
                     if !relay.outbox.packet(relay.label, datagram) {
@@ -50,6 +59,8 @@ impl Egress<'_> {
 pub struct Deferred {
     datagrams: Vec<(Transport, Vec<u8>)>,
     probes: Vec<(Transport, Vec<u8>)>,
+    /// One of them is a call or answers one, so the pair has no direct path.
+    pub has_call: bool,
 }
 
 impl Deferred {

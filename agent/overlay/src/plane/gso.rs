@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 
-use super::wireguard::ROOM;
+use super::wireguard::{MAX_DATAGRAM, ROOM};
 
 /// What one UDP send may carry.
 const MAX_BATCH_BYTES: usize = 65_487;
+/// So many datagrams still fit in one send when each gets the UDP relay's header.
+pub const MAX_RELAYED_SEGMENTS: usize = MAX_BATCH_BYTES / (MAX_DATAGRAM + mesh::relay::HEADER);
 
 /// Datagrams of one size, of which the last may be shorter.
 struct GsoBatch {

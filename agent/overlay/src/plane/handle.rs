@@ -12,14 +12,18 @@ use mesh::stun;
 use model::Result;
 
 use super::context::{Context, Stun};
+use super::forwarder::{Forwarder, Forwarding};
+use super::gso::GsoQueue;
 use super::inbound::{GroBatch, Ingress};
 use super::io::{TURN, WorkerIo};
 use super::outbound::Outbound;
-use super::peer::PathStatus;
+use super::peer::{Arrival, PathStatus};
 use super::table::{PeerConfig, Table, TableConfig};
+use super::udp_relay::UdpRelay;
 use crate::drops::Drops;
 use crate::enrolment::PrivateKey;
 use crate::lock;
+use crate::wire::Outbox;
 
 /// The handshake limiter's count must not stand forever.
 const LONGEST_TICK: Duration = Duration::from_secs(5);
@@ -57,6 +61,7 @@ impl Plane {
             outbound: Outbound::default(),
             datagrams: Vec::new(),
             batch: GroBatch::default(),
+            forwarded: GsoQueue::default(),
         }
     }
 
@@ -90,6 +95,16 @@ impl Plane {
     /// Prefers this hub for what lies behind the gateway.
     pub fn set_gateway(&self, hub: Ipv4Addr) {
         self.context.set_gateway(hub);
+    }
+
+    /// For a node that has just attached to a hub which relays over UDP at `hub`.
+    pub fn open_udp_relay(&self, hub: SocketAddr, outbox: Arc<Outbox>) -> Arc<UdpRelay> {
+        self.context.udp_relays.open(self.context.own.address, hub, outbox)
+    }
+
+    /// For a hub, to admit nodes to its UDP relay.
+    pub fn forwarder(&self) -> Arc<Forwarder> {
+        self.context.forwarder.clone()
     }
 
     pub fn send_stun_request(&self, server: SocketAddr, id: stun::Id) {
@@ -136,6 +151,7 @@ pub struct Worker {
     outbound: Outbound,
     datagrams: Vec<u8>,
     batch: GroBatch,
+    forwarded: GsoQueue,
 }
 
 impl Worker {
@@ -150,14 +166,16 @@ impl Worker {
         let table = &table.load();
         let mut ingress =
             Ingress { context, table, io, now: context.now(), batch: &mut self.batch };
+        let mut forwarding = Forwarding::new(&*io.udp, &context.drops, &mut self.forwarded);
         let mut handled = 0;
         let mut more = true;
         while more && handled < TURN {
             more = io.udp.receive(&mut self.datagrams, &mut |from, datagram| {
                 handled += 1;
-                ingress.on_udp(from, datagram);
+                ingress.on_udp(&mut forwarding, from, datagram);
             });
         }
+        forwarding.flush();
         self.batch.deliver(&*io.tun);
     }
 }
@@ -176,7 +194,7 @@ impl Inbound {
             now: plane.now(),
             batch: &mut self.0,
         };
-        ingress.on_relayed(source, datagram);
+        ingress.on_relayed(Arrival::Relay, source, datagram);
     }
 
     pub fn flush(&mut self, plane: &Plane) {

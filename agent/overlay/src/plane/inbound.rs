@@ -8,12 +8,14 @@ use boringtun::noise::{Packet, TunnResult};
 use mesh::map::{Key, Role};
 use mesh::path::{Time, Transport};
 use mesh::probe::{self, key_prefix};
+use mesh::relay::{Datagram, Kind};
 use mesh::{packet, stun};
 use tun_rs::GROTable;
 
 use super::context::{Context, Stun};
+use super::forwarder::Forwarding;
 use super::io::{HEADROOM, Tun, WorkerIo};
-use super::peer::TunnelPeer;
+use super::peer::{Arrival, TunnelPeer};
 use super::table::Table;
 use super::wireguard::{Decrypted, MAX_DATAGRAM};
 use crate::drops::Reason;
@@ -71,13 +73,13 @@ pub struct Ingress<'a> {
 
 impl Ingress<'_> {
     /// Takes a datagram that a hub relayed from the peer with the address `source`.
-    pub fn on_relayed(&mut self, source: Ipv4Addr, datagram: &[u8]) {
+    pub fn on_relayed(&mut self, by: Arrival<'_>, source: Ipv4Addr, datagram: &[u8]) {
         let Some(peer) = self.table.by_address(source) else {
             return self.context.drops.count(Reason::Unauthenticated);
         };
         match probe::claimed_sender(datagram) {
             Some(sender) if sender == key_prefix(&peer.member.key) => {
-                peer.on_probe(self.context, &*self.io.udp, self.now, None, datagram)
+                peer.on_probe(self.context, &*self.io.udp, self.now, by, datagram)
             }
             None if (1..=MAX_DATAGRAM).contains(&datagram.len()) => {
                 self.on_wireguard(peer, None, datagram)
@@ -86,15 +88,20 @@ impl Ingress<'_> {
         }
     }
 
-    pub fn on_udp(&mut self, from: SocketAddr, datagram: &[u8]) {
+    pub fn on_udp(&mut self, forwarding: &mut Forwarding<'_>, from: SocketAddr, datagram: &[u8]) {
         let Self { context, table, io, now, .. } = *self;
+        if let Some(parsed) = Datagram::parse(datagram) {
+            let handled = self.on_udp_relay(forwarding, from, &parsed, datagram);
+            return handled.unwrap_or_else(|reason| context.drops.count(reason));
+        }
         if datagram.len() > MAX_DATAGRAM {
             return context.drops.count(Reason::Malformed);
         }
         if let Some(sender) = probe::claimed_sender(datagram) {
             return match table.by_key(sender) {
                 Some(peer) if table.network.allows_endpoint(from) => {
-                    peer.on_probe(context, &*io.udp, now, Some(table.endpoint(from)), datagram)
+                    let by = Arrival::Direct(table.endpoint(from));
+                    peer.on_probe(context, &*io.udp, now, by, datagram)
                 }
                 _ => context.drops.count(Reason::Unauthenticated),
             };
@@ -119,6 +126,32 @@ impl Ingress<'_> {
         match peer {
             Some(peer) => self.on_wireguard(peer, Some(from), datagram),
             None => context.drops.count(Reason::Unauthenticated),
+        }
+    }
+
+    /// `datagram` is what `bytes` hold.
+    fn on_udp_relay(
+        &mut self,
+        forwarding: &mut Forwarding<'_>,
+        from: SocketAddr,
+        datagram: &Datagram<'_>,
+        bytes: &[u8],
+    ) -> Result<(), Reason> {
+        let Self { context, table, now, .. } = *self;
+        if !(1..=MAX_DATAGRAM).contains(&datagram.body.len()) {
+            return Err(Reason::Malformed);
+        }
+        let hub = || context.udp_relays.at(from).ok_or(Reason::Unauthenticated);
+        match datagram.kind {
+            Kind::Request | Kind::Forward if table.network.allows_endpoint(from) => {
+                context.forwarder.on_datagram(forwarding, now, from, datagram, bytes)
+            }
+            Kind::Challenge if hub()?.on_challenge(now, datagram, bytes) => Ok(()),
+            Kind::Deliver => {
+                self.on_relayed(Arrival::UdpRelay(&*hub()?), datagram.source, datagram.body);
+                Ok(())
+            }
+            _ => Err(Reason::Unauthenticated),
         }
     }
 

@@ -1,11 +1,12 @@
 //! The data plane. Each worker thread has one TUN queue and one UDP socket, and the kernel spreads
-//! flows and peers over them. Relayed packets and timers come in from the caller's thread.
+//! flows and peers over them. Packets relayed over TCP and timers come in from the caller's thread.
 //!
 //! The packet path reads the table of peers without a lock. A peer's mutex is held to choose its
 //! path, encrypt and decrypt, and never during a read or a send.
 
 mod context;
 mod egress;
+mod forwarder;
 mod gso;
 mod handle;
 mod inbound;
@@ -15,11 +16,14 @@ mod outbound;
 mod peer;
 mod send_window;
 mod table;
+mod udp_relay;
 mod wireguard;
 
 pub use self::context::Stun;
 pub use self::egress::Relay;
+pub use self::forwarder::{Admission, Forwarder};
 pub use self::handle::{Inbound, Plane, Worker};
 pub use self::linux::{bind, follow_local_networks, start};
 pub use self::peer::PathStatus;
 pub use self::table::PeerConfig;
+pub use self::udp_relay::UdpRelay;

@@ -5,11 +5,11 @@ use std::io::ErrorKind;
 use std::net::Ipv4Addr;
 
 use mesh::packet;
-use mesh::path::Transport;
+use mesh::path::{Time, Transport};
 
 use super::context::Context;
 use super::egress::{Egress, Relay};
-use super::gso::GsoQueue;
+use super::gso::{GsoQueue, MAX_RELAYED_SEGMENTS};
 use super::io::{Segments, TURN, WorkerIo};
 use super::peer::{Locked, TunnelPeer};
 use super::send_window::Reservation;
@@ -31,22 +31,39 @@ pub struct Outbound {
 struct Burst {
     transport: Transport,
     relay: Option<Relay>,
+    max_segments: usize,
+    began: Time,
     reservation: Reservation,
 }
 
 impl Burst {
-    fn begin(locked: &mut Locked<'_>) -> Self {
+    fn begin(locked: &mut Locked<'_>, max_segments: usize) -> Self {
         locked.on_traffic();
         let transport = locked.paths.transport(locked.now);
         let relay = match transport {
             Transport::Direct(_) => None,
-            Transport::Relay | Transport::Both(_) => locked.relay.cloned(),
+            Transport::Relay | Transport::UdpRelay | Transport::Both(_) => locked.relay.cloned(),
         };
-        Self { transport, relay, reservation: locked.window.reserve() }
+        let max_segments = match transport {
+            Transport::UdpRelay => max_segments.min(MAX_RELAYED_SEGMENTS),
+            _ => max_segments,
+        };
+        Self {
+            transport,
+            relay,
+            max_segments,
+            began: locked.now,
+            reservation: locked.window.reserve(),
+        }
     }
 
     fn sender<'a>(&'a self, context: &'a Context, io: &'a WorkerIo) -> impl FnMut(&[u8], usize) {
-        let egress = Egress { udp: &*io.udp, relay: self.relay.as_ref(), drops: &context.drops };
+        let egress = Egress {
+            udp: &*io.udp,
+            relay: self.relay.as_ref(),
+            drops: &context.drops,
+            now: self.began,
+        };
         move |batch, segment_size| egress.send(self.transport, batch, Some(segment_size))
     }
 }
@@ -88,14 +105,14 @@ impl Outbound {
                 if window_is_full {
                     return None;
                 }
-                let burst = burst.get_or_insert_with(|| Burst::begin(locked));
-                self.encrypt(locked, burst.transport, max_segments)
+                let burst = burst.get_or_insert_with(|| Burst::begin(locked, max_segments));
+                self.encrypt(locked, burst.transport, burst.max_segments)
             });
             if window_is_full {
                 break;
             }
             if let Some(burst) = &burst {
-                self.queue.send_full(max_segments, burst.sender(context, io));
+                self.queue.send_full(burst.max_segments, burst.sender(context, io));
             }
             if let Some(icmp_error) = icmp_error {
                 io.tun.send(&icmp_error);

@@ -2,17 +2,18 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
-use mesh::map::Member;
-use mesh::path::{Endpoint, Path, PathSelector, Time, Transport};
+use mesh::map::{Member, Role};
+use mesh::path::{Endpoint, Path, PathSelector, RelayPath, Route, Time};
 use mesh::probe::{ProbeKey, ProbeKind, key_prefix};
 
 use super::context::Context;
 use super::egress::{Deferred, Egress, Relay};
 use super::io::Udp;
 use super::send_window::{Reservation, SendWindow};
+use super::udp_relay::UdpRelay;
 use super::wireguard::WireGuard;
 use crate::drops::Reason;
 use crate::lock;
@@ -53,7 +54,26 @@ struct Connection {
 pub struct PathStatus {
     pub active: bool,
     pub direct: Option<Path>,
+    pub udp_relay: Option<RelayPath>,
     pub relay_latency: Option<Duration>,
+}
+
+/// The way by which a probe has come.
+#[derive(Clone, Copy)]
+pub enum Arrival<'a> {
+    Relay,
+    UdpRelay(&'a UdpRelay),
+    Direct(Endpoint),
+}
+
+impl Arrival<'_> {
+    fn route(self) -> Route {
+        match self {
+            Self::Relay => Route::Relay,
+            Self::UdpRelay(_) => Route::UdpRelay,
+            Self::Direct(endpoint) => Route::Direct(endpoint),
+        }
+    }
 }
 
 /// A peer's connection while its mutex is held. It has no socket, so nothing can be sent yet.
@@ -82,13 +102,11 @@ impl Locked<'_> {
 
     fn queue_probes(&mut self) {
         for probe in self.paths.take_probes() {
-            let (kind, transport) = match probe.to {
-                Some(endpoint) => (ProbeKind::Ping, Transport::Direct(endpoint.address)),
-                None => (ProbeKind::Call, Transport::Relay),
-            };
+            let kind = if probe.to == Route::Relay { ProbeKind::Call } else { ProbeKind::Ping };
+            self.deferred.has_call |= kind == ProbeKind::Call;
             let length = usize::from(probe.size) + mesh::OVERHEAD;
             let datagram = self.peer.encode_probe(self.context, kind, probe.id, length);
-            self.deferred.push_probe(transport, datagram);
+            self.deferred.push_probe(probe.to.transport(), datagram);
         }
     }
 }
@@ -113,6 +131,10 @@ impl TunnelPeer {
         let state = &mut *lock(&self.state);
         if let Some(connection) = &mut state.connection {
             connection.paths.set_candidates(endpoints.clone());
+            let identity = |relay: &Relay| Arc::as_ptr(&relay.outbox);
+            if state.relay.as_ref().map(identity) != relay.as_ref().map(identity) {
+                connection.paths.on_new_relay();
+            }
             if state.relay.is_none() && relay.is_some() {
                 connection.paths.probe_now();
                 connection.wireguard.retry_soon(Time::ZERO);
@@ -160,7 +182,10 @@ impl TunnelPeer {
         if !deferred.is_empty() {
             let relay = relay.clone();
             drop(guard);
-            deferred.send(&Egress { udp, relay: relay.as_ref(), drops: &context.drops });
+            if deferred.has_call && self.member.role == Role::Node {
+                context.udp_relays.bind(udp, now);
+            }
+            deferred.send(&Egress { udp, relay: relay.as_ref(), drops: &context.drops, now });
         }
         outcome
     }
@@ -200,18 +225,24 @@ impl TunnelPeer {
         self.probe_key(context).encode(kind, key_prefix(&context.own.key), id, length)
     }
 
-    /// `from` is `None` for a probe that came by relay.
     pub fn on_probe(
         &self,
         context: &Context,
         udp: &dyn Udp,
         now: Time,
-        from: Option<Endpoint>,
+        by: Arrival<'_>,
         datagram: &[u8],
     ) {
         let Some((kind, id)) = self.probe_key(context).decode(datagram) else {
             return context.drops.count(Reason::Unauthenticated);
         };
+        let pong = || self.encode_probe(context, ProbeKind::Pong, id, 0);
+        // The peer may have chosen another hub than this machine has.
+        if let Arrival::UdpRelay(hub) = by
+            && kind != ProbeKind::Pong
+        {
+            hub.send(udp, now, self.member.address, &pong(), None);
+        }
         self.with_connection(context, udp, now, |locked| {
             if kind == ProbeKind::Pong {
                 let before = locked.paths.transport(now);
@@ -220,9 +251,11 @@ impl TunnelPeer {
                     locked.wireguard.retry_soon(now);
                 }
             } else {
-                let back = from.map_or(Transport::Relay, |from| Transport::Direct(from.address));
-                locked.deferred.push(back, &self.encode_probe(context, ProbeKind::Pong, id, 0));
-                locked.paths.on_ping(now, from);
+                if by.route() != Route::UdpRelay {
+                    locked.deferred.push(by.route().transport(), &pong());
+                }
+                locked.deferred.has_call |= kind == ProbeKind::Call;
+                locked.paths.on_ping(now, by.route());
                 if !locked.wireguard.has_session() {
                     locked.wireguard.expect_session(now);
                     locked.on_traffic();
@@ -263,6 +296,7 @@ impl TunnelPeer {
         PathStatus {
             active: paths.is_some_and(|paths| paths.is_active(now)),
             direct: paths.and_then(|paths| paths.healthy_path(now)),
+            udp_relay: paths.and_then(|paths| paths.udp_relay(now)),
             relay_latency: paths.and_then(|paths| paths.relay_latency(since)),
         }
     }

@@ -130,8 +130,9 @@ fn bad_datagrams(probe_sender: &[u8]) -> Vec<Vec<u8>> {
     let probe = [b"GRFT\x01", probe_sender].concat();
     let stun = [0, 1, 0xff, 0xfc, 0x21, 0x12, 0xa4, 0x42];
     let wireguard = [1, 2, 3, 4].map(|kind| vec![kind, 0, 0, 0]);
+    let udp_relay = [1, 2, 3, 4].map(|kind| vec![b'R', kind]);
     let mut datagrams = Vec::new();
-    for start in wireguard.into_iter().chain([probe, stun.to_vec()]) {
+    for start in wireguard.into_iter().chain(udp_relay).chain([probe, stun.to_vec()]) {
         for length in (0..150).chain([1452, 1453, 2048, 65_000]) {
             let mut datagram = [start.clone(), noise(length as u64, length)].concat();
             datagram.truncate(length);

@@ -10,3 +10,4 @@ mod offloads;
 mod packets;
 mod paths;
 mod raw_peer;
+mod udp_relay;

@@ -6,12 +6,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use mesh::frame::Frame;
+use mesh::frame::{Frame, Message};
 use mesh::map::{Key, Member, Network, Role};
 use mesh::path::{Path, Time};
+use mesh::relay::Secret;
 use nodegraft_overlay::enrolment::PrivateKey;
 use nodegraft_overlay::lock;
-use nodegraft_overlay::plane::{Inbound, PeerConfig, Plane, Relay, Stun, Worker};
+use nodegraft_overlay::plane::{
+    Admission, Inbound, PeerConfig, Plane, Relay, Stun, UdpRelay, Worker,
+};
 use nodegraft_overlay::wire::Outbox;
 
 use crate::devices::{Devices, UdpSend};
@@ -41,6 +44,14 @@ pub struct Machine {
     pub second_devices: Devices,
     /// Its connection to the relay.
     pub outbox: Arc<Outbox>,
+    /// The hub's end of that connection.
+    pub hubs_outbox: Arc<Outbox>,
+    /// These three come from [`Simulation::attach`].
+    pub udp_relays: Vec<Arc<UdpRelay>>,
+    pub relay_secret: Option<Secret>,
+    pub admissions: Vec<Admission>,
+    /// The challenges that it has repeated to a hub.
+    pub challenges: Vec<u64>,
     key: PrivateKey,
     worker: Worker,
     inbound: Inbound,
@@ -71,6 +82,11 @@ impl Machine {
             worker: plane.worker(0),
             inbound: Inbound::default(),
             outbox: Arc::default(),
+            hubs_outbox: Arc::default(),
+            udp_relays: Vec::new(),
+            relay_secret: None,
+            admissions: Vec::new(),
+            challenges: Vec::new(),
             member,
             plane,
             devices,
@@ -128,17 +144,33 @@ impl Machine {
         self.devices.with(|queues| std::mem::take(&mut *lock(&queues.udp_sends)))
     }
 
-    fn take_relay_frames(&self) -> Vec<(Ipv4Addr, Vec<u8>)> {
+    fn take_relay_frames(&mut self) -> Vec<(Ipv4Addr, Vec<u8>)> {
         let mut bytes = Vec::new();
         assert!(self.outbox.drain(&mut bytes).now_or_never().is_none());
         let mut rest = &bytes[..];
         let mut frames = Vec::new();
-        while let Some((Frame::Packet { peer, payload }, length)) = Frame::decode(rest).unwrap() {
-            frames.push((peer, payload.to_vec()));
+        while let Some((frame, length)) = Frame::decode(rest).unwrap() {
+            match frame {
+                Frame::Packet { peer, payload } => frames.push((peer, payload.to_vec())),
+                Frame::Message(message) => self.on_message(*message),
+                other => panic!("a data plane has sent {other:?}"),
+            }
             rest = &rest[length..];
         }
         assert!(rest.is_empty());
         frames
+    }
+
+    /// Does what its hub would.
+    fn on_message(&mut self, message: Message) {
+        match message {
+            Message::Relay { secret } => self.relay_secret = Some(secret),
+            Message::Bind { challenge } => {
+                self.challenges.push(challenge);
+                self.admissions.iter().for_each(|admission| admission.bind(challenge));
+            }
+            other => panic!("a data plane has sent {other:?}"),
+        }
     }
 }
 
@@ -147,6 +179,8 @@ pub struct Simulation {
     /// Peers that the test plays itself.
     pub raw_peers: Vec<Member>,
     pub udp_works: bool,
+    /// Without it, UDP goes only to and from hubs.
+    pub direct_works: bool,
     /// A longer UDP payload vanishes without an ICMP error.
     pub max_datagram: usize,
     /// Call [`Self::publish_map`] after changing it.
@@ -163,6 +197,7 @@ impl Simulation {
             machines: (1..).zip(roles).map(|(number, &role)| Machine::new(number, role)).collect(),
             raw_peers: Vec::new(),
             udp_works: true,
+            direct_works: true,
             max_datagram: usize::MAX,
             relay_works: true,
             udp_log: Vec::new(),
@@ -188,7 +223,9 @@ impl Simulation {
     /// What the hub would tell machine `at` of everybody, itself included.
     pub fn map_for(&self, at: usize) -> Vec<PeerConfig> {
         let config = |member: &Member, endpoints| {
-            let relay = Relay { outbox: self.machines[at].outbox.clone(), label: member.address };
+            let Machine { outbox, udp_relays, .. } = &self.machines[at];
+            let udp = udp_relays.last().cloned();
+            let relay = Relay { outbox: outbox.clone(), label: member.address, udp };
             let relay = if self.relay_works { Some(relay) } else { None };
             PeerConfig { member: member.clone(), endpoints, relay }
         };
@@ -200,6 +237,22 @@ impl Simulation {
         for (at, machine) in self.machines.iter().enumerate() {
             machine.plane.set_peers(self.map_for(at));
         }
+    }
+
+    /// Lets a node use a hub's UDP relay. It sends by the last that it was given.
+    pub fn attach(&mut self, node: usize, hub: usize) {
+        let (endpoint, forwarder) =
+            (self.machines[hub].endpoint, self.machines[hub].plane.forwarder());
+        let node = &mut self.machines[node];
+        node.udp_relays.push(node.plane.open_udp_relay(endpoint, node.outbox.clone()));
+        assert!(node.take_relay_frames().is_empty());
+        let secret = node.relay_secret.as_ref().unwrap();
+        node.admissions.push(forwarder.admit(
+            node.member.address,
+            secret,
+            node.hubs_outbox.clone(),
+        ));
+        self.publish_map();
     }
 
     pub fn clear_logs(&mut self) {
@@ -229,6 +282,8 @@ impl Simulation {
             for datagram in &send.datagrams {
                 if let Some(receiver) = receiver
                     && self.udp_works
+                    && (self.direct_works
+                        || [sender, receiver].iter().any(|end| end.member.role == Role::Hub))
                     && datagram.len() <= self.max_datagram
                 {
                     receiver.receive_udp(sender.endpoint, datagram.clone());

@@ -14,6 +14,7 @@ use nodegraft_hub::relay::{Listener, LocalTunnel, NodeService, PacketSink, PeerR
 use nodegraft_hub::{check, key_file};
 use overlay::drops::Drops;
 use overlay::lock;
+use overlay::plane::Forwarder;
 use tempfile::TempDir;
 use tokio::io::DuplexStream;
 use tokio::task::{JoinHandle, spawn_local};
@@ -35,6 +36,7 @@ pub struct Replica {
     pub controller: Rc<Controller>,
     pub registry: Arc<PeerRegistry>,
     pub tunnel: RecordingTunnel,
+    pub forwarder: Arc<Forwarder>,
     drops: Arc<Drops>,
     listener: Arc<Listener>,
     task: JoinHandle<Result<()>>,
@@ -103,6 +105,7 @@ impl Stopped {
 
         let tunnel = RecordingTunnel::default();
         let drops = Arc::new(Drops::default());
+        let forwarder = Arc::new(Forwarder::default());
         let nodes = NodeService {
             own: own.clone(),
             config: controller.config().clone(),
@@ -112,12 +115,24 @@ impl Stopped {
             policy: controller.policy().clone(),
             services: controller.services().clone(),
             tunnel: Arc::new(tunnel.clone()),
+            forwarder: forwarder.clone(),
             drops: drops.clone(),
             limits: Default::default(),
         };
         let listener = Arc::new(Listener::new(nodes, None));
         let task = spawn_local(run(controller.clone(), registry.clone()));
-        Replica { machine: self, own, link, controller, registry, tunnel, drops, listener, task }
+        Replica {
+            machine: self,
+            own,
+            link,
+            controller,
+            registry,
+            tunnel,
+            forwarder,
+            drops,
+            listener,
+            task,
+        }
     }
 }
 

@@ -11,6 +11,7 @@ const NAMES_BUDGET: usize = 2400;
 #[derive(Clone, PartialEq, Eq)]
 struct Path {
     kind: PathKind,
+    relay_protocol: Option<String>,
     reason: String,
     /// A hub has the peer connected.
     online: bool,
@@ -37,7 +38,15 @@ impl PathMemory {
         let peers = status.into_iter().flat_map(|status| status.peers);
         let sample: BTreeMap<_, _> = peers
             .map(|peer| {
-                (peer.name, Path { kind: peer.path, reason: peer.reason, online: peer.online })
+                (
+                    peer.name,
+                    Path {
+                        kind: peer.path,
+                        relay_protocol: peer.relay_protocol,
+                        reason: peer.reason,
+                        online: peer.online,
+                    },
+                )
             })
             .collect();
         self.settled.retain(|name, _| sample.contains_key(name));
@@ -76,13 +85,17 @@ impl PathMemory {
                 report.relayed += usize::from(kind == PathKind::Relay);
                 used += size(name);
                 if all_fit || (kind != PathKind::Idle && used <= NAMES_BUDGET) {
-                    by_reason.entry(&path.reason).or_default().push(name.clone());
+                    let group = (&path.reason, &path.relay_protocol);
+                    by_reason.entry(group).or_default().push(name.clone());
                 }
             }
-            report.paths.extend(by_reason.into_iter().map(|(reason, peers)| PeersByPath {
-                path: kind.to_string(),
-                reason: reason.clone(),
-                peers,
+            report.paths.extend(by_reason.into_iter().map(|((reason, protocol), peers)| {
+                PeersByPath {
+                    path: kind.to_string(),
+                    relay_protocol: protocol.clone(),
+                    reason: reason.clone(),
+                    peers,
+                }
             }));
         }
         Some(report)
