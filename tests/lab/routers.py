@@ -6,7 +6,7 @@ from ipaddress import IPv6Network
 
 from lab import addresses as at
 from lab.host import LabError, write
-from lab.network import Site
+from lab.network import Link, Site
 from lab.process import Namespace
 
 NARROW_TABLE = 100
@@ -65,6 +65,22 @@ def forwarded_port(site: Site, port: int, machine: str) -> Iterator[None]:
         yield
     finally:
         site.router.nft(f"delete table {table}\n")
+
+
+@contextmanager
+def second_uplink(machine: Namespace, link: Link) -> Iterator[None]:
+    """Plug a machine into another site too, as `eth1`, and prefer that site's router."""
+    router, lan = link.site.router, link.site.lan
+    router.ip(f"link add {link.port} master lan up type veth peer eth1 netns {machine.holder.pid}")
+    try:
+        machine.ip(
+            "link set eth1 up",
+            f"address add {link.address}/{lan.prefixlen} dev eth1",
+            f"route prepend default via {lan[1]}",
+        )
+        yield
+    finally:
+        link.disconnect()
 
 
 def switch_wan(site: Site, *, on: bool) -> None:

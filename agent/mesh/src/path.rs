@@ -84,6 +84,8 @@ pub struct Path {
     pub mtu: u16,
     pub latency: Duration,
     last_pong: Time,
+    /// One end has moved since then.
+    is_doubted: bool,
 }
 
 /// The relay over UDP, as its last answer has shown it.
@@ -160,7 +162,7 @@ impl PathSelector {
 
     /// The direct path, unless it is stale.
     pub fn healthy_path(&self, now: Time) -> Option<Path> {
-        self.current.filter(|path| now.saturating_sub(path.last_pong) < STALE)
+        self.current.filter(|path| !path.is_doubted && now.saturating_sub(path.last_pong) < STALE)
     }
 
     /// The relay over UDP, if it is in use.
@@ -220,9 +222,28 @@ impl PathSelector {
         self.failed_discoveries = 0;
     }
 
+    /// One end has another public address, so a path beyond the LAN is stale until it answers again.
+    pub fn doubt(&mut self) {
+        if self.current.is_some_and(|path| path.endpoint.lan) {
+            return;
+        }
+        self.current = self.current.map(|path| Path { is_doubted: true, ..path });
+        self.udp_relay = None;
+        // The answers that are on their way say nothing of the new address.
+        self.pending.clear();
+        self.probe_now();
+    }
+
     pub fn set_candidates(&mut self, mut endpoints: Vec<Endpoint>) {
         endpoints.truncate(MAX_ENDPOINTS);
         if endpoints != self.candidates {
+            let is_withdrawn = |endpoint: Endpoint| {
+                let has = |all: &[Endpoint]| all.iter().any(|one| one.address == endpoint.address);
+                has(&self.candidates) && !has(&endpoints)
+            };
+            if self.current.is_some_and(|path| is_withdrawn(path.endpoint)) {
+                self.doubt();
+            }
             self.candidates = endpoints;
             self.probe_now();
         }
@@ -331,7 +352,8 @@ impl PathSelector {
                 self.probe_mtu(now, Route::Direct(endpoint), 0);
             }
         } else if confirms || self.is_better(now, endpoint) {
-            self.current = Some(Path { endpoint, mtu: size, latency, last_pong: now });
+            self.current =
+                Some(Path { endpoint, mtu: size, latency, last_pong: now, is_doubted: false });
             self.udp_relay = None;
             self.stale_since = None;
         }

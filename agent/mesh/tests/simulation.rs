@@ -371,6 +371,28 @@ fn a_new_public_address_pauses_traffic_for_under_five_seconds() {
 }
 
 #[test]
+fn a_move_that_is_noticed_does_not_wait_for_silence() {
+    for seed in SEEDS {
+        let mut simulation = direct_pair(seed);
+        simulation.loss = 0.0;
+        assert!(simulation.settles_on("direct"), "seed {seed}");
+        simulation.hosts.iter_mut().for_each(|host| host.longest_gap = Duration::ZERO);
+        simulation.hosts[0].public = Ipv4Addr::new(198, 51, 100, 99);
+        simulation.hosts[0].mappings.clear();
+        simulation.hosts[0].selector.doubt();
+        simulation.announce();
+        simulation.run(5);
+        assert_eq!(simulation.kinds(), ["direct"; 2], "seed {seed}");
+        // The relay is twice as long as the direct path.
+        let gaps = simulation.hosts.each_ref().map(|host| host.longest_gap);
+        assert!(
+            gaps.iter().all(|&gap| gap <= 2 * (simulation.delay + STEP)),
+            "seed {seed}: {gaps:?}"
+        );
+    }
+}
+
+#[test]
 fn the_mtu_follows_the_path_down_and_up() {
     for seed in SEEDS {
         let mut simulation = direct_pair(seed);

@@ -12,6 +12,7 @@ mod netcheck;
 pub mod peer_map;
 pub mod plane;
 mod report;
+mod route;
 pub mod service;
 mod state;
 mod survey;

@@ -64,6 +64,7 @@ pub async fn run(ready: impl FnOnce()) -> Result<()> {
         let local = netcheck::local_endpoints(addresses, &state.enrolment.network, sockets.port);
         state.update_reachability(|known| (known.port, known.local) = (sockets.port, local));
         state.netcheck_requested.notify_one();
+        state.network_changed.send_replace(());
     };
     tokio::select! {
         result = plane::follow_local_networks(&state.plane, on_network_change) => result,

@@ -30,6 +30,8 @@ pub struct NodeState {
     pub reachability: watch::Sender<Reachability>,
     pub netcheck_requested: Notify,
     pub surveyor: Surveyor,
+    /// This machine's addresses or its default route have changed.
+    pub network_changed: watch::Sender<()>,
 }
 
 impl NodeState {
@@ -51,6 +53,7 @@ impl NodeState {
             reachability: watch::Sender::default(),
             netcheck_requested: Notify::new(),
             surveyor: Surveyor::default(),
+            network_changed: watch::Sender::default(),
             enrolment,
             plane,
         }
@@ -81,7 +84,11 @@ impl NodeState {
     pub fn update_reachability(&self, update: impl FnOnce(&mut Reachability)) {
         self.reachability.send_if_modified(|known| {
             let before = known.candidates();
+            let was_public = known.public;
             update(known);
+            if was_public.zip(known.public).is_some_and(|(old, new)| old.ip() != new.ip()) {
+                self.plane.on_new_public_address();
+            }
             if known.candidates() != before {
                 for connection in self.hubs.borrow().iter().flat_map(|hub| &hub.connection) {
                     connection.outbox.send(Message::Endpoints(known.candidates()));

@@ -20,6 +20,7 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::hub_client::{self, HubError, HubStream};
 use crate::peer_map::{Hub, HubConnection, PeerMap};
 use crate::plane::Inbound;
+use crate::route;
 use crate::state::NodeState;
 use crate::wire::{Inbox, Outbox};
 
@@ -169,8 +170,12 @@ impl Uplink<'_> {
         self.state.netcheck_requested.notify_one();
         tracing::info!("connected to the hub {}", self.address);
 
+        let next_hop = stream.get_ref().0.peer_addr().ok();
         let (reader, writer) = tokio::io::split(stream);
         let ended = tokio::select! {
+            () = route::until_moved(next_hop, self.state.network_changed.subscribe()) => {
+                Err(io::Error::other("its route now leads through another uplink"))
+            }
             ended = self.receive(reader, inbox, &outbox) => ended,
             ended = outbox.drain(writer) => ended.and(Err(io::ErrorKind::BrokenPipe.into())),
         };

@@ -2,12 +2,14 @@
 
 import socket
 import time
+from dataclasses import replace
 
 import pytest
 
 from lab import routers, wire
 from lab.host import wait_for
-from support.overlay_cluster import OverlayCluster
+from lab.network import Site
+from support.overlay_cluster import UNIT, OverlayCluster, Path
 from support.streams import MEGABYTE, NetEndpoint, connected, conversation, send_intact, transfer
 
 IP_MTU_DISCOVER, NEVER_SET_DONT_FRAGMENT = 10, 0
@@ -42,6 +44,32 @@ def test_a_connection_survives_a_new_public_address_and_goes_direct_again(
         )
         first.wait_for_path(second, "direct")
     mesh.lab.cluster.wait_until_serving(first.name)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("label", "path"), [("easy", "direct"), ("hard", "relay")])
+def test_a_node_on_two_uplinks_follows_the_default_route(
+    mesh: OverlayCluster, label: str, path: Path
+) -> None:
+    node, other = mesh(label, "easy/2")
+    backup = mesh.site(f"easy/backup-for-{label}")
+
+    def wait_for_direct_path(site: Site) -> None:
+        wait_for(
+            "a direct path by that uplink",
+            lambda: (other.peer(node.name)["endpoint"] or "").startswith(f"{site.public_address}:"),
+        )
+
+    node.wait_for_path(other, path)
+    with conversation(node.host, other.host) as talk:
+        with routers.second_uplink(node.machine.network, replace(node.machine.link, site=backup)):
+            wait_for_direct_path(backup)
+            print(f"pause when the default route moves from {path}: {talk.goes_on():.2f} s")
+            assert "another uplink" in node.machine.journal(UNIT)
+        node.wait_for_path(other, path)
+        if path == "direct":
+            wait_for_direct_path(node.site)
+        print(f"pause when that uplink is unplugged: {talk.goes_on():.2f} s")
 
 
 @pytest.mark.full

@@ -92,6 +92,12 @@ impl Plane {
         self.context.wake_timers.notify_one();
     }
 
+    /// The peers' NATs know only the old one, so the relay takes over without waiting for silence.
+    pub fn on_new_public_address(&self) {
+        self.table.load().peers().for_each(|peer| peer.doubt_path());
+        self.context.wake_timers.notify_one();
+    }
+
     /// Prefers this hub for what lies behind the gateway.
     pub fn set_gateway(&self, hub: Ipv4Addr) {
         self.context.set_gateway(hub);

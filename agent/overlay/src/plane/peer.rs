@@ -145,6 +145,12 @@ impl TunnelPeer {
         state.relay = relay;
     }
 
+    pub fn doubt_path(&self) {
+        if let Some(connection) = &mut lock(&self.state).connection {
+            connection.paths.doubt();
+        }
+    }
+
     /// Runs `action` under the peer's mutex, and then sends what it has deferred.
     pub fn with_connection<T>(
         &self,
