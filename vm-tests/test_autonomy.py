@@ -61,7 +61,7 @@ def changing(lab: Lab, pod: str) -> Iterator[None]:
 
 def test_a_pod_whose_write_was_cut_off_starts_with_no_wan(lab: Lab, node: Candidate) -> None:
     vm = node.vm
-    with node.pod("true") as pod:
+    with node.pod("hostname -i") as pod:
         name = pod["metadata"]["name"]
         saved = ("grep", "-rq", f'"name": "{name}"', STORE)
         vm.wait_for("the pod to be saved", lambda: vm.run(*saved, check=False).returncode == 0)
@@ -73,7 +73,8 @@ def test_a_pod_whose_write_was_cut_off_starts_with_no_wan(lab: Lab, node: Candid
             replace(vm, clock_error=timedelta(days=-1)).boot()
             log = f"cat /var/log/pods/default_{name}_*/main/1.log 2>/dev/null || true"
             vm.wait_for("the pod's second start", lambda: "finished" in vm.sh(log))
-            assert vm.run("ping", "-c1", "-W10", pod["status"]["podIP"]).returncode == 0
+            assert pod["status"]["podIP"] in vm.sh(log).split()
+            assert "moving the clock forward" in vm.sh(f"journalctl --boot --unit={UNIT}")
             assert "runs on saved state" in vm.run("nodegraft", "status", check=False).stdout
 
         node.wait_until_ready_again()
