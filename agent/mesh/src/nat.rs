@@ -30,11 +30,11 @@ impl Nat {
         }
     }
 
-    /// Where peers get in if the router forwards `port`. Behind a hard NAT, STUN cannot show that,
-    /// so it is always announced. Probes are keyed to a pair, so no other machine can answer there.
+    /// Where peers get in if the router forwards `port`. STUN cannot show that, so behind any NAT it
+    /// is announced. Probes are keyed to a pair, so no other machine can answer there.
     pub fn forwarded_endpoint(self, public: SocketAddr, port: u16) -> Option<SocketAddr> {
-        let may_be_hard = matches!(self, Self::Hard | Self::Unknown);
-        (may_be_hard && public.port() != port).then(|| SocketAddr::new(public.ip(), port))
+        let may_have_nat = matches!(self, Self::Easy | Self::Hard | Self::Unknown);
+        (may_have_nat && public.port() != port).then(|| SocketAddr::new(public.ip(), port))
     }
 
     /// `port` is the overlay's UDP port on this machine.

@@ -6,7 +6,7 @@
 //! falls silent like any broken path, and is measured again.
 
 use std::collections::VecDeque;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use crate::MTU;
@@ -117,6 +117,8 @@ pub struct PathSelector {
     /// Where the peer's own probes came from, which is all that is known of a hard NAT's port.
     learned: VecDeque<Endpoint>,
     current: Option<Path>,
+    /// The peer has left this address, which may go on answering while its old uplink is up.
+    former_address: Option<IpAddr>,
     stale_since: Option<Time>,
     /// There is never both this and `current`.
     udp_relay: Option<RelayPath>,
@@ -140,6 +142,7 @@ impl PathSelector {
             candidates: Vec::new(),
             learned: VecDeque::new(),
             current: None,
+            former_address: None,
             stale_since: None,
             udp_relay: None,
             relay: None,
@@ -241,7 +244,21 @@ impl PathSelector {
                 let has = |all: &[Endpoint]| all.iter().any(|one| one.address == endpoint.address);
                 has(&self.candidates) && !has(&endpoints)
             };
-            if self.current.is_some_and(|path| is_withdrawn(path.endpoint)) {
+            let has_ip = |all: &[Endpoint], ip| all.iter().any(|one| one.address.ip() == ip);
+            let is_left = |ip| has_ip(&self.candidates, ip) && !has_ip(&endpoints, ip);
+            let in_use = self.current.map(|path| path.endpoint).filter(|endpoint| !endpoint.lan);
+            let left = in_use.map(|endpoint| endpoint.address.ip()).filter(|&ip| is_left(ip));
+            let is_doubtful = match in_use {
+                Some(endpoint) => is_withdrawn(endpoint) || left.is_some(),
+                // A peer that moves loses its binding at the hub.
+                None => {
+                    self.udp_relay.is_some()
+                        && self.candidates.iter().any(|one| is_left(one.address.ip()))
+                }
+            };
+            self.former_address =
+                left.or(self.former_address).filter(|&ip| !has_ip(&endpoints, ip));
+            if is_doubtful {
                 self.doubt();
             }
             self.candidates = endpoints;
@@ -360,7 +377,11 @@ impl PathSelector {
     }
 
     fn is_better(&self, now: Time, endpoint: Endpoint) -> bool {
-        self.healthy_path(now).is_none_or(|path| endpoint.lan && !path.endpoint.lan)
+        let is_former = |endpoint: Endpoint| self.former_address == Some(endpoint.address.ip());
+        self.healthy_path(now).is_none_or(|path| {
+            (endpoint.lan && !path.endpoint.lan)
+                || (is_former(path.endpoint) && !is_former(endpoint))
+        })
     }
 
     fn probe_all(&mut self, now: Time) {

@@ -2,8 +2,8 @@
 //!
 //! A node gives the hub a key over TLS, and tags all that it sends with it. It asks for a binding
 //! over UDP, the hub sends a random challenge to where that came from, and the node repeats the
-//! challenge over TLS. So only an address at which the node receives is bound, and no replayed
-//! datagram can move the binding.
+//! challenge over TLS. So an address is bound only if what is sent there reaches the node, and a
+//! later replay cannot move the binding.
 
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};

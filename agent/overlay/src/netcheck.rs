@@ -107,13 +107,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_own_port_is_announced_at_the_public_address_of_a_nat_that_may_be_hard() {
+    fn the_own_port_is_announced_at_the_public_address_of_any_nat() {
         let local = "10.0.0.5:41700";
         for (nat, public, expected) in [
             (Nat::Hard, "192.0.2.1:5000", &["192.0.2.1:5000", "192.0.2.1:41700", local][..]),
             (Nat::Unknown, "192.0.2.1:5000", &["192.0.2.1:5000", "192.0.2.1:41700", local]),
             (Nat::Hard, "192.0.2.1:41700", &["192.0.2.1:41700", local]),
-            (Nat::Easy, "192.0.2.1:5000", &["192.0.2.1:5000", local]),
+            (Nat::Easy, "192.0.2.1:5000", &["192.0.2.1:5000", "192.0.2.1:41700", local]),
             (Nat::None, local, &[local]),
         ] {
             let (local, public) = (vec![local.parse().unwrap()], public.parse().ok());
