@@ -29,6 +29,7 @@ CHECKS = (
     *("pod-network", "pod-services", "pod-cluster-dns", "pod-default-dns"),
 )
 UP_TO_THE_HOST = {"limits", "ntp"}
+NOT_CONFIGURED = {"registries", "autonomy", "pod-holding", "zone"}
 STS = f"sts.{at.REGION}.amazonaws.com"
 SERVING_CERTIFICATE = "/var/lib/kubelet/pki/kubelet-server-current.pem"
 
@@ -74,6 +75,7 @@ def test_a_good_node_passes_and_is_left_as_it_was(managed_node: ManagedNode) -> 
         "gpus",
         "pod-cluster-dns",
         *UP_TO_THE_HOST,
+        *NOT_CONFIGURED,
     }
     table = machine.sh("nodegraft debug --no-color")
     assert [name for name in CHECKS if name not in table] == []
