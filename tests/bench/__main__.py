@@ -16,6 +16,7 @@ PARTS = {
     "lossy": lossy.measure,
     "idle": idle.measure,
     "hub": hub.measure,
+    "hub-large": hub.measure_large,
     "policy": policy.measure,
     "controller": controller.measure,
     "autonomy": autonomy.measure,

@@ -1,11 +1,12 @@
 """Many enrolled nodes, played by one process. Each has its own keys and source address."""
 
 import asyncio
+import asyncio.sslproto
 import json
 import random
 import resource
 import ssl
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +18,11 @@ from support.streams import NetEndpoint
 
 KEEPALIVE = 10
 SYNCED = b'{"type":"synced"}'
+DIGEST = b'"digest":'
+SOURCES = 4000
+"""As many as a site has addresses for."""
+# Each connection would have a buffer of 256 KiB.
+asyncio.sslproto.SSLProtocol.max_size = 32 << 10
 type Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
@@ -43,32 +49,39 @@ class Player:
         with suppress(OSError):
             await writer.wait_closed()
 
-    async def greet(self) -> Streams:
+    async def greet(self, *, resume: bool = False) -> Streams:
+        """With `resume` it plays a node that has the map, and else one of release 0.1."""
         reader, writer = await self.dial()
         writer.write(message(type="hello", version=1))
         answer = await next_message(reader)
         assert answer["type"] == "welcome", answer
+        if resume:
+            writer.write(message(type="resume", unchanged=True))
         endpoints = [f"{self.source}:41641", "192.168.1.10:41641"]
-        writer.write(message(type="endpoints", endpoints=endpoints))
+        writer.write(message(type="endpoints", endpoints=endpoints, hostname=self.name))
         return reader, writer
 
-    async def attach(self) -> Streams:
-        reader, writer = await self.greet()
-        tail = b""
-        while SYNCED not in tail:
+    async def attach(self, *, resume: bool = False) -> Streams:
+        reader, writer = await self.greet(resume=resume)
+        tail, end = b"", DIGEST if resume else SYNCED
+        while end not in tail:
             if not (more := await reader.read(1 << 20)):
                 raise ConnectionError("the hub hung up")
-            tail = tail[-len(SYNCED) :] + more
+            tail = tail[-len(end) :] + more
         return reader, writer
 
     async def attach_again(self) -> Streams:
-        """With a node's own pauses between attempts."""
-        pause = 0.2
-        while True:
-            with suppress(OSError, asyncio.IncompleteReadError):
-                return await self.attach()
-            await asyncio.sleep(pause * random.uniform(0.5, 1))
-            pause = min(pause * 2, 8)
+        return await retried(self.attach)
+
+
+async def retried[T](attempt: Callable[[], Awaitable[T]]) -> T:
+    """With a node's own pauses between attempts."""
+    pause = 0.2
+    while True:
+        with suppress(OSError, asyncio.IncompleteReadError):
+            return await attempt()
+        await asyncio.sleep(pause * random.uniform(0.5, 1))
+        pause = min(pause * 2, 8)
 
 
 async def next_message(reader: asyncio.StreamReader) -> dict[str, object]:
@@ -107,7 +120,7 @@ class Crowd:
 
     def grow_to(self, size: int) -> None:
         def enrol(number: int) -> Player:
-            csr_client, source = CsrClient(), str(self.site.lan[10 + number])
+            csr_client, source = CsrClient(), str(self.site.lan[10 + number % SOURCES])
             endpoint, hub = NetEndpoint(self.site.router.path, source), self.lab.hub
             fake_peer = FakePeer(csr_client, csr_client.enrol(self.lab), endpoint, hub)
             return Player(fake_peer.name, fake_peer.tls(), source, hub.machine.address)

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from ipaddress import ip_network
 from typing import Any
@@ -68,11 +68,12 @@ class Population:
     def pod_count(self) -> int:
         return self.namespace_count * PODS_EACH
 
-    def grow_to(self, namespaces: int) -> None:
-        """The new pods are spread over the new nodes."""
+    def grow_to(self, namespaces: int, node_count: int = 0) -> None:
+        """The new pods are spread over the new nodes, by default one for each namespace."""
         lab, new = self.lab, range(self.namespace_count, namespaces)
-        self.crowd.grow_to(namespaces)
-        nodes = [self.crowd.players[at].name for at in new]
+        self.crowd.grow_to(node_count or namespaces)
+        nodes = [each.name for each in self.crowd.players if each.name not in self.pods]
+        self.pods |= {each: [] for each in nodes}
         names = [f"team-{at}" for at in new]
         send_all(lab, [("POST", "/api/v1/nodes", {"metadata": {"name": each}}) for each in nodes])
         send_all(
@@ -106,7 +107,7 @@ class Population:
                     "name": "{namespace}/{name}".format(**made["metadata"]),
                     "uid": made["metadata"]["uid"],
                 }
-                self.pods.setdefault(made["spec"]["nodeName"], []).append(pod)
+                self.pods[made["spec"]["nodeName"]].append(pod)
         self.namespace_count = namespaces
 
     def relabel_some(self) -> int:
@@ -118,11 +119,14 @@ class Population:
             time.sleep(0.05)
         return CHANGES
 
-    async def follow(self, player: Player, followers: set[str]) -> None:
+    async def follow(
+        self, player: Player, followers: set[str], turns: asyncio.Semaphore | None = None
+    ) -> None:
         while True:
-            reader, writer = await player.dial()
-            writer.write(message(type="hello", version=1))
-            welcome: Any = await next_message(reader)
+            async with turns or nullcontext():
+                reader, writer = await player.dial()
+                writer.write(message(type="hello", version=1))
+                welcome: Any = await next_message(reader)
             writer.write(message(type="policy"))
             # The hub refuses until it has listed the cluster.
             if (await next_message(reader))["type"] == "policy":

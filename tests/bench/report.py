@@ -52,6 +52,9 @@ TARGETS = (
     Target("idle_rss_mb", "idle_rss_mb", None, None),
     Target("idle_anon_mb", "idle_anon_mb", None, 15),
     Target("hub_vs_handshake", "hub_node_ms.1000", "hub_handshake_ms.1000", 10),
+    Target("hub_peak_mb_5000", "hub_peak_mb.5000", None, 400),
+    Target("hub_peak_mb_5000_with_policies", "hub_peak_mb.5000_with_policies", None, None),
+    Target("hub_restart_kb_per_node", "hub_restart_kb.5000", None, 20),
     Target("policy_tcp_vs_none", "policy_tcp_gbit.1000", "policy_tcp_gbit.0", 0.95, True),
     Target(
         "policy_connect_vs_none", "policy_connects_per_s.1000", "policy_connects_per_s.0", 0.9, True

@@ -18,6 +18,7 @@ pub mod kernel;
 pub mod kube_proxy;
 pub mod listeners;
 pub mod lock;
+pub mod memory;
 pub mod metrics;
 pub mod mounts;
 pub mod netlink;

@@ -1,11 +1,12 @@
 //! The hub's own end of the overlay: its TUN device, through which it forwards to its networks.
 
 use std::net::{Ipv4Addr, UdpSocket};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use mesh::map::{Member, Network};
 use model::{Result, paths};
 use overlay::enrolment::PrivateKey;
+use overlay::lock;
 use overlay::plane::{self, Inbound, PeerConfig, Plane, Relay, Stun};
 
 use crate::relay::{LocalTunnel, PacketSink, PeerRegistry};
@@ -15,7 +16,11 @@ const MAX_WORKERS: usize = 8;
 pub struct Tunnel {
     pub plane: Arc<Plane>,
     address: Ipv4Addr,
+    spare_buffers: SpareBuffers,
 }
+
+/// Each takes megabytes, so a connection has one only for the length of a batch.
+type SpareBuffers = Arc<Mutex<Vec<Inbound>>>;
 
 impl Tunnel {
     /// One socket for each worker.
@@ -46,7 +51,7 @@ impl Tunnel {
             network.clone(),
             Stun::Server,
         )?;
-        Ok(Self { plane, address })
+        Ok(Self { plane, address, spare_buffers: Arc::default() })
     }
 
     /// Every node keeps its tunnel.
@@ -69,21 +74,29 @@ impl Tunnel {
 
 impl LocalTunnel for Tunnel {
     fn sink(&self) -> Box<dyn PacketSink> {
-        Box::new(TunnelSink { plane: self.plane.clone(), inbound: Inbound::default() })
+        let spare_buffers = self.spare_buffers.clone();
+        Box::new(TunnelSink { plane: self.plane.clone(), spare_buffers, inbound: None })
     }
 }
 
 struct TunnelSink {
     plane: Arc<Plane>,
-    inbound: Inbound,
+    spare_buffers: SpareBuffers,
+    inbound: Option<Inbound>,
 }
 
 impl PacketSink for TunnelSink {
     fn push(&mut self, source: Ipv4Addr, payload: &[u8]) {
-        self.inbound.relayed(&self.plane, source, payload);
+        let spare = || lock(&self.spare_buffers).pop().unwrap_or_default();
+        self.inbound.get_or_insert_with(spare).relayed(&self.plane, source, payload);
     }
 
     fn flush(&mut self) {
-        self.inbound.flush(&self.plane);
+        let Some(mut inbound) = self.inbound.take() else { return };
+        inbound.flush(&self.plane);
+        let mut spare_buffers = lock(&self.spare_buffers);
+        if spare_buffers.len() < MAX_WORKERS {
+            spare_buffers.push(inbound);
+        }
     }
 }

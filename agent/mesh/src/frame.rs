@@ -9,7 +9,9 @@ use std::net::Ipv4Addr;
 use serde::{Deserialize, Serialize};
 
 use crate::map::{Candidates, Key, ListedHub, MapEntry, Member, Network};
+use crate::presence::Presences;
 use crate::relay::Secret;
+use crate::roster::Digest;
 
 pub const VERSION: u32 = 1;
 pub const ALPN: &[u8] = b"nodegraft/1";
@@ -20,6 +22,9 @@ pub const SIGNER: &str = "nodegraft.io/overlay";
 pub const KEY_URI: &str = "nodegraft:wireguard:";
 /// Followed by the node's zone, capacity and pool, as JSON in hex.
 pub const ALLOCATION_URI: &str = "nodegraft:wish:";
+
+/// As many peers as fit in one [`Message::Have`].
+pub const MAX_HAD: usize = 300;
 
 pub const HEADER: usize = 4;
 pub const MAX_BODY: usize = 16 << 10;
@@ -49,8 +54,32 @@ pub enum Message {
     Gone {
         address: Ipv4Addr,
     },
-    /// The entries so far are the whole map.
+    /// The entries so far are the whole map. From a node it follows the last `Have`, and the hub
+    /// repeats it.
     Synced,
+    /// From a node that has kept its map, before its first `Endpoints`. The hub then sends `Presence`
+    /// in place of the entries.
+    Resume {
+        /// A hub has already had the endpoints that follow, so the other nodes should have them.
+        unchanged: bool,
+    },
+    /// These peers have come or gone, and have the candidates that the node last had of them.
+    Presence {
+        peers: Presences,
+        /// Of the hub's whole map after that.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        digest: Option<Digest>,
+    },
+    /// From a node whose map has another digest. The hub answers `Buckets`.
+    Compare,
+    Buckets {
+        digests: Vec<Digest>,
+    },
+    /// From a node, for a bucket that differs. The hub corrects it with `Peer` and `Gone`.
+    Have {
+        bucket: usize,
+        peers: BTreeMap<Ipv4Addr, Digest>,
+    },
     /// From a node that is uninstalled. The hub answers `Gone` once its record is.
     Leave,
     /// The hub that the VPC's routes lead to, or are about to.
@@ -121,6 +150,9 @@ pub struct Welcome {
     pub network: Network,
     /// STUN and the hub's own tunnel. The port after it answers STUN alone.
     pub udp_port: u16,
+    /// It knows [`Message::Resume`]. Release 0.1 does not.
+    #[serde(default)]
+    pub resumes: bool,
     /// It knows [`Message::Policy`]. Release 0.1 does not.
     #[serde(default)]
     pub sends_policy: bool,

@@ -1,13 +1,17 @@
 //! The overlay's wire formats and decisions. Time and randomness are arguments, and there are no
 //! sockets, so all of it can be simulated.
 
+pub mod follower;
 pub mod frame;
 pub mod map;
 pub mod nat;
 pub mod packet;
 pub mod path;
+pub mod presence;
 pub mod probe;
+pub mod publisher;
 pub mod relay;
+pub mod roster;
 pub mod stun;
 
 /// The largest packet inside the tunnel. It fills a 1,500-byte link over IPv6.

@@ -3,6 +3,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 
+use nodegraft_mesh::follower::Follower;
 use nodegraft_mesh::frame::{Frame, MAX_BODY, Malformed, Message};
 use nodegraft_mesh::packet::{self, checksum};
 use nodegraft_mesh::probe::{self, ProbeKey, ProbeKind};
@@ -136,11 +137,24 @@ fn fragments_fit_and_add_up_to_the_packet() {
 #[test]
 fn version_1_messages_keep_their_fields() {
     test_support::formats::assert_kept::<Message>("1/messages.json");
+    test_support::formats::assert_kept::<Message>("2/map-messages.json");
+}
+
+/// A hub and a node of two releases must come to the same digests.
+#[test]
+fn a_map_has_these_digests() {
+    let mut follower = Follower::default();
+    for document in test_support::formats::documents("2/map-messages.json") {
+        follower.receive(serde_json::from_value(document).unwrap(), |_| None);
+    }
+    assert!(follower.roster().is_some());
+    assert_eq!(follower.take_requests(Default::default()), [Message::Synced]);
 }
 
 #[test]
 fn fuzz_frames() {
-    let documents = test_support::formats::documents("1/messages.json");
+    let documents =
+        ["1/messages.json", "2/map-messages.json"].map(test_support::formats::documents).concat();
     let mut samples: Vec<_> = documents.iter().map(|json| message(&json.to_string())).collect();
     samples.push(encoded(&Frame::Packet { peer: Ipv4Addr::LOCALHOST, payload: &[4; 32] }));
     fuzz(20_000, &samples, |bytes| {

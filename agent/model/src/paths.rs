@@ -75,6 +75,7 @@ pub const OVERLAY_ACCOUNT: &str = "nodegraft-overlay";
 pub const OVERLAY_ENROLMENT: &str = "/var/lib/nodegraft/overlay.json";
 pub const OVERLAY_DIR: &str = "/var/lib/nodegraft-overlay";
 pub const OVERLAY_MAP: &str = "/var/lib/nodegraft-overlay/map.json";
+pub const OVERLAY_MAP_CHANGES: &str = "/var/lib/nodegraft-overlay/map-changes.json";
 /// The hubs that the overlay's service has learnt of. Root only watches it, and has a list of its own.
 pub const OVERLAY_HUBS: &str = "/var/lib/nodegraft-overlay/hubs.json";
 pub const LEARNT_HUBS: &str = "/var/lib/nodegraft/identity/hubs.json";

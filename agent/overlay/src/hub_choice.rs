@@ -43,6 +43,7 @@ pub fn is_unused(hub: &Hub, hubs: &[Hub], listed: &[ListedHub]) -> bool {
 mod tests {
     use super::*;
     use crate::peer_map::HubConnection;
+    use crate::peer_map::tests::whole_map;
 
     /// Each hub advertises its own name, but for `mute`.
     fn list(names: &[&str]) -> Vec<ListedHub> {
@@ -74,8 +75,12 @@ mod tests {
         }
 
         fn hears(&mut self, address: &str, name: &str, listed: Vec<ListedHub>) {
-            let connection =
-                HubConnection { name: name.into(), listed, synced: true, ..Default::default() };
+            let connection = HubConnection {
+                name: name.into(),
+                listed,
+                map: whole_map([]),
+                ..Default::default()
+            };
             self.set(address, Some(connection));
         }
 

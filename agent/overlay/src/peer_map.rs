@@ -1,22 +1,35 @@
-//! A node's map: what each hub says, merged, and kept on disk for a boot without them.
+//! A node's map: what each hub says, merged.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::Path;
+use std::ops::Deref;
 use std::sync::Arc;
 
-use artifacts::store;
-use mesh::map::{ListedHub, MapEntry, Role};
-use model::paths;
-use serde::{Deserialize, Serialize};
+use mesh::follower::Follower;
+use mesh::map::{ListedHub, Role};
+use mesh::roster::{Listing, Peer, Presence};
+use tokio::sync::Notify;
 
 use crate::hub_client::HubError;
 use crate::plane::{PeerConfig, Relay, UdpRelay};
 use crate::wire::Outbox;
 
-const FORMAT: u32 = 1;
+pub type PeerMap = BTreeMap<Ipv4Addr, KnownPeer>;
 
-pub type PeerMap = BTreeMap<Ipv4Addr, MapEntry>;
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct KnownPeer {
+    pub peer: Arc<Peer>,
+    /// A hub has both machines connected.
+    pub online: bool,
+}
+
+impl Deref for KnownPeer {
+    type Target = Peer;
+
+    fn deref(&self) -> &Peer {
+        &self.peer
+    }
+}
 
 /// One address at which the node dials a hub.
 pub struct Hub {
@@ -34,7 +47,7 @@ impl Hub {
 
     /// The name of the hub, once that has sent its map.
     pub fn reaches(&self) -> Option<&String> {
-        self.connection.as_ref().filter(|connection| connection.synced).map(|hub| &hub.name)
+        self.connection.as_ref().filter(|connection| connection.is_synced()).map(|hub| &hub.name)
     }
 
     pub fn set_connected(&mut self, connection: HubConnection) {
@@ -51,91 +64,133 @@ pub struct HubConnection {
     pub outbox: Arc<Outbox>,
     pub udp: Option<SocketAddr>,
     pub udp_relay: Option<Arc<UdpRelay>>,
-    pub map: PeerMap,
-    pub synced: bool,
+    /// The hub itself, which is not in its map.
+    pub own: Option<Listing>,
+    pub map: Follower,
+    /// It is signalled at each pong.
+    pub pong: Arc<Notify>,
     /// Another hub had better relay meanwhile.
     pub ping_overdue: bool,
     /// The hub's networks are not those that the node has routes for.
     pub outdated: bool,
 }
 
-#[derive(Serialize, Deserialize)]
-struct SavedMap {
-    peers: Vec<MapEntry>,
-}
+impl HubConnection {
+    pub fn is_synced(&self) -> bool {
+        self.map.roster().is_some()
+    }
 
-pub fn load() -> PeerMap {
-    let saved: Option<SavedMap> = store::load(Path::new(paths::OVERLAY_MAP), FORMAT)
-        .unwrap_or_else(|problem| {
-            tracing::warn!("{}", problem.one_line());
-            None
-        });
-    saved
-        .into_iter()
-        .flat_map(|saved| saved.peers)
-        .map(|peer| (peer.member.address, peer))
-        .collect()
-}
+    pub fn hub_address(&self) -> Option<Ipv4Addr> {
+        self.own.as_ref().map(|own| own.peer.member.address)
+    }
 
-pub fn save(map: &PeerMap) -> model::Result<()> {
-    store::overwrite(
-        Path::new(paths::OVERLAY_MAP),
-        FORMAT,
-        &SavedMap { peers: map.values().cloned().collect() },
-    )
+    fn listing(&self, address: Ipv4Addr) -> Option<&Listing> {
+        let own = self.own.as_ref().filter(|own| own.peer.member.address == address);
+        own.or(self.map.roster()?.get(address))
+    }
 }
 
 fn synced(hubs: &[Hub]) -> impl Iterator<Item = &HubConnection> {
-    hubs.iter().filter_map(|hub| hub.connection.as_ref()).filter(|connection| connection.synced)
+    hubs.iter().flat_map(|hub| &hub.connection).filter(|connection| connection.is_synced())
+}
+
+/// Those that any hub's map or the last merged one has.
+pub fn addresses(hubs: &[Hub], last: &PeerMap) -> BTreeSet<Ipv4Addr> {
+    let rosters = synced(hubs).filter_map(|connection| connection.map.roster());
+    let nodes = rosters.flat_map(|roster| roster.iter().map(|(address, _)| address));
+    let hubs = synced(hubs).filter_map(HubConnection::hub_address);
+    last.keys().copied().chain(nodes).chain(hubs).collect()
 }
 
 /// With no hub, the last map holds. A hub that has just started knows no endpoints for those who
 /// have yet to come back, so theirs are kept too.
-pub fn merge(hubs: &[Hub], last: &PeerMap) -> PeerMap {
-    let mut merged = PeerMap::new();
+pub fn merge(hubs: &[Hub], address: Ipv4Addr, last: Option<&KnownPeer>) -> Option<KnownPeer> {
     if synced(hubs).next().is_none() {
-        merged.extend(
-            last.iter()
-                .map(|(address, peer)| (*address, MapEntry { online: false, ..peer.clone() })),
-        );
+        return last.map(|last| KnownPeer { online: false, ..last.clone() });
     }
-    for (address, peer) in synced(hubs).flat_map(|connection| &connection.map) {
-        if merged.get(address).is_some_and(|known| known.online) {
-            continue;
-        }
-        let mut entry = peer.clone();
-        if entry.candidates.endpoints.is_empty()
-            && let Some(earlier) = last.get(address).filter(|earlier| earlier.member == peer.member)
-        {
-            entry.candidates = earlier.candidates.clone();
-        }
-        merged.insert(*address, entry);
-    }
-    merged
+    let listings = synced(hubs).filter_map(|connection| connection.listing(address));
+    let best = listings.min_by_key(|listing| std::cmp::Reverse(listing.presence))?;
+    let is_lost = best.presence == Presence::Unseen || best.peer.candidates.endpoints.is_empty();
+    let kept = last.filter(|last| {
+        is_lost && last.member == best.peer.member && !last.candidates.endpoints.is_empty()
+    });
+    let peer = kept.map_or(&best.peer, |last| &last.peer).clone();
+    Some(KnownPeer { peer, online: best.is_online() })
 }
 
-pub fn peer_configs(hubs: &[Hub], map: &PeerMap) -> Vec<PeerConfig> {
-    let config = |(&address, peer): (&Ipv4Addr, &MapEntry)| {
-        let relaying = synced(hubs)
-            .filter(|connection| connection.map.get(&address).is_some_and(|entry| entry.online))
-            .min_by_key(|connection| connection.ping_overdue);
-        PeerConfig {
-            member: peer.member.clone(),
-            endpoints: peer.candidates.endpoints.clone(),
-            relay: relaying.map(|connection| Relay {
-                outbox: connection.outbox.clone(),
-                label: address,
-                udp: connection.udp_relay.clone().filter(|_| peer.member.role == Role::Node),
-            }),
-        }
-    };
-    map.iter().map(config).collect()
+pub fn peer_config(hubs: &[Hub], peer: &Peer) -> PeerConfig {
+    let address = peer.member.address;
+    let relaying = synced(hubs)
+        .filter(|connection| connection.listing(address).is_some_and(Listing::is_online))
+        .min_by_key(|connection| connection.ping_overdue);
+    PeerConfig {
+        member: peer.member.clone(),
+        endpoints: peer.candidates.endpoints.clone(),
+        relay: relaying.map(|connection| Relay {
+            outbox: connection.outbox.clone(),
+            label: address,
+            udp: connection.udp_relay.clone().filter(|_| peer.member.role == Role::Node),
+        }),
+    }
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
+    use mesh::frame::Message;
+    use mesh::map::{Candidates, Key, MapEntry, Member};
+
+    use super::*;
+
+    const HERE: &str = "192.0.2.1:1";
+    const THERE: &str = "192.0.2.2:1";
+
+    pub fn address(number: u32) -> Ipv4Addr {
+        Ipv4Addr::from_bits(0x0a00_0000 + number)
+    }
+
+    pub fn known(number: u32, key: u8, endpoint: &str) -> KnownPeer {
+        let member = Member {
+            name: format!("node-{number}"),
+            role: Role::Node,
+            key: Key([key; 32]),
+            address: address(number),
+            pod_cidr: None,
+        };
+        let endpoints = endpoint.parse().into_iter().collect();
+        let candidates = Candidates { endpoints, ..Candidates::default() };
+        KnownPeer { peer: Peer::new(member, candidates), online: false }
+    }
+
+    pub fn whole_map(entries: impl IntoIterator<Item = MapEntry>) -> Follower {
+        let mut follower = Follower::default();
+        for message in entries.into_iter().map(Message::Peer).chain([Message::Synced]) {
+            follower.receive(message, |_| None);
+        }
+        follower
+    }
+
+    fn hub(map: Follower) -> Hub {
+        let connection = Some(HubConnection { map, ..HubConnection::default() });
+        Hub { connection, ..Hub::new("", false) }
+    }
+
     #[test]
-    fn what_was_stored_opens_whole() {
-        test_support::formats::assert_kept::<super::SavedMap>("1/map.json");
+    fn endpoints_outlast_a_hubs_restart_and_not_a_key() {
+        let last = KnownPeer { online: true, ..known(1, 0, HERE) };
+        let after = |map| merge(&[hub(map)], address(1), Some(&last));
+        assert_eq!(after(Follower::default()), Some(known(1, 0, HERE)));
+        assert_eq!(after(whole_map([known(1, 0, "").entry(false)])), Some(known(1, 0, HERE)));
+        assert_eq!(after(whole_map([known(1, 7, "").entry(false)])), Some(known(1, 7, "")));
+        assert_eq!(after(whole_map([])), None);
+    }
+
+    #[test]
+    fn the_hub_that_has_a_peer_online_is_believed_and_relays() {
+        let away = || hub(whole_map([known(1, 0, HERE).entry(false)]));
+        let hubs = [away(), hub(whole_map([known(1, 0, THERE).entry(true)])), away()];
+        let merged = merge(&hubs, address(1), None).unwrap();
+        assert_eq!(merged, KnownPeer { online: true, ..known(1, 0, THERE) });
+        let relay = peer_config(&hubs, &merged).relay.unwrap();
+        assert!(Arc::ptr_eq(&relay.outbox, &hubs[1].connection.as_ref().unwrap().outbox));
     }
 }

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use mesh::map::MapEntry;
 use mesh::nat::Nat;
 use mesh::path::Time;
 use model::names::means_host;
@@ -11,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::control::{HubStatus, Netcheck, PathKind, PeerStatus, Request, Status};
 use crate::hub_choice;
-use crate::peer_map::Hub;
+use crate::peer_map::{Hub, KnownPeer};
 use crate::state::NodeState;
 
 /// How long `ping` waits for a direct path once the relay has answered.
@@ -65,7 +64,7 @@ fn hub_status(hub: &Hub) -> HubStatus {
     }
 }
 
-fn peer_status(state: &NodeState, peer: &MapEntry, since: Time) -> PeerStatus {
+fn peer_status(state: &NodeState, peer: &KnownPeer, since: Time) -> PeerStatus {
     let active = state.plane.path_status(peer.member.address, since).filter(|path| path.active);
     let direct = active.as_ref().and_then(|path| path.direct);
     let kind = match direct {
@@ -91,7 +90,7 @@ fn peer_status(state: &NodeState, peer: &MapEntry, since: Time) -> PeerStatus {
 }
 
 /// Why the path is no better than it is.
-fn explain(kind: PathKind, peer: &MapEntry, own_nat: Nat) -> String {
+fn explain(kind: PathKind, peer: &KnownPeer, own_nat: Nat) -> String {
     const NO_RELAY: &str = "no hub has both machines connected";
     const NO_TRAFFIC: &str = "there has been no traffic lately";
     match kind {
@@ -107,14 +106,14 @@ fn explain(kind: PathKind, peer: &MapEntry, own_nat: Nat) -> String {
 }
 
 /// A name or an address wins over a host name.
-fn find_peer(state: &NodeState, text: &str) -> Result<MapEntry> {
+fn find_peer(state: &NodeState, text: &str) -> Result<KnownPeer> {
     let map = state.map.borrow();
     let is_named =
-        |peer: &&MapEntry| peer.member.name == text || peer.member.address.to_string() == text;
+        |peer: &&KnownPeer| peer.member.name == text || peer.member.address.to_string() == text;
     if let Some(peer) = map.values().find(is_named) {
         return Ok(peer.clone());
     }
-    let has_hostname = |peer: &&MapEntry| {
+    let has_hostname = |peer: &&KnownPeer| {
         peer.candidates.hostname.as_ref().is_some_and(|hostname| means_host(text, hostname))
     };
     let cause = match Vec::from_iter(map.values().filter(has_hostname))[..] {

@@ -10,17 +10,16 @@ use ipnet::IpNet;
 use listenfd::ListenFd;
 use model::{Problem, Result, paths};
 use tokio::sync::mpsc;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use crate::enrolment::{self, Enrolment};
 use crate::learnt_hubs::LearntHubs;
 use crate::netcheck::{self, StunAnswers};
 use crate::plane::{self, Stun};
+use crate::saved_map::SavedMap;
 use crate::state::NodeState;
-use crate::{control, peer_map, report, uplink};
+use crate::{control, report, uplink};
 
-/// Changes to the map come in bursts, which are saved as one.
-const SAVE_INTERVAL: Duration = Duration::from_millis(500);
 /// A NAT changes its mapping without notice, and asking also keeps that mapping open.
 const ACTIVE_NETCHECK_INTERVAL: Duration = Duration::from_secs(5);
 const IDLE_NETCHECK_INTERVAL: Duration = Duration::from_secs(20);
@@ -51,7 +50,8 @@ pub async fn run(ready: impl FnOnce()) -> Result<()> {
         Stun::Client(stun_sender),
     )?;
     let listed_hubs = LearntHubs::of_service(&enrolment.hubs).load();
-    let state = NodeState::new(enrolment, plane, peer_map::load(), listed_hubs);
+    let saved_map = SavedMap::of_service();
+    let state = NodeState::new(enrolment, plane, saved_map.peers.clone(), listed_hubs);
     state.publish_map();
     tracing::info!(
         "the overlay is up at {}, with {} saved peers",
@@ -72,7 +72,8 @@ pub async fn run(ready: impl FnOnce()) -> Result<()> {
         never = state.plane.run_timers() => never,
         never = run_netchecks(&state, stun_answers) => never,
         never = state.surveyor.run(&state.plane) => never,
-        never = save_map(&state) => never,
+        never = saved_map.keep_current(state.map.subscribe(), |at| state.plane.is_lan(at)) => never,
+        never = host::memory::keep_trimmed() => never,
         never = save_hubs(&state) => never,
         result = control::serve(sockets.control, |request| report::answer(&state, request)) => result,
     }
@@ -97,18 +98,6 @@ fn take_sockets() -> Option<ActivatedSockets> {
     Some(ActivatedSockets { udp, port, control: control? })
 }
 
-async fn save_map(state: &NodeState) -> ! {
-    let mut changes = state.map.subscribe();
-    loop {
-        let map = changes.borrow_and_update().clone();
-        if let Err(problem) = artifacts::blocking(move || peer_map::save(&map)).await {
-            tracing::warn!("{}", problem.one_line());
-        }
-        sleep(SAVE_INTERVAL).await;
-        let _ = changes.changed().await;
-    }
-}
-
 async fn save_hubs(state: &NodeState) -> ! {
     let mut changes = state.listed_hubs.subscribe();
     loop {
@@ -128,8 +117,11 @@ async fn run_netchecks(state: &NodeState, mut answers: StunAnswers) -> ! {
             let local = state.reachability.borrow().local.clone();
             let on_public = |public| state.update_reachability(|known| known.public = Some(public));
             let found = netcheck::run(&state.plane, &mut answers, server, &local, on_public).await;
-            // The local addresses may have changed meanwhile, and then another check is due.
-            state.update_reachability(|known| (known.public, known.nat) = found);
+            // A hub that has died says nothing of UDP, and a whole fleet would announce that.
+            if found.0.is_some() || state.hub_answers(server).await {
+                // The local addresses may have changed meanwhile, and then another check is due.
+                state.update_reachability(|known| (known.public, known.nat) = found);
+            }
         }
         state.reachability.send_modify(|_| {});
         let active = state.plane.is_active();

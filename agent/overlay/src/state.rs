@@ -2,11 +2,12 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
+use std::time::Duration;
 
-use mesh::frame::Message;
-use mesh::map::ListedHub;
+use mesh::frame::{Frame, Message};
+use mesh::map::{Candidates, ListedHub};
 use tokio::sync::{Notify, watch};
 
 use crate::enrolment::Enrolment;
@@ -15,6 +16,8 @@ use crate::netcheck::Reachability;
 use crate::peer_map::{self, Hub, PeerMap};
 use crate::plane::Plane;
 use crate::survey::Surveyor;
+
+const PONG_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct NodeState {
     pub enrolment: Enrolment,
@@ -26,6 +29,8 @@ pub struct NodeState {
     /// The hub that was last said to hold the VPC's routes.
     pub gateway: RefCell<Option<String>>,
     pub map: watch::Sender<PeerMap>,
+    /// This machine's candidates as they were last sent to a hub.
+    announced: RefCell<Option<Candidates>>,
     /// Its receivers hear of each finished netcheck, even one that found nothing new.
     pub reachability: watch::Sender<Reachability>,
     pub netcheck_requested: Notify,
@@ -50,6 +55,7 @@ impl NodeState {
             hubs_changed: Notify::new(),
             gateway: RefCell::default(),
             map: watch::Sender::new(saved),
+            announced: RefCell::default(),
             reachability: watch::Sender::default(),
             netcheck_requested: Notify::new(),
             surveyor: Surveyor::default(),
@@ -59,12 +65,39 @@ impl NodeState {
         }
     }
 
-    /// Hands the merged map to the data plane.
+    /// Merges the hubs' maps, and hands the result to the data plane.
     pub fn publish_map(&self) {
+        let addresses = peer_map::addresses(&self.hubs.borrow(), &self.map.borrow());
+        self.publish_peers(addresses);
+    }
+
+    /// The same for these peers alone.
+    pub fn publish_peers(&self, addresses: BTreeSet<Ipv4Addr>) {
         let hubs = self.hubs.borrow();
-        let merged = peer_map::merge(&hubs, &self.map.borrow());
-        self.plane.set_peers(peer_map::peer_configs(&hubs, &merged));
-        self.map.send_if_modified(|map| std::mem::replace(map, merged) != *map);
+        let mut configs = Vec::new();
+        self.map.send_if_modified(|map| {
+            let mut is_modified = false;
+            for address in addresses.into_iter().filter(|&it| it != self.enrolment.member.address) {
+                let merged = peer_map::merge(&hubs, address, map.get(&address));
+                is_modified |= merged.as_ref() != map.get(&address);
+                configs.push((address, merged.as_ref().map(|it| peer_map::peer_config(&hubs, it))));
+                match merged {
+                    Some(peer) => map.insert(address, peer),
+                    None => map.remove(&address),
+                };
+            }
+            is_modified
+        });
+        self.plane.change_peers(configs);
+    }
+
+    /// What attaches this node to a hub.
+    pub fn attachment(&self, resumes: bool) -> impl Iterator<Item = Message> {
+        let candidates = self.reachability.borrow().candidates();
+        let unchanged =
+            self.announced.replace(Some(candidates.clone())).as_ref() == Some(&candidates);
+        let resume = resumes.then_some(Message::Resume { unchanged });
+        resume.into_iter().chain([Message::Endpoints(candidates)])
     }
 
     /// Follows the hubs' lists, and gives the addresses that are now to be dialled.
@@ -80,6 +113,18 @@ impl NodeState {
         self.hubs.borrow().iter().find_map(|hub| hub.connection.as_ref()?.udp)
     }
 
+    /// Whether the hub of that STUN server answers a ping on its connection.
+    pub async fn hub_answers(&self, server: SocketAddr) -> bool {
+        let pong = {
+            let hubs = self.hubs.borrow();
+            let mut connections = hubs.iter().flat_map(|hub| &hub.connection);
+            let Some(hub) = connections.find(|hub| hub.udp == Some(server)) else { return false };
+            hub.outbox.send(Frame::Ping);
+            hub.pong.clone()
+        };
+        tokio::time::timeout(PONG_TIMEOUT, pong.notified()).await.is_ok()
+    }
+
     /// Tells the hubs if that changes this machine's candidates. It wakes no receiver.
     pub fn update_reachability(&self, update: impl FnOnce(&mut Reachability)) {
         self.reachability.send_if_modified(|known| {
@@ -92,6 +137,7 @@ impl NodeState {
             if known.candidates() != before {
                 for connection in self.hubs.borrow().iter().flat_map(|hub| &hub.connection) {
                     connection.outbox.send(Message::Endpoints(known.candidates()));
+                    self.announced.replace(Some(known.candidates()));
                 }
             }
             false

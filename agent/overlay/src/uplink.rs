@@ -1,8 +1,9 @@
 //! Keeps the node connected to each hub, and takes in what the hubs send.
 
 use std::cell::RefMut;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::StreamExt;
 use futures::future::{AbortHandle, abortable};
 use futures::stream::FuturesUnordered;
+use mesh::follower::{Changed, Follower};
 use mesh::frame::{Frame, Message, Welcome};
 use mesh::map::{Candidates, MapEntry, Role};
 use mesh::nat::Nat;
@@ -18,7 +20,7 @@ use tokio::io::AsyncRead;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::hub_client::{self, HubError, HubStream};
-use crate::peer_map::{Hub, HubConnection, PeerMap};
+use crate::peer_map::{Hub, HubConnection};
 use crate::plane::Inbound;
 use crate::route;
 use crate::state::NodeState;
@@ -134,7 +136,7 @@ impl Uplink<'_> {
         // A configured address takes the place of a learnt one.
         let rivals = hubs.iter().filter(|hub| is_learnt || !hub.is_learnt);
         let mut connections = rivals.flat_map(|hub| &hub.connection);
-        if connections.any(|connection| connection.map.contains_key(&welcome.hub.address)) {
+        if connections.any(|connection| connection.hub_address() == Some(welcome.hub.address)) {
             let cause = "another address leads to the same hub";
             let problem =
                 Problem::new(format!("not using {address}"), cause, "List each hub once.");
@@ -153,7 +155,7 @@ impl Uplink<'_> {
         let candidates =
             Candidates { endpoints: Vec::from_iter(udp), nat: Nat::None, hostname: None };
         let hub_entry = MapEntry { member: welcome.hub, candidates, online: true };
-        outbox.send(Message::Endpoints(self.state.reachability.borrow().candidates()));
+        self.state.attachment(welcome.resumes).for_each(|message| outbox.send(message));
         let relay_port = udp.filter(|_| welcome.relays_udp);
         let connection = HubConnection {
             udp_relay: relay_port.map(|hub| self.state.plane.open_udp_relay(hub, outbox.clone())),
@@ -161,8 +163,9 @@ impl Uplink<'_> {
             listed: welcome.hubs,
             outbox: outbox.clone(),
             udp,
-            map: PeerMap::from([(hub_entry.member.address, hub_entry)]),
-            synced: false,
+            own: Some(hub_entry.into()),
+            map: if welcome.resumes { self.resumed_map() } else { Follower::default() },
+            pong: Arc::default(),
             ping_overdue: false,
             outdated: welcome.network != self.state.enrolment.network,
         };
@@ -183,6 +186,12 @@ impl Uplink<'_> {
             Ok(refusal) => HubError::rejected(&self.address, refusal),
             Err(error) => HubError::broken(&self.address, &error),
         }
+    }
+
+    fn resumed_map(&self) -> Follower {
+        let map = self.state.map.borrow();
+        let nodes = map.values().filter(|peer| peer.member.role == Role::Node);
+        Follower::resuming(nodes.map(|node| node.peer.clone()))
     }
 
     /// It ends with an error, or with the reason for which the hub refuses the node.
@@ -225,31 +234,41 @@ impl Uplink<'_> {
         inbound: &mut Inbound,
         outbox: &Arc<Outbox>,
     ) -> io::Result<Option<String>> {
-        let mut map_changed = false;
+        let mut changed = BTreeSet::new();
         while let Some(frame) = inbox.frame()? {
             match frame {
                 Frame::Packet { peer, payload } => {
                     // The sender may be in the change just before.
-                    if std::mem::take(&mut map_changed) {
-                        self.state.publish_map();
-                    }
+                    self.publish(&mut changed);
                     inbound.relayed(&self.state.plane, peer, payload);
                 }
                 Frame::Message(message) => match *message {
-                    Message::Refused { reason, .. } => return Ok(Some(reason)),
+                    Message::Refused { reason, .. } => {
+                        self.publish(&mut changed);
+                        return Ok(Some(reason));
+                    }
                     Message::Gateway { name } => self.set_gateway(name),
                     Message::Survey { peers } => self.state.surveyor.request(peers, outbox.clone()),
-                    message => map_changed |= self.update_map(message),
+                    message => self.update_map(message, &mut changed),
                 },
                 Frame::Ping => outbox.send(Frame::Pong),
-                Frame::Pong | Frame::Unknown => {}
+                Frame::Pong => self.hub().connection.iter().for_each(|it| it.pong.notify_waiters()),
+                Frame::Unknown => {}
             }
         }
         inbound.flush(&self.state.plane);
-        if map_changed {
-            self.state.publish_map();
+        self.publish(&mut changed);
+        if let Some(connection) = &mut self.hub().connection {
+            let requests = connection.map.take_requests(self.state.plane.now());
+            requests.into_iter().for_each(|request| outbox.send(request));
         }
         Ok(None)
+    }
+
+    fn publish(&self, changed: &mut BTreeSet<Ipv4Addr>) {
+        if !changed.is_empty() {
+            self.state.publish_peers(std::mem::take(changed));
+        }
     }
 
     fn set_ping_overdue(&self, overdue: bool) {
@@ -264,36 +283,32 @@ impl Uplink<'_> {
 
     fn set_gateway(&self, name: String) {
         let hubs = self.state.hubs.borrow();
-        let connections = hubs.iter().flat_map(|hub| &hub.connection);
-        let mut members = connections.flat_map(|hub| hub.map.values()).map(|entry| &entry.member);
-        if let Some(hub) = members.find(|member| member.role == Role::Hub && member.name == name) {
-            self.state.plane.set_gateway(hub.address);
+        let mut connections = hubs.iter().flat_map(|hub| &hub.connection);
+        let named = connections.find(|connection| connection.name == name);
+        if let Some(hub) = named.and_then(HubConnection::hub_address) {
+            self.state.plane.set_gateway(hub);
         }
         self.state.gateway.replace(Some(name));
     }
 
-    /// Says whether the map in force may have changed.
-    fn update_map(&self, message: Message) -> bool {
+    /// Adds to `changed` the peers that may have changed in the map in force.
+    fn update_map(&self, message: Message, changed: &mut BTreeSet<Ipv4Addr>) {
         let mut hub = self.hub();
-        let Some(connection) = &mut hub.connection else { return false };
-        match message {
-            Message::Peer(entry) if entry.member != self.state.enrolment.member => {
-                connection.map.insert(entry.member.address, entry);
-            }
-            Message::Gone { address } => {
-                connection.map.remove(&address);
-            }
-            Message::Hubs { hubs } => {
-                connection.listed = hubs;
-                self.state.hubs_changed.notify_one();
-            }
-            Message::Synced => {
-                connection.synced = true;
-                self.state.hubs_changed.notify_one();
-            }
-            _ => return false,
+        let Some(connection) = &mut hub.connection else { return };
+        if let Message::Hubs { hubs } = message {
+            connection.listed = hubs;
+            return self.state.hubs_changed.notify_one();
         }
-        connection.synced
+        let known = |address| Some(self.state.map.borrow().get(&address)?.peer.clone());
+        match connection.map.receive(message, known) {
+            Changed::Peers(addresses) if connection.is_synced() => changed.extend(addresses),
+            Changed::Peers(_) => {}
+            Changed::All => {
+                drop(hub);
+                self.state.publish_map();
+                self.state.hubs_changed.notify_one();
+            }
+        }
     }
 }
 

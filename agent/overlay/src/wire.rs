@@ -17,11 +17,15 @@ const MAX_PEER_BYTES: usize = 384 << 10;
 const MAX_PACKET_BYTES: usize = 2 << 20;
 /// A reader that lets this much pile up has missed changes to the map, and has to start over.
 const MAX_QUEUE_BYTES: usize = 8 << 20;
+/// An inbox grows when a read fills it. Most of a hub's connections carry little but pings.
+const MIN_INBOX_BYTES: usize = 1 << 10;
+const MAX_INBOX_BYTES: usize = 2 * (HEADER + MAX_BODY);
 
 #[derive(Default)]
 pub struct Outbox {
     queue: Mutex<Queue>,
     filled: Notify,
+    taken: Notify,
 }
 
 #[derive(Default)]
@@ -74,6 +78,14 @@ impl Outbox {
         lock(&self.queue).closed
     }
 
+    /// Waits until the writer has taken all that is queued now.
+    pub async fn until_taken(&self) {
+        let taken = self.taken.notified();
+        if !lock(&self.queue).bytes.is_empty() {
+            taken.await;
+        }
+    }
+
     /// Writes all that has gathered at once, until the outbox is closed.
     pub async fn drain(&self, mut stream: impl AsyncWrite + Unpin) -> io::Result<()> {
         loop {
@@ -83,6 +95,7 @@ impl Outbox {
                 queue.shares.clear();
                 (std::mem::take(&mut queue.bytes), queue.closed)
             };
+            self.taken.notify_waiters();
             stream.write_all(&bytes).await?;
             stream.flush().await?;
             if closed {
@@ -101,15 +114,10 @@ pub async fn write_message(
 }
 
 /// Bytes that have been read and not yet taken as frames.
+#[derive(Default)]
 pub struct Inbox {
     bytes: Vec<u8>,
     taken: usize,
-}
-
-impl Default for Inbox {
-    fn default() -> Self {
-        Self { bytes: Vec::with_capacity(2 * (HEADER + MAX_BODY)), taken: 0 }
-    }
 }
 
 impl Inbox {
@@ -126,7 +134,12 @@ impl Inbox {
 
     /// Reads more, once [`Self::frame`] has none left. It is safe to cancel.
     pub async fn fill(&mut self, stream: &mut (impl AsyncRead + Unpin)) -> io::Result<()> {
+        let was_full = self.bytes.len() == self.bytes.capacity();
         self.bytes.drain(..std::mem::take(&mut self.taken));
+        if was_full {
+            let room = (2 * self.bytes.capacity()).clamp(MIN_INBOX_BYTES, MAX_INBOX_BYTES);
+            self.bytes.reserve_exact(room.saturating_sub(self.bytes.len()));
+        }
         match stream.read_buf(&mut self.bytes).await {
             Ok(1..) => Ok(()),
             Err(error) if error.kind() != ErrorKind::UnexpectedEof => Err(error),

@@ -17,8 +17,6 @@ pub struct Node {
     pub pod_cidr: Option<Ipv4Net>,
     /// One of its addresses lies in a network of this machine's. Many sites use the same ones.
     pub shares_lan: bool,
-    /// It is connected to a hub.
-    pub is_online: bool,
 }
 
 impl Node {

@@ -127,11 +127,11 @@ def test_a_node_works_with_a_newer_hub(
     (node,) = mesh("no-udp")
     with newer_hub(node, tmp_path) as passed:
         node.machine.sh(f"systemctl restart {UNIT}")
-        wait_for("the map", lambda: "synced" in passed)
+        wait_for("the map", lambda: "presence" in passed)
         fake_peer = new_fake_peer()
         with fake_peer.attached():
             wait_for("the new peer", lambda: node.peer(fake_peer.name))
         mesh.lab.hub.forget(fake_peer.name)
         wait_for("the peer to go", lambda: not node.peer(fake_peer.name))
         transfer(control_plane(mesh.lab), node.host)
-        assert set(passed) >= {"welcome", "peer", "synced", "gone"}
+        assert set(passed) >= {"welcome", "peer", "presence", "gone"}

@@ -4,10 +4,11 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use host::netlink::link;
 use ipnet::{IpNet, Ipv4Net};
-use mesh::map::{MapEntry, Role};
+use mesh::map::Role;
 use model::firewall::FirewallSettings;
 use model::{Result, paths};
 use overlay::enrolment::Enrolment;
+use overlay::saved_map::SavedMap;
 use service_proxy::site;
 
 #[derive(PartialEq)]
@@ -58,13 +59,13 @@ pub fn own_networks() -> Vec<Ipv4Net> {
 pub fn peers() -> Vec<site::Node> {
     let lans = own_networks();
     let is_on_lan = |address: IpAddr| lans.iter().any(|&lan| IpNet::V4(lan).contains(&address));
-    let node = |MapEntry { member, candidates, online }| site::Node {
-        name: member.name,
-        address: member.address,
-        pod_cidr: member.pod_cidr,
-        shares_lan: candidates.endpoints.iter().any(|endpoint| is_on_lan(endpoint.ip())),
-        is_online: online,
-    };
-    let map = overlay::peer_map::load().into_values();
-    map.filter(|peer| peer.member.role == Role::Node).map(node).collect()
+    let map = SavedMap::of_service().peers.into_values();
+    map.filter(|peer| peer.member.role == Role::Node)
+        .map(|peer| site::Node {
+            name: peer.member.name.clone(),
+            address: peer.member.address,
+            pod_cidr: peer.member.pod_cidr,
+            shares_lan: peer.candidates.endpoints.iter().any(|endpoint| is_on_lan(endpoint.ip())),
+        })
+        .collect()
 }

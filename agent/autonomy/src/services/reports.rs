@@ -66,14 +66,16 @@ async fn ask(peer: Ipv4Addr) -> Option<(Ipv4Addr, Report)> {
     Some((peer, timeout(ROUND, exchange).await.ok()?.ok()??))
 }
 
-/// Whether a hub is connected, and the peers to which a direct path answers.
-async fn tunnels() -> (bool, Vec<Ipv4Addr>) {
+/// Whether a hub is connected, and the peers that it has online or to which a direct path answers.
+async fn tunnels() -> (bool, BTreeMap<Ipv4Addr, Contact>) {
     let status = control::ask::<control::Status>(paths::OVERLAY_SOCKET, &Request::Status, "");
     let Ok(Ok(status)) = timeout(REPORT_HOLDS_FOR, status).await else {
-        return (false, Vec::new());
+        return (false, BTreeMap::new());
     };
-    let direct = status.peers.iter().filter(|peer| peer.endpoint.is_some());
-    (status.hubs.iter().any(|hub| hub.connected), direct.map(|peer| peer.address).collect())
+    let reached = status.peers.iter().filter(|peer| peer.online || peer.endpoint.is_some());
+    let contacts = reached
+        .map(|peer| (peer.address, if peer.online { Contact::Online } else { Contact::Tunnel }));
+    (status.hubs.iter().any(|hub| hub.connected), contacts.collect())
 }
 
 /// Asking a peer also makes the overlay probe its path, which is all that is learnt of one without
@@ -92,16 +94,15 @@ pub async fn follow_reach(shared: &Shared<'_>, reach: &watch::Sender<Option<Reac
         let answers = join_all(asked.map(|(_, peer)| ask(peer.address))).await;
         reports.retain(|_, (at, _)| at.elapsed() < REPORT_HOLDS_FOR);
         reports.extend(answers.into_iter().flatten().map(|(peer, it)| (peer, (began, it))));
-        let ((has_hub, direct), own) = tokio::join!(tunnels(), shared.pods.report());
+        let ((has_hub, tunnels), own) = tokio::join!(tunnels(), shared.pods.report());
         had_hub = has_hub;
 
         let mut contacts = BTreeMap::new();
         for peer in peers.iter() {
-            let contact = match reports.get(&peer.address) {
-                Some((_, report)) => Contact::Reported(report.clone()),
-                None if has_hub && peer.is_online => Contact::Online,
-                None if direct.contains(&peer.address) => Contact::Tunnel,
-                None => continue,
+            let contact = match (reports.get(&peer.address), tunnels.get(&peer.address)) {
+                (Some((_, report)), _) => Contact::Reported(report.clone()),
+                (None, Some(contact)) => contact.clone(),
+                (None, None) => continue,
             };
             contacts.extend(peer.blocks().map(|block| (block, contact.clone())));
         }

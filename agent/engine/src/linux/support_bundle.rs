@@ -21,13 +21,14 @@ use crate::services::probe;
 use crate::state::StateDir;
 
 /// The identity's files are not among them: only their secrets are read, to be taken out elsewhere.
-const FILES: [&str; 15] = [
+const FILES: [&str; 16] = [
     paths::CONFIG,
     paths::PROFILE,
     paths::KUBELET_CONFIG,
     paths::CONTAINERD_CONFIG,
     paths::CONTAINERD_OWNER_CONFIG,
     paths::OVERLAY_MAP,
+    paths::OVERLAY_MAP_CHANGES,
     "/etc/eks/kubelet/environment",
     "/etc/eks/kubelet/registration",
     "/var/lib/kubelet/kubeconfig",

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use mesh::publisher::Audience;
 use overlay::lock;
 use overlay::wire::Outbox;
 
@@ -15,13 +16,19 @@ use overlay::wire::Outbox;
 const BATCH_TIME_PER_NODE: Duration = Duration::from_micros(250);
 const MIN_BATCH_TIME: Duration = Duration::from_millis(20);
 
-/// The updates form one stream of bytes, in which each subscriber has an offset.
+/// The updates form one stream of bytes for each audience, in which each subscriber has an offset.
 ///
 /// The caller makes its calls of `subscribe`, `unsubscribe` and `publish` one at a time. All other
 /// methods may run beside those, on any thread.
 #[derive(Default)]
 pub struct Broadcast {
     subscribers: ArcSwap<BTreeMap<Ipv4Addr, Arc<Subscriber>>>,
+    resuming: Stream,
+    plain: Stream,
+}
+
+#[derive(Default)]
+struct Stream {
     backlog: Mutex<Backlog>,
     /// The length of the whole stream.
     end: AtomicU64,
@@ -36,6 +43,7 @@ struct Backlog {
 
 struct Subscriber {
     outbox: Arc<Outbox>,
+    audience: Audience,
     /// It changes only under the backlog's lock.
     offset: AtomicU64,
 }
@@ -50,10 +58,16 @@ pub enum Relayed {
 
 impl Broadcast {
     /// The outbox must already hold the map as it is now. Gives the one that this replaces.
-    pub fn subscribe(&self, address: Ipv4Addr, outbox: Arc<Outbox>) -> Option<Arc<Outbox>> {
-        let offset = AtomicU64::new(self.end.load(Ordering::Acquire));
+    pub fn subscribe(
+        &self,
+        address: Ipv4Addr,
+        outbox: Arc<Outbox>,
+        audience: Audience,
+    ) -> Option<Arc<Outbox>> {
+        let offset = AtomicU64::new(self.stream(audience).end.load(Ordering::Acquire));
         let mut subscribers = BTreeMap::clone(&self.subscribers.load());
-        let replaced = subscribers.insert(address, Arc::new(Subscriber { outbox, offset }));
+        let replaced =
+            subscribers.insert(address, Arc::new(Subscriber { outbox, audience, offset }));
         self.subscribers.store(Arc::new(subscribers));
         replaced.map(|subscriber| subscriber.outbox.clone())
     }
@@ -75,10 +89,24 @@ impl Broadcast {
     }
 
     /// It goes out with the next flush, or ahead of a relayed packet.
-    pub fn publish(&self, frame: &[u8]) {
-        let mut backlog = lock(&self.backlog);
-        backlog.bytes.extend_from_slice(frame);
-        self.end.fetch_add(frame.len() as u64, Ordering::Release);
+    pub fn publish(&self, frames: &[u8]) {
+        self.publish_to(Audience::Resuming, frames);
+        self.publish_to(Audience::Plain, frames);
+    }
+
+    pub fn publish_to(&self, audience: Audience, frames: &[u8]) {
+        let stream = self.stream(audience);
+        let mut backlog = lock(&stream.backlog);
+        backlog.bytes.extend_from_slice(frames);
+        stream.end.fetch_add(frames.len() as u64, Ordering::Release);
+    }
+
+    /// Sends one subscriber what `frames` gives, after every update so far.
+    pub fn send_to(&self, address: Ipv4Addr, frames: impl FnOnce(Audience) -> Vec<u8>) {
+        if let Some(subscriber) = self.subscribers.load().get(&address) {
+            self.catch_up(subscriber);
+            subscriber.outbox.send_encoded(&frames(subscriber.audience));
+        }
     }
 
     pub fn publish_now(&self, frame: &[u8]) {
@@ -88,14 +116,16 @@ impl Broadcast {
 
     pub fn flush(&self) {
         // Read first: whoever subscribes after the next line starts at this offset or a later one.
-        let flushed = self.end.load(Ordering::Acquire);
+        let ends = [&self.resuming, &self.plain].map(|it| (it, it.end.load(Ordering::Acquire)));
         for subscriber in self.subscribers.load_full().values() {
             self.catch_up(subscriber);
         }
-        let mut backlog = lock(&self.backlog);
-        if let Some(length) = flushed.checked_sub(backlog.start) {
-            backlog.bytes = backlog.bytes.split_off(length as usize);
-            backlog.start = flushed;
+        for (stream, flushed) in ends {
+            let mut backlog = lock(&stream.backlog);
+            if let Some(length) = flushed.checked_sub(backlog.start) {
+                backlog.bytes = backlog.bytes.split_off(length as usize);
+                backlog.start = flushed;
+            }
         }
     }
 
@@ -113,11 +143,19 @@ impl Broadcast {
         if subscriber.outbox.packet(source, payload) { Relayed::Queued } else { Relayed::QueueFull }
     }
 
+    fn stream(&self, audience: Audience) -> &Stream {
+        match audience {
+            Audience::Resuming => &self.resuming,
+            Audience::Plain => &self.plain,
+        }
+    }
+
     fn catch_up(&self, subscriber: &Subscriber) {
-        if subscriber.offset.load(Ordering::Acquire) == self.end.load(Ordering::Acquire) {
+        let stream = self.stream(subscriber.audience);
+        if subscriber.offset.load(Ordering::Acquire) == stream.end.load(Ordering::Acquire) {
             return;
         }
-        let backlog = lock(&self.backlog);
+        let backlog = lock(&stream.backlog);
         // One that has just been unsubscribed may have missed a flush.
         let Some(sent) = subscriber.offset.load(Ordering::Acquire).checked_sub(backlog.start)
         else {

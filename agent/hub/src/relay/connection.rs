@@ -1,5 +1,6 @@
 //! One node's connection, from its TLS handshake to its end.
 
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::net::Ipv4Addr;
 use std::pin::pin;
@@ -11,6 +12,8 @@ use cluster::overlay_peers::backup::exclusion_by;
 use jiff::Timestamp;
 use mesh::frame::{Exclusion, Frame, Message, VERSION, Welcome};
 use mesh::map::{MAX_ENDPOINTS, MAX_HOSTNAME, Member, Network};
+use mesh::publisher::{Audience, Publisher};
+use mesh::roster::BUCKETS;
 use model::{Digest, Result};
 use overlay::drops::{Drops, Reason};
 use overlay::plane::{Admission, Forwarder};
@@ -21,7 +24,7 @@ use tokio_rustls::server::{StartHandshake, TlsStream};
 
 use super::broadcast::Relayed;
 use super::limits::{NodeLimits, NodePermit};
-use super::registry::PeerRegistry;
+use super::registry::{PeerRegistry, Resumption};
 use super::{policy_stream, service_stream};
 use crate::control::ca::{self, OverlayCa};
 use crate::control::policy::PolicyFeed;
@@ -121,6 +124,7 @@ impl NodeService {
                 hub: self.own.clone(),
                 network: network.clone(),
                 udp_port: self.config.current().udp_port,
+                resumes: true,
                 sends_policy: true,
                 sends_services: true,
                 relays_udp: true,
@@ -165,6 +169,9 @@ impl NodeService {
             tunnel: self.tunnel.sink(),
             udp_relay: None,
             attach_deadline: Some(Instant::now() + ATTACH_TIMEOUT),
+            resumption: Resumption::default(),
+            is_arriving: true,
+            uncompared: None,
         };
         let ended = tokio::select! {
             ended = connection.read(&mut reader, inbox) => ended,
@@ -209,6 +216,11 @@ struct NodeConnection<'a> {
     udp_relay: Option<Admission>,
     /// `None` once the node has attached.
     attach_deadline: Option<Instant>,
+    resumption: Resumption,
+    /// Not every node may have been told that this one is online.
+    is_arriving: bool,
+    /// While the node compares its map, the buckets that it may yet ask about.
+    uncompared: Option<BTreeSet<usize>>,
 }
 
 impl NodeConnection<'_> {
@@ -266,6 +278,7 @@ impl NodeConnection<'_> {
         if destination == own.address {
             return self.tunnel.push(self.member.address, payload);
         }
+        self.is_arriving = self.is_arriving && registry.introduce(self.member.address, destination);
         match registry.relay(self.member.address, destination, payload) {
             Relayed::Queued => {}
             Relayed::QueueFull => drops.count(Reason::QueueFull),
@@ -282,7 +295,31 @@ impl NodeConnection<'_> {
                 candidates.endpoints.retain(|&endpoint| self.network.allows_endpoint(endpoint));
                 candidates.endpoints.truncate(MAX_ENDPOINTS);
                 candidates.hostname.take_if(|hostname| hostname.len() > MAX_HOSTNAME);
-                service.registry.announce(self.member, self.outbox, candidates);
+                service.registry.announce(self.member, self.outbox, candidates, self.resumption);
+                self.resumption.unchanged = false;
+            }
+            Message::Resume { unchanged } if !self.is_attached() => {
+                self.resumption = Resumption { audience: Audience::Resuming, unchanged };
+            }
+            Message::Compare => {
+                self.permit.throttle_comparison().await;
+                self.uncompared = Some((0..BUCKETS).collect());
+                self.answer(Publisher::buckets);
+            }
+            Message::Have { bucket, peers } => {
+                if self.uncompared.as_mut().is_some_and(|buckets| buckets.remove(&bucket)) {
+                    self.answer(|publisher| publisher.corrections(bucket, &peers));
+                    // A whole map in each of many queues would be most of the hub's memory.
+                    if timeout(IDLE_TIMEOUT, self.outbox.until_taken()).await.is_err() {
+                        self.outbox.close();
+                    }
+                } else {
+                    service.drops.count(Reason::Malformed);
+                }
+            }
+            Message::Synced if self.uncompared.is_some() => {
+                self.uncompared = None;
+                self.answer(Publisher::conclusion);
             }
             Message::Relay { secret } if self.is_attached() && self.udp_relay.is_none() => {
                 let (node, outbox) = (self.member.address, self.outbox.clone());
@@ -294,17 +331,21 @@ impl NodeConnection<'_> {
                 }
             }
             Message::Leave => {
-                let forgotten = records::forget(&service.records, self.member).await;
+                let forgotten = Box::pin(records::forget(&service.records, self.member)).await;
                 self.close_with(forgotten, Message::Gone { address: self.member.address });
             }
             Message::Rekey { key } => {
                 self.permit.throttle_announcement().await;
-                let rekeyed = records::rekey(&service.records, self.member, key).await;
+                let rekeyed = Box::pin(records::rekey(&service.records, self.member, key)).await;
                 self.close_with(rekeyed, Message::Rekey { key });
             }
             Message::Sightings { peers } => service.registry.note_sightings(self.member, peers),
             _ => {}
         }
+    }
+
+    fn answer(&self, answer: impl FnOnce(&mut Publisher) -> Vec<u8>) {
+        self.service.registry.answer(self.member, self.outbox, answer);
     }
 
     /// Ends a connection that was made for one request. A failure gets no answer.

@@ -23,6 +23,9 @@ pub const MAX_CONNECTIONS_PER_NODE: usize = 6;
 const ANNOUNCEMENT_RATE: Rate =
     Rate { cost: Duration::from_secs(1), burst: Duration::from_secs(8) };
 
+/// A comparison of maps may have the whole map sent.
+const COMPARISON_RATE: Rate = Rate { cost: Duration::from_secs(1), burst: Duration::from_secs(8) };
+
 /// The size of a token bucket, as time: one token takes `cost` to refill, and all take `burst`.
 struct Rate {
     cost: Duration,
@@ -124,18 +127,30 @@ impl ClientLimits {
 /// For nodes that have authenticated.
 #[derive(Default)]
 pub struct NodeLimits {
-    /// The table holds one reference to each bucket, and each connection another.
-    announcements: Mutex<BTreeMap<String, Arc<Mutex<TokenBucket>>>>,
+    /// The table holds one reference to each node's, and each connection another.
+    buckets: Mutex<BTreeMap<String, Arc<Mutex<NodeBuckets>>>>,
     /// Excluded machines cause one request to the API server at a time.
     pub(super) exclusion_lookup: tokio::sync::Mutex<()>,
 }
 
+#[derive(Default)]
+struct NodeBuckets {
+    announcements: TokenBucket,
+    comparisons: TokenBucket,
+}
+
+impl NodeBuckets {
+    fn is_full(&self, now: Instant) -> bool {
+        self.announcements.is_full(now) && self.comparisons.is_full(now)
+    }
+}
+
 /// One connection of a node, which counts until this is dropped.
-pub struct NodePermit(Arc<Mutex<TokenBucket>>);
+pub struct NodePermit(Arc<Mutex<NodeBuckets>>);
 
 impl NodeLimits {
     pub fn acquire(&self, name: &str) -> Option<NodePermit> {
-        let mut buckets = lock(&self.announcements);
+        let mut buckets = lock(&self.buckets);
         // Each SSM registration is a new name. A bucket outlives its connections only until it is
         // full, so that reconnecting gains a node nothing.
         let now = Instant::now();
@@ -150,15 +165,24 @@ impl NodeLimits {
 
     /// How many names it keeps a limit for.
     pub fn tracked_names(&self) -> usize {
-        lock(&self.announcements).len()
+        lock(&self.buckets).len()
     }
 }
 
 impl NodePermit {
     pub async fn throttle_announcement(&self) {
-        let delay = lock(&self.0).take(&ANNOUNCEMENT_RATE, Instant::now());
-        if !delay.is_zero() {
-            tokio::time::sleep(delay).await;
-        }
+        let delay = lock(&self.0).announcements.take(&ANNOUNCEMENT_RATE, Instant::now());
+        wait(delay).await;
+    }
+
+    pub async fn throttle_comparison(&self) {
+        let delay = lock(&self.0).comparisons.take(&COMPARISON_RATE, Instant::now());
+        wait(delay).await;
+    }
+}
+
+async fn wait(delay: Duration) {
+    if !delay.is_zero() {
+        tokio::time::sleep(delay).await;
     }
 }

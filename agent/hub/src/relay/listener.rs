@@ -84,13 +84,16 @@ impl Listener {
             drop(slot);
             let slot = self.limits.acquire_passthrough(client).ok_or(Reason::QueueFull)?;
             tokio::select! {
-                () = passthrough.forward(stream, &bytes) => {}
+                () = Box::pin(passthrough.forward(stream, &bytes)) => {}
                 _ = slot => {}
             }
             return Ok(());
         }
 
-        let authenticate = self.nodes.authenticate(StartHandshake::from_parts(hello, stream));
+        drop(bytes);
+        // Boxed, since a task stays as large as its largest step for as long as the node is connected.
+        let handshake = StartHandshake::from_parts(hello, stream);
+        let authenticate = Box::pin(self.nodes.authenticate(handshake));
         let node = while_unauthenticated(authenticate, deadline, &mut slot).await?;
         drop(slot);
         self.nodes.serve(node).await

@@ -9,12 +9,14 @@ use std::time::Duration;
 use cluster::overlay_peers::PeerSpec;
 use mesh::frame::{MAX_SURVEYED, Message, Sighting};
 use mesh::map::{Candidates, ListedHub, MAX_HUBS, MapEntry, Member, Role};
+use mesh::path::Time;
+use mesh::publisher::{Audience, Publisher};
 use model::Digest;
 use model::config::hub_address;
 use overlay::lock;
 use overlay::wire::Outbox;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::broadcast::{Broadcast, Relayed};
 use crate::control::{PeerConnections, Testimony};
@@ -24,7 +26,8 @@ const MAX_ADDRESS: usize = 260;
 
 #[derive(Default)]
 pub struct PeerRegistry {
-    /// A relayed packet never takes this lock. It also puts the changes to `broadcast` in order.
+    /// It also puts the changes to `broadcast` in order. A relayed packet takes it only if its sender
+    /// has just attached, or if its recipient is not attached.
     state: Mutex<RegistryState>,
     broadcast: Broadcast,
     last_activity: LastActivity,
@@ -34,6 +37,7 @@ pub struct PeerRegistry {
 #[derive(Default)]
 struct RegistryState {
     nodes: BTreeMap<String, EnrolledNode>,
+    publisher: Publisher,
     /// The records that exclude a machine, by its name or by its key.
     tombstones: BTreeMap<String, PeerSpec>,
     /// The address that each enrolled hub advertises.
@@ -44,18 +48,16 @@ struct RegistryState {
 
 struct EnrolledNode {
     peer: MapEntry,
-    /// `peer` as every node is sent it.
-    frame: Vec<u8>,
     tls_key: Option<Digest>,
     /// The peers that it was asked about on its present connection, and what it has answered.
     surveyed: BTreeMap<Ipv4Addr, Option<Testimony>>,
 }
 
-impl EnrolledNode {
-    fn publish(&mut self, broadcast: &Broadcast) {
-        self.frame = Message::Peer(self.peer.clone()).encoded();
-        broadcast.publish(&self.frame);
-    }
+/// What a node has said with [`Message::Resume`], or by leaving that out.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Resumption {
+    pub audience: Audience,
+    pub unchanged: bool,
 }
 
 /// An instant that every connection sets with no lock.
@@ -93,11 +95,10 @@ impl PeerConnections for PeerRegistry {
         if !is_unchanged {
             self.remove_node(&mut state, name);
             if let Some(member) = member {
+                self.broadcast.publish(state.publisher.add(member.clone()));
                 let peer = MapEntry { member, candidates: Candidates::default(), online: false };
-                let (frame, surveyed) = Default::default();
-                let mut node = EnrolledNode { peer, frame, tls_key, surveyed };
-                node.publish(&self.broadcast);
-                state.nodes.insert(name.to_owned(), node);
+                let surveyed = BTreeMap::new();
+                state.nodes.insert(name.to_owned(), EnrolledNode { peer, tls_key, surveyed });
             }
         }
         self.changed.send_replace(());
@@ -129,7 +130,35 @@ impl PeerConnections for PeerRegistry {
 impl PeerRegistry {
     /// The source is the sender's connection's, so no node can relay under another's address.
     pub fn relay(&self, source: Ipv4Addr, destination: Ipv4Addr, payload: &[u8]) -> Relayed {
-        self.broadcast.relay(source, destination, payload)
+        let relayed = self.broadcast.relay(source, destination, payload);
+        if relayed == Relayed::NoPeer && lock(&self.state).publisher.end_grace(destination) {
+            self.changed.send_replace(());
+        }
+        relayed
+    }
+
+    /// Tells `destination` that `source` is online, ahead of the next batch. Says whether any node
+    /// has yet to be told.
+    pub(super) fn introduce(&self, source: Ipv4Addr, destination: Ipv4Addr) -> bool {
+        let publisher = &lock(&self.state).publisher;
+        let is_arriving = publisher.is_arriving(source);
+        if is_arriving {
+            self.broadcast.send_to(destination, |to| publisher.introduction(source, to));
+        }
+        is_arriving
+    }
+
+    /// Sends an attached node what `answer` makes of the map as it is now.
+    pub(super) fn answer(
+        &self,
+        member: &Member,
+        outbox: &Arc<Outbox>,
+        answer: impl FnOnce(&mut Publisher) -> Vec<u8>,
+    ) {
+        let mut state = lock(&self.state);
+        if self.broadcast.is_subscribed(member.address, outbox) {
+            self.broadcast.send_to(member.address, |_| answer(&mut state.publisher));
+        }
     }
 
     /// An attached node has sent something.
@@ -199,22 +228,28 @@ impl PeerRegistry {
     }
 
     /// Attaches the connection if it is new, which ends the node's earlier one, and announces it.
-    pub(super) fn announce(&self, member: &Member, outbox: &Arc<Outbox>, candidates: Candidates) {
-        let mut state = lock(&self.state);
+    pub(super) fn announce(
+        &self,
+        member: &Member,
+        outbox: &Arc<Outbox>,
+        candidates: Candidates,
+        Resumption { audience, unchanged }: Resumption,
+    ) {
+        let state = &mut *lock(&self.state);
         let node = match state.nodes.get_mut(&member.name) {
             Some(node) if node.peer.member == *member && !outbox.is_closed() => node,
             _ => return outbox.close(),
         };
-        let announced = MapEntry { member: member.clone(), candidates, online: true };
-        if node.peer != announced {
-            node.peer = announced;
-            node.publish(&self.broadcast);
-        }
+        node.peer =
+            MapEntry { member: member.clone(), candidates: candidates.clone(), online: true };
+        self.broadcast.publish(state.publisher.arrive(member.clone(), candidates, unchanged));
         if !self.broadcast.is_subscribed(member.address, outbox) {
             node.surveyed.clear();
             // The map goes first, since packets may follow as soon as the node is subscribed.
-            state.send_map(member, outbox);
-            if let Some(earlier) = self.broadcast.subscribe(member.address, outbox.clone()) {
+            state.send_map(member, outbox, audience);
+            if let Some(earlier) =
+                self.broadcast.subscribe(member.address, outbox.clone(), audience)
+            {
                 earlier.close();
             }
         }
@@ -241,8 +276,8 @@ impl PeerRegistry {
         if let Some(node) = state.nodes.get_mut(&member.name) {
             node.peer.online = false;
             node.surveyed.clear();
-            node.publish(&self.broadcast);
         }
+        state.publisher.depart(member.address, self.now());
         self.changed.send_replace(());
     }
 
@@ -250,11 +285,25 @@ impl PeerRegistry {
     pub async fn broadcast_changes(&self, after_flush: impl Fn()) {
         let mut changes = self.changed.subscribe();
         loop {
+            self.publish_batch();
             self.broadcast.flush();
             after_flush();
             sleep(self.broadcast.batch_time()).await;
-            let _ = changes.changed().await;
+            let due = lock(&self.state).publisher.next_departure();
+            let wait = due.map_or(Duration::MAX, |due| due.saturating_sub(self.now()));
+            let _ = timeout(wait, changes.changed()).await;
         }
+    }
+
+    fn publish_batch(&self) {
+        let mut state = lock(&self.state);
+        for (audience, frames) in state.publisher.batch(self.now()).into_iter().flatten() {
+            self.broadcast.publish_to(audience, &frames);
+        }
+    }
+
+    fn now(&self) -> Time {
+        self.last_activity.epoch.elapsed()
     }
 
     fn note_hub(&self, state: &mut RegistryState, name: &str, record: Option<&PeerSpec>) {
@@ -278,7 +327,7 @@ impl PeerRegistry {
             outbox.send(Message::Refused { reason: state.refusal(name), exclusion: None });
             outbox.close();
         }
-        self.broadcast.publish_now(&Message::Gone { address }.encoded());
+        self.broadcast.publish_now(&state.publisher.remove(address));
     }
 }
 
@@ -292,15 +341,11 @@ impl RegistryState {
         hubs.map(|(name, address)| ListedHub { name, address }).collect()
     }
 
-    fn send_map(&self, recipient: &Member, outbox: &Outbox) {
-        let others =
-            self.nodes.values().filter(|node| node.peer.member.address != recipient.address);
-        outbox.send_encoded(&others.map(|node| &node.frame[..]).collect::<Vec<_>>().concat());
-        if let Some(name) = &self.gateway {
-            outbox.send(Message::Gateway { name: name.clone() });
-        }
-        outbox.send(Message::Hubs { hubs: self.listed_hubs() });
-        outbox.send(Message::Synced);
+    fn send_map(&mut self, recipient: &Member, outbox: &Outbox, audience: Audience) {
+        let gateway = self.gateway.clone().map(|name| Message::Gateway { name });
+        let others = gateway.into_iter().chain([Message::Hubs { hubs: self.listed_hubs() }]);
+        let others = Vec::from_iter(others.flat_map(Message::encoded));
+        outbox.send_encoded(&self.publisher.opening(recipient.address, audience, &others));
     }
 
     fn refusal(&self, name: &str) -> String {

@@ -4,6 +4,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use mesh::frame::Frame;
+use mesh::publisher::Audience;
 use nodegraft_hub::relay::broadcast::{Broadcast, Relayed};
 use overlay::wire::Outbox;
 
@@ -28,9 +29,9 @@ async fn each_hears_in_order_what_happened_since_it_subscribed() {
     let broadcast = Broadcast::default();
     let early = Arc::new(Outbox::default());
     let late = Arc::new(Outbox::default());
-    broadcast.subscribe(RECIPIENT, early.clone());
+    broadcast.subscribe(RECIPIENT, early.clone(), Audience::Plain);
     broadcast.publish(b"a");
-    broadcast.subscribe(SENDER, late.clone());
+    broadcast.subscribe(SENDER, late.clone(), Audience::Resuming);
     broadcast.publish(b"b");
     assert_eq!(broadcast.relay(SENDER, RECIPIENT, b"-"), Relayed::Queued);
     broadcast.publish_now(b"c");
@@ -46,7 +47,7 @@ async fn each_hears_in_order_what_happened_since_it_subscribed() {
 async fn flushes_on_another_thread_neither_reorder_nor_repeat_nor_lose_an_update() {
     let broadcast = Broadcast::default();
     let outbox = Arc::new(Outbox::default());
-    broadcast.subscribe(RECIPIENT, outbox.clone());
+    broadcast.subscribe(RECIPIENT, outbox.clone(), Audience::Resuming);
     let mut expected = Vec::new();
     std::thread::scope(|scope| {
         let sender = scope.spawn(|| {

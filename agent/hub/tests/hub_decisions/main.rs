@@ -22,6 +22,7 @@ mod relay;
 mod reload;
 mod restore;
 mod restore_plan;
+mod resuming;
 mod revocation;
 mod services;
 mod support;

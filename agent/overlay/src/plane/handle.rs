@@ -71,7 +71,33 @@ impl Plane {
 
     /// Replaces the set of peers. One whose assignment is unchanged keeps its tunnel.
     pub fn set_peers(&self, peers: Vec<PeerConfig>) {
-        self.reconfigure(|config| config.peers = peers);
+        let peers = peers.into_iter().map(|peer| (peer.member.address, peer));
+        self.reconfigure(|config| config.peers = peers.collect());
+    }
+
+    /// Adds or replaces these peers, and removes those with `None`. Its cost depends on the number
+    /// of all peers only where an assignment changes.
+    pub fn change_peers(&self, changes: Vec<(Ipv4Addr, Option<PeerConfig>)>) {
+        let mut config = lock(&self.config);
+        let mut is_outdated = false;
+        for (address, peer) in changes {
+            if let Some(peer) = peer {
+                is_outdated |= !self.table.load().update_in_place(&peer);
+                config.peers.insert(address, peer);
+            } else {
+                is_outdated |= config.peers.remove(&address).is_some();
+            }
+        }
+        drop(config);
+        if is_outdated {
+            self.reconfigure(|_| {});
+        }
+        self.context.wake_timers.notify_one();
+    }
+
+    /// Whether it is on one of this machine's own networks.
+    pub fn is_lan(&self, endpoint: SocketAddr) -> bool {
+        self.table.load().endpoint(endpoint).lan
     }
 
     /// Every peer keeps its tunnel.

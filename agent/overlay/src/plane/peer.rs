@@ -27,7 +27,7 @@ pub struct TunnelPeer {
     pub member: Member,
     /// The upper 24 bits of our WireGuard session numbers with this peer.
     pub index: u32,
-    probe_key: OnceLock<ProbeKey>,
+    probe_key: OnceLock<Box<ProbeKey>>,
     /// Whether the state has a relay, for routing to read without the lock.
     has_relay: AtomicBool,
     state: Mutex<PeerState>,
@@ -223,7 +223,8 @@ impl TunnelPeer {
 
     fn probe_key(&self, context: &Context) -> &ProbeKey {
         self.probe_key.get_or_init(|| {
-            ProbeKey::new(context.secret.diffie_hellman(&self.member.key.0.into()).as_bytes())
+            let shared = context.secret.diffie_hellman(&self.member.key.0.into());
+            Box::new(ProbeKey::new(shared.as_bytes()))
         })
     }
 

@@ -24,7 +24,7 @@ pub struct PeerConfig {
 #[derive(Default)]
 pub struct TableConfig {
     pub network: Network,
-    pub peers: Vec<PeerConfig>,
+    pub peers: BTreeMap<Ipv4Addr, PeerConfig>,
     /// This machine's addresses, with their prefix lengths.
     pub local_networks: Vec<IpNet>,
 }
@@ -65,7 +65,8 @@ impl Table {
             local_networks: config.local_networks.clone(),
             ..Self::default()
         };
-        for PeerConfig { member, endpoints, relay } in &config.peers {
+        for wanted in config.peers.values() {
+            let member = &wanted.member;
             if member.key == context.own.key {
                 continue;
             }
@@ -73,11 +74,24 @@ impl Table {
                 Some(kept) if kept.member == *member => kept.clone(),
                 _ => Arc::new(TunnelPeer::new(member.clone(), unused_index([self, &table]))),
             };
-            let allowed = endpoints.iter().filter(|&&to| config.network.allows_endpoint(to));
-            peer.update(allowed.map(|&address| table.endpoint(address)).collect(), relay.clone());
+            table.update(&peer, wanted);
             table.insert(peer);
         }
         table
+    }
+
+    /// Says whether that has worked. It does for a node that the table has with this assignment.
+    pub fn update_in_place(&self, wanted: &PeerConfig) -> bool {
+        let is_same = |peer: &&Arc<TunnelPeer>| peer.member == wanted.member;
+        let kept = self.by_address(wanted.member.address).filter(is_same);
+        // The order of the hubs depends on their relays.
+        let node = kept.filter(|peer| peer.member.role == Role::Node);
+        node.inspect(|peer| self.update(peer, wanted)).is_some()
+    }
+
+    fn update(&self, peer: &TunnelPeer, PeerConfig { endpoints, relay, .. }: &PeerConfig) {
+        let allowed = endpoints.iter().filter(|&&to| self.network.allows_endpoint(to));
+        peer.update(allowed.map(|&address| self.endpoint(address)).collect(), relay.clone());
     }
 
     fn insert(&mut self, peer: Arc<TunnelPeer>) {

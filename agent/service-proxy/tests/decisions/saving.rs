@@ -110,7 +110,6 @@ fn a_zone_tells_the_shop_from_another_with_the_same_lan() {
         address: ip("10.127.0.9"),
         pod_cidr: None,
         shares_lan: true,
-        is_online: false,
     });
     let nearest = site::nearest(&with_till(json!({}), endpoints), "own", &peers);
     let named = Vec::from_iter(nearest.iter().map(|(distance, peer)| (*distance, &*peer.name)));

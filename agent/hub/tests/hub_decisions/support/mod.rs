@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 
 pub use self::api_server::{FIRST_MANIFEST, FakeApi, Link};
-pub use self::machine::{Connection, Machine, RawStream, answer_to, enrol_at_once};
+pub use self::machine::{Connection, Enrolled, Machine, RawStream, answer_to, enrol_at_once};
 pub use self::replica::Replica;
 pub use self::store::{CLAIMS, CONFIG_MAPS, CSRS, LEASES, NODES, PEERS, POOLS, SECRETS};
 pub use self::vpc::{FakeVpc, route};
