@@ -24,7 +24,7 @@ impl Unit {
             return Ok(Vec::new());
         }
         let properties = "--property=LoadState,ActiveState,SubState,UnitFileState,FragmentPath,\
-            NeedDaemonReload,MainPID,ExecMainPID,Result,InvocationID,Job,\
+            NeedDaemonReload,DropInPaths,MainPID,ExecMainPID,Result,InvocationID,Job,\
             ActiveEnterTimestampMonotonic";
         let arguments = ["show", properties, "--"].into_iter().chain(names.iter().copied());
         let output = Command::new("systemctl", arguments).output().await?;
@@ -99,6 +99,16 @@ impl Unit {
         self.get("LoadState") != "loaded"
             || self.get("NeedDaemonReload") == "yes"
             || file.is_some_and(|file| file != self.get("FragmentPath"))
+    }
+
+    /// `NeedDaemonReload` misses a drop-in whose directory is new.
+    fn lacks_drop_in_of(&self, directory: &Path) -> bool {
+        let files = std::fs::read_dir(directory).into_iter().flatten().flatten();
+        let files = files.filter(|file| file.path().is_file());
+        files
+            .filter_map(|file| file.file_name().into_string().ok())
+            .filter(|name| name.ends_with(".conf") && !name.starts_with('.'))
+            .any(|name| !self.get("DropInPaths").contains(&format!("/{name}")))
     }
 }
 
@@ -180,7 +190,12 @@ pub async fn kill_all(name: &str) {
 /// systemd is reloaded only if it has not seen the unit's file yet, because a reload can take
 /// devices away from running containers.
 pub async fn load(name: &str, file: Option<&str>) -> Result<()> {
-    if Unit::look_up(name).await?.is_stale(file) { reload().await } else { Ok(()) }
+    let unit = Unit::look_up(name).await?;
+    let drop_ins = paths::unit_file(&format!("{name}.d"));
+    if unit.is_stale(file) || unit.lacks_drop_in_of(Path::new(&drop_ins)) {
+        reload().await?;
+    }
+    Ok(())
 }
 
 pub async fn reload() -> Result<()> {
@@ -288,4 +303,22 @@ async fn last_error(name: &str, run: &Unit) -> Option<String> {
         model::text::last_lines(&errors.join("\n"), 1)
     };
     if message.is_empty() { None } else { Some(message) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_drop_in_that_systemd_has_not_listed_calls_for_a_reload() {
+        let directory = tempfile::TempDir::new().unwrap();
+        let unit = Unit([("DropInPaths".into(), "/etc/a.service.d/10-seen.conf".into())].into());
+        assert!(!unit.lacks_drop_in_of(&directory.path().join("none")));
+        for name in ["10-seen.conf", ".hidden.conf", "20-new.conf.bak"] {
+            std::fs::write(directory.path().join(name), "").unwrap();
+        }
+        assert!(!unit.lacks_drop_in_of(directory.path()));
+        std::fs::write(directory.path().join("20-new.conf"), "").unwrap();
+        assert!(unit.lacks_drop_in_of(directory.path()));
+    }
 }
