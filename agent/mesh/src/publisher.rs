@@ -39,6 +39,8 @@ pub struct Publisher {
     arrivals: BTreeMap<Ipv4Addr, Arc<Peer>>,
     /// Those that have disconnected, and from when a batch calls them offline.
     departures: BTreeMap<Ipv4Addr, Time>,
+    /// Those added since the first node arrived, for which the nodes hold no candidates.
+    newcomers: Option<BTreeSet<Ipv4Addr>>,
 }
 
 impl Publisher {
@@ -46,7 +48,14 @@ impl Publisher {
     pub fn add(&mut self, member: Member) -> &[u8] {
         let peer = Peer::new(member, Candidates::default());
         self.forget_changes(peer.member.address);
+        if let Some(newcomers) = &mut self.newcomers {
+            newcomers.insert(peer.member.address);
+        }
         self.list(Listing { peer, presence: Presence::Unseen })
+    }
+
+    pub fn member_at(&self, address: Ipv4Addr) -> Option<&Member> {
+        Some(&self.roster.get(address)?.peer.member)
     }
 
     /// Gives what every node is to be sent.
@@ -63,6 +72,8 @@ impl Publisher {
         let address = member.address;
         let peer = Peer::new(member, candidates);
         self.departures.remove(&address);
+        let is_newcomer = self.newcomers.get_or_insert_default().remove(&address);
+        let unchanged = unchanged && !is_newcomer;
         let listed = self.roster.get(address).filter(|listed| listed.peer.member == peer.member);
         let is_known = listed.is_some_and(|listed| match listed.presence {
             Presence::Unseen => unchanged || self.arrivals.get(&address) == Some(&peer),

@@ -289,6 +289,14 @@ fn a_reconnect_within_the_grace_tells_nobody() {
 }
 
 #[test]
+fn a_node_that_has_just_enrolled_is_announced_whole_whatever_it_claims() {
+    let publisher = &mut World::of(0..2).hubs[0].publisher;
+    publisher.add(member(2, 0));
+    let told = messages(publisher.arrive(member(2, 0), candidates(1), true));
+    assert!(matches!(&told[..], [Message::Peer(entry)] if entry.candidates == candidates(1)));
+}
+
+#[test]
 fn a_node_that_can_never_have_the_hubs_digest_asks_ever_more_seldom() {
     let mut follower = Follower::default();
     let digest = Some(Digest([1; 16]));

@@ -1,8 +1,8 @@
 //! The map on disk, which a node boots with when it reaches no hub. It is written seldom, since the
 //! disk may be an SD card.
 //!
-//! A large map is not written whole for a few changes. Those go to a second file, which counts only
-//! beside the map that it was written for.
+//! A large map is not written whole for a few new or moved peers. Those go to a second file, which
+//! counts only beside the map that it was written for. The first file never holds a withdrawn key.
 
 use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -40,7 +40,6 @@ struct WholeMap {
 #[derive(Serialize, Deserialize)]
 struct Changes {
     map: u32,
-    gone: Vec<Ipv4Addr>,
     peers: Vec<MapEntry>,
 }
 
@@ -53,6 +52,8 @@ pub struct SavedMap {
     pub peers: PeerMap,
     /// Those that the second file is about.
     changed: BTreeSet<Ipv4Addr>,
+    /// After a failed write either file may be the new one.
+    is_in_doubt: bool,
 }
 
 impl SavedMap {
@@ -60,7 +61,7 @@ impl SavedMap {
         Self::load(Path::new(paths::OVERLAY_MAP), Path::new(paths::OVERLAY_MAP_CHANGES))
     }
 
-    /// If either file is damaged the map is empty, since the other may have a removed peer.
+    /// If either file is damaged the map is empty.
     fn load(path: &Path, changes_path: &Path) -> Self {
         let empty =
             Self { path: path.into(), changes_path: changes_path.into(), ..Self::default() };
@@ -71,13 +72,12 @@ impl SavedMap {
     }
 
     fn read(mut self) -> Result<Self> {
+        // In this order, a write between the two reads leaves the newer map.
+        let changes = store::load::<Changes>(&self.changes_path, FORMAT)?;
         let Some(WholeMap { id, mut peers }) = store::load(&self.path, FORMAT)? else {
             return Ok(self);
         };
-        let changes = store::load::<Changes>(&self.changes_path, FORMAT)?;
         if let Some(changes) = changes.filter(|changes| Some(changes.map) == id) {
-            self.changed.extend(changes.gone);
-            peers.retain(|peer| !self.changed.contains(&peer.member.address));
             self.changed.extend(changes.peers.iter().map(|peer| peer.member.address));
             peers.extend(changes.peers);
         }
@@ -113,18 +113,21 @@ impl SavedMap {
                 Urgency::Routine
             }
         };
-        self.differences(map).map(urgency).max()
+        self.differences(map).map(urgency).chain(self.is_in_doubt.then_some(Urgency::Urgent)).max()
     }
 
     fn saving(mut self, map: PeerMap) -> Result<Self> {
         let differing = Vec::from_iter(self.differences(&map).map(|(address, ..)| address));
         self.changed.extend(differing);
+        let is_withdrawal = self.differences(&map).any(|(_, old, new)| {
+            old.is_some_and(|old| Some(&old.member) != new.map(|new| &new.member))
+        });
+        let is_small = map.len() > FEW && self.changed.len() <= FEW;
         match self.id {
-            Some(id) if map.len() > FEW && self.changed.len() <= FEW => {
-                let gone = self.changed.iter().filter(|address| !map.contains_key(address));
+            Some(id) if is_small && !is_withdrawal && !self.is_in_doubt => {
                 let peers = self.changed.iter().filter_map(|address| map.get(address));
                 let peers = peers.map(|peer| peer.entry(false)).collect();
-                let changes = Changes { map: id, gone: gone.copied().collect(), peers };
+                let changes = Changes { map: id, peers };
                 store::overwrite(&self.changes_path, FORMAT, &changes)?;
             }
             _ => {
@@ -135,7 +138,7 @@ impl SavedMap {
                 self.changed.clear();
             }
         }
-        Ok(Self { peers: map, ..self })
+        Ok(Self { peers: map, is_in_doubt: false, ..self })
     }
 
     pub(crate) async fn keep_current(
@@ -165,8 +168,7 @@ impl SavedMap {
                 Ok(saved) => self = saved,
                 Err(problem) => {
                     tracing::warn!("{}", problem.one_line());
-                    // Either file may be the new one.
-                    self.id = None;
+                    self.is_in_doubt = true;
                 }
             }
         }
@@ -259,8 +261,7 @@ mod tests {
         let SavedMap { path, changes_path, .. } = load(&directory).saving(map.clone()).unwrap();
         let whole = fs::read(&path).unwrap();
         for number in 0..3 {
-            map.remove(&address(number));
-            map.insert(address(10 + number), known(10 + number, 7, FAR));
+            map.insert(address(10 + number), known(10 + number, 0, LAN));
             map.insert(address(700 + number), known(700 + number, 0, LAN));
             load(&directory).saving(map.clone()).unwrap();
             assert_eq!(load(&directory).peers, map);
@@ -277,6 +278,20 @@ mod tests {
         assert!(load(&directory).peers.is_empty());
     }
 
+    #[test]
+    fn the_first_file_alone_never_has_a_removed_peer_or_an_old_key() {
+        let directory = TempDir::new().unwrap();
+        let mut map = map_of(600);
+        load(&directory).saving(map.clone()).unwrap();
+        let withdrawals: [fn(&mut PeerMap) -> _; 2] =
+            [|map| map.remove(&address(0)), |map| map.insert(address(1), known(1, 7, FAR))];
+        for withdraw in withdrawals {
+            withdraw(&mut map);
+            assert!(!load(&directory).saving(map.clone()).unwrap().changes_path.exists());
+            assert_eq!(load(&directory).peers, map);
+        }
+    }
+
     #[tokio::test(start_paused = true)]
     async fn a_peer_that_keeps_moving_causes_few_writes_and_holds_up_no_removal() {
         let directory = TempDir::new().unwrap();
@@ -289,7 +304,8 @@ mod tests {
                 sleep(Duration::from_secs(60)).await;
                 writes.insert(load(&directory).id);
             }
-            assert_eq!(writes.len(), BURST as usize + 3);
+            // The new map, the burst, and one for each half hour.
+            assert_eq!(writes.len(), 1 + BURST as usize + 3);
             map.send_modify(|map| _ = map.remove(&address(1)));
             sleep(Duration::from_secs(1)).await;
             assert_eq!(load(&directory).peers, *map.borrow());
