@@ -130,7 +130,7 @@ impl Replica {
             result = relay::stun::serve(stun, &self.relay_drops) => result?,
             () = self.registry.broadcast_changes(|| self.tunnel.set_peers(&self.registry)) => {}
             never = self.tunnel.plane.run_timers() => never,
-            never = host::memory::keep_trimmed() => never,
+            never = host::heap::keep_trimmed() => never,
             result = overlay::plane::follow_local_networks(&self.tunnel.plane, |_| {}) => result?,
             () = config.follow(|config| config.metrics, serve_metrics) => {}
             result = overlay::control::serve(status_socket, |request| self.answer(request)) => result?,

@@ -66,6 +66,7 @@ impl Tunnel {
         let entries = registry.peers().into_iter().map(|(peer, outbox)| PeerConfig {
             member: peer.member,
             endpoints: peer.candidates.endpoints,
+            features: peer.candidates.features,
             relay: outbox.map(|outbox| Relay { outbox, label: self.address, udp: None }),
         });
         self.plane.set_peers(entries.collect());

@@ -8,6 +8,7 @@ use std::net::Ipv4Addr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::features::Features;
 use crate::map::{Candidates, Key, ListedHub, MapEntry, Member, Network};
 use crate::presence::Presences;
 use crate::relay::Secret;
@@ -162,6 +163,9 @@ pub struct Welcome {
     /// It relays on `udp_port` too. Release 0.1 does not.
     #[serde(default)]
     pub relays_udp: bool,
+    /// Those of its own tunnel.
+    #[serde(default, skip_serializing_if = "Features::is_empty")]
+    pub features: Features,
     /// All of the cluster's hubs. Release 0.1 names none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hubs: Vec<ListedHub>,

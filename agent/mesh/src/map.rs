@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 
+use crate::features::Features;
 use crate::nat::Nat;
 
 pub const MAX_ENDPOINTS: usize = 16;
@@ -73,6 +74,8 @@ pub struct Candidates {
     /// For people only. Any node can claim any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hostname: Option<String>,
+    #[serde(default, skip_serializing_if = "Features::is_empty")]
+    pub features: Features,
 }
 
 /// One peer in the map that a hub sends.

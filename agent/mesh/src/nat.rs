@@ -4,6 +4,8 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
+use crate::features::Features;
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Nat {
@@ -38,7 +40,23 @@ impl Nat {
     }
 
     /// `port` is the overlay's UDP port on this machine.
-    pub fn advice(self, port: u16) -> String {
+    pub fn advice(self, port: u16, features: Features, is_mapped: bool) -> String {
+        if is_mapped && self != Self::Blocked {
+            return "The router has mapped a port, so peers behind any NAT reach this machine directly.".into();
+        }
+        let mut advice = self.effect(port);
+        if matches!(self, Self::Easy | Self::Hard) {
+            if !features.has(Features::PORT_MAPPING) {
+                advice += " If the router offers PCP, NAT-PMP or UPnP, spec.overlay.portMapping makes all paths direct.";
+            }
+            if !features.has(Features::PORT_PROBING) {
+                advice += " Between a hard and an easy NAT, spec.overlay.portProbing on both machines finds a direct path.";
+            }
+        }
+        advice
+    }
+
+    fn effect(self, port: u16) -> String {
         match self {
             Self::None => format!(
                 "There is no NAT. Peers reach this machine directly if its firewall lets UDP port {port} in."
@@ -78,6 +96,58 @@ impl Nat {
             _ => {
                 "no probe has been answered yet; a firewall between the two may drop the overlay's UDP"
             }
+        }
+    }
+}
+
+/// The settings that could give a relayed pair a direct path. Each machine is its NAT and features.
+pub fn remedy(own: (Nat, Features), theirs: (Nat, Features)) -> Option<&'static str> {
+    let lacks = |feature| !(own.1.has(feature) && theirs.1.has(feature));
+    let could_probe = match (own.0, theirs.0) {
+        (Nat::Hard, Nat::Easy) | (Nat::Easy, Nat::Hard) => lacks(Features::PORT_PROBING),
+        (Nat::Hard, Nat::Hard) => false,
+        _ => return None,
+    };
+    match (could_probe, lacks(Features::PORT_MAPPING)) {
+        (true, true) => {
+            Some("spec.overlay.portProbing on both, or portMapping on either, may give one")
+        }
+        (true, false) => Some("spec.overlay.portProbing on both may give one"),
+        (false, true) => Some("spec.overlay.portMapping on either may give one"),
+        (false, false) => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mapping_does_not_hide_that_udp_is_blocked() {
+        assert!(Nat::Hard.advice(1, Features::PORT_MAPPING, true).contains("has mapped"));
+        assert!(Nat::Blocked.advice(1, Features::PORT_MAPPING, true).contains("Allow outbound"));
+    }
+
+    #[test]
+    fn a_setting_is_named_only_where_it_is_off_and_could_help() {
+        let (off, probing, mapping) =
+            (Features::BUILT_IN, Features::PORT_PROBING, Features::PORT_MAPPING);
+        for (own, theirs, expected) in [
+            ((Nat::Hard, off), (Nat::Easy, off), [true, true]),
+            ((Nat::Easy, probing), (Nat::Hard, off), [true, true]),
+            ((Nat::Easy, probing), (Nat::Hard, probing), [false, true]),
+            ((Nat::Easy, mapping), (Nat::Hard, mapping), [true, false]),
+            ((Nat::Hard, off), (Nat::Hard, off), [false, true]),
+            ((Nat::Hard, mapping), (Nat::Hard, mapping), [false, false]),
+            ((Nat::Blocked, off), (Nat::Hard, off), [false, false]),
+            ((Nat::Easy, off), (Nat::Easy, off), [false, false]),
+        ] {
+            let remedy = remedy(own, theirs).unwrap_or_default();
+            assert_eq!(
+                ["portProbing", "portMapping"].map(|key| remedy.contains(key)),
+                expected,
+                "{own:?}, {theirs:?}"
+            );
         }
     }
 }

@@ -1,23 +1,24 @@
-//! The IPv4 packets inside the tunnel: their addresses, and fitting them to a path.
+//! The IPv4 packets inside the tunnel: their addresses, flows and ECN, and fitting them to a path.
 
 use std::net::Ipv4Addr;
 
 const ICMP: u8 = 1;
-const TCP: u8 = 6;
-const DONT_FRAGMENT: u16 = 0x4000;
+pub const TCP: u8 = 6;
+pub const UDP: u8 = 17;
+pub const DONT_FRAGMENT: u16 = 0x4000;
 const MORE_FRAGMENTS: u16 = 0x2000;
 const OFFSET: u16 = 0x1fff;
 
-fn word(bytes: &[u8], at: usize) -> u16 {
+pub fn word(bytes: &[u8], at: usize) -> u16 {
     u16::from_be_bytes([bytes[at], bytes[at + 1]])
 }
 
-fn set_word(bytes: &mut [u8], at: usize, value: u16) {
+pub fn set_word(bytes: &mut [u8], at: usize, value: u16) {
     bytes[at..at + 2].copy_from_slice(&value.to_be_bytes());
 }
 
 /// The header's length, if this is one whole IPv4 packet.
-fn header_length(packet: &[u8]) -> Option<usize> {
+pub fn header_length(packet: &[u8]) -> Option<usize> {
     let length = usize::from(packet.first()? & 0x0f) * 4;
     let has_header = packet[0] >> 4 == 4 && (20..=packet.len()).contains(&length);
     if has_header && usize::from(word(packet, 2)) == packet.len() { Some(length) } else { None }
@@ -27,6 +28,49 @@ fn header_length(packet: &[u8]) -> Option<usize> {
 pub fn addresses(packet: &[u8]) -> Option<(Ipv4Addr, Ipv4Addr)> {
     header_length(packet)?;
     Some(((*packet[12..].first_chunk()?).into(), (*packet[16..].first_chunk()?).into()))
+}
+
+pub fn is_fragment(header: &[u8]) -> bool {
+    word(header, 6) & (MORE_FRAGMENTS | OFFSET) != 0
+}
+
+/// What tells a whole packet's flow from others: its addresses, its protocol and any ports.
+pub fn flow(packet: &[u8]) -> (&[u8], u8, &[u8]) {
+    let has_ports = matches!(packet[9], TCP | UDP) && !is_fragment(packet);
+    let ports = header_length(packet).and_then(|header| packet.get(header..header + 4));
+    (&packet[12..20], packet[9], if has_ports { ports.unwrap_or_default() } else { &[] })
+}
+
+/// The two bits of Explicit Congestion Notification (RFC 3168).
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Ecn {
+    #[default]
+    NotEct = 0,
+    Ect1 = 1,
+    Ect0 = 2,
+    Ce = 3,
+}
+
+impl Ecn {
+    /// Takes the lowest two.
+    pub fn from_bits(bits: u8) -> Self {
+        [Self::NotEct, Self::Ect1, Self::Ect0, Self::Ce][usize::from(bits & 3)]
+    }
+
+    pub fn of(packet: &[u8]) -> Self {
+        Self::from_bits(packet[1])
+    }
+}
+
+/// Marks a packet as having met congestion, and says whether its sender understands that.
+pub fn mark_congestion(packet: &mut [u8]) -> bool {
+    let Some(header) = header_length(packet) else { return false };
+    if Ecn::of(packet) == Ecn::NotEct {
+        return false;
+    }
+    packet[1] |= Ecn::Ce as u8;
+    finish_header(packet, header);
+    true
 }
 
 /// The Internet checksum. Each part but the last has an even length.
@@ -41,7 +85,7 @@ pub fn checksum(parts: &[&[u8]]) -> u16 {
 }
 
 /// Sets the total length and the checksum.
-fn finish_header(packet: &mut [u8], header: usize) {
+pub fn finish_header(packet: &mut [u8], header: usize) {
     set_word(packet, 2, packet.len() as u16);
     set_word(packet, 10, 0);
     set_word(packet, 10, checksum(&[&packet[..header]]));
@@ -51,8 +95,7 @@ fn finish_header(packet: &mut [u8], header: usize) {
 pub fn clamp_mss(packet: &mut [u8], mtu: u16) {
     let Some(header) = header_length(packet) else { return };
     let (ip, tcp) = packet.split_at_mut(header);
-    let whole = word(ip, 6) & (MORE_FRAGMENTS | OFFSET) == 0;
-    if ip[9] != TCP || tcp.len() < 24 || tcp[13] & 0x02 == 0 || !whole {
+    if ip[9] != TCP || tcp.len() < 24 || tcp[13] & 0x02 == 0 || is_fragment(ip) {
         return;
     }
     let end = tcp.len().min(usize::from(tcp[12] >> 4) * 4);

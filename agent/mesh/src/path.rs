@@ -10,7 +10,10 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use crate::MTU;
+use crate::birthday::RelayedTraffic;
+use crate::handover::Handover;
 use crate::map::MAX_ENDPOINTS;
+pub use crate::route::{Endpoint, Route, Time, Transport};
 
 /// Probing stops this long after the last packet.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -28,46 +31,6 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_PROBES: usize = 256;
 /// What fits in links of 1,500, 1,460, 1,450, 1,400 and 1,280 bytes, over IPv4 or IPv6.
 const SIZES: [u16; 7] = [MTU, 1400, 1380, 1340, 1320, 1280, 1200];
-
-/// A time, as the distance from any fixed moment.
-pub type Time = Duration;
-
-/// What carries a packet to the peer.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Transport {
-    /// The connection to a hub.
-    Relay,
-    UdpRelay,
-    Direct(SocketAddr),
-    /// A copy goes there and one by [`Self::Relay`], while the direct path is stale.
-    Both(SocketAddr),
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Endpoint {
-    pub address: SocketAddr,
-    /// It is on one of this machine's own networks.
-    pub lan: bool,
-}
-
-/// The way that a probe takes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Route {
-    /// A call, over the connection to a hub.
-    Relay,
-    UdpRelay,
-    Direct(Endpoint),
-}
-
-impl Route {
-    pub fn transport(self) -> Transport {
-        match self {
-            Self::Relay => Transport::Relay,
-            Self::UdpRelay => Transport::UdpRelay,
-            Self::Direct(endpoint) => Transport::Direct(endpoint.address),
-        }
-    }
-}
 
 /// A probe for the caller to send.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -124,6 +87,8 @@ pub struct PathSelector {
     udp_relay: Option<RelayPath>,
     /// The time of the last answer to a call, and how long it took.
     relay: Option<(Time, Duration)>,
+    handover: Handover,
+    relayed: Option<RelayedTraffic>,
     active_until: Time,
     next_heartbeat: Time,
     next_discovery: Time,
@@ -146,6 +111,8 @@ impl PathSelector {
             stale_since: None,
             udp_relay: None,
             relay: None,
+            handover: Handover::default(),
+            relayed: None,
             active_until: Time::ZERO,
             next_heartbeat: Time::ZERO,
             next_discovery: Time::ZERO,
@@ -180,6 +147,50 @@ impl PathSelector {
             (None, None) if self.udp_relay(now).is_some() => Transport::UdpRelay,
             (None, None) => Transport::Relay,
         }
+    }
+
+    /// The slowest way that a packet takes now.
+    pub fn route(&self, now: Time) -> Route {
+        match (self.healthy_path(now), self.udp_relay(now)) {
+            (Some(path), _) => Route::Direct(path.endpoint),
+            (None, Some(_)) => Route::UdpRelay,
+            (None, None) => Route::Relay,
+        }
+    }
+
+    /// How many packets may go by [`Self::transport`] now. All earlier ones must have left.
+    pub fn allowance(&mut self, now: Time) -> usize {
+        if let Some(old) = self.handover.switch_to(now, self.route(now)) {
+            self.send(now, old, 0);
+        }
+        self.handover.allowance(now)
+    }
+
+    pub fn on_sent(&mut self, now: Time, route: Route, packets: usize) {
+        self.handover.on_sent(now, route, packets);
+    }
+
+    pub fn awaits_old_path(&self, now: Time) -> bool {
+        self.handover.allowance(now) == 0
+    }
+
+    /// Of the direct path, even a stale one.
+    pub fn direct_address(&self) -> Option<SocketAddr> {
+        self.current.map(|path| path.endpoint.address)
+    }
+
+    /// Notes a tunnelled packet in either direction.
+    pub fn on_data(&mut self, now: Time) {
+        self.relayed = self.current.is_none().then(|| RelayedTraffic::after(self.relayed, now));
+    }
+
+    pub fn on_invitation(&mut self, now: Time) {
+        self.relayed.iter_mut().for_each(|traffic| traffic.on_invitation(now));
+    }
+
+    /// `None` unless data has been relayed lately, and there is still no direct path.
+    pub fn relayed_traffic(&self, now: Time) -> Option<RelayedTraffic> {
+        self.relayed.filter(|traffic| self.current.is_none() && traffic.goes_on(now))
     }
 
     pub fn mtu(&self) -> u16 {
@@ -294,6 +305,9 @@ impl PathSelector {
             self.next_heartbeat = now + HEARTBEAT;
             self.send(now, route, mtu);
         }
+        for route in self.handover.awaited(now) {
+            self.send(now, route, 0);
+        }
         if now < self.next_discovery {
             return;
         }
@@ -337,6 +351,7 @@ impl PathSelector {
 
     /// An authentic pong. It counts for the route that its ping went to, wherever it came from.
     pub fn on_pong(&mut self, now: Time, id: u64) {
+        self.handover.on_pong(id);
         let at = self.pending.iter().position(|(probe, _)| probe.id == id);
         let Some((probe, sent)) = at.and_then(|at| self.pending.remove(at)) else { return };
         let latency = now.saturating_sub(sent);
@@ -405,6 +420,7 @@ impl PathSelector {
             self.pending.pop_front();
         }
         let probe = Probe { to, id: self.random.u64(..), size };
+        self.handover.on_probe_sent(to, probe.id);
         self.pending.push_back((probe, now));
         self.outgoing.push(probe);
     }

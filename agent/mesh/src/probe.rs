@@ -17,6 +17,8 @@ pub enum ProbeKind {
     /// A ping by relay that also asks the peer to probe back now, which opens both NATs at once.
     Call = 2,
     Pong = 3,
+    /// By relay, from behind a hard NAT: its sockets are open, so probe its ports. It gets no pong.
+    Invitation = 4,
 }
 
 /// The start of a public key, by which a probe names its sender.
@@ -62,7 +64,7 @@ impl ProbeKey {
             tag,
         )
         .ok()?;
-        let kind = [ProbeKind::Ping, ProbeKind::Call, ProbeKind::Pong]
+        let kind = [ProbeKind::Ping, ProbeKind::Call, ProbeKind::Pong, ProbeKind::Invitation]
             .into_iter()
             .find(|&kind| kind as u8 == signed[4])?;
         Some((kind, u64::from_be_bytes(*signed.last_chunk()?)))

@@ -110,6 +110,12 @@ pub struct Netcheck {
     pub nat: mesh::nat::Nat,
     pub public_address: Option<SocketAddr>,
     pub ipv6: bool,
+    /// What the router has mapped to the overlay's port.
+    #[serde(default)]
+    pub mapped_address: Option<SocketAddr>,
+    /// The same for people, with the protocol, or why there is none.
+    #[serde(default)]
+    pub port_mapping: String,
     pub hubs: Vec<HubStatus>,
     pub advice: String,
 }

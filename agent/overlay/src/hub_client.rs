@@ -87,6 +87,7 @@ pub async fn dial(hub: &str, proxy: &ProxyConfig) -> Result<TcpStream, Problem> 
 pub async fn connect(hub: &str, keys: &Keys, proxy: &ProxyConfig) -> Result<HubStream, HubError> {
     let connector = TlsConnector::from(keys.tls()?);
     let tcp = dial(hub, proxy).await?;
+    crate::outbox::limit_unsent(&tcp);
     let remote = match proxy.address_for(&format!("https://{hub}")) {
         None => tcp.peer_addr().ok(),
         Some(_) => {

@@ -1,9 +1,11 @@
 //! Finds the addresses at which this machine may be reached, and the kind of NAT that it is behind.
 
+use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use ipnet::IpNet;
+use mesh::features::Features;
 use mesh::map::{Candidates, MAX_ENDPOINTS, Network};
 use mesh::nat::Nat;
 use mesh::stun;
@@ -42,16 +44,56 @@ pub struct Reachability {
     pub local: Vec<SocketAddr>,
     pub public: Option<SocketAddr>,
     pub nat: Nat,
+    pub features: Features,
+    pub mapping: Mapping,
+}
+
+/// What has come of asking the router to map the port.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Mapping {
+    #[default]
+    Off,
+    Granted {
+        external: SocketAddr,
+        protocol: &'static str,
+    },
+    Failed(String),
+}
+
+impl Mapping {
+    pub fn external(&self) -> Option<SocketAddr> {
+        match self {
+            Self::Granted { external, .. } => Some(*external),
+            Self::Off | Self::Failed(_) => None,
+        }
+    }
+}
+
+impl fmt::Display for Mapping {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Off => formatter.write_str("off"),
+            Self::Granted { external, protocol } => write!(formatter, "{external}, by {protocol}"),
+            Self::Failed(reason) => write!(formatter, "none ({reason})"),
+        }
+    }
 }
 
 impl Reachability {
     pub fn candidates(&self) -> Candidates {
         let public = self.public.filter(|public| !self.local.contains(public));
         let forwarded = public.and_then(|public| self.nat.forwarded_endpoint(public, self.port));
-        let endpoints = public.into_iter().chain(forwarded).chain(self.local.iter().copied());
+        let mapped = self.mapping.external().filter(|&it| ![public, forwarded].contains(&Some(it)));
+        let endpoints =
+            public.into_iter().chain(mapped).chain(forwarded).chain(self.local.iter().copied());
         let endpoints = endpoints.take(MAX_ENDPOINTS);
         let hostname = Some(host::detect::hostname());
-        Candidates { endpoints: endpoints.collect(), nat: self.nat, hostname }
+        Candidates {
+            endpoints: endpoints.collect(),
+            nat: self.nat,
+            hostname,
+            features: self.features,
+        }
     }
 }
 
@@ -117,7 +159,10 @@ mod tests {
             (Nat::None, local, &[local]),
         ] {
             let (local, public) = (vec![local.parse().unwrap()], public.parse().ok());
-            let endpoints = Reachability { port: 41700, local, public, nat }.candidates().endpoints;
+            let endpoints =
+                Reachability { port: 41700, local, public, nat, ..Reachability::default() }
+                    .candidates()
+                    .endpoints;
             assert_eq!(Vec::from_iter(endpoints.iter().map(ToString::to_string)), expected);
         }
     }

@@ -11,8 +11,8 @@ use mesh::roster::{Listing, Peer, Presence};
 use tokio::sync::Notify;
 
 use crate::hub_client::HubError;
+use crate::outbox::Outbox;
 use crate::plane::{PeerConfig, Relay, UdpRelay};
-use crate::wire::Outbox;
 
 pub type PeerMap = BTreeMap<Ipv4Addr, KnownPeer>;
 
@@ -126,6 +126,7 @@ pub fn peer_config(hubs: &[Hub], peer: &Peer) -> PeerConfig {
     PeerConfig {
         member: peer.member.clone(),
         endpoints: peer.candidates.endpoints.clone(),
+        features: peer.candidates.features,
         relay: relaying.map(|connection| Relay {
             outbox: connection.outbox.clone(),
             label: address,

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use mesh::nat::Nat;
+use mesh::features::Features;
+use mesh::nat::{self, Nat};
 use mesh::path::Time;
 use model::names::means_host;
 use model::{Problem, Result};
@@ -10,12 +11,14 @@ use serde_json::{Value, json};
 
 use crate::control::{HubStatus, Netcheck, PathKind, PeerStatus, Request, Status};
 use crate::hub_choice;
+use crate::netcheck::Reachability;
 use crate::peer_map::{Hub, KnownPeer};
 use crate::state::NodeState;
 
 /// How long `ping` waits for a direct path once the relay has answered.
 const DIRECT_TIMEOUT: Duration = Duration::from_secs(2);
 const PING_TIMEOUT: Duration = Duration::from_secs(6);
+const MAPPING_TIMEOUT: Duration = Duration::from_secs(12);
 
 pub async fn answer(state: &NodeState, request: Request) -> Result<Value> {
     Ok(match request {
@@ -85,19 +88,22 @@ fn peer_status(state: &NodeState, peer: &KnownPeer, since: Time) -> PeerStatus {
         endpoint: direct.map(|path| path.endpoint.address),
         mtu: direct.map(|path| path.mtu).or(udp_relay.map(|path| path.mtu)).unwrap_or(mesh::MTU),
         latency_ms: latency.map(|latency| latency.as_micros() as f64 / 1000.0),
-        reason: explain(kind, peer, state.reachability.borrow().nat),
+        reason: explain(kind, peer, &state.reachability.borrow()),
     }
 }
 
 /// Why the path is no better than it is.
-fn explain(kind: PathKind, peer: &KnownPeer, own_nat: Nat) -> String {
+fn explain(kind: PathKind, peer: &KnownPeer, own: &Reachability) -> String {
     const NO_RELAY: &str = "no hub has both machines connected";
     const NO_TRAFFIC: &str = "there has been no traffic lately";
     match kind {
         PathKind::Lan => "both machines are on one network".into(),
         PathKind::Direct => "UDP gets through, and the two share no LAN".into(),
         PathKind::Relay if peer.online => {
-            format!("there is no direct path: {}", own_nat.relay_reason(peer.candidates.nat))
+            let theirs = &peer.candidates;
+            let reason = format!("there is no direct path: {}", own.nat.relay_reason(theirs.nat));
+            let remedy = nat::remedy((own.nat, own.features), (theirs.nat, theirs.features));
+            remedy.map_or(reason.clone(), |remedy| format!("{reason}; {remedy}"))
         }
         PathKind::Relay => format!("no probe is answered, and {NO_RELAY}"),
         PathKind::Idle | PathKind::Unknown if peer.online => NO_TRAFFIC.into(),
@@ -155,10 +161,15 @@ async fn netcheck(state: &NodeState) -> Netcheck {
     let mut checks = state.reachability.subscribe();
     state.netcheck_requested.notify_one();
     let _ = checks.changed().await;
+    if checks.borrow().features.has(Features::PORT_MAPPING) {
+        let checked = state.mapping_checked.notified();
+        state.mapping_requested.notify_one();
+        let _ = tokio::time::timeout(MAPPING_TIMEOUT, checked).await;
+    }
     let found = checks.borrow().clone();
     let (hubs, _) = hubs(state);
     let advice = if hubs.iter().any(|hub| hub.connected) {
-        found.nat.advice(found.port)
+        found.nat.advice(found.port, found.features, found.mapping.external().is_some())
     } else {
         "No hub is connected, so this is the last that was known. Allow outbound TCP to the hub."
             .into()
@@ -168,6 +179,8 @@ async fn netcheck(state: &NodeState) -> Netcheck {
         nat: if found.nat == Nat::Blocked { Nat::Unknown } else { found.nat },
         public_address: found.public,
         ipv6: found.local.iter().any(|endpoint| endpoint.is_ipv6()),
+        mapped_address: found.mapping.external(),
+        port_mapping: found.mapping.to_string(),
         advice,
         hubs,
     }

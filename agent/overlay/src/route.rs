@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use tokio::sync::watch;
 
 /// The source address that a new connection would get. Nothing is sent.
-fn source_for(destination: SocketAddr) -> Option<IpAddr> {
+pub fn source_for(destination: SocketAddr) -> Option<IpAddr> {
     let any: IpAddr = if destination.is_ipv4() {
         Ipv4Addr::UNSPECIFIED.into()
     } else {

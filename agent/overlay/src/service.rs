@@ -3,11 +3,14 @@
 
 use std::io::Read;
 use std::net::UdpSocket;
+use std::ops::BitOr;
 use std::os::unix::net::UnixListener;
 use std::time::Duration;
 
 use ipnet::IpNet;
 use listenfd::ListenFd;
+use mesh::features::Features;
+use model::config::Traversal;
 use model::{Problem, Result, paths};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
@@ -18,7 +21,7 @@ use crate::netcheck::{self, StunAnswers};
 use crate::plane::{self, Stun};
 use crate::saved_map::SavedMap;
 use crate::state::NodeState;
-use crate::{control, report, uplink};
+use crate::{control, port_mapping, port_probing, report, uplink};
 
 /// A NAT changes its mapping without notice, and asking also keeps that mapping open.
 const ACTIVE_NETCHECK_INTERVAL: Duration = Duration::from_secs(5);
@@ -31,7 +34,7 @@ struct ActivatedSockets {
 }
 
 /// `ready` is called once packets flow. It does not wait for a hub.
-pub async fn run(ready: impl FnOnce()) -> Result<()> {
+pub async fn run(traversal: Traversal, ready: impl FnOnce()) -> Result<()> {
     let misused = |cause: &str| {
         let fix = "Start it with `systemctl start nodegraft-overlay`.";
         Problem::new("cannot run the overlay", cause, fix)
@@ -52,6 +55,7 @@ pub async fn run(ready: impl FnOnce()) -> Result<()> {
     let listed_hubs = LearntHubs::of_service(&enrolment.hubs).load();
     let saved_map = SavedMap::of_service();
     let state = NodeState::new(enrolment, plane, saved_map.peers.clone(), listed_hubs);
+    state.update_reachability(|known| known.features = features(traversal));
     state.publish_map();
     tracing::info!(
         "the overlay is up at {}, with {} saved peers",
@@ -71,12 +75,22 @@ pub async fn run(ready: impl FnOnce()) -> Result<()> {
         never = uplink::stay_connected(&state) => never,
         never = state.plane.run_timers() => never,
         never = run_netchecks(&state, stun_answers) => never,
+        result = port_mapping::run(&state), if traversal.port_mapping => result,
+        never = port_probing::run(&state), if traversal.port_probing => never,
         never = state.surveyor.run(&state.plane) => never,
         never = saved_map.keep_current(state.map.subscribe(), |at| state.plane.is_lan(at)) => never,
-        never = host::memory::keep_trimmed() => never,
+        never = host::heap::keep_trimmed() => never,
         never = save_hubs(&state) => never,
         result = control::serve(sockets.control, |request| report::answer(&state, request)) => result,
     }
+}
+
+fn features(traversal: Traversal) -> Features {
+    let chosen = [
+        traversal.port_mapping.then_some(Features::PORT_MAPPING),
+        traversal.port_probing.then_some(Features::PORT_PROBING),
+    ];
+    chosen.into_iter().flatten().fold(Features::BUILT_IN, BitOr::bitor)
 }
 
 fn read_enrolment() -> Option<Enrolment> {

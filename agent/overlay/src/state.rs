@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use mesh::frame::{Frame, Message};
 use mesh::map::{Candidates, ListedHub};
+use mesh::roster::Peer;
 use tokio::sync::{Notify, watch};
 
 use crate::enrolment::Enrolment;
@@ -34,6 +35,8 @@ pub struct NodeState {
     /// Its receivers hear of each finished netcheck, even one that found nothing new.
     pub reachability: watch::Sender<Reachability>,
     pub netcheck_requested: Notify,
+    pub mapping_requested: Notify,
+    pub mapping_checked: Notify,
     pub surveyor: Surveyor,
     /// This machine's addresses or its default route have changed.
     pub network_changed: watch::Sender<()>,
@@ -43,9 +46,11 @@ impl NodeState {
     pub fn new(
         enrolment: Enrolment,
         plane: Arc<Plane>,
-        saved: PeerMap,
+        mut saved: PeerMap,
         listed_hubs: Vec<ListedHub>,
     ) -> Self {
+        // It may have been another node's before this one enrolled again.
+        saved.remove(&enrolment.member.address);
         let mut seen = BTreeSet::new();
         let unique = enrolment.hubs.iter().filter(|address| seen.insert(*address));
         let hubs = unique.map(|address| Hub::new(address, false));
@@ -58,6 +63,8 @@ impl NodeState {
             announced: RefCell::default(),
             reachability: watch::Sender::default(),
             netcheck_requested: Notify::new(),
+            mapping_requested: Notify::new(),
+            mapping_checked: Notify::new(),
             surveyor: Surveyor::default(),
             network_changed: watch::Sender::default(),
             enrolment,
@@ -89,6 +96,15 @@ impl NodeState {
             is_modified
         });
         self.plane.change_peers(configs);
+    }
+
+    /// A peer as it was last heard of. A hub's map has this node too, as it has announced itself.
+    pub fn known_peer(&self, address: Ipv4Addr) -> Option<Arc<Peer>> {
+        let own = &self.enrolment.member;
+        if address == own.address {
+            return Some(Peer::new(own.clone(), self.announced.borrow().clone()?));
+        }
+        Some(self.map.borrow().get(&address)?.peer.clone())
     }
 
     /// What attaches this node to a hub.

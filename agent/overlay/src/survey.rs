@@ -13,8 +13,8 @@ use mesh::frame::{MAX_SURVEYED, Message, Sighting};
 use mesh::map::MAX_HUBS;
 use tokio::time::{Instant, sleep};
 
+use crate::outbox::Outbox;
 use crate::plane::{PathStatus, Plane};
-use crate::wire::Outbox;
 
 /// Long enough for several probes of each path.
 const WAIT: Duration = Duration::from_secs(3);

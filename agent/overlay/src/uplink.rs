@@ -1,6 +1,6 @@
 //! Keeps the node connected to each hub, and takes in what the hubs send.
 
-use std::cell::RefMut;
+use std::cell::{RefCell, RefMut};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::Ipv4Addr;
@@ -20,11 +20,12 @@ use tokio::io::AsyncRead;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::hub_client::{self, HubError, HubStream};
+use crate::outbox::Outbox;
 use crate::peer_map::{Hub, HubConnection};
-use crate::plane::Inbound;
+use crate::plane::{Inbound, UdpRelay};
 use crate::route;
 use crate::state::NodeState;
-use crate::wire::{Inbox, Outbox};
+use crate::wire::Inbox;
 
 /// The hub cuts off a node that sends nothing, however much that node hears.
 const KEEPALIVE: Duration = Duration::from_secs(10);
@@ -52,7 +53,8 @@ pub async fn stay_connected(state: &NodeState) -> ! {
         }
         for address in chosen {
             running.entry(address.clone()).or_insert_with(|| {
-                let (uplink, handle) = abortable(keep_up(Uplink { state, address }));
+                let (uplink, handle) =
+                    abortable(keep_up(Uplink { state, address, moved: RefCell::default() }));
                 uplinks.push(uplink);
                 handle
             });
@@ -68,12 +70,12 @@ async fn keep_up(uplink: Uplink<'_>) {
     reconnect(async || uplink.connect_and_serve().await).await
 }
 
-/// `attempt` says for how long it was connected.
-async fn reconnect(mut attempt: impl AsyncFnMut() -> Duration) {
+/// `attempt` says whether its connection had been working.
+async fn reconnect(mut attempt: impl AsyncFnMut() -> bool) {
     loop {
         for delay in BACKOFF.build() {
             // A connection that had been working is made again at once: a NAT may have moved.
-            if attempt().await > STABLE {
+            if attempt().await {
                 break;
             }
             sleep(delay).await;
@@ -84,6 +86,13 @@ async fn reconnect(mut attempt: impl AsyncFnMut() -> Duration) {
 struct Uplink<'a> {
     state: &'a NodeState,
     address: String,
+    moved: RefCell<Option<Moved>>,
+}
+
+/// What is kept of a connection that was given up for another route.
+struct Moved {
+    /// The hub goes on sending by it until it has the new connection.
+    _udp_relay: Option<Arc<UdpRelay>>,
 }
 
 impl Uplink<'_> {
@@ -94,18 +103,20 @@ impl Uplink<'_> {
         })
     }
 
-    /// Says for how long it was connected.
-    async fn connect_and_serve(&self) -> Duration {
+    /// Says whether the connection had been working.
+    async fn connect_and_serve(&self) -> bool {
         let proxy = host::proxy::saved();
-        match hub_client::connect(&self.address, &self.state.enrolment.keys, &proxy).await {
+        let outcome = hub_client::connect(&self.address, &self.state.enrolment.keys, &proxy).await;
+        self.moved.take();
+        match outcome {
             Ok(stream) => {
                 let connected = Instant::now();
                 self.record(self.serve(stream).await);
-                connected.elapsed()
+                connected.elapsed() > STABLE || self.moved.borrow().is_some()
             }
             Err(error) => {
                 self.record(error);
-                Duration::ZERO
+                false
             }
         }
     }
@@ -152,13 +163,18 @@ impl Uplink<'_> {
         }
         let outbox = Arc::new(Outbox::default());
         let udp = remote.map(|ip| (ip, welcome.udp_port).into());
-        let candidates =
-            Candidates { endpoints: Vec::from_iter(udp), nat: Nat::None, hostname: None };
+        let candidates = Candidates {
+            endpoints: Vec::from_iter(udp),
+            nat: Nat::None,
+            hostname: None,
+            features: welcome.features,
+        };
         let hub_entry = MapEntry { member: welcome.hub, candidates, online: true };
         self.state.attachment(welcome.resumes).for_each(|message| outbox.send(message));
         let relay_port = udp.filter(|_| welcome.relays_udp);
+        let udp_relay = relay_port.map(|hub| self.state.plane.open_udp_relay(hub, outbox.clone()));
         let connection = HubConnection {
-            udp_relay: relay_port.map(|hub| self.state.plane.open_udp_relay(hub, outbox.clone())),
+            udp_relay: udp_relay.clone(),
             name: hub_entry.member.name.clone(),
             listed: welcome.hubs,
             outbox: outbox.clone(),
@@ -177,6 +193,8 @@ impl Uplink<'_> {
         let (reader, writer) = tokio::io::split(stream);
         let ended = tokio::select! {
             () = route::until_moved(next_hop, self.state.network_changed.subscribe()) => {
+                self.state.plane.on_new_public_address();
+                self.moved.replace(Some(Moved { _udp_relay: udp_relay }));
                 Err(io::Error::other("its route now leads through another uplink"))
             }
             ended = self.receive(reader, inbox, &outbox) => ended,
@@ -299,8 +317,7 @@ impl Uplink<'_> {
             connection.listed = hubs;
             return self.state.hubs_changed.notify_one();
         }
-        let known = |address| Some(self.state.map.borrow().get(&address)?.peer.clone());
-        match connection.map.receive(message, known) {
+        match connection.map.receive(message, |address| self.state.known_peer(address)) {
             Changed::Peers(addresses) if connection.is_synced() => changed.extend(addresses),
             Changed::Peers(_) => {}
             Changed::All => {
@@ -322,7 +339,7 @@ mod tests {
         let attempts = reconnect(async || {
             starts.push(Instant::now());
             match lifetimes.get(starts.len() - 1) {
-                Some(&seconds) => Duration::from_secs(seconds),
+                Some(&seconds) => Duration::from_secs(seconds) > STABLE,
                 None => std::future::pending().await,
             }
         });

@@ -12,7 +12,7 @@ use nix::libc::{
 use rtnetlink::RouteMessageBuilder;
 use rtnetlink::packet_core::{NLM_F_CREATE, NLM_F_REPLACE};
 use rtnetlink::packet_route::AddressFamily;
-use rtnetlink::packet_route::RouteNetlinkMessage::{DelRoute, GetRoute, NewRoute};
+use rtnetlink::packet_route::RouteNetlinkMessage::{self, DelRoute, GetRoute, NewRoute};
 use rtnetlink::packet_route::route::{
     RouteAddress, RouteAttribute, RouteFlags, RouteHeader, RouteMessage, RouteProtocol, RouteScope,
     RouteType,
@@ -118,11 +118,32 @@ fn builder(route: &Route) -> RouteMessageBuilder<Ipv4Addr> {
     builder
 }
 
-/// The routes of every table.
-pub fn list() -> Result<Vec<Route>> {
+fn all_routes() -> RouteNetlinkMessage {
     let mut request = RouteMessage::default();
     request.header.address_family = AddressFamily::Inet;
-    transport::list("routes", GetRoute(request), read)
+    GetRoute(request)
+}
+
+/// The routes of every table.
+pub fn list() -> Result<Vec<Route>> {
+    transport::list("routes", all_routes(), read)
+}
+
+/// The gateway of the default route that is in use, if it has exactly one.
+pub fn default_router() -> Result<Option<Ipv4Addr>> {
+    let read_default = |body: &Body| {
+        let is_default =
+            |route: &Route| route.table == MAIN_TABLE && route.destination.prefix_len() == 0;
+        let Some(route) = read(body)?.filter(is_default) else { return Ok(None) };
+        let RouteMessage { attributes, .. } = body.decode_only(HEADER, &[RTA_GATEWAY])?;
+        let router = attributes.iter().find_map(|attribute| match attribute {
+            RouteAttribute::Gateway(RouteAddress::Inet(router)) => Some(*router),
+            _ => None,
+        });
+        Ok(Some((route.metric, router)))
+    };
+    let defaults = transport::list("routes", all_routes(), read_default)?;
+    Ok(defaults.into_iter().min_by_key(|&(metric, _)| metric).and_then(|(_, router)| router))
 }
 
 /// Adds an on-link or a throw route, exactly as `ip route replace` would.

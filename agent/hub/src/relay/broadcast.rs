@@ -9,7 +9,7 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use mesh::publisher::Audience;
 use overlay::lock;
-use overlay::wire::Outbox;
+use overlay::outbox::Outbox;
 
 /// A write to a connection costs far more than its bytes, so updates are batched for longer in a
 /// larger fleet: a quarter of a second among 1,000 nodes.

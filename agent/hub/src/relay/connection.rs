@@ -10,14 +10,16 @@ use std::time::Duration;
 use cluster::overlay_peers::Records;
 use cluster::overlay_peers::backup::exclusion_by;
 use jiff::Timestamp;
+use mesh::features::Features;
 use mesh::frame::{Exclusion, Frame, Message, VERSION, Welcome};
 use mesh::map::{MAX_ENDPOINTS, MAX_HOSTNAME, Member, Network};
 use mesh::publisher::{Audience, Publisher};
 use mesh::roster::BUCKETS;
 use model::{Digest, Result};
 use overlay::drops::{Drops, Reason};
+use overlay::outbox::Outbox;
 use overlay::plane::{Admission, Forwarder};
-use overlay::wire::{Inbox, Outbox, write_message};
+use overlay::wire::{Inbox, write_message};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_rustls::server::{StartHandshake, TlsStream};
@@ -41,6 +43,8 @@ const RECORD_TIMEOUT: Duration = Duration::from_secs(2);
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 /// For the last message of a connection to leave.
 const LINGER: Duration = Duration::from_secs(1);
+/// Any further peers of a node that has just attached hear of it with the next batch.
+const MAX_INTRODUCTIONS: usize = 1024;
 
 /// Takes the packets that nodes relay to the hub's own address.
 pub trait LocalTunnel: Send + Sync {
@@ -128,6 +132,7 @@ impl NodeService {
                 sends_policy: true,
                 sends_services: true,
                 relays_udp: true,
+                features: Features::BUILT_IN,
                 hubs: self.registry.hubs(),
             }),
             Err(reason) => {
@@ -170,7 +175,7 @@ impl NodeService {
             udp_relay: None,
             attach_deadline: Some(Instant::now() + ATTACH_TIMEOUT),
             resumption: Resumption::default(),
-            is_arriving: true,
+            introduced_to: Some(BTreeSet::new()),
             uncompared: None,
         };
         let ended = tokio::select! {
@@ -217,8 +222,8 @@ struct NodeConnection<'a> {
     /// `None` once the node has attached.
     attach_deadline: Option<Instant>,
     resumption: Resumption,
-    /// Not every node may have been told that this one is online.
-    is_arriving: bool,
+    /// Who has been told that this node is online. `None` once everybody has.
+    introduced_to: Option<BTreeSet<Ipv4Addr>>,
     /// While the node compares its map, the buckets that it may yet ask about.
     uncompared: Option<BTreeSet<usize>>,
 }
@@ -278,7 +283,13 @@ impl NodeConnection<'_> {
         if destination == own.address {
             return self.tunnel.push(self.member.address, payload);
         }
-        self.is_arriving = self.is_arriving && registry.introduce(self.member.address, destination);
+        if let Some(told) = &mut self.introduced_to
+            && told.insert(destination)
+            && (told.len() > MAX_INTRODUCTIONS
+                || !registry.introduce(self.member.address, destination))
+        {
+            self.introduced_to = None;
+        }
         match registry.relay(self.member.address, destination, payload) {
             Relayed::Queued => {}
             Relayed::QueueFull => drops.count(Reason::QueueFull),

@@ -50,6 +50,7 @@ impl Listener {
         loop {
             let (stream, client) = retry_socket(|| socket.accept()).await;
             let _ = stream.set_nodelay(true);
+            overlay::outbox::limit_unsent(&stream);
             self.spawn_connection(stream, client.ip());
         }
     }

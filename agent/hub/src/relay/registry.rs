@@ -14,7 +14,7 @@ use mesh::publisher::{Audience, Publisher};
 use model::Digest;
 use model::config::hub_address;
 use overlay::lock;
-use overlay::wire::Outbox;
+use overlay::outbox::Outbox;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -95,6 +95,10 @@ impl PeerConnections for PeerRegistry {
         if !is_unchanged {
             self.remove_node(&mut state, name);
             if let Some(member) = member {
+                // After a new list, this record may come before the removal of the last holder's.
+                if let Some(last) = state.publisher.member_at(member.address).cloned() {
+                    self.remove_node(&mut state, &last.name);
+                }
                 self.broadcast.publish(state.publisher.add(member.clone()));
                 let peer = MapEntry { member, candidates: Candidates::default(), online: false };
                 let surveyed = BTreeMap::new();

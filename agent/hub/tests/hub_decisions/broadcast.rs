@@ -6,7 +6,7 @@ use std::sync::Arc;
 use mesh::frame::Frame;
 use mesh::publisher::Audience;
 use nodegraft_hub::relay::broadcast::{Broadcast, Relayed};
-use overlay::wire::Outbox;
+use overlay::outbox::Outbox;
 
 const SENDER: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 1);
 const RECIPIENT: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 2);
@@ -39,29 +39,44 @@ async fn each_hears_in_order_what_happened_since_it_subscribed() {
     broadcast.publish_now(b"d");
     assert_eq!(broadcast.relay(SENDER, RECIPIENT, b"-"), Relayed::NoPeer);
 
-    assert_eq!(queued_in(&early).await, [&b"ab"[..], &packet(SENDER, b"-"), b"c"].concat());
+    assert_eq!(queued_in(&early).await, [&b"abc"[..], &packet(SENDER, b"-")].concat());
     assert_eq!(queued_in(&late).await, b"bcd");
 }
 
 #[tokio::test]
-async fn flushes_on_another_thread_neither_reorder_nor_repeat_nor_lose_an_update() {
-    let broadcast = Broadcast::default();
+async fn flushes_on_another_thread_lose_no_update_and_no_packet_overtakes_one() {
+    const COUNT: u32 = 20_000;
+    let broadcast = Arc::new(Broadcast::default());
     let outbox = Arc::new(Outbox::default());
     broadcast.subscribe(RECIPIENT, outbox.clone(), Audience::Resuming);
-    let mut expected = Vec::new();
-    std::thread::scope(|scope| {
-        let sender = scope.spawn(|| {
-            for number in 0..20_000u32 {
-                let update = number.to_be_bytes();
-                broadcast.publish(&update);
-                assert_eq!(broadcast.relay(SENDER, RECIPIENT, &update), Relayed::Queued);
-                expected.extend(update);
-                expected.extend(packet(SENDER, &update));
+    let closed = outbox.clone();
+    let threads = std::thread::spawn(move || {
+        std::thread::scope(|scope| {
+            let sender = scope.spawn(|| {
+                for number in (0..COUNT).map(u32::to_be_bytes) {
+                    // An update is any bytes, and these can be read back as a frame.
+                    broadcast.publish(&packet(RECIPIENT, &number));
+                    assert_eq!(broadcast.relay(SENDER, RECIPIENT, &number), Relayed::Queued);
+                }
+            });
+            while !sender.is_finished() {
+                broadcast.flush();
             }
+            closed.close();
         });
-        while !sender.is_finished() {
-            broadcast.flush();
-        }
     });
-    assert!(queued_in(&outbox).await == expected);
+    let mut bytes = Vec::new();
+    outbox.drain(&mut bytes).await.unwrap();
+    threads.join().unwrap();
+
+    let (mut updates, mut packets) = (0, 0);
+    let mut rest = &bytes[..];
+    while let Some((Frame::Packet { peer, payload }, length)) = Frame::decode(rest).unwrap() {
+        let count = if peer == RECIPIENT { &mut updates } else { &mut packets };
+        assert_eq!(payload, u32::to_be_bytes(*count));
+        *count += 1;
+        assert!(packets <= updates);
+        rest = &rest[length..];
+    }
+    assert_eq!((updates, packets, rest.len()), (COUNT, COUNT, 0));
 }

@@ -127,9 +127,10 @@ fn nodes_of_either_release_hear_of_a_peer_that_stays_away_or_is_wanted_and_of_no
             let peer = api.peers()[name].address.unwrap();
             Frame::Packet { peer, payload: b"hello" }.encode(&mut packets);
         }
-        moving.send_bytes(&packets).await;
+        moving.send_bytes(&packets.repeat(2)).await;
         for listener in &mut listeners {
             assert!(tells_of(&listener.packet().await.2, address, true));
+            assert_eq!(listener.packet().await.2, []);
         }
 
         moving.hang_up().await;

@@ -8,6 +8,7 @@ use super::inputs::{Built, Inputs};
 use super::pod_network;
 use super::teardown::{Cleanup, Residue, Stage, Teardown};
 use crate::checks;
+use crate::config::Traversal;
 use crate::paths::{self, KUBELET_UNIT, OVERLAY_PORT, OVERLAY_SOCKET_UNIT, OVERLAY_UNIT};
 use crate::render::HEADER;
 use crate::resource::{Hook, Id, Probe, Resource, Spec, Tunnel};
@@ -65,7 +66,20 @@ fn tunnel(inputs: &Inputs) -> Built {
         at_boot,
     ];
     resources.extend(other_port(inputs.config()?.port));
+    resources.extend(traversal_settings(inputs.config()?.traversal));
     Ok(resources)
+}
+
+/// In the environment, since an older binary that is put back would not start with a flag it lacks.
+fn traversal_settings(traversal: Traversal) -> Option<Resource> {
+    let lines = [
+        traversal.port_mapping.then_some("Environment=NODEGRAFT_PORT_MAPPING=true\n"),
+        traversal.port_probing.then_some("Environment=NODEGRAFT_PORT_PROBING=true\n"),
+    ];
+    let lines = String::from_iter(lines.into_iter().flatten());
+    let path = format!("{}.d/10-traversal.conf", paths::unit_file(OVERLAY_UNIT));
+    let text = format!("{HEADER}[Service]\n{lines}");
+    (!lines.is_empty()).then(|| Resource::file(path, text).restarts(OVERLAY_UNIT))
 }
 
 /// A drop-in, since the unit may be a package's. Its first line clears every kind of socket.

@@ -58,8 +58,10 @@ fn take_hubs(spec: &mut Node) -> Vec<String> {
         return Vec::new();
     }
     let hubs = take_items(spec, &["overlay", "hub"]);
-    let has_port = spec.at(&["overlay", "port"]).is_some();
-    merge::remove(spec, if has_port { &["overlay", "hub"] } else { &["overlay"] });
+    let has_more = ["port", "portMapping", "portProbing"]
+        .iter()
+        .any(|key| spec.at(&["overlay", key]).is_some());
+    merge::remove(spec, if has_more { &["overlay", "hub"] } else { &["overlay"] });
     hubs
 }
 

@@ -40,7 +40,7 @@ pub use self::hub::{EksCluster, HubConfig, is_hub_config, read_hub};
 pub use self::hybrid::activation_code;
 pub use self::labels::{Taint, ZONE};
 pub use self::node::kubelet_taints;
-pub use self::overlay::hub_address;
+pub use self::overlay::{Traversal, hub_address};
 pub use self::overrides::{KubeadmJoin, Overrides};
 pub use self::partial::{
     JoinCredential, JoinTarget, TargetCluster, with_credential, with_identity_of,

@@ -5,20 +5,44 @@ use super::yaml::Value;
 use crate::diagnostic::FieldError;
 use crate::paths::OVERLAY_PORT;
 
-/// A node's hubs and its UDP port. With no hubs, the node is on a routed network.
-pub fn read(overlay: &Field<'_>) -> (Vec<String>, u16) {
+/// The ways through a NAT that a site's owner has to allow.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Traversal {
+    pub port_mapping: bool,
+    pub port_probing: bool,
+}
+
+pub struct OverlayBlock {
+    /// With none, the node is on a routed network.
+    pub hubs: Vec<String>,
+    pub port: u16,
+    pub traversal: Traversal,
+}
+
+pub fn read(overlay: &Field<'_>) -> OverlayBlock {
     const FIX: &str = "Name the hub, like hub.example.com:443.";
     if overlay.node().is_none() {
-        return (Vec::new(), OVERLAY_PORT);
+        return OverlayBlock {
+            hubs: Vec::new(),
+            port: OVERLAY_PORT,
+            traversal: Traversal::default(),
+        };
     }
-    let overlay = overlay.section(&["hub", "port"]);
+    let overlay = overlay.section(&["hub", "port", "portMapping", "portProbing"]);
     let field = overlay.get("hub");
     let fields = match field.node().map(|node| &node.value) {
         Some(Value::List(items)) if !items.is_empty() => field.items(),
         _ => vec![field],
     };
     let hubs = fields.iter().filter_map(|field| field.required(FIX, hub_address)).collect();
-    (hubs, overlay.get("port").optional(port).unwrap_or(OVERLAY_PORT))
+    OverlayBlock {
+        hubs,
+        port: overlay.get("port").optional(port).unwrap_or(OVERLAY_PORT),
+        traversal: Traversal {
+            port_mapping: overlay.get("portMapping").boolean(),
+            port_probing: overlay.get("portProbing").boolean(),
+        },
+    }
 }
 
 /// Returns `host:port`.

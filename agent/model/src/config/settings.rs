@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::flags::Flag;
 use super::labels::{Taint, ZONE};
+use super::overlay::Traversal;
 use super::overrides::Overrides;
 use crate::autonomy::Autonomy;
 use crate::facts::Facts;
@@ -43,6 +44,7 @@ pub struct Config {
     pub hubs: Vec<String>,
     /// The overlay's UDP port.
     pub port: u16,
+    pub traversal: Traversal,
     /// `None` where the GPUs are left alone.
     pub nvidia: Option<Nvidia>,
     pub proxy: Option<Proxy>,

@@ -63,7 +63,7 @@ pub fn read(root: &Field<'_>, text: Secret) -> NodeSpec {
     let kubelet = kubelet(&spec.get("kubelet"));
     let containerd = containerd(&spec.get("containerd"));
     let (labels, taints) = node::read(&spec.get("node"), &kubelet);
-    let (hubs, port) = overlay::read(&spec.get("overlay"));
+    let overlay::OverlayBlock { hubs, port, traversal } = overlay::read(&spec.get("overlay"));
     if !hubs.is_empty() && kubelet.flag("node-ip").is_some() {
         let error = FieldError::new(
             "cannot go with kubelet's --node-ip, as the overlay address is the node IP",
@@ -108,6 +108,7 @@ pub fn read(root: &Field<'_>, text: Secret) -> NodeSpec {
         firewall,
         hubs,
         port,
+        traversal,
         nvidia,
         proxy,
         artifacts,

@@ -44,8 +44,9 @@ impl<'a> Stated<'a> {
         let (labels, taints) = node::read(&blocks.get("node"), &kubelet);
         let proxy = root.at(&["spec", "proxy"]);
         let has_proxy = proxy.and_then(|proxy| proxy.get("https").or(proxy.get("http"))).is_some();
-        let hubs =
-            root.at(&["spec", "overlay", "hub"]).map(|_| overlay::read(&blocks.get("overlay")).0);
+        let hubs = root
+            .at(&["spec", "overlay", "hub"])
+            .map(|_| overlay::read(&blocks.get("overlay")).hubs);
         Self { root, labels, taints, has_proxy, hubs }
     }
 

@@ -168,7 +168,14 @@ pub enum OverlayCommand {
     Prepare,
     /// Carry the overlay's traffic (nodegraft-overlay.service runs this)
     #[command(hide = true)]
-    Run,
+    Run {
+        /// As spec.overlay.portMapping
+        #[arg(long, env = "NODEGRAFT_PORT_MAPPING")]
+        port_mapping: bool,
+        /// As spec.overlay.portProbing
+        #[arg(long, env = "NODEGRAFT_PORT_PROBING")]
+        port_probing: bool,
+    },
 }
 
 #[derive(Subcommand)]

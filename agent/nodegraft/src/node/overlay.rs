@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use model::config::Traversal;
 use model::resource::Tunnel;
 use model::{Problem, Result, paths};
 use overlay::control::{self, HubStatus, Netcheck, PeerStatus, Request, Status};
@@ -26,7 +27,10 @@ pub async fn run(command: OverlayCommand) -> Result<(), Failure> {
             output::report(&ask::<Netcheck>(Request::Netcheck).await?, printing.output_format)
         }
         OverlayCommand::Prepare => prepare().await,
-        OverlayCommand::Run => overlay::service::run(crate::daemon::announce_ready).await,
+        OverlayCommand::Run { port_mapping, port_probing } => {
+            let traversal = Traversal { port_mapping, port_probing };
+            overlay::service::run(traversal, crate::daemon::announce_ready).await
+        }
     }?)
 }
 
@@ -132,6 +136,7 @@ impl Report for Netcheck {
             format!("UDP to the hub: {}", if self.udp { "works" } else { "no answer" }),
             format!("Public address: {}", or_dash(self.public_address)),
             format!("NAT: {}", format!("{:?}", self.nat).to_lowercase()),
+            format!("Port mapping: {}", self.port_mapping),
             format!("IPv6: {}", if self.ipv6 { "has an address" } else { "no address" }),
         ];
         hub_lines(&self.hubs).chain(facts).chain([self.advice.clone()]).collect()

@@ -1,9 +1,10 @@
 //! What every part of the data plane knows of this machine.
 
+use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 
 use boringtun::noise::rate_limiter::RateLimiter;
 use boringtun::x25519::{PublicKey, StaticSecret};
@@ -14,6 +15,7 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::Instant;
 
 use super::forwarder::Forwarder;
+use super::send_queue::Total;
 use super::udp_relay::UdpRelays;
 use crate::drops::Drops;
 
@@ -34,6 +36,10 @@ pub struct Context {
     pub limiter: Arc<RateLimiter>,
     /// Has the timers run now.
     pub wake_timers: Notify,
+    /// The peers, by index, whose queues wait for a relay or for a path to run empty.
+    pub held: Mutex<BTreeSet<u32>>,
+    pub wake_held: Arc<Notify>,
+    pub queued_bytes: Total,
     pub stun: Stun,
     pub udp_relays: UdpRelays,
     pub forwarder: Arc<Forwarder>,
@@ -48,6 +54,9 @@ impl Context {
         Self {
             limiter: RateLimiter::new(&PublicKey::from(&secret), HANDSHAKES).into(),
             wake_timers: Notify::new(),
+            held: Mutex::default(),
+            wake_held: Arc::default(),
+            queued_bytes: Total::default(),
             udp_relays: UdpRelays::default(),
             forwarder: Arc::default(),
             drops: Arc::default(),

@@ -1,14 +1,14 @@
 //! Sends datagrams to one peer, over UDP, through a hub's relay, or both.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use mesh::path::{Time, Transport};
 
-use super::io::Udp;
+use super::io::{Datagrams, Udp};
 use super::udp_relay::UdpRelay;
 use crate::drops::{Drops, Reason};
-use crate::wire::Outbox;
+use crate::outbox::Outbox;
 
 /// A connection between a node and a hub, over which a peer can be reached.
 #[derive(Clone)]
@@ -20,31 +20,46 @@ pub struct Relay {
     pub udp: Option<Arc<UdpRelay>>,
 }
 
+/// A socket that reaches one address, which the shared one does not.
+#[derive(Clone)]
+pub struct OwnSocket {
+    pub to: SocketAddr,
+    pub udp: Arc<dyn Udp>,
+    pub since: Time,
+}
+
+/// What leads to a peer, apart from the shared socket.
+#[derive(Clone, Default)]
+pub struct Ways {
+    pub relay: Option<Relay>,
+    pub own_socket: Option<OwnSocket>,
+}
+
 pub struct Egress<'a> {
     pub udp: &'a dyn Udp,
-    pub relay: Option<&'a Relay>,
+    pub ways: &'a Ways,
     pub drops: &'a Drops,
     pub now: Time,
 }
 
 impl Egress<'_> {
-    /// With `segment_size`, `contents` is a batch of datagrams of that size.
-    pub fn send(&self, transport: Transport, contents: &[u8], segment_size: Option<usize>) {
-        if let Transport::Direct(to) | Transport::Both(to) = transport
-            && !self.udp.send(to, contents, segment_size)
-        {
-            self.drops.count(Reason::NoPath);
+    pub fn send(&self, transport: Transport, datagrams: Datagrams<'_>) {
+        if let Transport::Direct(to) | Transport::Both(to) = transport {
+            let own = self.ways.own_socket.as_ref().filter(|own| own.to == to);
+            if !own.map_or(self.udp, |own| &*own.udp).send(to, datagrams) {
+                self.drops.count(Reason::NoPath);
+            }
         }
-        match (transport, self.relay) {
+        match (transport, &self.ways.relay) {
             (Transport::Direct(_), _) | (Transport::Both(_), None) => {}
             (Transport::UdpRelay, Some(Relay { udp: Some(hub), label, .. })) => {
-                if !hub.send(self.udp, self.now, *label, contents, segment_size) {
+                if !hub.send(self.udp, self.now, *label, datagrams) {
                     self.drops.count(Reason::NoPath);
                 }
             }
             (Transport::Relay, None) | (Transport::UdpRelay, _) => self.drops.count(Reason::NoPath),
             (Transport::Relay | Transport::Both(_), Some(relay)) => {
-                for datagram in contents.chunks(segment_size.unwrap_or(usize::MAX)) {
+                for datagram in datagrams.each() {
                     if !relay.outbox.packet(relay.label, datagram) {
                         self.drops.count(Reason::QueueFull);
                     }
@@ -78,12 +93,12 @@ impl Deferred {
 
     pub fn send(self, egress: &Egress<'_>) {
         for (transport, datagram) in self.datagrams {
-            egress.send(transport, &datagram, None);
+            egress.send(transport, Datagrams::one(&datagram));
         }
         // A probe that cannot be sent is an answer in itself, and no loss to count.
         let uncounted = Egress { drops: &Drops::default(), ..*egress };
         for (transport, probe) in self.probes {
-            uncounted.send(transport, &probe, None);
+            uncounted.send(transport, Datagrams::one(&probe));
         }
     }
 }

@@ -1,18 +1,19 @@
-//! The hub's end of the UDP relay. It runs on the workers, and holds nothing beyond one batch.
+//! The hub's end of the UDP relay. It runs on the workers, and has no queue of its own.
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
+use mesh::packet::Ecn;
 use mesh::path::Time;
 use mesh::probe;
 use mesh::relay::{Datagram, HubBinding, Kind, RelayKey, Secret};
 
 use super::gso::GsoQueue;
-use super::io::Udp;
+use super::io::{Datagrams, Envelope, Udp};
 use crate::drops::{Drops, Reason};
 use crate::lock;
-use crate::wire::Outbox;
+use crate::outbox::Outbox;
 
 /// The nodes that may use the relay, by overlay address. On a node there are none.
 #[derive(Default)]
@@ -80,7 +81,7 @@ impl Forwarder {
         &self,
         out: &mut Forwarding<'_>,
         now: Time,
-        from: SocketAddr,
+        Envelope { from, ecn }: Envelope,
         datagram: &Datagram<'_>,
         bytes: &[u8],
     ) -> Result<(), Reason> {
@@ -95,17 +96,23 @@ impl Forwarder {
             let random = u64::from_ne_bytes(crate::random());
             let challenge = lock(&sender.binding).on_request(now, from, count, random);
             if let Some(challenge) = challenge {
-                out.udp.send(from, &sender.key.challenge(datagram.source, count, challenge), None);
+                let challenge = sender.key.challenge(datagram.source, count, challenge);
+                out.udp.send(from, Datagrams::one(&challenge));
             }
             return Ok(());
         }
         let recipient = self.client(datagram.destination);
+        let to = recipient.as_ref().and_then(|recipient| lock(&recipient.binding).address(now));
         let is_probe = probe::claimed_sender(datagram.body).is_some();
-        match recipient.and_then(|recipient| lock(&recipient.binding).address(now)) {
-            Some(to) => out.push(to, &Datagram { kind: Kind::Deliver, ..*datagram }, is_probe),
-            // Its loss is the answer.
-            None if is_probe => {}
-            None => return Err(Reason::NoPath),
+        if let Some(to) = to {
+            out.push(to, ecn, &Datagram { kind: Kind::Deliver, ..*datagram }, is_probe);
+        } else if !is_probe {
+            // The recipient has just moved or connected again. The sender learns that from the loss
+            // of its probes, and the connection carries its data until then.
+            let outbox = &recipient.ok_or(Reason::NoPath)?.outbox;
+            if !outbox.packet(datagram.source, datagram.body) {
+                return Err(Reason::QueueFull);
+            }
         }
         Ok(())
     }
@@ -116,7 +123,8 @@ pub struct Forwarding<'a> {
     udp: &'a dyn Udp,
     drops: &'a Drops,
     queue: &'a mut GsoQueue,
-    to: Option<SocketAddr>,
+    /// What those in the queue have in common.
+    to: Option<(SocketAddr, Ecn)>,
 }
 
 impl<'a> Forwarding<'a> {
@@ -124,34 +132,39 @@ impl<'a> Forwarding<'a> {
         Self { udp, drops, queue, to: None }
     }
 
-    fn push(&mut self, to: SocketAddr, datagram: &Datagram<'_>, is_probe: bool) {
+    fn push(&mut self, to: SocketAddr, ecn: Ecn, datagram: &Datagram<'_>, is_probe: bool) {
         if is_probe {
             // It may be too large on purpose, and the kernel would refuse its whole batch.
             let spare = self.queue.spare();
             let length = datagram.write(spare);
-            self.udp.send(to, &spare[..length], None);
+            self.udp.send(to, Datagrams::one(&spare[..length]));
             return;
         }
-        if self.to != Some(to) {
+        if self.to != Some((to, ecn)) {
             self.flush();
-            self.to = Some(to);
+            self.to = Some((to, ecn));
         }
         let max_segments = self.udp.max_segments();
         let length = datagram.write(self.queue.spare());
         self.queue.commit(length, max_segments);
-        self.queue.send_full(max_segments, sender(self.udp, self.drops, to));
+        self.queue.send_full(max_segments, sender(self.udp, self.drops, to, ecn));
     }
 
     pub fn flush(&mut self) {
-        if let Some(to) = self.to.take() {
-            self.queue.send_all(sender(self.udp, self.drops, to));
+        if let Some((to, ecn)) = self.to.take() {
+            self.queue.send_all(sender(self.udp, self.drops, to, ecn));
         }
     }
 }
 
-fn sender<'a>(udp: &'a dyn Udp, drops: &'a Drops, to: SocketAddr) -> impl FnMut(&[u8], usize) {
-    move |batch, segment_size| {
-        if !udp.send(to, batch, Some(segment_size)) {
+fn sender<'a>(
+    udp: &'a dyn Udp,
+    drops: &'a Drops,
+    to: SocketAddr,
+    ecn: Ecn,
+) -> impl FnMut(&[u8], usize) {
+    move |contents, segment_size| {
+        if !udp.send(to, Datagrams { contents, segment_size, ecn }) {
             drops.count(Reason::QueueFull);
         }
     }

@@ -7,15 +7,20 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use ipnet::IpNet;
 use mesh::map::{Member, Network};
-use mesh::path::Time;
+use mesh::packet::Ecn;
+use mesh::path::{Time, Transport};
+use mesh::probe::ProbeKind;
 use mesh::stun;
 use model::Result;
+use tokio::time::timeout;
 
 use super::context::{Context, Stun};
+use super::egress::OwnSocket;
 use super::forwarder::{Forwarder, Forwarding};
 use super::gso::GsoQueue;
-use super::inbound::{GroBatch, Ingress};
-use super::io::{TURN, WorkerIo};
+use super::inbound::Ingress;
+use super::io::{Datagrams, TURN, Udp, WorkerIo};
+use super::merge::Merger;
 use super::outbound::Outbound;
 use super::peer::{Arrival, PathStatus};
 use super::table::{PeerConfig, Table, TableConfig};
@@ -23,7 +28,7 @@ use super::udp_relay::UdpRelay;
 use crate::drops::Drops;
 use crate::enrolment::PrivateKey;
 use crate::lock;
-use crate::wire::Outbox;
+use crate::outbox::Outbox;
 
 /// The handshake limiter's count must not stand forever.
 const LONGEST_TICK: Duration = Duration::from_secs(5);
@@ -35,6 +40,8 @@ pub struct Plane {
     table: ArcSwap<Table>,
     /// Only those who replace the table take this lock.
     config: Mutex<TableConfig>,
+    /// For the packets that were held.
+    outbound: Mutex<Outbound>,
 }
 
 impl Plane {
@@ -51,7 +58,14 @@ impl Plane {
         let drops = context.drops.clone();
         let config = TableConfig { network, ..TableConfig::default() };
         let table = ArcSwap::from_pointee(Table::default().rebuilt(&context, &config));
-        Ok(Self { drops, context, workers, table, config: config.into() })
+        Ok(Self {
+            drops,
+            context,
+            workers,
+            table,
+            config: config.into(),
+            outbound: Mutex::default(),
+        })
     }
 
     pub fn worker(self: &Arc<Self>, number: usize) -> Worker {
@@ -60,7 +74,7 @@ impl Plane {
             number,
             outbound: Outbound::default(),
             datagrams: Vec::new(),
-            batch: GroBatch::default(),
+            merger: Merger::default(),
             forwarded: GsoQueue::default(),
         }
     }
@@ -82,7 +96,7 @@ impl Plane {
         let mut is_outdated = false;
         for (address, peer) in changes {
             if let Some(peer) = peer {
-                is_outdated |= !self.table.load().update_in_place(&peer);
+                is_outdated |= !self.table.load().update_in_place(&self.context, &peer);
                 config.peers.insert(address, peer);
             } else {
                 is_outdated |= config.peers.remove(&address).is_some();
@@ -140,7 +154,42 @@ impl Plane {
     }
 
     pub fn send_stun_request(&self, server: SocketAddr, id: stun::Id) {
-        self.workers[0].udp.send(server, &stun::request(id), None);
+        self.send_datagram(server, &stun::request(id));
+    }
+
+    /// From the tunnel's own port.
+    pub fn send_datagram(&self, to: SocketAddr, datagram: &[u8]) {
+        self.workers[0].udp.send(to, Datagrams::one(datagram));
+    }
+
+    /// A ping that the peer will accept by any way. Its pong is ignored.
+    pub fn ping_for(&self, address: Ipv4Addr) -> Option<Vec<u8>> {
+        let table = self.table.load();
+        Some(table.by_address(address)?.encode_probe(&self.context, ProbeKind::Ping, 0, 0))
+    }
+
+    pub fn is_probe_from(&self, address: Ipv4Addr, datagram: &[u8]) -> bool {
+        let table = self.table.load();
+        table.by_address(address).is_some_and(|peer| peer.has_sent(&self.context, datagram))
+    }
+
+    /// Asks a peer to probe this machine's ports.
+    pub fn invite(&self, address: Ipv4Addr) {
+        let table = self.table.load();
+        let Some(peer) = table.by_address(address) else { return };
+        let invitation = peer.encode_probe(&self.context, ProbeKind::Invitation, 0, 0);
+        peer.with_connection(&self.context, &*self.workers[0].udp, self.now(), |locked| {
+            locked.deferred.push_probe(Transport::Relay, invitation);
+        });
+    }
+
+    /// From now on, what goes to a peer at `to` leaves by this socket. The caller has it read by
+    /// [`Worker::receive_from`]. It is dropped once it is not the path.
+    pub fn set_own_socket(&self, address: Ipv4Addr, to: SocketAddr, udp: Arc<dyn Udp>) {
+        if let Some(peer) = self.table.load().by_address(address) {
+            peer.set_own_socket(OwnSocket { to, udp, since: self.now() });
+        }
+        self.probe(address);
     }
 
     /// Drives probes and WireGuard's timers once, and says when that is next due.
@@ -149,12 +198,33 @@ impl Plane {
         let udp = &*self.workers[0].udp;
         let table = self.table.load();
         let soonest = table.peers().filter_map(|peer| peer.tick(&self.context, udp)).min();
+        if !lock(&self.context.held).is_empty() {
+            self.context.wake_held.notify_one();
+        }
         soonest.unwrap_or(LONGEST_TICK)
     }
 
+    /// Goes on with the packets that have waited for a relay, or for an old path to run empty.
+    pub fn send_held(&self) {
+        lock(&self.outbound).send_held(&self.context, &self.table.load(), &self.workers[0]);
+    }
+
     pub async fn run_timers(&self) -> ! {
-        loop {
-            let _ = tokio::time::timeout(self.tick(), self.context.wake_timers.notified()).await;
+        let timers = async {
+            loop {
+                let _ = timeout(self.tick(), self.context.wake_timers.notified()).await;
+            }
+        };
+        let held = async {
+            loop {
+                self.context.wake_held.notified().await;
+                self.send_held();
+                tokio::task::yield_now().await;
+            }
+        };
+        tokio::select! {
+            never = timers => never,
+            never = held => never,
         }
     }
 
@@ -182,39 +252,53 @@ pub struct Worker {
     number: usize,
     outbound: Outbound,
     datagrams: Vec<u8>,
-    batch: GroBatch,
+    merger: Merger,
     forwarded: GsoQueue,
 }
 
 impl Worker {
     pub fn on_tun_readable(&mut self) {
         let Plane { context, table, workers, .. } = &*self.plane;
-        self.outbound.forward(context, &table.load(), &workers[self.number]);
+        self.outbound.read(context, &table.load(), &workers[self.number]);
+    }
+
+    /// Whether [`Self::send`] has something to do.
+    pub fn has_backlog(&self) -> bool {
+        self.outbound.has_backlog()
+    }
+
+    pub fn send(&mut self) {
+        self.outbound.send(&self.plane.context, &self.plane.workers[self.number]);
     }
 
     pub fn on_udp_readable(&mut self) {
+        let plane = self.plane.clone();
+        self.receive_from(&*plane.workers[self.number].udp);
+    }
+
+    pub fn receive_from(&mut self, socket: &dyn Udp) {
         let Plane { context, table, workers, .. } = &*self.plane;
         let io = &workers[self.number];
         let table = &table.load();
         let mut ingress =
-            Ingress { context, table, io, now: context.now(), batch: &mut self.batch };
+            Ingress { context, table, io, now: context.now(), merger: &mut self.merger };
         let mut forwarding = Forwarding::new(&*io.udp, &context.drops, &mut self.forwarded);
         let mut handled = 0;
         let mut more = true;
         while more && handled < TURN {
-            more = io.udp.receive(&mut self.datagrams, &mut |from, datagram| {
+            more = socket.receive(&mut self.datagrams, &mut |envelope, datagram| {
                 handled += 1;
-                ingress.on_udp(&mut forwarding, from, datagram);
+                ingress.on_udp(&mut forwarding, envelope, datagram);
             });
         }
         forwarding.flush();
-        self.batch.deliver(&*io.tun);
+        self.merger.deliver(&*io.tun);
     }
 }
 
 /// The packets that arrive over one connection between a node and a hub.
 #[derive(Default)]
-pub struct Inbound(GroBatch);
+pub struct Inbound(Merger);
 
 impl Inbound {
     /// Takes a packet that a hub relayed from `source`. Call [`Self::flush`] after a batch.
@@ -224,9 +308,9 @@ impl Inbound {
             table: &plane.table.load(),
             io: &plane.workers[0],
             now: plane.now(),
-            batch: &mut self.0,
+            merger: &mut self.0,
         };
-        ingress.on_relayed(Arrival::Relay, source, datagram);
+        ingress.on_relayed(Arrival::Relay, source, Ecn::NotEct, datagram);
     }
 
     pub fn flush(&mut self, plane: &Plane) {

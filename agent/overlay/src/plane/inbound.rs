@@ -5,62 +5,23 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use boringtun::noise::handshake::parse_handshake_anon;
 use boringtun::noise::{Packet, TunnResult};
+use mesh::features::Features;
 use mesh::map::{Key, Role};
+use mesh::packet::Ecn;
 use mesh::path::{Time, Transport};
 use mesh::probe::{self, key_prefix};
 use mesh::relay::{Datagram, Kind};
 use mesh::{packet, stun};
-use tun_rs::GROTable;
 
 use super::context::{Context, Stun};
 use super::forwarder::Forwarding;
-use super::io::{HEADROOM, Tun, WorkerIo};
-use super::peer::{Arrival, TunnelPeer};
+use super::io::{Datagrams, Envelope, WorkerIo};
+use super::merge::Merger;
+use super::offload::has_wrong_checksum;
+use super::peer::{Arrival, Locked, TunnelPeer};
 use super::table::Table;
 use super::wireguard::{Decrypted, MAX_DATAGRAM};
 use crate::drops::Reason;
-
-/// As many full TCP segments, with timestamps, as merge into two packets of 64 KiB.
-const BATCH: usize = 2 * ((65_535 - 52) / (mesh::MTU as usize - 52));
-/// The longest handshake message that an answer can be.
-const MIN_ROOM: usize = 148;
-
-/// Decrypted packets that wait to be delivered together.
-#[derive(Default)]
-pub struct GroBatch {
-    /// Each has room to absorb the packets after it.
-    packets: Vec<Vec<u8>>,
-    used: usize,
-    /// It takes a megabyte, so a worker that never delivers has none.
-    flows: Option<GROTable>,
-}
-
-impl GroBatch {
-    pub fn deliver(&mut self, tun: &dyn Tun) {
-        if self.used > 0 {
-            tun.send_batch(&mut self.packets[..self.used], self.flows.get_or_insert_default());
-            self.used = 0;
-        }
-    }
-
-    /// Where the next packet is written, before [`Self::commit`].
-    fn spare(&mut self, tun: &dyn Tun, length: usize) -> &mut [u8] {
-        if self.used == BATCH {
-            self.deliver(tun);
-        }
-        if self.used == self.packets.len() {
-            self.packets.push(Vec::with_capacity(2 * HEADROOM + 65_535));
-        }
-        let buffer = &mut self.packets[self.used];
-        buffer.resize(HEADROOM + length, 0);
-        &mut buffer[HEADROOM..]
-    }
-
-    fn commit(&mut self, length: usize) {
-        self.packets[self.used].truncate(HEADROOM + length);
-        self.used += 1;
-    }
-}
 
 /// Takes in the datagrams of one turn.
 pub struct Ingress<'a> {
@@ -68,12 +29,12 @@ pub struct Ingress<'a> {
     pub table: &'a Table,
     pub io: &'a WorkerIo,
     pub now: Time,
-    pub batch: &'a mut GroBatch,
+    pub merger: &'a mut Merger,
 }
 
 impl Ingress<'_> {
     /// Takes a datagram that a hub relayed from the peer with the address `source`.
-    pub fn on_relayed(&mut self, by: Arrival<'_>, source: Ipv4Addr, datagram: &[u8]) {
+    pub fn on_relayed(&mut self, by: Arrival<'_>, source: Ipv4Addr, ecn: Ecn, datagram: &[u8]) {
         let Some(peer) = self.table.by_address(source) else {
             return self.context.drops.count(Reason::Unauthenticated);
         };
@@ -82,16 +43,17 @@ impl Ingress<'_> {
                 peer.on_probe(self.context, &*self.io.udp, self.now, by, datagram)
             }
             None if (1..=MAX_DATAGRAM).contains(&datagram.len()) => {
-                self.on_wireguard(peer, None, datagram)
+                self.on_wireguard(peer, None, ecn, datagram)
             }
             _ => self.context.drops.count(Reason::Malformed),
         }
     }
 
-    pub fn on_udp(&mut self, forwarding: &mut Forwarding<'_>, from: SocketAddr, datagram: &[u8]) {
+    pub fn on_udp(&mut self, forwarding: &mut Forwarding<'_>, envelope: Envelope, datagram: &[u8]) {
         let Self { context, table, io, now, .. } = *self;
+        let Envelope { from, ecn } = envelope;
         if let Some(parsed) = Datagram::parse(datagram) {
-            let handled = self.on_udp_relay(forwarding, from, &parsed, datagram);
+            let handled = self.on_udp_relay(forwarding, envelope, &parsed, datagram);
             return handled.unwrap_or_else(|reason| context.drops.count(reason));
         }
         if datagram.len() > MAX_DATAGRAM {
@@ -117,14 +79,14 @@ impl Ingress<'_> {
                 half.and_then(|half| table.by_key(key_prefix(&Key(half.peer_static_public))))
             }
             Err(TunnResult::WriteToNetwork(cookie)) => {
-                io.udp.send(from, cookie, None);
+                io.udp.send(from, Datagrams::one(cookie));
                 return;
             }
             Err(_) if stun::is_stun(datagram) && self.on_stun(from, datagram) => return,
             Err(_) => return context.drops.count(Reason::Malformed),
         };
         match peer {
-            Some(peer) => self.on_wireguard(peer, Some(from), datagram),
+            Some(peer) => self.on_wireguard(peer, Some(from), ecn, datagram),
             None => context.drops.count(Reason::Unauthenticated),
         }
     }
@@ -133,22 +95,23 @@ impl Ingress<'_> {
     fn on_udp_relay(
         &mut self,
         forwarding: &mut Forwarding<'_>,
-        from: SocketAddr,
+        envelope: Envelope,
         datagram: &Datagram<'_>,
         bytes: &[u8],
     ) -> Result<(), Reason> {
         let Self { context, table, now, .. } = *self;
+        let Envelope { from, ecn } = envelope;
         if !(1..=MAX_DATAGRAM).contains(&datagram.body.len()) {
             return Err(Reason::Malformed);
         }
         let hub = || context.udp_relays.at(from).ok_or(Reason::Unauthenticated);
         match datagram.kind {
             Kind::Request | Kind::Forward if table.network.allows_endpoint(from) => {
-                context.forwarder.on_datagram(forwarding, now, from, datagram, bytes)
+                context.forwarder.on_datagram(forwarding, now, envelope, datagram, bytes)
             }
             Kind::Challenge if hub()?.on_challenge(now, datagram, bytes) => Ok(()),
             Kind::Deliver => {
-                self.on_relayed(Arrival::UdpRelay(&*hub()?), datagram.source, datagram.body);
+                self.on_relayed(Arrival::UdpRelay(&*hub()?), datagram.source, ecn, datagram.body);
                 Ok(())
             }
             _ => Err(Reason::Unauthenticated),
@@ -160,7 +123,7 @@ impl Ingress<'_> {
         match &self.context.stun {
             Stun::Server => {
                 let Some(answer) = stun::answer(datagram, from) else { return false };
-                self.io.udp.send(from, &answer, None);
+                self.io.udp.send(from, Datagrams::one(&answer));
                 true
             }
             Stun::Client(answers) => {
@@ -170,11 +133,16 @@ impl Ingress<'_> {
     }
 
     /// `from` is `None` for a datagram that came by relay.
-    fn on_wireguard(&mut self, peer: &TunnelPeer, from: Option<SocketAddr>, datagram: &[u8]) {
+    fn on_wireguard(
+        &mut self,
+        peer: &TunnelPeer,
+        from: Option<SocketAddr>,
+        ecn: Ecn,
+        datagram: &[u8],
+    ) {
         let Self { context, table, io, now, .. } = *self;
         let source = from.map_or(peer.member.address.into(), |from| from.ip());
-        let out = self.batch.spare(&*io.tun, datagram.len().max(MIN_ROOM));
-        let accepted = peer.with_connection(context, &*io.udp, now, |locked| {
+        let open = |locked: &mut Locked<'_>, out: &mut [u8]| {
             let decrypted = locked.wireguard.decrypt(source, datagram, out);
             if let Decrypted::Reply(length) = decrypted {
                 let back = from.map_or(Transport::Relay, Transport::Direct);
@@ -188,20 +156,24 @@ impl Ingress<'_> {
                 Decrypted::Reply(_) | Decrypted::Nothing => return Ok(None),
             };
             filter(context, table, peer, inner)?;
-            locked.on_traffic();
-            packet::clamp_mss(inner, locked.paths.mtu());
-            Ok(Some(inner.len()))
-        });
-        match accepted {
-            Ok(Some(length)) => {
-                if peer.member.role == Role::Hub {
-                    context.set_gateway(peer.member.address);
-                }
-                self.batch.commit(length);
+            if !locked.features.has(Features::CHECKSUMS) && has_wrong_checksum(inner) {
+                return Err(Reason::Malformed);
             }
-            Ok(None) => {}
-            Err(reason) => context.drops.count(reason),
-        }
+            locked.on_data();
+            packet::clamp_mss(inner, locked.paths.mtu());
+            // RFC 6040 drops a packet that cannot take the mark. We never invite a mark for one.
+            if ecn == Ecn::Ce {
+                packet::mark_congestion(inner);
+            }
+            if peer.member.role == Role::Hub {
+                context.set_gateway(peer.member.address);
+            }
+            Ok(Some(inner.len()))
+        };
+        self.merger.push(&*io.tun, |out| {
+            let opened = peer.with_connection(context, &*io.udp, now, |locked| open(locked, out));
+            opened.inspect_err(|&reason| context.drops.count(reason)).ok().flatten()
+        });
     }
 }
 

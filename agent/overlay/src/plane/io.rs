@@ -2,61 +2,66 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 
-use mesh::MTU;
-use tun_rs::{GROTable, VIRTIO_NET_HDR_LEN};
+use mesh::packet::Ecn;
 
-/// After this many packets in one direction, the other gets its turn.
-pub(super) const TURN: usize = 256;
-/// The most packets that one read of a TUN queue may be split into.
-pub(super) const MAX_SEGMENTS: usize = 128;
-/// The free bytes before each packet that is given to [`Tun::send_batch`].
-pub const HEADROOM: usize = VIRTIO_NET_HDR_LEN;
+/// After about this many packets in one direction, the other gets its turn.
+pub(super) const TURN: usize = 128;
+/// The virtio header before each packet of a TUN queue, which describes its offloads.
+pub const HEADROOM: usize = tun_rs::VIRTIO_NET_HDR_LEN;
+/// The largest packet of a TUN queue. It stands for many segments of one flow.
+pub const MAX_PACKET: usize = 65_535;
 
-/// One queue of the overlay's interface.
+/// One queue of the overlay's interface. Each packet comes and goes after its virtio header.
 pub trait Tun: Send + Sync {
-    /// Reads once, and says into how many `segments` that was split (GSO). They share their
-    /// addresses. With nothing to read, the error is `WouldBlock`.
-    fn receive(&self, segments: &mut Segments) -> io::Result<usize>;
-
-    /// Delivers packets, and may first merge them in their buffers' spare capacity (GRO).
-    fn send_batch(&self, packets: &mut [Vec<u8>], gro: &mut GROTable);
+    /// With nothing to read, the error is `WouldBlock`.
+    fn receive(&self, buffer: &mut [u8]) -> io::Result<usize>;
 
     fn send(&self, packet: &[u8]);
+
+    /// Whether it takes several segments of this IP protocol as one packet.
+    fn takes_merged(&self, protocol: u8) -> bool;
+}
+
+/// Datagrams of `segment_size` side by side, of which the last may be shorter.
+#[derive(Clone, Copy)]
+pub struct Datagrams<'a> {
+    pub contents: &'a [u8],
+    pub segment_size: usize,
+    pub ecn: Ecn,
+}
+
+impl<'a> Datagrams<'a> {
+    pub fn one(contents: &'a [u8]) -> Self {
+        Self { contents, segment_size: contents.len().max(1), ecn: Ecn::NotEct }
+    }
+
+    pub fn each(&self) -> std::slice::Chunks<'a, u8> {
+        self.contents.chunks(self.segment_size)
+    }
+}
+
+/// What came with a datagram.
+#[derive(Clone, Copy)]
+pub struct Envelope {
+    pub from: SocketAddr,
+    pub ecn: Ecn,
 }
 
 pub trait Udp: Send + Sync {
     /// How many datagrams one send may hold (GSO).
     fn max_segments(&self) -> usize;
 
-    /// With `segment_size`, `contents` is a batch of datagrams of that size, of which the last may
-    /// be shorter. It says whether they were taken.
-    fn send(&self, to: SocketAddr, contents: &[u8], segment_size: Option<usize>) -> bool;
+    /// Says whether they were taken.
+    fn send(&self, to: SocketAddr, datagrams: Datagrams<'_>) -> bool;
 
     /// Reads once into `buffer`, passes each datagram on, and says whether more may be waiting.
-    fn receive(&self, buffer: &mut Vec<u8>, each: &mut dyn FnMut(SocketAddr, &[u8])) -> bool;
+    fn receive(&self, buffer: &mut Vec<u8>, each: &mut dyn FnMut(Envelope, &[u8])) -> bool;
 }
 
 /// What one worker reads and writes.
 pub struct WorkerIo {
     pub tun: Box<dyn Tun>,
-    pub udp: Box<dyn Udp>,
-}
-
-/// The buffers for one read of a TUN queue.
-pub struct Segments {
-    /// For the read itself, before it is split.
-    pub raw: Vec<u8>,
-    pub packets: Vec<[u8; MTU as usize]>,
-    pub sizes: Vec<usize>,
-}
-
-impl Default for Segments {
-    fn default() -> Self {
-        Self {
-            raw: vec![0; VIRTIO_NET_HDR_LEN + 65_535],
-            packets: vec![[0; MTU as usize]; MAX_SEGMENTS],
-            sizes: vec![0; MAX_SEGMENTS],
-        }
-    }
+    pub udp: Arc<dyn Udp>,
 }

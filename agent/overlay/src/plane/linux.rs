@@ -4,45 +4,50 @@
 use std::io::{self, IoSliceMut};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::os::fd::AsFd;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use host::interfaces;
 use host::netlink::{Monitor, NetworkChange};
 use ipnet::IpNet;
 use mesh::map::{Member, Network};
+use mesh::packet::{Ecn, TCP};
 use model::{Problem, Result};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{setsockopt, sockopt};
-use quinn_udp::{RecvMeta, Transmit, UdpSocketState};
-use socket2::{Domain, Type};
-use tun_rs::{DeviceBuilder, GROTable, SyncDevice, VIRTIO_NET_HDR_LEN};
+use quinn_udp::{EcnCodepoint, RecvMeta, Transmit, UdpSocketState};
+use socket2::{Domain, SockRef, Type};
+use tun_rs::{DeviceBuilder, SyncDevice};
 
 use super::context::Stun;
 use super::handle::{Plane, Worker};
-use super::io::{HEADROOM, Segments, Tun, Udp, WorkerIo};
+use super::io::{Datagrams, Envelope, HEADROOM, Tun, Udp, WorkerIo};
 use crate::enrolment::PrivateKey;
 
 const SOCKET_BUFFER: usize = 7 << 20;
 /// One call receives up to this many datagrams, each of which the kernel may have merged (GRO).
-const RECEIVE_BATCH: usize = 8;
+const RECEIVE_BATCH: usize = 4;
 const MAX_MERGED: usize = 1 << 16;
+/// How soon the reader of a peer's own socket notices that it is no longer used.
+const OWN_SOCKET_POLL_MS: u16 = 2000;
 /// How soon a failed listing of the machine's addresses is repeated.
 const RELIST: Duration = Duration::from_secs(1);
 
+/// Without offloads the kernel has no virtio header.
 impl Tun for Arc<SyncDevice> {
-    fn receive(&self, segments: &mut Segments) -> io::Result<usize> {
-        self.recv_multiple(&mut segments.raw, &mut segments.packets, &mut segments.sizes, 0)
-    }
-
-    fn send_batch(&self, packets: &mut [Vec<u8>], gro: &mut GROTable) {
-        let _ = self.send_multiple(gro, packets, HEADROOM);
+    fn receive(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        let start = if self.tcp_gso() { 0 } else { HEADROOM };
+        buffer[..start].fill(0);
+        Ok(start + self.recv(&mut buffer[start..])?)
     }
 
     fn send(&self, packet: &[u8]) {
-        let header: &[u8] = if self.tcp_gso() { &[0; VIRTIO_NET_HDR_LEN] } else { &[] };
-        let _ = SyncDevice::send(self, &[header, packet].concat());
+        let _ = SyncDevice::send(self, if self.tcp_gso() { packet } else { &packet[HEADROOM..] });
+    }
+
+    fn takes_merged(&self, protocol: u8) -> bool {
+        if protocol == TCP { self.tcp_gso() } else { self.udp_gso() }
     }
 }
 
@@ -51,22 +56,30 @@ struct OffloadSocket {
     state: UdpSocketState,
 }
 
-impl Udp for Arc<OffloadSocket> {
+impl OffloadSocket {
+    fn new(socket: UdpSocket) -> io::Result<Self> {
+        Ok(Self { state: UdpSocketState::new((&socket).into())?, socket })
+    }
+}
+
+impl Udp for OffloadSocket {
     fn max_segments(&self) -> usize {
         self.state.max_gso_segments()
     }
 
-    fn send(&self, to: SocketAddr, contents: &[u8], segment_size: Option<usize>) -> bool {
+    fn send(&self, to: SocketAddr, datagrams: Datagrams<'_>) -> bool {
+        let Datagrams { contents, segment_size, ecn } = datagrams;
+        let segment_size = (contents.len() > segment_size).then_some(segment_size);
+        let ecn = EcnCodepoint::from_bits(ecn as u8);
         // quinn-udp takes any EINVAL, even a probe's to a blackhole route, for a lack of offload.
-        if segment_size.is_none_or(|size| contents.len() <= size) {
+        if segment_size.is_none() && ecn.is_none() {
             return self.socket.send_to(contents, to).is_ok();
         }
-        let transmit =
-            Transmit { destination: to, ecn: None, contents, segment_size, src_ip: None };
+        let transmit = Transmit { destination: to, ecn, contents, segment_size, src_ip: None };
         self.state.try_send((&self.socket).into(), &transmit).is_ok()
     }
 
-    fn receive(&self, buffer: &mut Vec<u8>, each: &mut dyn FnMut(SocketAddr, &[u8])) -> bool {
+    fn receive(&self, buffer: &mut Vec<u8>, each: &mut dyn FnMut(Envelope, &[u8])) -> bool {
         if buffer.is_empty() {
             // Unlike `resize`, this leaves the pages untouched until the kernel writes to them.
             *buffer = vec![0; RECEIVE_BATCH * MAX_MERGED];
@@ -78,11 +91,13 @@ impl Udp for Arc<OffloadSocket> {
         let count = self.state.recv((&self.socket).into(), &mut buffers, &mut metas).unwrap_or(0);
         for (meta, buffer) in metas.iter().zip(&buffers).take(count) {
             let from = SocketAddr::new(meta.addr.ip().to_canonical(), meta.addr.port());
+            let envelope =
+                Envelope { from, ecn: Ecn::from_bits(meta.ecn.map_or(0, |ecn| ecn as u8)) };
             if meta.len == 0 {
-                each(from, &[]);
+                each(envelope, &[]);
             }
             for datagram in buffer[..meta.len].chunks(meta.stride.max(1)) {
-                each(from, datagram);
+                each(envelope, datagram);
             }
         }
         count == RECEIVE_BATCH
@@ -111,14 +126,13 @@ impl Devices {
         queues.push(first);
         let pair = |(queue, socket): (SyncDevice, UdpSocket)| {
             queue.set_nonblocking(true)?;
-            let state = UdpSocketState::new((&socket).into())?;
-            Ok(Self { queue: queue.into(), socket: OffloadSocket { socket, state }.into() })
+            Ok(Self { queue: queue.into(), socket: OffloadSocket::new(socket)?.into() })
         };
         queues.into_iter().zip(sockets).map(pair).collect()
     }
 
     fn io(&self) -> WorkerIo {
-        WorkerIo { tun: Box::new(self.queue.clone()), udp: Box::new(self.socket.clone()) }
+        WorkerIo { tun: Box::new(self.queue.clone()), udp: self.socket.clone() }
     }
 
     /// It returns only when the interface is gone.
@@ -126,7 +140,8 @@ impl Devices {
         loop {
             let mut descriptors = [self.queue.as_fd(), self.socket.socket.as_fd()]
                 .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN));
-            match poll(&mut descriptors, PollTimeout::NONE) {
+            let wait = if worker.has_backlog() { PollTimeout::ZERO } else { PollTimeout::NONE };
+            match poll(&mut descriptors, wait) {
                 Ok(_) | Err(Errno::EINTR) => {}
                 Err(error) => return error.into(),
             }
@@ -142,6 +157,7 @@ impl Devices {
             if queue.contains(PollFlags::POLLIN) {
                 worker.on_tun_readable();
             }
+            worker.send();
             if !socket.is_empty() {
                 worker.on_udp_readable();
             }
@@ -192,6 +208,42 @@ pub fn start(
     Ok(plane)
 }
 
+/// Has a socket carry what goes to one peer at `to`, with a thread to read it. The result lives for
+/// as long as that socket is in use.
+pub fn adopt_socket(
+    plane: &Arc<Plane>,
+    peer: Ipv4Addr,
+    to: SocketAddr,
+    socket: UdpSocket,
+) -> io::Result<Weak<dyn Udp>> {
+    enlarge_buffers(&SockRef::from(&socket))?;
+    let socket = Arc::new(OffloadSocket::new(socket)?);
+    let in_use = Arc::downgrade(&socket);
+    let mut worker = plane.worker(0);
+    let read = move || {
+        while let Some(socket) = in_use.upgrade() {
+            let mut descriptor = [PollFd::new(socket.socket.as_fd(), PollFlags::POLLIN)];
+            if poll(&mut descriptor, OWN_SOCKET_POLL_MS).is_ok_and(|ready| ready > 0) {
+                worker.receive_from(&*socket);
+            }
+        }
+    };
+    std::thread::Builder::new().name("tunnel-probed".into()).spawn(read)?;
+    let socket: Arc<dyn Udp> = socket;
+    plane.set_own_socket(peer, to, socket.clone());
+    Ok(Arc::downgrade(&socket))
+}
+
+fn enlarge_buffers(socket: &socket2::Socket) -> io::Result<()> {
+    // Only a privileged process may go past the system's limit.
+    let forced = setsockopt(socket, sockopt::RcvBufForce, &SOCKET_BUFFER);
+    if forced.and_then(|()| setsockopt(socket, sockopt::SndBufForce, &SOCKET_BUFFER)).is_err() {
+        socket.set_recv_buffer_size(SOCKET_BUFFER)?;
+        socket.set_send_buffer_size(SOCKET_BUFFER)?;
+    }
+    Ok(())
+}
+
 fn cidrs(networks: &[(String, IpNet)]) -> Vec<IpNet> {
     networks.iter().map(|(_, cidr)| *cidr).collect()
 }
@@ -232,13 +284,7 @@ pub fn bind(port: u16) -> Result<UdpSocket> {
             socket.set_only_v6(false)?;
         }
         socket.set_reuse_port(true)?;
-        // Only a privileged process may go past the system's limit.
-        let forced = setsockopt(&socket, sockopt::RcvBufForce, &SOCKET_BUFFER);
-        if forced.and_then(|()| setsockopt(&socket, sockopt::SndBufForce, &SOCKET_BUFFER)).is_err()
-        {
-            socket.set_recv_buffer_size(SOCKET_BUFFER)?;
-            socket.set_send_buffer_size(SOCKET_BUFFER)?;
-        }
+        enlarge_buffers(&socket)?;
         socket.bind(&address.into())?;
         io::Result::Ok(socket.into())
     };

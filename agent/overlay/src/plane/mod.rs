@@ -2,8 +2,10 @@
 //! flows and peers over them. Packets relayed over TCP and timers come in from the caller's thread.
 //!
 //! The packet path reads the table of peers without a lock. A peer's mutex is held to choose its
-//! path, encrypt and decrypt, and never during a read or a send.
+//! path, encrypt and decrypt, and never during a read or a send. One thread at a time sends to a
+//! peer, from that peer's queue, so its packets leave in the order of their counters.
 
+mod burst;
 mod context;
 mod egress;
 mod forwarder;
@@ -12,9 +14,12 @@ mod handle;
 mod inbound;
 pub mod io;
 mod linux;
+mod merge;
+mod offload;
 mod outbound;
 mod peer;
-mod send_window;
+mod send_queue;
+mod split;
 mod table;
 mod udp_relay;
 mod wireguard;
@@ -23,7 +28,7 @@ pub use self::context::Stun;
 pub use self::egress::Relay;
 pub use self::forwarder::{Admission, Forwarder};
 pub use self::handle::{Inbound, Plane, Worker};
-pub use self::linux::{bind, follow_local_networks, start};
+pub use self::linux::{adopt_socket, bind, follow_local_networks, start};
 pub use self::peer::PathStatus;
 pub use self::table::PeerConfig;
 pub use self::udp_relay::UdpRelay;

@@ -1,192 +1,136 @@
-//! From the interface to a peer. One read may hold 64 KiB of a TCP stream. It is split, encrypted
-//! side by side in one buffer, and sent in few calls, which reads for one address share.
+//! From the interface to the peers' queues, and whose turn it is to be sent to.
+//!
+//! The interface is read ahead of the sending, since its own queue knows no flows.
 
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, RandomState};
 use std::io::ErrorKind;
-use std::net::Ipv4Addr;
+use std::sync::{Arc, LazyLock};
 
 use mesh::packet;
-use mesh::path::{Time, Transport};
 
+use super::burst::{self, Buffers};
 use super::context::Context;
-use super::egress::{Egress, Relay};
-use super::gso::{GsoQueue, MAX_RELAYED_SEGMENTS};
-use super::io::{Segments, TURN, WorkerIo};
-use super::peer::{Locked, TunnelPeer};
-use super::send_window::Reservation;
+use super::io::{HEADROOM, MAX_PACKET, TURN, WorkerIo};
+use super::peer::TunnelPeer;
+use super::send_queue::Read;
 use super::table::Table;
-use super::wireguard::Encrypted;
 use crate::drops::Reason;
+use crate::lock;
+
+/// Flows are hashed into so many queues.
+const FLOWS: u64 = 1024;
+const READ_BUFFER: usize = HEADROOM + MAX_PACKET;
+/// Several times what a turn of sending takes, and too little to keep the socket waiting.
+const READ_TURN_BYTES: usize = 1 << 20;
+
+fn flow_of(packet: &[u8]) -> u32 {
+    static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    (HASHER.hash_one(packet::flow(packet)) % FLOWS) as u32
+}
 
 #[derive(Default)]
 pub struct Outbound {
-    segments: Segments,
-    /// How many of them the last read has filled.
-    count: usize,
-    /// How many more packets may be read in this turn.
-    budget: usize,
-    queue: GsoQueue,
-}
-
-/// Consecutive reads for one address. They all take the path that was chosen for the first.
-struct Burst {
-    transport: Transport,
-    relay: Option<Relay>,
-    max_segments: usize,
-    began: Time,
-    reservation: Reservation,
-}
-
-impl Burst {
-    fn begin(locked: &mut Locked<'_>, max_segments: usize) -> Self {
-        locked.on_traffic();
-        let transport = locked.paths.transport(locked.now);
-        let relay = match transport {
-            Transport::Direct(_) => None,
-            Transport::Relay | Transport::UdpRelay | Transport::Both(_) => locked.relay.cloned(),
-        };
-        let max_segments = match transport {
-            Transport::UdpRelay => max_segments.min(MAX_RELAYED_SEGMENTS),
-            _ => max_segments,
-        };
-        Self {
-            transport,
-            relay,
-            max_segments,
-            began: locked.now,
-            reservation: locked.window.reserve(),
-        }
-    }
-
-    fn sender<'a>(&'a self, context: &'a Context, io: &'a WorkerIo) -> impl FnMut(&[u8], usize) {
-        let egress = Egress {
-            udp: &*io.udp,
-            relay: self.relay.as_ref(),
-            drops: &context.drops,
-            now: self.began,
-        };
-        move |batch, segment_size| egress.send(self.transport, batch, Some(segment_size))
-    }
+    /// The peers whose queues this thread has claimed.
+    claimed: VecDeque<Arc<TunnelPeer>>,
+    buffers: Buffers,
 }
 
 impl Outbound {
-    /// Takes one turn.
-    pub fn forward(&mut self, context: &Context, table: &Table, io: &WorkerIo) {
-        self.budget = TURN;
-        let mut next = self.read(context, table, io);
-        while let Some(destination) = next {
-            next = match table.route(context, destination) {
-                Some(peer) => self.send_burst(context, table, io, peer, destination),
-                None => {
-                    context.drops.count(Reason::NoPeer);
-                    self.read(context, table, io)
-                }
-            };
-        }
-    }
-
-    /// Sends the read in hand, and those after it for the same address. It gives the destination
-    /// of the read that it has left in hand.
-    fn send_burst(
-        &mut self,
-        context: &Context,
-        table: &Table,
-        io: &WorkerIo,
-        peer: &TunnelPeer,
-        destination: Ipv4Addr,
-    ) -> Option<Ipv4Addr> {
+    /// Takes one turn of reading.
+    pub fn read(&mut self, context: &Context, table: &Table, io: &WorkerIo) {
         let now = context.now();
-        let max_segments = io.udp.max_segments();
-        let mut burst = None;
-        let mut next = Some(destination);
-        let mut window_is_full = false;
-        while next == Some(destination) {
-            let icmp_error = peer.with_connection(context, &*io.udp, now, |locked| {
-                window_is_full = locked.window.is_full();
-                if window_is_full {
-                    return None;
-                }
-                let burst = burst.get_or_insert_with(|| Burst::begin(locked, max_segments));
-                self.encrypt(locked, burst.transport, burst.max_segments)
-            });
-            if window_is_full {
+        let mut buffer = self.spare_buffer();
+        let mut bytes = 0;
+        for _ in 0..TURN {
+            if bytes >= READ_TURN_BYTES {
                 break;
             }
-            if let Some(burst) = &burst {
-                self.queue.send_full(burst.max_segments, burst.sender(context, io));
-            }
-            if let Some(icmp_error) = icmp_error {
-                io.tun.send(&icmp_error);
-            }
-            next = self.read(context, table, io);
-        }
-        if let Some(burst) = burst {
-            self.queue.send_all(burst.sender(context, io));
-            peer.release(burst.reservation);
-        }
-        if window_is_full {
-            peer.wait_for_window();
-        }
-        next
-    }
-
-    /// Fills `segments`, and gives their destination. `None` ends the turn.
-    fn read(&mut self, context: &Context, table: &Table, io: &WorkerIo) -> Option<Ipv4Addr> {
-        while self.budget > 0 {
-            self.count = match io.tun.receive(&mut self.segments) {
-                Ok(0) => return None,
-                Ok(count) => count,
-                Err(error) if error.kind() == ErrorKind::WouldBlock => return None,
-                Err(_) => {
+            let length = match io.tun.receive(&mut buffer) {
+                Ok(length @ HEADROOM..) => length,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                _ => {
                     context.drops.count(Reason::Malformed);
-                    return None;
+                    break;
                 }
             };
-            self.budget = self.budget.saturating_sub(self.count);
-            match packet::addresses(&self.segments.packets[0][..self.segments.sizes[0]]) {
-                Some((source, destination)) if table.network.belongs_to(&context.own, source) => {
-                    return Some(destination);
-                }
-                Some(_) => context.drops.count(Reason::ForeignSource),
-                // The kernel's IPv6 chatter ends here.
-                None => {}
+            bytes += length;
+            let packet = &buffer[HEADROOM..length];
+            // The kernel's IPv6 chatter ends here.
+            let Some((source, destination)) = packet::addresses(packet) else { continue };
+            if !table.network.belongs_to(&context.own, source) {
+                context.drops.count(Reason::ForeignSource);
+                continue;
+            }
+            let Some(peer) = table.route(context, destination) else {
+                context.drops.count(Reason::NoPeer);
+                continue;
+            };
+            let flow = flow_of(packet);
+            let owned = if length > READ_BUFFER / 2 {
+                std::mem::replace(&mut buffer, self.spare_buffer())
+            } else {
+                buffer[..length].to_vec()
+            };
+            let mut queue = lock(&peer.queue);
+            for _ in 0..queue.push(now, flow, Read { buffer: owned, length }) {
+                context.drops.count(Reason::QueueFull);
+            }
+            if queue.claim() {
+                self.claimed.push_back(peer.clone());
             }
         }
-        None
+        self.buffers.spare_reads.push(buffer);
     }
 
-    /// Queues the read in hand. It gives the ICMP error for a packet that is too big for the path.
-    fn encrypt(
-        &mut self,
-        locked: &mut Locked<'_>,
-        transport: Transport,
-        max_segments: usize,
-    ) -> Option<Vec<u8>> {
-        let mtu = locked.paths.mtu();
-        let mut enqueue = |packet: &[u8]| {
-            let out = self.queue.spare();
-            match locked.wireguard.encrypt(locked.now, packet, out) {
-                Encrypted::Data(length) => {
-                    self.queue.commit(length, max_segments);
-                    locked.window.advance(1);
-                }
-                Encrypted::Handshake(length) => locked.deferred.push(transport, &out[..length]),
-                Encrypted::Queued => {}
+    fn spare_buffer(&mut self) -> Vec<u8> {
+        self.buffers.spare_reads.pop().unwrap_or_else(|| vec![0; READ_BUFFER])
+    }
+
+    pub fn has_backlog(&self) -> bool {
+        !self.claimed.is_empty()
+    }
+
+    /// Takes one turn of sending.
+    pub fn send(&mut self, context: &Context, io: &WorkerIo) {
+        let mut budget = TURN;
+        while budget > 0
+            && let Some(peer) = self.claimed.pop_front()
+        {
+            let Some(sent) = burst::send(context, io, &peer, &mut self.buffers, budget) else {
+                hold(context, io, &peer);
+                continue;
+            };
+            budget = budget.saturating_sub(sent.max(1));
+            if !lock(&peer.queue).release_if_empty() {
+                self.claimed.push_back(peer);
             }
-        };
-        let mut icmp_error = None;
-        let Segments { packets, sizes, .. } = &mut self.segments;
-        for (segment, &size) in packets.iter_mut().zip(&sizes[..self.count]) {
-            let segment = &mut segment[..size];
-            if size <= mtu.into() {
-                packet::clamp_mss(segment, mtu);
-                enqueue(segment);
-            } else {
-                icmp_error = icmp_error.or_else(|| packet::fragmentation_needed(segment, mtu));
-                for fragment in packet::fragments(segment, mtu, fastrand::u16(..)) {
-                    enqueue(&fragment);
+        }
+    }
+
+    /// Gives one turn to each peer that was held. It keeps no claim, so a worker can take over.
+    pub fn send_held(&mut self, context: &Context, table: &Table, io: &WorkerIo) {
+        let held = std::mem::take(&mut *lock(&context.held));
+        for peer in held.into_iter().filter_map(|index| table.by_index(index)) {
+            if lock(&peer.queue).claim() {
+                burst::send(context, io, peer, &mut self.buffers, TURN);
+                if !lock(&peer.queue).release_if_empty() {
+                    hold(context, io, peer);
                 }
             }
         }
-        icmp_error
+    }
+}
+
+/// Leaves a claimed queue to [`Outbound::send_held`].
+fn hold(context: &Context, io: &WorkerIo, peer: &TunnelPeer) {
+    for _ in 0..lock(&peer.queue).expire(context.now()) {
+        context.drops.count(Reason::QueueFull);
+    }
+    lock(&peer.queue).release();
+    lock(&context.held).insert(peer.index);
+    // The signal to go on may have come before the line above.
+    if peer.with_connection(context, &*io.udp, context.now(), |locked| locked.allowance() > 0) {
+        context.wake_held.notify_one();
     }
 }

@@ -2,17 +2,19 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
+use mesh::birthday::RelayedTraffic;
+use mesh::features::Features;
 use mesh::map::{Member, Role};
-use mesh::path::{Endpoint, Path, PathSelector, RelayPath, Route, Time};
+use mesh::path::{Endpoint, Path, PathSelector, RelayPath, Route, Time, Transport};
 use mesh::probe::{ProbeKey, ProbeKind, key_prefix};
 
 use super::context::Context;
-use super::egress::{Deferred, Egress, Relay};
-use super::io::Udp;
-use super::send_window::{Reservation, SendWindow};
+use super::egress::{Deferred, Egress, OwnSocket, Relay, Ways};
+use super::io::{Datagrams, Udp};
+use super::send_queue::SendQueue;
 use super::udp_relay::UdpRelay;
 use super::wireguard::WireGuard;
 use crate::drops::Reason;
@@ -22,6 +24,12 @@ use crate::lock;
 const TUNNEL_EXPIRY: Duration = Duration::from_secs(300);
 const ACTIVE_TICK: Duration = Duration::from_millis(100);
 const IDLE_TICK: Duration = Duration::from_secs(1);
+/// A socket of its own has this long to become the path.
+const OWN_SOCKET_TRIAL: Duration = Duration::from_secs(10);
+/// Packets wait this long for a connection to a hub that has just ended to be made again.
+const RECONNECT_WAIT: Duration = Duration::from_secs(1);
+/// So many full packets are about one write to the relay over TCP.
+const RELAY_BURST: usize = crate::outbox::BATCH_BYTES / mesh::MTU as usize;
 
 pub struct TunnelPeer {
     pub member: Member,
@@ -31,23 +39,23 @@ pub struct TunnelPeer {
     /// Whether the state has a relay, for routing to read without the lock.
     has_relay: AtomicBool,
     state: Mutex<PeerState>,
-    window_opened: Condvar,
+    /// Its lock is never held together with the other.
+    pub queue: Mutex<SendQueue>,
 }
 
 #[derive(Default)]
 struct PeerState {
     endpoints: Vec<Endpoint>,
-    relay: Option<Relay>,
+    features: Features,
+    ways: Ways,
     connection: Option<Box<Connection>>,
-    window: SendWindow,
-    /// How many workers wait for the window. A wake-up is a system call even when none does.
-    waiting: usize,
 }
 
 struct Connection {
     wireguard: WireGuard,
     paths: PathSelector,
     last_used: Time,
+    awaits_relay_until: Time,
 }
 
 /// How traffic to a peer goes right now.
@@ -56,6 +64,7 @@ pub struct PathStatus {
     pub direct: Option<Path>,
     pub udp_relay: Option<RelayPath>,
     pub relay_latency: Option<Duration>,
+    pub relayed: Option<RelayedTraffic>,
 }
 
 /// The way by which a probe has come.
@@ -80,18 +89,39 @@ impl Arrival<'_> {
 pub struct Locked<'a> {
     pub wireguard: &'a mut WireGuard,
     pub paths: &'a mut PathSelector,
-    pub window: &'a mut SendWindow,
-    pub relay: Option<&'a Relay>,
+    pub features: Features,
+    pub ways: &'a Ways,
     pub deferred: &'a mut Deferred,
     pub now: Time,
     last_used: &'a mut Time,
+    awaits_relay: bool,
     peer: &'a TunnelPeer,
     context: &'a Context,
 }
 
 impl Locked<'_> {
-    /// Notes a packet in either direction.
-    pub fn on_traffic(&mut self) {
+    /// Notes a tunnelled packet in either direction.
+    pub fn on_data(&mut self) {
+        self.on_traffic();
+        self.paths.on_data(self.now);
+    }
+
+    /// How many packets may leave the queue now. With none, the context's `wake_held` will say when
+    /// to ask again.
+    pub fn allowance(&mut self) -> usize {
+        let allowance = self.paths.allowance(self.now);
+        self.queue_probes();
+        match (self.paths.transport(self.now), &self.ways.relay) {
+            (Transport::Relay, Some(Relay { outbox, label, .. })) => {
+                let has_room = outbox.wants_more(*label, &self.context.wake_held);
+                if has_room { allowance.min(RELAY_BURST) } else { 0 }
+            }
+            (Transport::Relay | Transport::Both(_), None) if self.awaits_relay => 0,
+            _ => allowance,
+        }
+    }
+
+    fn on_traffic(&mut self) {
         *self.last_used = self.now;
         if self.paths.on_traffic(self.now) {
             self.paths.tick(self.now);
@@ -112,14 +142,14 @@ impl Locked<'_> {
 }
 
 impl TunnelPeer {
-    pub fn new(member: Member, index: u32) -> Self {
+    pub fn new(context: &Context, member: Member, index: u32) -> Self {
         Self {
             member,
             index,
             probe_key: OnceLock::new(),
             has_relay: AtomicBool::default(),
             state: Mutex::default(),
-            window_opened: Condvar::new(),
+            queue: SendQueue::new(context.queued_bytes.clone()).into(),
         }
     }
 
@@ -127,22 +157,36 @@ impl TunnelPeer {
         self.has_relay.load(Relaxed)
     }
 
-    pub fn update(&self, endpoints: Vec<Endpoint>, relay: Option<Relay>) {
+    pub fn update(
+        &self,
+        now: Time,
+        endpoints: Vec<Endpoint>,
+        features: Features,
+        relay: Option<Relay>,
+    ) {
         let state = &mut *lock(&self.state);
         if let Some(connection) = &mut state.connection {
             connection.paths.set_candidates(endpoints.clone());
             let identity = |relay: &Relay| Arc::as_ptr(&relay.outbox);
-            if state.relay.as_ref().map(identity) != relay.as_ref().map(identity) {
+            if state.ways.relay.as_ref().map(identity) != relay.as_ref().map(identity) {
                 connection.paths.on_new_relay();
             }
-            if state.relay.is_none() && relay.is_some() {
+            if state.ways.relay.is_none() && relay.is_some() {
                 connection.paths.probe_now();
                 connection.wireguard.retry_soon(Time::ZERO);
+            }
+            if state.ways.relay.is_some() && relay.is_none() {
+                connection.awaits_relay_until = now + RECONNECT_WAIT;
             }
         }
         self.has_relay.store(relay.is_some(), Relaxed);
         state.endpoints = endpoints;
-        state.relay = relay;
+        state.features = features;
+        state.ways.relay = relay;
+    }
+
+    pub fn set_own_socket(&self, socket: OwnSocket) {
+        lock(&self.state).ways.own_socket = Some(socket);
     }
 
     pub fn doubt_path(&self) {
@@ -170,28 +214,29 @@ impl TunnelPeer {
         now: Time,
         action: impl FnOnce(&mut Locked<'_>) -> T,
     ) -> T {
-        let PeerState { endpoints, relay, connection, window, .. } = &mut *guard;
+        let PeerState { endpoints, features, ways, connection } = &mut *guard;
         let connection = connection.get_or_insert_with(|| self.connect(context, endpoints, now));
-        let Connection { wireguard, paths, last_used } = &mut **connection;
+        let Connection { wireguard, paths, last_used, awaits_relay_until } = &mut **connection;
         let mut deferred = Deferred::default();
         let outcome = action(&mut Locked {
-            relay: relay.as_ref(),
+            features: *features,
+            ways,
             deferred: &mut deferred,
             peer: self,
             wireguard,
             paths,
-            window,
             now,
             last_used,
+            awaits_relay: now < *awaits_relay_until,
             context,
         });
         if !deferred.is_empty() {
-            let relay = relay.clone();
+            let ways = &ways.clone();
             drop(guard);
             if deferred.has_call && self.member.role == Role::Node {
                 context.udp_relays.bind(udp, now);
             }
-            deferred.send(&Egress { udp, relay: relay.as_ref(), drops: &context.drops, now });
+            deferred.send(&Egress { udp, ways, drops: &context.drops, now });
         }
         outcome
     }
@@ -202,23 +247,7 @@ impl TunnelPeer {
         let limiter = context.limiter.clone();
         let wireguard = WireGuard::new(&context.secret, &self.member.key, self.index, limiter);
         context.wake_timers.notify_one();
-        Box::new(Connection { wireguard, paths, last_used: now })
-    }
-
-    pub fn release(&self, reservation: Reservation) {
-        let mut state = lock(&self.state);
-        state.window.release(reservation);
-        if state.waiting > 0 {
-            self.window_opened.notify_all();
-        }
-    }
-
-    /// The caller must hold no reservation.
-    pub fn wait_for_window(&self) {
-        let mut state = lock(&self.state);
-        state.waiting += 1;
-        let woken = self.window_opened.wait_while(state, |state| state.window.is_full());
-        woken.unwrap_or_else(PoisonError::into_inner).waiting -= 1;
+        Box::new(Connection { wireguard, paths, last_used: now, awaits_relay_until: now })
     }
 
     fn probe_key(&self, context: &Context) -> &ProbeKey {
@@ -228,7 +257,19 @@ impl TunnelPeer {
         })
     }
 
-    fn encode_probe(&self, context: &Context, kind: ProbeKind, id: u64, length: usize) -> Vec<u8> {
+    pub fn has_sent(&self, context: &Context, datagram: &[u8]) -> bool {
+        // Both directions share the key, so one of ours could be sent back to us.
+        mesh::probe::claimed_sender(datagram) == Some(key_prefix(&self.member.key))
+            && self.probe_key(context).decode(datagram).is_some()
+    }
+
+    pub fn encode_probe(
+        &self,
+        context: &Context,
+        kind: ProbeKind,
+        id: u64,
+        length: usize,
+    ) -> Vec<u8> {
         self.probe_key(context).encode(kind, key_prefix(&context.own.key), id, length)
     }
 
@@ -243,17 +284,25 @@ impl TunnelPeer {
         let Some((kind, id)) = self.probe_key(context).decode(datagram) else {
             return context.drops.count(Reason::Unauthenticated);
         };
+        if kind == ProbeKind::Invitation {
+            return self
+                .with_connection(context, udp, now, |locked| locked.paths.on_invitation(now));
+        }
         let pong = || self.encode_probe(context, ProbeKind::Pong, id, 0);
         // The peer may have chosen another hub than this machine has.
         if let Arrival::UdpRelay(hub) = by
             && kind != ProbeKind::Pong
         {
-            hub.send(udp, now, self.member.address, &pong(), None);
+            hub.send(udp, now, self.member.address, Datagrams::one(&pong()));
         }
         self.with_connection(context, udp, now, |locked| {
             if kind == ProbeKind::Pong {
                 let before = locked.paths.transport(now);
+                let was_held = locked.paths.awaits_old_path(now);
                 locked.paths.on_pong(now, id);
+                if was_held || locked.paths.transport(now) != before {
+                    context.wake_held.notify_one();
+                }
                 if locked.paths.transport(now) != before {
                     locked.wireguard.retry_soon(now);
                 }
@@ -284,6 +333,11 @@ impl TunnelPeer {
         let mut state = lock(&self.state);
         let now = context.now();
         state.connection.take_if(|connection| now > connection.last_used + TUNNEL_EXPIRY);
+        let direct = state.connection.as_ref().and_then(|it| it.paths.direct_address());
+        state
+            .ways
+            .own_socket
+            .take_if(|own| direct != Some(own.to) && now > own.since + OWN_SOCKET_TRIAL);
         state.connection.as_ref()?;
         Some(self.run_locked(state, context, udp, now, |locked| {
             locked.paths.tick(now);
@@ -305,6 +359,7 @@ impl TunnelPeer {
             direct: paths.and_then(|paths| paths.healthy_path(now)),
             udp_relay: paths.and_then(|paths| paths.udp_relay(now)),
             relay_latency: paths.and_then(|paths| paths.relay_latency(since)),
+            relayed: paths.and_then(|paths| paths.relayed_traffic(now)),
         }
     }
 }

@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use ipnet::IpNet;
+use mesh::features::Features;
 use mesh::map::{Member, Network, Role};
 use mesh::path::Endpoint;
 use mesh::probe::{KeyPrefix, key_prefix};
@@ -17,6 +18,7 @@ use super::peer::TunnelPeer;
 pub struct PeerConfig {
     pub member: Member,
     pub endpoints: Vec<SocketAddr>,
+    pub features: Features,
     pub relay: Option<Relay>,
 }
 
@@ -72,26 +74,34 @@ impl Table {
             }
             let peer = match self.by_address(member.address) {
                 Some(kept) if kept.member == *member => kept.clone(),
-                _ => Arc::new(TunnelPeer::new(member.clone(), unused_index([self, &table]))),
+                _ => {
+                    Arc::new(TunnelPeer::new(context, member.clone(), unused_index([self, &table])))
+                }
             };
-            table.update(&peer, wanted);
+            table.update(context, &peer, wanted);
             table.insert(peer);
         }
         table
     }
 
     /// Says whether that has worked. It does for a node that the table has with this assignment.
-    pub fn update_in_place(&self, wanted: &PeerConfig) -> bool {
+    pub fn update_in_place(&self, context: &Context, wanted: &PeerConfig) -> bool {
         let is_same = |peer: &&Arc<TunnelPeer>| peer.member == wanted.member;
         let kept = self.by_address(wanted.member.address).filter(is_same);
         // The order of the hubs depends on their relays.
         let node = kept.filter(|peer| peer.member.role == Role::Node);
-        node.inspect(|peer| self.update(peer, wanted)).is_some()
+        node.inspect(|peer| self.update(context, peer, wanted)).is_some()
     }
 
-    fn update(&self, peer: &TunnelPeer, PeerConfig { endpoints, relay, .. }: &PeerConfig) {
+    fn update(
+        &self,
+        context: &Context,
+        peer: &TunnelPeer,
+        PeerConfig { endpoints, features, relay, .. }: &PeerConfig,
+    ) {
         let allowed = endpoints.iter().filter(|&&to| self.network.allows_endpoint(to));
-        peer.update(allowed.map(|&address| self.endpoint(address)).collect(), relay.clone());
+        let endpoints = allowed.map(|&address| self.endpoint(address)).collect();
+        peer.update(context.now(), endpoints, *features, relay.clone());
     }
 
     fn insert(&mut self, peer: Arc<TunnelPeer>) {

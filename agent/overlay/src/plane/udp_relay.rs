@@ -8,9 +8,9 @@ use mesh::frame::Message;
 use mesh::path::Time;
 use mesh::relay::{Datagram, HEADER, Kind, NodeBinding, RelayKey, Secret};
 
-use super::io::Udp;
+use super::io::{Datagrams, Udp};
 use crate::lock;
-use crate::wire::Outbox;
+use crate::outbox::Outbox;
 
 /// It lasts as long as the connection to the hub.
 pub struct UdpRelay {
@@ -29,20 +29,20 @@ impl UdpRelay {
         udp: &dyn Udp,
         now: Time,
         destination: Ipv4Addr,
-        contents: &[u8],
-        segment_size: Option<usize>,
+        datagrams: Datagrams<'_>,
     ) -> bool {
         if !lock(&self.binding).is_bound(now) {
             return false;
         }
-        let bodies = contents.chunks(segment_size.unwrap_or(usize::MAX));
-        let mut batch = vec![0; contents.len() + HEADER * bodies.len()];
+        let bodies = datagrams.each();
+        let mut batch = vec![0; datagrams.contents.len() + HEADER * bodies.len()];
         let mut end = 0;
         for body in bodies {
             let datagram = Datagram { kind: Kind::Forward, source: self.own, destination, body };
             end += self.key.write(&datagram, &mut batch[end..]);
         }
-        udp.send(self.hub, &batch, segment_size.map(|size| size + HEADER))
+        let segment_size = datagrams.segment_size + HEADER;
+        udp.send(self.hub, Datagrams { contents: &batch, segment_size, ..datagrams })
     }
 
     /// Says whether it was authentic. `datagram` is what `bytes` hold.
@@ -82,7 +82,7 @@ impl UdpRelays {
         for relay in self.0.load().iter().filter_map(Weak::upgrade) {
             let count = lock(&relay.binding).request(now);
             if let Some(count) = count {
-                udp.send(relay.hub, &relay.key.request(relay.own, count), None);
+                udp.send(relay.hub, Datagrams::one(&relay.key.request(relay.own, count)));
             }
         }
     }

@@ -41,38 +41,29 @@ async fn no_lock_is_held_during_a_read_or_a_send() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_stalled_worker_is_not_overtaken_by_more_than_the_replay_window() {
+async fn a_stalled_worker_is_not_overtaken_and_sends_what_the_others_have_read() {
     const OVERTAKING: usize = 3000;
     let mut simulation = Simulation::direct_pair().await;
     let [near, far] = &simulation.machines[..] else { unreachable!() };
     let packet = packets::udp(near.pod(), far.pod(), b"overtaking");
     let second = near.second_devices.clone();
-    second.with(|queues| queues.tun_reads.extend(vec![(packet, None); OVERTAKING]));
+    second.with(|queues| queues.tun_reads.extend(vec![(Default::default(), packet); OVERTAKING]));
 
     let mut worker = near.plane.worker(1);
-    let (started, thread) = mpsc::channel();
     let stall = move || {
-        let (progress, turns) = mpsc::channel();
-        let overtake = move || {
-            while second.with(|queues| !queues.tun_reads.is_empty()) {
-                worker.on_tun_readable();
-                let _ = progress.send(());
-            }
-        };
-        started.send(thread::spawn(overtake)).unwrap();
-        turns.recv_timeout(DEADLOCK).expect("the other worker sends meanwhile");
-        // Stay until it finishes or stands still. Leaving early cannot fail the test.
-        while turns.recv_timeout(Duration::from_millis(200)).is_ok() {}
+        while second.with(|queues| !queues.tun_reads.is_empty()) {
+            worker.on_tun_readable();
+            worker.send();
+        }
     };
     near.devices.with(|queues| queues.during_next_send = Some(Box::new(stall)));
     let stalled = packets::udp(near.pod(), far.pod(), b"stalled");
     near.send(stalled.clone());
     simulation.machines[0].work();
-    thread.recv().unwrap().join().unwrap();
 
     simulation.settle();
     let delivered = simulation.machines[1].take_delivered();
     assert_eq!(delivered.len(), OVERTAKING + 1);
-    assert!(delivered.iter().position(|packet| *packet == stalled).unwrap() > 0);
+    assert_eq!(delivered[0], stalled);
     simulation.machines[1].assert_drops([]);
 }

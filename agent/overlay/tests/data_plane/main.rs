@@ -9,5 +9,6 @@ mod network;
 mod offloads;
 mod packets;
 mod paths;
+mod queueing;
 mod raw_peer;
 mod udp_relay;

@@ -6,16 +6,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use mesh::features::Features;
 use mesh::frame::{Frame, Message};
 use mesh::map::{Key, Member, Network, Role};
+use mesh::packet::Ecn;
 use mesh::path::{Path, Time};
 use mesh::relay::Secret;
 use nodegraft_overlay::enrolment::PrivateKey;
 use nodegraft_overlay::lock;
+use nodegraft_overlay::outbox::Outbox;
+use nodegraft_overlay::plane::io::Envelope;
 use nodegraft_overlay::plane::{
     Admission, Inbound, PeerConfig, Plane, Relay, Stun, UdpRelay, Worker,
 };
-use nodegraft_overlay::wire::Outbox;
+use tun_rs::VirtioNetHdr;
 
 use crate::devices::{Devices, UdpSend};
 use crate::packets;
@@ -53,7 +57,7 @@ pub struct Machine {
     /// The challenges that it has repeated to a hub.
     pub challenges: Vec<u64>,
     key: PrivateKey,
-    worker: Worker,
+    pub worker: Worker,
     inbound: Inbound,
 }
 
@@ -105,15 +109,27 @@ impl Machine {
     }
 
     pub fn send(&self, packet: Vec<u8>) {
-        self.devices.with(|queues| queues.tun_reads.push_back((packet, None)));
+        self.send_offloaded(VirtioNetHdr::default(), packet);
+    }
+
+    pub fn send_offloaded(&self, offloads: VirtioNetHdr, packet: Vec<u8>) {
+        self.devices.with(|queues| queues.tun_reads.push_back((offloads, packet)));
     }
 
     pub fn take_delivered(&self) -> Vec<Vec<u8>> {
+        self.take_offloaded().into_iter().map(|(_, packet)| packet).collect()
+    }
+
+    pub fn take_offloaded(&self) -> Vec<(VirtioNetHdr, Vec<u8>)> {
         self.devices.with(|queues| std::mem::take(&mut queues.tun_writes))
     }
 
     pub fn receive_udp(&self, from: SocketAddr, datagram: Vec<u8>) {
-        self.devices.with(|queues| queues.udp_arrivals.push_back((from, datagram)));
+        self.receive(Envelope { from, ecn: Ecn::NotEct }, datagram);
+    }
+
+    fn receive(&self, envelope: Envelope, datagram: Vec<u8>) {
+        self.devices.with(|queues| queues.udp_arrivals.push_back((envelope, datagram)));
     }
 
     pub fn receive_relayed(&mut self, source: Ipv4Addr, datagram: &[u8]) {
@@ -132,19 +148,22 @@ impl Machine {
     /// Empties its TUN queue and its socket.
     pub fn work(&mut self) {
         self.inbound.flush(&self.plane);
-        while self.devices.with(|queues| !queues.tun_reads.is_empty()) {
+        self.plane.send_held();
+        while self.worker.has_backlog() || self.devices.with(|queues| !queues.tun_reads.is_empty())
+        {
             self.worker.on_tun_readable();
+            self.worker.send();
         }
         while self.devices.with(|queues| !queues.udp_arrivals.is_empty()) {
             self.worker.on_udp_readable();
         }
     }
 
-    fn take_udp_sends(&self) -> Vec<UdpSend> {
+    pub fn take_udp_sends(&self) -> Vec<UdpSend> {
         self.devices.with(|queues| std::mem::take(&mut *lock(&queues.udp_sends)))
     }
 
-    fn take_relay_frames(&mut self) -> Vec<(Ipv4Addr, Vec<u8>)> {
+    pub fn take_relay_frames(&mut self) -> Vec<(Ipv4Addr, Vec<u8>)> {
         let mut bytes = Vec::new();
         assert!(self.outbox.drain(&mut bytes).now_or_never().is_none());
         let mut rest = &bytes[..];
@@ -185,6 +204,12 @@ pub struct Simulation {
     pub max_datagram: usize,
     /// Call [`Self::publish_map`] after changing it.
     pub relay_works: bool,
+    /// The same. It is what the map says of every machine.
+    pub features: Features,
+    /// A router marks every datagram that allows it.
+    pub is_congested: bool,
+    /// While it is set, what goes to the relay gathers here.
+    pub slow_relay: Option<Vec<(usize, Ipv4Addr, Vec<u8>)>>,
     /// All that was sent over UDP, whether or not it arrived.
     pub udp_log: Vec<UdpSend>,
     /// All that was sent to the relay, with its destination.
@@ -200,6 +225,9 @@ impl Simulation {
             direct_works: true,
             max_datagram: usize::MAX,
             relay_works: true,
+            features: Features::BUILT_IN,
+            is_congested: false,
+            slow_relay: None,
             udp_log: Vec::new(),
             relay_log: Vec::new(),
         };
@@ -227,7 +255,7 @@ impl Simulation {
             let udp = udp_relays.last().cloned();
             let relay = Relay { outbox: outbox.clone(), label: member.address, udp };
             let relay = if self.relay_works { Some(relay) } else { None };
-            PeerConfig { member: member.clone(), endpoints, relay }
+            PeerConfig { member: member.clone(), endpoints, features: self.features, relay }
         };
         let machines = self.machines.iter().map(|peer| config(&peer.member, vec![peer.endpoint]));
         machines.chain(self.raw_peers.iter().map(|member| config(member, Vec::new()))).collect()
@@ -262,16 +290,20 @@ impl Simulation {
 
     /// Carries packets until none is left. No time passes.
     pub fn settle(&mut self) {
-        loop {
+        let mut quiet_rounds = 0;
+        while quiet_rounds < 2 {
             let logged = self.udp_log.len() + self.relay_log.len();
             for at in 0..self.machines.len() {
                 self.machines[at].work();
                 self.carry_udp(at);
                 self.carry_relayed(at);
             }
-            if logged == self.udp_log.len() + self.relay_log.len() {
-                return;
-            }
+            // A machine may go on with what it has held because of the round before.
+            quiet_rounds = if logged == self.udp_log.len() + self.relay_log.len() {
+                quiet_rounds + 1
+            } else {
+                0
+            };
         }
     }
 
@@ -286,7 +318,9 @@ impl Simulation {
                         || [sender, receiver].iter().any(|end| end.member.role == Role::Hub))
                     && datagram.len() <= self.max_datagram
                 {
-                    receiver.receive_udp(sender.endpoint, datagram.clone());
+                    let is_marked = self.is_congested && send.ecn != Ecn::NotEct;
+                    let ecn = if is_marked { Ecn::Ce } else { send.ecn };
+                    receiver.receive(Envelope { from: sender.endpoint, ecn }, datagram.clone());
                 }
             }
             self.udp_log.push(send);
@@ -294,14 +328,28 @@ impl Simulation {
     }
 
     fn carry_relayed(&mut self, from: usize) {
-        let source = self.machines[from].member.address;
         for (to, datagram) in self.machines[from].take_relay_frames() {
-            if let Some(receiver) = self.machines.iter_mut().find(|peer| peer.member.address == to)
-            {
-                receiver.receive_relayed(source, &datagram);
+            match &mut self.slow_relay {
+                Some(in_flight) => in_flight.push((from, to, datagram.clone())),
+                None => self.deliver_relayed(from, to, &datagram),
             }
             self.relay_log.push((to, datagram));
         }
+    }
+
+    fn deliver_relayed(&mut self, from: usize, to: Ipv4Addr, datagram: &[u8]) {
+        let source = self.machines[from].member.address;
+        if let Some(receiver) = self.machines.iter_mut().find(|peer| peer.member.address == to) {
+            receiver.receive_relayed(source, datagram);
+        }
+    }
+
+    /// Delivers what a slow relay has gathered, and makes it fast.
+    pub fn drain_slow_relay(&mut self) {
+        for (from, to, datagram) in self.slow_relay.take().unwrap() {
+            self.deliver_relayed(from, to, &datagram);
+        }
+        self.settle();
     }
 
     pub async fn run(&mut self, duration: Duration) {

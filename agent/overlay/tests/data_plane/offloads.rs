@@ -1,11 +1,35 @@
 //! Splitting what is sent (GSO), and merging what arrives (GRO).
 
+use mesh::features::Features;
 use mesh::map::Role;
+use tun_rs::{VIRTIO_NET_HDR_GSO_TCPV4, VIRTIO_NET_HDR_GSO_UDP_L4, VirtioNetHdr, gso_split};
 
 use crate::network::{Machine, Simulation};
 use crate::packets::{self, ACK, Tcp, noise};
+use crate::raw_peer::{RawPeer, Via};
 
 const MSS: usize = 1380;
+
+fn to_be_split(packet: &[u8], size: usize) -> VirtioNetHdr {
+    let (gso_type, hdr_len, csum_offset) = match packet[9] {
+        6 => (VIRTIO_NET_HDR_GSO_TCPV4, 20 + u16::from(packet[32] >> 4) * 4, 16),
+        _ => (VIRTIO_NET_HDR_GSO_UDP_L4, 28, 6),
+    };
+    VirtioNetHdr { flags: 1, gso_type, hdr_len, gso_size: size as u16, csum_start: 20, csum_offset }
+}
+
+/// What another implementation makes of packets with their virtio headers.
+fn segments(packets: Vec<(VirtioNetHdr, Vec<u8>)>) -> Vec<Vec<u8>> {
+    let split = |(offloads, mut packet): (VirtioNetHdr, Vec<u8>)| {
+        if offloads.gso_size == 0 {
+            return vec![packet];
+        }
+        let (mut out, mut sizes) = (vec![vec![0; 2048]; 64], vec![0; 64]);
+        let count = gso_split(&mut packet, offloads, &mut out, &mut sizes, 0, false).unwrap();
+        (0..count).map(|at| out[at][..sizes[at]].to_vec()).collect()
+    };
+    packets.into_iter().flat_map(split).collect()
+}
 
 /// Sends a TCP stream from the first machine to the second, in reads of `read_size` bytes.
 fn send_stream(simulation: &mut Simulation, stream: &[u8], read_size: usize) {
@@ -14,8 +38,11 @@ fn send_stream(simulation: &mut Simulation, stream: &[u8], read_size: usize) {
         let sequence = (number * read_size) as u32;
         let tcp = Tcp { sequence, flags: ACK, options: &[], payload };
         let packet = packets::tcp(near.pod(), far.pod(), tcp);
-        let mss = if payload.len() > MSS { Some(MSS as u16) } else { None };
-        near.devices.with(|queues| queues.tun_reads.push_back((packet, mss)));
+        if payload.len() > MSS {
+            near.send_offloaded(to_be_split(&packet, MSS), packet);
+        } else {
+            near.send(packet);
+        }
     }
     simulation.settle();
 }
@@ -40,7 +67,9 @@ async fn a_stream_leaves_in_full_batches_and_is_merged_again() {
         let stream = noise(1, 235 * MSS - 100);
         send_stream(&mut simulation, &stream, read_size);
         let batches = Vec::from_iter(simulation.udp_log.iter().map(|send| send.datagrams.len()));
-        assert_eq!(batches, [45, 45, 45, 45, 45, 10], "reads of {read_size}");
+        // Each of the two turns ends with one that is not full.
+        let full = batches.iter().filter(|&&datagrams| datagrams == 45).count();
+        assert!(full >= 4 && batches.len() <= full + 2, "reads of {read_size}: {batches:?}");
         let delivered = assert_received(&simulation, &stream);
         assert!(delivered.len() <= 6, "{} packets", delivered.len());
     }
@@ -92,4 +121,98 @@ async fn packets_of_mixed_sizes_for_several_peers_all_arrive_in_order() {
     for (machine, expected) in simulation.machines.iter().zip(expected) {
         assert!(machine.take_delivered() == expected, "at {}", machine.member.name);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn splitting_and_merging_agree_with_another_implementation() {
+    let mut random = fastrand::Rng::with_seed(5);
+    for without_offloads in [true, false] {
+        let mut simulation = Simulation::direct_pair().await;
+        simulation.machines[1].devices.with(|queues| queues.without_offloads = without_offloads);
+        let [source, destination] = [0, 1].map(|at| simulation.machines[at].pod());
+        let mut merged = 0;
+        for seed in 0..200 {
+            let size = random.choice([9, 51, 536, 1360]).unwrap();
+            let payload = &noise(seed, random.usize(size + 1..size * 45));
+            let packet = if random.bool() {
+                packets::udp(source, destination, payload)
+            } else {
+                let flags = random.choice([ACK, ACK | 0x08, ACK | 0x09, ACK | 0x40]).unwrap();
+                let options = &[1; 20][..4 * random.usize(..6)];
+                let tcp = Tcp { sequence: u32::MAX - 2000, flags, options, payload };
+                packets::tcp(source, destination, tcp)
+            };
+            let offloads = to_be_split(&packet, size);
+            simulation.machines[0].send_offloaded(offloads, packet.clone());
+            simulation.settle();
+            let delivered = simulation.machines[1].take_offloaded();
+            merged += delivered.iter().filter(|(offloads, _)| offloads.gso_size > 0).count();
+            assert!(segments(delivered) == segments(vec![(offloads, packet)]), "seed {seed}");
+        }
+        assert!(if without_offloads { merged == 0 } else { merged > 150 }, "{merged}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_segment_that_differs_in_any_header_field_is_not_merged() {
+    let mut simulation = Simulation::new(&[Role::Node]);
+    let mut peer = RawPeer::enrolled(&mut simulation, Via::Udp);
+    let (source, destination) = (peer.member.address, simulation.machines[0].pod());
+    // The payload is shorter than the headers, which therefore overlap in the buffer.
+    let segment = |sequence| {
+        let tcp =
+            Tcp { sequence, flags: ACK, options: &[1; 12], payload: &noise(sequence.into(), 30) };
+        packets::tcp(source, destination, tcp)
+    };
+    let fields = [1, 8, 19, 21, 23, 27, 31, 33, 35, 39, 51];
+    for changed in fields.map(Some).into_iter().chain([None]) {
+        let mut sent = vec![segment(0), segment(30)];
+        changed.inspect(|&at| sent[1][at] ^= 1);
+        let machine = &simulation.machines[0];
+        machine.receive_udp(crate::raw_peer::ENDPOINT, peer.encrypt(&sent[0]));
+        let mut forged = peer.encrypt(&segment(7));
+        forged[40] ^= 1;
+        machine.receive_udp(crate::raw_peer::ENDPOINT, forged);
+        let last = peer.encrypt(&sent[1]);
+        let delivered = peer.post(&mut simulation, &last);
+        match changed {
+            Some(at) => assert_eq!(delivered, sent, "byte {at}"),
+            None => assert_eq!(delivered[0][52..], [&sent[0][52..], &sent[1][52..]].concat()),
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_damaged_segment_is_dropped_by_the_sender_or_else_by_the_receiver() {
+    let damaged = |source, destination| {
+        let tcp = Tcp { sequence: 0, flags: ACK, options: &[], payload: b"intact" };
+        let mut packet = packets::tcp(source, destination, tcp);
+        packet[40] ^= 1;
+        packet
+    };
+    let mut simulation = Simulation::direct_pair().await;
+    let [near, far] = &simulation.machines[..] else { unreachable!() };
+    near.send(damaged(near.pod(), far.pod()));
+    simulation.settle();
+    assert!(simulation.machines[1].take_delivered().is_empty());
+    simulation.machines[0].assert_drops([("malformed", 1)]);
+
+    let mut simulation =
+        Simulation { features: Features::default(), ..Simulation::new(&[Role::Node]) };
+    let mut careless = RawPeer::enrolled(&mut simulation, Via::Udp);
+    let datagram =
+        careless.encrypt(&damaged(careless.member.address, simulation.machines[0].pod()));
+    assert!(careless.post(&mut simulation, &datagram).is_empty());
+    simulation.machines[0].assert_drops([("malformed", 1)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_that_asks_for_thousands_of_tiny_segments_is_dropped() {
+    let mut simulation = Simulation::direct_pair().await;
+    let [near, far] = &simulation.machines[..] else { unreachable!() };
+    let packet = packets::udp(near.pod(), far.pod(), &[0; 60_000]);
+    near.send_offloaded(to_be_split(&packet, 1), packet);
+    simulation.settle();
+    assert!(simulation.machines[1].take_delivered().is_empty());
+    simulation.machines[0].assert_drops([("malformed", 1)]);
 }

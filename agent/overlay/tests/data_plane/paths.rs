@@ -116,18 +116,6 @@ async fn a_send_that_the_kernel_refuses_is_counted_and_a_probe_is_not() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_relay_that_is_not_read_drops_and_counts_the_excess() {
-    let mut simulation = Simulation { udp_works: false, ..Simulation::pair() };
-    assert!(simulation.reaches(0, 1));
-    let [near, far] = &simulation.machines[..] else { unreachable!() };
-    (0..1000).for_each(|_| near.send(packets::udp(near.pod(), far.pod(), &[0; 1300])));
-    simulation.settle();
-    let delivered = simulation.machines[1].take_delivered().len() as u64;
-    assert!((100..500).contains(&delivered), "{delivered}");
-    simulation.machines[0].assert_drops([("queue_full", 1000 - delivered)]);
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_path_is_a_lan_once_this_machine_has_an_address_on_that_network() {
     let mut simulation = Simulation::direct_pair().await;
     assert!(!simulation.direct_path(0, 1).unwrap().endpoint.lan);

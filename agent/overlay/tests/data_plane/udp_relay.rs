@@ -202,3 +202,22 @@ async fn two_nodes_may_send_by_different_hubs() {
     assert_eq!(simulation.converse(seconds(3)).await, Duration::ZERO);
     assert_eq!(udp_mtus(&simulation), [Some(1420); 2]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn packets_for_a_node_that_has_just_connected_again_go_by_its_connection() {
+    let mut simulation = relayed_pair().await;
+    simulation.machines[0].endpoint = stranger();
+    simulation.attach(0, HUB);
+    let [near, far, _] = &simulation.machines[..] else { unreachable!() };
+    let packet = packets::udp(far.pod(), near.pod(), b"on its way");
+    far.send(packet.clone());
+    simulation.settle();
+
+    let near = &mut simulation.machines[0];
+    near.outbox = near.hubs_outbox.clone();
+    for (source, datagram) in near.take_relay_frames() {
+        near.receive_relayed(source, &datagram);
+    }
+    near.work();
+    assert_eq!(near.take_delivered(), [packet]);
+}

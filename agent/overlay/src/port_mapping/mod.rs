@@ -1,0 +1,156 @@
+//! Keeps the overlay's port mapped in the default router, for as long as the service runs.
+
+mod lease;
+
+use std::num::NonZeroU16;
+use std::pin::pin;
+use std::time::Duration;
+
+use aws_lc_rs::hmac;
+use futures::future::join_all;
+use mesh::nat::Nat;
+use model::Result;
+use tokio::time::{sleep, timeout};
+
+use self::lease::{Lease, Request};
+use crate::netcheck::{Mapping, Reachability};
+use crate::route;
+use crate::state::NodeState;
+
+/// A router forgets its mappings when it restarts, and tells nobody whom a firewall protects.
+const RENEWAL: Duration = Duration::from_secs(60);
+const MIN_RENEWAL: Duration = Duration::from_secs(5);
+/// A router whose mapping is of no use is asked again only so often.
+const USELESS_PAUSE: Duration = Duration::from_secs(1800);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// It ends when the service is told to stop, once the mapping is released.
+pub async fn run(state: &NodeState) -> Result<()> {
+    let mut stop = pin!(artifacts::signals::stop_requested()?);
+    let secret = state.enrolment.keys.wireguard.secret()?;
+    let tag =
+        hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, b"nodegraft PCP nonce"), secret.as_bytes());
+    let nonce = std::array::from_fn(|at| u32::from_be_bytes(tag.as_ref().as_chunks().0[at]));
+    let mut mapper = Mapper { state, nonce, lease: None, abandoned: Vec::new() };
+    // The port is known once the machine's networks have been read.
+    let _ = state
+        .network_changed
+        .subscribe()
+        .wait_for(|()| state.reachability.borrow().port != 0)
+        .await;
+    loop {
+        let before = situation(&state.reachability.borrow());
+        let mut reachability = state.reachability.subscribe();
+        let mut network = state.network_changed.subscribe();
+        let mut round = pin!(mapper.renew());
+        let pause = tokio::select! {
+            pause = &mut round => pause,
+            () = &mut stop => {
+                // A mapping that is being granted just now has to be known to be released.
+                let _ = timeout(RELEASE_TIMEOUT, round).await;
+                break;
+            }
+        };
+        tokio::select! {
+            () = &mut stop => break,
+            () = sleep(pause) => {}
+            () = state.mapping_requested.notified() => {}
+            _ = network.changed() => {}
+            _ = reachability.wait_for(|known| situation(known) != before) => {}
+        }
+    }
+    join_all(mapper.lease.iter().chain(&mapper.abandoned).map(release)).await;
+    Ok(())
+}
+
+/// What a mapping depends on, apart from the router.
+fn situation(known: &Reachability) -> (Option<std::net::IpAddr>, bool) {
+    (known.public.map(|public| public.ip()), known.nat == Nat::None)
+}
+
+struct Mapper<'a> {
+    state: &'a NodeState,
+    nonce: crab_nat::pcp::Nonce,
+    lease: Option<Lease>,
+    /// The router may still have these, and is asked to release them when the service stops.
+    abandoned: Vec<Lease>,
+}
+
+impl Mapper<'_> {
+    /// Says how soon the next round is due.
+    async fn renew(&mut self) -> Duration {
+        self.abandoned.retain(|lease| !lease.has_lapsed());
+        let lease = match self.renew_or_obtain().await {
+            Ok(lease) => self.lease.insert(lease),
+            Err(reason) => {
+                self.report(Mapping::Failed(reason));
+                return RENEWAL;
+            }
+        };
+        let (external, protocol) = (lease.external, lease.protocol());
+        let pause = (lease.lifetime() / 2).clamp(MIN_RENEWAL, RENEWAL);
+        let public = self.state.reachability.borrow().public;
+        if public.is_some_and(|public| public.ip() != external.ip()) {
+            self.release().await;
+            let address = external.ip();
+            self.report(Mapping::Failed(format!(
+                "the router's address {address} is behind another NAT"
+            )));
+            return USELESS_PAUSE;
+        }
+        self.report(Mapping::Granted { external, protocol });
+        pause
+    }
+
+    async fn renew_or_obtain(&mut self) -> Result<Lease, String> {
+        let request = self.request();
+        match &self.lease {
+            Some(lease) if Ok(lease.request) == request => match lease.renewed().await {
+                Ok(renewed) => return Ok(renewed),
+                Err(_) => self.release().await,
+            },
+            _ => self.release().await,
+        }
+        Lease::obtain(request?).await
+    }
+
+    fn request(&self) -> Result<Request, &'static str> {
+        let known = self.state.reachability.borrow();
+        if known.nat == Nat::None {
+            return Err("there is no NAT");
+        }
+        let router = host::netlink::route::default_router().ok().flatten();
+        let router = router.ok_or("there is no default router for IPv4")?;
+        let own =
+            route::source_for((router, 1).into()).ok_or("the default router is out of reach")?;
+        let port = NonZeroU16::new(known.port).ok_or("the overlay has no port yet")?;
+        Ok(Request { router, own, port, nonce: self.nonce })
+    }
+
+    fn report(&self, mapping: Mapping) {
+        if self.state.reachability.borrow().mapping != mapping {
+            tracing::info!("port mapping: {mapping}");
+            self.state.update_reachability(|known| known.mapping = mapping);
+        }
+        self.state.mapping_checked.notify_waiters();
+    }
+
+    async fn release(&mut self) {
+        if let Some(lease) = &self.lease
+            && release(lease).await
+        {
+            self.lease = None;
+        }
+        self.abandoned.extend(self.lease.take());
+    }
+}
+
+/// Says whether the router has confirmed it.
+async fn release(lease: &Lease) -> bool {
+    let released = timeout(RELEASE_TIMEOUT, lease.release()).await;
+    let released = released.unwrap_or_else(|_| Err("it does not answer".into()));
+    if let Err(reason) = &released {
+        tracing::warn!("the router has not released the mapping of {}: {reason}", lease.external);
+    }
+    released.is_ok()
+}
