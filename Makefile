@@ -69,6 +69,7 @@ soak: binary
 
 bench: release
 	tests/bin/setup --bench
+	$(CARGO) build --locked --release --package nodegraft-bench-cipher
 	NODEGRAFT_BIN=$(CURDIR)/dist/nodegraft $(TOOL) --root python -m bench $(ONLY)
 
 release: setup

@@ -5,7 +5,19 @@ import os
 import sys
 from typing import Any
 
-from bench import autonomy, chart, controller, hub, idle, join, lossy, policy, report, tunnel
+from bench import (
+    autonomy,
+    chart,
+    controller,
+    hard_nat,
+    hub,
+    idle,
+    join,
+    lossy,
+    policy,
+    report,
+    tunnel,
+)
 from bench.harness import Run, own_lab
 from lab import host
 from lab.host import TESTS, LabError
@@ -14,6 +26,7 @@ PARTS = {
     "join": join.measure,
     "tunnel": tunnel.measure,
     "lossy": lossy.measure,
+    "hard-nat": hard_nat.measure,
     "idle": idle.measure,
     "hub": hub.measure,
     "hub-large": hub.measure_large,

@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,11 +15,12 @@ from lab.machine import Machine
 from support.aws_tools import copy_binaries
 from support.overlay_cluster import PORT, UNIT, OverlayNode
 
-PathKind = Literal["direct", "relay"]
+PathKind = Literal["direct", "udp_relay", "tcp_relay"]
 
 WIREGUARD_GO = "wireguard-go"
 TAILSCALE_BINARIES = ("tailscaled", "tailscale", "testcontrol")
 TAILSCALE_PORT = PORT + 1
+PEER_RELAY_PORT = PORT + 2
 
 # Each would take another's tunnel for a LAN, and run inside it.
 APART = f"""
@@ -47,7 +50,7 @@ class Overlay(Tunnel):
 
     def takes(self, path: PathKind) -> bool:
         ways = {(view.get("path"), view.get("relay_protocol")) for view in self._views()}
-        return ways == {(path, "udp" if path == "relay" else None)}
+        return ways == {(path, None) if path == "direct" else ("relay", path.split("_")[0])}
 
     def is_connected(self) -> bool:
         return all("no hub" not in str(view.get("reason", "no hub")) for view in self._views())
@@ -88,17 +91,38 @@ def wireguard_go(run: Run, pair: list[Machine]) -> Tunnel:
 @dataclass(frozen=True)
 class Tailscale(Tunnel):
     pair: list[Machine]
+    control: Machine
 
     def _views(self) -> list[dict[str, object]]:
-        texts = [
-            machine.run("tailscale", "status", "--json", check=False).stdout
-            for machine in self.pair
-        ]
-        peers = [json.loads(text or "{}").get("Peer") or {"": {}} for text in texts]
-        return [view for each in peers for view in each.values()]
+        views = []
+        for near, far in (self.pair, self.pair[::-1]):
+            text = near.run("tailscale", "status", "--json", check=False).stdout
+            peers = json.loads(text or "{}").get("Peer") or {}
+            by_name = {peer["HostName"]: peer for peer in peers.values()}
+            views.append(by_name.get(far.name, {}))
+        return views
 
     def takes(self, path: PathKind) -> bool:
-        return all(bool(view.get("CurAddr")) == (path == "direct") for view in self._views())
+        def path_of(view: dict[str, object]) -> PathKind:
+            if view.get("PeerRelay"):
+                return "udp_relay"
+            return "direct" if view.get("CurAddr") else "tcp_relay"
+
+        return all(path_of(view) == path for view in self._views())
+
+    def may_use_peer_relay(self) -> bool:
+        """Only if the control server grants it."""
+        servers = self.pair[0].sh("tailscale debug peer-relay-servers")
+        return self.control.sh("tailscale ip -4") in servers
+
+    @contextmanager
+    def peer_relay(self) -> Iterator[None]:
+        endpoint = f"--relay-server-static-endpoints={self.control.address}:{PEER_RELAY_PORT}"
+        self.control.run("tailscale", "set", f"--relay-server-port={PEER_RELAY_PORT}", endpoint)
+        try:
+            yield
+        finally:
+            self.control.run("tailscale", "set", "--relay-server-port=")
 
     def is_connected(self) -> bool:
         return all(view.get("Relay") for view in self._views())
@@ -122,7 +146,7 @@ table ip control {{
 
 
 def tailscale(run: Run, pair: list[Machine], control: Machine) -> Tailscale:
-    """`control` gets the control server, the relay and STUN."""
+    """`control` gets the control server, STUN and both kinds of relay."""
     copy_binaries(control, "testcontrol")
     control.run("systemd-run", "-ETS_DEBUG_DERP_PER_CLIENT_SEND_QUEUE_DEPTH=1024", "testcontrol")
     wait_for("the control server", lambda: control.sh("ss -Hltn sport 9911"))
@@ -130,6 +154,7 @@ def tailscale(run: Run, pair: list[Machine], control: Machine) -> Tailscale:
     translate(control, "prerouting", ports, "127.0.0.1")
     for machine in pair:
         translate(machine, "output", ports, control.address)
+    for machine in (control, *pair):
         copy_binaries(machine, "tailscaled", "tailscale")
         flags = (
             f"--port={TAILSCALE_PORT}",
@@ -140,7 +165,7 @@ def tailscale(run: Run, pair: list[Machine], control: Machine) -> Tailscale:
         machine.run("systemd-run", *unit, "tailscaled", *flags)
         machine.sh(
             "tailscale up --login-server=http://127.0.0.1:9911 --timeout=60s"
-            " --netfilter-mode=off --accept-dns=false"
+            f" --netfilter-mode=off --accept-dns=false --hostname={machine.name}"
         )
     run.identify(pair[0], "tailscaled", "--version")
-    return Tailscale("tailscale", "tailscaled", pair[1].sh("tailscale ip -4"), pair)
+    return Tailscale("tailscale", "tailscaled", pair[1].sh("tailscale ip -4"), pair, control)

@@ -42,7 +42,18 @@ TARGETS = (
     Target("join_verified_vs_nodeadm", "join_verified_s", "join_s.nodeadm", 0.5),
     Target("join_vs_floor", "join_s.nodegraft", "join_s.floor", 1.5),
     Target("reboot_vs_floor", "reboot_s.nodegraft", "reboot_s.floor", 1.3),
-    Target("tcp_vs_wireguard_go", "tcp_gbit.nodegraft", "tcp_gbit.wireguard_go", 1.4, True),
+    Target("tcp_vs_wireguard_go", "tcp_gbit.nodegraft", "tcp_gbit.wireguard_go", 2.5, True),
+    Target(
+        "loaded_rtt_vs_wireguard_go", "loaded_rtt_ms.nodegraft", "loaded_rtt_ms.wireguard_go", 0.25
+    ),
+    Target(
+        "loaded_vs_eight_streams",
+        "loaded_gbit.nodegraft",
+        "eight_streams_gbit.nodegraft",
+        0.95,
+        True,
+    ),
+    Target("hard_nat_direct_share", "hard_nat_direct_share.nodegraft", None, 0.9, True),
     Target("ping_vs_wireguard_go", "ping_ms.nodegraft", "ping_ms.wireguard_go", 0.7),
     Target("relay_vs_direct", "relay_gbit.nodegraft", "tcp_gbit.nodegraft", 0.3, True),
     Target("lossy_relay_vs_direct", "lossy_mbit.udp_relay", "lossy_mbit.direct", 0.8, True),

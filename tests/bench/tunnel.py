@@ -2,9 +2,13 @@
 
 import json
 import re
+import socket
 import statistics
+import sys
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from bench import contenders
@@ -12,11 +16,11 @@ from bench.contenders import TAILSCALE_BINARIES, WIREGUARD_GO, Overlay, PathKind
 from bench.harness import ROUNDS, Process, Run, have, machines, milliseconds, turns
 from lab import host, routers
 from lab.fleet import Fleet
-from lab.host import TOOLS, wait_for
+from lab.host import TESTS, wait_for
 from lab.instance import Lab
 from lab.machine import Machine
 from support.overlay_cluster import OverlayNode, join_overlay
-from support.streams import NetEndpoint
+from support.streams import NetEndpoint, connected, on_lan, receive
 
 LONG, SHORT, PINGS = 5, 2, 100
 PORTS = range(5201, 5209)
@@ -38,6 +42,32 @@ def ping(client: Machine, target: str) -> float:
     return statistics.median(float(each) for each in re.findall(r"time=([\d.]+) ms", output))
 
 
+def request_times(client: Machine, server: Machine, target: str) -> list[float]:
+    """Milliseconds for 64 bytes each way on an open connection, 50 times a second."""
+    times = []
+    with connected(on_lan(client), NetEndpoint(server.network.path, target)) as ends:
+        for end in ends:
+            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for _ in range(PINGS):
+            time.sleep(0.02)
+            began = time.monotonic()
+            for sender, receiver in (ends, ends[::-1]):
+                sender.sendall(bytes(64))
+                receive(receiver, 64)
+            times.append((time.monotonic() - began) * 1000)
+    return times
+
+
+def under_load(pair: list[Machine], target: str, *flags: str) -> tuple[float, float]:
+    """The median time of a request beside 8 streams, and their Gbit/s."""
+    stream_flags = ("--parallel=8", f"--time={LONG}", *flags)
+    with ThreadPoolExecutor(1) as pool:
+        streams = pool.submit(iperf, pair[0], target, *stream_flags)
+        time.sleep(1)
+        times = request_times(pair[0], pair[1], target)
+    return statistics.median(times), gigabits(streams.result())
+
+
 def first_answer(target: str) -> str:
     return f"ping -c1 -i0.01 -w60 {target}"
 
@@ -50,14 +80,35 @@ def require(path: PathKind, client: Machine, tunnel: Overlay | Tailscale) -> Non
     wait_for(f"{tunnel.name} to take a {path} path", settled, 120)
 
 
-def direct(run: Run, client: Machine, tunnel: Tunnel) -> None:
-    name, target = tunnel.name, tunnel.target
+def relays_of(tunnel: Overlay | Tailscale) -> list[PathKind]:
+    if isinstance(tunnel, Tailscale) and not tunnel.may_use_peer_relay():
+        print("testcontrol grants no peer relay: those results are null", file=sys.stderr)
+        return ["tcp_relay"]
+    return ["tcp_relay", "udp_relay"]
+
+
+@contextmanager
+def choosing(relay: PathKind, client: Machine, tunnel: Overlay | Tailscale) -> Iterator[None]:
+    """Puts a pair that has no direct path on that relay."""
+    with ExitStack() as conditions:
+        if isinstance(tunnel, Tailscale) and relay == "udp_relay":
+            conditions.enter_context(tunnel.peer_relay())
+        if isinstance(tunnel, Overlay) and relay == "tcp_relay":
+            conditions.enter_context(routers.udp_blocked(client.link.site))
+        require(relay, client, tunnel)
+        yield
+
+
+def direct(run: Run, pair: list[Machine], tunnel: Tunnel) -> None:
+    name, target, client = tunnel.name, tunnel.target, pair[0]
     run.add(f"ping_ms.{name}", ping(client, target))
     run.add(f"tcp_gbit.{name}", gigabits(iperf(client, target, f"--time={LONG}")))
-    with ThreadPoolExecutor(1) as pool:
-        streams = pool.submit(iperf, client, target, "--parallel=8", f"--time={SHORT + 1}")
-        run.add(f"loaded_ping_ms.{name}", ping(client, target))
-    run.add(f"eight_streams_gbit.{name}", gigabits(streams.result()))
+    alone = iperf(client, target, "--parallel=8", f"--time={LONG}")
+    run.add(f"eight_streams_gbit.{name}", gigabits(alone))
+    for kind, flags in (("loaded", ()), ("loaded_cubic", ("--congestion=cubic",))):
+        rtt, speed = under_load(pair, target, *flags)
+        run.add(f"{kind}_rtt_ms.{name}", rtt)
+        run.add(f"{kind}_gbit.{name}", speed)
     run.add(f"both_ways_gbit.{name}", gigabits(iperf(client, target, "--bidir")))
     small = iperf(client, target, "--udp", "--length=64", "--bitrate=0")["sum_received"]
     run.add(f"small_udp_kpps.{name}", small["bytes"] / 64 / small["seconds"] / 1000)
@@ -70,8 +121,12 @@ def roaming(run: Run, client: Machine, server: Machine, tunnel: Overlay | Tailsc
         began = time.monotonic()
         client.sh(first_answer(target))
         run.add(f"failover_s.{name}", time.monotonic() - began)
-        require("relay", client, tunnel)
-        run.add(f"relay_gbit.{name}", gigabits(iperf(client, target, f"--time={LONG}")))
+        for path in relays_of(tunnel):
+            with choosing(path, client, tunnel):
+                key = "relay_gbit" if path == "udp_relay" else "tcp_relay_gbit"
+                run.add(f"{key}.{name}", gigabits(iperf(client, target, f"--time={LONG}")))
+                rtt, _ = under_load([client, server], target)
+                run.add(f"loaded_{path}_rtt_ms.{name}", rtt)
     for machine in (client, server):
         machine.run("systemctl", "restart", tunnel.unit)
     wait_for(f"{name} to connect", tunnel.is_connected)
@@ -106,10 +161,10 @@ def eight_peers(run: Run, fleet: Fleet, client: OverlayNode, server: OverlayNode
             run.add("eight_peers_gbit.nodegraft", sum(pool.map(send, senders, PORTS)))
 
 
-def cipher_gigabits() -> float:
-    speed = ("speed", "-mr", "-seconds", "1", "-bytes", "1420", "-aead")
-    report = host.run(TOOLS / "openssl", *speed, "-evp", "chacha20-poly1305")
-    return float(report.strip().rpartition(":")[2]) * 8 / 1e9
+def cipher(run: Run) -> None:
+    [binary] = TESTS.parent.glob("target/*/release/nodegraft-bench-cipher")
+    for key, speed in zip(("encrypt", "decrypt"), host.run(binary).split(), strict=True):
+        run.add(f"cipher_gbit.{key}", float(speed))
 
 
 def measure(run: Run, lab: Lab) -> None:
@@ -130,13 +185,13 @@ def measure(run: Run, lab: Lab) -> None:
         for tunnel in turns(tunnels):
             if isinstance(tunnel, Overlay | Tailscale):
                 require("direct", client.machine, tunnel)
-            direct(run, client.machine, tunnel)
+            direct(run, pair, tunnel)
             peaks = (Process.of(machine, tunnel.unit).megabytes("VmHWM") for machine in pair)
             run.add(f"peak_mb.{tunnel.name}", max(peaks))
             if isinstance(tunnel, Overlay):
                 pods = iperf(pair[0], server.pod.address, f"--port={POD_PORT}", inside=from_pod)
                 run.add("pod_to_pod_gbit.nodegraft", gigabits(pods))
-                run.add("cipher_gbit", cipher_gigabits())
+                cipher(run)
             if isinstance(tunnel, Overlay | Tailscale):
                 roaming(run, client.machine, server.machine, tunnel)
             else:

@@ -112,6 +112,16 @@ def change_public_address(site: Site, address: str) -> None:
     write(site.directory / "public-address", address)
 
 
+def forget_connections(site: Site) -> None:
+    """A router's NAT loses its state, as in a restart. Linux drops it with the public address."""
+    [address] = site.router.run("ip", "-4", "-brief", "address", "show", "wan").split()[2:]
+    site.router.ip(
+        f"address delete {address} dev wan",
+        f"address add {address} dev wan",
+        f"route replace default via {at.WAN_GATEWAY} dev wan onlink",
+    )
+
+
 @contextmanager
 def narrow_link(site: Site, mtu: int = 1400, *, silent: bool = False) -> Iterator[None]:
     """Limit the IPv4 packets that enter or leave a site, whose own LAN stays as wide as it was.

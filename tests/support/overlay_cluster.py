@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import socket
 from collections.abc import Iterator
@@ -17,7 +18,7 @@ from lab.hub import HubSettings
 from lab.instance import Lab
 from lab.machine import Machine
 from lab.network import Nat, Site
-from lab.nodeconfig import Provider
+from lab.nodeconfig import CONFIG_PATH, Provider
 from support.driver import init
 from support.streams import NetEndpoint
 
@@ -99,6 +100,14 @@ class OverlayNode:
             )
 
         wait_for(f"the {field} {value} between {self.name} and {other.name}", settled, 90)
+
+    def configure(self, *settings: str) -> None:
+        """Run `init` with these lines in the `overlay` block, in place of any earlier ones."""
+        text = (self.machine.root / CONFIG_PATH.lstrip("/")).read_text()
+        lines = "".join(f"    {line}\n" for line in settings)
+        block = r"(  overlay:\n    hub: .*\n)(?:    .*\n)*"
+        self.machine.write(CONFIG_PATH, re.sub(block, lambda found: found[1] + lines, text), 0o600)
+        init(self.machine)
 
     def wait_for_hub(self) -> None:
         wait_for("a hub", lambda: any(each["connected"] for each in self.status()["hubs"]), 90)
