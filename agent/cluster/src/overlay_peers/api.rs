@@ -1,5 +1,6 @@
 //! The hub's custom resources in the Kubernetes API.
 
+use std::collections::BTreeMap;
 use std::ops::Deref;
 
 use kube::api::{DeleteParams, PostParams, Preconditions};
@@ -36,8 +37,14 @@ pub trait RecordSpec: Clone + PartialEq + std::fmt::Debug + Serialize + Deserial
         ApiResource::from_gvk(&GroupVersionKind::gvk("nodegraft.io", "v1alpha1", Self::KIND))
     }
 
+    fn labels(_name: &str) -> Option<BTreeMap<String, String>> {
+        None
+    }
+
     fn into_record(self, name: &str) -> Record<Self> {
-        Record::new(name, &Self::resource(), self)
+        let mut record = Record::new(name, &Self::resource(), self);
+        record.metadata.labels = Self::labels(name);
+        record
     }
 }
 

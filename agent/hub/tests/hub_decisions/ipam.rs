@@ -53,6 +53,19 @@ fn fifty_enrolments_at_once_on_two_replicas_get_no_duplicate() {
 }
 
 #[test]
+fn an_enrolment_does_not_list_the_claims_of_all_before_it() {
+    simulate(async {
+        let (api, _hub) = overlay().await;
+        for machine in machines(40) {
+            machine.enrol(&api).await;
+        }
+        // A list for each would give 2,400.
+        let listed = api.objects_listed("overlayclaims");
+        assert!((1..600).contains(&listed), "{listed}");
+    });
+}
+
+#[test]
 fn of_many_that_race_for_the_last_blocks_each_block_goes_to_one() {
     for seed in 0..5 {
         simulate(async {

@@ -75,6 +75,5 @@ fn is_contested(owners: &CidrOwners, block: &Ipv4Net, owner: &str) -> bool {
 /// afterwards, and gives way. Its own claim is then collected like any unused one: deleting it could
 /// take it from under a replica that enrols the same name.
 async fn try_claim(claims: &Claims, block: Ipv4Net, owner: &str) -> Result<bool> {
-    Ok(claims.hold(&cidr_claim(block), owner).await?
-        && claims.overlapping_owners(block, owner).await?.is_empty())
+    Ok(claims.hold(&cidr_claim(block), owner).await? && !claims.is_overlapped(block, owner).await?)
 }

@@ -16,6 +16,11 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
+/// A claim's prefix length, or `none`. The claims of release 0.1 have no such label.
+const PREFIX_LABEL: &str = "nodegraft.io/prefix-length";
+/// A list that may be reused is kept for so many times as long as it took.
+const REUSE_FACTOR: u32 = 30;
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ClaimSpec {
@@ -26,6 +31,15 @@ pub struct ClaimSpec {
 
 impl RecordSpec for ClaimSpec {
     const KIND: &str = "OverlayClaim";
+
+    fn labels(name: &str) -> Option<BTreeMap<String, String>> {
+        let prefix = claimed_cidr(name).map_or("none".into(), |cidr| cidr.prefix_len().to_string());
+        Some([(PREFIX_LABEL.into(), prefix)].into())
+    }
+}
+
+fn claimed_cidr(name: &str) -> Option<Ipv4Net> {
+    name.replace('-', "/").parse().ok()
 }
 
 pub fn cidr_claim(cidr: Ipv4Net) -> String {
@@ -42,8 +56,13 @@ pub(super) type CidrOwners = Arc<BTreeMap<Ipv4Net, String>>;
 
 pub struct Claims {
     pub(super) api: RecordApi<ClaimSpec>,
-    /// The last list, and when it was asked for.
-    cached: Mutex<Option<(Instant, CidrOwners)>>,
+    cached: Mutex<Option<CachedList>>,
+}
+
+struct CachedList {
+    asked: Instant,
+    took: Duration,
+    owners: CidrOwners,
 }
 
 impl Claims {
@@ -65,6 +84,25 @@ impl Claims {
         let _ = self.api.delete(name, &DeleteParams::default()).await;
     }
 
+    /// Whether another's pod CIDR overlaps a block whose own claim is `owner`'s. Only one of another
+    /// size can, so in most clusters this list is empty.
+    pub(super) async fn is_overlapped(&self, block: Ipv4Net, owner: &str) -> Result<bool> {
+        if block.prefix_len() == block.max_prefix_len() {
+            return Ok(false);
+        }
+        let selector = format!("{PREFIX_LABEL} notin ({},32,none)", block.prefix_len());
+        let others =
+            self.api.list(&ListParams::default().labels(&selector)).await.map_err(explain)?;
+        let overlaps = |claim: &Record<ClaimSpec>| {
+            claimed_cidr(&claim.name_any()).is_some_and(|cidr| cidrs_overlap(&cidr, &block))
+        };
+        let is_overlapped = others.iter().any(|claim| claim.spec.owner != owner && overlaps(claim));
+        if is_overlapped {
+            self.cached.lock().await.take();
+        }
+        Ok(is_overlapped)
+    }
+
     /// The other owners of claims that overlap a block whose own claim is `owner`'s.
     pub async fn overlapping_owners(
         &self,
@@ -84,23 +122,24 @@ impl Claims {
         Ok(self.api.list(&ListParams::default()).await.map_err(explain)?.items)
     }
 
-    /// From a list that was asked for no more than `max_age` before this call. Callers that wait for
-    /// the lock share the next one.
+    /// From a list that was asked for no more than `max_age` before this call, or longer if that is
+    /// above zero and lists are slow. Callers that wait for the lock share the next one.
     pub(super) async fn cidr_owners(&self, max_age: Duration) -> Result<CidrOwners> {
         let called = Instant::now();
         let mut cached = self.cached.lock().await;
-        if let Some((asked, owners)) = &*cached
-            && *asked + max_age > called
-        {
-            return Ok(owners.clone());
+        if let Some(CachedList { asked, took, owners }) = &*cached {
+            let max_age =
+                if max_age.is_zero() { max_age } else { max_age.max(*took * REUSE_FACTOR) };
+            if *asked + max_age > called {
+                return Ok(owners.clone());
+            }
         }
         let asked = Instant::now();
-        let owned = |claim: Record<ClaimSpec>| {
-            Some((claim.name_any().replace('-', "/").parse().ok()?, claim.spec.owner))
-        };
+        let owned =
+            |claim: Record<ClaimSpec>| Some((claimed_cidr(&claim.name_any())?, claim.spec.owner));
         let owners: CidrOwners =
             Arc::new(self.list().await?.into_iter().filter_map(owned).collect());
-        *cached = Some((asked, owners.clone()));
+        *cached = Some(CachedList { asked, took: asked.elapsed(), owners: owners.clone() });
         Ok(owners)
     }
 }

@@ -39,6 +39,8 @@ struct ServerState {
     conflicts: usize,
     /// By resource.
     calls: BTreeMap<String, usize>,
+    /// The objects that lists have given, by resource.
+    listed: BTreeMap<String, usize>,
     latency: fastrand::Rng,
 }
 
@@ -96,6 +98,11 @@ impl Call {
     }
 
     fn selects(&self, object: &Value) -> bool {
+        let labels = self.query.get("labelSelector");
+        if let Some((label, values)) = labels.and_then(|selector| selector.split_once(" notin ")) {
+            let own = &object["metadata"]["labels"][label];
+            return values.trim_matches(['(', ')']).split(',').all(|value| own != value);
+        }
         let Some(selector) = self.query.get("fieldSelector") else { return true };
         let (field, value) = selector.split_once('=').unwrap();
         field.split('.').fold(object, |object, key| &object[key]) == value
@@ -148,6 +155,7 @@ impl ServerState {
             ("list", _) => {
                 let mut items = self.store.list(resource);
                 items.retain(|object| call.selects(object));
+                *self.listed.entry(call.resource.clone()).or_default() += items.len();
                 let version = self.store.version().to_string();
                 Ok(json!({"metadata": {"resourceVersion": version}, "items": items}))
             }
@@ -307,6 +315,7 @@ impl FakeApi {
             last_uid: 0,
             conflicts: 0,
             calls: BTreeMap::new(),
+            listed: BTreeMap::new(),
             latency: fastrand::Rng::with_seed(seed),
         };
         let api = Self { state: Arc::new(Mutex::new(state)), changed: watch::Sender::default() };
@@ -375,6 +384,10 @@ impl FakeApi {
     /// How many writes have lost a race.
     pub fn conflicts(&self) -> usize {
         lock(&self.state).conflicts
+    }
+
+    pub fn objects_listed(&self, resource: &str) -> usize {
+        lock(&self.state).listed.get(resource).copied().unwrap_or_default()
     }
 
     pub fn calls_for(&self, resource: &str) -> usize {
