@@ -21,6 +21,8 @@ STREAM = ("--congestion=cubic", "--omit=3", "--time=20")
 def use_cubic(machine: Machine) -> None:
     """For the TCP relay's own connection, since the host's default may be BBR."""
     machine.network.ip(f"route change default via {machine.link.site.lan[1]} congctl cubic")
+    # Tailscale dials its relay at this address.
+    machine.network.ip("route replace local 127.0.0.1 dev lo table local congctl cubic")
 
 
 @contextmanager

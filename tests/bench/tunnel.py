@@ -74,8 +74,8 @@ def first_answer(target: str) -> str:
 
 def require(path: PathKind, client: Machine, tunnel: Overlay | Tailscale) -> None:
     def settled() -> bool:
-        client.run("ping", "-c1", "-W1", tunnel.target, check=False)
-        return tunnel.takes(path)
+        answer = client.run("ping", "-c1", "-W1", tunnel.target, check=False)
+        return "time=" in answer.stdout and tunnel.takes(path)
 
     wait_for(f"{tunnel.name} to take a {path} path", settled, 120)
 
