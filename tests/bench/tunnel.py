@@ -16,7 +16,7 @@ from bench.contenders import TAILSCALE_BINARIES, WIREGUARD_GO, Overlay, PathKind
 from bench.harness import ROUNDS, Process, Run, have, machines, milliseconds, turns
 from lab import host, routers
 from lab.fleet import Fleet
-from lab.host import TESTS, wait_for
+from lab.host import TESTS, LabError, wait_for
 from lab.instance import Lab
 from lab.machine import Machine
 from support.overlay_cluster import OverlayNode, join_overlay
@@ -29,7 +29,17 @@ POD_PORT = 5300
 
 def iperf(client: Machine, target: str, *flags: str, inside: tuple[str, ...] = ()) -> Any:
     command = ("iperf3", "--json", f"--time={SHORT}", "--client", target, *flags)
-    return json.loads(client.run(*inside, *command).stdout)["end"]
+
+    def finished() -> Any:
+        result = json.loads(client.run(*inside, *command, check=False).stdout)
+        # The end of the last run may still be on its way, after a change of path.
+        if "server is busy" in result.get("error", ""):
+            return None
+        if "error" in result:
+            raise LabError(f"iperf3 to {target} failed: {result['error']}")
+        return result["end"]
+
+    return wait_for("iperf3's server to be free", finished, 120)
 
 
 def gigabits(result: Any) -> float:

@@ -9,7 +9,7 @@ use cluster::overlay_peers::{Record, RecordApi, RecordSpec, cidrs_overlap, expla
 use ipnet::Ipv4Net;
 use jiff::Timestamp;
 use kube::ResourceExt;
-use kube::api::{DeleteParams, ListParams};
+use kube::api::{DeleteParams, ListParams, VersionMatch};
 use mesh::map::Key;
 use model::Result;
 use serde::{Deserialize, Serialize};
@@ -91,8 +91,13 @@ impl Claims {
             return Ok(false);
         }
         let selector = format!("{PREFIX_LABEL} notin ({},32,none)", block.prefix_len());
-        let others =
-            self.api.list(&ListParams::default().labels(&selector)).await.map_err(explain)?;
+        // The API server's cache may answer, once it has all that was claimed before this block.
+        let own = self.api.get(&cidr_claim(block)).await.map_err(explain)?;
+        let params = ListParams::default()
+            .labels(&selector)
+            .at(&own.resource_version().unwrap_or_default())
+            .matching(VersionMatch::NotOlderThan);
+        let others = self.api.list(&params).await.map_err(explain)?;
         let overlaps = |claim: &Record<ClaimSpec>| {
             claimed_cidr(&claim.name_any()).is_some_and(|cidr| cidrs_overlap(&cidr, &block))
         };
