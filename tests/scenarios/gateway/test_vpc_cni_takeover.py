@@ -28,7 +28,8 @@ def test_a_cni_that_takes_over_is_reported_and_not_fought(node: OverlayNode, ren
     theirs, text = THEIRS if renames else "/etc/cni/net.d/00-other.conflist", machine.read(OURS)
     machine.write(theirs, conflist(IPv4Network("10.250.0.0/24")))
     if renames:
-        machine.run("mv", OURS, f"{OURS}.cilium_bak")
+        # A reconcile that began before their file was there would put ours back, once.
+        machine.run("flock", "/run/nodegraft/converge.lock", "mv", OURS, f"{OURS}.cilium_bak")
     files = machine.sh("cd /etc/cni/net.d; md5sum *")
     try:
         managed_node.wait_for_condition("False", "NeedsAttention")
