@@ -165,7 +165,8 @@ impl Controller {
         let hold_pods = async || holding::run(&self.records, &self.peers).boxed_local().await;
         let compile_policies = async {
             if self.config.current().builtin_pod_network {
-                policy::follow_cluster(&self.records.client, &self.policy).await;
+                policy::follow_cluster(&self.records.client, &self.policy, self.sync.recoveries())
+                    .await;
             }
             self.policy.serve_only_security_groups().await
         };
@@ -173,7 +174,8 @@ impl Controller {
             |config: &HubConfig| config.pools.iter().any(|pool| !pool.allow.is_empty());
         let label_pools = async |config: &HubConfig| {
             if restricts_pools(config) {
-                pool_labels::keep(&self.records.client, &self.peers).await;
+                let keep = async || pool_labels::keep(&self.records.client, &self.peers).await;
+                self.sync.restart_after_recovery(keep).await;
             }
             std::future::pending().await
         };
@@ -186,7 +188,7 @@ impl Controller {
             () = self.ca_secret.guard(&self.ca_keys) => {}
             () = self.config.follow(|config| config.quarantine, collect_garbage) => {}
             () = compile_policies => {}
-            never = self.services.follow_cluster(&self.records.client) => never,
+            never = self.services.follow_cluster(&self.records.client, self.sync.recoveries()) => never,
             () = self.config.follow(restricts_pools, label_pools) => {}
             problem = self.state_dir.until_cluster_is_replaced() => return Err(problem),
         }

@@ -55,11 +55,13 @@ impl Freshness {
     }
 
     /// `watch_all` runs so many watches, until one fails. After that everything is listed again, since
-    /// only the end of a list shows that it is up to date. `subject` is what the nodes get of it.
+    /// only the end of a list shows that it is up to date. So it is after each of `recoveries`.
+    /// `subject` is what the nodes get of it.
     pub(super) async fn keep(
         &self,
         subject: &str,
         watches: usize,
+        mut recoveries: watch::Receiver<()>,
         watch_all: impl AsyncFn(&dyn Fn()) -> String,
     ) -> ! {
         let mut backoff = WatchBackoff::default();
@@ -72,7 +74,14 @@ impl Freshness {
                     self.set_current();
                 }
             };
-            let reason = watch_all(&on_listed).await;
+            recoveries.mark_unchanged();
+            let reason = tokio::select! {
+                reason = watch_all(&on_listed) => reason,
+                Ok(()) = recoveries.changed() => {
+                    self.set_stale("it is listing the cluster again".into());
+                    continue;
+                }
+            };
             let was_current = lists_left.get() == 0;
             if was_current || !has_failed {
                 tracing::warn!("the nodes get no changes to {subject} while {reason}");

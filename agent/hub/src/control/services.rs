@@ -10,7 +10,7 @@ use netpol::Name;
 use overlay::lock;
 use service_proxy::api;
 use service_proxy::catalog::Change;
-use tokio::sync::{Notify, broadcast};
+use tokio::sync::{Notify, broadcast, watch};
 
 use super::mirror::{self, Freshness};
 
@@ -55,7 +55,11 @@ impl ServiceFeed {
         (snapshot, changes)
     }
 
-    pub(super) async fn follow_cluster(&self, client: &kube::Client) -> ! {
+    pub(super) async fn follow_cluster(
+        &self,
+        client: &kube::Client,
+        recoveries: watch::Receiver<()>,
+    ) -> ! {
         self.wanted.notified().await;
         let set_service = |name: &Name, service: Option<Service>| {
             let service = service.and_then(api::service);
@@ -78,7 +82,7 @@ impl ServiceFeed {
                 reason = slices => reason,
             }
         };
-        self.freshness.keep("the cluster's Services", 2, watch_all).await
+        self.freshness.keep("the cluster's Services", 2, recoveries, watch_all).await
     }
 
     fn set(&self, objects: &Objects, name: &Name, exists: bool, change: Change) {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -104,5 +104,23 @@ fn nothing_is_collected_while_the_records_are_lost() {
         advance(100).await;
         assert!(api.peers().is_empty());
         assert!(!api.list(CLAIMS).iter().any(is_in_quarantine));
+    });
+}
+
+#[test]
+fn the_claims_of_the_first_release_get_their_labels() {
+    simulate(async {
+        let (api, _hub) = overlay().await;
+        Machine::new("a").enrol(&api).await;
+        api.register_node("a");
+        let labels =
+            || Vec::from_iter(api.claims_of("a").iter().map(|it| it["metadata"]["labels"].clone()));
+        let before = labels();
+        for claim in api.claims_of("a") {
+            let name = claim["metadata"]["name"].as_str().unwrap();
+            api.patch("overlayclaims", name, json!({"metadata": {"labels": null}}));
+        }
+        assert_ne!(labels(), before);
+        eventually("the labels", || labels() == before).await;
     });
 }

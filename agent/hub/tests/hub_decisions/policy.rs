@@ -100,6 +100,21 @@ fn a_node_hears_of_the_addresses_that_another_reports_within_its_own_cidr() {
 }
 
 #[test]
+fn a_policy_that_is_made_after_etcd_is_restored_reaches_the_nodes() {
+    simulate(async {
+        let (api, hub) = overlay().await;
+        roll_etcd_back(&api).await;
+        let machine = Machine::new("a");
+        let mut follower = Follower::of(&api, &hub, &machine).await.unwrap();
+        admit_own_namespace(&api);
+        let address = machine.pod_cidr(&api).hosts().nth(1).unwrap();
+        follower.report(&[(address, schedule(&api, "db", "a"))].into()).await;
+        follower.listen_for(1).await;
+        assert_eq!(follower.peers(), [address]);
+    });
+}
+
+#[test]
 fn with_the_first_releases_manifest_the_hub_says_why_it_sends_no_rules() {
     simulate(async {
         let api = FakeApi::new();

@@ -224,6 +224,22 @@ fn only_the_nodes_that_a_pools_allow_has_admitted_get_its_restricted_label() {
 }
 
 #[test]
+fn members_are_labelled_after_etcd_is_restored() {
+    simulate(async {
+        let api = FakeApi::new();
+        let _hubs = two_hubs(&api).await;
+        roll_etcd_back(&api).await;
+        let csr = member("a", 2, json!({"name": "closed"})).file_edited(&api, |csr| {
+            csr["spec"]["groups"] = json!(["system:nodes", "site-a"]);
+        });
+        assert!(answer_to(&api, &csr).await.is_ok());
+        api.register_node("a");
+        let labels = || api.get("nodes", "a").unwrap()["metadata"]["labels"].clone();
+        eventually("the label", || labels()[RESTRICTED_LABEL] == "closed").await;
+    });
+}
+
+#[test]
 fn a_selector_that_matches_no_security_group_is_denied() {
     simulate(async {
         let api = FakeApi::new();

@@ -64,3 +64,17 @@ fn a_hub_that_may_not_list_endpoints_says_so_and_sends_no_part() {
         assert_contains(reason, "it cannot watch endpointslices");
     });
 }
+
+#[test]
+fn a_node_hears_of_a_service_that_is_made_after_etcd_is_restored() {
+    simulate(async {
+        let (api, hub) = overlay().await;
+        hub.controller.services().want();
+        roll_etcd_back(&api).await;
+        let metadata = json!({"namespace": "shop", "name": "till"});
+        api.create("services", json!({"metadata": metadata, "spec": {"clusterIP": "172.20.0.7"}}));
+        let first = next(&mut subscribe(&api, &hub).await.unwrap()).await;
+        let till = Name::new("shop", "till");
+        assert!(matches!(first, Some(Change::Service { name, service: Some(_) }) if name == till));
+    });
+}

@@ -104,10 +104,15 @@ impl RecordSync {
         }
     }
 
-    /// Runs a task that watches the cluster, and starts it anew after each recovery. If etcd has been
-    /// restored, its watch would wait in silence at a resource version that lies in the future.
+    /// Every watch has to list again at each of these. If etcd has been restored, it would wait in
+    /// silence at a resource version that lies in the future.
+    pub fn recoveries(&self) -> watch::Receiver<()> {
+        self.recovered.subscribe()
+    }
+
+    /// Runs a task that watches the cluster, and starts it anew after each recovery.
     pub async fn restart_after_recovery(&self, task: impl AsyncFn()) {
-        let mut recovered = self.recovered.subscribe();
+        let mut recovered = self.recoveries();
         loop {
             tokio::select! {
                 () = task() => return,

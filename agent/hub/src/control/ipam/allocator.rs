@@ -1,7 +1,6 @@
 //! Finds a free block, and claims it.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use cluster::overlay_peers::cidrs_overlap;
 use ipnet::Ipv4Net;
@@ -10,9 +9,6 @@ use model::Result;
 use super::blocks::blocks;
 use super::claims::{CidrOwners, Claims, cidr_claim};
 use super::subnets::SubnetSelection;
-
-/// A list for each enrolment would swamp the API server when a fleet enrols at once.
-const LIST_MAX_AGE: Duration = Duration::from_secs(2);
 
 /// The block that a name had before.
 #[derive(Clone, Copy)]
@@ -45,8 +41,9 @@ pub async fn allocate(
         return Ok(block);
     }
     // Only a new list may say that all are taken.
-    for max_age in [LIST_MAX_AGE, Duration::ZERO] {
-        let owners = claims.cidr_owners(max_age).await?;
+    for is_last_try in [false, true] {
+        let owners =
+            if is_last_try { claims.fresh_owners().await? } else { claims.recent_owners().await? };
         let is_free = |block: &Ipv4Net| {
             !is_contested(&owners, block, owner)
                 && !reserved.iter().any(|other| cidrs_overlap(other, block))

@@ -16,9 +16,11 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-/// A claim's prefix length, or `none`. The claims of release 0.1 have no such label.
+/// A claim's prefix length, or `none`. The sweep adds it to the claims that lack it.
 const PREFIX_LABEL: &str = "nodegraft.io/prefix-length";
-/// A list that may be reused is kept for so many times as long as it took.
+/// A list for each enrolment would swamp the API server when a fleet enrols at once.
+const MIN_REUSE: Duration = Duration::from_secs(2);
+/// A slow list is reused for so many times as long as it took.
 const REUSE_FACTOR: u32 = 30;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -40,6 +42,10 @@ impl RecordSpec for ClaimSpec {
 
 fn claimed_cidr(name: &str) -> Option<Ipv4Net> {
     name.replace('-', "/").parse().ok()
+}
+
+pub(super) fn is_labelled(claim: &Record<ClaimSpec>) -> bool {
+    claim.labels().contains_key(PREFIX_LABEL)
 }
 
 pub fn cidr_claim(cidr: Ipv4Net) -> String {
@@ -117,7 +123,7 @@ impl Claims {
         if block.prefix_len() == block.max_prefix_len() {
             return Ok(BTreeSet::new());
         }
-        let owners = self.cidr_owners(Duration::ZERO).await?;
+        let owners = self.fresh_owners().await?;
         let others =
             owners.iter().filter(|(cidr, holder)| cidrs_overlap(cidr, &block) && *holder != owner);
         Ok(others.map(|(_, holder)| holder.clone()).collect())
@@ -127,17 +133,22 @@ impl Claims {
         Ok(self.api.list(&ListParams::default()).await.map_err(explain)?.items)
     }
 
-    /// From a list that was asked for no more than `max_age` before this call, or longer if that is
-    /// above zero and lists are slow. Callers that wait for the lock share the next one.
-    pub(super) async fn cidr_owners(&self, max_age: Duration) -> Result<CidrOwners> {
+    /// From a list that was asked for after this call began.
+    pub(super) async fn fresh_owners(&self) -> Result<CidrOwners> {
+        self.owners(|_| Duration::ZERO).await
+    }
+
+    /// From a list of a moment ago, or an older one if lists are slow.
+    pub(super) async fn recent_owners(&self) -> Result<CidrOwners> {
+        self.owners(|list| MIN_REUSE.max(list.took * REUSE_FACTOR)).await
+    }
+
+    /// Callers that wait for the lock share the next list.
+    async fn owners(&self, max_age: impl Fn(&CachedList) -> Duration) -> Result<CidrOwners> {
         let called = Instant::now();
         let mut cached = self.cached.lock().await;
-        if let Some(CachedList { asked, took, owners }) = &*cached {
-            let max_age =
-                if max_age.is_zero() { max_age } else { max_age.max(*took * REUSE_FACTOR) };
-            if *asked + max_age > called {
-                return Ok(owners.clone());
-            }
+        if let Some(list) = cached.as_ref().filter(|list| list.asked + max_age(list) > called) {
+            return Ok(list.owners.clone());
         }
         let asked = Instant::now();
         let owned =

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use cluster::overlay_peers::{PeerSpec, Record, Records};
+use cluster::overlay_peers::{PeerSpec, Record, RecordSpec, Records};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::PostParams;
 use model::Result;
 
-use super::claims::{ClaimSpec, Claims, cidr_claim, key_claim};
+use super::claims::{ClaimSpec, Claims, cidr_claim, is_labelled, key_claim};
 
 /// A new claim looks unused until its record is written.
 const MIN_QUARANTINE: Duration = Duration::from_secs(20);
@@ -59,10 +59,17 @@ pub async fn sweep(
             Some(_) if is_needed => set_freed_at(claims, claim, None).await,
             None if !is_needed => set_freed_at(claims, claim, Some(now)).await,
             Some(freed) if freed <= cutoff => claims.api.delete_unchanged(&claim).await,
+            _ if !is_labelled(&claim) => label(claims, claim).await,
             _ => Ok(()),
         };
     }
     Ok(Swept { all_claims_were_lost })
+}
+
+async fn label(claims: &Claims, mut claim: Record<ClaimSpec>) -> kube::Result<()> {
+    let name = claim.name_any();
+    claim.labels_mut().extend(ClaimSpec::labels(&name).unwrap_or_default());
+    claims.api.replace(&name, &PostParams::default(), &claim).await.map(drop)
 }
 
 async fn set_freed_at(

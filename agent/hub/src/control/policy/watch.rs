@@ -12,6 +12,7 @@ use netpol::compiler::Compiler;
 use netpol::pod::{self, ApiPod, Pod};
 use netpol::policy::Policy;
 use serde::de::DeserializeOwned;
+use tokio::sync::watch::Receiver;
 
 use super::feed::PolicyFeed;
 use crate::control::mirror;
@@ -74,7 +75,11 @@ impl Input for NetworkPolicy {
     }
 }
 
-pub async fn follow_cluster(client: &kube::Client, feed: &PolicyFeed) -> ! {
+pub async fn follow_cluster(
+    client: &kube::Client,
+    feed: &PolicyFeed,
+    recoveries: Receiver<()>,
+) -> ! {
     let watch_all = async |on_listed: &dyn Fn()| {
         let pods = Api::<ApiPod>::all_with(client.clone(), &pod::api_resource());
         tokio::select! {
@@ -85,7 +90,7 @@ pub async fn follow_cluster(client: &kube::Client, feed: &PolicyFeed) -> ! {
     };
     tokio::select! {
         never = feed.distribute() => never,
-        never = feed.freshness.keep("their NetworkPolicy rules", 3, watch_all) => never,
+        never = feed.freshness.keep("their NetworkPolicy rules", 3, recoveries, watch_all) => never,
     }
 }
 

@@ -69,3 +69,21 @@ pub async fn overlay() -> (FakeApi, Replica) {
 pub fn assert_contains(text: impl AsRef<str>, part: &str) {
     assert!(text.as_ref().contains(part), "{:?} lacks {part:?}", text.as_ref());
 }
+
+/// Restores a snapshot from so many writes ago that the versions stay behind those which each watch
+/// has seen. It returns once the hubs have put their records back.
+pub async fn roll_etcd_back(api: &FakeApi) {
+    advance(10).await;
+    let snapshot = api.snapshot_etcd();
+    for number in 0..500 {
+        api.register_node(&format!("lost-{number}"));
+    }
+    let metadata = json!({"namespace": "lost", "name": "lost"});
+    api.create("services", json!({"metadata": metadata, "spec": {}}));
+    api.create("networkpolicies", json!({"metadata": metadata, "spec": {}}));
+    Machine::new("late").enrol(api).await;
+    advance(10).await;
+    api.restore_etcd(snapshot);
+    eventually("the lost record", || api.peers().contains_key("late")).await;
+    advance(10).await;
+}
