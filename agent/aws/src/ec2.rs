@@ -4,13 +4,15 @@ use ipnet::Ipv4Net;
 use model::Problem;
 use net::Http;
 
-use crate::query::{Query, Xml, items, numbered, text};
+use crate::query::{Query, Xml, items, text};
 use crate::signing::Scope;
 use crate::{Credentials, Error};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct RouteTable {
     pub id: String,
+    /// The ID of the account that may change it.
+    pub owner: Option<String>,
     /// Those for an IPv4 CIDR.
     pub routes: Vec<VpcRoute>,
     /// The prefix lists that it routes, but for those of AWS's own services.
@@ -80,6 +82,7 @@ fn table(item: Xml<'_, '_>) -> Option<RouteTable> {
     let listed = items(item, "routeSet").filter(|route| !is_service(route));
     Some(RouteTable {
         id: text(item, "routeTableId")?.to_owned(),
+        owner: text(item, "ownerId").map(str::to_owned),
         routes: items(item, "routeSet").filter_map(route).collect(),
         prefix_lists: listed
             .filter_map(|route| Some(text(route, "destinationPrefixListId")?.to_owned()))
@@ -102,14 +105,6 @@ impl Ec2<'_> {
             scope: Scope { service: "ec2", region: self.region },
             version: "2016-11-15",
         })
-    }
-
-    /// Tables that are asked for by ID come in one page.
-    pub async fn route_tables(&self, ids: &[String]) -> Result<Vec<RouteTable>, Error> {
-        let named = numbered("RouteTableId", ids);
-        let whole = |found: &Vec<RouteTable>| found.iter().all(|table| ids.contains(&table.id));
-        let read = |reply: Xml<'_, '_>| tables(reply).filter(whole);
-        self.query()?.call("ec2:DescribeRouteTables", &named, read).await
     }
 
     /// Succeeds if there is no such route.
@@ -167,7 +162,7 @@ mod tests {
         let xml = r#"<R xmlns="urn:ec2"><routeTableSet><item>
             <associationSet><item><routeTableId>rtb-inner</routeTableId><main>true</main></item>
                 <item><subnetId>subnet-1</subnetId><main>false</main></item></associationSet>
-            <routeTableId>rtb-1</routeTableId><routeSet>
+            <routeTableId>rtb-1</routeTableId><ownerId>111122223333</ownerId><routeSet>
             <item><destinationCidrBlock>10.1.0.0/16</destinationCidrBlock><instanceId>i-1</instanceId>
                 <networkInterfaceId>eni-1</networkInterfaceId><state>blackhole</state></item>
             <item><destinationCidrBlock>0.0.0.0/0</destinationCidrBlock><natGatewayId>nat-1</natGatewayId></item>
@@ -196,6 +191,7 @@ mod tests {
             tables(Document::parse(xml).unwrap().root_element()),
             Some(vec![RouteTable {
                 id: "rtb-1".into(),
+                owner: Some("111122223333".into()),
                 routes,
                 prefix_lists: vec!["pl-2".into()],
                 subnets: vec!["subnet-1".into()],

@@ -4,7 +4,7 @@ use ipnet::Ipv4Net;
 
 use crate::Error;
 use crate::ec2::{Ec2, RouteTable, tables};
-use crate::query::{Xml, child, items, text};
+use crate::query::{Xml, child, items, numbered, text};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Subnet {
@@ -25,6 +25,7 @@ pub struct IngressRule {
 }
 
 const NEXT_PAGE: (&str, &str) = ("NextToken", "nextToken");
+const MAX_FILTER_VALUES: usize = 200;
 
 fn filter(name: &str, value: &str) -> [(String, String); 2] {
     [("Filter.1.Name".into(), name.into()), ("Filter.1.Value.1".into(), value.into())]
@@ -71,6 +72,20 @@ impl Ec2<'_> {
     pub async fn route_tables_of_vpc(&self, vpc: &str) -> Result<Vec<RouteTable>, Error> {
         let of_vpc = filter("vpc-id", vpc);
         self.query()?.list("ec2:DescribeRouteTables", &of_vpc, NEXT_PAGE, tables).await
+    }
+
+    /// Those that exist. Asked for by ID, and not by a filter, EC2 would refuse all for one that is gone.
+    pub async fn route_tables(&self, ids: &[String]) -> Result<Vec<RouteTable>, Error> {
+        let mut found = Vec::new();
+        for some in ids.chunks(MAX_FILTER_VALUES) {
+            let mut named = numbered("Filter.1.Value", some);
+            named.push(("Filter.1.Name".into(), "route-table-id".into()));
+            found.extend(
+                self.query()?.list("ec2:DescribeRouteTables", &named, NEXT_PAGE, tables).await?,
+            );
+        }
+        found.retain(|table| ids.contains(&table.id));
+        Ok(found)
     }
 
     /// Its IPv4 entries.

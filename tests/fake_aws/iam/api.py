@@ -36,6 +36,13 @@ def get_role(caller: Caller, role_name: str) -> Output:
     return {"Role": description}
 
 
+def is_well_formed(arn: str) -> bool:
+    """Of the ARNs that are simulated, only an access entry's has more parts than a name or two."""
+    resource = arn.rpartition(":")[2]
+    form = r"access-entry/[^/]+/(role|user)/\d{12}/[^/]+/[^/]+"
+    return not resource.startswith("access-entry/") or bool(re.fullmatch(form, resource))
+
+
 def simulate(
     caller: Caller,
     policy_source_arn: str,
@@ -57,7 +64,8 @@ def simulate(
 
     def result(action: str) -> Output:
         decisions = {
-            each: policy.decide(documents, action, each, context) for each in resource_arns or ["*"]
+            each: policy.decide(documents if is_well_formed(each) else [], action, each, context)
+            for each in resource_arns or ["*"]
         }
         absent = policy.missing_keys(documents, action, context)
         specific = [

@@ -9,6 +9,7 @@ use model::{Problem, Result};
 use serde_json::Value;
 use tokio::time::sleep;
 
+use super::operation::Operation;
 use super::progress::waiting_for;
 use super::stack::{Deployed, api};
 use crate::access::explain;
@@ -24,7 +25,6 @@ pub struct Deployer<'a> {
 /// How an operation has ended.
 struct Outcome {
     status: String,
-    /// The first resource that has failed.
     failure: Option<StackEvent>,
 }
 
@@ -110,26 +110,21 @@ impl Deployer<'_> {
         waiting_for("CloudFormation", self.log_events(id, seen)).await
     }
 
-    async fn log_events(&self, id: &str, mut seen: BTreeSet<String>) -> Result<Outcome> {
-        let mut failure = None;
+    async fn log_events(&self, id: &str, seen: BTreeSet<String>) -> Result<Outcome> {
+        let mut operation = Operation::new(&self.name, seen);
         loop {
             sleep(POLL_INTERVAL).await;
             let credentials = self.session.credentials().await?;
             let api = api(self.session, &credentials);
-            let stack = api.stack(id).await.map_err(explain)?.ok_or_else(|| self.vanished())?;
-            for event in api.events(id).await.map_err(explain)?.into_iter().rev() {
-                if !seen.insert(event.id.clone()) || event.resource == self.name {
-                    continue;
-                }
-                if !event.status.ends_with("_IN_PROGRESS") {
+            let stack = api.stack(id).await.map_err(explain)?;
+            if stack.is_some() {
+                for event in operation.take_in(api.events(id).await.map_err(explain)?) {
                     tracing::info!("  {} {}", event.resource, event.status);
                 }
-                if event.status.ends_with("_FAILED") {
-                    failure.get_or_insert(event);
-                }
             }
-            if !stack.is_in_progress() {
-                return Ok(Outcome { status: stack.status, failure });
+            if operation.has_ended(stack.as_ref()) {
+                let status = stack.ok_or_else(|| self.vanished())?.status;
+                return Ok(Outcome { status, failure: operation.failure });
             }
         }
     }

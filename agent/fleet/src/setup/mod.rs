@@ -9,6 +9,7 @@ mod hub_user_data;
 mod hubs;
 mod machines;
 mod networks;
+mod operation;
 mod outside;
 mod permissions;
 mod placement;

@@ -7,6 +7,8 @@ use model::{Problem, Result, partition};
 
 use crate::access::{account_of, explain};
 
+const SAMPLE_ID: &str = "00000000-0000-0000-0000-000000000000";
+
 /// What a statement is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -158,6 +160,20 @@ impl Statement {
             .replace("{stack}", &super::stack::name(cluster));
         format!("arn:{}:{rest}", partition::name(region))
     }
+
+    /// One resource that it covers. The simulator denies an action on an ARN that lacks the form of
+    /// the action's resource type.
+    fn sample(&self, scope: &Scope<'_>, account: &str) -> String {
+        let name = match self.resource {
+            "*" => return "*".into(),
+            pattern if pattern.contains(":access-entry/") => {
+                format!("role/{account}/sample/{SAMPLE_ID}")
+            }
+            pattern if pattern.contains(":stack/") => SAMPLE_ID.into(),
+            _ => "sample".into(),
+        };
+        self.resource(scope, account).replace('*', &name)
+    }
 }
 
 /// Who runs the command, and what IAM denies them.
@@ -195,10 +211,7 @@ impl Caller {
         }
         let account = account_of(&principal);
         let simulate = async |statement: &'static Statement| {
-            let sample = match statement.resource(scope, account) {
-                any if any == "*" => any,
-                pattern => pattern.replace('*', "sample"),
-            };
+            let sample = statement.sample(scope, account);
             let actions = Vec::from_iter(statement.actions.split_whitespace());
             let decisions = iam.simulate(&principal, &actions, &sample).await?;
             let with = |verdict| {

@@ -3,11 +3,15 @@
 use aws::ec2::{table_of, tables_of};
 use aws::vpc::Subnet;
 use ipnet::Ipv4Net;
-use model::{Problem, Result};
+use model::{Problem, Result, partition};
 
 use super::settings::HubSettings;
 use super::survey::{Survey, Vpc};
 use super::wishes::given_or;
+use crate::access::account_of;
+
+/// IAM allows a role 10,240 characters of inline policy. This much is left for the route tables.
+const POLICY_ROOM: usize = 9_500;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Gateway {
@@ -87,6 +91,7 @@ pub fn gateway(survey: &Survey, hubs: &HubSettings) -> Result<Gateway> {
             "Name the tables with --route-table.",
         ));
     }
+    check_writable(survey, &route_tables)?;
     let cut_off = |subnet: &Subnet, cause: String, fix: String| {
         let what =
             format!("an API server in the cluster's subnet {} could not reach nodes", subnet.id);
@@ -104,4 +109,32 @@ pub fn gateway(survey: &Survey, hubs: &HubSettings) -> Result<Gateway> {
         }
     }
     Ok(Gateway { route_tables, networks })
+}
+
+/// The hubs' role has to name each table, and is of the cluster's account.
+fn check_writable(Survey { vpc, cluster, .. }: &Survey, ids: &[String]) -> Result<()> {
+    let account = account_of(&cluster.arn);
+    let tables = vpc.tables.iter().filter(|table| ids.contains(&table.id));
+    if let Some(owner) = tables.filter_map(|table| table.owner.as_ref()).find(|id| *id != account) {
+        return Err(Problem::new(
+            format!("hubs could not write the routes of the VPC {}", vpc.id),
+            format!(
+                "the account {owner} shares it, and only that account may change its route tables"
+            ),
+            "Have its owner run the hubs, as for a VPC by hand. For sites that have a route to the VPC, \
+             use --no-overlay.",
+        ));
+    }
+    let region = &cluster.region;
+    let partition = partition::name(region);
+    let listed =
+        |id| format!(r#""arn:{partition}:ec2:{region}:{account}:route-table/{id}","#).len();
+    if ids.iter().map(listed).sum::<usize>() > POLICY_ROOM {
+        return Err(Problem::new(
+            format!("the hubs cannot maintain {} route tables", ids.len()),
+            "IAM allows their role no policy that names so many",
+            "Name those whose subnets are to reach the nodes with --route-table.",
+        ));
+    }
+    Ok(())
 }

@@ -1,12 +1,17 @@
 //! The inbound rules that `setup` adds to the security groups of cloud nodes. EKS itself opens the
 //! API server to the remote networks.
 
+use std::collections::BTreeMap;
+
 use aws::vpc::IngressRule;
 use ipnet::Ipv4Net;
 use model::Digest;
 
 use super::settings::Settings;
 use super::survey::Survey;
+
+/// How many inbound rules for IPv4 a security group may have, unless AWS has raised that.
+pub const DEFAULT_QUOTA: usize = 60;
 
 /// A rule's resource is named after the rule, so a change adds and removes resources, and replaces none.
 pub fn logical_id(IngressRule { group, protocol, ports, source }: &IngressRule) -> String {
@@ -45,4 +50,19 @@ pub fn for_cloud_nodes(survey: &Survey, settings: &Settings) -> Vec<IngressRule>
         }
     }
     rules
+}
+
+/// How many rules with a CIDR each group has, once it has `ours` and EKS's for the `remote` networks.
+pub fn count_by_group(
+    survey: &Survey,
+    ours: &[IngressRule],
+    remote: &[Ipv4Net],
+) -> BTreeMap<String, usize> {
+    let of_eks = remote.iter().map(|&cidr| to_api_server(&survey.cluster.security_group, cidr));
+    let added = ours.iter().cloned().chain(of_eks).filter(|rule| !survey.vpc.rules.contains(rule));
+    let mut counts = BTreeMap::new();
+    for rule in survey.vpc.rules.iter().cloned().chain(added) {
+        *counts.entry(rule.group).or_default() += 1;
+    }
+    counts
 }

@@ -54,7 +54,7 @@ impl Summary {
             facts: facts(survey, plan),
             steps: steps(survey, plan, template),
             billed: billed(plan),
-            notes: notes(survey, plan),
+            notes: [notes(survey, plan), quota_notes(survey, plan)].concat(),
         }
     }
 }
@@ -256,4 +256,25 @@ fn notes(Survey { cluster, vpc, inside, .. }: &Survey, plan: &Plan) -> Vec<Strin
         );
     }
     notes
+}
+
+/// An account may have a higher quota, so this refuses nothing.
+fn quota_notes(survey: &Survey, plan: &Plan) -> Vec<String> {
+    let mut counts = rules::count_by_group(survey, &plan.rules, &plan.new_remote_networks);
+    counts.retain(|group, count| {
+        *count > survey.vpc.rules.iter().filter(|rule| rule.group == *group).count()
+    });
+    if let Some(hubs) = &plan.settings.hubs {
+        let count = 2 * hubs.site_cidrs.len() + plan.gateway.networks.len();
+        counts.insert("of the hubs".into(), count);
+    }
+    let crowded = counts.into_iter().filter(|(_, count)| *count > rules::DEFAULT_QUOTA);
+    let note = |(group, count)| {
+        format!(
+            "The security group {group} needs at least {count} inbound rules, and AWS's default quota is {}. \
+             Unless yours is higher, give fewer and wider ranges.",
+            rules::DEFAULT_QUOTA
+        )
+    };
+    crowded.map(note).collect()
 }

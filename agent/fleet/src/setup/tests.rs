@@ -49,6 +49,7 @@ fn survey() -> Survey {
     };
     let table = |id: &str, way_out, subnets: &[u8]| RouteTable {
         id: id.into(),
+        owner: Some("111122223333".into()),
         routes: vec![route("10.0.0.0/16", "local"), route("0.0.0.0/0", way_out)],
         subnets: subnets.iter().copied().map(subnet_id).collect(),
         is_main: id == MAIN,
@@ -397,6 +398,46 @@ fn what_another_cluster_release_or_owner_has_made_is_left_alone() {
     assert!(plan(&third, &Wishes::default()).is_err());
     third.inside.as_mut().unwrap().hubs.own.push("hub.nodegraft-1".into());
     assert!(plan(&third, &Wishes::default()).is_ok());
+}
+
+#[test]
+fn a_vpc_that_another_account_shares_is_refused() {
+    let mut survey = survey();
+    survey.vpc.tables.iter_mut().for_each(|table| table.owner = Some("444455556666".into()));
+    assert!(refusal(&survey, &Wishes::default()).contains("the account 444455556666 shares it"));
+}
+
+#[test]
+fn no_more_tables_are_taken_than_the_hubs_policy_can_name() {
+    let mut survey = survey();
+    let mut wishes = Wishes { route_tables: vec![MAIN.into()], ..Wishes::default() };
+    let mut accepted = None;
+    for number in 0..200 {
+        let id = format!("rtb-{number:017}");
+        wishes.route_tables.push(id.clone());
+        survey.vpc.tables.push(RouteTable { id, ..RouteTable::default() });
+        accepted = plan(&survey, &wishes).ok().or(accepted);
+    }
+    assert!(refusal(&survey, &wishes).contains("cannot maintain 201 route tables"));
+    let role = &rendered(&survey, &accepted.unwrap())["Resources"]["HubRole"]["Properties"];
+    let length = role["Policies"][0]["PolicyDocument"].to_string().len();
+    assert!((9_500..=10_240).contains(&length), "{length}");
+}
+
+#[test]
+fn the_plan_says_when_a_security_group_outgrows_the_default_quota() {
+    let notes = |existing: i32| {
+        let mut survey = survey();
+        let rule = |port| IngressRule {
+            ports: (port, port),
+            ..rules::to_api_server(GROUP, net("192.0.2.0/24"))
+        };
+        survey.vpc.rules.extend((1..=existing).map(rule));
+        summary(&survey, &plan(&survey, &Wishes::default()).unwrap()).notes.join("\n")
+    };
+    // Each of the two ranges takes two rules for DNS, and one of EKS's.
+    assert!(!notes(54).contains("quota"));
+    assert!(notes(55).contains(&format!("{GROUP} needs at least 61 inbound rules")));
 }
 
 #[test]

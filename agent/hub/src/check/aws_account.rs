@@ -85,6 +85,7 @@ pub async fn route_tables(
         hub_interfaces.extend(live.into_values().flat_map(|record| record.spec.interfaces));
     }
     let mut observed = routes.observe(&hub_interfaces).await?;
+    routes.check_all_exist(&observed)?;
 
     let by_table = observed.chunk_by(|first, second| first.table == second.table);
     let dry_runs = by_table.flat_map(|table| {

@@ -51,13 +51,7 @@ impl Vpc for Ec2Vpc {
 
     async fn route_tables(&self, ids: &[String]) -> Result<Vec<RouteTable>> {
         let credentials = self.role.credentials().await?;
-        self.ec2(&credentials).route_tables(ids).await.map_err(|error| match error {
-            aws::Error::Refused(refusal) if refusal.code.starts_with("InvalidRouteTable") => {
-                let fix = "Correct spec.gateway.routeTableIds; `aws ec2 describe-route-tables` lists them.";
-                Problem::new("cannot find a route table", refusal.detail(), fix)
-            }
-            error => AwsRole::explain(error),
-        })
+        self.ec2(&credentials).route_tables(ids).await.map_err(AwsRole::explain)
     }
 
     async fn write_route(&self, write: Write, route: &OverlayRoute, dry_run: bool) -> Result<()> {

@@ -196,7 +196,8 @@ impl<V: Vpc> Gateway<V> {
         let routes = self.routes.observe(&self.peers.hub_interfaces()).await?;
         let written = self.routes.point_here(&routes).await;
         let foreign = self.routes.check_none_foreign(&routes).await;
-        conflicts.report(foreign.map_err(|problem| problem.during("the gateway is incomplete")));
+        let complete = self.routes.check_all_exist(&routes).and(foreign);
+        conflicts.report(complete.map_err(|problem| problem.during("the gateway is incomplete")));
         written
     }
 

@@ -19,6 +19,7 @@ pub trait Vpc {
     /// While that check is on, EC2 drops what the interface forwards.
     fn has_source_destination_check(&self) -> impl Future<Output = Result<bool>>;
 
+    /// Those that exist.
     fn route_tables(&self, ids: &[String]) -> impl Future<Output = Result<Vec<RouteTable>>>;
 
     /// Points a route at this replica's interface.
@@ -108,6 +109,21 @@ impl<V: Vpc> VpcRoutes<V> {
             Ok(())
         });
         join_all(writes).await.into_iter().collect()
+    }
+
+    /// Fails if a table is gone. The others are maintained all the same.
+    pub fn check_all_exist(&self, routes: &[OverlayRoute]) -> Result<()> {
+        let found = BTreeSet::from_iter(routes.iter().map(|route| &route.table));
+        let gone = Vec::from_iter(self.table_ids.iter().filter(|id| !found.contains(id)).cloned());
+        if gone.is_empty() {
+            return Ok(());
+        }
+        Err(Problem::new(
+            "cannot find a route table",
+            format!("{} has no {}", self.vpc.region(), gone.join(" and no ")),
+            "Run `nodegraft setup` again, or correct spec.gateway.routeTableIds; \
+             `aws ec2 describe-route-tables` lists them.",
+        ))
     }
 
     /// Fails if any is foreign, with the commands that would replace those.

@@ -278,3 +278,18 @@ fn failed_writes_are_retried_with_growing_delays_that_differ() {
         until_routes_are_at(&vpc, "eni-a").await;
     });
 }
+
+#[test]
+fn a_deleted_table_is_reported_and_the_others_still_fail_over() {
+    simulate(async {
+        let api = FakeApi::new();
+        let (vpc, leader, _standby) = pair(&api).await;
+        vpc.state().tables.pop();
+        leader.task.abort();
+        eventually("the other table's routes", || vpc.targets() == ["eni-b"; 2]).await;
+
+        let routes = VpcRoutes::new(vpc.seen_from("eni-b"), &routing_config());
+        let problem = nodegraft_hub::check::route_tables(&routes, None).await.unwrap_err();
+        assert_eq!(problem.cause, "us-west-2 has no rtb-balancer");
+    });
+}

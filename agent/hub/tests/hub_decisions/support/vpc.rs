@@ -86,11 +86,7 @@ impl Vpc for FakeVpc {
     async fn route_tables(&self, ids: &[String]) -> Result<Vec<RouteTable>> {
         self.state().describes.push(Instant::now());
         sleep(LATENCY).await;
-        let table = |id: &String| {
-            let found = self.state().tables.iter().find(|table| table.id == *id).cloned();
-            found.ok_or_else(|| refused("InvalidRouteTableID.NotFound"))
-        };
-        ids.iter().map(table).collect()
+        Ok(self.state().tables.iter().filter(|table| ids.contains(&table.id)).cloned().collect())
     }
 
     async fn write_route(&self, write: Write, wanted: &OverlayRoute, dry_run: bool) -> Result<()> {
