@@ -1,7 +1,10 @@
 //! Keeps the overlay's port mapped in the default router, for as long as the service runs.
 
 mod lease;
+mod request;
+mod upnp;
 
+use std::net::IpAddr;
 use std::num::NonZeroU16;
 use std::pin::pin;
 use std::time::Duration;
@@ -12,7 +15,8 @@ use mesh::nat::Nat;
 use model::Result;
 use tokio::time::{sleep, timeout};
 
-use self::lease::{Lease, Request};
+use self::lease::Lease;
+use self::request::Request;
 use crate::netcheck::{Mapping, Reachability};
 use crate::route;
 use crate::state::NodeState;
@@ -20,8 +24,8 @@ use crate::state::NodeState;
 /// A router forgets its mappings when it restarts, and tells nobody whom a firewall protects.
 const RENEWAL: Duration = Duration::from_secs(60);
 const MIN_RENEWAL: Duration = Duration::from_secs(5);
-/// A router whose mapping is of no use is asked again only so often.
-const USELESS_PAUSE: Duration = Duration::from_secs(1800);
+/// A router whose mapping is of no use may only have lost its WAN, so the pause grows slowly to this.
+const MAX_USELESS_PAUSE: Duration = Duration::from_secs(1800);
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// It ends when the service is told to stop, once the mapping is released.
@@ -31,7 +35,7 @@ pub async fn run(state: &NodeState) -> Result<()> {
     let tag =
         hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, b"nodegraft PCP nonce"), secret.as_bytes());
     let nonce = std::array::from_fn(|at| u32::from_be_bytes(tag.as_ref().as_chunks().0[at]));
-    let mut mapper = Mapper { state, nonce, lease: None, abandoned: Vec::new() };
+    let mut mapper = Mapper { state, nonce, lease: None, abandoned: Vec::new(), useless_rounds: 0 };
     // The port is known once the machine's networks have been read.
     let _ = state
         .network_changed
@@ -64,8 +68,23 @@ pub async fn run(state: &NodeState) -> Result<()> {
 }
 
 /// What a mapping depends on, apart from the router.
-fn situation(known: &Reachability) -> (Option<std::net::IpAddr>, bool) {
+fn situation(known: &Reachability) -> (Option<IpAddr>, bool) {
     (known.public.map(|public| public.ip()), known.nat == Nat::None)
+}
+
+/// `public` is where the hubs see this machine.
+fn check_address(of_router: IpAddr, public: Option<IpAddr>) -> Result<(), String> {
+    if of_router.is_unspecified() {
+        return Err("the router has no public address".into());
+    }
+    if public.is_some_and(|public| public != of_router) {
+        return Err(format!("the router's address {of_router} is behind another NAT"));
+    }
+    Ok(())
+}
+
+fn useless_pause(rounds: u32) -> Duration {
+    RENEWAL.saturating_mul(rounds).min(MAX_USELESS_PAUSE)
 }
 
 struct Mapper<'a> {
@@ -74,6 +93,7 @@ struct Mapper<'a> {
     lease: Option<Lease>,
     /// The router may still have these, and is asked to release them when the service stops.
     abandoned: Vec<Lease>,
+    useless_rounds: u32,
 }
 
 impl Mapper<'_> {
@@ -89,15 +109,14 @@ impl Mapper<'_> {
         };
         let (external, protocol) = (lease.external, lease.protocol());
         let pause = (lease.lifetime() / 2).clamp(MIN_RENEWAL, RENEWAL);
-        let public = self.state.reachability.borrow().public;
-        if public.is_some_and(|public| public.ip() != external.ip()) {
+        let public = self.state.reachability.borrow().public.map(|public| public.ip());
+        if let Err(reason) = check_address(external.ip(), public) {
             self.release().await;
-            let address = external.ip();
-            self.report(Mapping::Failed(format!(
-                "the router's address {address} is behind another NAT"
-            )));
-            return USELESS_PAUSE;
+            self.report(Mapping::Failed(reason));
+            self.useless_rounds += 1;
+            return useless_pause(self.useless_rounds);
         }
+        self.useless_rounds = 0;
         self.report(Mapping::Granted { external, protocol });
         pause
     }
@@ -153,4 +172,21 @@ async fn release(lease: &Lease) -> bool {
         tracing::warn!("the router has not released the mapping of {}: {reason}", lease.external);
     }
     released.is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_router_that_has_lost_its_wan_is_soon_asked_again() {
+        let public = IpAddr::from([203, 0, 113, 1]);
+        assert_eq!(check_address(public, Some(public)), Ok(()));
+        for seen in [None, Some(public)] {
+            let reason = check_address([0; 4].into(), seen).unwrap_err();
+            assert_eq!(reason, "the router has no public address");
+        }
+        assert!(check_address([192, 168, 100, 2].into(), Some(public)).is_err());
+        assert_eq!([1, 2, 500].map(|rounds| useless_pause(rounds).as_secs()), [60, 120, 1800]);
+    }
 }
