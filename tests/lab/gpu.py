@@ -62,6 +62,11 @@ class Card:
         for near, far in ((self, other), (other, self)):
             self.machine.write(f"{FAULTS}/{near.address}.nvlink", f"{far.address}\n")
 
+    def set_mig_mode(self, *, is_on: bool) -> None:
+        """Until the next boot."""
+        mark = f"{FAULTS}/{self.address}.mig"
+        self.machine.sh(f"touch {mark}" if is_on else f"rm {mark}")
+
     def report_xid(self, number: int) -> None:
         self.machine.write(f"{FAULTS}/{self.address}.xid", f"{number}\n")
 

@@ -1,8 +1,9 @@
-/* A stand-in for libnvidia-ml.so, written from NVML's public interface.
+/* A stand-in for libnvidia-ml.so, written from NVML's public interface. Its answers are those of
+ * driver 580 for an H100, apart from the card's name and size, its NVLink and its faults.
  *
  * Its GPUs are the PCI devices bound to "nvidia". In FAULTS, a file ADDRESS.lost makes one fall off
  * the bus, and ADDRESS.xid holds an Xid that is delivered once. ADDRESS.nvlink holds the
- * address of the GPU at the far end of its only NVLink. */
+ * address of the GPU at the far end of its only NVLink. ADDRESS.mig switches MIG mode on. */
 #include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,6 +13,7 @@
 #define FAULTS "/run/lab-gpu"
 #define MOST 16
 #define XID_EVENT 0x8ULL
+#define SUPPORTED_EVENTS 0xff9fULL
 
 enum {
     SUCCESS = 0,
@@ -22,9 +24,9 @@ enum {
     INSUFFICIENT_SIZE = 7,
     DRIVER_NOT_LOADED = 9,
     TIMEOUT = 10,
+    FUNCTION_NOT_FOUND = 13,
     GPU_IS_LOST = 15,
     LIB_RM_VERSION_MISMATCH = 18,
-    ARGUMENT_VERSION_MISMATCH = 25,
 };
 
 struct gpu { char address[16], uuid[48]; unsigned domain, bus, slot; };
@@ -85,8 +87,9 @@ int nvmlSystemGetDriverVersion(char *text, unsigned room) {
 }
 
 int nvmlDeviceGetCount_v2(unsigned *number) {
+    if (!users) return UNINITIALIZED;
     *number = count;
-    return users ? SUCCESS : UNINITIALIZED;
+    return SUCCESS;
 }
 
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, struct gpu **gpu) {
@@ -111,7 +114,7 @@ int nvmlDeviceGetName(struct gpu *gpu, char *text, unsigned room) {
 
 int nvmlDeviceGetPciInfo_v3(struct gpu *gpu, struct pci_info *info) {
     REQUIRE(gpu);
-    *info = (struct pci_info){"", gpu->domain, gpu->bus, gpu->slot, 0x27b810de, 0, ""};
+    *info = (struct pci_info){"", gpu->domain, gpu->bus, gpu->slot, 0x27b810de, 0x16c110de, ""};
     sprintf(info->bus_id, "%08X:%02X:%02X.0", gpu->domain, gpu->bus, gpu->slot);
     return copy(info->legacy_id, sizeof info->legacy_id, info->bus_id + 4);
 }
@@ -119,17 +122,19 @@ int nvmlDeviceGetPciInfo_v3(struct gpu *gpu, struct pci_info *info) {
 #ifndef WITHOUT_MEMORY_INFO
 int nvmlDeviceGetMemoryInfo_v2(struct gpu *gpu, struct memory *memory) {
     REQUIRE(gpu);
-    if (memory->version != (sizeof *memory | 2 << 24)) return ARGUMENT_VERSION_MISMATCH;
-    memory->total = memory->free = 23034ULL << 20;
-    memory->reserved = memory->used = 0;
+    if (memory->version != (sizeof *memory | 2 << 24)) return FUNCTION_NOT_FOUND;
+    memory->total = 23034ULL << 20;
+    memory->reserved = 480ULL << 20;
+    memory->free = memory->total - memory->reserved;
+    memory->used = 0;
     return SUCCESS;
 }
 #endif
 
 int nvmlDeviceGetMigMode(struct gpu *gpu, unsigned *current, unsigned *pending) {
-    (void)current, (void)pending;
     REQUIRE(gpu);
-    return NOT_SUPPORTED;
+    *current = *pending = access(fault(gpu, "mig"), F_OK) == 0;
+    return SUCCESS;
 }
 
 int nvmlDeviceGetNvLinkState(struct gpu *gpu, unsigned link, unsigned *is_active) {
@@ -164,8 +169,8 @@ int nvmlEventSetFree(struct event_set *set) {
 
 int nvmlDeviceRegisterEvents(struct gpu *gpu, unsigned long long types, struct event_set *set) {
     REQUIRE(gpu);
-    if (types & ~XID_EVENT) return NOT_SUPPORTED;
-    set->watched[gpu - gpus] = types != 0;
+    if (types & ~SUPPORTED_EVENTS) return NOT_SUPPORTED;
+    set->watched[gpu - gpus] = (types & XID_EVENT) != 0;
     return SUCCESS;
 }
 

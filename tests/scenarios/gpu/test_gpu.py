@@ -115,6 +115,18 @@ def test_neither_a_restart_of_kubelet_nor_a_reboot_fails_a_pod(node: ManagedNode
 
 
 @pytest.mark.full
+def test_a_card_in_mig_mode_is_not_offered_whole(node: ManagedNode) -> None:
+    card = gpu.Card(node.machine, 0)
+    card.set_mig_mode(is_on=True)
+    node.machine.run("systemctl", "restart", "nodegraft-gpu")
+    wait_for_offer(node, 4, 3)
+    assert "MIG mode is on" in words(node.status()["problems"])
+    card.set_mig_mode(is_on=False)
+    node.machine.run("systemctl", "restart", "nodegraft-gpu")
+    wait_for_offer(node, 4, 4)
+
+
+@pytest.mark.full
 def test_a_failed_card_takes_out_only_itself(node: ManagedNode) -> None:
     first, second, third, fourth = (gpu.Card(node.machine, index) for index in range(4))
     first.report_xid(31)
