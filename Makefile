@@ -7,7 +7,7 @@ SCRIPTS := .ci/run agent/fleet/src/*/*.sh cloud-init/*.sh \
 	packaging/build packaging/chart packaging/common.sh packaging/compile packaging/embed packaging/image \
 	packaging/macos/build packaging/macos/cc packaging/repositories packaging/rustc-wrapper \
 	packaging/scripts/* tests/bin/demo tests/bin/lab tests/bin/previous-release tests/bin/setup tests/bin/tool \
-	tests/lab/nvidia/modprobe tests/lab/nvidia/nvidia-ctk vm-tests/inside/*.sh
+	tests/fuzz/run tests/lab/nvidia/modprobe tests/lab/nvidia/nvidia-ctk vm-tests/inside/*.sh
 
 ARCH := $(if $(findstring aarch64,$(HOST)),arm64,amd64)
 # What `make dist` builds for.
@@ -22,9 +22,9 @@ $(error PART=$(PART) is none of these: $(sort $(FOLDERS) harness vm))
 endif
 # How many labs run scenarios side by side. Scenarios wait often, so three keep two cores busy.
 JOBS ?= 3
-MINUTES ?= 60
-# How many times the usual number of cases `make fuzz` tries.
-fuzz: EFFORT ?= 100
+# How long the soak runs, and how long each parser is fuzzed.
+soak: MINUTES ?= 60
+fuzz: MINUTES ?= 10
 # tests/conftest.py says which tests stay in one lab.
 PYTEST := PREVIOUS_BIN=$${PREVIOUS_BIN:-$$(tests/bin/previous-release)} \
 	NODEGRAFT_BIN=$(CURDIR)/target/lab/nodegraft $(TOOL) pytest -n $(JOBS) \
@@ -61,8 +61,8 @@ test-vm: binary
 unit: binary
 	$(CARGO) test --locked --workspace -- $(ONLY)
 
-fuzz: binary
-	EFFORT=$(EFFORT) $(CARGO) test --locked --workspace -- fuzz_
+fuzz:
+	tests/fuzz/run $$(($(MINUTES) * 60)) $(ONLY)
 
 soak: binary
 	NODEGRAFT_BIN=$(CURDIR)/target/lab/nodegraft $(TOOL) --root python -m soak $(MINUTES) $(SEED)
@@ -90,6 +90,7 @@ lint: setup
 	$(CARGO) clippy --locked --workspace --all-targets -- --deny warnings
 	$(TOOL) cargo-deny --locked check licenses bans sources
 	shellcheck $(SCRIPTS)
+	$(TOOL) actionlint
 	$(TOOL) helm lint --quiet --strict packaging/helm --namespace nodegraft-system --kube-version 1.30.0 \
 		--set image.repository=example.com/nodegraft,podDisruptionBudget.enabled=true,metrics.podMonitor.enabled=true
 	$(TOOL) tofu fmt -check -diff -recursive packaging/terraform

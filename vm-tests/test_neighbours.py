@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
+import images
 import pytest
 from candidate import Candidate, candidate, serve_binary
 from seed import HOME
@@ -111,6 +112,8 @@ def test_the_self_test_passes_on_cgroup_v2_and_with_ipvs(node: Candidate) -> Non
 
 def test_pods_run_under_our_apparmor_profile(node: Candidate) -> None:
     """nodegraft loads it only on a later kernel than these images have."""
+    if images.GIVEN and not node.vm.exists("/sys/kernel/security/apparmor"):
+        pytest.skip("this image has no AppArmor")
     node.vm.run("apparmor_parser", "--replace", stdin=PROFILE.read_text())
     script = "cat /proc/self/attr/current; sleep 60 & kill $!"
     assert "cri-containerd.apparmor.d (enforce)" in node.output_of_pod(script)

@@ -81,6 +81,3 @@ jobs:
           echo "VM_PACKAGES=$PWD/rpms" >>"$GITHUB_ENV"
       # The tests run as root, so they use KVM if the runner has it.
       - run: make test-vm
-        env:
-          # That test does not skip itself on a system without AppArmor.
-          ONLY: ${{ matrix.rpm && 'not under_our_apparmor_profile' || '' }}

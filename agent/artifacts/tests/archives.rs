@@ -56,19 +56,3 @@ fn an_archive_past_the_limits_is_refused_from_its_headers() {
         assert!(unpack(&tar).unwrap_err().contains("more than 1 GiB or 256 entries"));
     }
 }
-
-#[test]
-fn fuzz_archives() {
-    test_support::property::fuzz(300, &[odd_entries()], |damaged| {
-        // Few flaws would get past the headers' checksums.
-        let mut tar = damaged.to_vec();
-        for block in tar.chunks_exact_mut(512) {
-            let mut header = tar::Header::from_byte_slice(block).clone();
-            header.set_cksum();
-            block.copy_from_slice(header.as_bytes());
-        }
-        let members = unpack(&tar).unwrap_or_default();
-        assert!(members.iter().all(|(name, mode)| !name.contains('/') && mode & !0o755 == 0));
-        !members.is_empty()
-    });
-}

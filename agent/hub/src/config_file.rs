@@ -25,7 +25,7 @@ pub struct ConfigFile {
 
 fn parse(path: &str, bytes: &[u8]) -> Result<HubConfig> {
     read_hub(bytes).map_err(|mistakes| {
-        let mistakes = Vec::from_iter(mistakes.iter().map(ToString::to_string));
+        let mistakes = model::diagnostic::lines(&mistakes);
         Problem::new(format!("{path} has mistakes"), mistakes.join("\n"), "Correct them.")
     })
 }

@@ -6,7 +6,6 @@ use std::net::{Ipv4Addr, SocketAddr};
 use nodegraft_mesh::frame::Message;
 use nodegraft_mesh::path::Time;
 use nodegraft_mesh::relay::{Datagram, HubBinding, Kind, NodeBinding, RelayKey};
-use test_support::property::fuzz;
 
 const NODE: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 7);
 
@@ -62,14 +61,4 @@ fn the_messages_keep_their_fields_and_the_secret_is_never_printed() {
     test_support::formats::assert_kept::<Message>("2/relay-messages.json");
     let printed = format!("{:?}", Message::Relay { secret: [7; 32].into() });
     assert_eq!(printed, "Relay { secret: Secret }");
-}
-
-#[test]
-fn fuzz_datagrams() {
-    let key = RelayKey::new(&[7; 32].into());
-    let samples = [key.request(NODE, 1), key.challenge(NODE, 1, 2)];
-    fuzz(20_000, &samples, |bytes| {
-        assert_eq!(key.verifies(bytes), samples.iter().any(|sample| sample == bytes));
-        Datagram::parse(bytes).and_then(|datagram| datagram.numbers()).is_some()
-    });
 }

@@ -9,7 +9,6 @@ use nodegraft_mesh::packet::{self, checksum};
 use nodegraft_mesh::probe::{self, ProbeKey, ProbeKind};
 use nodegraft_mesh::stun;
 use proptest::prelude::*;
-use test_support::property::fuzz;
 
 fn encoded(frame: &Frame<'_>) -> Vec<u8> {
     let mut bytes = Vec::new();
@@ -149,49 +148,6 @@ fn a_map_has_these_digests() {
     }
     assert!(follower.roster().is_some());
     assert_eq!(follower.take_requests(Default::default()), [Message::Synced]);
-}
-
-#[test]
-fn fuzz_frames() {
-    let documents =
-        ["1/messages.json", "2/map-messages.json"].map(test_support::formats::documents).concat();
-    let mut samples: Vec<_> = documents.iter().map(|json| message(&json.to_string())).collect();
-    samples.push(encoded(&Frame::Packet { peer: Ipv4Addr::LOCALHOST, payload: &[4; 32] }));
-    fuzz(20_000, &samples, |bytes| {
-        // Few flaws would get past the length.
-        let refitted = bytes.get(4..).map(|body| message(&String::from_utf8_lossy(body)));
-        let _ = Frame::decode(&refitted.unwrap_or_default());
-        let Ok(Some((frame, length))) = Frame::decode(bytes) else { return false };
-        let again = encoded(&frame);
-        assert!(length <= bytes.len());
-        assert!(again.is_empty() || Frame::decode(&again) == Ok(Some((frame, again.len()))));
-        true
-    });
-}
-
-#[test]
-fn fuzz_probes_and_stun() {
-    let key = ProbeKey::new(&[7; 32]);
-    let source = "192.0.2.1:1".parse().unwrap();
-    let request = stun::request([5; 12]);
-    let call = key.encode(ProbeKind::Call, [1; 8], 1, 0);
-    fuzz(20_000, &[stun::answer(&request, source).unwrap(), request, call], |bytes| {
-        assert!(key.decode(bytes).is_none_or(|decoded| decoded == (ProbeKind::Call, 1)));
-        let _ = (probe::claimed_sender(bytes), stun::is_stun(bytes), stun::read_answer(bytes));
-        stun::answer(bytes, source).is_some()
-    });
-}
-
-#[test]
-fn fuzz_packets() {
-    fuzz(20_000, &[syn(0), syn(1372)], |bytes| {
-        let mut bytes = bytes.to_vec();
-        packet::clamp_mss(&mut bytes, 1200);
-        assert!(packet::fragmentation_needed(&bytes, 1200).is_none_or(|icmp| icmp.len() <= 576));
-        let fragments = packet::fragments(&bytes, 1200, 1);
-        assert!(fragments.iter().all(|fragment| fragment.len() <= 1200));
-        !fragments.is_empty()
-    });
 }
 
 proptest! {

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+pub const MAX_SHOWN: usize = 50;
+
 /// Something wrong in a document, or worth a warning. It never quotes a secret.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Diagnostic {
@@ -23,6 +25,13 @@ impl fmt::Display for Diagnostic {
         }
         write!(f, "{}. {}", self.cause, self.fix)
     }
+}
+
+/// A line for each, up to [`MAX_SHOWN`], and then one that says that there are more.
+pub fn lines(diagnostics: &[Diagnostic]) -> Vec<String> {
+    let shown = diagnostics.iter().take(MAX_SHOWN).map(ToString::to_string);
+    let more = (diagnostics.len() > MAX_SHOWN).then(|| "and more, which are not shown".into());
+    shown.chain(more).collect()
 }
 
 /// What is wrong with a value, before its line and field are known.

@@ -146,3 +146,22 @@ fn any_text_reaches_containerds_and_kubelets_settings() {
         assert_eq!(serde_json::from_str::<serde_json::Value>(json).unwrap()["podLogsDir"], value);
     });
 }
+
+#[test]
+fn any_mount_point_is_read_back() {
+    check(2000, text(), |name| {
+        let point = format!("/{name}");
+        let escape = |c: char| match c {
+            ' ' | '\t' | '\n' | '\\' => format!("\\{:03o}", c as u8),
+            _ => c.to_string(),
+        };
+        let field: String = point.chars().map(escape).collect();
+        let points = nodegraft_model::mounts::points(
+            format!("2 1 8:1 /a {field} rw - ext4 /dev/a rw\n").as_bytes(),
+        );
+        assert_eq!(
+            points.iter().map(|path| path.as_os_str().as_encoded_bytes()).collect::<Vec<_>>(),
+            [point.as_bytes()]
+        );
+    });
+}

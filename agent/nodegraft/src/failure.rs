@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use model::diagnostic::Diagnostic;
+use model::diagnostic::{self, Diagnostic, MAX_SHOWN};
 use model::{ErrorKind, Problem};
 
 /// A variable that names a file. A job over SSH has its failure written there as JSON.
@@ -24,10 +24,9 @@ impl Failure {
             Self::Problem(problem) => Some(problem.clone()),
             Self::Reported => None,
             Self::InvalidConfig { diagnostics, .. } => {
-                let lines: Vec<_> = diagnostics.iter().map(ToString::to_string).collect();
                 let problem = Problem::new(
                     "the configuration has mistakes",
-                    lines.join("\n"),
+                    diagnostic::lines(diagnostics).join("\n"),
                     "Correct them.",
                 );
                 Some(problem.with_kind(ErrorKind::InvalidConfig))
@@ -55,13 +54,13 @@ impl fmt::Display for Failure {
             Self::Problem(problem) => problem.fmt(f),
             Self::Reported => Ok(()),
             Self::InvalidConfig { source, diagnostics } => {
-                let plural = if diagnostics.len() == 1 { "" } else { "s" };
-                write!(
-                    f,
-                    "the configuration from {source} has {} mistake{plural}",
-                    diagnostics.len()
-                )?;
-                diagnostics.iter().try_for_each(|mistake| write!(f, "\n  {mistake}"))
+                let count = match diagnostics.len() {
+                    1 => "1 mistake".to_owned(),
+                    count @ ..=MAX_SHOWN => format!("{count} mistakes"),
+                    _ => format!("over {MAX_SHOWN} mistakes"),
+                };
+                write!(f, "the configuration from {source} has {count}")?;
+                diagnostic::lines(diagnostics).iter().try_for_each(|line| write!(f, "\n  {line}"))
             }
         }
     }

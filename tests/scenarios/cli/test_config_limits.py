@@ -1,4 +1,6 @@
-"""A configuration past the limits is refused in little memory and CPU time."""
+"""A configuration at or past the limits is checked in little memory and CPU time."""
+
+from ipaddress import IPv4Address
 
 import pytest
 
@@ -14,6 +16,42 @@ CONFIGS = {
     "indentation": ("".join(f"{' ' * n}a:\n" for n in range(1000)), "64"),
     "toml": (f"spec: {{containerd: {{config: 'a = {'[' * 500_000}'}}}}", "containerd.config"),
     "parts": (NESTED_PARTS, "MIME"),
+}
+NODE = """spec:
+  cluster: {name: a, region: us-west-2}
+  hybrid: {ssm: {activationId: 00000000-0000-0000-0000-000000000000, activationCodeFile: /a}}
+"""
+HUB = "apiVersion: nodegraft.io/v1alpha1\nkind: HubConfig\nspec:\n  podNetwork: external\n"
+ONE_SUBNET = "  subnets: [{cidr: 10.0.0.0/16, use: node}]\n"
+POOL = "---\napiVersion: karpenter.sh/v1\nkind: NodePool\nmetadata: {name: a}\nspec:\n  template:\n"
+
+
+def many(count: int, item: str) -> str:
+    """In `item`, # stands for a number and @ for an address."""
+    first = IPv4Address("10.0.0.0")
+    return ",".join(item.replace("#", str(n)).replace("@", str(first + n)) for n in range(count))
+
+
+def part(text: str) -> str:
+    return f"--b\nContent-Type: application/node.eks.aws\n\n{text}\n"
+
+
+LONG_LISTS = {
+    "taints": NODE + f"  node: {{taints: [{many(55_000, 'a#:NoSchedule')}]}}",
+    "pool-taints": NODE
+    + f"  node: {{taints: [{many(28_000, 'a#:NoSchedule')}]}}\n"
+    + POOL
+    + f"    spec: {{taints: [{many(28_000, 'b#:NoSchedule')}]}}",
+    "mirrors": NODE
+    + f"  containerd: {{registries: {{a.io: {{mirrors: [{many(80_000, 'm#.io')}]}}}}}}",
+    "merge-keys": NODE + f"  node: {{labels: {{<<: [{many(60_000, '{a#: b}')}]}}}}",
+    "merged-parts": "Content-Type: multipart/mixed; boundary=b\n\n"
+    + part(NODE + f"  node: {{labels: {{{many(25_000, 'a#: b')}}}}}")
+    + part(f"spec: {{node: {{labels: {{{many(25_000, 'b#: b')}}}}}}}")
+    + "--b--\n",
+    "subnets": HUB + f"  subnets: [{many(30_000, '{cidr: @/32,use: node}')}]",
+    "pools": HUB + ONE_SUBNET + f"  pools: [{many(65_000, '{name: a#}')}]",
+    "security-groups": HUB + ONE_SUBNET + f"  securityGroups: [{many(65_000, '{name: a#}')}]",
 }
 
 
@@ -31,3 +69,17 @@ def test_a_configuration_that_would_explode(kind: str) -> None:
 
 def test_an_endless_file() -> None:
     assert "1 MiB" in refusal_of("/dev/zero")
+
+
+@pytest.mark.parametrize("kind", LONG_LISTS)
+def test_a_list_that_fills_the_file(kind: str) -> None:
+    result = run_locally("config", "check", "-c", "-", stdin=LONG_LISTS[kind], limits=LIMITS)
+    assert result.returncode == 0, result.stderr[-2000:]
+
+
+@pytest.mark.parametrize("start", [NODE, HUB + ONE_SUBNET], ids=["node", "hub"])
+def test_only_the_first_of_many_mistakes_are_shown(start: str) -> None:
+    lines = refusal_of("-", start + "".join(f"  k{n}: a\n" for n in range(75_000))).splitlines()
+    assert "has over 50 mistakes" in lines[0]
+    assert "spec.k0: unknown field" in lines[1]
+    assert lines[51:] == ["  and more, which are not shown"]

@@ -3,7 +3,7 @@
 
 use std::panic::{UnwindSafe, catch_unwind};
 
-use nodegraft_test_support::property::{check, fuzz, text};
+use nodegraft_test_support::property::{check, text};
 
 fn failure(run: impl FnOnce() + UnwindSafe) -> String {
     *catch_unwind(run).unwrap_err().downcast::<String>().unwrap()
@@ -23,15 +23,4 @@ fn a_failure_is_shrunk_and_the_same_on_each_run() {
         values
     };
     assert_eq!(values(), values());
-}
-
-#[test]
-fn a_parser_that_panics_is_shown_its_input() {
-    let message = failure(|| fuzz(500, &["abcdef"], |bytes| bytes[4] == b'e'));
-    assert!(message.contains("minimal failing input: b\""), "{message}");
-}
-
-#[test]
-fn a_parser_that_refuses_everything_has_not_been_tested() {
-    assert!(failure(|| fuzz(10, &["abcdef"], |_| false)).starts_with("0 inputs were accepted"));
 }

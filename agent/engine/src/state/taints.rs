@@ -78,9 +78,8 @@ fn without_seen(mut pending: PendingTaints, snapshot: &NodeSnapshot) -> PendingT
 }
 
 fn warn_of_leftovers(node: &Node, before: &[Taint], after: &[Taint]) {
-    let is_left =
-        |old: &&Taint| node.taints.contains(old) && !after.iter().any(|new| new.same_slot(old));
-    let removals: Vec<_> = before.iter().filter(is_left).map(|taint| format!("{taint}-")).collect();
+    let left = Taint::not_among(before, after).filter(|old| node.taints.contains(old));
+    let removals: Vec<_> = left.map(|taint| format!("{taint}-")).collect();
     if !removals.is_empty() {
         tracing::warn!(
             "a node cannot remove its own taints; an administrator can: kubectl taint node {} {}",

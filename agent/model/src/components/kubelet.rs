@@ -156,8 +156,7 @@ fn is_registration(flag: &Flag) -> bool {
 /// These are for a Node that kubelet creates. We label an existing one, so a change restarts nothing.
 fn registration(labels: &BTreeMap<String, String>, config: &Config) -> Resource {
     let labels: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
-    let is_new = |taint: &&Taint| !config.taints.iter().any(|other| other.same_slot(taint));
-    let at_first = config.startup_taints.iter().filter(is_new);
+    let at_first = Taint::not_among(&config.startup_taints, &config.taints);
     let taints: Vec<_> = config.taints.iter().chain(at_first).map(ToString::to_string).collect();
     let flags = [("node-labels", labels), ("register-with-taints", taints)]
         .into_iter()

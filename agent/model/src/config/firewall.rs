@@ -1,5 +1,6 @@
 //! A node's `firewall` block, and a hub's `securityGroups`.
 
+use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
@@ -67,10 +68,17 @@ fn rules(field: &Field<'_>, peers: &'static str) -> Vec<AllowRule> {
 }
 
 pub fn read_security_groups(field: &Field<'_>) -> Vec<SecurityGroup> {
-    let mut groups = Vec::<SecurityGroup>::new();
+    let mut ids = BTreeSet::new();
+    let mut names = BTreeSet::new();
+    let mut groups = Vec::new();
     for item in field.items() {
         let section = item.section(&["id", "name", "tags", "allow", "egress"]);
         let text = |key| section.get(key).optional(|text| Ok(text.to_owned()));
+        let tags = tags(&section.get("tags"));
+        let allow = rules(&section.get("allow"), "from");
+        let egress = section.get("egress");
+        let egress =
+            if egress.node().is_some() { rules(&egress, "to") } else { vec![AllowRule::default()] };
         let id = text("id");
         let Some(name) = text("name").or(id.clone()) else {
             section.report_none_of(
@@ -80,24 +88,13 @@ pub fn read_security_groups(field: &Field<'_>) -> Vec<SecurityGroup> {
             continue;
         };
         let id = id.unwrap_or(name.clone());
-        if groups.iter().any(|other| other.id == id || other.name == name) {
+        if !(ids.insert(id.clone()) && names.insert(name.clone())) {
             item.report(FieldError::new(
                 "has the ID or the name of another group",
                 "Keep them apart.",
             ));
         }
-        let egress = section.get("egress");
-        groups.push(SecurityGroup {
-            id,
-            name,
-            tags: tags(&section.get("tags")),
-            allow: rules(&section.get("allow"), "from"),
-            egress: if egress.node().is_some() {
-                rules(&egress, "to")
-            } else {
-                vec![AllowRule::default()]
-            },
-        });
+        groups.push(SecurityGroup { id, name, tags, allow, egress });
     }
     groups
 }

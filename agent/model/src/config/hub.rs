@@ -1,5 +1,6 @@
 //! The hub's `HubConfig`.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ipnet::Ipv4Net;
@@ -164,8 +165,34 @@ fn ec2_id(kind: &str) -> impl Fn(&str) -> Result<String, FieldError> {
     }
 }
 
+/// The subnets so far that are apart from each other.
+#[derive(Default)]
+struct DisjointSubnets {
+    ids: BTreeSet<String>,
+    by_cidr: BTreeMap<Ipv4Net, String>,
+}
+
+impl DisjointSubnets {
+    /// Fails with the ID of the subnet that is in the way.
+    fn insert<'a>(&'a mut self, id: &'a str, cidr: Ipv4Net) -> Result<(), &'a str> {
+        if self.ids.contains(id) {
+            return Err(id);
+        }
+        let before_end = self.by_cidr.range(..=Ipv4Net::from(cidr.broadcast())).next_back();
+        if let Some(other) = before_end.map(|(other, _)| *other)
+            && other.broadcast() >= cidr.network()
+        {
+            return Err(&self.by_cidr[&other]);
+        }
+        self.ids.insert(id.to_owned());
+        self.by_cidr.insert(cidr, id.to_owned());
+        Ok(())
+    }
+}
+
 fn subnets(field: &Field<'_>, builtin_pod_network: bool) -> (Vec<Subnet>, Vec<Subnet>) {
-    let mut nodes = Vec::<Subnet>::new();
+    let mut disjoint = DisjointSubnets::default();
+    let mut nodes = Vec::new();
     let mut pods = Vec::new();
     let mut all_parsed = true;
     for item in field.items() {
@@ -184,12 +211,9 @@ fn subnets(field: &Field<'_>, builtin_pod_network: bool) -> (Vec<Subnet>, Vec<Su
         };
         let block_prefix = if purpose == "node" { 32 } else { prefix.unwrap_or(24) };
         let id = section.get("id").text().map_or_else(|| cidr.to_string(), str::to_owned);
-        let clash = nodes.iter().chain(&pods).find(|other| {
-            other.id == id || other.cidr.contains(&cidr) || cidr.contains(&other.cidr)
-        });
-        if let Some(other) = clash {
+        if let Err(other) = disjoint.insert(&id, cidr) {
             item.report(FieldError::new(
-                format!("overlaps or has the ID of the subnet {}", other.id),
+                format!("overlaps or has the ID of the subnet {other:.80}"),
                 "Keep subnets apart.",
             ));
         } else if !(8..=block_prefix).contains(&cidr.prefix_len()) {

@@ -1,5 +1,6 @@
 //! The rules that kubelet and the API server apply to labels and taints.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use super::placeholders;
@@ -55,8 +56,27 @@ impl Taint {
     }
 
     /// A Node holds one taint for each key and effect.
+    fn slot(&self) -> (&str, &str) {
+        (&self.key, &self.effect)
+    }
+
     pub fn same_slot(&self, other: &Self) -> bool {
-        self.key == other.key && self.effect == other.effect
+        self.slot() == other.slot()
+    }
+
+    /// Those of `taints` whose key and effect none of `taken` has.
+    pub fn not_among<'a>(taints: &'a [Self], taken: &'a [Self]) -> impl Iterator<Item = &'a Self> {
+        let slots = BTreeSet::from_iter(taken.iter().map(Self::slot));
+        taints.iter().filter(move |taint| !slots.contains(&taint.slot()))
+    }
+
+    /// Of those with one key and effect, the last stays.
+    pub(super) fn last_of_each(taints: &[Self]) -> Vec<Self> {
+        let mut slots = BTreeSet::new();
+        let last = taints.iter().rev().filter(|taint| slots.insert(taint.slot()));
+        let mut kept = Vec::from_iter(last.cloned());
+        kept.reverse();
+        kept
     }
 }
 

@@ -1,5 +1,7 @@
 //! Puts one layer of a configuration over another.
 
+use std::collections::BTreeMap;
+
 use super::yaml::{Node, Pair, Value};
 
 pub(super) fn remove(node: &mut Node, path: &[&str]) {
@@ -25,20 +27,24 @@ pub(super) fn merge(base: &mut Node, later: Node, path: &mut Vec<String>) {
     match (&mut base.value, later.value) {
         (Value::List(items), Value::List(more)) if adds_up => items.extend(more),
         (Value::Map(pairs), Value::Map(more)) => {
+            let name = |pair: &Pair| {
+                if exact { pair.key.clone() } else { pair.key.to_ascii_lowercase() }
+            };
+            // Of a key that is given twice, the first counts.
+            let places = pairs.iter().enumerate().rev().map(|(place, pair)| (name(pair), place));
+            let mut places = BTreeMap::from_iter(places);
             for pair in more {
-                let same =
-                    |key: &str| key == pair.key || (!exact && key.eq_ignore_ascii_case(&pair.key));
-                match pairs.iter_mut().find(|existing| same(&existing.key)) {
-                    Some(existing) => {
-                        if pair.node.text().is_some() {
-                            existing.line = pair.line;
-                        }
-                        path.push(pair.key.to_ascii_lowercase());
-                        merge(&mut existing.node, pair.node, path);
-                        path.pop();
-                    }
-                    None => pairs.push(pair),
+                let place = *places.entry(name(&pair)).or_insert(pairs.len());
+                let Some(existing) = pairs.get_mut(place) else {
+                    pairs.push(pair);
+                    continue;
+                };
+                if pair.node.text().is_some() {
+                    existing.line = pair.line;
                 }
+                path.push(pair.key.to_ascii_lowercase());
+                merge(&mut existing.node, pair.node, path);
+                path.pop();
             }
         }
         (_, Value::Map(_) | Value::List(_))

@@ -25,6 +25,7 @@ mod reader;
 mod registries;
 mod rewrite;
 mod saved_flags;
+mod schema;
 mod settings;
 mod spec;
 mod stated;
@@ -46,6 +47,7 @@ pub use self::partial::{
     JoinCredential, JoinTarget, TargetCluster, with_credential, with_identity_of,
 };
 pub use self::saved_flags::{SavedConfig, read_to_send, read_with_flags};
+pub use self::schema::{hub_schema, node_schema};
 pub use self::settings::{
     Activation, Artifacts, Bootstrap, ClusterSettings, Config, Containerd, Credential,
     GroupSettings, HostFirewall, Kubelet, Management, MetricsListen, Provider, RepairMode,

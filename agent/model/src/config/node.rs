@@ -19,13 +19,9 @@ pub fn read(field: &Field<'_>, kubelet: &Kubelet) -> (BTreeMap<String, String>, 
     }
     labels.extend(self::labels(&section.get("labels")));
 
-    let mut taints: Vec<Taint> = Vec::new();
-    let own = section.get("taints").items();
-    for taint in kubelet_taints(kubelet).into_iter().chain(own.iter().filter_map(taint)) {
-        taints.retain(|earlier| !earlier.same_slot(&taint));
-        taints.push(taint);
-    }
-    (labels, taints)
+    let mut taints = kubelet_taints(kubelet);
+    taints.extend(section.get("taints").items().iter().filter_map(taint));
+    (labels, Taint::last_of_each(&taints))
 }
 
 pub fn labels(map: &Field<'_>) -> BTreeMap<String, String> {

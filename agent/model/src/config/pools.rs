@@ -6,7 +6,7 @@ use super::class_fields::SortedFields;
 use super::reader::{Field, Notes, Section};
 use super::values::{one_of, terms};
 use super::yaml::Node;
-use super::{Config, labels, node};
+use super::{Config, Taint, labels, node};
 use crate::diagnostic::FieldError;
 use crate::pool::{self, HubPool, Limits, Operator, Pool, Requirement, Subnet, Term};
 
@@ -28,6 +28,7 @@ const EC2_CLASS: ClassKind = ClassKind {
     api_version: "karpenter.k8s.aws/v1",
     label: "karpenter.k8s.aws/ec2nodeclass",
 };
+pub const KINDS: [&str; 3] = ["NodePool", AUTO_MODE_CLASS.kind, EC2_CLASS.kind];
 /// Clusters come with a class of this name, so it need not be in the file.
 const DEFAULT_CLASS: &str = "default";
 const SELECTORS: [&str; 2] = ["subnetSelectorTerms", "podSubnetSelectorTerms"];
@@ -41,7 +42,7 @@ fn name(document: &Node) -> &str {
 }
 
 pub fn is_pool_document(document: &Node) -> bool {
-    ["NodePool", AUTO_MODE_CLASS.kind, EC2_CLASS.kind].contains(&kind(document))
+    KINDS.contains(&kind(document))
 }
 
 /// Folds the node's pool into `config`, whether a document describes it or only a label names it.
@@ -95,7 +96,7 @@ fn read_documents(
     let keys = ["nodeClassRef", "requirements", "taints", "startupTaints"];
     let template = template.get("spec").part_of_section(&keys, &mut others);
     let taints_at = |key| template.get(key).items().iter().filter_map(node::taint).collect();
-    let mut taints: Vec<_> = taints_at("taints");
+    let taints: Vec<_> = taints_at("taints");
     let startup_taints = taints_at("startupTaints");
     let requirements = template.get("requirements").items();
     let mut pool = Pool {
@@ -142,8 +143,8 @@ fn read_documents(
         let cause = format!("not applied from the pool {}: {}", pool.name, unused.join(", "));
         root.warn(FieldError::new(cause, "They can stay."));
     }
-    taints.retain(|taint| !config.taints.iter().any(|own| own.same_slot(taint)));
-    config.taints.append(&mut taints);
+    let added = Vec::from_iter(Taint::not_among(&taints, &config.taints).cloned());
+    config.taints.extend(added);
     config.labels = labels;
     config.startup_taints = startup_taints;
     config.pool = Some(pool);
@@ -264,18 +265,20 @@ fn limits(section: &Section<'_>) -> Limits {
 }
 
 pub fn read_hub_pools(field: &Field<'_>, subnets: &[Subnet]) -> Vec<HubPool> {
-    let mut pools = Vec::<HubPool>::new();
+    let subnet_ids = BTreeSet::from_iter(subnets.iter().map(|subnet| subnet.id.as_str()));
+    let mut names = BTreeSet::new();
+    let mut pools = Vec::new();
     for item in field.items() {
         let section = item.section(&["name", "limits", "subnets", "allow"]);
         let name = section.get("name").required("Name the pool.", pool_name).unwrap_or_default();
-        if pools.iter().any(|other| other.name == name) {
+        if !names.insert(name.clone()) {
             item.report(FieldError::new(
                 format!("is a second pool {name}"),
                 "Keep one of the two.",
             ));
         }
         let known = |id: &str| {
-            if !subnets.iter().any(|subnet| subnet.id == id) {
+            if !subnet_ids.contains(id) {
                 let cause = format!("no subnet has the ID {id:?}");
                 return Err(FieldError::new(cause, "Give one from spec.subnets."));
             }

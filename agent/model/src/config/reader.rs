@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::placeholders;
 use super::yaml::{Node, Pair, Value};
-use crate::diagnostic::{Diagnostic, FieldError};
+use crate::diagnostic::{Diagnostic, FieldError, MAX_SHOWN};
+
+/// A key that differs from a known one by more edits than this is no misspelling of it.
+const MAX_TYPOS: usize = 3;
 
 #[derive(Default)]
 pub struct Notes {
@@ -13,6 +16,14 @@ pub struct Notes {
     pub warnings: RefCell<Vec<Diagnostic>>,
     /// The line of each field that was looked at, for checks that come later.
     pub lines: RefCell<BTreeMap<String, usize>>,
+}
+
+/// Keeps one more than is shown, which tells that there are more.
+fn note(list: &RefCell<Vec<Diagnostic>>, diagnostic: Diagnostic) {
+    let mut list = list.borrow_mut();
+    if list.len() <= MAX_SHOWN {
+        list.push(diagnostic);
+    }
 }
 
 /// A value with its path and line. A missing value has the line of its block.
@@ -29,8 +40,9 @@ pub struct Field<'a> {
 /// A map whose keys are known.
 pub struct Section<'a> {
     field: Field<'a>,
-    pairs: &'a [Pair],
-    misspelt: Vec<&'static str>,
+    /// By their keys in lower case.
+    pairs: BTreeMap<String, &'a Pair>,
+    misspelt: BTreeSet<&'static str>,
 }
 
 impl<'a> Field<'a> {
@@ -53,14 +65,14 @@ impl<'a> Field<'a> {
     }
 
     pub fn report(&self, error: FieldError) {
-        self.notes.errors.borrow_mut().push(error.at(self.line, &self.path));
+        note(&self.notes.errors, error.at(self.line, &self.path));
     }
 
     /// Reports an error that is `lines` into a block of text.
     pub fn report_within(&self, lines: usize, error: FieldError) {
         let block = self.node.filter(|node| node.line > self.line);
         let line = block.map_or(self.line, |node| node.line + lines);
-        self.notes.errors.borrow_mut().push(error.at(line, &self.path));
+        note(&self.notes.errors, error.at(line, &self.path));
     }
 
     pub fn report_missing(&self, error: FieldError) {
@@ -70,7 +82,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn warn(&self, error: FieldError) {
-        self.notes.warnings.borrow_mut().push(error.at(self.line, &self.path));
+        note(&self.notes.warnings, error.at(self.line, &self.path));
     }
 
     pub fn accept<T>(&self, result: Result<T, FieldError>) -> Option<T> {
@@ -197,7 +209,7 @@ impl<'a> Field<'a> {
         let field =
             Self { suppress_missing: self.suppress_missing || pairs.is_none(), ..self.clone() };
         let mut seen = BTreeSet::new();
-        let mut misspelt = Vec::new();
+        let mut misspelt = BTreeSet::new();
         for pair in pairs.unwrap_or_default() {
             let name = known.iter().find(|name| name.eq_ignore_ascii_case(&pair.key));
             let (shown, error) = match name {
@@ -226,17 +238,20 @@ impl<'a> Field<'a> {
             };
             self.child(self.below(&shown), pair.line, None).report(error);
         }
-        Section { field, pairs: pairs.unwrap_or_default(), misspelt }
+        // Of a key that is given twice, the first counts.
+        let by_key = pairs.unwrap_or_default().iter().rev();
+        let pairs = by_key.map(|pair| (pair.key.to_ascii_lowercase(), pair)).collect();
+        Section { field, pairs, misspelt }
     }
 }
 
 impl<'a> Section<'a> {
     pub fn get(&self, key: &str) -> Field<'a> {
-        let pair = self.pairs.iter().find(|pair| pair.key.eq_ignore_ascii_case(key));
+        let pair = self.pairs.get(&key.to_ascii_lowercase()).copied();
         let line = pair.map_or(self.field.line, |pair| pair.line);
         let mut field = self.field.child(self.field.below(key), line, pair.map(|pair| &pair.node));
         field.suppress_missing =
-            pair.is_none() && (field.suppress_missing || self.misspelt.contains(&key));
+            pair.is_none() && (field.suppress_missing || self.misspelt.contains(key));
         field.notes.lines.borrow_mut().insert(field.path.clone(), line);
         field
     }
@@ -256,8 +271,9 @@ fn twice() -> FieldError {
 fn nearest(key: &str, known: &[&'static str]) -> Option<&'static str> {
     let key = key.get(..key.len().min(64))?.to_ascii_lowercase();
     let distance = |name: &str| strsim::damerau_levenshtein(&key, &name.to_ascii_lowercase());
-    let best = known.iter().copied().min_by_key(|name| distance(name))?;
-    let tolerance = (best.len() / 3).clamp(1, 3);
+    let candidates = known.iter().filter(|name| name.len().abs_diff(key.len()) <= MAX_TYPOS);
+    let best = candidates.copied().min_by_key(|name| distance(name))?;
+    let tolerance = (best.len() / 3).clamp(1, MAX_TYPOS);
     if distance(best) <= tolerance { Some(best) } else { None }
 }
 

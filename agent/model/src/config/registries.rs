@@ -1,5 +1,7 @@
 //! The `containerd.registries` block.
 
+use std::collections::BTreeSet;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use url::{Host, Url};
 
@@ -64,7 +66,7 @@ fn registry(field: &Field<'_>) -> Registry {
     });
     let mirrors = if has_none { Vec::new() } else { one_or_more(&listed, MIRROR_FIX, mirror) };
     // containerd ignores a file that has a table twice.
-    if mirrors.iter().enumerate().any(|(index, url)| mirrors[..index].contains(url)) {
+    if BTreeSet::from_iter(&mirrors).len() < mirrors.len() {
         listed.report(FieldError::new("has a mirror twice", "Keep one of the two."));
     }
     if mirrors.iter().any(|url| url.scheme() == "http" && !is_loopback(url)) {

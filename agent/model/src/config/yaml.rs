@@ -1,6 +1,6 @@
 //! YAML as a tree that keeps each value's line and each scalar's own text.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use saphyr_parser::{Event, Parser, ScalarStyle, ScanError, StrInput};
 
@@ -262,12 +262,15 @@ impl<'a> Builder<'a> {
                 _ => pairs.push(Pair { key, line, node }),
             }
         }
+        let mut keys = BTreeSet::new();
+        let mut indexed = 0;
         for parent in inherited {
             let Value::Map(theirs) = parent.value else {
                 return Err(unreadable(parent.line, "<< merges something that is not a map"));
             };
-            let own: std::collections::BTreeSet<_> = pairs.iter().map(|p| p.key.clone()).collect();
-            pairs.extend(theirs.into_iter().filter(|pair| !own.contains(&pair.key)));
+            keys.extend(pairs[indexed..].iter().map(|pair| pair.key.clone()));
+            indexed = pairs.len();
+            pairs.extend(theirs.into_iter().filter(|pair| !keys.contains(&pair.key)));
         }
         Ok(Value::Map(pairs))
     }

@@ -148,6 +148,12 @@ pub enum ConfigCommand {
         #[command(flatten)]
         source: ConfigSource,
     },
+    /// Print the JSON Schema of a NodeConfig, with which an editor completes and checks it
+    Schema {
+        /// Print that of a HubConfig
+        #[arg(long)]
+        hub: bool,
+    },
 }
 
 #[derive(Subcommand)]
@@ -306,6 +312,19 @@ mod tests {
         ] {
             assert!(!is_valid(line), "{line}");
         }
+    }
+
+    #[test]
+    fn the_manuals_list_of_commands_is_current() {
+        let options = clap_markdown::MarkdownOptions::new()
+            .title("The command line".into())
+            .show_footer(false);
+        let page = clap_markdown::help_markdown_custom::<super::Cli>(&options).replacen(
+            "This document contains the help content for the `nodegraft` command-line program.",
+            "This page is generated from the code. [Commands](commands.md) says more of what they do and print.",
+            1,
+        );
+        test_support::generated::assert_current("docs/command-line.md", &page);
     }
 
     /// Scripts rely on these. A change may add to them, and take nothing away.

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use model::config::{self, Config, Overrides, ParsedConfig, Provider};
-use model::diagnostic::Diagnostic;
+use model::diagnostic::{self, Diagnostic};
 use model::node_class::NodeNetwork;
 use model::{Problem, paths};
 
@@ -33,7 +33,7 @@ pub async fn fetch(source: &ConfigSource) -> Result<(String, Vec<u8>), Failure> 
 }
 
 pub fn accept(source: String, mut parsed: ParsedConfig) -> Result<Config, Failure> {
-    parsed.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    diagnostic::lines(&parsed.warnings).iter().for_each(|warning| tracing::warn!("{warning}"));
     parsed.errors.sort_by_key(|mistake| mistake.line);
     match parsed.config {
         Some(config) if parsed.errors.is_empty() => Ok(config),
@@ -92,4 +92,9 @@ pub async fn check(source: &ConfigSource) -> Result<(), Failure> {
         check_class(&config)?;
     }
     Ok(output::line("The configuration is valid.")?)
+}
+
+pub fn print_schema(of_hub: bool) -> Result<(), Failure> {
+    let schema = if of_hub { config::hub_schema() } else { config::node_schema() };
+    Ok(output::line(&format!("{schema:#}"))?)
 }

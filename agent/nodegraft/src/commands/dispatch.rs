@@ -27,6 +27,7 @@ pub async fn dispatch(command: Command) -> Result<(), Failure> {
         Command::Bundle(arguments) => bundle::run(arguments).await,
         Command::SyncArtifacts(arguments) => sync_artifacts::run(arguments).await,
         Command::Config(ConfigCommand::Check { source }) => config::check(&source).await,
+        Command::Config(ConfigCommand::Schema { hub }) => config::print_schema(hub),
         Command::Policy(PolicyCommand::Explain { source, destination, cluster, printing }) => {
             policy::explain(&source, &destination, &cluster, &printing).await
         }
