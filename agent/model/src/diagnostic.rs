@@ -34,6 +34,12 @@ pub fn lines(diagnostics: &[Diagnostic]) -> Vec<String> {
     shown.chain(more).collect()
 }
 
+/// Names within one message, up to [`MAX_SHOWN`].
+pub(crate) fn listed(names: &[impl AsRef<str>]) -> String {
+    let shown = Vec::from_iter(names.iter().take(MAX_SHOWN).map(AsRef::as_ref)).join(", ");
+    if names.len() > MAX_SHOWN { shown + " and more" } else { shown }
+}
+
 /// What is wrong with a value, before its line and field are known.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct FieldError {

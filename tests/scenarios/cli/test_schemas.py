@@ -33,5 +33,5 @@ def test_a_valid_file_has_no_mistake(path: Path) -> None:
 def test_a_misspelt_key_and_a_wrong_value_are_found() -> None:
     spec = {"overlay": {"hubs": "a"}, "repair": {"mode": "off"}}
     key, value = sorted(mistakes_in({"kind": "NodeConfig", "spec": spec}))
-    assert key.startswith("$.spec.overlay:") and "hubs" in key
+    assert re.match(r"\$.spec.overlay: .*hubs", key)
     assert value.startswith("$.spec.repair.mode:")

@@ -1,6 +1,5 @@
 //! Creates, updates and deletes the stack, and follows its events meanwhile.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use aws::cloudformation::{Stack, StackEvent};
@@ -34,7 +33,8 @@ impl Deployer<'_> {
         match Deployed::read(self.session, &self.name).await? {
             Some(Deployed { stack, .. }) if stack.is_in_progress() => {
                 tracing::info!("waiting for the stack {}, which is {}", self.name, stack.status);
-                self.follow(&stack.id, self.past_events(&stack.id).await?).await?;
+                let operation = Operation::under_way(&self.name, self.events(&stack.id).await?);
+                self.follow(&stack.id, operation).await?;
                 Deployed::read(self.session, &self.name).await
             }
             found => Ok(found),
@@ -46,7 +46,7 @@ impl Deployer<'_> {
         let credentials = self.session.credentials().await?;
         let id = api(self.session, &credentials).create(&self.name, &template.to_string()).await;
         let id = id.map_err(explain)?;
-        self.check(self.follow(&id, BTreeSet::new()).await?, "CREATE_COMPLETE")?;
+        self.check(self.follow(&id, Operation::after(&self.name, &[])).await?, "CREATE_COMPLETE")?;
         self.read(&id).await
     }
 
@@ -70,11 +70,11 @@ impl Deployer<'_> {
         }
         tracing::info!("{purpose}");
         let id = deployed.stack.id.clone();
-        let past = self.past_events(&id).await?;
+        let operation = Operation::after(&self.name, &self.events(&id).await?);
         let credentials = self.session.credentials().await?;
         let has_begun = api(self.session, &credentials).update(&id, &template.to_string()).await;
         if has_begun.map_err(explain)? {
-            let outcome = self.follow(&id, past).await?;
+            let outcome = self.follow(&id, operation).await?;
             // A resource that cannot be deleted does not fail the update, and is left running.
             self.check(outcome, "UPDATE_COMPLETE")?;
         }
@@ -84,10 +84,10 @@ impl Deployer<'_> {
 
     pub async fn delete(&self, stack: &Stack) -> Result<()> {
         tracing::info!("deleting the stack {}", self.name);
-        let past = self.past_events(&stack.id).await?;
+        let operation = Operation::after(&self.name, &self.events(&stack.id).await?);
         let credentials = self.session.credentials().await?;
         api(self.session, &credentials).delete(&stack.id).await.map_err(explain)?;
-        self.check(self.follow(&stack.id, past).await?, "DELETE_COMPLETE")
+        self.check(self.follow(&stack.id, operation).await?, "DELETE_COMPLETE")
     }
 
     async fn read(&self, id: &str) -> Result<Deployed> {
@@ -99,19 +99,17 @@ impl Deployer<'_> {
         Problem::new(what, "somebody has deleted it meanwhile", "Run this command again.")
     }
 
-    async fn past_events(&self, id: &str) -> Result<BTreeSet<String>> {
+    async fn events(&self, id: &str) -> Result<Vec<StackEvent>> {
         let credentials = self.session.credentials().await?;
-        let events = api(self.session, &credentials).events(id).await.map_err(explain)?;
-        Ok(events.into_iter().map(|event| event.id).collect())
+        api(self.session, &credentials).events(id).await.map_err(explain)
     }
 
     /// CloudFormation has its own time limits, so this needs none.
-    async fn follow(&self, id: &str, seen: BTreeSet<String>) -> Result<Outcome> {
-        waiting_for("CloudFormation", self.log_events(id, seen)).await
+    async fn follow(&self, id: &str, operation: Operation<'_>) -> Result<Outcome> {
+        waiting_for("CloudFormation", self.log_events(id, operation)).await
     }
 
-    async fn log_events(&self, id: &str, seen: BTreeSet<String>) -> Result<Outcome> {
-        let mut operation = Operation::new(&self.name, seen);
+    async fn log_events(&self, id: &str, mut operation: Operation<'_>) -> Result<Outcome> {
         loop {
             sleep(POLL_INTERVAL).await;
             let credentials = self.session.credentials().await?;

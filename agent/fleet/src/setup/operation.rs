@@ -20,9 +20,17 @@ pub struct Operation<'a> {
 }
 
 impl<'a> Operation<'a> {
-    /// `seen` has the IDs of the events from before it.
-    pub fn new(stack_name: &'a str, seen: BTreeSet<String>) -> Self {
+    /// One that begins after the `past` events.
+    pub fn after(stack_name: &'a str, past: &[StackEvent]) -> Self {
+        let seen = past.iter().map(|event| event.id.clone()).collect();
         Self { stack_name, seen, status: None, doubtful_readings: 0, failure: None }
+    }
+
+    /// One that another run has begun, and that may have ended with these events.
+    pub fn under_way(stack_name: &'a str, events: Vec<StackEvent>) -> Self {
+        let mut operation = Self::after(stack_name, &[]);
+        operation.take_in(events);
+        operation
     }
 
     /// `events` has the newest first. It gives the new ones that say that a resource is done, oldest first.
@@ -67,7 +75,7 @@ mod tests {
     fn the_status_of_the_update_before_does_not_end_this_one() {
         let complete = stack("UPDATE_COMPLETE");
         let mut events = vec![event("old", "s", "UPDATE_COMPLETE")];
-        let mut operation = Operation::new("s", ["old".into()].into());
+        let mut operation = Operation::after("s", &events);
         for new in [event("1", "s", "UPDATE_IN_PROGRESS"), event("2", "s", "UPDATE_COMPLETE")] {
             operation.take_in(events.clone());
             assert!(!operation.has_ended(Some(&complete)));
@@ -81,15 +89,21 @@ mod tests {
     #[test]
     fn a_stack_that_stays_missing_or_has_no_new_event_is_not_awaited_for_ever() {
         for reading in [None, Some(stack("DELETE_COMPLETE"))] {
-            let mut operation = Operation::new("s", [].into());
+            let mut operation = Operation::after("s", &[]);
             let readings = (0..1000).position(|_| operation.has_ended(reading.as_ref()));
             assert_eq!(readings, Some(PATIENCE as usize));
         }
     }
 
     #[test]
+    fn one_that_has_ended_before_it_is_followed_is_not_awaited() {
+        let mut operation = Operation::under_way("s", vec![event("1", "s", "CREATE_COMPLETE")]);
+        assert!(operation.has_ended(Some(&stack("CREATE_COMPLETE"))));
+    }
+
+    #[test]
     fn the_first_failure_is_kept() {
-        let mut operation = Operation::new("s", [].into());
+        let mut operation = Operation::after("s", &[]);
         let first = event("1", "Role", "CREATE_FAILED");
         operation.take_in(vec![event("2", "Bucket", "CREATE_FAILED"), first.clone()]);
         operation.take_in(vec![event("3", "Role", "DELETE_FAILED")]);

@@ -9,7 +9,7 @@ use backon::BackoffBuilder;
 use cluster::election::{Election, Intent, LeaderElector, LeaseState};
 use cluster::failure_log::FailureLog;
 use cluster::overlay_peers::explain;
-use model::Result;
+use model::{Problem, Result};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
@@ -194,10 +194,15 @@ impl<V: Vpc> Gateway<V> {
 
     async fn reconcile_routes_once(&self, conflicts: &mut FailureLog) -> Result<()> {
         let routes = self.routes.observe(&self.peers.hub_interfaces()).await?;
+        let missing = self.routes.check_all_exist(&routes);
+        // With none of its tables it routes nothing, and another replica may do better.
+        if routes.is_empty() {
+            return missing;
+        }
         let written = self.routes.point_here(&routes).await;
         let foreign = self.routes.check_none_foreign(&routes).await;
-        let complete = self.routes.check_all_exist(&routes).and(foreign);
-        conflicts.report(complete.map_err(|problem| problem.during("the gateway is incomplete")));
+        let problems = [missing, foreign].into_iter().filter_map(Result::err);
+        conflicts.report(Problem::all("the gateway is incomplete", problems.collect()));
         written
     }
 

@@ -293,3 +293,15 @@ fn a_deleted_table_is_reported_and_the_others_still_fail_over() {
         assert_eq!(problem.cause, "us-west-2 has no rtb-balancer");
     });
 }
+
+#[test]
+fn a_leader_that_finds_none_of_its_tables_gives_way() {
+    simulate(async {
+        let api = FakeApi::new();
+        let misled = Hub::start(&api, &FakeVpc::new(&[]), "eni-a");
+        eventually("a leader", || misled.gateway.is_leader()).await;
+        let vpc = FakeVpc::new(&TABLES);
+        let _standby = Hub::start(&api, &vpc, "eni-b");
+        until_routes_are_at(&vpc, "eni-b").await;
+    });
+}

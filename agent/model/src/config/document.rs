@@ -183,8 +183,11 @@ fn is_multipart(text: &str) -> bool {
 
 /// The `NodeConfig`, and the documents that describe pools.
 fn documents(text: &str, notes: &Notes) -> Result<(Node, Vec<Node>), Diagnostic> {
-    let split = |text: &str, offset| {
-        Ok(yaml::parse(text, offset)?.into_iter().partition::<Vec<_>, _>(pools::is_pool_document))
+    let mut weight = 0;
+    let mut split = |text: &str, offset| {
+        Ok(yaml::parse_part(text, offset, &mut weight)?
+            .into_iter()
+            .partition::<Vec<_>, _>(pools::is_pool_document))
     };
     if !is_multipart(text) {
         let (others, rest) = split(text, 0)?;

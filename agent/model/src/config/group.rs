@@ -1,11 +1,11 @@
 //! The settings that a NodeGroup lays under the files of its nodes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value as Json;
 
 use super::reader::{Field, Notes};
-use super::yaml::{self, Node};
+use super::yaml::{self, Node, Value};
 use super::{Config, Containerd, Flag, GroupSettings, firewall, merge, metrics, node, spec};
 use crate::diagnostic::{Diagnostic, FieldError};
 use crate::runtime::config_file;
@@ -67,10 +67,15 @@ impl GroupSettings {
         let tree = self.tree(notes)?;
         let mut parts = Parts::of(&config_field(&tree, notes));
         // kubelet lets a flag win over the key of the same name.
-        let own_keys = root.at(&["spec", "kubelet", "config"]);
-        parts.kubelet_flags.retain(|flag| {
-            own_keys.and_then(|keys| keys.get(&flag.name.replace('-', ""))).is_none()
-        });
+        let own_keys = match root.at(&["spec", "kubelet", "config"]).map(|keys| &keys.value) {
+            Some(Value::Map(pairs)) => {
+                pairs.iter().map(|pair| pair.key.to_ascii_lowercase()).collect()
+            }
+            _ => BTreeSet::new(),
+        };
+        parts
+            .kubelet_flags
+            .retain(|flag| !own_keys.contains(&flag.name.replace('-', "").to_ascii_lowercase()));
         let mut base = tree.get("config")?.clone();
         merge::remove(&mut base, &["node"]);
         merge::remove(&mut base, &["kubelet", "flags"]);

@@ -30,12 +30,12 @@ pub(super) fn merge(base: &mut Node, later: Node, path: &mut Vec<String>) {
             let name = |pair: &Pair| {
                 if exact { pair.key.clone() } else { pair.key.to_ascii_lowercase() }
             };
-            // Of a key that is given twice, the first counts.
+            // A key that either layer has twice stays twice, for the reader to report.
             let places = pairs.iter().enumerate().rev().map(|(place, pair)| (name(pair), place));
             let mut places = BTreeMap::from_iter(places);
             for pair in more {
-                let place = *places.entry(name(&pair)).or_insert(pairs.len());
-                let Some(existing) = pairs.get_mut(place) else {
+                let Some(existing) = places.remove(&name(&pair)).map(|place| &mut pairs[place])
+                else {
                     pairs.push(pair);
                     continue;
                 };

@@ -7,7 +7,7 @@ use super::reader::{Field, Notes, Section};
 use super::values::{one_of, terms};
 use super::yaml::Node;
 use super::{Config, Taint, labels, node};
-use crate::diagnostic::FieldError;
+use crate::diagnostic::{self, FieldError};
 use crate::pool::{self, HubPool, Limits, Operator, Pool, Requirement, Subnet, Term};
 
 /// A kind of document that a `NodePool` can refer to.
@@ -77,7 +77,7 @@ fn read_documents(
     let Some(document) = chosen else {
         let names: Vec<_> = pools.iter().map(|pool| name(pool)).collect();
         let error = FieldError::new(
-            format!("the node is in none of the pools {}", names.join(", ")),
+            format!("the node is in none of the pools {}", diagnostic::listed(&names)),
             format!("Name its pool with --label {}=NAME, or under spec.node.labels.", pool::LABEL),
         );
         if config.is_some() {
@@ -140,7 +140,8 @@ fn read_documents(
     unused.sort();
     unused.dedup();
     if !unused.is_empty() {
-        let cause = format!("not applied from the pool {}: {}", pool.name, unused.join(", "));
+        let cause =
+            format!("not applied from the pool {}: {}", pool.name, diagnostic::listed(&unused));
         root.warn(FieldError::new(cause, "They can stay."));
     }
     let added = Vec::from_iter(Taint::not_among(&taints, &config.taints).cloned());
@@ -192,7 +193,8 @@ fn read_class(document: &Node, class: &ClassKind, notes: &Notes) -> Class {
     let mut others = Vec::new();
     let spec = spec.part_of_section(&SELECTORS, &mut others);
     let mut rest = SortedFields::default();
-    for name in &others {
+    let mut seen = BTreeSet::new();
+    for name in others.iter().filter(|name| seen.insert(name.to_ascii_lowercase())) {
         spec.get(name).node().into_iter().for_each(|value| rest.add(name, value));
     }
     Class {

@@ -116,12 +116,17 @@ impl Node {
 
 /// Parses every document. `offset` is the number of lines that precede `text` in its file.
 pub fn parse(text: &str, offset: usize) -> Result<Vec<Node>, Diagnostic> {
+    parse_part(text, offset, &mut 0)
+}
+
+/// `weight` is what the aliases have expanded to in the file's earlier parts, and grows by this one's.
+pub fn parse_part(text: &str, offset: usize, weight: &mut usize) -> Result<Vec<Node>, Diagnostic> {
     let mut builder = Builder {
         parser: Parser::new_from_str(text),
         text,
         offset,
         anchors: BTreeMap::new(),
-        weight: 0,
+        weight,
     };
     let mut documents = Vec::new();
     loop {
@@ -138,7 +143,7 @@ struct Builder<'a> {
     text: &'a str,
     offset: usize,
     anchors: BTreeMap<usize, Node>,
-    weight: usize,
+    weight: &'a mut usize,
 }
 
 fn too_deep() -> FieldError {
@@ -196,8 +201,8 @@ impl<'a> Builder<'a> {
 
     fn charge(&mut self, node: &Node, depth: usize) -> Result<(), Diagnostic> {
         let (height, weight) = node.size();
-        self.weight += weight;
-        if self.weight > MAX_WEIGHT || depth + height > MAX_DEPTH {
+        *self.weight += weight;
+        if *self.weight > MAX_WEIGHT || depth + height > MAX_DEPTH {
             let error = FieldError::new("the aliases expand too far", "Write the values out.");
             return Err(error.at(node.line, ""));
         }

@@ -4,7 +4,10 @@ use super::key::{Key, Shape};
 
 pub fn spec() -> Vec<Key> {
     let cluster = vec![
-        Key::text("name", "The EKS cluster's name. `gateway.routeTableIds` needs it"),
+        Key::text(
+            "name",
+            "The EKS cluster's name. It goes with `region`, and `gateway.routeTableIds` needs both",
+        ),
         Key::text("region", "The EKS cluster's AWS region"),
         Key::text(
             "kubeconfig",
@@ -47,7 +50,7 @@ fn subnets() -> Key {
         Key::new(
             "nodePrefix",
             Shape::Number,
-            "The prefix length of each node's pod CIDR. Default 24. The bridge has that CIDR's first address, and the self-test its last. \
+            "In a subnet for pods, the prefix length of each node's pod CIDR. Default 24. The bridge has that CIDR's first address, and the self-test its last. \
              A change applies to new nodes, and pod CIDRs of different sizes never overlap",
         ),
         Key::text("zone", "It then serves only the nodes in that zone"),

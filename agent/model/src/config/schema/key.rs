@@ -94,9 +94,13 @@ impl Shape {
             Key::new(
                 "ports",
                 Self::one_or_more_texts(),
-                "Such as `22/tcp` or `8000-8100/udp`. Default: all",
+                "Such as `22/tcp` or `8000-8100/udp`. Default: all, if the rule names networks",
             ),
-            Key::new(far_end, Self::one_or_more_texts(), "IPv4 addresses and CIDRs. Default: all"),
+            Key::new(
+                far_end,
+                Self::one_or_more_texts(),
+                "IPv4 addresses and CIDRs. Default: all, if the rule names ports",
+            ),
         ]))
     }
 

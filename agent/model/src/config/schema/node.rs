@@ -286,7 +286,7 @@ fn proxy() -> Key {
             "https",
             "The proxy for TLS, or `direct`. Percent-encode spaces, `/`, `?` and `#` in a password. With the overlay it must be `http://`",
         ),
-        Key::text("http", "The proxy for plain HTTP, or `direct`. Default: the same"),
+        Key::text("http", "The proxy for plain HTTP, or `direct`. Default: the value of `https`"),
         Key::new(
             "noProxy",
             Shape::one_or_more_texts(),

@@ -1,0 +1,1 @@
+"""The manual's guides, run as they are written."""
