@@ -65,12 +65,18 @@ pub fn save<T: Serialize>(path: &Path, format: u32, state: &T) -> Result<()> {
 
 /// For caches, and for a file that the caller has inspected under a lock.
 pub fn overwrite<T: Serialize>(path: &Path, format: u32, state: &T) -> Result<()> {
-    #[derive(Serialize)]
-    struct Versioned<'a, T> {
-        format: u32,
-        #[serde(flatten)]
-        state: &'a T,
-    }
     let json = serde_json::to_vec_pretty(&Versioned { format, state });
     files::write(path, 0o600, &json.expect("state is a struct with text keys"))
+}
+
+/// For a file that indentation would make several times as large.
+pub fn encode_compact<T: Serialize>(format: u32, state: &T) -> Vec<u8> {
+    serde_json::to_vec(&Versioned { format, state }).expect("state is a struct with text keys")
+}
+
+#[derive(Serialize)]
+struct Versioned<'a, T> {
+    format: u32,
+    #[serde(flatten)]
+    state: &'a T,
 }

@@ -72,8 +72,3 @@ fn only_an_enrolled_peer_uses_its_cidr() {
     assert!(!peer.uses_part_of("10.0.4.0/24".parse().unwrap()));
     assert!(!peer.into_tombstone(None, Exclusion::Revoked).uses_part_of(inside));
 }
-
-#[test]
-fn what_was_stored_opens_whole() {
-    test_support::formats::assert_kept::<PeerSpec>("1/overlay-peer.json");
-}

@@ -7,12 +7,11 @@ use std::io;
 use std::time::Duration;
 
 use backon::BackoffBuilder;
-use mesh::frame::Message;
-use model::{Problem, Result};
+use model::Result;
 use netpol::rules::PodAddresses;
 use overlay::enrolment::Enrolment;
 use overlay::first_hub::{BACKOFF, first_to_agree};
-use overlay::hub_client::{self, HubError};
+use overlay::hub_client::{self, Feed, HubError};
 use overlay::learnt_hubs::LearntHubs;
 use overlay::lines::{self, KEEPALIVE};
 use tokio::io::{AsyncRead, AsyncWrite, BufReader};
@@ -61,7 +60,9 @@ async fn try_each_hub(state: &FirewallState) -> Result<()> {
     };
     let mut hubs = LearntHubs::of_root(&enrolment.hubs).addresses();
     let mut outcome = Ok(());
-    let subscribe = async |hub: &str| subscribe(hub, &enrolment).await;
+    let subscribe = async |hub: &str| {
+        hub_client::subscribe(hub, &enrolment.keys, &host::proxy::saved(), Feed::Policy).await
+    };
     while let Some(first) = first_to_agree(&hubs, &subscribe).await {
         let (index, stream) = first?;
         let hub = hubs.remove(index);
@@ -74,26 +75,6 @@ async fn try_each_hub(state: &FirewallState) -> Result<()> {
         outcome = Err(HubError::broken(&hub, &error).problem);
     }
     outcome
-}
-
-async fn subscribe(
-    hub: &str,
-    enrolment: &Enrolment,
-) -> Result<impl AsyncRead + AsyncWrite + use<>> {
-    let connected = hub_client::connect(hub, &enrolment.keys, &host::proxy::saved()).await;
-    let mut stream = connected.map_err(|error| error.problem)?;
-    let sends_none =
-        |cause: &str, fix| Problem::new(format!("the hub {hub} sends no policy"), cause, fix);
-    if !stream.welcome.sends_policy {
-        let fix = "Upgrade the hub, then run `nodegraft hub manifest | kubectl apply -f -`.";
-        return Err(sends_none("it runs nodegraft 0.1", fix));
-    }
-    let fix = "Run `nodegraft hub check` on the hub.";
-    match stream.ask(hub, Message::Policy).await.map_err(|error| error.problem)? {
-        Message::Policy => Ok(stream.into_stream()),
-        Message::Refused { reason, .. } => Err(sends_none(&reason, fix)),
-        _ => Err(sends_none("it has not answered the request", fix)),
-    }
 }
 
 /// Succeeds if it has ended because the node's enrolment has changed.

@@ -75,11 +75,6 @@ pub fn digest(path: &Path) -> io::Result<Digest> {
     }
 }
 
-/// Whether [`digest`] would return without reading a large file.
-pub fn is_quick(path: &Path) -> bool {
-    !path.symlink_metadata().is_ok_and(|meta| is_large(&meta) && get(SHA256, &meta).is_none())
-}
-
 /// For a file that has just been written.
 pub fn record(path: &Path, digest: &Digest) {
     if let Ok(meta) = path.metadata() {

@@ -137,6 +137,7 @@ fn fragments_fit_and_add_up_to_the_packet() {
 fn version_1_messages_keep_their_fields() {
     test_support::formats::assert_kept::<Message>("1/messages.json");
     test_support::formats::assert_kept::<Message>("2/map-messages.json");
+    test_support::formats::assert_kept::<Message>("2/hub-messages.json");
 }
 
 /// A hub and a node of two releases must come to the same digests.

@@ -5,6 +5,7 @@ pub mod adoption;
 pub mod autonomy;
 pub mod bundle;
 pub mod checks;
+pub mod cidr;
 pub mod cluster;
 pub mod components;
 pub mod config;

@@ -2,17 +2,13 @@
 
 use ipnet::{IpNet, Ipv4Net};
 
+use crate::cidr::overlap;
 use crate::{Problem, Result};
 
 /// In each of the two lists.
 pub const MAX_CIDRS: usize = 15;
 /// RFC 1918 and carrier-grade NAT.
 const ALLOWED: [&str; 4] = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10"];
-
-pub fn overlap(first: impl Into<IpNet>, second: impl Into<IpNet>) -> bool {
-    let (first, second) = (first.into(), second.into());
-    first.contains(&second) || second.contains(&first)
-}
 
 pub fn is_allowed(cidr: IpNet) -> bool {
     ALLOWED.iter().flat_map(|range| range.parse::<IpNet>()).any(|range| range.contains(&cidr))

@@ -289,4 +289,11 @@ mod tests {
             assert!(!Request::parse(text).unwrap_err().one_line().contains("secret"), "{text}");
         }
     }
+
+    #[test]
+    fn what_was_stored_opens_whole() {
+        test_support::formats::assert_kept::<RequestJson>("2/rollout-requests.json");
+        test_support::formats::assert_kept::<Turn>("2/rollout-turn.json");
+        test_support::formats::assert_kept::<RolloutProgress>("2/rollout-progress.json");
+    }
 }

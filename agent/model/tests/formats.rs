@@ -15,6 +15,9 @@ fn what_was_stored_opens_whole() {
     assert_kept::<nvidia::inventory::Inventory>("1/gpus.json");
     assert_kept::<ledger::StoredLedger>("2/ledger.json");
     assert_kept::<ledger::StoredLedger>("2/ledger-entries.json");
+    assert_kept::<nodegraft_model::group::NodeState>("2/node-state.json");
+    assert_kept::<nodegraft_model::autonomy::AutonomySettings>("2/autonomy.json");
+    assert_kept::<ledger::StoredLedger>("2/ledger-rebooting.json");
     assert_kept::<Overrides>("2/flags.json");
     assert_kept::<taints::PendingTaints>("2/taints.json");
     assert_kept::<firewall::FirewallSettings>("1/firewall-settings.json");

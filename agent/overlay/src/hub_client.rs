@@ -131,6 +131,39 @@ impl HubStream {
     }
 }
 
+/// What a hub streams on a connection of its own.
+#[derive(Debug, Clone, Copy)]
+pub enum Feed {
+    Policy,
+    Services,
+}
+
+/// Gives the connection once the hub has agreed. The feed's lines follow on it.
+pub async fn subscribe(
+    hub: &str,
+    keys: &Keys,
+    proxy: &ProxyConfig,
+    feed: Feed,
+) -> Result<TlsStream<TcpStream>, Problem> {
+    let mut stream = connect(hub, keys, proxy).await.map_err(|error| error.problem)?;
+    let (name, is_offered, request) = match feed {
+        Feed::Policy => ("policy", stream.welcome.sends_policy, Message::Policy),
+        Feed::Services => ("Services", stream.welcome.sends_services, Message::Services),
+    };
+    let sends_none =
+        |cause: &str, fix| Problem::new(format!("the hub {hub} sends no {name}"), cause, fix);
+    if !is_offered {
+        let fix = "Upgrade the hub, then run `nodegraft hub manifest | kubectl apply -f -`.";
+        return Err(sends_none("it runs nodegraft 0.1", fix));
+    }
+    let fix = "Run `nodegraft hub check`.";
+    match stream.ask(hub, request.clone()).await.map_err(|error| error.problem)? {
+        answer if answer == request => Ok(stream.into_stream()),
+        Message::Refused { reason, .. } => Err(sends_none(&reason, fix)),
+        _ => Err(sends_none("it has not answered the request", fix)),
+    }
+}
+
 /// Makes one request on a connection of its own, and gives the answer.
 pub async fn request(
     hub: &str,

@@ -29,7 +29,8 @@ fn encoded(frame: &Frame<'_>) -> Vec<u8> {
 
 /// Few changes would get past a frame's length, so each line is also tried as a message.
 fn frame_seeds() -> Vec<Vec<u8>> {
-    let fixtures = ["1/messages.json", "2/map-messages.json", "2/relay-messages.json"];
+    let fixtures =
+        ["1/messages.json", "2/map-messages.json", "2/relay-messages.json", "2/hub-messages.json"];
     let mut seeds = fixtures.map(|name| texts(name).join(&b'\n')).to_vec();
     seeds.push(encoded(&Frame::Packet { peer: NODE, payload: &[4; 32] }));
     seeds

@@ -5,11 +5,9 @@ use std::io;
 use std::time::Duration;
 
 use backon::BackoffBuilder;
-use mesh::frame::Message;
-use model::{Problem, Result};
-use overlay::enrolment::Enrolment;
+use model::Problem;
 use overlay::first_hub::{BACKOFF, first_to_agree};
-use overlay::hub_client::{self, HubError};
+use overlay::hub_client::{self, Feed, HubError};
 use overlay::learnt_hubs::LearntHubs;
 use overlay::lines::{self, KEEPALIVE};
 use service_proxy::catalog::{Bound, Catalog, Change, MAX_CHANGE_BYTES, MAX_ENTRIES, TooLarge};
@@ -44,7 +42,9 @@ async fn stay_connected(shared: &Shared<'_>) -> ! {
     let mut last_current = Instant::now();
     loop {
         let hubs = LearntHubs::of_root(&enrolment.hubs).addresses();
-        let subscribe = async |hub: &str| subscribe(hub, enrolment).await;
+        let subscribe = async |hub: &str| {
+            hub_client::subscribe(hub, &enrolment.keys, &host::proxy::saved(), Feed::Services).await
+        };
         let began = Instant::now();
         let problem = match first_to_agree(&hubs, &subscribe).await {
             None => std::future::pending().await,
@@ -81,26 +81,6 @@ fn warn(shared: &Shared<'_>, problem: Problem) {
 fn too_large() -> Problem {
     let cause = format!("a node keeps at most {MAX_ENTRIES} Services, ports and endpoints");
     Problem::new("there are too many", cause, "Put the sites in a cluster of their own.")
-}
-
-async fn subscribe(
-    hub: &str,
-    enrolment: &Enrolment,
-) -> Result<impl AsyncRead + AsyncWrite + use<>> {
-    let connected = hub_client::connect(hub, &enrolment.keys, &host::proxy::saved()).await;
-    let mut stream = connected.map_err(|error| error.problem)?;
-    let (cause, fix) = if stream.welcome.sends_services {
-        let cause = match stream.ask(hub, Message::Services).await.map_err(|it| it.problem)? {
-            Message::Services => return Ok(stream.into_stream()),
-            Message::Refused { reason, .. } => reason,
-            _ => "it has not answered the request".into(),
-        };
-        (cause, "Run `nodegraft hub check`.")
-    } else {
-        let fix = "Upgrade the hub, then run `nodegraft hub manifest | kubectl apply -f -`.";
-        ("it runs an earlier release".into(), fix)
-    };
-    Err(Problem::new(format!("the hub {hub} sends no Services"), cause, fix))
 }
 
 async fn receive(

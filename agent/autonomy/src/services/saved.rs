@@ -42,17 +42,6 @@ fn read<T: DeserializeOwned>(path: &str) -> Option<T> {
     loaded.inspect_err(|problem| tracing::warn!("{}: {}", problem.what, problem.cause)).ok()?
 }
 
-/// Indentation would triple its size.
-fn encode(content: &impl Serialize) -> Vec<u8> {
-    #[derive(Serialize)]
-    struct Versioned<T> {
-        format: u32,
-        #[serde(flatten)]
-        content: T,
-    }
-    serde_json::to_vec(&Versioned { format: FORMAT, content }).expect("its keys are text")
-}
-
 /// Gives the number of bytes, if it has succeeded.
 async fn write(shared: &Shared<'_>, path: &'static str, json: Vec<u8>) -> Option<usize> {
     let bytes = json.len();
@@ -120,7 +109,7 @@ async fn save_when_due(shared: &Shared<'_>) -> ! {
         if site != saved_site
             && site_budget.allows_write(began.elapsed())
             && let Some(site) = site
-            && let Some(bytes) = write(shared, SITE, encode(&site)).await
+            && let Some(bytes) = write(shared, SITE, store::encode_compact(FORMAT, &site)).await
         {
             site_budget.spend(began.elapsed(), bytes);
             saved_site = Some(site);
@@ -128,7 +117,10 @@ async fn save_when_due(shared: &Shared<'_>) -> ! {
         let is_offline = link.borrow().is_down();
         let is_due = |current: &Fingerprint| schedule.is_due(began.elapsed(), *current, is_offline);
         if let Some(current) = fingerprint().filter(is_due) {
-            let json = encode(&SavedWhole { catalog: &shared.known.borrow().catalog });
+            let json = store::encode_compact(
+                FORMAT,
+                &SavedWhole { catalog: &shared.known.borrow().catalog },
+            );
             if let Some(bytes) = write(shared, WHOLE, json).await {
                 schedule.record(began.elapsed(), current, bytes, is_offline);
             }
@@ -146,5 +138,11 @@ mod tests {
     fn what_was_stored_opens_whole() {
         assert_kept::<SavedWhole<Catalog>>("1/autonomy-services.json");
         assert_kept::<SavedSite>("1/autonomy-services-site.json");
+    }
+
+    #[test]
+    fn the_messages_of_hubs_and_neighbours_keep_their_fields() {
+        assert_kept::<service_proxy::catalog::Change>("2/service-changes.json");
+        assert_kept::<service_proxy::reach::Report>("2/listeners.json");
     }
 }

@@ -89,3 +89,13 @@ impl CheckRequest {
         annotate(records, record, RESULT, serde_json::json!(result).to_string()).await
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_was_stored_opens_whole() {
+        test_support::formats::assert_kept::<CheckResult>("2/hub-check-result.json");
+    }
+}

@@ -12,5 +12,5 @@ mod records;
 pub use self::api::{APPLY_MANIFEST, NAMESPACE, Record, RecordApi, RecordSpec, explain};
 pub use self::aws_role::AwsRole;
 pub use self::hub_client::HubClient;
-pub use self::peer::{PeerRecord, PeerRecords, PeerSpec, Revocation, cidrs_overlap};
+pub use self::peer::{PeerRecord, PeerRecords, PeerSpec, Revocation};
 pub use self::records::{Lookup, PeerState, PeerSummary, Records};

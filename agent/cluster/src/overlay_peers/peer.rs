@@ -76,10 +76,6 @@ pub struct Revocation {
     pub removed: bool,
 }
 
-pub fn cidrs_overlap(first: &Ipv4Net, second: &Ipv4Net) -> bool {
-    first.contains(second) || second.contains(first)
-}
-
 impl PeerSpec {
     pub fn blank(role: Role) -> Self {
         Self {
@@ -132,7 +128,7 @@ impl PeerSpec {
     }
 
     pub fn uses_part_of(&self, cidr: Ipv4Net) -> bool {
-        self.cidrs_in_use().iter().any(|own| cidrs_overlap(own, &cidr))
+        self.cidrs_in_use().iter().any(|own| model::cidr::overlap(*own, cidr))
     }
 
     pub fn has_retired(&self, tls_key: &Digest) -> bool {

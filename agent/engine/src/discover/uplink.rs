@@ -76,4 +76,9 @@ mod tests {
         assert_eq!(compare(Some(&uplink), &copy), Adapter::Other);
         assert_eq!(compare(None, &copy), Adapter::Unrecorded);
     }
+
+    #[test]
+    fn what_was_stored_opens_whole() {
+        test_support::formats::assert_kept::<Uplink>("2/uplink.json");
+    }
 }

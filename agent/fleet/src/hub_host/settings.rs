@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use cluster::hub_setup::SETTINGS;
 use cluster::networks::ClusterNetworks;
 use ipnet::Ipv4Net;
-use model::remote_networks::overlap;
+use model::cidr::overlap;
 use model::{Problem, Result};
 use serde::{Deserialize, Serialize};
 
@@ -232,5 +232,10 @@ mod tests {
     #[test]
     fn settings_of_a_later_release_are_not_replaced() {
         assert!(Settings::parse(r#"{"format": 2}"#).unwrap_err().fix.contains("newer"));
+    }
+
+    #[test]
+    fn what_was_stored_opens_whole() {
+        test_support::formats::assert_kept::<Settings>("2/hub-host-setup.json");
     }
 }

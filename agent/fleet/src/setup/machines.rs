@@ -6,9 +6,9 @@ use aws::workstation::Session;
 use model::os::Arch;
 use model::{Problem, Result};
 
+use super::flags::SetupFlags;
 use super::settings::{HubSettings, Image, StoredBinaries};
 use super::survey::Vpc;
-use super::wishes::Wishes;
 use crate::access::explain;
 
 /// Graviton's families have a `g` after the generation, as in `t4g` and `c7gn`.
@@ -20,13 +20,13 @@ pub fn architecture(instance_type: &str) -> Arch {
 
 /// `binaries` are those at hand and those in the bucket.
 pub fn instance_type(
-    wishes: &Wishes,
+    flags: &SetupFlags,
     saved: Option<&HubSettings>,
     binaries: &StoredBinaries,
 ) -> Result<String> {
     let has = |arch: Arch| binaries.contains_key(arch.as_str());
     let small = if has(Arch::Arm64) && !has(Arch::Amd64) { "t4g.small" } else { "t3.small" };
-    let chosen = wishes.instance_type.as_ref().or(saved.map(|hubs| &hubs.instance_type));
+    let chosen = flags.instance_type.as_ref().or(saved.map(|hubs| &hubs.instance_type));
     let chosen = chosen.map_or(small, String::as_str);
     let arch = architecture(chosen);
     if !has(arch) {
@@ -43,15 +43,15 @@ pub fn instance_type(
 
 /// The image that is named or pinned, or `None` where the newest Amazon Linux is to be looked up.
 pub fn image(
-    wishes: &Wishes,
+    flags: &SetupFlags,
     saved: Option<&HubSettings>,
     instance_type: &str,
 ) -> Result<Option<Image>> {
-    if let Some(id) = &wishes.ami {
+    if let Some(id) = &flags.ami {
         let pinned = saved.map(|hubs| hubs.image.clone()).filter(|image| image.id == *id);
         return Ok(Some(pinned.unwrap_or(Image { id: id.clone(), is_default: false })));
     }
-    let Some(saved) = saved.filter(|_| !wishes.update_ami) else { return Ok(None) };
+    let Some(saved) = saved.filter(|_| !flags.update_ami) else { return Ok(None) };
     if architecture(&saved.instance_type) == architecture(instance_type) {
         return Ok(Some(saved.image.clone()));
     }

@@ -5,6 +5,7 @@
 
 mod bucket;
 mod deploy;
+mod flags;
 mod hub_user_data;
 mod hubs;
 mod machines;
@@ -27,13 +28,12 @@ mod stack;
 mod summary;
 mod survey;
 mod template;
-mod wishes;
 
+pub use self::flags::SetupFlags;
 pub use self::prepare::{PrepareOptions, prepare};
 pub use self::prepared::{Prepared, StoredUrl};
 pub use self::remove::remove;
 pub use self::run::Run;
-pub use self::wishes::Wishes;
 
 #[cfg(test)]
 mod tests;

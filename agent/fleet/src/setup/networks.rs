@@ -2,15 +2,16 @@
 
 use aws::ec2::RouteTable;
 use ipnet::{IpNet, Ipv4Net};
-use model::remote_networks::{self, missing, overlap};
+use model::cidr::overlap;
+use model::remote_networks::{self, missing};
 use model::{Problem, Result};
 
+use super::flags::SetupFlags;
 use super::placement::Gateway;
 use super::ranges;
 use super::routes;
 use super::settings::Settings;
 use super::survey::{Cluster, Survey, Vpc};
-use super::wishes::Wishes;
 
 /// Each destination but the default, with the table that routes it. Our route would win over a wider
 /// one, and lose to a narrower one.
@@ -79,13 +80,13 @@ fn ipv4(list: &[IpNet]) -> Vec<Ipv4Net> {
 /// The saved ranges, then those that the flags add. Gives those of nodes, and those of pods.
 pub fn ranges(
     survey: &Survey,
-    wishes: &Wishes,
+    flags: &SetupFlags,
     saved: &Settings,
     has_hubs: bool,
 ) -> Result<[Vec<Ipv4Net>; 2]> {
     let Survey { cluster, vpc, .. } = survey;
     let (mut nodes, mut pods) = (saved.node_cidrs.clone(), saved.pod_cidrs.clone());
-    for (list, wished) in [(&mut nodes, &wishes.node_cidrs), (&mut pods, &wishes.pod_cidrs)] {
+    for (list, wished) in [(&mut nodes, &flags.node_cidrs), (&mut pods, &flags.pod_cidrs)] {
         for &cidr in wished {
             if !list.contains(&cidr) {
                 if has_hubs {
@@ -100,7 +101,7 @@ pub fn ranges(
     }
     let mut taken = Vec::from_iter(routed(vpc).into_iter().map(|(cidr, _)| cidr));
     taken.extend(
-        [&vpc.networks[..], &[cluster.services], &wishes.gateway_networks, &nodes, &pods].concat(),
+        [&vpc.networks[..], &[cluster.services], &flags.gateway_networks, &nodes, &pods].concat(),
     );
     taken.extend([ipv4(&cluster.remote_nodes), ipv4(&cluster.remote_pods)].concat());
     if nodes.is_empty() {

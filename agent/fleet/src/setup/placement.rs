@@ -5,9 +5,9 @@ use aws::vpc::Subnet;
 use ipnet::Ipv4Net;
 use model::{Problem, Result, partition};
 
+use super::flags::given_or;
 use super::settings::HubSettings;
 use super::survey::{Survey, Vpc};
-use super::wishes::given_or;
 use crate::access::account_of;
 
 /// IAM allows a role 10,240 characters of inline policy. This much is left for the route tables.

@@ -5,11 +5,11 @@ use cluster::addons::Addons;
 use ipnet::Ipv4Net;
 use model::{Problem, Result, Version};
 
+use super::flags::{SetupFlags, given_or};
 use super::permissions::Purpose;
 use super::placement::{self, Gateway};
 use super::settings::{FORMAT, Grant, HubSettings, Image, Settings, StoredBinaries, VERSION};
 use super::survey::Survey;
-use super::wishes::{Wishes, given_or};
 use super::{hub_user_data, networks, rules};
 
 #[derive(Debug, Clone)]
@@ -48,10 +48,10 @@ pub fn masqueraded(addons: &Addons, pods: &[Ipv4Net]) -> Vec<Ipv4Net> {
 }
 
 /// Whether the cluster gets hubs. That is settled by the first run.
-pub fn has_hubs(wishes: &Wishes, saved: Option<&Settings>) -> Result<bool> {
-    let has_hubs = saved.map_or(!wishes.no_overlay, |saved| saved.hubs.is_some());
+pub fn has_hubs(flags: &SetupFlags, saved: Option<&Settings>) -> Result<bool> {
+    let has_hubs = saved.map_or(!flags.no_overlay, |saved| saved.hubs.is_some());
     let clash =
-        if has_hubs { wishes.no_overlay.then_some("--no-overlay") } else { wishes.hub_flag() };
+        if has_hubs { flags.no_overlay.then_some("--no-overlay") } else { flags.hub_flag() };
     let Some(flag) = clash else { return Ok(has_hubs) };
     Err(Problem::new(
         format!("cannot use {flag}"),
@@ -68,16 +68,16 @@ impl Plan {
     /// `binaries` are those at hand and those in the bucket. A routed cluster has no `machines`.
     pub fn make(
         survey: &Survey,
-        wishes: &Wishes,
+        flags: &SetupFlags,
         binaries: StoredBinaries,
         machines: Option<Machines>,
     ) -> Result<Self> {
         let saved = survey.deployed.as_ref().map(|deployed| deployed.settings.clone());
         let saved = saved.unwrap_or_default();
         let hubs =
-            machines.map(|machines| hub_settings(survey, wishes, saved.hubs.as_ref(), machines));
-        let ranges = networks::ranges(survey, wishes, &saved, hubs.is_some());
-        let mut obstacles = obstacles(survey, wishes, hubs.is_some());
+            machines.map(|machines| hub_settings(survey, flags, saved.hubs.as_ref(), machines));
+        let ranges = networks::ranges(survey, flags, &saved, hubs.is_some());
+        let mut obstacles = obstacles(survey, flags, hubs.is_some());
         obstacles.extend(hubs.clone().and_then(Result::err));
         obstacles.extend(ranges.clone().err());
         Problem::all("cannot prepare the cluster", obstacles)?;
@@ -92,10 +92,10 @@ impl Plan {
             pod_cidrs,
             hubs: hubs.transpose()?,
             node_security_groups: given_or(
-                &wishes.node_security_groups,
+                &flags.node_security_groups,
                 &saved.node_security_groups,
             ),
-            opens_cloud_nodes: wishes.open_cloud_nodes.unwrap_or(saved.opens_cloud_nodes),
+            opens_cloud_nodes: flags.open_cloud_nodes.unwrap_or(saved.opens_cloud_nodes),
             binaries,
             changes: saved.changes,
         };
@@ -108,7 +108,7 @@ impl Plan {
         }
         let addons = survey.inside.as_ref().map(|inside| &inside.addons);
         let to_exclude = match addons {
-            _ if !wishes.edit_aws_node => Vec::new(),
+            _ if !flags.edit_aws_node => Vec::new(),
             Some(addons) => masqueraded(addons, &settings.pod_cidrs),
             None => settings.pod_cidrs.clone(),
         };
@@ -137,7 +137,7 @@ impl Plan {
             new_remote_networks,
             grants_admin,
             addons: match addons {
-                _ if wishes.no_addons => Vec::new(),
+                _ if flags.no_addons => Vec::new(),
                 Some(addons) => missing_addons(addons),
                 None => missing_addons(&Addons::default()),
             },
@@ -166,12 +166,12 @@ impl Plan {
 
 fn hub_settings(
     survey: &Survey,
-    wishes: &Wishes,
+    flags: &SetupFlags,
     saved: Option<&HubSettings>,
     Machines { instance_type, image }: Machines,
 ) -> Result<HubSettings> {
     let subnets = match saved {
-        Some(saved) if wishes.subnets.iter().all(|id| saved.subnets.contains(id)) => {
+        Some(saved) if flags.subnets.iter().all(|id| saved.subnets.contains(id)) => {
             saved.subnets.clone()
         }
         Some(saved) => {
@@ -181,28 +181,28 @@ fn hub_settings(
                 "Leave --subnet out, or run `nodegraft setup --remove` first.",
             ));
         }
-        None => placement::subnets(survey, &wishes.subnets)?,
+        None => placement::subnets(survey, &flags.subnets)?,
     };
     let anywhere = HubSettings { site_cidrs: vec![Ipv4Net::default()], ..HubSettings::default() };
     let saved = saved.unwrap_or(&anywhere);
     Ok(HubSettings {
         subnets,
-        route_tables: given_or(&wishes.route_tables, &saved.route_tables),
-        gateway_networks: given_or(&wishes.gateway_networks, &saved.gateway_networks),
-        site_cidrs: given_or(&wishes.site_cidrs, &saved.site_cidrs),
+        route_tables: given_or(&flags.route_tables, &saved.route_tables),
+        gateway_networks: given_or(&flags.gateway_networks, &saved.gateway_networks),
+        site_cidrs: given_or(&flags.site_cidrs, &saved.site_cidrs),
         instance_type,
         image,
-        passthrough: wishes.passthrough.unwrap_or(saved.passthrough),
-        metrics: wishes.hub_metrics.unwrap_or(saved.metrics),
-        generation: saved.generation + u32::from(wishes.replace_hubs),
+        passthrough: flags.passthrough.unwrap_or(saved.passthrough),
+        metrics: flags.hub_metrics.unwrap_or(saved.metrics),
+        generation: saved.generation + u32::from(flags.replace_hubs),
     })
 }
 
 /// What the user must settle first, all of it at once.
-fn obstacles(survey: &Survey, wishes: &Wishes, has_hubs: bool) -> Vec<Problem> {
+fn obstacles(survey: &Survey, flags: &SetupFlags, has_hubs: bool) -> Vec<Problem> {
     let Survey { cluster, principal, inside, deployed, .. } = survey;
     let mut found = Vec::new();
-    if !cluster.takes_access_entries && !wishes.change_authentication_mode {
+    if !cluster.takes_access_entries && !flags.change_authentication_mode {
         found.push(Problem::new(
             "the cluster takes no access entries, which nodes need",
             "its authentication mode is CONFIG_MAP",
@@ -210,7 +210,7 @@ fn obstacles(survey: &Survey, wishes: &Wishes, has_hubs: bool) -> Vec<Problem> {
              and EKS cannot undo the change.",
         ));
     }
-    if inside.is_none() && !wishes.grant_admin {
+    if inside.is_none() && !flags.grant_admin {
         found.push(not_an_administrator(principal).fixed_by(
             "Use a --profile that is one, or add --grant-admin to become one until `setup --remove`.",
         ));

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::bucket::{self, Binary};
 use super::deploy::Deployer;
+use super::flags::SetupFlags;
 use super::permissions::{Caller, Purpose, Scope};
 use super::plan::{self, Machines, Plan};
 use super::progress::waiting_for;
@@ -18,13 +19,12 @@ use super::stack::{self, Deployed};
 use super::summary::Summary;
 use super::survey::{HubRecords, Survey};
 use super::template::{self, instances, with_instances, with_settings};
-use super::wishes::Wishes;
 use super::{hubs, machines, networks, outside, routes};
 use crate::access::EksAccess;
 use crate::binaries::Binaries;
 
 pub struct PrepareOptions<'a> {
-    pub wishes: Wishes,
+    pub flags: SetupFlags,
     pub binaries: &'a Binaries,
     /// In place of the plan. It implies a dry run.
     pub prints_template: bool,
@@ -38,14 +38,14 @@ pub async fn prepare(eks: &EksAccess, options: &PrepareOptions<'_>, run: &Run<'_
     let binaries = Binary::at_hand(options.binaries)?;
     let looked = async {
         let (failed, deployed) = usable(deployer.settled().await?)?;
-        let groups = &options.wishes.node_security_groups;
+        let groups = &options.flags.node_security_groups;
         let survey = Survey::take(eks, &caller, deployed, groups).await?;
-        let plan = plan(eks, &survey, &options.wishes, &binaries).await?;
+        let plan = plan(eks, &survey, &options.flags, &binaries).await?;
         Ok((failed, survey, plan))
     };
     // One denied call would hide the others.
     let (failed, survey, plan) = looked.await.or_else(|problem: Problem| {
-        let hubs = Some(Purpose::Hubs).filter(|_| !options.wishes.no_overlay);
+        let hubs = Some(Purpose::Hubs).filter(|_| !options.flags.no_overlay);
         caller.require(&Vec::from_iter([Purpose::Setup].into_iter().chain(hubs))).and(Err(problem))
     })?;
 
@@ -114,23 +114,23 @@ fn usable(found: Option<Deployed>) -> Result<(Option<Deployed>, Option<Deployed>
 async fn plan(
     eks: &EksAccess,
     survey: &Survey,
-    wishes: &Wishes,
+    flags: &SetupFlags,
     at_hand: &[Binary<'_>],
 ) -> Result<Plan> {
     let saved = survey.deployed.as_ref().map(|deployed| &deployed.settings);
     let mut binaries: BTreeMap<_, _> =
         saved.map(|saved| saved.binaries.clone()).unwrap_or_default();
     binaries.extend(at_hand.iter().map(Binary::record));
-    if !plan::has_hubs(wishes, saved)? {
-        return Plan::make(survey, wishes, binaries, None);
+    if !plan::has_hubs(flags, saved)? {
+        return Plan::make(survey, flags, binaries, None);
     }
     let saved = saved.and_then(|saved| saved.hubs.as_ref());
-    let instance_type = machines::instance_type(wishes, saved, &binaries)?;
-    let image = match machines::image(wishes, saved, &instance_type)? {
+    let instance_type = machines::instance_type(flags, saved, &binaries)?;
+    let image = match machines::image(flags, saved, &instance_type)? {
         Some(pinned) => pinned,
         None => machines::latest_image(&eks.session, &instance_type).await?,
     };
-    Plan::make(survey, wishes, binaries, Some(Machines { instance_type, image }))
+    Plan::make(survey, flags, binaries, Some(Machines { instance_type, image }))
 }
 
 /// Saves the settings, and makes all of the stack but its instances. The saved settings never name

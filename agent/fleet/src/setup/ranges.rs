@@ -1,7 +1,7 @@
 //! Picks the overlay's address ranges.
 
 use ipnet::Ipv4Net;
-use model::remote_networks::overlap;
+use model::cidr::overlap;
 use model::{Problem, Result};
 
 /// Where to look after the first choice, in order. Homes and offices use 192.168/16 and the start of

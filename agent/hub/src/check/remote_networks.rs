@@ -65,7 +65,7 @@ fn extend(list: &mut Vec<IpNet>, subnets: &[Subnet]) -> Vec<IpNet> {
 fn shorten(list: &mut Vec<IpNet>, other_list: &[IpNet], reserved: &[(IpNet, &str)]) {
     let is_free = |&range: &IpNet| {
         let mut taken = other_list.iter().chain(reserved.iter().map(|(cidr, _)| cidr));
-        rules::is_allowed(range) && !taken.any(|&cidr| rules::overlap(cidr, range))
+        rules::is_allowed(range) && !taken.any(|&cidr| model::cidr::overlap(cidr, range))
     };
     let covering = |pair: &[IpNet]| {
         successors(Some(pair[0]), IpNet::supernet).find(|range| range.contains(&pair[1]))

@@ -15,15 +15,15 @@ mod peer_cache;
 pub mod policy;
 mod pool_labels;
 pub mod pools;
+mod probe_history;
 pub mod rbac;
 pub mod records;
 mod reloadable;
 mod revoked_nodes;
 pub mod services;
 mod state_dir;
-mod testimony;
 
 pub use self::controller::Controller;
 pub use self::peer_cache::{PeerCache, PeerConnections};
+pub use self::probe_history::ProbeHistory;
 pub use self::state_dir::{STATE_DIR, StateDir};
-pub use self::testimony::Testimony;

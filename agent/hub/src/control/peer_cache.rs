@@ -8,7 +8,7 @@ use cluster::overlay_peers::{PeerRecords, PeerSpec};
 use mesh::map::Role;
 use overlay::lock;
 
-use super::testimony::Testimony;
+use super::probe_history::ProbeHistory;
 
 /// What `control` needs of the part that holds the nodes' connections.
 pub trait PeerConnections: Send + Sync {
@@ -21,7 +21,7 @@ pub trait PeerConnections: Send + Sync {
     fn survey(&self, witness: &str, subjects: &[&str]);
 
     /// What a node has answered to that, on the connection that it has now.
-    fn testimony(&self, witness: &str, subject: &str) -> Option<Testimony>;
+    fn probe_history(&self, witness: &str, subject: &str) -> Option<ProbeHistory>;
 }
 
 pub struct PeerCache {
@@ -67,8 +67,8 @@ impl PeerCache {
         self.connections.survey(witness, subjects);
     }
 
-    pub fn testimony(&self, witness: &str, subject: &str) -> Option<Testimony> {
-        self.connections.testimony(witness, subject)
+    pub fn probe_history(&self, witness: &str, subject: &str) -> Option<ProbeHistory> {
+        self.connections.probe_history(witness, subject)
     }
 
     pub fn hub_names(&self) -> Vec<String> {

@@ -133,3 +133,17 @@ impl StateDir {
         Ok(kept)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use cluster::overlay_peers::backup::Backup;
+
+    use super::*;
+    use crate::control::ca::CaKeys;
+
+    #[test]
+    fn what_was_stored_opens_whole() {
+        test_support::formats::assert_kept::<StateFile<Backup>>("2/hub-records.json");
+        test_support::formats::assert_kept::<StateFile<CaKeys>>("2/hub-ca.json");
+    }
+}

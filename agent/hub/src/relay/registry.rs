@@ -19,7 +19,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::broadcast::{Broadcast, Relayed};
-use crate::control::{PeerConnections, Testimony};
+use crate::control::{PeerConnections, ProbeHistory};
 
 /// The longest DNS name, with a port.
 const MAX_ADDRESS: usize = 260;
@@ -50,7 +50,7 @@ struct EnrolledNode {
     peer: MapEntry,
     tls_key: Option<Digest>,
     /// The peers that it was asked about on its present connection, and what it has answered.
-    surveyed: BTreeMap<Ipv4Addr, Option<Testimony>>,
+    surveyed: BTreeMap<Ipv4Addr, Option<ProbeHistory>>,
 }
 
 /// What a node has said with [`Message::Resume`], or by leaving that out.
@@ -125,7 +125,7 @@ impl PeerConnections for PeerRegistry {
         }
     }
 
-    fn testimony(&self, witness: &str, subject: &str) -> Option<Testimony> {
+    fn probe_history(&self, witness: &str, subject: &str) -> Option<ProbeHistory> {
         let state = lock(&self.state);
         *state.nodes.get(witness)?.surveyed.get(&state.address_of(subject)?)?
     }
@@ -265,8 +265,8 @@ impl PeerRegistry {
         let mut state = lock(&self.state);
         let Some(node) = state.nodes.get_mut(&member.name) else { return };
         for (address, sighting) in sightings {
-            if let Some(testimony) = node.surveyed.get_mut(&address) {
-                *testimony = Some(Testimony::after(*testimony, sighting));
+            if let Some(history) = node.surveyed.get_mut(&address) {
+                *history = Some(ProbeHistory::after(*history, sighting));
             }
         }
     }

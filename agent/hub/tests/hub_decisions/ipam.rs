@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cluster::overlay_peers::{PeerSpec, cidrs_overlap};
+use cluster::overlay_peers::PeerSpec;
 use model::pool::Subnet;
 use nodegraft_hub::control::ipam::blocks;
 
@@ -15,7 +15,11 @@ fn machines(count: usize) -> Vec<Machine> {
 fn assert_no_overlap(api: &FakeApi) {
     let cidrs: Vec<_> = api.peers().values().flat_map(PeerSpec::cidrs_in_use).collect();
     for (index, cidr) in cidrs.iter().enumerate() {
-        assert_eq!(cidrs[..index].iter().find(|other| cidrs_overlap(cidr, other)), None, "{cidr}");
+        assert_eq!(
+            cidrs[..index].iter().find(|other| model::cidr::overlap(*cidr, **other)),
+            None,
+            "{cidr}"
+        );
     }
 }
 

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use crate::config::Kubelet;
 use crate::facts::Facts;
-use crate::{Problem, Result, paths};
+use crate::{Problem, Result, cidr, paths};
 
 /// A process that listens on a TCP port.
 #[derive(Debug, Clone)]
@@ -81,9 +81,7 @@ pub fn outside_service_cidr(service_cidr: IpNet, facts: &Facts) -> Result<()> {
 pub fn service_cidr_overlap(service_cidr: IpNet, networks: &[(String, IpNet)]) -> Option<Problem> {
     // kube-proxy's IPVS mode and DNS caches put single Service addresses on the machine.
     let mut shared = networks.iter().filter(|(_, net)| net.prefix_len() < net.max_prefix_len());
-    let overlaps =
-        |net: &IpNet| net.contains(&service_cidr.network()) || service_cidr.contains(&net.addr());
-    let (interface, network) = shared.find(|(_, net)| overlaps(net))?;
+    let (interface, network) = shared.find(|(_, net)| cidr::overlap(*net, service_cidr))?;
     Some(Problem::new(
         format!("the cluster's Service CIDR {service_cidr} overlaps a network of this machine"),
         format!("{interface} is on {}, where a host may have a Service's address", network.trunc()),

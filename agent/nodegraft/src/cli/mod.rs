@@ -327,6 +327,15 @@ mod tests {
         test_support::generated::assert_current("docs/command-line.md", &page);
     }
 
+    #[test]
+    fn the_commands_in_the_first_releases_manual_are_taken() {
+        let commands = test_support::formats::fixture("1/commands.txt");
+        for line in String::from_utf8_lossy(&commands).lines() {
+            let parsed = super::Cli::command().try_get_matches_from(line.split(' '));
+            assert!(parsed.is_ok(), "{line}: {parsed:?}");
+        }
+    }
+
     /// Scripts rely on these. A change may add to them, and take nothing away.
     #[test]
     fn commands_and_flags() {

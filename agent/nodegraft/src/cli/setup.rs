@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{ArgGroup, Args};
-use fleet::setup::Wishes;
+use fleet::setup::SetupFlags;
 use fleet::ssh::{SshOptions, Target};
 use ipnet::Ipv4Net;
 
@@ -177,8 +177,8 @@ pub struct EksFlags {
 }
 
 impl EksFlags {
-    pub fn wishes(self, ranges: Ranges, passthrough: Option<bool>) -> Wishes {
-        Wishes {
+    pub fn flags(self, ranges: Ranges, passthrough: Option<bool>) -> SetupFlags {
+        SetupFlags {
             no_overlay: self.no_overlay,
             node_cidrs: ranges.node_cidrs,
             pod_cidrs: ranges.pod_cidrs,

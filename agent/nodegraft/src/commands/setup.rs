@@ -24,7 +24,7 @@ pub async fn run(arguments: Setup) -> Result<(), Failure> {
         return Ok(setup::remove(&location, &run).await?);
     }
     let options = PrepareOptions {
-        wishes: arguments.eks.wishes(arguments.ranges, arguments.enrolment_passthrough),
+        flags: arguments.eks.flags(arguments.ranges, arguments.enrolment_passthrough),
         binaries: &super::binaries(arguments.binaries).load()?,
         prints_template: arguments.print_template,
     };

@@ -10,7 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use mesh::frame::{MAX_SURVEYED, Sighting};
 
 use super::nodes::{Node, Nodes};
-use crate::control::{PeerCache, Testimony};
+use crate::control::{PeerCache, ProbeHistory};
 
 /// A slow LAN can lose one race with the relay.
 const CONFIRMATION: Duration = Duration::from_secs(10);
@@ -53,15 +53,15 @@ impl<'a> Sites<'a> {
         let mut neighbours = BTreeSet::new();
         for other in self.candidates(name, node) {
             let is_recorded = recorded.contains(other);
-            let testimony = self.peers.testimony(name, other);
-            let on_lan = testimony.and_then(shares_lan);
+            let history = self.peers.probe_history(name, other);
+            let on_lan = history.and_then(shares_lan);
             let is_settled = on_lan == Some(is_recorded)
-                && testimony.is_some_and(|testimony| testimony.at.elapsed() < RESURVEY);
+                && history.is_some_and(|history| history.at.elapsed() < RESURVEY);
             if !is_settled && self.peers.is_connected(other) {
                 self.questions.entry(name).or_default().insert(other);
             }
             // Another replica may have recorded a later answer than this one has.
-            let is_fresh = testimony.is_some_and(|testimony| testimony.is_fresh());
+            let is_fresh = history.is_some_and(|history| history.is_fresh());
             if on_lan.filter(|_| is_fresh).unwrap_or(is_recorded) {
                 neighbours.insert(other.to_owned());
             }
@@ -78,12 +78,12 @@ impl<'a> Sites<'a> {
         let mut is_reached = false;
         for &neighbour in &neighbours {
             self.questions.entry(neighbour).or_default().insert(name);
-            let testimony = self.peers.testimony(neighbour, name).filter(Testimony::is_fresh);
-            let Some(testimony) = testimony else { continue };
-            if testimony.sighting != Sighting::Silent {
+            let history = self.peers.probe_history(neighbour, name).filter(ProbeHistory::is_fresh);
+            let Some(history) = history else { continue };
+            if history.sighting != Sighting::Silent {
                 is_reached = true;
             } else if is_witness(&self.nodes.by_name[neighbour], node, now) {
-                silences.push(testimony.duration());
+                silences.push(history.duration());
             }
         }
         silences.sort_by(|first, second| second.cmp(first));
@@ -97,10 +97,10 @@ impl<'a> Sites<'a> {
     }
 }
 
-fn shares_lan(testimony: Testimony) -> Option<bool> {
-    match testimony.sighting {
+fn shares_lan(history: ProbeHistory) -> Option<bool> {
+    match history.sighting {
         Sighting::Lan => Some(true),
-        Sighting::Elsewhere if testimony.duration() >= CONFIRMATION => Some(false),
+        Sighting::Elsewhere if history.duration() >= CONFIRMATION => Some(false),
         _ => None,
     }
 }

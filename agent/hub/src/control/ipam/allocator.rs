@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use cluster::overlay_peers::cidrs_overlap;
 use ipnet::Ipv4Net;
 use model::Result;
+use model::cidr::overlap;
 
 use super::blocks::blocks;
 use super::claims::{CidrOwners, Claims, cidr_claim};
@@ -46,7 +46,7 @@ pub async fn allocate(
             if is_last_try { claims.fresh_owners().await? } else { claims.recent_owners().await? };
         let is_free = |block: &Ipv4Net| {
             !is_contested(&owners, block, owner)
-                && !reserved.iter().any(|other| cidrs_overlap(other, block))
+                && !reserved.iter().any(|other| overlap(*other, *block))
         };
         // Its pods may still run in a CIDR whose claim has outlived its record.
         let claimed = owners.iter().filter(|(_, holder)| *holder == owner).map(|(cidr, _)| *cidr);
@@ -65,7 +65,7 @@ pub async fn allocate(
 fn is_contested(owners: &CidrOwners, block: &Ipv4Net, owner: &str) -> bool {
     // The look-up spares a scan for most of the blocks that are taken.
     owners.get(block).is_some_and(|holder| holder != owner)
-        || owners.iter().any(|(cidr, holder)| cidrs_overlap(cidr, block) && holder != owner)
+        || owners.iter().any(|(cidr, holder)| overlap(*cidr, *block) && holder != owner)
 }
 
 /// Of two replicas that claim overlapping CIDRs at once, at least one sees the other's claim

@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use cluster::overlay_peers::{Record, RecordApi, RecordSpec, cidrs_overlap, explain};
+use cluster::overlay_peers::{Record, RecordApi, RecordSpec, explain};
 use ipnet::Ipv4Net;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::{DeleteParams, ListParams, VersionMatch};
 use mesh::map::Key;
 use model::Result;
+use model::cidr::overlap;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
@@ -105,7 +106,7 @@ impl Claims {
             .matching(VersionMatch::NotOlderThan);
         let others = self.api.list(&params).await.map_err(explain)?;
         let overlaps = |claim: &Record<ClaimSpec>| {
-            claimed_cidr(&claim.name_any()).is_some_and(|cidr| cidrs_overlap(&cidr, &block))
+            claimed_cidr(&claim.name_any()).is_some_and(|cidr| overlap(cidr, block))
         };
         let is_overlapped = others.iter().any(|claim| claim.spec.owner != owner && overlaps(claim));
         if is_overlapped {
@@ -125,7 +126,7 @@ impl Claims {
         }
         let owners = self.fresh_owners().await?;
         let others =
-            owners.iter().filter(|(cidr, holder)| cidrs_overlap(cidr, &block) && *holder != owner);
+            owners.iter().filter(|(cidr, holder)| overlap(**cidr, block) && *holder != owner);
         Ok(others.map(|(_, holder)| holder.clone()).collect())
     }
 

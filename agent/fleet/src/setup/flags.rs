@@ -3,7 +3,7 @@
 use ipnet::Ipv4Net;
 
 #[derive(Debug, Clone, Default)]
-pub struct Wishes {
+pub struct SetupFlags {
     pub no_overlay: bool,
     /// Added to the saved ones, since nodes may hold addresses in those.
     pub node_cidrs: Vec<Ipv4Net>,
@@ -28,7 +28,7 @@ pub struct Wishes {
     pub grant_admin: bool,
 }
 
-impl Wishes {
+impl SetupFlags {
     /// The first flag among those given that only a cluster with hubs takes.
     pub fn hub_flag(&self) -> Option<&'static str> {
         let given = [

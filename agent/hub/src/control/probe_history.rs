@@ -9,7 +9,7 @@ use tokio::time::Instant;
 const FRESH: Duration = Duration::from_secs(16);
 
 #[derive(Debug, Clone, Copy)]
-pub struct Testimony {
+pub struct ProbeHistory {
     pub sighting: Sighting,
     /// The first of an unbroken series of such answers.
     since: Instant,
@@ -17,7 +17,7 @@ pub struct Testimony {
     pub at: Instant,
 }
 
-impl Testimony {
+impl ProbeHistory {
     pub fn after(earlier: Option<Self>, sighting: Sighting) -> Self {
         let at = Instant::now();
         let same = earlier.filter(|earlier| earlier.sighting == sighting && earlier.is_fresh());

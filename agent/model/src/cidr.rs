@@ -1,0 +1,9 @@
+//! CIDRs of either IP family.
+
+use ipnet::IpNet;
+
+/// Whether they share an address.
+pub fn overlap(first: impl Into<IpNet>, second: impl Into<IpNet>) -> bool {
+    let (first, second) = (first.into(), second.into());
+    first.contains(&second) || second.contains(&first)
+}
