@@ -88,7 +88,7 @@ pub const FIREWALL_DIR: &str = "/var/lib/nodegraft-firewall";
 pub const FIREWALL_SOCKET: &str = "/run/nodegraft-firewall/control.sock";
 /// The container runtime runs nodegraft under this name to connect a pod.
 pub const CNI_PLUGIN_NAME: &str = "nodegraft-cni";
-/// In nftables' families `ip` and `bridge`.
+/// In nftables' families `ip`, `ip6` and `bridge`.
 pub const POLICY_TABLE: &str = "nodegraft-policy";
 /// It exists only while those are replaced.
 pub const POLICY_TABLE_COPY: &str = "nodegraft-policy-copy";

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from lab import addresses as at
-from lab.host import CLUSTER_VERSION, wait_for
+from lab.host import CLUSTER_VERSION, run, wait_for
 from lab.nodeconfig import CONFIG_PATH
 from support.driver import SAVED_CONFIG, init, refusal
 from support.host_firewall import (
@@ -54,6 +54,21 @@ def site(mesh: OverlayCluster) -> Site:
     node = join_closed(mesh, machine, "  kubelet: {config: {resolvConf: /etc/pods-resolv.conf}}\n")
     assert_works(node)
     return Site(node, control_plane(mesh.lab), neighbour, private, earlier_guest)
+
+
+def test_kubelet_is_closed_to_the_lan_over_ipv6_too(site: Site) -> None:
+    machine, address = site.node.machine, "fd00::1"
+    for end, own in ((on_lan(machine), address), (site.neighbour, "fd00::2")):
+        run("nsenter", f"--net={end.namespace}", *f"ip address add {own}/64 dev eth0 nodad".split())
+    neighbour = NetEndpoint(site.neighbour.namespace, "fd00::2")
+    wait_until_only([Flow(neighbour, NetEndpoint(machine.network.path, address), 8080)], [])
+    assert neighbour.dial(address, KUBELET, timeout=0.5) is None
+
+    site.configure(f"{{allow: [{{ports: {KUBELET}/tcp}}]}}")
+    init(machine)
+    wait_for("kubelet to answer", lambda: neighbour.dial(address, KUBELET, timeout=0.5)).close()
+    site.configure("{}")
+    init(machine)
 
 
 def test_the_hosts_services_are_closed_until_a_rule_opens_them(site: Site) -> None:

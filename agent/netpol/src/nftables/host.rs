@@ -113,7 +113,7 @@ impl HostRules<'_> {
 
     pub(super) fn add_to(&self, table: &mut Table) {
         let ours = format!("iifname {{ \"{INTERFACE}\", \"{POD_BRIDGE}\" }}");
-        let lan = set(self.settings.lan_interfaces.iter().map(|name| format!("\"{name}\"")));
+        let lan = self.lan();
         table.add_chain("refuse", self.dropping(REFUSALS_GROUP));
 
         let listed = accepting(self.settings.host_rules(self.groups), "ip saddr", to_port);
@@ -136,6 +136,22 @@ impl HostRules<'_> {
         through_host.push(format!("{ours} ct status dnat jump published"));
         table.add_base_chain("through-host", THROUGH_HOST, through_host);
         self.add_pod_groups(table);
+    }
+
+    /// kubelet listens on both families. A rule that names networks names only those of IPv4.
+    pub(super) fn add_to_ip6(&self, table: &mut Table) {
+        let Some(lan) = self.lan() else { return };
+        let for_all = self.settings.host_rules(self.groups).filter(|rule| rule.networks.is_empty());
+        let mut lines = accepting(for_all, "ip6 saddr", to_port);
+        // With no connection tracking, which IPv6 would otherwise not need, only a SYN is new.
+        let closed =
+            |ports| format!("iifname {lan} {} tcp flags & (syn | ack) == syn drop", to_port(ports));
+        lines.extend(self.settings.kubelet_ports.iter().map(closed));
+        table.add_base_chain("to-host", TO_HOST, lines);
+    }
+
+    fn lan(&self) -> Option<String> {
+        set(self.settings.lan_interfaces.iter().map(|name| format!("\"{name}\"")))
     }
 
     /// Linux takes a packet for the overlay's address from any interface, so listening there alone

@@ -1,4 +1,4 @@
-//! The node's two nftables tables, as scripts for `nft -f`, which applies each in one transaction.
+//! The node's nftables tables, as scripts for `nft -f`, which applies each in one transaction.
 //!
 //! No text from the cluster goes into a script. The syntax is that of nft 0.9.3.
 
@@ -20,25 +20,27 @@ pub use self::ip::log_group;
 use self::table::Table;
 use crate::rules::Rules;
 
-const FAMILIES: [&str; 2] = ["ip", "bridge"];
+const FAMILIES: [&str; 3] = ["ip", "bridge", "ip6"];
 
 /// A table for each of [`FAMILIES`].
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Ruleset([Table; 2]);
+pub struct Ruleset([Table; 3]);
 
 impl Ruleset {
     pub fn new(rules: &Rules, ports: &BridgePorts) -> Self {
-        Self([ip::table(rules, &ports.pods), bridge::table(rules, ports)])
+        Self([ip::table(rules, &ports.pods), bridge::table(rules, ports), Table::default()])
     }
 
     /// For a kernel that refuses the rules: the isolated pods get no new connection.
     pub fn closed(rules: &Rules, ports: &BridgePorts) -> Self {
-        Self([ip::closed_table(rules, &ports.pods), bridge::table(rules, ports)])
+        Self([ip::closed_table(rules, &ports.pods), bridge::table(rules, ports), Table::default()])
     }
 
     #[must_use]
     pub fn with_host(mut self, host: &HostRules) -> Self {
-        host.add_to(&mut self.0[0]);
+        let [ip, _, ip6] = &mut self.0;
+        host.add_to(ip);
+        host.add_to_ip6(ip6);
         self
     }
 

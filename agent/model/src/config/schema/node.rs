@@ -170,7 +170,7 @@ fn node() -> Key {
 
 fn overlay() -> Key {
     let keys = vec![
-        Key::new("hub", Shape::one_or_more_texts(), "`HOST:PORT`, or a list with one for each replica. The port defaults to 443"),
+        Key::new("hub", Shape::one_or_more_texts(), "`HOST[:PORT]` of one hub, or a list. The node learns the others. The port defaults to 443"),
         Key::new(
             "port",
             Shape::Number,
