@@ -87,6 +87,32 @@ def test_firewalld_follows_another_cni_and_is_repaired(lab: Lab, machine: Machin
     assert "8472" in machine.sh("firewall-cmd --permanent --list-rich-rules")
 
 
+def test_firewalld_keeps_its_unsaved_direct_rules_and_bans(lab: Lab, machine: Machine) -> None:
+    install(machine, "firewalld", "iptables", "netbase")
+    machine.sh(
+        """systemctl start firewalld
+        firewall-cmd --permanent --new-ipset=banned --type=hash:ip
+        firewall-cmd --permanent --ipset=banned --add-entry=198.51.100.1
+        firewall-cmd --permanent --direct --add-rule ipv4 filter INPUT 0 -s 198.51.100.4 -j ACCEPT
+        firewall-cmd --reload
+        firewall-cmd --ipset=banned --remove-entry=198.51.100.1
+        firewall-cmd --ipset=banned --add-entry=198.51.100.2
+        firewall-cmd --direct --remove-rule ipv4 filter INPUT 0 -s 198.51.100.4 -j ACCEPT
+        firewall-cmd --direct --add-chain ipv4 filter bans
+        firewall-cmd --direct --add-rule ipv4 filter bans 0 -m comment --comment 'a b' -j DROP
+        firewall-cmd --direct --add-passthrough ipv4 -I INPUT -s 198.51.100.3 -j bans"""
+    )
+    listing = """firewall-cmd --ipset=banned --get-entries
+        for kind in chains rules passthroughs; do firewall-cmd --direct --get-all-$kind; done"""
+    before = machine.sh(listing)
+    assert len(before.splitlines()) == 4
+    lab.config(machine, "iam-ra")
+    init(machine)
+    assert "nodegraft-pods" in machine.sh("firewall-cmd --get-policies"), "that takes a reload"
+    assert machine.sh(listing) == before
+    assert "-s 198.51.100.3/32 -j bans" in machine.sh("iptables -S INPUT")
+
+
 def test_a_firewalld_that_is_stopped_stays_stopped(lab: Lab, machine: Machine) -> None:
     install(machine, "firewalld", "netbase")
     machine.sh("systemctl disable --now firewalld")

@@ -7,6 +7,7 @@ use model::Result;
 use model::firewall::allow::PortRange;
 use tokio::sync::Mutex;
 
+use super::firewalld_direct::OutsideZones;
 use crate::process::{self, Command};
 
 /// The ledger stores these names.
@@ -144,12 +145,14 @@ fn settings(listing: &str) -> BTreeSet<Setting> {
 }
 
 /// A new zone or policy takes a reload, which also makes the saved rules the running ones. That could
-/// close the port that somebody is logged in by, or open one, so each zone gets back what it had.
+/// close the port that somebody is logged in by, or open one, so firewalld gets back what it had.
 pub async fn reload() -> Result<()> {
     let _lock = LOCK.lock().await;
     let list = || command(&["--list-all-zones"]).read("cannot list the zones of firewalld", FIX);
     let before = settings(&list().await?);
+    let outside_zones = OutsideZones::read().await;
     command(&["--reload"]).run("cannot reload firewalld", FIX).await?;
+    outside_zones.restore().await;
     let after = settings(&list().await?);
     for (verb, changed) in
         [("remove", after.difference(&before)), ("add", before.difference(&after))]

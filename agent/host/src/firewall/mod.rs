@@ -1,6 +1,7 @@
 //! The firewalls that a machine's owner runs.
 
 pub mod firewalld;
+mod firewalld_direct;
 mod tables;
 pub mod ufw;
 
