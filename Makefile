@@ -65,6 +65,7 @@ fuzz:
 	tests/fuzz/run $$(($(MINUTES) * 60)) $(ONLY)
 
 soak: binary
+	tests/bin/setup --full
 	NODEGRAFT_BIN=$(CURDIR)/target/lab/nodegraft $(TOOL) --root python -m soak $(MINUTES) $(SEED)
 
 bench: release

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from lab.fleet import Fleet
 from lab.host import LabError
 from lab.instance import Lab
-from soak import faults, verdict
+from soak import faults, forbidden, verdict
 from soak.fleet import join_fleet
 from soak.traffic import steady_traffic
 from soak.usage import Usage
@@ -20,17 +20,23 @@ def soak(lab: Lab, cleanup: ExitStack, minutes: float, seed: int) -> list[str]:
     """Returns what is wrong at the end."""
     lab.up()
     cleanup.callback(lab.down)
-    nodes = join_fleet(Fleet(lab, cleanup))
-    usage = Usage(lab, nodes)
-    began = time.monotonic()
-    with steady_traffic(nodes) as traffic:
-        for fault in faults.series(seed, minutes * 60, len(nodes)):
-            time.sleep(max(0, began + fault.at - time.monotonic()))
-            print(f"{time.monotonic() - began:5.0f} s  {fault}", flush=True)
-            fault.inject(lab, nodes)
-            usage.sample()
-        wrong = verdict.of(nodes)
-        print(traffic, usage, sep="\n", flush=True)
+    with forbidden.workers_only(lab):
+        nodes = join_fleet(Fleet(lab, cleanup))
+        usage = Usage(lab, nodes)
+        connections = forbidden.all_of(nodes)
+        began = time.monotonic()
+        with steady_traffic(nodes) as traffic, forbidden.steady_tries(connections):
+            for fault in faults.series(seed, minutes * 60, len(nodes)):
+                time.sleep(max(0, began + fault.at - time.monotonic()))
+                elapsed = time.monotonic() - began
+                print(f"{time.strftime('%X')} {elapsed:5.0f} s  {fault}", flush=True)
+                fault.inject(lab, nodes)
+                usage.sample()
+            wrong = verdict.of(nodes) or verdict.of_rollout(nodes)
+            print(traffic, *connections, usage, sep="\n", flush=True)
+    wrong += [str(each) for each in connections if each.breaches or not each.tries]
+    if not wrong:
+        forbidden.wait_until_all_get_through(connections)
     return wrong + traffic.wrong() + usage.wrong()
 
 

@@ -4,10 +4,13 @@ import random
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import get_args
 
 from lab import routers
 from lab.instance import Lab, Service
-from soak.fleet import Node
+from lab.miniupnpd import Protocol
+from soak.fleet import GROUP, Node
+from support.groups import Group, condition
 from support.node import outage
 from support.upgrade import NEW_LINE, OLD_LINE, upgrade_command
 
@@ -44,8 +47,37 @@ def damage_files(_: Lab, node: Node, chance: random.Random) -> None:
         node.machine.run("sh", "-c", harm, check=False)
 
 
-def change_mappings(lab: Lab, node: Node, _: random.Random) -> None:
-    routers.change_public_address(node.site, lab.spare_public_address())
+def change_mappings(lab: Lab, node: Node, chance: random.Random) -> None:
+    """A router that maps ports restarts, with any protocol. Another gets a new address."""
+    if node.router:
+        node.router.start(chance.choice(get_args(Protocol)))
+    else:
+        routers.change_public_address(node.site, lab.spare_public_address())
+
+
+def reboot_without_wan(_: Lab, node: Node, chance: random.Random) -> None:
+    with routers.wan_cut(node.site):
+        time.sleep(chance.uniform(0, 20))
+        node.machine.reboot()
+        time.sleep(chance.uniform(10, 45))
+
+
+def cut_hub_power(lab: Lab, _: Node, chance: random.Random) -> None:
+    hub = chance.choice(lab.hubs)
+    hub.machine.power_off()
+    time.sleep(chance.uniform(5, 40))
+    hub.machine.boot()
+
+
+def set_max_pods(lab: Lab, count: int) -> None:
+    Group(lab.cluster, GROUP).edit(config={"kubelet": {"config": {"maxPods": count}}})
+
+
+def roll_out(lab: Lab, _: Node, chance: random.Random) -> None:
+    """It goes on under the faults that follow."""
+    before = condition(Group(lab.cluster, GROUP).status(), "Ready")
+    print(f"         the last one: {before.get('reason')}: {before.get('message')}", flush=True)
+    set_max_pods(lab, chance.randrange(50, 110))
 
 
 def stopping(service: Service) -> Injector:
@@ -69,6 +101,7 @@ def upgrade(_: Lab, node: Node, chance: random.Random) -> None:
     print(f"         exit code {running.returncode}{said.partition('error')[2]}", flush=True)
 
 
+FLEET_WIDE = ("stop", "cut a hub", "roll out")
 INJECTORS: dict[str, Injector] = {
     "cut power": cut_power,
     "damage files": damage_files,
@@ -77,6 +110,9 @@ INJECTORS: dict[str, Injector] = {
     "stop the hubs": stopping("hub"),
     "stop the API server": stopping("api"),
     "upgrade": upgrade,
+    "reboot without the WAN": reboot_without_wan,
+    "cut a hub's power": cut_hub_power,
+    "roll out a setting": roll_out,
 }
 
 
@@ -88,7 +124,7 @@ class Fault:
     seed: int
 
     def __str__(self) -> str:
-        return self.kind if self.kind.startswith("stop") else f"{self.kind}: node {self.node}"
+        return self.kind if self.kind.startswith(FLEET_WIDE) else f"{self.kind}: node {self.node}"
 
     def inject(self, lab: Lab, nodes: list[Node]) -> None:
         INJECTORS[self.kind](lab, nodes[self.node], random.Random(self.seed))
@@ -102,5 +138,5 @@ def series(seed: int, seconds: float, nodes: int) -> Iterator[Fault]:
         for kind in chance.sample(list(INJECTORS), len(INJECTORS)):
             if (at := at + chance.uniform(*PAUSE)) > seconds:
                 return
-            first = 1 if kind in ("cut power", "upgrade") else 0
+            first = 1 if kind in ("cut power", "upgrade", "reboot without the WAN") else 0
             yield Fault(at, kind, chance.randrange(first, nodes), chance.getrandbits(32))

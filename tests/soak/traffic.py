@@ -9,25 +9,27 @@ from dataclasses import dataclass, field
 from random import randbytes
 
 from lab.host import LabError
-from soak.fleet import Node
+from soak.fleet import WORKER, Node
 from support.streams import NetEndpoint, receive
 
 SIZE, TIMEOUT, PAUSE = 50_000, 5, 0.25
+OPEN_PORTS = STEADY_PORT, VERDICT_PORT, SPARE_PORT = 8000, 8001, 8002
+"""Those on which the policy lets the workers call each other."""
 # A pod can lose its record or its address between two looks.
 UNREACHABLE = (KeyError, TypeError, OSError, LabError, subprocess.SubprocessError)
 
 
-def pod_of(node: Node) -> NetEndpoint:
-    pods = node.lab.cluster.find("pods", f"--selector=soak={node.name}") or {}
+def pod_of(node: Node, app: str = WORKER) -> NetEndpoint:
+    pods = node.lab.cluster.find("pods", f"--selector=soak={node.name},app={app}") or {}
     for pod in pods.get("items", []):
         if pod["status"].get("podIP"):
             return node.inside(pod["metadata"]["name"])
     raise LabError(f"{node.name} has no pod with an address")
 
 
-def arrives_intact(source: NetEndpoint, target: NetEndpoint) -> bool:
+def arrives_intact(source: NetEndpoint, target: NetEndpoint, port: int) -> bool:
     """Raises if it does not arrive."""
-    with target.listen() as listener, source.open() as caller:
+    with target.listen(port) as listener, source.open() as caller:
         caller.settimeout(TIMEOUT)
         listener.settimeout(TIMEOUT)
         caller.connect(listener.getsockname())
@@ -47,7 +49,7 @@ class Traffic:
         while not self.over.wait(PAUSE):
             try:
                 pods = pods or (pod_of(source), pod_of(target))
-                self.outcomes.append(arrives_intact(*pods))
+                self.outcomes.append(arrives_intact(*pods, STEADY_PORT))
             except UNREACHABLE:
                 self.outcomes.append(pods := None)
                 self.over.wait(TIMEOUT)

@@ -8,6 +8,7 @@ from lab import hub
 from lab.host import LabError
 from lab.instance import Lab
 from soak.fleet import Node
+from support import policies
 from support.overlay_cluster import UNIT
 
 # How far the median of a run's last third may lie above that of its first.
@@ -16,10 +17,10 @@ SLACK = {"MB": 2, "descriptors": 4}
 
 class Usage:
     def __init__(self, lab: Lab, nodes: list[Node]) -> None:
-        self.services = {"hub": (lab.hub.machine, hub.UNIT)} | {
+        self.services = {each.name: (each.machine, hub.UNIT) for each in lab.hubs} | {
             f"node {number} {unit}": (node.machine, unit)
             for number, node in enumerate(nodes)
-            for unit in ("nodegraft.service", UNIT)
+            for unit in ("nodegraft.service", UNIT, policies.UNIT)
         }
         self.samples: dict[tuple[str, str], list[float]] = {
             (name, unit): [] for name in self.services for unit in SLACK

@@ -3,12 +3,16 @@
 import time
 from collections.abc import Iterator
 
-from soak.fleet import PLANTED, Node
-from soak.traffic import UNREACHABLE, arrives_intact, pod_of, ring
+from lab.host import wait_for
+from soak.faults import set_max_pods
+from soak.fleet import GROUP, PLANTED, Node
+from soak.traffic import UNREACHABLE, VERDICT_PORT, arrives_intact, pod_of, ring
 from support.driver import init
+from support.groups import Group
 from support.upgrade import status_of
 
 TIMEOUT = 600
+LAST_MAX_PODS = 42
 
 
 def problems(node: Node, other: Node) -> Iterator[str]:
@@ -22,12 +26,14 @@ def problems(node: Node, other: Node) -> Iterator[str]:
         yield f"it had the address {node.first_address}, and has {addresses['InternalIP']}"
     if known["spec"].get("unschedulable"):
         yield "it is cordoned"
+    if node.router and len(mappings := node.router.mappings()) != 1:
+        yield f"its router has the mappings {mappings}"
     if changes := init(node.machine, "--dry-run", config=None)["changes"]:
         yield f"its plan is {changes}"
     for path in (*PLANTED, "/var/lib/kubelet/pods/*/volumes/*/scratch/planted"):
         if node.machine.run("sh", "-c", f"cat {path}", check=False).stdout != node.planted:
             yield f"{path} is lost or changed"
-    if not arrives_intact(pod_of(node), pod_of(other)):
+    if not arrives_intact(pod_of(node), pod_of(other), VERDICT_PORT):
         yield "its pod's bytes are altered on the way"
 
 
@@ -48,3 +54,18 @@ def of(nodes: list[Node]) -> list[str]:
         for number, found in wrong.items()
         if found
     ]
+
+
+def of_rollout(nodes: list[Node]) -> list[str]:
+    """A fault may rightly have stopped an earlier rollout. One without faults must reach all."""
+    lab = nodes[0].lab
+    set_max_pods(lab, LAST_MAX_PODS)
+    Group(lab.cluster, GROUP).wait_until_ready(TIMEOUT)
+    for node in nodes:
+
+        def has_setting(name: str = node.name) -> bool:
+            capacity = lab.cluster.find("node", name)["status"]["capacity"]
+            return int(capacity["pods"]) == LAST_MAX_PODS
+
+        wait_for(f"{node.name} to have the group's setting", has_setting)
+    return of(nodes)
