@@ -48,6 +48,11 @@ fn a_node_hears_of_each_hub_that_is_added_moved_or_retired() {
 
 #[test]
 fn a_loss_of_the_records_takes_no_hub_off_the_list() {
+    // Which replica restores first, and how far it has got when the other looks, is left to chance.
+    (0..25).for_each(|_| lose_the_records_of_two_hubs());
+}
+
+fn lose_the_records_of_two_hubs() {
     simulate(async {
         let (api, hub) = overlay().await;
         let _other = Replica::start(&api, "hub.b", &advertising("b.test:443")).await;

@@ -27,6 +27,8 @@ use crate::live_config::LiveConfig;
 pub const RECORDS_FILE: &str = "records.json";
 /// Records are lost one by one, so a deletion is judged once no other has come for this long.
 const DELETION_DEBOUNCE: Duration = Duration::from_secs(3);
+/// Another replica's restore counts as over once it has written no record for this long.
+const RESTORE_PAUSE: Duration = Duration::from_secs(3);
 /// The server ends a watch after 290 s, so one that lasts longer has lost its connection.
 const WATCH_TIMEOUT: Duration = Duration::from_secs(300);
 const IN_SYNC_TIMEOUT: Duration = Duration::from_secs(60);
@@ -219,7 +221,7 @@ impl RecordSync {
         let backup = self.backup().clone();
         let restorer = self.restorer(&backup);
         restorer.restore(&live).await?;
-        let (live, version) = self.records.list_with_version().await?;
+        let (live, version) = self.list_once_restored(&backup).await?;
         match own {
             // A newer backup, from which another replica has restored, may lack this hub.
             Some(own) if !live.contains_key(&self.own_name) => {
@@ -227,6 +229,20 @@ impl RecordSync {
                 self.records.list_with_version().await
             }
             _ => Ok((live, version)),
+        }
+    }
+
+    /// A replica with a newer backup may still be writing, and what it has not reached yet would look
+    /// deleted. So while something is missing, this waits for the records to stop coming.
+    async fn list_once_restored(&self, backup: &Backup) -> Result<(PeerRecords, String)> {
+        let mut earlier_count = None;
+        loop {
+            let (live, version) = self.records.list_with_version().await?;
+            let is_whole = backup.present().all(|(name, _)| live.contains_key(name));
+            if is_whole || earlier_count.replace(live.len()) >= Some(live.len()) {
+                return Ok((live, version));
+            }
+            sleep(RESTORE_PAUSE).await;
         }
     }
 
