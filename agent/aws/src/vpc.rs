@@ -27,8 +27,8 @@ pub struct IngressRule {
 const NEXT_PAGE: (&str, &str) = ("NextToken", "nextToken");
 const MAX_FILTER_VALUES: usize = 200;
 
-fn filter(name: &str, value: &str) -> [(String, String); 2] {
-    [("Filter.1.Name".into(), name.into()), ("Filter.1.Value.1".into(), value.into())]
+fn filter(name: &str, values: &[impl AsRef<str>]) -> Vec<(String, String)> {
+    [vec![("Filter.1.Name".into(), name.into())], numbered("Filter.1.Value", values)].concat()
 }
 
 fn subnet(item: Xml<'_, '_>) -> Option<Subnet> {
@@ -66,11 +66,11 @@ impl Ec2<'_> {
     pub async fn subnets(&self, vpc: &str) -> Result<Vec<Subnet>, Error> {
         let read =
             |reply: Xml<'_, '_>| Some(items(reply, "subnetSet").filter_map(subnet).collect());
-        self.query()?.list("ec2:DescribeSubnets", &filter("vpc-id", vpc), NEXT_PAGE, read).await
+        self.query()?.list("ec2:DescribeSubnets", &filter("vpc-id", &[vpc]), NEXT_PAGE, read).await
     }
 
     pub async fn route_tables_of_vpc(&self, vpc: &str) -> Result<Vec<RouteTable>, Error> {
-        let of_vpc = filter("vpc-id", vpc);
+        let of_vpc = filter("vpc-id", &[vpc]);
         self.query()?.list("ec2:DescribeRouteTables", &of_vpc, NEXT_PAGE, tables).await
     }
 
@@ -78,8 +78,7 @@ impl Ec2<'_> {
     pub async fn route_tables(&self, ids: &[String]) -> Result<Vec<RouteTable>, Error> {
         let mut found = Vec::new();
         for some in ids.chunks(MAX_FILTER_VALUES) {
-            let mut named = numbered("Filter.1.Value", some);
-            named.push(("Filter.1.Name".into(), "route-table-id".into()));
+            let named = filter("route-table-id", some);
             found.extend(
                 self.query()?.list("ec2:DescribeRouteTables", &named, NEXT_PAGE, tables).await?,
             );
@@ -115,7 +114,7 @@ impl Ec2<'_> {
             let offers = items(reply, "instanceTypeOfferingSet");
             offers.map(|offer| Some(text(offer, "location")?.to_owned())).collect()
         };
-        let mut parameters = filter("instance-type", instance_type).to_vec();
+        let mut parameters = filter("instance-type", &[instance_type]);
         parameters.push(("LocationType".into(), "availability-zone".into()));
         self.query()?.list("ec2:DescribeInstanceTypeOfferings", &parameters, NEXT_PAGE, read).await
     }
@@ -140,7 +139,7 @@ impl Ec2<'_> {
         let read = |reply: Xml<'_, '_>| {
             Some(items(reply, "securityGroupRuleSet").filter_map(ingress_rule).collect())
         };
-        let of_group = filter("group-id", group);
+        let of_group = filter("group-id", &[group]);
         self.query()?.list("ec2:DescribeSecurityGroupRules", &of_group, NEXT_PAGE, read).await
     }
 }

@@ -8,9 +8,9 @@ use model::{Problem, Result};
 use serde_json::Value;
 use tokio::time::sleep;
 
-use super::operation::Operation;
 use super::progress::waiting_for;
 use super::stack::{Deployed, api};
+use super::stack_operation::StackOperation;
 use crate::access::explain;
 use crate::terminal::printable_line;
 
@@ -33,7 +33,8 @@ impl Deployer<'_> {
         match Deployed::read(self.session, &self.name).await? {
             Some(Deployed { stack, .. }) if stack.is_in_progress() => {
                 tracing::info!("waiting for the stack {}, which is {}", self.name, stack.status);
-                let operation = Operation::under_way(&self.name, self.events(&stack.id).await?);
+                let operation =
+                    StackOperation::under_way(&self.name, self.events(&stack.id).await?);
                 self.follow(&stack.id, operation).await?;
                 Deployed::read(self.session, &self.name).await
             }
@@ -46,7 +47,10 @@ impl Deployer<'_> {
         let credentials = self.session.credentials().await?;
         let id = api(self.session, &credentials).create(&self.name, &template.to_string()).await;
         let id = id.map_err(explain)?;
-        self.check(self.follow(&id, Operation::after(&self.name, &[])).await?, "CREATE_COMPLETE")?;
+        self.check(
+            self.follow(&id, StackOperation::after(&self.name, &[])).await?,
+            "CREATE_COMPLETE",
+        )?;
         self.read(&id).await
     }
 
@@ -70,7 +74,7 @@ impl Deployer<'_> {
         }
         tracing::info!("{purpose}");
         let id = deployed.stack.id.clone();
-        let operation = Operation::after(&self.name, &self.events(&id).await?);
+        let operation = StackOperation::after(&self.name, &self.events(&id).await?);
         let credentials = self.session.credentials().await?;
         let has_begun = api(self.session, &credentials).update(&id, &template.to_string()).await;
         if has_begun.map_err(explain)? {
@@ -84,7 +88,7 @@ impl Deployer<'_> {
 
     pub async fn delete(&self, stack: &Stack) -> Result<()> {
         tracing::info!("deleting the stack {}", self.name);
-        let operation = Operation::after(&self.name, &self.events(&stack.id).await?);
+        let operation = StackOperation::after(&self.name, &self.events(&stack.id).await?);
         let credentials = self.session.credentials().await?;
         api(self.session, &credentials).delete(&stack.id).await.map_err(explain)?;
         self.check(self.follow(&stack.id, operation).await?, "DELETE_COMPLETE")
@@ -105,11 +109,11 @@ impl Deployer<'_> {
     }
 
     /// CloudFormation has its own time limits, so this needs none.
-    async fn follow(&self, id: &str, operation: Operation<'_>) -> Result<Outcome> {
+    async fn follow(&self, id: &str, operation: StackOperation<'_>) -> Result<Outcome> {
         waiting_for("CloudFormation", self.log_events(id, operation)).await
     }
 
-    async fn log_events(&self, id: &str, mut operation: Operation<'_>) -> Result<Outcome> {
+    async fn log_events(&self, id: &str, mut operation: StackOperation<'_>) -> Result<Outcome> {
         loop {
             sleep(POLL_INTERVAL).await;
             let credentials = self.session.credentials().await?;

@@ -121,7 +121,7 @@ fn check_writable(Survey { vpc, cluster, .. }: &Survey, ids: &[String]) -> Resul
             format!(
                 "the account {owner} shares it, and only that account may change its route tables"
             ),
-            "Have its owner run the hubs, as for a VPC by hand. For sites that have a route to the VPC, \
+            "Have that account run the hubs, which docs/hub.md describes. For sites that have a route to the VPC, \
              use --no-overlay.",
         ));
     }

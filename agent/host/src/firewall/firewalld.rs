@@ -7,7 +7,8 @@ use model::Result;
 use model::firewall::allow::PortRange;
 use tokio::sync::Mutex;
 
-use super::firewalld_direct::OutsideZones;
+use super::firewall_cmd::{command, undo_reload};
+use super::firewalld_direct::DirectRulesAndIpsets;
 use crate::process::{self, Command};
 
 /// The ledger stores these names.
@@ -18,10 +19,6 @@ const FIX: &str = "Check `journalctl -u firewalld`, then run the command again."
 
 /// A reload would undo a change that is made meanwhile.
 static LOCK: Mutex<()> = Mutex::const_new(());
-
-fn command(options: &[&str]) -> Command {
-    Command::new("firewall-cmd", options)
-}
 
 pub(super) async fn is_running() -> bool {
     process::find("firewall-cmd").is_some()
@@ -150,19 +147,16 @@ pub async fn reload() -> Result<()> {
     let _lock = LOCK.lock().await;
     let list = || command(&["--list-all-zones"]).read("cannot list the zones of firewalld", FIX);
     let before = settings(&list().await?);
-    let outside_zones = OutsideZones::read().await;
+    let direct = DirectRulesAndIpsets::read().await;
     command(&["--reload"]).run("cannot reload firewalld", FIX).await?;
-    outside_zones.restore().await;
+    direct.restore().await;
     let after = settings(&list().await?);
     for (verb, changed) in
         [("remove", after.difference(&before)), ("add", before.difference(&after))]
     {
         for (zone, option) in changed {
             let undo = command(&[&format!("--zone={zone}"), &format!("--{verb}-{option}")]);
-            let what = format!("a reload has changed {option} in firewalld's zone {zone}");
-            if let Err(problem) = undo.run(what, "Set it again by hand.").await {
-                tracing::warn!("{}", problem.one_line());
-            }
+            undo_reload(undo, &format!("{option} in firewalld's zone {zone}")).await;
         }
     }
     Ok(())

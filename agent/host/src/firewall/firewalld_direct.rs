@@ -3,34 +3,33 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::process::Command;
+use super::firewall_cmd::{command, undo_reload};
 
 /// Each may refer to those before it.
 const DIRECT_KINDS: [&str; 3] = ["chain", "rule", "passthrough"];
 
 /// What is in force outside the zones. What firewalld does not list is left out.
-pub struct OutsideZones {
+pub struct DirectRulesAndIpsets {
     entries_by_ipset: BTreeMap<String, BTreeSet<String>>,
     /// The kind and the line of each, in the order in which they are added.
     direct: Vec<(&'static str, String)>,
 }
 
-async fn answer(options: &[&str]) -> Option<String> {
-    Command::new("firewall-cmd", options).answer().await
-}
-
-impl OutsideZones {
+impl DirectRulesAndIpsets {
     pub async fn read() -> Self {
         let mut entries_by_ipset = BTreeMap::new();
-        for name in answer(&["--get-ipsets"]).await.unwrap_or_default().split_whitespace() {
-            if let Some(entries) = answer(&[&format!("--ipset={name}"), "--get-entries"]).await {
+        for name in command(&["--get-ipsets"]).answer().await.unwrap_or_default().split_whitespace()
+        {
+            if let Some(entries) =
+                command(&[&format!("--ipset={name}"), "--get-entries"]).answer().await
+            {
                 let entries = entries.split_whitespace().map(str::to_owned);
                 entries_by_ipset.insert(name.to_owned(), entries.collect());
             }
         }
         let mut direct = Vec::new();
         for kind in DIRECT_KINDS {
-            let listing = answer(&["--direct", &format!("--get-all-{kind}s")]).await;
+            let listing = command(&["--direct", &format!("--get-all-{kind}s")]).answer().await;
             let lines =
                 listing.iter().flat_map(|text| text.lines()).filter(|line| !line.is_empty());
             direct.extend(lines.map(|line| (kind, line.to_owned())));
@@ -41,36 +40,31 @@ impl OutsideZones {
     /// Undoes what has changed since this was read. It warns of each part that it cannot.
     pub async fn restore(&self) {
         let now = Self::read().await;
-        let mut commands = Vec::new();
         for (name, wanted) in &self.entries_by_ipset {
             let none = BTreeSet::new();
             let present = now.entries_by_ipset.get(name).unwrap_or(&none);
             for (verb, entries) in [("remove", present - wanted), ("add", wanted - present)] {
                 if !entries.is_empty() {
-                    let options = [
-                        format!("--ipset={name}"),
-                        format!("--{verb}-entries-from-file=/dev/stdin"),
-                    ];
-                    let command = Command::new("firewall-cmd", options)
-                        .input(Vec::from_iter(entries).join("\n"));
-                    commands.push((format!("ipset {name}"), command));
+                    let from_input = format!("--{verb}-entries-from-file=/dev/stdin");
+                    let undo = command(&[&format!("--ipset={name}"), &from_input]);
+                    let undo = undo.input(Vec::from_iter(entries).join("\n"));
+                    undo_reload(undo, &format!("firewalld's ipset {name}")).await;
                 }
             }
         }
-        let gained = now.direct.iter().rev().filter(|each| !self.direct.contains(each));
-        let lost = self.direct.iter().filter(|each| !now.direct.contains(each));
-        for (verb, (kind, line)) in
-            gained.map(|each| ("remove", each)).chain(lost.map(|each| ("add", each)))
-        {
-            let mut options = vec!["--direct".to_owned(), format!("--{verb}-{kind}")];
-            options.extend(shlex::split(line).unwrap_or_default());
-            commands.push((format!("direct {kind} {line}"), Command::new("firewall-cmd", options)));
+        for (kind, line) in now.direct.iter().rev().filter(|each| !self.direct.contains(each)) {
+            change_direct("remove", kind, line).await;
         }
-        for (subject, command) in commands {
-            let what = format!("a reload has changed firewalld's {subject}");
-            if let Err(problem) = command.run(what, "Set it again by hand.").await {
-                tracing::warn!("{}", problem.one_line());
-            }
+        for (kind, line) in self.direct.iter().filter(|each| !now.direct.contains(each)) {
+            change_direct("add", kind, line).await;
         }
     }
+}
+
+async fn change_direct(verb: &str, kind: &str, line: &str) {
+    let action = format!("--{verb}-{kind}");
+    let words = shlex::split(line).unwrap_or_default();
+    let mut options = vec!["--direct", &action];
+    options.extend(words.iter().map(String::as_str));
+    undo_reload(command(&options), &format!("firewalld's direct {kind} {line}")).await;
 }

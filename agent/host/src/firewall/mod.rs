@@ -1,5 +1,6 @@
 //! The firewalls that a machine's owner runs.
 
+mod firewall_cmd;
 pub mod firewalld;
 mod firewalld_direct;
 mod tables;

@@ -55,7 +55,7 @@ impl Freshness {
     }
 
     /// `watch_all` runs so many watches, until one fails. After that everything is listed again, since
-    /// only the end of a list shows that it is up to date. So it is after each of `recoveries`.
+    /// only the end of a list shows that it is up to date. Each of `recoveries` starts a new list too.
     /// `subject` is what the nodes get of it.
     pub(super) async fn keep(
         &self,

@@ -9,7 +9,7 @@ use aws::cloudformation::{Stack, StackEvent};
 /// that was deleted already has no new event.
 const PATIENCE: u32 = 60;
 
-pub struct Operation<'a> {
+pub struct StackOperation<'a> {
     stack_name: &'a str,
     seen: BTreeSet<String>,
     /// By the newest event of the stack itself.
@@ -19,7 +19,7 @@ pub struct Operation<'a> {
     pub failure: Option<StackEvent>,
 }
 
-impl<'a> Operation<'a> {
+impl<'a> StackOperation<'a> {
     /// One that begins after the `past` events.
     pub fn after(stack_name: &'a str, past: &[StackEvent]) -> Self {
         let seen = past.iter().map(|event| event.id.clone()).collect();
@@ -75,7 +75,7 @@ mod tests {
     fn the_status_of_the_update_before_does_not_end_this_one() {
         let complete = stack("UPDATE_COMPLETE");
         let mut events = vec![event("old", "s", "UPDATE_COMPLETE")];
-        let mut operation = Operation::after("s", &events);
+        let mut operation = StackOperation::after("s", &events);
         for new in [event("1", "s", "UPDATE_IN_PROGRESS"), event("2", "s", "UPDATE_COMPLETE")] {
             operation.take_in(events.clone());
             assert!(!operation.has_ended(Some(&complete)));
@@ -89,7 +89,7 @@ mod tests {
     #[test]
     fn a_stack_that_stays_missing_or_has_no_new_event_is_not_awaited_for_ever() {
         for reading in [None, Some(stack("DELETE_COMPLETE"))] {
-            let mut operation = Operation::after("s", &[]);
+            let mut operation = StackOperation::after("s", &[]);
             let readings = (0..1000).position(|_| operation.has_ended(reading.as_ref()));
             assert_eq!(readings, Some(PATIENCE as usize));
         }
@@ -97,13 +97,14 @@ mod tests {
 
     #[test]
     fn one_that_has_ended_before_it_is_followed_is_not_awaited() {
-        let mut operation = Operation::under_way("s", vec![event("1", "s", "CREATE_COMPLETE")]);
+        let mut operation =
+            StackOperation::under_way("s", vec![event("1", "s", "CREATE_COMPLETE")]);
         assert!(operation.has_ended(Some(&stack("CREATE_COMPLETE"))));
     }
 
     #[test]
     fn the_first_failure_is_kept() {
-        let mut operation = Operation::after("s", &[]);
+        let mut operation = StackOperation::after("s", &[]);
         let first = event("1", "Role", "CREATE_FAILED");
         operation.take_in(vec![event("2", "Bucket", "CREATE_FAILED"), first.clone()]);
         operation.take_in(vec![event("3", "Role", "DELETE_FAILED")]);
