@@ -8,12 +8,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatch
-from typing import Literal
+from typing import Literal, get_args
 
+import pytest
+
+from lab.instance import Lab
 from lab.machine import Machine
+from lab.nodeconfig import NodeConfig
 from support.upgrade import TIMEOUT
 
 Fault = Literal["kill", "power-cut"]
+FAULTS = [pytest.param(fault, marks=pytest.mark.xdist_group(fault)) for fault in get_args(Fault)]
+"""The sweep of each fault is long enough for a lab of its own."""
 
 UNINSTALL = ("nodegraft", "uninstall")
 LOCATIONS = "/etc /opt /usr/bin /usr/local /var/lib/nodegraft* /var/lib/kubelet"
@@ -124,3 +130,10 @@ def starts_at_boot(machine: Machine) -> bool:
     """Whether nodegraft's daemon does. The machine may be off."""
     wanted = "etc/systemd/system/multi-user.target.wants/nodegraft.service"
     return (machine.directory / "changes" / wanted).is_symlink()
+
+
+def overlay_addresses(lab: Lab, config: NodeConfig) -> dict[str, str]:
+    assert config.activation
+    peers = lab.hub.peers()
+    names = [each.id for each in lab.aws.instances(config.activation.id)]
+    return {name: peers[name]["address"] for name in names if name in peers}

@@ -1,58 +1,43 @@
-"""`init`, `upgrade` and `uninstall` are killed, or lose power, at one step after another.
+"""`init` and `uninstall` are killed, or lose power, at one step after another.
 
 After a kill the command is run again. After a power cut the machine only boots, unless the cut
 came where the daemon cannot know of the job.
 """
 
 import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import get_args
 
 import pytest
 
-from lab import addresses as at
 from lab.host import LabError, wait_for
 from lab.instance import Lab
 from lab.machine import Machine
 from lab.nodeconfig import NodeConfig
 from support.assertions import booted_machine
-from support.driver import init, init_command, refusal
+from support.driver import init, init_command
 from support.fault_injection import (
+    FAULTS,
     UNINSTALL,
     Fault,
     count_steps,
     files_of,
     interrupt,
+    overlay_addresses,
     residue,
     starts_at_boot,
-    stepped,
 )
 from support.joined import JoinedNode
-from support.node import outage
-from support.uninstall import SKIP_CHECKS, processes
+from support.uninstall import processes
 from support.upgrade import (
-    NEW,
-    NEW_LINE,
-    OLD,
     TIMEOUT,
-    assert_in_service,
-    deployment,
-    go_back,
-    is_cordoned,
-    join_behind,
-    kubelet_of,
     status_of,
-    upgrade,
-    upgrade_command,
     wait_for_lease,
     wait_until_healthy,
 )
 
-FAULTS: tuple[Fault, ...] = get_args(Fault)
 SAMPLE = [pytest.param("kill", 0.5, marks=pytest.mark.full), ("power-cut", 0.35)]
 """Each with how far through the command it comes."""
 SHARES = 5
@@ -112,13 +97,6 @@ def cut_init(lab: Lab, machine: Machine, config: NodeConfig, step: int, fault: F
     if fault == "power-cut":
         wait_for_lease(lab, name, cut)
     return JoinedNode(lab, machine, config, {"name": name})
-
-
-def overlay_addresses(lab: Lab, config: NodeConfig) -> dict[str, str]:
-    assert config.activation
-    peers = lab.hub.peers()
-    names = [each.id for each in lab.aws.instances(config.activation.id)]
-    return {name: peers[name]["address"] for name in names if name in peers}
 
 
 def cut_uninstall(node: JoinedNode, before: set[str], step: int, fault: Fault) -> None:
@@ -195,96 +173,3 @@ def test_a_boot_finishes_the_packages_that_dpkg_was_unpacking(lab: Lab, machine:
     machine.boot()
     wait_until_healthy(machine)
     assert machine.sh("dpkg --audit") == ""
-
-
-@dataclass(frozen=True)
-class Upgradable:
-    node: JoinedNode
-    steps: int
-
-
-@pytest.fixture(scope="module")
-def upgradable(lab: Lab) -> Iterator[Upgradable]:
-    with booted_machine(lab) as machine:
-        node = join_behind(lab, machine, "ssm", overlay=True)
-        with deployment(node) as workload:
-            workload.wait_for_pod()
-            yield Upgradable(node, count_steps(machine, upgrade_command()))
-
-
-def cut_upgrade(node: JoinedNode, step: int, fault: Fault) -> None:
-    lab = node.lab
-    machine = node.machine
-    go_back(node)
-    uid = node.node()["metadata"]["uid"]
-    addresses = overlay_addresses(lab, node.config)
-    interrupt(machine, upgrade_command(), step, fault)
-    cut = time.time()
-    if fault == "kill":
-        upgrade(machine)
-    else:
-        begun = is_cordoned(node) or kubelet_of(lab, node.name) == NEW
-        machine.boot()
-        if wait_until_healthy(machine)["kubernetes"] == OLD:
-            assert not begun, "the daemon gave the upgrade up"
-            assert_in_service(node, OLD)
-            upgrade(machine)
-    wait_for_lease(lab, node.name, cut if fault == "power-cut" else 0)
-    assert_in_service(node, NEW)
-    assert node.node()["metadata"]["uid"] == uid
-    assert overlay_addresses(lab, node.config) == addresses
-    assert node.config.activation
-    assert [each.id for each in lab.aws.instances(node.config.activation.id)] == [node.name]
-
-
-@pytest.mark.full
-def test_an_upgrade_is_finished(upgradable: Upgradable) -> None:
-    cut_upgrade(upgradable.node, round(0.75 * upgradable.steps), "power-cut")
-
-
-@pytest.mark.full
-@pytest.mark.parametrize("fault", FAULTS)
-def test_an_upgrade_is_finished_from_every_step(upgradable: Upgradable, fault: Fault) -> None:
-    for step in range(1, 1 + upgradable.steps):
-        cut_upgrade(upgradable.node, step, fault)
-
-
-@pytest.mark.full
-def test_an_upgrade_outlasts_a_boot_with_the_api_server_away(
-    lab: Lab, upgradable: Upgradable
-) -> None:
-    node = upgradable.node
-    machine = upgradable.node.machine
-    go_back(node)
-    with stepped(machine, upgrade_command(NEW_LINE, "--wait-timeout=30s")) as stepper:
-        stepper.pass_line("switching to")
-        stepper.inject(machine, "power-cut")
-    with outage(lab, "api"):
-        machine.boot()
-        wait_for("it to say so", lambda: "cannot see" in machine.journal("nodegraft"), TIMEOUT)
-    assert_in_service(node, NEW)
-
-
-@pytest.mark.full
-def test_an_upgrade_outlasts_a_new_machine_id_and_an_uninstall_that_is_called_off(
-    lab: Lab, machine: Machine
-) -> None:
-    node = join_behind(lab, machine, "ssm")
-    with stepped(machine, upgrade_command()) as stepper:
-        stepper.pass_line("cordoned the node")
-        stepper.inject(machine, "power-cut")
-    machine.start_without_systemd()
-    machine.sh(": > /etc/machine-id; rm -f /var/lib/dbus/machine-id")
-    machine.boot()
-    assert "--keep-identity" in refusal(machine, "upgrade", NEW_LINE)
-    init(machine, "--keep-identity")
-    assert_in_service(node, NEW)
-
-    machine.run("systemctl", "stop", "nodegraft")
-    with stepped(machine, upgrade_command(OLD, "--allow-downgrade")) as stepper:
-        stepper.pass_line("cordoned the node")
-        stepper.inject(machine, "kill")
-    with machine.traffic.break_name(f"ssm.{at.REGION}.amazonaws.com", "refuse"):
-        assert "intact" in refusal(machine, "uninstall", SKIP_CHECKS)
-    machine.run("systemctl", "start", "nodegraft")
-    assert_in_service(node, OLD)
