@@ -14,11 +14,14 @@ ARCH := $(if $(findstring aarch64,$(HOST)),arm64,amd64)
 ARCHES ?= amd64 arm64
 # Picks tests by name.
 ONLY ?=
-# A folder of tests/scenarios, to run only that one. `make test-full` also takes harness and vm.
+# A folder of tests/scenarios, to run only that one. `make test-full` also takes the OTHER_PARTS.
 PART ?= $(filter cyclonus,$(ONLY))
 FOLDERS := $(notdir $(patsubst %/__init__.py,%,$(wildcard tests/scenarios/*/__init__.py)))
-ifneq ($(filter-out $(FOLDERS) harness vm,$(PART)),)
-$(error PART=$(PART) is none of these: $(sort $(FOLDERS) harness vm))
+CYCLONUS_PARTS := cyclonus-ingress cyclonus-egress cyclonus-changing-pods
+VM_PARTS := vm-debian-12 vm-debian-13
+OTHER_PARTS := harness vm $(VM_PARTS) $(CYCLONUS_PARTS)
+ifneq ($(filter-out $(FOLDERS) $(OTHER_PARTS),$(PART)),)
+$(error PART=$(PART) is none of these: $(sort $(FOLDERS) $(OTHER_PARTS)))
 endif
 # How many labs run scenarios side by side. Scenarios wait often, so four keep two cores busy.
 JOBS ?= 4
@@ -42,6 +45,12 @@ test: unit
 
 ifneq ($(filter harness vm,$(PART)),)
 test-full: test-$(PART)
+else ifneq ($(filter $(VM_PARTS),$(PART)),)
+test-full:
+	$(MAKE) test-vm PART= ONLY='$(PART:vm-%=%)$(if $(ONLY), and ($(ONLY)))'
+else ifneq ($(filter $(CYCLONUS_PARTS),$(PART)),)
+test-full: binary
+	$(PYTEST) tests/scenarios/cyclonus -k '$(PART:cyclonus-%=%)'
 else
 # Only the scenarios in release/ need the release builds.
 test-full: unit $(if $(filter-out release,$(PART)),,dist)

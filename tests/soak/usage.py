@@ -1,6 +1,7 @@
 """Whether the services' memory and descriptors stay flat."""
 
 import statistics
+from collections import Counter
 from contextlib import suppress
 
 from bench.harness import Process
@@ -13,6 +14,27 @@ from support.overlay_cluster import UNIT
 
 # How far the median of a run's last third may lie above that of its first.
 SLACK = {"MB": 2, "descriptors": 4}
+LISTENING = "0A"
+
+
+def descriptors_by_kind(process: Process) -> Counter[str]:
+    """A TCP connection goes by its direction, and by the port that was dialled."""
+    tables = ((process.directory / "net" / name).read_text() for name in ("tcp", "tcp6"))
+    rows = [line.split() for table in tables for line in table.splitlines()[1:]]
+    listening = {row[1][-4:] for row in rows if row[3] == LISTENING}
+    connections = {}
+    for _, own, far, state, *_, inode in (row[:10] for row in rows):
+        verb, port = ("accepted", own[-4:]) if own[-4:] in listening else ("dialled", far[-4:])
+        if state != LISTENING:
+            connections[f"socket:[{inode}]"] = f"{verb} at port {int(port, 16)}"
+    targets = (str(each.readlink()) for each in process.directory.glob("fd/*"))
+    return Counter(connections.get(target, "others") for target in targets)
+
+
+def early_and_late(values: list[float]) -> tuple[float, float]:
+    """The medians of the first third and of the last."""
+    third = len(values) // 3
+    return statistics.median(values[:third]), statistics.median(values[-third:])
 
 
 class Usage:
@@ -25,6 +47,7 @@ class Usage:
         self.samples: dict[tuple[str, str], list[float]] = {
             (name, unit): [] for name in self.services for unit in SLACK
         }
+        self.kinds: dict[str, list[Counter[str]]] = {name: [] for name in self.services}
 
     def sample(self) -> None:
         for name, service in self.services.items():
@@ -32,15 +55,26 @@ class Usage:
             with suppress(OSError, LabError, IndexError):
                 process = Process.of(*service)
                 self.samples[name, "MB"].append(process.megabytes("RssAnon"))
-                self.samples[name, "descriptors"].append(len([*process.directory.glob("fd/*")]))
+                kinds = descriptors_by_kind(process)
+                self.samples[name, "descriptors"].append(kinds.total())
+                self.kinds[name].append(kinds)
+
+    def _by_kind(self, name: str) -> str:
+        words = []
+        for kind in sorted({kind for sample in self.kinds[name] for kind in sample}):
+            early, late = early_and_late([sample[kind] for sample in self.kinds[name]])
+            words.append(f"{early:g} to {late:g} {kind}")
+        return ", ".join(words)
 
     def trends(self) -> list[tuple[str, bool]]:
         """Each in words, and whether it is flat."""
         found = []
         for (name, unit), values in self.samples.items():
-            if third := len(values) // 3:
-                early, late = map(statistics.median, (values[:third], values[-third:]))
+            if len(values) >= 3:
+                early, late = early_and_late(values)
                 words = f"{name}: {early:.1f} to {late:.1f} {unit}, at most {max(values):.1f}"
+                if unit == "descriptors":
+                    words += f" ({self._by_kind(name)})"
                 found.append((words, late - early <= SLACK[unit]))
             else:
                 found.append((f"{name}: too few samples of {unit}", False))

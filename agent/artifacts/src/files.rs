@@ -24,6 +24,9 @@ pub fn problem(verb: &str, path: &Path, error: &io::Error) -> Problem {
             (error.to_string(), "Run as root. If you did, check `lsattr` and the security policy.")
         }
         ErrorKind::NotFound => ("it does not exist".to_owned(), "Check the path."),
+        ErrorKind::FileTooLarge if error.raw_os_error().is_none() => {
+            (error.to_string(), "Check that this is the right file.")
+        }
         ErrorKind::IsADirectory | ErrorKind::NotADirectory | ErrorKind::AlreadyExists => {
             (error.to_string(), "Check the path, and move away what stands in its place.")
         }
@@ -71,18 +74,19 @@ pub fn read_up_to(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
         Err(io::Error::new(ErrorKind::FileTooLarge, cause))
     };
     fits(file.metadata()?.len())?;
+    let bytes = read_one_past(file, limit)?;
+    fits(bytes.len() as u64).map(|()| bytes)
+}
+
+/// Stops one byte past the `limit`, so that the caller can tell that there was too much.
+pub(crate) fn read_one_past(reader: impl Read, limit: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    let length = file.take(limit as u64 + 1).read_to_end(&mut bytes)?;
-    fits(length as u64).map(|()| bytes)
+    reader.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 pub fn read_at_most(path: &Path, limit: usize) -> Result<Vec<u8>> {
-    read_up_to(path, limit).map_err(|error| match error.kind() {
-        ErrorKind::FileTooLarge => {
-            problem("read", path, &error).fixed_by("Check that this is the right file.")
-        }
-        _ => problem("read", path, &error),
-    })
+    read_up_to(path, limit).or_explain("read", path)
 }
 
 pub fn digest(path: &Path) -> io::Result<Digest> {

@@ -1,7 +1,7 @@
 //! Reads the configuration's bytes from where `-c` points.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 
 use flate2::read::MultiGzDecoder;
@@ -10,13 +10,13 @@ use model::diagnostic::FieldError;
 use model::{Problem, Result, Secret};
 use net::imds::Imds;
 
-use crate::files::Explain;
+use crate::files::{Explain, MAX_TEXT_BYTES, read_one_past, read_up_to};
 
 /// Gives at most one byte more than a configuration may have, so that the reader can refuse it.
 pub async fn read(source: &str) -> Result<Vec<u8>> {
     match source.split_once("://") {
         None if source == "-" => {
-            bounded(io::stdin()).or_explain("read", Path::new("standard input"))
+            read_one_past(io::stdin(), MAX_BYTES).or_explain("read", Path::new("standard input"))
         }
         None => file(source),
         Some(("file", path)) => file(path),
@@ -40,7 +40,7 @@ pub fn credential(
         Credential::File(path) => Path::new(path),
     };
     let bytes =
-        File::open(path).and_then(bounded).or_explain(&format!("read the {name} in"), path)?;
+        read_up_to(path, MAX_TEXT_BYTES).or_explain(&format!("read the {name} in"), path)?;
     parse(&model::text::decode(&bytes)).map_err(|FieldError { cause, fix }| {
         Problem::new(
             format!("cannot use the {name} in {}", path.display()),
@@ -50,14 +50,9 @@ pub fn credential(
     })
 }
 
-fn bounded(reader: impl Read) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    reader.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(bytes)
-}
-
 fn file(path: &str) -> Result<Vec<u8>> {
-    File::open(path).and_then(bounded).or_explain("read the configuration", Path::new(path))
+    let bytes = File::open(path).and_then(|file| read_one_past(file, MAX_BYTES));
+    bytes.or_explain("read the configuration", Path::new(path))
 }
 
 async fn user_data() -> Result<Vec<u8>> {
@@ -70,7 +65,7 @@ async fn user_data() -> Result<Vec<u8>> {
     if !bytes.starts_with(&[0x1f, 0x8b]) {
         return Ok(bytes.into());
     }
-    bounded(MultiGzDecoder::new(&bytes[..])).map_err(|error| {
+    read_one_past(MultiGzDecoder::new(&bytes[..]), MAX_BYTES).map_err(|error| {
         Problem::new("cannot unpack the user data", error.to_string(), "Upload it again.")
     })
 }

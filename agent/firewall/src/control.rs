@@ -148,3 +148,12 @@ pub(crate) async fn ask<T: DeserializeOwned>(request: &Request) -> Result<T> {
 pub async fn status() -> Result<Status> {
     ask(&Request::Status).await
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn what_another_release_has_written_is_read_whole() {
+        test_support::formats::assert_kept::<super::Request>("2/socket-firewall-requests.json");
+        test_support::formats::assert_kept::<super::Status>("2/socket-firewall-status.json");
+    }
+}

@@ -11,7 +11,7 @@ use tokio::sync::{Mutex, Notify};
 use tokio::time::sleep;
 
 use crate::state::FirewallState;
-use crate::unvetted;
+use crate::unverified;
 
 /// Changes that come within this time of a transaction share the next one.
 const BATCH_TIME: Duration = Duration::from_millis(50);
@@ -62,7 +62,7 @@ impl<'a> Enforcer<'a> {
         let closed = self.apply(&mut applied, self.ruleset(Ruleset::closed)).await;
         if closed.is_err() {
             // Our chains in iptables let the tunnel past the owner's default, and rely on this.
-            host::nftables::apply(self.with_host_rules(false, |host| host.script())).await?;
+            run_all(self.with_host_rules(false, |host| host.scripts()).into()).await?;
         }
         closed
     }
@@ -81,7 +81,7 @@ impl<'a> Enforcer<'a> {
             services: &self.state.host_services.borrow(),
             groups: &self.state.rules.borrow().security_groups,
             self_test: self.state.leases.borrow().self_test_address(),
-            unvetted: &self.state.unvetted.borrow().callers,
+            unverified: &self.state.unverified.borrow().callers,
             logs,
         })
     }
@@ -135,9 +135,9 @@ impl<'a> Enforcer<'a> {
     }
 
     /// A failure leaves it for the next time.
-    async fn vet_open_connections_after_gap(&self) {
+    async fn list_open_connections_after_gap(&self) {
         if self.may_have_had_gap.take()
-            && let Err(problem) = unvetted::add_open_connections(self.state).await
+            && let Err(problem) = unverified::add_open_connections(self.state).await
         {
             tracing::warn!("{}", problem.one_line());
             self.may_have_had_gap.set(true);
@@ -150,7 +150,7 @@ impl<'a> Enforcer<'a> {
         let mut leases = self.state.leases.subscribe();
         let mut unknown_ports = self.state.unknown_ports.subscribe();
         let mut host_services = self.state.host_services.subscribe();
-        let mut unvetted = self.state.unvetted.subscribe();
+        let mut unverified = self.state.unverified.subscribe();
         loop {
             let has_failed = self.failure.borrow().is_some();
             tokio::select! {
@@ -158,7 +158,7 @@ impl<'a> Enforcer<'a> {
                 _ = leases.changed() => {}
                 _ = unknown_ports.changed() => {}
                 _ = host_services.changed() => {}
-                _ = unvetted.changed() => {}
+                _ = unverified.changed() => {}
                 () = self.is_in_doubt.notified() => {}
                 () = sleep(RETRY), if has_failed => {}
                 activity = self.monitor.activity() => {
@@ -175,7 +175,7 @@ impl<'a> Enforcer<'a> {
             leases.mark_unchanged();
             // `sync` has logged and kept the reason.
             if self.sync().await.is_ok() {
-                self.vet_open_connections_after_gap().await;
+                self.list_open_connections_after_gap().await;
             }
             sleep(BATCH_TIME).await;
         }

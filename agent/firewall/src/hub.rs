@@ -41,7 +41,7 @@ pub async fn stay_connected(state: &FirewallState) -> ! {
             }
             Err(problem) => {
                 if problem.kind == ErrorKind::NotOffered {
-                    state.waive_first_rules();
+                    state.fail_open_until_first_rules();
                 }
                 let failed = HubLink::Failed(problem.clone());
                 if state.hub.send_replace(failed.clone()) != failed {

@@ -17,4 +17,4 @@ pub mod service;
 pub mod settings;
 mod state;
 pub mod test_port;
-mod unvetted;
+mod unverified;

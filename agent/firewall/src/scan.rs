@@ -97,7 +97,7 @@ impl<'a> Scanner<'a> {
     pub fn after_first_scan(state: &'a FirewallState) -> Result<Self> {
         let is_first_start = state.leases.borrow().is_empty();
         if is_first_start && !bridge_ports()?.is_empty() {
-            state.waive_first_rules();
+            state.fail_open_until_first_rules();
         }
         let last = reconcile_leases(state)?;
         state.unknown_ports.send_replace(last.ports.clone());

@@ -20,7 +20,7 @@ use crate::host_services::ServiceScanner;
 use crate::refusals::{self, Refusals};
 use crate::scan::Scanner;
 use crate::state::FirewallState;
-use crate::{hub, pods, settings, unvetted};
+use crate::{hub, pods, settings, unverified};
 
 struct Service<'a> {
     state: &'a FirewallState,
@@ -64,7 +64,7 @@ pub async fn run(ready: impl FnOnce()) -> Result<()> {
         never = denials::count(&state, &service.denials) => never,
         never = refusals::count(&service.refusals) => never,
         never = service_scanner.run() => never,
-        never = unvetted::forget_ended(&state) => never,
+        never = unverified::forget_ended(&state) => never,
         never = state.save_what_is_due() => never,
         () = stop => {
             state.save_rules();

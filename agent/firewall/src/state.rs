@@ -22,13 +22,13 @@ use crate::leases::Leases;
 const FORMAT: u32 = 1;
 const RULES: &str = "rules.json";
 const LEASES: &str = "leases.json";
-const UNVETTED: &str = "unvetted.json";
+const UNVERIFIED: &str = "unverified.json";
 /// Groups change with every pod of the cluster, and a node's disk may be flash.
 const GROUPS_SAVE_DELAY: Duration = Duration::from_secs(10);
 
 /// Connections that may have begun while the rules were gone.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Unvetted {
+pub struct Unverified {
     pub callers: BTreeSet<SocketAddrV4>,
 }
 
@@ -45,7 +45,7 @@ pub struct FirewallState {
     /// The interface indexes of the bridge's ports that belong to no known pod.
     pub unknown_ports: watch::Sender<Vec<u32>>,
     pub unidentified_pods: RefCell<Vec<Ipv4Addr>>,
-    pub unvetted: watch::Sender<Unvetted>,
+    pub unverified: watch::Sender<Unverified>,
     save_is_due: Notify,
 }
 
@@ -66,7 +66,7 @@ pub fn saved_rules() -> Result<Option<Rules>> {
 impl FirewallState {
     pub fn load(settings: FirewallSettings) -> Self {
         let saved = saved_rules();
-        let has_rules = matches!(&saved, Ok(Some(rules)) if !rules.are_waived);
+        let has_rules = matches!(&saved, Ok(Some(rules)) if !rules.fail_open);
         let awaits_first_rules = settings.pod_cidr.is_some() && matches!(saved, Ok(None));
         let rules = match saved {
             Ok(Some(rules)) => rules,
@@ -79,7 +79,7 @@ impl FirewallState {
         };
         // The container runtime's own records bring back those of the running pods.
         let leases = store::load(&path(LEASES), FORMAT).ok().flatten().unwrap_or_default();
-        let unvetted = store::load(&path(UNVETTED), FORMAT).ok().flatten().unwrap_or_default();
+        let unverified = store::load(&path(UNVERIFIED), FORMAT).ok().flatten().unwrap_or_default();
         Self {
             rules: watch::Sender::new(Rules { default_deny: settings.default_deny, ..rules }),
             settings,
@@ -91,7 +91,7 @@ impl FirewallState {
             hub: watch::Sender::default(),
             unknown_ports: watch::Sender::default(),
             unidentified_pods: RefCell::default(),
-            unvetted: watch::Sender::new(unvetted),
+            unverified: watch::Sender::new(unverified),
             save_is_due: Notify::new(),
         }
     }
@@ -104,20 +104,20 @@ impl FirewallState {
         }
     }
 
-    pub fn set_unvetted(&self, unvetted: Unvetted) {
-        if *self.unvetted.borrow() != unvetted {
-            save(UNVETTED, &unvetted);
-            self.unvetted.send_replace(unvetted);
+    pub fn set_unverified(&self, unverified: Unverified) {
+        if *self.unverified.borrow() != unverified {
+            save(UNVERIFIED, &unverified);
+            self.unverified.send_replace(unverified);
         }
     }
 
     /// Opens the pods of a node that has never had rules, where closing them would only be an outage:
     /// release 0.1 has started them, or no hub is going to send any.
-    pub fn waive_first_rules(&self) {
+    pub fn fail_open_until_first_rules(&self) {
         if self.awaits_first_rules.replace(false) {
             self.rules.send_modify(|rules| {
                 rules.are_unknown = false;
-                rules.are_waived = true;
+                rules.fail_open = true;
             });
             save(RULES, &*self.rules.borrow());
         }
@@ -166,7 +166,7 @@ mod tests {
     #[test]
     fn what_was_stored_opens_whole() {
         test_support::formats::assert_kept::<super::Rules>("1/firewall-rules.json");
-        test_support::formats::assert_kept::<super::Rules>("1/firewall-rules-waived.json");
-        test_support::formats::assert_kept::<super::Unvetted>("1/firewall-unvetted.json");
+        test_support::formats::assert_kept::<super::Rules>("1/firewall-rules-fail-open.json");
+        test_support::formats::assert_kept::<super::Unverified>("1/firewall-unverified.json");
     }
 }

@@ -15,8 +15,6 @@ fn unfiltered_bridges(wanted: &Chains) -> impl Iterator<Item = &String> {
     wanted.filtered_bridges.iter().filter(move |name| system_files::text(switch(*name)) == "0")
 }
 
-const CANNOT_SET: &str = "cannot set the node's iptables chains";
-
 async fn metadata_listing() -> String {
     let (forward, ours) = tokio::join!(
         iptables::rules("mangle", "FORWARD"),
@@ -42,18 +40,24 @@ pub async fn lacks(wanted: &Chains) -> Vec<String> {
     chains.into_iter().map(str::to_owned).chain(bridges).collect()
 }
 
+/// The built-in network needs none, and loses the chain from a time with another CNI.
+async fn mangle_script(wanted: &Chains) -> Result<String> {
+    if has_other_cni(wanted) {
+        return Ok(metadata::script(wanted, &metadata_listing().await));
+    }
+    if iptables::rules("mangle", metadata::CHAIN).await.is_some() {
+        iptables::remove_chains(|name| name == metadata::CHAIN).await?;
+    }
+    Ok(String::new())
+}
+
 pub async fn apply(wanted: &Chains) -> Result<()> {
     for bridge in unfiltered_bridges(wanted) {
         link::filter_bridged_ipv4(bridge)?;
     }
-    let (filter, listing) = tokio::join!(iptables::filter_table(), metadata_listing());
-    let mut script = wanted.script(&filter.unwrap_or_default());
-    if has_other_cni(wanted) {
-        script += &metadata::script(wanted, &listing);
-    } else if listing.contains(metadata::CHAIN) {
-        iptables::remove_chains(|name| name == metadata::CHAIN).await?;
-    }
-    iptables::apply("iptables", &script, CANNOT_SET).await
+    let (filter, mangle) = tokio::join!(iptables::filter_table(), mangle_script(wanted));
+    let script = wanted.script(&filter.unwrap_or_default()) + &mangle?;
+    iptables::apply("iptables", &script, "cannot set the node's iptables chains").await
 }
 
 /// At a boot. Without its file, the first repair puts them in.

@@ -101,3 +101,11 @@ pub fn save() {
         let _ = store::overwrite(Path::new(FILE), FORMAT, &*entries);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn what_another_release_has_written_is_read_whole() {
+        test_support::formats::assert_kept::<super::Entries>("2/run-digests.json");
+    }
+}

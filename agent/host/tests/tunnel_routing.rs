@@ -324,22 +324,22 @@ fn a_hub_forwards_for_the_overlay_and_routes_between_its_lans_only_if_the_owner_
         // As it is done for VRFs.
         ip("rule add lookup local priority 32765\nrule delete priority 0");
         let before = snapshot();
-        let mut forwarding = HubForwarding::new().unwrap();
-        forwarding.apply(&cidrs).unwrap();
+        let mut forwarding = HubForwarding::new(cidrs.clone()).unwrap();
+        forwarding.apply().unwrap();
         assert_eq!(routed(), OVERLAY_ONLY);
 
         ip("rule delete iif back.7 priority 4163");
-        forwarding.apply(&cidrs).unwrap();
+        forwarding.apply().unwrap();
         assert_eq!(routed(), OVERLAY_ONLY);
 
         set_ip_forward("1");
-        forwarding.apply(&cidrs).unwrap();
+        forwarding.apply().unwrap();
         assert_eq!((routed(), snapshot()), ([true; 5], before.clone()));
         set_ip_forward("0");
-        forwarding.apply(&cidrs).unwrap();
+        forwarding.apply().unwrap();
         assert_eq!(routed(), OVERLAY_ONLY);
 
-        let mut after_a_kill = HubForwarding::new().unwrap();
+        let mut after_a_kill = HubForwarding::new(cidrs).unwrap();
         after_a_kill.remove().unwrap();
         assert_eq!((routed(), snapshot()), ([true, false, false, false, false], before));
     });

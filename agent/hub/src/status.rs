@@ -78,3 +78,12 @@ pub fn bind_socket() -> Result<UnixListener> {
     files::remove(path)?;
     UnixListener::bind(path).or_explain("listen on", path)
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn what_another_release_has_written_is_read_whole() {
+        test_support::formats::assert_kept::<super::ReplicaRequest>("2/socket-hub-requests.json");
+        test_support::formats::assert_kept::<super::ReplicaStatus>("2/socket-hub-status.json");
+    }
+}

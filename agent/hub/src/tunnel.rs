@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use host::tunnel::HubForwarding;
-use ipnet::Ipv4Net;
 use mesh::map::{Member, Network};
 use model::{Result, paths};
 use overlay::enrolment::PrivateKey;
@@ -20,7 +19,6 @@ const FORWARDING_INTERVAL: Duration = Duration::from_secs(2);
 pub struct Tunnel {
     pub plane: Arc<Plane>,
     address: Ipv4Addr,
-    cidrs: Mutex<Vec<Ipv4Net>>,
     forwarding: Mutex<HubForwarding>,
     spare_buffers: SpareBuffers,
 }
@@ -57,12 +55,11 @@ impl Tunnel {
             network.clone(),
             Stun::Server,
         )?;
-        let mut forwarding = HubForwarding::new()?;
-        forwarding.apply(&network.cidrs)?;
+        let mut forwarding = HubForwarding::new(network.cidrs.clone())?;
+        forwarding.apply()?;
         Ok(Self {
             plane,
             address,
-            cidrs: Mutex::new(network.cidrs.clone()),
             forwarding: Mutex::new(forwarding),
             spare_buffers: Arc::default(),
         })
@@ -73,7 +70,7 @@ impl Tunnel {
         let mut last = Ok(());
         loop {
             tokio::time::sleep(FORWARDING_INTERVAL).await;
-            let applied = lock(&self.forwarding).apply(&lock(&self.cidrs));
+            let applied = lock(&self.forwarding).apply();
             if let Err(problem) = &applied
                 && applied != last
             {
@@ -91,8 +88,7 @@ impl Tunnel {
     pub async fn set_network(&self, network: Network) -> Result<()> {
         let Network { cidrs, gateway_networks } = &network;
         host::tunnel::prepare_hub(self.address, cidrs, gateway_networks, mesh::MTU).await?;
-        lock(&self.forwarding).apply(cidrs)?;
-        lock(&self.cidrs).clone_from(cidrs);
+        lock(&self.forwarding).set_cidrs(cidrs)?;
         self.plane.set_network(network);
         Ok(())
     }

@@ -18,6 +18,8 @@ fn what_was_stored_opens_whole() {
     assert_kept::<nodegraft_model::group::NodeState>("2/node-state.json");
     assert_kept::<nodegraft_model::autonomy::AutonomySettings>("2/autonomy.json");
     assert_kept::<ledger::StoredLedger>("2/ledger-rebooting.json");
+    assert_kept::<nodegraft_model::autonomy::AutonomyStatus>("2/run-autonomy-status.json");
+    assert_kept::<nodegraft_model::repair::History>("2/run-history.json");
     assert_kept::<Overrides>("2/flags.json");
     assert_kept::<taints::PendingTaints>("2/taints.json");
     assert_kept::<firewall::FirewallSettings>("1/firewall-settings.json");

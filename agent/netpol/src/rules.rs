@@ -63,7 +63,7 @@ pub struct Rules {
     pub default_deny: bool,
     /// No hub has sent any, and the pods are open meanwhile, as they are under release 0.1.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub are_waived: bool,
+    pub fail_open: bool,
     /// None have come yet or the saved ones could not be read, so any namespace may have a policy.
     #[serde(skip)]
     pub are_unknown: bool,

@@ -219,3 +219,13 @@ pub async fn ask<T: DeserializeOwned>(
     }
     serde_json::from_value(reply["result"].take()).map_err(|error| silent(error.to_string()))
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn what_another_release_has_written_is_read_whole() {
+        test_support::formats::assert_kept::<super::Request>("2/socket-overlay-requests.json");
+        test_support::formats::assert_kept::<super::Status>("2/socket-overlay-status.json");
+        test_support::formats::assert_kept::<super::Netcheck>("2/socket-overlay-netcheck.json");
+    }
+}

@@ -69,8 +69,9 @@ def cut_upgrade(node: JoinedNode, step: int, fault: Fault) -> None:
     else:
         begun = is_cordoned(node) or kubelet_of(lab, node.name) == NEW
         machine.boot()
-        if wait_until_healthy(machine)["kubernetes"] == OLD:
-            assert not begun, "the daemon gave the upgrade up"
+        status = wait_until_healthy(machine)
+        if status["kubernetes"] == OLD:
+            assert not begun, f"the daemon gave the upgrade up: {status['warnings']}"
             assert_in_service(node, OLD)
             upgrade(machine)
     wait_for_lease(lab, node.name, cut if fault == "power-cut" else 0)
@@ -101,7 +102,7 @@ def test_an_upgrade_outlasts_a_boot_with_the_api_server_away(
     machine = upgradable.node.machine
     go_back(node)
     with stepped(machine, upgrade_command(NEW_LINE, "--wait-timeout=30s")) as stepper:
-        stepper.pass_line("switching to")
+        stepper.pass_line("switching, for")
         stepper.inject(machine, "power-cut")
     with outage(lab, "api"):
         machine.boot()

@@ -24,6 +24,8 @@ from support.policies import Flow, assert_only, namespace, wait_until_only
 from support.streams import NetEndpoint, connected, control_plane, on_lan
 
 KUBELET = 10250
+NODE_IPV6 = "fd00::1"
+TABLE = "nodegraft-policy"
 RESOLVER = "192.168.77.1"
 
 
@@ -57,17 +59,50 @@ def site(mesh: OverlayCluster) -> Site:
     return Site(node, control_plane(mesh.lab), neighbour, private, earlier_guest)
 
 
-def test_kubelet_is_closed_to_the_lan_over_ipv6_too(site: Site) -> None:
-    machine, address = site.node.machine, "fd00::1"
-    for end, own in ((on_lan(machine), address), (site.neighbour, "fd00::2")):
+@pytest.fixture(scope="module")
+def ipv6_neighbour(site: Site) -> NetEndpoint:
+    machine = site.node.machine
+    for end, own in ((on_lan(machine), NODE_IPV6), (site.neighbour, "fd00::2")):
         run("nsenter", f"--net={end.namespace}", *f"ip address add {own}/64 dev eth0 nodad".split())
     neighbour = NetEndpoint(site.neighbour.namespace, "fd00::2")
-    wait_until_only([Flow(neighbour, NetEndpoint(machine.network.path, address), 8080)], [])
-    assert neighbour.dial(address, KUBELET, timeout=0.5) is None
+    wait_until_only([Flow(neighbour, NetEndpoint(machine.network.path, NODE_IPV6), 8080)], [])
+    return neighbour
+
+
+@pytest.mark.full
+def test_the_host_stays_closed_where_the_kernel_takes_only_the_plainest_tables(
+    site: Site, ipv6_neighbour: NetEndpoint
+) -> None:
+    """The wrapper plays a kernel without nftables for bridges."""
+    machine, wrapper = site.node.machine, "/usr/local/sbin/nft"
+    refuse = 'script=$(cat); case $script in *"table bridge"*) echo no bridge >&2; exit 1;; esac'
+    machine.write(wrapper, f'#!/bin/sh\n{refuse}\necho "$script" | /usr/sbin/nft "$@"\n', 0o755)
+
+    def wait_for_table(table: str) -> None:
+        wait_for(
+            table, lambda: f"table {table}" in machine.sh("/usr/sbin/nft list tables").splitlines()
+        )
+
+    try:
+        machine.run("/usr/sbin/nft", f"delete table ip {TABLE}; delete table ip6 {TABLE}")
+        wait_for_table(f"ip6 {TABLE}-copy")
+        assert_only([], [Flow(site.vpc, site.node.host, 8080)])
+        assert site.neighbour.dial(machine.address, KUBELET, timeout=0.5) is None
+        assert ipv6_neighbour.dial(NODE_IPV6, KUBELET, timeout=0.5) is None
+    finally:
+        machine.run("rm", wrapper)
+    wait_for_table(f"ip {TABLE}")
+
+
+def test_kubelet_is_closed_to_the_lan_over_ipv6(site: Site, ipv6_neighbour: NetEndpoint) -> None:
+    machine = site.node.machine
+    assert ipv6_neighbour.dial(NODE_IPV6, KUBELET, timeout=0.5) is None
 
     site.configure(f"{{allow: [{{ports: {KUBELET}/tcp}}]}}")
     init(machine)
-    wait_for("kubelet to answer", lambda: neighbour.dial(address, KUBELET, timeout=0.5)).close()
+    wait_for(
+        "kubelet to answer", lambda: ipv6_neighbour.dial(NODE_IPV6, KUBELET, timeout=0.5)
+    ).close()
     site.configure("{}")
     init(machine)
 
@@ -101,7 +136,7 @@ def test_a_connection_to_the_host_from_while_the_table_was_gone_is_cut(site: Sit
     node.machine.sh(f"systemctl kill --signal=STOP {unit}; nft delete table ip nodegraft-policy")
     with connected(site.vpc, node.host) as (caller, called):
         node.machine.run("systemctl", "kill", "--signal=CONT", unit)
-        listing = "nft list set ip nodegraft-policy unvetted || true"
+        listing = "nft list set ip nodegraft-policy unverified || true"
         member = "{} . {}".format(*caller.getsockname())
         wait_for("the connection to be listed", lambda: member in node.machine.sh(listing))
         caller.sendall(b"query")

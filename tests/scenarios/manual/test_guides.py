@@ -3,24 +3,20 @@
 The pages follow one cluster's life, in the order of this file.
 """
 
-import re
-from contextlib import ExitStack
+import shutil
 
 import pytest
 
-from lab import addresses as at
-from lab.host import kubernetes, wait_for
-from lab.instance import Lab
+from lab.host import TESTS
 from lab.machine import Machine
 from lab.vpc.bare import BareLab
 from lab.workstation import KUBECONFIG
-from support.manual import Step, files_of, steps_of
+from support.manual import follow, follow_guide, install_kubectl, steps_of
 from support.setup import Laptop
 
 pytestmark = pytest.mark.full
 PAGES = ("docs/eks.md", "docs/operations.md", "docs/fleet.md")
-PAGES_WITH_KUBECTL = ("docs/node-groups.md", "docs/autonomy.md")
-CLUSTER = re.compile(r"\bprod\b")
+PAGES_WITH_KUBECTL = ("docs/node-groups.md", "docs/autonomy.md", "docs/monitoring.md")
 
 
 @pytest.fixture(scope="module")
@@ -31,52 +27,28 @@ def laptop(bare: BareLab) -> Machine:
     return machine
 
 
-def follow(laptop: Machine, step: Step) -> None:
-    script = f"exec 2>&1; {CLUSTER.sub(at.CLUSTER, step.command)}"
-
-    def output() -> str:
-        printed = laptop.run("sh", "-c", script, timeout=900).stdout
-        print(f"$ {step.command}\n{printed}")
-        return re.sub(rf"\b{at.CLUSTER}\b", "prod", printed)
-
-    if step.command.startswith("nodegraft nodes"):
-        # A node's report reaches the cluster a moment after the change.
-        wait_for("the guide's output", lambda: not step.lines_missing_from(output()))
-    else:
-        assert step.lines_missing_from(output()) == [], step.command
-
-
-def follow_page(laptop: Machine, page: str) -> None:
-    for name, text in files_of(page).items():
-        laptop.write(f"/root/{name}", text)
-    steps = steps_of(page)
-    assert any(step.shown for step in steps)
-    for step in steps:
-        follow(laptop, step)
-
-
 @pytest.mark.parametrize("page", PAGES)
 def test_each_command_prints_what_the_guide_shows(laptop: Machine, page: str) -> None:
-    follow_page(laptop, page)
+    follow_guide(laptop, page)
 
 
 def test_the_guides_that_use_kubectl(bare: BareLab, laptop: Machine) -> None:
     """The guide to a fleet has ended with the node's removal, so it joins again."""
-    laptop.write("/usr/local/bin/kubectl", (kubernetes() / "bin/kubectl").read_bytes(), 0o755)
+    install_kubectl(laptop)
     laptop.write(KUBECONFIG, bare.cluster.kubeconfig_for("reader", "system:masters"), 0o600)
+    shutil.copy(TESTS.parent / "packaging/monitoring/rbac.yaml", laptop.root / "root")
     (join,) = (step for step in steps_of(PAGES[0]) if step.command.startswith("nodegraft add"))
     follow(laptop, join)
     for page in PAGES_WITH_KUBECTL:
-        follow_page(laptop, page)
+        follow_guide(laptop, page)
 
 
-def test_the_guide_to_any_kubernetes(lab: Lab) -> None:
-    with ExitStack() as cleanup:
-        for name in ("laptop", "rack-1"):
-            cleanup.callback(lab.remove_machine, name)
-        workstation = lab.new_machine("laptop", site="rack", workstation=True)
-        lab.new_machine("rack-1", site="rack")
-        follow_page(workstation, "docs/kubernetes.md")
+def test_the_guide_to_provisioning(bare: BareLab, laptop: Machine) -> None:
+    for name in ("rack-1", "rack-2"):
+        bare.new_machine(name, site="leeds")
+    for section in ("Over SSH", "With cloud-init"):
+        follow_guide(laptop, f"docs/provisioning.md#{section}")
+    assert laptop.read("/root/user-data").startswith("#cloud-config")
 
 
 def test_the_readme_shows_steps_of_the_guide() -> None:

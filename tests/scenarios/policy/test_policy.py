@@ -225,17 +225,26 @@ def test_nothing_that_is_done_to_the_host_leaves_a_pod_open(shop: Shop) -> None:
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("is_tracked", [True, False])
+@pytest.mark.parametrize(
+    ("is_tracked", "pause", "resume"),
+    [
+        pytest.param(True, "kill --signal=STOP", "kill --signal=CONT", id="tracked"),
+        pytest.param(False, "kill --signal=STOP", "kill --signal=CONT", id="untracked"),
+        pytest.param(True, "stop", "start", id="service-stopped"),
+    ],
+)
 def test_a_forbidden_connection_from_while_the_table_was_gone_is_cut(
-    shop: Shop, *, is_tracked: bool
+    shop: Shop, pause: str, resume: str, *, is_tracked: bool
 ) -> None:
     """After a flush of every table, the kernel does not even track connections."""
     machine, table = shop.near.machine, "table ip nodegraft-policy"
     with shop.only_web_to_db(), ExitStack() as stack:
         wait_until_only(shop.allowed, shop.denied)
         allowed = stack.enter_context(conversation(shop.web.endpoint, shop.db.endpoint))
-        stack.callback(machine.run, "systemctl", "kill", "--signal=CONT", UNIT)
-        machine.sh(f"systemctl kill --signal=STOP {UNIT}; nft delete {table}")
+        pause_repair(machine)
+        stack.callback(machine.run, "nodegraft", "repair", "--resume")
+        stack.callback(machine.sh, f"systemctl {resume} {UNIT}")
+        machine.sh(f"systemctl {pause} {UNIT}; nft delete {table}")
         if not is_tracked:
             address = shop.neighbour.address
             rules = f"ip saddr {address} notrack; ip daddr {address} notrack"
@@ -244,8 +253,8 @@ def test_a_forbidden_connection_from_while_the_table_was_gone_is_cut(
         caller, called = stack.enter_context(connected(shop.neighbour.endpoint, shop.db.endpoint))
         if not is_tracked:
             machine.run("nft", "delete table ip untracked")
-        machine.run("systemctl", "kill", "--signal=CONT", UNIT)
-        listing = "nft list set ip nodegraft-policy unvetted || true"
+        machine.sh(f"systemctl {resume} {UNIT}")
+        listing = "nft list set ip nodegraft-policy unverified || true"
         wait_for("the connections to be listed", lambda: shop.web.address in machine.sh(listing))
         machine.run("systemctl", "restart", UNIT)
 

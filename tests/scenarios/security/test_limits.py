@@ -43,7 +43,9 @@ def test_oversized_files_of_a_workstation(unjoined: Machine) -> None:
     unjoined.sh("mkdir -p big; truncate -s 2G big/binary; echo > big/small")
     assert "1024 MiB" in capped_refusal(unjoined, *upgrade, "big/binary")
     unjoined.sh("ln -sf /dev/zero big/SHA256SUMS")
-    assert "1 MiB" in capped_refusal(unjoined, *upgrade, "big/small")
+    refusal = capped_refusal(unjoined, *upgrade, "big/small")
+    assert "1 MiB" in refusal
+    assert "the right file" in refusal
 
 
 def test_oversized_files_that_a_configuration_names(lab: Lab, unjoined: Machine) -> None:

@@ -26,6 +26,9 @@ use super::api::{Reply, SavedApi};
 use super::late_pods::LatePods;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
+const MAX_HEAD_BYTES: usize = 16 << 10;
+/// kubelet has one for each Secret and ConfigMap that it watches.
+const MAX_CONNECTIONS: usize = 4096;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Server {
@@ -87,7 +90,10 @@ impl Server {
             Ok((stream, _)) => self.serve_client(api, stream).await,
             Err(_) => sleep(Duration::from_millis(100)).await,
         };
-        tokio::join!(clients.for_each_concurrent(None, serve), self.late_pods.follow(api));
+        tokio::join!(
+            clients.for_each_concurrent(MAX_CONNECTIONS, serve),
+            self.late_pods.follow(api)
+        );
     }
 
     async fn serve_client(&self, api: &SavedApi<'_>, stream: TcpStream) {
@@ -97,8 +103,9 @@ impl Server {
         };
         let answer = async |request| Ok::<_, Infallible>(self.answer(api, request).await);
         let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new()).max_buf_size(MAX_HEAD_BYTES);
         let service = hyper::service::service_fn(&answer);
-        let _ = http.timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service).await;
+        let _ = http.serve_connection(TokioIo::new(stream), service).await;
     }
 
     async fn answer(&self, api: &SavedApi<'_>, request: Request<Incoming>) -> Response<Body> {

@@ -43,3 +43,11 @@ impl DaemonReport {
 fn load() -> Option<DaemonReport> {
     store::load(Path::new(PATH), FORMAT).ok()?
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn what_another_release_has_written_is_read_whole() {
+        test_support::formats::assert_kept::<super::DaemonReport>("2/run-health.json");
+    }
+}

@@ -21,6 +21,8 @@ const TO_ELSEWHERE: u32 = 4163;
 
 #[derive(Debug)]
 pub struct HubForwarding {
+    /// The overlay's.
+    cidrs: Vec<Ipv4Net>,
     /// Those whose switch is our doing. The rules say so too, but a network manager may delete them.
     opened: BTreeSet<String>,
 }
@@ -54,13 +56,19 @@ fn owner_forwards() -> bool {
 
 impl HubForwarding {
     /// Takes over what a hub that was killed has left.
-    pub fn new() -> Result<Self> {
+    pub fn new(cidrs: Vec<Ipv4Net>) -> Result<Self> {
         let opened = present_rules()?.into_iter().filter_map(|rule| rule.input_interface);
-        Ok(Self { opened: opened.chain([HUB_INTERFACE.into()]).collect() })
+        Ok(Self { cidrs, opened: opened.chain([HUB_INTERFACE.into()]).collect() })
+    }
+
+    /// After a failure, the next [`Self::apply`] goes back to the earlier ones.
+    pub fn set_cidrs(&mut self, cidrs: &[Ipv4Net]) -> Result<()> {
+        let before = std::mem::replace(&mut self.cidrs, cidrs.to_vec());
+        self.apply().inspect_err(|_| self.cidrs = before)
     }
 
     /// Call it again and again, since interfaces come, and other software may switch forwarding on.
-    pub fn apply(&mut self, cidrs: &[Ipv4Net]) -> Result<()> {
+    pub fn apply(&mut self) -> Result<()> {
         if owner_forwards() {
             return self.remove();
         }
@@ -72,7 +80,7 @@ impl HubForwarding {
             }
         }
         let lans = self.opened.iter().filter(|name| *name != HUB_INTERFACE);
-        let wanted = Vec::from_iter(lans.flat_map(|name| rules_for(name, cidrs)));
+        let wanted = Vec::from_iter(lans.flat_map(|name| rules_for(name, &self.cidrs)));
         let present = present_rules()?;
         wanted.iter().filter(|rule| !present.contains(rule)).try_for_each(rule::add)?;
         present.iter().filter(|rule| !wanted.contains(rule)).try_for_each(rule::delete)?;

@@ -45,7 +45,7 @@ pub struct Chains {
     /// A boot is to set the policy of `FORWARD` to `DROP`. Docker would, had we not switched forwarding on.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub keeps_dockers_policy: bool,
-    /// With another CNI. The firewall's service sees to the built-in network.
+    /// It counts only with another CNI. The firewall's service sees to the built-in network.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub closes_metadata: bool,
     /// Their frames pass through iptables, although those of other bridges do not.

@@ -47,7 +47,7 @@ pub struct HostRules<'a> {
     /// Its address while it is on the bridge.
     pub self_test: Option<Ipv4Addr>,
     /// The callers of connections that may have begun while the rules were gone.
-    pub unvetted: &'a BTreeSet<SocketAddrV4>,
+    pub unverified: &'a BTreeSet<SocketAddrV4>,
     /// Not every kernel can.
     pub logs: bool,
 }
@@ -98,18 +98,22 @@ fn open_for_autonomy() -> [String; 3] {
 }
 
 impl HostRules<'_> {
-    /// For a kernel that takes none of our other tables. The next whole ruleset removes this one.
-    pub fn script(&self) -> String {
-        let mut table = Table::default();
-        self.add_to(&mut table);
-        table.replacement(&format!("ip {POLICY_TABLE_COPY}"))
+    /// The transactions for a kernel that takes none of our other tables: IPv4's, and then IPv6's.
+    /// The next whole ruleset removes what they make.
+    pub fn scripts(&self) -> [String; 2] {
+        let script = |family: &str, add_to: fn(&Self, &mut Table)| {
+            let mut table = Table::default();
+            add_to(self, &mut table);
+            table.replacement(&format!("{family} {POLICY_TABLE_COPY}"))
+        };
+        [script("ip", Self::add_to), script("ip6", Self::add_to_ip6)]
     }
 
     pub(super) fn add_to(&self, table: &mut Table) {
         let our_interfaces = format!("{{ \"{INTERFACE}\", \"{POD_BRIDGE}\" }}");
         let ours = format!("iifname {our_interfaces}");
         let lan = self.lan();
-        known::set_unvetted(table, self.unvetted);
+        known::set_unverified(table, self.unverified);
         table.add_chain("refuse", self.dropping(REFUSALS_GROUP));
 
         let listed = accepting(self.settings.host_rules(self.groups), "ip saddr", to_port);

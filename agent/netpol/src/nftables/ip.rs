@@ -51,11 +51,10 @@ pub fn table(rules: &Rules, pods: &[Endpoint]) -> Table {
     if !rules.restrict_anything() {
         return Table::default();
     }
-    let mut builder = Builder { rules, pods, table: Table::default() };
+    let mut builder = Builder { rules, pods, table: known::empty_table() };
     let egress = builder.chains_of(Direction::Egress);
     let ingress = builder.chains_of(Direction::Ingress);
     let mut table = builder.table;
-    known::set_unvetted(&mut table, &BTreeSet::new());
     // The far end of such a connection may be one that the pod's rules for the other direction forbid.
     let no_pickup = |field, other_direction| {
         let is_isolated =
@@ -91,11 +90,10 @@ pub fn table(rules: &Rules, pods: &[Endpoint]) -> Table {
 
 /// It asks little of the kernel. The node's own packets do not pass the hook `forward`.
 pub fn closed_table(rules: &Rules, pods: &[Endpoint]) -> Table {
-    let mut table = Table::default();
     if !rules.restrict_anything() {
-        return table;
+        return Table::default();
     }
-    known::set_unvetted(&mut table, &BTreeSet::new());
+    let mut table = known::empty_table();
     let open = |direction| {
         pods.iter().filter(move |pod| rules.access(pod.pod, pod.address, direction) == Access::Open)
     };
@@ -230,8 +228,10 @@ impl<'a> Builder<'a> {
     /// Gives its name.
     fn set(&mut self, prefix: &str, key_type: &'static str, group: GroupId) -> String {
         let name = format!("{prefix}-{group}");
-        let members = || self.rules.groups.get(&group).cloned().unwrap_or_default();
-        self.table.add_set(&name, key_type, members);
+        if !self.table.has_set(&name) {
+            let members = self.rules.groups.get(&group).cloned().unwrap_or_default();
+            self.table.add_set(&name, key_type, members);
+        }
         name
     }
 }

@@ -9,23 +9,29 @@ use std::net::SocketAddrV4;
 use super::table::Table;
 use crate::rules::GroupMember;
 
-const UNVETTED: &str = "unvetted";
+const UNVERIFIED: &str = "unverified";
 /// Linux gives callers their ports from here on.
 const FIRST_EPHEMERAL_PORT: u16 = 32768;
 
 /// `also` is a further condition on a caller's packet, which ends in a space.
 pub fn accepting(also: &str) -> [String; 3] {
     [
-        format!("ct state established {also}ip saddr . th sport != @{UNVETTED} accept"),
+        format!("ct state established {also}ip saddr . th sport != @{UNVERIFIED} accept"),
         "ct direction reply accept".into(),
         "ct state related accept".into(),
     ]
 }
 
-/// Each table with those rules needs this.
-pub fn set_unvetted(table: &mut Table, callers: &BTreeSet<SocketAddrV4>) {
+/// It has only the set that those rules name.
+pub fn empty_table() -> Table {
+    let mut table = Table::default();
+    set_unverified(&mut table, &BTreeSet::new());
+    table
+}
+
+pub fn set_unverified(table: &mut Table, callers: &BTreeSet<SocketAddrV4>) {
     let members = callers.iter().map(|caller| GroupMember(*caller.ip(), Some(caller.port())));
-    table.set_members(UNVETTED, "ipv4_addr . inet_service", members.collect());
+    table.add_set(UNVERIFIED, "ipv4_addr . inet_service", members.collect());
 }
 
 /// The kernel picks a TCP connection that it does not know up in the middle, and takes the first to

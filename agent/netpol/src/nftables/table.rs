@@ -45,22 +45,11 @@ impl Table {
         self.chains.insert(name.into(), Chain { hook: Some(hook), rules: Vec::from_iter(rules) });
     }
 
-    /// `members` is called only if the set is new.
-    pub fn add_set(
-        &mut self,
-        name: &str,
-        key_type: &'static str,
-        members: impl FnOnce() -> BTreeSet<GroupMember>,
-    ) {
-        self.sets.entry(name.into()).or_insert_with(|| Set { key_type, members: members() });
+    pub fn has_set(&self, name: &str) -> bool {
+        self.sets.contains_key(name)
     }
 
-    pub fn set_members(
-        &mut self,
-        name: &str,
-        key_type: &'static str,
-        members: BTreeSet<GroupMember>,
-    ) {
+    pub fn add_set(&mut self, name: &str, key_type: &'static str, members: BTreeSet<GroupMember>) {
         self.sets.insert(name.into(), Set { key_type, members });
     }
 

@@ -1,8 +1,8 @@
 //! The data plane on Linux: TUN queues and UDP sockets with their offloads, and a thread for each
 //! pair. Where the kernel lacks an offload, packets go one at a time.
 
-use std::io::{self, IoSliceMut};
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::os::fd::AsFd;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -11,24 +11,19 @@ use host::interfaces;
 use host::netlink::{Monitor, NetworkChange};
 use ipnet::IpNet;
 use mesh::map::{Member, Network};
-use mesh::packet::{Ecn, TCP};
+use mesh::packet::TCP;
 use model::{Problem, Result};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::socket::{setsockopt, sockopt};
-use quinn_udp::{EcnCodepoint, RecvMeta, Transmit, UdpSocketState};
-use socket2::{Domain, SockRef, Type};
+use socket2::SockRef;
 use tun_rs::{DeviceBuilder, SyncDevice};
 
 use super::context::Stun;
 use super::handle::{Plane, Worker};
-use super::io::{Datagrams, Envelope, HEADROOM, Tun, Udp, WorkerIo};
+use super::io::{HEADROOM, Tun, Udp, WorkerIo};
+use super::udp_socket::{OffloadSocket, enlarge_buffers};
 use crate::enrolment::PrivateKey;
 
-const SOCKET_BUFFER: usize = 7 << 20;
-/// One call receives up to this many datagrams, each of which the kernel may have merged (GRO).
-const RECEIVE_BATCH: usize = 4;
-const MAX_MERGED: usize = 1 << 16;
 /// How soon the reader of a peer's own socket notices that it is no longer used.
 const OWN_SOCKET_POLL_MS: u16 = 2000;
 /// How soon a failed listing of the machine's addresses is repeated.
@@ -48,59 +43,6 @@ impl Tun for Arc<SyncDevice> {
 
     fn takes_merged(&self, protocol: u8) -> bool {
         if protocol == TCP { self.tcp_gso() } else { self.udp_gso() }
-    }
-}
-
-struct OffloadSocket {
-    socket: UdpSocket,
-    state: UdpSocketState,
-}
-
-impl OffloadSocket {
-    fn new(socket: UdpSocket) -> io::Result<Self> {
-        Ok(Self { state: UdpSocketState::new((&socket).into())?, socket })
-    }
-}
-
-impl Udp for OffloadSocket {
-    fn max_segments(&self) -> usize {
-        self.state.max_gso_segments()
-    }
-
-    fn send(&self, to: SocketAddr, datagrams: Datagrams<'_>) -> bool {
-        let Datagrams { contents, segment_size, ecn } = datagrams;
-        let segment_size = (contents.len() > segment_size).then_some(segment_size);
-        let ecn = EcnCodepoint::from_bits(ecn as u8);
-        // quinn-udp takes any EINVAL, even a probe's to a blackhole route, for a lack of offload.
-        if segment_size.is_none() && ecn.is_none() {
-            return self.socket.send_to(contents, to).is_ok();
-        }
-        let transmit = Transmit { destination: to, ecn, contents, segment_size, src_ip: None };
-        self.state.try_send((&self.socket).into(), &transmit).is_ok()
-    }
-
-    fn receive(&self, buffer: &mut Vec<u8>, each: &mut dyn FnMut(Envelope, &[u8])) -> bool {
-        if buffer.is_empty() {
-            // Unlike `resize`, this leaves the pages untouched until the kernel writes to them.
-            *buffer = vec![0; RECEIVE_BATCH * MAX_MERGED];
-        }
-        let mut chunks = buffer.chunks_mut(MAX_MERGED);
-        let mut buffers: [_; RECEIVE_BATCH] =
-            std::array::from_fn(|_| IoSliceMut::new(chunks.next().unwrap_or_default()));
-        let mut metas = [RecvMeta::default(); RECEIVE_BATCH];
-        let count = self.state.recv((&self.socket).into(), &mut buffers, &mut metas).unwrap_or(0);
-        for (meta, buffer) in metas.iter().zip(&buffers).take(count) {
-            let from = SocketAddr::new(meta.addr.ip().to_canonical(), meta.addr.port());
-            let envelope =
-                Envelope { from, ecn: Ecn::from_bits(meta.ecn.map_or(0, |ecn| ecn as u8)) };
-            if meta.len == 0 {
-                each(envelope, &[]);
-            }
-            for datagram in buffer[..meta.len].chunks(meta.stride.max(1)) {
-                each(envelope, datagram);
-            }
-        }
-        count == RECEIVE_BATCH
     }
 }
 
@@ -138,7 +80,7 @@ impl Devices {
     /// It returns only when the interface is gone.
     fn serve(&self, mut worker: Worker) -> io::Error {
         loop {
-            let mut descriptors = [self.queue.as_fd(), self.socket.socket.as_fd()]
+            let mut descriptors = [self.queue.as_fd(), self.socket.as_fd()]
                 .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN));
             let wait = if worker.has_backlog() { PollTimeout::ZERO } else { PollTimeout::NONE };
             match poll(&mut descriptors, wait) {
@@ -222,7 +164,7 @@ pub fn adopt_socket(
     let mut worker = plane.worker(0);
     let read = move || {
         while let Some(socket) = in_use.upgrade() {
-            let mut descriptor = [PollFd::new(socket.socket.as_fd(), PollFlags::POLLIN)];
+            let mut descriptor = [PollFd::new(socket.as_fd(), PollFlags::POLLIN)];
             if poll(&mut descriptor, OWN_SOCKET_POLL_MS).is_ok_and(|ready| ready > 0) {
                 worker.receive_from(&*socket);
             }
@@ -232,16 +174,6 @@ pub fn adopt_socket(
     let socket: Arc<dyn Udp> = socket;
     plane.set_own_socket(peer, to, socket.clone());
     Ok(Arc::downgrade(&socket))
-}
-
-fn enlarge_buffers(socket: &socket2::Socket) -> io::Result<()> {
-    // Only a privileged process may go past the system's limit.
-    let forced = setsockopt(socket, sockopt::RcvBufForce, &SOCKET_BUFFER);
-    if forced.and_then(|()| setsockopt(socket, sockopt::SndBufForce, &SOCKET_BUFFER)).is_err() {
-        socket.set_recv_buffer_size(SOCKET_BUFFER)?;
-        socket.set_send_buffer_size(SOCKET_BUFFER)?;
-    }
-    Ok(())
 }
 
 fn cidrs(networks: &[(String, IpNet)]) -> Vec<IpNet> {
@@ -274,27 +206,4 @@ pub async fn follow_local_networks(
         }
         change = monitor.changed().await?;
     }
-}
-
-/// A socket for IPv4 and, where the machine has it, IPv6. Several may share one port.
-pub fn bind(port: u16) -> Result<UdpSocket> {
-    let open = |address: SocketAddr| {
-        let socket = socket2::Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
-        if address.is_ipv6() {
-            socket.set_only_v6(false)?;
-        }
-        socket.set_reuse_port(true)?;
-        enlarge_buffers(&socket)?;
-        socket.bind(&address.into())?;
-        io::Result::Ok(socket.into())
-    };
-    open((Ipv6Addr::UNSPECIFIED, port).into())
-        .or_else(|_| open((Ipv4Addr::UNSPECIFIED, port).into()))
-        .map_err(|error| {
-            Problem::new(
-                format!("cannot listen on UDP port {port}"),
-                error.to_string(),
-                "Free the port, or choose another.",
-            )
-        })
 }

@@ -22,15 +22,17 @@ mod send_queue;
 mod split;
 mod table;
 mod udp_relay;
+mod udp_socket;
 mod wireguard;
 
 pub use self::context::Stun;
 pub use self::egress::Relay;
 pub use self::forwarder::{Admission, Forwarder};
 pub use self::handle::{Inbound, Plane, Worker};
-pub use self::linux::{adopt_socket, bind, follow_local_networks, start};
+pub use self::linux::{adopt_socket, follow_local_networks, start};
 pub use self::merge::Merger;
 pub use self::peer::PathStatus;
 pub use self::split::split;
 pub use self::table::PeerConfig;
 pub use self::udp_relay::UdpRelay;
+pub use self::udp_socket::bind;

@@ -54,3 +54,12 @@ pub fn schedule() -> Schedule {
 pub fn save_schedule(schedule: &Schedule) -> Result<()> {
     store::overwrite(Path::new(SCHEDULE_PATH), FORMAT, schedule)
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn what_another_release_has_written_is_read_whole() {
+        test_support::formats::assert_kept::<super::Saved>("2/run-self-test.json");
+        test_support::formats::assert_kept::<super::Schedule>("2/run-self-test-schedule.json");
+    }
+}

@@ -37,3 +37,18 @@ impl EnrolmentRequest {
         Digest::of(self.public_key.der_bytes())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_request_of_another_release_is_read_whole() {
+        let pem = &test_support::formats::documents("2/enrolment-csr.json")[0];
+        let request = super::EnrolmentRequest::parse(pem.as_str().unwrap().as_bytes()).unwrap();
+        assert!(request.wireguard_key.to_string().starts_with("2863483f24fce0b4"));
+        let capacity = serde_json::json!({"cpuMillis": 2000, "memoryBytes": 25_273_536_512_u64});
+        assert_eq!(
+            serde_json::json!(request.allocation),
+            serde_json::json!({"zone": "shop-b68504", "capacity": capacity, "pool": null})
+        );
+    }
+}

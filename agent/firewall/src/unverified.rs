@@ -10,7 +10,7 @@ use model::Result;
 use model::firewall::FirewallSettings;
 use tokio::time::sleep;
 
-use crate::state::{FirewallState, Unvetted};
+use crate::state::{FirewallState, Unverified};
 
 const PRUNING_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -31,21 +31,21 @@ async fn current_callers(settings: &FirewallSettings) -> Result<BTreeSet<SocketA
 
 /// Call it once the tables are whole again.
 pub async fn add_open_connections(state: &FirewallState) -> Result<()> {
-    state.set_unvetted(Unvetted { callers: current_callers(&state.settings).await? });
+    state.set_unverified(Unverified { callers: current_callers(&state.settings).await? });
     Ok(())
 }
 
 pub async fn forget_ended(state: &FirewallState) -> ! {
     loop {
         sleep(PRUNING_INTERVAL).await;
-        let before = state.unvetted.borrow().clone();
+        let before = state.unverified.borrow().clone();
         if before.callers.is_empty() {
             continue;
         }
         match current_callers(&state.settings).await {
             // Connections that were added meanwhile may be newer than this list.
-            Ok(_) if *state.unvetted.borrow() != before => {}
-            Ok(open) => state.set_unvetted(Unvetted { callers: &before.callers & &open }),
+            Ok(_) if *state.unverified.borrow() != before => {}
+            Ok(open) => state.set_unverified(Unverified { callers: &before.callers & &open }),
             Err(problem) => tracing::warn!("{}", problem.one_line()),
         }
     }
