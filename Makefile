@@ -50,7 +50,7 @@ test-full:
 	$(MAKE) test-vm PART= ONLY='$(PART:vm-%=%)$(if $(ONLY), and ($(ONLY)))'
 else ifneq ($(filter $(CYCLONUS_PARTS),$(PART)),)
 test-full: binary
-	$(PYTEST) tests/scenarios/cyclonus -k '$(PART:cyclonus-%=%)'
+	$(PYTEST) 'tests/scenarios/cyclonus/test_cyclonus.py::test_cyclonus_passes_every_case[$(PART:cyclonus-%=%)]'
 else
 # Only the scenarios in release/ need the release builds.
 test-full: unit $(if $(filter-out release,$(PART)),,dist)

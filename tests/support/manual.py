@@ -79,6 +79,6 @@ def follow_guide(machine: Machine, guide: str) -> None:
     for name, text in files_of(guide).items():
         machine.write(f"/root/{name}", text.replace(IMAGE, f"image: {at.BUSYBOX_IMAGE}"))
     steps = steps_of(guide)
-    assert any(step.shown for step in steps)
+    assert any(step.lines_missing_from("") for step in steps), "the guide shows no output"
     for step in steps:
         follow(machine, step)

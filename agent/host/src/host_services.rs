@@ -6,7 +6,8 @@ use model::components::{Reload, ServiceReader};
 use model::facts::HostServices;
 use model::{Result, paths};
 
-use crate::process::{self, Command};
+use crate::process;
+use crate::units::systemctl;
 
 pub(crate) fn find() -> Result<HostServices> {
     let exists = |path: &str| Path::new(path).symlink_metadata().is_ok();
@@ -35,12 +36,12 @@ fn has_secondary_address() -> Result<bool> {
 }
 
 pub async fn is_active(unit: &str) -> bool {
-    Command::new("systemctl", ["is-active", "--quiet", unit]).answer().await.is_some()
+    systemctl(["is-active", "--quiet", unit]).answer().await.is_some()
 }
 
 /// Makes the service read its file again.
 pub async fn reload(&ServiceReader { path, unit, reload, .. }: &ServiceReader) -> Result<()> {
     let Reload::Systemctl(verb) = reload else { return crate::firewall::firewalld::reload().await };
     let fix = format!("Check `journalctl -u {unit}`.");
-    Command::new("systemctl", [verb, unit]).run(format!("{unit} has not taken {path}"), fix).await
+    systemctl([verb, unit]).run(format!("{unit} has not taken {path}"), fix).await
 }

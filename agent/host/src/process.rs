@@ -11,7 +11,9 @@ use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
+use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use model::text::last_lines;
 use model::{Problem, Result, Secret};
 use net::ProxyConfig;
@@ -24,6 +26,10 @@ use self::activity::Activity;
 use self::search_path::PATH;
 pub use self::search_path::find;
 use crate::{progress, secret_argument};
+
+/// About 6 s in all.
+const REPEATS: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(Duration::from_millis(50)).with_max_times(7);
 
 /// Has the kernel kill this process when its parent ends, however that does.
 pub fn end_with_parent() {
@@ -47,6 +53,7 @@ pub struct Command {
     lifetime: Lifetime,
     secret_flag: Option<&'static str>,
     input: Option<String>,
+    is_transient: fn(&Output) -> bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -84,6 +91,7 @@ impl Command {
             lifetime: Lifetime::Short,
             secret_flag: None,
             input: None,
+            is_transient: |_| false,
         }
     }
 
@@ -118,6 +126,11 @@ impl Command {
         self
     }
 
+    /// Runs it again, for a few seconds, after each failure of this kind.
+    pub(crate) fn retried_when(self, is_transient: fn(&Output) -> bool) -> Self {
+        Self { is_transient, ..self }
+    }
+
     /// For a download or the like, which may take as long as it keeps working.
     pub fn long_running(self) -> Self {
         Self { lifetime: Lifetime::Long, ..self }
@@ -139,7 +152,14 @@ impl Command {
             // Ctrl-C goes to the caller's process group, as does the daemon's signal to a stuck reconcile.
             self.inner.process_group(0);
         }
-        let outcome = self.spawn_and_wait().await;
+        let mut outcome = self.spawn_and_wait().await;
+        for delay in REPEATS.build() {
+            if !outcome.as_ref().is_ok_and(|it| !it.succeeded && (self.is_transient)(it)) {
+                break;
+            }
+            tokio::time::sleep(delay).await;
+            outcome = self.spawn_and_wait().await;
+        }
         progress::note();
         outcome
     }
@@ -165,7 +185,7 @@ impl Command {
         let file = || memfd_create("stdio", MFdFlags::MFD_CLOEXEC).map(File::from);
         let capture = Capture { stdout: file()?, stderr: file()? };
         self.inner.stdin(Stdio::null());
-        if let Some(text) = self.input.take() {
+        if let Some(text) = &self.input {
             let mut input = file()?;
             input.write_all(text.as_bytes())?;
             input.rewind()?;

@@ -10,6 +10,22 @@ use nix::time::{ClockId, clock_gettime};
 
 use crate::process::Command;
 
+/// What systemctl says when it has not reached systemd, or has lost it.
+const LOST_CONNECTION: [&str; 5] = [
+    "Transport endpoint is not connected",
+    "Connection reset by peer",
+    "Failed to connect to",
+    "disconnected from message bus",
+    "D-Bus connection terminated",
+];
+
+/// systemd may drop a connection during a boot, and does so when its own package is upgraded.
+pub(crate) fn systemctl<'a>(arguments: impl IntoIterator<Item = &'a str>) -> Command {
+    Command::new("systemctl", arguments).retried_when(|output| {
+        is_booted() && LOST_CONNECTION.iter().any(|words| output.stderr.contains(words))
+    })
+}
+
 #[derive(Default)]
 pub struct Unit(BTreeMap<String, String>);
 
@@ -27,7 +43,7 @@ impl Unit {
             NeedDaemonReload,DropInPaths,MainPID,ExecMainPID,Result,InvocationID,Job,\
             ActiveEnterTimestampMonotonic";
         let arguments = ["show", properties, "--"].into_iter().chain(names.iter().copied());
-        let output = Command::new("systemctl", arguments).output().await?;
+        let output = systemctl(arguments).output().await?;
         if !output.succeeded {
             let what = format!("cannot ask systemd about {}", names.join(", "));
             return Err(Problem::new(what, output.error_message(), "Check `systemctl status`."));
@@ -118,16 +134,14 @@ pub fn is_booted() -> bool {
 }
 
 pub async fn is_shutting_down() -> Result<bool> {
-    let state = Command::new("systemctl", ["is-system-running"]).output().await?;
+    let state = systemctl(["is-system-running"]).output().await?;
     Ok(state.stdout.trim() == "stopping")
 }
 
 pub async fn enable(name: &str) -> Result<()> {
     let fix =
         format!("If it is masked, run `systemctl unmask {name}`. Then run the command again.");
-    Command::new("systemctl", ["enable", "--", name])
-        .run(format!("cannot enable {name}"), fix)
-        .await
+    systemctl(["enable", "--", name]).run(format!("cannot enable {name}"), fix).await
 }
 
 /// Unlike `systemctl disable`, this works whatever has become of the unit's file, and does not
@@ -143,12 +157,12 @@ pub fn start_links(name: &str) -> [PathBuf; 2] {
 }
 
 pub async fn stop(name: &str) -> Result<()> {
-    let output = Command::new("systemctl", ["stop", "--", name]).output().await?;
+    let output = systemctl(["stop", "--", name]).output().await?;
     if !output.succeeded && Unit::look_up(name).await?.is_running() {
         let fix = format!("Check `systemctl status {name}`.");
         return Err(Problem::new(format!("cannot stop {name}"), output.error_message(), fix));
     }
-    Command::new("systemctl", ["reset-failed", "--", name]).answer().await;
+    systemctl(["reset-failed", "--", name]).answer().await;
     Ok(())
 }
 
@@ -163,28 +177,26 @@ pub async fn start_transient(name: &str, description: &str, command: &[&str]) ->
 }
 
 pub async fn start_later(name: &str) {
-    Command::new("systemctl", ["start", "--no-block", "--", name]).answer().await;
+    systemctl(["start", "--no-block", "--", name]).answer().await;
 }
 
 pub async fn restart_later_if_running(name: &str) {
-    Command::new("systemctl", ["try-restart", "--no-block", "--", name]).answer().await;
+    systemctl(["try-restart", "--no-block", "--", name]).answer().await;
 }
 
 /// For a process of the unit itself, which would not live to see the end of the stop.
 pub async fn stop_later(name: &str) {
-    Command::new("systemctl", ["stop", "--no-block", "--", name]).answer().await;
+    systemctl(["stop", "--no-block", "--", name]).answer().await;
 }
 
 /// A hung process may never act on the signal that asks it to stop. Containers are not touched.
 pub async fn kill(name: &str) {
-    Command::new("systemctl", ["kill", "--kill-who=main", "--signal=KILL", "--", name])
-        .answer()
-        .await;
+    systemctl(["kill", "--kill-who=main", "--signal=KILL", "--", name]).answer().await;
 }
 
 /// Every process in the unit, and in those below it.
 pub async fn kill_all(name: &str) {
-    Command::new("systemctl", ["kill", "--signal=KILL", "--", name]).answer().await;
+    systemctl(["kill", "--signal=KILL", "--", name]).answer().await;
 }
 
 /// systemd is reloaded only if it has not seen the unit's file yet, because a reload can take
@@ -199,15 +211,13 @@ pub async fn load(name: &str, file: Option<&str>) -> Result<()> {
 }
 
 pub async fn reload() -> Result<()> {
-    Command::new("systemctl", ["daemon-reload"])
-        .run("cannot reload systemd", "Check `systemctl status`.")
-        .await
+    systemctl(["daemon-reload"]).run("cannot reload systemd", "Check `systemctl status`.").await
 }
 
 pub async fn restart(name: &str, file: Option<&str>) -> Result<()> {
     load(name, file).await?;
     // systemd limits the stop and the start, and may allow them more than an ordinary command has.
-    let restart = Command::new("systemctl", ["restart", "--", name]).long_running();
+    let restart = systemctl(["restart", "--", name]).long_running();
     let output = crate::progress::while_waiting(restart.output()).await?;
     if output.succeeded {
         return Ok(());

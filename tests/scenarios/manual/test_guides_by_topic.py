@@ -45,8 +45,7 @@ def test_any_kubernetes(lab: Lab) -> None:
 def test_a_package(lab: Lab, machine: Machine) -> None:
     run("env", "LEVEL=0", PACKAGING / "build", product_binary(), machine.root / "root")
     install(machine, "sudo")
-    config = lab.config(machine, "ssm", overlay=True)
-    machine.run("mv", config.path, "/root/node.yaml")
+    machine.write("/root/node.yaml", lab.config(machine, "ssm", overlay=True).text)
     machine.run("rm", BINARY)
     follow_guide(machine, "docs/provisioning.md#From a package")
 

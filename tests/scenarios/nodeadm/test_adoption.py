@@ -132,7 +132,7 @@ def adopted(lab: Lab, request: pytest.FixtureRequest) -> Iterator[Adopted]:
         )
         before = start_workloads(node)
         adoption = node.machine.run(*init_command("-o", "json", config=nodeadm.SOURCE))
-        assert "joining replaces" not in adoption.stderr
+        assert "overriding these containerd settings" not in adoption.stderr
         yield Adopted(node, before, json.loads(adoption.stdout))
 
 

@@ -10,7 +10,7 @@ from lab.instance import Lab
 from lab.machine import Machine
 from support.driver import invocations, repair_paused
 from support.joined import spec
-from support.node import ManagedNode, join_managed, joined_for_module, words
+from support.node import ManagedNode, join_managed, joined_for_module, names, words
 from support.overlay_cluster import INTERFACE, UNIT
 from support.runtimes import NEWER_RUNC
 
@@ -37,6 +37,13 @@ SWAP_OFF = '#!/bin/sh\necho "$*" >> /run/swapoff\nhead -1 /proc/swaps > /run/non
 SWAP_OFF += "cat /run/none > /proc/swaps\n"
 HIDE_MODULE = "mount -t tmpfs none /proc/sys/net/bridge; mount -t tmpfs none /sys/module"
 MODPROBE = '#!/bin/sh\necho "$*" >> /run/modprobe\numount /proc/sys/net/bridge /sys/module\n'
+DROPS_EACH_FIRST_CALL = """#!/bin/sh
+mark=/run/called-$(echo "$*" | md5sum | cut -c1-32)
+if rmdir "$mark" 2>/dev/null; then exec /usr/bin/systemctl "$@"; fi
+mkdir -p "$mark"
+echo "Failed to get properties: Transport endpoint is not connected" >&2
+exit 1
+"""
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +64,19 @@ def test_the_timer_finds_routes_and_rules_that_are_lost(managed_node: ManagedNod
         machine.sh("; ".join(LOSSES[each] for each in ("routes", "table", "rule", "chain", "jump")))
         managed_node.wait("the wiring", lambda: wiring(machine) == before)
     managed_node.wait_for_events("Repaired", INTERFACE)
+
+
+def test_a_repair_outlasts_connections_that_systemd_drops(managed_node: ManagedNode) -> None:
+    machine, wrapper = managed_node.machine, "/usr/local/sbin/systemctl"
+    with repair_paused(machine):
+        machine.sh("systemctl disable --now kubelet")
+        machine.write(wrapper, DROPS_EACH_FIRST_CALL, 0o755)
+        try:
+            report = managed_node.repair()
+        finally:
+            # The daemon may be about to run it again.
+            machine.sh(f"ln -s /usr/bin/systemctl {wrapper}.new; mv {wrapper}.new {wrapper}")
+    assert (report["problems"], names(report["repaired"])) == ([], {"kubelet.service"})
 
 
 @pytest.mark.parametrize("loss", LOSSES)

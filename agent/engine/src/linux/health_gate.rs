@@ -67,7 +67,8 @@ impl Baseline {
         let mut node = platform.saved_node().await?;
         // The new daemon leaves the self-test out during its trial, and so it is run from here.
         node.inputs.facts.agent_is_unconfirmed = false;
-        self_test_gate::pass(platform, &node, &self.self_test, limit).await
+        self_test_gate::pass(platform, &node, &self.self_test, self_test_gate::AFTER_RESTART, limit)
+            .await
     }
 
     async fn check(&self) -> Result<()> {

@@ -8,8 +8,10 @@ use tokio::time::{Instant, sleep};
 
 use super::platform::{Node, Platform};
 
-/// Just after a restart or a boot, the tunnel may need a moment more than kubelet.
-const PATIENCE: Duration = Duration::from_secs(20);
+/// How long a check may stay worse. After a restart, the tunnel may need a moment more than kubelet.
+pub const AFTER_RESTART: Duration = Duration::from_secs(20);
+/// After a boot, kube-proxy's pod counts as running well before a slow machine has its rules.
+pub const AFTER_BOOT: Duration = Duration::from_secs(120);
 const PAUSE: Duration = Duration::from_secs(2);
 
 pub trait SelfTestSteps: Platform {
@@ -33,6 +35,7 @@ pub async fn pass<P: SelfTestSteps>(
     platform: &P,
     node: &Node<P>,
     before: &SelfTestBaseline,
+    patience: Duration,
     limit: Duration,
 ) -> Result<()> {
     let began = Instant::now();
@@ -40,7 +43,7 @@ pub async fn pass<P: SelfTestSteps>(
     loop {
         let run = platform.self_test(node).await?;
         if let Some(problem) = before.regression(&run.findings) {
-            if failing_since.get_or_insert_with(Instant::now).elapsed() >= PATIENCE.min(limit) {
+            if failing_since.get_or_insert_with(Instant::now).elapsed() >= patience.min(limit) {
                 return Err(problem.during("the self-test fails"));
             }
         } else {

@@ -161,7 +161,7 @@ mod tests {
 
     #[test]
     fn a_batch_that_cannot_be_delivered_costs_neither_the_offload_nor_the_marks() {
-        let (sender, _) = on_loopback();
+        let sender = OffloadSocket::new(bind(0).unwrap()).unwrap();
         let (receiver, address) = on_loopback();
         let batch = Datagrams { contents: &[7; 250], segment_size: 100, ecn: Ecn::Ce };
         assert!(!sender.send((Ipv4Addr::LOCALHOST, 0).into(), batch));
@@ -172,7 +172,7 @@ mod tests {
 
     #[test]
     fn a_batch_that_the_kernel_cannot_split_leaves_one_datagram_at_a_time() {
-        let (sender, _) = on_loopback();
+        let sender = OffloadSocket::new(bind(0).unwrap()).unwrap();
         let (receiver, address) = on_loopback();
         // The kernel splits at most 128 datagrams.
         let batch = Datagrams { contents: &[7; 130], segment_size: 1, ecn: Ecn::Ce };

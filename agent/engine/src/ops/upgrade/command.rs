@@ -95,6 +95,6 @@ async fn finish_earlier(
     let drain = Drain { evict, timeout, may_delete, ..earlier.drain };
     phases::save(platform.state(), &Upgrade { drain, ready_timeout, switch_by: None, ..earlier })
         .await?;
-    let done = phases::finish(platform).await?;
+    let done = phases::resume(platform).await?;
     Ok(has_our_config.then_some(done))
 }

@@ -31,7 +31,7 @@ pub(super) async fn save(state: &StateDir, upgrade: &Upgrade) -> Result<()> {
     state.update_ledger(|ledger| ledger.operation = Some(operation)).await
 }
 
-/// As [`finish`], for an upgrade whose command has gone. Nobody expects a machine to reboot after they
+/// As [`resume`], for an upgrade whose command has gone. Nobody expects a machine to reboot after they
 /// have interrupted `reboot`, so that is called off.
 pub async fn take_up(platform: &impl UpgradeSteps) -> Result<Upgraded> {
     let ledger = platform.state().ledger()?;
@@ -47,16 +47,26 @@ pub async fn take_up(platform: &impl UpgradeSteps) -> Result<Upgraded> {
         let phase = Phase::Closing { failure, usable };
         save(platform.state(), &Upgrade { phase, ..upgrade.clone() }).await?;
     }
-    finish(platform).await
+    resume(platform).await
+}
+
+/// As [`finish`], for an upgrade that was cut off, so that the machine may just have booted.
+pub(super) async fn resume(platform: &impl UpgradeSteps) -> Result<Upgraded> {
+    run_phases(platform, self_test_gate::AFTER_BOOT).await
 }
 
 /// Returns early once a reboot has begun. The caller holds the driver lock.
-pub async fn finish<P: UpgradeSteps>(platform: &P) -> Result<Upgraded> {
+pub async fn finish(platform: &impl UpgradeSteps) -> Result<Upgraded> {
+    run_phases(platform, self_test_gate::AFTER_RESTART).await
+}
+
+async fn run_phases(platform: &impl UpgradeSteps, patience: Duration) -> Result<Upgraded> {
     let ledger = platform.state().ledger()?;
     let mut run = Run {
         platform,
         api: platform.cluster()?,
         upgrade: ledger.upgrade().cloned().ok_or_else(not_joined)?,
+        patience,
     };
     let outcome = Upgraded {
         name: ledger.profile.map(|profile| profile.node_name).unwrap_or_default(),
@@ -94,6 +104,8 @@ struct Run<'a, P: Platform> {
     platform: &'a P,
     api: P::Cluster,
     upgrade: Upgrade,
+    /// The self-test gate's.
+    patience: Duration,
 }
 
 impl<P: UpgradeSteps> DrainOwner for Run<'_, P> {
@@ -266,8 +278,8 @@ impl<P: UpgradeSteps> Run<'_, P> {
         switch::to(state, &lock, &node, other, policy).await.map_err(Setback::Failed)?;
         drop(lock);
         self.platform.await_healthy(&node, self.upgrade.ready_timeout).await?;
-        let tested =
-            self_test_gate::pass(self.platform, &node, before, self.upgrade.ready_timeout).await;
+        let limit = self.upgrade.ready_timeout;
+        let tested = self_test_gate::pass(self.platform, &node, before, self.patience, limit).await;
         tested.map(|()| node).map_err(Setback::Failed)
     }
 }

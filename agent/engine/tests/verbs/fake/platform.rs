@@ -184,8 +184,13 @@ impl SelfTestSteps for Process {
             Outcome::pass("")
         };
         let may_change = world.faults.kube_proxy_is_starting;
-        let services =
-            if may_change { Outcome::skip("kube-proxy is starting") } else { Outcome::pass("") };
+        let services = if may_change {
+            Outcome::skip("kube-proxy is starting")
+        } else if world.faults.kube_proxy_has_no_rules {
+            Outcome::Warn(problem("this machine cannot reach the kubernetes Service"))
+        } else {
+            Outcome::pass("")
+        };
         let findings = [(CONTAINER, container), (CLUSTER_DNS, dns), (SERVICES, services)];
         Ok(SelfTestRun {
             findings: findings.map(|(check, outcome)| Finding::new(check, outcome)).into(),

@@ -73,6 +73,8 @@ pub struct Faults {
     /// The self-test fails whatever the settings are.
     pub pods_do_not_work: bool,
     pub kube_proxy_is_starting: bool,
+    /// Its pod counts as running.
+    pub kube_proxy_has_no_rules: bool,
     pub package_manager_seconds: u64,
     pub reboot_is_inhibited: bool,
 }
