@@ -37,6 +37,9 @@ from support.upgrade import (
 FOREIGN_PLUGIN = "/opt/cni/bin/cilium-cni"
 KUBE_PROXY = ("--namespace=kube-system", "--selector=k8s-app=kube-proxy")
 
+TIME_TO_PREPARE = "--timeout=40s"
+"""The downloads and the first self-test count towards it, and the drain needs what is left."""
+
 
 @pytest.fixture(scope="module")
 def shared(lab: Lab) -> Iterator[JoinedNode]:
@@ -139,7 +142,7 @@ def test_a_drain_waits_uncordoned_until_every_budget_allows_it(node: JoinedNode)
         unprotected = database.wait_for_pod()
         workload.protect()
         with assert_unchanged(node.machine):
-            for flag in ("--timeout=10s", "--dry-run"):
+            for flag in (TIME_TO_PREPARE, "--dry-run"):
                 message = failed_upgrade(node.machine, NEW_LINE, flag)
                 assert pod in message
                 assert f"budget {workload.name}" in message
@@ -166,7 +169,7 @@ def test_a_budget_that_runs_out_in_the_drain_spares_other_pods(node: JoinedNode)
     with deployment(node, replicas=2) as web, deployment(node) as database:
         unprotected = database.wait_for_pod()
         web.protect(healthy=2)
-        assert f"budget {web.name}" in failed_upgrade(node.machine, NEW_LINE, "--timeout=15s")
+        assert f"budget {web.name}" in failed_upgrade(node.machine, NEW_LINE, TIME_TO_PREPARE)
         assert database.wait_for_pod() == unprotected
     assert_in_service(node, OLD)
 
