@@ -20,7 +20,8 @@ def uninstall(machine: Machine, *flags: str) -> str:
     """Run an `uninstall` that must succeed and leave no node, and return its standard output."""
     output = machine.run("nodegraft", "uninstall", *flags).stdout
     assert [path for path in INSTALLED if machine.exists(path)] == []
-    assert machine.sh("systemctl list-units --all --no-legend 'kubelet*' 'nodegraft*'") == ""
+    units = machine.sh("systemctl list-units --all --no-legend 'kubelet*' 'nodegraft*'")
+    assert not units, units
     assert not {"kubelet", "kube-proxy", "pause"} & processes(machine)
     assert state(machine) == "absent"
     return output

@@ -22,7 +22,8 @@ INVENTORY = "/run/nodegraft-gpu/inventory.json"
 @pytest.fixture(scope="module")
 def node(lab: Lab) -> Iterator[ManagedNode]:
     with booted_machine(lab) as machine:
-        gpu.fit(machine, [gpu.L4] * 2)
+        # A kubelet that has just started still counts the cards of pods that are gone.
+        gpu.fit(machine, [gpu.L4] * 3)
         config = lab.config(machine, "token")
         yield ManagedNode(lab, machine, init(machine, FLAG)["name"], config)
 

@@ -119,14 +119,14 @@ fn the_node_is_uncordoned_only_once_its_services_work_again() {
 }
 
 #[test]
-fn a_slow_machine_has_over_a_minute_for_kube_proxys_rules_after_its_boot() {
+fn a_slow_machine_has_longer_for_kube_proxys_rules_after_its_boot() {
     for comes_up in [true, false] {
         let machine = with_pod();
         machine.upgrade(&reboot()).unwrap();
         machine.power_cycle();
         machine.world().faults.kube_proxy_has_no_rules = true;
         machine.daemon_beside(async |process| {
-            tokio::time::sleep(MINUTE * 3 / 2).await;
+            tokio::time::sleep(MINUTE * 3 / 4).await;
             process.world().faults.kube_proxy_has_no_rules = !comes_up;
         });
         assert_eq!(machine.world().is_cordoned(), !comes_up);

@@ -29,6 +29,8 @@ pub struct OffloadSocket {
 impl OffloadSocket {
     pub fn new(socket: UdpSocket) -> io::Result<Self> {
         let state = UdpSocketState::new((&socket).into())?;
+        // With the timestamp that it asks for, quinn-udp has no room for a merged datagram's ECN mark.
+        setsockopt(&socket, sockopt::ReceiveTimestampns, &false)?;
         Ok(Self { max_segments: state.max_gso_segments().into(), state, socket })
     }
 
@@ -142,10 +144,11 @@ mod tests {
 
     use super::*;
 
+    /// The overlay's kind of socket, and its own address on loopback.
     fn on_loopback() -> (OffloadSocket, SocketAddr) {
-        let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
-        let address = socket.local_addr().unwrap();
-        (OffloadSocket::new(socket).unwrap(), address)
+        let socket = bind(0).unwrap();
+        let port = socket.local_addr().unwrap().port();
+        (OffloadSocket::new(socket).unwrap(), (Ipv4Addr::LOCALHOST, port).into())
     }
 
     /// The length and the mark of the next so many datagrams.
@@ -161,23 +164,21 @@ mod tests {
 
     #[test]
     fn a_batch_that_cannot_be_delivered_costs_neither_the_offload_nor_the_marks() {
-        let sender = OffloadSocket::new(bind(0).unwrap()).unwrap();
-        let (receiver, address) = on_loopback();
+        let (socket, address) = on_loopback();
         let batch = Datagrams { contents: &[7; 250], segment_size: 100, ecn: Ecn::Ce };
-        assert!(!sender.send((Ipv4Addr::LOCALHOST, 0).into(), batch));
-        assert!(sender.max_segments() > 1);
-        assert!(sender.send(address, batch));
-        assert_eq!(received(&receiver, 3), [(100, Ecn::Ce), (100, Ecn::Ce), (50, Ecn::Ce)]);
+        assert!(!socket.send((Ipv4Addr::LOCALHOST, 0).into(), batch));
+        assert!(socket.max_segments() > 1);
+        assert!(socket.send(address, batch));
+        assert_eq!(received(&socket, 3), [(100, Ecn::Ce), (100, Ecn::Ce), (50, Ecn::Ce)]);
     }
 
     #[test]
     fn a_batch_that_the_kernel_cannot_split_leaves_one_datagram_at_a_time() {
-        let sender = OffloadSocket::new(bind(0).unwrap()).unwrap();
-        let (receiver, address) = on_loopback();
+        let (socket, address) = on_loopback();
         // The kernel splits at most 128 datagrams.
         let batch = Datagrams { contents: &[7; 130], segment_size: 1, ecn: Ecn::Ce };
-        assert!(sender.send(address, batch));
-        assert_eq!(sender.max_segments(), 1);
-        assert_eq!(received(&receiver, 130), [(1, Ecn::Ce); 130]);
+        assert!(socket.send(address, batch));
+        assert_eq!(socket.max_segments(), 1);
+        assert_eq!(received(&socket, 130), [(1, Ecn::Ce); 130]);
     }
 }
