@@ -264,18 +264,30 @@ fn linked(mut changes: Vec<Change>) -> Vec<Change> {
         let later = before.chain(change.restarts.as_deref().map(Id::unit));
         edges.extend(later.map(|later| (change.id.clone(), later)));
     }
-    let is_first =
-        |change: &&Change| change.resource.as_ref().is_some_and(|resource| resource.first);
-    let (first, others): (Vec<_>, Vec<_>) = changes.iter().partition(is_first);
-    for first in first {
-        edges.extend(others.iter().map(|later| (first.id.clone(), later.id.clone())));
-    }
     for change in &mut changes {
         let earlier = edges.iter().filter(|(_, later)| *later == change.id);
         change.after.extend(earlier.map(|(earlier, _)| earlier.clone()));
         change.after.retain(|id| planned.contains(id));
     }
+    let first = first_ids(&changes);
+    for later in changes.iter_mut().filter(|change| !first.contains(&change.id)) {
+        later.after.extend(first.iter().cloned());
+    }
     changes
+}
+
+/// The changes that come before all others, with whatever they wait for.
+fn first_ids(changes: &[Change]) -> BTreeSet<Id> {
+    let is_first =
+        |change: &&Change| change.resource.as_ref().is_some_and(|resource| resource.first);
+    let mut pending = Vec::from_iter(changes.iter().filter(is_first));
+    let mut first = BTreeSet::new();
+    while let Some(change) = pending.pop() {
+        if first.insert(change.id.clone()) {
+            pending.extend(changes.iter().filter(|other| change.after.contains(&other.id)));
+        }
+    }
+    first
 }
 
 fn ordered(mut waiting: Vec<Change>) -> Vec<Change> {

@@ -5,7 +5,7 @@ mod support;
 
 use nodegraft_model::components::Inputs;
 use nodegraft_model::facts::Facts;
-use nodegraft_model::ledger::{Entry, Prior};
+use nodegraft_model::ledger::{Entry, Goal, Prior};
 use nodegraft_model::resource::{Id, Kind};
 use nodegraft_model::{Digest, Version, checks, components, paths, removal, repair};
 use support::{World, config, debian, inputs};
@@ -35,6 +35,19 @@ fn a_first_join_begins_with_what_lets_a_boot_finish_it() {
             .iter()
             .all(|later| plan[..4].iter().all(|change| later.after.contains(&change.id)))
     );
+}
+
+#[test]
+fn a_package_may_come_between_install_and_the_first_join() {
+    let mut world = World::default();
+    world.converge(&Inputs { goal: Goal::Installed, config: None, ..inputs(debian(), "") });
+    let packaged = Facts { packaged: true, ..debian() };
+    let plan = world.plan(&Inputs { first_join: true, ..inputs(packaged, "") });
+    assert!(plan.iter().any(|change| change.id == Id::file(paths::unit_file(paths::AGENT_UNIT))));
+    for (at, change) in plan.iter().enumerate() {
+        let is_earlier = |id| plan[..at].iter().any(|earlier| earlier.id == *id);
+        assert!(change.after.iter().all(is_earlier), "{change} waits for a later change");
+    }
 }
 
 #[test]

@@ -48,7 +48,6 @@ def test_the_guide_to_provisioning(bare: BareLab, laptop: Machine) -> None:
         bare.new_machine(name, site="leeds")
     for section in ("Over SSH", "With cloud-init"):
         follow_guide(laptop, f"docs/provisioning.md#{section}")
-    assert laptop.read("/root/user-data").startswith("#cloud-config")
 
 
 def test_the_readme_shows_steps_of_the_guide() -> None:

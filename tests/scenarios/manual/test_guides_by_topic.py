@@ -1,8 +1,10 @@
 """The guides that start from a cluster of their own, typed as they are written."""
 
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -42,8 +44,10 @@ def test_any_kubernetes(lab: Lab) -> None:
 
 
 @shows_amd64
-def test_a_package(lab: Lab, machine: Machine) -> None:
-    run("env", "LEVEL=0", PACKAGING / "build", product_binary(), machine.root / "root")
+def test_a_package(lab: Lab, machine: Machine, tmp_path: Path) -> None:
+    run("env", "LEVEL=0", PACKAGING / "build", product_binary(), tmp_path)
+    [package] = tmp_path.glob("*.deb")
+    shutil.copy(package, machine.root / "root")
     install(machine, "sudo")
     machine.write("/root/node.yaml", lab.config(machine, "ssm", overlay=True).text)
     machine.run("rm", BINARY)
