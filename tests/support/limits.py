@@ -23,10 +23,13 @@ def capped(machine: Machine, unit: str) -> Iterator[None]:
     main_pid = f"systemctl show --value --property=MainPID {unit}"
     pid = machine.sh(main_pid)
     used = int(machine.sh(f"grep VmData /proc/{pid}/status").split()[1]) << 10
-    machine.sh(f"prlimit --pid={pid} --data={used + (32 << 20)}:")
+    # Without CAP_SYS_RESOURCE, only the process's own user may limit it.
+    user, group = machine.sh(f"ps -o uid=,gid= {pid}").split()
+    prlimit = f"setpriv --reuid={user} --regid={group} --clear-groups prlimit --pid={pid}"
+    machine.sh(f"{prlimit} --data={used + (32 << 20)}:")
     yield
     assert machine.sh(main_pid) == pid
-    machine.sh(f"prlimit --pid={pid} --data=unlimited:")
+    machine.sh(f"{prlimit} --data=unlimited:")
 
 
 def assert_hangs_up(connection: socket.socket, start: bytes = b"") -> None:

@@ -45,7 +45,7 @@ fn a_package_may_come_between_install_and_the_first_join() {
     let plan = world.plan(&Inputs { first_join: true, ..inputs(packaged, "") });
     assert!(plan.iter().any(|change| change.id == Id::file(paths::unit_file(paths::AGENT_UNIT))));
     for (at, change) in plan.iter().enumerate() {
-        let is_earlier = |id| plan[..at].iter().any(|earlier| earlier.id == *id);
+        let is_earlier = |id: &Id| plan[..at].iter().any(|earlier| earlier.id == *id);
         assert!(change.after.iter().all(is_earlier), "{change} waits for a later change");
     }
 }

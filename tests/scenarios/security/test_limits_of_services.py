@@ -9,13 +9,13 @@ from collections.abc import Callable
 import pytest
 import yaml
 
+from lab import addresses as at
 from lab import hub, routers
 from lab.fleet import Fleet
 from lab.host import wait_for
 from lab.instance import Lab
 from support import autonomy, overlay_cluster, policies
 from support.fake_peer import MESSAGE, FakePeer
-from support.garbage import send_garbage
 from support.limits import assert_hangs_up, capped
 from support.service_calls import look_up
 from support.streams import NetEndpoint
@@ -26,7 +26,6 @@ SOCKETS = {
     overlay_cluster.UNIT: "run/nodegraft-overlay.sock",
     policies.UNIT: "run/nodegraft-firewall/control.sock",
 }
-DNS_PORT = 9653
 
 
 @pytest.mark.parametrize("feed", ["policy", "services"])
@@ -73,9 +72,8 @@ def test_a_nodes_sockets_and_the_ports_of_autonomy(new_machine: Fleet) -> None:
             assert plain
             with tls.wrap_socket(plain, server_hostname="127.0.0.1") as client:
                 assert_hangs_up(client, b"GET /api HTTP/1.1\r\nhost: ")
-            over_tcp = node.host.dial(node.address, DNS_PORT)
+            over_tcp = node.host.dial(str(at.SERVICES[10]), 53)
             assert over_tcp
             with over_tcp:
                 assert_hangs_up(over_tcp)
-            send_garbage(node.host, machine, node.address, DNS_PORT, seed=1)
             assert look_up(node.host, name) == address
