@@ -9,7 +9,6 @@ from collections.abc import Callable
 import pytest
 import yaml
 
-from lab import addresses as at
 from lab import hub, routers
 from lab.fleet import Fleet
 from lab.host import wait_for
@@ -17,7 +16,7 @@ from lab.instance import Lab
 from support import autonomy, overlay_cluster, policies
 from support.fake_peer import MESSAGE, FakePeer
 from support.limits import assert_hangs_up, capped
-from support.service_calls import look_up
+from support.service_calls import CLUSTER_DNS, look_up
 from support.streams import NetEndpoint
 
 pytestmark = pytest.mark.full
@@ -72,7 +71,7 @@ def test_a_nodes_sockets_and_the_ports_of_autonomy(new_machine: Fleet) -> None:
             assert plain
             with tls.wrap_socket(plain, server_hostname="127.0.0.1") as client:
                 assert_hangs_up(client, b"GET /api HTTP/1.1\r\nhost: ")
-            over_tcp = node.host.dial(str(at.SERVICES[10]), 53)
+            over_tcp = node.host.dial(CLUSTER_DNS, 53)
             assert over_tcp
             with over_tcp:
                 assert_hangs_up(over_tcp)
